@@ -1,0 +1,28 @@
+// The software adapter's limits. doc/software-adapter.md lists them for users.
+#pragma once
+
+#include <cstdint>
+
+namespace rdmapmd::config {
+
+inline constexpr uint32_t kBurst = 32;  // frames received or built at a time
+
+inline constexpr uint64_t kMaxMessageSize = uint64_t{1} << 31;
+inline constexpr uint32_t kMaxRegions = 1U << 16;  // a power of two
+inline constexpr uint32_t kMaxPds = 1U << 16;
+inline constexpr uint32_t kMaxCqs = 1U << 18;
+inline constexpr uint32_t kMaxCqEntries = 1U << 22;
+inline constexpr uint32_t kMaxSrqs = 1U << 16;
+inline constexpr uint32_t kMaxSrqEntries = 1U << 20;
+inline constexpr uint32_t kMaxQpEntries = 1U << 16;
+inline constexpr uint32_t kMaxSge = 64;
+inline constexpr uint32_t kMaxInline = 1024;
+inline constexpr uint32_t kMaxFetches = 128;  // reads and atomics outstanding on one QP
+
+// A QP number is a poll group's slot and an index within it. The last slot is left out, and with it 0xffffff.
+inline constexpr unsigned kIndexBits = 17;
+inline constexpr uint32_t kMaxGroups = (1U << (24 - kIndexBits)) - 1;
+inline constexpr uint32_t kFirstIndex = 2;  // QPs 0 and 1 are special
+inline constexpr uint32_t kMaxQps = (1U << kIndexBits) - kFirstIndex;
+
+}  // namespace rdmapmd::config

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <memory_resource>
+
+#include "support/pinned.h"
+
+namespace rdmapmd {
+
+inline constexpr size_t kCacheLine = 64;
+
+// Zeroed, cache-aligned bytes for a queue whose entry size is chosen at run time. Throws std::bad_alloc.
+class Storage : Pinned {
+ public:
+  Storage(std::pmr::memory_resource& memory, size_t size)
+      : data_(static_cast<std::byte*>(memory.allocate(size, kCacheLine))), size_(size), memory_(memory) {
+    std::memset(data_, 0, size);
+  }
+  ~Storage() { memory_.deallocate(data_, size_, kCacheLine); }
+
+  template <class T>
+  [[nodiscard]] T& at(size_t offset) const {
+    return *reinterpret_cast<T*>(data_ + offset);
+  }
+
+ private:
+  std::byte* data_;
+  size_t size_;
+  std::pmr::memory_resource& memory_;
+};
+
+}  // namespace rdmapmd

@@ -1,0 +1,46 @@
+#include "wire/icrc.h"
+
+#include <isa-l/crc.h>
+
+#include <cstring>
+#include <vector>
+
+#include "wire/icrc_kernels.h"
+
+namespace rdmapmd::wire {
+namespace {
+
+uint32_t portable_compute(const uint8_t* frame, size_t size) {
+  auto masked = kIcrcMask;
+  for (size_t i = 0; i < masked.size(); ++i) masked[i] |= frame[kMaskedStart + i];
+  return crc32_gzip_refl(crc32_gzip_refl(0, masked.data(), masked.size()), frame + kMaskedEnd,
+                         size - kMaskedEnd);
+}
+
+uint32_t portable_copy(const uint8_t* frame, size_t headers_size, uint8_t* to, const uint8_t* from,
+                       size_t size) {
+  std::memcpy(to, from, size);
+  return crc32_gzip_refl(portable_compute(frame, headers_size), to, size);
+}
+
+std::vector<IcrcKernel> usable_kernels() {
+  std::vector<IcrcKernel> kernels;
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("vpclmulqdq")) {
+    if (__builtin_cpu_supports("avx512vl")) kernels.push_back(folding_kernel<512>());
+    if (__builtin_cpu_supports("avx2")) kernels.push_back(folding_kernel<256>());
+  }
+  if (__builtin_cpu_supports("pclmul")) kernels.push_back(folding_kernel<128>());
+#endif
+  kernels.push_back({"isal", portable_compute, portable_copy});
+  return kernels;
+}
+
+}  // namespace
+
+std::span<const IcrcKernel> icrc_kernels() {
+  static const std::vector<IcrcKernel> kernels = usable_kernels();
+  return kernels;
+}
+
+}  // namespace rdmapmd::wire

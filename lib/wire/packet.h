@@ -1,0 +1,74 @@
+// Packets as the transport takes and gives them, apart from the frames that carry them.
+#pragma once
+
+#include <cstring>
+#include <span>
+
+#include "wire/headers.h"
+#include "wire/icrc.h"
+#include "wire/network.h"
+
+namespace rdmapmd::wire {
+
+// A packet that has arrived, and whose lengths agree. Its ICRC is not checked yet, so that the transport
+// can check it while it copies the payload.
+struct Packet {
+  const uint8_t* frame;
+  const IcrcKernel* icrc;
+  const uint8_t* payload;
+  uint32_t size;  // of the payload, without padding
+  OpcodeTraits traits;
+
+  [[nodiscard]] Ipv4Address source() const { return view<Envelope>(frame).ip.source; }
+  [[nodiscard]] const Bth& bth() const { return view<Bth>(frame + sizeof(Envelope)); }
+
+  template <class Header>
+  [[nodiscard]] const Header& extension() const {
+    return view<Header>(frame + sizeof(Envelope) + sizeof(Bth));
+  }
+
+  // In network order, as verbs has it.
+  [[nodiscard]] uint32_t immediate() const { return word_at(payload - sizeof(uint32_t)); }
+
+  [[nodiscard]] bool intact() const {
+    const uint8_t* end = payload + size + padding_for(size);
+    return icrc->compute(frame, static_cast<size_t>(end - frame)) == word_at(end);
+  }
+
+  // `to` is written whatever the answer. Needs IcrcKernel::can_copy(size).
+  [[nodiscard]] bool intact_after_copy(uint8_t* to) const {
+    return icrc->copy(frame, static_cast<size_t>(payload - frame), to, payload, size) ==
+           word_at(payload + size);
+  }
+
+ private:
+  static uint32_t word_at(const uint8_t* bytes) {
+    uint32_t word = 0;
+    std::memcpy(&word, bytes, sizeof word);
+    return word;
+  }
+};
+
+using Piece = std::span<const uint8_t>;
+
+class Route;
+
+// A packet to be sent. Its payload is still in the application's memory.
+struct Outgoing {
+  const Route* route;
+  Bth bth;
+  std::array<uint8_t, kMaxExtensionSize> extension;
+  uint8_t extension_size;
+  uint8_t piece_count;
+  uint16_t size;  // of the payload: the sum of the pieces
+  const Piece* pieces;
+
+  template <class Header>
+  void append(const Header& header) {
+    std::memcpy(extension.data() + extension_size, &header, sizeof header);
+    extension_size = static_cast<uint8_t>(extension_size + sizeof header);
+  }
+};
+static_assert(sizeof(Outgoing) == 64);
+
+}  // namespace rdmapmd::wire
