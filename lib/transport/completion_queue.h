@@ -1,0 +1,76 @@
+#pragma once
+
+#include <bit>
+#include <span>
+
+#include "support/storage.h"
+#include "transport/context.h"
+
+namespace rdmapmd::transport {
+
+class CompletionQueue {
+ public:
+  // As on a card, a work request keeps its slot until its completion is polled. So a CQ that is as large
+  // as its work queues cannot overrun.
+  struct alignas(kCacheLine) Entry {
+    ibv_wc wc;
+    uint32_t* room;  // of the work queue
+    uint32_t slots;  // that polling gives back
+  };
+
+  CompletionQueue(std::pmr::memory_resource& memory, uint32_t capacity, Listener& listener)
+      : mask_(std::bit_ceil(capacity) - 1),
+        capacity_(capacity),
+        entries_(memory, (size_t{mask_} + 1) * sizeof(Entry)),
+        listener_(listener) {}
+
+  [[nodiscard]] uint32_t size() const { return tail_ - head_; }
+
+  // False if the queue has overrun. It then takes no more, but what it holds can be polled.
+  [[nodiscard]] bool push(const Entry& entry) {
+    if (size() >= capacity_) [[unlikely]] {
+      if (capacity_ != 0) listener_.on_event(IBV_EVENT_CQ_ERR);
+      capacity_ = 0;
+      return false;
+    }
+    at(tail_++) = entry;
+    return true;
+  }
+
+  uint32_t poll(std::span<ibv_wc> completions) {
+    const auto count = static_cast<uint32_t>(std::min<size_t>(completions.size(), size()));
+    const uint32_t head = head_;
+    for (uint32_t i = 0; i < count; ++i) {
+      const Entry& entry = at(head + i);
+      completions[i] = entry.wc;
+      *entry.room += entry.slots;
+    }
+    head_ = head + count;
+    return count;
+  }
+
+  // Takes a QP's completions out, and shows each to `discard`.
+  template <class Discard>
+  void remove_all_of(uint32_t qp_number, Discard discard) {
+    uint32_t kept = head_;
+    for (uint32_t i = head_; i != tail_; ++i) {
+      if (at(i).wc.qp_num == qp_number)
+        discard(at(i));
+      else
+        at(kept++) = at(i);
+    }
+    tail_ = kept;
+  }
+
+ private:
+  Entry& at(uint32_t index) { return entries_.at<Entry>((index & mask_) * sizeof(Entry)); }
+
+  uint32_t head_ = 0;
+  uint32_t tail_ = 0;
+  uint32_t mask_;
+  uint32_t capacity_;
+  Storage entries_;
+  Listener& listener_;
+};
+
+}  // namespace rdmapmd::transport

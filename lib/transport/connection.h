@@ -1,0 +1,79 @@
+// What the two halves of a QP share, and the batch into which they write packets.
+#pragma once
+
+#include <array>
+#include <utility>
+
+#include "transport/context.h"
+#include "transport/regions.h"
+#include "wire/packet.h"
+
+namespace rdmapmd::transport {
+
+struct Connection {
+  const RegionTable& regions;
+  Stats& stats;
+  const wire::Route* route = nullptr;  // the link's business: it is only passed on
+  PdId pd;
+  uint32_t number;
+  uint32_t peer_number = 0;
+  uint8_t mtu_log2 = 8;
+
+  [[nodiscard]] uint32_t mtu() const { return 1U << mtu_log2; }
+  // An empty message takes one packet too.
+  [[nodiscard]] uint32_t packets_for(uint32_t length) const {
+    return length == 0 ? 1 : ((length - 1) >> mtu_log2) + 1;
+  }
+};
+
+// Packets to send. Their payloads point into registered memory and send queues, so the link must copy them
+// before the transport is called again.
+class Batch {
+ public:
+  static constexpr uint32_t kCapacity = config::kBurst;
+
+  [[nodiscard]] uint32_t size() const { return size_; }
+  [[nodiscard]] bool full() const { return size_ == kCapacity; }
+  [[nodiscard]] std::span<const wire::Outgoing> packets() const { return {packets_.data(), size_}; }
+
+  void clear() { size_ = pieces_used_ = 0; }
+
+  // Adds to the payload of the packet that add() makes next.
+  void stage(wire::Piece piece) { pieces_[pieces_used_ + staged_++] = piece; }
+  void unstage() { staged_ = 0; }
+
+  struct Header {
+    wire::Opcode opcode;
+    wire::Psn psn;
+    uint32_t payload_size = 0;
+    bool ack_requested = false;
+    bool solicited = false;
+  };
+
+  wire::Outgoing& add(const Connection& connection, const Header& header) {
+    using wire::Bth;
+    wire::Outgoing& packet = packets_[size_++];
+    packet.route = connection.route;
+    packet.bth = {.opcode = header.opcode,
+                  .flags = static_cast<uint8_t>((header.solicited ? Bth::kSolicited : 0) |
+                                                wire::padding_for(header.payload_size) << Bth::kPaddingShift),
+                  .pkey = wire::kDefaultPkey,
+                  .congestion_and_qp = connection.peer_number,
+                  .ack_and_psn = header.psn.value() | (header.ack_requested ? Bth::kAckRequest : 0)};
+    packet.extension_size = 0;
+    packet.piece_count = static_cast<uint8_t>(staged_);
+    packet.size = static_cast<uint16_t>(header.payload_size);
+    packet.pieces = &pieces_[pieces_used_];
+    pieces_used_ += std::exchange(staged_, 0);
+    return packet;
+  }
+
+ private:
+  uint32_t size_ = 0;
+  uint32_t pieces_used_ = 0;
+  uint32_t staged_ = 0;
+  std::array<wire::Outgoing, kCapacity> packets_;
+  std::array<wire::Piece, size_t{kCapacity} * config::kMaxSge> pieces_;
+};
+
+}  // namespace rdmapmd::transport

@@ -1,0 +1,43 @@
+#include "transport/receive_queue.h"
+
+namespace rdmapmd::transport {
+
+ReceiveQueue::ReceiveQueue(std::pmr::memory_resource& memory, const Options& options)
+    : room_(options.capacity), options_(options), memory_(memory) {
+  resize(options.capacity);
+}
+
+ReceiveQueue::~ReceiveQueue() { clear(); }
+
+void ReceiveQueue::resize(uint32_t capacity) {
+  if (capacity > slots_) {
+    const size_t stride = sizeof(Receive) + options_.max_sge * sizeof(ibv_sge);
+    const uint32_t added = capacity - slots_;
+    const Storage& chunk = chunks_.emplace_front(memory_, added * stride);
+    for (size_t i = added; i-- > 0;) release(chunk.at<Receive>(i * stride));
+    slots_ = capacity;
+  }
+  room_ = capacity - in_use();
+  options_.capacity = capacity;
+}
+
+void ReceiveQueue::abandon(Receive& receive) {
+  forget(receive.wr_id);
+  release(receive);
+}
+
+void ReceiveQueue::discard(const CompletionQueue::Entry& entry) {
+  if (entry.room == &room_) forget(entry.wc.wr_id);
+}
+
+void ReceiveQueue::clear() {
+  limit_ = 0;
+  while (Receive* receive = take()) abandon(*receive);
+}
+
+void ReceiveQueue::forget(uint64_t wr_id) {
+  if (options_.reclaim != nullptr) options_.reclaim(wr_id);
+  ++room_;
+}
+
+}  // namespace rdmapmd::transport

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <forward_list>
+
+#include "transport/completion_queue.h"
+#include "transport/regions.h"
+
+namespace rdmapmd::transport {
+
+// A posted receive. Its scatter list follows it in memory.
+struct Receive {
+  Receive* next;
+  uint64_t wr_id;
+  uint64_t capacity;
+
+  ibv_sge* scatter_list() { return reinterpret_cast<ibv_sge*>(this + 1); }
+};
+
+// The receives of one QP, or of all the QPs on an SRQ. Several QPs hold receives at once and finish in any
+// order, so slots are linked, not kept in a ring.
+class ReceiveQueue : Pinned {
+ public:
+  struct Options {
+    PdId pd;
+    uint32_t capacity;
+    uint32_t max_sge;
+    Listener* listener = nullptr;  // an SRQ has one
+    unsigned wc_flags = 0;         // set in every completion
+    // Gets the receives whose completions the application will never see.
+    void (*reclaim)(uint64_t wr_id) = nullptr;
+  };
+
+  ReceiveQueue(std::pmr::memory_resource& memory, const Options& options);
+  ~ReceiveQueue();
+
+  [[nodiscard]] PdId pd() const { return options_.pd; }
+  [[nodiscard]] bool shared() const { return options_.listener != nullptr; }
+  [[nodiscard]] uint32_t room() const { return room_; }
+  [[nodiscard]] uint32_t in_use() const { return options_.capacity - room_; }
+  // Posted and not yet taken.
+  [[nodiscard]] uint32_t waiting() const { return waiting_; }
+  [[nodiscard]] uint32_t limit() const { return limit_; }
+
+  void arm(uint32_t limit) { limit_ = limit; }
+  // Needs `capacity` >= in_use(). Shrinking frees no memory, since QPs point to the receives that they hold.
+  void resize(uint32_t capacity);
+  void raise_fault() const { options_.listener->on_event(IBV_EVENT_SRQ_ERR); }
+
+  // 0 or an errno.
+  int post(const ibv_recv_wr& request) {
+    if (static_cast<uint32_t>(request.num_sge) > options_.max_sge) return EINVAL;
+    if (room_ == 0) return ENOMEM;
+    Receive& receive = *free_;
+    free_ = receive.next;
+    receive = {.next = nullptr, .wr_id = request.wr_id, .capacity = 0};
+    for (int i = 0; i < request.num_sge; ++i) {
+      const ibv_sge& sge = request.sg_list[i];
+      receive.scatter_list()[i] = {sge.addr, sge.length, sge.lkey};
+      receive.capacity += sge.length;
+    }
+    (waiting_ == 0 ? oldest_ : newest_->next) = &receive;
+    newest_ = &receive;
+    ++waiting_;
+    --room_;
+    return 0;
+  }
+
+  // Stops at the first failure, and returns how many it posted.
+  size_t post(std::span<const ibv_recv_wr> requests, int& error) {
+    size_t posted = 0;
+    for (error = 0; posted < requests.size() && (error = post(requests[posted])) == 0;) ++posted;
+    return posted;
+  }
+
+  // The oldest receive, or null. The caller holds it until complete() or abandon().
+  Receive* take() {
+    if (waiting_ == 0) return nullptr;
+    Receive* receive = oldest_;
+    oldest_ = receive->next;
+    if (--waiting_ < limit_) [[unlikely]] {
+      limit_ = 0;
+      options_.listener->on_event(IBV_EVENT_SRQ_LIMIT_REACHED);
+    }
+    return receive;
+  }
+
+  // False if the CQ has overrun.
+  bool complete(Receive& receive, CompletionQueue& cq, ibv_wc wc) {
+    wc.wr_id = receive.wr_id;
+    wc.wc_flags |= options_.wc_flags;
+    release(receive);
+    if (cq.push({wc, &room_, 1})) return true;
+    forget(wc.wr_id);
+    return false;
+  }
+
+  void abandon(Receive& receive);
+  // Frees the slot of a completion that was removed from its CQ, if the slot is one of ours.
+  void discard(const CompletionQueue::Entry& entry);
+  void clear();
+
+ private:
+  void release(Receive& receive) {
+    receive.next = free_;
+    free_ = &receive;
+  }
+  void forget(uint64_t wr_id);
+
+  Receive* oldest_ = nullptr;
+  Receive* newest_ = nullptr;
+  Receive* free_ = nullptr;
+  uint32_t waiting_ = 0;
+  uint32_t room_;
+  uint32_t limit_ = 0;
+  uint32_t slots_ = 0;
+  Options options_;
+  std::pmr::memory_resource& memory_;
+  std::forward_list<Storage> chunks_;
+};
+
+}  // namespace rdmapmd::transport

@@ -1,0 +1,30 @@
+#include "transport/regions.h"
+
+#include <numeric>
+
+namespace rdmapmd::transport {
+
+RegionTable::RegionTable(std::pmr::memory_resource& memory, std::function<uint32_t()> random)
+    : entries_(config::kMaxRegions, &memory), free_slots_(config::kMaxRegions), random_(std::move(random)) {
+  std::iota(free_slots_.begin(), free_slots_.end(), 0U);
+}
+
+// The slot is drawn at random too, so that no bit of a key follows from the keys before it.
+uint32_t RegionTable::add(const Region& region) {
+  std::swap(free_slots_[random_() % free_slots_.size()], free_slots_.back());
+  const uint32_t slot = free_slots_.back();
+  uint32_t key = 0;
+  // Programs take 0 for "no key".
+  while (key == 0) key = (random_() & ~(kSlotMask << kSlotShift)) | slot << kSlotShift;
+  free_slots_.pop_back();
+  entries_[slot].region = region;
+  entries_[slot].key.store(kLive | key, std::memory_order_release);
+  return key;
+}
+
+void RegionTable::remove(uint32_t key) {
+  entries_[slot_of(key)].key.store(0, std::memory_order_release);
+  free_slots_.push_back(slot_of(key));
+}
+
+}  // namespace rdmapmd::transport

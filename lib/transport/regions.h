@@ -1,0 +1,95 @@
+// Memory keys, and what each allows.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <atomic>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <memory_resource>
+#include <span>
+#include <vector>
+
+#include "rdmapmd_config.h"
+
+namespace rdmapmd::transport {
+
+using PdId = uint64_t;  // never used twice
+
+struct Region {
+  PdId pd;
+  unsigned access;  // IBV_ACCESS_*
+  uint64_t iova;
+  uint64_t length;
+  uintptr_t host;  // where `iova` is in this process
+};
+
+// One thread at a time changes the table, while any number translate.
+class RegionTable {
+ public:
+  // Keys are as hard to guess as `random` is.
+  RegionTable(std::pmr::memory_resource& memory, std::function<uint32_t()> random);
+
+  // Returns the new key. The table has room for config::kMaxRegions.
+  uint32_t add(const Region& region);
+  // Translations that began earlier may still be running, and no add() may follow until they have ended.
+  void remove(uint32_t key);
+
+  // Null unless the key allows `access` to all of the range.
+  [[nodiscard]] uint8_t* translate(PdId pd, uint32_t key, uint64_t iova, uint64_t length,
+                                   unsigned access) const {
+    const Entry& entry = entries_[slot_of(key)];
+    if (entry.key.load(std::memory_order_acquire) != (kLive | key)) return nullptr;
+    const Region& region = entry.region;
+    const uint64_t offset = iova - region.iova;
+    if (region.pd != pd || (region.access & access) != access) return nullptr;
+    if (offset > region.length || length > region.length - offset) return nullptr;
+    return reinterpret_cast<uint8_t*>(region.host + offset);
+  }
+
+  // Gives `take` each part of bytes [offset, offset + size) of a scatter list that is long enough.
+  // Stops, and returns false, at the first part whose key does not allow `access`.
+  template <class Take>
+  bool walk(PdId pd, const ibv_sge* sge, uint32_t offset, uint32_t size, unsigned access, Take take) const {
+    for (; size != 0; ++sge) {
+      if (offset >= sge->length) {
+        offset -= sge->length;
+        continue;
+      }
+      const uint32_t part = std::min(size, sge->length - offset);
+      uint8_t* bytes = translate(pd, sge->lkey, sge->addr + offset, part, access);
+      if (bytes == nullptr) return false;
+      take(std::span(bytes, part));
+      size -= part;
+      offset = 0;
+    }
+    return true;
+  }
+
+  bool scatter(PdId pd, const ibv_sge* sge, uint32_t offset, const uint8_t* from, uint32_t size) const {
+    return walk(pd, sge, offset, size, IBV_ACCESS_LOCAL_WRITE, [&from](std::span<uint8_t> to) {
+      std::memcpy(to.data(), from, to.size());
+      from += to.size();
+    });
+  }
+
+ private:
+  static constexpr uint64_t kLive = uint64_t{1} << 32;
+  // The low byte of a key is left out of the slot: verbs lets the owner of a memory window choose it.
+  static constexpr unsigned kSlotShift = 8;
+  static constexpr uint32_t kSlotMask = config::kMaxRegions - 1;
+
+  struct Entry {
+    std::atomic<uint64_t> key;  // with kLive, so that no key matches a free entry
+    Region region;
+  };
+
+  static uint32_t slot_of(uint32_t key) { return (key >> kSlotShift) & kSlotMask; }
+
+  std::pmr::vector<Entry> entries_;
+  std::vector<uint32_t> free_slots_;
+  std::function<uint32_t()> random_;
+};
+
+}  // namespace rdmapmd::transport

@@ -1,0 +1,198 @@
+// The requester's way in: responses and timeouts into completions and retries.
+#include "transport/requester.h"
+
+namespace rdmapmd::transport {
+namespace {
+
+using namespace std::chrono_literals;
+using wire::Nak;
+using wire::Operation;
+using wire::Syndrome;
+
+constexpr uint8_t kRetryForEver = 7;  // for RNR only
+constexpr Time kTimeoutUnit = 4096ns;
+constexpr Time kMaxProbeDelay = 16ms;
+// InfiniBand lets the timer take up to four times the QP's timeout, which leaves room to back off.
+constexpr uint8_t kMaxBackOffLog2 = 2;
+
+ibv_wc_status status_of(Nak cause) {
+  switch (cause) {
+    case Nak::invalid_request: return IBV_WC_REM_INV_REQ_ERR;
+    case Nak::remote_access: return IBV_WC_REM_ACCESS_ERR;
+    case Nak::remote_operation: return IBV_WC_REM_OP_ERR;
+    default: return IBV_WC_BAD_RESP_ERR;
+  }
+}
+
+}  // namespace
+
+void Requester::on_response(const wire::Packet& packet, Time now) {
+  const wire::Psn psn = packet.bth().psn();
+  if (psn - unacknowledged_ >= unsent_ - unacknowledged_)
+    return connection_.stats.add(Stat::rx_drop_stale_response);
+  if (packet.traits.operation == Operation::acknowledge)
+    on_acknowledge(packet.extension<wire::Aeth>().syndrome(), psn, now);
+  else
+    on_fetched(packet, now);
+}
+
+// An ACK covers its own sequence number. A NAK covers those before it.
+void Requester::on_acknowledge(Syndrome syndrome, wire::Psn psn, Time now) {
+  const bool positive = syndrome.kind() == Syndrome::Kind::ack;
+  if (!acknowledge_before(positive ? psn + 1 : psn, now) || positive) return;
+  if (syndrome.kind() == Syndrome::Kind::rnr) return on_rnr(syndrome, now);
+  if (syndrome == Syndrome::nak(Nak::sequence)) {
+    connection_.stats.add(Stat::rx_sequence_naks);
+    return on_gap();
+  }
+  connection_.stats.add(Stat::rx_fatal_naks);
+  fail(syndrome.kind() == Syndrome::Kind::nak ? status_of(syndrome.cause()) : IBV_WC_BAD_RESP_ERR);
+}
+
+void Requester::on_rnr(Syndrome syndrome, Time now) {
+  connection_.stats.add(Stat::rx_rnr_naks);
+  if (timer_ == Timer::rnr) return;
+  if (max_rnr_retries_ != kRetryForEver && rnr_retries_++ == max_rnr_retries_)
+    return fail(IBV_WC_RNR_RETRY_EXC_ERR);
+  rewind();
+  retries_ = 0;
+  cautious_ = true;
+  timer_ = Timer::rnr;
+  deadline_ = now + syndrome.rnr_delay();
+}
+
+void Requester::on_fetched(const wire::Packet& packet, Time now) {
+  if (!acknowledge_before(packet.bth().psn(), now))
+    return connection_.stats.add(Stat::rx_drop_out_of_sequence);
+  if (const ibv_wc_status status = place(queue_[queue_.head()], packet); status != IBV_WC_SUCCESS)
+    return fail(status);
+  advance(1);
+  on_progress(now);
+}
+
+// "First" is not checked: after a retry the responses to the old request are as good as those to the new.
+ibv_wc_status Requester::place(SendRequest& request, const wire::Packet& packet) const {
+  const uint32_t index = unacknowledged_ - request.first_psn;
+  const uint32_t offset = index << connection_.mtu_log2;
+  const auto scatter = [&](const void* data, uint32_t size) {
+    const bool allowed = connection_.regions.scatter(connection_.pd, request.body<ibv_sge>(), offset,
+                                                     static_cast<const uint8_t*>(data), size);
+    return allowed ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
+  };
+
+  if (packet.traits.operation == Operation::atomic_acknowledge) {
+    if (request.operation <= Operation::read) return IBV_WC_BAD_RESP_ERR;
+    const uint64_t original = packet.extension<wire::AtomicAck>().original;
+    return scatter(&original, sizeof original);
+  }
+  if (request.operation != Operation::read || packet.traits.last != (index + 1 == request.packets) ||
+      packet.size != std::min(connection_.mtu(), request.length - offset))
+    return IBV_WC_BAD_RESP_ERR;
+  return scatter(packet.payload, packet.size);
+}
+
+// False if that would skip a read or an atomic. Its response was then lost, and it is sent again.
+bool Requester::acknowledge_before(wire::Psn psn, Time now) {
+  const wire::Psn before = unacknowledged_;
+  while (unacknowledged_ != psn && !failed_) {
+    const SendRequest& request = queue_[queue_.head()];
+    if (request.fetches()) break;
+    advance(std::min(psn - unacknowledged_, request.packets - (unacknowledged_ - request.first_psn)));
+  }
+  if (unacknowledged_ != before) on_progress(now);
+  if (failed_) return false;
+  if (unacknowledged_ != psn) on_gap();
+  return unacknowledged_ == psn;
+}
+
+// Within the oldest request. A late response can overtake a retransmission, which then skips ahead.
+void Requester::advance(uint32_t packets) {
+  const bool overtaken = next_ - unacknowledged_ < packets;
+  unacknowledged_ += packets;
+  if (overtaken) next_ = unacknowledged_;
+
+  const SendRequest& request = queue_[queue_.head()];
+  if (unacknowledged_ - request.first_psn != request.packets) return;
+  if (sending_ == queue_.head())
+    ++sending_;
+  else if (request.fetches())
+    --fetches_;
+  if (!queue_.retire(IBV_WC_SUCCESS, connection_.number)) failed_ = overran_cq_ = true;
+}
+
+void Requester::on_progress(Time now) {
+  retries_ = rnr_retries_ = 0;
+  stalled_ = cautious_ = gap_seen_ = false;
+  const uint32_t in_flight = next_ - unacknowledged_;
+  if (in_flight == 0) return stop_timer();
+  const bool response_due = (unasked_ - unacknowledged_) - 1 < in_flight;
+  if (!response_due) unasked_ = unacknowledged_;
+  arm(response_due ? Timer::ack : Timer::probe, now);
+}
+
+void Requester::on_gap() {
+  if (gap_seen_ || timer_ == Timer::rnr) return;
+  retry();
+  gap_seen_ = true;
+}
+
+void Requester::on_deadline() {
+  switch (timer_) {
+    case Timer::probe:
+      probe_due_ = true;
+      deadline_ = kNever;
+      break;
+    case Timer::ack:
+      connection_.stats.add(Stat::ack_timeouts);
+      retry();
+      cautious_ = true;
+      break;
+    default: stalled_ = false; stop_timer();
+  }
+}
+
+void Requester::retry() {
+  if (retries_++ == max_retries_) return fail(IBV_WC_RETRY_EXC_ERR);
+  rewind();
+}
+
+// The timer starts again with the first packet, which may have to wait its turn on a busy link.
+void Requester::rewind() {
+  next_ = unasked_ = unacknowledged_;
+  sending_ = queue_.head();
+  fetches_ = 0;
+  stalled_ = gap_seen_ = false;
+  stop_timer();
+}
+
+void Requester::arm(Timer timer, Time now) {
+  timer_ = timer;
+  const Time timeout = kTimeoutUnit * (int64_t{1} << timeout_log2_);
+  const bool waits_for_ever = timeout_log2_ == 0;
+  if (timer == Timer::probe)
+    deadline_ = now + (waits_for_ever ? kMaxProbeDelay : std::min(timeout, kMaxProbeDelay));
+  else
+    deadline_ = waits_for_ever ? kNever : now + timeout * (1 << std::min(retries_, kMaxBackOffLog2));
+}
+
+void Requester::fail(ibv_wc_status status) {
+  queue_.retire(status, connection_.number);
+  failed_ = stalled_ = true;
+}
+
+void Requester::flush() {
+  while (!queue_.empty()) queue_.retire(IBV_WC_WR_FLUSH_ERR, connection_.number);
+  sending_ = queue_.tail();
+  probe_due_ = false;
+  failed_ = true;
+  stop_timer();
+}
+
+void Requester::reset() {
+  queue_.clear();
+  rewind();
+  retries_ = rnr_retries_ = 0;
+  cautious_ = probe_due_ = failed_ = overran_cq_ = false;
+}
+
+}  // namespace rdmapmd::transport

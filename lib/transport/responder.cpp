@@ -1,0 +1,127 @@
+// The responder's sequencing: which requests run, and what is said about them.
+#include "transport/responder.h"
+
+namespace rdmapmd::transport {
+
+using wire::Operation;
+using wire::Syndrome;
+
+void Responder::start(const ibv_qp_attr& attributes) {
+  fetches_.reset(attributes.max_dest_rd_atomic);
+  expected_ = wire::Psn(attributes.rq_psn);
+}
+
+void Responder::configure(const ibv_qp_attr& attributes) {
+  rnr_timer_ = attributes.min_rnr_timer;
+  access_ = static_cast<uint8_t>(attributes.qp_access_flags);
+}
+
+bool Responder::on_request(const wire::Packet& packet) {
+  uint8_t* destination = fused_destination(packet);
+  if (!(destination != nullptr ? packet.intact_after_copy(destination) : packet.intact())) return false;
+
+  const wire::Psn psn = packet.bth().psn();
+  if (faulted_) [[unlikely]]
+    connection_.stats.add(Stat::rx_drop_qp_state);
+  else if (psn == expected_) [[likely]]
+    execute(packet, destination != nullptr);
+  else if (psn.precedes(expected_))
+    on_duplicate(packet);
+  else
+    on_gap();
+  return true;
+}
+
+// A payload is copied before its ICRC is known only into the unfilled part of a receive that this QP holds.
+// The application cannot be reading that, and the retransmission overwrites it.
+uint8_t* Responder::fused_destination(const wire::Packet& packet) const {
+  if (message_ != Message::send || !wire::IcrcKernel::can_copy(packet.size)) return nullptr;
+  if (packet.traits.operation != Operation::send || packet.bth().psn() != expected_ || faulted_ ||
+      !in_order(packet, Message::send) || received_ + uint64_t{packet.size} > held_->capacity)
+    return nullptr;
+  uint8_t* destination = nullptr;
+  connection_.regions.walk(receives_.pd(), held_->scatter_list(), received_, packet.size,
+                           IBV_ACCESS_LOCAL_WRITE, [&](std::span<uint8_t> part) {
+                             if (part.size() == packet.size) destination = part.data();
+                           });
+  return destination;
+}
+
+void Responder::on_duplicate(const wire::Packet& packet) {
+  connection_.stats.add(Stat::rx_drop_duplicate);
+  const Operation operation = packet.traits.operation;
+  if (operation == Operation::read || operation == Operation::compare_swap ||
+      operation == Operation::fetch_add)
+    fetches_.repeat(packet, connection_);
+  else if (!reply_)
+    reply_ = Syndrome::ack();
+}
+
+void Responder::on_gap() {
+  connection_.stats.add(Stat::rx_drop_out_of_sequence);
+  if (std::exchange(awaiting_retry_, true)) return;
+  connection_.stats.add(Stat::tx_sequence_naks);
+  reply_ = Syndrome::nak(wire::Nak::sequence);
+}
+
+void Responder::not_ready() {
+  connection_.stats.add(Stat::tx_rnr_naks);
+  awaiting_retry_ = true;
+  reply_ = Syndrome::rnr(rnr_timer_);
+}
+
+void Responder::fault(const Fault& fault) {
+  connection_.stats.add(Stat::tx_fatal_naks);
+  faulted_ = true;
+  fault_ = fault;
+  reply_ = Syndrome::nak(fault.nak);
+}
+
+void Responder::fill(Batch& batch) {
+  // Half a batch, so that a long read leaves room for this QP's own requests.
+  if (fetches_.has_output()) {
+    if (const auto refused = fetches_.fill(batch, connection_, Batch::kCapacity / 2)) {
+      fetches_.abandon();
+      expected_ = *refused;
+      refuse_access();
+    }
+  }
+  // An ACK that overtook a response would tell the requester that the response was lost.
+  if (!reply_ || fetches_.has_output() || batch.full()) return;
+  const wire::Psn psn = *reply_ == Syndrome::ack() ? expected_ - 1 : expected_;
+  batch.add(connection_, {.opcode = wire::Opcode::acknowledge, .psn = psn})
+      .append(wire::Aeth::of(*reply_, msn_));
+  reply_.reset();
+  unacknowledged_ = false;
+}
+
+void Responder::settle() {
+  fetches_.abandon();
+  if (unacknowledged_ && !reply_) reply_ = Syndrome::ack();
+}
+
+// Only a QP's own queue is flushed. An SRQ's receives stay for its other QPs.
+void Responder::flush() {
+  settle();
+  ibv_wc wc{.status = IBV_WC_WR_FLUSH_ERR, .opcode = IBV_WC_RECV, .qp_num = connection_.number};
+  if (held_ != nullptr) {
+    ibv_wc own = wc;
+    if (faulted_) own.status = fault_.receive_status;
+    receives_.complete(*std::exchange(held_, nullptr), cq_, own);
+  }
+  message_ = Message::none;
+  if (receives_.shared()) return;
+  while (Receive* receive = receives_.take()) receives_.complete(*receive, cq_, wc);
+}
+
+void Responder::reset() {
+  if (held_ != nullptr) receives_.abandon(*std::exchange(held_, nullptr));
+  if (!receives_.shared()) receives_.clear();
+  fetches_.reset(0);
+  msn_ = 0;
+  message_ = Message::none;
+  reply_.reset();
+  awaiting_retry_ = unacknowledged_ = faulted_ = false;
+}
+
+}  // namespace rdmapmd::transport

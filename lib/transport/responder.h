@@ -1,0 +1,89 @@
+#pragma once
+
+#include <optional>
+
+#include "transport/fetch_log.h"
+#include "transport/receive_queue.h"
+
+namespace rdmapmd::transport {
+
+// The half of a reliable QP that runs the peer's requests, each once and in order, and answers them.
+class Responder {
+ public:
+  // Why the QP must enter the error state.
+  struct Fault {
+    wire::Nak nak;
+    ibv_wc_status receive_status = IBV_WC_WR_FLUSH_ERR;
+    // For a fault that no completion reports.
+    std::optional<ibv_event_type> event = std::nullopt;
+  };
+
+  Responder(const Connection& connection, std::pmr::memory_resource& memory, ReceiveQueue& receives,
+            CompletionQueue& cq)
+      : connection_(connection), receives_(receives), cq_(cq), fetches_(memory) {}
+
+  [[nodiscard]] bool has_output() const { return reply_.has_value() || fetches_.has_output(); }
+  // Reads that came before the faulty request are answered first.
+  [[nodiscard]] bool failed() const { return faulted_ && !fetches_.has_output(); }
+  [[nodiscard]] std::optional<ibv_event_type> fault_event() const {
+    return faulted_ ? fault_.event : std::nullopt;
+  }
+  [[nodiscard]] wire::Psn expected_psn() const { return expected_; }
+  [[nodiscard]] ReceiveQueue& receives() const { return receives_; }
+  [[nodiscard]] CompletionQueue& cq() const { return cq_; }
+
+  // Throws std::bad_alloc, and then changes nothing.
+  void start(const ibv_qp_attr& attributes);
+  void configure(const ibv_qp_attr& attributes);
+  // False, with nothing done, if the packet's ICRC is wrong.
+  bool on_request(const wire::Packet& packet);
+  void fill(Batch& batch);
+  // Acknowledges what was run without a request for an ACK, because there will be no later chance.
+  void settle();
+  void flush();
+  void reset();
+
+ private:
+  enum class Message : uint8_t { none, send, write };
+
+  // responder.cpp
+  uint8_t* fused_destination(const wire::Packet& packet) const;
+  void on_duplicate(const wire::Packet& packet);
+  void on_gap();
+  void not_ready();
+  void fault(const Fault& fault);
+  void accept(const wire::Packet& packet);
+
+  // responder_execute.cpp
+  void execute(const wire::Packet& packet, bool placed);
+  bool in_order(const wire::Packet& packet, Message message) const;
+  void on_send(const wire::Packet& packet, bool placed);
+  void on_write(const wire::Packet& packet);
+  void on_read(const wire::Packet& packet);
+  void on_atomic(const wire::Packet& packet);
+  bool complete(const wire::Packet& packet, ibv_wc_opcode opcode);
+  bool allows(const wire::Reth& reth, unsigned access) const;
+  void refuse_invalid() { fault({.nak = wire::Nak::invalid_request, .event = IBV_EVENT_QP_REQ_ERR}); }
+  void refuse_access() { fault({.nak = wire::Nak::remote_access, .event = IBV_EVENT_QP_ACCESS_ERR}); }
+
+  const Connection& connection_;
+  ReceiveQueue& receives_;
+  CompletionQueue& cq_;
+  Receive* held_ = nullptr;
+  wire::Psn expected_;
+  uint32_t msn_ = 0;
+  uint32_t received_ = 0;  // of the message in progress
+  Message message_ = Message::none;
+  // One reply serves a whole burst: its sequence number is taken when it is sent.
+  std::optional<wire::Syndrome> reply_;
+  bool awaiting_retry_ = false;  // after a NAK, later packets are dropped in silence
+  bool unacknowledged_ = false;
+  bool faulted_ = false;
+  uint8_t rnr_timer_ = 0;
+  uint8_t access_ = 0;
+  FetchLog fetches_;
+  wire::Reth write_{};  // of the write in progress
+  Fault fault_{};
+};
+
+}  // namespace rdmapmd::transport

@@ -1,0 +1,131 @@
+// The responder's work: each kind of request, once it is known to be intact and in sequence.
+#include "transport/responder.h"
+
+namespace rdmapmd::transport {
+
+using wire::Nak;
+using wire::Operation;
+using wire::Syndrome;
+
+void Responder::execute(const wire::Packet& packet, bool placed) {
+  // A NAK that has not left yet is out of date, but the ACK that it implied may have been asked for.
+  if (std::exchange(awaiting_retry_, false) && reply_) reply_ = Syndrome::ack();
+  switch (packet.traits.operation) {
+    case Operation::send: return on_send(packet, placed);
+    case Operation::write: return on_write(packet);
+    case Operation::read: return on_read(packet);
+    case Operation::compare_swap:
+    case Operation::fetch_add: return on_atomic(packet);
+    default: return refuse_invalid();
+  }
+}
+
+// Whether a packet's place in its message, and its size, are legal.
+bool Responder::in_order(const wire::Packet& packet, Message message) const {
+  if (message_ != (packet.traits.first ? Message::none : message)) return false;
+  if (!packet.traits.last) return packet.size == connection_.mtu();
+  return packet.size <= connection_.mtu() && (packet.size != 0 || packet.traits.first);
+}
+
+void Responder::accept(const wire::Packet& packet) {
+  expected_ += 1;
+  unacknowledged_ = true;
+  if (packet.bth().ack_requested()) reply_ = Syndrome::ack();
+  if (!packet.traits.last) return;
+  message_ = Message::none;
+  ++msn_;
+}
+
+void Responder::on_send(const wire::Packet& packet, bool placed) {
+  if (!in_order(packet, Message::send)) return refuse_invalid();
+  if (packet.traits.first) {
+    held_ = receives_.take();
+    if (held_ == nullptr) return not_ready();
+    message_ = Message::send;
+    received_ = 0;
+  }
+  if (received_ + uint64_t{packet.size} > std::min(held_->capacity, config::kMaxMessageSize))
+    return fault({.nak = Nak::invalid_request, .receive_status = IBV_WC_LOC_LEN_ERR});
+  if (!placed && !connection_.regions.scatter(receives_.pd(), held_->scatter_list(), received_,
+                                              packet.payload, packet.size))
+    return fault({.nak = Nak::remote_operation, .receive_status = IBV_WC_LOC_PROT_ERR});
+  received_ += packet.size;
+  if (!packet.traits.last || complete(packet, IBV_WC_RECV)) accept(packet);
+}
+
+// A message whose completion finds no room is not acknowledged, so that its sender learns of the loss.
+bool Responder::complete(const wire::Packet& packet, ibv_wc_opcode opcode) {
+  ibv_wc wc{.opcode = opcode,
+            .byte_len = received_,
+            .qp_num = connection_.number,
+            .src_qp = connection_.peer_number};
+  if (packet.traits.immediate) {
+    wc.imm_data = packet.immediate();
+    wc.wc_flags = IBV_WC_WITH_IMM;
+  }
+  if (receives_.complete(*std::exchange(held_, nullptr), cq_, wc)) return true;
+  fault({.nak = Nak::remote_operation, .event = IBV_EVENT_QP_FATAL});
+  return false;
+}
+
+// The key of an empty request is not checked.
+bool Responder::allows(const wire::Reth& reth, unsigned access) const {
+  return reth.length == 0 || connection_.regions.translate(connection_.pd, reth.rkey, reth.address,
+                                                           reth.length, access) != nullptr;
+}
+
+void Responder::on_write(const wire::Packet& packet) {
+  if (!in_order(packet, Message::write) || (access_ & IBV_ACCESS_REMOTE_WRITE) == 0) return refuse_invalid();
+  if (packet.traits.first) {
+    write_ = packet.extension<wire::Reth>();
+    received_ = 0;
+    if (write_.length > config::kMaxMessageSize) return refuse_invalid();
+  }
+  const uint32_t left = write_.length - received_;
+  if (packet.traits.last ? packet.size != left : packet.size >= left) return refuse_invalid();
+
+  // All that is left is checked each time, so nothing is written if any of it is out of bounds.
+  uint8_t* destination = connection_.regions.translate(
+      connection_.pd, write_.rkey, write_.address + received_, left, IBV_ACCESS_REMOTE_WRITE);
+  if (destination == nullptr && left != 0) return refuse_access();
+  if (packet.traits.immediate) {
+    held_ = receives_.take();
+    if (held_ == nullptr) return not_ready();
+  }
+  if (left != 0) std::memcpy(destination, packet.payload, packet.size);
+  message_ = Message::write;
+  received_ += packet.size;
+  if (!packet.traits.immediate || complete(packet, IBV_WC_RECV_RDMA_WITH_IMM)) accept(packet);
+}
+
+void Responder::on_read(const wire::Packet& packet) {
+  const auto& reth = packet.extension<wire::Reth>();
+  if (message_ != Message::none || packet.size != 0 || reth.length > config::kMaxMessageSize ||
+      (access_ & IBV_ACCESS_REMOTE_READ) == 0 || !fetches_.has_room())
+    return refuse_invalid();
+  if (!allows(reth, IBV_ACCESS_REMOTE_READ)) return refuse_access();
+  const uint32_t packets = connection_.packets_for(reth.length);
+  fetches_.add_read(expected_, ++msn_, reth, packets);
+  expected_ += packets;
+}
+
+void Responder::on_atomic(const wire::Packet& packet) {
+  const auto& request = packet.extension<wire::AtomicEth>();
+  if (message_ != Message::none || packet.size != 0 || request.address % sizeof(uint64_t) != 0 ||
+      (access_ & IBV_ACCESS_REMOTE_ATOMIC) == 0 || !fetches_.has_room())
+    return refuse_invalid();
+  uint8_t* target = connection_.regions.translate(connection_.pd, request.rkey, request.address,
+                                                  sizeof(uint64_t), IBV_ACCESS_REMOTE_ATOMIC);
+  if (target == nullptr) return refuse_access();
+
+  const std::atomic_ref word(*reinterpret_cast<uint64_t*>(target));
+  uint64_t original = request.compare;
+  if (packet.traits.operation == Operation::fetch_add)
+    original = word.fetch_add(request.swap_or_add);
+  else
+    word.compare_exchange_strong(original, request.swap_or_add);
+  fetches_.add_atomic(expected_, ++msn_, original);
+  expected_ += 1;
+}
+
+}  // namespace rdmapmd::transport

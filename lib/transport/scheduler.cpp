@@ -1,0 +1,25 @@
+#include "transport/scheduler.h"
+
+#include "transport/queue_pair.h"
+
+namespace rdmapmd::transport {
+
+void Scheduler::fill(Batch& batch, Time now) {
+  while (has_output() && !batch.full()) {
+    QueuePair& qp = ready_.front();
+    qp.unlink();
+    qp.fill(batch, now);
+  }
+}
+
+void Scheduler::run_timers(Time now) {
+  for (uint32_t budget = config::kBurst; budget != 0 && deadline() <= now; --budget)
+    alarms_.begin()->second->on_alarm(now);
+}
+
+void Scheduler::fail(const ReceiveQueue& srq) {
+  srq.raise_fault();
+  for (const auto& [time, qp] : alarms_) qp->on_fault_of(srq);
+}
+
+}  // namespace rdmapmd::transport

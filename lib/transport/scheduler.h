@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+
+#include "support/list.h"
+#include "transport/connection.h"
+
+namespace rdmapmd::transport {
+
+class QueuePair;
+class ReceiveQueue;
+
+// Gives the QPs of one thread their turns to send, and runs their timers. Idle QPs cost it nothing.
+class Scheduler : Pinned {
+ public:
+  Scheduler(std::pmr::memory_resource& memory, const RegionTable& regions, Stats& stats)
+      : memory_(memory), regions_(regions), stats_(stats) {}
+
+  [[nodiscard]] bool has_output() const { return !ready_.empty(); }
+  // No timer expires before this.
+  [[nodiscard]] Time deadline() const { return alarms_.empty() ? kNever : alarms_.begin()->first; }
+
+  void fill(Batch& batch, Time now);
+  void run_timers(Time now);
+  // A fault of the SRQ itself, which takes its QPs with it.
+  void fail(const ReceiveQueue& srq);
+
+ private:
+  friend class QueuePair;
+  // Every QP has an entry for life, so the data path moves nodes and allocates none. An alarm may be early:
+  // deadlines that move later, as they do with every ACK, leave it alone.
+  using Alarms = std::multimap<Time, QueuePair*>;
+
+  List<QueuePair> ready_;
+  Alarms alarms_;
+  std::pmr::memory_resource& memory_;
+  const RegionTable& regions_;
+  Stats& stats_;
+};
+
+}  // namespace rdmapmd::transport
