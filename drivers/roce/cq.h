@@ -1,0 +1,30 @@
+#pragma once
+
+#include "rdmadev/pool_feed.h"
+#include "roce/group.h"
+#include "transport/completion_queue.h"
+
+namespace rdmapmd::roce {
+
+class Cq final : public rdmapmd::Cq, transport::Listener {
+ public:
+  Cq(Group& owner, const rdmapmd_cq_init& init)
+      : rdmapmd::Cq(owner, init), queue(owner.adapter.memory, init.entries, *this), group_(owner) {}
+
+  // An application that is behind takes in no more frames, which slows its senders without an RNR.
+  size_t poll(std::span<ibv_wc> completions) override {
+    if (queue.size() < completions.size()) group_.progress();
+    const size_t count = queue.poll(completions);
+    if (!group_.pool_fed_srqs.empty()) set_mbuf_lengths(completions.first(count));
+    return count;
+  }
+
+  transport::CompletionQueue queue;
+
+ private:
+  void on_event(ibv_event_type event) override { events.raise(event); }
+
+  Group& group_;
+};
+
+}  // namespace rdmapmd::roce

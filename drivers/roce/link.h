@@ -1,0 +1,65 @@
+#pragma once
+
+#include "roce/clock.h"
+#include "roce/port.h"
+#include "roce/stats.h"
+#include "transport/connection.h"
+#include "wire/arp.h"
+
+namespace rdmapmd::roce {
+
+// One poll group's share of the port: mbufs in, and mbufs out.
+class PortLink : Pinned {
+ public:
+  PortLink(const Port& port, uint16_t queue, const wire::IcrcKernel& icrc, Counters<LinkStat>& stats);
+  ~PortLink();
+
+  // A burst from the port and the inbox, each mbuf in one piece. They are the caller's until release().
+  std::span<rte_mbuf*> receive();
+  // Null entries were handed over.
+  void release(std::span<rte_mbuf*> mbufs);
+  // Gives an mbuf to another group, if that has room.
+  bool hand_over(rte_mbuf* mbuf, uint32_t queue);
+  void hand_over_copies(const rte_mbuf& mbuf);
+
+  // A full port holds the transport back and loses nothing, so send() a batch only if this says yes.
+  bool can_send(Time now) {
+    return (!backlogged() || push_backlog(now)) && (spares_ == kSpares || restock());
+  }
+  void send(std::span<const wire::Outgoing> packets, Time now);
+  bool send(const wire::ArpFrame& arp, Time now);
+
+  [[nodiscard]] bool backlogged() const { return (to_port_.count | to_self_.count) != 0; }
+
+ private:
+  static constexpr uint32_t kSpares = transport::Batch::kCapacity;
+
+  // A batch, and room for ARP beside it.
+  struct Backlog {
+    uint32_t count = 0;
+    std::array<rte_mbuf*, size_t{2} * kSpares> mbufs{};
+
+    void remove_first(uint32_t sent);
+    void clear();
+  };
+
+  bool push_backlog(Time now);
+  bool restock();
+  void send_elsewhere(rte_mbuf* mbuf, const wire::Outgoing& packet);
+
+  const Port& port_;
+  const uint16_t port_id_;
+  const uint16_t queue_;
+  rte_mempool& pool_;
+  rte_ring& inbox_;
+  const wire::IcrcKernel& icrc_;
+  Counters<LinkStat>& stats_;
+  Time stalled_since_ = transport::kNever;
+  uint32_t spares_ = 0;
+  std::array<rte_mbuf*, kSpares> spare_{};
+  std::array<rte_mbuf*, size_t{2} * config::kBurst> received_{};
+  Backlog to_port_;
+  Backlog to_self_;
+};
+
+}  // namespace rdmapmd::roce

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+
+#include "roce/group.h"
+
+namespace rdmapmd::roce {
+
+class Qp final : public rdmapmd::Qp, transport::Listener {
+ public:
+  // Rounds the sizes in `init` up to those that a QP really has.
+  static void grant(rdmapmd_qp_init& init);
+
+  Qp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number);
+  ~Qp() override;
+
+  Posted post_send(std::span<const ibv_send_wr> requests, bool more) override;
+  Posted post_receive(std::span<const ibv_recv_wr> requests) override;
+  Result<> modify(const ibv_qp_attr& next, int mask) override;
+  Result<> refresh(ibv_qp_attr& current) override;
+
+  // 0 until the QP is connected.
+  [[nodiscard]] wire::Ipv4Address peer() const { return path_.peer(); }
+  void on_packet(const wire::Packet& packet, Time now) { transport_.on_packet(packet, now); }
+
+ private:
+  void on_event(ibv_event_type event) override { events.raise(event); }
+  Result<> connect(const ibv_qp_attr& next);
+  void disconnect();
+
+  std::unique_ptr<transport::ReceiveQueue> own_receives_;
+  Group& group_;
+  Path path_;
+  transport::QueuePair transport_;
+};
+
+}  // namespace rdmapmd::roce

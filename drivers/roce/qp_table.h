@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdlib>
+#include <memory_resource>
+#include <optional>
+#include <vector>
+
+#include "rdmapmd_config.h"
+
+namespace rdmapmd::roce {
+
+class Qp;
+
+// One poll group's QPs by number. Numbers start at random and are reused last, so that a stray frame of an
+// old connection rarely finds a new QP.
+class QpTable {
+ public:
+  QpTable(std::pmr::memory_resource& memory, uint32_t slot) : slot_(slot), qps_(kSize, &memory) {}
+
+  static uint32_t slot_of(uint32_t number) { return number >> config::kIndexBits; }
+
+  // For a number of this table's slot.
+  Qp*& operator[](uint32_t number) { return qps_[number % kSize]; }
+
+  std::optional<uint32_t> free_number() {
+    for (uint32_t tried = 0; tried < kSize; ++tried) {
+      last_ = (last_ + 1) % kSize;
+      if (last_ >= config::kFirstIndex && qps_[last_] == nullptr) return slot_ << config::kIndexBits | last_;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  static constexpr uint32_t kSize = 1U << config::kIndexBits;
+
+  uint32_t slot_;
+  uint32_t last_ = arc4random();
+  std::pmr::vector<Qp*> qps_;
+};
+
+}  // namespace rdmapmd::roce

@@ -1,0 +1,62 @@
+#include "roce/srq.h"
+
+#include "rdmadev/pool_feed.h"
+
+namespace rdmapmd::roce {
+namespace {
+
+transport::ReceiveQueue::Options options_for(const rdmapmd_srq_init& init, transport::Listener& listener) {
+  transport::ReceiveQueue::Options options{.pd = static_cast<Pd*>(init.pd)->id,
+                                           .capacity = init.attr.max_wr,
+                                           .max_sge = init.attr.max_sge,
+                                           .listener = &listener};
+  if (init.pool != nullptr) {
+    options.pd = Keys::kPoolPd;
+    options.wc_flags = RDMAPMD_WC_MBUF;
+    options.reclaim = return_to_pool;
+  }
+  return options;
+}
+
+}  // namespace
+
+Srq::Srq(Group& owner, const rdmapmd_srq_init& init)
+    : rdmapmd::Srq(owner, init),
+      queue(owner.adapter.memory, options_for(init, *this)),
+      group_(owner),
+      pool_(init.pool),
+      max_sge_(init.attr.max_sge) {
+  if (pool_ == nullptr) return;
+  owner.pool_fed_srqs.push_back(*this);
+  refill();
+}
+
+Posted Srq::post(std::span<const ibv_recv_wr> requests) {
+  Posted posted{.count = 0, .error = EINVAL};
+  if (pool_ == nullptr) posted.count = queue.post(requests, posted.error);
+  return posted;
+}
+
+Result<> Srq::modify(const ibv_srq_attr& attributes, int mask) {
+  if ((mask & IBV_SRQ_MAX_WR) != 0) {
+    if (attributes.max_wr < queue.in_use())
+      return fail(EINVAL, "max_wr is {}, but {} receives are posted", attributes.max_wr, queue.in_use());
+    queue.resize(attributes.max_wr);
+  }
+  if ((mask & IBV_SRQ_LIMIT) != 0) queue.arm(attributes.srq_limit);
+  return {};
+}
+
+Result<ibv_srq_attr> Srq::query() {
+  return ibv_srq_attr{
+      .max_wr = queue.room() + queue.in_use(), .max_sge = max_sge_, .srq_limit = queue.limit()};
+}
+
+void Srq::refill() {
+  if (queue.room() == 0) return;
+  feed_from_pool(*pool_, queue.room(), group_.adapter.keys.pool_key(),
+                 [this](const ibv_recv_wr& wr) { queue.post(wr); });
+  if (queue.room() != 0) group_.stats.link.add(LinkStat::srq_pool_empty);
+}
+
+}  // namespace rdmapmd::roce

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "roce/group.h"
+#include "transport/receive_queue.h"
+
+namespace rdmapmd::roce {
+
+class Srq final : public rdmapmd::Srq, public rdmapmd::Link<Srq>, transport::Listener {
+ public:
+  Srq(Group& owner, const rdmapmd_srq_init& init);
+
+  Posted post(std::span<const ibv_recv_wr> requests) override;
+  Result<> modify(const ibv_srq_attr& attributes, int mask) override;
+  Result<ibv_srq_attr> query() override;
+
+  // For one that is fed from a pool.
+  void refill();
+
+  transport::ReceiveQueue queue;
+
+ private:
+  void on_event(ibv_event_type event) override { events.raise(event); }
+
+  Group& group_;
+  rte_mempool* pool_;
+  uint32_t max_sge_;
+};
+
+}  // namespace rdmapmd::roce

@@ -1,0 +1,50 @@
+#include "roce/stats.h"
+
+namespace rdmapmd::roce {
+namespace {
+
+constexpr std::array kLinkNames{"rx_frames",
+                                "rx_bytes",
+                                "tx_frames",
+                                "tx_bytes",
+                                "rx_arp",
+                                "tx_arp",
+                                "rx_handed_over",
+                                "rx_drop_other_protocol",
+                                "rx_drop_misaddressed",
+                                "rx_drop_malformed",
+                                "rx_drop_pkey",
+                                "rx_drop_unknown_qp",
+                                "rx_drop_wrong_peer",
+                                "rx_drop_hand_over",
+                                "tx_drop_no_neighbour",
+                                "tx_drop_port_stalled",
+                                "srq_pool_empty"};
+
+constexpr std::array kTransportNames{"tx_retransmits",         "tx_ack_probes",     "tx_rnr_naks",
+                                     "tx_sequence_naks",       "tx_fatal_naks",     "rx_rnr_naks",
+                                     "rx_sequence_naks",       "rx_fatal_naks",     "ack_timeouts",
+                                     "rx_drop_icrc",           "rx_drop_duplicate", "rx_drop_out_of_sequence",
+                                     "rx_drop_stale_response", "rx_drop_qp_state",  "rx_drop_service"};
+
+template <class Name>
+void append(std::vector<rdmapmd_xstat>& xstats, std::span<const GroupStats> groups,
+            Counters<Name> GroupStats::* counters,
+            const std::array<const char*, Counters<Name>::kCount>& names) {
+  for (size_t i = 0; i < names.size(); ++i) {
+    uint64_t sum = 0;
+    for (const GroupStats& group : groups) sum += (group.*counters)[static_cast<Name>(i)];
+    xstats.push_back({names[i], sum});
+  }
+}
+
+}  // namespace
+
+std::vector<rdmapmd_xstat> sum_of(std::span<const GroupStats> groups) {
+  std::vector<rdmapmd_xstat> xstats;
+  append(xstats, groups, &GroupStats::link, kLinkNames);
+  append(xstats, groups, &GroupStats::transport, kTransportNames);
+  return xstats;
+}
+
+}  // namespace rdmapmd::roce

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "rdmapmd.h"
+#include "support/storage.h"
+#include "transport/context.h"
+
+namespace rdmapmd::roce {
+
+enum class LinkStat : uint8_t {
+  rx_frames,
+  rx_bytes,
+  tx_frames,
+  tx_bytes,
+  rx_arp,
+  tx_arp,
+  rx_handed_over,
+  rx_drop_other_protocol,
+  rx_drop_misaddressed,
+  rx_drop_malformed,
+  rx_drop_pkey,
+  rx_drop_unknown_qp,
+  rx_drop_wrong_peer,
+  rx_drop_hand_over,
+  tx_drop_no_neighbour,
+  tx_drop_port_stalled,
+  srq_pool_empty,
+  count,
+};
+
+// One poll group's counters. They outlive it, so that the device's never go back.
+struct alignas(kCacheLine) GroupStats {
+  Counters<LinkStat> link;
+  transport::Stats transport;
+};
+
+std::vector<rdmapmd_xstat> sum_of(std::span<const GroupStats> groups);
+
+}  // namespace rdmapmd::roce

@@ -1,0 +1,147 @@
+// The C API for devices, PDs and regions.
+#include <fmt/ranges.h>
+
+#include <ranges>
+
+#include "rdmadev/boundary.h"
+#include "rdmadev/devargs.h"
+
+using namespace rdmapmd;
+
+namespace {
+
+Made<Device> open_device(const char* text) {
+  RDMAPMD_TRY(require("devargs", text));
+  auto devargs = Devargs::parse(text);
+  RDMAPMD_TRY(devargs);
+  const auto driver = std::ranges::find(drivers(), devargs->name(), &Driver::name);
+  if (driver == drivers().end())
+    return fail(ENODEV, "there is no driver {:?}: devargs begin with one of: {}", devargs->name(),
+                fmt::join(drivers() | std::views::transform(&Driver::name), ", "));
+  return driver->open(*devargs);
+}
+
+// Runs `call` on the device, with its mutex held.
+template <class Call>
+int with_device(rdmapmd_device* handle, const void* output, Call call) {
+  return status_of([&]() -> Result<> {
+    RDMAPMD_TRY(require("the device or the place for the answer", handle, output));
+    auto& device = *static_cast<Device*>(handle);
+    const std::scoped_lock lock(device.mutex);
+    return call(device);
+  });
+}
+
+Result<> check_access(unsigned access) {
+  constexpr unsigned kChanges = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+  constexpr unsigned kKnown = kChanges | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_HUGETLB;
+  if ((access & ~(kKnown | IBV_ACCESS_OPTIONAL_RANGE)) != 0)
+    return fail(EOPNOTSUPP, "access flags {:#x} are not supported", access & ~kKnown);
+  if ((access & kChanges) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0)
+    return fail(EINVAL, "remote write and atomic access need IBV_ACCESS_LOCAL_WRITE too");
+  return {};
+}
+
+}  // namespace
+
+rdmapmd_device* rdmapmd_open(const char* devargs) {
+  return handle_of<Device>([&] { return open_device(devargs); });
+}
+
+int rdmapmd_close(rdmapmd_device* handle) {
+  return status_of([device = static_cast<Device*>(handle)]() -> Result<> {
+    RDMAPMD_TRY(require("the device", device));
+    RDMAPMD_TRY(require_unused(device->groups, "device", "poll groups"));
+    RDMAPMD_TRY(require_unused(device->pds, "device", "PDs"));
+    delete device;
+    return {};
+  });
+}
+
+int rdmapmd_query_device(rdmapmd_device* handle, rdmapmd_device_info* info) {
+  return with_device(handle, info, [info](const Device& device) -> Result<> {
+    const size_t size = info->size;
+    if (size < sizeof *info) return fail(EINVAL, "size is {}: set it to the struct's sizeof", size);
+    std::memset(info, 0, size);
+    *info = device.info;
+    info->size = size;
+    return {};
+  });
+}
+
+int rdmapmd_query_port(rdmapmd_device* handle, uint8_t port, ibv_port_attr* attr) {
+  return with_device(handle, attr, [=](Device& device) -> Result<> {
+    RDMAPMD_TRY(require_range("the port", port, 1, device.info.attr.phys_port_cnt));
+    return device.query_port(port).map([=](const ibv_port_attr& found) { *attr = found; });
+  });
+}
+
+int rdmapmd_query_gid(rdmapmd_device* handle, uint8_t port, uint32_t index, ibv_gid_entry* entry) {
+  return with_device(handle, entry, [=](Device& device) -> Result<> {
+    RDMAPMD_TRY(require_range("the port", port, 1, device.info.attr.phys_port_cnt));
+    return device.query_gid(port, index).map([=](const ibv_gid_entry& found) { *entry = found; });
+  });
+}
+
+int rdmapmd_xstats_get(rdmapmd_device* handle, rdmapmd_xstat* xstats, unsigned count) {
+  int total = 0;
+  const void* output = count == 0 ? static_cast<void*>(&total) : xstats;
+  const int status = with_device(handle, output, [&](Device& device) -> Result<> {
+    std::vector<rdmapmd_xstat> all = device.xstats();
+    for (size_t i = 0; i < device.xstats_at_reset.size(); ++i)
+      all[i].value -= device.xstats_at_reset[i].value;
+    std::copy_n(all.begin(), std::min<size_t>(count, all.size()), xstats);
+    total = static_cast<int>(all.size());
+    return {};
+  });
+  return status < 0 ? status : total;
+}
+
+// Counters are never written by a second thread: a reset only remembers where they stood.
+int rdmapmd_xstats_reset(rdmapmd_device* handle) {
+  return with_device(handle, handle, [](Device& device) -> Result<> {
+    device.xstats_at_reset = device.xstats();
+    return {};
+  });
+}
+
+rdmapmd_pd* rdmapmd_alloc_pd(rdmapmd_device* handle) {
+  return handle_of<Pd>([device = static_cast<Device*>(handle)]() -> Made<Pd> {
+    RDMAPMD_TRY(require("the device", device));
+    const std::scoped_lock lock(device->mutex);
+    RDMAPMD_TRY(require_room(device->pds, device->info.attr.max_pd, "PDs"));
+    return device->alloc_pd();
+  });
+}
+
+int rdmapmd_dealloc_pd(rdmapmd_pd* handle) {
+  return status_of([pd = static_cast<Pd*>(handle)]() -> Result<> {
+    RDMAPMD_TRY(require("the PD", pd));
+    const std::scoped_lock lock(pd->device.mutex);
+    RDMAPMD_TRY(require_unused(pd->users, "PD", "regions, SRQs and QPs"));
+    delete pd;
+    return {};
+  });
+}
+
+rdmapmd_mr* rdmapmd_reg_mr(rdmapmd_pd* handle, void* addr, size_t length, unsigned access) {
+  return handle_of<Mr>([=, pd = static_cast<Pd*>(handle)]() -> Made<Mr> {
+    RDMAPMD_TRY(require("the PD or the address", pd, addr));
+    RDMAPMD_TRY(check_access(access));
+    if (length == 0 || length > pd->device.info.attr.max_mr_size ||
+        length > ~reinterpret_cast<uintptr_t>(addr))
+      return fail(EINVAL, "cannot register {} bytes at {}", length, addr);
+    const std::scoped_lock lock(pd->device.mutex);
+    RDMAPMD_TRY(require_room(pd->device.regions, pd->device.info.attr.max_mr, "regions"));
+    return pd->register_memory(addr, length, access);
+  });
+}
+
+int rdmapmd_dereg_mr(rdmapmd_mr* handle) {
+  return status_of([mr = static_cast<Mr*>(handle)]() -> Result<> {
+    RDMAPMD_TRY(require("the region", mr));
+    const std::scoped_lock lock(mr->pd.device.mutex);
+    delete mr;
+    return {};
+  });
+}

@@ -1,0 +1,63 @@
+// The C API for poll groups and CQs.
+#include "rdmadev/boundary.h"
+
+using namespace rdmapmd;
+
+rdmapmd_group* rdmapmd_create_group(rdmapmd_device* handle) {
+  return handle_of<Group>([device = static_cast<Device*>(handle)]() -> Made<Group> {
+    RDMAPMD_TRY(require("the device", device));
+    const std::scoped_lock lock(device->mutex);
+    RDMAPMD_TRY(require_room(device->groups, static_cast<int>(device->info.max_groups), "poll groups"));
+    return device->create_group();
+  });
+}
+
+int rdmapmd_destroy_group(rdmapmd_group* handle) {
+  return status_of([group = static_cast<Group*>(handle)]() -> Result<> {
+    RDMAPMD_TRY(require("the group", group));
+    const std::scoped_lock lock(group->device.mutex);
+    RDMAPMD_TRY(require_unused(group->users, "group", "QPs, SRQs and CQs"));
+    if (group->leads && group->device.groups.count() > 1)
+      return fail(EBUSY, "the first group does the device's work: destroy the other groups first");
+    delete group;
+    return {};
+  });
+}
+
+void rdmapmd_progress(rdmapmd_group* group) { static_cast<Group*>(group)->progress(); }
+
+void rdmapmd_flush(rdmapmd_group* group) { static_cast<Group*>(group)->flush(); }
+
+void rdmapmd_prepare_wait(rdmapmd_group* group, rdmapmd_wait* wait) {
+  *wait = static_cast<Group*>(group)->prepare_wait();
+}
+
+uint16_t rdmapmd_poll_events(rdmapmd_group* handle, rdmapmd_event* events, uint16_t count) {
+  auto& group = *static_cast<Group*>(handle);
+  group.collect_events();
+  return static_cast<uint16_t>(group.events.poll({events, count}));
+}
+
+rdmapmd_cq* rdmapmd_create_cq(rdmapmd_group* handle, rdmapmd_cq_init* init) {
+  return handle_of<Cq>([=, group = static_cast<Group*>(handle)]() -> Made<Cq> {
+    RDMAPMD_TRY(require("the group", group));
+    RDMAPMD_TRY(require_known_fields(init));
+    const ibv_device_attr& limits = group->device.info.attr;
+    RDMAPMD_TRY(require_range("entries", init->entries, 1, limits.max_cqe));
+    RDMAPMD_TRY(require_room(group->device.cqs, limits.max_cq, "CQs"));
+    return group->create_cq(*init);
+  });
+}
+
+int rdmapmd_destroy_cq(rdmapmd_cq* handle) {
+  return status_of([cq = static_cast<Cq*>(handle)]() -> Result<> {
+    RDMAPMD_TRY(require("the CQ", cq));
+    RDMAPMD_TRY(require_unused(cq->users, "CQ", "QPs"));
+    delete cq;
+    return {};
+  });
+}
+
+uint16_t rdmapmd_poll_cq(rdmapmd_cq* cq, ibv_wc* completions, uint16_t count) {
+  return static_cast<uint16_t>(static_cast<Cq*>(cq)->poll({completions, count}));
+}

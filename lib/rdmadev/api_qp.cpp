@@ -1,0 +1,82 @@
+// The C API for queue pairs.
+#include "rdmadev/boundary.h"
+#include "rdmadev/qp_rules.h"
+
+using namespace rdmapmd;
+
+namespace {
+
+Result<> check_members(const Group& group, const rdmapmd_qp_init& init) {
+  RDMAPMD_TRY(require("the QP's PD, send CQ or receive CQ", init.pd, init.send_cq, init.recv_cq));
+  if (&static_cast<Pd*>(init.pd)->device != &group.device)
+    return fail(EINVAL, "the QP's PD is of another device");
+  if (&static_cast<Cq*>(init.send_cq)->group != &group || &static_cast<Cq*>(init.recv_cq)->group != &group ||
+      (init.srq != nullptr && &static_cast<Srq*>(init.srq)->group != &group))
+    return fail(EINVAL, "a QP, its CQs and its SRQ must be in one poll group");
+  return {};
+}
+
+Result<> check_sizes(const rdmapmd_device_info& info, const ibv_qp_cap& cap) {
+  RDMAPMD_TRY(require_range("max_send_wr", cap.max_send_wr, 0, info.attr.max_qp_wr));
+  RDMAPMD_TRY(require_range("max_recv_wr", cap.max_recv_wr, 0, info.attr.max_qp_wr));
+  RDMAPMD_TRY(require_range("max_send_sge", cap.max_send_sge, 0, info.attr.max_sge));
+  RDMAPMD_TRY(require_range("max_recv_sge", cap.max_recv_sge, 0, info.attr.max_sge));
+  return require_range("max_inline_data", cap.max_inline_data, 0, info.max_inline_data);
+}
+
+}  // namespace
+
+rdmapmd_qp* rdmapmd_create_qp(rdmapmd_group* handle, rdmapmd_qp_init* init) {
+  return handle_of<Qp>([=, group = static_cast<Group*>(handle)]() -> Made<Qp> {
+    RDMAPMD_TRY(require("the group", group));
+    RDMAPMD_TRY(require_known_fields(init));
+    if (init->type != IBV_QPT_RC)
+      return fail(EOPNOTSUPP, "QP type {} is not supported: use IBV_QPT_RC", static_cast<int>(init->type));
+    RDMAPMD_TRY(check_members(*group, *init));
+    rdmapmd_qp_init granted = *init;
+    if (init->srq != nullptr) granted.cap.max_recv_wr = granted.cap.max_recv_sge = 0;
+    RDMAPMD_TRY(check_sizes(group->device.info, granted.cap));
+    RDMAPMD_TRY(require_room(group->device.qps, group->device.info.attr.max_qp, "QPs"));
+    auto qp = group->create_qp(granted);
+    if (qp) init->cap = granted.cap;
+    return qp;
+  });
+}
+
+int rdmapmd_destroy_qp(rdmapmd_qp* handle) {
+  return status_of(
+      [qp = static_cast<Qp*>(handle)] { return require("the QP", qp).map([qp] { delete qp; }); });
+}
+
+uint32_t rdmapmd_qp_num(const rdmapmd_qp* qp) { return static_cast<const Qp*>(qp)->number; }
+
+int rdmapmd_modify_qp(rdmapmd_qp* handle, const ibv_qp_attr* attr, int mask) {
+  return status_of([=, qp = static_cast<Qp*>(handle)]() -> Result<> {
+    RDMAPMD_TRY(require("the QP or attr", qp, attr));
+    RDMAPMD_TRY(qp->refresh(qp->attributes));
+    auto next = next_attributes(qp->attributes, *attr, mask, qp->group.device.info.attr);
+    RDMAPMD_TRY(next);
+    RDMAPMD_TRY(qp->modify(*next, mask));
+    qp->attributes = *next;
+    return {};
+  });
+}
+
+int rdmapmd_query_qp(rdmapmd_qp* handle, ibv_qp_attr* attr) {
+  return status_of([=, qp = static_cast<Qp*>(handle)]() -> Result<> {
+    RDMAPMD_TRY(require("the QP or attr", qp, attr));
+    RDMAPMD_TRY(qp->refresh(qp->attributes));
+    *attr = qp->attributes;
+    attr->cur_qp_state = attr->qp_state;
+    return {};
+  });
+}
+
+uint16_t rdmapmd_post_send(rdmapmd_qp* qp, const ibv_send_wr* requests, uint16_t count, unsigned flags) {
+  if ((flags & ~RDMAPMD_MORE) != 0) return count_of({0, EINVAL});
+  return count_of(static_cast<Qp*>(qp)->post_send({requests, count}, flags == RDMAPMD_MORE));
+}
+
+uint16_t rdmapmd_post_recv(rdmapmd_qp* qp, const ibv_recv_wr* requests, uint16_t count) {
+  return count_of(static_cast<Qp*>(qp)->post_receive({requests, count}));
+}

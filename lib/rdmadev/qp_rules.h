@@ -1,0 +1,14 @@
+// The QP state machine, and the attributes that go with each step of it.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "support/result.h"
+
+namespace rdmapmd {
+
+// What a QP's attributes are after a modify, or why the modify is refused.
+Result<ibv_qp_attr> next_attributes(const ibv_qp_attr& current, const ibv_qp_attr& given, int mask,
+                                    const ibv_device_attr& limits);
+
+}  // namespace rdmapmd

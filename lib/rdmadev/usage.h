@@ -1,0 +1,34 @@
+// Counts of who uses an object, from which EBUSY and the device's limits follow.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "support/pinned.h"
+
+namespace rdmapmd {
+
+class Usage {
+ public:
+  [[nodiscard]] uint32_t count() const { return count_; }
+
+ private:
+  friend class Use;
+  std::atomic<uint32_t> count_{0};
+};
+
+// One use, for as long as this lives. Null is no use.
+class Use : Pinned {
+ public:
+  explicit Use(Usage* usage) : usage_(usage) {
+    if (usage_ != nullptr) ++usage_->count_;
+  }
+  ~Use() {
+    if (usage_ != nullptr) --usage_->count_;
+  }
+
+ private:
+  Usage* usage_;
+};
+
+}  // namespace rdmapmd
