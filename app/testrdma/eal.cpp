@@ -1,0 +1,103 @@
+#include "eal.h"
+
+#include <rte_eal.h>
+#include <rte_errno.h>
+#include <rte_eth_ring.h>
+#include <rte_lcore.h>
+#include <rte_log.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <sstream>
+#include <utility>
+
+#include "failure.h"
+
+namespace testrdma {
+namespace {
+
+constexpr unsigned kRingSize = 256;
+
+// Holds back what is written to stdout and stderr.
+class Capture {
+ public:
+  Capture() {
+    dup2(file_, STDOUT_FILENO);
+    dup2(file_, STDERR_FILENO);
+  }
+  Capture(const Capture&) = delete;
+  Capture& operator=(const Capture&) = delete;
+  ~Capture() { fmt::print(stderr, "{}", end()); }
+
+  std::string end() {
+    if (file_ < 0) return {};
+    std::fflush(nullptr);
+    dup2(stdout_, STDOUT_FILENO);
+    dup2(stderr_, STDERR_FILENO);
+    std::ostringstream text;
+    text << std::ifstream(fmt::format("/proc/self/fd/{}", file_)).rdbuf();
+    for (const int fd : {std::exchange(file_, -1), stdout_, stderr_}) close(fd);
+    return text.str();
+  }
+
+ private:
+  int file_ = memfd_create("eal-output", MFD_CLOEXEC);
+  int stdout_ = dup(STDOUT_FILENO);
+  int stderr_ = dup(STDERR_FILENO);
+};
+
+std::string_view remedy_for(int error) {
+  switch (error) {
+    case EINVAL: return "correct EAL's options, which come before --";
+    case EACCES: return "reserve hugepages that you may use, or give EAL --no-huge -m 1024";
+    case ENOMEM: return "change EAL's -m, reserve more hugepages, or give it --no-huge -m 1024";
+    default: return "add --log-level=debug before -- to see more";
+  }
+}
+
+}  // namespace
+
+Eal::Eal(std::vector<char*> arguments) {
+  // --log-level overrides these. The library's errors reach the user as testrdma's own.
+  rte_log_set_level_pattern("lib.*", RTE_LOG_WARNING);
+  rte_log_set_level_pattern("rdmapmd.rdmadev", RTE_LOG_CRIT);
+  std::string no_telemetry_warning = "--log-level=lib.telemetry:error";
+  arguments.insert(arguments.begin() + 1, no_telemetry_warning.data());
+
+  // Static, so that the output is not lost if EAL calls exit(), as it does for -h.
+  static Capture capture;
+  const int status = rte_eal_init(static_cast<int>(arguments.size()), arguments.data());
+  const int error = rte_errno;
+  const std::string output = capture.end();
+  const bool verbose = rte_log_can_log(RTE_LOGTYPE_EAL, RTE_LOG_INFO);
+  if (status >= 0 || verbose) fmt::print(stderr, "{}", output);
+  if (status >= 0) return;
+  throw Failure("EAL cannot start ({}): {}", output.substr(0, output.find('\n')), remedy_for(error));
+}
+
+Eal::~Eal() { rte_eal_cleanup(); }
+
+std::array<std::string, 2> make_ring_pair() {
+  const auto require = [](bool made) {
+    if (!made)
+      throw Failure("cannot make the ring ports ({}): give EAL more memory with -m", rte_strerror(rte_errno));
+  };
+  const auto name = [](size_t end) { return fmt::format("pair{}", end); };
+  std::array<rte_ring*, 2> rings{};
+  for (size_t end = 0; end < 2; ++end) {
+    rings[end] = rte_ring_create(name(end).c_str(), kRingSize, SOCKET_ID_ANY, RING_F_SP_ENQ | RING_F_SC_DEQ);
+    require(rings[end] != nullptr);
+  }
+  std::array<std::string, 2> devargs;
+  for (size_t end = 0; end < 2; ++end) {
+    const int port =
+        rte_eth_from_rings(name(end).c_str(), &rings[end], 1, &rings[1 - end], 1, rte_socket_id());
+    require(port >= 0);
+    devargs[end] =
+        fmt::format("roce,port={},ip=192.0.2.{}/24,mtu=9000,descriptors={}", port, end + 1, kRingSize);
+  }
+  return devargs;
+}
+
+}  // namespace testrdma

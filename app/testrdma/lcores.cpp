@@ -1,0 +1,47 @@
+#include "lcores.h"
+
+#include <pthread.h>
+#include <rte_launch.h>
+#include <rte_lcore.h>
+
+namespace testrdma {
+namespace {
+
+// An end that cannot post has a bug, not a user's mistake, and others may be waiting on it.
+int run_end(void* end) try {
+  static_cast<End*>(end)->run();
+  return 0;
+} catch (const std::exception& error) {
+  fmt::print(stderr, "testrdma: {}\n", error.what());
+  std::_Exit(EXIT_FAILURE);
+}
+
+// A new thread inherits the main lcore's pinning, and should disturb it as little as it can.
+void unpin() {
+  cpu_set_t any;
+  std::memset(&any, 0xff, sizeof any);
+  pthread_setaffinity_np(pthread_self(), sizeof any, &any);
+}
+
+}  // namespace
+
+void run_on_lcores(std::span<End* const> ends, const std::function<void()>& control) {
+  if (rte_lcore_count() < ends.size())
+    throw Failure(
+        "--pair needs two lcores, and EAL has one: give it -l 0-1, or --lcores='(0,1)@0' to share a core");
+  auto controller = std::async(std::launch::async, [&] {
+    unpin();
+    std::packaged_task<void()> task(control);
+    task();
+    for (End* end : ends) end->quit();
+    task.get_future().get();
+  });
+  unsigned lcore = -1U;
+  for (End* end : ends.subspan(1))
+    rte_eal_remote_launch(run_end, end, lcore = rte_get_next_lcore(lcore, 1, 0));
+  run_end(ends.front());
+  rte_eal_mp_wait_lcore();
+  controller.get();
+}
+
+}  // namespace testrdma

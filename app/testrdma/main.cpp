@@ -1,0 +1,129 @@
+#include "channel.h"
+#include "eal.h"
+#include "interrupt.h"
+#include "lcores.h"
+#include "options.h"
+#include "prompt.h"
+#include "report.h"
+#include "tap.h"
+
+namespace testrdma {
+namespace {
+
+using namespace std::chrono_literals;
+using Seconds = std::chrono::duration<double>;
+
+// What the control thread does.
+class Control {
+ public:
+  Control(const Options& options, Tap& tap, Session session)
+      : options_(options), tap_(tap), session_(std::move(session)) {}
+
+  void drive() {
+    session_.prepare(options_.workload);
+    if (options_.interactive) return prompt();
+    session_.start();
+    const auto end = std::chrono::steady_clock::now() + Seconds(options_.seconds);
+    const auto left = [end] { return Seconds(end - std::chrono::steady_clock::now()); };
+    while (left() > 0s && sleep_unless_interrupted(std::min<Seconds>(left(), 1s)) && show_progress()) {
+    }
+    session_.stop();
+    conclude();
+  }
+
+  // `serving` ends when the client leaves.
+  void watch(std::future<void>& serving) {
+    if (options_.interactive) return prompt();
+    while (serving.wait_for(1s) == std::future_status::timeout && !interrupted()) {
+      try {
+        show_progress();
+      } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): the client has made no connections yet
+      }
+    }
+    if (!interrupted()) serving.get();
+    conclude();
+  }
+
+ private:
+  Json summary() {
+    Json summary = session_.summary();
+    if (tap_.dropped() != 0) summary["drops"]["injected_loss"] = tap_.dropped();
+    return summary;
+  }
+
+  // False once there is an error.
+  bool show_progress() {
+    const Json now = summary();
+    if (!options_.json) table_.print_row(now);
+    return now.at("errors") == 0;
+  }
+
+  void prompt() {
+    if (!run_prompt(session_, [this] { return summary(); })) throw Failure("not all commands succeeded");
+    tap_.flush();
+  }
+
+  void conclude() {
+    const Json result = summary();
+    if (options_.json)
+      fmt::print("{}\n", result.dump());
+    else
+      print_summary(result);
+    tap_.flush();
+    if (result.contains("error")) throw Failure("{}", result.at("error").get<std::string>());
+  }
+
+  const Options& options_;
+  Tap& tap_;
+  Session session_;
+  RateTable table_;
+};
+
+void run_pair(const Options& options) {
+  const auto devices =
+      options.devices.empty() ? make_ring_pair() : std::array{options.devices[0], options.devices[1]};
+  End client(devices[0], Traffic::Role::client);
+  End server(devices[1], Traffic::Role::server);
+  Tap tap(options);
+  run_on_lcores(std::array{&client, &server},
+                [&] { Control(options, tap, {client.way(), server.way()}).drive(); });
+}
+
+void run_client(const Options& options) {
+  End client(options.devices[0], Traffic::Role::client);
+  Tap tap(options);
+  run_on_lcores(std::array{&client}, [&] {
+    Channel server = Channel::connect(options.client, options.tcp_port);
+    Control(options, tap, {client.way(), [&](const Json& request) { return server.ask(request); }}).drive();
+  });
+}
+
+void run_server(const Options& options) {
+  End server(options.devices[0], Traffic::Role::server);
+  Tap tap(options);
+  run_on_lcores(std::array{&server}, [&] {
+    fmt::print(stderr, "Waiting for a client on TCP port {}\n", options.tcp_port);
+    std::optional<Channel> client = Channel::accept(options.listen, options.tcp_port);
+    if (!client) return;
+    auto serving = std::async(std::launch::async, [&] { client->serve(server.way()); });
+    const Owned<Channel, [](Channel* channel) { channel->hang_up(); }> hang_up_at_exit(&*client);
+    Control(options, tap, {nullptr, server.way()}).watch(serving);
+  });
+}
+
+}  // namespace
+}  // namespace testrdma
+
+int main(int argc, char** argv) try {
+  using namespace testrdma;
+  const std::optional<Options> options = Options::parse({argv, static_cast<size_t>(argc)});
+  if (!options) return EXIT_SUCCESS;
+  const Eal eal(options->eal);
+  catch_interrupts();
+  (options->pair ? run_pair : options->server ? run_server : run_client)(*options);
+  return EXIT_SUCCESS;
+} catch (const std::exception& error) {
+  std::fflush(stdout);
+  std::fprintf(stderr, "testrdma: %s\n", error.what());
+  return EXIT_FAILURE;
+}

@@ -1,0 +1,87 @@
+#include "options.h"
+
+#include <CLI/CLI.hpp>
+
+#include "failure.h"
+
+namespace testrdma {
+namespace {
+
+// 8 ms, so that a lost retransmission does not hold a connection up for long.
+constexpr uint32_t kTimeoutUnderLoss = 11;
+
+void declare(CLI::App& app, Options& options) {
+  app.set_version_flag("--version", RDMAPMD_VERSION);
+  app.option_defaults()->group("Ends");
+  auto* pair = app.add_flag("--pair", options.pair, "Run both ends, on two lcores");
+  auto* server = app.add_flag("--server", options.server, "Serve one client")->excludes(pair);
+  app.add_option("--client", options.client, "Drive the server at this host")
+      ->type_name("HOST")
+      ->excludes(pair, server);
+  app.add_option("--device", options.devices, "The adapter. --pair takes two, or makes two ring ports")
+      ->type_name("DEVARGS")
+      ->allow_extra_args(false);
+  app.add_option("--listen", options.listen, "The server's address for the control connection")
+      ->capture_default_str();
+  app.add_option("--tcp-port", options.tcp_port, "The port of the control connection")->capture_default_str();
+
+  Workload& workload = options.workload;
+  app.option_defaults()->group("Traffic")->always_capture_default();
+  app.add_option("--mode", workload.mode, "stream or pingpong");
+  app.add_option("--size", workload.size, "Bytes in a message");
+  app.add_option("--qps", workload.qps, "Connections, all on one SRQ");
+  app.add_option("--burst", workload.burst, "Messages posted, and completions polled, at a time");
+  app.add_option("--srq-size", workload.srq_size, "Receives in the SRQ");
+  app.add_option("--timeout", workload.timeout, "The ACK timeout, as 4.096 us * 2^N; 11 with --loss");
+  app.add_option("--seconds", options.seconds, "How long to run");
+  app.add_option("--loss", options.loss, "The share of arriving frames to drop");
+  app.add_flag("--verify", workload.verify, "Check every payload byte, and the order of messages");
+  app.add_flag("--mempool", workload.mempool, "Feed the SRQ from a mempool");
+
+  app.option_defaults()->group("Output");
+  app.add_option("--pcap", options.pcap, "Write every frame to this file")->type_name("FILE");
+  auto* json = app.add_flag("--json", options.json, "Print only the summary, as one JSON object");
+  app.add_flag("-i,--interactive", options.interactive, "Give a prompt")->excludes(json);
+}
+
+void validate(const Options& options) {
+  if (!options.pair && !options.server && options.client.empty())
+    throw Failure("no end is chosen: give --pair, --server or --client HOST");
+  if (options.pair && !options.devices.empty() && options.devices.size() != 2)
+    throw Failure("--pair has two ends: give --device twice, or not at all");
+  if (!options.pair && options.devices.size() != 1)
+    throw Failure("--server and --client need one --device, such as roce,port=0,ip=192.0.2.1/24");
+  constexpr double kYear = 365 * 86400;
+  if (!(options.seconds > 0 && options.seconds <= kYear))
+    throw Failure("seconds is {}: give more than 0, and at most {}", options.seconds, kYear);
+  if (!(options.loss >= 0 && options.loss <= 1))
+    throw Failure("loss is {}: give a share from 0 to 1", options.loss);
+  options.workload.validate();
+}
+
+}  // namespace
+
+std::optional<Options> Options::parse(std::span<char*> arguments) {
+  Options options;
+  CLI::App app("Tests and measures RDMA over DPDK.", "testrdma EAL-OPTIONS --");
+  declare(app, options);
+  const auto separator = std::ranges::find(arguments, std::string_view("--"));
+  const bool separated = separator != arguments.end();
+  options.eal.assign(arguments.begin(), separator);
+  const std::span own = separated ? std::span(separator, arguments.end()) : arguments;
+  try {
+    app.parse(static_cast<int>(own.size()), own.data());
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    if (separated) throw Failure("{}: see testrdma --help", error.what());
+  }
+  if (!separated)
+    throw Failure("there is no --: give EAL's options, then --, then testrdma's (see testrdma --help)");
+  if (options.loss > 0 && app.count("--timeout") == 0) options.workload.timeout = kTimeoutUnderLoss;
+  validate(options);
+  return options;
+}
+
+}  // namespace testrdma

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "workload.h"
+
+namespace testrdma {
+
+struct Options {
+  std::vector<char*> eal;  // with the program's name
+  bool pair = false;
+  bool server = false;
+  std::string client;  // the server's host
+  std::vector<std::string> devices;
+  std::string listen = "0.0.0.0";
+  uint16_t tcp_port = 18516;
+  Workload workload;
+  double seconds = 5;
+  double loss = 0;
+  std::string pcap;
+  bool json = false;
+  bool interactive = false;
+
+  // Nothing, if all that was asked for was the help or the version. Throws Failure.
+  static std::optional<Options> parse(std::span<char*> arguments);
+};
+
+}  // namespace testrdma

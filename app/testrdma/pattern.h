@@ -1,0 +1,30 @@
+#pragma once
+
+#include <algorithm>
+#include <random>
+
+#include "queues.h"
+
+namespace testrdma {
+
+// The application's buffers at each end, which are used over and over.
+inline constexpr uint32_t kArea = 256U << 10;
+
+// The bytes of every message. Both ends have the same random ones, and each message of each QP begins at
+// its own place in them. So checking costs the sender nothing, and shows a message that is out of order.
+class Pattern {
+ public:
+  Pattern(const Adapter& adapter, uint32_t message_size) : buffer_(adapter, size_t{kArea} + message_size) {
+    std::mt19937 random(kArea);  // NOLINT(cert-msc51-cpp): both ends need the same bytes
+    std::generate_n(buffer_.data(), size_t{kArea} + message_size,
+                    [&] { return static_cast<uint8_t>(random()); });
+  }
+
+  static uint32_t offset_of(uint32_t qp, uint32_t sequence) { return (qp * 40'503 + sequence * 67) % kArea; }
+  [[nodiscard]] const Buffer& buffer() const { return buffer_; }
+
+ private:
+  Buffer buffer_;
+};
+
+}  // namespace testrdma

@@ -1,0 +1,179 @@
+#include "prompt.h"
+
+#include <editline/readline.h>
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <iostream>
+#include <set>
+#include <sstream>
+
+#include "interrupt.h"
+#include "report.h"
+
+namespace testrdma {
+namespace {
+
+using Words = std::vector<std::string>;
+
+struct Shell {
+  Session& session;
+  const std::function<Json()>& summary;
+  bool clean = true;
+  bool done = false;
+
+  void show(const std::string& request, const char* part = "") const;
+  void change(const std::function<void(Workload&)>& edit);
+  void start();
+  void stop();
+};
+
+struct Command {
+  const char* form;  // N stands for a number
+  const char* help;
+  void (*run)(Shell& shell, uint32_t number);
+};
+
+void print_help(Shell& shell, uint32_t number);
+
+constexpr std::array<Command, 16> kCommands{{
+    {"show device", "each end's adapter", [](Shell& shell, uint32_t) { shell.show("device"); }},
+    {"show qp", "the connections", [](Shell& shell, uint32_t) { shell.show("qp"); }},
+    {"show srq", "the shared receive queues", [](Shell& shell, uint32_t) { shell.show("srq"); }},
+    {"show stats", "rates, latency and drops of this run",
+     [](Shell& shell, uint32_t) { print_summary(shell.summary()); }},
+    {"show xstats", "all of the adapters' counters",
+     [](Shell& shell, uint32_t) { shell.show("counters", "/xstats"); }},
+    {"set mode stream", "the client sends as fast as it can",
+     [](Shell& shell, uint32_t) { shell.change([](Workload& next) { next.mode = "stream"; }); }},
+    {"set mode pingpong", "one message goes to and fro",
+     [](Shell& shell, uint32_t) { shell.change([](Workload& next) { next.mode = "pingpong"; }); }},
+    {"set size N", "bytes in a message",
+     [](Shell& shell, uint32_t n) { shell.change([n](Workload& next) { next.size = n; }); }},
+    {"set burst N", "messages posted at a time",
+     [](Shell& shell, uint32_t n) { shell.change([n](Workload& next) { next.burst = n; }); }},
+    {"set qps N", "connections",
+     [](Shell& shell, uint32_t n) { shell.change([n](Workload& next) { next.qps = n; }); }},
+    {"set srq limit N", "arm the limit event of the server's SRQ",
+     [](Shell& shell, uint32_t n) { shell.session.set_srq_limit(n); }},
+    {"start", "start a run", [](Shell& shell, uint32_t) { shell.start(); }},
+    {"sleep N", "wait N milliseconds",
+     [](Shell&, uint32_t n) { sleep_unless_interrupted(std::chrono::milliseconds(n)); }},
+    {"stop", "end the run, and print its summary", [](Shell& shell, uint32_t) { shell.stop(); }},
+    {"help", "this list", print_help},
+    {"quit", "leave", [](Shell& shell, uint32_t) { shell.done = true; }},
+}};
+
+void print_help(Shell& /*shell*/, uint32_t /*number*/) {
+  for (const Command& command : kCommands) fmt::print("  {:20}{}\n", command.form, command.help);
+}
+
+void Shell::show(const std::string& request, const char* part) const {
+  const Json answers = session.ask_all(request);
+  for (const auto& [end, answer] : answers.items()) {
+    fmt::print("{}\n", end);
+    const Json& shown = answer.at(Json::json_pointer(part));
+    for (const auto& [key, value] : shown.items())
+      fmt::print("  {:{}}{}\n", shown.is_array() ? "" : key, shown.is_array() ? 0 : 26,
+                 value.is_string() ? value.get<std::string>() : value.dump());
+  }
+}
+
+void Shell::change(const std::function<void(Workload&)>& edit) {
+  if (session.running()) throw Failure("a run is going on: stop it first");
+  Workload next = session.workload();
+  edit(next);
+  session.prepare(next);
+}
+
+void Shell::start() {
+  if (session.running()) throw Failure("a run is going on already");
+  session.start();
+}
+
+void Shell::stop() {
+  if (!session.running()) throw Failure("this end has started no run");
+  session.stop();
+  const Json result = summary();
+  print_summary(result);
+  if (result.contains("error")) {
+    clean = false;
+    throw Failure("{}", result.at("error").get<std::string>());
+  }
+}
+
+Words split(const std::string& line) {
+  std::istringstream stream(line.substr(0, line.find('#')));
+  return {std::istream_iterator<std::string>(stream), {}};
+}
+
+uint32_t to_number(const std::string& word) {
+  uint32_t number = 0;
+  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
+  if (error != std::errc() || end != word.data() + word.size())
+    throw Failure("{:?} is not a number from 0 to {}", word, UINT32_MAX);
+  return number;
+}
+
+void execute(Shell& shell, const Words& words) {
+  for (const Command& command : kCommands) {
+    const Words form = split(command.form);
+    if (std::ranges::equal(form, words,
+                           [](const auto& due, const auto& word) { return due == "N" || due == word; }))
+      return command.run(shell, form.back() == "N" ? to_number(words.back()) : 0);
+  }
+  throw Failure("unknown command {:?}: help lists them", fmt::format("{}", fmt::join(words, " ")));
+}
+
+// readline asks for the candidates one by one, counting in `index`.
+char* next_candidate(const char* prefix, int index) {
+  Words typed = split(std::string(rl_line_buffer, static_cast<size_t>(rl_point)));
+  if (*prefix != '\0' && !typed.empty()) typed.pop_back();
+  std::set<std::string> candidates;
+  for (const Command& command : kCommands) {
+    const Words form = split(command.form);
+    if (form.size() > typed.size() && std::equal(typed.begin(), typed.end(), form.begin()) &&
+        form[typed.size()] != "N" && form[typed.size()].starts_with(prefix))
+      candidates.insert(form[typed.size()]);
+  }
+  return index < std::ssize(candidates) ? strdup(std::next(candidates.begin(), index)->c_str()) : nullptr;
+}
+
+std::optional<std::string> read_line(bool terminal) {
+  std::fflush(stdout);
+  if (!terminal) {
+    constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+    std::string line;
+    if (!std::getline(std::cin, line)) return std::nullopt;
+    return line.starts_with(kByteOrderMark) ? line.substr(kByteOrderMark.size()) : line;
+  }
+  const Owned<char, free> line(readline("testrdma> "));
+  if (!line) return std::nullopt;
+  if (*line != '\0') add_history(line.get());
+  return line.get();
+}
+
+}  // namespace
+
+bool run_prompt(Session& session, const std::function<Json()>& summary) {
+  Shell shell{session, summary};
+  const bool terminal = isatty(STDIN_FILENO) != 0;
+  rl_completion_entry_function = next_candidate;
+  if (terminal) fmt::print("Type help for the commands. Tab completes them.\n");
+  for (unsigned number = 1; !shell.done && !interrupted(); ++number) {
+    const Words words = split(read_line(terminal).value_or("quit"));
+    try {
+      if (!words.empty()) execute(shell, words);
+    } catch (const Failure& failure) {
+      std::fflush(stdout);
+      fmt::print(stderr, "{}{}\n", terminal ? "" : fmt::format("testrdma: line {}: ", number),
+                 failure.what());
+      shell.clean &= terminal;
+    }
+  }
+  if (session.running()) shell.stop();
+  return shell.clean;
+}
+
+}  // namespace testrdma

@@ -1,0 +1,110 @@
+#include "queues.h"
+
+#include <rte_mbuf.h>
+
+#include <algorithm>
+
+namespace testrdma {
+namespace {
+
+// Where each receive has a buffer of its own, large messages get fewer receives.
+uint32_t srq_size_for(const Workload& workload) {
+  constexpr uint32_t kReceiveMemory = 64U << 20;
+  if (!workload.verify && !workload.mempool) return workload.srq_size;
+  return std::clamp(kReceiveMemory / std::max(workload.size, 1U), 1U, workload.srq_size);
+}
+
+}  // namespace
+
+Adapter::Adapter(const std::string& devargs)
+    : device(check(rdmapmd_open(devargs.c_str()))),
+      group(check(rdmapmd_create_group(device.get()))),
+      pd(check(rdmapmd_alloc_pd(device.get()))) {
+  check(rdmapmd_query_device(device.get(), &info));
+}
+
+Buffer::Buffer(const Adapter& adapter, size_t size)
+    : memory_(static_cast<uint8_t*>(rte_zmalloc_socket("testrdma", size, 4096, adapter.info.socket_id))) {
+  if (!memory_)
+    throw Failure("no memory for {} MiB of buffers: give EAL more with -m or hugepages, or lower --size",
+                  (size >> 20) + 1);
+  region_.reset(check(rdmapmd_reg_mr(adapter.pd.get(), data(), size, IBV_ACCESS_LOCAL_WRITE)));
+  key_ = region_->lkey;
+}
+
+Queues::Queues(const Adapter& adapter, const Workload& workload)
+    : group_(adapter.group.get()),
+      timeout_(static_cast<uint8_t>(workload.timeout)),
+      srq_size_(srq_size_for(workload)) {
+  if (workload.mempool) create_pool(adapter, workload);
+  const uint32_t send_depth = std::max(32U, 1024 / workload.qps);
+  // A failure flushes every request. Beyond this, the first flushes say enough.
+  constexpr uint32_t kMostSendCompletions = 1U << 16;
+  rdmapmd_cq_init cq{.size = sizeof cq,
+                     .entries = srq_size_ + std::min(workload.qps * send_depth, kMostSendCompletions)};
+  cq_.reset(check(rdmapmd_create_cq(group_, &cq)));
+  rdmapmd_srq_init srq{.size = sizeof srq,
+                       .pd = adapter.pd.get(),
+                       .attr = {.max_wr = srq_size_, .max_sge = 1},
+                       .pool = pool_.get()};
+  srq_.reset(check(rdmapmd_create_srq(group_, &srq)));
+
+  for (uint32_t i = 0; i < workload.qps; ++i) {
+    rdmapmd_qp_init qp{.size = sizeof qp,
+                       .pd = adapter.pd.get(),
+                       .type = IBV_QPT_RC,
+                       .send_cq = cq_.get(),
+                       .recv_cq = cq_.get(),
+                       .srq = srq_.get(),
+                       .cap = {.max_send_wr = send_depth, .max_send_sge = 1}};
+    qps_.emplace_back(check(rdmapmd_create_qp(group_, &qp)));
+    address_.qps.push_back(rdmapmd_qp_num(qps_.back().get()));
+    indexes_[address_.qps.back()] = i;
+  }
+
+  ibv_port_attr port{};
+  ibv_gid_entry gid{};
+  check(rdmapmd_query_port(adapter.device.get(), 1, &port));
+  check(rdmapmd_query_gid(adapter.device.get(), 1, 0, &gid));
+  address_.gid = std::to_array(gid.gid.raw);
+  address_.mtu = port.active_mtu;
+  address_.psn = arc4random_uniform(1U << 24);
+}
+
+void Queues::create_pool(const Adapter& adapter, const Workload& workload) {
+  const unsigned cache = srq_size_ >= 256 ? 128 : 0;
+  const auto room = static_cast<uint16_t>(RTE_PKTMBUF_HEADROOM + std::max(workload.size, 1U));
+  pool_.reset(rte_pktmbuf_pool_create(fmt::format("srq{}", fmt::ptr(this)).c_str(), srq_size_ + 2 * cache,
+                                      cache, 0, room, adapter.info.socket_id));
+  if (!pool_)
+    throw Failure("no memory for the SRQ's mempool: give EAL more with -m or hugepages, or lower --srq-size");
+}
+
+void Queues::connect(const Address& peer) {
+  if (peer.qps.size() != qps_.size())
+    throw Failure("the peer has {} QPs, not {}", peer.qps.size(), qps_.size());
+  ibv_qp_attr attr{.path_mtu = static_cast<ibv_mtu>(std::min(address_.mtu, peer.mtu)),
+                   .rq_psn = peer.psn,
+                   .sq_psn = address_.psn,
+                   .ah_attr = {.grh = {.hop_limit = 64}, .is_global = 1, .port_num = 1},
+                   .min_rnr_timer = 1,
+                   .port_num = 1,
+                   .timeout = timeout_,
+                   .retry_cnt = 7,
+                   .rnr_retry = 7};
+  std::ranges::copy(peer.gid, attr.ah_attr.grh.dgid.raw);
+  for (size_t i = 0; i < qps_.size(); ++i) {
+    attr.dest_qp_num = peer.qps[i];
+    const auto step = [&](ibv_qp_state state, int mask) {
+      attr.qp_state = state;
+      check(rdmapmd_modify_qp(qp(i), &attr, IBV_QP_STATE | mask));
+    };
+    step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+    step(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                          IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    step(IBV_QPS_RTS,
+         IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC);
+  }
+}
+
+}  // namespace testrdma

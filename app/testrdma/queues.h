@@ -1,0 +1,78 @@
+#pragma once
+
+#include <rte_malloc.h>
+#include <rte_mempool.h>
+
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "failure.h"
+#include "workload.h"
+
+namespace testrdma {
+
+// An open device, with the group and the PD that all runs use.
+struct Adapter {
+  explicit Adapter(const std::string& devargs);
+
+  Owned<rdmapmd_device, rdmapmd_close> device;
+  Owned<rdmapmd_group, rdmapmd_destroy_group> group;
+  Owned<rdmapmd_pd, rdmapmd_dealloc_pd> pd;
+  rdmapmd_device_info info{.size = sizeof info};
+};
+
+// Registered memory from EAL.
+class Buffer {
+ public:
+  Buffer(const Adapter& adapter, size_t size);
+
+  [[nodiscard]] uint8_t* data() const { return memory_.get(); }
+  [[nodiscard]] ibv_sge part(size_t offset, uint32_t size) const {
+    return {reinterpret_cast<uintptr_t>(data() + offset), size, key_};
+  }
+
+ private:
+  Owned<uint8_t, rte_free> memory_;
+  Owned<rdmapmd_mr, rdmapmd_dereg_mr> region_;
+  uint32_t key_;
+};
+
+// What the other end needs to connect to ours.
+struct Address {
+  std::array<uint8_t, sizeof(ibv_gid)> gid;
+  uint32_t mtu;
+  uint32_t psn;
+  std::vector<uint32_t> qps;
+};
+
+// One end's queues for a workload: many QPs on one SRQ and one CQ.
+class Queues {
+ public:
+  Queues(const Adapter& adapter, const Workload& workload);
+
+  [[nodiscard]] const Address& address() const { return address_; }
+  void connect(const Address& peer);
+
+  [[nodiscard]] rdmapmd_group* group() const { return group_; }
+  [[nodiscard]] rdmapmd_cq* cq() const { return cq_.get(); }
+  [[nodiscard]] rdmapmd_srq* srq() const { return srq_.get(); }
+  [[nodiscard]] rdmapmd_qp* qp(size_t index) const { return qps_[index].get(); }
+  [[nodiscard]] uint32_t index_of(uint32_t qp_number) const { return indexes_.at(qp_number); }
+  [[nodiscard]] uint32_t srq_size() const { return srq_size_; }
+
+ private:
+  void create_pool(const Adapter& adapter, const Workload& workload);
+
+  rdmapmd_group* group_;
+  uint8_t timeout_;
+  uint32_t srq_size_;
+  Address address_{};
+  Owned<rte_mempool, rte_mempool_free> pool_;
+  Owned<rdmapmd_cq, rdmapmd_destroy_cq> cq_;
+  Owned<rdmapmd_srq, rdmapmd_destroy_srq> srq_;
+  std::vector<Owned<rdmapmd_qp, rdmapmd_destroy_qp>> qps_;
+  std::unordered_map<uint32_t, uint32_t> indexes_;
+};
+
+}  // namespace testrdma

@@ -1,0 +1,19 @@
+// A run, for people to read.
+#pragma once
+
+#include "end.h"
+
+namespace testrdma {
+
+// The live table: a row for the time between one summary and the next.
+class RateTable {
+ public:
+  void print_row(const Json& summary);
+
+ private:
+  Json previous_;
+};
+
+void print_summary(const Json& summary);
+
+}  // namespace testrdma

@@ -1,0 +1,93 @@
+#include "tap.h"
+
+#include <rte_mbuf_dyn.h>
+
+namespace testrdma {
+namespace {
+
+constexpr int kLongestFrame = 16384;
+
+bool is_ours(uint16_t port) {
+  rte_eth_dev_owner owner{};
+  return rte_eth_dev_is_valid_port(port) != 0 && rte_eth_dev_owner_get(port, &owner) == 0 &&
+         std::string_view(owner.name) == "rdmapmd";
+}
+
+}  // namespace
+
+Tap::Tap(const Options& options) : path_(options.pcap), loss_(options.loss) {
+  if (!path_.empty()) open_file();
+  if (!file_ && loss_ == 0) return;
+  for (uint16_t port = 0; port < RTE_MAX_ETHPORTS; ++port) {
+    if (!is_ours(port)) continue;
+    Hook& hook = hooks_.emplace_back(Hook{*this, port, std::mt19937(port)});
+    hook.on_receive = rte_eth_add_rx_callback(port, 0, on_receive, &hook);
+    // In a pair, what one end sends the other receives.
+    if (file_ && !options.pair) hook.on_transmit = rte_eth_add_tx_callback(port, 0, on_transmit, &hook);
+  }
+}
+
+Tap::~Tap() {
+  for (const Hook& hook : hooks_) {
+    rte_eth_remove_rx_callback(hook.port, 0, hook.on_receive);
+    if (hook.on_transmit != nullptr) rte_eth_remove_tx_callback(hook.port, 0, hook.on_transmit);
+  }
+}
+
+void Tap::open_file() {
+  FILE* stream = std::fopen(path_.c_str(), "we");
+  if (stream == nullptr)
+    throw Failure("cannot write {:?} ({}): give --pcap another file", path_, rte_strerror(errno));
+  pcap_.reset(pcap_open_dead_with_tstamp_precision(DLT_EN10MB, kLongestFrame, PCAP_TSTAMP_PRECISION_NANO));
+  file_.reset(pcap_dump_fopen(pcap_.get(), stream));
+  const rte_mbuf_dynflag flag{.name = "testrdma_recorded"};
+  const int bit = rte_mbuf_dynflag_register(&flag);
+  if (!file_ || bit < 0) throw Failure("cannot start the capture to {:?}", path_);
+  recorded_flag_ = uint64_t{1} << bit;
+}
+
+void Tap::flush() {
+  const std::scoped_lock lock(file_mutex_);
+  if (file_ && (pcap_dump_flush(file_.get()) != 0 || std::ferror(pcap_dump_file(file_.get())) != 0))
+    throw Failure("cannot write all of {:?}: make room, or run for less time", path_);
+}
+
+uint16_t Tap::on_receive(uint16_t /*port*/, uint16_t /*queue*/, rte_mbuf** mbufs, uint16_t count,
+                         uint16_t /*room*/, void* hook) {
+  Tap& tap = static_cast<Hook*>(hook)->tap;
+  uint16_t kept = 0;
+  for (rte_mbuf* mbuf : std::span(mbufs, count)) {
+    if (tap.file_) tap.record(*mbuf);
+    if (tap.loss_ > 0 && std::bernoulli_distribution(tap.loss_)(static_cast<Hook*>(hook)->random)) {
+      rte_pktmbuf_free(mbuf);
+      ++tap.dropped_;
+    } else {
+      mbufs[kept++] = mbuf;
+    }
+  }
+  return kept;
+}
+
+// A frame that the port has no room for comes by again.
+uint16_t Tap::on_transmit(uint16_t /*port*/, uint16_t /*queue*/, rte_mbuf** mbufs, uint16_t count,
+                          void* hook) {
+  Tap& tap = static_cast<Hook*>(hook)->tap;
+  for (rte_mbuf* mbuf : std::span(mbufs, count)) {
+    if ((mbuf->ol_flags & tap.recorded_flag_) == 0) tap.record(*mbuf);
+    mbuf->ol_flags |= tap.recorded_flag_;
+  }
+  return count;
+}
+
+void Tap::record(const rte_mbuf& mbuf) {
+  std::array<uint8_t, kLongestFrame> joined;
+  const uint32_t size = std::min<uint32_t>(mbuf.pkt_len, joined.size());
+  const void* frame = rte_pktmbuf_read(&mbuf, 0, size, joined.data());
+  const std::scoped_lock lock(file_mutex_);
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME, &now);
+  const pcap_pkthdr header{.ts = {now.tv_sec, now.tv_nsec}, .caplen = size, .len = mbuf.pkt_len};
+  pcap_dump(reinterpret_cast<u_char*>(file_.get()), &header, static_cast<const u_char*>(frame));
+}
+
+}  // namespace testrdma

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <pcap/pcap.h>
+#include <rte_ethdev.h>
+
+#include <list>
+#include <mutex>
+#include <random>
+
+#include "end.h"
+#include "options.h"
+
+namespace testrdma {
+
+// Records and drops frames on the ports that the library has opened, through ethdev's callbacks.
+class Tap {
+ public:
+  explicit Tap(const Options& options);
+  Tap(const Tap&) = delete;
+  Tap& operator=(const Tap&) = delete;
+  ~Tap();
+
+  [[nodiscard]] uint64_t dropped() const { return dropped_; }
+  // Throws if the file is incomplete.
+  void flush();
+
+ private:
+  struct Hook {
+    Tap& tap;
+    uint16_t port;
+    std::mt19937 random;
+    const rte_eth_rxtx_callback* on_receive = nullptr;
+    const rte_eth_rxtx_callback* on_transmit = nullptr;
+  };
+
+  static uint16_t on_receive(uint16_t port, uint16_t queue, rte_mbuf** mbufs, uint16_t count, uint16_t room,
+                             void* hook);
+  static uint16_t on_transmit(uint16_t port, uint16_t queue, rte_mbuf** mbufs, uint16_t count, void* hook);
+  void open_file();
+  void record(const rte_mbuf& mbuf);
+
+  std::string path_;
+  double loss_;
+  uint64_t recorded_flag_ = 0;
+  std::atomic<uint64_t> dropped_ = 0;
+  std::mutex file_mutex_;
+  Owned<pcap_t, pcap_close> pcap_;
+  Owned<pcap_dumper_t, pcap_dump_close> file_;
+  std::list<Hook> hooks_;
+};
+
+}  // namespace testrdma

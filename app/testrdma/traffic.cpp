@@ -1,0 +1,85 @@
+#include "traffic.h"
+
+#include <rte_cycles.h>
+
+namespace testrdma {
+
+Traffic::Traffic(const Adapter& adapter, const Workload& workload, Role role)
+    : workload_(workload),
+      client_(role == Role::client),
+      pingpong_(workload.pingpong()),
+      pattern_(adapter, workload.size),
+      queues_(adapter, workload),
+      sender_(queues_, pattern_, workload),
+      receiver_(adapter, queues_, pattern_, workload),
+      completions_(workload.burst) {
+  if (client_ && pingpong_) due_ = 0;
+}
+
+void Traffic::start() {
+  tally_.started = tally_.last_arrival = rte_rdtsc();
+  running_ = true;
+}
+
+void Traffic::step() {
+  if (client_ && !pingpong_ && running_) sender_.stream(rte_rdtsc());
+
+  const uint64_t before = received();
+  const uint16_t count =
+      rdmapmd_poll_cq(queues_.cq(), completions_.data(), static_cast<uint16_t>(completions_.size()));
+  for (const ibv_wc& wc : std::span(completions_).first(count)) on_completion(wc);
+
+  // The answer leaves before the books are done, which then cost no latency.
+  const bool pinged = due_ && (running_ || !client_) && sender_.send_one(*due_, 0);
+  if (pinged) due_.reset();
+  if (count == 0 && !pinged) return;
+  const uint64_t now = rte_rdtsc();
+  if (received() != before) {
+    tally_.last_arrival = now;
+    if (client_) tally_.latency.add(now - ping_time_);
+  }
+  if (pinged) ping_time_ = now;
+  receiver_.replenish();
+}
+
+inline void Traffic::on_completion(const ibv_wc& wc) {
+  if (wc.status != IBV_WC_SUCCESS) [[unlikely]] {
+    if (rdmapmd_wc_mbuf(&wc) != nullptr) receiver_.recycle(wc);
+    on_error(fmt::format("a request on QP {:#x} failed: {}", wc.qp_num, ibv_wc_status_str(wc.status)));
+  } else if (wc.opcode == IBV_WC_RECV) {
+    on_message(wc);
+  } else {
+    sender_.on_completion();
+    if (!pingpong_) tally_.latency.add(rte_rdtsc() - wc.wr_id);
+  }
+}
+
+inline void Traffic::on_message(const ibv_wc& wc) {
+  if (!receiver_.accept(wc)) [[unlikely]]
+    on_error(fmt::format("a message on QP {:#x} is not the one that was sent", wc.qp_num));
+  if (pingpong_) due_ = (queues_.index_of(wc.qp_num) + (client_ ? 1 : 0)) % workload_.qps;
+}
+
+void Traffic::take_events() {
+  for (rdmapmd_event event{}; rdmapmd_poll_events(queues_.group(), &event, 1) == 1;) {
+    switch (event.type) {
+      case IBV_EVENT_SRQ_LIMIT_REACHED: ++tally_.srq_limit_events; break;
+      case IBV_EVENT_CQ_ERR:
+      case IBV_EVENT_SRQ_ERR:
+      case IBV_EVENT_QP_FATAL:
+      case IBV_EVENT_QP_REQ_ERR:
+      case IBV_EVENT_QP_ACCESS_ERR:
+      case IBV_EVENT_DEVICE_FATAL:
+        on_error(fmt::format("the adapter reports: {}", ibv_event_type_str(event.type)));
+        break;
+      default: break;
+    }
+  }
+}
+
+void Traffic::on_error(const std::string& what) {
+  if (tally_.errors++ == 0) tally_.first_error = what;
+  stop();
+}
+
+}  // namespace testrdma

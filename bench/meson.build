@@ -1,0 +1,3 @@
+executable('link_bench', 'link_bench.cpp', 'raw_link.cpp', 'rig.cpp',
+  dependencies: [testrdma_core, dependency('CLI11')])
+executable('icrc_bench', 'icrc_bench.cpp', dependencies: [wire, dependency('benchmark')])

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <rte_mempool.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+namespace bench {
+
+// The limit for any software transport on two lcores: frames of RoCEv2's size over two ring ports, with
+// the payload copied in and out, and no protocol or checksum.
+class RawLink {
+ public:
+  struct Run {
+    uint32_t size;
+    bool pingpong;
+    double seconds;
+    alignas(64) std::atomic<bool> over = false;
+  };
+
+  RawLink();
+
+  // These two run at once, on two lcores. The second returns the frames that it received.
+  void near_end(Run& run);
+  uint64_t far_end(Run& run);
+
+ private:
+  static constexpr size_t kArea = 256 << 10;
+
+  struct Side {
+    uint16_t port;
+    alignas(64) std::array<uint8_t, kArea + 4096> area;
+  };
+
+  void transmit(const Side& side, uint16_t count, const Run& run, size_t& at);
+  static uint16_t receive(Side& side, const Run& run, size_t& at);
+
+  rte_mempool* pool_;
+  std::array<Side, 2> sides_{};
+};
+
+}  // namespace bench

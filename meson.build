@@ -1,0 +1,52 @@
+project('rdmapmd', 'c', 'cpp',
+  version: '0.1.0',
+  license: 'BSD-3-Clause',
+  meson_version: '>= 1.0.0',
+  default_options: [
+    'cpp_std=gnu++20', 'c_std=gnu11', 'warning_level=2', 'optimization=2', 'debug=false',
+  ],
+)
+
+cpp = meson.get_compiler('cpp')
+add_project_arguments(
+  '-DRDMAPMD_VERSION="@0@"'.format(meson.project_version()),
+  '-Wconversion', '-Wshadow',
+  '-Wno-missing-field-initializers',  # designated initializers leave the rest zero on purpose
+  language: ['c', 'cpp'])
+
+dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
+verbs = dependency('libibverbs')
+# Its types only: the real library may be in the same process, for DPDK's Mellanox PMDs.
+verbs_headers = verbs.partial_dependency(compile_args: true, includes: true)
+isal = dependency('libisal')
+cpp.has_header('tl/expected.hpp', required: true)
+support = declare_dependency(
+  include_directories: include_directories('config', 'lib'),
+  dependencies: [dependency('fmt', version: '>= 9'), dependency('threads')])
+
+internal = {'pic': true, 'gnu_symbol_visibility': 'inlineshidden', 'implicit_include_directories': false}
+
+subdir('lib/wire')
+subdir('lib/transport')
+subdir('lib/rdmadev')
+subdir('drivers')
+
+version_map = meson.current_source_dir() / 'lib/rdmadev/version.map'
+librdmapmd = shared_library('rdmapmd',
+  link_whole: [rdmadev_lib, drivers_lib],
+  link_args: '-Wl,--version-script=' + version_map, link_depends: version_map,
+  version: meson.project_version(), install: true)
+rdmapmd = declare_dependency(
+  link_with: librdmapmd, include_directories: public_headers, dependencies: [dpdk, verbs_headers])
+
+import('pkgconfig').generate(
+  name: 'rdmapmd', description: 'RDMA as a DPDK poll-mode driver',
+  libraries: ['-L${libdir}', '-lrdmapmd'], requires: 'libdpdk')
+
+# So that programs find the library under any prefix.
+installed_rpath = '$ORIGIN/..' / get_option('libdir')
+
+subdir('app/testrdma')
+if get_option('benchmarks')
+  subdir('bench')
+endif
