@@ -26,15 +26,19 @@ class CompletionQueue {
 
   [[nodiscard]] uint32_t size() const { return tail_ - head_; }
 
-  // False if the queue has overrun. It then takes no more, but what it holds can be polled.
-  [[nodiscard]] bool push(const Entry& entry) {
+  // A cleared completion, to be filled in where it lies: a copy of fields that were just stored would stall.
+  // Null if the queue has overrun. It then takes no more, but what it holds can be polled.
+  [[nodiscard]] ibv_wc* push(uint32_t& room, uint32_t slots) {
     if (size() >= capacity_) [[unlikely]] {
       if (capacity_ != 0) listener_.on_event(IBV_EVENT_CQ_ERR);
       capacity_ = 0;
-      return false;
+      return nullptr;
     }
-    at(tail_++) = entry;
-    return true;
+    Entry& entry = at(tail_++);
+    entry.wc = {};
+    entry.room = &room;
+    entry.slots = slots;
+    return &entry.wc;
   }
 
   uint32_t poll(std::span<ibv_wc> completions) {

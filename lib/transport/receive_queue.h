@@ -84,14 +84,20 @@ class ReceiveQueue : Pinned {
     return receive;
   }
 
-  // False if the CQ has overrun.
-  bool complete(Receive& receive, CompletionQueue& cq, ibv_wc wc) {
-    wc.wr_id = receive.wr_id;
-    wc.wc_flags |= options_.wc_flags;
+  // Returns the completion for the caller to add to, or null if the CQ has overrun.
+  ibv_wc* complete(Receive& receive, CompletionQueue& cq, uint32_t qp_number, ibv_wc_status status) {
+    ibv_wc* wc = cq.push(room_, 1);
+    if (wc == nullptr) [[unlikely]] {
+      abandon(receive);
+      return nullptr;
+    }
+    wc->wr_id = receive.wr_id;
+    wc->status = status;
+    wc->opcode = IBV_WC_RECV;
+    wc->qp_num = qp_number;
+    wc->wc_flags = options_.wc_flags;
     release(receive);
-    if (cq.push({wc, &room_, 1})) return true;
-    forget(wc.wr_id);
-    return false;
+    return wc;
   }
 
   void abandon(Receive& receive);

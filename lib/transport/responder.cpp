@@ -103,15 +103,13 @@ void Responder::settle() {
 // Only a QP's own queue is flushed. An SRQ's receives stay for its other QPs.
 void Responder::flush() {
   settle();
-  ibv_wc wc{.status = IBV_WC_WR_FLUSH_ERR, .opcode = IBV_WC_RECV, .qp_num = connection_.number};
-  if (held_ != nullptr) {
-    ibv_wc own = wc;
-    if (faulted_) own.status = fault_.receive_status;
-    receives_.complete(*std::exchange(held_, nullptr), cq_, own);
-  }
+  if (held_ != nullptr)
+    receives_.complete(*std::exchange(held_, nullptr), cq_, connection_.number,
+                       faulted_ ? fault_.receive_status : IBV_WC_WR_FLUSH_ERR);
   message_ = Message::none;
   if (receives_.shared()) return;
-  while (Receive* receive = receives_.take()) receives_.complete(*receive, cq_, wc);
+  while (Receive* receive = receives_.take())
+    receives_.complete(*receive, cq_, connection_.number, IBV_WC_WR_FLUSH_ERR);
 }
 
 void Responder::reset() {

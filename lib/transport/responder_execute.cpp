@@ -55,17 +55,19 @@ void Responder::on_send(const wire::Packet& packet, bool placed) {
 
 // A message whose completion finds no room is not acknowledged, so that its sender learns of the loss.
 bool Responder::complete(const wire::Packet& packet, ibv_wc_opcode opcode) {
-  ibv_wc wc{.opcode = opcode,
-            .byte_len = received_,
-            .qp_num = connection_.number,
-            .src_qp = connection_.peer_number};
-  if (packet.traits.immediate) {
-    wc.imm_data = packet.immediate();
-    wc.wc_flags = IBV_WC_WITH_IMM;
+  ibv_wc* wc = receives_.complete(*std::exchange(held_, nullptr), cq_, connection_.number, IBV_WC_SUCCESS);
+  if (wc == nullptr) [[unlikely]] {
+    fault({.nak = Nak::remote_operation, .event = IBV_EVENT_QP_FATAL});
+    return false;
   }
-  if (receives_.complete(*std::exchange(held_, nullptr), cq_, wc)) return true;
-  fault({.nak = Nak::remote_operation, .event = IBV_EVENT_QP_FATAL});
-  return false;
+  wc->opcode = opcode;
+  wc->byte_len = received_;
+  wc->src_qp = connection_.peer_number;
+  if (packet.traits.immediate) {
+    wc->imm_data = packet.immediate();
+    wc->wc_flags |= IBV_WC_WITH_IMM;
+  }
+  return true;
 }
 
 // The key of an empty request is not checked.

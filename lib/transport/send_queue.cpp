@@ -97,12 +97,14 @@ int SendQueue::describe(const ibv_send_wr& wr, SendRequest& request) const {
 }
 
 bool SendQueue::report(const SendRequest& request, ibv_wc_status status, uint32_t qp_number) {
-  const ibv_wc wc{.wr_id = request.wr_id,
-                  .status = status,
-                  .opcode = wc_opcode_of(request.operation),
-                  .byte_len = request.length,
-                  .qp_num = qp_number};
-  return cq_.push({wc, &room_, head_ - std::exchange(reported_, head_)});
+  ibv_wc* wc = cq_.push(room_, head_ - std::exchange(reported_, head_));
+  if (wc == nullptr) return false;
+  wc->wr_id = request.wr_id;
+  wc->status = status;
+  wc->opcode = wc_opcode_of(request.operation);
+  wc->byte_len = request.length;
+  wc->qp_num = qp_number;
+  return true;
 }
 
 void SendQueue::clear() {

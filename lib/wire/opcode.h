@@ -45,7 +45,7 @@ enum class Operation : uint8_t {
 
 constexpr bool is_response(Operation operation) { return operation >= Operation::read_response; }
 
-struct OpcodeTraits {
+struct alignas(4) OpcodeTraits {
   Operation operation = Operation::other_service;
   uint8_t extension_size = 0;  // of the headers between the BTH and the payload
   bool first : 1 = true;
