@@ -4,6 +4,7 @@ project('rdmapmd', 'c', 'cpp',
   meson_version: '>= 1.0.0',
   default_options: [
     'cpp_std=gnu++20', 'c_std=gnu11', 'warning_level=2', 'optimization=2', 'debug=false',
+    'pkgconfig.relocatable=true',
   ],
 )
 
@@ -47,6 +48,8 @@ import('pkgconfig').generate(
 installed_rpath = '$ORIGIN/..' / get_option('libdir')
 
 subdir('app/testrdma')
+subdir('app/examples')
 if get_option('benchmarks')
   subdir('bench')
 endif
+subdir('tests')

@@ -1,0 +1,27 @@
+#!/usr/bin/env bats
+# What `meson install` gives a user.
+
+setup_file() {
+  meson install -C "$BUILD" --no-rebuild --quiet --destdir "$BATS_FILE_TMPDIR"
+  PKG_CONFIG_PATH=$(dirname "$(find "$BATS_FILE_TMPDIR" -name rdmapmd.pc)")
+  export PKG_CONFIG_PATH
+}
+
+@test "the installed testrdma finds its library" {
+  "$(pkg-config --variable=prefix rdmapmd)/bin/testrdma" --version
+}
+
+@test "the library exports its API and nothing else" {
+  diff <(nm -D --defined-only --without-symbol-versions "$(pkg-config --variable=libdir rdmapmd)/librdmapmd.so" |
+    awk '$2 != "A" { print $3 }' | sort) \
+    <(grep -v '^static' "$(pkg-config --variable=includedir rdmapmd)/rdmapmd.h" |
+      grep -oP '^\w.*\K\brdmapmd_\w+(?=\()' | sort)
+}
+
+@test "the example builds against the installed library and echoes" {
+  local flags
+  read -ra flags <<<"$SANITIZE $(pkg-config --cflags --libs rdmapmd)"
+  export SRQ_ECHO=$BATS_TEST_TMPDIR/srq_echo
+  cc "$(pkg-config --variable=prefix rdmapmd)/share/rdmapmd/examples/srq_echo.c" "${flags[@]}" -o "$SRQ_ECHO"
+  LD_LIBRARY_PATH=$(pkg-config --variable=libdir rdmapmd) "$BUILD/tests/apps/echo_client"
+}

@@ -1,0 +1,133 @@
+#!/usr/bin/env bats
+# testrdma, as scripts and people use it.
+
+bats_require_minimum_version 1.5.0
+
+eal=(--no-pci --no-huge --no-shconf -m 1024)
+
+setup() {
+  PATH=$BUILD/app/testrdma:$PATH
+  cd "$BATS_TEST_TMPDIR" || return
+}
+
+pair() { testrdma -l 0-1 "${eal[@]}" -- --pair "$@"; }
+
+# usage: holds JQ-CONDITION OPTION...
+holds() {
+  pair --seconds 0.2 --json "${@:2}" | tee result.json
+  jq -se "length == 1 and (.[0] | .errors == 0 and .msgs_per_s > 0 and ($1))" result.json
+}
+
+# usage: refuses TEXT COMMAND...
+refuses() {
+  run -1 "${@:2}"
+  echo "$output"
+  [[ ${#lines[@]} == 1 && $output == *"$1"* ]]
+}
+
+@test "a stream's rates follow from what was received" {
+  holds '(.gbit_per_s / (.messages * 100 * 8e-9 / .seconds) - 1 | fabs) < 1e-6' \
+    --mode stream --size 100 --qps 7 --verify
+}
+
+@test "pingpong gives a mean and ordered percentiles" {
+  holds '.one_way_us > 0 and (.latency_us | .p50 <= .p99 and .p99 <= .max)' --mode pingpong --qps 3 --verify
+}
+
+@test "empty, odd and large messages arrive whole" {
+  for size in 0 1 4097 3000001; do holds ".size == $size" --size "$size" --qps 2 --verify; done
+}
+
+@test "the demo's workload runs, and so do a thousand connections on a small SRQ" {
+  holds '.mempool' --qps 64 --mempool --verify
+  holds '.qps == 1000' --qps 1000 --srq-size 16 --verify
+}
+
+@test "lost frames are counted and sent again" {
+  holds '.retransmits > 0 and .drops.injected_loss > 0' --size 9000 --qps 4 --verify --loss 0.01 --seconds 1
+}
+
+@test "a run that loses everything fails" {
+  run -1 --separate-stderr pair --seconds 0.2 --loss 1 --json
+  jq -e '.errors > 0 and .messages == 0' <<<"$output"
+}
+
+@test "without --json there is a table and a summary" {
+  run -0 pair --seconds 0.2
+  [[ $output == *"M messages/s"*"latency, us"*"p99"*"errors        0" ]]
+}
+
+@test "Wireshark decodes the capture" {
+  holds true --mode pingpong --size 5000 --seconds 0.02 --pcap 'a file.pcap'
+  tshark -r 'a file.pcap' -c 400 -n --disable-protocol rpcordma -Y '!arp' -T fields \
+    -e infiniband.bth.opcode -e _ws.malformed | sort -un | xargs >opcodes
+  [[ $(<opcodes) == "0 2 17" ]]
+}
+
+@test "a server and a client run as two processes" {
+  local memif=net_memif0,socket=/rdmapmd-test-$$ port=$((20000 + $$ % 10000))
+  mkfifo waiting
+  timeout 60 testrdma -l 0 "${eal[@]}" --vdev "$memif,role=server" -- --server --listen 127.0.0.1 \
+    --tcp-port "$port" --device roce,port=0,ip=192.0.2.1/24 --json >server.json 2>waiting 3>&- &
+  exec 5<waiting
+  grep -qm1 Waiting <&5
+  testrdma -l 1 "${eal[@]}" --vdev "$memif" -- --client 127.0.0.1 --tcp-port "$port" \
+    --device roce,port=0,ip=192.0.2.2/24 --size 3000 --qps 4 --verify --seconds 0.3 --json >client.json
+  wait $!
+  jq -se '.[0].messages > 0 and .[0].messages == .[1].messages and all(.errors == 0)' server.json client.json
+}
+
+@test "the prompt runs every command" {
+  run -0 pair -i <<<'help
+set mode pingpong
+set mode stream
+set size 200
+set burst 8
+set srq limit 1024
+show device
+show qp
+start
+sleep 200
+show stats
+stop
+show srq
+show xstats
+quit'
+  [[ $output == *"set srq limit N"*"::ffff:192.0.2.2"*RTS*received*rx_drop_icrc* ]]
+  grep -E '^ +limit_events +1$' <<<"$output"
+}
+
+@test "a file of commands is read as people save it, and an error names its line" {
+  printf '\xef\xbb\xbf# a comment\r\n\r\nset\tsize  9\r\nset size big\r\nshow srq' >commands
+  run -1 pair -i <commands
+  [[ $output == 'testrdma: line 4: "big" is not a number'*max_wr* ]]
+}
+
+@test "tab completes a command on a terminal" {
+  run -0 script -qec "testrdma -l 0-1 ${eal[*]} -- --pair -i" /dev/null <<<$'sho\tde\t\nquit'
+  [[ $output == *path_mtu* ]]
+}
+
+@test "a wrong argument gets one line" {
+  refuses 'there is no --' testrdma --pair
+  refuses 'give --pair, --server or --client' testrdma --
+  refuses '--colour' pair --colour
+  refuses 'give stream or pingpong' pair --mode $'a\nb'
+  refuses 'qps is 0: give 1 to' pair --qps 0
+  refuses '--size' pair --size -1
+  refuses 'give a share from 0 to 1' pair --loss 2
+  refuses 'give --pcap another file' pair --pcap missing/file
+  refuses "correct EAL's options" testrdma --no-pci --colour -- --pair
+}
+
+@test "a missing port, lcore or server gets one line" {
+  refuses 'no DPDK port "0"' testrdma -l 0 "${eal[@]}" -- --server --device roce,port=0,ip=192.0.2.1/24
+  refuses '-l 0-1' testrdma -l 0 "${eal[@]}" -- --pair
+  refuses 'start testrdma --server' testrdma -l 0 "${eal[@]}" --vdev net_ring0 -- --client 127.0.0.1 --tcp-port 1 \
+    --device roce,port=0,ip=192.0.2.1/24
+}
+
+@test "too little memory gets one line" {
+  refuses 'give EAL more' testrdma -l 0-1 --no-pci --no-huge --no-shconf -m 8 -- --pair
+  refuses 'give EAL more' pair --size 2000000000
+}

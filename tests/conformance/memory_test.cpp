@@ -1,0 +1,139 @@
+// Regions, and what their keys allow.
+#include <set>
+
+#include "conformance.h"
+
+namespace rdmapmd::test {
+namespace {
+
+class Memory : public Conformance {
+ protected:
+  // On a new connection, which the request must end without touching `target`.
+  void expect_access_error(const Request& request, const Buffer& target) {
+    const Bytes before = target.bytes;
+    const Pair pair = connect();
+    EXPECT_EQ(run(pair, request), IBV_WC_REM_ACCESS_ERR);
+    EXPECT_EQ(target.bytes, before);
+    EXPECT_EQ(b.events(), (Events{{IBV_EVENT_QP_ACCESS_ERR, pair.b}}));
+    EXPECT_EQ(state_of(pair.a), IBV_QPS_ERR);
+    EXPECT_EQ(state_of(pair.b), IBV_QPS_ERR);
+  }
+
+  static constexpr std::array kRemoteOpcodes{IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD,
+                                             IBV_WR_ATOMIC_CMP_AND_SWP};
+  Buffer& local = a.make_buffer(4096);
+};
+RDMAPMD_FOR_EVERY_DRIVER(Memory);
+
+TEST_P(Memory, RefusesARegionThatMakesNoSense) {
+  void* address = local.bytes.data();
+  EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, address, 8, IBV_ACCESS_REMOTE_WRITE)), EINVAL);
+  EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, address, 8, IBV_ACCESS_REMOTE_ATOMIC)), EINVAL);
+  EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, address, SIZE_MAX, 0)), EINVAL);
+  EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, nullptr, 8, 0)), EINVAL);
+  EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, address, 8, IBV_ACCESS_ON_DEMAND)), EOPNOTSUPP);
+}
+
+TEST_P(Memory, RemoteKeysFollowNoSequence) {
+  std::set<uint32_t> steps;
+  uint32_t previous = 0;
+  for (int i = 0; i < 64; ++i) {
+    const Buffer& buffer = b.make_buffer(8);
+    steps.insert(buffer.rkey - std::exchange(previous, buffer.rkey));
+    b.destroy(buffer.region);
+  }
+  EXPECT_GT(steps.size(), 32U);
+}
+
+TEST_P(Memory, AWrongKeyOpensNothing) {
+  const Buffer& target = b.make_buffer(8);
+  for (const ibv_wr_opcode opcode : kRemoteOpcodes)
+    for (const uint32_t flipped : {1U, 1U << 8, 1U << 31})
+      expect_access_error({.opcode = opcode,
+                           .local = {local.part(0, 8)},
+                           .remote = {target.address(0), target.rkey ^ flipped}},
+                          target);
+}
+
+TEST_P(Memory, AKeyOfAnotherPdOpensNothing) {
+  const Buffer& target = b.make_buffer(8, kAllAccess, b.make_pd());
+  for (const ibv_wr_opcode opcode : kRemoteOpcodes)
+    expect_access_error({.opcode = opcode, .local = {local.part(0, 8)}, .remote = target.at(0)}, target);
+}
+
+TEST_P(Memory, EachOperationNeedsItsOwnRight) {
+  for (const auto& [opcode, right] : {std::pair{IBV_WR_RDMA_WRITE, IBV_ACCESS_REMOTE_WRITE},
+                                      {IBV_WR_RDMA_READ, IBV_ACCESS_REMOTE_READ},
+                                      {IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_ACCESS_REMOTE_ATOMIC}}) {
+    const Buffer& target = b.make_buffer(8, kAllAccess & ~right);
+    expect_access_error({.opcode = opcode, .local = {local.part(0, 8)}, .remote = target.at(0)}, target);
+  }
+}
+
+TEST_P(Memory, AKeyEndsWhereItsRegionDoes) {
+  const Buffer& target = b.make_buffer(4096);
+  for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ})
+    for (const uint64_t address : {target.address(1), target.address(0) - 1, UINT64_MAX - 7})
+      expect_access_error({.opcode = opcode, .local = {local.all()}, .remote = {address, target.rkey}},
+                          target);
+}
+
+TEST_P(Memory, AKeyDiesWithItsRegion) {
+  const Buffer& target = b.make_buffer(8);
+  ASSERT_EQ(b.destroy(target.region), 0);
+  for (const ibv_wr_opcode opcode : kRemoteOpcodes)
+    expect_access_error({.opcode = opcode, .local = {local.part(0, 8)}, .remote = target.at(0)}, target);
+}
+
+TEST_P(Memory, DeregistrationStopsAWriteInMidMessage) {
+  const Buffer& target = b.make_buffer(4096);
+  const Pair pair = connect();
+  cable().script(Side::a, {pass}, hold);
+  post(pair.a, {.opcode = IBV_WR_RDMA_WRITE, .local = {local.all()}, .remote = target.at(0)});
+  settle();
+  ASSERT_EQ(b.destroy(target.region), 0);
+  const Bytes then = target.bytes;
+  cable().release(Side::a);
+  EXPECT_EQ(completion(a.cq).status, IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(target.bytes, then);
+}
+
+TEST_P(Memory, AQueuedSendChecksItsKeyAgain) {
+  const Pair pair = connect();
+  post(pair.a, {.local = {local.part(0, 8)}});
+  settle();
+  ASSERT_EQ(a.destroy(local.region), 0);
+  EXPECT_EQ(completion(a.cq).status, IBV_WC_LOC_PROT_ERR);
+}
+
+TEST_P(Memory, APostedReceiveChecksItsKeyAgain) {
+  const Buffer& target = b.make_buffer(8);
+  const Bytes before = target.bytes;
+  const Pair pair = connect();
+  receive(pair.b, 1, {target.all()});
+  ASSERT_EQ(b.destroy(target.region), 0);
+  EXPECT_EQ(run(pair, {.local = {local.part(0, 8)}}), IBV_WC_REM_OP_ERR);
+  EXPECT_EQ(outcomes(b.cq, 1), (Outcomes{{1, IBV_WC_LOC_PROT_ERR}}));
+  EXPECT_EQ(target.bytes, before);
+}
+
+TEST_P(Memory, ALocalFaultIsReportedInItsTurn) {
+  const Pair pair = connect();
+  receive(pair.b, 1);
+  post(pair.a, {.id = 1}, RDMAPMD_MORE);
+  post(pair.a, {.id = 2, .local = {local.part(4090, 8)}}, RDMAPMD_MORE);
+  post(pair.a, {.id = 3});
+  EXPECT_EQ(outcomes(a.cq, 3), (Outcomes{{1}, {2, IBV_WC_LOC_PROT_ERR}, {3, IBV_WC_WR_FLUSH_ERR}}));
+}
+
+TEST_P(Memory, AReadNeedsTheRightToWriteLocally) {
+  const Buffer& read_only = a.make_buffer(8, 0);
+  const Bytes before = read_only.bytes;
+  EXPECT_EQ(run(connect(),
+                {.opcode = IBV_WR_RDMA_READ, .local = {read_only.all()}, .remote = b.make_buffer(8).at(0)}),
+            IBV_WC_LOC_PROT_ERR);
+  EXPECT_EQ(read_only.bytes, before);
+}
+
+}  // namespace
+}  // namespace rdmapmd::test

@@ -1,0 +1,170 @@
+// Sends and receives, and the rules of posting.
+#include <rte_errno.h>
+
+#include "conformance.h"
+
+namespace rdmapmd::test {
+namespace {
+
+class Sends : public Conformance {
+ protected:
+  Buffer& from = a.make_buffer(20'000);
+  Buffer& to = b.make_buffer(20'000);
+};
+RDMAPMD_FOR_EVERY_DRIVER(Sends);
+
+TEST_P(Sends, ArriveWholeAtEverySizeAroundEveryMtu) {
+  for (const ibv_mtu mtu : {IBV_MTU_256, IBV_MTU_512, IBV_MTU_1024, IBV_MTU_2048, IBV_MTU_4096}) {
+    const Pair pair = connect({.mtu = mtu});
+    const uint32_t full = 128U << mtu;
+    for (const uint32_t size : {0U, 1U, 2U, 3U, 4U, full - 1, full, full + 1, 2 * full, 4 * full + 3}) {
+      SCOPED_TRACE(testing::Message() << size << " bytes, MTU " << full);
+      const Buffer& target = b.make_buffer(size + 8);
+      const Bytes beyond = target.slice(size, 8);
+      receive(pair.b, size, {target.all()});
+      ASSERT_EQ(run(pair, {.local = {from.part(1, size)}}), IBV_WC_SUCCESS);
+      EXPECT_EQ(completion(b.cq).byte_len, size);
+      EXPECT_EQ(target.slice(0, size), from.slice(1, size));
+      EXPECT_EQ(target.slice(size, 8), beyond);
+    }
+  }
+}
+
+TEST_P(Sends, CompleteWithAllFieldsAtBothEnds) {
+  const Pair pair = connect();
+  for (const uint32_t size : {0U, 64U, 2501U}) {
+    receive(pair.b, 7, {to.all()});
+    post(pair.a,
+         {.id = 9, .opcode = IBV_WR_SEND_WITH_IMM, .local = {from.part(0, size)}, .immediate = 0x12345678});
+    const ibv_wc sent = completion(a.cq);
+    EXPECT_EQ(std::tuple(sent.wr_id, sent.status, sent.opcode, sent.qp_num),
+              std::tuple(9, IBV_WC_SUCCESS, IBV_WC_SEND, rdmapmd_qp_num(pair.a)));
+    const ibv_wc got = completion(b.cq);
+    EXPECT_EQ(
+        std::tuple(got.wr_id, got.status, got.opcode, got.qp_num, got.byte_len, got.wc_flags, got.imm_data),
+        std::tuple(7, IBV_WC_SUCCESS, IBV_WC_RECV, rdmapmd_qp_num(pair.b), size, IBV_WC_WITH_IMM,
+                   0x12345678));
+  }
+}
+
+TEST_P(Sends, GatherAndScatterAcrossPackets) {
+  const Pair pair = connect();
+  receive(pair.b, 1, {to.part(5000, 3), to.part(0, 0), to.part(100, 2000), to.part(9000, 5000)});
+  ASSERT_EQ(
+      run(pair, {.local = {from.part(0, 1500), from.part(0, 0), from.part(1500, 1), from.part(1501, 2499)}}),
+      IBV_WC_SUCCESS);
+  EXPECT_EQ(completion(b.cq).byte_len, 4000U);
+  EXPECT_EQ(to.slice(5000, 3), from.slice(0, 3));
+  EXPECT_EQ(to.slice(100, 2000), from.slice(3, 2000));
+  EXPECT_EQ(to.slice(9000, 1997), from.slice(2003, 1997));
+}
+
+TEST_P(Sends, CopyInlineDataAtPostAndNeedNoKeyForIt) {
+  const Pair pair = connect();
+  Buffer unregistered(attributes_of(pair.a).cap.max_inline_data + 1);
+  const size_t size = unregistered.bytes.size() - 1;
+  const Bytes posted = unregistered.slice(0, size);
+  constexpr unsigned kFlags = IBV_SEND_INLINE | IBV_SEND_SIGNALED;
+  EXPECT_EQ(try_post(pair.a, {.local = {unregistered.all()}, .flags = kFlags}), EINVAL);
+  post(pair.a, {.local = {unregistered.part(0, 5), unregistered.part(5, size - 5)}, .flags = kFlags});
+  std::ranges::fill(unregistered.bytes, 0);
+  settle();
+  receive(pair.b, 1, {to.all()});
+  EXPECT_EQ(completion(b.cq).byte_len, size);
+  EXPECT_EQ(to.slice(0, size), posted);
+}
+
+TEST_P(Sends, ThatAreUnsignaledKeepTheirSlotsUntilALaterCompletionIsPolled) {
+  const Pair pair = connect();
+  const uint32_t depth = attributes_of(pair.a).cap.max_send_wr;
+  for (int round = 0; round < 3; ++round) {
+    for (uint32_t i = 1; i <= depth; ++i)
+      post(pair.a,
+           {.id = i, .opcode = IBV_WR_RDMA_WRITE, .flags = i == depth ? unsigned{IBV_SEND_SIGNALED} : 0});
+    settle();
+    EXPECT_EQ(try_post(pair.a, {}), ENOMEM);
+    EXPECT_EQ(outcomes(a.cq, 1), Outcomes{{depth}});
+  }
+}
+
+TEST_P(Sends, AreAllSignaledIfTheQpSaysSo) {
+  rdmapmd_qp_init init = a.qp_init();
+  init.sq_sig_all = 1;
+  EXPECT_EQ(run(connect({a.make_qp(init), b.make_qp()}), {.opcode = IBV_WR_RDMA_WRITE, .flags = 0}),
+            IBV_WC_SUCCESS);
+}
+
+TEST_P(Sends, InAListStopAtTheFirstBadOne) {
+  const Pair pair = connect();
+  const Request too_many_parts{.local = std::vector<ibv_sge>(attributes_of(pair.a).cap.max_send_sge + 1)};
+  const std::array list{Request{.id = 1}.to_wr(), too_many_parts.to_wr(), Request{.id = 3}.to_wr()};
+  receive(pair.b, 1);
+  receive(pair.b, 2);
+  EXPECT_EQ(rdmapmd_post_send(pair.a, list.data(), list.size(), 0), 1);
+  EXPECT_EQ(rte_errno, EINVAL);
+  EXPECT_EQ(outcomes(a.cq, 1), Outcomes{{1}});
+  EXPECT_EQ(try_post(pair.a, {.opcode = IBV_WR_TSO}), EOPNOTSUPP);
+}
+
+TEST_P(Sends, LeaveWithoutAPollUnlessMoreFollows) {
+  const std::array pairs{connect(), connect()};
+  const auto wait_without_polling_a = [this] {
+    ibv_wc wc{};
+    repeat_until([this] { fabric->pump(); }, [&] { return rdmapmd_poll_cq(b.cq, &wc, 1) == 1; });
+    return wc.wr_id;
+  };
+  for (const uint64_t id : {0U, 1U, 2U}) receive(pairs.at(id % 2).b, id);
+  post(pairs[0].a, {}, RDMAPMD_MORE);
+  post(pairs[1].a, {});
+  EXPECT_EQ(wait_without_polling_a() + wait_without_polling_a(), 1U);
+  post(pairs[0].a, {}, RDMAPMD_MORE);
+  rdmapmd_flush(a.group);
+  EXPECT_EQ(wait_without_polling_a(), 2U);
+}
+
+TEST_P(Sends, FlowBothWaysInOrderAcrossTheSequenceWrap) {
+  const Pair pair = connect({.psn = 0xffffff - 100});
+  Outcomes all;
+  for (uint64_t id = 0; id < 100; ++id) {
+    receive(pair.a, id, {from.part(10'000, 3000)});
+    receive(pair.b, id, {to.part(id * 200, 200)});
+    post(pair.a, {.local = {from.part(id * 100, 100)}, .flags = 0});
+    post(pair.b, {.local = {to.part(0, 3000)}, .flags = 0});
+    all.push_back({id});
+  }
+  EXPECT_EQ(outcomes(a.cq, 100), all);
+  EXPECT_EQ(outcomes(b.cq, 100), all);
+  for (size_t id = 0; id < 100; ++id) EXPECT_EQ(to.slice(id * 200, 100), from.slice(id * 100, 100));
+}
+
+// All but the last part of each list name the same memory, so that the test needs little.
+TEST_P(Sends, CanBeAsLongAsThePortSaysAndNoLonger) {
+  ibv_port_attr port{};
+  check(rdmapmd_query_port(a.device, 1, &port));
+  const uint32_t parts = std::bit_floor(static_cast<uint32_t>(a.limits().max_sge));
+  const size_t part = port.max_msg_sz / parts;
+  const auto list_in = [&](const Buffer& buffer) {
+    std::vector list(parts, buffer.part(0, part));
+    list.back() = buffer.part(part, part);
+    return list;
+  };
+  const auto qp_on = [&](Node& node) {
+    rdmapmd_qp_init init = node.qp_init();
+    init.cap.max_send_sge = init.cap.max_recv_sge = parts;
+    return node.make_qp(init);
+  };
+  const Pair pair = connect({qp_on(a), qp_on(b)}, {.mtu = port.active_mtu});
+  const Buffer& source = a.make_buffer(2 * part);
+  const Buffer& target = b.make_buffer(2 * part);
+
+  Request too_long{.local = list_in(source)};
+  ++too_long.local.front().length;
+  EXPECT_EQ(try_post(pair.a, too_long), EINVAL);
+  receive(pair.b, 1, list_in(target));
+  ASSERT_EQ(run(pair, {.local = list_in(source)}), IBV_WC_SUCCESS);
+  EXPECT_EQ(completion(b.cq).byte_len, port.max_msg_sz);
+  EXPECT_TRUE(target.bytes == source.bytes);
+}
+
+}  // namespace
+}  // namespace rdmapmd::test

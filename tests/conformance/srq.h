@@ -1,0 +1,43 @@
+#pragma once
+
+#include "conformance.h"
+
+namespace rdmapmd::test {
+
+// An SRQ on node b. Receive `id` has its own 4 KiB of `to`, which four packets fill.
+class WithSrq : public Conformance {
+ protected:
+  static constexpr size_t kSlot = 4096;
+  static constexpr size_t kSlots = 64;
+
+  void fill(std::initializer_list<uint64_t> ids) {
+    for (const uint64_t id : ids) receive(srq, id, {to.part(id % kSlots * kSlot, kSlot)});
+  }
+  [[nodiscard]] Bytes slot(uint64_t id, size_t size = kSlot) const { return to.slice(id * kSlot, size); }
+
+  // Posts receives until the SRQ is full, and says how many fitted.
+  uint32_t top_up() {
+    uint32_t count = 0;
+    while (try_receive(srq, 1000 + count, {to.part(0, kSlot)}) == 0) ++count;
+    return count;
+  }
+
+  void deliver(Pair pair, size_t messages) {
+    for (size_t i = 0; i < messages; ++i) ASSERT_EQ(run(pair, {.local = {from.part(0, 8)}}), IBV_WC_SUCCESS);
+  }
+
+  // Only the first of the request's four packets arrives, until the cable is released.
+  void stall(Pair pair, Request request = {}) {
+    request.local = {from.all()};
+    cable().script(Side::a, {pass, hold, hold, hold});
+    post(pair.a, request);
+    settle();
+  }
+
+  Buffer& from = a.make_buffer(kSlot);
+  Buffer& to = b.make_buffer(kSlots * kSlot);
+  rdmapmd_srq* srq = b.make_srq(8);
+  const uint32_t capacity = attributes_of(srq).max_wr;
+};
+
+}  // namespace rdmapmd::test

@@ -1,0 +1,104 @@
+// Shared receive queues: what the end of a QP does to them.
+#include "srq.h"
+
+namespace rdmapmd::test {
+namespace {
+
+class SrqErrors : public WithSrq {
+ protected:
+  Pair failing = connect(srq);
+  Pair other = connect(srq);
+};
+RDMAPMD_FOR_EVERY_DRIVER(SrqErrors);
+
+TEST_P(SrqErrors, AnIdleQpFlushesNothingAndReachesItsLastWqeOnce) {
+  fill({1, 2, 3, 4, 5, 6, 7, 8});
+  move_to(failing.b, IBV_QPS_ERR);
+  move_to(failing.b, IBV_QPS_ERR);
+  EXPECT_EQ(outcomes(b.cq, 0), Outcomes{});
+  EXPECT_EQ(b.events(), (Events{{IBV_EVENT_QP_LAST_WQE_REACHED, failing.b}}));
+  deliver(other, 8);
+  EXPECT_EQ(outcomes(b.cq, 8), (Outcomes{{1}, {2}, {3}, {4}, {5}, {6}, {7}, {8}}));
+}
+
+TEST_P(SrqErrors, AQpFlushesOnlyTheReceiveThatItHeld) {
+  fill({1, 2, 3, 4});
+  stall(failing);
+  move_to(failing.b, IBV_QPS_ERR);
+  EXPECT_EQ(outcomes(b.cq, 1), (Outcomes{{1, IBV_WC_WR_FLUSH_ERR}}));
+  EXPECT_EQ(b.events(), (Events{{IBV_EVENT_QP_LAST_WQE_REACHED, failing.b}}));
+  cable().release(Side::a);
+  post(failing.a, {});
+  deliver(other, 3);
+  EXPECT_EQ(outcomes(b.cq, 3), (Outcomes{{2}, {3}, {4}}));
+}
+
+TEST_P(SrqErrors, EarlierCompletionsCanBePolledAfterTheLastWqeEvent) {
+  fill({1, 2});
+  deliver(failing, 1);
+  move_to(failing.b, IBV_QPS_ERR);
+  EXPECT_EQ(b.events().size(), 1U);
+  EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
+}
+
+TEST_P(SrqErrors, AMessageThatIsTooLongFailsItsQpAlone) {
+  for (const uint32_t room : {7U, 4000U}) {
+    const Pair pair = connect(srq);
+    const Bytes beyond = to.slice(room, 96);
+    receive(srq, 0, {to.part(0, room)});
+    fill({2});
+    EXPECT_EQ(run(pair, {.local = {from.part(0, room + 1)}}), IBV_WC_REM_INV_REQ_ERR);
+    deliver(other, 1);
+    EXPECT_EQ(outcomes(b.cq, 2), (Outcomes{{0, IBV_WC_LOC_LEN_ERR}, {2}}));
+    EXPECT_EQ(b.events(), (Events{{IBV_EVENT_QP_LAST_WQE_REACHED, pair.b}}));
+    EXPECT_EQ(to.slice(room, 96), beyond);
+  }
+}
+
+TEST_P(SrqErrors, AResetFreesTheQpsSlotsAndKeepsTheCompletionsOfOthers) {
+  fill({1, 2, 3, 4});
+  top_up();
+  deliver(failing, 1);
+  deliver(other, 1);
+  deliver(failing, 1);
+  stall(failing);
+  move_to(failing.b, IBV_QPS_RESET);
+  EXPECT_EQ(top_up(), 3U);
+  EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{2}});
+}
+
+TEST_P(SrqErrors, TenThousandQpsThatEndInMidMessageLeakNoSlot) {
+  top_up();
+  for (int cycle = 0; cycle < 10'000; ++cycle) {
+    const Pair pair = connect(srq);
+    post(pair.a, {.flags = 0});
+    settle();
+    cable().script(Side::a, {pass}, lose);
+    post(pair.a, {.local = {from.part(0, 1025)}});
+    settle();
+    cable().release(Side::a);
+    if (cycle % 2 == 0) move_to(pair.b, IBV_QPS_RESET);
+    a.destroy(pair.a);
+    b.destroy(pair.b);
+    ASSERT_EQ(top_up(), 2U) << cycle;
+  }
+  deliver(other, capacity);
+  EXPECT_EQ(completions(b.cq, capacity).size(), capacity);
+  EXPECT_EQ(top_up(), capacity);
+}
+
+TEST_P(SrqErrors, AFaultOfTheSrqFailsItsQpsAndNoOthers) {
+  const Pair apart = connect(b.make_srq(1));
+  fabric->break_srq(srq);
+  settle();
+  const Events events = b.events();
+  EXPECT_EQ(std::ranges::count(events, Event{IBV_EVENT_SRQ_ERR, srq}), 1);
+  for (rdmapmd_qp* qp : {failing.b, other.b}) {
+    EXPECT_EQ(state_of(qp), IBV_QPS_ERR);
+    EXPECT_EQ(std::ranges::count(events, Event{IBV_EVENT_QP_LAST_WQE_REACHED, qp}), 1);
+  }
+  EXPECT_EQ(state_of(apart.b), IBV_QPS_RTS);
+}
+
+}  // namespace
+}  // namespace rdmapmd::test

@@ -1,0 +1,88 @@
+// Shared receive queues that are fed from a mempool.
+#include <rte_mbuf.h>
+
+#include "srq.h"
+
+namespace rdmapmd::test {
+namespace {
+
+// A base class, so that the pool outlives the nodes.
+struct WithPool {
+  static constexpr unsigned kMbufs = 21;
+  static constexpr uint16_t kRoom = 4096;
+
+  std::unique_ptr<rte_mempool, decltype(&rte_mempool_free)> pool{
+      rte_pktmbuf_pool_create("fed", kMbufs, 0, 0, RTE_PKTMBUF_HEADROOM + kRoom, SOCKET_ID_ANY),
+      rte_mempool_free};
+};
+
+class PoolFedSrq : protected WithPool, public WithSrq {
+ protected:
+  PoolFedSrq() {
+    rdmapmd_srq_init init = b.srq_init(8);
+    init.pool = pool.get();
+    srq = check(b.try_make(init));
+  }
+
+  [[nodiscard]] unsigned taken() const { return rte_mempool_in_use_count(pool.get()); }
+};
+RDMAPMD_FOR_EVERY_DRIVER(PoolFedSrq);
+
+TEST_P(PoolFedSrq, HandsOverEachMessageInAnMbufAndStaysFull) {
+  const Pair pair = connect(srq);
+  for (size_t size = 0; size <= kRoom; size += kRoom / 64) {
+    EXPECT_EQ(taken(), capacity);
+    ASSERT_EQ(run(pair, {.local = {from.part(0, size)}}), IBV_WC_SUCCESS);
+    const ibv_wc wc = completion(b.cq);
+    rte_mbuf* mbuf = rdmapmd_wc_mbuf(&wc);
+    ASSERT_NE(mbuf, nullptr);
+    EXPECT_EQ(mbuf->pkt_len, size);
+    const auto* data = rte_pktmbuf_mtod(mbuf, const uint8_t*);
+    EXPECT_EQ(Bytes(data, data + mbuf->data_len), from.slice(0, size));
+    rte_pktmbuf_free(mbuf);
+  }
+}
+
+TEST_P(PoolFedSrq, UsesThePoolsLastMbufAndThenMakesSendersWait) {
+  const Pair pair = connect(srq);
+  for (unsigned i = 0; i <= kMbufs; ++i) post(pair.a, {.flags = 0});
+  const std::vector<ibv_wc> kept = completions(b.cq, kMbufs);
+  EXPECT_EQ(kept.size(), kMbufs);
+  for (const ibv_wc& wc : kept) rte_pktmbuf_free(rdmapmd_wc_mbuf(&wc));
+  EXPECT_EQ(completion(b.cq).status, IBV_WC_SUCCESS);
+}
+
+TEST_P(PoolFedSrq, HandsOverAnEmptyMbufWithAnErrorOrAWrite) {
+  const Pair pair = connect(srq);
+  post(pair.a, {.opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .local = {from.all()}, .remote = to.at(0)});
+  post(pair.a, {.local = {from.all(), from.part(0, 1)}});
+  const std::vector<ibv_wc> found = completions(b.cq, 2);
+  EXPECT_EQ(found.at(1).status, IBV_WC_LOC_LEN_ERR);
+  for (const ibv_wc& wc : found) {
+    ASSERT_NE(rdmapmd_wc_mbuf(&wc), nullptr);
+    EXPECT_EQ(rdmapmd_wc_mbuf(&wc)->pkt_len, 0U);
+  }
+}
+
+TEST_P(PoolFedSrq, ReturnsEveryMbufThatTheApplicationNeverSaw) {
+  const Pair pair = connect(srq);
+  deliver(pair, 3);
+  stall(pair);
+  ASSERT_EQ(b.destroy(pair.b), 0);
+  settle();
+  EXPECT_EQ(taken(), capacity);
+  ASSERT_EQ(b.destroy(srq), 0);
+  EXPECT_EQ(taken(), 0U);
+}
+
+TEST_P(PoolFedSrq, TakesNoPostsAndOnlyAPoolOfMbufs) {
+  EXPECT_EQ(try_receive(srq, 1), EINVAL);
+  rdmapmd_srq_init init = b.srq_init(8);
+  init.pool =
+      rte_mempool_create("plain", 8, 4096, 0, 0, nullptr, nullptr, nullptr, nullptr, SOCKET_ID_ANY, 0);
+  EXPECT_EQ(refusal(b.try_make(init)), EINVAL);
+  rte_mempool_free(init.pool);
+}
+
+}  // namespace
+}  // namespace rdmapmd::test

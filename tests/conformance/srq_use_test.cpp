@@ -1,0 +1,202 @@
+// Shared receive queues: creating, posting and consuming.
+#include <rte_errno.h>
+
+#include "srq.h"
+
+namespace rdmapmd::test {
+namespace {
+
+class Srq : public WithSrq {};
+RDMAPMD_FOR_EVERY_DRIVER(Srq);
+
+TEST_P(Srq, RefusesSizesBeyondTheDevicesLimits) {
+  const auto most_entries = static_cast<uint32_t>(b.limits().max_srq_wr);
+  const auto most_parts = static_cast<uint32_t>(b.limits().max_srq_sge);
+  for (auto init : {b.srq_init(0), b.srq_init(most_entries + 1), b.srq_init(1, most_parts + 1)})
+    EXPECT_EQ(refusal(b.try_make(init)), EINVAL);
+  for (auto init : {b.srq_init(most_entries), b.srq_init(1, most_parts)})
+    EXPECT_EQ(refusal(b.try_make(init)), 0);
+}
+
+TEST_P(Srq, NeedsAPdAndATypeThatItCanHave) {
+  rdmapmd_srq_init init = b.srq_init(1);
+  init.type = IBV_SRQT_XRC;
+  EXPECT_EQ(refusal(b.try_make(init)), EINVAL);
+  init.type = IBV_SRQT_TM;
+  EXPECT_EQ(refusal(b.try_make(init)), EOPNOTSUPP);
+  init.type = IBV_SRQT_BASIC;
+  init.pd = nullptr;
+  EXPECT_EQ(refusal(b.try_make(init)), EINVAL);
+}
+
+TEST_P(Srq, HoldsExactlyWhatItWritesBackAndStartsUnarmed) {
+  for (const uint32_t asked : {1U, 5U, 64U, 1000U}) {
+    rdmapmd_srq_init init = b.srq_init(asked, 3);
+    init.attr.srq_limit = 1;
+    srq = check(b.try_make(init));
+    EXPECT_GE(init.attr.max_wr, asked);
+    EXPECT_GE(init.attr.max_sge, 3U);
+    const ibv_srq_attr found = attributes_of(srq);
+    EXPECT_EQ(std::tuple(found.max_wr, found.max_sge, found.srq_limit),
+              std::tuple(init.attr.max_wr, init.attr.max_sge, 0));
+    EXPECT_EQ(top_up(), init.attr.max_wr);
+    EXPECT_EQ(rte_errno, ENOMEM);
+  }
+}
+
+TEST_P(Srq, TakesThePlaceOfAQpsReceiveQueue) {
+  rdmapmd_qp_init init = b.qp_init(srq);
+  init.cap.max_recv_wr = init.cap.max_recv_sge = UINT32_MAX;
+  const Pair pair = connect({a.make_qp(), check(b.try_make(init))});
+  for (const ibv_qp_cap& cap : {init.cap, attributes_of(pair.b).cap})
+    EXPECT_EQ(std::tuple(cap.max_recv_wr, cap.max_recv_sge), std::tuple(0, 0));
+  EXPECT_EQ(try_receive(pair.b, 1), EINVAL);
+}
+
+TEST_P(Srq, OutlivesItsQpsAndItsPdOutlivesIt) {
+  rdmapmd_srq_init init = b.srq_init(1);
+  init.pd = b.make_pd();
+  srq = check(b.try_make(init));
+  const Pair pair = connect(srq);
+  receive(srq, 1);
+  EXPECT_EQ(b.destroy(srq), -EBUSY);
+  EXPECT_EQ(b.destroy(init.pd), -EBUSY);
+  EXPECT_EQ(run(pair, {}), IBV_WC_SUCCESS);
+  for (const void* handle : std::initializer_list<void*>{pair.b, srq, init.pd})
+    EXPECT_EQ(b.destroy(handle), 0);
+}
+
+TEST_P(Srq, PostsAListUpToTheFirstThatDoesNotFit) {
+  std::vector<ibv_recv_wr> list;
+  Outcomes posted;
+  for (uint64_t id = 0; id <= capacity; ++id) list.push_back({.wr_id = id});
+  EXPECT_EQ(rdmapmd_post_srq_recv(srq, list.data(), static_cast<uint16_t>(list.size())), capacity);
+  EXPECT_EQ(rte_errno, ENOMEM);
+  EXPECT_EQ(rdmapmd_post_srq_recv(srq, list.data(), 1), 0);
+
+  const Pair pair = connect(srq);
+  for (uint64_t id = 0; id < capacity; ++id) {
+    post(pair.a, {});
+    posted.push_back({id});
+  }
+  EXPECT_EQ(outcomes(b.cq, capacity), posted);
+}
+
+TEST_P(Srq, PostsAListUpToTheFirstWithTooManyParts) {
+  std::vector<ibv_sge> parts(attributes_of(srq).max_sge + 1);
+  const std::array<ibv_recv_wr, 3> list{
+      {{}, {.sg_list = parts.data(), .num_sge = static_cast<int>(parts.size())}, {}}};
+  EXPECT_EQ(rdmapmd_post_srq_recv(srq, list.data(), list.size()), 1);
+  EXPECT_EQ(rte_errno, EINVAL);
+  EXPECT_EQ(top_up(), capacity - 1);
+}
+
+TEST_P(Srq, ScattersOverFewerPartsThanItAllowsOrNone) {
+  srq = b.make_srq(4, 3);
+  const Pair pair = connect(srq);
+  receive(srq, 1);
+  receive(srq, 2);
+  receive(srq, 3, {to.part(kSlot, 96), to.part(0, 4000)});
+  post(pair.a, {});
+  post(pair.a, {.opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .local = {from.all()}, .remote = to.at(2 * kSlot)});
+  post(pair.a, {.local = {from.all()}});
+  EXPECT_EQ(outcomes(b.cq, 3), (Outcomes{{1}, {2}, {3}}));
+  EXPECT_EQ(slot(1, 96), from.slice(0, 96));
+  EXPECT_EQ(slot(0, 4000), from.slice(96, 4000));
+}
+
+TEST_P(Srq, ChecksBuffersAgainstItsOwnPd) {
+  rdmapmd_srq_init init = b.srq_init(2);
+  init.pd = b.make_pd();
+  srq = check(b.try_make(init));
+  const Pair pair = connect(srq);
+  receive(srq, 1, {b.make_buffer(8, kAllAccess, init.pd).all()});
+  receive(srq, 2, {to.all()});
+  for (int i = 0; i < 2; ++i) post(pair.a, {.local = {from.part(0, 8)}});
+  EXPECT_EQ(outcomes(b.cq, 2), (Outcomes{{1}, {2, IBV_WC_LOC_PROT_ERR}}));
+}
+
+TEST_P(Srq, CompletesOutOfOrderAndReusesSlotsAroundAStalledOne) {
+  const Pair slow = connect(srq);
+  const Pair quick = connect(srq);
+  fill({1, 2, 3});
+  const uint32_t others = top_up();
+  stall(slow);
+  deliver(quick, 2);
+  const std::vector<ibv_wc> early = completions(b.cq, 2);
+  fill({4, 5});
+  cable().release(Side::a);
+  const ibv_wc late = completion(b.cq);
+  EXPECT_EQ(completion(a.cq).qp_num, rdmapmd_qp_num(slow.a));
+
+  const auto origin = [](const ibv_wc& wc) { return std::tuple(wc.wr_id, wc.qp_num, wc.byte_len); };
+  ASSERT_EQ(early.size(), 2U);
+  EXPECT_EQ(origin(early[0]), std::tuple(2, rdmapmd_qp_num(quick.b), 8));
+  EXPECT_EQ(origin(early[1]), std::tuple(3, rdmapmd_qp_num(quick.b), 8));
+  EXPECT_EQ(origin(late), std::tuple(1, rdmapmd_qp_num(slow.b), kSlot));
+  EXPECT_EQ(slot(1), from.bytes);
+  EXPECT_EQ(slot(2, 8), from.slice(0, 8));
+  deliver(quick, others + 2);
+  EXPECT_EQ(outcomes(b.cq, others + 2).back(), Outcome{5});
+}
+
+TEST_P(Srq, IsNotStarvedByAStalledSender) {
+  const Pair quick = connect(srq);
+  top_up();
+  stall(connect(srq));
+  for (uint32_t i = 0; i < 5 * capacity; ++i) {
+    deliver(quick, 1);
+    ASSERT_EQ(completion(b.cq).status, IBV_WC_SUCCESS);
+    ASSERT_EQ(top_up(), 1U);
+  }
+}
+
+TEST_P(Srq, GivesAWriteWithImmediateDataItsReceiveAtItsLastPacket) {
+  const Pair writer = connect(srq);
+  const Pair sender = connect(srq);
+  fill({1, 2});
+  stall(writer, {.opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .remote = to.at(0)});
+  deliver(sender, 1);
+  cable().release(Side::a);
+  EXPECT_EQ(outcomes(b.cq, 2), (Outcomes{{1}, {2}}));
+}
+
+TEST_P(Srq, CompletesOnTheCqOfTheQpThatTookTheReceive) {
+  rdmapmd_qp_init init = b.qp_init(srq);
+  init.recv_cq = b.make_cq(8);
+  const Pair apart = connect({a.make_qp(), b.make_qp(init)});
+  fill({1, 2});
+  deliver(apart, 1);
+  deliver(connect(srq), 1);
+  EXPECT_EQ(outcomes(init.recv_cq, 1), Outcomes{{1}});
+  EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{2}});
+}
+
+TEST_P(Srq, ThatRunsDryLosesAndDoublesNothingAndKeepsEachQpsOrder) {
+  constexpr uint32_t kQps = 12;
+  constexpr uint32_t kMessages = 20;
+  std::map<uint32_t, uint32_t> next;
+  for (uint32_t i = 0; i < kQps; ++i) {
+    const Pair pair = connect(srq);
+    next[rdmapmd_qp_num(pair.b)] = 0;
+    for (uint32_t n = 0; n < kMessages; ++n)
+      post(pair.a, {.opcode = n % 3 == 0 ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_SEND_WITH_IMM,
+                    .local = {from.part(0, size_t{n} * 200)},
+                    .remote = to.at(kSlot),
+                    .immediate = n});
+  }
+  for (size_t received = 0; received < size_t{kQps} * kMessages;) {
+    top_up();
+    for (const ibv_wc& wc : completions(b.cq, 1)) {
+      ASSERT_EQ(wc.imm_data, next.at(wc.qp_num)++);
+      ASSERT_EQ(wc.byte_len, wc.imm_data * 200);
+      ++received;
+    }
+  }
+  EXPECT_EQ(outcomes(a.cq, size_t{kQps} * kMessages), Outcomes(size_t{kQps} * kMessages, {0}));
+  top_up();
+  EXPECT_EQ(outcomes(b.cq, 0), Outcomes{});
+}
+
+}  // namespace
+}  // namespace rdmapmd::test

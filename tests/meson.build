@@ -1,0 +1,50 @@
+wanted = {'required': get_option('tests'), 'disabler': true}
+gtest = dependency('gtest', kwargs: wanted)
+gtest_main = dependency('gtest', main: true, kwargs: wanted)
+rapidcheck = cpp.find_library('rapidcheck', kwargs: wanted)
+bats = find_program('bats', kwargs: wanted)
+
+test_support = declare_dependency(
+  include_directories: '.', dependencies: [wire, verbs_headers, dependency('zlib', kwargs: wanted)])
+# Tests spend their time in the library, so they are built for a quick compile.
+quick = {'override_options': 'optimization=0'}
+suite = {'protocol': 'gtest', 'timeout': 600}
+
+sim = declare_dependency(
+  link_with: static_library('sim', 'sim/flow.cpp', 'sim/host.cpp', 'sim/simulation.cpp',
+    dependencies: [test_support, transport]),
+  dependencies: [test_support, transport])
+test('sim', executable('sim_test', 'sim/sim_test.cpp', dependencies: [sim, gtest_main], kwargs: quick),
+  kwargs: suite)
+
+test('unit',
+  executable('unit_test', 'unit/captures_test.cpp', 'unit/icrc_test.cpp', 'unit/wire_test.cpp',
+    cpp_args: '-DRDMAPMD_CAPTURES="@0@"'.format(meson.current_source_dir() / 'captures'),
+    dependencies: [sim, gtest_main, rapidcheck, dependency('libpcap', include_type: 'system')],
+    kwargs: quick),
+  env: {'RC_PARAMS': 'seed=1'}, kwargs: suite)
+
+# Linked with the library's parts, not with librdmapmd, so that a fabric can inject faults.
+nodes_deps = [test_support, rdmadev, transport, verbs, net_ring, gtest]
+nodes = declare_dependency(
+  link_with: static_library('nodes',
+    'support/cable.cpp', 'support/child.cpp', 'support/node.cpp', 'support/roce_fabric.cpp',
+    'support/two_nodes.cpp', 'support/work.cpp',
+    include_directories: driver_headers, dependencies: nodes_deps, override_options: 'optimization=1'),
+  link_whole: [rdmadev_lib, drivers_lib], dependencies: nodes_deps)
+eal_main = static_library('eal_main', 'support/eal_main.cpp', dependencies: nodes_deps, kwargs: quick)
+
+foreach name, sources : {
+  'conformance': files(
+    'conformance/device_test.cpp', 'conformance/memory_test.cpp', 'conformance/qp_state_test.cpp',
+    'conformance/rdma_test.cpp', 'conformance/recovery_test.cpp', 'conformance/send_test.cpp',
+    'conformance/srq_error_test.cpp', 'conformance/srq_limit_test.cpp', 'conformance/srq_pool_test.cpp',
+    'conformance/srq_use_test.cpp'),
+  'roce': files('roce/bad_frames_test.cpp', 'roce/devargs_test.cpp', 'roce/network_test.cpp'),
+}
+  test(name, executable(name + '_test', sources, link_with: eal_main, dependencies: nodes, kwargs: quick),
+    kwargs: suite)
+endforeach
+
+subdir('apps')
+subdir('lab')

@@ -1,0 +1,156 @@
+// Neighbours, routes, the port, and what is put on the wire.
+#include <rte_ethdev.h>
+
+#include "roce.h"
+#include "wire/arp.h"
+
+namespace rdmapmd::test {
+namespace {
+
+using wire::ArpFrame;
+
+class Network : public RoceTest {
+ protected:
+  static constexpr wire::Station kRouter{{2, 0, 0, 0, 0, 0xfe}, 0xc00002fe};
+
+  static ibv_qp_attr path_to(wire::Ipv4Address address) {
+    ibv_gid gid{};
+    view<Be16>(&gid.raw[10]) = 0xffff;
+    view<Be32>(&gid.raw[12]) = address;
+    return Terms{}.attributes(gid, 5);
+  }
+
+  void tell_a(const ArpFrame& arp) {
+    const auto bytes = std::bit_cast<std::array<uint8_t, sizeof arp>>(arp);
+    cable().forge(Side::b, {{bytes.begin(), bytes.end()}});
+    settle();
+  }
+
+  ArpFrame last_arp_of_a() {
+    const auto frames = cable().take_arp(Side::a);
+    return view<ArpFrame>(frames.at(frames.size() - 1).bytes.data());
+  }
+
+  static inline const Request kPing{.opcode = IBV_WR_RDMA_WRITE};
+};
+
+TEST_F(Network, ArpIsAnsweredForOurAddressOnly) {
+  tell_a(ArpFrame::request(kRouter, 0xc0000203));
+  EXPECT_TRUE(cable().take_arp(Side::a).empty());
+  tell_a(ArpFrame::request(kRouter, 0xc0000201));
+  const ArpFrame reply = last_arp_of_a();
+  EXPECT_EQ(reply.operation, ArpFrame::kReply);
+  EXPECT_EQ(reply.ethernet.destination, kRouter.mac);
+  EXPECT_EQ(reply.sender_ip, 0xc0000201);
+}
+
+TEST_F(Network, RequestsWaitForALateNeighbourAndSpendNoRetry) {
+  cable().carries_arp = false;
+  const Pair pair = connect({.timeout = 14, .retries = 0});
+  post(pair.a, kPing);
+  size_t requests = 0;
+  until([&] { return (requests += cable().take_arp(Side::a).size()) >= 3; });
+  EXPECT_TRUE(cable().take_log(Side::a).empty());
+  cable().carries_arp = true;
+  EXPECT_EQ(completion(a.cq).status, IBV_WC_SUCCESS);
+}
+
+TEST_F(Network, AHostThatNeverAnswersFailsItsQpsAndCanComeUpLater) {
+  cable().carries_arp = false;
+  EXPECT_EQ(run(connect({.timeout = 8}), kPing), IBV_WC_RETRY_EXC_ERR);
+  EXPECT_GT(a.xstat("tx_drop_no_neighbour"), 0U);
+  cable().carries_arp = true;
+  EXPECT_EQ(run(connect(), kPing), IBV_WC_SUCCESS);
+}
+
+TEST_F(Network, AnotherSubnetIsReachedThroughTheGatewayWhereverThatMoves) {
+  rdmapmd_qp* qp = a.make_qp();
+  bring_up(qp, path_to(0xc6336407));
+  settle();
+  const ArpFrame request = last_arp_of_a();
+  EXPECT_EQ(request.target_ip, kRouter.ip);
+  for (const wire::Mac& mac : {kRouter.mac, wire::Mac{2, 0, 0, 0, 0, 0xfd}}) {
+    tell_a(ArpFrame::reply({mac, kRouter.ip}, request.sender()));
+    post(qp, kPing);
+    settle();
+    const wire::Envelope envelope = cable().take_log(Side::a).at(0).envelope();
+    EXPECT_EQ(envelope.ethernet.destination, mac);
+    EXPECT_EQ(envelope.ip.destination, 0xc6336407);
+  }
+}
+
+TEST_F(Network, APathNeedsAUnicastIpv4Gid) {
+  rdmapmd_qp* qp = a.make_qp();
+  std::array paths{path_to(0xe0000001), path_to(0), path_to(0xc0000202), path_to(0xc0000202),
+                   path_to(0xc0000202)};
+  paths[2].ah_attr.is_global = 0;
+  paths[3].ah_attr.grh.sgid_index = 9;
+  paths[4].ah_attr.grh.dgid.raw[0] = 0xff;
+  for (const ibv_qp_attr& path : paths) EXPECT_THROW(bring_up(qp, path), std::runtime_error);
+  EXPECT_EQ(state_of(qp), IBV_QPS_INIT);
+}
+
+TEST_F(Network, QpsOfOneDeviceTalkWithoutTheWireEvenAcrossGroups) {
+  rdmapmd_group* group = a.make_group();
+  rdmapmd_qp_init init = a.qp_init();
+  init.send_cq = init.recv_cq = a.make_cq(8, group);
+  for (const Pair pair :
+       {Pair{a.make_qp(), a.make_qp()}, Pair{a.make_qp(), check(a.try_make(init, group))}}) {
+    bring_up(pair.a, Terms{}.attributes(a.gid(), rdmapmd_qp_num(pair.b)));
+    bring_up(pair.b, Terms{}.attributes(a.gid(), rdmapmd_qp_num(pair.a)));
+    const Buffer& from = a.make_buffer(1 << 20);
+    const Buffer& to = a.make_buffer(1 << 20);
+    EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE, .local = {from.all()}, .remote = to.at(0)}),
+              IBV_WC_SUCCESS);
+    EXPECT_TRUE(to.bytes == from.bytes);
+  }
+  EXPECT_TRUE(cable().take_log(Side::a).empty());
+}
+
+TEST_F(Network, TheLinksChangesAreEvents) {
+  const auto next_events = [this] {
+    Events events;
+    until([&] { return !(events = a.events()).empty(); });
+    return events;
+  };
+  ASSERT_EQ(rte_eth_dev_set_link_down(Cable::port(Side::a)), 0);
+  EXPECT_EQ(next_events(), Events{{IBV_EVENT_PORT_ERR}});
+  ASSERT_EQ(rte_eth_dev_set_link_up(Cable::port(Side::a)), 0);
+  EXPECT_EQ(next_events(), Events{{IBV_EVENT_PORT_ACTIVE}});
+}
+
+TEST_F(Network, OneAckCoversABurst) {
+  const Pair pair = connect();
+  for (int i = 0; i < 32; ++i) post(pair.a, kPing, RDMAPMD_MORE);
+  EXPECT_EQ(completions(a.cq, 32).size(), 32U);
+  EXPECT_EQ(cable().take_log(Side::b).size(), 1U);
+}
+
+TEST_F(Network, AWindowBoundsWhatIsUnacknowledged) {
+  const Pair pair = connect();
+  cable().script(Side::b, {}, hold);
+  post(pair.a, {.opcode = IBV_WR_RDMA_WRITE,
+                .local = {a.make_buffer(1 << 20).all()},
+                .remote = b.make_buffer(1 << 20).at(0)});
+  settle();
+  EXPECT_EQ(cable().take_log(Side::a).size(), 256U);
+  cable().release(Side::b);
+  EXPECT_EQ(completion(a.cq).status, IBV_WC_SUCCESS);
+}
+
+TEST_F(Network, APortThatTakesNothingLetsQpsTimeOut) {
+  std::array<Pair, 3> pairs{};
+  for (Pair& pair : pairs) pair = connect({.timeout = 8, .retries = 0});
+  const Buffer& from = a.make_buffer(1 << 20);
+  for (const Pair& pair : pairs) post(pair.a, {.local = {from.all()}});
+  std::vector<ibv_wc_status> statuses;
+  repeat_until(
+      [&] {
+        if (ibv_wc wc{}; rdmapmd_poll_cq(a.cq, &wc, 1) == 1) statuses.push_back(wc.status);
+      },
+      [&] { return statuses.size() == pairs.size(); });
+  EXPECT_EQ(statuses, std::vector(pairs.size(), IBV_WC_RETRY_EXC_ERR));
+}
+
+}  // namespace
+}  // namespace rdmapmd::test

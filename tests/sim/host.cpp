@@ -1,0 +1,96 @@
+#include "sim/host.h"
+
+#include <random>
+
+namespace rdmapmd::test {
+namespace {
+
+constexpr transport::PdId kPd = 1;
+constexpr uint32_t kSendDepth = 64;
+
+std::pmr::memory_resource& heap() { return *std::pmr::new_delete_resource(); }
+
+// One for all hosts, because it is large.
+transport::RegionTable& regions() {
+  static transport::RegionTable table(heap(), std::mt19937());
+  return table;
+}
+
+wire::Station station(uint8_t index) {
+  return {.mac = {2, 0, 0, 0, 0, static_cast<uint8_t>(index + 1)}, .ip = 0xc0000201U + index};
+}
+
+}  // namespace
+
+Host::Host(uint8_t index, uint32_t srq_size)
+    : scheduler(heap(), regions(), stats),
+      srq(heap(), {.pd = kPd, .capacity = srq_size, .max_sge = 3, .listener = this}),
+      self_(station(index)),
+      route_(self_, station(index ^ 1U), {}),
+      cq_(heap(), 512, *this) {}
+
+Host::~Host() {
+  for (const auto& [key, bytes] : memory_) regions().remove(key);
+}
+
+ibv_sge Host::allocate(uint32_t size, uint64_t iova) {
+  Bytes bytes(size + 1);
+  const auto host = reinterpret_cast<uintptr_t>(bytes.data());
+  if (iova == 0) iova = host;
+  const uint32_t key =
+      regions().add({.pd = kPd, .access = kAllAccess, .iova = iova, .length = size, .host = host});
+  memory_[key] = std::move(bytes);
+  return {iova, size, key};
+}
+
+std::span<uint8_t> Host::bytes(const ibv_sge& sge) const {
+  if (!memory_.contains(sge.lkey)) throw std::logic_error("the memory is another host's");
+  return {regions().translate(kPd, sge.lkey, sge.addr, sge.length, 0), sge.length};
+}
+
+transport::QueuePair& Host::connect(uint32_t number, ibv_qp_attr attributes) {
+  const transport::QueuePair::Options options{
+      .number = number,
+      .pd = kPd,
+      .send = {.capacity = kSendDepth, .max_sge = 3, .max_inline = 400},
+      .send_cq = cq_,
+      .receive_cq = cq_,
+      .receives = srq,
+      .listener = *this};
+  transport::QueuePair& qp = qps_.try_emplace(number, scheduler, options).first->second;
+  attributes.qp_access_flags = kAllAccess;
+  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+    attributes.qp_state = state;
+    qp.modify(attributes);
+  }
+  qp.set_route(&route_);
+  return qp;
+}
+
+std::vector<Frame> Host::emit(Time now) {
+  static transport::Batch batch;
+  batch.clear();
+  scheduler.fill(batch, now);
+  std::vector<Frame> frames;
+  std::vector<uint8_t*> places;
+  for (const wire::Outgoing& packet : batch.packets())
+    places.push_back(frames.emplace_back(Frame{Bytes(wire::frame_size(packet))}).bytes.data());
+  wire::write_frames(batch.packets(), places.data(), wire::icrc_kernels().front());
+  return frames;
+}
+
+void Host::deliver(const Frame& frame, Time now) {
+  wire::Packet packet{};
+  if (wire::parse_frame(frame.bytes, self_, wire::icrc_kernels().front(), packet) != wire::FrameKind::roce)
+    return;
+  if (const auto qp = qps_.find(packet.bth().destination_qp()); qp != qps_.end())
+    qp->second.on_packet(packet, now);
+}
+
+std::vector<ibv_wc> Host::poll() {
+  std::vector<ibv_wc> completions(cq_.size());
+  cq_.poll(completions);
+  return completions;
+}
+
+}  // namespace rdmapmd::test

@@ -1,0 +1,124 @@
+#include "sim/simulation.h"
+
+#include <algorithm>
+
+namespace rdmapmd::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr uint8_t kRetries = 7;
+constexpr uint8_t kTimeout = 7;  // about half a millisecond
+constexpr Time kPatience = 20s;
+
+}  // namespace
+
+Simulation::Side::Side(uint8_t index, uint32_t srq_size) : host(index, srq_size) {
+  for (uint64_t id = 0; id < srq_size; ++id) {
+    buffers.push_back(host.allocate(Flow::kLargestMessage));
+    spent.push_back(id);
+  }
+}
+
+// An SRQ is larger than the number of QPs, since a QP whose peer has died may hold a receive for ever.
+Simulation::Simulation(Dice& dice, const Weather& weather, bool poisoned)
+    : dice_(dice), network_(weather, dice), sides_{{{0, dice.between(4, 12)}, {1, dice.between(4, 12)}}} {
+  for (uint32_t number = 0, count = dice.between(1, 3); number < count; ++number)
+    connect(number, poisoned && number == 0);
+}
+
+void Simulation::connect(uint32_t number, bool poisoned) {
+  const auto first_psn = [this] {
+    return dice_.percent(50) ? 0xffffff - dice_.below(60) : dice_.below(1U << 24);
+  };
+  const auto fetches = dice_.among<uint8_t>({1, 2, 3, 16});
+  ibv_qp_attr attributes{.path_mtu = static_cast<ibv_mtu>(dice_.between(IBV_MTU_256, IBV_MTU_4096)),
+                         .rq_psn = first_psn(),
+                         .sq_psn = first_psn(),
+                         .dest_qp_num = number,
+                         .max_rd_atomic = fetches,
+                         .max_dest_rd_atomic = fetches,
+                         .min_rnr_timer = static_cast<uint8_t>(dice_.between(1, 8)),
+                         .timeout = kTimeout,
+                         .retry_cnt = kRetries,
+                         .rnr_retry = 7};
+  for (size_t i = 0; i < 2; ++i) {
+    Side& side = sides_[i];
+    side.qps.push_back(&side.host.connect(number, attributes));
+    const Flow::Plan plan{.requests = dice_.between(1, dice_.among({6U, 20U, 80U})),
+                          .mtu = 128U << attributes.path_mtu,
+                          .poisoned = poisoned && i == 0};
+    side.flows.emplace_back(side.host, sides_[1 - i].host, *side.qps.back(), plan, dice_);
+    std::swap(attributes.rq_psn, attributes.sq_psn);
+  }
+}
+
+void Simulation::run(Outcome& outcome) {
+  for (; now_ != transport::kNever; now_ = next_event()) {
+    require(now_ < kPatience, "the hosts come to rest");
+    network_.deliver(now_);
+    act(sides_[0], sides_[1]);
+    act(sides_[1], sides_[0]);
+  }
+  conclude(sides_[0], sides_[1], outcome);
+  conclude(sides_[1], sides_[0], outcome);
+}
+
+// The application is slow to post, so that senders meet RNR and the queues run dry.
+void Simulation::act(Side& side, Side& peer) {
+  for (; !side.spent.empty() && dice_.percent(60); side.spent.pop_back()) {
+    std::vector list = split(side.buffers[side.spent.back()], dice_);
+    const ibv_recv_wr wr{.wr_id = side.spent.back() | 1U << 31,
+                         .sg_list = list.data(),
+                         .num_sge = static_cast<int>(list.size())};
+    require(side.host.srq.post(wr) == 0, "a polled receive's slot is free");
+  }
+  for (Flow& flow : side.flows)
+    if (dice_.percent(20)) flow.post_some();
+
+  side.host.scheduler.run_timers(now_);
+  for (Frame& frame : side.host.emit(now_)) network_.send(std::move(frame), peer.host, now_);
+
+  for (const ibv_wc& wc : side.host.poll()) {
+    if (wc.wr_id < 1U << 31) {
+      side.flows.at(wc.qp_num).on_sent(wc);
+    } else {
+      const uint64_t id = wc.wr_id - (1U << 31);
+      require(std::ranges::count(side.spent, id) == 0, "a receive completes once");
+      peer.flows.at(wc.qp_num).on_received(wc, side.host.bytes(side.buffers.at(id)));
+      side.spent.push_back(id);
+    }
+  }
+}
+
+Time Simulation::next_event() const {
+  Time next = network_.next_arrival();
+  for (const Side& side : sides_) {
+    next = std::min(next, side.host.scheduler.deadline());
+    if (side.host.scheduler.has_output()) next = std::min(next, now_ + 1us);
+    if (!side.spent.empty() || !std::ranges::all_of(side.flows, &Flow::all_posted))
+      next = std::min(next, now_ + 100us);
+  }
+  return std::max(next, now_);
+}
+
+void Simulation::conclude(const Side& side, const Side& peer, Outcome& outcome) const {
+  for (size_t number = 0; number < side.flows.size(); ++number) {
+    const Flow& flow = side.flows[number];
+    flow.check_at_end();
+    outcome.successes += flow.successes();
+    const auto failure = flow.failure();
+    if (!failure) continue;
+    ++outcome.failures[*failure];
+    require(side.qps[number]->state() == IBV_QPS_ERR, "a failure ends the connection");
+    if (failure == IBV_WC_RETRY_EXC_ERR)
+      require(network_.harmed() > kRetries || peer.qps[number]->state() == IBV_QPS_ERR,
+              "a sender gives up only when all of its tries were harmed");
+    if (failure == IBV_WC_WR_FLUSH_ERR)
+      require(side.host.stats[transport::Stat::tx_fatal_naks] != 0, "requests are flushed only for a reason");
+  }
+  outcome.retransmits += side.host.stats[transport::Stat::tx_retransmits];
+  outcome.rnr_naks += side.host.stats[transport::Stat::tx_rnr_naks];
+}
+
+}  // namespace rdmapmd::test

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+
+#include "sim/flow.h"
+#include "sim/network.h"
+
+namespace rdmapmd::test {
+
+// Two hosts on virtual time, with a few connections that carry requests both ways into small SRQs.
+class Simulation {
+ public:
+  struct Outcome {
+    uint64_t successes = 0;
+    uint64_t retransmits = 0;
+    uint64_t rnr_naks = 0;
+    std::map<ibv_wc_status, uint64_t> failures;
+  };
+
+  Simulation(Dice& dice, const Weather& weather, bool poisoned);
+
+  // Runs until nothing more can happen, and adds to `outcome`. Throws if a promise is broken.
+  void run(Outcome& outcome);
+
+ private:
+  struct Side {
+    Side(uint8_t index, uint32_t srq_size);
+
+    Host host;
+    std::vector<ibv_sge> buffers;  // by wr_id
+    std::vector<uint64_t> spent;
+    std::deque<Flow> flows;  // by QP number
+    std::vector<transport::QueuePair*> qps;
+  };
+
+  void connect(uint32_t number, bool poisoned);
+  void act(Side& side, Side& peer);
+  [[nodiscard]] Time next_event() const;
+  void conclude(const Side& side, const Side& peer, Outcome& outcome) const;
+
+  Dice& dice_;
+  Network network_;
+  std::array<Side, 2> sides_;
+  Time now_{};
+};
+
+}  // namespace rdmapmd::test

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "rdmapmd.h"
+#include "support/cable.h"
+
+namespace rdmapmd::test {
+
+// Two adapters of one driver and what joins them: all that the conformance suite knows of a driver.
+class Fabric {
+ public:
+  virtual ~Fabric() = default;
+
+  [[nodiscard]] virtual std::string devargs(Side side) const = 0;
+  // Lets all that is outside the two drivers take a step.
+  virtual void pump() = 0;
+  virtual Cable& cable() = 0;
+  // No call can cause this fault.
+  virtual void break_srq(rdmapmd_srq* srq) = 0;
+};
+
+// The software adapter on ring ports, as 192.0.2.1 and 192.0.2.2.
+std::unique_ptr<Fabric> make_roce_fabric();
+
+}  // namespace rdmapmd::test

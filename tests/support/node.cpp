@@ -1,0 +1,106 @@
+#include "support/node.h"
+
+#include <gtest/gtest.h>
+
+#include <ranges>
+
+namespace rdmapmd::test {
+
+Node::Node(const std::string& devargs) {
+  device = check(own(rdmapmd_open(devargs.c_str()), rdmapmd_close));
+  check(rdmapmd_query_device(device, &info));
+  group = make_group();
+  pd = make_pd();
+  cq = make_cq(4096);
+}
+
+Node::~Node() {
+  for (const Owned& owned : std::views::reverse(owned_)) EXPECT_EQ(owned.destroy(), 0) << rdmapmd_error();
+}
+
+rdmapmd_group* Node::make_group() {
+  return groups_.emplace_back(check(own(rdmapmd_create_group(device), rdmapmd_destroy_group)));
+}
+
+rdmapmd_pd* Node::make_pd() { return check(own(rdmapmd_alloc_pd(device), rdmapmd_dealloc_pd)); }
+
+rdmapmd_cq* Node::make_cq(uint32_t entries, rdmapmd_group* owner) {
+  rdmapmd_cq_init init{.size = sizeof init, .entries = entries};
+  return check(own(rdmapmd_create_cq(owner != nullptr ? owner : group, &init), rdmapmd_destroy_cq));
+}
+
+Buffer& Node::make_buffer(size_t size, unsigned access, rdmapmd_pd* owner) {
+  Buffer& buffer = buffers_.emplace_back(size);
+  buffer.region = check(own(rdmapmd_reg_mr(owner != nullptr ? owner : pd, buffer.bytes.data(), size, access),
+                            rdmapmd_dereg_mr));
+  buffer.lkey = buffer.region->lkey;
+  buffer.rkey = buffer.region->rkey;
+  return buffer;
+}
+
+rdmapmd_srq_init Node::srq_init(uint32_t max_wr, uint32_t max_sge) const {
+  return {.size = sizeof(rdmapmd_srq_init), .pd = pd, .attr = {.max_wr = max_wr, .max_sge = max_sge}};
+}
+
+rdmapmd_srq* Node::try_make(rdmapmd_srq_init& init) {
+  return own(rdmapmd_create_srq(group, &init), rdmapmd_destroy_srq);
+}
+
+rdmapmd_srq* Node::make_srq(uint32_t max_wr, uint32_t max_sge) {
+  rdmapmd_srq_init init = srq_init(max_wr, max_sge);
+  return check(try_make(init));
+}
+
+rdmapmd_qp_init Node::qp_init(rdmapmd_srq* srq) const {
+  return {.size = sizeof(rdmapmd_qp_init),
+          .pd = pd,
+          .type = IBV_QPT_RC,
+          .send_cq = cq,
+          .recv_cq = cq,
+          .srq = srq,
+          .cap = {.max_send_wr = 128,
+                  .max_recv_wr = 128,
+                  .max_send_sge = 4,
+                  .max_recv_sge = 4,
+                  .max_inline_data = 64}};
+}
+
+rdmapmd_qp* Node::try_make(rdmapmd_qp_init& init, rdmapmd_group* owner) {
+  return own(rdmapmd_create_qp(owner != nullptr ? owner : group, &init), rdmapmd_destroy_qp);
+}
+
+int Node::destroy(const void* handle) {
+  const auto owned = std::ranges::find(owned_, handle, &Owned::handle);
+  const int status = owned->destroy();
+  if (status != 0) return status;
+  owned_.erase(owned);
+  std::erase(groups_, handle);
+  return 0;
+}
+
+void Node::progress() { std::ranges::for_each(groups_, rdmapmd_progress); }
+
+Events Node::events() const {
+  Events found;
+  for (rdmapmd_event event{}; rdmapmd_poll_events(group, &event, 1) == 1;) {
+    const bool of_port = event.type == IBV_EVENT_PORT_ACTIVE || event.type == IBV_EVENT_PORT_ERR;
+    found.push_back({event.type, of_port ? nullptr : event.element.qp});
+  }
+  return found;
+}
+
+uint64_t Node::xstat(std::string_view name) const {
+  std::vector<rdmapmd_xstat> all(static_cast<size_t>(rdmapmd_xstats_get(device, nullptr, 0)));
+  check(rdmapmd_xstats_get(device, all.data(), static_cast<unsigned>(all.size())));
+  for (const rdmapmd_xstat& xstat : all)
+    if (xstat.name == name) return xstat.value;
+  throw std::invalid_argument("there is no xstat " + std::string(name));
+}
+
+ibv_gid Node::gid() const {
+  ibv_gid_entry entry{};
+  check(rdmapmd_query_gid(device, 1, 0, &entry));
+  return entry.gid;
+}
+
+}  // namespace rdmapmd::test

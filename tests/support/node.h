@@ -1,0 +1,66 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <string>
+
+#include "support/buffer.h"
+#include "support/pinned.h"
+
+namespace rdmapmd::test {
+
+// An open device with a group, a PD and a CQ. It destroys what it makes, and that must succeed.
+class Node : Pinned {
+ public:
+  explicit Node(const std::string& devargs);
+  ~Node();
+
+  rdmapmd_group* make_group();
+  rdmapmd_pd* make_pd();
+  rdmapmd_cq* make_cq(uint32_t entries, rdmapmd_group* owner = nullptr);
+  Buffer& make_buffer(size_t size, unsigned access = kAllAccess, rdmapmd_pd* owner = nullptr);
+
+  // Each pair: options with this node's defaults, and the call that takes them. Null if it is refused.
+  [[nodiscard]] rdmapmd_srq_init srq_init(uint32_t max_wr, uint32_t max_sge = 1) const;
+  rdmapmd_srq* try_make(rdmapmd_srq_init& init);
+  [[nodiscard]] rdmapmd_qp_init qp_init(rdmapmd_srq* srq = nullptr) const;
+  rdmapmd_qp* try_make(rdmapmd_qp_init& init, rdmapmd_group* owner = nullptr);
+
+  rdmapmd_srq* make_srq(uint32_t max_wr, uint32_t max_sge = 1);
+  rdmapmd_qp* make_qp(rdmapmd_srq* srq = nullptr) { return make_qp(qp_init(srq)); }
+  rdmapmd_qp* make_qp(rdmapmd_qp_init init) { return check(try_make(init)); }
+
+  // Destroys something that this node made, ahead of time. Returns the call's status.
+  int destroy(const void* handle);
+
+  void progress();
+  // Those of the first group.
+  [[nodiscard]] Events events() const;
+  [[nodiscard]] uint64_t xstat(std::string_view name) const;
+  [[nodiscard]] ibv_gid gid() const;
+  [[nodiscard]] const ibv_device_attr& limits() const { return info.attr; }
+
+  rdmapmd_device* device = nullptr;
+  rdmapmd_group* group = nullptr;
+  rdmapmd_pd* pd = nullptr;
+  rdmapmd_cq* cq = nullptr;
+  rdmapmd_device_info info{.size = sizeof info};
+
+ private:
+  struct Owned {
+    const void* handle;
+    std::function<int()> destroy;
+  };
+
+  template <class T>
+  T* own(T* handle, int (*destroy_it)(T*)) {
+    if (handle != nullptr) owned_.push_back({handle, [=] { return destroy_it(handle); }});
+    return handle;
+  }
+
+  std::vector<Owned> owned_;
+  std::vector<rdmapmd_group*> groups_;
+  std::deque<Buffer> buffers_;
+};
+
+}  // namespace rdmapmd::test

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "support/fabric.h"
+#include "support/node.h"
+
+namespace rdmapmd::test {
+
+struct Pair {
+  rdmapmd_qp* a;
+  rdmapmd_qp* b;
+};
+
+// Turns until `done`. Throws if that takes very long.
+void repeat_until(const std::function<void()>& turn, const std::function<bool()>& done);
+
+// Two nodes on a fabric, all driven from the test's own thread.
+class TwoNodes {
+ protected:
+  using enum Cable::Fate;
+
+  explicit TwoNodes(std::unique_ptr<Fabric> joined)
+      : fabric(std::move(joined)), a(fabric->devargs(Side::a)), b(fabric->devargs(Side::b)) {}
+
+  Pair connect(Pair pair, const Terms& terms = {});
+  Pair connect(const Terms& terms = {}) { return connect({a.make_qp(), b.make_qp()}, terms); }
+  // With b's end on `srq`.
+  Pair connect(rdmapmd_srq* srq, const Terms& terms = {}) {
+    return connect({a.make_qp(), b.make_qp(srq)}, terms);
+  }
+
+  void turn();
+  void until(const std::function<bool()>& done);
+  // Lets all happen that needs no timer.
+  void settle();
+
+  // Waits for `count`, and returns any that follow at once too, so that one too many shows.
+  std::vector<ibv_wc> completions(rdmapmd_cq* cq, size_t count);
+  Outcomes outcomes(rdmapmd_cq* cq, size_t count);
+  // Throws unless there is exactly one.
+  ibv_wc completion(rdmapmd_cq* cq);
+  // Posts a request on a's end, and waits for its completion.
+  ibv_wc_status run(Pair pair, const Request& request);
+
+  Cable& cable() { return fabric->cable(); }
+
+  std::unique_ptr<Fabric> fabric;
+  Node a;
+  Node b;
+};
+
+}  // namespace rdmapmd::test

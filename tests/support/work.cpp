@@ -1,0 +1,134 @@
+#include "support/work.h"
+
+#include <rte_errno.h>
+
+#include <stdexcept>
+#include <system_error>
+
+namespace rdmapmd::test {
+namespace {
+
+ibv_recv_wr receive_wr(uint64_t id, std::vector<ibv_sge>& list) {
+  return {.wr_id = id, .sg_list = list.data(), .num_sge = static_cast<int>(list.size())};
+}
+
+void check_posted(int error) {
+  if (error != 0) throw std::system_error(error, std::generic_category(), "cannot post");
+}
+
+}  // namespace
+
+ibv_send_wr Request::to_wr() const {
+  ibv_send_wr wr{.wr_id = id,
+                 .sg_list = const_cast<ibv_sge*>(local.data()),
+                 .num_sge = static_cast<int>(local.size()),
+                 .opcode = opcode,
+                 .send_flags = flags};
+  wr.imm_data = immediate;
+  if (opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+    wr.wr.atomic = {remote.address, compare_or_add, swap, remote.key};
+  else
+    wr.wr.rdma = {remote.address, remote.key};
+  return wr;
+}
+
+int try_post(rdmapmd_qp* qp, const Request& request, unsigned flags) {
+  const ibv_send_wr wr = request.to_wr();
+  return rdmapmd_post_send(qp, &wr, 1, flags) == 1 ? 0 : rte_errno;
+}
+
+int try_receive(rdmapmd_qp* qp, uint64_t id, std::vector<ibv_sge> list) {
+  const ibv_recv_wr wr = receive_wr(id, list);
+  return rdmapmd_post_recv(qp, &wr, 1) == 1 ? 0 : rte_errno;
+}
+
+int try_receive(rdmapmd_srq* srq, uint64_t id, std::vector<ibv_sge> list) {
+  const ibv_recv_wr wr = receive_wr(id, list);
+  return rdmapmd_post_srq_recv(srq, &wr, 1) == 1 ? 0 : rte_errno;
+}
+
+void check(int status) {
+  if (status < 0) throw std::runtime_error(rdmapmd_error());
+}
+
+void post(rdmapmd_qp* qp, const Request& request, unsigned flags) {
+  check_posted(try_post(qp, request, flags));
+}
+
+void receive(rdmapmd_qp* qp, uint64_t id, std::vector<ibv_sge> list) {
+  check_posted(try_receive(qp, id, std::move(list)));
+}
+
+void receive(rdmapmd_srq* srq, uint64_t id, std::vector<ibv_sge> list) {
+  check_posted(try_receive(srq, id, std::move(list)));
+}
+
+ibv_qp_attr attributes_of(rdmapmd_qp* qp) {
+  ibv_qp_attr attributes{};
+  check(rdmapmd_query_qp(qp, &attributes));
+  return attributes;
+}
+
+ibv_srq_attr attributes_of(rdmapmd_srq* srq) {
+  ibv_srq_attr attributes{};
+  check(rdmapmd_query_srq(srq, &attributes));
+  return attributes;
+}
+
+void move_to(rdmapmd_qp* qp, ibv_qp_state state) {
+  const ibv_qp_attr attributes{.qp_state = state};
+  check(rdmapmd_modify_qp(qp, &attributes, IBV_QP_STATE));
+}
+
+void arm(rdmapmd_srq* srq, uint32_t limit) {
+  const ibv_srq_attr attributes{.srq_limit = limit};
+  check(rdmapmd_modify_srq(srq, &attributes, IBV_SRQ_LIMIT));
+}
+
+int refusal(const void* handle) { return handle == nullptr ? rte_errno : 0; }
+
+std::ostream& operator<<(std::ostream& out, const Outcome& outcome) {
+  return out << outcome.id << ": " << ibv_wc_status_str(outcome.status);
+}
+
+std::ostream& operator<<(std::ostream& out, const Event& event) {
+  return out << ibv_event_type_str(event.type) << " on " << event.element;
+}
+
+ibv_qp_attr Terms::attributes(const ibv_gid& peer, uint32_t peer_qp) const {
+  return {.path_mtu = mtu,
+          .rq_psn = psn,
+          .sq_psn = psn,
+          .dest_qp_num = peer_qp,
+          .qp_access_flags = access,
+          .ah_attr = {.grh = {.dgid = peer, .hop_limit = 64}, .is_global = 1, .port_num = 1},
+          .max_rd_atomic = fetches,
+          .max_dest_rd_atomic = fetches,
+          .min_rnr_timer = rnr_timer,
+          .port_num = 1,
+          .timeout = timeout,
+          .retry_cnt = retries,
+          .rnr_retry = rnr_retries};
+}
+
+int mask_for(ibv_qp_state state) {
+  switch (state) {
+    case IBV_QPS_INIT: return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+    case IBV_QPS_RTR:
+      return IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+             IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+    default:
+      return IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
+             IBV_QP_MAX_QP_RD_ATOMIC;
+  }
+}
+
+void bring_up(rdmapmd_qp* qp, ibv_qp_attr attributes, ibv_qp_state last) {
+  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+    if (state > last || state <= state_of(qp)) continue;
+    attributes.qp_state = state;
+    check(rdmapmd_modify_qp(qp, &attributes, mask_for(state)));
+  }
+}
+
+}  // namespace rdmapmd::test

@@ -1,0 +1,92 @@
+// Work requests and completions, in the short form in which tests state them.
+#pragma once
+
+#include <rdmapmd.h>
+
+#include <ostream>
+#include <vector>
+
+namespace rdmapmd::test {
+
+struct Remote {
+  uint64_t address = 0;
+  uint32_t key = 0;
+};
+
+struct Request {
+  uint64_t id = 0;
+  ibv_wr_opcode opcode = IBV_WR_SEND;
+  std::vector<ibv_sge> local;
+  Remote remote;
+  uint32_t immediate = 0;
+  uint64_t compare_or_add = 0;
+  uint64_t swap = 0;
+  unsigned flags = IBV_SEND_SIGNALED;
+
+  // It points into this request.
+  [[nodiscard]] ibv_send_wr to_wr() const;
+};
+
+// These return 0 or an errno.
+int try_post(rdmapmd_qp* qp, const Request& request, unsigned flags = 0);
+int try_receive(rdmapmd_qp* qp, uint64_t id, std::vector<ibv_sge> list = {});
+int try_receive(rdmapmd_srq* srq, uint64_t id, std::vector<ibv_sge> list = {});
+
+// These throw if the call fails.
+void check(int status);
+template <class T>
+T* check(T* handle) {
+  check(handle == nullptr ? -1 : 0);
+  return handle;
+}
+void post(rdmapmd_qp* qp, const Request& request, unsigned flags = 0);
+void receive(rdmapmd_qp* qp, uint64_t id, std::vector<ibv_sge> list = {});
+void receive(rdmapmd_srq* srq, uint64_t id, std::vector<ibv_sge> list = {});
+ibv_qp_attr attributes_of(rdmapmd_qp* qp);
+ibv_srq_attr attributes_of(rdmapmd_srq* srq);
+inline ibv_qp_state state_of(rdmapmd_qp* qp) { return attributes_of(qp).qp_state; }
+void move_to(rdmapmd_qp* qp, ibv_qp_state state);
+void arm(rdmapmd_srq* srq, uint32_t limit);
+
+// The errno with which a call refused to make an object, or 0.
+int refusal(const void* handle);
+
+struct Outcome {
+  uint64_t id;
+  ibv_wc_status status = IBV_WC_SUCCESS;
+
+  bool operator==(const Outcome&) const = default;
+};
+std::ostream& operator<<(std::ostream& out, const Outcome& outcome);
+using Outcomes = std::vector<Outcome>;
+
+struct Event {
+  ibv_event_type type;
+  const void* element = nullptr;
+
+  bool operator==(const Event&) const = default;
+};
+std::ostream& operator<<(std::ostream& out, const Event& event);
+using Events = std::vector<Event>;
+
+// What the two ends of a connection agree on. By default nothing times out, so a slow machine changes
+// nothing.
+struct Terms {
+  ibv_mtu mtu = IBV_MTU_1024;
+  uint32_t psn = 0x100;
+  uint8_t timeout = 0;
+  uint8_t retries = 7;
+  uint8_t rnr_retries = 7;
+  uint8_t rnr_timer = 1;
+  uint8_t fetches = 4;
+  unsigned access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+
+  // For all three steps to RTS.
+  [[nodiscard]] ibv_qp_attr attributes(const ibv_gid& peer, uint32_t peer_qp) const;
+};
+
+// The attributes that a reliable QP needs to enter INIT, RTR or RTS.
+int mask_for(ibv_qp_state state);
+void bring_up(rdmapmd_qp* qp, ibv_qp_attr attributes, ibv_qp_state last = IBV_QPS_RTS);
+
+}  // namespace rdmapmd::test
