@@ -25,6 +25,8 @@ support = declare_dependency(
   include_directories: include_directories('config', 'lib'),
   dependencies: [dependency('fmt', version: '>= 9'), dependency('threads')])
 
+# Merged loads of fields that were just stored one by one stall the data path.
+add_project_arguments('-fno-tree-slp-vectorize', '-fno-plt', language: 'cpp')
 internal = {'pic': true, 'gnu_symbol_visibility': 'inlineshidden', 'implicit_include_directories': false}
 
 subdir('lib/wire')

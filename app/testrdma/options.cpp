@@ -26,7 +26,7 @@ void declare(CLI::App& app, Options& options) {
   app.add_option("--tcp-port", options.tcp_port, "The port of the control connection")->capture_default_str();
 
   Workload& workload = options.workload;
-  app.option_defaults()->group("Traffic")->always_capture_default();
+  app.option_defaults()->group("Traffic")->always_capture_default()->take_last();
   app.add_option("--mode", workload.mode, "stream or pingpong");
   app.add_option("--size", workload.size, "Bytes in a message");
   app.add_option("--qps", workload.qps, "Connections, all on one SRQ");

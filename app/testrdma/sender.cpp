@@ -17,6 +17,10 @@ uint32_t max_signaled_for(uint32_t size, uint32_t interval) {
   return std::clamp(kBytesInFlight / interval / std::max(size, 1U), 2U, 32U);
 }
 
+[[gnu::noinline]] void require_full_queue() {
+  if (rte_errno != ENOMEM) throw Failure("cannot post a send: {}", rte_strerror(rte_errno));
+}
+
 }  // namespace
 
 Sender::Sender(const Queues& queues, const Pattern& pattern, const Workload& workload)
@@ -47,7 +51,8 @@ void Sender::stream(uint64_t now) {
 bool Sender::send_one(uint32_t qp, uint64_t now) { return post(qp, 1, 0, now) == 1; }
 
 // The QPs are out of step in their signaling, so that completions come evenly.
-inline uint32_t Sender::post(uint32_t qp, uint32_t count, unsigned flags, uint64_t now) {
+[[gnu::always_inline]] inline uint32_t Sender::post(uint32_t qp, uint32_t count, unsigned flags,
+                                                    uint64_t now) {
   const uint32_t first = sequences_[qp];
   for (uint32_t i = 0; i < count; ++i) {
     const uint32_t offset = workload_.verify ? Pattern::offset_of(qp, first + i) : offset_;
@@ -58,8 +63,8 @@ inline uint32_t Sender::post(uint32_t qp, uint32_t count, unsigned flags, uint64
   }
   const uint32_t posted =
       rdmapmd_post_send(queues_.qp(qp), requests_.data(), static_cast<uint16_t>(count), flags);
-  if (posted != count && rte_errno != ENOMEM)
-    throw Failure("cannot post a send: {}", rte_strerror(rte_errno));
+  if (posted != count) [[unlikely]]
+    require_full_queue();
   signaled_ += (((qp + first) & signal_mask_) + posted) >> std::popcount(signal_mask_);
   sequences_[qp] += posted;
   sent_ += posted;

@@ -63,7 +63,7 @@ void Group::transmit(uint32_t batches, Time now) {
   }
 }
 
-void Group::receive(std::span<rte_mbuf*> mbufs, Time now) {
+[[gnu::flatten]] void Group::receive(std::span<rte_mbuf*> mbufs, Time now) {
   uint64_t frames = 0;
   uint64_t bytes = 0;
   for (rte_mbuf*& mbuf : mbufs) {
@@ -108,7 +108,7 @@ void Group::drop(const wire::Packet& packet, LinkStat cause) {
     stats.transport.add(transport::Stat::rx_drop_icrc);
 }
 
-void Group::on_other(FrameKind kind, const rte_mbuf& mbuf, Time now) {
+[[gnu::noinline]] void Group::on_other(FrameKind kind, const rte_mbuf& mbuf, Time now) {
   switch (kind) {
     case FrameKind::other_protocol: return stats.link.add(LinkStat::rx_drop_other_protocol);
     case FrameKind::misaddressed: return stats.link.add(LinkStat::rx_drop_misaddressed);

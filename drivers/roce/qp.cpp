@@ -71,17 +71,19 @@ Qp::~Qp() {
   group_.qps[number] = nullptr;
 }
 
-Posted Qp::post_send(std::span<const ibv_send_wr> requests, bool more) {
-  Posted posted{};
-  posted.count = transport_.post_send(requests, posted.error);
+[[gnu::flatten]] Posted Qp::post_send(std::span<const ibv_send_wr> requests, bool more) {
+  int error = 0;
+  // With many QPs these lines are cold, and a burst's other posts hide their misses.
+  if (more) prefetch_hot_state();
+  const size_t count = transport_.post_send(requests, error);
   if (!more) group_.flush();
-  return posted;
+  return {count, error};
 }
 
 Posted Qp::post_receive(std::span<const ibv_recv_wr> requests) {
-  Posted posted{};
-  posted.count = transport_.post_receive(requests, posted.error);
-  return posted;
+  int error = 0;
+  const size_t count = transport_.post_receive(requests, error);
+  return {count, error};
 }
 
 Result<> Qp::modify(const ibv_qp_attr& next, int /*mask*/) {

@@ -27,10 +27,14 @@ class Qp final : public rdmapmd::Qp, transport::Listener {
   void on_event(ibv_event_type event) override { events.raise(event); }
   Result<> connect(const ibv_qp_attr& next);
   void disconnect();
+  void prefetch_hot_state() const {
+    for (size_t at = 0; at < sizeof path_ + sizeof transport_; at += kCacheLine)
+      __builtin_prefetch(reinterpret_cast<const char*>(&path_) + at);
+  }
 
   std::unique_ptr<transport::ReceiveQueue> own_receives_;
   Group& group_;
-  Path path_;
+  alignas(kCacheLine) Path path_;
   transport::QueuePair transport_;
 };
 

@@ -32,9 +32,9 @@ Srq::Srq(Group& owner, const rdmapmd_srq_init& init)
 }
 
 Posted Srq::post(std::span<const ibv_recv_wr> requests) {
-  Posted posted{.count = 0, .error = EINVAL};
-  if (pool_ == nullptr) posted.count = queue.post(requests, posted.error);
-  return posted;
+  int error = EINVAL;
+  const size_t count = pool_ == nullptr ? queue.post(requests, error) : 0;
+  return {count, error};
 }
 
 Result<> Srq::modify(const ibv_srq_attr& attributes, int mask) {

@@ -36,15 +36,15 @@ class Batch {
   [[nodiscard]] bool full() const { return size_ == kCapacity; }
   [[nodiscard]] std::span<const wire::Outgoing> packets() const { return {packets_.data(), size_}; }
 
-  void clear() { size_ = pieces_used_ = 0; }
+  void clear() { size_ = 0; }
 
-  // Adds to the payload of the packet that add() makes next.
-  void stage(wire::Piece piece) { pieces_[pieces_used_ + staged_++] = piece; }
-  void unstage() { staged_ = 0; }
+  // Room for the pieces of the payload of the packet that add() makes next.
+  wire::Piece* pieces() { return pieces_[size_].data(); }
 
   struct Header {
     wire::Opcode opcode;
     wire::Psn psn;
+    const uint8_t* payload = nullptr;
     uint32_t payload_size = 0;
     bool ack_requested = false;
     bool solicited = false;
@@ -61,19 +61,17 @@ class Batch {
                   .congestion_and_qp = connection.peer_number,
                   .ack_and_psn = header.psn.value() | (header.ack_requested ? Bth::kAckRequest : 0)};
     packet.extension_size = 0;
-    packet.piece_count = static_cast<uint8_t>(staged_);
+    packet.piece_count = 0;
     packet.size = static_cast<uint16_t>(header.payload_size);
-    packet.pieces = &pieces_[pieces_used_];
-    pieces_used_ += std::exchange(staged_, 0);
+    packet.payload = header.payload;
     return packet;
   }
 
  private:
   uint32_t size_ = 0;
-  uint32_t pieces_used_ = 0;
-  uint32_t staged_ = 0;
+
   std::array<wire::Outgoing, kCapacity> packets_;
-  std::array<wire::Piece, size_t{kCapacity} * config::kMaxSge> pieces_;
+  std::array<std::array<wire::Piece, config::kMaxSge>, kCapacity> pieces_;
 };
 
 }  // namespace rdmapmd::transport

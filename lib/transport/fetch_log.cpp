@@ -77,15 +77,12 @@ bool FetchLog::answer(Entry& entry, Batch& batch, const Connection& connection) 
     batch.add(connection, {.opcode = wire::Opcode::atomic_acknowledge, .psn = entry.next})
         .append(wire::AtomicAck{aeth, entry.address_or_original});
   } else {
-    if (size != 0) {
-      const uint8_t* data = connection.regions.translate(connection.pd, entry.rkey, entry.address_or_original,
-                                                         size, IBV_ACCESS_REMOTE_READ);
-      if (data == nullptr) return false;
-      batch.stage({data, size});
-    }
+    const uint8_t* data = connection.regions.translate(connection.pd, entry.rkey, entry.address_or_original,
+                                                       size, IBV_ACCESS_REMOTE_READ);
+    if (data == nullptr && size != 0) return false;
     const wire::Opcode opcode = wire::read_response_opcode(!entry.started, last);
     wire::Outgoing& packet =
-        batch.add(connection, {.opcode = opcode, .psn = entry.next, .payload_size = size});
+        batch.add(connection, {.opcode = opcode, .psn = entry.next, .payload = data, .payload_size = size});
     if (!entry.started || last) packet.append(aeth);
     entry.address_or_original += size;
     entry.length -= size;

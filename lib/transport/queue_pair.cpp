@@ -46,17 +46,6 @@ void QueuePair::settle() {
   react();
 }
 
-size_t QueuePair::post_send(std::span<const ibv_send_wr> requests, int& error) {
-  size_t posted = 0;
-  error = state_ == IBV_QPS_RTS || state_ == IBV_QPS_ERR ? 0 : EINVAL;
-  while (posted < requests.size() && error == 0 && (error = requester_.post(requests[posted])) == 0) ++posted;
-  if (state_ == IBV_QPS_ERR) [[unlikely]]
-    requester_.flush();
-  else if (connection_.route != nullptr && requester_.has_output())
-    scheduler_.ready_.push_back(*this);
-  return posted;
-}
-
 size_t QueuePair::post_receive(std::span<const ibv_recv_wr> requests, int& error) {
   ReceiveQueue& queue = responder_.receives();
   error = EINVAL;
@@ -64,28 +53,6 @@ size_t QueuePair::post_receive(std::span<const ibv_recv_wr> requests, int& error
   const size_t posted = queue.post(requests, error);
   if (state_ == IBV_QPS_ERR) responder_.flush();
   return posted;
-}
-
-void QueuePair::on_packet(const wire::Packet& packet, Time now) {
-  const wire::Operation operation = packet.traits.operation;
-  const bool request = !wire::is_response(operation);
-  const bool listening = state_ == IBV_QPS_RTS || (state_ == IBV_QPS_RTR && request);
-  if (!listening || operation == wire::Operation::other_service) [[unlikely]] {
-    const Stat cause = listening ? Stat::rx_drop_service : Stat::rx_drop_qp_state;
-    return connection_.stats.add(packet.intact() ? cause : Stat::rx_drop_icrc);
-  }
-  if (!(request ? responder_.on_request(packet) : packet.intact()))
-    return connection_.stats.add(Stat::rx_drop_icrc);
-  if (!request) requester_.on_response(packet, now);
-  if (state_ == IBV_QPS_RTR && !std::exchange(established_, true)) listener_.on_event(IBV_EVENT_COMM_EST);
-  react();
-}
-
-// Responses go first: a requester that never pauses must not keep the peer waiting for its ACKs.
-void QueuePair::fill(Batch& batch, Time now) {
-  if (responder_.has_output()) responder_.fill(batch);
-  requester_.fill(batch, now);
-  react();
 }
 
 void QueuePair::on_alarm(Time now) {
@@ -98,15 +65,6 @@ void QueuePair::on_fault_of(const ReceiveQueue& srq) {
   if (&responder_.receives() != &srq || state_ == IBV_QPS_RESET || state_ == IBV_QPS_ERR) return;
   listener_.on_event(IBV_EVENT_QP_FATAL);
   enter_error();
-}
-
-// Acts on what the two halves have just done.
-void QueuePair::react() {
-  if (requester_.failed() || responder_.failed()) [[unlikely]]
-    enter_error();
-  if (requester_.deadline() < alarm_time_) set_alarm(requester_.deadline());
-  if (connection_.route != nullptr && (requester_.has_output() || responder_.has_output()))
-    scheduler_.ready_.push_back(*this);
 }
 
 void QueuePair::set_alarm(Time time) {

@@ -62,4 +62,48 @@ class QueuePair : public Link<QueuePair> {
   Listener& listener_;
 };
 
+// The data path, which is inlined into its callers.
+
+inline size_t QueuePair::post_send(std::span<const ibv_send_wr> requests, int& error) {
+  size_t posted = 0;
+  error = state_ == IBV_QPS_RTS || state_ == IBV_QPS_ERR ? 0 : EINVAL;
+  while (posted < requests.size() && error == 0 && (error = requester_.post(requests[posted])) == 0) ++posted;
+  if (state_ == IBV_QPS_ERR) [[unlikely]]
+    requester_.flush();
+  else if (connection_.route != nullptr && requester_.has_output())
+    scheduler_.ready_.push_back(*this);
+  return posted;
+}
+
+inline void QueuePair::on_packet(const wire::Packet& packet, Time now) {
+  const wire::Operation operation = packet.traits.operation;
+  const bool request = !wire::is_response(operation);
+  const bool listening = state_ == IBV_QPS_RTS || (state_ == IBV_QPS_RTR && request);
+  if (!listening || operation == wire::Operation::other_service) [[unlikely]] {
+    const Stat cause = listening ? Stat::rx_drop_service : Stat::rx_drop_qp_state;
+    return connection_.stats.add(packet.intact() ? cause : Stat::rx_drop_icrc);
+  }
+  if (!(request ? responder_.on_request(packet) : packet.intact()))
+    return connection_.stats.add(Stat::rx_drop_icrc);
+  if (!request) requester_.on_response(packet, now);
+  if (state_ == IBV_QPS_RTR && !std::exchange(established_, true)) listener_.on_event(IBV_EVENT_COMM_EST);
+  react();
+}
+
+// Responses go first: a requester that never pauses must not keep the peer waiting for its ACKs.
+inline void QueuePair::fill(Batch& batch, Time now) {
+  if (responder_.has_output()) responder_.fill(batch);
+  requester_.fill(batch, now);
+  react();
+}
+
+// Acts on what the two halves have just done.
+inline void QueuePair::react() {
+  if (requester_.failed() || responder_.failed()) [[unlikely]]
+    enter_error();
+  if (requester_.deadline() < alarm_time_) set_alarm(requester_.deadline());
+  if (connection_.route != nullptr && (requester_.has_output() || responder_.has_output()))
+    scheduler_.ready_.push_back(*this);
+}
+
 }  // namespace rdmapmd::transport

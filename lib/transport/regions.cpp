@@ -27,4 +27,19 @@ void RegionTable::remove(uint32_t key) {
   free_slots_.push_back(slot_of(key));
 }
 
+bool RegionTable::scatter_parts(PdId pd, const ibv_sge* sge, uint32_t offset, const uint8_t* from,
+                                uint32_t size) const {
+  return walk(pd, sge, offset, size, IBV_ACCESS_LOCAL_WRITE, [&from](std::span<uint8_t> to) {
+    std::memcpy(to.data(), from, to.size());
+    from += to.size();
+  });
+}
+
+int RegionTable::gather(PdId pd, const ibv_sge* sge, uint32_t offset, uint32_t size,
+                        std::span<const uint8_t>* pieces) const {
+  int count = 0;
+  return walk(pd, sge, offset, size, 0, [&](std::span<uint8_t> part) { pieces[count++] = part; }) ? count
+                                                                                                  : -1;
+}
+
 }  // namespace rdmapmd::transport

@@ -48,6 +48,13 @@ class RegionTable {
     return reinterpret_cast<uint8_t*>(region.host + offset);
   }
 
+  // The usual case of walk(): null unless the range is all in the first element, and allowed.
+  [[nodiscard]] uint8_t* in_first(PdId pd, const ibv_sge* sge, uint32_t offset, uint32_t size,
+                                  unsigned access) const {
+    if (size == 0 || uint64_t{offset} + size > sge->length) return nullptr;
+    return translate(pd, sge->lkey, sge->addr + offset, size, access);
+  }
+
   // Gives `take` each part of bytes [offset, offset + size) of a scatter list that is long enough.
   // Stops, and returns false, at the first part whose key does not allow `access`.
   template <class Take>
@@ -68,13 +75,20 @@ class RegionTable {
   }
 
   bool scatter(PdId pd, const ibv_sge* sge, uint32_t offset, const uint8_t* from, uint32_t size) const {
-    return walk(pd, sge, offset, size, IBV_ACCESS_LOCAL_WRITE, [&from](std::span<uint8_t> to) {
-      std::memcpy(to.data(), from, to.size());
-      from += to.size();
-    });
+    uint8_t* to = in_first(pd, sge, offset, size, IBV_ACCESS_LOCAL_WRITE);
+    if (to == nullptr) [[unlikely]]
+      return scatter_parts(pd, sge, offset, from, size);
+    std::memcpy(to, from, size);
+    return true;
   }
 
+  // Lists the parts in `pieces`, and returns how many there are, or -1 if a key is wrong.
+  int gather(PdId pd, const ibv_sge* sge, uint32_t offset, uint32_t size,
+             std::span<const uint8_t>* pieces) const;
+
  private:
+  bool scatter_parts(PdId pd, const ibv_sge* sge, uint32_t offset, const uint8_t* from, uint32_t size) const;
+
   static constexpr uint64_t kLive = uint64_t{1} << 32;
   // The low byte of a key is left out of the slot: verbs lets the owner of a memory window choose it.
   static constexpr unsigned kSlotShift = 8;

@@ -37,9 +37,10 @@ class Requester {
 
   // requester_send.cpp
   bool may_send(const SendRequest& request) const;
-  bool send_data(SendRequest& request, Batch& batch, Time now);
+  bool send(SendRequest& request, Batch& batch, Time now);
+  bool send_data(SendRequest& request, uint32_t offset, uint32_t size, Batch& batch, Time now);
   bool send_fetch(SendRequest& request, Batch& batch, Time now);
-  bool stage_payload(SendRequest& request, uint32_t offset, uint32_t size, Batch& batch) const;
+
   void send_probe(Batch& batch, Time now);
   void on_sent(uint32_t packets, bool asked, Time now);
   void on_local_fault();
@@ -57,6 +58,10 @@ class Requester {
   void rewind();
   void fail(ibv_wc_status status);
 
+  // The sequence numbers that it takes.
+  [[nodiscard]] uint32_t packets_of(const SendRequest& request) const {
+    return connection_.packets_for(request.length);
+  }
   void arm(Timer timer, Time now);
   void stop_timer() {
     timer_ = Timer::off;
@@ -95,8 +100,7 @@ inline int Requester::post(const ibv_send_wr& wr) {
   if (const int error = queue_.push(wr); error != 0) return error;
   SendRequest& request = queue_[queue_.tail() - 1];
   request.first_psn = unassigned_;
-  request.packets = connection_.packets_for(request.length);
-  unassigned_ += request.packets;
+  unassigned_ += packets_of(request);
   return 0;
 }
 

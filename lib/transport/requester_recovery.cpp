@@ -85,19 +85,20 @@ ibv_wc_status Requester::place(SendRequest& request, const wire::Packet& packet)
     const uint64_t original = packet.extension<wire::AtomicAck>().original;
     return scatter(&original, sizeof original);
   }
-  if (request.operation != Operation::read || packet.traits.last != (index + 1 == request.packets) ||
+  if (request.operation != Operation::read || packet.traits.last != (index + 1 == packets_of(request)) ||
       packet.size != std::min(connection_.mtu(), request.length - offset))
     return IBV_WC_BAD_RESP_ERR;
   return scatter(packet.payload, packet.size);
 }
 
 // False if that would skip a read or an atomic. Its response was then lost, and it is sent again.
-bool Requester::acknowledge_before(wire::Psn psn, Time now) {
+[[gnu::flatten]] bool Requester::acknowledge_before(wire::Psn psn, Time now) {
   const wire::Psn before = unacknowledged_;
+  queue_.prefetch(psn - before);
   while (unacknowledged_ != psn && !failed_) {
     const SendRequest& request = queue_[queue_.head()];
     if (request.fetches()) break;
-    advance(std::min(psn - unacknowledged_, request.packets - (unacknowledged_ - request.first_psn)));
+    advance(std::min(psn - unacknowledged_, packets_of(request) - (unacknowledged_ - request.first_psn)));
   }
   if (unacknowledged_ != before) on_progress(now);
   if (failed_) return false;
@@ -112,7 +113,7 @@ void Requester::advance(uint32_t packets) {
   if (overtaken) next_ = unacknowledged_;
 
   const SendRequest& request = queue_[queue_.head()];
-  if (unacknowledged_ - request.first_psn != request.packets) return;
+  if (unacknowledged_ - request.first_psn != packets_of(request)) return;
   if (sending_ == queue_.head())
     ++sending_;
   else if (request.fetches())

@@ -7,7 +7,7 @@ using wire::Nak;
 using wire::Operation;
 using wire::Syndrome;
 
-void Responder::execute(const wire::Packet& packet, bool placed) {
+[[gnu::flatten]] void Responder::execute(const wire::Packet& packet, bool placed) {
   // A NAK that has not left yet is out of date, but the ACK that it implied may have been asked for.
   if (std::exchange(awaiting_retry_, false) && reply_) reply_ = Syndrome::ack();
   switch (packet.traits.operation) {
@@ -100,7 +100,7 @@ void Responder::on_write(const wire::Packet& packet) {
   if (!packet.traits.immediate || complete(packet, IBV_WC_RECV_RDMA_WITH_IMM)) accept(packet);
 }
 
-void Responder::on_read(const wire::Packet& packet) {
+[[gnu::noinline]] void Responder::on_read(const wire::Packet& packet) {
   const auto& reth = packet.extension<wire::Reth>();
   if (message_ != Message::none || packet.size != 0 || reth.length > config::kMaxMessageSize ||
       (access_ & IBV_ACCESS_REMOTE_READ) == 0 || !fetches_.has_room())
@@ -111,7 +111,7 @@ void Responder::on_read(const wire::Packet& packet) {
   expected_ += packets;
 }
 
-void Responder::on_atomic(const wire::Packet& packet) {
+[[gnu::noinline]] void Responder::on_atomic(const wire::Packet& packet) {
   const auto& request = packet.extension<wire::AtomicEth>();
   if (message_ != Message::none || packet.size != 0 || request.address % sizeof(uint64_t) != 0 ||
       (access_ & IBV_ACCESS_REMOTE_ATOMIC) == 0 || !fetches_.has_room())

@@ -4,7 +4,7 @@
 
 namespace rdmapmd::transport {
 
-void Scheduler::fill(Batch& batch, Time now) {
+[[gnu::flatten]] void Scheduler::fill(Batch& batch, Time now) {
   while (has_output() && !batch.full()) {
     QueuePair& qp = ready_.front();
     qp.unlink();

@@ -8,21 +8,6 @@ namespace {
 
 using wire::Operation;
 
-constexpr unsigned kKnownFlags = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
-
-Operation operation_of(ibv_wr_opcode opcode) {
-  switch (opcode) {
-    case IBV_WR_SEND:
-    case IBV_WR_SEND_WITH_IMM: return Operation::send;
-    case IBV_WR_RDMA_WRITE:
-    case IBV_WR_RDMA_WRITE_WITH_IMM: return Operation::write;
-    case IBV_WR_RDMA_READ: return Operation::read;
-    case IBV_WR_ATOMIC_CMP_AND_SWP: return Operation::compare_swap;
-    case IBV_WR_ATOMIC_FETCH_AND_ADD: return Operation::fetch_add;
-    default: return Operation::unsupported_request;
-  }
-}
-
 ibv_wc_opcode wc_opcode_of(Operation operation) {
   switch (operation) {
     case Operation::write: return IBV_WC_RDMA_WRITE;
@@ -38,9 +23,8 @@ int describe_atomic(const ibv_send_wr& wr, SendRequest& request) {
   const bool adds = request.operation == Operation::fetch_add;
   request.remote_address = wr.wr.atomic.remote_addr;
   request.rkey = wr.wr.atomic.rkey;
-  *request.body<SendRequest::Atomic>() = {.result = *wr.sg_list,
-                                          .swap_or_add = adds ? wr.wr.atomic.compare_add : wr.wr.atomic.swap,
-                                          .compare = adds ? 0 : wr.wr.atomic.compare_add};
+  request.immediate_or_compare = adds ? 0 : wr.wr.atomic.compare_add;
+  request.body<SendRequest::Atomic>()->swap_or_add = adds ? wr.wr.atomic.compare_add : wr.wr.atomic.swap;
   return 0;
 }
 
@@ -67,32 +51,11 @@ uint32_t SendQueue::inline_room(const Options& options) {
                    options.max_sge * uint32_t{sizeof(ibv_sge)}, uint32_t{sizeof(SendRequest::Atomic)}});
 }
 
-int SendQueue::describe(const ibv_send_wr& wr, SendRequest& request) const {
-  const std::span<const ibv_sge> list(wr.sg_list, static_cast<size_t>(wr.num_sge));
-  uint64_t length = 0;
-  for (const ibv_sge& sge : list) length += sge.length;
-  const Operation operation = operation_of(wr.opcode);
-  if (operation == Operation::unsupported_request) return EOPNOTSUPP;
-  if (length > config::kMaxMessageSize || (wr.send_flags & ~kKnownFlags) != 0) return EINVAL;
-
-  request.wr_id = wr.wr_id;
-  request.remote_address = wr.wr.rdma.remote_addr;
-  request.rkey = wr.wr.rdma.rkey;
-  request.length = static_cast<uint32_t>(length);
-  request.immediate = wr.imm_data;
-  request.operation = operation;
-  request.flags = static_cast<uint8_t>(wr.send_flags | forced_flags_);
-  request.has_immediate = wr.opcode == IBV_WR_SEND_WITH_IMM || wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
-
-  if (request.has(IBV_SEND_INLINE)) {
-    if (request.fetches() || length > stride_ - sizeof(SendRequest)) return EINVAL;
-    copy_inline(list, request.body<uint8_t>());
-    return 0;
-  }
-  if (operation > Operation::read) return describe_atomic(wr, request);
-  // Field by field, as the caller has just stored them: a wider load would stall.
-  for (auto* to = request.body<ibv_sge>(); const ibv_sge& sge : list)
-    *to++ = {sge.addr, sge.length, sge.lkey};
+// Of an atomic, or of a request with inline data.
+int SendQueue::describe_body(const ibv_send_wr& wr, SendRequest& request) const {
+  if (!request.has(IBV_SEND_INLINE)) return describe_atomic(wr, request);
+  if (request.fetches() || request.length > stride_ - sizeof(SendRequest)) return EINVAL;
+  copy_inline({wr.sg_list, static_cast<size_t>(wr.num_sge)}, request.body<uint8_t>());
   return 0;
 }
 

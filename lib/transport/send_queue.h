@@ -12,16 +12,14 @@ struct SendRequest {
   struct Atomic {
     ibv_sge result;  // first, so that it is also the gather list
     uint64_t swap_or_add;
-    uint64_t compare;
   };
 
   uint64_t wr_id;
   uint64_t remote_address;
+  uint64_t immediate_or_compare;
   uint32_t rkey;
   uint32_t length;
-  uint32_t immediate;
   wire::Psn first_psn;
-  uint32_t packets;  // the sequence numbers that it takes
   wire::Operation operation;
   uint8_t flags;  // IBV_SEND_*
   bool has_immediate;
@@ -35,6 +33,9 @@ struct SendRequest {
     return reinterpret_cast<Body*>(this + 1);
   }
 };
+
+// One with a single part takes one cache line.
+static_assert(sizeof(SendRequest) + sizeof(SendRequest::Atomic) == kCacheLine);
 
 // A ring of requests. Indexes count every request ever posted, and wrap at 2^32.
 class SendQueue {
@@ -59,6 +60,11 @@ class SendQueue {
     return entries_.at<SendRequest>(size_t{index & mask_} * stride_);
   }
 
+  // Starts loading the oldest requests, which have gone cold if many QPs take turns.
+  void prefetch(uint32_t count) const {
+    for (uint32_t i = 0; i < std::min(count, 16U); ++i) __builtin_prefetch(&(*this)[head_ + i]);
+  }
+
   // 0 or an errno. The caller numbers the new request's packets.
   int push(const ibv_send_wr& wr);
   // Completes the oldest request. False if the CQ has overrun.
@@ -71,7 +77,22 @@ class SendQueue {
   void clear();
 
  private:
+  struct Meaning {
+    wire::Operation operation;
+    bool immediate;
+  };
+
+  // By ibv_wr_opcode.
+  static constexpr std::array<Meaning, 7> kMeanings{{{wire::Operation::write, false},
+                                                     {wire::Operation::write, true},
+                                                     {wire::Operation::send, false},
+                                                     {wire::Operation::send, true},
+                                                     {wire::Operation::read, false},
+                                                     {wire::Operation::compare_swap, false},
+                                                     {wire::Operation::fetch_add, false}}};
+
   int describe(const ibv_send_wr& wr, SendRequest& request) const;
+  int describe_body(const ibv_send_wr& wr, SendRequest& request) const;
   bool report(const SendRequest& request, ibv_wc_status status, uint32_t qp_number);
 
   uint32_t head_ = 0;
@@ -86,6 +107,30 @@ class SendQueue {
   Storage entries_;
   uint32_t capacity_;
 };
+
+inline int SendQueue::describe(const ibv_send_wr& wr, SendRequest& request) const {
+  constexpr unsigned kKnownFlags = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
+  if (static_cast<uint32_t>(wr.opcode) >= kMeanings.size()) return EOPNOTSUPP;
+  const std::span<const ibv_sge> list(wr.sg_list, static_cast<size_t>(wr.num_sge));
+  uint64_t length = 0;
+  // Field by field, as the caller has just stored them: a wider load would stall.
+  for (auto* to = request.body<ibv_sge>(); const ibv_sge& sge : list) {
+    *to++ = {sge.addr, sge.length, sge.lkey};
+    length += sge.length;
+  }
+  if (length > config::kMaxMessageSize || (wr.send_flags & ~kKnownFlags) != 0) return EINVAL;
+
+  request.wr_id = wr.wr_id;
+  request.remote_address = wr.wr.rdma.remote_addr;
+  request.immediate_or_compare = wr.imm_data;
+  request.rkey = wr.wr.rdma.rkey;
+  request.length = static_cast<uint32_t>(length);
+  request.operation = kMeanings[wr.opcode].operation;
+  request.has_immediate = kMeanings[wr.opcode].immediate;
+  request.flags = static_cast<uint8_t>(wr.send_flags | forced_flags_);
+  const bool plain = !request.has(IBV_SEND_INLINE) && request.operation <= wire::Operation::read;
+  return plain ? 0 : describe_body(wr, request);
+}
 
 inline int SendQueue::push(const ibv_send_wr& wr) {
   if (static_cast<uint32_t>(wr.num_sge) > max_sge_) return EINVAL;

@@ -50,8 +50,8 @@ struct Ipv4 {
 
   // The header's ones' complement sum, which is 0xffff where the checksum is right.
   [[nodiscard]] uint16_t sum() const {
-    uint64_t total = 0;
-    for (const uint32_t word : std::bit_cast<std::array<uint32_t, 5>>(*this)) total += word;
+    const auto words = std::bit_cast<std::array<uint32_t, 5>>(*this);
+    const uint64_t total = uint64_t{words[0]} + words[1] + words[2] + words[3] + words[4];
     return __builtin_bswap16(fold(static_cast<uint32_t>((total & 0xffff) + (total >> 16))));
   }
 

@@ -1,6 +1,7 @@
 // Packets as the transport takes and gives them, apart from the frames that carry them.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <span>
 
@@ -59,9 +60,20 @@ struct Outgoing {
   Bth bth;
   std::array<uint8_t, kMaxExtensionSize> extension;
   uint8_t extension_size;
-  uint8_t piece_count;
-  uint16_t size;  // of the payload: the sum of the pieces
-  const Piece* pieces;
+  uint8_t piece_count;  // 0 for the usual payload, which is in one place
+  uint16_t size;        // of the payload
+  union {
+    const uint8_t* payload;
+    const Piece* pieces;
+  };
+
+  void copy_payload(uint8_t* to) const {
+    if (piece_count == 0 && size != 0) [[likely]] {
+      std::memcpy(to, payload, size);
+      return;
+    }
+    for (const Piece& piece : std::span(pieces, piece_count)) to = std::copy(piece.begin(), piece.end(), to);
+  }
 
   template <class Header>
   void append(const Header& header) {

@@ -60,8 +60,8 @@ refuses() {
 @test "Wireshark decodes the capture" {
   holds true --mode pingpong --size 5000 --seconds 0.02 --pcap 'a file.pcap'
   tshark -r 'a file.pcap' -c 400 -n --disable-protocol rpcordma -Y '!arp' -T fields \
-    -e infiniband.bth.opcode -e _ws.malformed | sort -un | xargs >opcodes
-  [[ $(<opcodes) == "0 2 17" ]]
+    -e infiniband.bth.opcode -e _ws.malformed | sort -u | xargs >opcodes
+  [[ $(<opcodes) == "0 17 2" ]]
 }
 
 @test "a server and a client run as two processes" {

@@ -17,15 +17,15 @@ constexpr wire::Station kTo{{2, 0, 0, 0, 0, 2}, 0xc0000202};
 
 Frame send_of(const Bytes& payload, const wire::Route::Options& options = {}) {
   const wire::Route route(kFrom, kTo, options);
-  const wire::Piece piece = payload;
+
   const auto size = static_cast<uint16_t>(payload.size());
   const wire::Outgoing packet{.route = &route,
                               .bth = {.opcode = wire::Opcode::send_only,
                                       .flags = static_cast<uint8_t>(wire::padding_for(size) << 4),
                                       .pkey = wire::kDefaultPkey},
-                              .piece_count = static_cast<uint8_t>(size == 0 ? 0 : 1),
+
                               .size = size,
-                              .pieces = &piece};
+                              .payload = payload.data()};
   Frame frame{Bytes(wire::frame_size(packet))};
   uint8_t* const place = frame.bytes.data();
   wire::write_frames({&packet, 1}, &place, wire::icrc_kernels().front());
