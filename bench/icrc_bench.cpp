@@ -18,7 +18,6 @@ alignas(64) std::array<uint8_t, kMtu> buffer{};
 
 template <class Work>
 void add(const std::string& name, Work work) {
-  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns what it registers
   benchmark::RegisterBenchmark(name.c_str(), [work](benchmark::State& state) {
     while (state.KeepRunning()) {
       benchmark::DoNotOptimize(work());

@@ -52,9 +52,9 @@ void validate(const Options& options) {
   if (!options.pair && options.devices.size() != 1)
     throw Failure("--server and --client need one --device, such as roce,port=0,ip=192.0.2.1/24");
   constexpr double kYear = 365 * 86400;
-  if (!(options.seconds > 0 && options.seconds <= kYear))
+  if (std::isnan(options.seconds) || options.seconds <= 0 || options.seconds > kYear)
     throw Failure("seconds is {}: give more than 0, and at most {}", options.seconds, kYear);
-  if (!(options.loss >= 0 && options.loss <= 1))
+  if (std::isnan(options.loss) || options.loss < 0 || options.loss > 1)
     throw Failure("loss is {}: give a share from 0 to 1", options.loss);
   options.workload.validate();
 }

@@ -35,14 +35,12 @@ Tap::~Tap() {
 }
 
 void Tap::open_file() {
-  FILE* stream = std::fopen(path_.c_str(), "we");
-  if (stream == nullptr)
-    throw Failure("cannot write {:?} ({}): give --pcap another file", path_, rte_strerror(errno));
   pcap_.reset(pcap_open_dead_with_tstamp_precision(DLT_EN10MB, kLongestFrame, PCAP_TSTAMP_PRECISION_NANO));
-  file_.reset(pcap_dump_fopen(pcap_.get(), stream));
+  file_.reset(pcap_dump_open(pcap_.get(), path_.c_str()));
+  if (!file_) throw Failure("cannot write {:?} ({}): give --pcap another file", path_, rte_strerror(errno));
   const rte_mbuf_dynflag flag{.name = "testrdma_recorded"};
   const int bit = rte_mbuf_dynflag_register(&flag);
-  if (!file_ || bit < 0) throw Failure("cannot start the capture to {:?}", path_);
+  if (bit < 0) throw Failure("cannot start the capture to {:?}", path_);
   recorded_flag_ = uint64_t{1} << bit;
 }
 

@@ -23,7 +23,7 @@ class Port : Pinned {
   [[nodiscard]] const wire::Station& station() const { return station_; }
   [[nodiscard]] ibv_mtu path_mtu() const { return path_mtu_; }
   [[nodiscard]] rte_mempool& frames() const { return *frames_; }
-  [[nodiscard]] uint32_t queues() const { return static_cast<uint32_t>(inboxes_.size()); }
+  [[nodiscard]] uint16_t queues() const { return static_cast<uint16_t>(inboxes_.size()); }
   // Frames for a group that did not come on its own queue.
   [[nodiscard]] rte_ring& inbox(uint32_t queue) const { return *inboxes_[queue]; }
 

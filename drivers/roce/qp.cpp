@@ -54,7 +54,7 @@ Qp::Qp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number)
     : rdmapmd::Qp(owner, init, qp_number),
       own_receives_(receives_for(owner, init)),
       group_(owner),
-      path_(transport_),
+
       transport_(owner.scheduler,
                  {.number = qp_number,
                   .pd = static_cast<Pd*>(init.pd)->id,
@@ -73,8 +73,7 @@ Qp::~Qp() {
 
 [[gnu::flatten]] Posted Qp::post_send(std::span<const ibv_send_wr> requests, bool more) {
   int error = 0;
-  // With many QPs these lines are cold, and a burst's other posts hide their misses.
-  if (more) prefetch_hot_state();
+
   const size_t count = transport_.post_send(requests, error);
   if (!more) group_.flush();
   return {count, error};

@@ -27,15 +27,12 @@ class Qp final : public rdmapmd::Qp, transport::Listener {
   void on_event(ibv_event_type event) override { events.raise(event); }
   Result<> connect(const ibv_qp_attr& next);
   void disconnect();
-  void prefetch_hot_state() const {
-    for (size_t at = 0; at < sizeof path_ + sizeof transport_; at += kCacheLine)
-      __builtin_prefetch(reinterpret_cast<const char*>(&path_) + at);
-  }
 
   std::unique_ptr<transport::ReceiveQueue> own_receives_;
   Group& group_;
-  alignas(kCacheLine) Path path_;
-  transport::QueuePair transport_;
+  // With many QPs each cache line that a message touches is a miss.
+  alignas(kCacheLine) transport::QueuePair transport_;
+  alignas(kCacheLine) Path path_{transport_};
 };
 
 }  // namespace rdmapmd::roce

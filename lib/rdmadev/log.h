@@ -12,7 +12,9 @@ class Log {
       : name_(name),
         type_(static_cast<uint32_t>(rte_log_register_type_and_pick_level(name, RTE_LOG_NOTICE))) {}
 
+  // Format strings are checked at compile time, and nothing is allocated.
   template <class... Args>
+  // NOLINTNEXTLINE(bugprone-exception-escape)
   void operator()(uint32_t level, fmt::format_string<Args...> format, Args&&... args) const noexcept {
     if (!rte_log_can_log(type_, level)) return;
     // On the stack: the data path logs too, and so does a lack of memory.

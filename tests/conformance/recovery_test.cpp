@@ -61,7 +61,7 @@ TEST_P(Recovery, AReadGoesOnFromALostResponse) {
 
 TEST_P(Recovery, ALaterAckDoesNotHideALostResponse) {
   const Pair pair = connect({.psn = 0xfffffe, .timeout = kShortTimeout});
-  cable().judge(Side::b, [this, lost = false](Frame& frame) mutable {
+  cable().judge(Side::b, [lost = false](Frame& frame) mutable {
     const bool response = frame.bth().opcode == wire::Opcode::read_response_only;
     return response && !std::exchange(lost, true) ? lose : pass;
   });
@@ -88,7 +88,7 @@ TEST_P(Recovery, OldFramesThatComeAgainChangeNothing) {
 }
 
 TEST_P(Recovery, ADamagedFrameChangesNoVisibleMemoryAndCompletesNothing) {
-  const auto damage = [this](Frame& frame) {
+  const auto damage = [](Frame& frame) {
     frame.bytes.at(frame.bytes.size() - 8) ^= 1;
     return pass;
   };
@@ -117,7 +117,7 @@ TEST_P(Recovery, ADamagedFrameChangesNoVisibleMemoryAndCompletesNothing) {
 TEST_P(Recovery, ADamagedPacketInMidMessageIsReplaced) {
   const Pair pair = connect();
   receive(pair.b, 1, {to.all()});
-  cable().judge(Side::a, [this, count = 0](Frame& frame) mutable {
+  cable().judge(Side::a, [count = 0](Frame& frame) mutable {
     if (++count == 2) frame.bytes.at(500) ^= 1;
     return pass;
   });

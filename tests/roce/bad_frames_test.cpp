@@ -96,7 +96,7 @@ TEST_F(BadFrames, ThatBreakTheProtocolAreNakedAndWriteNothing) {
 TEST_F(BadFrames, AReadResponseCannotOverflowItsBuffer) {
   pair = connect();
   const Bytes before = from.bytes;
-  cable().judge(Side::b, [this](Frame& frame) {
+  cable().judge(Side::b, [](Frame& frame) {
     frame.bytes.resize(frame.bytes.size() + 4);
     frame.seal();
     return pass;
