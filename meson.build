@@ -19,6 +19,7 @@ dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
 verbs = dependency('libibverbs')
 # Its types only: the real library may be in the same process, for DPDK's Mellanox PMDs.
 verbs_headers = verbs.partial_dependency(compile_args: true, includes: true)
+dependency('librdmacm')  # likewise
 isal = dependency('libisal')
 cpp.has_header('tl/expected.hpp', required: true)
 support = declare_dependency(
@@ -32,6 +33,7 @@ internal = {'pic': true, 'gnu_symbol_visibility': 'inlineshidden', 'implicit_inc
 subdir('lib/wire')
 subdir('lib/transport')
 subdir('lib/rdmadev')
+subdir('lib/cm')
 subdir('drivers')
 
 version_map = meson.current_source_dir() / 'lib/rdmadev/version.map'
@@ -49,6 +51,9 @@ import('pkgconfig').generate(
 # So that programs find the library under any prefix.
 installed_rpath = '$ORIGIN/..' / get_option('libdir')
 
+subdir('lib/rdmacm')
+subdir('lib/verbs')
+subdir('app/rdmapmd-run')
 subdir('app/testrdma')
 subdir('app/examples')
 if get_option('benchmarks')

@@ -8,7 +8,10 @@ namespace rdmapmd::config {
 inline constexpr uint32_t kBurst = 32;  // frames received or built at a time
 
 inline constexpr uint64_t kMaxMessageSize = uint64_t{1} << 31;
-inline constexpr uint32_t kMaxRegions = 1U << 16;  // a power of two
+inline constexpr uint32_t kMaxRegions = 1U << 16;  // with windows; a power of two
+inline constexpr uint32_t kMaxAddressHandles = 1U << 20;
+inline constexpr uint32_t kMaxMulticastGroups = 256;  // in a poll group, as is the next
+inline constexpr uint32_t kMaxMulticastQps = 256;
 inline constexpr uint32_t kMaxPds = 1U << 16;
 inline constexpr uint32_t kMaxCqs = 1U << 18;
 inline constexpr uint32_t kMaxCqEntries = 1U << 22;

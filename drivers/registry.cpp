@@ -5,7 +5,8 @@
 namespace rdmapmd {
 
 std::span<const Driver> drivers() {
-  static constexpr std::array kDrivers{Driver{"roce", roce::Device::open}};
+  static constexpr std::array kDrivers{Driver{"roce", roce::open_on_port},
+                                       Driver{"shm", roce::open_on_shared_memory}};
   return kDrivers;
 }
 

@@ -28,7 +28,7 @@ test('unit',
 nodes_deps = [test_support, rdmadev, transport, verbs, net_ring, gtest]
 nodes = declare_dependency(
   link_with: static_library('nodes',
-    'support/cable.cpp', 'support/child.cpp', 'support/node.cpp', 'support/roce_fabric.cpp',
+    'support/cable.cpp', 'support/child.cpp', 'support/node.cpp', 'support/software_fabrics.cpp',
     'support/two_nodes.cpp', 'support/work.cpp',
     include_directories: driver_headers, dependencies: nodes_deps, override_options: 'optimization=1'),
   link_whole: [rdmadev_lib, drivers_lib], dependencies: nodes_deps)
@@ -36,15 +36,25 @@ eal_main = static_library('eal_main', 'support/eal_main.cpp', dependencies: node
 
 foreach name, sources : {
   'conformance': files(
+    'conformance/cm_test.cpp', 'conformance/cq_test.cpp', 'conformance/datagram_test.cpp',
     'conformance/device_test.cpp', 'conformance/memory_test.cpp', 'conformance/qp_state_test.cpp',
     'conformance/rdma_test.cpp', 'conformance/recovery_test.cpp', 'conformance/send_test.cpp',
     'conformance/srq_error_test.cpp', 'conformance/srq_limit_test.cpp', 'conformance/srq_pool_test.cpp',
-    'conformance/srq_use_test.cpp'),
-  'roce': files('roce/bad_frames_test.cpp', 'roce/devargs_test.cpp', 'roce/network_test.cpp'),
+    'conformance/srq_use_test.cpp', 'conformance/unreliable_test.cpp', 'conformance/window_test.cpp'),
+  'roce': files(
+    'roce/addressing_test.cpp', 'roce/bad_frames_test.cpp', 'roce/devargs_test.cpp', 'roce/network_test.cpp'),
 }
   test(name, executable(name + '_test', sources, link_with: eal_main, dependencies: nodes, kwargs: quick),
     kwargs: suite)
 endforeach
 
+# This one forks, so it runs without EAL.
+test('shm',
+  executable('shm_test', 'shm/processes_test.cpp', 'shm/rings_test.cpp', dependencies: [nodes, gtest_main],
+    kwargs: quick),
+  kwargs: suite)
+
+subdir('facade')
+subdir('clients')
 subdir('apps')
 subdir('lab')

@@ -67,7 +67,7 @@ int main(int argc, char** argv) {
   struct rdmapmd_group* group = rdmapmd_create_group(device);
   struct rdmapmd_pd* pd = rdmapmd_alloc_pd(device);
   check(group && pd);
-  struct rdmapmd_mr* mr = rdmapmd_reg_mr(pd, buffers, sizeof buffers, IBV_ACCESS_LOCAL_WRITE);
+  struct ibv_mr* mr = rdmapmd_reg_mr(pd, buffers, sizeof buffers, IBV_ACCESS_LOCAL_WRITE);
   struct rdmapmd_cq_init cq_init = {.size = sizeof cq_init, .entries = kBuffers};
   struct rdmapmd_cq* cq = rdmapmd_create_cq(group, &cq_init);
   struct rdmapmd_srq_init srq_init = {.size = sizeof srq_init, .pd = pd, .attr = {kBuffers, 1}};

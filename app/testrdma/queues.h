@@ -34,7 +34,7 @@ class Buffer {
 
  private:
   Owned<uint8_t, rte_free> memory_;
-  Owned<rdmapmd_mr, rdmapmd_dereg_mr> region_;
+  Owned<ibv_mr, rdmapmd_dereg_mr> region_;
   uint32_t key_;
 };
 

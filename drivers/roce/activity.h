@@ -26,6 +26,9 @@ class alignas(kCacheLine) Activity {
     uint64_t before_;
   };
 
+  // On the group's own thread.
+  [[nodiscard]] bool in_call() const { return count_.load(std::memory_order_relaxed) % 2 != 0; }
+
   // Returns at once if the group is idle, and otherwise when its present call has ended.
   void wait_for_call() const {
     const uint64_t seen = count_.load(std::memory_order_acquire);

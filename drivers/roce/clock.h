@@ -8,17 +8,24 @@ namespace rdmapmd::roce {
 
 using transport::Time;
 
-// The time stamp counter, in the transport's unit.
+// The time in the transport's unit: the time stamp counter where EAL has measured it, or the system's clock.
 class Clock {
  public:
+  static Clock of_eal() { return Clock((uint64_t{std::nano::den} << kFractionBits) / rte_get_tsc_hz()); }
+  static Clock of_system() { return Clock(0); }
+
   [[nodiscard]] Time now() const {
+    if (nanoseconds_per_tick_ == 0) return std::chrono::steady_clock::now().time_since_epoch();
     return Time(static_cast<int64_t>((static_cast<__uint128_t>(rte_rdtsc()) * nanoseconds_per_tick_) >>
                                      kFractionBits));
   }
 
  private:
   static constexpr unsigned kFractionBits = 32;
-  uint64_t nanoseconds_per_tick_ = (uint64_t{std::nano::den} << kFractionBits) / rte_get_tsc_hz();
+
+  explicit Clock(uint64_t nanoseconds_per_tick) : nanoseconds_per_tick_(nanoseconds_per_tick) {}
+
+  uint64_t nanoseconds_per_tick_;
 };
 
 }  // namespace rdmapmd::roce

@@ -19,10 +19,24 @@ class Cq final : public rdmapmd::Cq, transport::Listener {
     return count;
   }
 
+  Result<> resize(uint32_t& entries) override {
+    if (entries < queue.size())
+      return fail(EINVAL, "entries is {}, but {} completions are waiting", entries, queue.size());
+    queue.resize(entries);
+    return {};
+  }
+
+  void arm(bool solicited_only) override {
+    using Alarm = transport::CompletionQueue::Alarm;
+    queue.arm(solicited_only ? Alarm::solicited : Alarm::any);
+  }
+
   transport::CompletionQueue queue;
 
  private:
   void on_event(ibv_event_type event) override { events.raise(event); }
+
+  void on_notification() override { group_.notified.push_back(*this); }
 
   Group& group_;
 };

@@ -2,17 +2,13 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-
-#include "roce/group.h"
-#include "roce/log.h"
-
 namespace rdmapmd::roce {
 namespace {
 
 // A locally administered OUI: some programs take 0 and 0xffffff for Linux's Soft-RoCE.
 constexpr uint32_t kVendorId = 0x027264;
 constexpr uint32_t kPartId = 1;
+constexpr int kGidTableSize = 2;  // an address of each version of IP
 
 // The EUI-64 of a MAC address.
 __be64 guid_of(const wire::Mac& mac) {
@@ -20,24 +16,26 @@ __be64 guid_of(const wire::Mac& mac) {
                                                       0xfe, mac[3], mac[4], mac[5]});
 }
 
-rdmapmd_device_info describe(const Settings& settings, const Port& port) {
+rdmapmd_device_info describe(const Medium::Facts& facts) {
   return {.size = sizeof(rdmapmd_device_info),
-          .driver = "roce",
-          .socket_id = port.socket(),
-          .max_groups = settings.groups,
+          .driver = facts.driver,
+          .socket_id = facts.socket,
+          .max_groups = facts.slots,
           .max_inline_data = config::kMaxInline,
           .transport = IBV_TRANSPORT_IB,
           .attr = {.fw_ver = RDMAPMD_VERSION,
-                   .node_guid = guid_of(port.station().mac),
-                   .sys_image_guid = guid_of(port.station().mac),
+                   .node_guid = guid_of(facts.station.mac),
+                   .sys_image_guid = guid_of(facts.station.mac),
                    .max_mr_size = UINT64_MAX,
                    .page_size_cap = -static_cast<uint64_t>(getpagesize()),
                    .vendor_id = kVendorId,
                    .vendor_part_id = kPartId,
-                   .max_qp = static_cast<int>(config::kMaxQps * settings.groups),
+                   .max_qp = static_cast<int>(config::kMaxQps * (facts.all_local ? 1 : facts.slots)),
                    .max_qp_wr = config::kMaxQpEntries,
                    .device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
-                                       IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID,
+                                       IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
+                                       IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_MEM_WINDOW |
+                                       IBV_DEVICE_MEM_WINDOW_TYPE_2B,
                    .max_sge = config::kMaxSge,
                    .max_sge_rd = config::kMaxSge,
                    .max_cq = config::kMaxCqs,
@@ -47,7 +45,13 @@ rdmapmd_device_info describe(const Settings& settings, const Port& port) {
                    .max_qp_rd_atom = config::kMaxFetches,
                    .max_res_rd_atom = config::kMaxFetches * config::kMaxQps,
                    .max_qp_init_rd_atom = config::kMaxFetches,
-                   .atomic_cap = IBV_ATOMIC_GLOB,
+                   .atomic_cap = IBV_ATOMIC_HCA,  // they are global too, but UCX takes only this for a yes
+
+                   .max_mw = Keys::kMaxWindows,
+                   .max_mcast_grp = config::kMaxMulticastGroups,
+                   .max_mcast_qp_attach = config::kMaxMulticastQps,
+                   .max_total_mcast_qp_attach = config::kMaxMulticastGroups * config::kMaxMulticastQps,
+                   .max_ah = config::kMaxAddressHandles,
                    .max_srq = config::kMaxSrqs,
                    .max_srq_wr = config::kMaxSrqEntries,
                    .max_srq_sge = config::kMaxSge,
@@ -57,65 +61,56 @@ rdmapmd_device_info describe(const Settings& settings, const Port& port) {
 
 }  // namespace
 
-Made<rdmapmd::Device> Device::open(Devargs& devargs) {
-  auto settings = Settings::parse(devargs);
-  RDMAPMD_TRY(settings);
-  RDMAPMD_TRY(Keys::check_kernel());
-  auto port = Port::open(*settings);
-  RDMAPMD_TRY(port);
-  kLog(RTE_LOG_INFO, "{} on port {}, path MTU {}, ICRC by {}", to_text(settings->ip), settings->port,
-       128U << (*port)->path_mtu(), settings->icrc->name);
-  return std::make_unique<Device>(*settings, std::move(*port));
-}
-
-Device::Device(const Settings& chosen, std::unique_ptr<Port> opened)
-    : rdmapmd::Device(describe(chosen, *opened)),
-      settings(chosen),
-      port(std::move(opened)),
-      memory(port->socket()),
-      keys(memory, settings.groups),
-      stats_of_slot(settings.groups),
-      slots(settings.groups) {}
+Device::Device(std::unique_ptr<Medium> opened)
+    : rdmapmd::Device(describe(opened->facts)),
+      medium(std::move(opened)),
+      memory(medium->memory()),
+      keys(memory, info.max_groups),
+      stats_of_slot(info.max_groups),
+      slots(info.max_groups) {}
 
 Result<ibv_port_attr> Device::query_port(uint8_t /*number*/) {
   constexpr uint8_t kPhysicalDisabled = 3;
   constexpr uint8_t kPhysicalUp = 5;
-  const bool up = port->link().link_status == RTE_ETH_LINK_UP;
+  // Nominal: programs only rank devices by these.
+  constexpr uint8_t kFourLanes = 2;
+  constexpr uint8_t k25GbitPerLane = 32;
+  // For programs that name their peer by LID alone.
+  constexpr uint16_t kLocalLid = 1;
+  const bool up = medium->up();
   return ibv_port_attr{.state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
                        .max_mtu = IBV_MTU_4096,
-                       .active_mtu = port->path_mtu(),
-                       .gid_tbl_len = 1,
+                       .active_mtu = medium->facts.path_mtu,
+                       .gid_tbl_len = kGidTableSize,
+                       .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
                        .max_msg_sz = config::kMaxMessageSize,
                        .pkey_tbl_len = 1,
+                       .lid = medium->facts.all_local ? kLocalLid : uint16_t{0},
                        .max_vl_num = 1,
+                       .active_width = kFourLanes,
+                       .active_speed = k25GbitPerLane,
                        .phys_state = up ? kPhysicalUp : kPhysicalDisabled,
                        .link_layer = IBV_LINK_LAYER_ETHERNET,
-                       .flags = IBV_QPF_GRH_REQUIRED};
+                       .flags = static_cast<uint8_t>(medium->facts.all_local ? 0 : IBV_QPF_GRH_REQUIRED)};
 }
 
 Result<ibv_gid_entry> Device::query_gid(uint8_t number, uint32_t index) {
-  if (index != 0) return fail(EINVAL, "the GID index is {}: this device has only GID 0", index);
-  return ibv_gid_entry{.gid = gid_of(settings.ip), .port_num = number, .gid_type = IBV_GID_TYPE_ROCE_V2};
+  const auto& gids = medium->facts.gids;
+  if (index >= kGidTableSize)
+    return fail(EINVAL, "the GID index is {}: give less than {}", index, kGidTableSize);
+  if (index >= gids.size()) return fail(ENODATA, "GID {} is empty", index);
+  return ibv_gid_entry{
+      .gid = gids[index].gid(), .gid_index = index, .port_num = number, .gid_type = IBV_GID_TYPE_ROCE_V2};
 }
 
 std::vector<rdmapmd_xstat> Device::xstats() {
   std::vector<rdmapmd_xstat> all = sum_of(stats_of_slot);
-  all.push_back({"rx_drop_port_full", port->missed()});
+  all.push_back({"rx_drop_port_full", medium->missed()});
   return all;
 }
 
-Made<rdmapmd::Group> Device::create_group() {
-  const auto slot = std::ranges::find(slots, 0U, &Usage::count) - slots.begin();
-  return std::make_unique<Group>(*this, static_cast<uint16_t>(slot));
-}
+Made<rdmapmd::Group> Device::create_group() { return medium->create_group(*this); }
 
-Made<rdmapmd::Pd> Device::alloc_pd() { return std::make_unique<Pd>(*this, keys); }
-
-ibv_gid gid_of(wire::Ipv4Address address) {
-  ibv_gid gid{};
-  view<Be16>(&gid.raw[10]) = 0xffff;
-  view<Be32>(&gid.raw[12]) = address;
-  return gid;
-}
+Made<rdmapmd::Pd> Device::alloc_pd() { return std::make_unique<Pd>(*this, keys, *medium); }
 
 }  // namespace rdmapmd::roce

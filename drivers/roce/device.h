@@ -1,17 +1,14 @@
 #pragma once
 
-#include "rdmadev/eal_memory.h"
 #include "roce/memory.h"
-#include "roce/port.h"
 #include "roce/stats.h"
 
 namespace rdmapmd::roce {
 
-// A RoCEv2 adapter in software: the transport, joined to a DPDK port.
+// A RoCEv2 adapter in software: the transport, joined to a medium.
 class Device final : public rdmapmd::Device {
  public:
-  static Made<rdmapmd::Device> open(Devargs& devargs);
-  Device(const Settings& chosen, std::unique_ptr<Port> opened);
+  explicit Device(std::unique_ptr<Medium> opened);
 
   Result<ibv_port_attr> query_port(uint8_t number) override;
   Result<ibv_gid_entry> query_gid(uint8_t number, uint32_t index) override;
@@ -19,15 +16,15 @@ class Device final : public rdmapmd::Device {
   Made<rdmapmd::Group> create_group() override;
   Made<rdmapmd::Pd> alloc_pd() override;
 
-  const Settings settings;
-  const std::unique_ptr<Port> port;
-  EalMemory memory;
+  const std::unique_ptr<Medium> medium;
+  std::pmr::memory_resource& memory;
   Keys keys;
-  // A group's slot is its queue on the port, and the high bits of its QP numbers.
+  // A group's slot is the high bits of its QP numbers. On a port it is also its queue.
   std::vector<GroupStats> stats_of_slot;
   std::vector<Usage> slots;
 };
 
-ibv_gid gid_of(wire::Ipv4Address address);
+Made<rdmapmd::Device> open_on_port(Devargs& devargs);
+Made<rdmapmd::Device> open_on_shared_memory(Devargs& devargs);
 
 }  // namespace rdmapmd::roce

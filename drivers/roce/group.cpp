@@ -8,45 +8,38 @@ namespace rdmapmd::roce {
 namespace {
 
 using namespace std::chrono_literals;
-using wire::FrameKind;
 
 // A poll sends little more than it receives, so that two busy ends do not overrun each other.
 constexpr uint32_t kBatchesPerPoll = 2;
 constexpr uint32_t kBatchesPerFlush = 8;
 constexpr Time kPortCheckInterval = 100ms;
-// A port has no descriptor to sleep on, so a sleeper looks this often.
-constexpr Time kLongestSleep = 100us;
-
-std::span<const uint8_t> bytes_of(const rte_mbuf& mbuf) {
-  return {rte_pktmbuf_mtod(&mbuf, const uint8_t*), mbuf.data_len};
-}
+constexpr Time kRetryInterval = 100us;
 
 }  // namespace
 
-Group::Group(Device& owner, uint16_t slot)
+Group::Group(Device& owner, uint16_t own_slot, const std::function<std::unique_ptr<Link>(Group&)>& make_link)
     : rdmapmd::Group(owner),
       adapter(owner),
-      stats(owner.stats_of_slot[slot]),
+      stats(owner.stats_of_slot[own_slot]),
+      clock(owner.medium->facts.clock),
+      slot(own_slot),
       scheduler(owner.memory, owner.keys.table(), stats.transport),
       qps(owner.memory, slot),
-      link(*owner.port, slot, *owner.settings.icrc, stats.link),
-      neighbours(owner.port->station(), link),
-      slot_(slot),
-      self_(owner.port->station()),
-      icrc_(*owner.settings.icrc),
+      link(make_link(*this)),
+      management(*this, slot),
       activity_(owner.keys.activity(slot)),
       of_slot_(&owner.slots[slot]),
       port_events_(events, {.element = {.port = 1}}),
-      port_up_(owner.port->link().link_status == RTE_ETH_LINK_UP) {}
+      port_up_(owner.medium->up()) {}
 
-// Frames come before timers, so that an lcore that was held up finds its ACKs before it gives up on them.
+// Packets come before timers, so that an lcore that was held up finds its ACKs before it gives up on them.
 void Group::progress() {
   const Activity::Scope scope(activity_);
   const Time now = clock.now();
   pool_fed_srqs.for_each([](Srq& srq) { srq.refill(); });
-  if (const std::span<rte_mbuf*> mbufs = link.receive(); !mbufs.empty()) receive(mbufs, now);
+  link->poll(now);
   if (scheduler.deadline() <= now) scheduler.run_timers(now);
-  if (neighbours.deadline() <= now) neighbours.run_timers(now);
+  if (management.agent.deadline() <= now) management.agent.run_timers(now);
   transmit(kBatchesPerPoll, now);
 }
 
@@ -56,48 +49,30 @@ void Group::flush() {
 }
 
 void Group::transmit(uint32_t batches, Time now) {
-  while (batches-- != 0 && link.can_send(now) && scheduler.has_output()) {
+  const auto send = [&](auto& source) {
     batch_.clear();
-    scheduler.fill(batch_, now);
-    if (batch_.size() != 0) link.send(batch_.packets(), now);
-  }
+    source.fill(batch_, now);
+    if (batch_.size() != 0) link->send(batch_.packets(), now);
+  };
+  while (batches-- != 0 && scheduler.has_output() && link->can_send(now)) send(scheduler);
+  if (management.has_output() && link->can_send(now)) [[unlikely]]
+    send(management);
 }
 
-[[gnu::flatten]] void Group::receive(std::span<rte_mbuf*> mbufs, Time now) {
-  uint64_t frames = 0;
-  uint64_t bytes = 0;
-  for (rte_mbuf*& mbuf : mbufs) {
-    const std::span<const uint8_t> frame = bytes_of(*mbuf);
-    wire::Packet packet;
-    if (const FrameKind kind = wire::parse_frame(frame, self_, icrc_, packet); kind != FrameKind::roce)
-        [[unlikely]] {
-      on_other(kind, *mbuf, now);
-      continue;
-    }
-    deliver(packet, mbuf, now);
-    if (mbuf == nullptr) continue;  // the group that took it counts it
-    ++frames;
-    bytes += frame.size();
-  }
-  stats.link.add(LinkStat::rx_frames, frames);
-  stats.link.add(LinkStat::rx_bytes, bytes);
-  link.release(mbufs);
+void Group::deliver_without_qp(const wire::Packet& packet) {
+  const bool managed = packet.bth().destination_qp() % (1U << config::kIndexBits) == wire::kManagementQp;
+  const cm::Mad* mad = managed ? Management::mad_in(packet) : nullptr;
+  if (mad == nullptr) return drop(packet, LinkStat::rx_drop_unknown_qp);
+  // A copy, since a peer can still change what lies in shared memory.
+  management.agent.on_message(cm::Mad(*mad), packet.ip().source());
 }
 
-void Group::deliver(const wire::Packet& packet, rte_mbuf*& mbuf, Time now) {
-  const uint32_t number = packet.bth().destination_qp();
-  if (const uint32_t slot = QpTable::slot_of(number); slot != slot_) [[unlikely]] {
-    if (slot >= adapter.slots.size() || adapter.slots[slot].count() == 0)
-      return drop(packet, LinkStat::rx_drop_unknown_qp);
-    if (link.hand_over(mbuf, slot)) mbuf = nullptr;
-    return;
-  }
-  Qp* qp = qps[number];
-  if (qp == nullptr) [[unlikely]]
-    return drop(packet, LinkStat::rx_drop_unknown_qp);
-  if (packet.source() != qp->peer()) [[unlikely]]
-    return drop(packet, LinkStat::rx_drop_wrong_peer);
-  qp->on_packet(packet, now);
+void Group::deliver_to_members(const wire::Packet& packet, Time now) {
+  const auto found =
+      packet.traits.service == wire::Service::ud ? members_.find(packet.ip().destination()) : members_.end();
+  if (found == members_.end() || packet.bth().destination_qp() != wire::kMulticastQp)
+    return drop(packet, LinkStat::rx_drop_misaddressed);
+  for (Qp* qp : found->second) qp->on_packet(packet, now);
 }
 
 // Damage is the likelier cause, and the one to report.
@@ -108,39 +83,50 @@ void Group::drop(const wire::Packet& packet, LinkStat cause) {
     stats.transport.add(transport::Stat::rx_drop_icrc);
 }
 
-[[gnu::noinline]] void Group::on_other(FrameKind kind, const rte_mbuf& mbuf, Time now) {
-  switch (kind) {
-    case FrameKind::other_protocol: return stats.link.add(LinkStat::rx_drop_other_protocol);
-    case FrameKind::misaddressed: return stats.link.add(LinkStat::rx_drop_misaddressed);
-    case FrameKind::wrong_pkey: return stats.link.add(LinkStat::rx_drop_pkey);
-    default:
-      if (const wire::ArpFrame* arp = wire::ArpFrame::parse(bytes_of(mbuf))) return on_arp(*arp, mbuf, now);
-      return stats.link.add(LinkStat::rx_drop_malformed);
+Result<> Group::join(const wire::Address& address, Qp& qp) {
+  if (!address.is_multicast()) return fail(EINVAL, "{} is not a multicast address", to_text(address));
+  const auto found = members_.find(address);
+  if (found != members_.end()) {
+    if (found->second.size() == config::kMaxMulticastQps)
+      return fail(ENOMEM, "the multicast group has its limit of {} QPs", config::kMaxMulticastQps);
+    found->second.push_back(&qp);
+    return {};
   }
+  if (members_.size() == config::kMaxMulticastGroups)
+    return fail(ENOMEM, "the poll group has its limit of {} multicast groups", config::kMaxMulticastGroups);
+  return link->join(address).map([&] { members_[address] = {&qp}; });
 }
 
-// ARP is not hashed, so it comes on the first queue. That group answers, and the others get copies.
-void Group::on_arp(const wire::ArpFrame& arp, const rte_mbuf& mbuf, Time now) {
-  neighbours.learn(arp.sender(), now);
-  if (!leads) return;
-  stats.link.add(LinkStat::rx_arp);
-  link.hand_over_copies(mbuf);
-  if (arp.operation == wire::ArpFrame::kRequest && arp.target_ip == self_.ip)
-    link.send(wire::ArpFrame::reply(self_, arp.sender()), now);
+void Group::leave(const wire::Address& address, Qp& qp) {
+  std::erase(members_.at(address), &qp);
+  if (!members_.at(address).empty()) return;
+  members_.erase(address);
+  link->leave(address);
 }
 
 rdmapmd_wait Group::prepare_wait() {
-  const Time until_timer = std::min(scheduler.deadline(), neighbours.deadline()) - clock.now();
-  const bool busy = scheduler.has_output() && !link.backlogged();
-  return {.fd = -1, .timeout_ns = busy ? 0 : std::clamp<Time>(until_timer, 0ns, kLongestSleep).count()};
+  const Time now = clock.now();
+  auto [fd, timeout] = link->prepare_wait(now);
+  if (const Time deadline = std::min(scheduler.deadline(), management.agent.deadline());
+      deadline != transport::kNever)
+    timeout = std::clamp<Time>(deadline - now, 0ns, timeout);
+  if (management.has_output()) timeout = std::min(timeout, kRetryInterval);
+  if (scheduler.has_output() && link->can_send(now)) timeout = 0ns;
+  return {.fd = fd, .timeout_ns = timeout == transport::kNever ? -1 : timeout.count()};
 }
 
 void Group::collect_events() {
+  if (!leads || adapter.medium->facts.all_local) return;
   const Time now = clock.now();
-  if (!leads || now < next_port_check_) return;
+  if (now < next_port_check_) return;
   next_port_check_ = now + kPortCheckInterval;
-  const bool up = adapter.port->link().link_status == RTE_ETH_LINK_UP;
+  const bool up = adapter.medium->up();
   if (std::exchange(port_up_, up) != up) port_events_.raise(up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
+}
+
+Result<> Group::set_tap(Tap next) {
+  tap = next;
+  return {};
 }
 
 Made<rdmapmd::Cq> Group::create_cq(rdmapmd_cq_init& init) { return std::make_unique<Cq>(*this, init); }
@@ -156,5 +142,7 @@ Made<rdmapmd::Qp> Group::create_qp(rdmapmd_qp_init& init) {
   Qp::grant(init);
   return std::make_unique<Qp>(*this, init, *number);
 }
+
+Made<rdmapmd::Cm> Group::create_cm(const rdmapmd_cm_init& init) { return management.agent.create(init); }
 
 }  // namespace rdmapmd::roce

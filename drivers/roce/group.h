@@ -1,52 +1,63 @@
 #pragma once
 
+#include <functional>
+
 #include "roce/device.h"
-#include "roce/neighbours.h"
+#include "roce/management.h"
 #include "roce/qp_table.h"
 
 namespace rdmapmd::roce {
 
 class Srq;
 
-// The loop that one lcore runs: frames in, timers, frames out.
+// The loop that one lcore runs: packets in, timers, packets out.
 class Group final : public rdmapmd::Group {
  public:
-  Group(Device& owner, uint16_t slot);
+  Group(Device& owner, uint16_t own_slot, const std::function<std::unique_ptr<Link>(Group&)>& make_link);
 
   void progress() override;
   void flush() override;
   rdmapmd_wait prepare_wait() override;
   void collect_events() override;
+  Result<> set_tap(Tap next) override;
 
   Made<rdmapmd::Cq> create_cq(rdmapmd_cq_init& init) override;
   Made<rdmapmd::Srq> create_srq(rdmapmd_srq_init& init) override;
   Made<rdmapmd::Qp> create_qp(rdmapmd_qp_init& init) override;
+  Made<rdmapmd::Cm> create_cm(const rdmapmd_cm_init& init) override;
+
+  [[nodiscard]] bool in_call() const { return activity_.in_call(); }
+
+  // For the link. The packet is for this group's slot, and `is_from_peer` judges a connected QP's path.
+  template <class IsFromPeer>
+  void deliver(const wire::Packet& packet, Time now, IsFromPeer is_from_peer);
+  void deliver_to_members(const wire::Packet& packet, Time now);
+  void drop(const wire::Packet& packet, LinkStat cause);
+
+  Result<> join(const wire::Address& address, Qp& qp);
+  void leave(const wire::Address& address, Qp& qp);
 
   Device& adapter;
   GroupStats& stats;
   const Clock clock;
+  const uint16_t slot;
+  Tap tap{};
   transport::Scheduler scheduler;
   QpTable qps;
   List<Srq> pool_fed_srqs;
-  PortLink link;
-  Neighbours neighbours;
+  const std::unique_ptr<Link> link;
+  Management management;
 
  private:
-  void receive(std::span<rte_mbuf*> mbufs, Time now);
-  void deliver(const wire::Packet& packet, rte_mbuf*& mbuf, Time now);
-  void drop(const wire::Packet& packet, LinkStat cause);
-  void on_other(wire::FrameKind kind, const rte_mbuf& mbuf, Time now);
-  void on_arp(const wire::ArpFrame& arp, const rte_mbuf& mbuf, Time now);
+  void deliver_without_qp(const wire::Packet& packet);
   void transmit(uint32_t batches, Time now);
 
-  const uint16_t slot_;
-  const wire::Station self_;
-  const wire::IcrcKernel& icrc_;
   Activity& activity_;
   Use of_slot_;
   EventSource port_events_;
   bool port_up_;
   Time next_port_check_{};
+  std::map<wire::Address, std::vector<Qp*>> members_;
   transport::Batch batch_;
 };
 

@@ -1,65 +1,43 @@
 #pragma once
 
+#include "cm/agent.h"
 #include "roce/clock.h"
-#include "roce/port.h"
-#include "roce/stats.h"
-#include "transport/connection.h"
-#include "wire/arp.h"
+#include "roce/path.h"
 
 namespace rdmapmd::roce {
 
-// One poll group's share of the port: mbufs in, and mbufs out.
-class PortLink : Pinned {
+// One poll group's share of the medium.
+class Link : public transport::Router, Pinned {
  public:
-  PortLink(const Port& port, uint16_t queue, const wire::IcrcKernel& icrc, Counters<LinkStat>& stats);
-  ~PortLink();
+  virtual ~Link() = default;
 
-  // A burst from the port and the inbox, each mbuf in one piece. They are the caller's until release().
-  std::span<rte_mbuf*> receive();
-  // Null entries were handed over.
-  void release(std::span<rte_mbuf*> mbufs);
-  // Gives an mbuf to another group, if that has room.
-  bool hand_over(rte_mbuf* mbuf, uint32_t queue);
-  void hand_over_copies(const rte_mbuf& mbuf);
+  // Gives a bounded number of packets to the group, and runs the link's own timers.
+  virtual void poll(Time now) = 0;
+  // A full link holds the transport back and loses nothing, so send() a batch only if this says yes.
+  virtual bool can_send(Time now) = 0;
+  virtual void send(std::span<const wire::Outgoing> packets, Time now) = 0;
 
-  // A full port holds the transport back and loses nothing, so send() a batch only if this says yes.
-  bool can_send(Time now) {
-    return (!backlogged() || push_backlog(now)) && (spares_ == kSpares || restock());
-  }
-  void send(std::span<const wire::Outgoing> packets, Time now);
-  bool send(const wire::ArpFrame& arp, Time now);
-
-  [[nodiscard]] bool backlogged() const { return (to_port_.count | to_self_.count) != 0; }
-
- private:
-  static constexpr uint32_t kSpares = transport::Batch::kCapacity;
-
-  // A batch, and room for ARP beside it.
-  struct Backlog {
-    uint32_t count = 0;
-    std::array<rte_mbuf*, size_t{2} * kSpares> mbufs{};
-
-    void remove_first(uint32_t sent);
-    void clear();
+  struct Wait {
+    int fd;
+    Time timeout;
   };
+  virtual Wait prepare_wait(Time now) = 0;
 
-  bool push_backlog(Time now);
-  bool restock();
-  void send_elsewhere(rte_mbuf* mbuf, const wire::Outgoing& packet);
+  // The first may throw std::bad_alloc, and leaves no trace. The second gives the QP its route, now or later.
+  virtual void look_for(const wire::Address& peer, Time now) = 0;
+  virtual void connect(Path& path, const transport::Destination& peer, uint32_t peer_qp) = 0;
 
-  const Port& port_;
-  const uint16_t port_id_;
-  const uint16_t queue_;
-  rte_mempool& pool_;
-  rte_ring& inbox_;
-  const wire::IcrcKernel& icrc_;
-  Counters<LinkStat>& stats_;
-  Time stalled_since_ = transport::kNever;
-  uint32_t spares_ = 0;
-  std::array<rte_mbuf*, kSpares> spare_{};
-  std::array<rte_mbuf*, size_t{2} * config::kBurst> received_{};
-  Backlog to_port_;
-  Backlog to_self_;
+  // For the group's first and last QP in a multicast group.
+  virtual Result<> join(const wire::Address& address) = 0;
+  virtual void leave(const wire::Address& address) = 0;
+
+  virtual Result<> claim(uint64_t service) = 0;
+  virtual void release(uint64_t service) = 0;
+  // The number of the management QP that takes a message.
+  virtual uint32_t management_qp(cm::Recipient recipient) = 0;
+
+  [[nodiscard]] const transport::Destination* destination_of(const ibv_ah& handle,
+                                                             transport::PdId pd) const final;
 };
 
 }  // namespace rdmapmd::roce

@@ -11,17 +11,51 @@ namespace {
 
 long membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0); }
 
+transport::Region region_of(const Registration& registration) {
+  return {.pd = static_cast<Pd*>(registration.pd)->id,
+          .access = registration.access,
+          .iova = registration.iova,
+          .length = registration.length,
+          .host = reinterpret_cast<uintptr_t>(registration.address)};
+}
+
 class Mr final : public rdmapmd::Mr {
  public:
-  Mr(Pd& owner, Keys& keys, void* address, size_t size, unsigned access)
-      : rdmapmd::Mr(owner, address, size), keys_(keys) {
-    const auto host = reinterpret_cast<uintptr_t>(address);
-    lkey = rkey = keys.add({.pd = owner.id, .access = access, .iova = host, .length = size, .host = host});
+  Mr(Keys& keys, const Registration& first) : rdmapmd::Mr(first), keys_(keys) {
+    lkey = rkey = keys.table().add(region_of(first));
   }
-  ~Mr() override { keys_.remove(lkey); }
+  ~Mr() override { keys_.table().remove(lkey); }
+
+  Result<> change(const Registration& next) override {
+    return revoke().map([&] { keys_.table().restore(lkey, region_of(next)); });
+  }
+
+  // A bind may be under way, so the windows are counted again once the groups have let go.
+  Result<> revoke() override {
+    if (!keys_.table().has_windows(lkey)) {
+      keys_.suspend(lkey);
+      if (!keys_.table().has_windows(lkey)) return {};
+      keys_.table().restore(lkey, region_of(registration()));
+    }
+    return fail(EBUSY, "a window is bound to the region: invalidate or free it first");
+  }
 
  private:
   Keys& keys_;
+};
+
+class Mw final : public rdmapmd::Mw {
+ public:
+  Mw(Pd& owner, Keys& keys, ibv_mw_type kind)
+      : rdmapmd::Mw(owner, kind), keys_(keys), first_key_(rkey = keys.table().add_window(owner.id, kind)) {}
+  ~Mw() override {
+    keys_.suspend(first_key_);
+    keys_.table().remove(first_key_);
+  }
+
+ private:
+  Keys& keys_;
+  uint32_t first_key_;
 };
 
 }  // namespace
@@ -35,21 +69,29 @@ Result<> Keys::check_kernel() {
 Keys::Keys(std::pmr::memory_resource& memory, uint32_t groups)
     : table_(memory, arc4random),
       activity_(groups),
-      pool_key_(add(
+      pool_key_(table_.add(
           {.pd = kPoolPd, .access = IBV_ACCESS_LOCAL_WRITE, .iova = 0, .length = UINT64_MAX, .host = 0})) {}
 
 transport::PdId Keys::new_pd() { return ++last_pd_; }
 
-uint32_t Keys::add(const transport::Region& region) { return table_.add(region); }
-
-void Keys::remove(uint32_t key) {
-  table_.remove(key);
+void Keys::suspend(uint32_t key) {
+  table_.suspend(key);
   membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
   for (const Activity& group : activity_) group.wait_for_call();
 }
 
-Made<rdmapmd::Mr> Pd::register_memory(void* address, size_t length, unsigned access) {
-  return std::make_unique<Mr>(*this, keys_, address, length, access);
+Made<rdmapmd::Mr> Pd::register_memory(const Registration& registration) {
+  return std::make_unique<Mr>(keys_, registration);
+}
+
+Made<rdmapmd::Mw> Pd::alloc_window(ibv_mw_type type) { return std::make_unique<Mw>(*this, keys_, type); }
+
+Made<rdmapmd::Ah> Pd::create_address_handle(const ibv_ah_attr& attributes) {
+  if (attributes.is_global == 0 && attributes.dlid == 0)
+    return fail(EINVAL, "the address names no one: set is_global and grh.dgid");
+  auto destination = medium_.destination_of(attributes, arc4random());
+  RDMAPMD_TRY(destination);
+  return std::make_unique<Ah>(*this, *destination);
 }
 
 }  // namespace rdmapmd::roce

@@ -1,9 +1,9 @@
-// Protection domains and regions.
+// Protection domains, and what they make.
 #pragma once
 
 #include "rdmadev/driver.h"
 #include "roce/activity.h"
-#include "transport/regions.h"
+#include "roce/medium.h"
 
 namespace rdmapmd::roce {
 
@@ -12,19 +12,19 @@ class Keys {
  public:
   // The PD and key that mempool-fed SRQs use. No QP is in that PD, and the key has no remote rights.
   static constexpr transport::PdId kPoolPd = 1;
-  static constexpr uint32_t kMaxRegions = config::kMaxRegions - 1;
+  static constexpr uint32_t kMaxWindows = config::kMaxRegions / 4;
+  static constexpr uint32_t kMaxRegions = config::kMaxRegions - kMaxWindows - 1;
 
   static Result<> check_kernel();
   Keys(std::pmr::memory_resource& memory, uint32_t groups);
 
-  [[nodiscard]] const transport::RegionTable& table() const { return table_; }
+  transport::RegionTable& table() { return table_; }
   [[nodiscard]] uint32_t pool_key() const { return pool_key_; }
   Activity& activity(uint32_t group) { return activity_[group]; }
 
   transport::PdId new_pd();
-  uint32_t add(const transport::Region& region);
   // Returns when no group can be using the key.
-  void remove(uint32_t key);
+  void suspend(uint32_t key);
 
  private:
   transport::RegionTable table_;
@@ -35,14 +35,26 @@ class Keys {
 
 class Pd final : public rdmapmd::Pd {
  public:
-  Pd(rdmapmd::Device& owner, Keys& keys) : rdmapmd::Pd(owner), id(keys.new_pd()), keys_(keys) {}
+  Pd(rdmapmd::Device& owner, Keys& keys, const Medium& medium)
+      : rdmapmd::Pd(owner), id(keys.new_pd()), keys_(keys), medium_(medium) {}
 
-  Made<rdmapmd::Mr> register_memory(void* address, size_t length, unsigned access) override;
+  Made<rdmapmd::Mr> register_memory(const Registration& registration) override;
+  Made<rdmapmd::Mw> alloc_window(ibv_mw_type type) override;
+  Made<rdmapmd::Ah> create_address_handle(const ibv_ah_attr& attributes) override;
 
   const transport::PdId id;
 
  private:
   Keys& keys_;
+  const Medium& medium_;
+};
+
+class Ah final : public rdmapmd::Ah {
+ public:
+  Ah(Pd& owner, const transport::Destination& to) : rdmapmd::Ah(owner), pd_id(owner.id), destination(to) {}
+
+  const transport::PdId pd_id;
+  const transport::Destination destination;
 };
 
 }  // namespace rdmapmd::roce

@@ -6,21 +6,26 @@
 
 namespace rdmapmd::roce {
 
-// A QP's way to its peer. It is in the list of its next hop.
-struct Path : wire::Route, rdmapmd::Link<Path> {
-  enum class Exit : uint8_t { port, loopback, nowhere };
+// A route, and what a link needs beside it. Every packet's route is one of these.
+struct Way : wire::Route {
+  enum class Exit : uint8_t { nowhere, link, loopback, multicast };
 
-  explicit Path(transport::QueuePair& owner) : qp(owner) {}
-
-  void set_route(const wire::Route& route) { static_cast<wire::Route&>(*this) = route; }
-
-  void open(Exit way, const wire::Mac& next_hop) {
-    exit = way;
-    set_next_hop(next_hop);
-    qp.set_route(this);
-  }
+  Way() = default;
+  Way(const wire::Station& from, const transport::Destination& to)
+      : wire::Route(from, to.address, to.options) {}
 
   Exit exit = Exit::nowhere;
+  uint8_t slot = 0;  // of the peer, in shared memory
+};
+
+inline const Way& way_of(const wire::Outgoing& packet) { return static_cast<const Way&>(*packet.route); }
+
+// A connected QP's way to its peer. On a port it is in the list of its next hop.
+struct Path : Way, rdmapmd::Link<Path> {
+  explicit Path(transport::QueuePair& owner) : qp(owner) {}
+
+  void set_way(const Way& way) { static_cast<Way&>(*this) = way; }
+
   transport::QueuePair& qp;
 };
 

@@ -6,11 +6,12 @@
 namespace rdmapmd::roce {
 namespace {
 
-transport::SendQueue::Options send_options(const rdmapmd_qp_init& init) {
+transport::SendQueue::Options send_options(const rdmapmd_qp_init& init, transport::Router* router = nullptr) {
   return {.capacity = init.cap.max_send_wr,
           .max_sge = init.cap.max_send_sge,
           .max_inline = init.cap.max_inline_data,
-          .signal_all = init.sq_sig_all != 0};
+          .signal_all = init.sq_sig_all != 0,
+          .router = init.type == IBV_QPT_UD ? router : nullptr};
 }
 
 std::unique_ptr<transport::ReceiveQueue> receives_for(Group& group, const rdmapmd_qp_init& init) {
@@ -21,25 +22,8 @@ std::unique_ptr<transport::ReceiveQueue> receives_for(Group& group, const rdmapm
                                                              .max_sge = init.cap.max_recv_sge});
 }
 
-Result<wire::Ipv4Address> destination_of(const ibv_ah_attr& address) {
-  if (address.is_global == 0)
-    return fail(EINVAL, "RoCE needs a GRH: set ah_attr.is_global and ah_attr.grh.dgid");
-  if (address.grh.sgid_index != 0)
-    return fail(EINVAL, "sgid_index is {}: this device has only GID 0", address.grh.sgid_index);
-  const wire::Ipv4Address ip = view<Be32>(&address.grh.dgid.raw[12]);
-  if (!std::ranges::equal(gid_of(ip).raw, address.grh.dgid.raw) || !is_unicast(ip))
-    return fail(EINVAL, "the destination GID is not a unicast IPv4 address (::ffff:a.b.c.d)");
-  return ip;
-}
-
-// Switches spread connections over their paths by the UDP source port.
-wire::Route::Options route_options(const ibv_qp_attr& attributes, uint32_t qp_number) {
-  const ibv_global_route& grh = attributes.ah_attr.grh;
-  const uint32_t flow = grh.flow_label != 0 ? grh.flow_label : qp_number * 31 + attributes.dest_qp_num;
-  wire::Route::Options options{.source_port = ibv_flow_label_to_udp_sport(flow),
-                               .type_of_service = grh.traffic_class};
-  if (grh.hop_limit != 0) options.time_to_live = grh.hop_limit;
-  return options;
+wire::Service service_of(ibv_qp_type type) {
+  return type == IBV_QPT_RC ? wire::Service::rc : type == IBV_QPT_UC ? wire::Service::uc : wire::Service::ud;
 }
 
 }  // namespace
@@ -58,11 +42,12 @@ Qp::Qp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number)
       transport_(owner.scheduler,
                  {.number = qp_number,
                   .pd = static_cast<Pd*>(init.pd)->id,
-                  .send = send_options(init),
+                  .send = send_options(init, owner.link.get()),
                   .send_cq = static_cast<Cq*>(init.send_cq)->queue,
                   .receive_cq = static_cast<Cq*>(init.recv_cq)->queue,
                   .receives = own_receives_ ? *own_receives_ : static_cast<Srq*>(init.srq)->queue,
-                  .listener = *this}) {
+                  .listener = *this,
+                  .service = service_of(init.type)}) {
   owner.qps[number] = this;
 }
 
@@ -71,11 +56,11 @@ Qp::~Qp() {
   group_.qps[number] = nullptr;
 }
 
-[[gnu::flatten]] Posted Qp::post_send(std::span<const ibv_send_wr> requests, bool more) {
+[[gnu::flatten]] Posted Qp::post_send(std::span<const ibv_send_wr> requests, unsigned flags) {
   int error = 0;
 
-  const size_t count = transport_.post_send(requests, error);
-  if (!more) group_.flush();
+  const size_t count = transport_.post_send(requests, error, (flags & RDMAPMD_ALL_OR_NONE) != 0);
+  if ((flags & RDMAPMD_MORE) == 0) group_.flush();
   return {count, error};
 }
 
@@ -93,23 +78,26 @@ Result<> Qp::modify(const ibv_qp_attr& next, int /*mask*/) {
 }
 
 Result<> Qp::connect(const ibv_qp_attr& next) {
-  const Settings& settings = group_.adapter.settings;
-  const Port& port = *group_.adapter.port;
-  if (next.path_mtu > port.path_mtu())
+  const Medium& medium = *group_.adapter.medium;
+  if (takes_datagrams()) {
+    ibv_qp_attr with_mtu = next;
+    with_mtu.path_mtu = medium.facts.path_mtu;
+    transport_.modify(with_mtu);
+    transport_.set_route(&path_);
+    return {};
+  }
+  if (next.path_mtu > medium.facts.path_mtu)
     return fail(EINVAL,
                 "path_mtu is {} bytes, and the port carries {}: lower it, or open the device with mtu=9000",
-                128U << next.path_mtu, 128U << port.path_mtu());
-  auto ip = destination_of(next.ah_attr);
-  RDMAPMD_TRY(ip);
-  if (!settings.on_link(*ip) && !settings.gateway)
-    return fail(ENETUNREACH, "{} is outside the device's subnet: open it with gateway=", to_text(*ip));
+                128U << next.path_mtu, 128U << medium.facts.path_mtu);
+  auto peer = medium.destination_of(next.ah_attr, number * 31 + next.dest_qp_num);
+  RDMAPMD_TRY(peer);
+  if (peer->address.is_multicast()) return fail(EINVAL, "only a UD QP can send to a multicast address");
 
   // Both steps can run out of memory, so the one that leaves no trace goes first.
-  const wire::Ipv4Address next_hop = settings.on_link(*ip) ? *ip : settings.gateway.value_or(0);
-  group_.neighbours.look_for(next_hop, group_.clock.now());
+  group_.link->look_for(peer->address, group_.clock.now());
   transport_.modify(next);
-  path_.set_route({port.station(), {.mac = {}, .ip = *ip}, route_options(next, number)});
-  group_.neighbours.attach(path_, next_hop);
+  group_.link->connect(path_, *peer, next.dest_qp_num);
   return {};
 }
 
@@ -117,11 +105,13 @@ void Qp::disconnect() {
   transport_.settle();
   group_.flush();
   path_.unlink();
-  path_.set_route({});
+  path_.set_way({});
 }
 
 Result<> Qp::refresh(ibv_qp_attr& current) {
   current.qp_state = transport_.state();
+  current.sq_draining = transport_.draining() ? 1 : 0;
+  if (takes_datagrams()) return {};
   if (current.qp_state == IBV_QPS_RTS) current.sq_psn = transport_.send_psn().value();
   if (current.qp_state == IBV_QPS_RTS || current.qp_state == IBV_QPS_RTR)
     current.rq_psn = transport_.receive_psn().value();

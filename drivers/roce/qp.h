@@ -14,13 +14,15 @@ class Qp final : public rdmapmd::Qp, transport::Listener {
   Qp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number);
   ~Qp() override;
 
-  Posted post_send(std::span<const ibv_send_wr> requests, bool more) override;
+  Posted post_send(std::span<const ibv_send_wr> requests, unsigned flags) override;
   Posted post_receive(std::span<const ibv_recv_wr> requests) override;
   Result<> modify(const ibv_qp_attr& next, int mask) override;
   Result<> refresh(ibv_qp_attr& current) override;
+  Result<> attach(const ibv_gid& gid) override { return group_.join(wire::Address::of(gid), *this); }
+  void detach(const ibv_gid& gid) override { group_.leave(wire::Address::of(gid), *this); }
 
-  // 0 until the QP is connected.
-  [[nodiscard]] wire::Ipv4Address peer() const { return path_.peer(); }
+  [[nodiscard]] const Path& path() const { return path_; }
+  [[nodiscard]] bool takes_datagrams() const { return type == IBV_QPT_UD; }
   void on_packet(const wire::Packet& packet, Time now) { transport_.on_packet(packet, now); }
 
  private:
@@ -34,5 +36,15 @@ class Qp final : public rdmapmd::Qp, transport::Listener {
   alignas(kCacheLine) transport::QueuePair transport_;
   alignas(kCacheLine) Path path_{transport_};
 };
+
+template <class IsFromPeer>
+void Group::deliver(const wire::Packet& packet, Time now, IsFromPeer is_from_peer) {
+  Qp* qp = qps[packet.bth().destination_qp()];
+  if (qp == nullptr) [[unlikely]]
+    return deliver_without_qp(packet);
+  if (!is_from_peer(qp->path()) && !qp->takes_datagrams()) [[unlikely]]
+    return drop(packet, LinkStat::rx_drop_wrong_peer);
+  qp->on_packet(packet, now);
+}
 
 }  // namespace rdmapmd::roce

@@ -19,13 +19,15 @@ constexpr std::array kLinkNames{"rx_frames",
                                 "rx_drop_hand_over",
                                 "tx_drop_no_neighbour",
                                 "tx_drop_port_stalled",
-                                "srq_pool_empty"};
+                                "srq_pool_empty",
+                                "rx_drop_broken_ring"};
 
-constexpr std::array kTransportNames{"tx_retransmits",         "tx_ack_probes",     "tx_rnr_naks",
-                                     "tx_sequence_naks",       "tx_fatal_naks",     "rx_rnr_naks",
-                                     "rx_sequence_naks",       "rx_fatal_naks",     "ack_timeouts",
-                                     "rx_drop_icrc",           "rx_drop_duplicate", "rx_drop_out_of_sequence",
-                                     "rx_drop_stale_response", "rx_drop_qp_state",  "rx_drop_service"};
+constexpr std::array kTransportNames{
+    "tx_retransmits",         "tx_ack_probes",    "tx_rnr_naks",       "tx_sequence_naks",
+    "tx_fatal_naks",          "rx_rnr_naks",      "rx_sequence_naks",  "rx_fatal_naks",
+    "ack_timeouts",           "rx_drop_icrc",     "rx_drop_duplicate", "rx_drop_out_of_sequence",
+    "rx_drop_stale_response", "rx_drop_qp_state", "rx_drop_service",   "rx_drop_qkey",
+    "rx_drop_no_receive",     "rx_drop_refused"};
 
 template <class Name>
 void append(std::vector<rdmapmd_xstat>& xstats, std::span<const GroupStats> groups,

@@ -27,6 +27,7 @@ enum class LinkStat : uint8_t {
   tx_drop_no_neighbour,
   tx_drop_port_stalled,
   srq_pool_empty,
+  rx_drop_broken_ring,
   count,
 };
 

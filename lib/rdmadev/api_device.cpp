@@ -1,4 +1,4 @@
-// The C API for devices, PDs and regions.
+// The C API for devices and PDs.
 #include <fmt/ranges.h>
 
 #include <ranges>
@@ -30,16 +30,6 @@ int with_device(rdmapmd_device* handle, const void* output, Call call) {
     const std::scoped_lock lock(device.mutex);
     return call(device);
   });
-}
-
-Result<> check_access(unsigned access) {
-  constexpr unsigned kChanges = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
-  constexpr unsigned kKnown = kChanges | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_HUGETLB;
-  if ((access & ~(kKnown | IBV_ACCESS_OPTIONAL_RANGE)) != 0)
-    return fail(EOPNOTSUPP, "access flags {:#x} are not supported", access & ~kKnown);
-  if ((access & kChanges) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0)
-    return fail(EINVAL, "remote write and atomic access need IBV_ACCESS_LOCAL_WRITE too");
-  return {};
 }
 
 }  // namespace
@@ -118,30 +108,8 @@ int rdmapmd_dealloc_pd(rdmapmd_pd* handle) {
   return status_of([pd = static_cast<Pd*>(handle)]() -> Result<> {
     RDMAPMD_TRY(require("the PD", pd));
     const std::scoped_lock lock(pd->device.mutex);
-    RDMAPMD_TRY(require_unused(pd->users, "PD", "regions, SRQs and QPs"));
+    RDMAPMD_TRY(require_unused(pd->users, "PD", "regions, windows, address handles, SRQs and QPs"));
     delete pd;
-    return {};
-  });
-}
-
-rdmapmd_mr* rdmapmd_reg_mr(rdmapmd_pd* handle, void* addr, size_t length, unsigned access) {
-  return handle_of<Mr>([=, pd = static_cast<Pd*>(handle)]() -> Made<Mr> {
-    RDMAPMD_TRY(require("the PD or the address", pd, addr));
-    RDMAPMD_TRY(check_access(access));
-    if (length == 0 || length > pd->device.info.attr.max_mr_size ||
-        length > ~reinterpret_cast<uintptr_t>(addr))
-      return fail(EINVAL, "cannot register {} bytes at {}", length, addr);
-    const std::scoped_lock lock(pd->device.mutex);
-    RDMAPMD_TRY(require_room(pd->device.regions, pd->device.info.attr.max_mr, "regions"));
-    return pd->register_memory(addr, length, access);
-  });
-}
-
-int rdmapmd_dereg_mr(rdmapmd_mr* handle) {
-  return status_of([mr = static_cast<Mr*>(handle)]() -> Result<> {
-    RDMAPMD_TRY(require("the region", mr));
-    const std::scoped_lock lock(mr->pd.device.mutex);
-    delete mr;
     return {};
   });
 }

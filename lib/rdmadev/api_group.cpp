@@ -16,7 +16,7 @@ int rdmapmd_destroy_group(rdmapmd_group* handle) {
   return status_of([group = static_cast<Group*>(handle)]() -> Result<> {
     RDMAPMD_TRY(require("the group", group));
     const std::scoped_lock lock(group->device.mutex);
-    RDMAPMD_TRY(require_unused(group->users, "group", "QPs, SRQs and CQs"));
+    RDMAPMD_TRY(require_unused(group->users, "group", "endpoints, QPs, SRQs and CQs"));
     if (group->leads && group->device.groups.count() > 1)
       return fail(EBUSY, "the first group does the device's work: destroy the other groups first");
     delete group;
@@ -30,6 +30,13 @@ void rdmapmd_flush(rdmapmd_group* group) { static_cast<Group*>(group)->flush(); 
 
 void rdmapmd_prepare_wait(rdmapmd_group* group, rdmapmd_wait* wait) {
   *wait = static_cast<Group*>(group)->prepare_wait();
+}
+
+int rdmapmd_set_tap(rdmapmd_group* handle, void (*tap)(void*, const void*, size_t), void* context) {
+  return status_of([=, group = static_cast<Group*>(handle)]() -> Result<> {
+    RDMAPMD_TRY(require("the group", group));
+    return group->set_tap({tap, context});
+  });
 }
 
 uint16_t rdmapmd_poll_events(rdmapmd_group* handle, rdmapmd_event* events, uint16_t count) {
@@ -56,6 +63,26 @@ int rdmapmd_destroy_cq(rdmapmd_cq* handle) {
     delete cq;
     return {};
   });
+}
+
+int rdmapmd_resize_cq(rdmapmd_cq* handle, uint32_t* entries) {
+  return status_of([=, cq = static_cast<Cq*>(handle)]() -> Result<> {
+    RDMAPMD_TRY(require("the CQ or entries", cq, entries));
+    RDMAPMD_TRY(require_range("entries", *entries, 1, cq->group.device.info.attr.max_cqe));
+    return cq->resize(*entries);
+  });
+}
+
+void rdmapmd_req_notify_cq(rdmapmd_cq* cq, int solicited_only) {
+  static_cast<Cq*>(cq)->arm(solicited_only != 0);
+}
+
+uint16_t rdmapmd_poll_notifications(rdmapmd_group* handle, void** contexts, uint16_t count) {
+  List<Cq>& notified = static_cast<Group*>(handle)->notified;
+  uint16_t found = 0;
+  for (; found < count && !notified.empty(); notified.front().unlink())
+    contexts[found++] = notified.front().context;
+  return found;
 }
 
 uint16_t rdmapmd_poll_cq(rdmapmd_cq* cq, ibv_wc* completions, uint16_t count) {

@@ -1,6 +1,5 @@
 // The C API for queue pairs.
 #include "rdmadev/boundary.h"
-#include "rdmadev/qp_rules.h"
 
 using namespace rdmapmd;
 
@@ -24,14 +23,19 @@ Result<> check_sizes(const rdmapmd_device_info& info, const ibv_qp_cap& cap) {
   return require_range("max_inline_data", cap.max_inline_data, 0, info.max_inline_data);
 }
 
+auto find_membership(Qp& qp, const ibv_gid& gid) {
+  return std::ranges::find_if(qp.multicast_groups,
+                              [&](const ibv_gid& each) { return std::ranges::equal(each.raw, gid.raw); });
+}
+
 }  // namespace
 
 rdmapmd_qp* rdmapmd_create_qp(rdmapmd_group* handle, rdmapmd_qp_init* init) {
   return handle_of<Qp>([=, group = static_cast<Group*>(handle)]() -> Made<Qp> {
     RDMAPMD_TRY(require("the group", group));
     RDMAPMD_TRY(require_known_fields(init));
-    if (init->type != IBV_QPT_RC)
-      return fail(EOPNOTSUPP, "QP type {} is not supported: use IBV_QPT_RC", static_cast<int>(init->type));
+    if (init->type != IBV_QPT_RC && init->type != IBV_QPT_UC && init->type != IBV_QPT_UD)
+      return fail(EOPNOTSUPP, "QP type {} is not supported: use RC, UC or UD", static_cast<int>(init->type));
     RDMAPMD_TRY(check_members(*group, *init));
     rdmapmd_qp_init granted = *init;
     if (init->srq != nullptr) granted.cap.max_recv_wr = granted.cap.max_recv_sge = 0;
@@ -44,8 +48,12 @@ rdmapmd_qp* rdmapmd_create_qp(rdmapmd_group* handle, rdmapmd_qp_init* init) {
 }
 
 int rdmapmd_destroy_qp(rdmapmd_qp* handle) {
-  return status_of(
-      [qp = static_cast<Qp*>(handle)] { return require("the QP", qp).map([qp] { delete qp; }); });
+  return status_of([qp = static_cast<Qp*>(handle)]() -> Result<> {
+    RDMAPMD_TRY(require("the QP", qp));
+    if (!qp->multicast_groups.empty()) return fail(EBUSY, "the QP is in a multicast group: detach it first");
+    delete qp;
+    return {};
+  });
 }
 
 uint32_t rdmapmd_qp_num(const rdmapmd_qp* qp) { return static_cast<const Qp*>(qp)->number; }
@@ -53,12 +61,7 @@ uint32_t rdmapmd_qp_num(const rdmapmd_qp* qp) { return static_cast<const Qp*>(qp
 int rdmapmd_modify_qp(rdmapmd_qp* handle, const ibv_qp_attr* attr, int mask) {
   return status_of([=, qp = static_cast<Qp*>(handle)]() -> Result<> {
     RDMAPMD_TRY(require("the QP or attr", qp, attr));
-    RDMAPMD_TRY(qp->refresh(qp->attributes));
-    auto next = next_attributes(qp->attributes, *attr, mask, qp->group.device.info.attr);
-    RDMAPMD_TRY(next);
-    RDMAPMD_TRY(qp->modify(*next, mask));
-    qp->attributes = *next;
-    return {};
+    return qp->change(*attr, mask);
   });
 }
 
@@ -72,9 +75,31 @@ int rdmapmd_query_qp(rdmapmd_qp* handle, ibv_qp_attr* attr) {
   });
 }
 
+int rdmapmd_attach_mcast(rdmapmd_qp* handle, const ibv_gid* gid) {
+  return status_of([=, qp = static_cast<Qp*>(handle)]() -> Result<> {
+    RDMAPMD_TRY(require("the QP or the GID", qp, gid));
+    if (qp->type != IBV_QPT_UD) return fail(EINVAL, "only a UD QP can be in a multicast group");
+    if (find_membership(*qp, *gid) != qp->multicast_groups.end()) return {};
+    qp->multicast_groups.reserve(qp->multicast_groups.size() + 1);
+    return qp->attach(*gid).map([=] { qp->multicast_groups.push_back(*gid); });
+  });
+}
+
+int rdmapmd_detach_mcast(rdmapmd_qp* handle, const ibv_gid* gid) {
+  return status_of([=, qp = static_cast<Qp*>(handle)]() -> Result<> {
+    RDMAPMD_TRY(require("the QP or the GID", qp, gid));
+    const auto membership = find_membership(*qp, *gid);
+    if (membership == qp->multicast_groups.end())
+      return fail(EINVAL, "the QP is not in that multicast group");
+    qp->detach(*gid);
+    qp->multicast_groups.erase(membership);
+    return {};
+  });
+}
+
 uint16_t rdmapmd_post_send(rdmapmd_qp* qp, const ibv_send_wr* requests, uint16_t count, unsigned flags) {
-  if ((flags & ~RDMAPMD_MORE) != 0) return count_of({0, EINVAL});
-  return count_of(static_cast<Qp*>(qp)->post_send({requests, count}, flags == RDMAPMD_MORE));
+  if ((flags & ~(RDMAPMD_MORE | RDMAPMD_ALL_OR_NONE)) != 0) return count_of({0, EINVAL});
+  return count_of(static_cast<Qp*>(qp)->post_send({requests, count}, flags));
 }
 
 uint16_t rdmapmd_post_recv(rdmapmd_qp* qp, const ibv_recv_wr* requests, uint16_t count) {

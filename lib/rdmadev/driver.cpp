@@ -1,5 +1,7 @@
 #include "rdmadev/driver.h"
 
+#include "rdmadev/qp_rules.h"
+
 namespace rdmapmd {
 namespace {
 
@@ -10,8 +12,20 @@ Usage* users_of(Handle* handle) {
 
 }  // namespace
 
+Mr::Mr(const Registration& registration) : ibv_mr{}, counted_(&registration.pd->device.regions) {
+  record(registration);
+}
+
+void Mr::record(const Registration& registration) {
+  registration_ = registration;
+  addr = registration.address;
+  length = registration.length;
+  of_pd_.emplace(&registration.pd->users);
+}
+
 Cq::Cq(Group& owner, const rdmapmd_cq_init& init)
     : group(owner),
+      context(init.context),
       events(owner.events, {.element = {.cq = this}, .context = init.context}),
       counted_(&owner.device.cqs),
       of_group_(&owner.users) {}
@@ -26,6 +40,8 @@ Srq::Srq(Group& owner, const rdmapmd_srq_init& init)
 Qp::Qp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number)
     : group(owner),
       number(qp_number),
+      type(init.type),
+      has_srq(init.srq != nullptr),
       events(owner.events, {.element = {.qp = this}, .context = init.context}),
       attributes{.cap = init.cap},
       counted_(&owner.device.qps),
@@ -34,5 +50,36 @@ Qp::Qp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number)
       of_send_cq_(users_of<Cq>(init.send_cq)),
       of_receive_cq_(users_of<Cq>(init.recv_cq)),
       of_srq_(users_of<Srq>(init.srq)) {}
+
+Qp::~Qp() {
+  if (cm != nullptr) cm->set_qp(nullptr);
+}
+
+Result<> Qp::change(const ibv_qp_attr& given, int mask) {
+  RDMAPMD_TRY(refresh(attributes));
+  auto next = next_attributes(type, attributes, given, mask, group.device.info.attr);
+  RDMAPMD_TRY(next);
+  RDMAPMD_TRY(modify(*next, mask));
+  attributes = *next;
+  return {};
+}
+
+Cm::~Cm() {
+  set_qp(nullptr);
+  std::vector<Cm*> unseen;
+  std::erase_if(group.cm_events, [&](const rdmapmd_cm_event& event) {
+    auto* subject = static_cast<Cm*>(event.cm);
+    if (subject->listener == this && event.type == RDMA_CM_EVENT_CONNECT_REQUEST) unseen.push_back(subject);
+    return subject == this;
+  });
+  for (Cm* request : unseen) delete request;
+}
+
+void Cm::set_qp(Qp* next) {
+  if (qp != nullptr) qp->cm = nullptr;
+  if (next != nullptr && next->cm != nullptr) next->cm->qp = nullptr;
+  qp = next;
+  if (qp != nullptr) qp->cm = this;
+}
 
 }  // namespace rdmapmd

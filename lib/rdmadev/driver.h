@@ -3,9 +3,10 @@
 // Control operations may throw std::bad_alloc, and must then have changed nothing.
 #pragma once
 
-#include <chrono>
+#include <deque>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -21,13 +22,17 @@ struct rdmapmd_pd {};
 struct rdmapmd_cq {};
 struct rdmapmd_srq {};
 struct rdmapmd_qp {};
+struct rdmapmd_cm {};
 
 namespace rdmapmd {
 
+class Ah;
+class Cm;
 class Cq;
 class Devargs;
 class Group;
 class Mr;
+class Mw;
 class Pd;
 class Qp;
 class Srq;
@@ -41,7 +46,7 @@ struct Posted {
   int error;
 };
 
-// Its operations, and those of its PDs and regions, are called with `mutex` held.
+// Its operations, and those of its PDs and what they make, are called with `mutex` held.
 class Device : public rdmapmd_device, Pinned {
  public:
   virtual ~Device() = default;
@@ -55,18 +60,28 @@ class Device : public rdmapmd_device, Pinned {
 
   const rdmapmd_device_info info;
   std::mutex mutex;
-  Usage groups, pds, regions, cqs, srqs, qps;
+  Usage groups, pds, regions, windows, address_handles, cqs, srqs, qps;
   std::vector<rdmapmd_xstat> xstats_at_reset;
 
  protected:
   explicit Device(const rdmapmd_device_info& description) : info(description) {}
 };
 
+struct Registration {
+  Pd* pd;
+  void* address;
+  size_t length;
+  uint64_t iova;
+  unsigned access;
+};
+
 class Pd : public rdmapmd_pd {
  public:
   virtual ~Pd() = default;
 
-  virtual Made<Mr> register_memory(void* address, size_t length, unsigned access) = 0;
+  virtual Made<Mr> register_memory(const Registration& registration) = 0;
+  virtual Made<Mw> alloc_window(ibv_mw_type type) = 0;
+  virtual Made<Ah> create_address_handle(const ibv_ah_attr& attributes) = 0;
 
   Device& device;
   Usage users;
@@ -78,22 +93,59 @@ class Pd : public rdmapmd_pd {
   Use counted_;
 };
 
-// The driver sets the keys. Its destructor returns only when nothing can touch the memory.
-class Mr : public rdmapmd_mr {
+// The driver sets the keys.
+class Mr : public ibv_mr {
  public:
   virtual ~Mr() = default;
 
-  Pd& pd;
+  // Both return only when nothing can touch the memory as it was registered. The destructor follows revoke().
+  virtual Result<> change(const Registration& next) = 0;
+  virtual Result<> revoke() = 0;
+
+  [[nodiscard]] const Registration& registration() const { return registration_; }
+  void record(const Registration& registration);
 
  protected:
-  Mr(Pd& owner, void* address, size_t size)
-      : rdmapmd_mr{.addr = address, .length = size},
-        pd(owner),
-        counted_(&owner.device.regions),
-        of_pd_(&owner.users) {}
+  explicit Mr(const Registration& registration);
+
+ private:
+  Registration registration_{};
+  Use counted_;
+  std::optional<Use> of_pd_;
+};
+
+// The driver sets the key. Its destructor returns only when nothing can pass through the window.
+class Mw : public ibv_mw {
+ public:
+  virtual ~Mw() = default;
+
+  Device& device;
+
+ protected:
+  Mw(Pd& owner, ibv_mw_type kind)
+      : ibv_mw{.type = kind}, device(owner.device), counted_(&device.windows), of_pd_(&owner.users) {}
 
  private:
   Use counted_, of_pd_;
+};
+
+class Ah : public ibv_ah {
+ public:
+  virtual ~Ah() = default;
+
+  Device& device;
+
+ protected:
+  explicit Ah(Pd& owner)
+      : ibv_ah{}, device(owner.device), counted_(&device.address_handles), of_pd_(&owner.users) {}
+
+ private:
+  Use counted_, of_pd_;
+};
+
+struct Tap {
+  void (*show)(void* context, const void* frame, size_t size);
+  void* context;
 };
 
 class Group : public rdmapmd_group {
@@ -105,17 +157,21 @@ class Group : public rdmapmd_group {
   virtual rdmapmd_wait prepare_wait() = 0;
   // Raises the events that the adapter has for this group, ahead of their being handed out.
   virtual void collect_events() = 0;
+  virtual Result<> set_tap(Tap tap) = 0;
 
   // Each writes the real sizes back to `init`.
   virtual Made<Cq> create_cq(rdmapmd_cq_init& init) = 0;
   virtual Made<Srq> create_srq(rdmapmd_srq_init& init) = 0;
   virtual Made<Qp> create_qp(rdmapmd_qp_init& init) = 0;
+  virtual Made<Cm> create_cm(const rdmapmd_cm_init& init) = 0;
 
   Device& device;
   // The lead group does the work of the whole device.
   const bool leads;
   Usage users;
   EventQueue events;
+  List<Cq> notified;
+  std::deque<rdmapmd_cm_event> cm_events;
 
  protected:
   explicit Group(Device& owner) : device(owner), leads(owner.groups.count() == 0), counted_(&owner.groups) {}
@@ -124,13 +180,17 @@ class Group : public rdmapmd_group {
   Use counted_;
 };
 
-class Cq : public rdmapmd_cq {
+class Cq : public rdmapmd_cq, public Link<Cq> {
  public:
   virtual ~Cq() = default;
 
   virtual size_t poll(std::span<ibv_wc> completions) = 0;
+  virtual Result<> resize(uint32_t& entries) = 0;
+  // The driver answers by adding the CQ to its group's `notified`.
+  virtual void arm(bool solicited_only) = 0;
 
   Group& group;
+  void* const context;
   Usage users;
   EventSource events;
 
@@ -162,17 +222,26 @@ class Srq : public rdmapmd_srq {
 
 class Qp : public rdmapmd_qp {
  public:
-  virtual ~Qp() = default;
+  virtual ~Qp();
 
-  virtual Posted post_send(std::span<const ibv_send_wr> requests, bool more) = 0;
+  virtual Posted post_send(std::span<const ibv_send_wr> requests, unsigned flags) = 0;
   virtual Posted post_receive(std::span<const ibv_recv_wr> requests) = 0;
   // `next` holds every attribute as it is to be, and `mask` says which were given.
   virtual Result<> modify(const ibv_qp_attr& next, int mask) = 0;
   // Updates the attributes that traffic changes: the state and the sequence numbers.
   virtual Result<> refresh(ibv_qp_attr& current) = 0;
+  virtual Result<> attach(const ibv_gid& gid) = 0;
+  virtual void detach(const ibv_gid& gid) = 0;
+
+  // Checks a modify against the rules, makes it, and records it.
+  Result<> change(const ibv_qp_attr& given, int mask);
 
   Group& group;
   const uint32_t number;
+  const ibv_qp_type type;
+  const bool has_srq;
+  Cm* cm = nullptr;
+  std::vector<ibv_gid> multicast_groups;
   EventSource events;
   ibv_qp_attr attributes{};
 
@@ -181,6 +250,40 @@ class Qp : public rdmapmd_qp {
 
  private:
   Use counted_, of_group_, of_pd_, of_send_cq_, of_receive_cq_, of_srq_;
+};
+
+// An endpoint of connection management. The driver moves the QP from state to state, as iWARP needs.
+class Cm : public rdmapmd_cm {
+ public:
+  virtual ~Cm();
+
+  virtual Result<> bind(const sockaddr& address) = 0;
+  virtual Result<> listen(int backlog) = 0;
+  virtual Result<> resolve(const sockaddr& peer) = 0;
+  // In these `param` has its type, and its QP's number, filled in.
+  virtual Result<> connect(const rdmapmd_cm_param& param) = 0;
+  virtual Result<> accept(const rdmapmd_cm_param& param) = 0;
+  virtual Result<> reject(std::span<const uint8_t> private_data) = 0;
+  virtual Result<> establish() = 0;
+  virtual Result<> disconnect() = 0;
+  // Returns the mask.
+  virtual Result<int> qp_attributes(ibv_qp_attr& attributes) const = 0;
+  [[nodiscard]] virtual rdma_addr addresses() const = 0;
+
+  // Either may be destroyed first.
+  void set_qp(Qp* next);
+
+  Group& group;
+  void* context;
+  Qp* qp = nullptr;
+  // Of a request, until its event is handed out.
+  Cm* listener = nullptr;
+
+ protected:
+  Cm(Group& owner, void* own_context) : group(owner), context(own_context), of_group_(&owner.users) {}
+
+ private:
+  Use of_group_;
 };
 
 struct Driver {

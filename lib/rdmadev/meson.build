@@ -2,7 +2,8 @@ install_headers('rdmapmd.h')
 public_headers = include_directories('.')
 
 rdmadev_lib = static_library('rdmadev',
-  'api_device.cpp', 'api_group.cpp', 'api_qp.cpp', 'api_srq.cpp', 'boundary.cpp', 'devargs.cpp',
+  'api_cm.cpp', 'api_device.cpp', 'api_group.cpp', 'api_memory.cpp',
+  'api_qp.cpp', 'api_srq.cpp', 'boundary.cpp', 'devargs.cpp',
   'driver.cpp', 'events.cpp', 'qp_rules.cpp',
   include_directories: public_headers, dependencies: [support, dpdk, verbs_headers], kwargs: internal)
 rdmadev = declare_dependency(include_directories: public_headers, dependencies: [support, dpdk, verbs_headers])

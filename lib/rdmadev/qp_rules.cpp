@@ -15,46 +15,43 @@ struct Transition {
   int optional;
 };
 
-constexpr int kPlace = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
-constexpr int kWhileSending = IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER;
+constexpr int kPlace = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS | IBV_QP_QKEY;
+constexpr int kWhileSending = IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER | IBV_QP_QKEY;
+constexpr int kPatience = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
 
-constexpr std::array<Transition, 5> kTransitions{{
+// For all types at once. Each has only some of the attributes.
+constexpr std::array<Transition, 9> kTransitions{{
     {IBV_QPS_RESET, IBV_QPS_INIT, kPlace, 0},
     {IBV_QPS_INIT, IBV_QPS_INIT, 0, kPlace},
     {IBV_QPS_INIT, IBV_QPS_RTR,
      IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
          IBV_QP_MIN_RNR_TIMER,
-     IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX},
-    {IBV_QPS_RTR, IBV_QPS_RTS,
-     IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC,
-     kWhileSending},
+     kPlace & ~IBV_QP_PORT},
+    {IBV_QPS_RTR, IBV_QPS_RTS, kPatience | IBV_QP_SQ_PSN, kWhileSending},
     {IBV_QPS_RTS, IBV_QPS_RTS, 0, kWhileSending},
+    {IBV_QPS_RTS, IBV_QPS_SQD, 0, IBV_QP_EN_SQD_ASYNC_NOTIFY},
+    {IBV_QPS_SQD, IBV_QPS_SQD, 0, kPlace | kPatience | IBV_QP_MIN_RNR_TIMER},
+    {IBV_QPS_SQD, IBV_QPS_RTS, 0, kWhileSending},
+    {IBV_QPS_SQE, IBV_QPS_RTS, 0, kWhileSending},
 }};
 
-constexpr std::array kStateNames{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
+constexpr int attributes_of(ibv_qp_type type) {
+  constexpr int kOfAll =
+      IBV_QP_CUR_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_SQ_PSN;
+  constexpr int kOfConnected =
+      kOfAll | IBV_QP_ACCESS_FLAGS | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+  if (type == IBV_QPT_UD) return kOfAll | IBV_QP_QKEY;
+  return type == IBV_QPT_UC ? kOfConnected
+                            : kOfConnected | kPatience | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+}
 
-// By bit of ibv_qp_attr_mask.
-constexpr std::array kAttributeNames{"STATE",
-                                     "CUR_STATE",
-                                     "EN_SQD_ASYNC_NOTIFY",
-                                     "ACCESS_FLAGS",
-                                     "PKEY_INDEX",
-                                     "PORT",
-                                     "QKEY",
-                                     "AV",
-                                     "PATH_MTU",
-                                     "TIMEOUT",
-                                     "RETRY_CNT",
-                                     "RNR_RETRY",
-                                     "RQ_PSN",
-                                     "MAX_QP_RD_ATOMIC",
-                                     "ALT_PATH",
-                                     "MIN_RNR_TIMER",
-                                     "SQ_PSN",
-                                     "MAX_DEST_RD_ATOMIC",
-                                     "PATH_MIG_STATE",
-                                     "CAP",
-                                     "DEST_QPN"};
+// clang-format off
+constexpr std::array kAttributeNames{  // by bit of ibv_qp_attr_mask
+    "STATE", "CUR_STATE", "EN_SQD_ASYNC_NOTIFY", "ACCESS_FLAGS", "PKEY_INDEX", "PORT", "QKEY", "AV", "PATH_MTU",
+    "TIMEOUT", "RETRY_CNT", "RNR_RETRY", "RQ_PSN", "MAX_QP_RD_ATOMIC", "ALT_PATH", "MIN_RNR_TIMER", "SQ_PSN",
+    "MAX_DEST_RD_ATOMIC", "PATH_MIG_STATE", "CAP", "DEST_QPN"};
+// clang-format on
+constexpr std::array kStateNames{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
 
 std::string first_name_in(int mask) {
   const auto bit = static_cast<size_t>(std::countr_zero(static_cast<unsigned>(mask)));
@@ -62,16 +59,18 @@ std::string first_name_in(int mask) {
                                       : fmt::format("mask bit {}", bit);
 }
 
-std::optional<Transition> find_transition(ibv_qp_state from, ibv_qp_state to) {
+std::optional<Transition> find_transition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) {
   if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET)) return Transition{from, to, 0, 0};
   for (const Transition& transition : kTransitions)
-    if (transition.from == from && transition.to == to) return transition;
+    if (transition.from == from && transition.to == to)
+      return Transition{from, to, transition.required & attributes_of(type),
+                        transition.optional & attributes_of(type)};
   return std::nullopt;
 }
 
-Result<> check_transition(ibv_qp_state from, ibv_qp_state to, int mask) {
+Result<> check_transition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, int mask) {
   RDMAPMD_TRY(require_range("qp_state", to, IBV_QPS_RESET, IBV_QPS_ERR));
-  const auto transition = find_transition(from, to);
+  const auto transition = find_transition(type, from, to);
   if (!transition) return fail(EINVAL, "a QP cannot go from {} to {}", kStateNames[from], kStateNames[to]);
   if (const int missing = transition->required & ~mask; missing != 0)
     return fail(EINVAL, "going from {} to {} needs {}", kStateNames[from], kStateNames[to],
@@ -111,10 +110,17 @@ class Merger {
 
 }  // namespace
 
-Result<ibv_qp_attr> next_attributes(const ibv_qp_attr& current, const ibv_qp_attr& given, int mask,
-                                    const ibv_device_attr& limits) {
+int required_attributes(ibv_qp_type type, ibv_qp_state state) {
+  const auto step = find_transition(type, static_cast<ibv_qp_state>(state - 1), state);
+  return IBV_QP_STATE | (step ? step->required : 0);
+}
+
+Result<ibv_qp_attr> next_attributes(ibv_qp_type type, const ibv_qp_attr& current, const ibv_qp_attr& given,
+                                    int mask, const ibv_device_attr& limits) {
   const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? given.qp_state : current.qp_state;
-  RDMAPMD_TRY(check_transition(current.qp_state, to, mask));
+  RDMAPMD_TRY(check_transition(type, current.qp_state, to, mask));
+  if (current.qp_state == IBV_QPS_SQD && current.sq_draining != 0 && to == IBV_QPS_SQD)
+    return fail(EINVAL, "the send queue is still draining");
   if ((mask & IBV_QP_CUR_STATE) != 0 && given.cur_qp_state != current.qp_state)
     return fail(EINVAL, "cur_qp_state is wrong: the QP is in {}", kStateNames[current.qp_state]);
   if (to == IBV_QPS_RESET) return ibv_qp_attr{.cap = current.cap};
@@ -124,6 +130,8 @@ Result<ibv_qp_attr> next_attributes(const ibv_qp_attr& current, const ibv_qp_att
   Merger merger(current, given, mask);
   merger.take(IBV_QP_STATE, &ibv_qp_attr::qp_state);
   merger.take(IBV_QP_ACCESS_FLAGS, &ibv_qp_attr::qp_access_flags);
+  merger.take(IBV_QP_QKEY, &ibv_qp_attr::qkey);
+  merger.take(IBV_QP_EN_SQD_ASYNC_NOTIFY, &ibv_qp_attr::en_sqd_async_notify);
   merger.take(IBV_QP_AV, &ibv_qp_attr::ah_attr);
   merger.take(IBV_QP_RQ_PSN, &ibv_qp_attr::rq_psn);
   merger.take(IBV_QP_SQ_PSN, &ibv_qp_attr::sq_psn);
@@ -137,7 +145,10 @@ Result<ibv_qp_attr> next_attributes(const ibv_qp_attr& current, const ibv_qp_att
   merger.take(IBV_QP_RNR_RETRY, &ibv_qp_attr::rnr_retry, 0, kThreeBits);
   merger.take(IBV_QP_MAX_QP_RD_ATOMIC, &ibv_qp_attr::max_rd_atomic, 0, limits.max_qp_init_rd_atom);
   merger.take(IBV_QP_MAX_DEST_RD_ATOMIC, &ibv_qp_attr::max_dest_rd_atomic, 0, limits.max_qp_rd_atom);
-  return merger.result();
+  return merger.result().map([mask](ibv_qp_attr next) {
+    if ((mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) == 0) next.en_sqd_async_notify = 0;
+    return next;
+  });
 }
 
 }  // namespace rdmapmd

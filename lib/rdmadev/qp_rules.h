@@ -8,7 +8,10 @@
 namespace rdmapmd {
 
 // What a QP's attributes are after a modify, or why the modify is refused.
-Result<ibv_qp_attr> next_attributes(const ibv_qp_attr& current, const ibv_qp_attr& given, int mask,
-                                    const ibv_device_attr& limits);
+Result<ibv_qp_attr> next_attributes(ibv_qp_type type, const ibv_qp_attr& current, const ibv_qp_attr& given,
+                                    int mask, const ibv_device_attr& limits);
+
+// What a QP needs to enter INIT, RTR or RTS on its way up.
+int required_attributes(ibv_qp_type type, ibv_qp_state state);
 
 }  // namespace rdmapmd

@@ -11,8 +11,8 @@
  * accepted; if that is fewer than it was given, rte_errno says what is wrong with the next one.
  *
  * Threads: a poll group, with its CQs, SRQs and QPs, belongs to one thread at a time. Calls on a device,
- * a PD or a region may come from any thread. The library starts no thread, so a group sends, answers and
- * retries only while it is polled.
+ * a PD, a region, a window or an address handle may come from any thread. The library starts no thread, so a
+ * group sends, answers and retries only while it is polled.
  *
  * Structs that begin with `size` can grow. Set it to the struct's sizeof, and leave unused fields zero.
  */
@@ -20,6 +20,7 @@
 #define RDMAPMD_H
 
 #include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -38,6 +39,7 @@ struct rdmapmd_pd;
 struct rdmapmd_cq;
 struct rdmapmd_srq;
 struct rdmapmd_qp;
+struct rdmapmd_cm;
 
 /** The cause of the calling thread's latest failed control call, as one line. */
 const char* rdmapmd_error(void);
@@ -45,7 +47,8 @@ const char* rdmapmd_error(void);
 /* Devices: any thread */
 
 /**
- * Opens the adapter that `devargs` names, such as "roce,port=0,ip=192.0.2.1/24". EAL must be running.
+ * Opens the adapter that `devargs` names, such as "roce,port=0,ip=192.0.2.1/24". EAL must be running,
+ * except for "shm".
  */
 struct rdmapmd_device* rdmapmd_open(const char* devargs);
 
@@ -67,6 +70,7 @@ int rdmapmd_query_device(struct rdmapmd_device* device, struct rdmapmd_device_in
 /** Ports count from 1. */
 int rdmapmd_query_port(struct rdmapmd_device* device, uint8_t port, struct ibv_port_attr* attr);
 
+/** -ENODATA for an empty entry of the table. */
 int rdmapmd_query_gid(struct rdmapmd_device* device, uint8_t port, uint32_t index,
                       struct ibv_gid_entry* entry);
 
@@ -83,26 +87,42 @@ int rdmapmd_xstats_get(struct rdmapmd_device* device, struct rdmapmd_xstat* xsta
 
 int rdmapmd_xstats_reset(struct rdmapmd_device* device);
 
-/* Protection domains and memory regions: any thread */
+/* Protection domains, regions, windows and address handles: any thread */
 
 struct rdmapmd_pd* rdmapmd_alloc_pd(struct rdmapmd_device* device);
 
-/** -EBUSY while a region, an SRQ or a QP uses it. */
+/** -EBUSY while anything that was made in it is left. */
 int rdmapmd_dealloc_pd(struct rdmapmd_pd* pd);
 
-/** Read-only, and made only by the library. */
-struct rdmapmd_mr {
-  void* addr;
-  size_t length;
-  uint32_t lkey;
-  uint32_t rkey;
-};
+/*
+ * Regions, windows and address handles are verbs' own structs, since work requests point to them. The
+ * library leaves their `context`, `pd` and `handle` to the caller.
+ */
 
-/** `access` is a set of ibv_access_flags. */
-struct rdmapmd_mr* rdmapmd_reg_mr(struct rdmapmd_pd* pd, void* addr, size_t length, unsigned access);
+/** `access` is a set of ibv_access_flags. EFAULT if the memory is not mapped with those rights. */
+struct ibv_mr* rdmapmd_reg_mr(struct rdmapmd_pd* pd, void* addr, size_t length, unsigned access);
 
-/** Once this returns, nothing touches the memory. Requests that still name it fail. */
-int rdmapmd_dereg_mr(struct rdmapmd_mr* mr);
+/** Both keys then know the memory by addresses that start at `iova`. */
+struct ibv_mr* rdmapmd_reg_mr_iova(struct rdmapmd_pd* pd, void* addr, size_t length, uint64_t iova,
+                                   unsigned access);
+
+/** `flags` is a set of ibv_rereg_mr_flags. The keys stay. -EBUSY while a window is bound to the region. */
+int rdmapmd_rereg_mr(struct ibv_mr* mr, int flags, struct rdmapmd_pd* pd, void* addr, size_t length,
+                     unsigned access);
+
+/** Once this returns, nothing touches the memory. Requests that still name it fail. -EBUSY as above. */
+int rdmapmd_dereg_mr(struct ibv_mr* mr);
+
+/** A window of either type is bound by IBV_WR_BIND_MW, with a key that differs from `rkey` in its low byte.
+ */
+struct ibv_mw* rdmapmd_alloc_mw(struct rdmapmd_pd* pd, enum ibv_mw_type type);
+
+int rdmapmd_dealloc_mw(struct ibv_mw* mw);
+
+struct ibv_ah* rdmapmd_create_ah(struct rdmapmd_pd* pd, const struct ibv_ah_attr* attr);
+
+/** Requests that are posted already keep their destination. */
+int rdmapmd_destroy_ah(struct ibv_ah* ah);
 
 /* Poll groups */
 
@@ -112,7 +132,7 @@ int rdmapmd_dereg_mr(struct rdmapmd_mr* mr);
  */
 struct rdmapmd_group* rdmapmd_create_group(struct rdmapmd_device* device);
 
-/** -EBUSY while it has a CQ, an SRQ or a QP, or is the first group and there are others. */
+/** -EBUSY while it has a queue or a CM endpoint, or is the first group and there are others. */
 int rdmapmd_destroy_group(struct rdmapmd_group* group);
 
 /** Runs a bounded amount of the group's receiving, sending and timers, as polling one of its CQs does. */
@@ -129,6 +149,13 @@ struct rdmapmd_wait {
 
 /** Call this before each sleep, and poll the group after it. */
 void rdmapmd_prepare_wait(struct rdmapmd_group* group, struct rdmapmd_wait* wait);
+
+/**
+ * From now on `tap` is shown each Ethernet frame that the group sends or receives, on the group's thread.
+ * NULL ends that. -EOPNOTSUPP if the adapter keeps its frames to itself.
+ */
+int rdmapmd_set_tap(struct rdmapmd_group* group, void (*tap)(void* context, const void* frame, size_t size),
+                    void* context);
 
 struct rdmapmd_event {
   enum ibv_event_type type;
@@ -159,6 +186,15 @@ struct rdmapmd_cq* rdmapmd_create_cq(struct rdmapmd_group* group, struct rdmapmd
 
 /** -EBUSY while a QP uses it. */
 int rdmapmd_destroy_cq(struct rdmapmd_cq* cq);
+
+/** The real number is written back. -EINVAL if more completions than that are waiting. */
+int rdmapmd_resize_cq(struct rdmapmd_cq* cq, uint32_t* entries);
+
+/** Asks for one notification: of the next completion, or of the next that is solicited or an error. */
+void rdmapmd_req_notify_cq(struct rdmapmd_cq* cq, int solicited_only);
+
+/** Hands out the contexts of the CQs whose notifications have come. It moves no traffic. */
+uint16_t rdmapmd_poll_notifications(struct rdmapmd_group* group, void** contexts, uint16_t count);
 
 /** Drives the CQ's group, unless `count` completions are waiting already, and returns up to `count`. */
 uint16_t rdmapmd_poll_cq(struct rdmapmd_cq* cq, struct ibv_wc* completions, uint16_t count);
@@ -220,7 +256,7 @@ struct rdmapmd_qp_init {
 /** The CQs and the SRQ must be of `group`. */
 struct rdmapmd_qp* rdmapmd_create_qp(struct rdmapmd_group* group, struct rdmapmd_qp_init* init);
 
-/** Also removes its completions from their CQs, as a reset does. */
+/** Also removes its completions from their CQs, as a reset does. -EBUSY while it is in a multicast group. */
 int rdmapmd_destroy_qp(struct rdmapmd_qp* qp);
 
 /** Any thread. */
@@ -231,15 +267,98 @@ int rdmapmd_modify_qp(struct rdmapmd_qp* qp, const struct ibv_qp_attr* attr, int
 
 int rdmapmd_query_qp(struct rdmapmd_qp* qp, struct ibv_qp_attr* attr);
 
+/** For a UD QP. Attaching twice is as attaching once. */
+int rdmapmd_attach_mcast(struct rdmapmd_qp* qp, const union ibv_gid* gid);
+
+int rdmapmd_detach_mcast(struct rdmapmd_qp* qp, const union ibv_gid* gid);
+
 /** More posts follow, on any QP of the group. The next post without it, flush or poll transmits them. */
 #define RDMAPMD_MORE 1U
+/** If any of the requests is refused, none is posted. */
+#define RDMAPMD_ALL_OR_NONE 2U
 
-/** `next` is ignored. rte_errno is ENOMEM if the queue is full. `flags` is 0 or RDMAPMD_MORE. */
+/** `next` is ignored. rte_errno is ENOMEM if the queue is full.  `flags` is a set of the two above. */
 uint16_t rdmapmd_post_send(struct rdmapmd_qp* qp, const struct ibv_send_wr* requests, uint16_t count,
                            unsigned flags);
 
 /** `next` is ignored. rte_errno is ENOMEM if the queue is full, and EINVAL if the QP has an SRQ. */
 uint16_t rdmapmd_post_recv(struct rdmapmd_qp* qp, const struct ibv_recv_wr* requests, uint16_t count);
+
+/*
+ * Connection management. An endpoint belongs to a group, and means what an rdma_cm_id means. No call
+ * blocks: results come as events while the group is polled.
+ */
+
+struct rdmapmd_cm_init {
+  size_t size;
+  void* context;
+  enum rdma_port_space port_space;
+};
+
+struct rdmapmd_cm* rdmapmd_cm_create(struct rdmapmd_group* group, const struct rdmapmd_cm_init* init);
+
+/** Rejects or disconnects as needed. Its waiting events go with it, and so do the requests among them. */
+int rdmapmd_cm_destroy(struct rdmapmd_cm* cm);
+
+/** The endpoint of a request starts with its listener's. */
+void rdmapmd_cm_set_context(struct rdmapmd_cm* cm, void* context);
+
+/** Takes an address of the device, or a wildcard. Port 0 chooses one. */
+int rdmapmd_cm_bind(struct rdmapmd_cm* cm, const struct sockaddr* address);
+
+/** `backlog` bounds the requests whose events are not yet handed out; 0 chooses. Peers repeat the others. */
+int rdmapmd_cm_listen(struct rdmapmd_cm* cm, int backlog);
+
+/** Chooses the peer, and the path to it. That takes no traffic, so it gives no event. */
+int rdmapmd_cm_resolve(struct rdmapmd_cm* cm, const struct sockaddr* peer);
+
+struct rdmapmd_cm_param {
+  size_t size;
+  /**
+   * A QP of the same group, which the endpoint takes from RESET or INIT to RTS. Without one, `conn.qp_num`
+   * and `qp_type` describe a QP that the caller moves, with rdmapmd_cm_qp_attr().
+   */
+  struct rdmapmd_qp* qp;
+  enum ibv_qp_type qp_type;
+  struct rdma_conn_param conn;
+  uint8_t traffic_class;
+  uint8_t ack_timeout; /**< as a QP's `timeout`; 0 chooses */
+  uint8_t cm_retries;  /**< 1 to 15; 0 chooses */
+};
+
+/** For a UD QP this only asks for the peer's QP number and Q_Key. */
+int rdmapmd_cm_connect(struct rdmapmd_cm* cm, const struct rdmapmd_cm_param* param);
+
+int rdmapmd_cm_accept(struct rdmapmd_cm* cm, const struct rdmapmd_cm_param* param);
+
+int rdmapmd_cm_reject(struct rdmapmd_cm* cm, const void* private_data, uint8_t length);
+
+/** Answers RDMA_CM_EVENT_CONNECT_RESPONSE, once the caller has moved its own QP to RTS. */
+int rdmapmd_cm_establish(struct rdmapmd_cm* cm);
+
+/** Moves the QP to the error state. Call it also after the peer has disconnected. */
+int rdmapmd_cm_disconnect(struct rdmapmd_cm* cm);
+
+/** Fills in `attr` and `mask` for the move to `attr->qp_state`. */
+int rdmapmd_cm_qp_attr(struct rdmapmd_cm* cm, struct ibv_qp_attr* attr, int* mask);
+
+/** The addresses and GIDs of both ends, as far as they are known. */
+int rdmapmd_cm_query(struct rdmapmd_cm* cm, struct rdma_addr* addresses);
+
+struct rdmapmd_cm_event {
+  enum rdma_cm_event_type type;
+  int status;            /**< a reject reason, or a negative errno */
+  struct rdmapmd_cm* cm; /**< for a request a new one, which the caller destroys */
+  void* context;
+  enum ibv_qp_type qp_type;
+  struct rdma_conn_param conn; /**< the peer's terms; `private_data` is NULL, since the bytes are below */
+  struct ibv_ah_attr ah_attr;  /**< with `conn.qp_num` and `qkey`, where a UD peer is */
+  uint32_t qkey;
+  uint8_t private_data[224];
+};
+
+/** It moves no traffic. */
+uint16_t rdmapmd_poll_cm_events(struct rdmapmd_group* group, struct rdmapmd_cm_event* events, uint16_t count);
 
 #pragma GCC visibility pop
 

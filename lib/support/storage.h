@@ -19,6 +19,13 @@ class Storage : Pinned {
   }
   ~Storage() { memory_.deallocate(data_, size_, kCacheLine); }
 
+  // Both are of one memory resource.
+  void swap(Storage& other) {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+  }
+  [[nodiscard]] std::pmr::memory_resource& memory() const { return memory_; }
+
   template <class T>
   [[nodiscard]] T& at(size_t offset) const {
     return *reinterpret_cast<T*>(data_ + offset);

@@ -26,13 +26,30 @@ class CompletionQueue {
 
   [[nodiscard]] uint32_t size() const { return tail_ - head_; }
 
+  enum class Alarm : uint8_t { off, solicited, any };
+  void arm(Alarm alarm) { alarm_ = std::max(alarm_, alarm); }
+
+  // Needs `capacity` >= size(). Throws std::bad_alloc, and then changes nothing.
+  void resize(uint32_t capacity) {
+    const uint32_t mask = std::bit_ceil(capacity) - 1;
+    Storage entries(entries_.memory(), (size_t{mask} + 1) * sizeof(Entry));
+    for (uint32_t i = head_; i != tail_; ++i) entries.at<Entry>((i & mask) * sizeof(Entry)) = at(i);
+    entries_.swap(entries);
+    mask_ = mask;
+    if (capacity_ != 0) capacity_ = capacity;
+  }
+
   // A cleared completion, to be filled in where it lies: a copy of fields that were just stored would stall.
   // Null if the queue has overrun. It then takes no more, but what it holds can be polled.
-  [[nodiscard]] ibv_wc* push(uint32_t& room, uint32_t slots) {
+  [[nodiscard]] ibv_wc* push(uint32_t& room, uint32_t slots, bool solicited) {
     if (size() >= capacity_) [[unlikely]] {
       if (capacity_ != 0) listener_.on_event(IBV_EVENT_CQ_ERR);
       capacity_ = 0;
       return nullptr;
+    }
+    if (alarm_ != Alarm::off && (solicited || alarm_ == Alarm::any)) [[unlikely]] {
+      alarm_ = Alarm::off;
+      listener_.on_notification();
     }
     Entry& entry = at(tail_++);
     entry.wc = {};
@@ -73,6 +90,7 @@ class CompletionQueue {
   uint32_t tail_ = 0;
   uint32_t mask_;
   uint32_t capacity_;
+  Alarm alarm_ = Alarm::off;
   Storage entries_;
   Listener& listener_;
 };

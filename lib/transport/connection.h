@@ -11,13 +11,20 @@
 namespace rdmapmd::transport {
 
 struct Connection {
-  const RegionTable& regions;
+  RegionTable& regions;
   Stats& stats;
   const wire::Route* route = nullptr;  // the link's business: it is only passed on
   PdId pd;
   uint32_t number;
   uint32_t peer_number = 0;
   uint8_t mtu_log2 = 8;
+  wire::Service service = wire::Service::rc;
+  uint32_t qkey = 0;
+
+  [[nodiscard]] bool reliable() const { return service == wire::Service::rc; }
+  [[nodiscard]] uint8_t* remote(uint32_t key, uint64_t iova, uint64_t length, unsigned access) const {
+    return regions.translate_remote(pd, number, key, iova, length, access);
+  }
 
   [[nodiscard]] uint32_t mtu() const { return 1U << mtu_log2; }
   // An empty message takes one packet too.

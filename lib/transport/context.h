@@ -30,6 +30,9 @@ enum class Stat : uint8_t {
   rx_drop_stale_response,
   rx_drop_qp_state,
   rx_drop_service,
+  rx_drop_qkey,
+  rx_drop_no_receive,
+  rx_drop_refused,
   count,
 };
 
@@ -38,6 +41,8 @@ using Stats = Counters<Stat>;
 class Listener {
  public:
   virtual void on_event(ibv_event_type event) = 0;
+  // An armed CQ has the completion that it waited for.
+  virtual void on_notification() {}
 
  protected:
   ~Listener() = default;

@@ -20,7 +20,17 @@ void FetchLog::add_read(wire::Psn psn, uint32_t msn, const wire::Reth& reth, uin
 }
 
 void FetchLog::add_atomic(wire::Psn psn, uint32_t msn, uint64_t original) {
-  add({.address_or_original = original, .first = psn, .packets = 1, .next = psn, .msn = msn, .atomic = true});
+  add({.address_or_original = original,
+       .first = psn,
+       .packets = 1,
+       .next = psn,
+       .msn = msn,
+       .kind = Kind::atomic});
+}
+
+// It is answered as an empty read is.
+void FetchLog::add_atomic_write(wire::Psn psn, uint32_t msn) {
+  add({.first = psn, .packets = 1, .next = psn, .msn = msn, .kind = Kind::atomic_write});
 }
 
 void FetchLog::add(const Entry& entry) {
@@ -37,8 +47,8 @@ void FetchLog::repeat(const wire::Packet& request, const Connection& connection)
     Entry& entry = at(accepted_ - age);
     const uint32_t index = psn - entry.first;
     if (index >= entry.packets) continue;
-    if (entry.atomic == (request.traits.operation == wire::Operation::read)) return;
-    if (!entry.atomic) {
+    if ((entry.kind == Kind::read) != (request.traits.operation == wire::Operation::read)) return;
+    if (entry.kind == Kind::read) {
       const auto& reth = request.extension<wire::Reth>();
       if (connection.packets_for(reth.length) != entry.packets - index) return;
       entry.address_or_original = reth.address;
@@ -73,12 +83,12 @@ bool FetchLog::answer(Entry& entry, Batch& batch, const Connection& connection) 
   const auto aeth = wire::Aeth::of(wire::Syndrome::ack(), entry.msn);
   const uint32_t size = std::min(connection.mtu(), entry.length);
   const bool last = size == entry.length;
-  if (entry.atomic) {
+  if (entry.kind == Kind::atomic) {
     batch.add(connection, {.opcode = wire::Opcode::atomic_acknowledge, .psn = entry.next})
         .append(wire::AtomicAck{aeth, entry.address_or_original});
   } else {
-    const uint8_t* data = connection.regions.translate(connection.pd, entry.rkey, entry.address_or_original,
-                                                       size, IBV_ACCESS_REMOTE_READ);
+    const uint8_t* data =
+        connection.remote(entry.rkey, entry.address_or_original, size, IBV_ACCESS_REMOTE_READ);
     if (data == nullptr && size != 0) return false;
     const wire::Opcode opcode = wire::read_response_opcode(!entry.started, last);
     wire::Outgoing& packet =

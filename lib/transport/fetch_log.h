@@ -22,6 +22,7 @@ class FetchLog {
 
   void add_read(wire::Psn psn, uint32_t msn, const wire::Reth& reth, uint32_t packets);
   void add_atomic(wire::Psn psn, uint32_t msn, uint64_t original);
+  void add_atomic_write(wire::Psn psn, uint32_t msn);
   // Answers a duplicate request again, if it is still known.
   void repeat(const wire::Packet& request, const Connection& connection);
 
@@ -31,6 +32,8 @@ class FetchLog {
   std::optional<wire::Psn> fill(Batch& batch, const Connection& connection, uint32_t limit);
 
  private:
+  enum class Kind : uint8_t { read, atomic, atomic_write };
+
   struct Entry {
     uint64_t address_or_original = 0;
     uint32_t rkey = 0;
@@ -39,7 +42,7 @@ class FetchLog {
     uint32_t packets = 0;
     wire::Psn next;
     uint32_t msn = 0;
-    bool atomic = false;
+    Kind kind = Kind::read;
     bool pending = false;
     bool started = false;
     bool answered = true;  // its last packet was sent at least once

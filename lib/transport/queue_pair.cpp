@@ -7,7 +7,8 @@ QueuePair::QueuePair(Scheduler& scheduler, const Options& options)
       connection_{.regions = scheduler.regions_,
                   .stats = scheduler.stats_,
                   .pd = options.pd,
-                  .number = options.number},
+                  .number = options.number,
+                  .service = options.service},
       requester_(connection_, scheduler.memory_, options.send, options.send_cq),
       responder_(connection_, scheduler.memory_, options.receives, options.receive_cq),
       alarm_(scheduler.alarms_.emplace_hint(scheduler.alarms_.end(), kNever, this)),
@@ -30,13 +31,23 @@ void QueuePair::modify(const ibv_qp_attr& attributes) {
     connection_.peer_number = attributes.dest_qp_num;
     connection_.mtu_log2 = static_cast<uint8_t>(attributes.path_mtu + 7);
   }
-  if (next == IBV_QPS_RTS && state_ == IBV_QPS_RTR) requester_.start(attributes);
+  if (next == IBV_QPS_RTS && state_ == IBV_QPS_RTR) requester_.start(wire::Psn(attributes.sq_psn));
+  if (next == IBV_QPS_RTS && state_ == IBV_QPS_SQE) requester_.start(requester_.next_psn());
+  if ((next == IBV_QPS_SQD) != (state_ == IBV_QPS_SQD)) {
+    draining_ = next == IBV_QPS_SQD;
+    tells_of_drain_ = attributes.en_sqd_async_notify != 0;
+    requester_.pause(draining_);
+  }
+  connection_.qkey = attributes.qkey;
+  requester_.configure(attributes);
   responder_.configure(attributes);
   state_ = next;
+  react();
 }
 
-void QueuePair::set_route(const wire::Route* route) {
+void QueuePair::set_route(const wire::Route* route, Gate* gate) {
   connection_.route = route;
+  gate_ = gate;
   unlink();
   react();
 }
@@ -73,8 +84,23 @@ void QueuePair::set_alarm(Time time) {
   alarm_ = scheduler_.alarms_.insert(std::move(node));
 }
 
+// An unreliable QP goes on receiving after a send has failed.
+void QueuePair::on_rare_condition() {
+  if (responder_.failed() || requester_.overran_cq() || (requester_.failed() && connection_.reliable()))
+    return enter_error();
+  if (requester_.failed()) {
+    if (state_ != IBV_QPS_ERR) state_ = IBV_QPS_SQE;
+    draining_ = false;
+    return requester_.flush();
+  }
+  if (!requester_.drained()) return;
+  draining_ = false;
+  if (tells_of_drain_) listener_.on_event(IBV_EVENT_SQ_DRAINED);
+}
+
 void QueuePair::enter_error() {
   if (state_ == IBV_QPS_ERR) return;
+  draining_ = false;
   state_ = IBV_QPS_ERR;
   if (const auto event = responder_.fault_event()) listener_.on_event(*event);
   if (requester_.overran_cq()) listener_.on_event(IBV_EVENT_QP_FATAL);
@@ -91,7 +117,8 @@ void QueuePair::reset() {
   responder_.reset();
   unlink();
   connection_.route = nullptr;
-  established_ = false;
+  gate_ = nullptr;
+  established_ = draining_ = false;
   state_ = IBV_QPS_RESET;
 }
 

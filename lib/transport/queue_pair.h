@@ -6,7 +6,7 @@
 
 namespace rdmapmd::transport {
 
-// A reliable connection's end: a requester, a responder, and the state that they share.
+// A requester, a responder, and the state that they share.
 // The caller has checked that each state change is legal.
 class QueuePair : public Link<QueuePair> {
  public:
@@ -18,24 +18,26 @@ class QueuePair : public Link<QueuePair> {
     CompletionQueue& receive_cq;
     ReceiveQueue& receives;
     Listener& listener;
+    wire::Service service = wire::Service::rc;
   };
 
   QueuePair(Scheduler& scheduler, const Options& options);
   ~QueuePair();
 
   [[nodiscard]] ibv_qp_state state() const { return state_; }
+  [[nodiscard]] bool draining() const { return draining_; }
   [[nodiscard]] wire::Psn send_psn() const { return requester_.next_psn(); }
   [[nodiscard]] wire::Psn receive_psn() const { return responder_.expected_psn(); }
 
   // `attributes` holds all that was set so far. Throws std::bad_alloc, and then changes nothing.
   void modify(const ibv_qp_attr& attributes);
   // The QP is silent, and its timers stand still, until it has a route.
-  void set_route(const wire::Route* route);
+  void set_route(const wire::Route* route, Gate* gate = nullptr);
   // Queues a last ACK if the peer is owed one. Transmit before resetting or destroying the QP.
   void settle();
 
   // These post in order up to the first failure, and return how many they posted.
-  size_t post_send(std::span<const ibv_send_wr> requests, int& error);
+  size_t post_send(std::span<const ibv_send_wr> requests, int& error, bool all_or_none = false);
   size_t post_receive(std::span<const ibv_recv_wr> requests, int& error);
 
   void on_packet(const wire::Packet& packet, Time now);
@@ -48,11 +50,15 @@ class QueuePair : public Link<QueuePair> {
 
   void react();
   void set_alarm(Time time);
+  void on_rare_condition();
   void enter_error();
   void reset();
 
   ibv_qp_state state_ = IBV_QPS_RESET;
   bool established_ = false;
+  bool draining_ = false;
+  bool tells_of_drain_ = false;
+  Gate* gate_ = nullptr;
   Time alarm_time_ = kNever;
   Scheduler& scheduler_;
   Connection connection_;
@@ -64,11 +70,12 @@ class QueuePair : public Link<QueuePair> {
 
 // The data path, which is inlined into its callers.
 
-inline size_t QueuePair::post_send(std::span<const ibv_send_wr> requests, int& error) {
+inline size_t QueuePair::post_send(std::span<const ibv_send_wr> requests, int& error, bool all_or_none) {
   size_t posted = 0;
-  error = state_ == IBV_QPS_RTS || state_ == IBV_QPS_ERR ? 0 : EINVAL;
+  error = state_ >= IBV_QPS_RTS ? 0 : EINVAL;
   while (posted < requests.size() && error == 0 && (error = requester_.post(requests[posted])) == 0) ++posted;
-  if (state_ == IBV_QPS_ERR) [[unlikely]]
+  for (; error != 0 && all_or_none && posted != 0; --posted) requester_.retract();
+  if (state_ >= IBV_QPS_SQE) [[unlikely]]
     requester_.flush();
   else if (connection_.route != nullptr && requester_.has_output())
     scheduler_.ready_.push_back(*this);
@@ -76,31 +83,38 @@ inline size_t QueuePair::post_send(std::span<const ibv_send_wr> requests, int& e
 }
 
 inline void QueuePair::on_packet(const wire::Packet& packet, Time now) {
-  const wire::Operation operation = packet.traits.operation;
-  const bool request = !wire::is_response(operation);
-  const bool listening = state_ == IBV_QPS_RTS || (state_ == IBV_QPS_RTR && request);
-  if (!listening || operation == wire::Operation::other_service) [[unlikely]] {
+  const bool request = !wire::is_response(packet.traits.operation);
+  const bool listening = state_ >= (request ? IBV_QPS_RTR : IBV_QPS_RTS) && state_ != IBV_QPS_ERR;
+  if (!listening || packet.traits.service != connection_.service) [[unlikely]] {
     const Stat cause = listening ? Stat::rx_drop_service : Stat::rx_drop_qp_state;
     return connection_.stats.add(packet.intact() ? cause : Stat::rx_drop_icrc);
   }
-  if (!(request ? responder_.on_request(packet) : packet.intact()))
+  const bool checks_itself = request && connection_.reliable();
+  if (!(checks_itself ? responder_.on_request(packet) : packet.intact()))
     return connection_.stats.add(Stat::rx_drop_icrc);
-  if (!request) requester_.on_response(packet, now);
-  if (state_ == IBV_QPS_RTR && !std::exchange(established_, true)) listener_.on_event(IBV_EVENT_COMM_EST);
+  if (!request)
+    requester_.on_response(packet, now);
+  else if (!checks_itself)
+    responder_.on_unreliable(packet);
+  if (state_ == IBV_QPS_RTR && connection_.service != wire::Service::ud && !std::exchange(established_, true))
+    listener_.on_event(IBV_EVENT_COMM_EST);
   react();
 }
 
 // Responses go first: a requester that never pauses must not keep the peer waiting for its ACKs.
 inline void QueuePair::fill(Batch& batch, Time now) {
   if (responder_.has_output()) responder_.fill(batch);
-  requester_.fill(batch, now);
+  if (connection_.reliable()) [[likely]]
+    requester_.fill(batch, now);
+  else if (Gate* gate = requester_.fill_unreliably(batch, now))
+    gate->waiting.push_back(*this);
   react();
 }
 
 // Acts on what the two halves have just done.
 inline void QueuePair::react() {
-  if (requester_.failed() || responder_.failed()) [[unlikely]]
-    enter_error();
+  if (requester_.failed() || responder_.failed() || draining_) [[unlikely]]
+    on_rare_condition();
   if (requester_.deadline() < alarm_time_) set_alarm(requester_.deadline());
   if (connection_.route != nullptr && (requester_.has_output() || responder_.has_output()))
     scheduler_.ready_.push_back(*this);

@@ -84,9 +84,11 @@ class ReceiveQueue : Pinned {
     return receive;
   }
 
-  // Returns the completion for the caller to add to, or null if the CQ has overrun.
-  ibv_wc* complete(Receive& receive, CompletionQueue& cq, uint32_t qp_number, ibv_wc_status status) {
-    ibv_wc* wc = cq.push(room_, 1);
+  // Returns the completion for the caller to add to, or null if the CQ has overrun. Errors count as
+  // solicited.
+  ibv_wc* complete(Receive& receive, CompletionQueue& cq, uint32_t qp_number, ibv_wc_status status,
+                   bool solicited = true) {
+    ibv_wc* wc = cq.push(room_, 1, solicited);
     if (wc == nullptr) [[unlikely]] {
       abandon(receive);
       return nullptr;

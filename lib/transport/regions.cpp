@@ -10,20 +10,32 @@ RegionTable::RegionTable(std::pmr::memory_resource& memory, std::function<uint32
 }
 
 // The slot is drawn at random too, so that no bit of a key follows from the keys before it.
-uint32_t RegionTable::add(const Region& region) {
+uint32_t RegionTable::draw_key() {
   std::swap(free_slots_[random_() % free_slots_.size()], free_slots_.back());
   const uint32_t slot = free_slots_.back();
+  free_slots_.pop_back();
   uint32_t key = 0;
   // Programs take 0 for "no key".
   while (key == 0) key = (random_() & ~(kSlotMask << kSlotShift)) | slot << kSlotShift;
-  free_slots_.pop_back();
-  entries_[slot].region = region;
-  entries_[slot].key.store(kLive | key, std::memory_order_release);
   return key;
 }
 
+uint32_t RegionTable::add(const Region& region) {
+  const uint32_t key = draw_key();
+  restore(key, region);
+  return key;
+}
+
+void RegionTable::suspend(uint32_t key) { entries_[slot_of(key)].key = 0; }
+
+void RegionTable::restore(uint32_t key, const Region& region) {
+  entries_[slot_of(key)].region = region;
+  entries_[slot_of(key)].key = kRegion | key;
+}
+
 void RegionTable::remove(uint32_t key) {
-  entries_[slot_of(key)].key.store(0, std::memory_order_release);
+  suspend(key);
+  release_parent(entries_[slot_of(key)]);
   free_slots_.push_back(slot_of(key));
 }
 

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "rdmapmd_config.h"
+#include "support/storage.h"
 
 namespace rdmapmd::transport {
 
@@ -25,27 +26,47 @@ struct Region {
   uintptr_t host;  // where `iova` is in this process
 };
 
-// One thread at a time changes the table, while any number translate.
+// A request to open a window onto part of a region.
+struct Binding {
+  uint32_t key;  // the window's, with a new low byte
+  uint32_t region_key;
+  unsigned access;
+  uint64_t address;
+  uint64_t length;
+};
+
+// One thread at a time adds and removes, while any number translate, bind and invalidate.
 class RegionTable {
  public:
   // Keys are as hard to guess as `random` is.
   RegionTable(std::pmr::memory_resource& memory, std::function<uint32_t()> random);
 
-  // Returns the new key. The table has room for config::kMaxRegions.
+  // These return the new key. The table has room for config::kMaxRegions.
   uint32_t add(const Region& region);
-  // Translations that began earlier may still be running, and no add() may follow until they have ended.
+  uint32_t add_window(PdId pd, ibv_mw_type type);
+  // Nothing new begins to use the key. Once what had begun has ended, restore() or remove() it.
+  void suspend(uint32_t key);
+  void restore(uint32_t key, const Region& region);
   void remove(uint32_t key);
+  [[nodiscard]] bool has_windows(uint32_t key) const { return entries_[slot_of(key)].windows != 0; }
 
-  // Null unless the key allows `access` to all of the range.
+  // These return false, and change nothing, if they are not allowed.
+  bool bind(PdId pd, uint32_t qp, const Binding& binding);
+  bool invalidate(PdId pd, uint32_t key);
+
+  // Null unless the key is a region's, and allows `access` to all of the range.
   [[nodiscard]] uint8_t* translate(PdId pd, uint32_t key, uint64_t iova, uint64_t length,
                                    unsigned access) const {
     const Entry& entry = entries_[slot_of(key)];
-    if (entry.key.load(std::memory_order_acquire) != (kLive | key)) return nullptr;
-    const Region& region = entry.region;
-    const uint64_t offset = iova - region.iova;
-    if (region.pd != pd || (region.access & access) != access) return nullptr;
-    if (offset > region.length || length > region.length - offset) return nullptr;
-    return reinterpret_cast<uint8_t*>(region.host + offset);
+    if (entry.key.load(std::memory_order_acquire) != (kRegion | key)) return nullptr;
+    return locate(entry.region, pd, iova, length, access);
+  }
+
+  // The same for a peer of `qp`, which may use a window too.
+  [[nodiscard]] uint8_t* translate_remote(PdId pd, uint32_t qp, uint32_t key, uint64_t iova, uint64_t length,
+                                          unsigned access) const {
+    uint8_t* bytes = translate(pd, key, iova, length, access);
+    return bytes != nullptr ? bytes : through_window(pd, qp, key, iova, length, access);
   }
 
   // The usual case of walk(): null unless the range is all in the first element, and allowed.
@@ -89,15 +110,37 @@ class RegionTable {
  private:
   bool scatter_parts(PdId pd, const ibv_sge* sge, uint32_t offset, const uint8_t* from, uint32_t size) const;
 
-  static constexpr uint64_t kLive = uint64_t{1} << 32;
+  // What an entry is, above its key.
+  static constexpr uint64_t kRegion = uint64_t{1} << 32;
+  static constexpr uint64_t kOpenWindow = uint64_t{2} << 32;
+  static constexpr uint64_t kShutWindow = uint64_t{3} << 32;
+  static constexpr uint64_t kChangingWindow = uint64_t{4} << 32;
   // The low byte of a key is left out of the slot: verbs lets the owner of a memory window choose it.
   static constexpr unsigned kSlotShift = 8;
   static constexpr uint32_t kSlotMask = config::kMaxRegions - 1;
 
-  struct Entry {
-    std::atomic<uint64_t> key;  // with kLive, so that no key matches a free entry
+  struct alignas(kCacheLine) Entry {
+    std::atomic<uint64_t> key;  // 0 if it is free
     Region region;
+    std::atomic<uint32_t> windows;  // that are open onto a region
+    // Of a window.
+    uint32_t parent_key;  // 0 unless it is open
+    uint32_t qp;          // the only one that may use one of type 2
+    ibv_mw_type type;
   };
+
+  static uint8_t* locate(const Region& region, PdId pd, uint64_t iova, uint64_t length, unsigned access) {
+    const uint64_t offset = iova - region.iova;
+    if (region.pd != pd || (region.access & access) != access) return nullptr;
+    if (offset > region.length || length > region.length - offset) return nullptr;
+    return reinterpret_cast<uint8_t*>(region.host + offset);
+  }
+
+  uint32_t draw_key();
+  [[nodiscard]] uint8_t* through_window(PdId pd, uint32_t qp, uint32_t key, uint64_t iova, uint64_t length,
+                                        unsigned access) const;
+  uint8_t* hold_parent(PdId pd, const Binding& binding);
+  void release_parent(Entry& window);
 
   static uint32_t slot_of(uint32_t key) { return (key >> kSlotShift) & kSlotMask; }
 

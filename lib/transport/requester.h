@@ -5,8 +5,8 @@
 
 namespace rdmapmd::transport {
 
-// The half of a reliable QP that sends requests and completes them as responses come. It recovers by going
-// back to the oldest unacknowledged packet.
+// The half of a QP that sends requests. A reliable one completes them as responses come, and recovers by
+// going back to the oldest unacknowledged packet. The others complete them as they leave.
 class Requester {
  public:
   // Packets in flight at most.
@@ -18,15 +18,27 @@ class Requester {
 
   [[nodiscard]] bool has_output() const { return probe_due_ || (!stalled_ && sending_ != queue_.tail()); }
   [[nodiscard]] Time deadline() const { return deadline_; }
-  // The QP must enter the error state.
+  // The QP must enter an error state.
   [[nodiscard]] bool failed() const { return failed_; }
   [[nodiscard]] bool overran_cq() const { return overran_cq_; }
   [[nodiscard]] wire::Psn next_psn() const { return unassigned_; }
   [[nodiscard]] CompletionQueue& cq() const { return queue_.cq(); }
 
-  void start(const ibv_qp_attr& attributes);
+  // All that had begun before pause() is complete.
+  [[nodiscard]] bool drained() const {
+    return unacknowledged_ == unsent_ && (queue_.empty() || queue_[queue_.head()].first_psn == unsent_);
+  }
+
+  void start(wire::Psn first);
+  void configure(const ibv_qp_attr& attributes);
+  // While it is paused no request begins.
+  void pause(bool paused);
   int post(const ibv_send_wr& wr);
+  // Takes back the latest post, which has had no turn yet.
+  void retract() { unassigned_ = queue_.retract().first_psn; }
   void fill(Batch& batch, Time now);
+  // Returns the gate at which it had to stop, if any.
+  Gate* fill_unreliably(Batch& batch, Time now);
   void on_response(const wire::Packet& packet, Time now);
   void on_deadline();
   void flush();
@@ -38,12 +50,19 @@ class Requester {
   // requester_send.cpp
   bool may_send(const SendRequest& request) const;
   bool send(SendRequest& request, Batch& batch, Time now);
+  wire::Outgoing* add_data(SendRequest& request, uint32_t offset, uint32_t size, bool ask, Batch& batch,
+                           const wire::Deth* deth = nullptr);
+  void run_local(SendRequest& request);
+  void await_earlier_requests();
   bool send_data(SendRequest& request, uint32_t offset, uint32_t size, Batch& batch, Time now);
   bool send_fetch(SendRequest& request, Batch& batch, Time now);
 
   void send_probe(Batch& batch, Time now);
   void on_sent(uint32_t packets, bool asked, Time now);
   void on_local_fault();
+
+  // unreliable.cpp
+  Gate* send_unreliably(SendRequest& request, Batch& batch, Time now);
 
   // requester_recovery.cpp
   void on_acknowledge(wire::Syndrome syndrome, wire::Psn psn, Time now);
@@ -60,7 +79,7 @@ class Requester {
 
   // The sequence numbers that it takes.
   [[nodiscard]] uint32_t packets_of(const SendRequest& request) const {
-    return connection_.packets_for(request.length);
+    return request.is_local() ? 0 : connection_.packets_for(request.length);
   }
   void arm(Timer timer, Time now);
   void stop_timer() {
@@ -88,20 +107,54 @@ class Requester {
   bool cautious_ = false;  // the window is one packet, until the peer shows that it is taking them
   bool gap_seen_ = false;  // and acted on, so further signs of it are ignored
   bool probe_due_ = false;
+  bool paused_ = false;
   bool failed_ = false;
   bool overran_cq_ = false;
   SendQueue queue_;
 };
 
 inline int Requester::post(const ibv_send_wr& wr) {
-  const bool fetches = wr.opcode == IBV_WR_RDMA_READ || wr.opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
-                       wr.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
-  if (fetches && max_fetches_ == 0 && !failed_) return EINVAL;
-  if (const int error = queue_.push(wr); error != 0) return error;
-  SendRequest& request = queue_[queue_.tail() - 1];
+  if (const int error = queue_.prepare(wr, connection_); error != 0) return error;
+  SendRequest& request = queue_[queue_.tail()];
+  if (request.fetches() && max_fetches_ == 0 && !failed_) return EINVAL;
+  queue_.push_prepared();
   request.first_psn = unassigned_;
   unassigned_ += packets_of(request);
   return 0;
+}
+
+// Null if a key is wrong. Keys are checked for every packet, so a region that is deregistered is never read
+// again.
+inline wire::Outgoing* Requester::add_data(SendRequest& request, uint32_t offset, uint32_t size, bool ask,
+                                           Batch& batch, const wire::Deth* deth) {
+  const ibv_sge* list = request.body<ibv_sge>();
+  const uint8_t* payload = request.has(IBV_SEND_INLINE)
+                               ? request.body<uint8_t>() + offset
+                               : connection_.regions.in_first(connection_.pd, list, offset, size, 0);
+  wire::Piece* pieces = batch.pieces();
+  const int piece_count =
+      payload != nullptr ? 0 : connection_.regions.gather(connection_.pd, list, offset, size, pieces);
+  if (piece_count < 0) return nullptr;
+
+  const bool first = offset == 0;
+  const bool last = offset + size == request.length;
+  const bool writes = request.work == Work::write;
+  const bool has_last_word = last && request.ending != wire::Ending::plain;
+  wire::Outgoing& packet = batch.add(
+      connection_, {.opcode = wire::message_opcode(connection_.service, writes, first, last, request.ending),
+                    .psn = next_,
+                    .payload = piece_count == 1 ? pieces->data() : payload,
+                    .payload_size = size,
+                    .ack_requested = ask,
+                    .solicited = last && request.has(IBV_SEND_SOLICITED) && (!writes || has_last_word)});
+  if (piece_count > 1) {
+    packet.piece_count = static_cast<uint8_t>(piece_count);
+    packet.pieces = pieces;
+  }
+  if (deth != nullptr) packet.append(*deth);
+  if (first && writes) packet.append(wire::Reth{request.remote_address, request.rkey, request.length});
+  if (has_last_word) packet.append(static_cast<uint32_t>(request.operand));
+  return &packet;
 }
 
 }  // namespace rdmapmd::transport

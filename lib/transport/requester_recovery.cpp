@@ -81,11 +81,12 @@ ibv_wc_status Requester::place(SendRequest& request, const wire::Packet& packet)
   };
 
   if (packet.traits.operation == Operation::atomic_acknowledge) {
-    if (request.operation <= Operation::read) return IBV_WC_BAD_RESP_ERR;
+    if (request.work != Work::compare_swap && request.work != Work::fetch_add) return IBV_WC_BAD_RESP_ERR;
     const uint64_t original = packet.extension<wire::AtomicAck>().original;
     return scatter(&original, sizeof original);
   }
-  if (request.operation != Operation::read || packet.traits.last != (index + 1 == packets_of(request)) ||
+  if (request.work == Work::atomic_write) return packet.size == 0 ? IBV_WC_SUCCESS : IBV_WC_BAD_RESP_ERR;
+  if (request.work != Work::read || packet.traits.last != (index + 1 == packets_of(request)) ||
       packet.size != std::min(connection_.mtu(), request.length - offset))
     return IBV_WC_BAD_RESP_ERR;
   return scatter(packet.payload, packet.size);
@@ -193,7 +194,7 @@ void Requester::reset() {
   queue_.clear();
   rewind();
   retries_ = rnr_retries_ = 0;
-  cautious_ = probe_due_ = failed_ = overran_cq_ = false;
+  cautious_ = probe_due_ = paused_ = failed_ = overran_cq_ = false;
 }
 
 }  // namespace rdmapmd::transport

@@ -5,15 +5,24 @@ namespace rdmapmd::transport {
 namespace {
 
 using wire::Opcode;
-using wire::Operation;
 
 // So that the window moves during a long run of unsignaled packets.
 constexpr uint32_t kAckInterval = Requester::kWindow / 4;
 
 }  // namespace
 
-void Requester::start(const ibv_qp_attr& attributes) {
-  unacknowledged_ = next_ = unsent_ = unasked_ = unassigned_ = wire::Psn(attributes.sq_psn);
+void Requester::start(wire::Psn first) {
+  unacknowledged_ = next_ = unsent_ = unasked_ = unassigned_ = first;
+  failed_ = stalled_ = paused_ = false;
+}
+
+void Requester::pause(bool paused) {
+  paused_ = paused;
+  stalled_ = false;
+  probe_due_ |= paused && connection_.reliable();
+}
+
+void Requester::configure(const ibv_qp_attr& attributes) {
   max_fetches_ = attributes.max_rd_atomic;
   max_retries_ = attributes.retry_cnt;
   max_rnr_retries_ = attributes.rnr_retry;
@@ -33,7 +42,11 @@ void Requester::start(const ibv_qp_attr& attributes) {
 
 // A message of one packet gets a copy of send_data() in which its place is a constant.
 bool Requester::send(SendRequest& request, Batch& batch, Time now) {
-  if (request.fetches()) return send_fetch(request, batch, now);
+  if (!request.carries_data()) [[unlikely]] {
+    if (request.fetches()) return send_fetch(request, batch, now);
+    run_local(request);
+    return true;
+  }
   if (request.length <= connection_.mtu()) [[likely]]
     return send_data(request, 0, request.length, batch, now);
   const uint32_t offset = (next_ - request.first_psn) << connection_.mtu_log2;
@@ -43,46 +56,36 @@ bool Requester::send(SendRequest& request, Batch& batch, Time now) {
 bool Requester::may_send(const SendRequest& request) const {
   const uint32_t in_flight = next_ - unacknowledged_;
   if (in_flight >= (cautious_ ? 1 : kWindow) || timer_ == Timer::rnr) return false;
+  if (paused_ && request.first_psn == unsent_) return false;
   if (request.has(IBV_SEND_FENCE) && fetches_ != 0) return false;
   return !request.fetches() ||
          (fetches_ < max_fetches_ && in_flight + packets_of(request) <= wire::Psn::kHalfRange);
 }
 
 bool Requester::send_data(SendRequest& request, uint32_t offset, uint32_t size, Batch& batch, Time now) {
-  const bool first = offset == 0;
   const bool last = offset + size == request.length;
-  // Keys are checked for every packet, so a region that is deregistered is never read again.
-  const ibv_sge* list = request.body<ibv_sge>();
-  const uint8_t* payload = request.has(IBV_SEND_INLINE)
-                               ? request.body<uint8_t>() + offset
-                               : connection_.regions.in_first(connection_.pd, list, offset, size, 0);
-  wire::Piece* pieces = batch.pieces();
-  const int piece_count =
-      payload != nullptr ? 0 : connection_.regions.gather(connection_.pd, list, offset, size, pieces);
-  if (piece_count < 0) return false;
-
   const bool ends_retransmission = next_ + 1 == unsent_;
   const bool ask = (last && request.has(IBV_SEND_SIGNALED)) ||
                    next_.value() % kAckInterval == kAckInterval - 1 || cautious_ || ends_retransmission;
-  const bool writes = request.operation == Operation::write;
-  wire::Outgoing& packet =
-      batch.add(connection_,
-                {.opcode = wire::message_opcode(request.operation, first, last, request.has_immediate),
-                 .psn = next_,
-                 .payload = piece_count == 1 ? pieces->data() : payload,
-                 .payload_size = size,
-                 .ack_requested = ask,
-                 .solicited = last && request.has(IBV_SEND_SOLICITED) && (!writes || request.has_immediate)});
-  if (piece_count > 1) {
-    packet.piece_count = static_cast<uint8_t>(piece_count);
-    packet.pieces = pieces;
-  }
-  if (first && writes) packet.append(wire::Reth{request.remote_address, request.rkey, request.length});
-  if (last && request.has_immediate) packet.append(static_cast<uint32_t>(request.immediate_or_compare));
-
+  if (add_data(request, offset, size, ask, batch) == nullptr) return false;
   if (last) ++sending_;
   on_sent(1, ask, now);
   return true;
+}
+
+// It waits for all before it, so that it runs once and in order whatever is sent again.
+[[gnu::noinline]] void Requester::run_local(SendRequest& request) {
+  if (sending_ != queue_.head()) return await_earlier_requests();
+  const auto& window = *request.body<SendRequest::Window>();
+  const bool binds = request.work == Work::bind;
+  const bool done =
+      binds ? connection_.regions.bind(
+                  connection_.pd, connection_.number,
+                  {request.rkey, window.region_key, window.access, request.remote_address, window.length})
+            : connection_.regions.invalidate(connection_.pd, static_cast<uint32_t>(request.operand));
+  if (!done) return fail(binds ? IBV_WC_MW_BIND_ERR : IBV_WC_LOC_PROT_ERR);
+  ++sending_;
+  if (!queue_.retire(IBV_WC_SUCCESS, connection_.number)) failed_ = overran_cq_ = stalled_ = true;
 }
 
 // A read that is retried asks only for what is missing.
@@ -90,20 +93,27 @@ bool Requester::send_data(SendRequest& request, uint32_t offset, uint32_t size, 
   const uint32_t index = next_ - request.first_psn;
   const uint32_t offset = index << connection_.mtu_log2;
   const uint32_t length = request.length - offset;
-  if (!connection_.regions.walk(connection_.pd, request.body<ibv_sge>(), offset, length,
+  if (request.work != Work::atomic_write &&
+      !connection_.regions.walk(connection_.pd, request.body<ibv_sge>(), offset, length,
                                 IBV_ACCESS_LOCAL_WRITE, [](auto) {}))
     return false;
 
-  if (request.operation == Operation::read) {
+  if (request.work == Work::atomic_write) {
+    batch
+        .add(connection_, {.opcode = Opcode::atomic_write,
+                           .psn = next_,
+                           .payload = request.body<uint8_t>(),
+                           .payload_size = length,
+                           .ack_requested = true})
+        .append(wire::Reth{request.remote_address, request.rkey, length});
+  } else if (request.work == Work::read) {
     batch.add(connection_, {.opcode = Opcode::read_request, .psn = next_, .ack_requested = true})
         .append(wire::Reth{request.remote_address + offset, request.rkey, length});
   } else {
     const auto& atomic = *request.body<SendRequest::Atomic>();
-    const Opcode opcode =
-        request.operation == Operation::fetch_add ? Opcode::fetch_add : Opcode::compare_swap;
+    const Opcode opcode = request.work == Work::fetch_add ? Opcode::fetch_add : Opcode::compare_swap;
     batch.add(connection_, {.opcode = opcode, .psn = next_, .ack_requested = true})
-        .append(wire::AtomicEth{request.remote_address, request.rkey, atomic.swap_or_add,
-                                request.immediate_or_compare});
+        .append(wire::AtomicEth{request.remote_address, request.rkey, atomic.swap_or_add, request.operand});
   }
   ++fetches_;
   ++sending_;
@@ -139,6 +149,10 @@ void Requester::on_sent(uint32_t packets, bool asked, Time now) {
 // Completions keep their order, so the fault is reported once all that came before it is acknowledged.
 void Requester::on_local_fault() {
   if (sending_ == queue_.head()) return fail(IBV_WC_LOC_PROT_ERR);
+  await_earlier_requests();
+}
+
+void Requester::await_earlier_requests() {
   stalled_ = true;
   probe_due_ = true;
 }

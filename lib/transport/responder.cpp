@@ -35,7 +35,7 @@ bool Responder::on_request(const wire::Packet& packet) {
 // A payload is copied before its ICRC is known only into the unfilled part of a receive that this QP holds.
 // The application cannot be reading that, and the retransmission overwrites it.
 uint8_t* Responder::fused_destination(const wire::Packet& packet) const {
-  if (message_ != Message::send || !wire::IcrcKernel::can_copy(packet.size)) return nullptr;
+  if (message_ != Message::send || !packet.can_check_while_copying()) return nullptr;
   if (packet.traits.operation != Operation::send || packet.bth().psn() != expected_ || faulted_ ||
       !in_order(packet, Message::send) || received_ + uint64_t{packet.size} > held_->capacity)
     return nullptr;
@@ -50,8 +50,7 @@ uint8_t* Responder::fused_destination(const wire::Packet& packet) const {
 void Responder::on_duplicate(const wire::Packet& packet) {
   connection_.stats.add(Stat::rx_drop_duplicate);
   const Operation operation = packet.traits.operation;
-  if (operation == Operation::read || operation == Operation::compare_swap ||
-      operation == Operation::fetch_add)
+  if (operation >= Operation::read && operation <= Operation::atomic_write)
     fetches_.repeat(packet, connection_);
   else if (!reply_)
     reply_ = Syndrome::ack();
@@ -65,15 +64,25 @@ void Responder::on_gap() {
 }
 
 void Responder::not_ready() {
+  if (!connection_.reliable()) return abandon_message(Stat::rx_drop_no_receive);
   connection_.stats.add(Stat::tx_rnr_naks);
   awaiting_retry_ = true;
   reply_ = Syndrome::rnr(rnr_timer_);
 }
 
+// An unreliable QP outlives a bad request.
+void Responder::refuse(const Fault& cause) {
+  if (connection_.reliable())
+    fault(cause);
+  else
+    abandon_message(Stat::rx_drop_refused);
+}
+
 void Responder::fault(const Fault& fault) {
-  connection_.stats.add(Stat::tx_fatal_naks);
   faulted_ = true;
   fault_ = fault;
+  if (!connection_.reliable()) return;
+  connection_.stats.add(Stat::tx_fatal_naks);
   reply_ = Syndrome::nak(fault.nak);
 }
 
@@ -97,7 +106,7 @@ void Responder::fill(Batch& batch) {
 
 void Responder::settle() {
   fetches_.abandon();
-  if (unacknowledged_ && !reply_) reply_ = Syndrome::ack();
+  if (unacknowledged_ && !reply_ && connection_.reliable()) reply_ = Syndrome::ack();
 }
 
 // Only a QP's own queue is flushed. An SRQ's receives stay for its other QPs.

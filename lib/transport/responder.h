@@ -7,7 +7,8 @@
 
 namespace rdmapmd::transport {
 
-// The half of a reliable QP that runs the peer's requests, each once and in order, and answers them.
+// The half of a QP that runs the peer's requests. A reliable one runs each once and in order, and answers
+// them.
 class Responder {
  public:
   // Why the QP must enter the error state.
@@ -37,6 +38,7 @@ class Responder {
   void configure(const ibv_qp_attr& attributes);
   // False, with nothing done, if the packet's ICRC is wrong.
   bool on_request(const wire::Packet& packet);
+  void on_unreliable(const wire::Packet& packet);
   void fill(Batch& batch);
   // Acknowledges what was run without a request for an ACK, because there will be no later chance.
   void settle();
@@ -51,6 +53,7 @@ class Responder {
   void on_duplicate(const wire::Packet& packet);
   void on_gap();
   void not_ready();
+  void refuse(const Fault& cause);
   void fault(const Fault& fault);
   void accept(const wire::Packet& packet);
 
@@ -61,10 +64,18 @@ class Responder {
   void on_write(const wire::Packet& packet);
   void on_read(const wire::Packet& packet);
   void on_atomic(const wire::Packet& packet);
-  bool complete(const wire::Packet& packet, ibv_wc_opcode opcode);
+  void on_atomic_write(const wire::Packet& packet);
+  uint64_t* word_for(const wire::Packet& packet, uint32_t key, uint64_t address, unsigned access,
+                     uint32_t size);
+  bool take_receive();
+  ibv_wc* complete(const wire::Packet& packet, ibv_wc_opcode opcode);
   bool allows(const wire::Reth& reth, unsigned access) const;
-  void refuse_invalid() { fault({.nak = wire::Nak::invalid_request, .event = IBV_EVENT_QP_REQ_ERR}); }
-  void refuse_access() { fault({.nak = wire::Nak::remote_access, .event = IBV_EVENT_QP_ACCESS_ERR}); }
+  void refuse_invalid() { refuse({.nak = wire::Nak::invalid_request, .event = IBV_EVENT_QP_REQ_ERR}); }
+  void refuse_access() { refuse({.nak = wire::Nak::remote_access, .event = IBV_EVENT_QP_ACCESS_ERR}); }
+
+  // unreliable.cpp
+  void on_datagram(const wire::Packet& packet);
+  void abandon_message(Stat cause);
 
   const Connection& connection_;
   ReceiveQueue& receives_;

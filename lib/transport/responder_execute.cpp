@@ -7,6 +7,16 @@ using wire::Nak;
 using wire::Operation;
 using wire::Syndrome;
 
+namespace {
+
+// Programs watch the last byte of a write, and memcpy() may store that first.
+void write_in_order(uint8_t* to, const uint8_t* from, uint32_t size) {
+  std::memcpy(to, from, size - 1);
+  std::atomic_ref(to[size - 1]).store(from[size - 1], std::memory_order_release);
+}
+
+}  // namespace
+
 [[gnu::flatten]] void Responder::execute(const wire::Packet& packet, bool placed) {
   // A NAK that has not left yet is out of date, but the ACK that it implied may have been asked for.
   if (std::exchange(awaiting_retry_, false) && reply_) reply_ = Syndrome::ack();
@@ -16,6 +26,7 @@ using wire::Syndrome;
     case Operation::read: return on_read(packet);
     case Operation::compare_swap:
     case Operation::fetch_add: return on_atomic(packet);
+    case Operation::atomic_write: return on_atomic_write(packet);
     default: return refuse_invalid();
   }
 }
@@ -30,17 +41,23 @@ bool Responder::in_order(const wire::Packet& packet, Message message) const {
 void Responder::accept(const wire::Packet& packet) {
   expected_ += 1;
   unacknowledged_ = true;
-  if (packet.bth().ack_requested()) reply_ = Syndrome::ack();
+  if (packet.bth().ack_requested() && connection_.reliable()) reply_ = Syndrome::ack();
   if (!packet.traits.last) return;
   message_ = Message::none;
   ++msn_;
 }
 
+// An unreliable QP keeps the receive of a message that it abandoned.
+bool Responder::take_receive() {
+  if (held_ == nullptr) held_ = receives_.take();
+  if (held_ == nullptr) not_ready();
+  return held_ != nullptr;
+}
+
 void Responder::on_send(const wire::Packet& packet, bool placed) {
   if (!in_order(packet, Message::send)) return refuse_invalid();
   if (packet.traits.first) {
-    held_ = receives_.take();
-    if (held_ == nullptr) return not_ready();
+    if (!take_receive()) return;
     message_ = Message::send;
     received_ = 0;
   }
@@ -50,30 +67,36 @@ void Responder::on_send(const wire::Packet& packet, bool placed) {
                                               packet.payload, packet.size))
     return fault({.nak = Nak::remote_operation, .receive_status = IBV_WC_LOC_PROT_ERR});
   received_ += packet.size;
-  if (!packet.traits.last || complete(packet, IBV_WC_RECV)) accept(packet);
+  if (packet.traits.invalidate &&
+      !connection_.regions.invalidate(connection_.pd, be32toh(packet.last_word())))
+    return fault({.nak = Nak::invalid_request, .receive_status = IBV_WC_LOC_ACCESS_ERR});
+  if (!packet.traits.last || complete(packet, IBV_WC_RECV) != nullptr) accept(packet);
 }
 
 // A message whose completion finds no room is not acknowledged, so that its sender learns of the loss.
-bool Responder::complete(const wire::Packet& packet, ibv_wc_opcode opcode) {
-  ibv_wc* wc = receives_.complete(*std::exchange(held_, nullptr), cq_, connection_.number, IBV_WC_SUCCESS);
+ibv_wc* Responder::complete(const wire::Packet& packet, ibv_wc_opcode opcode) {
+  ibv_wc* wc = receives_.complete(*std::exchange(held_, nullptr), cq_, connection_.number, IBV_WC_SUCCESS,
+                                  packet.bth().solicited());
   if (wc == nullptr) [[unlikely]] {
     fault({.nak = Nak::remote_operation, .event = IBV_EVENT_QP_FATAL});
-    return false;
+    return nullptr;
   }
   wc->opcode = opcode;
   wc->byte_len = received_;
   wc->src_qp = connection_.peer_number;
   if (packet.traits.immediate) {
-    wc->imm_data = packet.immediate();
+    wc->imm_data = packet.last_word();
     wc->wc_flags |= IBV_WC_WITH_IMM;
+  } else if (packet.traits.invalidate) {
+    wc->invalidated_rkey = be32toh(packet.last_word());
+    wc->wc_flags |= IBV_WC_WITH_INV;
   }
-  return true;
+  return wc;
 }
 
 // The key of an empty request is not checked.
 bool Responder::allows(const wire::Reth& reth, unsigned access) const {
-  return reth.length == 0 || connection_.regions.translate(connection_.pd, reth.rkey, reth.address,
-                                                           reth.length, access) != nullptr;
+  return reth.length == 0 || connection_.remote(reth.rkey, reth.address, reth.length, access) != nullptr;
 }
 
 void Responder::on_write(const wire::Packet& packet) {
@@ -87,17 +110,14 @@ void Responder::on_write(const wire::Packet& packet) {
   if (packet.traits.last ? packet.size != left : packet.size >= left) return refuse_invalid();
 
   // All that is left is checked each time, so nothing is written if any of it is out of bounds.
-  uint8_t* destination = connection_.regions.translate(
-      connection_.pd, write_.rkey, write_.address + received_, left, IBV_ACCESS_REMOTE_WRITE);
+  uint8_t* destination =
+      connection_.remote(write_.rkey, write_.address + received_, left, IBV_ACCESS_REMOTE_WRITE);
   if (destination == nullptr && left != 0) return refuse_access();
-  if (packet.traits.immediate) {
-    held_ = receives_.take();
-    if (held_ == nullptr) return not_ready();
-  }
-  if (left != 0) std::memcpy(destination, packet.payload, packet.size);
+  if (packet.traits.immediate && !take_receive()) return;
+  if (left != 0) write_in_order(destination, packet.payload, packet.size);
   message_ = Message::write;
   received_ += packet.size;
-  if (!packet.traits.immediate || complete(packet, IBV_WC_RECV_RDMA_WITH_IMM)) accept(packet);
+  if (!packet.traits.immediate || complete(packet, IBV_WC_RECV_RDMA_WITH_IMM) != nullptr) accept(packet);
 }
 
 [[gnu::noinline]] void Responder::on_read(const wire::Packet& packet) {
@@ -111,16 +131,37 @@ void Responder::on_write(const wire::Packet& packet) {
   expected_ += packets;
 }
 
+// Null if the request is refused.
+uint64_t* Responder::word_for(const wire::Packet& packet, uint32_t key, uint64_t address, unsigned access,
+                              uint32_t size) {
+  uint8_t* target = connection_.remote(key, address, sizeof(uint64_t), access);
+  const bool aligned = (address | reinterpret_cast<uintptr_t>(target)) % sizeof(uint64_t) == 0;
+  if (message_ != Message::none || packet.size != size || !aligned || (access_ & access) == 0 ||
+      !fetches_.has_room()) {
+    refuse_invalid();
+    return nullptr;
+  }
+  if (target == nullptr) refuse_access();
+  return reinterpret_cast<uint64_t*>(target);
+}
+
+[[gnu::noinline]] void Responder::on_atomic_write(const wire::Packet& packet) {
+  const auto& reth = packet.extension<wire::Reth>();
+  uint64_t* target = word_for(packet, reth.rkey, reth.address, IBV_ACCESS_REMOTE_WRITE, sizeof(uint64_t));
+  if (target == nullptr) return;
+  uint64_t value = 0;
+  std::memcpy(&value, packet.payload, sizeof value);
+  std::atomic_ref(*target).store(value, std::memory_order_release);
+  fetches_.add_atomic_write(expected_, ++msn_);
+  expected_ += 1;
+}
+
 [[gnu::noinline]] void Responder::on_atomic(const wire::Packet& packet) {
   const auto& request = packet.extension<wire::AtomicEth>();
-  if (message_ != Message::none || packet.size != 0 || request.address % sizeof(uint64_t) != 0 ||
-      (access_ & IBV_ACCESS_REMOTE_ATOMIC) == 0 || !fetches_.has_room())
-    return refuse_invalid();
-  uint8_t* target = connection_.regions.translate(connection_.pd, request.rkey, request.address,
-                                                  sizeof(uint64_t), IBV_ACCESS_REMOTE_ATOMIC);
-  if (target == nullptr) return refuse_access();
+  uint64_t* target = word_for(packet, request.rkey, request.address, IBV_ACCESS_REMOTE_ATOMIC, 0);
+  if (target == nullptr) return;
 
-  const std::atomic_ref word(*reinterpret_cast<uint64_t*>(target));
+  const std::atomic_ref word(*target);
   uint64_t original = request.compare;
   if (packet.traits.operation == Operation::fetch_add)
     original = word.fetch_add(request.swap_or_add);

@@ -8,7 +8,19 @@ namespace rdmapmd::transport {
   while (has_output() && !batch.full()) {
     QueuePair& qp = ready_.front();
     qp.unlink();
-    qp.fill(batch, now);
+    if (qp.gate_ != nullptr && !qp.gate_->open) [[unlikely]]
+      qp.gate_->waiting.push_back(qp);
+    else
+      qp.fill(batch, now);
+  }
+}
+
+void Scheduler::open(Gate& gate) {
+  gate.open = true;
+  while (!gate.waiting.empty()) {
+    QueuePair& qp = gate.waiting.front();
+    qp.unlink();
+    ready_.push_back(qp);
   }
 }
 

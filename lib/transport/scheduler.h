@@ -4,6 +4,7 @@
 
 #include "support/list.h"
 #include "transport/connection.h"
+#include "transport/router.h"
 
 namespace rdmapmd::transport {
 
@@ -13,7 +14,7 @@ class ReceiveQueue;
 // Gives the QPs of one thread their turns to send, and runs their timers. Idle QPs cost it nothing.
 class Scheduler : Pinned {
  public:
-  Scheduler(std::pmr::memory_resource& memory, const RegionTable& regions, Stats& stats)
+  Scheduler(std::pmr::memory_resource& memory, RegionTable& regions, Stats& stats)
       : memory_(memory), regions_(regions), stats_(stats) {}
 
   [[nodiscard]] bool has_output() const { return !ready_.empty(); }
@@ -22,6 +23,7 @@ class Scheduler : Pinned {
 
   void fill(Batch& batch, Time now);
   void run_timers(Time now);
+  void open(Gate& gate);
   // A fault of the SRQ itself, which takes its QPs with it.
   void fail(const ReceiveQueue& srq);
 
@@ -34,7 +36,7 @@ class Scheduler : Pinned {
   List<QueuePair> ready_;
   Alarms alarms_;
   std::pmr::memory_resource& memory_;
-  const RegionTable& regions_;
+  RegionTable& regions_;
   Stats& stats_;
 };
 

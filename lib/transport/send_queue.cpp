@@ -6,30 +6,43 @@
 namespace rdmapmd::transport {
 namespace {
 
-using wire::Operation;
+// By Work.
+constexpr std::array kCompletionOpcodes{IBV_WC_SEND,      IBV_WC_RDMA_WRITE, IBV_WC_RDMA_READ,
+                                        IBV_WC_COMP_SWAP, IBV_WC_FETCH_ADD,  IBV_WC_ATOMIC_WRITE,
+                                        IBV_WC_BIND_MW,   IBV_WC_LOCAL_INV};
 
-ibv_wc_opcode wc_opcode_of(Operation operation) {
-  switch (operation) {
-    case Operation::write: return IBV_WC_RDMA_WRITE;
-    case Operation::read: return IBV_WC_RDMA_READ;
-    case Operation::compare_swap: return IBV_WC_COMP_SWAP;
-    case Operation::fetch_add: return IBV_WC_FETCH_ADD;
-    default: return IBV_WC_SEND;
-  }
+bool offers(wire::Service service, const SendRequest& request) {
+  if (service == wire::Service::rc) return true;
+  if (request.ending == wire::Ending::invalidate) return false;
+  return service == wire::Service::uc ? !request.fetches() : request.work == Work::send;
 }
 
-int describe_atomic(const ibv_send_wr& wr, SendRequest& request) {
+int prepare_atomic(const ibv_send_wr& wr, SendRequest& request) {
   if (wr.num_sge != 1 || request.length != sizeof(uint64_t)) return EINVAL;
-  const bool adds = request.operation == Operation::fetch_add;
+  const bool adds = request.work == Work::fetch_add;
   request.remote_address = wr.wr.atomic.remote_addr;
   request.rkey = wr.wr.atomic.rkey;
-  request.immediate_or_compare = adds ? 0 : wr.wr.atomic.compare_add;
+  request.operand = adds ? 0 : wr.wr.atomic.compare_add;
   request.body<SendRequest::Atomic>()->swap_or_add = adds ? wr.wr.atomic.compare_add : wr.wr.atomic.swap;
   return 0;
 }
 
-void copy_inline(std::span<const ibv_sge> list, uint8_t* to) {
-  for (const ibv_sge& sge : list)
+int prepare_bind(const ibv_send_wr& wr, SendRequest& request) {
+  constexpr unsigned kAllowed = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
+                                IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_ZERO_BASED;
+  const auto& [window, key, info] = wr.bind_mw;
+  if (window == nullptr || (window->rkey ^ key) > UINT8_MAX || (info.mr == nullptr && info.length != 0) ||
+      (info.mw_access_flags & ~kAllowed) != 0)
+    return EINVAL;
+  request.rkey = key;
+  request.remote_address = info.addr;
+  *request.body<SendRequest::Window>() = {info.mr != nullptr ? info.mr->lkey : 0, info.mw_access_flags,
+                                          info.length};
+  return 0;
+}
+
+void copy_inline(const ibv_send_wr& wr, uint8_t* to) {
+  for (const ibv_sge& sge : std::span(wr.sg_list, static_cast<size_t>(wr.num_sge)))
     to = std::copy_n(reinterpret_cast<const uint8_t*>(sge.addr), sge.length, to);
 }
 
@@ -38,12 +51,17 @@ void copy_inline(std::span<const ibv_sge> list, uint8_t* to) {
 SendQueue::SendQueue(std::pmr::memory_resource& memory, const Options& options, CompletionQueue& cq)
     : room_(options.capacity),
       mask_(std::bit_ceil(options.capacity) - 1),
-      stride_(static_cast<uint16_t>(sizeof(SendRequest) + inline_room(options))),
+      stride_(static_cast<uint16_t>(sizeof(SendRequest) + inline_room(options) +
+                                    (options.router != nullptr ? sizeof(Destination) : 0))),
       max_sge_(static_cast<uint8_t>(options.max_sge)),
       forced_flags_(options.signal_all ? IBV_SEND_SIGNALED : 0),
       cq_(cq),
       entries_(memory, (size_t{mask_} + 1) * stride_),
-      capacity_(options.capacity) {}
+      capacity_(options.capacity),
+      max_inline_(inline_room(options)),
+      router_(options.router) {
+  static_assert(sizeof(Destination) % alignof(SendRequest) == 0);
+}
 
 uint32_t SendQueue::inline_room(const Options& options) {
   constexpr uint32_t kAlignment = alignof(SendRequest);
@@ -51,20 +69,51 @@ uint32_t SendQueue::inline_room(const Options& options) {
                    options.max_sge * uint32_t{sizeof(ibv_sge)}, uint32_t{sizeof(SendRequest::Atomic)}});
 }
 
-// Of an atomic, or of a request with inline data.
-int SendQueue::describe_body(const ibv_send_wr& wr, SendRequest& request) const {
-  if (!request.has(IBV_SEND_INLINE)) return describe_atomic(wr, request);
-  if (request.fetches() || request.length > stride_ - sizeof(SendRequest)) return EINVAL;
-  copy_inline({wr.sg_list, static_cast<size_t>(wr.num_sge)}, request.body<uint8_t>());
+// The inline flag means nothing where no data goes out, and cards ignore it there.
+int SendQueue::prepare_unusual(const ibv_send_wr& wr, const Connection& connection,
+                               SendRequest& request) const {
+  if (request.work == Work::unknown) return EOPNOTSUPP;
+  if (!offers(connection.service, request)) return EINVAL;
+  switch (request.work) {
+    case Work::compare_swap:
+    case Work::fetch_add: return prepare_atomic(wr, request);
+    case Work::bind: return prepare_bind(wr, request);
+    case Work::atomic_write:
+      if (request.length != sizeof(uint64_t)) return EINVAL;
+      copy_inline(wr, request.body<uint8_t>());
+      return 0;
+    case Work::send:
+    case Work::write: break;
+    default: return 0;
+  }
+  if (request.ending == wire::Ending::invalidate) request.operand = htobe32(wr.invalidate_rkey);
+  if (request.has(IBV_SEND_INLINE)) {
+    if (request.length > max_inline_) return EINVAL;
+    copy_inline(wr, request.body<uint8_t>());
+  }
+  return router_ != nullptr ? prepare_datagram(wr, connection, request) : 0;
+}
+
+// The destination is copied, so that its handle can go at once.
+int SendQueue::prepare_datagram(const ibv_send_wr& wr, const Connection& connection,
+                                SendRequest& request) const {
+  constexpr uint32_t kUseOwnQkey = 1U << 31;
+  const auto& [handle, qp, qkey] = wr.wr.ud;
+  const Destination* destination =
+      handle != nullptr ? router_->destination_of(*handle, connection.pd) : nullptr;
+  if (destination == nullptr || request.length > connection.mtu()) return EINVAL;
+  destination_of(tail_) = *destination;
+  request.remote_address = qp & wire::kQpNumberMask;
+  request.rkey = (qkey & kUseOwnQkey) != 0 ? connection.qkey : qkey;
   return 0;
 }
 
 bool SendQueue::report(const SendRequest& request, ibv_wc_status status, uint32_t qp_number) {
-  ibv_wc* wc = cq_.push(room_, head_ - std::exchange(reported_, head_));
+  ibv_wc* wc = cq_.push(room_, head_ - std::exchange(reported_, head_), status != IBV_WC_SUCCESS);
   if (wc == nullptr) return false;
   wc->wr_id = request.wr_id;
   wc->status = status;
-  wc->opcode = wc_opcode_of(request.operation);
+  wc->opcode = kCompletionOpcodes[static_cast<size_t>(request.work)];
   wc->byte_len = request.length;
   wc->qp_num = qp_number;
   return true;

@@ -2,40 +2,10 @@
 
 #include "rdmapmd_config.h"
 #include "transport/completion_queue.h"
-#include "wire/opcode.h"
-#include "wire/psn.h"
+#include "transport/connection.h"
+#include "transport/send_request.h"
 
 namespace rdmapmd::transport {
-
-// A posted send, write, read or atomic. Its gather list, inline data or Atomic follows it in memory.
-struct SendRequest {
-  struct Atomic {
-    ibv_sge result;  // first, so that it is also the gather list
-    uint64_t swap_or_add;
-  };
-
-  uint64_t wr_id;
-  uint64_t remote_address;
-  uint64_t immediate_or_compare;
-  uint32_t rkey;
-  uint32_t length;
-  wire::Psn first_psn;
-  wire::Operation operation;
-  uint8_t flags;  // IBV_SEND_*
-  bool has_immediate;
-
-  // Reads and atomics complete by their own responses, never by an ACK.
-  [[nodiscard]] bool fetches() const { return operation >= wire::Operation::read; }
-  [[nodiscard]] bool has(ibv_send_flags flag) const { return (flags & flag) != 0; }
-
-  template <class Body>
-  Body* body() {
-    return reinterpret_cast<Body*>(this + 1);
-  }
-};
-
-// One with a single part takes one cache line.
-static_assert(sizeof(SendRequest) + sizeof(SendRequest::Atomic) == kCacheLine);
 
 // A ring of requests. Indexes count every request ever posted, and wrap at 2^32.
 class SendQueue {
@@ -45,6 +15,7 @@ class SendQueue {
     uint32_t max_sge;
     uint32_t max_inline;
     bool signal_all;
+    Router* router = nullptr;  // for datagrams
   };
 
   SendQueue(std::pmr::memory_resource& memory, const Options& options, CompletionQueue& cq);
@@ -56,8 +27,12 @@ class SendQueue {
   [[nodiscard]] uint32_t tail() const { return tail_; }
   [[nodiscard]] bool empty() const { return head_ == tail_; }
   [[nodiscard]] CompletionQueue& cq() const { return cq_; }
+  [[nodiscard]] Router& router() const { return *router_; }
   SendRequest& operator[](uint32_t index) const {
     return entries_.at<SendRequest>(size_t{index & mask_} * stride_);
+  }
+  [[nodiscard]] Destination& destination_of(uint32_t index) const {
+    return entries_.at<Destination>((size_t{index & mask_} + 1) * stride_ - sizeof(Destination));
   }
 
   // Starts loading the oldest requests, which have gone cold if many QPs take turns.
@@ -65,8 +40,16 @@ class SendQueue {
     for (uint32_t i = 0; i < std::min(count, 16U); ++i) __builtin_prefetch(&(*this)[head_ + i]);
   }
 
-  // 0 or an errno. The caller numbers the new request's packets.
-  int push(const ibv_send_wr& wr);
+  // Writes a request to the slot at the tail. 0 or an errno.
+  int prepare(const ibv_send_wr& wr, const Connection& connection);
+  void push_prepared() {
+    ++tail_;
+    --room_;
+  }
+  const SendRequest& retract() {
+    ++room_;
+    return (*this)[--tail_];
+  }
   // Completes the oldest request. False if the CQ has overrun.
   bool retire(ibv_wc_status status, uint32_t qp_number) {
     const SendRequest& request = (*this)[head_++];
@@ -78,21 +61,29 @@ class SendQueue {
 
  private:
   struct Meaning {
-    wire::Operation operation;
-    bool immediate;
+    Work work;
+    wire::Ending ending;
   };
 
-  // By ibv_wr_opcode.
-  static constexpr std::array<Meaning, 7> kMeanings{{{wire::Operation::write, false},
-                                                     {wire::Operation::write, true},
-                                                     {wire::Operation::send, false},
-                                                     {wire::Operation::send, true},
-                                                     {wire::Operation::read, false},
-                                                     {wire::Operation::compare_swap, false},
-                                                     {wire::Operation::fetch_add, false}}};
+  static constexpr auto kMeanings = [] {
+    std::array<Meaning, IBV_WR_ATOMIC_WRITE + 1> table{};
+    table.fill({Work::unknown});
+    table[IBV_WR_RDMA_WRITE] = {Work::write};
+    table[IBV_WR_RDMA_WRITE_WITH_IMM] = {Work::write, wire::Ending::immediate};
+    table[IBV_WR_SEND] = {Work::send};
+    table[IBV_WR_SEND_WITH_IMM] = {Work::send, wire::Ending::immediate};
+    table[IBV_WR_SEND_WITH_INV] = {Work::send, wire::Ending::invalidate};
+    table[IBV_WR_RDMA_READ] = {Work::read};
+    table[IBV_WR_ATOMIC_CMP_AND_SWP] = {Work::compare_swap};
+    table[IBV_WR_ATOMIC_FETCH_AND_ADD] = {Work::fetch_add};
+    table[IBV_WR_ATOMIC_WRITE] = {Work::atomic_write};
+    table[IBV_WR_BIND_MW] = {Work::bind};
+    table[IBV_WR_LOCAL_INV] = {Work::invalidate};
+    return table;
+  }();
 
-  int describe(const ibv_send_wr& wr, SendRequest& request) const;
-  int describe_body(const ibv_send_wr& wr, SendRequest& request) const;
+  int prepare_unusual(const ibv_send_wr& wr, const Connection& connection, SendRequest& request) const;
+  int prepare_datagram(const ibv_send_wr& wr, const Connection& connection, SendRequest& request) const;
   bool report(const SendRequest& request, ibv_wc_status status, uint32_t qp_number);
 
   uint32_t head_ = 0;
@@ -106,15 +97,20 @@ class SendQueue {
   CompletionQueue& cq_;
   Storage entries_;
   uint32_t capacity_;
+  uint32_t max_inline_;
+  Router* router_;
 };
 
-inline int SendQueue::describe(const ibv_send_wr& wr, SendRequest& request) const {
+inline int SendQueue::prepare(const ibv_send_wr& wr, const Connection& connection) {
   constexpr unsigned kKnownFlags = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
+  if (static_cast<uint32_t>(wr.num_sge) > max_sge_) return EINVAL;
+  if (room_ == 0) return ENOMEM;
   if (static_cast<uint32_t>(wr.opcode) >= kMeanings.size()) return EOPNOTSUPP;
-  const std::span<const ibv_sge> list(wr.sg_list, static_cast<size_t>(wr.num_sge));
+  SendRequest& request = (*this)[tail_];
   uint64_t length = 0;
   // Field by field, as the caller has just stored them: a wider load would stall.
-  for (auto* to = request.body<ibv_sge>(); const ibv_sge& sge : list) {
+  for (auto* to = request.body<ibv_sge>();
+       const ibv_sge& sge : std::span(wr.sg_list, static_cast<size_t>(wr.num_sge))) {
     *to++ = {sge.addr, sge.length, sge.lkey};
     length += sge.length;
   }
@@ -122,23 +118,14 @@ inline int SendQueue::describe(const ibv_send_wr& wr, SendRequest& request) cons
 
   request.wr_id = wr.wr_id;
   request.remote_address = wr.wr.rdma.remote_addr;
-  request.immediate_or_compare = wr.imm_data;
+  request.operand = wr.imm_data;
   request.rkey = wr.wr.rdma.rkey;
   request.length = static_cast<uint32_t>(length);
-  request.operation = kMeanings[wr.opcode].operation;
-  request.has_immediate = kMeanings[wr.opcode].immediate;
+  request.work = kMeanings[wr.opcode].work;
+  request.ending = kMeanings[wr.opcode].ending;
   request.flags = static_cast<uint8_t>(wr.send_flags | forced_flags_);
-  const bool plain = !request.has(IBV_SEND_INLINE) && request.operation <= wire::Operation::read;
-  return plain ? 0 : describe_body(wr, request);
-}
-
-inline int SendQueue::push(const ibv_send_wr& wr) {
-  if (static_cast<uint32_t>(wr.num_sge) > max_sge_) return EINVAL;
-  if (room_ == 0) return ENOMEM;
-  if (const int error = describe(wr, (*this)[tail_]); error != 0) return error;
-  ++tail_;
-  --room_;
-  return 0;
+  const bool usual = !request.has(IBV_SEND_INLINE) && wr.opcode <= IBV_WR_RDMA_READ && connection.reliable();
+  return usual ? 0 : prepare_unusual(wr, connection, request);
 }
 
 }  // namespace rdmapmd::transport

@@ -7,9 +7,10 @@ bool fuses(const Outgoing& packet) { return packet.piece_count == 0 && IcrcKerne
 
 void write_headers(const Outgoing& packet, uint8_t* frame) {
   packet.route->write(frame, frame_size(packet));
-  view<Bth>(frame + sizeof(Envelope)) = packet.bth;
+  uint8_t* bth = frame + packet.route->size();
+  view<Bth>(bth) = packet.bth;
   if (packet.extension_size != 0)
-    std::memcpy(frame + sizeof(Envelope) + sizeof(Bth), packet.extension.data(), packet.extension_size);
+    std::memcpy(bth + sizeof(Bth), packet.extension.data(), packet.extension_size);
 }
 
 void gather_payload(const Outgoing& packet, uint8_t* to) {
@@ -35,6 +36,34 @@ void seal(const Outgoing& packet, uint8_t* frame, const IcrcKernel& icrc) {
     if (!fuses(packets[i])) gather_payload(packets[i], frames[i] + headers_size(packets[i]));
   }
   for (size_t i = 0; i < packets.size(); ++i) seal(packets[i], frames[i], icrc);
+}
+
+FrameKind parse_other_frame(std::span<const uint8_t> frame, const Station& self, const IcrcKernel& icrc,
+                            Packet& packet) {
+  using enum FrameKind;
+  if (frame.size() < sizeof(Envelope)) return malformed;
+  const auto& ethernet = view<Ethernet>(frame.data());
+  if (ethernet.type == Ethernet::kArp) return discovery;
+  const bool v6 = ethernet.type == Ethernet::kIpv6;
+  if (v6) {
+    if (frame.size() < sizeof(Envelope6)) return malformed;
+    const auto& [unused, ip, udp] = view<Envelope6>(frame.data());
+    const size_t size = sizeof(Ethernet) + sizeof(Ipv6) + ip.payload_length;
+    if (ip.version_class_and_flow >> 28 != 6 || size > frame.size() || ip.source.is_ipv4() ||
+        ip.destination.is_ipv4())
+      return malformed;
+    if (ip.next_header == Ipv6::kIcmp) return discovery;
+    if (ip.next_header != Ipv4::kUdp || udp.destination_port != kRocePort) return other_protocol;
+    frame = frame.first(size);
+  } else if (ethernet.type != Ethernet::kIpv4) {
+    return other_protocol;
+  }
+
+  const Address to = view<IpHeader>(reinterpret_cast<const uint8_t*>(&ethernet + 1)).destination();
+  const bool to_group = to.is_multicast();
+  if (!to_group && (to != self.ip6 || ethernet.destination != self.mac)) return misaddressed;
+  const FrameKind kind = parse_datagram(frame, v6 ? sizeof(Envelope6) : sizeof(Envelope), icrc, packet);
+  return kind == roce && to_group ? multicast : kind;
 }
 
 }  // namespace rdmapmd::wire

@@ -12,6 +12,8 @@
 namespace rdmapmd::wire {
 
 inline constexpr uint32_t kQpNumberMask = 0xffffff;
+inline constexpr uint32_t kManagementQp = 1;
+inline constexpr uint32_t kMulticastQp = 0xffffff;
 inline constexpr uint16_t kDefaultPkey = 0xffff;
 
 // Payloads are padded to whole 32-bit words.
@@ -30,6 +32,7 @@ struct Bth {
   Be32 ack_and_psn;
 
   [[nodiscard]] uint32_t padding() const { return (flags >> kPaddingShift) & 3U; }
+  [[nodiscard]] bool solicited() const { return (flags & kSolicited) != 0; }
   [[nodiscard]] uint32_t version() const { return flags & 0xfU; }
   [[nodiscard]] uint32_t destination_qp() const { return congestion_and_qp & kQpNumberMask; }
   [[nodiscard]] Psn psn() const { return Psn(ack_and_psn); }
@@ -44,6 +47,12 @@ struct Reth {
   Be32 length;
 };
 static_assert(sizeof(Reth) == 16);
+
+// Says who sent a datagram.
+struct Deth {
+  Be32 qkey;
+  Be32 source_qp;
+};
 
 struct AtomicEth {
   Be64 address;

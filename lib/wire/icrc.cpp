@@ -10,11 +10,17 @@
 namespace rdmapmd::wire {
 namespace {
 
+template <size_t kSize>
+uint32_t masked_crc(uint32_t seed, std::array<uint8_t, kSize> mask, std::span<const uint8_t> bytes) {
+  for (size_t i = 0; i < kSize; ++i) mask[i] |= bytes[i];
+  return crc32_gzip_refl(crc32_gzip_refl(seed, mask.data(), kSize), bytes.data() + kSize,
+                         bytes.size() - kSize);
+}
+
 uint32_t portable_compute(const uint8_t* frame, size_t size) {
-  auto masked = kIcrcMask;
-  for (size_t i = 0; i < masked.size(); ++i) masked[i] |= frame[kMaskedStart + i];
-  return crc32_gzip_refl(crc32_gzip_refl(0, masked.data(), masked.size()), frame + kMaskedEnd,
-                         size - kMaskedEnd);
+  const std::span bytes(frame, size);
+  if (frame[kIpVersionAt] >> 4 == 6) return masked_crc(~0U, kIcrcMask6, bytes.subspan(kMaskedStart6));
+  return masked_crc(0, kIcrcMask, bytes.subspan(kMaskedStart));
 }
 
 uint32_t portable_copy(const uint8_t* frame, size_t headers_size, uint8_t* to, const uint8_t* from,

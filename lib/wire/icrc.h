@@ -10,7 +10,7 @@ namespace rdmapmd::wire {
 
 inline constexpr size_t kIcrcSize = 4;
 
-// The ICRC for one instruction set. `frame` points to an Ethernet header, which IPv4, UDP and the BTH follow.
+// The ICRC for one instruction set. `frame` points to an Ethernet header, which IP, UDP and the BTH follow.
 struct IcrcKernel {
   // Copying less than this and computing afterwards is as fast.
   static constexpr size_t kMinCopy = 256;

@@ -170,14 +170,22 @@ template <bool kCopy>
 
 // The headers are masked in registers, which is much faster than in a copy.
 [[gnu::always_inline]] inline __m128i start(const uint8_t* frame, size_t size) {
-  const auto masked = [frame](size_t at) {
-    return Xmm::load(frame + kMaskedStart + at) |
-           Xmm::load(reinterpret_cast<const uint8_t*>(&kIcrcMask) + at);
+  const bool v6 = frame[kIpVersionAt] >> 4 == 6;
+  const auto masked = [frame](size_t start, const void* mask, size_t at) {
+    return Xmm::load(frame + start + at) | Xmm::load(static_cast<const uint8_t*>(mask) + at);
   };
-  const __m128i initial_value = _mm_cvtsi32_si128(-1);
-  const __m128i state =
-      move_on<Xmm, 32>(masked(0) ^ initial_value) ^ move_on<Xmm, 16>(masked(16)) ^ masked(32);
-  return append<false>(state, {frame + kMaskedEnd, nullptr, size - kMaskedEnd});
+  __m128i state;
+  if (v6) [[unlikely]] {
+    state = _mm_setzero_si128();
+    for (size_t at = 0; at < sizeof kIcrcMask6; at += 16)
+      state = move_on<Xmm, 16>(state) ^ masked(kMaskedStart6, &kIcrcMask6, at);
+  } else {
+    const __m128i initial_value = _mm_cvtsi32_si128(-1);
+    state = move_on<Xmm, 32>(masked(kMaskedStart, &kIcrcMask, 0) ^ initial_value) ^
+            move_on<Xmm, 16>(masked(kMaskedStart, &kIcrcMask, 16)) ^ masked(kMaskedStart, &kIcrcMask, 32);
+  }
+  const size_t end = v6 ? kMaskedEnd6 : kMaskedEnd;
+  return append<false>(state, {frame + end, nullptr, size - end});
 }
 
 // Multiplies by x^32, which leaves 96 bits, and takes the remainder by Barrett's method.

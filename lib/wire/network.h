@@ -1,30 +1,22 @@
-// The headers that carry RoCEv2: Ethernet, IPv4 and UDP.
+// The headers that carry RoCEv2: Ethernet, IP and UDP.
 #pragma once
 
 #include <array>
 #include <cstdint>
 #include <cstring>
 
-#include "support/big_endian.h"
+#include "wire/address.h"
 
 namespace rdmapmd::wire {
-
-using Mac = std::array<uint8_t, 6>;
-using Ipv4Address = uint32_t;  // in host order
 
 inline constexpr Mac kBroadcastMac{0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
 inline constexpr uint16_t kRocePort = 4791;
 inline constexpr size_t kMinFrameSize = 60;
 
-// One end of a link.
-struct Station {
-  Mac mac;
-  Ipv4Address ip;
-};
-
 struct Ethernet {
   static constexpr uint16_t kIpv4 = 0x0800;
   static constexpr uint16_t kArp = 0x0806;
+  static constexpr uint16_t kIpv6 = 0x86dd;
 
   Mac destination;
   Mac source;
@@ -61,6 +53,41 @@ struct Ipv4 {
   }
 };
 
+struct Ipv6 {
+  static constexpr uint32_t kVersion6 = 6U << 28;
+  static constexpr uint8_t kIcmp = 58;
+
+  Be32 version_class_and_flow;
+  Be16 payload_length;
+  uint8_t next_header;
+  uint8_t hop_limit;
+  Address source;
+  Address destination;
+};
+
+// An IP header of either version.
+struct IpHeader {
+  uint8_t version_and_more;
+
+  [[nodiscard]] bool is_v6() const { return version_and_more >> 4 == 6; }
+  [[nodiscard]] const Ipv4& v4() const { return view<Ipv4>(&version_and_more); }
+  [[nodiscard]] const Ipv6& v6() const { return view<Ipv6>(&version_and_more); }
+  [[nodiscard]] Address source() const { return is_v6() ? v6().source : Address::of(v4().source); }
+  [[nodiscard]] Address destination() const {
+    return is_v6() ? v6().destination : Address::of(v4().destination);
+  }
+};
+
+// What verbs puts before a datagram: an IPv6 header, or one of IPv4 at the end.
+using Grh = std::array<uint8_t, sizeof(Ipv6)>;
+
+inline Grh grh_of(const IpHeader& ip) {
+  Grh grh{};
+  const size_t size = ip.is_v6() ? sizeof(Ipv6) : sizeof(Ipv4);
+  std::memcpy(&grh[grh.size() - size], &ip, size);
+  return grh;
+}
+
 struct Udp {
   Be16 source_port;
   Be16 destination_port;
@@ -75,5 +102,12 @@ struct Envelope {
   Udp udp;
 };
 static_assert(sizeof(Envelope) == 42);
+
+struct Envelope6 {
+  Ethernet ethernet;
+  Ipv6 ip;
+  Udp udp;
+};
+static_assert(sizeof(Envelope6) == 62);
 
 }  // namespace rdmapmd::wire

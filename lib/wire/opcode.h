@@ -1,4 +1,4 @@
-// The opcodes of the reliable connection service, and what each says about its packet.
+// The opcodes, and what each says about its packet.
 #pragma once
 
 #include <array>
@@ -28,15 +28,22 @@ enum class Opcode : uint8_t {
   atomic_acknowledge,
   compare_swap,
   fetch_add,
+  send_last_invalidate = 0x16,
+  send_only_invalidate,
+  atomic_write = 0x1d,
+  datagram = 0x64,
 };
 
+// An opcode's high three bits. Those above are the reliable connection's, but for the last.
+enum class Service : uint8_t { rc = 0, uc = 0x20, ud = 0x60, other = 0xff };
+
 enum class Operation : uint8_t {
-  other_service,  // UC, UD, XRC, congestion notification and so on
   send,
   write,
   read,
   compare_swap,
   fetch_add,
+  atomic_write,
   unsupported_request,
   read_response,
   acknowledge,
@@ -46,11 +53,13 @@ enum class Operation : uint8_t {
 constexpr bool is_response(Operation operation) { return operation >= Operation::read_response; }
 
 struct alignas(4) OpcodeTraits {
-  Operation operation = Operation::other_service;
+  Operation operation = Operation::unsupported_request;
   uint8_t extension_size = 0;  // of the headers between the BTH and the payload
   bool first : 1 = true;
   bool last : 1 = true;
-  bool immediate : 1 = false;  // the extension ends with it
+  bool immediate : 1 = false;   // the extension ends with it
+  bool invalidate : 1 = false;  // or with a key
+  Service service = Service::other;
 };
 
 inline constexpr auto kOpcodeTraits = [] {
@@ -79,18 +88,33 @@ inline constexpr auto kOpcodeTraits = [] {
       {compare_swap, 28},
       {fetch_add, 28},
   }};
-  for (unsigned code = static_cast<unsigned>(Opcode::fetch_add) + 1; code < kOpcodesPerService; ++code)
-    table[code].operation = unsupported_request;
+  const auto at = [&table](Opcode opcode, Service service = Service::rc) -> OpcodeTraits& {
+    return table[static_cast<size_t>(opcode) | static_cast<size_t>(service)];
+  };
+  at(Opcode::send_last_invalidate) = {send, 4, false, true, false, true};
+  at(Opcode::send_only_invalidate) = {send, 4, true, true, false, true};
+  at(Opcode::atomic_write) = {atomic_write, 16};
+  for (uint8_t code = 0; code < kOpcodesPerService; ++code) at(Opcode{code}).service = Service::rc;
+  for (uint8_t code = 0; Opcode{code} < Opcode::read_request; ++code)
+    (at(Opcode{code}, Service::uc) = at(Opcode{code})).service = Service::uc;
+  at(Opcode::send_only, Service::ud) = {send, 8, true, true, false, false, Service::ud};
+  at(Opcode::send_only_immediate, Service::ud) = {send, 12, true, true, true, false, Service::ud};
   return table;
 }();
 
 constexpr OpcodeTraits traits_of(Opcode opcode) { return kOpcodeTraits[static_cast<uint8_t>(opcode)]; }
 
+// What the last packet of a message carries beside its payload.
+enum class Ending : uint8_t { plain, immediate, invalidate };
+
 // The opcode of one packet of a send or a write. Both have six, in the same order.
-constexpr Opcode message_opcode(Operation operation, bool first, bool last, bool immediate) {
-  const auto base = static_cast<int>(operation == Operation::send ? Opcode::send_first : Opcode::write_first);
+constexpr Opcode message_opcode(Service service, bool writes, bool first, bool last, Ending ending) {
+  const auto base =
+      static_cast<int>(service) | static_cast<int>(writes ? Opcode::write_first : Opcode::send_first);
   if (!last) return static_cast<Opcode>(base + (first ? 0 : 1));
-  return static_cast<Opcode>(base + (first ? 4 : 2) + (immediate ? 1 : 0));
+  if (ending == Ending::invalidate)
+    return first ? Opcode::send_only_invalidate : Opcode::send_last_invalidate;
+  return static_cast<Opcode>(base + (first ? 4 : 2) + static_cast<int>(ending));
 }
 
 constexpr Opcode read_response_opcode(bool first, bool last) {

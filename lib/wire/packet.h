@@ -15,28 +15,32 @@ namespace rdmapmd::wire {
 // can check it while it copies the payload.
 struct Packet {
   const uint8_t* frame;
-  const IcrcKernel* icrc;
+  const IcrcKernel* icrc;  // null on a link that cannot damage a packet
+  const Bth* header;       // its extension follows it
   const uint8_t* payload;
   uint32_t size;  // of the payload, without padding
   OpcodeTraits traits;
 
-  [[nodiscard]] Ipv4Address source() const { return view<Envelope>(frame).ip.source; }
-  [[nodiscard]] const Bth& bth() const { return view<Bth>(frame + sizeof(Envelope)); }
+  [[nodiscard]] const IpHeader& ip() const { return view<IpHeader>(frame + sizeof(Ethernet)); }
+  [[nodiscard]] const Bth& bth() const { return *header; }
 
   template <class Header>
   [[nodiscard]] const Header& extension() const {
-    return view<Header>(frame + sizeof(Envelope) + sizeof(Bth));
+    return view<Header>(reinterpret_cast<const uint8_t*>(header + 1));
   }
 
-  // In network order, as verbs has it.
-  [[nodiscard]] uint32_t immediate() const { return word_at(payload - sizeof(uint32_t)); }
+  // The immediate data or the key to invalidate. In network order, as verbs has the first.
+  [[nodiscard]] uint32_t last_word() const {
+    return word_at(reinterpret_cast<const uint8_t*>(header + 1) + traits.extension_size - sizeof(uint32_t));
+  }
 
   [[nodiscard]] bool intact() const {
     const uint8_t* end = payload + size + padding_for(size);
-    return icrc->compute(frame, static_cast<size_t>(end - frame)) == word_at(end);
+    return icrc == nullptr || icrc->compute(frame, static_cast<size_t>(end - frame)) == word_at(end);
   }
 
-  // `to` is written whatever the answer. Needs IcrcKernel::can_copy(size).
+  [[nodiscard]] bool can_check_while_copying() const { return IcrcKernel::can_copy(size) && icrc != nullptr; }
+  // `to` is written whatever the answer.
   [[nodiscard]] bool intact_after_copy(uint8_t* to) const {
     return icrc->copy(frame, static_cast<size_t>(payload - frame), to, payload, size) ==
            word_at(payload + size);

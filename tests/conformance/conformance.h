@@ -14,7 +14,7 @@ struct Subject {
 
 inline std::ostream& operator<<(std::ostream& out, const Subject& subject) { return out << subject.name; }
 
-inline constexpr std::array kSubjects{Subject{"roce", make_roce_fabric}};
+inline constexpr std::array kSubjects{Subject{"roce", make_roce_fabric}, Subject{"shm", make_shm_fabric}};
 
 class Conformance : public testing::TestWithParam<Subject>, protected TwoNodes {
  protected:

@@ -103,7 +103,9 @@ TEST_P(Devices, CarryTrafficForASecondGroupThatSharesARegion) {
 }
 
 TEST_P(Devices, HaveABoundedNumberOfGroups) {
-  for (uint32_t i = 1; i < a.info.max_groups; ++i) a.make_group();
+  // Two nodes with one address are one device.
+  const bool shared = std::ranges::equal(a.gid().raw, b.gid().raw);
+  for (uint32_t i = shared ? 2 : 1; i < a.info.max_groups; ++i) a.make_group();
   EXPECT_EQ(refusal(rdmapmd_create_group(a.device)), ENOMEM);
 }
 

@@ -1,4 +1,7 @@
 // Regions, and what their keys allow.
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <set>
 
 #include "conformance.h"
@@ -133,6 +136,56 @@ TEST_P(Memory, AReadNeedsTheRightToWriteLocally) {
                 {.opcode = IBV_WR_RDMA_READ, .local = {read_only.all()}, .remote = b.make_buffer(8).at(0)}),
             IBV_WC_LOC_PROT_ERR);
   EXPECT_EQ(read_only.bytes, before);
+}
+
+TEST_P(Memory, MustBeMappedWithTheRightsThatAreAskedFor) {
+  const auto page = static_cast<size_t>(getpagesize());
+  auto* pages = static_cast<char*>(mmap(nullptr, 2 * page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, pages, page, IBV_ACCESS_LOCAL_WRITE)), EFAULT);
+  ASSERT_EQ(mprotect(pages + page, page, PROT_NONE), 0);
+  EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, pages + 1, page, 0)), EFAULT);
+  EXPECT_EQ(rdmapmd_dereg_mr(rdmapmd_reg_mr(a.pd, pages, page, IBV_ACCESS_REMOTE_READ)), 0);
+  ASSERT_EQ(munmap(pages, 2 * page), 0);
+  EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, pages, page, 0)), EFAULT);
+}
+
+TEST_P(Memory, CanBeKnownByAChosenAddress) {
+  Buffer& target = b.make_buffer(4096);
+  ibv_mr* region = check(rdmapmd_reg_mr_iova(b.pd, target.bytes.data(), 4096, 0x7000, kAllAccess));
+  Request write{
+      .opcode = IBV_WR_RDMA_WRITE, .local = {local.part(0, 96)}, .remote = {0x7000 + 4000, region->rkey}};
+  EXPECT_EQ(run(connect(), write), IBV_WC_SUCCESS);
+  EXPECT_EQ(target.slice(4000, 96), local.slice(0, 96));
+  write.remote.address = target.address(0);
+  expect_access_error(write, target);
+  EXPECT_EQ(rdmapmd_dereg_mr(region), 0);
+}
+
+TEST_P(Memory, ARegionCanChangeItsPlaceRightsAndPd) {
+  rdmapmd_pd* other_pd = b.make_pd();
+  const Buffer& first = b.make_buffer(8);
+  Buffer second(8);
+  ibv_mr* region = first.region;
+  const auto write_to = [&](const Buffer& place) {
+    return Request{
+        .opcode = IBV_WR_RDMA_WRITE, .local = {local.part(0, 8)}, .remote = {place.address(0), region->rkey}};
+  };
+  EXPECT_EQ(
+      rdmapmd_rereg_mr(region, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, IBV_ACCESS_REMOTE_WRITE),
+      -EINVAL);
+  EXPECT_EQ(run(connect(), write_to(first)), IBV_WC_SUCCESS);
+  ASSERT_EQ(rdmapmd_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, second.bytes.data(), 8, 0), 0);
+  expect_access_error(write_to(first), first);
+  EXPECT_EQ(run(connect(), write_to(second)), IBV_WC_SUCCESS);
+  EXPECT_EQ(second.bytes, local.slice(0, 8));
+  ASSERT_EQ(rdmapmd_rereg_mr(region, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, IBV_ACCESS_LOCAL_WRITE),
+            0);
+  expect_access_error(write_to(second), second);
+  ASSERT_EQ(rdmapmd_rereg_mr(region, IBV_REREG_MR_CHANGE_ACCESS | IBV_REREG_MR_CHANGE_PD, other_pd, nullptr,
+                             0, kAllAccess),
+            0);
+  expect_access_error(write_to(second), second);
+  EXPECT_EQ(b.destroy(other_pd), -EBUSY);
 }
 
 }  // namespace

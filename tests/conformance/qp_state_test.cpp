@@ -135,5 +135,32 @@ TEST_P(QpStates, AQpWithoutTheAccessFlagRefusesTheOperation) {
   EXPECT_EQ(target.bytes, before);
 }
 
+TEST_P(QpStates, ADrainEndsWhatHasBegunAndHoldsTheRest) {
+  const Pair pair = connect();
+  post(pair.a, {.id = 1});
+  settle();
+  const ibv_qp_attr drain{.qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1};
+  ASSERT_EQ(rdmapmd_modify_qp(pair.a, &drain, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY), 0);
+  post(pair.a, {.id = 2});
+  settle();
+  EXPECT_TRUE(attributes_of(pair.a).sq_draining);
+  EXPECT_EQ(a.events(), Events{});
+  receive(pair.b, 1);
+  receive(pair.b, 2);
+  EXPECT_EQ(outcomes(a.cq, 1), Outcomes{{1}});
+  EXPECT_EQ(a.events(), (Events{{IBV_EVENT_SQ_DRAINED, pair.a}}));
+  EXPECT_FALSE(attributes_of(pair.a).sq_draining);
+  move_to(pair.a, IBV_QPS_RTS);
+  EXPECT_EQ(outcomes(a.cq, 1), Outcomes{{2}});
+}
+
+TEST_P(QpStates, ARefusalCanUndoAWholePost) {
+  const Pair pair = connect();
+  const Request good{.opcode = IBV_WR_RDMA_WRITE};
+  const std::array requests{good.to_wr(), Request{.opcode = IBV_WR_TSO}.to_wr()};
+  EXPECT_EQ(rdmapmd_post_send(pair.a, requests.data(), 2, RDMAPMD_ALL_OR_NONE), 0);
+  EXPECT_EQ(run(pair, good), IBV_WC_SUCCESS);
+}
+
 }  // namespace
 }  // namespace rdmapmd::test

@@ -135,5 +135,19 @@ TEST_P(Rdma, EmptyRequestsIgnoreTheirKeysAndTakeOneSequenceNumberEach) {
   EXPECT_EQ(attributes_of(pair.b).rq_psn, 13U);
 }
 
+TEST_P(Rdma, AnAtomicWriteTakesOneAlignedWord) {
+  const Buffer& word = a.make_buffer(16);
+  const Buffer& words = b.make_buffer(24);
+  const Pair ends = connect();
+  Request write{.opcode = IBV_WR_ATOMIC_WRITE, .local = {word.part(0, 8)}, .remote = words.at(8)};
+  post(ends.a, write);
+  EXPECT_EQ(completion(a.cq).opcode, IBV_WC_ATOMIC_WRITE);
+  EXPECT_EQ(words.word(8), word.word());
+  write.remote = words.at(4);
+  EXPECT_EQ(run(ends, write), IBV_WC_REM_INV_REQ_ERR);
+  write.local = {word.all()};
+  EXPECT_EQ(try_post(connect().a, write), EINVAL);
+}
+
 }  // namespace
 }  // namespace rdmapmd::test

@@ -1,6 +1,4 @@
 // Shared receive queues: the limit event, and resizing.
-#include <rte_malloc.h>
-
 #include "srq.h"
 
 namespace rdmapmd::test {
@@ -111,10 +109,7 @@ TEST_P(SrqResize, ThatIsRefusedChangesNothing) {
 TEST_P(SrqResize, ThatFindsNoMemoryLeavesTheSrqWorking) {
   const Pair pair = connect(srq);
   fill({1, 2, 3, 4});
-  std::vector<void*> hoard;
-  while (void* block = rte_malloc(nullptr, 1 << 20, 0)) hoard.push_back(block);
-  EXPECT_EQ(resize(1 << 16, 3), -ENOMEM);
-  std::ranges::for_each(hoard, rte_free);
+  fabric->starve([this] { EXPECT_EQ(resize(1 << 16, 3), -ENOMEM); });
 
   EXPECT_EQ(attributes_of(srq).max_wr, capacity);
   EXPECT_EQ(attributes_of(srq).srq_limit, 0U);

@@ -8,3 +8,7 @@ add_test_setup('lab')
 test('lab-roce', find_program('guest'),
   args: ['-n', 'virtio', '-n', 'e1000e', '-n', 'virtio', files('roce.sh'), meson.project_build_root()],
   depends: [rxe_test, testrdma], suite: 'lab', protocol: 'tap', is_parallel: false, timeout: 900)
+
+test('lab-facade', find_program('guest'),
+  args: ['-t', '850', '-n', 'virtio', '-n', 'virtio', files('facade.sh'), meson.project_build_root()],
+  depends: [rdmapmd_run, facade], suite: 'lab', protocol: 'tap', is_parallel: false, timeout: 900)

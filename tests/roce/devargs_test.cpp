@@ -32,6 +32,10 @@ TEST_F(Devargs, ThatAreWrongGetOneLineWithTheCause) {
   for (const char* ip : {"192.0.2.1", "192.0.2/24", "192.0.2.1/33", "224.0.0.1/24", ""})
     expect_refusal(port + ",ip=" + ip, EINVAL, "devarg ip");
   expect_refusal(good + ",gateway=198.51.100.1", EINVAL, "in the subnet");
+  expect_refusal(good + ",ip6=192.0.2.1/24", EINVAL, "devarg ip6");
+  expect_refusal(good + ",gateway6=fe80::1", EINVAL, "needs ip6=");
+  expect_refusal(good + ",vlan=4095", EINVAL, "devarg vlan");
+  expect_refusal("shm,name=a/b", EINVAL, "devarg name");
   expect_refusal(good + ",mtu=9k", EINVAL, "devarg mtu is \"9k\"");
   expect_refusal(good + ",mtu", EINVAL, "has no value");
   expect_refusal(good + ",mtu=1500,mtu=9000", EINVAL, "given twice");

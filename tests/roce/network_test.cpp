@@ -79,7 +79,7 @@ TEST_F(Network, AnotherSubnetIsReachedThroughTheGatewayWhereverThatMoves) {
   }
 }
 
-TEST_F(Network, APathNeedsAUnicastIpv4Gid) {
+TEST_F(Network, APathNeedsAUnicastGidOfItsSourcesVersion) {
   rdmapmd_qp* qp = a.make_qp();
   std::array paths{path_to(0xe0000001), path_to(0), path_to(0xc0000202), path_to(0xc0000202),
                    path_to(0xc0000202)};

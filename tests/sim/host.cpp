@@ -26,8 +26,10 @@ Host::Host(uint8_t index, uint32_t srq_size)
     : scheduler(heap(), regions(), stats),
       srq(heap(), {.pd = kPd, .capacity = srq_size, .max_sge = 3, .listener = this}),
       self_(station(index)),
-      route_(self_, station(index ^ 1U), {}),
-      cq_(heap(), 512, *this) {}
+      route_(self_, wire::Address::of(station(index ^ 1U).ip), {}),
+      cq_(heap(), 512, *this) {
+  route_.set_next_hop(station(index ^ 1U).mac);
+}
 
 Host::~Host() {
   for (const auto& [key, bytes] : memory_) regions().remove(key);

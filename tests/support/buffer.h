@@ -42,7 +42,7 @@ struct Buffer {
   std::vector<uint8_t> bytes;
   uint32_t lkey = 0;
   uint32_t rkey = 0;
-  rdmapmd_mr* region = nullptr;
+  ibv_mr* region = nullptr;
 };
 
 }  // namespace rdmapmd::test

@@ -36,7 +36,7 @@ class Cable : Pinned {
   // The IP frames that `side` sent since the last call, the latest 1,000 at most.
   std::deque<Frame> take_log(Side side) { return std::exchange(from(side).log, {}); }
 
-  // The same for ARP, which is lost where `carries_arp` is false.
+  // The same for all but plain IPv4, which is lost where `carries_arp` is false.
   std::deque<Frame> take_arp(Side side) { return std::exchange(from(side).arp, {}); }
   bool carries_arp = true;
 

@@ -16,12 +16,17 @@ class Fabric {
   [[nodiscard]] virtual std::string devargs(Side side) const = 0;
   // Lets all that is outside the two drivers take a step.
   virtual void pump() = 0;
+  // Skips the test if nothing between the two can lose or delay a packet.
   virtual Cable& cable() = 0;
+  // While `call` runs, no large queue finds memory.
+  virtual void starve(const std::function<void()>& call) = 0;
   // No call can cause this fault.
   virtual void break_srq(rdmapmd_srq* srq) = 0;
 };
 
-// The software adapter on ring ports, as 192.0.2.1 and 192.0.2.2.
+// The software adapter on ring ports, as 192.0.2.1 and 2001:db8::1, and as the two addresses after those.
 std::unique_ptr<Fabric> make_roce_fabric();
+// The software adapter on shared memory, under a name that no other test has.
+std::unique_ptr<Fabric> make_shm_fabric();
 
 }  // namespace rdmapmd::test

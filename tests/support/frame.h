@@ -17,8 +17,12 @@ using Bytes = std::vector<uint8_t>;
 inline uint32_t reference_icrc(std::span<const uint8_t> frame) {
   Bytes masked(8, 0xff);
   masked.insert(masked.end(), frame.begin() + sizeof(wire::Ethernet), frame.end());
-  // The type of service, the time to live, both checksums and the BTH's congestion byte.
-  for (const size_t at : {1U, 8U, 10U, 11U, 26U, 27U, 32U}) masked.at(8 + at) = 0xff;
+  // What a router may change: the traffic class and flow label, the hop limit, the checksums, and the BTH's
+  // congestion byte.
+  const bool v6 = masked.at(8) >> 4 == 6;
+  if (v6) masked.at(8) |= 0xf;
+  for (const size_t at : v6 ? Bytes{1, 2, 3, 7, 46, 47, 52} : Bytes{1, 8, 10, 11, 26, 27, 32})
+    masked.at(8 + at) = 0xff;
   return static_cast<uint32_t>(crc32_z(0, masked.data(), masked.size()));
 }
 

@@ -51,10 +51,10 @@ rdmapmd_srq* Node::make_srq(uint32_t max_wr, uint32_t max_sge) {
   return check(try_make(init));
 }
 
-rdmapmd_qp_init Node::qp_init(rdmapmd_srq* srq) const {
+rdmapmd_qp_init Node::qp_init(rdmapmd_srq* srq, ibv_qp_type type) const {
   return {.size = sizeof(rdmapmd_qp_init),
           .pd = pd,
-          .type = IBV_QPT_RC,
+          .type = type,
           .send_cq = cq,
           .recv_cq = cq,
           .srq = srq,
@@ -69,6 +69,32 @@ rdmapmd_qp* Node::try_make(rdmapmd_qp_init& init, rdmapmd_group* owner) {
   return own(rdmapmd_create_qp(owner != nullptr ? owner : group, &init), rdmapmd_destroy_qp);
 }
 
+rdmapmd_qp* Node::make_datagram_qp(rdmapmd_qp_init init, rdmapmd_group* owner) {
+  init.type = IBV_QPT_UD;
+  rdmapmd_qp* qp = check(try_make(init, owner));
+  bring_up(qp, {.qkey = kQkey, .port_num = 1}, IBV_QPS_RTS, IBV_QPT_UD);
+  return qp;
+}
+
+ibv_ah* Node::make_ah(const ibv_gid& to, uint8_t gid_index) {
+  const ibv_ah_attr attributes = Terms{.gid_index = gid_index}.attributes(to, 0).ah_attr;
+  return check(own(rdmapmd_create_ah(pd, &attributes), rdmapmd_destroy_ah));
+}
+
+rdmapmd_cm* Node::make_cm(rdma_port_space space, rdmapmd_group* owner) {
+  const rdmapmd_cm_init init{.size = sizeof init, .port_space = space};
+  return check(own(rdmapmd_cm_create(owner != nullptr ? owner : group, &init), rdmapmd_cm_destroy));
+}
+
+std::vector<rdmapmd_cm_event> Node::cm_events(rdmapmd_group* owner) {
+  std::vector<rdmapmd_cm_event> found;
+  for (rdmapmd_cm_event event{}; rdmapmd_poll_cm_events(owner != nullptr ? owner : group, &event, 1) == 1;) {
+    if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) own(event.cm, rdmapmd_cm_destroy);
+    found.push_back(event);
+  }
+  return found;
+}
+
 int Node::destroy(const void* handle) {
   const auto owned = std::ranges::find(owned_, handle, &Owned::handle);
   const int status = owned->destroy();
@@ -79,6 +105,11 @@ int Node::destroy(const void* handle) {
 }
 
 void Node::progress() { std::ranges::for_each(groups_, rdmapmd_progress); }
+
+void Node::wake() {
+  rdmapmd_wait wait{};
+  for (rdmapmd_group* each : groups_) rdmapmd_prepare_wait(each, &wait);
+}
 
 Events Node::events() const {
   Events found;
@@ -97,9 +128,9 @@ uint64_t Node::xstat(std::string_view name) const {
   throw std::invalid_argument("there is no xstat " + std::string(name));
 }
 
-ibv_gid Node::gid() const {
+ibv_gid Node::gid(uint32_t index) const {
   ibv_gid_entry entry{};
-  check(rdmapmd_query_gid(device, 1, 0, &entry));
+  check(rdmapmd_query_gid(device, 1, index, &entry));
   return entry.gid;
 }
 

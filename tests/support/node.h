@@ -9,6 +9,8 @@
 
 namespace rdmapmd::test {
 
+inline constexpr uint32_t kQkey = RDMA_UDP_QKEY;
+
 // An open device with a group, a PD and a CQ. It destroys what it makes, and that must succeed.
 class Node : Pinned {
  public:
@@ -23,21 +25,32 @@ class Node : Pinned {
   // Each pair: options with this node's defaults, and the call that takes them. Null if it is refused.
   [[nodiscard]] rdmapmd_srq_init srq_init(uint32_t max_wr, uint32_t max_sge = 1) const;
   rdmapmd_srq* try_make(rdmapmd_srq_init& init);
-  [[nodiscard]] rdmapmd_qp_init qp_init(rdmapmd_srq* srq = nullptr) const;
+  [[nodiscard]] rdmapmd_qp_init qp_init(rdmapmd_srq* srq = nullptr, ibv_qp_type type = IBV_QPT_RC) const;
   rdmapmd_qp* try_make(rdmapmd_qp_init& init, rdmapmd_group* owner = nullptr);
 
   rdmapmd_srq* make_srq(uint32_t max_wr, uint32_t max_sge = 1);
   rdmapmd_qp* make_qp(rdmapmd_srq* srq = nullptr) { return make_qp(qp_init(srq)); }
   rdmapmd_qp* make_qp(rdmapmd_qp_init init) { return check(try_make(init)); }
 
+  // A UD QP in RTS.
+  rdmapmd_qp* make_datagram_qp(rdmapmd_qp_init init, rdmapmd_group* owner = nullptr);
+  rdmapmd_qp* make_datagram_qp(rdmapmd_srq* srq = nullptr) { return make_datagram_qp(qp_init(srq)); }
+  ibv_ah* make_ah(const ibv_gid& to, uint8_t gid_index = 0);
+  ibv_mw* make_window(ibv_mw_type type) { return check(own(rdmapmd_alloc_mw(pd, type), rdmapmd_dealloc_mw)); }
+  rdmapmd_cm* make_cm(rdma_port_space space = RDMA_PS_TCP, rdmapmd_group* owner = nullptr);
+  // Those of a group. The node owns the endpoints of requests.
+  std::vector<rdmapmd_cm_event> cm_events(rdmapmd_group* owner = nullptr);
+
   // Destroys something that this node made, ahead of time. Returns the call's status.
   int destroy(const void* handle);
 
   void progress();
+  // As after a sleep, the next poll looks at all that a busy one leaves to a timer.
+  void wake();
   // Those of the first group.
   [[nodiscard]] Events events() const;
   [[nodiscard]] uint64_t xstat(std::string_view name) const;
-  [[nodiscard]] ibv_gid gid() const;
+  [[nodiscard]] ibv_gid gid(uint32_t index = 0) const;
   [[nodiscard]] const ibv_device_attr& limits() const { return info.attr; }
 
   rdmapmd_device* device = nullptr;

@@ -13,10 +13,15 @@ void repeat_until(const std::function<void()>& turn, const std::function<bool()>
 }
 
 Pair TwoNodes::connect(Pair pair, const Terms& terms) {
-  bring_up(pair.a, terms.attributes(b.gid(), rdmapmd_qp_num(pair.b)));
-  bring_up(pair.b, terms.attributes(a.gid(), rdmapmd_qp_num(pair.a)));
+  bring_up(pair.a, terms.attributes(b.gid(terms.gid_index), rdmapmd_qp_num(pair.b)), IBV_QPS_RTS, terms.type);
+  bring_up(pair.b, terms.attributes(a.gid(terms.gid_index), rdmapmd_qp_num(pair.a)), IBV_QPS_RTS, terms.type);
   settle();
   return pair;
+}
+
+Pair TwoNodes::connect(const Terms& terms) {
+  return connect({a.make_qp(a.qp_init(nullptr, terms.type)), b.make_qp(b.qp_init(nullptr, terms.type))},
+                 terms);
 }
 
 void TwoNodes::turn() {
@@ -31,7 +36,11 @@ void TwoNodes::until(const std::function<bool()>& done) {
 }
 
 void TwoNodes::settle() {
-  for (int i = 0; i < 32; ++i) turn();
+  for (int i = 0; i < 32; ++i) {
+    a.wake();
+    b.wake();
+    turn();
+  }
 }
 
 std::vector<ibv_wc> TwoNodes::completions(rdmapmd_cq* cq, size_t count) {
@@ -56,6 +65,15 @@ ibv_wc TwoNodes::completion(rdmapmd_cq* cq) {
   const std::vector<ibv_wc> found = completions(cq, 1);
   if (found.size() != 1) throw std::runtime_error("there is more than one completion");
   return found.front();
+}
+
+rdmapmd_cm_event TwoNodes::await(Node& node, rdma_cm_event_type type, rdmapmd_group* group) {
+  std::vector<rdmapmd_cm_event> found;
+  until([&] { return !(found = node.cm_events(group)).empty(); });
+  if (found.size() != 1 || found[0].type != type)
+    throw std::runtime_error(std::to_string(found.size()) + " events came, the last of type " +
+                             std::to_string(found.back().type));
+  return found[0];
 }
 
 ibv_wc_status TwoNodes::run(Pair pair, const Request& request) {

@@ -22,7 +22,7 @@ class TwoNodes {
       : fabric(std::move(joined)), a(fabric->devargs(Side::a)), b(fabric->devargs(Side::b)) {}
 
   Pair connect(Pair pair, const Terms& terms = {});
-  Pair connect(const Terms& terms = {}) { return connect({a.make_qp(), b.make_qp()}, terms); }
+  Pair connect(const Terms& terms = {});
   // With b's end on `srq`.
   Pair connect(rdmapmd_srq* srq, const Terms& terms = {}) {
     return connect({a.make_qp(), b.make_qp(srq)}, terms);
@@ -38,6 +38,8 @@ class TwoNodes {
   Outcomes outcomes(rdmapmd_cq* cq, size_t count);
   // Throws unless there is exactly one.
   ibv_wc completion(rdmapmd_cq* cq);
+  // Throws unless the node's next events are just one, of this type.
+  rdmapmd_cm_event await(Node& node, rdma_cm_event_type type, rdmapmd_group* group = nullptr);
   // Posts a request on a's end, and waits for its completion.
   ibv_wc_status run(Pair pair, const Request& request);
 

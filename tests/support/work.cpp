@@ -1,5 +1,6 @@
 #include "support/work.h"
 
+#include <arpa/inet.h>
 #include <rte_errno.h>
 
 #include <stdexcept>
@@ -27,8 +28,11 @@ ibv_send_wr Request::to_wr() const {
   wr.imm_data = immediate;
   if (opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
     wr.wr.atomic = {remote.address, compare_or_add, swap, remote.key};
+  else if (destination != nullptr)
+    wr.wr.ud = {destination, static_cast<uint32_t>(remote.address), remote.key};
   else
     wr.wr.rdma = {remote.address, remote.key};
+  wr.bind_mw = bind;
   return wr;
 }
 
@@ -101,7 +105,9 @@ ibv_qp_attr Terms::attributes(const ibv_gid& peer, uint32_t peer_qp) const {
           .sq_psn = psn,
           .dest_qp_num = peer_qp,
           .qp_access_flags = access,
-          .ah_attr = {.grh = {.dgid = peer, .hop_limit = 64}, .is_global = 1, .port_num = 1},
+          .ah_attr = {.grh = {.dgid = peer, .sgid_index = gid_index, .hop_limit = 64},
+                      .is_global = 1,
+                      .port_num = 1},
           .max_rd_atomic = fetches,
           .max_dest_rd_atomic = fetches,
           .min_rnr_timer = rnr_timer,
@@ -111,24 +117,35 @@ ibv_qp_attr Terms::attributes(const ibv_gid& peer, uint32_t peer_qp) const {
           .rnr_retry = rnr_retries};
 }
 
-int mask_for(ibv_qp_state state) {
+int mask_for(ibv_qp_state state, ibv_qp_type type) {
+  const auto of = [type](ibv_qp_type wanted, int mask) { return type == wanted ? mask : 0; };
+  const auto connected = [type](int mask) { return type != IBV_QPT_UD ? mask : 0; };
   switch (state) {
-    case IBV_QPS_INIT: return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+    case IBV_QPS_INIT:
+      return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | connected(IBV_QP_ACCESS_FLAGS) |
+             of(IBV_QPT_UD, IBV_QP_QKEY);
     case IBV_QPS_RTR:
-      return IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-             IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+      return IBV_QP_STATE | connected(IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN) |
+             of(IBV_QPT_RC, IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
     default:
-      return IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
-             IBV_QP_MAX_QP_RD_ATOMIC;
+      return IBV_QP_STATE | IBV_QP_SQ_PSN |
+             of(IBV_QPT_RC, IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
   }
 }
 
-void bring_up(rdmapmd_qp* qp, ibv_qp_attr attributes, ibv_qp_state last) {
+void bring_up(rdmapmd_qp* qp, ibv_qp_attr attributes, ibv_qp_state last, ibv_qp_type type) {
   for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
     if (state > last || state <= state_of(qp)) continue;
     attributes.qp_state = state;
-    check(rdmapmd_modify_qp(qp, &attributes, mask_for(state)));
+    check(rdmapmd_modify_qp(qp, &attributes, mask_for(state, type)));
   }
+}
+
+ibv_gid gid_of(const std::string& address) {
+  ibv_gid gid{};
+  const std::string text = address.find(':') == std::string::npos ? "::ffff:" + address : address;
+  if (inet_pton(AF_INET6, text.c_str(), &gid) != 1) throw std::invalid_argument(address);
+  return gid;
 }
 
 }  // namespace rdmapmd::test

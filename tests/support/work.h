@@ -18,10 +18,13 @@ struct Request {
   ibv_wr_opcode opcode = IBV_WR_SEND;
   std::vector<ibv_sge> local;
   Remote remote;
-  uint32_t immediate = 0;
+  uint32_t immediate = 0;  // or the key to invalidate
   uint64_t compare_or_add = 0;
   uint64_t swap = 0;
   unsigned flags = IBV_SEND_SIGNALED;
+  // With this, `remote` is a QP's number and its Q_Key.
+  ibv_ah* destination = nullptr;
+  decltype(ibv_send_wr::bind_mw) bind{};
 
   // It points into this request.
   [[nodiscard]] ibv_send_wr to_wr() const;
@@ -81,12 +84,18 @@ struct Terms {
   uint8_t fetches = 4;
   unsigned access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 
+  ibv_qp_type type = IBV_QPT_RC;
+  uint8_t gid_index = 0;
+
   // For all three steps to RTS.
   [[nodiscard]] ibv_qp_attr attributes(const ibv_gid& peer, uint32_t peer_qp) const;
 };
 
-// The attributes that a reliable QP needs to enter INIT, RTR or RTS.
-int mask_for(ibv_qp_state state);
-void bring_up(rdmapmd_qp* qp, ibv_qp_attr attributes, ibv_qp_state last = IBV_QPS_RTS);
+// The attributes that a QP needs to enter INIT, RTR or RTS.
+int mask_for(ibv_qp_state state, ibv_qp_type type = IBV_QPT_RC);
+void bring_up(rdmapmd_qp* qp, ibv_qp_attr attributes, ibv_qp_state last = IBV_QPS_RTS,
+              ibv_qp_type type = IBV_QPT_RC);
+// The GID of an IPv4 or IPv6 address.
+ibv_gid gid_of(const std::string& address);
 
 }  // namespace rdmapmd::test

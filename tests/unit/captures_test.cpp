@@ -26,13 +26,14 @@ std::vector<Frame> read_capture(const std::filesystem::path& path) {
   return frames;
 }
 
-TEST(Captures, EveryIpv4FrameParsesAndItsIcrcMatches) {
+TEST(Captures, EveryFrameParsesAndItsIcrcMatches) {
   int checked = 0;
   for (const auto& file : std::filesystem::directory_iterator(RDMAPMD_CAPTURES)) {
     if (file.path().extension() != ".pcap") continue;
     for (Frame& frame : read_capture(file)) {
-      if (!frame.is_ipv4()) continue;
-      const wire::Station to{frame.envelope().ethernet.destination, frame.envelope().ip.destination};
+      const wire::Address address =
+          view<wire::IpHeader>(&frame.bytes.at(sizeof(wire::Ethernet))).destination();
+      const wire::Station to{frame.envelope().ethernet.destination, address.ipv4(), address};
       for (const wire::IcrcKernel& kernel : wire::icrc_kernels()) {
         wire::Packet packet{};
         ASSERT_EQ(wire::parse_frame(frame.bytes, to, kernel, packet), wire::FrameKind::roce) << file;
@@ -41,7 +42,7 @@ TEST(Captures, EveryIpv4FrameParsesAndItsIcrcMatches) {
       ++checked;
     }
   }
-  EXPECT_EQ(checked, 113);
+  EXPECT_EQ(checked, 123);
 }
 
 struct Step {

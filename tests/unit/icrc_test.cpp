@@ -9,7 +9,17 @@
 namespace rdmapmd::test {
 namespace {
 
-constexpr size_t kShortest = sizeof(wire::Envelope) + sizeof(wire::Bth);
+struct Version {
+  uint8_t number;
+  size_t shortest;
+};
+constexpr std::array kVersions{Version{4, sizeof(wire::Envelope) + sizeof(wire::Bth)},
+                               Version{6, sizeof(wire::Envelope6) + sizeof(wire::Bth)}};
+
+void mark(std::span<uint8_t> frame, const Version& version) {
+  uint8_t& first = frame[sizeof(wire::Ethernet)];
+  first = static_cast<uint8_t>(version.number << 4 | (first & 0xf));
+}
 
 class Icrc : public testing::TestWithParam<const char*> {
  protected:
@@ -32,26 +42,33 @@ class Icrc : public testing::TestWithParam<const char*> {
 };
 
 TEST_P(Icrc, AgreesWithZlibAtEveryLength) {
-  for (size_t size = kShortest; size < 4400; size += 4) {
-    const size_t misalignment = dice.below(64);
-    const Bytes bytes = random_bytes(misalignment + size);
-    const auto frame = std::span(bytes).subspan(misalignment);
-    ASSERT_EQ(kernel.compute(frame.data(), size), reference_icrc(frame)) << size;
+  for (const Version& version : kVersions) {
+    for (size_t size = version.shortest; size < 4400; size += 4) {
+      const size_t misalignment = dice.below(64);
+      Bytes bytes = random_bytes(misalignment + size);
+      const auto frame = std::span(bytes).subspan(misalignment);
+      mark(frame, version);
+      ASSERT_EQ(kernel.compute(frame.data(), size), reference_icrc(frame)) << size;
+    }
   }
 }
 
 TEST_P(Icrc, CopiesExactlyThePayloadThatItSums) {
-  for (size_t size = wire::IcrcKernel::kMinCopy; size <= 4096; size += 4) {
-    for (const size_t headers : {kShortest, kShortest + 4, kShortest + 16, kShortest + 20}) {
-      const Bytes frame = random_bytes(headers + size);
-      const uint32_t misalignment = dice.below(64);
-      Bytes to = random_bytes(size + 128);
-      Bytes due = to;
-      std::copy_n(&frame[headers], size, &due[misalignment]);
-      ASSERT_EQ(kernel.copy(frame.data(), headers, &to[misalignment], &frame[headers], size),
-                reference_icrc(frame))
-          << headers << " + " << size;
-      ASSERT_EQ(to, due) << headers << " + " << size;
+  for (const Version& version : kVersions) {
+    for (size_t size = wire::IcrcKernel::kMinCopy; size <= 4096; size += 4) {
+      for (const size_t extension : {0U, 4U, 8U, 12U, 16U, 20U}) {
+        const size_t headers = version.shortest + extension;
+        Bytes frame = random_bytes(headers + size);
+        mark(frame, version);
+        const uint32_t misalignment = dice.below(64);
+        Bytes to = random_bytes(size + 128);
+        Bytes due = to;
+        std::copy_n(&frame[headers], size, &due[misalignment]);
+        ASSERT_EQ(kernel.copy(frame.data(), headers, &to[misalignment], &frame[headers], size),
+                  reference_icrc(frame))
+            << headers << " + " << size;
+        ASSERT_EQ(to, due) << headers << " + " << size;
+      }
     }
   }
 }

@@ -16,7 +16,8 @@ constexpr wire::Station kFrom{{2, 0, 0, 0, 0, 1}, 0xc0000201};
 constexpr wire::Station kTo{{2, 0, 0, 0, 0, 2}, 0xc0000202};
 
 Frame send_of(const Bytes& payload, const wire::Route::Options& options = {}) {
-  const wire::Route route(kFrom, kTo, options);
+  wire::Route route(kFrom, wire::Address::of(kTo.ip), options);
+  route.set_next_hop(kTo.mac);
 
   const auto size = static_cast<uint16_t>(payload.size());
   const wire::Outgoing packet{.route = &route,

@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "roce/settings.h"
+#include "roce/port/settings.h"
 #include "support/pinned.h"
 
 namespace rdmapmd::roce {

@@ -1,4 +1,4 @@
-#include "roce/port.h"
+#include "roce/port/port.h"
 
 #include <rte_errno.h>
 
@@ -74,15 +74,16 @@ Result<> Port::configure(const Settings& settings) {
   if (const uint32_t most = std::min(info.max_rx_queues, info.max_tx_queues); settings.groups > most)
     return fail(EINVAL, "groups={} needs as many queues, and port {} has {}", settings.groups, id_, most);
 
+  const uint32_t overhead = wire::max_ip_overhead(settings.has_ipv6());
   uint16_t current_mtu = 0;
   RDMAPMD_TRY(check(rte_eth_dev_get_mtu(id_, &current_mtu), "read the MTU of"));
   // More than the largest path MTU needs would only call for larger buffers.
-  const uint32_t mtu = std::min<uint32_t>(settings.mtu != 0 ? settings.mtu : current_mtu,
-                                          bytes_of(IBV_MTU_4096) + wire::kMaxIpOverhead);
+  const uint32_t mtu =
+      std::min<uint32_t>(settings.mtu != 0 ? settings.mtu : current_mtu, bytes_of(IBV_MTU_4096) + overhead);
   if (mtu > info.max_mtu)
     return fail(EINVAL, "mtu={} is more than port {} takes: {}", settings.mtu, id_, info.max_mtu);
   for (const ibv_mtu larger : {IBV_MTU_512, IBV_MTU_1024, IBV_MTU_2048, IBV_MTU_4096})
-    if (bytes_of(larger) + wire::kMaxIpOverhead <= mtu) path_mtu_ = larger;
+    if (bytes_of(larger) + overhead <= mtu) path_mtu_ = larger;
 
   rte_eth_conf configuration{};
   configuration.rxmode.mtu = mtu;
@@ -123,14 +124,23 @@ Result<> Port::start(const Settings& settings) {
   }
   RDMAPMD_TRY(check(rte_eth_dev_start(id_), "start"));
   started_ = true;
+  // For neighbour discovery and multicast groups. A port that refuses has no such filter, or cannot have
+  // them.
+  std::ignore = rte_eth_allmulticast_enable(id_);
 
   rte_ether_addr mac{};
   RDMAPMD_TRY(check(rte_eth_macaddr_get(id_, &mac), "read the MAC address of"));
-  station_ = {std::bit_cast<wire::Mac>(mac), settings.ip};
+  station_ = {std::bit_cast<wire::Mac>(mac)};
+  for (const Subnet& subnet : settings.subnets) {
+    if (subnet.address.is_ipv4())
+      station_.ip = subnet.address.ipv4();
+    else
+      station_.ip6 = subnet.address;
+  }
   if (rte_is_valid_assigned_ether_addr(&mac) == 0) {
     // A virtual port has no address and no filter. It gets a local one, as unique as its IP address.
     station_.mac = {RTE_ETHER_LOCAL_ADMIN_ADDR};
-    view<Be32>(&station_.mac[2]) = settings.ip;
+    view<Be32>(&station_.mac[2]) = settings.subnets.front().address.ipv4();
   }
   return {};
 }

@@ -1,4 +1,4 @@
-#include "roce/link.h"
+#include "roce/port/queue.h"
 
 #include "roce/path.h"
 
@@ -45,25 +45,30 @@ bool is_plain(const rte_mbuf& mbuf) {
 
 }  // namespace
 
-PortLink::PortLink(const Port& port, uint16_t queue, const wire::IcrcKernel& icrc, Counters<LinkStat>& stats)
+PortQueue::PortQueue(const Port& port, uint16_t queue, const Settings& settings, Counters<LinkStat>& stats,
+                     const Tap& tap)
     : port_(port),
       port_id_(port.id()),
       queue_(queue),
+      vlan_(static_cast<uint16_t>(settings.vlan)),
+      tap_(tap),
       pool_(port.frames()),
       inbox_(port.inbox(queue)),
-      icrc_(icrc),
+      icrc_(*settings.icrc),
       stats_(stats) {
   port.drain_inbox(queue);
 }
 
-PortLink::~PortLink() {
+PortQueue::~PortQueue() {
   to_port_.clear();
   to_self_.clear();
   rte_mempool_put_bulk(&pool_, reinterpret_cast<void**>(spare_.data()), spares_);
 }
 
-std::span<rte_mbuf*> PortLink::receive() {
+std::span<rte_mbuf*> PortQueue::receive() {
   uint32_t count = rte_eth_rx_burst(port_id_, queue_, received_.data(), config::kBurst);
+  if (vlan_ != 0 || tap_.show != nullptr) [[unlikely]]
+    count = untag(count);
   if (rte_ring_empty(&inbox_) == 0)
     count += rte_ring_sc_dequeue_burst(&inbox_, reinterpret_cast<void**>(&received_[count]), config::kBurst,
                                        nullptr);
@@ -81,8 +86,38 @@ std::span<rte_mbuf*> PortLink::receive() {
   return mbufs;
 }
 
+// Keeps the frames of our VLAN, without their tags.
+uint32_t PortQueue::untag(uint32_t count) {
+  uint32_t kept = 0;
+  for (rte_mbuf* mbuf : std::span(received_).first(count)) {
+    show(*mbuf);
+    if (vlan_ == 0 || (mbuf->data_len >= sizeof(wire::Envelope) && rte_vlan_strip(mbuf) == 0 &&
+                       mbuf->vlan_tci % 4096 == vlan_)) {
+      received_[kept++] = mbuf;
+    } else {
+      stats_.add(LinkStat::rx_drop_misaddressed);
+      rte_pktmbuf_free(mbuf);
+    }
+  }
+  return kept;
+}
+
+void PortQueue::show(const rte_mbuf& mbuf) const {
+  if (tap_.show != nullptr) tap_.show(tap_.context, rte_pktmbuf_mtod(&mbuf, const void*), mbuf.data_len);
+}
+
+// The tag goes into the headroom of one of our own mbufs, which cannot fail.
+void PortQueue::queue_for_port(rte_mbuf* mbuf) {
+  if (vlan_ != 0) [[unlikely]] {
+    mbuf->vlan_tci = vlan_;
+    rte_vlan_insert(&mbuf);
+  }
+  show(*mbuf);
+  to_port_.mbufs[to_port_.count++] = mbuf;
+}
+
 // rte_pktmbuf_free_bulk() reads each mbuf's second cache line, which plain ones do not need.
-void PortLink::release(std::span<rte_mbuf*> mbufs) {
+void PortQueue::release(std::span<rte_mbuf*> mbufs) {
   rte_mempool* pool = nullptr;
   unsigned plain = 0;
   for (rte_mbuf* mbuf : mbufs) {
@@ -96,21 +131,21 @@ void PortLink::release(std::span<rte_mbuf*> mbufs) {
   if (plain != 0) rte_mempool_put_bulk(pool, reinterpret_cast<void**>(received_.data()), plain);
 }
 
-bool PortLink::hand_over(rte_mbuf* mbuf, uint32_t queue) {
+bool PortQueue::hand_over(rte_mbuf* mbuf, uint32_t queue) {
   const bool taken = rte_ring_mp_enqueue(&port_.inbox(queue), mbuf) == 0;
   stats_.add(taken ? LinkStat::rx_handed_over : LinkStat::rx_drop_hand_over);
   return taken;
 }
 
-void PortLink::hand_over_copies(const rte_mbuf& mbuf) {
-  for (uint32_t queue = 0; queue < port_.queues(); ++queue) {
-    if (queue == queue_) continue;
-    rte_mbuf* copy = rte_pktmbuf_copy(&mbuf, &pool_, 0, wire::kMinFrameSize);
-    if (copy != nullptr && rte_ring_mp_enqueue(&port_.inbox(queue), copy) != 0) rte_pktmbuf_free(copy);
-  }
+void PortQueue::hand_over_copy(const rte_mbuf& mbuf, uint32_t queue) {
+  rte_mbuf* copy = rte_pktmbuf_copy(&mbuf, &pool_, 0, mbuf.data_len);
+  if (copy == nullptr)
+    stats_.add(LinkStat::rx_drop_hand_over);
+  else if (!hand_over(copy, queue))
+    rte_pktmbuf_free(copy);
 }
 
-void PortLink::send(std::span<const wire::Outgoing> packets, Time now) {
+void PortQueue::send(std::span<const wire::Outgoing> packets, Time now) {
   std::array<uint8_t*, kSpares> frames{};
   uint64_t bytes = 0;
   spares_ -= static_cast<uint32_t>(packets.size());
@@ -123,8 +158,8 @@ void PortLink::send(std::span<const wire::Outgoing> packets, Time now) {
   wire::write_frames(packets, frames.data(), icrc_);
 
   for (size_t i = 0; i < packets.size(); ++i) {
-    if (static_cast<const Path*>(packets[i].route)->exit == Path::Exit::port) [[likely]]
-      to_port_.mbufs[to_port_.count++] = mbufs[i];
+    if (way_of(packets[i]).exit == Way::Exit::link) [[likely]]
+      queue_for_port(mbufs[i]);
     else
       send_elsewhere(mbufs[i], packets[i]);
   }
@@ -134,27 +169,31 @@ void PortLink::send(std::span<const wire::Outgoing> packets, Time now) {
   restock();
 }
 
-void PortLink::send_elsewhere(rte_mbuf* mbuf, const wire::Outgoing& packet) {
-  if (static_cast<const Path*>(packet.route)->exit == Path::Exit::loopback) {
+void PortQueue::send_elsewhere(rte_mbuf* mbuf, const wire::Outgoing& packet) {
+  if (way_of(packet).exit == Way::Exit::loopback) {
+    show(*mbuf);
     to_self_.mbufs[to_self_.count++] = mbuf;
+  } else if (way_of(packet).exit == Way::Exit::multicast) {
+    hand_over_copy(*mbuf, 0);  // the first group shares it out among our own members
+    queue_for_port(mbuf);
   } else {
     stats_.add(LinkStat::tx_drop_no_neighbour);
     rte_pktmbuf_free(mbuf);
   }
 }
 
-bool PortLink::send(const wire::ArpFrame& arp, Time now) {
+bool PortQueue::send(const wire::Discovery::Frame& frame, Time now) {
   rte_mbuf* mbuf = to_port_.count < to_port_.mbufs.size() ? rte_mbuf_raw_alloc(&pool_) : nullptr;
   if (mbuf == nullptr) return false;
-  view<wire::ArpFrame>(prepare(*mbuf, sizeof arp)) = arp;
-  to_port_.mbufs[to_port_.count++] = mbuf;
+  std::memcpy(prepare(*mbuf, frame.size), frame.bytes.data(), frame.size);
+  queue_for_port(mbuf);
   stats_.add(LinkStat::tx_arp);
   push_backlog(now);
   return true;
 }
 
 // True if nothing is left.
-bool PortLink::push_backlog(Time now) {
+bool PortQueue::push_backlog(Time now) {
   if (to_self_.count != 0)
     to_self_.remove_first(rte_ring_mp_enqueue_burst(&inbox_, reinterpret_cast<void**>(to_self_.mbufs.data()),
                                                     to_self_.count, nullptr));
@@ -172,7 +211,7 @@ bool PortLink::push_backlog(Time now) {
 }
 
 // Frames are claimed ahead of their use, which keeps the cache misses out of a message's latency.
-bool PortLink::restock() {
+bool PortQueue::restock() {
   if (rte_mempool_get_bulk(&pool_, reinterpret_cast<void**>(&spare_[spares_]), kSpares - spares_) != 0)
     return false;
   for (; spares_ < kSpares; ++spares_) {
@@ -183,11 +222,11 @@ bool PortLink::restock() {
   return true;
 }
 
-void PortLink::Backlog::remove_first(uint32_t sent) {
+void PortQueue::Backlog::remove_first(uint32_t sent) {
   if (sent != count) std::copy(mbufs.begin() + sent, mbufs.begin() + count, mbufs.begin());
   count -= sent;
 }
 
-void PortLink::Backlog::clear() { rte_pktmbuf_free_bulk(mbufs.data(), std::exchange(count, 0)); }
+void PortQueue::Backlog::clear() { rte_pktmbuf_free_bulk(mbufs.data(), std::exchange(count, 0)); }
 
 }  // namespace rdmapmd::roce

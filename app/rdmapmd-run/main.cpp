@@ -1,0 +1,105 @@
+// Runs a verbs program on the facade. It ends in an exec, so signals, output and status are the program's
+// own.
+#include <dlfcn.h>
+#include <getopt.h>
+#include <pcap/pcap.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "verbs/environment.h"
+
+namespace {
+
+using namespace rdmapmd::verbs;
+namespace fs = std::filesystem;
+
+// As env and its kin have them.
+constexpr int kOwnFailure = 125;
+constexpr int kCannotRun = 126;
+constexpr int kNotFound = 127;
+
+constexpr const char* kUsage = R"(usage: rdmapmd-run [--device DEVARGS] [--eal ARGS] [--pcap FILE] COMMAND...
+Runs an RDMA program on rdmapmd, which it sees as the device rdmapmd0.
+  --device DEVARGS  the adapter; by default shm, which joins this user's processes
+  --eal ARGS        EAL's options, for an adapter on a DPDK port
+  --pcap FILE       write the command's traffic to FILE
+)";
+
+template <class... Args>
+[[noreturn]] void give_up(int status, fmt::format_string<Args...> format, Args&&... args) {
+  fmt::print(stderr, "rdmapmd-run: {}\n", fmt::format(format, std::forward<Args>(args)...));
+  std::exit(status);
+}
+
+// In a child, since EAL can start only once in a process. The facade prints the cause.
+void try_device() {
+  const pid_t child = fork();
+  if (child == 0) {
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+    ibv_context* context = ibv_open_device(*ibv_get_device_list(nullptr));
+    _exit(context != nullptr && ibv_close_device(context) == 0 ? 0 : 1);
+  }
+  if (int status = 1; child < 0 || waitpid(child, &status, 0) != child || status != 0) std::exit(kOwnFailure);
+}
+
+void start_capture(const std::string& path) {
+  constexpr uint32_t kNanosecondMagic = 0xa1b23c4d;
+  const pcap_file_header header{kNanosecondMagic, PCAP_VERSION_MAJOR, PCAP_VERSION_MINOR, 0, 0,
+                                UINT16_MAX,       DLT_EN10MB};
+  if (!std::ofstream(path).write(reinterpret_cast<const char*>(&header), sizeof header).flush())
+    give_up(kOwnFailure, "cannot write {:?} ({}): give --pcap another file", path, std::strerror(errno));
+  setenv(kCaptureVariable, fs::absolute(path).c_str(), 1);
+}
+
+// Both variables, since a program's own RPATH beats the first, and dlopen needs it. A sanitizer's runtime
+// must stay the first that is preloaded.
+void stand_in() {
+  Dl_info library{};
+  dladdr(dlsym(RTLD_NEXT, "ibv_open_device"), &library);
+  const std::string directory = fs::canonical(library.dli_fname).parent_path();
+  const char* paths = std::getenv("LD_LIBRARY_PATH");
+  const char* preloaded = std::getenv("LD_PRELOAD");
+  setenv("LD_LIBRARY_PATH",
+         (paths == nullptr || *paths == '\0' ? directory : fmt::format("{}:{}", directory, paths)).c_str(),
+         1);
+  setenv("LD_PRELOAD",
+         fmt::format("{} libibverbs.so.1 librdmacm.so.1", preloaded != nullptr ? preloaded : "").c_str(), 1);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::array<option, 6> options{{{"device", required_argument, nullptr, 'd'},
+                                       {"eal", required_argument, nullptr, 'e'},
+                                       {"pcap", required_argument, nullptr, 'p'},
+                                       {"help", no_argument, nullptr, 'h'},
+                                       {"version", no_argument, nullptr, 'v'},
+                                       {}}};
+  const char* capture = nullptr;
+  bool device_given = false;
+  for (int found = 0; (found = getopt_long(argc, argv, "+h", options.data(), nullptr)) != -1;) {
+    switch (found) {
+      case 'd': device_given = setenv(kDeviceVariable, optarg, 1) == 0; break;
+      case 'e': setenv(kEalVariable, optarg, 1); break;
+      case 'p': capture = optarg; break;
+      case 'h': return std::fputs(kUsage, stdout) < 0 ? kOwnFailure : 0;
+      case 'v': return std::puts(RDMAPMD_VERSION) < 0 ? kOwnFailure : 0;
+      default: return kOwnFailure;
+    }
+  }
+  char** command = argv + optind;
+  if (*command == nullptr) give_up(kOwnFailure, "there is no command: see rdmapmd-run --help");
+  if (device_given) try_device();
+  if (capture != nullptr) start_capture(capture);
+  stand_in();
+  execvp(*command, command);
+  const int error = errno;
+  give_up(error == ENOENT ? kNotFound : kCannotRun, "cannot run {:?}: {}", std::string_view(*command),
+          std::strerror(error));
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "rdmapmd-run: %s\n", error.what());
+  return kOwnFailure;
+}

@@ -1,0 +1,63 @@
+#include "roce/management.h"
+
+#include "roce/group.h"
+
+namespace rdmapmd::roce {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A letter waits this long for its neighbour or its ring. The agent repeats what matters.
+constexpr Time kPatience = 250ms;
+constexpr size_t kOutboxSize = 1024;
+
+}  // namespace
+
+Management::Management(Group& group, uint32_t slot) : agent(group, *this, slot), group_(group) {}
+
+const cm::Mad* Management::mad_in(const wire::Packet& packet) {
+  const bool valid = packet.traits.service == wire::Service::ud && packet.size == sizeof(cm::Mad) &&
+                     packet.extension<wire::Deth>().qkey == cm::kManagementQkey && packet.intact();
+  return valid ? &view<cm::Mad>(packet.payload) : nullptr;
+}
+
+void Management::fill(transport::Batch& batch, Time now) {
+  transport::Connection envelope{group_.adapter.keys.table(), group_.stats.transport};
+  std::erase_if(outbox_, [&](const Letter& letter) {
+    if (batch.full()) return false;
+    const auto [route, closed] = group_.link->way_to(letter.destination, letter.qp, batch.size(), now);
+    if (closed != nullptr) return letter.expiry < now;
+    envelope.route = route;
+    envelope.peer_number = letter.qp;
+    const cm::Mad& mad = leaving_[batch.size()] = letter.mad;
+    batch
+        .add(envelope, {.opcode = wire::Opcode::datagram,
+                        .psn = psn_ += 1,
+                        .payload = reinterpret_cast<const uint8_t*>(&mad),
+                        .payload_size = sizeof mad})
+        .append(wire::Deth{cm::kManagementQkey, wire::kManagementQp});
+    return true;
+  });
+}
+
+void Management::send(const cm::Mad& mad, const wire::Address& gid, cm::Recipient recipient) {
+  if (outbox_.size() == kOutboxSize || !gid.is_unicast() || !path_to(gid)) return;
+  outbox_.push_back({mad, {gid}, group_.link->management_qp(recipient), now() + kPatience});
+  if (!group_.in_call()) group_.flush();
+}
+
+Time Management::now() const { return group_.clock.now(); }
+
+ibv_mtu Management::mtu() const { return group_.adapter.medium->facts.path_mtu; }
+
+bool Management::owns(const wire::Address& ip) const { return group_.adapter.medium->owns(ip); }
+
+Result<cm::Path> Management::path_to(const wire::Address& ip) const {
+  return group_.adapter.medium->path_to(ip);
+}
+
+Result<> Management::claim(uint64_t service) { return group_.link->claim(service); }
+
+void Management::release(uint64_t service) { group_.link->release(service); }
+
+}  // namespace rdmapmd::roce

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "roce/link.h"
+
+namespace rdmapmd::roce {
+
+class Device;
+
+// What carries a device's packets: a DPDK port, or shared memory.
+class Medium : Pinned {
+ public:
+  struct Facts {
+    const char* driver;
+    wire::Station station;
+    std::vector<wire::Address> gids;
+    ibv_mtu path_mtu;
+    int socket;
+    uint32_t slots;
+    Clock clock;
+    // Every peer has the device's own address, so none needs naming.
+    bool all_local;
+  };
+
+  virtual ~Medium() = default;
+
+  virtual std::pmr::memory_resource& memory() = 0;
+  [[nodiscard]] virtual bool up() const = 0;
+  // Frames that found no room before the driver saw them.
+  [[nodiscard]] virtual uint64_t missed() const = 0;
+  [[nodiscard]] virtual bool owns(const wire::Address& ip) const = 0;
+  [[nodiscard]] virtual Result<cm::Path> path_to(const wire::Address& ip) const = 0;
+  virtual Made<rdmapmd::Group> create_group(Device& device) = 0;
+
+  // `flow` stands in for a flow label of 0.
+  [[nodiscard]] Result<transport::Destination> destination_of(const ibv_ah_attr& attributes,
+                                                              uint32_t flow) const;
+
+  const Facts facts;
+
+ protected:
+  explicit Medium(Facts known) : facts(std::move(known)) {}
+};
+
+std::string to_text(const wire::Address& address);
+
+}  // namespace rdmapmd::roce

@@ -1,0 +1,103 @@
+#include "roce/port/neighbours.h"
+
+#include "roce/log.h"
+#include "roce/medium.h"
+
+namespace rdmapmd::roce {
+namespace {
+
+using namespace std::chrono_literals;
+
+// QPs wait through the quick requests. After them their frames are dropped, so that they can time out.
+constexpr uint32_t kQuickRequests = 20;
+constexpr Time kQuickInterval = 100ms;
+constexpr Time kSlowInterval = 1s;
+constexpr Time kRefreshInterval = 30s;
+
+}  // namespace
+
+bool Neighbours::Neighbour::given_up() const { return !mac && unanswered > kQuickRequests; }
+
+bool Neighbours::Neighbour::direct(Way& way) const {
+  way.exit = mac ? Way::Exit::link : Way::Exit::nowhere;
+  way.set_next_hop(mac.value_or(wire::Mac{}));
+  return mac || given_up();
+}
+
+void Neighbours::loop_back(Way& way) const {
+  way.exit = Way::Exit::loopback;
+  way.set_next_hop(self_.mac);
+}
+
+void Neighbours::open_all(Neighbour& neighbour) {
+  neighbour.paths.for_each([&neighbour](Path& path) {
+    neighbour.direct(path);
+    path.qp.set_route(&path);
+  });
+  scheduler_.open(neighbour.gate);
+}
+
+void Neighbours::look_for(const wire::Address& next_hop, Time now) {
+  if (is_self(next_hop)) return;
+  const auto [entry, added] = table_.try_emplace(next_hop);
+  Neighbour& neighbour = entry->second;
+  // A new connection is a reason to think that a silent host has come up.
+  if (added || neighbour.given_up()) {
+    neighbour.unanswered = 0;
+    ask(next_hop, neighbour, now);
+  }
+}
+
+void Neighbours::attach(Path& path, const wire::Address& next_hop) {
+  if (is_self(next_hop)) {
+    loop_back(path);
+  } else {
+    Neighbour& neighbour = table_.at(next_hop);
+    neighbour.paths.push_back(path);
+    if (!neighbour.direct(path)) return;
+  }
+  path.qp.set_route(&path);
+}
+
+transport::Gate* Neighbours::direct(Way& way, const wire::Address& next_hop, Time now) {
+  if (is_self(next_hop)) {
+    loop_back(way);
+    return nullptr;
+  }
+  const auto [entry, added] = table_.try_emplace(next_hop);
+  if (added) ask(next_hop, entry->second, now);
+  return entry->second.direct(way) ? nullptr : &entry->second.gate;
+}
+
+void Neighbours::learn(const wire::Discovery& message, Time now) {
+  const auto entry = table_.find(message.address);
+  if (entry == table_.end()) return;
+  Neighbour& neighbour = entry->second;
+  neighbour.unanswered = 0;
+  neighbour.next_request = now + kRefreshInterval;
+  if (std::exchange(neighbour.mac, message.mac) != message.mac) open_all(neighbour);
+}
+
+void Neighbours::run_timers(Time now) {
+  std::erase_if(table_, [now](const auto& entry) {
+    return entry.second.next_request <= now && entry.second.paths.empty() &&
+           entry.second.gate.waiting.empty();
+  });
+  deadline_ = transport::kNever;
+  for (auto& [address, neighbour] : table_) {
+    if (neighbour.next_request <= now) ask(address, neighbour, now);
+    deadline_ = std::min(deadline_, neighbour.next_request);
+  }
+}
+
+void Neighbours::ask(const wire::Address& address, Neighbour& neighbour, Time now) {
+  if (queue_.send(wire::Discovery::question(self_, address), now) &&
+      ++neighbour.unanswered == kQuickRequests + 1) {
+    kLog(RTE_LOG_WARNING, "the neighbour {} does not answer", to_text(address));
+    open_all(neighbour);
+  }
+  neighbour.next_request = now + (neighbour.unanswered > kQuickRequests ? kSlowInterval : kQuickInterval);
+  deadline_ = std::min(deadline_, neighbour.next_request);
+}
+
+}  // namespace rdmapmd::roce

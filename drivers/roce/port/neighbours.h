@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+
+#include "roce/path.h"
+#include "roce/port/queue.h"
+
+namespace rdmapmd::roce {
+
+// One poll group's table of MAC addresses. Only what it sends adds entries.
+class Neighbours {
+ public:
+  Neighbours(const wire::Station& self, PortQueue& queue, transport::Scheduler& scheduler)
+      : self_(self), queue_(queue), scheduler_(scheduler) {}
+
+  [[nodiscard]] Time deadline() const { return deadline_; }
+
+  // Throws std::bad_alloc.
+  void look_for(const wire::Address& next_hop, Time now);
+  // Opens the path once the next hop, which is being looked for, is found or given up on.
+  void attach(Path& path, const wire::Address& next_hop);
+  // For a datagram: completes `way`, or returns the gate to wait at.
+  transport::Gate* direct(Way& way, const wire::Address& next_hop, Time now);
+  void learn(const wire::Discovery& message, Time now);
+  void run_timers(Time now);
+
+ private:
+  struct Neighbour {
+    std::optional<wire::Mac> mac;
+    uint32_t unanswered = 0;
+    Time next_request{};
+    List<Path> paths;
+    transport::Gate gate;
+
+    [[nodiscard]] bool given_up() const;
+    // False while it is being looked for.
+    bool direct(Way& way) const;
+  };
+
+  [[nodiscard]] bool is_self(const wire::Address& address) const {
+    return address == wire::Address::of(self_.ip) || address == self_.ip6;
+  }
+  void loop_back(Way& way) const;
+  void open_all(Neighbour& neighbour);
+  void ask(const wire::Address& address, Neighbour& neighbour, Time now);
+
+  const wire::Station& self_;
+  PortQueue& queue_;
+  transport::Scheduler& scheduler_;
+  Time deadline_ = transport::kNever;
+  std::map<wire::Address, Neighbour> table_;
+};
+
+}  // namespace rdmapmd::roce

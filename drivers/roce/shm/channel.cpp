@@ -1,0 +1,87 @@
+#include "roce/shm/channel.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "rdmapmd_config.h"
+
+namespace rdmapmd::roce {
+namespace {
+
+// The writer's slot, with the ring's descriptor attached.
+struct Offer {
+  uint32_t slot = 0;
+  iovec part{&slot, sizeof slot};
+  alignas(cmsghdr) std::array<uint8_t, CMSG_SPACE(sizeof(int))> control{};
+  msghdr message{.msg_iov = &part,
+                 .msg_iovlen = 1,
+                 .msg_control = control.data(),
+                 .msg_controllen = CMSG_LEN(sizeof(int))};
+
+  cmsghdr& attachment() { return *reinterpret_cast<cmsghdr*>(control.data()); }
+};
+
+MappedRing map(const Descriptor& file) {
+  void* address = mmap(nullptr, sizeof(Ring), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (address == MAP_FAILED) return nullptr;
+  MappedRing ring(static_cast<Ring*>(address));
+  return madvise(address, sizeof(Ring), MADV_DONTFORK) == 0 ? std::move(ring) : nullptr;
+}
+
+}  // namespace
+
+void Unmap::operator()(Ring* ring) const {
+  if (generation == fork_generation()) munmap(ring, sizeof(Ring));
+}
+
+// The seals keep the peer from shrinking the file, which would make our next access a SIGBUS.
+std::optional<Outbound> Outbound::open(Descriptor socket, uint32_t own_slot) {
+  if (!socket) return std::nullopt;
+  const Descriptor file(memfd_create("rdmapmd", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  const int fd = file.get();
+  if (ftruncate(fd, sizeof(Ring)) != 0 ||
+      fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
+    return std::nullopt;
+  MappedRing ring = map(file);
+  Offer offer{.slot = own_slot};
+  offer.attachment() = {.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+  std::memcpy(CMSG_DATA(&offer.attachment()), &fd, sizeof fd);
+  if (!ring || sendmsg(socket.get(), &offer.message, MSG_NOSIGNAL) < 0) return std::nullopt;
+  return Outbound(std::move(socket), std::move(ring));
+}
+
+void Outbound::wake_reader() {
+  ring_->reader_sleeps = 0;
+  send(socket_.get(), "", 1, MSG_NOSIGNAL);
+}
+
+bool Inbound::read_socket() {
+  if (!ring_) return take_offer();
+  char wake_up = 0;
+  const ssize_t size = recv(socket_.get(), &wake_up, 1, 0);
+  return size > 0 || (size < 0 && errno == EAGAIN);
+}
+
+bool Inbound::take_offer() {
+  Offer offer;
+  const ssize_t size = recvmsg(socket_.get(), &offer.message, MSG_CMSG_CLOEXEC);
+  if (size < 0) return errno == EAGAIN;
+  if (offer.attachment().cmsg_type != SCM_RIGHTS || offer.attachment().cmsg_len != CMSG_LEN(sizeof(int)))
+    return false;
+  int fd = -1;
+  std::memcpy(&fd, CMSG_DATA(&offer.attachment()), sizeof fd);
+  const Descriptor file(fd);
+  struct stat status{};
+  const int seals = fcntl(fd, F_GET_SEALS);
+  if (size != sizeof offer.slot || offer.slot >= config::kMaxGroups || seals < 0 ||
+      (seals & F_SEAL_SHRINK) == 0 || fstat(fd, &status) != 0 || status.st_size != sizeof(Ring))
+    return false;
+  slot_ = offer.slot;
+  ring_ = map(file);
+  return ring_ != nullptr;
+}
+
+}  // namespace rdmapmd::roce

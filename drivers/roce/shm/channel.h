@@ -1,0 +1,116 @@
+// One direction between two poll groups: a ring, and a socket that carries wake-ups and shows an end.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "roce/shm/descriptor.h"
+#include "roce/shm/ring.h"
+
+namespace rdmapmd::roce {
+
+struct Unmap {
+  void operator()(Ring* ring) const;
+  unsigned generation = fork_generation();
+};
+using MappedRing = std::unique_ptr<Ring, Unmap>;
+
+class Outbound {
+ public:
+  // Makes the ring and offers it. The peer need not be running.
+  static std::optional<Outbound> open(Descriptor socket, uint32_t own_slot);
+
+  [[nodiscard]] int fd() const { return socket_.get(); }
+
+  // A reader that claims more than was written only loses its own packets.
+  bool has_room(uint64_t size) {
+    if (written_ + size - read_ > Ring::kCapacity)
+      read_ = std::min(ring_->read.load(std::memory_order_acquire), written_);
+    return written_ + size - read_ <= Ring::kCapacity;
+  }
+
+  // False if the ring is full.
+  bool write(const wire::Outgoing& packet) {
+    if (!has_room(Ring::kMaxRecord)) return false;
+    const wire::OpcodeTraits traits = wire::traits_of(packet.bth.opcode);
+    const Ring::Layout layout(traits, packet.size);
+    uint8_t* record = ring_->at(written_);
+    *reinterpret_cast<Ring::Head*>(record) = {packet.size, packet.bth, packet.extension};
+    if (traits.service == wire::Service::ud)
+      packet.route->write(record + layout.envelope, wire::frame_size(packet));
+    packet.copy_payload(record + layout.payload);
+    written_ += layout.end;
+    return true;
+  }
+
+  // There is no fence between the store and the load: the reader's first sleep is short instead.
+  void publish() {
+    ring_->written.store(written_, std::memory_order_release);
+    if (ring_->reader_sleeps.load(std::memory_order_relaxed) != 0) wake_reader();
+  }
+
+ private:
+  Outbound(Descriptor socket, MappedRing ring) : socket_(std::move(socket)), ring_(std::move(ring)) {}
+  void wake_reader();
+
+  Descriptor socket_;
+  MappedRing ring_;
+  uint64_t written_ = 0;
+  uint64_t read_ = 0;
+};
+
+class Inbound {
+ public:
+  explicit Inbound(Descriptor socket) : socket_(std::move(socket)) {}
+
+  [[nodiscard]] int fd() const { return socket_.get(); }
+  // Nothing until the offer has come.
+  [[nodiscard]] std::optional<uint32_t> slot() const { return ring_ ? std::optional(slot_) : std::nullopt; }
+  [[nodiscard]] bool has_packets() const {
+    return ring_ && ring_->written.load(std::memory_order_acquire) != read_;
+  }
+
+  // Takes the offer, or wake-ups. False if the peer has gone, or has broken the rules.
+  bool read_socket();
+  // True if the writer may not have seen the request yet.
+  bool ask_for_wake_up() { return ring_ && ring_->reader_sleeps.exchange(1) == 0; }
+
+  // Shows `take` up to `limit` packets. False if the ring holds garbage.
+  template <class Take>
+  bool read(uint32_t limit, Take take);
+
+ private:
+  bool take_offer();
+
+  Descriptor socket_;
+  MappedRing ring_;
+  uint32_t slot_ = 0;
+  uint64_t read_ = 0;
+};
+
+// Headers are copied before they are checked, since the writer can still change them.
+template <class Take>
+bool Inbound::read(uint32_t limit, Take take) {
+  const uint64_t written = ring_->written.load(std::memory_order_acquire);
+  if (written - read_ > Ring::kCapacity) return false;
+  for (uint64_t ahead = 0; ahead < std::min<uint64_t>(written - read_, 16 * kCacheLine); ahead += kCacheLine)
+    __builtin_prefetch(ring_->at(read_ + ahead));
+  Ring::Envelope envelope{};
+  for (; read_ != written && limit != 0; --limit) {
+    const uint8_t* record = ring_->at(read_);
+    const Ring::Head head = *reinterpret_cast<const Ring::Head*>(record);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    const wire::OpcodeTraits traits = wire::traits_of(head.bth.opcode);
+    const Ring::Layout layout(traits, head.size);
+    if (head.size > Ring::kMaxPayload || layout.end > written - read_ || head.bth.pkey != wire::kDefaultPkey)
+      return false;
+    if (traits.service == wire::Service::ud)
+      std::memcpy(envelope.data(), record + layout.envelope, sizeof envelope);
+    take(wire::Packet{envelope.data(), nullptr, &head.bth, record + layout.payload, head.size, traits});
+    read_ += layout.end;
+  }
+  ring_->read.store(read_, std::memory_order_release);
+  return true;
+}
+
+}  // namespace rdmapmd::roce

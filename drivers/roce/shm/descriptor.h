@@ -1,0 +1,34 @@
+#pragma once
+
+#include <utility>
+
+namespace rdmapmd::roce {
+
+// Counts the forks between the first process and this one. What was made under another count is the parent's.
+unsigned fork_generation();
+
+// A descriptor that is closed in a forked child, so that the child neither keeps its parent's names alive nor
+// takes its messages.
+class Descriptor {
+ public:
+  Descriptor() = default;
+  // -1 makes an empty one.
+  explicit Descriptor(int fd);
+  Descriptor(Descriptor&& other) noexcept
+      : fd_(std::exchange(other.fd_, -1)), generation_(other.generation_) {}
+  Descriptor& operator=(Descriptor other) noexcept {
+    std::swap(fd_, other.fd_);
+    std::swap(generation_, other.generation_);
+    return *this;
+  }
+  ~Descriptor();
+
+  [[nodiscard]] int get() const { return generation_ == fork_generation() ? fd_ : -1; }
+  explicit operator bool() const { return fd_ >= 0; }
+
+ private:
+  int fd_ = -1;
+  unsigned generation_ = fork_generation();
+};
+
+}  // namespace rdmapmd::roce

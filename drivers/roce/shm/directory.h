@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "roce/shm/descriptor.h"
+#include "support/result.h"
+
+namespace rdmapmd::roce {
+
+// How the poll groups behind one device find each other: by the names of abstract Unix sockets, which the
+// kernel frees when their process dies. Such sockets have no permissions, so both ends check the other's
+// user.
+class Directory {
+ public:
+  static constexpr size_t kLongestName = 24;
+
+  explicit Directory(const std::string& device);
+
+  struct Slot {
+    uint16_t number;
+    Descriptor listener;
+  };
+
+  // Starts at a random one, so that a dead process's is seldom taken again soon.
+  [[nodiscard]] Result<Slot> claim_slot() const;
+  // These do not block. Empty if there is nobody, or only a stranger.
+  [[nodiscard]] Descriptor connect(uint32_t slot) const;
+  static Descriptor accept(const Descriptor& listener);
+
+  // The name is the caller's alone while the descriptor lives.
+  [[nodiscard]] Result<Descriptor> claim(const std::string& name) const;
+  // Puts `slot` among the holders of `name`.
+  [[nodiscard]] Result<Descriptor> hold(const std::string& name, uint32_t slot) const;
+  [[nodiscard]] std::vector<uint8_t> holders(const std::string& name) const;
+
+ private:
+  std::string prefix_;
+};
+
+}  // namespace rdmapmd::roce

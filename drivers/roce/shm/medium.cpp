@@ -1,0 +1,73 @@
+// The software adapter between the processes of one user. It needs no EAL.
+#include <rte_memory.h>
+#include <sys/epoll.h>
+
+#include "rdmadev/devargs.h"
+#include "roce/shm/link.h"
+
+namespace rdmapmd::roce {
+namespace {
+
+constexpr wire::Station kStation{{2, 0x72, 0x64, 0, 0, 1}, INADDR_LOOPBACK};
+
+class ShmMedium final : public Medium {
+ public:
+  explicit ShmMedium(const std::string& name)
+      : Medium({"shm",
+                kStation,
+                {wire::Address::of(kStation.ip)},
+                IBV_MTU_4096,
+                SOCKET_ID_ANY,
+                config::kMaxGroups,
+                Clock::of_system(),
+                true}),
+        directory_(name) {}
+
+  std::pmr::memory_resource& memory() override { return *std::pmr::get_default_resource(); }
+  [[nodiscard]] bool up() const override { return true; }
+  [[nodiscard]] uint64_t missed() const override { return 0; }
+
+  // It has every address of this host, which are those that a socket can be bound to.
+  [[nodiscard]] bool owns(const wire::Address& ip) const override {
+    if (ip == facts.gids.front() || ip.is_any()) return true;
+    const sockaddr_storage address = cm::SocketAddress{ip}.to_storage();
+    const Descriptor probe(socket(address.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    return ip.is_unicast() &&
+           bind(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+  }
+
+  [[nodiscard]] Result<cm::Path> path_to(const wire::Address& ip) const override {
+    const wire::Address& gid = facts.gids.front();
+    const wire::Address loopback = ip.is_ipv4() ? gid : std::bit_cast<wire::Address>(in6addr_loopback);
+    if (ip.is_multicast()) return cm::Path{gid, ip, 0, loopback};
+    if (owns(ip)) return cm::Path{gid, gid, 0, ip.is_any() ? loopback : ip};
+    return fail(ENETUNREACH, "{} is not this host, and shared memory reaches no other", to_text(ip));
+  }
+
+  Made<rdmapmd::Group> create_group(Device& device) override {
+    Descriptor epoll(epoll_create1(EPOLL_CLOEXEC));
+    if (!epoll) return fail(EMFILE, "there is no descriptor left for a poll group: raise ulimit -n");
+    auto slot = directory_.claim_slot();
+    RDMAPMD_TRY(slot);
+    return std::make_unique<Group>(device, slot->number, [&](Group& group) {
+      return std::make_unique<ShmLink>(directory_, group, std::move(slot->listener), std::move(epoll));
+    });
+  }
+
+ private:
+  Directory directory_;
+};
+
+}  // namespace
+
+Made<rdmapmd::Device> open_on_shared_memory(Devargs& devargs) {
+  const std::string name = devargs.take("name").value_or("default");
+  RDMAPMD_TRY(devargs.refuse_unknown());
+  if (name.empty() || name.size() > Directory::kLongestName || name.find('/') != std::string::npos)
+    return fail(EINVAL, "devarg name is {:?}: give 1 to {} characters, and no slash", name,
+                Directory::kLongestName);
+  RDMAPMD_TRY(Keys::check_kernel());
+  return std::make_unique<Device>(std::make_unique<ShmMedium>(name));
+}
+
+}  // namespace rdmapmd::roce

@@ -1,0 +1,46 @@
+// Packets in memory that two processes share. One writes and one reads, and neither trusts the other.
+#pragma once
+
+#include <atomic>
+
+#include "support/storage.h"
+#include "wire/frame.h"
+
+namespace rdmapmd::roce {
+
+// A record is a Head that ends with its extension, then an envelope if it is a datagram, and then its
+// payload.
+struct Ring {
+  static constexpr uint64_t kCapacity = 512 << 10;
+  static constexpr uint32_t kMaxPayload = 4096;
+  static constexpr uint32_t kMaxRecord = kMaxPayload + 2 * kCacheLine;
+
+  struct Head {
+    uint32_t size;  // of the payload
+    wire::Bth bth;
+    std::array<uint8_t, wire::kMaxExtensionSize> extension;
+  };
+  using Envelope = std::array<uint8_t, sizeof(wire::Envelope6)>;
+
+  struct Layout {
+    Layout(wire::OpcodeTraits traits, uint32_t size)
+        : envelope(offsetof(Head, extension) + traits.extension_size), payload(envelope) {
+      if (traits.service == wire::Service::ud) payload += sizeof(Envelope);
+      if (size > 4 * kCacheLine) payload = whole_lines(payload);
+      end = whole_lines(payload + size);
+    }
+    static size_t whole_lines(size_t size) { return (size + kCacheLine - 1) & -kCacheLine; }
+
+    size_t envelope, payload, end;
+  };
+
+  // Bytes since the start. A record that begins near the end runs on into the spare room.
+  uint8_t* at(uint64_t position) { return &bytes[position % kCapacity]; }
+
+  alignas(2 * kCacheLine) std::atomic<uint64_t> written;
+  alignas(2 * kCacheLine) std::atomic<uint64_t> read;
+  alignas(2 * kCacheLine) std::atomic<uint32_t> reader_sleeps;
+  alignas(2 * kCacheLine) std::array<uint8_t, kCapacity + kMaxRecord> bytes;
+};
+
+}  // namespace rdmapmd::roce

@@ -1,0 +1,40 @@
+#include "cm/address.h"
+
+#include <netinet/in.h>
+
+namespace rdmapmd::cm {
+
+SocketAddress SocketAddress::of(const sockaddr& address) {
+  if (address.sa_family == AF_INET) {
+    const auto& v4 = reinterpret_cast<const sockaddr_in&>(address);
+    return {Address::of(ntohl(v4.sin_addr.s_addr)), ntohs(v4.sin_port)};
+  }
+  const auto& v6 = reinterpret_cast<const sockaddr_in6&>(address);
+  return {std::bit_cast<Address>(v6.sin6_addr), ntohs(v6.sin6_port)};
+}
+
+sockaddr_storage SocketAddress::to_storage() const {
+  sockaddr_storage storage{};
+  const sockaddr_in v4{.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(ip.ipv4())}};
+  const sockaddr_in6 v6{
+      .sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = std::bit_cast<in6_addr>(ip)};
+  if (ip.is_ipv4())
+    std::memcpy(&storage, &v4, sizeof v4);
+  else
+    std::memcpy(&storage, &v6, sizeof v6);
+  return storage;
+}
+
+IpHeader make_ip_header(const SocketAddress& source, const Address& destination) {
+  IpHeader header{0, 6 << 4, source.port, source.ip, destination};
+  if (!destination.is_ipv4()) return header;
+  header.ip_version = 4 << 4;
+  for (Address* field : {&header.source, &header.destination}) view<Be16>(&field->bytes[10]) = 0;
+  return header;
+}
+
+Address read_ip(const IpHeader& header, const Address& field) {
+  return header.ip_version >> 4 == 4 ? Address::of(field.ipv4()) : field;
+}
+
+}  // namespace rdmapmd::cm

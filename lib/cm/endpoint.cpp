@@ -1,0 +1,320 @@
+// An endpoint's calls.
+#include "cm/endpoint.h"
+
+#include "rdmadev/qp_rules.h"
+
+namespace rdmapmd::cm {
+namespace {
+
+constexpr uint8_t kDefaultAckTimeout = 17;  // half a second, as Linux has it over RoCE
+constexpr uint8_t kRnrTimer = 12;           // 0.64 ms
+constexpr uint8_t kMostRetries = 7;
+constexpr int kDefaultBacklog = 1024;
+constexpr uint16_t kFirstEphemeralPort = 32768;
+constexpr uint16_t kEphemeralPorts = 28232;
+
+uint16_t random_port() {
+  return static_cast<uint16_t>(kFirstEphemeralPort + arc4random_uniform(kEphemeralPorts));
+}
+
+std::span<const uint8_t> private_data_of(const rdmapmd_cm_param& param) {
+  return {static_cast<const uint8_t*>(param.conn.private_data), param.conn.private_data_len};
+}
+
+template <size_t kSize>
+Result<> put(std::span<const uint8_t> private_data, Bytes<kSize>& field) {
+  if (private_data.size() > kSize)
+    return fail(EINVAL, "there are {} bytes of private data, and room for {}", private_data.size(), kSize);
+  std::ranges::copy(private_data, field.begin());
+  return {};
+}
+
+}  // namespace
+
+// The sequence number that an end announces is the first that it expects.
+Endpoint::Endpoint(Agent& agent, void* own_context, rdma_port_space port_space)
+    : Cm(agent.group, own_context),
+      agent_(agent),
+      port_space_(port_space),
+      id_(agent.enrol(*this)),
+      qp_type_(port_space == RDMA_PS_UDP || port_space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC),
+      terms_{.path_mtu = agent.network.mtu(),
+             .qkey = RDMA_UDP_QKEY,
+             .rq_psn = arc4random() & kPsnMask,
+             .min_rnr_timer = kRnrTimer,
+             .port_num = 1,
+             .timeout = kDefaultAckTimeout} {}
+
+Endpoint::~Endpoint() {
+  if (state_ != State::leaving) agent_.timers_.erase(id_);
+  if (state_ == State::asked || state_ == State::replied || state_ == State::answered)
+    send_rejection(Reason::consumer);
+  if (state_ == State::asking && qp_type_ != IBV_QPT_UD) send_rejection(Reason::timeout);
+  if (state_ == State::established) send_disconnect();
+  if (state_ == State::listening) agent_.listeners_.erase(service_at(local_.port));
+  if (bound_) agent_.network.release(service_at(local_.port));
+  if (passive_)
+    agent_.ended_requests_.push_back(
+        {agent_.network.now() + 2 * time_of(Agent::kResponseTimeout), {path_.destination_gid, peer_id_}});
+  agent_.endpoints_.erase(id_);
+}
+
+Result<> Endpoint::require_state(State state, std::string_view call) const {
+  constexpr std::array kNames{"has no peer",      "is listening",    "has not connected", "is connecting",
+                              "has a request",    "has accepted",    "has a response",    "is connected",
+                              "is disconnecting", "is disconnected", "is finished"};
+  if (state_ == state) return {};
+  return fail(EINVAL, "an endpoint cannot {} while it {}", call, kNames[static_cast<size_t>(state_)]);
+}
+
+Result<> Endpoint::bind(const sockaddr& address) {
+  RDMAPMD_TRY(require_state(State::idle, "bind"));
+  if (bound_) return fail(EINVAL, "the endpoint is bound already");
+  const SocketAddress wanted = SocketAddress::of(address);
+  if (!wanted.ip.is_any() && !agent_.network.owns(wanted.ip))
+    return fail(EADDRNOTAVAIL, "the device does not have that address");
+  RDMAPMD_TRY(claim_port(wanted.port));
+  local_.ip = wanted.ip;
+  if (const auto path = agent_.network.path_to(wanted.ip)) path_.source_gid = path->source_gid;
+  return {};
+}
+
+Result<> Endpoint::claim_port(uint16_t port) {
+  for (int tries = port == 0 ? 1000 : 1;;) {
+    const uint16_t candidate = port != 0 ? port : random_port();
+    Result<> claimed = agent_.network.claim(service_at(candidate));
+    if (claimed) {
+      local_.port = candidate;
+      bound_ = true;
+    }
+    if (claimed || claimed.error().code != EADDRINUSE || --tries == 0) return claimed;
+  }
+}
+
+Result<> Endpoint::listen(int backlog) {
+  if (state_ != State::listening) RDMAPMD_TRY(require_state(State::idle, "listen"));
+  if (!bound_) {
+    RDMAPMD_TRY(claim_port(0));
+    local_.ip = Address::of(0);
+  }
+  agent_.listeners_[service_at(local_.port)] = this;
+  backlog_ = backlog > 0 ? backlog : kDefaultBacklog;
+  state_ = State::listening;
+  return {};
+}
+
+// A connection is known by its ids, so a port that the caller did not choose need not be the only one.
+Result<> Endpoint::resolve(const sockaddr& peer) {
+  RDMAPMD_TRY(require_state(State::idle, "resolve"));
+  const SocketAddress wanted = SocketAddress::of(peer);
+  auto path = agent_.network.path_to(wanted.ip);
+  RDMAPMD_TRY(path);
+  if (local_.ip.is_any())
+    local_.ip = path->source_ip;
+  else if (local_.ip.is_ipv4() != wanted.ip.is_ipv4())
+    return fail(EINVAL, "the endpoint is bound to another version of IP");
+  if (!bound_) local_.port = random_port();
+  peer_ = {wanted.ip.is_any() ? path->source_ip : wanted.ip, wanted.port};
+  set_path(*path);
+  state_ = State::resolved;
+  return {};
+}
+
+void Endpoint::set_path(const Path& path) {
+  constexpr uint32_t kFlowLabels = 1U << 20;
+  path_ = path;
+  terms_.ah_attr = {.grh = {.dgid = path.destination_gid.gid(),
+                            .flow_label = arc4random_uniform(kFlowLabels),
+                            .sgid_index = path.gid_index,
+                            .hop_limit = 64},
+                    .is_global = 1,
+                    .port_num = 1};
+}
+
+Result<> Endpoint::connect(const rdmapmd_cm_param& param) {
+  RDMAPMD_TRY(require_state(State::resolved, "connect"));
+  if (!peer_.ip.is_unicast()) return fail(EINVAL, "a multicast group takes no connections");
+  Lookup lookup{
+      .id = id_, .pkey = 0xffff, .service = service_at(peer_.port), .ip = make_ip_header(local_, peer_.ip)};
+  Request request = make_request(param);
+  const bool datagrams = param.qp_type == IBV_QPT_UD;
+  RDMAPMD_TRY(datagrams ? put(private_data_of(param), lookup.private_data)
+                        : put(private_data_of(param), request.private_data));
+
+  qp_type_ = param.qp_type;
+  qp_number_ = param.conn.qp_num;
+  retries_ = request.cm_retries_and_srq >> 4;
+  terms_.timeout = request.ack_timeout >> 3;
+  terms_.retry_cnt = request.psn_timeout_and_retries & kMostRetries;
+  terms_.ah_attr.grh.traffic_class = param.traffic_class;
+  RDMAPMD_TRY(raise_qp(static_cast<Qp*>(param.qp), datagrams ? IBV_QPS_RTS : IBV_QPS_INIT));
+  agent_.send_until_answered(
+      id_, letter(datagrams ? Mad::of(lookup, transaction_) : Mad::of(request, transaction_)), retries_);
+  state_ = State::asking;
+  return {};
+}
+
+Request Endpoint::make_request(const rdmapmd_cm_param& param) const {
+  constexpr uint8_t kTimeout = Agent::kResponseTimeout << 3;
+  constexpr uint32_t kPermissiveLids = 0xffffffff;
+  constexpr uint32_t kRate = IBV_RATE_10_GBPS;
+  const rdma_conn_param& conn = param.conn;
+  const auto byte = [](int bits) { return static_cast<uint8_t>(bits); };
+  return {.ids = {id_, 0},
+          .service = service_at(peer_.port),
+          .guid = guid(),
+          .qp_and_responder_resources = conn.qp_num << 8 | conn.responder_resources,
+          .initiator_depth = conn.initiator_depth,
+          .timeout_type_and_flow_control =
+              byte(kTimeout | (param.qp_type == IBV_QPT_UC ? 2 : 0) | (conn.flow_control & 1)),
+          .psn_timeout_and_retries = terms_.rq_psn << 8 | kTimeout | std::min(conn.retry_count, kMostRetries),
+          .pkey = 0xffff,
+          .mtu_and_rnr_retries = byte(terms_.path_mtu << 4 | std::min(conn.rnr_retry_count, kMostRetries)),
+          .cm_retries_and_srq = byte((param.cm_retries != 0 ? param.cm_retries : Agent::kMaxRetries) << 4 |
+                                     (conn.srq != 0 ? 8 : 0)),
+          .lids = kPermissiveLids,
+          .source_gid = path_.source_gid,
+          .destination_gid = path_.destination_gid,
+          .flow_label_and_rate = terms_.ah_attr.grh.flow_label << 12 | kRate,
+          .traffic_class = param.traffic_class,
+          .hop_limit = terms_.ah_attr.grh.hop_limit,
+          .ack_timeout = byte((param.ack_timeout != 0 ? param.ack_timeout : kDefaultAckTimeout) << 3),
+          .ip = make_ip_header(local_, peer_.ip)};
+}
+
+Result<> Endpoint::accept(const rdmapmd_cm_param& param) {
+  RDMAPMD_TRY(require_state(State::asked, "accept"));
+  if (param.qp_type != qp_type_) return fail(EINVAL, "the request is for another type of QP");
+  const rdma_conn_param& conn = param.conn;
+  const bool datagrams = qp_type_ == IBV_QPT_UD;
+  LookupReply found{
+      .id = peer_id_, .qp = conn.qp_num << 8, .service = service_at(local_.port), .qkey = terms_.qkey};
+  Reply reply{.ids = ids(),
+              .qp = conn.qp_num << 8,
+              .psn = terms_.rq_psn << 8,
+              .responder_resources = conn.responder_resources,
+              .initiator_depth = std::min(conn.initiator_depth, terms_.max_rd_atomic),
+              .delay_and_flow_control = static_cast<uint8_t>(terms_.timeout << 3 | (conn.flow_control & 1)),
+              .rnr_retries_and_srq = static_cast<uint8_t>(std::min(conn.rnr_retry_count, kMostRetries) << 5 |
+                                                          (conn.srq != 0 ? 0x10 : 0)),
+              .guid = guid()};
+  RDMAPMD_TRY(datagrams ? put(private_data_of(param), found.private_data)
+                        : put(private_data_of(param), reply.private_data));
+
+  qp_number_ = conn.qp_num;
+  terms_.max_dest_rd_atomic = reply.responder_resources;
+  terms_.max_rd_atomic = reply.initiator_depth;
+  if (param.ack_timeout != 0) terms_.timeout = param.ack_timeout;
+  RDMAPMD_TRY(raise_qp(static_cast<Qp*>(param.qp), IBV_QPS_RTS));
+  state_ = datagrams ? State::closed : State::replied;
+  last_answer_ = datagrams ? Mad::of(found, transaction_) : Mad::of(reply, transaction_);
+  agent_.send_until_answered(id_, letter(*last_answer_), datagrams ? 0 : retries_);
+  return {};
+}
+
+Result<> Endpoint::reject(std::span<const uint8_t> private_data) {
+  if (state_ != State::answered) RDMAPMD_TRY(require_state(State::asked, "reject"));
+  LookupReply lookup_reply{};
+  Rejection rejection{};
+  RDMAPMD_TRY(qp_type_ == IBV_QPT_UD ? put(private_data, lookup_reply.private_data)
+                                     : put(private_data, rejection.private_data));
+  send_rejection(Reason::consumer, private_data);
+  enter(State::closed);
+  return {};
+}
+
+Result<> Endpoint::establish() {
+  RDMAPMD_TRY(require_state(State::answered, "establish"));
+  answer(Mad::of(ids(), transaction_, Kind::ready));
+  enter(State::established);
+  return {};
+}
+
+Result<> Endpoint::disconnect() {
+  if (state_ < State::replied || qp_type_ == IBV_QPT_UD)
+    return fail(EINVAL, "the endpoint has no connection");
+  fail_qp();
+  if (state_ > State::established) return {};
+  send_disconnect();
+  state_ = State::leaving;
+  return {};
+}
+
+Result<int> Endpoint::qp_attributes(ibv_qp_attr& attributes) const {
+  const ibv_qp_state state = attributes.qp_state;
+  if (state != IBV_QPS_INIT && peer_id_ == 0 && qp_type_ != IBV_QPT_UD)
+    return fail(EINVAL, "the peer has not named its QP yet");
+  attributes = terms_;
+  attributes.qp_state = state;
+  attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
+  if (terms_.max_dest_rd_atomic != 0)
+    attributes.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+  const bool rights_are_new = state == IBV_QPS_RTR && qp_type_ != IBV_QPT_UD;
+  return required_attributes(qp_type_, state) | (rights_are_new ? IBV_QP_ACCESS_FLAGS : 0);
+}
+
+rdma_addr Endpoint::addresses() const {
+  rdma_addr found{};
+  if (local_.port != 0) found.src_storage = local_.to_storage();
+  if (state_ > State::listening) found.dst_storage = peer_.to_storage();
+  found.addr.ibaddr = {path_.source_gid.gid(), path_.destination_gid.gid(), 0xffff};
+  return found;
+}
+
+Result<> Endpoint::raise_qp(Qp* subject, ibv_qp_state last) {
+  if (subject == nullptr) return {};
+  RDMAPMD_TRY(subject->refresh(subject->attributes));
+  if (subject->attributes.qp_state > (qp_type_ == IBV_QPT_UD ? IBV_QPS_RTS : IBV_QPS_INIT))
+    return fail(EINVAL, "the QP has been connected before: reset it");
+  for (int state = subject->attributes.qp_state + 1; state <= last; ++state) {
+    ibv_qp_attr attributes{.qp_state = static_cast<ibv_qp_state>(state)};
+    RDMAPMD_TRY(
+        qp_attributes(attributes).and_then([&](int mask) { return subject->change(attributes, mask); }));
+  }
+  return {};
+}
+
+// It fails only for a QP in RESET, which has nothing to flush.
+void Endpoint::fail_qp() {
+  if (qp != nullptr) std::ignore = qp->change({.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+}
+
+void Endpoint::answer(const Mad& mad) {
+  last_answer_ = mad;
+  agent_.send(letter(mad));
+}
+
+void Endpoint::send_rejection(Reason reason, std::span<const uint8_t> private_data) {
+  if (qp_type_ == IBV_QPT_UD) {
+    LookupReply reply{
+        .id = peer_id_, .status = LookupReply::Status::rejected, .service = service_at(local_.port)};
+    std::ranges::copy(private_data, reply.private_data.begin());
+    return answer(Mad::of(reply, transaction_));
+  }
+  const About about = state_ == State::asked      ? About::request
+                      : state_ == State::answered ? About::reply
+                                                  : About::other;
+  Rejection rejection{.ids = ids(), .about = about, .reason = static_cast<uint16_t>(reason)};
+  if (reason == Reason::timeout) {
+    rejection.detail_size = sizeof rejection.guid << 1;
+    rejection.guid = guid();
+  }
+  std::ranges::copy(private_data, rejection.private_data.begin());
+  answer(Mad::of(rejection, transaction_));
+}
+
+void Endpoint::send_disconnect() {
+  transaction_ = uint64_t{1} << 32 | id_;
+  agent_.send_until_answered(id_, letter(Mad::of(Disconnect{ids(), terms_.dest_qp_num << 8}, transaction_)),
+                             retries_);
+}
+
+// After time-wait none of the connection's packets is left in the network, and its QP can be used again.
+void Endpoint::enter(State state) {
+  state_ = state;
+  agent_.timers_.erase(id_);
+  if (state == State::time_wait)
+    agent_.start_timer(id_, {.deadline = agent_.network.now() + 2 * time_of(terms_.timeout)});
+}
+
+}  // namespace rdmapmd::cm

@@ -1,0 +1,98 @@
+#pragma once
+
+#include "cm/agent.h"
+
+namespace rdmapmd::cm {
+
+// A listener, or one end of a connection or of a UD lookup.
+class Endpoint final : public Cm {
+ public:
+  Endpoint(Agent& agent, void* own_context, rdma_port_space port_space);
+  ~Endpoint() override;
+
+  // endpoint.cpp: the application's calls
+  Result<> bind(const sockaddr& address) override;
+  Result<> listen(int backlog) override;
+  Result<> resolve(const sockaddr& peer) override;
+  Result<> connect(const rdmapmd_cm_param& param) override;
+  Result<> accept(const rdmapmd_cm_param& param) override;
+  Result<> reject(std::span<const uint8_t> private_data) override;
+  Result<> establish() override;
+  Result<> disconnect() override;
+  Result<int> qp_attributes(ibv_qp_attr& attributes) const override;
+  [[nodiscard]] rdma_addr addresses() const override;
+
+  // endpoint_input.cpp: the peer's messages, and their absence
+  [[nodiscard]] std::optional<Reason> objection_to(const Mad& request, const Address& from) const;
+  [[nodiscard]] bool backlog_is_full() const;
+  void spawn(const Mad& request, const Address& from);
+  [[nodiscard]] bool talks_to(const Mad& mad, const Address& from) const;
+  void on_message(const Mad& mad);
+  void on_repeated_request();
+  void on_timeout();
+  void on_peer_gone();
+
+  [[nodiscard]] uint32_t peer_id() const { return peer_id_; }
+
+ private:
+  enum class State : uint8_t {
+    idle,
+    listening,
+    resolved,
+    asking,
+    asked,
+    replied,
+    answered,
+    established,
+    leaving,
+    time_wait,
+    closed
+  };
+
+  static constexpr uint32_t kPsnMask = 0xffffff;
+
+  [[nodiscard]] Result<> require_state(State state, std::string_view call) const;
+  [[nodiscard]] uint64_t service_at(uint16_t port) const { return uint64_t{port_space_} << 16 | port; }
+  [[nodiscard]] Ids ids() const { return {id_, peer_id_}; }
+  [[nodiscard]] uint64_t guid() const { return be64toh(group.device.info.attr.node_guid); }
+  [[nodiscard]] Agent::Letter letter(const Mad& mad) const {
+    return {mad, path_.destination_gid, {peer_id_, service_at(peer_.port)}};
+  }
+  [[nodiscard]] Request make_request(const rdmapmd_cm_param& param) const;
+  Result<> claim_port(uint16_t port);
+  void set_path(const Path& path);
+  Result<> raise_qp(Qp* subject, ibv_qp_state last);
+  void fail_qp();
+  void answer(const Mad& mad);
+  void send_rejection(Reason reason, std::span<const uint8_t> private_data = {});
+  void send_disconnect();
+  void enter(State state);
+
+  void take_request(const Request& request, rdmapmd_cm_event& event);
+  void on_reply(const Reply& reply);
+  void on_lookup_reply(const LookupReply& reply);
+  void on_rejection(int reason, std::span<const uint8_t> private_data = {});
+  void on_disconnected();
+  [[nodiscard]] rdmapmd_cm_event event(rdma_cm_event_type type, int status = 0,
+                                       std::span<const uint8_t> private_data = {});
+  void raise(const rdmapmd_cm_event& event) { group.cm_events.push_back(event); }
+
+  Agent& agent_;
+  const rdma_port_space port_space_;
+  const uint32_t id_;
+  uint32_t peer_id_ = 0;
+  uint64_t transaction_ = id_;
+  State state_ = State::idle;
+  bool bound_ = false;
+  bool passive_ = false;
+  int backlog_ = 0;
+  uint8_t retries_ = Agent::kMaxRetries;
+  SocketAddress local_, peer_;
+  Path path_;
+  ibv_qp_type qp_type_;
+  uint32_t qp_number_ = 0;
+  ibv_qp_attr terms_;
+  std::optional<Mad> last_answer_;  // for a peer that asks again
+};
+
+}  // namespace rdmapmd::cm

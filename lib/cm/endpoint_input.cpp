@@ -1,0 +1,201 @@
+// What an endpoint does about its peer's messages, and about their absence.
+#include "cm/endpoint.h"
+
+namespace rdmapmd::cm {
+namespace {
+
+const IpHeader& ip_header_of(const Mad& request) {
+  return request.kind() == Kind::lookup ? request.as<Lookup>().ip : request.as<Request>().ip;
+}
+
+uint8_t at_most(uint32_t wanted, int limit) {
+  return static_cast<uint8_t>(std::min(wanted, static_cast<uint32_t>(limit)));
+}
+
+}  // namespace
+
+std::optional<Reason> Endpoint::objection_to(const Mad& mad, const Address& from) const {
+  const IpHeader& header = ip_header_of(mad);
+  const Address asked_for = read_ip(header, header.destination);
+  const bool wildcard = local_.ip == Address{} || (local_.ip.is_any() && asked_for.is_ipv4());
+  const bool datagrams = mad.kind() == Kind::lookup;
+  if (header.version != 0 || (!wildcard && asked_for != local_.ip)) return Reason::no_listener;
+  if (port_space_ != RDMA_PS_IB && datagrams != (qp_type_ == IBV_QPT_UD)) return Reason::no_listener;
+  if (!agent_.network.path_to(from)) return Reason::invalid_gid;
+  if (datagrams) return std::nullopt;
+  const auto& request = mad.as<Request>();
+  if ((request.timeout_type_and_flow_control & 4) != 0) return Reason::invalid_type;
+  const int mtu = request.mtu_and_rnr_retries >> 4;
+  if (mtu < IBV_MTU_256 || mtu > agent_.network.mtu()) return Reason::invalid_mtu;
+  return std::nullopt;
+}
+
+bool Endpoint::backlog_is_full() const {
+  return std::ranges::count_if(group.cm_events, [this](const rdmapmd_cm_event& waiting) {
+           return static_cast<Cm*>(waiting.cm)->listener == this;
+         }) >= backlog_;
+}
+
+// The event owns the new endpoint, and then the application does.
+void Endpoint::spawn(const Mad& mad, const Address& from) {
+  auto made = std::make_unique<Endpoint>(agent_, context, port_space_);
+  Endpoint& child = *made;
+  const IpHeader& header = ip_header_of(mad);
+  child.listener = this;
+  child.passive_ = true;
+  child.state_ = State::asked;
+  child.peer_id_ = mad.as<Ids>().sender;
+  child.transaction_ = mad.transaction;
+  child.local_ = {read_ip(header, header.destination), local_.port};
+  child.peer_ = {read_ip(header, header.source), header.source_port};
+  child.set_path(*agent_.network.path_to(from));
+  agent_.requests_[{child.path_.destination_gid, child.peer_id_}] = child.id_;
+
+  const bool datagrams = mad.kind() == Kind::lookup;
+  if (datagrams) child.qp_type_ = IBV_QPT_UD;
+  rdmapmd_cm_event request =
+      datagrams ? child.event(RDMA_CM_EVENT_CONNECT_REQUEST, 0, mad.as<Lookup>().private_data)
+                : child.event(RDMA_CM_EVENT_CONNECT_REQUEST, 0, mad.as<Request>().private_data);
+  if (!datagrams) child.take_request(mad.as<Request>(), request);
+  raise(request);
+  std::ignore = made.release();
+}
+
+// What one end may initiate the other must be able to answer, so the two depths change places.
+void Endpoint::take_request(const Request& request, rdmapmd_cm_event& event) {
+  const ibv_device_attr& limits = group.device.info.attr;
+  event.qp_type = qp_type_ = (request.timeout_type_and_flow_control & 2) != 0 ? IBV_QPT_UC : IBV_QPT_RC;
+  retries_ = request.cm_retries_and_srq >> 4;
+  terms_.path_mtu = static_cast<ibv_mtu>(request.mtu_and_rnr_retries >> 4);
+  terms_.sq_psn = request.psn_timeout_and_retries >> 8;
+  terms_.timeout = request.ack_timeout >> 3;
+  terms_.ah_attr.grh.flow_label = request.flow_label_and_rate >> 12;
+  terms_.ah_attr.grh.traffic_class = request.traffic_class;
+  event.conn.qp_num = terms_.dest_qp_num = request.qp_and_responder_resources >> 8;
+  event.conn.responder_resources = terms_.max_dest_rd_atomic =
+      at_most(request.initiator_depth & 0xff, limits.max_qp_rd_atom);
+  event.conn.initiator_depth = terms_.max_rd_atomic =
+      at_most(request.qp_and_responder_resources & 0xff, limits.max_qp_init_rd_atom);
+  event.conn.retry_count = terms_.retry_cnt = request.psn_timeout_and_retries & 7;
+  event.conn.rnr_retry_count = terms_.rnr_retry = request.mtu_and_rnr_retries & 7;
+  event.conn.flow_control = request.timeout_type_and_flow_control & 1;
+  event.conn.srq = request.cm_retries_and_srq >> 3 & 1;
+}
+
+bool Endpoint::talks_to(const Mad& mad, const Address& from) const {
+  return state_ >= State::asking && from == path_.destination_gid &&
+         (mad.kind() == Kind::lookup_reply) == (qp_type_ == IBV_QPT_UD) &&
+         (peer_id_ == 0 || mad.as<Ids>().sender == peer_id_ || mad.as<Ids>().sender == 0);
+}
+
+void Endpoint::on_message(const Mad& mad) {
+  switch (mad.kind()) {
+    case Kind::reply: return on_reply(mad.as<Reply>());
+    case Kind::lookup_reply: return on_lookup_reply(mad.as<LookupReply>());
+    case Kind::rejection: return on_rejection(mad.as<Rejection>().reason, mad.as<Rejection>().private_data);
+    case Kind::receipt:
+      if (state_ == State::asking || state_ == State::replied)
+        agent_.timers_.at(id_).retries = Agent::kMaxRetries;
+      return;
+    case Kind::ready:
+      if (state_ != State::replied) return;
+      enter(State::established);
+      return raise(event(RDMA_CM_EVENT_ESTABLISHED));
+    case Kind::disconnect:
+      if (state_ < State::replied || mad.as<Disconnect>().recipients_qp >> 8 != qp_number_) return;
+      agent_.send(letter(Mad::of(ids(), mad.transaction, Kind::disconnected)));
+      // Only a peer that was connected disconnects, so its RTU was lost.
+      if (state_ == State::replied) raise(event(RDMA_CM_EVENT_ESTABLISHED));
+      return on_disconnected();
+    case Kind::disconnected:
+      if (state_ == State::leaving) on_disconnected();
+      return;
+    default: return;
+  }
+}
+
+void Endpoint::on_repeated_request() {
+  if (state_ == State::asked && qp_type_ != IBV_QPT_UD)
+    agent_.send(letter(Mad::of(Receipt{ids(), About::request, 24 << 3}, transaction_)));
+  else if (last_answer_ && (state_ == State::replied || state_ == State::closed))
+    agent_.send(letter(*last_answer_));
+}
+
+void Endpoint::on_reply(const Reply& reply) {
+  if (state_ == State::answered)
+    return agent_.send(letter(Mad::of(Receipt{ids(), About::reply, 24 << 3}, transaction_)));
+  if (state_ != State::asking) {
+    if (last_answer_ && !passive_) agent_.send(letter(*last_answer_));
+    return;
+  }
+  const ibv_device_attr& limits = group.device.info.attr;
+  peer_id_ = reply.ids.sender;
+  terms_.sq_psn = reply.psn >> 8;
+  rdmapmd_cm_event response = event(
+      qp != nullptr ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_RESPONSE, 0, reply.private_data);
+  response.conn.qp_num = terms_.dest_qp_num = reply.qp >> 8;
+  response.conn.responder_resources = terms_.max_dest_rd_atomic =
+      at_most(reply.initiator_depth, limits.max_qp_rd_atom);
+  response.conn.initiator_depth = terms_.max_rd_atomic =
+      at_most(reply.responder_resources, limits.max_qp_init_rd_atom);
+  response.conn.rnr_retry_count = terms_.rnr_retry = reply.rnr_retries_and_srq >> 5;
+  response.conn.flow_control = reply.delay_and_flow_control & 1;
+  response.conn.srq = reply.rnr_retries_and_srq >> 4 & 1;
+  enter(State::answered);
+  if (qp != nullptr) {
+    if (const Result<> done = raise_qp(qp, IBV_QPS_RTS).and_then([this] { return establish(); }); !done) {
+      std::ignore = reject({});
+      fail_qp();
+      response = event(RDMA_CM_EVENT_CONNECT_ERROR, -done.error().code);
+    }
+  }
+  raise(response);
+}
+
+void Endpoint::on_lookup_reply(const LookupReply& reply) {
+  if (state_ != State::asking) return;
+  enter(State::closed);
+  const bool found = reply.status == LookupReply::Status::found;
+  rdmapmd_cm_event result = event(found ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_UNREACHABLE,
+                                  static_cast<int>(reply.status), reply.private_data);
+  result.conn.qp_num = reply.qp >> 8;
+  result.qkey = reply.qkey;
+  raise(result);
+}
+
+void Endpoint::on_rejection(int reason, std::span<const uint8_t> private_data) {
+  if (state_ >= State::established) return on_disconnected();
+  enter(State::closed);
+  last_answer_.reset();
+  fail_qp();
+  raise(event(RDMA_CM_EVENT_REJECTED, reason, private_data));
+}
+
+void Endpoint::on_disconnected() {
+  if (state_ >= State::time_wait) return;
+  enter(State::time_wait);
+  raise(event(RDMA_CM_EVENT_DISCONNECTED));
+}
+
+void Endpoint::on_timeout() {
+  if (state_ == State::leaving) return on_disconnected();
+  if (state_ == State::closed) return;
+  const bool waited_out = state_ == State::time_wait;
+  if (!waited_out && qp_type_ != IBV_QPT_UD) send_rejection(Reason::timeout);
+  enter(State::closed);
+  raise(waited_out ? event(RDMA_CM_EVENT_TIMEWAIT_EXIT) : event(RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT));
+}
+
+void Endpoint::on_peer_gone() {
+  if (qp_type_ != IBV_QPT_UD) on_rejection(static_cast<int>(Reason::consumer));
+}
+
+rdmapmd_cm_event Endpoint::event(rdma_cm_event_type type, int status, std::span<const uint8_t> private_data) {
+  rdmapmd_cm_event made{
+      .type = type, .status = status, .cm = this, .qp_type = qp_type_, .ah_attr = terms_.ah_attr};
+  made.conn.private_data_len = static_cast<uint8_t>(private_data.size());
+  std::ranges::copy(private_data, made.private_data);
+  return made;
+}
+
+}  // namespace rdmapmd::cm

@@ -1,0 +1,206 @@
+// InfiniBand's connection management datagrams, and the IP addressing that Linux puts in them.
+#pragma once
+
+#include "wire/address.h"
+
+namespace rdmapmd::cm {
+
+using wire::Address;
+
+template <size_t kSize>
+using Bytes = std::array<uint8_t, kSize>;
+
+inline constexpr uint32_t kManagementQkey = 0x80010000;
+
+enum class Kind : uint16_t {
+  request = 0x10,
+  receipt,
+  rejection,
+  reply,
+  ready,
+  disconnect,
+  disconnected,
+  lookup,
+  lookup_reply
+};
+
+enum class Reason : uint16_t {
+  timeout = 4,
+  invalid_id = 6,
+  no_listener = 8,
+  invalid_type = 9,
+  stale = 10,
+  invalid_gid = 12,
+  invalid_mtu = 26,
+  consumer = 28
+};
+
+// Every message begins with its sender's id. All but the two that open an exchange go on with the
+// recipient's.
+struct Ids {
+  Be32 sender;
+  Be32 recipient;
+};
+
+struct Mad {
+  static constexpr Bytes<4> kCmSend{1, 7, 2, 3};  // base version, class, class version, method
+
+  Bytes<4> preamble = kCmSend;
+  Be32 status = 0;
+  Be64 transaction;
+  Be16 attribute;
+  Bytes<6> modifier{};
+  Bytes<232> data{};
+
+  [[nodiscard]] Kind kind() const { return Kind{uint16_t{attribute}}; }
+
+  template <class Message>
+  [[nodiscard]] const Message& as() const {
+    return view<Message>(data.data());
+  }
+
+  template <class Message>
+  static Mad of(const Message& message, uint64_t transaction_id, Kind kind = Message::kKind) {
+    Mad mad{.transaction = transaction_id, .attribute = static_cast<uint16_t>(kind)};
+    view<Message>(mad.data.data()) = message;
+    return mad;
+  }
+};
+static_assert(sizeof(Mad) == 256);
+
+// It takes the start of a request's private data. An IPv4 address has zeros before it.
+struct IpHeader {
+  uint8_t version;
+  uint8_t ip_version;  // in the high four bits
+  Be16 source_port;
+  Address source;
+  Address destination;
+};
+
+// REQ
+struct Request {
+  static constexpr Kind kKind = Kind::request;
+
+  Ids ids;
+  Be64 service;
+  Be64 guid;
+  Bytes<8> unused;
+  Be32 qp_and_responder_resources;
+  Be32 initiator_depth;  // the low byte
+  Bytes<3> unused2;
+  uint8_t timeout_type_and_flow_control;  // 5, 2 and 1 bits
+  Be32 psn_timeout_and_retries;           // 24, 5 and 3 bits
+  Be16 pkey;
+  uint8_t mtu_and_rnr_retries;  // 4, 1 unused and 3 bits
+  uint8_t cm_retries_and_srq;   // 4, 1 and 3 unused bits
+  Be32 lids;
+  Address source_gid;
+  Address destination_gid;
+  Be32 flow_label_and_rate;  // 20, 6 unused and 6 bits
+  uint8_t traffic_class;
+  uint8_t hop_limit;
+  uint8_t service_level;
+  uint8_t ack_timeout;  // the high five bits
+  Bytes<44> alternate_path;
+  IpHeader ip;
+  Bytes<56> private_data;
+};
+static_assert(sizeof(Request) == sizeof(Mad::data));
+
+// REP
+struct Reply {
+  static constexpr Kind kKind = Kind::reply;
+
+  Ids ids;
+  Be32 qkey;
+  Be32 qp;  // the high 24 bits, as in the next but one
+  Be32 unused;
+  Be32 psn;
+  uint8_t responder_resources;
+  uint8_t initiator_depth;
+  uint8_t delay_and_flow_control;  // 5, 2 unused and 1 bit
+  uint8_t rnr_retries_and_srq;     // 3, 1 and 4 unused bits
+  Be64 guid;
+  Bytes<196> private_data;
+};
+static_assert(sizeof(Reply) == sizeof(Mad::data));
+
+// What a REJ or an MRA is about, in the high two bits.
+enum class About : uint8_t { request = 0, reply = 0x40, other = 0x80 };
+
+// REJ
+struct Rejection {
+  static constexpr Kind kKind = Kind::rejection;
+
+  Ids ids;
+  About about;
+  uint8_t detail_size;  // the high seven bits
+  Be16 reason;
+  Be64 guid;  // the detail of a timeout, by which Linux finds a request that it has not answered
+  Bytes<64> more_detail;
+  Bytes<148> private_data;
+};
+static_assert(sizeof(Rejection) == sizeof(Mad::data));
+
+// MRA: the answer will take a while.
+struct Receipt {
+  static constexpr Kind kKind = Kind::receipt;
+
+  Ids ids;
+  About about;
+  uint8_t timeout;  // the high five bits
+};
+
+// DREQ. RTU and DREP are just Ids.
+struct Disconnect {
+  static constexpr Kind kKind = Kind::disconnect;
+
+  Ids ids;
+  Be32 recipients_qp;  // the high 24 bits
+};
+
+// SIDR_REQ
+struct Lookup {
+  static constexpr Kind kKind = Kind::lookup;
+
+  Be32 id;
+  Be16 pkey;
+  Be16 unused;
+  Be64 service;
+  IpHeader ip;
+  Bytes<180> private_data;
+};
+static_assert(sizeof(Lookup) == sizeof(Mad::data));
+
+// SIDR_REP
+struct LookupReply {
+  static constexpr Kind kKind = Kind::lookup_reply;
+  enum class Status : uint8_t { found, no_listener, rejected };
+
+  Be32 id;
+  Status status;
+  Bytes<3> unused;
+  Be32 qp;  // the high 24 bits
+  Be64 service;
+  Be32 qkey;
+  Bytes<72> detail;
+  Bytes<136> private_data;
+};
+static_assert(sizeof(LookupReply) == sizeof(Mad::data));
+
+// Who a message is for: an endpoint by its id or, where that is 0, whoever listens for a service.
+struct Recipient {
+  uint32_t id;
+  uint64_t service = 0;
+
+  static Recipient of(const Mad& mad) {
+    switch (mad.kind()) {
+      case Kind::request: return {0, mad.as<Request>().service};
+      case Kind::lookup: return {0, mad.as<Lookup>().service};
+      case Kind::lookup_reply: return {mad.as<LookupReply>().id};
+      default: return {mad.as<Ids>().recipient};
+    }
+  }
+};
+
+}  // namespace rdmapmd::cm

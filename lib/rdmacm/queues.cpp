@@ -1,0 +1,156 @@
+// The queues that librdmacm makes for an id, and the endpoints that bundle them.
+#include "rdmacm/id.h"
+
+using namespace rdmapmd::rdmacm;
+
+namespace {
+
+constexpr int kResolveTimeoutMs = 2000;
+
+// The id is the CQ's context, which rdma_get_send_comp and rdma_get_recv_comp check.
+bool make_cq(Id& id, uint32_t entries, ibv_comp_channel*& channel, ibv_cq*& cq) {
+  channel = ibv_create_comp_channel(id.verbs);
+  cq = channel != nullptr ? ibv_create_cq(id.verbs, static_cast<int>(std::max(entries, 1U)), &id, channel, 0)
+                          : nullptr;
+  return cq != nullptr;
+}
+
+void destroy_cqs(Id& id) {
+  const int error = errno;
+  for (ibv_cq** cq : {&id.send_cq, &id.recv_cq})
+    if (*cq != nullptr) ibv_destroy_cq(std::exchange(*cq, nullptr));
+  for (ibv_comp_channel** channel : {&id.send_cq_channel, &id.recv_cq_channel})
+    if (*channel != nullptr) ibv_destroy_comp_channel(std::exchange(*channel, nullptr));
+  errno = error;
+}
+
+// Receives can be posted at once. A UD QP needs no peer, so it goes all the way.
+int initialise(ibv_qp* qp, uint8_t port) {
+  const bool datagrams = qp->qp_type == IBV_QPT_UD;
+  ibv_qp_attr attr{.qp_state = IBV_QPS_INIT, .qkey = RDMA_UDP_QKEY, .port_num = port};
+  const int error = ibv_modify_qp(
+      qp, &attr,
+      IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | (datagrams ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS));
+  if (error != 0 || !datagrams) return error;
+  attr.qp_state = IBV_QPS_RTR;
+  if (const int refused = ibv_modify_qp(qp, &attr, IBV_QP_STATE); refused != 0) return refused;
+  attr.qp_state = IBV_QPS_RTS;
+  return ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN);
+}
+
+// Events read the field.
+int set_qp(Id& id, ibv_qp* qp) {
+  return control(&id, [qp](Id& self) {
+    self.qp = qp;
+    return 0;
+  });
+}
+
+uint32_t receives_of(const ibv_qp_init_attr_ex& attr) {
+  ibv_srq_attr shared{};
+  return attr.srq != nullptr && ibv_query_srq(attr.srq, &shared) == 0 ? shared.max_wr : attr.cap.max_recv_wr;
+}
+
+int prepare_active(Id& id, const rdma_addrinfo& info, ibv_pd* pd, ibv_qp_init_attr* attr) {
+  if (rdma_resolve_addr(&id, info.ai_src_addr, info.ai_dst_addr, kResolveTimeoutMs) != 0 ||
+      rdma_resolve_route(&id, kResolveTimeoutMs) != 0)
+    return -1;
+  return attr != nullptr ? rdma_create_qp(&id, pd, attr) : 0;
+}
+
+int prepare_passive(Id& id, const rdma_addrinfo& info, ibv_pd* pd, const ibv_qp_init_attr* attr) {
+  if (pd != nullptr) id.pd = pd;
+  if (attr != nullptr) id.qp_for_requests = *attr;
+  return rdma_bind_addr(&id, info.ai_src_addr);
+}
+
+}  // namespace
+
+RDMAPMD_EXPORT int rdma_create_qp_ex(rdma_cm_id* handle, ibv_qp_init_attr_ex* attr) {
+  if (!is_known(handle) || handle->verbs == nullptr || handle->qp != nullptr) return result_of(EINVAL);
+  Id& id = Id::of(handle);
+  ibv_qp_init_attr_ex full = *attr;
+  if ((full.comp_mask & IBV_QP_INIT_ATTR_PD) == 0 || full.pd == nullptr) full.pd = id.pd;
+  full.comp_mask |= IBV_QP_INIT_ATTR_PD;
+  if (full.srq == nullptr) full.srq = id.srq;
+
+  ibv_qp* qp = nullptr;
+  if ((full.send_cq != nullptr || make_cq(id, full.cap.max_send_wr, id.send_cq_channel, id.send_cq)) &&
+      (full.recv_cq != nullptr || make_cq(id, receives_of(full), id.recv_cq_channel, id.recv_cq))) {
+    if (full.send_cq == nullptr) full.send_cq = id.send_cq;
+    if (full.recv_cq == nullptr) full.recv_cq = id.recv_cq;
+    qp = ibv_create_qp_ex(id.verbs, &full);
+  }
+  if (const int error = qp != nullptr ? initialise(qp, id.port_num) : errno; error != 0) {
+    if (qp != nullptr) ibv_destroy_qp(qp);
+    destroy_cqs(id);
+    return result_of(error);
+  }
+  *attr = full;
+  id.pd = full.pd;
+  id.qp_type = full.qp_type;
+  return set_qp(id, qp);
+}
+
+RDMAPMD_EXPORT int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* attr) {
+  ibv_qp_init_attr_ex extended{attr->qp_context, attr->send_cq,    attr->recv_cq,       attr->srq, attr->cap,
+                               attr->qp_type,    attr->sq_sig_all, IBV_QP_INIT_ATTR_PD, pd};
+  const int result = rdma_create_qp_ex(id, &extended);
+  attr->cap = extended.cap;
+  return result;
+}
+
+RDMAPMD_EXPORT void rdma_destroy_qp(rdma_cm_id* handle) {
+  if (!is_known(handle)) return;
+  Id& id = Id::of(handle);
+  ibv_qp* qp = id.qp;
+  if (qp == nullptr || set_qp(id, nullptr) != 0) return;
+  for (const ibv_gid& group : id.multicast_groups) ibv_detach_mcast(qp, &group, 0);
+  ibv_destroy_qp(qp);
+  destroy_cqs(id);
+}
+
+RDMAPMD_EXPORT int rdma_create_srq_ex(rdma_cm_id* id, ibv_srq_init_attr_ex* attr) {
+  if (!is_known(id) || id->verbs == nullptr || id->srq != nullptr) return result_of(EINVAL);
+  if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) == 0 || attr->pd == nullptr) attr->pd = id->pd;
+  attr->comp_mask |= IBV_SRQ_INIT_ATTR_PD;
+  id->srq = ibv_create_srq_ex(id->verbs, attr);
+  if (id->srq == nullptr) return -1;
+  id->pd = attr->pd;
+  return 0;
+}
+
+RDMAPMD_EXPORT int rdma_create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr* attr) {
+  ibv_srq_init_attr_ex extended{
+      .srq_context = attr->srq_context, .attr = attr->attr, .comp_mask = IBV_SRQ_INIT_ATTR_PD, .pd = pd};
+  const int result = rdma_create_srq_ex(id, &extended);
+  attr->attr = extended.attr;
+  return result;
+}
+
+RDMAPMD_EXPORT void rdma_destroy_srq(rdma_cm_id* id) {
+  if (is_known(id) && id->srq != nullptr) ibv_destroy_srq(std::exchange(id->srq, nullptr));
+}
+
+RDMAPMD_EXPORT int rdma_create_ep(rdma_cm_id** made, rdma_addrinfo* info, ibv_pd* pd,
+                                  ibv_qp_init_attr* attr) {
+  rdma_cm_id* id = nullptr;
+  if (rdma_create_id(nullptr, &id, nullptr, static_cast<rdma_port_space>(info->ai_port_space)) != 0)
+    return -1;
+  if (info->ai_qp_type != 0) id->qp_type = static_cast<ibv_qp_type>(info->ai_qp_type);
+  if (attr != nullptr) attr->qp_type = id->qp_type;
+  if (((info->ai_flags & RAI_PASSIVE) != 0 ? prepare_passive(Id::of(id), *info, pd, attr)
+                                           : prepare_active(Id::of(id), *info, pd, attr)) != 0) {
+    const int error = errno;
+    rdma_destroy_ep(id);
+    return result_of(error);
+  }
+  *made = id;
+  return 0;
+}
+
+RDMAPMD_EXPORT void rdma_destroy_ep(rdma_cm_id* id) {
+  rdma_destroy_qp(id);
+  rdma_destroy_srq(id);
+  rdma_destroy_id(id);
+}

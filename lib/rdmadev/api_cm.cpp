@@ -1,0 +1,123 @@
+// The C API for connection management.
+#include "rdmadev/boundary.h"
+
+using namespace rdmapmd;
+
+namespace {
+
+template <class Call>
+int with_endpoint(rdmapmd_cm* handle, Call call) {
+  return status_of([&, cm = static_cast<Cm*>(handle)]() -> Result<> {
+    RDMAPMD_TRY(require("the endpoint", cm));
+    return call(*cm);
+  });
+}
+
+Result<> check_address(const sockaddr* address) {
+  RDMAPMD_TRY(require("the address", address));
+  if (address->sa_family == AF_INET || address->sa_family == AF_INET6) return {};
+  return fail(EAFNOSUPPORT, "the address is neither IPv4 nor IPv6");
+}
+
+// Completes the caller's terms, and gives the endpoint its QP for as long as `step` does not fail.
+Result<> offer(Cm& cm, const rdmapmd_cm_param* given, Result<> (Cm::*step)(const rdmapmd_cm_param&)) {
+  RDMAPMD_TRY(require_known_fields(given));
+  rdmapmd_cm_param param = *given;
+  auto* qp = static_cast<Qp*>(param.qp);
+  if (qp != nullptr) {
+    if (&qp->group != &cm.group) return fail(EINVAL, "an endpoint and its QP must be in one poll group");
+    param.qp_type = qp->type;
+    param.conn.qp_num = qp->number;
+    param.conn.srq = qp->has_srq ? 1 : 0;
+  }
+  const ibv_device_attr& limits = cm.group.device.info.attr;
+  RDMAPMD_TRY(require_range("qp_type", param.qp_type, IBV_QPT_RC, IBV_QPT_UD));
+  RDMAPMD_TRY(require_range("responder_resources", param.conn.responder_resources, 0, limits.max_qp_rd_atom));
+  RDMAPMD_TRY(require_range("initiator_depth", param.conn.initiator_depth, 0, limits.max_qp_init_rd_atom));
+  RDMAPMD_TRY(require_range("ack_timeout", param.ack_timeout, 0, 31));
+  RDMAPMD_TRY(require_range("cm_retries", param.cm_retries, 0, 15));
+  if (param.conn.private_data == nullptr) param.conn.private_data_len = 0;
+  return (cm.*step)(param).map([&] { cm.set_qp(qp); });
+}
+
+}  // namespace
+
+rdmapmd_cm* rdmapmd_cm_create(rdmapmd_group* handle, const rdmapmd_cm_init* init) {
+  return handle_of<Cm>([=, group = static_cast<Group*>(handle)]() -> Made<Cm> {
+    RDMAPMD_TRY(require("the group", group));
+    RDMAPMD_TRY(require_known_fields(init));
+    constexpr std::array kSpaces{RDMA_PS_TCP, RDMA_PS_UDP, RDMA_PS_IB, RDMA_PS_IPOIB};
+    if (std::ranges::count(kSpaces, init->port_space) == 0) return fail(EINVAL, "the port space is unknown");
+    return group->create_cm(*init);
+  });
+}
+
+int rdmapmd_cm_destroy(rdmapmd_cm* handle) {
+  return with_endpoint(handle, [](Cm& cm) {
+    delete &cm;
+    return Result<>();
+  });
+}
+
+void rdmapmd_cm_set_context(rdmapmd_cm* cm, void* context) { static_cast<Cm*>(cm)->context = context; }
+
+int rdmapmd_cm_bind(rdmapmd_cm* handle, const sockaddr* address) {
+  return with_endpoint(
+      handle, [=](Cm& cm) { return check_address(address).and_then([&] { return cm.bind(*address); }); });
+}
+
+int rdmapmd_cm_listen(rdmapmd_cm* handle, int backlog) {
+  return with_endpoint(handle, [=](Cm& cm) { return cm.listen(backlog); });
+}
+
+int rdmapmd_cm_resolve(rdmapmd_cm* handle, const sockaddr* peer) {
+  return with_endpoint(
+      handle, [=](Cm& cm) { return check_address(peer).and_then([&] { return cm.resolve(*peer); }); });
+}
+
+int rdmapmd_cm_connect(rdmapmd_cm* handle, const rdmapmd_cm_param* param) {
+  return with_endpoint(handle, [=](Cm& cm) { return offer(cm, param, &Cm::connect); });
+}
+
+int rdmapmd_cm_accept(rdmapmd_cm* handle, const rdmapmd_cm_param* param) {
+  return with_endpoint(handle, [=](Cm& cm) { return offer(cm, param, &Cm::accept); });
+}
+
+int rdmapmd_cm_reject(rdmapmd_cm* handle, const void* private_data, uint8_t length) {
+  const std::span bytes(static_cast<const uint8_t*>(private_data), private_data != nullptr ? length : 0U);
+  return with_endpoint(handle, [=](Cm& cm) { return cm.reject(bytes); });
+}
+
+int rdmapmd_cm_establish(rdmapmd_cm* handle) {
+  return with_endpoint(handle, [](Cm& cm) { return cm.establish(); });
+}
+
+int rdmapmd_cm_disconnect(rdmapmd_cm* handle) {
+  return with_endpoint(handle, [](Cm& cm) { return cm.disconnect(); });
+}
+
+int rdmapmd_cm_qp_attr(rdmapmd_cm* handle, ibv_qp_attr* attr, int* mask) {
+  return with_endpoint(handle, [=](const Cm& cm) -> Result<> {
+    RDMAPMD_TRY(require("attr or mask", attr, mask));
+    RDMAPMD_TRY(require_range("qp_state", attr->qp_state, IBV_QPS_INIT, IBV_QPS_RTS));
+    return cm.qp_attributes(*attr).map([=](int found) { *mask = found; });
+  });
+}
+
+int rdmapmd_cm_query(rdmapmd_cm* handle, rdma_addr* addresses) {
+  return with_endpoint(handle, [=](const Cm& cm) {
+    return require("addresses", addresses).map([&] { *addresses = cm.addresses(); });
+  });
+}
+
+uint16_t rdmapmd_poll_cm_events(rdmapmd_group* handle, rdmapmd_cm_event* events, uint16_t count) {
+  auto& waiting = static_cast<Group*>(handle)->cm_events;
+  uint16_t found = 0;
+  for (; found < count && !waiting.empty(); waiting.pop_front()) {
+    auto& cm = *static_cast<Cm*>(waiting.front().cm);
+    events[found] = waiting.front();
+    events[found++].context = cm.context;
+    cm.listener = nullptr;
+  }
+  return found;
+}

@@ -1,0 +1,41 @@
+// What the transport needs of a link.
+#pragma once
+
+#include "support/list.h"
+#include "transport/context.h"
+#include "transport/regions.h"
+#include "wire/route.h"
+
+namespace rdmapmd::transport {
+
+class QueuePair;
+
+// Holds back the QPs that send to one place, while the link cannot take their packets. The others go on.
+struct Gate {
+  bool open = true;
+  List<QueuePair> waiting;
+};
+
+struct Destination {
+  wire::Address address;
+  wire::Route::Options options;
+};
+
+// Datagrams have a destination each.
+class Router {
+ public:
+  struct Way {
+    const wire::Route* route;  // good until the batch is sent
+    Gate* closed = nullptr;    // in its place
+  };
+
+  // Null unless the handle is of `pd`.
+  [[nodiscard]] virtual const Destination* destination_of(const ibv_ah& handle, PdId pd) const = 0;
+  // For packet `index` of a batch.
+  virtual Way way_to(const Destination& destination, uint32_t qp, uint32_t index, Time now) = 0;
+
+ protected:
+  ~Router() = default;
+};
+
+}  // namespace rdmapmd::transport

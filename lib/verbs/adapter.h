@@ -1,0 +1,82 @@
+#pragma once
+
+#include <pthread.h>
+#include <rdmapmd.h>
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "support/pinned.h"
+#include "support/result.h"
+#include "verbs/export.h"
+
+namespace rdmapmd::verbs {
+
+struct Context;
+
+// The process's one native device, with one poll group behind a lock, and a thread that polls it while the
+// application does not. Every context shares it.
+class RDMAPMD_SHARED Adapter : Pinned {
+ public:
+  // The device that the environment names.
+  static Result<std::shared_ptr<Adapter>> share();
+
+  Adapter(rdmapmd_device* opened, rdmapmd_group* own_group);
+  ~Adapter();
+
+  // It belongs to the parent of this process, and must not be touched.
+  [[nodiscard]] bool inherited() const { return inherited_; }
+
+  // The group, for the length of one call. A thread cannot be cancelled while it has it.
+  class Call : Pinned {
+   public:
+    explicit Call(Adapter& adapter) : adapter_(adapter) {
+      pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
+      adapter.mutex_.lock();
+    }
+    ~Call() {
+      adapter_.after_call(found_nothing);
+      adapter_.mutex_.unlock();
+      pthread_setcancelstate(cancel_state_, nullptr);
+    }
+
+    bool found_nothing = false;  // set by a poll
+
+   private:
+    Adapter& adapter_;
+    int cancel_state_ = 0;
+  };
+
+  // The rest is for the holder of a Call. While a CQ is armed, the application is about to sleep.
+  void count_armed_cqs(int change);
+
+  rdmapmd_device* const device;
+  rdmapmd_group* const group;
+  std::vector<Context*> contexts;
+  std::function<void(const rdmapmd_cm_event&)> on_cm_event;
+
+ private:
+  void after_call(bool found_nothing);
+  void deliver_events();
+  void serve();
+  bool application_is_polling();
+  rdmapmd_wait take_turn();
+
+  std::mutex mutex_;
+  bool inherited_ = false;
+  int wake_fd_;
+  // What the thread watches. All but the last change under the lock.
+  std::atomic<uint64_t> empty_polls_ = 0, other_calls_ = 0;
+  std::atomic<bool> last_call_was_empty_ = false;
+  std::atomic<int> armed_cqs_ = 0;
+  std::atomic<bool> stopping_ = false;
+  uint64_t empty_polls_seen_ = 0, other_calls_seen_ = 0;
+  bool thread_has_prepared_ = false;  // its sleep rests on what the group said, which a call may change
+  std::thread thread_;
+};
+
+}  // namespace rdmapmd::verbs

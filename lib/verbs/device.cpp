@@ -1,0 +1,229 @@
+// The device, its contexts, and their asynchronous events.
+#include "verbs/control.h"
+
+using namespace rdmapmd::verbs;
+
+namespace {
+
+// Other providers' libraries look just past a device for a pointer of their own.
+struct {
+  ibv_device device{.node_type = IBV_NODE_CA,
+                    .transport_type = IBV_TRANSPORT_IB,
+                    .name = "rdmapmd0",
+                    .dev_name = "rdmapmd0",
+                    .dev_path = "/sys/class/infiniband_verbs/rdmapmd0",
+                    .ibdev_path = "/sys/class/infiniband/rdmapmd0"};
+  std::array<void*, 32> zeros{};
+} only;
+
+template <class Answer>
+void give(const Answer& answer, void* place, size_t size) {
+  std::memset(place, 0, size);
+  std::memcpy(place, &answer, std::min(size, sizeof answer));
+}
+
+ibv_device_attr attributes_of(const Adapter& adapter) {
+  rdmapmd_device_info info{.size = sizeof info};
+  rdmapmd_query_device(adapter.device, &info);
+  return info.attr;
+}
+
+// Time stamps count nanoseconds.
+int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input, ibv_device_attr_ex* attr,
+                    size_t size) {
+  return control(context, [=] {
+    if (input != nullptr && input->comp_mask != 0) return EINVAL;
+    const ibv_device_attr plain = attributes_of(adapter_of(context));
+    give(ibv_device_attr_ex{.orig_attr = plain,
+                            .completion_timestamp_mask = UINT64_MAX,
+                            .hca_core_clock = 1'000'000,
+                            .device_cap_flags_ex = plain.device_cap_flags,
+                            .phys_port_cnt_ex = plain.phys_port_cnt},
+         attr, size);
+    return 0;
+  });
+}
+
+int query_port(ibv_context* context, uint8_t port, ibv_port_attr* attr, size_t size) {
+  return control(context, [=] {
+    ibv_port_attr found{};
+    const int error = -rdmapmd_query_port(adapter_of(context).device, port, &found);
+    if (error == 0) give(found, attr, size);
+    return error;
+  });
+}
+
+// The older calls give zeros for an empty entry.
+bool read_gid(ibv_context* context, uint8_t port, uint32_t index, ibv_gid_entry& entry) {
+  const int error = ibv_query_gid_ex(context, port, index, &entry, 0);
+  return error == 0 || error == ENODATA;
+}
+
+// The receipts of the object that an event names, if it names one.
+Receipts* receipts_of(const ibv_async_event& event) {
+  switch (event.event_type) {
+    case IBV_EVENT_CQ_ERR: return &Cq::of(event.element.cq).receipts;
+    case IBV_EVENT_SRQ_ERR:
+    case IBV_EVENT_SRQ_LIMIT_REACHED: return &static_cast<Srq*>(event.element.srq)->receipts;
+    case IBV_EVENT_QP_LAST_WQE_REACHED: return &Qp::of(event.element.qp).receipts;
+    default: return event.event_type <= IBV_EVENT_PATH_MIG_ERR ? &Qp::of(event.element.qp).receipts : nullptr;
+  }
+}
+
+}  // namespace
+
+// The native context of a queue is its struct, and each of those begins with its ibv_context.
+void rdmapmd::verbs::deliver_async_event(Adapter& adapter, const rdmapmd_event& event) {
+  ibv_async_event translated{.element = {.cq = static_cast<ibv_cq*>(event.context)},
+                             .event_type = event.type};
+  if (event.context != nullptr)
+    return context_of(*static_cast<ibv_context**>(event.context))
+        .events.put(translated, receipts_of(translated));
+  translated.element.port_num = event.element.port;
+  for (Context* context : adapter.contexts) context->events.put(translated, nullptr);
+}
+
+RDMAPMD_EXPORT ibv_device** ibv_get_device_list(int* num_devices) {
+  auto** list = new (std::nothrow) ibv_device*[2]{&only.device, nullptr};
+  if (num_devices != nullptr) *num_devices = list != nullptr ? 1 : 0;
+  return list;
+}
+
+RDMAPMD_EXPORT void ibv_free_device_list(ibv_device** list) { delete[] list; }
+
+RDMAPMD_EXPORT const char* ibv_get_device_name(ibv_device* device) { return device->name; }
+
+RDMAPMD_EXPORT int ibv_get_device_index(ibv_device* /*device*/) { return -1; }
+
+RDMAPMD_EXPORT __be64 ibv_get_device_guid(ibv_device* device) {
+  ibv_context* context = ibv_open_device(device);
+  if (context == nullptr) return 0;
+  const __be64 guid = attributes_of(adapter_of(context)).node_guid;
+  ibv_close_device(context);
+  return guid;
+}
+
+RDMAPMD_EXPORT ibv_context* ibv_open_device(ibv_device* device) try {
+  auto adapter = device == &only.device
+                     ? Adapter::share()
+                     : rdmapmd::fail(ENODEV, "the device is not one of ibv_get_device_list");
+  auto made = std::make_unique<Context>();
+  if (!adapter || made->events.fd() < 0) {
+    // A program would only say that it could not open the device.
+    fmt::print(stderr, "rdmapmd: {}\n", adapter ? "there is no descriptor left" : adapter.error().message);
+    errno = adapter ? EMFILE : adapter.error().code;
+    return nullptr;
+  }
+  made->adapter = *adapter;
+  made->sz = sizeof(verbs_context);
+  made->context = {.device = device,
+                   .cmd_fd = made->events.fd(),  // it takes no commands, but programs duplicate it
+
+                   .async_fd = made->events.fd(),
+                   .num_comp_vectors = 1,
+                   .abi_compat = __VERBS_ABI_IS_EXTENDED};
+  made->query_device_ex = query_device_ex;
+  made->query_port = query_port;
+  for (const auto offer : {offer_memory, offer_cqs, offer_srqs, offer_qps}) offer(*made);
+
+  const Adapter::Call call(**adapter);
+  Context* context = made.release();
+  context->adapter->contexts.push_back(context);
+  enrol(&context->context, {&context->context,
+                            [context] {
+                              std::erase(context->adapter->contexts, context);
+                              return 0;
+                            },
+                            [context](bool) { delete context; }});
+  return &context->context;
+} catch (const std::exception&) {
+  errno = ENOMEM;
+  return nullptr;
+}
+
+RDMAPMD_EXPORT int ibv_close_device(ibv_context* context) {
+  if (all_known({context})) destroy_all_of(context);
+  return destroy(context) == 0 ? 0 : -1;
+}
+
+RDMAPMD_EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* attr) {
+  return control(context, [=] {
+    *attr = attributes_of(adapter_of(context));
+    return 0;
+  });
+}
+
+// The struct of programs that were built before it grew.
+RDMAPMD_EXPORT int(ibv_query_port)(ibv_context* context, uint8_t port, _compat_ibv_port_attr* attr) {
+  return query_port(context, port, reinterpret_cast<ibv_port_attr*>(attr),
+                    offsetof(ibv_port_attr, port_cap_flags2));
+}
+
+RDMAPMD_EXPORT int _ibv_query_gid_ex(ibv_context* context, uint32_t port, uint32_t index,
+                                     ibv_gid_entry* entry, uint32_t flags, size_t size) {
+  return control(context, [=] {
+    if (flags != 0 || port > UINT8_MAX || size < sizeof *entry) return EINVAL;
+    return -rdmapmd_query_gid(adapter_of(context).device, static_cast<uint8_t>(port), index, entry);
+  });
+}
+
+RDMAPMD_EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, size_t room,
+                                            uint32_t flags, size_t size) {
+  if (flags != 0 || size != sizeof *entries || !all_known({context})) return -EINVAL;
+  size_t count = 0;
+  ibv_gid_entry entry{};
+  ibv_port_attr attr{};
+  for (uint8_t port = 1; query_port(context, port, &attr, sizeof attr) == 0; ++port) {
+    for (uint32_t index = 0; index < static_cast<uint32_t>(attr.gid_tbl_len); ++index) {
+      if (ibv_query_gid_ex(context, port, index, &entry, 0) != 0) continue;
+      if (count == room) return -EINVAL;
+      entries[count++] = entry;
+    }
+  }
+  return static_cast<ssize_t>(count);
+}
+
+RDMAPMD_EXPORT int ibv_query_gid(ibv_context* context, uint8_t port, int index, ibv_gid* gid) {
+  ibv_gid_entry entry{};
+  if (!read_gid(context, port, static_cast<uint32_t>(index), entry)) return -1;
+  *gid = entry.gid;
+  return 0;
+}
+
+// Private to rdma-core, whose own programs call it. The type is 1 for RoCEv2, and otherwise 0.
+RDMAPMD_EXPORT int ibv_query_gid_type(ibv_context* context, uint8_t port, unsigned index, int* type) {
+  ibv_gid_entry entry{};
+  if (!read_gid(context, port, index, entry)) return -1;
+  *type = entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? 1 : 0;
+  return 0;
+}
+
+RDMAPMD_EXPORT int ibv_query_pkey(ibv_context* context, uint8_t port, int index, __be16* pkey) {
+  ibv_port_attr attr{};
+  if (query_port(context, port, &attr, sizeof attr) != 0 || with_errno(index == 0 ? 0 : EINVAL) != 0)
+    return -1;
+  *pkey = 0xffff;
+  return 0;
+}
+
+RDMAPMD_EXPORT int ibv_get_pkey_index(ibv_context* context, uint8_t port, __be16 pkey) {
+  __be16 own = 0;
+  return ibv_query_pkey(context, port, 0, &own) == 0 && with_errno(own == pkey ? 0 : ENOENT) == 0 ? 0 : -1;
+}
+
+RDMAPMD_EXPORT int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
+  if (with_errno(adapter_of(context).inherited() ? EIO : 0) != 0) return -1;
+  const auto taken = context_of(context).events.take();
+  if (taken) *event = *taken;
+  return taken ? 0 : -1;
+}
+
+RDMAPMD_EXPORT void ibv_ack_async_event(ibv_async_event* event) {
+  if (Receipts* receipts = receipts_of(*event)) receipts->pay(1);
+}
+
+// No page is pinned, so fork needs no care.
+RDMAPMD_EXPORT int ibv_fork_init() { return 0; }
+RDMAPMD_EXPORT ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
+RDMAPMD_EXPORT int ibv_dontfork_range(void* /*base*/, size_t /*size*/) { return 0; }
+RDMAPMD_EXPORT int ibv_dofork_range(void* /*base*/, size_t /*size*/) { return 0; }

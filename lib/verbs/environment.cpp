@@ -1,0 +1,107 @@
+#include "verbs/environment.h"
+
+#include <fcntl.h>
+#include <rte_eal.h>
+#include <rte_errno.h>
+#include <rte_log.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <iomanip>
+#include <sstream>
+#include <vector>
+
+namespace rdmapmd::verbs {
+namespace {
+
+std::string setting(const char* name, const std::string& usual) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? usual : text;
+}
+
+// Without --eal, EAL probes no device but the one whose PCI address is in the devargs.
+std::string usual_eal_options(const std::string& devargs) {
+  const size_t at = devargs.find("port=");
+  const std::string port =
+      at == std::string::npos ? "" : devargs.substr(at + 5, devargs.find(',', at) - at - 5);
+  return port.find(':') != std::string::npos ? "--in-memory -a " + port
+                                             : "--no-pci --no-huge --no-shconf -m 256";
+}
+
+// On a thread of its own, since EAL pins the one that starts it.
+Result<> start_eal(const std::string& options) {
+  std::istringstream text("rdmapmd --no-telemetry " + options);
+  std::vector<char*> arguments;
+  for (std::string word; text >> std::quoted(word);)
+    arguments.push_back(strdup(word.c_str()));  // EAL keeps them
+  const auto count = static_cast<int>(arguments.size());
+  arguments.push_back(nullptr);
+  int error = 0;
+  start_deaf_thread([&] { error = rte_eal_init(count, arguments.data()) < 0 ? rte_errno : 0; }).join();
+  if (error == 0) return {};
+  return fail(error, "EAL cannot start with {:?} ({}): change --eal", options, rte_strerror(error));
+}
+
+Result<> require_eal(const std::string& devargs) {
+  static const pid_t owner = getpid();
+  static const Result<> started = start_eal(setting(kEalVariable, usual_eal_options(devargs)));
+  if (owner != getpid())
+    return fail(EBUSY, "the parent of this process has the device: open it only after fork");
+  return started;
+}
+
+// Each frame is one append, so that the processes of a command can share the file.
+void record(void* file, const void* frame, size_t size) {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME, &now);
+  const auto length = static_cast<uint32_t>(size);
+  std::array header{static_cast<uint32_t>(now.tv_sec), static_cast<uint32_t>(now.tv_nsec), length, length};
+  const std::array<iovec, 2> parts{{{header.data(), sizeof header}, {const_cast<void*>(frame), size}}};
+  static bool warned = false;
+  if (writev(*static_cast<int*>(file), parts.data(), parts.size()) !=
+          static_cast<ssize_t>(sizeof header + size) &&
+      !std::exchange(warned, true))
+    std::fputs("rdmapmd: the capture is incomplete: its file takes no more\n", stderr);
+}
+
+Result<> start_capture(rdmapmd_group* group) {
+  const char* path = std::getenv(kCaptureVariable);
+  if (path == nullptr) return {};
+  static int file = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+  if (file < 0) return fail(EIO, "cannot write the capture {:?}", std::string_view(path));
+  if (rdmapmd_set_tap(group, record, &file) != 0) return fail(rte_errno, "{}", rdmapmd_error());
+  return {};
+}
+
+}  // namespace
+
+Result<std::pair<rdmapmd_device*, rdmapmd_group*>> open_from_environment() {
+  // Programs find limits by trying, so refusals are not news.
+  if (std::getenv(kVerboseVariable) == nullptr) {
+    rte_log_set_level_pattern("rdmapmd.rdmadev", RTE_LOG_CRIT);
+    rte_log_set_level_pattern("lib.*", RTE_LOG_WARNING);
+  }
+  const std::string devargs = setting(kDeviceVariable, "shm");
+  if (devargs.substr(0, devargs.find(',')) != "shm") RDMAPMD_TRY(require_eal(devargs));
+
+  rdmapmd_device* device = rdmapmd_open(devargs.c_str());
+  rdmapmd_group* group = device != nullptr ? rdmapmd_create_group(device) : nullptr;
+  const Result<> ready = group != nullptr ? start_capture(group) : fail(rte_errno, "{}", rdmapmd_error());
+  if (ready) return std::pair(device, group);
+  if (group != nullptr) rdmapmd_destroy_group(group);
+  if (device != nullptr) rdmapmd_close(device);
+  return tl::unexpected(ready.error());
+}
+
+std::thread start_deaf_thread(std::function<void()> work) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
+      &before, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
+  return std::thread(std::move(work));
+}
+
+}  // namespace rdmapmd::verbs

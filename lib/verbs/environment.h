@@ -1,0 +1,23 @@
+// What rdmapmd-run tells the facade, through the environment.
+#pragma once
+
+#include <rdmapmd.h>
+
+#include <functional>
+#include <thread>
+
+#include "support/result.h"
+
+namespace rdmapmd::verbs {
+
+inline constexpr const char* kDeviceVariable = "RDMAPMD_DEVICE";
+inline constexpr const char* kEalVariable = "RDMAPMD_EAL";
+inline constexpr const char* kCaptureVariable = "RDMAPMD_PCAP";  // a file with its header written
+inline constexpr const char* kVerboseVariable = "RDMAPMD_VERBOSE";
+
+Result<std::pair<rdmapmd_device*, rdmapmd_group*>> open_from_environment();
+
+// It takes none of the application's signals, and neither do the threads that it starts.
+std::thread start_deaf_thread(std::function<void()> work);
+
+}  // namespace rdmapmd::verbs

@@ -1,0 +1,35 @@
+// The files of a kernel device, as far as programs look for them.
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "verbs/export.h"
+
+namespace {
+
+// UCX passes over a device whose node it cannot find.
+const char* or_stand_in(const char* path) {
+  return path != nullptr && std::string_view(path) == "/dev/infiniband/rdmapmd0" ? "/dev/null" : path;
+}
+
+}  // namespace
+
+// Under other names, since the C library's declarations promise things of their arguments.
+RDMAPMD_EXPORT int stand_in_stat(const char* path, struct stat* status) __asm__("stat");
+RDMAPMD_EXPORT int stand_in_access(const char* path, int mode) __asm__("access");
+
+int stand_in_stat(const char* path, struct stat* status) {
+  return fstatat(AT_FDCWD, or_stand_in(path), status, 0);
+}
+
+int stand_in_access(const char* path, int mode) { return faccessat(AT_FDCWD, or_stand_in(path), mode, 0); }
+
+RDMAPMD_EXPORT const char* ibv_get_sysfs_path() { return "/sys"; }
+
+RDMAPMD_EXPORT int ibv_read_sysfs_file(const char* directory, const char* file, char* text, size_t size) {
+  std::ifstream stream(fmt::format("{}/{}", directory, file));
+  return stream.getline(text, static_cast<std::streamsize>(size)) ? static_cast<int>(std::strlen(text)) : -1;
+}

@@ -1,0 +1,149 @@
+// Domains, regions, windows and address handles. The last three are the native objects themselves.
+#include <netinet/ip.h>
+
+#include "verbs/control.h"
+
+using namespace rdmapmd::verbs;
+
+namespace {
+
+// Completes and enrols an object that the native API has made, or says why it has not.
+template <class Object>
+int adopt(Object* object, ibv_pd* pd, int (*retire)(Object*)) {
+  if (object == nullptr) return rte_errno;
+  object->context = pd->context;
+  object->pd = pd;
+  enrol(object, {.context = pd->context, .retire = [=] { return -retire(object); }, .needs = {pd}});
+  return 0;
+}
+
+ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
+  return create<ibv_mw>(pd, [=](ibv_mw*& mw) {
+    return adopt(mw = rdmapmd_alloc_mw(native_of(pd), type), pd, rdmapmd_dealloc_mw);
+  });
+}
+
+int bind_mw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) {
+  ibv_send_wr wr{.wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
+  wr.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info};
+  ibv_send_wr* refused = nullptr;
+  const int error = ibv_post_send(qp, &wr, &refused);
+  if (error == 0) mw->rkey = wr.bind_mw.rkey;
+  return error;
+}
+
+// One lock serves every queue, so a thread domain changes nothing.
+ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* attr) {
+  return create<ibv_td>(context, [=](ibv_td*& td) {
+    if (attr->comp_mask != 0) return EINVAL;
+    td = new ibv_td{context};
+    enrol(td, {context, [] { return 0; }, [td](bool) { delete td; }});
+    return 0;
+  });
+}
+
+// Verbs lets a provider choose what it takes from the caller's allocator. This one takes nothing.
+ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* attr) {
+  return create<Pd>(context, [=](Pd*& pd) {
+    constexpr uint32_t kKnown =
+        IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+    if (attr->pd == nullptr || !all_known({attr->pd, attr->td}) || (attr->comp_mask & ~kKnown) != 0)
+      return EINVAL;
+    pd = new Pd{{context}, native_of(attr->pd)};
+    enrol(pd, {context, [] { return 0; }, [pd](bool) { delete pd; }, {attr->pd, attr->td}});
+    return 0;
+  });
+}
+
+ibv_gid gid_of(uint32_t ipv4) {
+  ibv_gid gid{.raw = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff}};
+  std::memcpy(&gid.raw[12], &ipv4, sizeof ipv4);
+  return gid;
+}
+
+}  // namespace
+
+void rdmapmd::verbs::offer_memory(verbs_context& context) {
+  context.context.ops.alloc_mw = alloc_mw;
+  context.context.ops.bind_mw = bind_mw;
+  context.context.ops.dealloc_mw = [](ibv_mw* mw) { return destroy(mw); };
+  context.alloc_td = alloc_td;
+  context.dealloc_td = [](ibv_td* td) { return destroy(td); };
+  context.alloc_parent_domain = alloc_parent_domain;
+}
+
+RDMAPMD_EXPORT ibv_pd* ibv_alloc_pd(ibv_context* context) {
+  return create<Pd>(context, [=](Pd*& pd) {
+    rdmapmd_pd* native = rdmapmd_alloc_pd(adapter_of(context).device);
+    if (native == nullptr) return rte_errno;
+    pd = new Pd{{context}, native};
+    enrol(pd, {context, [native] { return -rdmapmd_dealloc_pd(native); }, [pd](bool) { delete pd; }});
+    return 0;
+  });
+}
+
+RDMAPMD_EXPORT int ibv_dealloc_pd(ibv_pd* pd) { return destroy(pd); }
+
+// Faulting in a large region takes long, so that is done without the group.
+RDMAPMD_EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova,
+                                        unsigned access) {
+  if (control(pd, [] { return 0; }) != 0) return nullptr;
+  ibv_mr* mr = rdmapmd_reg_mr_iova(native_of(pd), addr, length, iova, access);
+  return with_errno(adopt(mr, pd, rdmapmd_dereg_mr)) == 0 ? mr : nullptr;
+}
+
+RDMAPMD_EXPORT ibv_mr*(ibv_reg_mr_iova)(ibv_pd* pd, void* addr, size_t length, uint64_t iova, int access) {
+  return ibv_reg_mr_iova2(pd, addr, length, iova, static_cast<unsigned>(access));
+}
+
+RDMAPMD_EXPORT ibv_mr*(ibv_reg_mr)(ibv_pd* pd, void* addr, size_t length, int access) {
+  return ibv_reg_mr_iova2(pd, addr, length, reinterpret_cast<uintptr_t>(addr), static_cast<unsigned>(access));
+}
+
+// A refusal leaves the region as it was, which is what IBV_REREG_MR_ERR_INPUT says.
+RDMAPMD_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, int access) {
+  const int error = control(mr, [&] {
+    if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = mr->pd;
+    if (pd == nullptr || !all_known({pd})) return EINVAL;
+    if (rdmapmd_rereg_mr(mr, flags, native_of(pd), addr, length, static_cast<unsigned>(access)) != 0)
+      return rte_errno;
+    change_need(mr, mr->pd = pd);
+    return 0;
+  });
+  return error == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;
+}
+
+RDMAPMD_EXPORT int ibv_dereg_mr(ibv_mr* mr) { return destroy(mr); }
+
+RDMAPMD_EXPORT ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
+  return create<ibv_ah>(pd, [=](ibv_ah*& ah) {
+    return adopt(ah = rdmapmd_create_ah(native_of(pd), attr), pd, rdmapmd_destroy_ah);
+  });
+}
+
+RDMAPMD_EXPORT int ibv_destroy_ah(ibv_ah* ah) { return destroy(ah); }
+
+// An IPv4 header lies in the second half of the GRH's place.
+RDMAPMD_EXPORT int ibv_init_ah_from_wc(ibv_context* context, uint8_t port, ibv_wc* wc, ibv_grh* grh,
+                                       ibv_ah_attr* attr) {
+  *attr = {.dlid = wc->slid, .sl = wc->sl, .port_num = port};
+  if ((wc->wc_flags & IBV_WC_GRH) == 0) return 0;
+  const uint32_t first_word = be32toh(grh->version_tclass_flow);
+  iphdr v4{};
+  std::memcpy(&v4, reinterpret_cast<uint8_t*>(grh + 1) - sizeof v4, sizeof v4);
+  const bool v6 = first_word >> 28 == 6;
+  attr->is_global = 1;
+  attr->grh = {.dgid = v6 ? grh->sgid : gid_of(v4.saddr),
+               .flow_label = v6 ? first_word & 0xfffff : 0,
+               .hop_limit = 0xff,
+               .traffic_class = v6 ? static_cast<uint8_t>(first_word >> 20) : v4.tos};
+  for (ibv_gid_entry own{}; ibv_query_gid_ex(context, port, attr->grh.sgid_index, &own, 0) == 0;
+       ++attr->grh.sgid_index)
+    if (IN6_IS_ADDR_V4MAPPED(&own.gid) != v6) return 0;
+  return -1;
+}
+
+RDMAPMD_EXPORT ibv_ah* ibv_create_ah_from_wc(ibv_pd* pd, ibv_wc* wc, ibv_grh* grh, uint8_t port) {
+  ibv_ah_attr attr{};
+  return ibv_init_ah_from_wc(pd->context, port, wc, grh, &attr) == 0 ? ibv_create_ah(pd, &attr) : nullptr;
+}

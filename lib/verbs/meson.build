@@ -1,0 +1,18 @@
+# Both libraries of the facade are built here, since rdmapmd-run needs them in one directory.
+facade_dir = get_option('libdir') / 'rdmapmd'
+facade_deps = [rdmapmd, support]
+facade = []
+
+foreach name, sources : {
+  'ibverbs': files('adapter.cpp', 'control.cpp', 'cq.cpp', 'device.cpp', 'environment.cpp', 'files.cpp', 'memory.cpp',
+    'names.cpp', 'qp.cpp', 'srq.cpp', 'work_requests.cpp'),
+  'rdmacm': rdmacm_sources,
+}
+  installed = dependency('lib' + name).get_variable('libdir') / 'lib' + name + '.so.1'
+  stand_in = custom_target(command: [find_program('stand-in.sh'), '@INPUT@', '@OUTPUT@'],
+    input: installed, output: [name + '.map', name + '_refusals.c'])
+  facade += shared_library(name, sources, stand_in[1],
+    link_args: '-Wl,--version-script=' + stand_in[0].full_path(), link_depends: stand_in[0], link_with: facade,
+    dependencies: facade_deps, gnu_symbol_visibility: 'inlineshidden', implicit_include_directories: false,
+    soversion: 1, install: true, install_dir: facade_dir, install_rpath: '$ORIGIN:$ORIGIN/..')
+endforeach

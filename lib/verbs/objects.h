@@ -1,0 +1,85 @@
+// The facade's objects. Each begins with what the application sees.
+#pragma once
+
+#include <algorithm>
+
+#include "verbs/adapter.h"
+#include "verbs/mailbox.h"
+
+namespace rdmapmd::verbs {
+
+struct Context : verbs_context {
+  std::shared_ptr<Adapter> adapter;
+  Mailbox<ibv_async_event> events;
+};
+
+inline Context& context_of(ibv_context* context) { return *static_cast<Context*>(verbs_get_ctx(context)); }
+
+// Of a context, or of anything that has one.
+inline Adapter& adapter_of(ibv_context* context) { return *context_of(context).adapter; }
+template <class Object>
+Adapter& adapter_of(Object* object) {
+  return adapter_of(object->context);
+}
+
+// A parent domain shares the native PD of the one that it extends.
+struct Pd : ibv_pd {
+  rdmapmd_pd* native;
+};
+
+inline rdmapmd_pd* native_of(ibv_pd* pd) { return static_cast<Pd*>(pd)->native; }
+
+struct Channel : ibv_comp_channel {
+  Mailbox<ibv_cq*> notifications;
+};
+
+struct Cq : ibv_cq_ex {
+  rdmapmd_cq* native = nullptr;
+  Receipts receipts;
+  bool armed = false;
+  // An extended poll holds the mutex from its start to its end.
+  std::mutex polling;
+  ibv_wc current{};
+  uint64_t polled_at = 0;
+  bool stamps = false;
+
+  static Cq& of(ibv_cq* cq) { return *static_cast<Cq*>(reinterpret_cast<ibv_cq_ex*>(cq)); }
+  ibv_cq* plain() { return ibv_cq_ex_to_cq(this); }
+  void notify();
+};
+
+struct Srq : ibv_srq {
+  rdmapmd_srq* native = nullptr;
+  Receipts receipts;
+};
+
+// The requests that the ibv_wr_* calls have made since ibv_wr_start.
+struct Draft {
+  std::mutex mutex;
+  std::vector<ibv_send_wr> requests;
+  std::vector<ibv_sge> parts;
+  std::vector<uint8_t> inline_data;
+  int error = 0;
+};
+
+struct Qp : ibv_qp_ex {
+  rdmapmd_qp* native = nullptr;
+  Receipts receipts;
+  ibv_qp_cap cap{};
+  int signals_all = 0;
+  bool extended = false;
+  Draft draft;
+
+  static Qp& of(ibv_qp* qp) { return *static_cast<Qp*>(reinterpret_cast<ibv_qp_ex*>(qp)); }
+};
+
+void deliver_async_event(Adapter& adapter, const rdmapmd_event& event);
+
+// Each file fills in the calls that verbs.h makes through the context.
+void offer_memory(verbs_context& context);
+void offer_cqs(verbs_context& context);
+void offer_srqs(verbs_context& context);
+void offer_qps(verbs_context& context);
+void offer_work_requests(ibv_qp_ex& qp);
+
+}  // namespace rdmapmd::verbs

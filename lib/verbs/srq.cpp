@@ -1,0 +1,66 @@
+// Shared receive queues.
+#include "verbs/control.h"
+
+using namespace rdmapmd::verbs;
+
+namespace {
+
+rdmapmd_srq* native_srq(ibv_srq* srq) { return static_cast<Srq*>(srq)->native; }
+
+ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* attr) {
+  return create<Srq>(context, [=](Srq*& made) {
+    const auto has = [attr](uint32_t bit) { return (attr->comp_mask & bit) != 0; };
+    if (attr->comp_mask >= IBV_SRQ_INIT_ATTR_RESERVED || !has(IBV_SRQ_INIT_ATTR_PD) || attr->pd == nullptr ||
+        !all_known({attr->pd}))
+      return EINVAL;
+    const ibv_srq_type type = has(IBV_SRQ_INIT_ATTR_TYPE) ? attr->srq_type : IBV_SRQT_BASIC;
+    if (type == IBV_SRQT_XRC && has(IBV_SRQ_INIT_ATTR_XRCD) && has(IBV_SRQ_INIT_ATTR_CQ)) return EOPNOTSUPP;
+
+    auto srq = std::make_unique<Srq>();
+    rdmapmd_srq_init init{.size = sizeof init,
+                          .context = srq.get(),
+                          .pd = native_of(attr->pd),
+                          .type = type,
+                          .attr = attr->attr};
+    srq->native = rdmapmd_create_srq(adapter_of(context).group, &init);
+    if (srq->native == nullptr) return rte_errno;
+    static_cast<ibv_srq&>(*srq) = {.context = context, .srq_context = attr->srq_context, .pd = attr->pd};
+    attr->attr = init.attr;
+    made = srq.release();
+    enrol(made, {context,
+                 [made] { return -rdmapmd_destroy_srq(made->native); },
+                 free_when_acknowledged(made, context),
+                 {attr->pd}});
+    return 0;
+  });
+}
+
+int post_srq_recv(ibv_srq* srq, ibv_recv_wr* requests, ibv_recv_wr** refused) {
+  return post_list(srq, requests, refused,
+                   [srq](ibv_recv_wr* wr) { return rdmapmd_post_srq_recv(native_srq(srq), wr, 1); });
+}
+
+}  // namespace
+
+void rdmapmd::verbs::offer_srqs(verbs_context& context) {
+  context.context.ops.post_srq_recv = post_srq_recv;
+  context.create_srq_ex = create_srq_ex;
+}
+
+RDMAPMD_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* attr) {
+  ibv_srq_init_attr_ex extended{
+      .srq_context = attr->srq_context, .attr = attr->attr, .comp_mask = IBV_SRQ_INIT_ATTR_PD, .pd = pd};
+  ibv_srq* srq = create_srq_ex(pd != nullptr && all_known({pd}) ? pd->context : nullptr, &extended);
+  attr->attr = extended.attr;
+  return srq;
+}
+
+RDMAPMD_EXPORT int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attr, int mask) {
+  return control(srq, [=] { return -rdmapmd_modify_srq(native_srq(srq), attr, mask); });
+}
+
+RDMAPMD_EXPORT int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* attr) {
+  return control(srq, [=] { return -rdmapmd_query_srq(native_srq(srq), attr); });
+}
+
+RDMAPMD_EXPORT int ibv_destroy_srq(ibv_srq* srq) { return destroy(srq); }

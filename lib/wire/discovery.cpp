@@ -1,0 +1,104 @@
+#include "wire/discovery.h"
+
+#include "wire/arp.h"
+
+namespace rdmapmd::wire {
+namespace {
+
+struct NdFrame {
+  static constexpr uint8_t kSolicitation = 135;
+  static constexpr uint8_t kAdvertisement = 136;
+  static constexpr uint32_t kSolicitedAndOverride = 0x60000000;
+  static constexpr uint8_t kNeverRouted = 255;
+
+  struct MacOption {
+    uint8_t type;  // 1 for a question's source, and 2 for an answer's target
+    uint8_t length_in_eights;
+    Mac mac;
+  };
+
+  Ethernet ethernet;
+  Ipv6 ip;
+  uint8_t type;
+  uint8_t code;
+  Be16 checksum;
+  Be32 flags;
+  Address target;
+  MacOption option;
+
+  [[nodiscard]] uint8_t option_type() const { return type == kSolicitation ? 1 : 2; }
+
+  // Over the addresses, the length, the protocol, and as much as the IP header says that there is.
+  [[nodiscard]] uint16_t sum() const {
+    uint32_t total = uint32_t{ip.payload_length} + Ipv6::kIcmp;
+    const auto* bytes =
+        reinterpret_cast<const uint8_t*>(this) + offsetof(NdFrame, ip) + offsetof(Ipv6, source);
+    for (size_t at = 0; at < 2 * sizeof(Address) + ip.payload_length; at += 2)
+      total += view<Be16>(bytes + at);
+    return Ipv4::fold(total);
+  }
+};
+static_assert(sizeof(NdFrame) == Discovery::kLongestFrame);
+
+template <class Layout>
+Discovery::Frame frame_of(const Layout& layout) {
+  Discovery::Frame frame{.size = sizeof layout};
+  view<Layout>(frame.bytes.data()) = layout;
+  return frame;
+}
+
+Discovery::Frame nd_frame(uint8_t type, const Station& self, const Mac& mac, const Address& to,
+                          const Address& target) {
+  NdFrame nd{.ethernet = {mac, self.mac, Ethernet::kIpv6},
+             .ip = {Ipv6::kVersion6, sizeof(NdFrame) - offsetof(NdFrame, type), Ipv6::kIcmp,
+                    NdFrame::kNeverRouted, self.ip6, to},
+             .type = type,
+             .checksum = 0,
+             .flags = type == NdFrame::kAdvertisement ? NdFrame::kSolicitedAndOverride : 0,
+             .target = target};
+  nd.option = {nd.option_type(), 1, self.mac};
+  nd.checksum = static_cast<uint16_t>(~nd.sum());
+  return frame_of(nd);
+}
+
+std::optional<Discovery> parse_nd(std::span<const uint8_t> frame) {
+  if (frame.size() < offsetof(NdFrame, option)) return std::nullopt;
+  const auto& nd = view<NdFrame>(frame.data());
+  const size_t size = offsetof(NdFrame, type) + nd.ip.payload_length;
+  const bool asks = nd.type == NdFrame::kSolicitation;
+  if (nd.ethernet.type != Ethernet::kIpv6 || (!asks && nd.type != NdFrame::kAdvertisement) || nd.code != 0 ||
+      nd.ip.hop_limit != NdFrame::kNeverRouted || size < offsetof(NdFrame, option) || size > frame.size() ||
+      nd.ip.payload_length % 8 != 0 || nd.sum() != 0xffff || !nd.ip.source.is_unicast() ||
+      nd.target.is_ipv4())
+    return std::nullopt;
+  const bool names_mac = size >= sizeof nd && nd.option.type == nd.option_type();
+  const Mac& mac = names_mac ? nd.option.mac : nd.ethernet.source;
+  if ((mac[0] & 1) != 0) return std::nullopt;
+  return asks ? Discovery{nd.ip.source, mac, nd.target} : Discovery{nd.target, mac};
+}
+
+}  // namespace
+
+std::optional<Discovery> Discovery::parse(std::span<const uint8_t> frame) {
+  const ArpFrame* arp = ArpFrame::parse(frame);
+  if (arp == nullptr) return parse_nd(frame);
+  Discovery found{Address::of(arp->sender_ip), arp->sender_mac};
+  if (arp->operation == ArpFrame::kRequest) found.wanted = Address::of(arp->target_ip);
+  return found;
+}
+
+Discovery::Frame Discovery::question(const Station& self, const Address& wanted) {
+  if (wanted.is_ipv4()) return frame_of(ArpFrame::request(self, wanted.ipv4()));
+  const Address solicited{
+      {0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0xff, wanted.bytes[13], wanted.bytes[14], wanted.bytes[15]}};
+  return nd_frame(NdFrame::kSolicitation, self, solicited.multicast_mac(), solicited, wanted);
+}
+
+std::optional<Discovery::Frame> Discovery::answer(const Station& self) const {
+  if (!wanted || wanted->is_any()) return std::nullopt;
+  if (wanted == Address::of(self.ip)) return frame_of(ArpFrame::reply(self, {mac, address.ipv4()}));
+  if (wanted == self.ip6) return nd_frame(NdFrame::kAdvertisement, self, mac, address, self.ip6);
+  return std::nullopt;
+}
+
+}  // namespace rdmapmd::wire

@@ -1,0 +1,44 @@
+#include "wire/route.h"
+
+namespace rdmapmd::wire {
+
+// The UDP checksum is 0 in both versions, as RoCEv2 has it: the ICRC covers the same bytes.
+Route::Route(const Station& from, const Address& to, const Options& options) : is_v6_(!to.is_ipv4()) {
+  const Udp udp{options.source_port, kRocePort, 0, 0};
+  if (is_v6_) {
+    view<Envelope6>(bytes_.data()) = {
+        .ethernet = {{}, from.mac, Ethernet::kIpv6},
+        .ip = {.version_class_and_flow =
+                   Ipv6::kVersion6 | uint32_t{options.type_of_service} << 20 | (options.flow_label & 0xfffff),
+               .payload_length = 0,
+               .next_header = Ipv4::kUdp,
+               .hop_limit = options.time_to_live,
+               .source = from.ip6,
+               .destination = to},
+        .udp = udp};
+    return;
+  }
+  auto& envelope = view<Envelope>(bytes_.data());
+  envelope = {.ethernet = {{}, from.mac, Ethernet::kIpv4},
+              .ip = {.version_and_size = Ipv4::kVersion4NoOptions,
+                     .type_of_service = options.type_of_service,
+                     .length = 0,
+                     .id = 0,  // RFC 6864: any value will do where fragments are forbidden
+                     .fragment = Ipv4::kDontFragment,
+                     .time_to_live = options.time_to_live,
+                     .protocol = Ipv4::kUdp,
+                     .checksum = 0,
+                     .source = from.ip,
+                     .destination = to.ipv4()},
+              .udp = udp};
+  ip_sum_ = envelope.ip.sum();
+}
+
+void Route::write_v6(uint8_t* frame, size_t frame_size) const {
+  auto& envelope = view<Envelope6>(frame);
+  envelope = view<Envelope6>(bytes_.data());
+  envelope.ip.payload_length = envelope.udp.length =
+      static_cast<uint16_t>(frame_size - sizeof(Ethernet) - sizeof(Ipv6));
+}
+
+}  // namespace rdmapmd::wire

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "wire/network.h"
+
+namespace rdmapmd::wire {
+
+// The envelope of one connection's frames, built once.
+class Route {
+ public:
+  struct Options {
+    uint16_t source_port = 0xc000;
+    uint8_t type_of_service = 0;
+    uint8_t time_to_live = 64;
+    uint32_t flow_label = 0;
+  };
+
+  Route() = default;
+  Route(const Station& from, const Address& to, const Options& options);
+
+  [[nodiscard]] size_t size() const { return is_v6_ ? sizeof(Envelope6) : sizeof(Envelope); }
+  void set_next_hop(const Mac& mac) { view<Ethernet>(bytes_.data()).destination = mac; }
+
+  [[nodiscard]] bool leads_back_from(const IpHeader& ip) const {
+    if (is_v6_ || ip.is_v6()) [[unlikely]]
+      return is_v6_ && ip.source() == view<Envelope6>(bytes_.data()).ip.destination;
+    return ip.v4().source == view<Envelope>(bytes_.data()).ip.destination;
+  }
+
+  void write(uint8_t* frame, size_t frame_size) const {
+    if (is_v6_) [[unlikely]]
+      return write_v6(frame, frame_size);
+    const auto ip_length = static_cast<uint16_t>(frame_size - sizeof(Ethernet));
+    auto& envelope = view<Envelope>(frame);
+    envelope = view<Envelope>(bytes_.data());
+    envelope.ip.length = ip_length;
+    envelope.ip.checksum = static_cast<uint16_t>(~Ipv4::fold(uint32_t{ip_sum_} + ip_length));
+    envelope.udp.length = static_cast<uint16_t>(ip_length - sizeof(Ipv4));
+  }
+
+ private:
+  void write_v6(uint8_t* frame, size_t frame_size) const;
+
+  bool is_v6_ = false;
+  uint16_t ip_sum_ = 0;
+  std::array<uint8_t, sizeof(Envelope6)> bytes_{};
+};
+
+}  // namespace rdmapmd::wire

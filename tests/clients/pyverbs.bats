@@ -1,0 +1,34 @@
+#!/usr/bin/env bats
+# rdma-core's test suite, as Debian's python3-pyverbs ships it.
+# shellcheck source=tests/clients/clients.bash
+source "$BATS_TEST_DIRNAME/clients.bash"
+
+# Leaves the names of the tests that passed in the file `passed`.
+run_suite() {
+  run -0 on_facade /usr/bin/python3 tests/run_tests.py --dev rdmapmd0 -v "$@"
+  awk '/^test.* \(tests\./ { name = substr($2, 8, length($2) - 8) } /(\.\.\. |^)ok$/ { print name }' <<<"$output" |
+    LC_ALL=C sort >passed
+  echo "# $(wc -l <passed) passed" >&3
+}
+
+unpack() {
+  rm -rf tests
+  cp -r /usr/share/doc/rdma-core/tests .
+  gunzip tests/*.gz
+}
+
+@test "pyverbs: nothing fails, and all passes that Linux 6.12's Soft-RoCE passes" {
+  unpack
+  run_suite
+  run -0 env LC_ALL=C comm -13 passed "$BATS_TEST_DIRNAME/passed-by-rxe.txt"
+  [[ -z $output ]]
+  (($(wc -l <passed) >= 95))
+}
+
+# These look in sysfs for the device's interface, so the scratch copy is told it.
+@test "pyverbs: connection management" {
+  unpack
+  sed -i "s|if not os.path.exists('/sys/class/infiniband/.*|if False:|; s|self.get_net_name(dev)|'host'|" tests/base.py
+  run_suite tests.test_rdmacm
+  (($(wc -l <passed) == 10))
+}

@@ -1,0 +1,53 @@
+#!/usr/bin/env bats
+# The launcher, and the libraries that it puts in place.
+# shellcheck source=tests/clients/clients.bash
+source "$BATS_TEST_DIRNAME/clients.bash"
+
+symbols() { nm -D --defined-only "$1" | awk '$3 ~ /@@/ { print $3 }' | sort; }
+
+@test "the command keeps its arguments, output and status" {
+  # shellcheck disable=SC2016
+  run -7 on_facade sh -c 'echo "$1"; exit 7' - '--device *'
+  [[ $output == '--device *' ]]
+  run -127 on_facade /no/such/program
+  [[ $output == *'cannot run "/no/such/program"'* ]]
+  run -125 on_facade
+}
+
+@test "a bad device or capture is refused with its cause before the command starts" {
+  run -125 on_facade --device shm,colour=red echo started
+  [[ $output == 'rdmapmd: unknown devarg "colour": shm takes name' ]]
+  run -125 on_facade --device roce,port=0,ip=192.0.2.1/24 echo started
+  [[ $output == *'there is no DPDK port "0"'* && $output != *started* ]]
+  run -125 on_facade --pcap /no/such/file echo started
+  [[ $output == *'cannot write "/no/such/file"'* && $output != *started* ]]
+}
+
+@test "a program runs on a DPDK port" {
+  run -0 on_facade --eal '--no-pci --no-huge --no-shconf -m 256 --vdev net_ring0' \
+    --device roce,port=0,ip=198.51.100.1/24 ibv_devinfo -v
+  [[ $output == *::ffff:198.51.100.1* ]]
+}
+
+@test "devices of different names are apart" {
+  serve --device shm,name=other rdma_server
+  run ! on_facade rdma_client
+  call --device shm,name=other rdma_client
+}
+
+@test "a capture holds both directions, as Wireshark reads them" {
+  serve rping -s -C 3
+  call --pcap ping.pcap rping -c -C 3 -a 127.0.0.1
+  run -0 tshark -r ping.pcap
+  [[ $output == *ConnectRequest*ConnectReply*ReadyToUse*'RDMA Read Request'*'RDMA Write Only'* ]]
+  [[ $output != *Malformed* ]]
+}
+
+@test "each symbol of the real libraries is there under its version" {
+  local name
+  for name in ibverbs rdmacm; do
+    run -0 comm -23 <(symbols "$(pkg-config --variable=libdir "lib$name")/lib$name.so") \
+      <(symbols "$(find . -name "lib$name.so")")
+    [[ -z $output ]]
+  done
+}

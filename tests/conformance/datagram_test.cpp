@@ -1,0 +1,141 @@
+// UD QPs, address handles and multicast.
+#include "conformance/conformance.h"
+
+namespace rdmapmd::test {
+namespace {
+
+constexpr size_t kGrhSize = 40;
+
+class Datagrams : public Conformance {
+ protected:
+  [[nodiscard]] Request to(rdmapmd_qp* qp, size_t size = 64) const {
+    return {.local = {from.part(0, size)}, .remote = {rdmapmd_qp_num(qp), kQkey}, .destination = to_b};
+  }
+  ibv_wc_status send(const Request& request) { return run({sender, nullptr}, request); }
+
+  Buffer& from = a.make_buffer(8192);
+  Buffer& into = b.make_buffer(8192);
+  rdmapmd_qp* sender = a.make_datagram_qp();
+  rdmapmd_qp* receiver = b.make_datagram_qp();
+  ibv_ah* to_b = a.make_ah(b.gid());
+};
+RDMAPMD_FOR_EVERY_DRIVER(Datagrams);
+
+TEST_P(Datagrams, NameTheirSenderAlsoThroughAnSrq) {
+  rdmapmd_srq* srq = b.make_srq(1);
+  receive(receiver, 1, {into.part(0, 1000)});
+  receive(srq, 2, {into.part(1000, 1000)});
+  for (const auto& [qp, offset] : {std::pair{receiver, 0U}, {b.make_datagram_qp(srq), 1000U}}) {
+    Request request = to(qp, 61);
+    request.opcode = IBV_WR_SEND_WITH_IMM;
+    request.immediate = 7;
+    ASSERT_EQ(send(request), IBV_WC_SUCCESS);
+    const ibv_wc wc = completion(b.cq);
+    EXPECT_EQ(wc.byte_len, kGrhSize + 61);
+    EXPECT_EQ(wc.src_qp, rdmapmd_qp_num(sender));
+    EXPECT_EQ(wc.qp_num, rdmapmd_qp_num(qp));
+    EXPECT_EQ(wc.wc_flags, IBV_WC_GRH | IBV_WC_WITH_IMM);
+    EXPECT_EQ(wc.imm_data, 7U);
+    EXPECT_EQ(into.slice(offset + kGrhSize, 61), from.slice(0, 61));
+    // The GRH's place ends with an IPv4 header, and that with the two addresses.
+    const ibv_gid source = a.gid();
+    EXPECT_EQ(into.slice(offset + kGrhSize - 8, 4), Bytes(&source.raw[12], std::end(source.raw)));
+  }
+}
+
+TEST_P(Datagrams, AreAsLongAsTheMtuAndNoLonger) {
+  receive(receiver, 1, {into.part(0, 30), into.part(100, 4106)});
+  EXPECT_EQ(try_post(sender, to(receiver, 4097)), EINVAL);
+  ASSERT_EQ(send(to(receiver, 4096)), IBV_WC_SUCCESS);
+  EXPECT_EQ(completion(b.cq).byte_len, kGrhSize + 4096);
+  EXPECT_EQ(into.slice(110, 4096), from.slice(0, 4096));
+}
+
+TEST_P(Datagrams, AreDroppedWithoutAReceiveOrTheRightQkey) {
+  ASSERT_EQ(send(to(receiver)), IBV_WC_SUCCESS);
+  receive(receiver, 1, {into.all()});
+  Request request = to(receiver);
+  request.remote.key = kQkey + 1;
+  ASSERT_EQ(send(request), IBV_WC_SUCCESS);
+  EXPECT_EQ(outcomes(b.cq, 0), Outcomes{});
+  request.remote.key = 1U << 31;  // the sender's own
+  ASSERT_EQ(send(request), IBV_WC_SUCCESS);
+  EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
+}
+
+TEST_P(Datagrams, OnlySendAndNeedAHandleOfTheirPd) {
+  Request request = to(receiver);
+  request.opcode = IBV_WR_RDMA_WRITE;
+  EXPECT_EQ(try_post(sender, request), EINVAL);
+  EXPECT_EQ(try_post(sender, {}), EINVAL);
+  rdmapmd_qp_init init = a.qp_init();
+  init.pd = a.make_pd();
+  EXPECT_EQ(try_post(a.make_datagram_qp(init), to(receiver)), EINVAL);
+  const ibv_ah_attr nobody{.port_num = 1};
+  EXPECT_EQ(refusal(rdmapmd_create_ah(a.pd, &nobody)), EINVAL);
+}
+
+TEST_P(Datagrams, OutliveTheirHandle) {
+  receive(receiver, 1, {into.all()});
+  post(sender, to(receiver), RDMAPMD_MORE);
+  ASSERT_EQ(a.destroy(to_b), 0);
+  EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
+}
+
+TEST_P(Datagrams, ThatDoNotFitFailTheirReceive) {
+  receive(receiver, 1, {into.part(0, kGrhSize + 63)});
+  ASSERT_EQ(send(to(receiver)), IBV_WC_SUCCESS);
+  EXPECT_EQ(outcomes(b.cq, 1), (Outcomes{{1, IBV_WC_LOC_LEN_ERR}}));
+}
+
+TEST_P(Datagrams, AFailedSendStopsOnlyTheSendQueueUntilItIsRestarted) {
+  Request bad = to(receiver);
+  ++bad.local[0].lkey;
+  ASSERT_EQ(send(bad), IBV_WC_LOC_PROT_ERR);
+  EXPECT_EQ(state_of(sender), IBV_QPS_SQE);
+  EXPECT_EQ(send(to(receiver)), IBV_WC_WR_FLUSH_ERR);
+  receive(sender, 1, {from.all()});
+  post(receiver, {.remote = {rdmapmd_qp_num(sender), kQkey}, .flags = 0, .destination = b.make_ah(a.gid())});
+  EXPECT_EQ(outcomes(a.cq, 1), Outcomes{{1}});
+  move_to(sender, IBV_QPS_RTS);
+  receive(receiver, 2, {into.all()});
+  EXPECT_EQ(send(to(receiver)), IBV_WC_SUCCESS);
+  EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{2}});
+}
+
+TEST_P(Datagrams, ReachEachMemberOfAGroupOnceInEveryPollGroup) {
+  const ibv_gid group = gid_of("239.1.2.3");
+  rdmapmd_group* other = b.make_group();
+  rdmapmd_qp_init init = b.qp_init();
+  init.send_cq = init.recv_cq = b.make_cq(8, other);
+  const std::array members{sender, receiver, b.make_datagram_qp(), b.make_datagram_qp(init, other)};
+  rdmapmd_qp* stranger = b.make_datagram_qp();
+  for (rdmapmd_qp* qp : members)
+    for (int twice = 0; twice < 2; ++twice) {
+      ASSERT_EQ(rdmapmd_attach_mcast(qp, &group), 0);
+      receive(qp, 1, {qp == sender ? from.part(4096, 4096) : into.all()});
+    }
+  receive(stranger, 2, {into.all()});
+  const Request request{
+      .local = {from.part(0, 8)}, .remote = {0xffffff, kQkey}, .flags = 0, .destination = a.make_ah(group)};
+  post(sender, request);
+  EXPECT_EQ(outcomes(a.cq, 1), Outcomes{{1}});
+  EXPECT_EQ(outcomes(b.cq, 2), (Outcomes{{1}, {1}}));
+  EXPECT_EQ(outcomes(init.recv_cq, 1), Outcomes{{1}});
+
+  EXPECT_EQ(b.destroy(receiver), -EBUSY);
+  for (rdmapmd_qp* qp : members) ASSERT_EQ(rdmapmd_detach_mcast(qp, &group), 0);
+  EXPECT_EQ(rdmapmd_detach_mcast(receiver, &group), -EINVAL);
+  post(sender, request);
+  EXPECT_EQ(outcomes(b.cq, 0), Outcomes{});
+}
+
+TEST_P(Datagrams, AGroupNeedsAMulticastAddressAndAUdQp) {
+  const ibv_gid unicast = b.gid();
+  const ibv_gid group = gid_of("239.1.2.3");
+  EXPECT_EQ(rdmapmd_attach_mcast(receiver, &unicast), -EINVAL);
+  EXPECT_EQ(rdmapmd_attach_mcast(b.make_qp(), &group), -EINVAL);
+}
+
+}  // namespace
+}  // namespace rdmapmd::test

@@ -1,0 +1,58 @@
+// UC QPs.
+#include "conformance/conformance.h"
+
+namespace rdmapmd::test {
+namespace {
+
+class Unreliable : public Conformance {
+ protected:
+  Buffer& from = a.make_buffer(5000);
+  Buffer& to = b.make_buffer(5000);
+  Pair pair = connect({.type = IBV_QPT_UC});
+};
+RDMAPMD_FOR_EVERY_DRIVER(Unreliable);
+
+TEST_P(Unreliable, SendsAndWritesTakeManyPackets) {
+  for (const ibv_wr_opcode opcode : {IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE_WITH_IMM}) {
+    std::ranges::fill(to.bytes, 0);
+    receive(pair.b, 1, {to.all()});
+    ASSERT_EQ(run(pair, {.opcode = opcode, .local = {from.all()}, .remote = to.at(0), .immediate = 9}),
+              IBV_WC_SUCCESS);
+    const ibv_wc wc = completion(b.cq);
+    EXPECT_EQ(wc.byte_len, 5000U);
+    EXPECT_EQ(wc.imm_data, opcode == IBV_WR_SEND ? 0U : 9U);
+    EXPECT_EQ(to.bytes, from.bytes);
+  }
+}
+
+TEST_P(Unreliable, NeitherReadsNorRunsAtomics) {
+  for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_ATOMIC_WRITE})
+    EXPECT_EQ(try_post(pair.a, {.opcode = opcode, .local = {from.part(0, 8)}, .remote = to.at(0)}), EINVAL);
+}
+
+TEST_P(Unreliable, OutlivesAMissingReceiveAndABadKey) {
+  const Bytes before = to.bytes;
+  EXPECT_EQ(run(pair, {.local = {from.all()}}), IBV_WC_SUCCESS);
+  EXPECT_EQ(
+      run(pair, {.opcode = IBV_WR_RDMA_WRITE, .local = {from.all()}, .remote = {to.address(0), to.rkey + 1}}),
+      IBV_WC_SUCCESS);
+  EXPECT_EQ(to.bytes, before);
+  receive(pair.b, 1, {to.all()});
+  EXPECT_EQ(run(pair, {.local = {from.part(0, 8)}}), IBV_WC_SUCCESS);
+  EXPECT_EQ(completion(b.cq).byte_len, 8U);
+}
+
+TEST_P(Unreliable, AMessageThatLacksAPacketLeavesItsReceiveToTheNext) {
+  cable().script(Side::a, {pass, lose});
+  receive(pair.b, 1, {to.all()});
+  receive(pair.b, 2, {to.all()});
+  for (const size_t size : {5000U, 3000U})
+    ASSERT_EQ(run(pair, {.local = {from.part(0, size)}}), IBV_WC_SUCCESS);
+  const ibv_wc wc = completion(b.cq);
+  EXPECT_EQ(wc.wr_id, 1U);
+  EXPECT_EQ(wc.byte_len, 3000U);
+  EXPECT_TRUE(cable().take_log(Side::b).empty());
+}
+
+}  // namespace
+}  // namespace rdmapmd::test

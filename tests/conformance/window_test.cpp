@@ -1,0 +1,113 @@
+// Memory windows, and their invalidation.
+#include "conformance/conformance.h"
+
+namespace rdmapmd::test {
+namespace {
+
+class Windows : public Conformance {
+ protected:
+  // Onto the second KiB of `target`, from b's end of `pair`.
+  ibv_wc_status bind(ibv_mw* window, unsigned access = IBV_ACCESS_REMOTE_WRITE, uint64_t length = 1024) {
+    key = ibv_inc_rkey(key != 0 ? key : window->rkey);
+    return run_on_b({.opcode = IBV_WR_BIND_MW,
+                     .bind = {window, key, {target->region, target->address(1024), length, access}}});
+  }
+  ibv_wc_status run_on_b(const Request& request) {
+    post(pair.b, request);
+    return completion(b.cq).status;
+  }
+  ibv_wc_status write(Pair through, uint64_t address, uint32_t with_key) {
+    return run(through, {.opcode = IBV_WR_RDMA_WRITE, .local = {from.all()}, .remote = {address, with_key}});
+  }
+
+  Buffer& from = a.make_buffer(1024);
+  Buffer* target = &b.make_buffer(4096, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+  const uint64_t start = target->address(1024);
+  Pair pair = connect();
+  uint32_t key = 0;
+};
+RDMAPMD_FOR_EVERY_DRIVER(Windows);
+
+TEST_P(Windows, OfType1OpenTheirRangeWithTheirRightsToEveryQpOfThePd) {
+  ASSERT_EQ(bind(b.make_window(IBV_MW_TYPE_1)), IBV_WC_SUCCESS);
+  EXPECT_EQ(write(connect(), start, key), IBV_WC_SUCCESS);
+  EXPECT_EQ(target->slice(1024, 1024), from.bytes);
+  EXPECT_EQ(write(connect(), start + 1, key), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(write(connect(), start, target->rkey), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(run(connect(), {.opcode = IBV_WR_RDMA_READ, .local = {from.all()}, .remote = {start, key}}),
+            IBV_WC_REM_ACCESS_ERR);
+}
+
+TEST_P(Windows, OfType1LoseTheirKeyToTheNextBind) {
+  ibv_mw* window = b.make_window(IBV_MW_TYPE_1);
+  ASSERT_EQ(bind(window), IBV_WC_SUCCESS);
+  const uint32_t first = key;
+  ASSERT_EQ(bind(window), IBV_WC_SUCCESS);
+  EXPECT_EQ(write(connect(), start, first), IBV_WC_REM_ACCESS_ERR);
+  ASSERT_EQ(bind(window, 0, 0), IBV_WC_SUCCESS);
+  EXPECT_EQ(write(connect(), start, key), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(b.destroy(target->region), 0);
+}
+
+TEST_P(Windows, OfType2ServeOneQpAndCanStartAtZero) {
+  ibv_mw* window = b.make_window(IBV_MW_TYPE_2);
+  ASSERT_EQ(bind(window, IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_ZERO_BASED), IBV_WC_SUCCESS);
+  EXPECT_EQ(write(connect(), 0, key), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(write(pair, 0, key), IBV_WC_SUCCESS);
+  EXPECT_EQ(target->slice(1024, 1024), from.bytes);
+  EXPECT_EQ(bind(window), IBV_WC_MW_BIND_ERR);
+}
+
+TEST_P(Windows, AreInvalidatedFromEitherEnd) {
+  ibv_mw* window = b.make_window(IBV_MW_TYPE_2);
+  ASSERT_EQ(bind(window), IBV_WC_SUCCESS);
+  ASSERT_EQ(run_on_b({.opcode = IBV_WR_LOCAL_INV, .immediate = key}), IBV_WC_SUCCESS);
+  ASSERT_EQ(bind(window), IBV_WC_SUCCESS);
+  receive(pair.b, 1);
+  ASSERT_EQ(run(pair, {.opcode = IBV_WR_SEND_WITH_INV, .immediate = key}), IBV_WC_SUCCESS);
+  const ibv_wc wc = completion(b.cq);
+  EXPECT_EQ(wc.wc_flags, IBV_WC_WITH_INV);
+  EXPECT_EQ(wc.invalidated_rkey, key);
+  EXPECT_EQ(write(pair, start, key), IBV_WC_REM_ACCESS_ERR);
+}
+
+TEST_P(Windows, APeerCannotInvalidateARegion) {
+  const Buffer& open = b.make_buffer(1024);
+  receive(pair.b, 1);
+  EXPECT_NE(run(pair, {.opcode = IBV_WR_SEND_WITH_INV, .immediate = open.rkey}), IBV_WC_SUCCESS);
+  EXPECT_EQ(write(connect(), open.address(0), open.rkey), IBV_WC_SUCCESS);
+}
+
+TEST_P(Windows, HoldTheirRegionUntilTheyAreFreed) {
+  ibv_mw* window = b.make_window(IBV_MW_TYPE_1);
+  ASSERT_EQ(bind(window), IBV_WC_SUCCESS);
+  EXPECT_EQ(b.destroy(target->region), -EBUSY);
+  EXPECT_EQ(write(pair, start, key), IBV_WC_SUCCESS);
+  ASSERT_EQ(b.destroy(window), 0);
+  EXPECT_EQ(write(pair, start, key), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(b.destroy(target->region), 0);
+}
+
+TEST_P(Windows, NeedARegionThatAllowsThem) {
+  ibv_mw* window = b.make_window(IBV_MW_TYPE_1);
+  EXPECT_EQ(bind(window, IBV_ACCESS_REMOTE_WRITE, 4096), IBV_WC_MW_BIND_ERR);
+  for (const unsigned access : {IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_MW_BIND}) {
+    target = &b.make_buffer(4096, access);
+    pair = connect();
+    EXPECT_EQ(bind(window), IBV_WC_MW_BIND_ERR);
+  }
+}
+
+TEST_P(Windows, ABindCompletesInItsTurn) {
+  ibv_mw* window = b.make_window(IBV_MW_TYPE_1);
+  post(pair.b, {.id = 1}, RDMAPMD_MORE);
+  post(pair.b, {.id = 2,
+                .opcode = IBV_WR_BIND_MW,
+                .bind = {window, ibv_inc_rkey(window->rkey), {target->region, start, 8, 0}}});
+  EXPECT_EQ(outcomes(b.cq, 0), Outcomes{});
+  receive(pair.a, 1);
+  EXPECT_EQ(outcomes(b.cq, 2), (Outcomes{{1}, {2}}));
+}
+
+}  // namespace
+}  // namespace rdmapmd::test

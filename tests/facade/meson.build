@@ -1,0 +1,10 @@
+# An ordinary verbs program, linked with the installed libraries.
+facade_test = executable('facade_test', 'events_test.cpp', 'objects_test.cpp', 'threads_test.cpp',
+  include_directories: '..', dependencies: [support, verbs, dependency('librdmacm'), gtest_main], kwargs: quick)
+
+# A sanitizer's runtime must be loaded before the facade.
+runtimes = {'address,undefined': 'libasan.so', 'thread': 'libtsan.so'}
+runtime = runtimes.get(get_option('b_sanitize'), '')
+preload = runtime == '' ? '' : run_command(cpp.cmd_array(), '-print-file-name=' + runtime, check: true).stdout().strip()
+
+test('facade', find_program('run.sh'), args: [preload, rdmapmd_run, facade_test], depends: facade, kwargs: suite)

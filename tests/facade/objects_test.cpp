@@ -1,0 +1,107 @@
+// The lives of objects, and what bad calls get.
+#include "facade/verbs.h"
+#include "support/forked.h"
+
+namespace rdmapmd::test {
+namespace {
+
+class Objects : public Verbs {};
+
+TEST_F(Objects, ThatAreInUseStay) {
+  ibv_qp* qp = make_loop(cq);
+  EXPECT_EQ(ibv_dealloc_pd(pd), EBUSY);
+  EXPECT_EQ(ibv_destroy_cq(cq), EBUSY);
+  EXPECT_EQ(ibv_destroy_comp_channel(channel), EBUSY);
+  done(post(qp));
+  EXPECT_EQ(next_completion(cq).status, IBV_WC_SUCCESS);
+}
+
+TEST_F(Objects, ThatAreGoneAreRefused) {
+  ibv_qp* qp = make_loop(cq);
+  ibv_qp_attr attr{.qp_state = IBV_QPS_ERR};
+  for (const int due : {0, EINVAL}) {
+    EXPECT_EQ(ibv_modify_qp(qp, &attr, IBV_QP_STATE), due);
+    EXPECT_EQ(ibv_destroy_qp(qp), due);
+    EXPECT_EQ(ibv_resize_cq(cq, 8), due);
+    EXPECT_EQ(ibv_destroy_cq(cq), due);
+    EXPECT_EQ(ibv_dereg_mr(region), due);
+  }
+  ibv_qp_init_attr init{.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC};
+  EXPECT_EQ(refusal(ibv_create_qp(pd, &init)), EINVAL);
+  ASSERT_EQ(ibv_dealloc_pd(pd), 0);
+  EXPECT_EQ(refusal(ibv_reg_mr(pd, words.data(), 8, 0)), EINVAL);
+
+  rdma_cm_id* id = nullptr;
+  done(rdma_create_id(nullptr, &id, nullptr, RDMA_PS_TCP));
+  done(rdma_destroy_id(id));
+  EXPECT_EQ(rdma_listen(id, 1), -1);
+  EXPECT_EQ(errno, EINVAL);
+}
+
+TEST_F(Objects, KeepTheirStateAfterABadChange) {
+  ibv_qp* qp = make_loop(cq);
+  ibv_qp_attr attr{.qp_state = IBV_QPS_INIT};
+  EXPECT_EQ(ibv_modify_qp(qp, &attr, IBV_QP_STATE), EINVAL);
+  EXPECT_EQ(qp->state, IBV_QPS_RTS);
+  EXPECT_EQ(ibv_resize_cq(cq, -1), EINVAL);
+  EXPECT_EQ(cq->cqe, 256);
+  EXPECT_EQ(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, reinterpret_cast<void*>(8), 8, 0),
+            IBV_REREG_MR_ERR_INPUT);
+  EXPECT_EQ(region->addr, words.data());
+}
+
+TEST_F(Objects, ThatTheFacadeLacksAreNotSupported) {
+  ibv_qp_init_attr raw{.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RAW_PACKET};
+  EXPECT_EQ(refusal(ibv_create_qp(pd, &raw)), EOPNOTSUPP);
+  EXPECT_EQ(refusal(ibv_reg_dmabuf_mr(pd, 0, 8, 0, 0, 0)), EOPNOTSUPP);
+  EXPECT_EQ(refusal(ibv_import_pd(context, 0)), EOPNOTSUPP);
+  ibv_alloc_dm_attr memory{.length = 8};
+  EXPECT_EQ(refusal(ibv_alloc_dm(context, &memory)), EOPNOTSUPP);
+  ibv_ece ece{};
+  EXPECT_EQ(ibv_query_ece(make_loop(cq), &ece), EOPNOTSUPP);
+}
+
+TEST_F(Objects, AListIsPostedUpToItsBadRequest) {
+  ibv_send_wr bad{.opcode = IBV_WR_TSO};
+  ibv_send_wr good{.wr_id = 1, .next = &bad, .opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
+  ibv_send_wr* refused = nullptr;
+  EXPECT_EQ(ibv_post_send(make_loop(cq), &good, &refused), EOPNOTSUPP);
+  EXPECT_EQ(refused, &bad);
+  EXPECT_EQ(next_completion(cq).wr_id, 1U);
+}
+
+TEST_F(Objects, ADraftIsPostedWholeOrNotAtAll) {
+  ibv_qp_ex* qp = ibv_qp_to_qp_ex(make_loop(cq));
+  const auto draft = [&](uint64_t count) {
+    ibv_wr_start(qp);
+    for (uint64_t i = 0; i < count; ++i) {
+      qp->wr_id = count;
+      qp->wr_flags = IBV_SEND_SIGNALED;
+      ibv_wr_rdma_write(qp, region->rkey, reinterpret_cast<uintptr_t>(&words[count % 8]));
+      ibv_wr_set_inline_data(qp, &count, sizeof count);
+    }
+  };
+  draft(17);
+  EXPECT_EQ(ibv_wr_complete(qp), ENOMEM);
+  draft(2);
+  ibv_wr_abort(qp);
+  draft(3);
+  ASSERT_EQ(ibv_wr_complete(qp), 0);
+  for (int i = 0; i < 3; ++i) EXPECT_EQ(next_completion(cq).wr_id, 3U);
+  EXPECT_EQ(words, (decltype(words){0, 0, 0, 3}));
+}
+
+TEST_F(Objects, OfAParentAreRefusedToItsChild) {
+  ibv_qp* qp = make_loop(cq);
+  Forked child([&] {
+    ibv_wc wc{};
+    return post(qp) == EIO && ibv_poll_cq(cq, 1, &wc) < 0 && ibv_destroy_qp(qp) == EIO &&
+           ibv_close_device(context) != 0;
+  });
+  EXPECT_TRUE(child.succeeds());
+  done(post(qp));
+  EXPECT_EQ(next_completion(cq).status, IBV_WC_SUCCESS);
+}
+
+}  // namespace
+}  // namespace rdmapmd::test

@@ -1,0 +1,67 @@
+#!/bin/bash
+# Unmodified programs on a NIC that is bound to vfio-pci, against the same programs on Linux's Soft-RoCE.
+# usage: guest -n virtio -n virtio facade.sh BUILD
+# shellcheck source=tests/lab/lab.sh
+source "$(dirname "$0")/lab.sh"
+nic=0000:00:11.0
+give_to_vfio $nic
+start_rxe
+ip address add 2001:db8::1/64 dev eth0 nodad
+# The variable spares a start of EAL, with which --device would try the device first.
+export RDMAPMD_DEVICE=roce,port=$nic,ip=192.0.2.2/24,ip6=2001:db8::2/64
+run=$1/app/rdmapmd-run/rdmapmd-run
+
+ours() { timeout 120 taskset -c 1 "$run" "$@"; }
+linux() { timeout 120 taskset -c 0 "$@"; }
+
+# Our server answers ARP once its device is open, and a perftest that uses TCP opens its port after that.
+is_up() {
+  if [[ $2 == *-R* || $2 != ib_* ]]; then
+    if [[ $1 == ours ]]; then ping_answered; else rdma resource show cm_id | grep -q LISTEN; fi
+  else
+    [[ $(ss -Hltn) ]]
+  fi
+}
+
+ping_answered() {
+  ip neigh flush dev eth0
+  { echo >/dev/udp/192.0.2.2/9; } 2>/dev/null
+  sleep 0.5
+  ip neigh show 192.0.2.2 | grep -q lladdr
+}
+
+# usage: between SERVER-STACK CLIENT-STACK 'SERVER COMMAND' 'CLIENT COMMAND'
+between() {
+  local server
+  # shellcheck disable=SC2086
+  $1 $3 &
+  server=$!
+  until is_up "$1" "$3"; do kill -0 $server || return; sleep 0.2; done
+  # shellcheck disable=SC2086
+  $2 $4 && wait $server
+}
+
+# HOST in the client's command stands for the server's last digit.
+# usage: both_ways NAME 'SERVER COMMAND' 'CLIENT COMMAND'
+both_ways() {
+  check "$1, with Linux as the server" between linux ours "$2" "${3//HOST/1}"
+  check "$1, with Linux as the client" between ours linux "$2" "${3//HOST/2}"
+}
+
+# usage: perftest PROGRAM OPTION...
+perftest() {
+  local command="$* -F -n 50 -u 18" host=localhost
+  [[ $command != *-R* ]] || host=192.0.2.HOST
+  both_ways "$*" "$command" "$command $host"
+}
+
+check 'rdmapmd-run --device opens the NIC' ours --device "$RDMAPMD_DEVICE" ibv_devinfo
+both_ways rping 'rping -s -V -C 20 -S 3000' 'rping -c -V -C 20 -S 3000 -a 192.0.2.HOST'
+both_ways 'rping over IPv6' 'rping -s -V -C 5 -a ::' 'rping -c -V -C 5 -a 2001:db8::HOST'
+both_ways udaddy udaddy 'udaddy -s 192.0.2.HOST'
+perftest ib_send_bw -s 4096
+perftest ib_write_bw -s 4096 -R
+perftest ib_read_bw -s 4096
+perftest ib_atomic_lat -R
+perftest ib_send_lat -c UC
+check 'the IOMMU was on and saw no fault' no_dma_faults

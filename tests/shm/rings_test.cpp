@@ -1,0 +1,98 @@
+// Shared rings that are full, or hold what no correct peer writes.
+#include <gtest/gtest.h>
+
+#include <fstream>
+
+#include "support/two_nodes.h"
+
+namespace rdmapmd::test {
+namespace {
+
+class Rings : public testing::Test, protected TwoNodes {
+ protected:
+  Rings() : TwoNodes(make_shm_fabric()) {}
+
+  // Each appears twice, since both of its ends are in this process.
+  static std::vector<std::span<uint8_t>> mapped() {
+    std::vector<std::span<uint8_t>> found;
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; std::getline(maps, line);) {
+      if (line.find("memfd:rdmapmd") == std::string::npos) continue;
+      const auto at = [&line](size_t start) {
+        return reinterpret_cast<uint8_t*>(std::stoull(line.substr(start), nullptr, 16));
+      };
+      found.emplace_back(at(0), at(line.find('-') + 1));
+    }
+    return found;
+  }
+
+  void expect_a_working_write() {
+    const Buffer& from = a.make_buffer(100'000);
+    const Buffer& to = b.make_buffer(100'000);
+    EXPECT_EQ(run(connect({.timeout = 14}),
+                  {.opcode = IBV_WR_RDMA_WRITE, .local = {from.all()}, .remote = to.at(0)}),
+              IBV_WC_SUCCESS);
+    EXPECT_EQ(to.bytes, from.bytes);
+  }
+
+  std::minstd_rand random{1};
+};
+
+TEST_F(Rings, OfGarbageAreDroppedAndMadeAnew) {
+  expect_a_working_write();
+  for (const std::span ring : mapped())
+    std::ranges::generate(ring, [this] { return static_cast<uint8_t>(random() >> 8); });
+  settle();
+  EXPECT_EQ(b.xstat("rx_drop_broken_ring"), 1U);
+  expect_a_working_write();
+}
+
+// The sanitizers' run is what gives this its force.
+TEST_F(Rings, WithSpoiltRecordsWriteNothingOutsideARegion) {
+  Buffer& guarded = b.make_buffer(3 * 4096, 0);
+  const Bytes before = guarded.bytes;
+  ibv_mr* middle = check(rdmapmd_reg_mr(b.pd, &guarded.bytes[4096], 4096, kAllAccess));
+  const Buffer& from = a.make_buffer(64);
+  for (int round = 0; round < 300; ++round) {
+    const Pair pair = connect();
+    const std::vector<std::span<uint8_t>> rings = mapped();
+    const std::vector<Bytes> old = [&] {
+      std::vector<Bytes> copies;
+      for (const std::span ring : rings) copies.emplace_back(ring.begin(), ring.end());
+      return copies;
+    }();
+    post(pair.a, {.opcode = IBV_WR_RDMA_WRITE,
+                  .local = {from.all()},
+                  .remote = {guarded.address(8192 - 64), middle->rkey}});
+    // One byte of the new record's headers. The ring's own counts are in its first 384 bytes.
+    for (size_t i = 0; i < rings.size(); ++i)
+      if (const auto record =
+              std::mismatch(rings[i].begin() + 384, rings[i].end(), old[i].begin() + 384).first;
+          record != rings[i].end())
+        record[random() % 32] = static_cast<uint8_t>(random() >> 8);
+    settle();
+    a.destroy(pair.a);
+    b.destroy(pair.b);
+  }
+  EXPECT_GT(b.xstat("rx_drop_broken_ring"), 0U);
+  EXPECT_EQ(guarded.slice(0, 4096), Bytes(before.begin(), before.begin() + 4096));
+  EXPECT_EQ(guarded.slice(8192, 4096), Bytes(before.begin() + 8192, before.end()));
+  EXPECT_EQ(rdmapmd_dereg_mr(middle), 0);
+  expect_a_working_write();
+}
+
+TEST_F(Rings, ThatAreFullHoldTheSenderBackAndLoseNothing) {
+  rdmapmd_qp_init init = b.qp_init(nullptr, IBV_QPT_UC);
+  const Pair pair = connect({a.make_qp(a.qp_init(nullptr, IBV_QPT_UC)), b.make_qp(init)},
+                            {.mtu = IBV_MTU_4096, .type = IBV_QPT_UC});
+  const Buffer& from = a.make_buffer(4 << 20);
+  const Buffer& to = b.make_buffer(4 << 20);
+  receive(pair.b, 1, {to.all()});
+  post(pair.a, {.local = {from.all()}});
+  for (int i = 0; i < 100; ++i) a.progress();
+  EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
+  EXPECT_TRUE(to.bytes == from.bytes);
+}
+
+}  // namespace
+}  // namespace rdmapmd::test

@@ -1,0 +1,67 @@
+// Connection management, in the short form in which tests state it.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <string_view>
+
+#include "support/work.h"
+
+namespace rdmapmd::test {
+
+inline constexpr uint16_t kCmPort = 7471;
+
+class SocketAddress {
+ public:
+  explicit SocketAddress(const ibv_gid& gid, uint16_t port = kCmPort) {
+    if (IN6_IS_ADDR_V4MAPPED(&gid)) {
+      v4 = {.sin_family = AF_INET, .sin_port = htons(port)};
+      std::memcpy(&v4.sin_addr, &gid.raw[12], sizeof v4.sin_addr);
+    } else {
+      v6 = {.sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = std::bit_cast<in6_addr>(gid)};
+    }
+  }
+  operator const sockaddr*() const { return &any; }
+
+ private:
+  union {
+    sockaddr any;
+    sockaddr_in v4;
+    sockaddr_in6 v6;
+  };
+};
+
+inline rdmapmd_cm_param offer(rdmapmd_qp* qp, std::string_view private_data = "") {
+  return {.size = sizeof(rdmapmd_cm_param),
+          .qp = qp,
+          .conn = {.private_data = private_data.data(),
+                   .private_data_len = static_cast<uint8_t>(private_data.size()),
+                   .responder_resources = 2,
+                   .initiator_depth = 2,
+                   .retry_count = 7,
+                   .rnr_retry_count = 7}};
+}
+
+inline rdmapmd_cm* listen_on(rdmapmd_cm* cm, const SocketAddress& address, int backlog = 0) {
+  check(rdmapmd_cm_bind(cm, address));
+  check(rdmapmd_cm_listen(cm, backlog));
+  return cm;
+}
+
+inline rdmapmd_cm* dial(rdmapmd_cm* cm, const SocketAddress& address, const rdmapmd_cm_param& param) {
+  check(rdmapmd_cm_resolve(cm, address));
+  check(rdmapmd_cm_connect(cm, &param));
+  return cm;
+}
+
+inline void accept(rdmapmd_cm* request, const rdmapmd_cm_param& param) {
+  check(rdmapmd_cm_accept(request, &param));
+}
+
+// It arrives padded with zeros.
+inline std::string text_of(const rdmapmd_cm_event& event) {
+  return {event.private_data, std::ranges::find(event.private_data, 0)};
+}
+
+}  // namespace rdmapmd::test

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <functional>
+#include <optional>
+
+#include "support/pinned.h"
+
+namespace rdmapmd::test {
+
+// A copy of the test that runs `work`. It is killed if it is still there at the end.
+class Forked : Pinned {
+ public:
+  explicit Forked(const std::function<bool()>& work) {
+    if (pid_ != 0) return;
+    try {
+      _exit(work() ? 0 : 1);
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "a child failed: %s\n", error.what());
+      _exit(2);
+    }
+  }
+  ~Forked() {
+    if (!status_) send(SIGKILL);
+  }
+
+  // Waits until the signal has stopped or ended it.
+  void send(int signal) {
+    kill(pid_, signal);
+    wait(WUNTRACED);
+  }
+  bool has_ended() { return status_ || wait(WNOHANG); }
+  bool succeeds() { return (status_ || wait(0)) && status_ == 0; }
+
+ private:
+  bool wait(int options) {
+    if (int status = 0; waitpid(pid_, &status, options) == pid_ && !WIFSTOPPED(status)) status_ = status;
+    return status_.has_value();
+  }
+
+  pid_t pid_ = fork();
+  std::optional<int> status_;
+};
+
+}  // namespace rdmapmd::test

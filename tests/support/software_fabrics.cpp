@@ -1,0 +1,82 @@
+#include <gtest/gtest.h>
+#include <rte_malloc.h>
+#include <unistd.h>
+
+#include "roce/srq.h"
+#include "support/fabric.h"
+
+namespace rdmapmd::test {
+namespace {
+
+class SoftwareFabric : public Fabric {
+ public:
+  void break_srq(rdmapmd_srq* handle) override {
+    auto& srq = *static_cast<roce::Srq*>(handle);
+    static_cast<roce::Group&>(srq.group).scheduler.fail(srq.queue);
+  }
+};
+
+class RoceFabric final : public SoftwareFabric {
+ public:
+  [[nodiscard]] std::string devargs(Side side) const override {
+    return fmt::format(
+        "roce,port={0},ip=192.0.2.{1}/24,gateway=192.0.2.254,ip6=2001:db8::{1}/64,gateway6=fe80::1,"
+        "mtu=9000,groups=2,descriptors=256",
+        Cable::port(side), side == Side::a ? 1 : 2);
+  }
+  void pump() override { cable_.pump(); }
+  Cable& cable() override { return cable_; }
+  void starve(const std::function<void()>& call) override {
+    std::vector<void*> hoard;
+    while (void* block = rte_malloc(nullptr, 1 << 20, 0)) hoard.push_back(block);
+    call();
+    std::ranges::for_each(hoard, rte_free);
+  }
+
+ private:
+  Cable cable_;
+};
+
+class ShmFabric final : public SoftwareFabric, std::pmr::memory_resource {
+ public:
+  ShmFabric() { std::pmr::set_default_resource(this); }
+  ~ShmFabric() override { std::pmr::set_default_resource(nullptr); }
+
+  [[nodiscard]] std::string devargs(Side /*side*/) const override {
+    return fmt::format("shm,name=test{}", pid_);
+  }
+  void pump() override {}
+  Cable& cable() override {
+    [] { GTEST_SKIP() << "shared memory has no cable to lose or hold a packet"; }();
+    // GoogleTest takes this one for a result that it has been told of.
+    throw testing::AssertionException({testing::TestPartResult::kSkip, __FILE__, __LINE__, ""});
+  }
+
+  void starve(const std::function<void()>& call) override {
+    starving_ = true;
+    call();
+    starving_ = false;
+  }
+
+ private:
+  void* do_allocate(size_t size, size_t alignment) override {
+    return (starving_ ? std::pmr::null_memory_resource() : std::pmr::new_delete_resource())
+        ->allocate(size, alignment);
+  }
+  void do_deallocate(void* memory, size_t size, size_t alignment) override {
+    std::pmr::new_delete_resource()->deallocate(memory, size, alignment);
+  }
+  [[nodiscard]] bool do_is_equal(const memory_resource& other) const noexcept override {
+    return this == &other;
+  }
+
+  pid_t pid_ = getpid();
+  bool starving_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Fabric> make_roce_fabric() { return std::make_unique<RoceFabric>(); }
+std::unique_ptr<Fabric> make_shm_fabric() { return std::make_unique<ShmFabric>(); }
+
+}  // namespace rdmapmd::test
