@@ -1,3 +1,4 @@
 executable('link_bench', 'link_bench.cpp', 'raw_link.cpp', 'rig.cpp',
   dependencies: [testrdma_core, dependency('CLI11')])
 executable('icrc_bench', 'icrc_bench.cpp', dependencies: [wire, dependency('benchmark')])
+executable('idle_bench', 'idle_bench.cpp', dependencies: [support, verbs])

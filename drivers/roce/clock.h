@@ -9,13 +9,14 @@ namespace rdmapmd::roce {
 using transport::Time;
 
 // The time in the transport's unit: the time stamp counter where EAL has measured it, or the system's clock.
+// Each thread needs its own copy.
 class Clock {
  public:
   static Clock of_eal() { return Clock((uint64_t{std::nano::den} << kFractionBits) / rte_get_tsc_hz()); }
   static Clock of_system() { return Clock(0); }
 
   [[nodiscard]] Time now() const {
-    if (nanoseconds_per_tick_ == 0) return std::chrono::steady_clock::now().time_since_epoch();
+    if (nanoseconds_per_tick_ == 0) return system_time();
     return Time(static_cast<int64_t>((static_cast<__uint128_t>(rte_rdtsc()) * nanoseconds_per_tick_) >>
                                      kFractionBits));
   }
@@ -25,7 +26,19 @@ class Clock {
 
   explicit Clock(uint64_t nanoseconds_per_tick) : nanoseconds_per_tick_(nanoseconds_per_tick) {}
 
+  // The system's clock waits for every load before it, so a busy loop reads it about once a microsecond.
+  Time system_time() const {
+    constexpr uint64_t kFreshTicks = 2048;
+    if (const uint64_t tick = rte_rdtsc(); tick - read_at_tick_ > kFreshTicks) {
+      read_at_tick_ = tick;
+      read_ = std::chrono::steady_clock::now().time_since_epoch();
+    }
+    return read_;
+  }
+
   uint64_t nanoseconds_per_tick_;
+  mutable uint64_t read_at_tick_ = 0;
+  mutable Time read_{};
 };
 
 }  // namespace rdmapmd::roce

@@ -1,15 +1,11 @@
 #include "roce/memory.h"
 
-#include <linux/membarrier.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <cstdlib>
+
+#include "support/membarrier.h"
 
 namespace rdmapmd::roce {
 namespace {
-
-long membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0); }
 
 transport::Region region_of(const Registration& registration) {
   return {.pd = static_cast<Pd*>(registration.pd)->id,
@@ -61,7 +57,7 @@ class Mw final : public rdmapmd::Mw {
 }  // namespace
 
 Result<> Keys::check_kernel() {
-  if (membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0) return {};
+  if (allow_fences()) return {};
   return fail(ENOSYS,
               "membarrier(2) is not available: use Linux 4.14 or later, and allow it in any seccomp filter");
 }
@@ -76,7 +72,7 @@ transport::PdId Keys::new_pd() { return ++last_pd_; }
 
 void Keys::suspend(uint32_t key) {
   table_.suspend(key);
-  membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+  fence_all_threads();
   for (const Activity& group : activity_) group.wait_for_call();
 }
 

@@ -1,6 +1,7 @@
 // The adapter's life, and its progress thread.
 #include "verbs/adapter.h"
 
+#include <dlfcn.h>
 #include <poll.h>
 #include <sys/prctl.h>
 
@@ -18,6 +19,7 @@ constexpr uint64_t kBusyCalls = 16;
 struct Shared {
   std::mutex mutex;
   std::weak_ptr<Adapter> adapter;
+  Guard guard;
 };
 
 // Never destroyed, since threads may use it while the process exits. A forked child starts anew.
@@ -49,6 +51,7 @@ Result<std::shared_ptr<Adapter>> Adapter::share() {
 Adapter::Adapter(rdmapmd_device* opened, rdmapmd_group* own_group)
     : device(opened),
       group(own_group),
+      guard_(shared->guard),
       wake_fd_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
       thread_(start_deaf_thread([this] { serve(); })) {}
 
@@ -110,7 +113,7 @@ bool Adapter::application_is_polling() {
 }
 
 rdmapmd_wait Adapter::take_turn() {
-  const std::unique_lock lock(mutex_, std::try_to_lock);
+  const std::unique_lock lock(guard_.lock, std::try_to_lock);
   rdmapmd_wait wait{-1, kShortestNapNs};
   if (!lock) return wait;
   rdmapmd_progress(group);
@@ -118,6 +121,17 @@ rdmapmd_wait Adapter::take_turn() {
   rdmapmd_prepare_wait(group, &wait);
   thread_has_prepared_ = wait.timeout_ns < 0 || wait.timeout_ns > kShortestNapNs;
   return wait;
+}
+
+RDMAPMD_EXPORT int stand_in_cancel(pthread_t thread) __asm__("pthread_cancel");
+
+// Once it has had the lock, no call that cancellation could cut short is left.
+int stand_in_cancel(pthread_t thread) {
+  {
+    const std::scoped_lock lock(shared->guard.lock);
+    shared->guard.threads_get_cancelled = true;
+  }
+  return reinterpret_cast<int (*)(pthread_t)>(dlsym(RTLD_NEXT, "pthread_cancel"))(thread);
 }
 
 }  // namespace rdmapmd::verbs

@@ -7,16 +7,25 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
 #include "support/pinned.h"
 #include "support/result.h"
 #include "verbs/export.h"
+#include "verbs/lock.h"
 
 namespace rdmapmd::verbs {
 
 struct Context;
+
+// What guards the poll group.
+struct Guard {
+  Lock lock;
+  // Holding off cancellation takes two locked instructions, so it starts with the first pthread_cancel().
+  bool threads_get_cancelled = false;
+};
 
 // The process's one native device, with one poll group behind a lock, and a thread that polls it while the
 // application does not. Every context shares it.
@@ -35,20 +44,21 @@ class RDMAPMD_SHARED Adapter : Pinned {
   class Call : Pinned {
    public:
     explicit Call(Adapter& adapter) : adapter_(adapter) {
-      pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
-      adapter.mutex_.lock();
+      adapter.guard_.lock.lock();
+      if (adapter.guard_.threads_get_cancelled)
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_.emplace());
     }
     ~Call() {
       adapter_.after_call(found_nothing);
-      adapter_.mutex_.unlock();
-      pthread_setcancelstate(cancel_state_, nullptr);
+      adapter_.guard_.lock.unlock();
+      if (cancel_state_) pthread_setcancelstate(*cancel_state_, nullptr);
     }
 
     bool found_nothing = false;  // set by a poll
 
    private:
     Adapter& adapter_;
-    int cancel_state_ = 0;
+    std::optional<int> cancel_state_;
   };
 
   // The rest is for the holder of a Call. While a CQ is armed, the application is about to sleep.
@@ -66,7 +76,7 @@ class RDMAPMD_SHARED Adapter : Pinned {
   bool application_is_polling();
   rdmapmd_wait take_turn();
 
-  std::mutex mutex_;
+  Guard& guard_;
   bool inherited_ = false;
   int wake_fd_;
   // What the thread watches. All but the last change under the lock.

@@ -4,8 +4,8 @@ facade_deps = [rdmapmd, support]
 facade = []
 
 foreach name, sources : {
-  'ibverbs': files('adapter.cpp', 'control.cpp', 'cq.cpp', 'device.cpp', 'environment.cpp', 'files.cpp', 'memory.cpp',
-    'names.cpp', 'qp.cpp', 'srq.cpp', 'work_requests.cpp'),
+  'ibverbs': files('adapter.cpp', 'control.cpp', 'cq.cpp', 'device.cpp', 'environment.cpp', 'files.cpp', 'lock.cpp',
+    'memory.cpp', 'names.cpp', 'qp.cpp', 'srq.cpp', 'work_requests.cpp'),
   'rdmacm': rdmacm_sources,
 }
   installed = dependency('lib' + name).get_variable('libdir') / 'lib' + name + '.so.1'

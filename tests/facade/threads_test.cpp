@@ -38,6 +38,20 @@ TEST_F(Threads, ShareAQpAndACq) {
   EXPECT_EQ(words[0], kThreads * 2000);
 }
 
+// Each poll has earned the lock's favour by the time that another thread wants it.
+TEST_F(Threads, AreCancelledBetweenCallsAndNotInThem) {
+  for (int round = 0; round < 20; ++round) {
+    std::atomic<int> polls = 0;
+    std::thread poller([&] {
+      for (ibv_wc wc{}; ibv_poll_cq(cq, 1, &wc) == 0; pthread_testcancel()) ++polls;
+    });
+    while (polls < 2000 + round) std::this_thread::yield();
+    ASSERT_EQ(pthread_cancel(poller.native_handle()), 0);
+    poller.join();
+    done(ibv_dealloc_pd(made(ibv_alloc_pd(context))));
+  }
+}
+
 TEST_F(Threads, MakeUseAndDestroyObjectsSideBySide) {
   in_each([&](size_t index) {
     for (uint64_t i = 0; i < 200; ++i) {

@@ -2,6 +2,8 @@
 
 #include "roce/path.h"
 
+#include "support/prefetch.h"
+
 namespace rdmapmd::roce {
 namespace {
 
@@ -9,15 +11,6 @@ using namespace std::chrono_literals;
 
 // A port that takes nothing for this long is as good as a cut cable. Dropping its frames lets QPs time out.
 constexpr Time kStallLimit = 500ms;
-
-void prefetch_for_writing(const void* address) {
-#ifdef __x86_64__
-  // CPUs without the instruction take it for a no-op, so it needs no compiler flag.
-  asm("prefetchw %0" : : "m"(*static_cast<const char*>(address)));
-#else
-  __builtin_prefetch(address, 1);
-#endif
-}
 
 // From the layout of our own pool, so that the mbuf need not be read first.
 uint8_t* buffer_of(rte_mbuf* mbuf) { return reinterpret_cast<uint8_t*>(mbuf + 1); }

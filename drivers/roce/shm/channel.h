@@ -6,6 +6,8 @@
 
 #include "roce/shm/descriptor.h"
 #include "roce/shm/ring.h"
+#include "support/prefetch.h"
+#include "transport/context.h"
 
 namespace rdmapmd::roce {
 
@@ -47,6 +49,8 @@ class Outbound {
   void publish() {
     ring_->written.store(written_, std::memory_order_release);
     if (ring_->reader_sleeps.load(std::memory_order_relaxed) != 0) wake_reader();
+    // The reader still has these lines from the last lap. It would take back any nearer ones.
+    for (size_t line = 2; line < 4; ++line) prefetch_for_writing(ring_->at(written_ + line * kCacheLine));
   }
 
  private:
@@ -78,6 +82,8 @@ class Inbound {
   // Shows `take` up to `limit` packets. False if the ring holds garbage.
   template <class Take>
   bool read(uint32_t limit, Take take);
+
+  transport::Time resting_until{};
 
  private:
   bool take_offer();

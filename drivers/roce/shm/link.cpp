@@ -18,6 +18,9 @@ constexpr Time kFullRingInterval = 50us;
 // A reader that takes nothing for this long is stopped. Dropping its packets lets its peers' QPs time out.
 constexpr Time kStallLimit = 500ms;
 constexpr Time kMembersLifetime = 5ms;
+// Each look at a ring stalls its writer, so a reader that has caught up with a stream lets it run ahead.
+constexpr uint32_t kStream = 3;
+constexpr Time kRest = 500ns;
 constexpr uint64_t kBatchRoom = uint64_t{transport::Batch::kCapacity} * Ring::kMaxRecord;
 
 std::string service_name(uint64_t service) { return fmt::format("service/{:x}", service); }
@@ -49,7 +52,8 @@ void ShmLink::poll(Time now) {
   if (now >= next_socket_check_) read_sockets(now);
   for (auto channel = inbound_.begin(); channel != inbound_.end();) {
     const auto current = channel++;
-    if (current->has_packets() && !receive(*current, config::kBurst, now)) close(current);
+    if (current->resting_until <= now && current->has_packets() && !receive(*current, config::kBurst, now))
+      close(current);
   }
   if (!full_.empty()) reopen_gates(now);
 }
@@ -83,8 +87,9 @@ void ShmLink::read_sockets(Time now) {
 
 [[gnu::flatten]] bool ShmLink::receive(Inbound& channel, uint32_t limit, Time now) {
   const uint32_t from = channel.slot().value_or(0);
+  uint32_t count = 0;
   const bool sound = channel.read(limit, [&](const wire::Packet& packet) {
-    stats_.add(LinkStat::rx_frames);
+    ++count;
     stats_.add(LinkStat::rx_bytes, packet.size);
     if (group_.tap.show != nullptr && from != group_.slot) [[unlikely]]
       show(packet);
@@ -96,6 +101,8 @@ void ShmLink::read_sockets(Time now) {
     else
       group_.deliver_to_members(packet, now);
   });
+  stats_.add(LinkStat::rx_frames, count);
+  if (count >= kStream && count < limit) channel.resting_until = now + kRest;
   if (!sound) [[unlikely]]
     stats_.add(LinkStat::rx_drop_broken_ring);
   return sound;
@@ -168,6 +175,7 @@ Link::Wait ShmLink::prepare_wait(Time /*now*/) {
   const bool holding_back = std::ranges::any_of(full_, [](const Peer* peer) { return !peer->gate.open; });
   Time timeout = holding_back ? kFullRingInterval : transport::kNever;
   for (Inbound& channel : inbound_) {
+    channel.resting_until = {};
     if (channel.has_packets()) return {epoll_.get(), 0ns};
     if (channel.ask_for_wake_up()) timeout = std::min(timeout, channel.has_packets() ? 0ns : kFirstSleep);
   }

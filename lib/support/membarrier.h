@@ -1,0 +1,16 @@
+// A memory barrier in every thread of the process, so that their fast paths need none.
+#pragma once
+
+#include <linux/membarrier.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+namespace rdmapmd {
+
+// It must have succeeded before the other is called.
+inline bool allow_fences() {
+  return syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
+}
+inline void fence_all_threads() { syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0); }
+
+}  // namespace rdmapmd
