@@ -66,22 +66,26 @@ int Id::complete() {
 RDMAPMD_EXPORT rdma_event_channel* rdma_create_event_channel() {
   const Home* home = Home::get();
   if (home == nullptr) return nullptr;
-  auto channel = std::make_unique<Channel>();
+  const auto channel = std::make_shared<Channel>();
   channel->fd = channel->events.fd();
-  channel->adapter = &rdmapmd::verbs::adapter_of(home->context);
-  return channel->fd >= 0 ? channel.release() : nullptr;
+  if (channel->fd < 0) return nullptr;
+  enrol(channel);
+  return channel.get();
 }
 
-RDMAPMD_EXPORT void rdma_destroy_event_channel(rdma_event_channel* channel) {
-  delete static_cast<Channel*>(channel);
-}
+RDMAPMD_EXPORT void rdma_destroy_event_channel(rdma_event_channel* channel) { forget(channel); }
 
 // A QP joins its multicast group only now, since it may have been made after the call to join.
 RDMAPMD_EXPORT int rdma_get_cm_event(rdma_event_channel* handle, rdma_cm_event** out) {
   if (handle == nullptr || out == nullptr) return result_of(EINVAL);
-  auto& channel = *static_cast<Channel*>(handle);
-  if (channel.adapter->inherited()) return result_of(EIO);
-  auto taken = channel.events.take();
+  const std::shared_ptr<Channel> channel = find_channel(handle);
+  if (!channel) {
+    // A thread that loops on this call may come back to it while the program ends, as rping's does. A quick
+    // refusal would make it exit with an error first.
+    sleep(1);
+    return result_of(EINVAL);
+  }
+  auto taken = channel->events.take();
   if (!taken) return -1;
   rdma_cm_event& event = *(*out = taken->release());
   const ibv_gid& group = event.param.ud.ah_attr.grh.dgid;

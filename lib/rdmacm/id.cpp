@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <rte_errno.h>
 
+#include <unordered_map>
 #include <unordered_set>
 
 using namespace rdmapmd::rdmacm;
@@ -15,6 +16,8 @@ struct Process {
   Home home{};
   std::mutex ids_mutex;
   std::unordered_set<const rdma_cm_id*> ids;
+  std::mutex channels_mutex;
+  std::unordered_map<const rdma_event_channel*, std::shared_ptr<Channel>> channels;
 };
 
 // Never destroyed, since threads may use it while the process exits. A forked child starts anew.
@@ -62,6 +65,22 @@ Home* Home::get() {
   }
   if (home.pd == nullptr) home.pd = ibv_alloc_pd(home.context);
   return home.pd != nullptr ? &home : nullptr;
+}
+
+void rdmapmd::rdmacm::enrol(const std::shared_ptr<Channel>& channel) {
+  const std::scoped_lock lock(process->channels_mutex);
+  process->channels[channel.get()] = channel;
+}
+
+std::shared_ptr<Channel> rdmapmd::rdmacm::find_channel(const rdma_event_channel* handle) {
+  const std::scoped_lock lock(process->channels_mutex);
+  const auto found = process->channels.find(handle);
+  return found == process->channels.end() ? nullptr : found->second;
+}
+
+void rdmapmd::rdmacm::forget(const rdma_event_channel* handle) {
+  const std::scoped_lock lock(process->channels_mutex);
+  process->channels.erase(handle);
 }
 
 void rdmapmd::rdmacm::enrol(Id& id) {

@@ -17,7 +17,6 @@ struct Event : rdma_cm_event {
 
 struct Channel : rdma_event_channel {
   verbs::Mailbox<std::unique_ptr<Event>> events;
-  Adapter* adapter;
 };
 
 // The process's context and default PD. As in librdmacm, they stay open.
@@ -54,6 +53,11 @@ struct Id : rdma_cm_id {
 void on_native_event(const rdmapmd_cm_event& event);
 // Among those whose traffic the id receives.
 std::vector<ibv_gid>::iterator find_group(Id& id, const ibv_gid& gid);
+// A thread that waits on a channel keeps it, as it would keep the kernel's file.
+void enrol(const std::shared_ptr<Channel>& channel);
+std::shared_ptr<Channel> find_channel(const rdma_event_channel* handle);
+void forget(const rdma_event_channel* handle);
+
 void enrol(Id& id);
 bool is_known(const rdma_cm_id* id);
 

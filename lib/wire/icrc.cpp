@@ -45,8 +45,9 @@ std::vector<IcrcKernel> usable_kernels() {
 }  // namespace
 
 std::span<const IcrcKernel> icrc_kernels() {
-  static const std::vector<IcrcKernel> kernels = usable_kernels();
-  return kernels;
+  // Never destroyed, since threads may use it while the process exits.
+  static const auto* const kernels = new std::vector(usable_kernels());
+  return *kernels;
 }
 
 }  // namespace rdmapmd::wire

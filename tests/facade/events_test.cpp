@@ -89,5 +89,13 @@ TEST_F(Events, AnotherHostIsAnAddressError) {
   rdma_destroy_event_channel(events);
 }
 
+TEST_F(Events, AWaitOnAChannelThatIsGoneIsRefused) {
+  rdma_event_channel* events = made(rdma_create_event_channel());
+  rdma_destroy_event_channel(events);
+  rdma_cm_event* event = nullptr;
+  EXPECT_EQ(rdma_get_cm_event(events, &event), -1);
+  EXPECT_EQ(errno, EINVAL);
+}
+
 }  // namespace
 }  // namespace rdmapmd::test
