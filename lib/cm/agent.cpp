@@ -55,7 +55,12 @@ void Agent::on_request(const Mad& mad, const Address& from) {
   if (requests_.contains(remote)) return refuse(mad, from, Reason::stale);
 
   const auto found = listeners_.find(Recipient::of(mad).service);
-  if (found == listeners_.end()) return refuse(mad, from, Reason::no_listener);
+  if (found == listeners_.end()) {
+    // Programs tell a peer their port before they listen on it. A request that is so early will come again.
+    const auto bound = bound_at_.find(Recipient::of(mad).service);
+    if (bound != bound_at_.end() && network.now() - bound->second < kFirstInterval) return;
+    return refuse(mad, from, Reason::no_listener);
+  }
   Endpoint& listener = *found->second;
   if (const auto reason = listener.objection_to(mad, from)) return refuse(mad, from, *reason);
   if (listener.backlog_is_full() || endpoints_.size() >= kMaxEndpoints) return;

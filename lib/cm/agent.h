@@ -93,6 +93,7 @@ class Agent : Pinned {
   Time deadline_ = Time::max();
   std::map<uint32_t, Endpoint*> endpoints_;
   std::map<uint64_t, Endpoint*> listeners_;
+  std::map<uint64_t, Time> bound_at_;  // by service
   std::map<uint32_t, Timer> timers_;
   // The requests that made endpoints. Each is kept for a while after its endpoint, so that a late copy makes
   // no other.

@@ -52,7 +52,10 @@ Endpoint::~Endpoint() {
   if (state_ == State::asking && qp_type_ != IBV_QPT_UD) send_rejection(Reason::timeout);
   if (state_ == State::established) send_disconnect();
   if (state_ == State::listening) agent_.listeners_.erase(service_at(local_.port));
-  if (bound_) agent_.network.release(service_at(local_.port));
+  if (bound_) {
+    agent_.bound_at_.erase(service_at(local_.port));
+    agent_.network.release(service_at(local_.port));
+  }
   if (passive_)
     agent_.ended_requests_.push_back(
         {agent_.network.now() + 2 * time_of(Agent::kResponseTimeout), {path_.destination_gid, peer_id_}});
@@ -86,6 +89,7 @@ Result<> Endpoint::claim_port(uint16_t port) {
     if (claimed) {
       local_.port = candidate;
       bound_ = true;
+      agent_.bound_at_[service_at(candidate)] = agent_.network.now();
     }
     if (claimed || claimed.error().code != EADDRINUSE || --tries == 0) return claimed;
   }

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154  # Bats' run sets $status and $output
 # What the tests of unmodified programs share. They use an installed copy, as a user who is not root.
 bats_require_minimum_version 1.5.0
 

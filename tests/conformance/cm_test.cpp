@@ -103,6 +103,13 @@ TEST_P(Connections, PastTheBacklogComeAgainLater) {
   EXPECT_NE(await(b, RDMA_CM_EVENT_CONNECT_REQUEST).conn.qp_num, first);
 }
 
+TEST_P(Connections, ToAPortThatIsBoundAndNeverListensAreRefused) {
+  const SocketAddress other(b.gid(), kCmPort + 1);
+  check(rdmapmd_cm_bind(b.make_cm(), other));
+  dial(client, other, offer(pair.a));
+  EXPECT_EQ(await(a, RDMA_CM_EVENT_REJECTED).status, kNoListener);
+}
+
 TEST_P(Connections, LetTheCallerMoveItsOwnQp) {
   rdmapmd_cm_param param = offer(nullptr);
   param.qp_type = IBV_QPT_RC;
