@@ -63,14 +63,17 @@ int Id::complete() {
   return result_of(event->event == RDMA_CM_EVENT_REJECTED ? ECONNREFUSED : std::abs(event->status));
 }
 
-RDMAPMD_EXPORT rdma_event_channel* rdma_create_event_channel() {
-  const Home* home = Home::get();
-  if (home == nullptr) return nullptr;
+// It takes no lock that comes before the adapter's, as Home::get() does.
+static Channel* make_channel() {
   const auto channel = std::make_shared<Channel>();
   channel->fd = channel->events.fd();
   if (channel->fd < 0) return nullptr;
   enrol(channel);
   return channel.get();
+}
+
+RDMAPMD_EXPORT rdma_event_channel* rdma_create_event_channel() {
+  return Home::get() != nullptr ? make_channel() : nullptr;
 }
 
 RDMAPMD_EXPORT void rdma_destroy_event_channel(rdma_event_channel* channel) { forget(channel); }
@@ -108,7 +111,7 @@ RDMAPMD_EXPORT int rdma_ack_cm_event(rdma_cm_event* event) {
 RDMAPMD_EXPORT int rdma_migrate_id(rdma_cm_id* handle, rdma_event_channel* wanted) {
   return control(handle, [wanted](Id& id) {
     if (wanted == nullptr && id.synchronous) return -EINVAL;
-    auto* next = static_cast<Channel*>(wanted != nullptr ? wanted : rdma_create_event_channel());
+    auto* next = static_cast<Channel*>(wanted != nullptr ? wanted : make_channel());
     if (next == nullptr) return -errno;
     Channel& old = id.own_channel();
     id.channel = next;

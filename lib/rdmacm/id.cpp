@@ -111,12 +111,13 @@ void Id::take_device() {
 
 RDMAPMD_EXPORT ibv_context** rdma_get_devices(int* num_devices) {
   const Home* home = Home::get();
-  auto** list = home != nullptr ? new (std::nothrow) ibv_context*[2]{home->context, nullptr} : nullptr;
+  auto** list = home != nullptr ? static_cast<ibv_context**>(calloc(2, sizeof(void*))) : nullptr;
+  if (list != nullptr) *list = home->context;
   if (num_devices != nullptr) *num_devices = list != nullptr ? 1 : 0;
   return list;
 }
 
-RDMAPMD_EXPORT void rdma_free_devices(ibv_context** list) { delete[] list; }
+RDMAPMD_EXPORT void rdma_free_devices(ibv_context** list) { free(static_cast<void*>(list)); }
 
 RDMAPMD_EXPORT int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** made, void* context,
                                   rdma_port_space space) {

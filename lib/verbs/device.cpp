@@ -83,13 +83,15 @@ void rdmapmd::verbs::deliver_async_event(Adapter& adapter, const rdmapmd_event& 
   for (Context* context : adapter.contexts) context->events.put(translated, nullptr);
 }
 
+// From calloc(), since some programs, such as qperf, give the list to free().
 RDMAPMD_EXPORT ibv_device** ibv_get_device_list(int* num_devices) {
-  auto** list = new (std::nothrow) ibv_device*[2]{&only.device, nullptr};
+  auto** list = static_cast<ibv_device**>(calloc(2, sizeof(void*)));
+  if (list != nullptr) *list = &only.device;
   if (num_devices != nullptr) *num_devices = list != nullptr ? 1 : 0;
   return list;
 }
 
-RDMAPMD_EXPORT void ibv_free_device_list(ibv_device** list) { delete[] list; }
+RDMAPMD_EXPORT void ibv_free_device_list(ibv_device** list) { free(static_cast<void*>(list)); }
 
 RDMAPMD_EXPORT const char* ibv_get_device_name(ibv_device* device) { return device->name; }
 
