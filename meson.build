@@ -34,6 +34,7 @@ subdir('lib/wire')
 subdir('lib/transport')
 subdir('lib/rdmadev')
 subdir('lib/cm')
+subdir('lib/pci')
 subdir('drivers')
 
 version_map = meson.current_source_dir() / 'lib/rdmadev/version.map'

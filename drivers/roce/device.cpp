@@ -10,12 +10,6 @@ constexpr uint32_t kVendorId = 0x027264;
 constexpr uint32_t kPartId = 1;
 constexpr int kGidTableSize = 2;  // an address of each version of IP
 
-// The EUI-64 of a MAC address.
-__be64 guid_of(const wire::Mac& mac) {
-  return std::bit_cast<__be64>(std::array<uint8_t, 8>{static_cast<uint8_t>(mac[0] ^ 2), mac[1], mac[2], 0xff,
-                                                      0xfe, mac[3], mac[4], mac[5]});
-}
-
 rdmapmd_device_info describe(const Medium::Facts& facts) {
   return {.size = sizeof(rdmapmd_device_info),
           .driver = facts.driver,
@@ -56,7 +50,8 @@ rdmapmd_device_info describe(const Medium::Facts& facts) {
                    .max_srq_wr = config::kMaxSrqEntries,
                    .max_srq_sge = config::kMaxSge,
                    .max_pkeys = 1,
-                   .phys_port_cnt = 1}};
+                   .phys_port_cnt = 1},
+          .send_ops = kUsualSendOps | kWindowSendOps | IBV_QP_EX_WITH_ATOMIC_WRITE};
 }
 
 }  // namespace

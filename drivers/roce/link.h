@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cm/agent.h"
-#include "roce/clock.h"
+#include "common/clock.h"
 #include "roce/path.h"
 
 namespace rdmapmd::roce {

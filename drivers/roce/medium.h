@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/addressing.h"
 #include "roce/link.h"
 
 namespace rdmapmd::roce {
@@ -29,6 +30,7 @@ class Medium : Pinned {
   [[nodiscard]] virtual uint64_t missed() const = 0;
   [[nodiscard]] virtual bool owns(const wire::Address& ip) const = 0;
   [[nodiscard]] virtual Result<cm::Path> path_to(const wire::Address& ip) const = 0;
+  [[nodiscard]] virtual Result<> check(const ibv_ah_attr& attributes) const = 0;
   virtual Made<rdmapmd::Group> create_group(Device& device) = 0;
 
   // `flow` stands in for a flow label of 0.
@@ -40,7 +42,5 @@ class Medium : Pinned {
  protected:
   explicit Medium(Facts known) : facts(std::move(known)) {}
 };
-
-std::string to_text(const wire::Address& address);
 
 }  // namespace rdmapmd::roce

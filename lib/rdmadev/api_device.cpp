@@ -14,7 +14,8 @@ Made<Device> open_device(const char* text) {
   RDMAPMD_TRY(require("devargs", text));
   auto devargs = Devargs::parse(text);
   RDMAPMD_TRY(devargs);
-  const auto driver = std::ranges::find(drivers(), devargs->name(), &Driver::name);
+  const bool on_pci = devargs->name().find(':') != std::string::npos;
+  const auto driver = std::ranges::find(drivers(), on_pci ? kAnyPciAddress : devargs->name(), &Driver::name);
   if (driver == drivers().end())
     return fail(ENODEV, "there is no driver {:?}: devargs begin with one of: {}", devargs->name(),
                 fmt::join(drivers() | std::views::transform(&Driver::name), ", "));

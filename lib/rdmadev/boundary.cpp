@@ -22,6 +22,8 @@ int report_current_exception() noexcept {
     throw;
   } catch (const std::bad_alloc&) {
     return report(ENOMEM, "out of memory: give EAL more, with -m or hugepages, or ask for smaller queues");
+  } catch (const Failure& failure) {
+    return report(failure.code, failure.what());
   } catch (const std::exception& error) {
     return report(EIO, error.what());
   }

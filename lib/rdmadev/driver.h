@@ -1,6 +1,6 @@
 // The driver interface. A driver derives from each class. The C API checks arguments against the device's
 // limits and the rules of verbs before it calls one, and these base classes keep the counts and events.
-// Control operations may throw std::bad_alloc, and must then have changed nothing.
+// Control operations may throw std::bad_alloc or Failure, and must then have changed nothing.
 #pragma once
 
 #include <deque>
@@ -39,6 +39,14 @@ class Srq;
 
 template <class T>
 using Made = Result<std::unique_ptr<T>>;
+
+// What every driver's RC QPs can post.
+inline constexpr uint64_t kUsualSendOps = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM |
+                                          IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
+                                          IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
+                                          IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+inline constexpr uint64_t kWindowSendOps =
+    IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_SEND_WITH_INV;
 
 // How far a list of work requests got. `error` is what stopped it, or 0.
 struct Posted {
@@ -285,6 +293,8 @@ class Cm : public rdmapmd_cm {
  private:
   Use of_group_;
 };
+
+inline constexpr std::string_view kAnyPciAddress = "a PCI address";
 
 struct Driver {
   std::string_view name;

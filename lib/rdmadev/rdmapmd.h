@@ -47,8 +47,8 @@ const char* rdmapmd_error(void);
 /* Devices: any thread */
 
 /**
- * Opens the adapter that `devargs` names, such as "roce,port=0,ip=192.0.2.1/24". EAL must be running,
- * except for "shm".
+ * Opens the adapter that `devargs` names, such as "roce,port=0,ip=192.0.2.1/24", or a card by its PCI
+ * address, such as "0000:03:00.0,ip=192.0.2.1/24". EAL must be running, except for "shm".
  */
 struct rdmapmd_device* rdmapmd_open(const char* devargs);
 
@@ -63,6 +63,7 @@ struct rdmapmd_device_info {
   uint32_t max_inline_data;
   enum ibv_transport_type transport;
   struct ibv_device_attr attr;
+  uint64_t send_ops; /**< what an RC QP can post: a set of ibv_qp_create_send_ops_flags */
 };
 
 int rdmapmd_query_device(struct rdmapmd_device* device, struct rdmapmd_device_info* info);

@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <stdexcept>
 #include <string>
 #include <tl/expected.hpp>
 #include <utility>
@@ -20,6 +21,25 @@ using Result = tl::expected<T, Error>;
 template <class... Args>
 [[nodiscard]] tl::unexpected<Error> fail(int code, fmt::format_string<Args...> format, Args&&... args) {
   return tl::unexpected(Error{code, fmt::format(format, std::forward<Args>(args)...)});
+}
+
+// The same for code whose members must unwind in order, such as a card's bring-up.
+struct Failure : std::runtime_error {
+  template <class... Args>
+  Failure(int errno_value, fmt::format_string<Args...> format, Args&&... args)
+      : runtime_error(fmt::format(format, std::forward<Args>(args)...)), code(errno_value) {}
+
+  int code;
+};
+
+template <class Call>
+Result<> attempt(Call call) {
+  try {
+    call();
+    return {};
+  } catch (const Failure& failure) {
+    return fail(failure.code, "{}", failure.what());
+  }
 }
 
 }  // namespace rdmapmd

@@ -139,7 +139,7 @@ RDMAPMD_EXPORT int ibv_init_ah_from_wc(ibv_context* context, uint8_t port, ibv_w
                .traffic_class = v6 ? static_cast<uint8_t>(first_word >> 20) : v4.tos};
   for (ibv_gid_entry own{}; ibv_query_gid_ex(context, port, attr->grh.sgid_index, &own, 0) == 0;
        ++attr->grh.sgid_index)
-    if (IN6_IS_ADDR_V4MAPPED(&own.gid) != v6) return 0;
+    if (IN6_IS_ADDR_V4MAPPED(&own.gid) == IN6_IS_ADDR_V4MAPPED(&attr->grh.dgid)) return 0;
   return -1;
 }
 

@@ -8,21 +8,21 @@ namespace {
 // Programs send this much inline without asking, because every card takes it.
 constexpr uint32_t kLeastInline = 64;
 
-uint64_t operations_of(ibv_qp_type type) {
+uint64_t operations_of(ibv_context* context, ibv_qp_type type) {
   constexpr uint64_t kOfUd = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
   constexpr uint64_t kOfUc = kOfUd | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
                              IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW;
-  constexpr uint64_t kOfRc = kOfUc | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
-                             IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_SEND_WITH_INV |
-                             IBV_QP_EX_WITH_ATOMIC_WRITE;
-  return type == IBV_QPT_UD ? kOfUd : type == IBV_QPT_UC ? kOfUc : kOfRc;
+  rdmapmd_device_info info{.size = sizeof info};
+  rdmapmd_query_device(adapter_of(context).device, &info);
+  return info.send_ops & (type == IBV_QPT_UD ? kOfUd : type == IBV_QPT_UC ? kOfUc : UINT64_MAX);
 }
 
-int check(const ibv_qp_init_attr_ex& attr) {
+int check(ibv_context* context, const ibv_qp_init_attr_ex& attr) {
   const auto has = [&attr](uint32_t bit) { return (attr.comp_mask & bit) != 0; };
   if (has(~uint32_t{IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS}) ||
       (has(IBV_QP_INIT_ATTR_CREATE_FLAGS) && attr.create_flags != 0) ||
-      (has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) && (attr.send_ops_flags & ~operations_of(attr.qp_type)) != 0))
+      (has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) &&
+       (attr.send_ops_flags & ~operations_of(context, attr.qp_type)) != 0))
     return EOPNOTSUPP;
   return has(IBV_QP_INIT_ATTR_PD) && attr.pd != nullptr &&
                  all_known({attr.pd, attr.send_cq, attr.recv_cq, attr.srq})
@@ -32,7 +32,7 @@ int check(const ibv_qp_init_attr_ex& attr) {
 
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attr) {
   return create<ibv_qp>(context, [=](ibv_qp*& made) {
-    if (const int error = check(*attr); error != 0) return error;
+    if (const int error = check(context, *attr); error != 0) return error;
     const auto native_cq = [](ibv_cq* cq) { return cq != nullptr ? Cq::of(cq).native : nullptr; };
     auto owned = std::make_unique<Qp>();
     rdmapmd_qp_init init{.size = sizeof init,

@@ -72,9 +72,7 @@ void PortLink::deliver(const wire::Packet& packet, rte_mbuf*& mbuf, Time now) {
 [[gnu::noinline]] uint32_t PortLink::slot_for_management(const wire::Packet& packet) {
   const cm::Mad* mad = Management::mad_in(packet);
   if (mad == nullptr) return group_.slot;
-  const auto [id, service] = cm::Recipient::of(*mad);
-  const uint32_t slot =
-      id != 0 ? id >> cm::Agent::kSlotShift : medium_.slot_of(service).value_or(group_.slot);
+  const uint32_t slot = medium_.services.slot_for(*mad).value_or(group_.slot);
   return slot < group_.adapter.slots.size() && group_.adapter.slots[slot].count() != 0 ? slot : group_.slot;
 }
 
@@ -109,14 +107,14 @@ void PortLink::share(const rte_mbuf& mbuf) {
 
 void PortLink::connect(Path& path, const transport::Destination& peer, uint32_t /*peer_qp*/) {
   path.set_way({self_, peer});
-  neighbours_.attach(path, medium_.next_hop(peer.address));
+  neighbours_.attach(path, medium_.settings.next_hop(peer.address));
 }
 
 transport::Router::Way PortLink::way_to(const transport::Destination& destination, uint32_t /*qp*/,
                                         uint32_t index, Time now) {
   roce::Way& way = datagram_ways_[index] = {self_, destination};
   if (!destination.address.is_multicast())
-    return {&way, neighbours_.direct(way, medium_.next_hop(destination.address), now)};
+    return {&way, neighbours_.direct(way, medium_.settings.next_hop(destination.address), now)};
   way.exit = roce::Way::Exit::multicast;
   way.set_next_hop(destination.address.multicast_mac());
   return {&way};

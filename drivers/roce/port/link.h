@@ -17,7 +17,7 @@ class PortLink final : public Link {
   Wait prepare_wait(Time now) override;
 
   void look_for(const wire::Address& peer, Time now) override {
-    neighbours_.look_for(medium_.next_hop(peer), now);
+    neighbours_.look_for(medium_.settings.next_hop(peer), now);
   }
   void connect(Path& path, const transport::Destination& peer, uint32_t peer_qp) override;
   Router::Way way_to(const transport::Destination& destination, uint32_t qp, uint32_t index,
@@ -27,8 +27,8 @@ class PortLink final : public Link {
   Result<> join(const wire::Address& /*address*/) override { return {}; }
   void leave(const wire::Address& /*address*/) override {}
 
-  Result<> claim(uint64_t service) override { return medium_.claim(service, group_.slot); }
-  void release(uint64_t service) override { medium_.release(service); }
+  Result<> claim(uint64_t service) override { return medium_.services.claim(service, group_.slot); }
+  void release(uint64_t service) override { medium_.services.release(service); }
   uint32_t management_qp(cm::Recipient /*recipient*/) override { return wire::kManagementQp; }
 
  private:

@@ -32,45 +32,10 @@ PortMedium::PortMedium(Settings chosen, std::unique_ptr<Port> opened)
       port(std::move(opened)),
       memory_(port->socket()) {}
 
-Result<cm::Path> PortMedium::path_to(const wire::Address& ip) const {
-  if (!ip.is_unicast() && !ip.is_multicast()) return fail(EINVAL, "{} is no destination", to_text(ip));
-  const Subnet* subnet = settings.subnet_for(ip);
-  const char* version = ip.is_ipv4() ? "" : "6";
-  if (subnet == nullptr)
-    return fail(ENETUNREACH, "to reach {}, open the device with ip{}=", to_text(ip), version);
-  if (ip.is_unicast() && !subnet->contains(ip) && !subnet->gateway)
-    return fail(ENETUNREACH, "{} is outside the device's subnet: open it with gateway{}=", to_text(ip),
-                version);
-  return cm::Path{subnet->address, ip, static_cast<uint8_t>(subnet - settings.subnets.data()),
-                  subnet->address};
-}
-
-wire::Address PortMedium::next_hop(const wire::Address& ip) const {
-  const Subnet& subnet = *settings.subnet_for(ip);
-  return subnet.contains(ip) ? ip : subnet.gateway.value_or(ip);
-}
-
 Made<rdmapmd::Group> PortMedium::create_group(Device& device) {
   const auto slot = std::ranges::find(device.slots, 0U, &Usage::count) - device.slots.begin();
   return std::make_unique<Group>(device, static_cast<uint16_t>(slot),
                                  [this](Group& group) { return std::make_unique<PortLink>(*this, group); });
-}
-
-Result<> PortMedium::claim(uint64_t service, uint32_t slot) {
-  const std::scoped_lock lock(services_mutex_);
-  if (services_.emplace(service, slot).second) return {};
-  return fail(EADDRINUSE, "port {} is in use", service & UINT16_MAX);
-}
-
-void PortMedium::release(uint64_t service) {
-  const std::scoped_lock lock(services_mutex_);
-  services_.erase(service);
-}
-
-std::optional<uint32_t> PortMedium::slot_of(uint64_t service) {
-  const std::scoped_lock lock(services_mutex_);
-  const auto found = services_.find(service);
-  return found == services_.end() ? std::nullopt : std::optional(found->second);
 }
 
 }  // namespace rdmapmd::roce

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "common/clock.h"
 #include "rdmadev/driver.h"
-#include "roce/clock.h"
 #include "roce/port/port.h"
 #include "roce/stats.h"
 #include "transport/connection.h"

@@ -44,6 +44,12 @@ class ShmMedium final : public Medium {
     return fail(ENETUNREACH, "{} is not this host, and shared memory reaches no other", to_text(ip));
   }
 
+  [[nodiscard]] Result<> check(const ibv_ah_attr& attributes) const override {
+    if (attributes.grh.sgid_index != 0)
+      return fail(EINVAL, "sgid_index is {}: give 0", attributes.grh.sgid_index);
+    return path_to(wire::Address::of(attributes.grh.dgid)).map([](const cm::Path&) {});
+  }
+
   Made<rdmapmd::Group> create_group(Device& device) override {
     Descriptor epoll(epoll_create1(EPOLL_CLOEXEC));
     if (!epoll) return fail(EMFILE, "there is no descriptor left for a poll group: raise ulimit -n");

@@ -2,13 +2,13 @@
 
 #include <rte_cycles.h>
 
-#include "transport/context.h"
+#include <chrono>
 
-namespace rdmapmd::roce {
+namespace rdmapmd {
 
-using transport::Time;
+using Time = std::chrono::nanoseconds;
 
-// The time in the transport's unit: the time stamp counter where EAL has measured it, or the system's clock.
+// The time stamp counter where EAL has measured it, or the system's clock.
 // Each thread needs its own copy.
 class Clock {
  public:
@@ -41,4 +41,4 @@ class Clock {
   mutable Time read_{};
 };
 
-}  // namespace rdmapmd::roce
+}  // namespace rdmapmd

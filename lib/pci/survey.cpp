@@ -1,0 +1,143 @@
+#include "pci/survey.h"
+
+#include <fmt/ranges.h>
+#include <linux/capability.h>
+#include <rte_pci.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+
+#include "support/result.h"
+
+namespace rdmapmd::pci {
+namespace {
+
+namespace fs = std::filesystem;
+
+// DPDK reads the same variable.
+fs::path devices() {
+  const char* other = std::getenv("SYSFS_PCI_DEVICES");
+  return other != nullptr ? other : "/sys/bus/pci/devices";
+}
+
+int number_in(const fs::path& file) {
+  int number = -1;
+  std::ifstream(file) >> std::setbase(0) >> number;
+  return number;
+}
+
+std::string target_of(const fs::path& link) {
+  std::error_code absent;
+  return fs::read_symlink(link, absent).filename();
+}
+
+std::vector<std::string> names_in(const fs::path& directory) {
+  std::vector<std::string> names;
+  std::error_code absent;
+  for (const auto& entry : fs::directory_iterator(directory, absent))
+    names.push_back(entry.path().filename());
+  std::ranges::sort(names);
+  return names;
+}
+
+std::optional<std::string> card_of(uint32_t vendor, uint32_t part) {
+  constexpr uint32_t kMellanox = 0x15b3;
+  if (vendor == kMellanox && part == 0x1003) return "ConnectX-3";
+  if (vendor == kMellanox && part == 0x1007) return "ConnectX-3 Pro";
+  return std::nullopt;
+}
+
+// By driver_override, since dpdk-devbind.py does not know InfiniBand's class.
+std::string binding_command(const Function& function) {
+  const std::string unbind =
+      function.kernel_driver.empty() ? "" : "echo {0} > /sys/bus/pci/devices/{0}/driver/unbind && ";
+  return fmt::format(
+      fmt::runtime(
+          "sudo sh -c 'modprobe vfio-pci && echo vfio-pci > /sys/bus/pci/devices/{0}/driver_override && " +
+          unbind + "echo {0} > /sys/bus/pci/drivers_probe'"),
+      function.address);
+}
+
+// VFIO lets a group through if none of its other members can start DMA.
+bool blocks_its_group(const Function& member) {
+  const std::string& driver = member.kernel_driver;
+  return !driver.empty() && driver != "vfio-pci" && driver != "pci-stub" && driver != "pcieport";
+}
+
+bool may_lock_any_amount() {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, 2> sets{};
+  return syscall(SYS_capget, &header, sets.data()) == 0 &&
+         (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0;
+}
+
+}  // namespace
+
+Function Function::at(const std::string& address) {
+  rte_pci_addr parsed{};
+  if (rte_pci_addr_parse(address.c_str(), &parsed) != 0)
+    throw Failure(EINVAL, "{:?} is no PCI address: write it as in 0000:03:00.0", address);
+  const std::string name =
+      fmt::format("{:04x}:{:02x}:{:02x}.{:x}", parsed.domain, parsed.bus, parsed.devid, parsed.function);
+  const fs::path path = devices() / name;
+  if (!fs::exists(path))
+    throw Failure(ENODEV, "there is no PCI device {}: testrdma --list shows those that there are", name);
+  const auto id = [&path](const char* file) { return static_cast<uint32_t>(number_in(path / file)); };
+  return {name,
+          id("vendor"),
+          id("device"),
+          id("class") >> 8,
+          card_of(id("vendor"), id("device")),
+          target_of(path / "driver"),
+          target_of(path / "iommu_group"),
+          number_in(path / "numa_node")};
+}
+
+std::vector<Function> Function::all() {
+  constexpr uint32_t kNetworkClass = 0x02;
+  constexpr uint32_t kInfiniBand = 0x0c06;
+  std::vector<Function> found;
+  for (const std::string& name : names_in(devices()))
+    if (Function function = at(name); function.kind >> 8 == kNetworkClass || function.kind == kInfiniBand)
+      found.push_back(std::move(function));
+  return found;
+}
+
+std::vector<Obstacle> Function::obstacles() const {
+  if (group.empty())
+    return {
+        {"the IOMMU is off (it must be on in the firmware too)",
+         R"(sudo sh -c 'sed -i "s/^GRUB_CMDLINE_LINUX=\"/&intel_iommu=on /" /etc/default/grub && update-grub && reboot')"}};
+  std::vector<Obstacle> found;
+  if (kernel_driver != "vfio-pci") found.push_back({"it is not bound to vfio-pci", binding_command(*this)});
+  for (const std::string& name : names_in(devices() / address / "iommu_group/devices"))
+    if (const Function member = at(name); name != address && blocks_its_group(member))
+      found.push_back({fmt::format("it shares IOMMU group {} with {}, which {} drives", group, name,
+                                   member.kernel_driver),
+                       binding_command(member)});
+  if (kernel_driver == "vfio-pci" && access(group_node().c_str(), R_OK | W_OK) != 0)
+    found.push_back(
+        {"this user may not open " + group_node(), fmt::format("sudo chown {} {}", geteuid(), group_node())});
+  return found;
+}
+
+std::vector<Obstacle> memory_obstacles() {
+  constexpr rlim_t kEnough = 1 << 30;
+  std::vector<Obstacle> found;
+  const fs::path pools = "/sys/kernel/mm/hugepages";
+  if (std::ranges::none_of(names_in(pools), [&](const std::string& size) {
+        return number_in(pools / size / "free_hugepages") > 0;
+      }))
+    found.push_back({"there are no free hugepages", "sudo dpdk-hugepages.py --setup 1G"});
+  if (rlimit limit{};
+      getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur < kEnough && !may_lock_any_amount())
+    found.push_back({fmt::format("the limit on locked memory is {} KiB", limit.rlim_cur >> 10),
+                     "sudo prlimit --pid $$ --memlock=unlimited"});
+  return found;
+}
+
+}  // namespace rdmapmd::pci
