@@ -24,6 +24,8 @@ test('unit',
     kwargs: quick),
   env: {'RC_PARAMS': 'seed=1'}, kwargs: suite)
 
+subdir('models')
+
 # Linked with the library's parts, not with librdmapmd, so that a fabric can inject faults.
 nodes_deps = [test_support, rdmadev, transport, verbs, net_ring, gtest]
 nodes = declare_dependency(

@@ -1,4 +1,4 @@
-// All that a native driver sees of the machine: config space, registers, the IOMMU, interrupts and time.
+// All that a native driver sees of the machine: config space, registers, the IOMMU and interrupts.
 // Control operations throw Failure.
 #pragma once
 
@@ -90,8 +90,7 @@ class Device : Pinned {
   // MSI-X vector i signals the eventfd at index i.
   virtual void route_interrupts(std::span<const int> eventfds) = 0;
 
-  // A driver measures its time-outs by the sum of these.
-  virtual void pause(std::chrono::microseconds time) = 0;
+  
 };
 
 // Where devices come from. By default that is VFIO.
@@ -102,6 +101,8 @@ class Bus {
   static void use(Bus* bus);
 
   virtual std::unique_ptr<Device> open(const std::string& address) = 0;
+  // A driver measures its time-outs by the sum of these.
+  virtual void pause(std::chrono::microseconds time) = 0;
 
  protected:
   ~Bus() = default;

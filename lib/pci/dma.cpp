@@ -16,8 +16,8 @@ const rte_memseg_list* eal_list_of(void* memory, size_t size) {
   return size <= list->len - RTE_PTR_DIFF(memory, list->base_va) ? list : nullptr;
 }
 
-uint8_t* allocate(size_t size, int socket) {
-  void* memory = rte_zmalloc_socket("rdmapmd", size, DmaBuffer::kPage, socket);
+uint8_t* allocate(size_t size, size_t alignment, int socket) {
+  void* memory = rte_zmalloc_socket("rdmapmd", size, static_cast<unsigned>(alignment), socket);
   if (memory == nullptr) throw std::bad_alloc();
   return static_cast<uint8_t*>(memory);
 }
@@ -95,9 +95,7 @@ DmaSpace::Mapping::~Mapping() {
   spans_.clear();
 }
 
-DmaBuffer::DmaBuffer(DmaSpace& space, size_t size)
-    : size_((size + kPage - 1) & -kPage),
-      memory_(allocate(size_, space.device.socket()), rte_free),
+DmaBuffer::DmaBuffer(DmaSpace& space, size_t size, size_t alignment) : size_((size + alignment - 1) & -alignment), memory_(allocate(size_, alignment, space.device.socket()), rte_free),
       mapping_(space, data(), size_) {}
 
 }  // namespace rdmapmd::pci

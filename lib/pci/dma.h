@@ -46,12 +46,13 @@ class DmaSpace : Pinned {
   std::map<uint64_t, std::weak_ptr<Span>> shared_;
 };
 
-// Zeroed pages from EAL, on the device's NUMA node. Throws std::bad_alloc or Failure.
+// Zeroed memory from EAL, on the device's NUMA node. Throws std::bad_alloc or Failure.
 class DmaBuffer : Pinned {
  public:
   static constexpr size_t kPage = 4096;
 
-  DmaBuffer(DmaSpace& space, size_t size);
+  // The size is rounded up to the alignment.
+ DmaBuffer(DmaSpace& space, size_t size, size_t alignment = kPage);
 
   [[nodiscard]] uint8_t* data() const { return memory_.get(); }
   [[nodiscard]] size_t size() const { return size_; }

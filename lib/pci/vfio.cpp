@@ -153,7 +153,7 @@ class VfioDevice final : public Device {
                     eventfds.size());
   }
 
-  void pause(std::chrono::microseconds time) override { std::this_thread::sleep_for(time); }
+  
 
  private:
   // Older kernels do not align the capabilities.
@@ -189,8 +189,9 @@ class VfioBus final : public Bus {
     if (const auto obstacles = function.obstacles(); !obstacles.empty())
       throw Failure(ENODEV, "{} is not ready: {}. Run: {}", function.address, obstacles.front().reason,
                     obstacles.front().fix);
-    return std::make_unique<VfioDevice>(function);
-  }
+    return std::make_unique<VfioDevice>(function); }
+
+ void pause(std::chrono::microseconds time) override { std::this_thread::sleep_for(time); }
 };
 
 }  // namespace

@@ -46,8 +46,8 @@ RDMAPMD_EXPORT int rdma_getaddrinfo(const char* node, const char* service, const
     addrinfo* list = nullptr;
     if (const int error = getaddrinfo(node, service, &wanted, &list); error != 0) return error;
     const addrinfo* chosen = list;
-    while (chosen != nullptr && chosen->ai_family != AF_INET) chosen = chosen->ai_next;
-    if (chosen == nullptr) chosen = list;
+    while (chosen->ai_family != AF_INET && chosen->ai_next != nullptr) chosen = chosen->ai_next;
+    if (chosen->ai_family != AF_INET) chosen = list;
     info->set(passive, chosen->ai_addr, chosen->ai_addrlen);
     freeaddrinfo(list);
   }

@@ -40,6 +40,8 @@ Descriptor::Descriptor(int fd) : fd_(fd) {
   registry().open.insert(fd);
 }
 
+int Descriptor::get() const { return generation_ == generation ? fd_ : -1; }
+
 Descriptor::~Descriptor() {
   if (get() < 0) return;
   const int error = errno;

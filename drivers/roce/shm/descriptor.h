@@ -23,7 +23,8 @@ class Descriptor {
   }
   ~Descriptor();
 
-  [[nodiscard]] int get() const { return generation_ == fork_generation() ? fd_ : -1; }
+  // -1 in a forked child, where every call on it then fails with EBADF.
+  [[nodiscard]] int get() const;
   explicit operator bool() const { return fd_ >= 0; }
 
  private:

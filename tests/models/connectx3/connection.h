@@ -1,0 +1,43 @@
+// The protocol of an RC or UC QP: lib/transport, between the QP's rings.
+#pragma once
+
+#include "models/connectx3/port.h"
+#include "models/connectx3/queues.h"
+#include "transport/queue_pair.h"
+
+namespace rdmapmd::model::connectx3 {
+
+class Qp;
+struct Request;
+
+class Connection final : public Link<Connection> {
+ public:
+  Connection(Qp& qp, uint32_t entries, size_t stride);
+
+  // Follows the QP's state and context.
+  void modify(bool tells_of_drain);
+  void report(Block& context) const;
+  void fail();
+  void post(const Request& request);
+  void on_packet(const Arrival& arrival, const wire::Packet& packet);
+  // Passes on what the transport has done.
+  void settle(bool solicited = false);
+
+ private:
+  struct Events final : transport::Listener {
+    void on_event(ibv_event_type event) override { seen.push_back(event); }
+    std::vector<ibv_event_type> seen;
+  };
+
+  void raise(ibv_event_type event);
+
+  Qp& qp_;
+  Path path_{};
+  Events events_;
+  transport::CompletionQueue sent_, received_;
+  // It holds the receive in progress, and for the length of a packet the next one.
+  transport::ReceiveQueue receives_;
+  transport::QueuePair transport_;
+};
+
+}  // namespace rdmapmd::model::connectx3

@@ -1,0 +1,110 @@
+// usage: with_models DIRECTORY MODEL... -- QEMU [ARG...]
+// Runs QEMU with models of cards from slot 4 on, all on its hub 0. A MODEL is connectx3 or connectx3-pro.
+// What each is given goes to DIRECTORY/trace.SLOT. The status is QEMU's, or 1 if a model had a complaint.
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "models/qemu/slot.h"
+
+namespace rdmapmd::model {
+namespace {
+
+constexpr unsigned kFirstSlot = 4;
+
+class Lab {
+ public:
+  Lab(const std::string& directory, std::span<const std::string> models) {
+    for (const std::string& model : models) {
+      if (model != "connectx3" && model != "connectx3-pro") throw Failure(EINVAL, "there is no model {}", model);
+      const auto number = static_cast<uint8_t>(kFirstSlot + slots_.size());
+      slots_.emplace_back(machine_, number, connectx3::Options{{2, 0, 0, 0, 1, number}, model.ends_with("-pro")},
+                          fmt::format("{}/trace.{}", directory, number));
+    }
+  }
+
+  int run(std::vector<std::string> command) {
+    const pid_t qemu = start(std::move(command));
+    while (turn()) {
+    }
+    int status = 0;
+    waitpid(qemu, &status, 0);
+    if (std::ranges::any_of(slots_, &Slot::complaints) || !WIFEXITED(status)) return 1;
+    return WEXITSTATUS(status);
+  }
+
+ private:
+  pid_t start(std::vector<std::string> command) {
+    std::ranges::move(machine_.qemu_arguments(), std::back_inserter(command));
+    command.insert(command.end(), {"-netdev", fmt::format("socket,id=models,fd={}", hub_.theirs()), "-netdev",
+                                   "hubport,id=models_port,hubid=0,netdev=models"});
+    for (const Slot& slot : slots_) command.insert(command.end(), {"-device", slot.qemu_device()});
+    std::vector<char*> words(command.size() + 1);
+    std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
+    const pid_t child = checked(fork(), "start QEMU");
+    if (child == 0) {
+      prctl(PR_SET_PDEATHSIG, SIGKILL);
+      checked(execvp(words[0], words.data()), "run QEMU");
+    }
+    for (const Slot& slot : slots_) close(slot.proxy.theirs());
+    return child;
+  }
+
+  bool turn() {
+    std::vector<pollfd> sources;
+    for (const Slot& slot : slots_) sources.push_back({slot.proxy.ours(), POLLIN});
+    sources.push_back({hub_.ours(), POLLIN});
+    poll(sources.data(), sources.size(), busy_ ? 0 : 1);
+    for (Bytes frame(16384); sources.back().revents != 0;) {
+      const ssize_t size = recv(hub_.ours(), frame.data(), frame.size(), MSG_DONTWAIT);
+      if (size <= 0) break;
+      for (Slot& slot : slots_) slot.give({frame.begin(), frame.begin() + size});
+    }
+    bool served = false;
+    for (size_t i = 0; i < slots_.size(); ++i) {
+      if (sources[i].revents == 0) continue;
+      if (!slots_[i].serve([this] { step(); })) return false;
+      served = true;
+    }
+    if (!served) step();
+    return true;
+  }
+
+  void step() {
+    constexpr size_t kBacklog = 4096;
+    busy_ = false;
+    for (Slot& slot : slots_) {
+      busy_ |= slot.step();
+      for (const Bytes& frame : slot.take_frames()) {
+        busy_ = true;
+        for (Slot& other : slots_)
+          if (&other != &slot) other.give(frame);
+        if (to_hub_.size() < kBacklog) to_hub_.push_back(frame);
+      }
+    }
+    while (!to_hub_.empty() && send(hub_.ours(), to_hub_.front().data(), to_hub_.front().size(), MSG_DONTWAIT) >= 0)
+      to_hub_.pop_front();
+  }
+
+  Machine machine_;
+  SocketPair hub_{SOCK_DGRAM};
+  std::deque<Bytes> to_hub_;
+  std::deque<Slot> slots_;
+  bool busy_ = false;
+};
+
+}  // namespace
+}  // namespace rdmapmd::model
+
+int main(int argc, char** argv) try {
+  const std::vector<std::string> words(argv, argv + argc);
+  const auto dashes = std::ranges::find(words, "--");
+  if (dashes - words.begin() < 3 || words.end() - dashes < 2)
+    throw std::invalid_argument("usage: with_models DIRECTORY MODEL... -- QEMU [ARG...]");
+  return rdmapmd::model::Lab(words[1], {words.begin() + 2, dashes}).run({dashes + 1, words.end()});
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "with_models: %s\n", error.what());
+  return EXIT_FAILURE;
+}

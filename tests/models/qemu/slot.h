@@ -1,0 +1,51 @@
+// A model in a PCI slot of the guest, behind QEMU's x-pci-proxy-dev.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <deque>
+#include <functional>
+#include <fstream>
+#include <map>
+#include <set>
+
+#include "models/connectx3/card.h"
+#include "models/qemu/back_door.h"
+#include "models/qemu/machine.h"
+
+namespace rdmapmd::model {
+
+class Slot final : Host {
+ public:
+  Slot(Machine& machine, unsigned number, const connectx3::Options& options, const std::string& trace_file);
+
+  [[nodiscard]] std::string qemu_device() const;
+  // Takes one message from QEMU, lets `settle` run, and then answers. False once QEMU has gone.
+  bool serve(const std::function<void()>& settle);
+  // True if there is more to do.
+  bool step();
+  // Both leave the frames alone while the back door is open.
+  std::deque<Bytes> take_frames() { return back_door_ != nullptr ? std::deque<Bytes>() : std::exchange(sent_, {}); }
+  void give(const Bytes& frame);
+
+  const SocketPair proxy{SOCK_STREAM};
+  unsigned complaints = 0;
+
+ private:
+  uint8_t* translate(uint64_t address, bool writes) override { return machine_.translate(number_, address, writes); }
+  void interrupt(unsigned /*vector*/, uint64_t address, uint32_t data) override { machine_.interrupt(address, data); }
+  void transmit(Bytes frame) override { sent_.push_back(std::move(frame)); }
+  void complain(const std::string& what) override;
+  void record(const std::string& label, std::span<const uint8_t> bytes) override;
+  void write_config(unsigned offset, unsigned size, uint32_t value);
+
+  Machine& machine_;
+  unsigned number_;
+  std::ofstream trace_;
+  std::map<std::string, std::set<Bytes>> recorded_;
+  std::deque<Bytes> sent_;
+  BackDoor* back_door_ = nullptr;
+  connectx3::Card card_;
+};
+
+}  // namespace rdmapmd::model
