@@ -27,22 +27,29 @@ test('unit',
 subdir('models')
 
 # Linked with the library's parts, not with librdmapmd, so that a fabric can inject faults.
-nodes_deps = [test_support, rdmadev, transport, verbs, net_ring, gtest]
+nodes_deps = [test_support, rdmadev, transport, verbs, net_ring, gtest, models]
 nodes = declare_dependency(
   link_with: static_library('nodes',
-    'support/cable.cpp', 'support/child.cpp', 'support/node.cpp', 'support/software_fabrics.cpp',
-    'support/two_nodes.cpp', 'support/work.cpp',
+    'support/cable.cpp', 'support/card_fabric.cpp', 'support/child.cpp', 'support/node.cpp', 'support/ring_port.cpp',
+    'support/software_fabrics.cpp', 'support/two_nodes.cpp', 'support/work.cpp',
     include_directories: driver_headers, dependencies: nodes_deps, override_options: 'optimization=1'),
   link_whole: [rdmadev_lib, drivers_lib], dependencies: nodes_deps)
 eal_main = static_library('eal_main', 'support/eal_main.cpp', dependencies: nodes_deps, kwargs: quick)
 
+conformance = static_library('conformance',
+  'conformance/cm_test.cpp', 'conformance/cq_test.cpp', 'conformance/datagram_test.cpp',
+  'conformance/device_test.cpp', 'conformance/memory_test.cpp', 'conformance/qp_state_test.cpp',
+  'conformance/rdma_test.cpp', 'conformance/recovery_test.cpp', 'conformance/send_test.cpp',
+  'conformance/srq_error_test.cpp', 'conformance/srq_limit_test.cpp', 'conformance/srq_pool_test.cpp',
+  'conformance/srq_use_test.cpp', 'conformance/unreliable_test.cpp', 'conformance/window_test.cpp',
+  dependencies: nodes_deps, kwargs: quick)
+conformance_test = executable('conformance_test', 'conformance/subjects.cpp',
+  link_whole: conformance, link_with: eal_main, dependencies: nodes, kwargs: quick)
+foreach subject : ['roce', 'shm', 'mlx4', 'mlx4_v1']
+  test('conformance-' + subject, conformance_test, args: '--gtest_filter=*/' + subject, kwargs: suite)
+endforeach
+
 foreach name, sources : {
-  'conformance': files(
-    'conformance/cm_test.cpp', 'conformance/cq_test.cpp', 'conformance/datagram_test.cpp',
-    'conformance/device_test.cpp', 'conformance/memory_test.cpp', 'conformance/qp_state_test.cpp',
-    'conformance/rdma_test.cpp', 'conformance/recovery_test.cpp', 'conformance/send_test.cpp',
-    'conformance/srq_error_test.cpp', 'conformance/srq_limit_test.cpp', 'conformance/srq_pool_test.cpp',
-    'conformance/srq_use_test.cpp', 'conformance/unreliable_test.cpp', 'conformance/window_test.cpp'),
   'roce': files(
     'roce/addressing_test.cpp', 'roce/bad_frames_test.cpp', 'roce/devargs_test.cpp', 'roce/network_test.cpp'),
 }

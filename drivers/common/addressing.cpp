@@ -102,6 +102,33 @@ bool Subnet::contains(const wire::Address& other) const {
   return link_local || prefix == 0 || (number(other) ^ number(address)) >> (128 - prefix) == 0;
 }
 
+ibv_port_attr ethernet_port(bool up) {
+  constexpr uint8_t kPhysicalDisabled = 3, kPhysicalUp = 5;
+  return {.state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
+          .max_mtu = IBV_MTU_4096,
+          .gid_tbl_len = kVersions.size(),
+          .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
+          .pkey_tbl_len = 1,
+          .max_vl_num = 1,
+          .phys_state = up ? kPhysicalUp : kPhysicalDisabled,
+          .link_layer = IBV_LINK_LAYER_ETHERNET,
+          .flags = IBV_QPF_GRH_REQUIRED};
+}
+
+Result<ibv_gid_entry> gid_entry(std::span<const wire::Address> gids, uint32_t index, ibv_gid_type type) {
+  if (index >= kVersions.size())
+    return fail(EINVAL, "the GID index is {}: give less than {}", index, kVersions.size());
+  if (index >= gids.size()) return fail(ENODATA, "GID {} is empty", index);
+  return ibv_gid_entry{.gid = gids[index].gid(), .gid_index = index, .port_num = 1, .gid_type = type};
+}
+
+Result<> check_path_mtu(ibv_mtu wanted, ibv_mtu most) {
+  if (wanted <= most) return {};
+  return fail(EINVAL,
+              "path_mtu is {} bytes, and the port carries {}: lower it, or open the device with mtu=9000",
+              128U << wanted, 128U << most);
+}
+
 std::string to_text(const wire::Address& address) {
   std::array<char, INET6_ADDRSTRLEN> text{};
   const bool v4 = address.is_ipv4();

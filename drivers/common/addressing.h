@@ -36,6 +36,12 @@ struct Addressing {
   [[nodiscard]] Result<> check(const ibv_ah_attr& attributes) const;
 };
 
+// What every adapter on Ethernet says of its port, which has a GID for each version of IP.
+ibv_port_attr ethernet_port(bool up);
+Result<ibv_gid_entry> gid_entry(std::span<const wire::Address> gids, uint32_t index, ibv_gid_type type);
+
+Result<> check_path_mtu(ibv_mtu wanted, ibv_mtu most);
+
 std::string to_text(const wire::Address& address);
 // The EUI-64 of a MAC address.
 __be64 guid_of(const wire::Mac& mac);

@@ -8,7 +8,6 @@ namespace {
 // A locally administered OUI: some programs take 0 and 0xffffff for Linux's Soft-RoCE.
 constexpr uint32_t kVendorId = 0x027264;
 constexpr uint32_t kPartId = 1;
-constexpr int kGidTableSize = 2;  // an address of each version of IP
 
 rdmapmd_device_info describe(const Medium::Facts& facts) {
   return {.size = sizeof(rdmapmd_device_info),
@@ -65,37 +64,22 @@ Device::Device(std::unique_ptr<Medium> opened)
       slots(info.max_groups) {}
 
 Result<ibv_port_attr> Device::query_port(uint8_t /*number*/) {
-  constexpr uint8_t kPhysicalDisabled = 3;
-  constexpr uint8_t kPhysicalUp = 5;
   // Nominal: programs only rank devices by these.
-  constexpr uint8_t kFourLanes = 2;
-  constexpr uint8_t k25GbitPerLane = 32;
-  // For programs that name their peer by LID alone.
-  constexpr uint16_t kLocalLid = 1;
-  const bool up = medium->up();
-  return ibv_port_attr{.state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
-                       .max_mtu = IBV_MTU_4096,
-                       .active_mtu = medium->facts.path_mtu,
-                       .gid_tbl_len = kGidTableSize,
-                       .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
-                       .max_msg_sz = config::kMaxMessageSize,
-                       .pkey_tbl_len = 1,
-                       .lid = medium->facts.all_local ? kLocalLid : uint16_t{0},
-                       .max_vl_num = 1,
-                       .active_width = kFourLanes,
-                       .active_speed = k25GbitPerLane,
-                       .phys_state = up ? kPhysicalUp : kPhysicalDisabled,
-                       .link_layer = IBV_LINK_LAYER_ETHERNET,
-                       .flags = static_cast<uint8_t>(medium->facts.all_local ? 0 : IBV_QPF_GRH_REQUIRED)};
+  constexpr uint8_t kFourLanes = 2, k25GbitPerLane = 32;
+  ibv_port_attr port = ethernet_port(medium->up());
+  port.active_mtu = medium->facts.path_mtu;
+  port.max_msg_sz = config::kMaxMessageSize;
+  port.active_width = kFourLanes;
+  port.active_speed = k25GbitPerLane;
+  if (medium->facts.all_local) {
+    port.lid = 1;  // for programs that name their peer by LID alone
+    port.flags = 0;
+  }
+  return port;
 }
 
-Result<ibv_gid_entry> Device::query_gid(uint8_t number, uint32_t index) {
-  const auto& gids = medium->facts.gids;
-  if (index >= kGidTableSize)
-    return fail(EINVAL, "the GID index is {}: give less than {}", index, kGidTableSize);
-  if (index >= gids.size()) return fail(ENODATA, "GID {} is empty", index);
-  return ibv_gid_entry{
-      .gid = gids[index].gid(), .gid_index = index, .port_num = number, .gid_type = IBV_GID_TYPE_ROCE_V2};
+Result<ibv_gid_entry> Device::query_gid(uint8_t /*number*/, uint32_t index) {
+  return gid_entry(medium->facts.gids, index, IBV_GID_TYPE_ROCE_V2);
 }
 
 std::vector<rdmapmd_xstat> Device::xstats() {

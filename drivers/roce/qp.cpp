@@ -86,10 +86,7 @@ Result<> Qp::connect(const ibv_qp_attr& next) {
     transport_.set_route(&path_);
     return {};
   }
-  if (next.path_mtu > medium.facts.path_mtu)
-    return fail(EINVAL,
-                "path_mtu is {} bytes, and the port carries {}: lower it, or open the device with mtu=9000",
-                128U << next.path_mtu, 128U << medium.facts.path_mtu);
+  RDMAPMD_TRY(check_path_mtu(next.path_mtu, medium.facts.path_mtu));
   auto peer = medium.destination_of(next.ah_attr, number * 31 + next.dest_qp_num);
   RDMAPMD_TRY(peer);
   if (peer->address.is_multicast()) return fail(EINVAL, "only a UD QP can send to a multicast address");

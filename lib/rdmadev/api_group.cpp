@@ -78,6 +78,7 @@ void rdmapmd_req_notify_cq(rdmapmd_cq* cq, int solicited_only) {
 }
 
 uint16_t rdmapmd_poll_notifications(rdmapmd_group* handle, void** contexts, uint16_t count) {
+  static_cast<Group*>(handle)->collect_notifications();
   List<Cq>& notified = static_cast<Group*>(handle)->notified;
   uint16_t found = 0;
   for (; found < count && !notified.empty(); notified.front().unlink())

@@ -165,6 +165,8 @@ class Group : public rdmapmd_group {
   virtual rdmapmd_wait prepare_wait() = 0;
   // Raises the events that the adapter has for this group, ahead of their being handed out.
   virtual void collect_events() = 0;
+  // The same for `notified`.
+  virtual void collect_notifications() {}
   virtual Result<> set_tap(Tap tap) = 0;
 
   // Each writes the real sizes back to `init`.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "support/verbs_rules.h"
+
 namespace rdmapmd::transport {
 namespace {
 
@@ -28,12 +30,8 @@ int prepare_atomic(const ibv_send_wr& wr, SendRequest& request) {
 }
 
 int prepare_bind(const ibv_send_wr& wr, SendRequest& request) {
-  constexpr unsigned kAllowed = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
-                                IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_ZERO_BASED;
+  if (!is_valid_bind(wr)) return EINVAL;
   const auto& [window, key, info] = wr.bind_mw;
-  if (window == nullptr || (window->rkey ^ key) > UINT8_MAX || (info.mr == nullptr && info.length != 0) ||
-      (info.mw_access_flags & ~kAllowed) != 0)
-    return EINVAL;
   request.rkey = key;
   request.remote_address = info.addr;
   *request.body<SendRequest::Window>() = {info.mr != nullptr ? info.mr->lkey : 0, info.mw_access_flags,

@@ -14,7 +14,8 @@ struct Subject {
 
 inline std::ostream& operator<<(std::ostream& out, const Subject& subject) { return out << subject.name; }
 
-inline constexpr std::array kSubjects{Subject{"roce", make_roce_fabric}, Subject{"shm", make_shm_fabric}};
+// Each program that runs the suite has its own.
+std::vector<Subject> subjects();
 
 class Conformance : public testing::TestWithParam<Subject>, protected TwoNodes {
  protected:
@@ -27,4 +28,4 @@ inline constexpr uint8_t kShortTimeout = 10;
 }  // namespace rdmapmd::test
 
 #define RDMAPMD_FOR_EVERY_DRIVER(Suite) \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(kSubjects), testing::PrintToStringParamName())
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(subjects()), testing::PrintToStringParamName())

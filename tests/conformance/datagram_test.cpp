@@ -37,9 +37,12 @@ TEST_P(Datagrams, NameTheirSenderAlsoThroughAnSrq) {
     EXPECT_EQ(wc.wc_flags, IBV_WC_GRH | IBV_WC_WITH_IMM);
     EXPECT_EQ(wc.imm_data, 7U);
     EXPECT_EQ(into.slice(offset + kGrhSize, 61), from.slice(0, 61));
-    // The GRH's place ends with an IPv4 header, and that with the two addresses.
-    const ibv_gid source = a.gid();
-    EXPECT_EQ(into.slice(offset + kGrhSize - 8, 4), Bytes(&source.raw[12], std::end(source.raw)));
+    // With RoCE v2 the GRH's place ends with an IPv4 header. Either header ends with the two addresses.
+    ibv_gid_entry source{};
+    check(rdmapmd_query_gid(a.device, 1, 0, &source));
+    const size_t size = source.gid_type == IBV_GID_TYPE_ROCE_V1 ? 16 : 4;
+    EXPECT_EQ(into.slice(offset + kGrhSize - 2 * size, size),
+              Bytes(std::end(source.gid.raw) - size, std::end(source.gid.raw)));
   }
 }
 

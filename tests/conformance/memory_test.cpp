@@ -151,9 +151,17 @@ TEST_P(Memory, MustBeMappedWithTheRightsThatAreAskedFor) {
 
 TEST_P(Memory, CanBeKnownByAChosenAddress) {
   Buffer& target = b.make_buffer(4096);
-  ibv_mr* region = check(rdmapmd_reg_mr_iova(b.pd, target.bytes.data(), 4096, 0x7000, kAllAccess));
+  // A card translates whole pages, so it needs both addresses at one offset in a page.
+  uint64_t chosen = 0x7001;
+  ibv_mr* region = rdmapmd_reg_mr_iova(b.pd, target.bytes.data(), 4096, chosen, kAllAccess);
+  if (b.info.driver == std::string_view("mlx4")) {
+    EXPECT_EQ(refusal(region), EINVAL);
+    chosen = 0x7000 + target.address(0) % 4096;
+    region = rdmapmd_reg_mr_iova(b.pd, target.bytes.data(), 4096, chosen, kAllAccess);
+  }
+  check(region);
   Request write{
-      .opcode = IBV_WR_RDMA_WRITE, .local = {local.part(0, 96)}, .remote = {0x7000 + 4000, region->rkey}};
+      .opcode = IBV_WR_RDMA_WRITE, .local = {local.part(0, 96)}, .remote = {chosen + 4000, region->rkey}};
   EXPECT_EQ(run(connect(), write), IBV_WC_SUCCESS);
   EXPECT_EQ(target.slice(4000, 96), local.slice(0, 96));
   write.remote.address = target.address(0);

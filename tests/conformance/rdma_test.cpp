@@ -140,6 +140,10 @@ TEST_P(Rdma, AnAtomicWriteTakesOneAlignedWord) {
   const Buffer& words = b.make_buffer(24);
   const Pair ends = connect();
   Request write{.opcode = IBV_WR_ATOMIC_WRITE, .local = {word.part(0, 8)}, .remote = words.at(8)};
+  if ((a.info.send_ops & IBV_QP_EX_WITH_ATOMIC_WRITE) == 0) {
+    EXPECT_EQ(try_post(ends.a, write), EOPNOTSUPP);
+    GTEST_SKIP() << "the adapter has no atomic write";
+  }
   post(ends.a, write);
   EXPECT_EQ(completion(a.cq).opcode, IBV_WC_ATOMIC_WRITE);
   EXPECT_EQ(words.word(8), word.word());

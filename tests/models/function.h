@@ -3,6 +3,8 @@
 
 #include <fmt/format.h>
 
+#include <optional>
+
 #include <array>
 #include <optional>
 #include <string>
@@ -20,6 +22,13 @@ struct Violation : std::runtime_error {
   explicit Violation(fmt::format_string<Args...> format, Args&&... args)
       : runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
+
+// For a fault that is to come after so many chances.
+inline bool is_due(std::optional<unsigned>& countdown) {
+  if (!countdown || (*countdown)-- != 0) return false;
+  countdown.reset();
+  return true;
+}
 
 class Host {
  public:
@@ -42,7 +51,7 @@ class Function : Pinned {
     uint16_t vendor, device;
     uint32_t class_code;
     std::array<uint64_t, 2> bar_sizes;  // of BARs 0 and 2
-    uint32_t msix_table;  // its offset in BAR 0
+    uint32_t msix_table;                // its offset in BAR 0
     unsigned vectors;
   };
 

@@ -1,6 +1,7 @@
 models = declare_dependency(
   link_with: static_library('models',
-    'function.cpp', 'connectx3/card.cpp', 'connectx3/connection.cpp', 'connectx3/firmware.cpp', 'connectx3/hca.cpp',
+    'function.cpp', 'rack.cpp',
+    'connectx3/card.cpp', 'connectx3/connection.cpp', 'connectx3/firmware.cpp', 'connectx3/hca.cpp',
     'connectx3/hca_commands.cpp', 'connectx3/hca_traffic.cpp', 'connectx3/keys.cpp', 'connectx3/memory.cpp',
     'connectx3/port.cpp', 'connectx3/qp.cpp', 'connectx3/qp_receive.cpp', 'connectx3/qp_send.cpp',
     'connectx3/queues.cpp',

@@ -62,9 +62,9 @@ TEST_F(Ipv6, MakesConnections) {
 
 TEST(Vlan, TagsEveryFrameAndKeepsOtherVlansOut) {
   for (const int theirs : {100, 101}) {
-    Cable cable;
-    Node a(fmt::format("roce,port={},ip=192.0.2.1/24,vlan=100", Cable::port(Side::a)));
-    Node b(fmt::format("roce,port={},ip=192.0.2.2/24,vlan={}", Cable::port(Side::b), theirs));
+    RingCable cable;
+    Node a(fmt::format("roce,port={},ip=192.0.2.1/24,vlan=100", RingPort::id(Side::a)));
+    Node b(fmt::format("roce,port={},ip=192.0.2.2/24,vlan={}", RingPort::id(Side::b), theirs));
     const Pair pair{a.make_qp(), b.make_qp()};
     bring_up(pair.a, Terms{}.attributes(b.gid(), rdmapmd_qp_num(pair.b)));
     bring_up(pair.b, Terms{}.attributes(a.gid(), rdmapmd_qp_num(pair.a)));

@@ -17,8 +17,8 @@ class Devargs : public testing::Test {
     EXPECT_EQ(error.find('\n'), std::string::npos) << error;
   }
 
-  Cable cable;
-  const std::string port = fmt::format("roce,port={}", Cable::port(Side::a));
+  RingCable cable;
+  const std::string port = fmt::format("roce,port={}", RingPort::id(Side::a));
   const std::string good = port + ",ip=192.0.2.1/24";
 };
 

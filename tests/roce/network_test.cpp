@@ -113,9 +113,9 @@ TEST_F(Network, TheLinksChangesAreEvents) {
     until([&] { return !(events = a.events()).empty(); });
     return events;
   };
-  ASSERT_EQ(rte_eth_dev_set_link_down(Cable::port(Side::a)), 0);
+  ASSERT_EQ(rte_eth_dev_set_link_down(RingPort::id(Side::a)), 0);
   EXPECT_EQ(next_events(), Events{{IBV_EVENT_PORT_ERR}});
-  ASSERT_EQ(rte_eth_dev_set_link_up(Cable::port(Side::a)), 0);
+  ASSERT_EQ(rte_eth_dev_set_link_up(RingPort::id(Side::a)), 0);
   EXPECT_EQ(next_events(), Events{{IBV_EVENT_PORT_ACTIVE}});
 }
 

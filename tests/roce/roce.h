@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include "support/ring_port.h"
 #include "support/two_nodes.h"
 
 namespace rdmapmd::test {

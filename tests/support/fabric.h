@@ -19,12 +19,15 @@ class Fabric {
   // Skips the test if nothing between the two can lose or delay a packet.
   virtual Cable& cable() = 0;
   // While `call` runs, no large queue finds memory.
-  virtual void starve(const std::function<void()>& call) = 0;
+  virtual void starve(const std::function<void()>& call);
   // No call can cause this fault.
   virtual void break_srq(rdmapmd_srq* srq) = 0;
 };
 
-// The software adapter on ring ports, as 192.0.2.1 and 2001:db8::1, and as the two addresses after those.
+// The devargs of 192.0.2.1 and 2001:db8::1, and of the two addresses after those.
+std::string place_of(Side side);
+
+// The software adapter on ring ports.
 std::unique_ptr<Fabric> make_roce_fabric();
 // The software adapter on shared memory, under a name that no other test has.
 std::unique_ptr<Fabric> make_shm_fabric();

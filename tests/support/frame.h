@@ -30,13 +30,17 @@ struct Frame {
   Bytes bytes;
 
   wire::Envelope& envelope() { return view<wire::Envelope>(bytes.data()); }
-  wire::Bth& bth() { return view<wire::Bth>(&bytes.at(sizeof(wire::Envelope))); }
+  wire::Bth& bth() {
+    return view<wire::Bth>(
+        &bytes.at(is_roce_v1() ? sizeof(wire::Ethernet) + sizeof(wire::Grh) : sizeof(wire::Envelope)));
+  }
   template <class Header>
   Header& extension() {
     return view<Header>(&bytes.at(sizeof(wire::Envelope) + sizeof(wire::Bth)));
   }
 
   bool is_ipv4() { return envelope().ethernet.type == wire::Ethernet::kIpv4; }
+  bool is_roce_v1() { return envelope().ethernet.type == 0x8915; }
   uint32_t psn() { return bth().psn().value(); }
 
   // Makes the lengths, the checksum and the ICRC right again after a change.

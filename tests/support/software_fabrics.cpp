@@ -4,6 +4,7 @@
 
 #include "roce/srq.h"
 #include "support/fabric.h"
+#include "support/ring_port.h"
 
 namespace rdmapmd::test {
 namespace {
@@ -19,22 +20,13 @@ class SoftwareFabric : public Fabric {
 class RoceFabric final : public SoftwareFabric {
  public:
   [[nodiscard]] std::string devargs(Side side) const override {
-    return fmt::format(
-        "roce,port={0},ip=192.0.2.{1}/24,gateway=192.0.2.254,ip6=2001:db8::{1}/64,gateway6=fe80::1,"
-        "mtu=9000,groups=2,descriptors=256",
-        Cable::port(side), side == Side::a ? 1 : 2);
+    return fmt::format("roce,port={},descriptors=256,{}", RingPort::id(side), place_of(side));
   }
   void pump() override { cable_.pump(); }
   Cable& cable() override { return cable_; }
-  void starve(const std::function<void()>& call) override {
-    std::vector<void*> hoard;
-    while (void* block = rte_malloc(nullptr, 1 << 20, 0)) hoard.push_back(block);
-    call();
-    std::ranges::for_each(hoard, rte_free);
-  }
 
  private:
-  Cable cable_;
+  RingCable cable_;
 };
 
 class ShmFabric final : public SoftwareFabric, std::pmr::memory_resource {
@@ -75,6 +67,19 @@ class ShmFabric final : public SoftwareFabric, std::pmr::memory_resource {
 };
 
 }  // namespace
+
+void Fabric::starve(const std::function<void()>& call) {
+  std::vector<void*> hoard;
+  while (void* block = rte_malloc(nullptr, 1 << 20, 0)) hoard.push_back(block);
+  call();
+  std::ranges::for_each(hoard, rte_free);
+}
+
+std::string place_of(Side side) {
+  return fmt::format(
+      "ip=192.0.2.{0}/24,gateway=192.0.2.254,ip6=2001:db8::{0}/64,gateway6=fe80::1,mtu=9000,groups=2",
+      side == Side::a ? 1 : 2);
+}
 
 std::unique_ptr<Fabric> make_roce_fabric() { return std::make_unique<RoceFabric>(); }
 std::unique_ptr<Fabric> make_shm_fabric() { return std::make_unique<ShmFabric>(); }

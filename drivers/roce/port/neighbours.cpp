@@ -4,19 +4,8 @@
 #include "roce/medium.h"
 
 namespace rdmapmd::roce {
-namespace {
 
-using namespace std::chrono_literals;
-
-// QPs wait through the quick requests. After them their frames are dropped, so that they can time out.
-constexpr uint32_t kQuickRequests = 20;
-constexpr Time kQuickInterval = 100ms;
-constexpr Time kSlowInterval = 1s;
-constexpr Time kRefreshInterval = 30s;
-
-}  // namespace
-
-bool Neighbours::Neighbour::given_up() const { return !mac && unanswered > kQuickRequests; }
+bool Neighbours::Neighbour::given_up() const { return !mac && search.is_hopeless(); }
 
 bool Neighbours::Neighbour::direct(Way& way) const {
   way.exit = mac ? Way::Exit::link : Way::Exit::nowhere;
@@ -43,7 +32,7 @@ void Neighbours::look_for(const wire::Address& next_hop, Time now) {
   Neighbour& neighbour = entry->second;
   // A new connection is a reason to think that a silent host has come up.
   if (added || neighbour.given_up()) {
-    neighbour.unanswered = 0;
+    neighbour.search = {};
     ask(next_hop, neighbour, now);
   }
 }
@@ -73,31 +62,29 @@ void Neighbours::learn(const wire::Discovery& message, Time now) {
   const auto entry = table_.find(message.address);
   if (entry == table_.end()) return;
   Neighbour& neighbour = entry->second;
-  neighbour.unanswered = 0;
-  neighbour.next_request = now + kRefreshInterval;
+  neighbour.search.on_answer(now);
   if (std::exchange(neighbour.mac, message.mac) != message.mac) open_all(neighbour);
 }
 
 void Neighbours::run_timers(Time now) {
   std::erase_if(table_, [now](const auto& entry) {
-    return entry.second.next_request <= now && entry.second.paths.empty() &&
+    return entry.second.search.next_question() <= now && entry.second.paths.empty() &&
            entry.second.gate.waiting.empty();
   });
   deadline_ = transport::kNever;
   for (auto& [address, neighbour] : table_) {
-    if (neighbour.next_request <= now) ask(address, neighbour, now);
-    deadline_ = std::min(deadline_, neighbour.next_request);
+    if (neighbour.search.next_question() <= now) ask(address, neighbour, now);
+    deadline_ = std::min(deadline_, neighbour.search.next_question());
   }
 }
 
 void Neighbours::ask(const wire::Address& address, Neighbour& neighbour, Time now) {
-  if (queue_.send(wire::Discovery::question(self_, address), now) &&
-      ++neighbour.unanswered == kQuickRequests + 1) {
+  if (neighbour.search.on_question(now, queue_.send(wire::Discovery::question(self_, address), now))) {
     kLog(RTE_LOG_WARNING, "the neighbour {} does not answer", to_text(address));
     open_all(neighbour);
   }
-  neighbour.next_request = now + (neighbour.unanswered > kQuickRequests ? kSlowInterval : kQuickInterval);
-  deadline_ = std::min(deadline_, neighbour.next_request);
+
+  deadline_ = std::min(deadline_, neighbour.search.next_question());
 }
 
 }  // namespace rdmapmd::roce

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "common/search.h"
 #include "roce/path.h"
 #include "roce/port/queue.h"
 
@@ -27,8 +28,7 @@ class Neighbours {
  private:
   struct Neighbour {
     std::optional<wire::Mac> mac;
-    uint32_t unanswered = 0;
-    Time next_request{};
+    Search search;
     List<Path> paths;
     transport::Gate gate;
 

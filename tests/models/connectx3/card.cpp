@@ -11,23 +11,21 @@ constexpr size_t kErrorBufferAt = 0x1f020, kErrorBufferSize = 64;
 constexpr Field kStatus{24, 1}, kGo{24, 4, 23, 1}, kByEvent{24, 4, 22, 1}, kToggle{24, 4, 21, 1}, kOut{12, 8};
 
 Function::Identity identity_of(const Options& options) {
-  return {0x15b3, static_cast<uint16_t>(options.pro ? 0x1007 : 0x1003), 0x020000, {1 << 20, 2 << kLogUarBytes}, 0x7c000, kVectors};
-}
-
-bool is_due(std::optional<unsigned>& countdown) {
-  if (!countdown || (*countdown)-- != 0) return false;
-  countdown.reset();
-  return true;
+  return {0x15b3,   static_cast<uint16_t>(options.pro ? 0x1007 : 0x1003),
+          0x020000, {1 << 20, 2 << kLogUarBytes},
+          0x7c000,  kVectors};
 }
 
 }  // namespace
 
-Card::Card(Host& machine, const Options& options) : Function(machine, identity_of(options)), options_(options) {}
+Card::Card(Host& machine, const Options& options)
+    : Function(machine, identity_of(options)), options_(options) {}
 Card::~Card() = default;
 
 uint32_t Card::read_register(unsigned bar, size_t offset) {
   ++register_reads;
-  if (bar == 0 && offset - kCommandAt < command_.bytes.size()) return command_.raw<uint32_t>(offset - kCommandAt);
+  if (bar == 0 && offset - kCommandAt < command_.bytes.size())
+    return command_.raw<uint32_t>(offset - kCommandAt);
   if (bar == 0 && offset - kErrorBufferAt < kErrorBufferSize) return crashed_ ? htobe32(0xdead0001) : 0;
   if (bar == 0 && offset == kOwnerAt) return std::exchange(owned_, true) ? 1 : 0;
   if (bar == 0 && offset == kSemaphoreAt) return std::exchange(reset_taken_, true) ? 1 : 0;
@@ -86,10 +84,16 @@ bool Card::step() {
 }
 
 void Card::run_command() {
-  Command command{*this, static_cast<Opcode>(command_[{24, 4, 0, 12}]), command_[{24, 4, 12, 4}], command_[{8, 4}], command_.wide({0, 8}), command_.wide(kOut)};
+  Command command{*this,
+                  static_cast<Opcode>(command_[{24, 4, 0, 12}]),
+                  command_[{24, 4, 12, 4}],
+                  command_[{8, 4}],
+                  command_.wide({0, 8}),
+                  command_.wide(kOut)};
   Status status{};
   try {
-    if (std::exchange(toggle_, command_[kToggle]) == command_[kToggle]) throw Violation("the toggle bit has not changed");
+    if (std::exchange(toggle_, command_[kToggle]) == command_[kToggle])
+      throw Violation("the toggle bit has not changed");
     if (is_due(fail_after)) throw Setback{Status::internal_error};
     execute(command);
     host.record(command.name() + (command.subject.empty() ? "" : " ") + command.subject, command.inbox.bytes);
@@ -101,7 +105,10 @@ void Card::run_command() {
   }
   command_.set(kOut, command.out).set(kStatus, static_cast<uint8_t>(status)).set(kGo, 0);
   if (command_.has(kByEvent) && hca_)
-    hca_->raise(Event::command, Block(32).set({6, 2}, command_[{20, 2}]).set({0xf, 1}, static_cast<uint8_t>(status)).set({0x10, 8}, command.out));
+    hca_->raise(Event::command, Block(32)
+                                    .set({6, 2}, command_[{20, 2}])
+                                    .set({0xf, 1}, static_cast<uint8_t>(status))
+                                    .set({0x10, 8}, command.out));
 }
 
 void Card::receive(Bytes frame) {
@@ -111,7 +118,8 @@ void Card::receive(Bytes frame) {
 }
 
 bool Card::holds(uint64_t address, size_t size) const {
-  return is_bus_master() && (firmware_.holds(address, size) || aux_.holds(address, size) || context_memory_.holds(address, size));
+  return is_bus_master() && (firmware_.holds(address, size) || aux_.holds(address, size) ||
+                             context_memory_.holds(address, size));
 }
 
 void Card::break_srq(uint32_t number) { hca_->break_srq(number); }

@@ -1,0 +1,66 @@
+#include "mlx4/event_router.h"
+
+namespace rdmapmd::mlx4 {
+namespace {
+
+using enum EventType;
+
+constexpr uint64_t kAsynchronous = [] {
+  uint64_t mask = 0;
+  for (const EventType type : {established, drained, cq_error, qp_fatal, port_change, invalid_request,
+                               access_error, srq_fatal, last_wqe, srq_limit})
+    mask |= uint64_t{1} << static_cast<unsigned>(type);
+  return mask;
+}();
+
+// The most that a QP raises in its life, and one each for an SRQ and a CQ, since the queue must never
+// overflow.
+constexpr uint64_t kEventsOfQueues = 8;
+
+EventRouter::Name subject_of(const Eqe& event) {
+  using enum EventRouter::Kind;
+  const uint32_t number = event.number & Cqe::kNumberBits;
+  switch (event.type) {
+    case port_change: return {port, 0};
+    case completion:
+    case cq_error: return {cq, number};
+    case srq_fatal:
+    case srq_limit: return {srq, number};
+    default: return {qp, number};
+  }
+}
+
+}  // namespace
+
+EventRouter::Subscription::Subscription(EventRouter& router, Name name, Inbox& inbox, Subject& subject)
+    : router_(router), name_(name), inbox_(inbox), subject_(subject) {
+  router.route();
+  const std::scoped_lock lock(router.mutex_);
+  router.subscriptions_[name] = this;
+}
+
+EventRouter::Subscription::~Subscription() {
+  const std::scoped_lock lock(router_.mutex_);
+  router_.subscriptions_.erase(name_);
+  inbox_.forget(subject_);
+}
+
+EventRouter::EventRouter(Hca& hca)
+    : ring_(hca, kEventsOfQueues * hca.layout.qps.entries, 0),
+      mapped_(hca.commands, {Opcode::MAP_EQ, eq(), 0, kAsynchronous}, {},
+              {Opcode::MAP_EQ, 1U << 31 | eq(), 0, kAsynchronous}) {}
+
+void EventRouter::drain() {
+  const std::scoped_lock lock(mutex_);
+  ring_.drain([this](const Eqe& event) {
+    if (const auto found = subscriptions_.find(subject_of(event)); found != subscriptions_.end())
+      found->second->inbox_.put({&found->second->subject_, event.type});
+  });
+}
+
+void EventRouter::arm() {
+  const std::scoped_lock lock(mutex_);
+  ring_.arm();
+}
+
+}  // namespace rdmapmd::mlx4

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "mlx4/base/event_ring.h"
+#include "mlx4/inbox.h"
+
+namespace rdmapmd::mlx4 {
+
+// The card has one queue for asynchronous events. Whichever thread sees one takes it to its group's inbox.
+class EventRouter : Pinned {
+ public:
+  enum class Kind : uint8_t { qp, srq, cq, port };
+  using Name = std::pair<Kind, uint32_t>;
+
+  class Subscription : Pinned {
+   public:
+    // The subject can have had no event yet. Any that bears its name is of an earlier one, and is dropped.
+    Subscription(EventRouter& router, Name name, Inbox& inbox, Subject& subject);
+    ~Subscription();
+
+   private:
+    friend class EventRouter;
+    EventRouter& router_;
+    Name name_;
+    Inbox& inbox_;
+    Subject& subject_;
+  };
+
+  explicit EventRouter(Hca& hca);
+
+  [[nodiscard]] uint32_t eq() const { return ring_.number(); }
+  void route() {
+    if (ring_.has_event()) [[unlikely]]
+      drain();
+  }
+  // The next event then interrupts on vector 0.
+  void arm();
+
+ private:
+  void drain();
+
+  std::mutex mutex_;
+  std::map<Name, Subscription*> subscriptions_;
+  EventRing ring_;
+  Lease mapped_;
+};
+
+}  // namespace rdmapmd::mlx4

@@ -1,0 +1,254 @@
+#include "mlx4/qp.h"
+
+#include "mlx4/base/log.h"
+
+namespace rdmapmd::mlx4 {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The bits above the index change from QP to QP, so that a late packet finds no heir. Bit 23 is XRC's.
+uint32_t number_for(Adapter& adapter, const Number& index) {
+  return static_cast<uint32_t>((adapter.qp_generation++ * adapter.hca.layout.qps.entries | index.start()) %
+                               (1 << 23));
+}
+
+QueuePair::Ties ties_of(const Group& group, const rdmapmd_qp_init& init) {
+  return {.service = init.type == IBV_QPT_RC   ? QpService::rc
+                     : init.type == IBV_QPT_UC ? QpService::uc
+                                               : QpService::ud,
+          .pd = Pd::number_of(init.pd),
+          .uar = group.uar(),
+          .send_cq = static_cast<Cq*>(init.send_cq)->ring.number(),
+          .receive_cq = static_cast<Cq*>(init.recv_cq)->ring.number(),
+          .srq = init.srq != nullptr ? std::optional(static_cast<Srq*>(init.srq)->number()) : std::nullopt};
+}
+
+Shape receive_shape(const ibv_qp_cap& cap) {
+  return {cap.max_recv_wr == 0 ? 0 : std::bit_ceil(cap.max_recv_wr), 16 * cap.max_recv_sge};
+}
+
+}  // namespace
+
+Made<rdmapmd::Qp> Qp::create(Group& group, rdmapmd_qp_init& init) {
+  if (init.srq == nullptr) {
+    init.cap.max_recv_wr = std::min(std::bit_ceil(init.cap.max_recv_wr),
+                                    static_cast<uint32_t>(group.device.info.attr.max_qp_wr));
+    init.cap.max_recv_sge = std::bit_ceil(init.cap.max_recv_sge);
+  }
+  const Shape send = SendQueue::grant(group, init);
+  return std::make_unique<Qp>(group, init, send, std::make_unique<Number>(group.adapter.hca.qps));
+}
+
+Qp::Qp(Group& owner, const rdmapmd_qp_init& init, Shape send, std::unique_ptr<Number> index)
+    : rdmapmd::Qp(owner, init, number_for(owner.adapter, *index)),
+      srq(static_cast<Srq*>(init.srq)),
+      index_(std::move(index)),
+      card(owner.adapter.hca, number, ties_of(owner, init), send, receive_shape(init.cap)),
+      sends(owner, card, init),
+      group_(owner),
+      send_cq_(*static_cast<Cq*>(init.send_cq)),
+      receive_cq_(*static_cast<Cq*>(init.recv_cq)),
+      subscription_(owner.adapter.router, {EventRouter::Kind::qp, number}, owner.inbox, *this) {
+  owner.qps[number] = this;
+  owner.adapter.qps_by_index[index_->start()] = this;
+}
+
+Qp::~Qp() {
+  reset();
+  group_.qps.erase(number);
+}
+
+Posted Qp::post_send(std::span<const ibv_send_wr> requests, unsigned flags) {
+  const Posted posted = attributes.qp_state < IBV_QPS_RTS
+                            ? Posted{0, EINVAL}
+                            : sends.post(requests, (flags & RDMAPMD_ALL_OR_NONE) != 0);
+  if (linked() || sends.holds_datagrams()) [[unlikely]]
+    resume();
+  if ((flags & RDMAPMD_MORE) == 0) group_.flush();
+  return posted;
+}
+
+Posted Qp::post_receive(std::span<const ibv_recv_wr> requests) {
+  if (has_srq || attributes.qp_state == IBV_QPS_RESET) return {0, EINVAL};
+  Posted posted{};
+  for (const ibv_recv_wr& wr : requests) {
+    if (static_cast<uint32_t>(wr.num_sge) > card.receives.max_sge())
+      posted.error = EINVAL;
+    else if (card.receives.waiting() == attributes.cap.max_recv_wr)
+      posted.error = ENOMEM;
+    if (posted.error != 0) [[unlikely]]
+      break;
+    card.receives.post(wr);
+    ++posted.count;
+  }
+  card.publish_receives();
+  return posted;
+}
+
+Result<> Qp::modify(const ibv_qp_attr& next, int mask) {
+  if (next.qp_state == IBV_QPS_RESET)
+    reset();
+  else if (next.qp_state == IBV_QPS_ERR)
+    enter_error();
+  else if ((mask & IBV_QP_AV) != 0)
+    return connect({next, mask});
+  else if (put_off_.empty())
+    take({next, mask});
+  else if (next.qp_state == IBV_QPS_RTS)
+    put_off_.push_back({next, mask});
+  else
+    return fail(EAGAIN, "the QP's peer has not answered ARP yet: poll, and try again");
+  return {};
+}
+
+Result<> Qp::connect(const Step& step) {
+  const Port& port = group_.adapter.port;
+  const auto peer = wire::Address::of(step.next.ah_attr.grh.dgid);
+  RDMAPMD_TRY(check_path_mtu(step.next.path_mtu, port.path_mtu));
+  RDMAPMD_TRY(port.settings.check(step.next.ah_attr));
+  if (peer.is_multicast()) return fail(EINVAL, "only a UD QP can send to a multicast address");
+  NeighbourRef neighbour = group_.adapter.services.neighbour_for(peer, cm == nullptr);
+  if (const Neighbour::State next_hop = neighbour->state(); next_hop.found) {
+    take(step, next_hop.mac);
+    return {};
+  }
+  put_off_.push_back(step);
+  next_hop_ = std::move(neighbour);
+  group_.waiting.push_back(*this);
+  return {};
+}
+
+void Qp::take(const Step& step, const wire::Mac& next_hop) {
+  const Connection self{type, number, group_.adapter.port, group_.adapter.hca.can.log_message};
+  card.move(state_for(step.next.qp_state), change_for(self, step, next_hop),
+            step.next.en_sqd_async_notify != 0);
+  if (!sends.is_empty()) sends.ring();
+}
+
+// A peer that stays silent is waited for until there is something to send. That then times out.
+void Qp::resume() {
+  sends.release_datagrams(false);
+  if (sends.holds_datagrams()) return group_.waiting.push_back(*this);
+  if (next_hop_ == nullptr) return unlink();
+  const Neighbour::State next_hop = next_hop_->state();
+  if (!next_hop.found && (!next_hop.given_up || sends.is_empty())) return;
+  const std::vector<Step> steps = std::move(put_off_);
+  stop_waiting();
+  const Result<> taken = attempt([&] {
+    for (const Step& step : steps) take(step, next_hop.mac);
+  });
+  if (taken) return;
+  kLog(RTE_LOG_ERR, "QP {:#x} cannot connect: {}", number, taken.error().message);
+  events.raise(IBV_EVENT_QP_FATAL);
+  std::ignore = attempt([this] { enter_error(); });
+}
+
+void Qp::stop_waiting() {
+  unlink();
+  put_off_.clear();
+  next_hop_.reset();
+}
+
+void Qp::enter_error() {
+  if (!group_.adapter.hca.commands.has_given_up() && card.state() != QpState::error)
+    card.move(QpState::error, {});
+  stop_waiting();
+  sends.release_datagrams(true);
+  if (!sends.is_empty()) sends.ring();
+}
+
+void Qp::reset() noexcept {
+  if (srq != nullptr && card.state() >= QpState::rtr) {
+    if (const Result<> recovered = attempt([this] { recover_held_receive(); }); !recovered)
+      kLog(RTE_LOG_WARNING, "QP {:#x} may take a receive of its SRQ with it: {}", number,
+           recovered.error().message);
+  }
+  card.reset();
+  remove_completions();
+  stop_waiting();
+  sends.clear();
+  group_.deliver_events();
+  saw_last_wqe_ = resetting_ = false;
+}
+
+// A reset would lose the receive of a message in progress. The error state flushes it, for which the CQ needs
+// room.
+void Qp::recover_held_receive() {
+  const Commands& commands = group_.adapter.hca.commands;
+  if (commands.has_given_up()) return;
+  resetting_ = true;
+  remove_completions();
+  if (card.state() != QpState::error) card.move(QpState::error, {});
+  const auto is_done = [&] {
+    group_.deliver_events();
+    return saw_last_wqe_ || commands.has_given_up();
+  };
+  if (!wait_until(10s, is_done)) throw Failure(ETIMEDOUT, "the card reports no last receive");
+}
+
+void Qp::remove_completions() {
+  receive_cq_.ring.remove(number, [this](const Cqe& cqe) {
+    if (srq != nullptr && !cqe.is_of_send()) srq->discard(cqe.index);
+  });
+  if (&send_cq_ != &receive_cq_) send_cq_.ring.remove(number, [](const Cqe&) {});
+}
+
+Result<> Qp::refresh(ibv_qp_attr& current) {
+  if (current.qp_state == IBV_QPS_RESET) return {};
+  if (group_.adapter.hca.commands.has_given_up()) {
+    current.qp_state = IBV_QPS_ERR;
+    return {};
+  }
+  const QpContext context = card.query();
+  if (card.state() == QpState::error) stop_waiting();
+  if (!put_off_.empty()) return {};
+  current.qp_state = verbs_state_of(card.state());
+  current.sq_draining = card.state() == QpState::draining ? 1 : 0;
+  if (type == IBV_QPT_UD) return {};
+  if (current.qp_state == IBV_QPS_RTS) current.sq_psn = context.send_psn & Cqe::kNumberBits;
+  if (current.qp_state == IBV_QPS_RTS || current.qp_state == IBV_QPS_RTR)
+    current.rq_psn = context.rnr_timer_and_psn & Cqe::kNumberBits;
+  return {};
+}
+
+Result<> Qp::attach(const ibv_gid& gid) {
+  const auto address = wire::Address::of(gid);
+  if (!address.is_multicast()) return fail(EINVAL, "{} is not a multicast address", to_text(address));
+  memberships_.try_emplace(address, group_.adapter.steering,
+                           Steering::Destination{group_.adapter.port.on_wire(address)}, number);
+  return {};
+}
+
+void Qp::detach(const ibv_gid& gid) { memberships_.erase(wire::Address::of(gid)); }
+
+void Qp::on_event(EventType event) {
+  switch (event) {
+    case EventType::established: return events.raise(IBV_EVENT_COMM_EST);
+    case EventType::drained: return events.raise(IBV_EVENT_SQ_DRAINED);
+    case EventType::invalid_request: return events.raise(IBV_EVENT_QP_REQ_ERR);
+    case EventType::access_error: return events.raise(IBV_EVENT_QP_ACCESS_ERR);
+    case EventType::last_wqe:
+      if (!std::exchange(saw_last_wqe_, true) && !resetting_) events.raise(IBV_EVENT_QP_LAST_WQE_REACHED);
+      return;
+    default: return events.raise(IBV_EVENT_QP_FATAL);
+  }
+}
+
+void Qp::on_device_failure() {
+  stop_waiting();
+  sends.release_datagrams(true);
+  if (srq != nullptr && attributes.qp_state != IBV_QPS_RESET) on_event(EventType::last_wqe);
+}
+
+bool Qp::flush_one(const Cq& cq, ibv_wc& wc) {
+  const bool of_send = &cq == &send_cq_ && !sends.is_empty();
+  if (!of_send && (&cq != &receive_cq_ || card.receives.waiting() == 0)) return false;
+  wc = {.wr_id = of_send ? sends.complete(static_cast<uint16_t>(card.sends.tail)) : card.receives.complete(),
+        .status = IBV_WC_WR_FLUSH_ERR,
+        .opcode = of_send ? IBV_WC_SEND : IBV_WC_RECV,
+        .qp_num = number};
+  return true;
+}
+
+}  // namespace rdmapmd::mlx4

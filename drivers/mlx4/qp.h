@@ -1,0 +1,59 @@
+#pragma once
+
+#include "mlx4/cq.h"
+#include "mlx4/qp_context.h"
+#include "mlx4/send_queue.h"
+#include "mlx4/srq.h"
+
+namespace rdmapmd::mlx4 {
+
+// The card needs the next hop's MAC address for RTR. Until that is found, the QP is in its group's `waiting`,
+// and the steps from RTR on are put off.
+class Qp final : public rdmapmd::Qp, public Link<Qp>, Subject {
+ public:
+  static Made<rdmapmd::Qp> create(Group& group, rdmapmd_qp_init& init);
+  Qp(Group& owner, const rdmapmd_qp_init& init, Shape send, std::unique_ptr<Number> index);
+  ~Qp() override;
+
+  Posted post_send(std::span<const ibv_send_wr> requests, unsigned flags) override;
+  Posted post_receive(std::span<const ibv_recv_wr> requests) override;
+  Result<> modify(const ibv_qp_attr& next, int mask) override;
+  Result<> refresh(ibv_qp_attr& current) override;
+  Result<> attach(const ibv_gid& gid) override;
+  void detach(const ibv_gid& gid) override;
+
+  void resume();
+  void on_device_failure();
+  // In place of a card that has failed. False if nothing is left for this CQ.
+  bool flush_one(const Cq& cq, ibv_wc& wc);
+
+  Srq* const srq;
+
+ private:
+  std::unique_ptr<Number> index_;
+
+ public:
+  QueuePair card;
+  SendQueue sends;
+
+ private:
+  void on_event(EventType event) override;
+  Result<> connect(const Step& step);
+  void take(const Step& step, const wire::Mac& next_hop = {});
+  void enter_error();
+  void reset() noexcept;
+  void recover_held_receive();
+  void remove_completions();
+  void stop_waiting();
+
+  Group& group_;
+  Cq& send_cq_;
+  Cq& receive_cq_;
+  EventRouter::Subscription subscription_;
+  NeighbourRef next_hop_;
+  std::vector<Step> put_off_;
+  std::map<wire::Address, Steering::Member> memberships_;
+  bool saw_last_wqe_ = false, resetting_ = false;
+};
+
+}  // namespace rdmapmd::mlx4

@@ -1,0 +1,144 @@
+#include "mlx4/services.h"
+
+#include "wire/headers.h"
+#include "wire/icrc.h"
+#include "wire/route.h"
+
+namespace rdmapmd::mlx4 {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr uint16_t kVlanType = 0x8100, kRoceV1Type = 0x8915;
+constexpr size_t kTagAt = offsetof(wire::Ethernet, type);
+
+struct Tag {
+  Be16 type, priority_and_vlan;
+};
+
+wire::Station station_of(const Port& port) {
+  const std::vector<Subnet>& subnets = port.settings.subnets;
+  const wire::Address& first = subnets.front().address;
+  return {port.mac, first.is_ipv4() ? first.ipv4() : 0, subnets.back().address};
+}
+
+// Before an IPv4 header lies anything, so only its checksum tells it from the end of an IPv6 one.
+wire::Address sender_in(const uint8_t* grh, bool may_be_ipv4) {
+  const auto& v4 = view<wire::Ipv4>(grh + sizeof(wire::Grh) - sizeof(wire::Ipv4));
+  if (may_be_ipv4 && v4.version_and_size == wire::Ipv4::kVersion4NoOptions && v4.sum() == 0xffff)
+    return wire::Address::of(v4.source);
+  return view<wire::Ipv6>(grh).source;
+}
+
+}  // namespace
+
+Services::Services(Hca& hca, const Port& port, const PrivateDomain& domain, EventRouter& events,
+                   Steering& steering, std::deque<Inbox>& inboxes)
+    : port_(port),
+      inboxes_(inboxes),
+      self_(station_of(port)),
+      uar_(hca.uars),
+      home_{hca, port, domain, events, inboxes.front(), static_cast<uint32_t>(uar_.start())},
+      ethernet_(home_, RawQp::Role::ethernet),
+      qp1_(home_, RawQp::Role::qp1),
+      neighbours_(self_, {[this](const auto& frame) { send_frame(frame); },
+                          [this] { std::ranges::for_each(inboxes_, &Inbox::poke); }}) {
+  if (port.speaks_v2()) v2_sender_.emplace(home_, RawQp::Role::qp1_v2_sender);
+  const wire::Mac solicited =
+      view<wire::Ethernet>(wire::Discovery::question(self_, self_.ip6).bytes.data()).destination;
+  for (const wire::Mac& mac : {port.mac, wire::kBroadcastMac, solicited})
+    steered_.emplace_back(steering, Steering::Destination::of(mac, port.number), ethernet_.number());
+}
+
+// The wait spares most connections a first packet that finds their QP not yet ready.
+NeighbourRef Services::neighbour_for(const wire::Address& gid, bool patient) {
+  const wire::Address next_hop = gid.is_multicast() ? port_.on_wire(gid) : port_.settings.next_hop(gid);
+  std::unique_lock lock(mutex_);
+  const auto found = neighbours_.look_for(next_hop, clock_.now());
+  lock.unlock();
+  if (!found.second) return found.first;
+  inboxes_.front().poke();  // the lead has a new deadline
+  if (patient) wait_until(50ms, [&] { return work(), found.first->state().found; });
+  return found.first;
+}
+
+void Services::work() {
+  const std::scoped_lock lock(mutex_);
+  ethernet_.receive([this](std::span<const uint8_t> frame) { on_frame(frame); });
+  qp1_.receive([this](std::span<const uint8_t> datagram) { on_datagram(datagram); });
+  if (const Time now = clock_.now(); deadline() <= now) neighbours_.run_timers(now);
+}
+
+void Services::arm() {
+  const std::scoped_lock lock(mutex_);
+  ethernet_.arm();
+  qp1_.arm();
+}
+
+void Services::on_frame(std::span<const uint8_t> frame) {
+  if (frame.size() < sizeof(wire::Ethernet) + sizeof(Tag)) return;
+  std::vector<uint8_t> plain(frame.begin(), frame.end());
+  uint32_t vlan = 0;
+  if (const auto& tag = view<Tag>(&frame[kTagAt]); tag.type == kVlanType) {
+    vlan = tag.priority_and_vlan & 0xfff;
+    plain.erase(plain.begin() + kTagAt, plain.begin() + kTagAt + sizeof tag);
+  }
+  const auto message = vlan == port_.settings.vlan ? wire::Discovery::parse(plain) : std::nullopt;
+  if (message) neighbours_.on_message(*message, clock_.now());
+}
+
+// What names no group goes to the lead, which refuses it.
+void Services::on_datagram(std::span<const uint8_t> datagram) {
+  if (datagram.size() != sizeof(wire::Grh) + sizeof(cm::Mad)) return;
+  const auto& mad = view<cm::Mad>(&datagram[sizeof(wire::Grh)]);
+  const uint32_t slot = table.slot_for(mad).value_or(0);
+  const bool exists = slot < inboxes_.size() && inboxes_[slot].readers.count() != 0;
+  inboxes_[exists ? slot : 0].put(Inbox::Letter{mad, sender_in(datagram.data(), port_.speaks_v2())});
+}
+
+std::vector<uint8_t> Services::tagged(std::span<const uint8_t> frame) const {
+  std::vector<uint8_t> bytes(frame.begin(), frame.end());
+  if (port_.settings.vlan == 0) return bytes;
+  bytes.insert(bytes.begin() + kTagAt, sizeof(Tag), 0);
+  view<Tag>(&bytes[kTagAt]) = {kVlanType, static_cast<uint16_t>(port_.settings.vlan)};
+  return bytes;
+}
+
+void Services::send_frame(const wire::Discovery::Frame& frame) {
+  ethernet_.send(view<wire::Ethernet>(frame.bytes.data()).destination, {},
+                 tagged({frame.bytes.data(), frame.size}));
+}
+
+void Services::send(const cm::Mad& mad, const wire::Address& gid, const wire::Mac& next_hop) {
+  const std::scoped_lock lock(mutex_);
+  (v2_sender_ ? *v2_sender_ : qp1_)
+      .send(next_hop, tagged(headers_to(gid, next_hop)),
+            {reinterpret_cast<const uint8_t*>(&mad), sizeof mad});
+}
+
+std::vector<uint8_t> Services::headers_to(const wire::Address& gid, const wire::Mac& next_hop) {
+  constexpr uint8_t kNextIsBth = 0x1b;
+  constexpr uint16_t kRest = sizeof(wire::Bth) + sizeof(wire::Deth) + sizeof(cm::Mad) + wire::kIcrcSize;
+  const wire::Route::Options options;
+  const wire::Route route(self_, gid, options);
+  const size_t envelope = port_.speaks_v2() ? route.size() : sizeof(wire::Ethernet) + sizeof(wire::Ipv6);
+  std::vector<uint8_t> headers(envelope + sizeof(wire::Bth) + sizeof(wire::Deth));
+  if (port_.speaks_v2()) {
+    route.write(headers.data(), envelope + kRest);
+  } else {
+    view<wire::Ethernet>(headers.data()) = {{}, self_.mac, kRoceV1Type};
+    view<wire::Ipv6>(&headers[sizeof(wire::Ethernet)]) = {wire::Ipv6::kVersion6,
+                                                          kRest,
+                                                          kNextIsBth,
+                                                          options.time_to_live,
+                                                          port_.settings.subnet_for(gid)->address,
+                                                          gid};
+  }
+  view<wire::Ethernet>(headers.data()).destination = next_hop;
+  view<wire::Bth>(&headers[envelope]) = {wire::Opcode::datagram, 0, wire::kDefaultPkey, wire::kManagementQp,
+                                         wire::Psn(psn_++).value()};
+  view<wire::Deth>(&headers[envelope + sizeof(wire::Bth)]) = {cm::kManagementQkey, wire::kManagementQp};
+  return headers;
+}
+
+}  // namespace rdmapmd::mlx4

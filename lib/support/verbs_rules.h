@@ -1,0 +1,16 @@
+// Rules of verbs that hold for a work request on any adapter.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+namespace rdmapmd {
+
+inline bool is_valid_bind(const ibv_send_wr& wr) {
+  constexpr unsigned kAllowed = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
+                                IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_ZERO_BASED;
+  const auto& [window, key, info] = wr.bind_mw;
+  return window != nullptr && (window->rkey ^ key) <= UINT8_MAX && (info.mr != nullptr || info.length == 0) &&
+         (info.mw_access_flags & ~kAllowed) == 0;
+}
+
+}  // namespace rdmapmd

@@ -1,0 +1,14 @@
+#include "conformance/conformance.h"
+#include "support/card_fabric.h"
+
+namespace rdmapmd::test {
+
+std::vector<Subject> subjects() {
+  using Made = std::unique_ptr<Fabric>;
+  return {{"roce", make_roce_fabric},
+          {"shm", make_shm_fabric},
+          {"mlx4", []() -> Made { return std::make_unique<CardFabric>(); }},
+          {"mlx4_v1", []() -> Made { return std::make_unique<CardFabric>(false, ",cqe=32,blueflame=1"); }}};
+}
+
+}  // namespace rdmapmd::test

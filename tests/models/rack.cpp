@@ -1,0 +1,142 @@
+#include "models/rack.h"
+
+#include <linux/pci_regs.h>
+#include <sys/eventfd.h>
+
+#include "support/result.h"
+
+namespace rdmapmd::model {
+namespace {
+
+constexpr uint64_t base_of(unsigned bar) { return uint64_t{bar + 1} << 32; }
+
+class Registers final : public pci::Bar {
+ public:
+  Registers(std::mutex& mutex, Function& card, unsigned bar) : mutex_(mutex), card_(card), bar_(bar) {}
+  [[nodiscard]] size_t size() const override { return card_.identity.bar_sizes.at(bar_ / 2); }
+
+ private:
+  uint32_t load(size_t offset) override {
+    const std::scoped_lock lock(mutex_);
+    return static_cast<uint32_t>(card_.read(base_of(bar_) + offset, 4));
+  }
+  void store(size_t offset, uint32_t word) override {
+    const std::scoped_lock lock(mutex_);
+    card_.write(base_of(bar_) + offset, 4, word);
+  }
+  void store(size_t offset, std::span<const uint64_t> words) override {
+    const std::scoped_lock lock(mutex_);
+    for (size_t i = 0; i < words.size(); ++i) card_.write(base_of(bar_) + offset + 8 * i, 8, words[i]);
+  }
+
+  std::mutex& mutex_;
+  Function& card_;
+  unsigned bar_;
+};
+
+// It does for a driver what VFIO does.
+class Opened final : public pci::Device {
+ public:
+  Opened(std::mutex& mutex, Socket& socket)
+      : mutex_(mutex),
+        socket_(socket),
+        card_(socket.card),
+        control_(mutex, card_, 0),
+        doorbells_(mutex, card_, 2) {
+    socket.is_open = true;
+  }
+
+  ~Opened() override {
+    const std::scoped_lock lock(mutex_);
+    if (!socket_.mappings.empty()) socket_.complaints.emplace_back("memory is left mapped");
+    if (card_.is_bus_master()) socket_.complaints.emplace_back("the card is left free to do DMA");
+    socket_.eventfds.clear();
+    socket_.is_open = false;
+  }
+
+  [[nodiscard]] int socket() const override { return -1; }
+
+  uint32_t read_config(unsigned offset, unsigned size) override {
+    const std::scoped_lock lock(mutex_);
+    return card_.read_config(offset, size);
+  }
+
+  void write_config(unsigned offset, unsigned size, uint32_t value) override {
+    const std::scoped_lock lock(mutex_);
+    if (offset == PCI_COMMAND && (value & PCI_COMMAND_MEMORY) != 0)
+      for (const unsigned bar : {0U, 2U})
+        card_.write_config(PCI_BASE_ADDRESS_1 + 4 * bar, 4, static_cast<uint32_t>(base_of(bar) >> 32));
+    card_.write_config(offset, size, value);
+  }
+
+  void try_reset() override {}
+  pci::Bar& bar(unsigned index) override { return index == 0 ? control_ : doorbells_; }
+  pci::IommuLimits iommu_limits() override {
+    return {{{0, 0xfee00000}, {0xfef00000, uint64_t{1} << 39}}, 65535};
+  }
+
+  void map(uint64_t address, void* memory, size_t size, bool writable) override {
+    const std::scoped_lock lock(mutex_);
+    if (is_due(socket_.fail_map_after)) throw Failure(ENOMEM, "the IOMMU refuses a mapping");
+    const auto next = socket_.mappings.lower_bound(address + size);
+    if (next != socket_.mappings.begin() && std::prev(next)->first + std::prev(next)->second.size > address)
+      socket_.complaints.push_back(fmt::format("{:#x} is mapped twice", address));
+    socket_.mappings[address] = {static_cast<uint8_t*>(memory), size, writable};
+  }
+
+  void unmap(uint64_t address, size_t size) noexcept override {
+    const std::scoped_lock lock(mutex_);
+    if (card_.holds(address, size)) socket_.complaints.emplace_back("memory is unmapped under the card");
+    socket_.mappings.erase(address);
+  }
+
+  unsigned interrupt_vectors() override { return card_.identity.vectors; }
+
+  void route_interrupts(std::span<const int> eventfds) override {
+    const std::scoped_lock lock(mutex_);
+    socket_.eventfds.assign(eventfds.begin(), eventfds.end());
+    for (size_t i = 0; i < eventfds.size(); ++i)
+      card_.write(
+          base_of(0) + card_.identity.msix_table + PCI_MSIX_ENTRY_SIZE * i + PCI_MSIX_ENTRY_VECTOR_CTRL, 4,
+          0);
+    card_.write_config(Function::kMsixCapability + PCI_MSIX_FLAGS, 2, PCI_MSIX_FLAGS_ENABLE);
+  }
+
+ private:
+  std::mutex& mutex_;
+  Socket& socket_;
+  Function& card_;
+  Registers control_, doorbells_;
+};
+
+}  // namespace
+
+uint8_t* Socket::translate(uint64_t address, bool writes) {
+  const auto next = mappings.upper_bound(address);
+  if (next == mappings.begin()) return nullptr;
+  const auto& [start, mapping] = *std::prev(next);
+  return address - start < mapping.size && (mapping.writable || !writes) ? mapping.memory + (address - start)
+                                                                         : nullptr;
+}
+
+void Socket::interrupt(unsigned vector, uint64_t /*address*/, uint32_t /*data*/) {
+  eventfd_write(eventfds.at(vector), 1);
+}
+
+Rack::Rack(const std::vector<connectx3::Options>& cards) {
+  for (const connectx3::Options& options : cards) sockets.emplace_back(options);
+  use(this);
+}
+
+void Rack::step() {
+  const std::scoped_lock lock(mutex);
+  for (Socket& socket : sockets) socket.card.step();
+}
+
+std::unique_ptr<pci::Device> Rack::open(const std::string& address) {
+  for (size_t i = 0; i < sockets.size(); ++i)
+    if (address == address_of(i) && !sockets[i].is_open) return std::make_unique<Opened>(mutex, sockets[i]);
+  throw Failure(ENODEV, "there is no free card at {}", address);
+}
+
+}  // namespace rdmapmd::model

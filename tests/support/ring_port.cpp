@@ -1,0 +1,70 @@
+#include "support/ring_port.h"
+
+#include <gtest/gtest.h>
+#include <rte_eth_ring.h>
+#include <rte_mbuf.h>
+
+namespace rdmapmd::test {
+namespace {
+
+constexpr unsigned kQueues = 2;
+constexpr unsigned kRingSize = 256;
+
+struct Rings {
+  explicit Rings(const std::string& name)
+      : pool(rte_pktmbuf_pool_create(name.c_str(), 4 * kRingSize, 0, 0, 5000, SOCKET_ID_ANY)) {
+    for (unsigned i = 0; i < kQueues; ++i) {
+      in.at(i) = rte_ring_create((name + "_in" + std::to_string(i)).c_str(), kRingSize, SOCKET_ID_ANY, 0);
+      out.at(i) = rte_ring_create((name + "_out" + std::to_string(i)).c_str(), kRingSize, SOCKET_ID_ANY, 0);
+    }
+    id = static_cast<uint16_t>(rte_eth_from_rings(name.c_str(), in.data(), kQueues, out.data(), kQueues, 0));
+  }
+
+  rte_mempool* pool;
+  std::array<rte_ring*, kQueues> in{}, out{};
+  uint16_t id;
+};
+
+Rings& rings_of(Side side) {
+  static std::array ports{Rings("cable_a"), Rings("cable_b")};
+  return ports.at(static_cast<size_t>(side));
+}
+
+std::optional<Bytes> dequeue(rte_ring* ring) {
+  void* taken = nullptr;
+  if (rte_ring_dequeue(ring, &taken) != 0) return std::nullopt;
+  auto* mbuf = static_cast<rte_mbuf*>(taken);
+  const auto* data = rte_pktmbuf_mtod(mbuf, const uint8_t*);
+  Bytes frame(data, data + mbuf->data_len);
+  rte_pktmbuf_free(mbuf);
+  return frame;
+}
+
+}  // namespace
+
+RingPort::~RingPort() {
+  const Rings& rings = rings_of(side_);
+  for (const auto& each : {rings.in, rings.out})
+    for (rte_ring* ring : each)
+      while (dequeue(ring)) {
+      }
+  EXPECT_EQ(rte_mempool_in_use_count(rings.pool), 0U) << "an adapter kept frames that it received";
+}
+
+uint16_t RingPort::id(Side side) { return rings_of(side).id; }
+
+std::optional<Bytes> RingPort::take() {
+  for (rte_ring* ring : rings_of(side_).out)
+    if (auto frame = dequeue(ring)) return frame;
+  return std::nullopt;
+}
+
+bool RingPort::give(const Bytes& frame) {
+  const Rings& rings = rings_of(side_);
+  if (rte_ring_full(rings.in.front()) != 0) return false;
+  rte_mbuf* mbuf = rte_pktmbuf_alloc(rings.pool);
+  std::ranges::copy(frame, rte_pktmbuf_append(mbuf, static_cast<uint16_t>(frame.size())));
+  return rte_ring_enqueue(rings.in.front(), mbuf) == 0;
+}
+
+}  // namespace rdmapmd::test
