@@ -57,6 +57,7 @@ subdir('lib/verbs')
 subdir('app/rdmapmd-run')
 subdir('app/testrdma')
 subdir('app/examples')
+subdir('tests/models')
 if get_option('benchmarks')
   subdir('bench')
 endif

@@ -24,8 +24,6 @@ test('unit',
     kwargs: quick),
   env: {'RC_PARAMS': 'seed=1'}, kwargs: suite)
 
-subdir('models')
-
 # Linked with the library's parts, not with librdmapmd, so that a fabric can inject faults.
 nodes_deps = [test_support, rdmadev, transport, verbs, net_ring, gtest, models]
 nodes = declare_dependency(
@@ -38,7 +36,8 @@ eal_main = static_library('eal_main', 'support/eal_main.cpp', dependencies: node
 
 conformance = static_library('conformance',
   'conformance/cm_test.cpp', 'conformance/cq_test.cpp', 'conformance/datagram_test.cpp',
-  'conformance/device_test.cpp', 'conformance/memory_test.cpp', 'conformance/qp_state_test.cpp',
+  'conformance/device_test.cpp', 'conformance/lcores_test.cpp', 'conformance/memory_test.cpp',
+  'conformance/qp_state_test.cpp',
   'conformance/rdma_test.cpp', 'conformance/recovery_test.cpp', 'conformance/send_test.cpp',
   'conformance/srq_error_test.cpp', 'conformance/srq_limit_test.cpp', 'conformance/srq_pool_test.cpp',
   'conformance/srq_use_test.cpp', 'conformance/unreliable_test.cpp', 'conformance/window_test.cpp',
@@ -50,6 +49,7 @@ foreach subject : ['roce', 'shm', 'mlx4', 'mlx4_v1']
 endforeach
 
 foreach name, sources : {
+  'mlx4': files('mlx4/data_path_test.cpp', 'mlx4/devargs_test.cpp', 'mlx4/faults_test.cpp', 'mlx4/network_test.cpp'),
   'roce': files(
     'roce/addressing_test.cpp', 'roce/bad_frames_test.cpp', 'roce/devargs_test.cpp', 'roce/network_test.cpp'),
 }

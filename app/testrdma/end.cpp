@@ -114,7 +114,7 @@ Json End::counters() {
           {"errors", tally.errors},
           {"first_error", tally.first_error},
           {"srq_limit_events", tally.srq_limit_events},
-          {"xstats", xstats_of(adapter_.device.get())}};
+          {"xstats", is_guest_ ? Json::object() : xstats_of(adapter_.device.get())}};
 }
 
 Json End::describe_device() const {

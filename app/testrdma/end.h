@@ -18,7 +18,9 @@ using Ask = std::function<Json(const Json& request)>;
 // belongs to one thread.
 class End {
  public:
-  End(const std::string& devargs, Traffic::Role role) : adapter_(devargs), role_(role) {}
+  End(const std::string& devargs, Traffic::Role role) : adapter_(open_device(devargs)), role_(role) {}
+  // In a poll group of its own, on the device of `other`, which goes on reporting the device's counters.
+  End(const End& other, Traffic::Role role) : adapter_(other.adapter_.device), role_(role), is_guest_(true) {}
 
   // On the lcore, until quit().
   void run();
@@ -41,6 +43,7 @@ class End {
 
   Adapter adapter_;
   Traffic::Role role_;
+  bool is_guest_ = false;
   std::unique_ptr<Traffic> traffic_;
   bool quit_ = false;
   bool busy_ = false;

@@ -2,6 +2,7 @@
 #include "eal.h"
 #include "interrupt.h"
 #include "lcores.h"
+#include "list.h"
 #include "options.h"
 #include "prompt.h"
 #include "report.h"
@@ -80,10 +81,11 @@ class Control {
 };
 
 void run_pair(const Options& options) {
-  const auto devices =
-      options.devices.empty() ? make_ring_pair() : std::array{options.devices[0], options.devices[1]};
+  std::vector<std::string> devices = options.devices;
+  if (devices.empty()) std::ranges::copy(make_ring_pair(), std::back_inserter(devices));
   End client(devices[0], Traffic::Role::client);
-  End server(devices[1], Traffic::Role::server);
+  End server =
+      devices.size() == 1 ? End(client, Traffic::Role::server) : End(devices[1], Traffic::Role::server);
   Tap tap(options);
   run_on_lcores(std::array{&client, &server},
                 [&] { Control(options, tap, {client.way(), server.way()}).drive(); });
@@ -118,6 +120,7 @@ int main(int argc, char** argv) try {
   using namespace testrdma;
   const std::optional<Options> options = Options::parse({argv, static_cast<size_t>(argc)});
   if (!options) return EXIT_SUCCESS;
+  if (options->list) return list_devices(options->json), EXIT_SUCCESS;
   const Eal eal(options->eal);
   catch_interrupts();
   (options->pair ? run_pair : options->server ? run_server : run_client)(*options);

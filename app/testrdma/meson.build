@@ -13,7 +13,7 @@ testrdma_core = declare_dependency(
   link_with: testrdma_lib, include_directories: '..', dependencies: testrdma_deps)
 
 testrdma = executable('testrdma',
-  'channel.cpp', 'main.cpp', 'options.cpp', 'prompt.cpp', 'report.cpp', 'tap.cpp',
-  dependencies: [testrdma_core, dependency('CLI11'), dependency('libedit'), dependency('libpcap', include_type: 'system')],
+  'channel.cpp', 'list.cpp',  'main.cpp', 'options.cpp', 'prompt.cpp', 'report.cpp', 'tap.cpp',
+  dependencies: [testrdma_core, pci, dependency('CLI11'), dependency('libedit'), dependency('libpcap', include_type: 'system')],
   override_options: 'optimization=1',  # none of this is on the data path, and it compiles slowly
   install: true, install_rpath: installed_rpath)

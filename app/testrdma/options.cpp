@@ -12,13 +12,14 @@ constexpr uint32_t kTimeoutUnderLoss = 11;
 
 void declare(CLI::App& app, Options& options) {
   app.set_version_flag("--version", RDMAPMD_VERSION);
+  app.add_flag("--list", options.list, "Show the cards and NICs, and how to make each ready");
   app.option_defaults()->group("Ends");
   auto* pair = app.add_flag("--pair", options.pair, "Run both ends, on two lcores");
   auto* server = app.add_flag("--server", options.server, "Serve one client")->excludes(pair);
   app.add_option("--client", options.client, "Drive the server at this host")
       ->type_name("HOST")
       ->excludes(pair, server);
-  app.add_option("--device", options.devices, "The adapter. --pair takes two, or makes two ring ports")
+  app.add_option("--device", options.devices, "The adapter. --pair takes one or two, or makes two ring ports")
       ->type_name("DEVARGS")
       ->allow_extra_args(false);
   app.add_option("--listen", options.listen, "The server's address for the control connection")
@@ -44,11 +45,13 @@ void declare(CLI::App& app, Options& options) {
   app.add_flag("-i,--interactive", options.interactive, "Give a prompt")->excludes(json);
 }
 
+bool is_card(const std::string& devargs) { return devargs.find(':') < devargs.find(','); }
+
 void validate(const Options& options) {
   if (!options.pair && !options.server && options.client.empty())
     throw Failure("no end is chosen: give --pair, --server or --client HOST");
-  if (options.pair && !options.devices.empty() && options.devices.size() != 2)
-    throw Failure("--pair has two ends: give --device twice, or not at all");
+  if (options.pair && options.devices.size() > 2)
+    throw Failure("--pair has two ends: give --device twice at most");
   if (!options.pair && options.devices.size() != 1)
     throw Failure("--server and --client need one --device, such as roce,port=0,ip=192.0.2.1/24");
   constexpr double kYear = 365 * 86400;
@@ -77,9 +80,15 @@ std::optional<Options> Options::parse(std::span<char*> arguments) {
   } catch (const CLI::ParseError& error) {
     if (separated) throw Failure("{}: see testrdma --help", error.what());
   }
+  if (options.list) return options;
   if (!separated)
     throw Failure("there is no --: give EAL's options, then --, then testrdma's (see testrdma --help)");
   if (options.loss > 0 && app.count("--timeout") == 0) options.workload.timeout = kTimeoutUnderLoss;
+  options.pair |= !options.devices.empty() && !options.server && options.client.empty();
+  // EAL would offer a card to DPDK's own mlx4 driver, which needs the kernel's.
+  static std::string no_pci = "--no-pci";
+  if (!options.devices.empty() && std::ranges::all_of(options.devices, is_card))
+    options.eal.push_back(no_pci.data());
   validate(options);
   return options;
 }

@@ -10,6 +10,7 @@ namespace testrdma {
 
 struct Options {
   std::vector<char*> eal;  // with the program's name
+  bool list = false;
   bool pair = false;
   bool server = false;
   std::string client;  // the server's host

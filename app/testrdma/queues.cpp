@@ -16,8 +16,12 @@ uint32_t srq_size_for(const Workload& workload) {
 
 }  // namespace
 
-Adapter::Adapter(const std::string& devargs)
-    : device(check(rdmapmd_open(devargs.c_str()))),
+SharedDevice open_device(const std::string& devargs) {
+  return {check(rdmapmd_open(devargs.c_str())), rdmapmd_close};
+}
+
+Adapter::Adapter(SharedDevice opened)
+    : device(std::move(opened)),
       group(check(rdmapmd_create_group(device.get()))),
       pd(check(rdmapmd_alloc_pd(device.get()))) {
   check(rdmapmd_query_device(device.get(), &info));

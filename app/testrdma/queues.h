@@ -12,11 +12,14 @@
 
 namespace testrdma {
 
+using SharedDevice = std::shared_ptr<rdmapmd_device>;
+SharedDevice open_device(const std::string& devargs);
+
 // An open device, with the group and the PD that all runs use.
 struct Adapter {
-  explicit Adapter(const std::string& devargs);
+  explicit Adapter(SharedDevice opened);
 
-  Owned<rdmapmd_device, rdmapmd_close> device;
+  SharedDevice device;
   Owned<rdmapmd_group, rdmapmd_destroy_group> group;
   Owned<rdmapmd_pd, rdmapmd_dealloc_pd> pd;
   rdmapmd_device_info info{.size = sizeof info};

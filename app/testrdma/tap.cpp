@@ -25,6 +25,7 @@ Tap::Tap(const Options& options) : path_(options.pcap), loss_(options.loss) {
     // In a pair, what one end sends the other receives.
     if (file_ && !options.pair) hook.on_transmit = rte_eth_add_tx_callback(port, 0, on_transmit, &hook);
   }
+  if (hooks_.empty()) throw Failure("--loss and --pcap need the software adapter on a DPDK port");
 }
 
 Tap::~Tap() {

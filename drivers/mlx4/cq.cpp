@@ -60,8 +60,9 @@ void describe_receive(const Cqe& cqe, ibv_wc& wc) {
     wc.imm_data = invalidates ? uint32_t{cqe.immediate} : std::bit_cast<uint32_t>(cqe.immediate);
   }
   wc.byte_len = cqe.length;
+  if ((cqe.grh_and_source_qp & Cqe::kHasGrh) == 0) return;  // the rest is for datagrams
   wc.src_qp = cqe.grh_and_source_qp & Cqe::kNumberBits;
-  if ((cqe.grh_and_source_qp & Cqe::kHasGrh) != 0) wc.wc_flags |= IBV_WC_GRH;
+  wc.wc_flags |= IBV_WC_GRH;
   if ((cqe.tagged_and_qp & Cqe::kTagged) != 0) wc.sl = static_cast<uint8_t>(cqe.vlan >> 13);
 }
 

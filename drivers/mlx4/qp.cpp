@@ -152,7 +152,7 @@ void Qp::stop_waiting() {
 
 void Qp::enter_error() {
   if (!group_.adapter.hca.commands.has_given_up() && card.state() != QpState::error)
-    card.move(QpState::error, {});
+    take({{.qp_state = IBV_QPS_ERR}});
   stop_waiting();
   sends.release_datagrams(true);
   if (!sends.is_empty()) sends.ring();
@@ -179,7 +179,7 @@ void Qp::recover_held_receive() {
   if (commands.has_given_up()) return;
   resetting_ = true;
   remove_completions();
-  if (card.state() != QpState::error) card.move(QpState::error, {});
+  enter_error();
   const auto is_done = [&] {
     group_.deliver_events();
     return saw_last_wqe_ || commands.has_given_up();

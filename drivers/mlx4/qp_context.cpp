@@ -21,12 +21,6 @@ uint32_t rights_in(const ibv_qp_attr& attributes) {
          (attributes.max_dest_rd_atomic != 0 ? fetches : 0);
 }
 
-// Switches spread connections over their links by the UDP source port. Both ends choose the same.
-uint16_t source_port_for(uint32_t own, uint32_t peer) {
-  const auto folded = [](uint32_t number) { return number ^ number >> 16; };
-  return static_cast<uint16_t>(0xc000 | (folded(own) ^ (own != peer ? folded(peer) : 0)));
-}
-
 QpPath path_to(const Port& port, const ibv_ah_attr& peer, const wire::Mac& next_hop) {
   QpPath path = port.path(peer.sl);
   path.global_and_mac_index = QpPath::kGlobal;
@@ -63,6 +57,7 @@ QpChange change_for(const Connection& qp, const Step& step, const wire::Mac& nex
   if (qp.type == IBV_QPT_UD) context.mtu_and_log_message = kDatagrams;
   if (qp.type == IBV_QPT_UD && next.qp_state == IBV_QPS_RTR) {
     context.path = qp.port.path();
+    context.path.global_and_mac_index = QpPath::kGlobal;
     set_bits(change.optional, QpChange::kPath | QpChange::kCounter);
   }
   if (gives(IBV_QP_AV, QpChange::kPath | QpChange::kSchedule | QpChange::kCounter)) {

@@ -56,7 +56,9 @@ void RawQp::start(const Port& port) {
   ready.context.path.forced = ethernet ? 0 : QpPath::kManagement;
   ready.context.roce_mode = role_ == Role::qp1_v2_sender ? QpContext::kRoceV2 : 0;
   qp_.move(QpState::rtr, ready);
-  qp_.move(QpState::rts, {.context = always});
+  QpChange sending{.context = always};
+  if (port.speaks_v2()) sending.context.source_port = source_port_for(number(), 0);
+  qp_.move(QpState::rts, sending);
 }
 
 void RawQp::post_receive(uint64_t slot) {
@@ -85,11 +87,10 @@ void RawQp::send(const wire::Mac& to, std::span<const uint8_t> headers, std::spa
   std::ranges::copy(payload, outgoing_.data() + offset);
 
   uint8_t* const start = ring.at(ring.head);
-  const ibv_sge inlined{reinterpret_cast<uintptr_t>(headers.data()), static_cast<uint32_t>(headers.size())};
-  uint8_t* const pointer = write_inline(start + sizeof(ControlSegment), {&inlined, 1});
-  constexpr uint32_t kRoomForIcrc = 0;
-  const ibv_sge icrc{reinterpret_cast<uintptr_t>(&kRoomForIcrc), role_ == Role::ethernet ? 0U : 4U};
-  const uint8_t* const end = write_inline(pointer + sizeof(DataSegment), {&icrc, 1});
+  uint8_t* const pointer = write_inline(start, sizeof(ControlSegment), headers);
+  constexpr std::array<uint8_t, 4> kRoomForIcrc{};
+  const uint8_t* end = pointer + sizeof(DataSegment);
+  if (role_ != Role::ethernet) end = write_inline(start, static_cast<size_t>(end - start), kRoomForIcrc);
   write_pointer(pointer, {outgoing_.address() + offset, static_cast<uint32_t>(payload.size()), key_});
 
   auto& control = view<ControlSegment>(start);

@@ -73,6 +73,46 @@ uint8_t* write_operands(uint8_t* place, const ibv_send_wr& wr) {
   }
 }
 
+std::span<const uint8_t> bytes_in(const ibv_sge& part) {
+  return {reinterpret_cast<const uint8_t*>(part.addr), part.length};
+}
+
+uint8_t* write_gathered(uint8_t* entry, const uint8_t* place, std::span<const ibv_sge> parts) {
+  std::array<uint8_t, 1024> joined;
+  uint8_t* end = joined.data();
+  for (const ibv_sge& part : parts) end = std::ranges::copy(bytes_in(part), end).out;
+  return write_inline(entry, static_cast<size_t>(place - entry), {joined.data(), end});
+}
+
+// The words of the control segment that follow from the flags, by those flags.
+struct FlagWords {
+  uint32_t size, flags;
+};
+constexpr unsigned kControlFlags = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED;
+constexpr auto kFlagWords = [] {
+  std::array<FlagWords, kControlFlags + 1> all{};
+  for (unsigned flags = 0; flags < all.size(); ++flags) {
+    const auto bit = [flags](unsigned flag, uint32_t own) { return (flags & flag) != 0 ? own : 0; };
+    all[flags] = {bit(IBV_SEND_FENCE, ControlSegment::kFence),
+                  bit(IBV_SEND_SIGNALED, ControlSegment::kSignaled) |
+                      bit(IBV_SEND_SOLICITED, ControlSegment::kSolicited)};
+  }
+  return all;
+}();
+
+// Ends an entry whose other segments are written.
+void write_control(uint8_t* start, const uint8_t* end, FlagWords words, Be32 immediate) {
+  auto& control = view<ControlSegment>(start);
+  control.size = words.size | static_cast<uint32_t>(end - start) / 16;
+  control.flags = words.flags;
+  control.immediate = immediate;
+}
+
+Be32 immediate_of(const ibv_send_wr& wr) {
+  constexpr uint32_t kWithImmediate = bits({IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE_WITH_IMM});
+  return std::bit_cast<Be32>((kWithImmediate >> wr.opcode & 1) != 0 ? wr.imm_data : 0);
+}
+
 // Backwards, so that the first word of each chunk is its last to change.
 uint8_t* write_pointers(uint8_t* place, std::span<const ibv_sge> parts) {
   for (size_t i = parts.size(); i-- > 0;) write_pointer(place + i * sizeof(DataSegment), parts[i]);
@@ -147,39 +187,60 @@ int SendQueue::check_unusual(const ibv_send_wr& wr, uint64_t length) const {
              : EINVAL;
 }
 
-inline void SendQueue::write(const ibv_send_wr& wr) {
-  const uint32_t index = ring_.head;
+void SendQueue::write(const ibv_send_wr& wr) {
   const uint32_t kind = 1U << wr.opcode;
-  const unsigned flags = wr.send_flags | forced_flags_;
   const SendOpcode opcode = kOpcodes[wr.opcode];
-  uint8_t* const start = ring_.at(index);
-  ids_[ring_.slot(index)] = wr.wr_id;
-
-  auto& control = view<ControlSegment>(start);
-  control.flags = ((flags & IBV_SEND_SIGNALED) != 0 ? ControlSegment::kSignaled : 0) |
-                  ((flags & IBV_SEND_SOLICITED) != 0 ? ControlSegment::kSolicited : 0);
-  control.immediate = (kind & bits({IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE_WITH_IMM})) != 0
-                          ? std::bit_cast<Be32>(wr.imm_data)
-                          : Be32(0);
-  uint8_t* end = start + sizeof control;
+  FlagWords words = kFlagWords[(wr.send_flags | forced_flags_) & kControlFlags];
+  uint8_t* const start = ring_.at(ring_.head);
+  uint8_t* end = start + sizeof(ControlSegment);
   bool ready = true;
   if (datagrams_) {
     ready = write_address(wr, view<DatagramSegment>(end), opcode);
     end += sizeof(DatagramSegment);
-  } else if ((kind & kSends) == 0) {
-    if (wr.opcode == IBV_WR_SEND_WITH_INV)
-      control.immediate = wr.invalidate_rkey;
-    else
-      end = write_operands(end, wr);
+  } else if ((kind & (kSends | bits({IBV_WR_SEND_WITH_INV}))) == 0) {
+    end = write_operands(end, wr);
   }
-  if ((kind & kLocal) != 0) [[unlikely]]
-    set_bits(control.flags, ControlSegment::kStrongOrder);
+  if ((kind & kLocal) != 0)
+    words.flags |= ControlSegment::kStrongOrder;
   else
-    end = is_inline(wr) ? write_inline(end, parts_of(wr)) : write_pointers(end, parts_of(wr));
-  control.size =
-      ((flags & IBV_SEND_FENCE) != 0 ? ControlSegment::kFence : 0) | static_cast<uint32_t>(end - start) / 16;
-  if (ready) ring_.hand_over(index, opcode);
+    end = is_inline(wr) ? write_gathered(start, end, parts_of(wr)) : write_pointers(end, parts_of(wr));
+  write_control(start, end, words,
+                wr.opcode == IBV_WR_SEND_WITH_INV ? Be32(wr.invalidate_rkey) : immediate_of(wr));
+  ids_[ring_.slot(ring_.head)] = wr.wr_id;
+  if (ready) ring_.hand_over(ring_.head, opcode);
   ring_.advance();
+}
+
+// Sends and writes of one part on a connection, for as long as they last. The copy of the ring stays in
+// registers, which the ring itself cannot, since any store to an entry might change it.
+[[gnu::flatten]] size_t SendQueue::write_usual(std::span<const ibv_send_wr> requests) {
+  static_assert((kSends | kWrites) == 0xf && IBV_WR_SEND == 2);
+  SendRing ring = ring_;
+  for (const ibv_send_wr& wr : requests) {
+    const uint32_t opcode = wr.opcode;
+    if (opcode > IBV_WR_SEND_WITH_IMM || wr.num_sge != 1) break;
+    const unsigned flags = wr.send_flags | forced_flags_;
+    const ibv_sge part = *wr.sg_list;
+    const bool inlined = (flags & IBV_SEND_INLINE) != 0;
+    if (part.length > (inlined ? max_inline_ : max_length_)) break;
+    const Be32 immediate = immediate_of(wr);
+    ids_[ring.slot(ring.head)] = wr.wr_id;
+    uint8_t* const start = ring.at(ring.head);
+    const auto write_data = [&](size_t offset) __attribute__((always_inline)) {
+      return inlined ? write_inline(start, offset, bytes_in(part)) : write_pointer(start + offset, part);
+    };
+    const uint8_t* end = nullptr;
+    if (opcode >= IBV_WR_SEND) {
+      end = write_data(sizeof(ControlSegment));
+    } else {
+      append(start + sizeof(ControlSegment), RemoteSegment{wr.wr.rdma.remote_addr, wr.wr.rdma.rkey});
+      end = write_data(sizeof(ControlSegment) + sizeof(RemoteSegment));
+    }
+    write_control(start, end, kFlagWords[flags & kControlFlags], immediate);
+    ring.hand_over(ring.head, kOpcodes[opcode]);
+    ring.advance();
+  }
+  return ring.head - std::exchange(ring_.head, ring.head);
 }
 
 // False if the request has to wait.
@@ -203,13 +264,14 @@ Posted SendQueue::post(std::span<const ibv_send_wr> requests, bool all_or_none) 
     for (size_t i = 0; i < requests.size() && posted.error == 0; ++i) posted.error = check(requests[i]);
     if (posted.error != 0) return posted;
   }
-  for (const ibv_send_wr& wr : requests.first(std::min<size_t>(requests.size(), ring_.room()))) {
-    if (const int error = check(wr); error != 0) [[unlikely]] {
+  for (requests = requests.first(std::min<size_t>(requests.size(), ring_.room()));;
+       write(requests[posted.count++])) {
+    if (!datagrams_) posted.count += write_usual(requests.subspan(posted.count));
+    if (posted.count == requests.size()) break;
+    if (const int error = check(requests[posted.count]); error != 0) [[unlikely]] {
       posted.error = error;
       break;
     }
-    write(wr);
-    ++posted.count;
   }
   if (posted.count != 0) group_.unrung.push_back(*this);
   return posted;

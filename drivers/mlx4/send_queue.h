@@ -37,6 +37,7 @@ class SendQueue : public Link<SendQueue> {
   [[nodiscard]] int check(const ibv_send_wr& wr) const;
   [[nodiscard]] int check_unusual(const ibv_send_wr& wr, uint64_t length) const;
   void write(const ibv_send_wr& wr);
+  size_t write_usual(std::span<const ibv_send_wr> requests);
   bool write_address(const ibv_send_wr& wr, DatagramSegment& segment, SendOpcode opcode);
 
   Group& group_;

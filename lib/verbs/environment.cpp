@@ -22,6 +22,8 @@ std::string setting(const char* name, const std::string& usual) {
 
 // Without --eal, EAL probes no device but the one whose PCI address is in the devargs.
 std::string usual_eal_options(const std::string& devargs) {
+  if (devargs.find(':') < devargs.find(','))
+    return "--in-memory --no-pci";  // a card, which EAL must leave alone
   const size_t at = devargs.find("port=");
   const std::string port =
       at == std::string::npos ? "" : devargs.substr(at + 5, devargs.find(',', at) - at - 5);

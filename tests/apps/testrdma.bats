@@ -131,3 +131,43 @@ quit'
   refuses 'give EAL more' testrdma -l 0-1 --no-pci --no-huge --no-shconf -m 8 -- --pair
   refuses 'give EAL more' pair --size 2000000000
 }
+
+@test "one device serves both ends" {
+  testrdma -l 0-1 "${eal[@]}" -- --device "shm,name=pair$$" --seconds 0.2 --verify --json | jq -e '.messages > 0'
+  refuses 'need the software adapter' testrdma -l 0-1 "${eal[@]}" -- --device "shm,name=pair$$" --loss 0.1
+}
+
+# usage: fake_device ADDRESS CLASS VENDOR DEVICE [GROUP [DRIVER]]
+fake_device() {
+  export SYSFS_PCI_DEVICES=$PWD/devices
+  mkdir -p "devices/$1"
+  echo "$2" >"devices/$1/class"
+  echo "$3" >"devices/$1/vendor"
+  echo "$4" >"devices/$1/device"
+  (($# < 5)) || { mkdir -p "groups/$5/devices/$1" && ln -s "$PWD/groups/$5" "devices/$1/iommu_group"; }
+  (($# < 6)) || ln -s "$6" "devices/$1/driver"
+}
+
+@test "--list gives each obstacle with its remedy" {
+  fake_device 0000:01:00.0 0x020000 0x15b3 0x1003
+  fake_device 0000:02:00.0 0x028000 0x15b3 0x1007 7 mlx4_core
+  fake_device 0000:03:00.0 0x020000 0x8086 0x10d3 99999 vfio-pci
+  fake_device 0000:03:00.1 0x010802 0x8086 0x0953 99999 nvme
+  run -0 testrdma --list
+  [[ $output == *'0000:02:00.0  ConnectX-3 Pro (15b3:1007)  driver: mlx4_core  IOMMU group: 7'* ]]
+  testrdma --list --json | jq -e '
+    map(.obstacles | map(.reason + ": " + .fix)) | length == 3 and
+    (.[0][0] | test("IOMMU is off.*intel_iommu=on")) and
+    (.[1][0] | test("not bound.*echo 0000:02:00.0 > /sys/bus/pci/devices/0000:02:00.0/driver/unbind")) and
+    (.[2][0] | test("shares IOMMU group 99999 with 0000:03:00.1.*0000:03:00.1/driver_override")) and
+    (.[2][1] | test("may not open.*chown [0-9]+ /dev/vfio/99999"))'
+}
+
+@test "a card that is not ready is refused with the remedy" {
+  fake_device 0000:02:00.0 0x028000 0x15b3 0x1007 7 mlx4_core
+  fake_device 0000:03:00.0 0x020000 0x8086 0x10d3 8 vfio-pci
+  refuses 'not bound to vfio-pci. Run: sudo' testrdma -l 0-1 "${eal[@]}" -- --device 02:00.0
+  refuses 'write roce,port=0000:03:00.0' testrdma -l 0-1 "${eal[@]}" -- --device 0000:03:00.0
+  refuses 'no PCI device 0000:09:00.0' testrdma -l 0-1 "${eal[@]}" -- --device 0000:09:00.0
+  refuses 'is no PCI address' testrdma -l 0-1 "${eal[@]}" -- --device a:b
+}

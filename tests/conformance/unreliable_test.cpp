@@ -28,7 +28,9 @@ TEST_P(Unreliable, SendsAndWritesTakeManyPackets) {
 TEST_P(Unreliable, NeitherReadsNorRunsAtomics) {
   for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_ATOMIC_WRITE})
     EXPECT_EQ(try_post(pair.a, {.opcode = opcode, .local = {from.part(0, 8)}, .remote = to.at(0)}),
-              (a.info.send_ops >> opcode & 1) != 0 ? EINVAL : EOPNOTSUPP);
+              opcode == IBV_WR_ATOMIC_WRITE && (a.info.send_ops & IBV_QP_EX_WITH_ATOMIC_WRITE) == 0
+                  ? EOPNOTSUPP
+                  : EINVAL);
 }
 
 TEST_P(Unreliable, OutlivesAMissingReceiveAndABadKey) {

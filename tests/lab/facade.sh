@@ -14,33 +14,6 @@ run=$1/app/rdmapmd-run/rdmapmd-run
 ours() { timeout 120 taskset -c 1 "$run" "$@"; }
 linux() { timeout 120 taskset -c 0 "$@"; }
 
-# Our server answers ARP once its device is open, and a perftest that uses TCP opens its port after that.
-is_up() {
-  if [[ $2 == *-R* || $2 != ib_* ]]; then
-    if [[ $1 == ours ]]; then ping_answered; else rdma resource show cm_id | grep -q LISTEN; fi
-  else
-    [[ $(ss -Hltn) ]]
-  fi
-}
-
-ping_answered() {
-  ip neigh flush dev eth0
-  { echo >/dev/udp/192.0.2.2/9; } 2>/dev/null
-  sleep 0.5
-  ip neigh show 192.0.2.2 | grep -q lladdr
-}
-
-# usage: between SERVER-STACK CLIENT-STACK 'SERVER COMMAND' 'CLIENT COMMAND'
-between() {
-  local server
-  # shellcheck disable=SC2086
-  $1 $3 &
-  server=$!
-  until is_up "$1" "$3"; do kill -0 $server || return; sleep 0.2; done
-  # shellcheck disable=SC2086
-  $2 $4 && wait $server
-}
-
 # HOST in the client's command stands for the server's last digit.
 # usage: both_ways NAME 'SERVER COMMAND' 'CLIENT COMMAND'
 both_ways() {

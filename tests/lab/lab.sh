@@ -14,13 +14,15 @@ check() {
 # Each test of a GoogleTest program is a case. A crash is one more, which fails.
 # usage: check_gtest PREFIX COMMAND...
 check_gtest() {
-  local line
+  local line previous
   while IFS= read -r line; do
     case $line in
       '[       OK ] '*) echo "ok $((++cases)) $1 ${line:13}" ;;
+      '[  SKIPPED ] '*' ms)') echo "ok $((++cases)) $1 ${line:13} # SKIP $previous" ;;
       '[  FAILED  ] '*' ms)' | crashed) echo "not ok $((++cases)) $1 ${line#'[  FAILED  ] '}" ;;
       *) echo "# $line" ;;
     esac
+    previous=$line
   done < <("${@:2}" 2>&1 || echo crashed)
 }
 
@@ -47,3 +49,32 @@ give_to_vfio() {
 }
 
 no_dma_faults() { dmesg >/run/dmesg && grep 'DMAR: IOMMU enabled' /run/dmesg && ! grep -i 'DMAR.*fault' /run/dmesg; }
+
+# The rest is for programs on two stacks, `ours` and `linux`, which are a script's functions. We are $subnet.2.
+subnet=192.0.2
+
+# Our server answers ARP once its device is open, and a program that uses TCP opens its port after that.
+is_up() {
+  if [[ $2 == *-R* || $2 != ib* ]]; then
+    if [[ $1 == ours ]]; then ping_answered; else rdma resource show cm_id | grep -q LISTEN; fi
+  else
+    [[ $(ss -Hltn) ]]
+  fi
+}
+
+ping_answered() {
+  ip neigh flush to "$subnet.2"
+  /run/busybox ping -c 1 -W 1 "$subnet.2" >/dev/null
+  ip neigh show "$subnet.2" | grep -q lladdr
+}
+
+# usage: between SERVER-STACK CLIENT-STACK 'SERVER COMMAND' 'CLIENT COMMAND'
+between() {
+  local server
+  # shellcheck disable=SC2086
+  $1 $3 &
+  server=$!
+  until is_up "$1" "$3"; do kill -0 $server || return; sleep 0.2; done
+  # shellcheck disable=SC2086
+  $2 $4 && wait $server
+}

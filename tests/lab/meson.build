@@ -12,3 +12,15 @@ test('lab-roce', find_program('guest'),
 test('lab-facade', find_program('guest'),
   args: ['-t', '850', '-n', 'virtio', '-n', 'virtio', files('facade.sh'), meson.project_build_root()],
   depends: [rdmapmd_run, facade], suite: 'lab', protocol: 'tap', is_parallel: false, timeout: 900)
+
+mlx4_programs = [
+  executable('vfio_conformance_test', 'subjects.cpp', link_whole: conformance, link_with: eal_main,
+    dependencies: nodes, override_options: 'optimization=1'),
+  executable('exercise', 'exercise.cpp', dependencies: [support, verbs], kwargs: quick),
+  executable('compare_traces', 'compare_traces.cpp', dependencies: support, override_options: 'optimization=1'),
+]
+test('lab-mlx4', find_program('guest'),
+  args: ['-t', '1150', '-n', 'virtio', '-w', with_models, '-c', 'connectx3-pro', '-c', 'connectx3-pro', '-c', 'connectx3',
+    '-c', 'connectx3', files('mlx4.sh'), meson.project_build_root()],
+  depends: [mlx4_programs, testrdma, rdmapmd_run, facade], suite: 'lab', protocol: 'tap', is_parallel: false,
+  timeout: 1200)

@@ -5,8 +5,9 @@ models = declare_dependency(
     'connectx3/hca_commands.cpp', 'connectx3/hca_traffic.cpp', 'connectx3/keys.cpp', 'connectx3/memory.cpp',
     'connectx3/port.cpp', 'connectx3/qp.cpp', 'connectx3/qp_receive.cpp', 'connectx3/qp_send.cpp',
     'connectx3/queues.cpp',
-    dependencies: [test_support, transport, isal], override_options: 'optimization=1'),
-  dependencies: [test_support, transport])
+    include_directories: '..', dependencies: [transport, isal], override_options: 'optimization=1',
+    build_by_default: false),
+  include_directories: '..', dependencies: transport)
 
 with_models = executable('with_models', 'qemu/machine.cpp', 'qemu/main.cpp', 'qemu/slot.cpp',
-  dependencies: models, override_options: 'optimization=1')
+  dependencies: models, override_options: 'optimization=1', build_by_default: not get_option('tests').disabled())

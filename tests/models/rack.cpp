@@ -10,6 +10,21 @@ namespace {
 
 constexpr uint64_t base_of(unsigned bar) { return uint64_t{bar + 1} << 32; }
 
+class Access {
+ public:
+  explicit Access(std::mutex& mutex) : mutex_(mutex) {
+    Rack::is_in_model = true;
+    mutex_.lock();
+  }
+  ~Access() {
+    mutex_.unlock();
+    Rack::is_in_model = false;
+  }
+
+ private:
+  std::mutex& mutex_;
+};
+
 class Registers final : public pci::Bar {
  public:
   Registers(std::mutex& mutex, Function& card, unsigned bar) : mutex_(mutex), card_(card), bar_(bar) {}
@@ -17,15 +32,15 @@ class Registers final : public pci::Bar {
 
  private:
   uint32_t load(size_t offset) override {
-    const std::scoped_lock lock(mutex_);
+    const Access access(mutex_);
     return static_cast<uint32_t>(card_.read(base_of(bar_) + offset, 4));
   }
   void store(size_t offset, uint32_t word) override {
-    const std::scoped_lock lock(mutex_);
+    const Access access(mutex_);
     card_.write(base_of(bar_) + offset, 4, word);
   }
   void store(size_t offset, std::span<const uint64_t> words) override {
-    const std::scoped_lock lock(mutex_);
+    const Access access(mutex_);
     for (size_t i = 0; i < words.size(); ++i) card_.write(base_of(bar_) + offset + 8 * i, 8, words[i]);
   }
 

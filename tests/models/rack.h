@@ -45,6 +45,9 @@ class Rack final : pci::Bus {
 
   static std::string address_of(size_t socket) { return fmt::format("0000:00:{:02x}.0", socket); }
   void step();
+  // True while a register is accessed, so that a count of the driver's instructions can leave out the
+  // model's.
+  static inline thread_local volatile bool is_in_model = false;
 
   std::mutex mutex;
   std::deque<Socket> sockets;

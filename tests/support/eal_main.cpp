@@ -1,20 +1,20 @@
-// The main function of test programs that need EAL and no hardware.
+// The main function of test programs that need EAL. Without options for it, it uses no hardware.
 #include <gtest/gtest.h>
 #include <rte_eal.h>
 
 #include <algorithm>
-#include <array>
 #include <string>
+#include <vector>
 
 int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
-  // Lcore 0 may run anywhere, so that test programs can run side by side.
-  std::array<std::string, 9> words{argv[0],     "--lcores=0@(0-1)", "--no-pci",
-                                   "--no-huge", "--no-shconf",      "-m",
-                                   "256",       "--no-telemetry",   "--log-level=*:critical"};
-  std::array<char*, words.size()> arguments{};
+  std::vector<std::string> words(argv, argv + argc);
+  // The lcores may run anywhere, so that test programs can run side by side.
+  if (argc == 1) words.insert(words.end(), {"--lcores=(0,1)@(0-1)", "--no-huge", "--no-shconf", "-m", "256"});
+  words.insert(words.end(), {"--no-pci", "--no-telemetry", "--log-level=*:critical"});
+  std::vector<char*> arguments(words.size());
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
-  if (rte_eal_init(arguments.size(), arguments.data()) < 0) return EXIT_FAILURE;
+  if (rte_eal_init(static_cast<int>(arguments.size()), arguments.data()) < 0) return EXIT_FAILURE;
   const int status = RUN_ALL_TESTS();
   rte_eal_cleanup();
   return status;

@@ -42,8 +42,8 @@ rdmapmd_srq_init Node::srq_init(uint32_t max_wr, uint32_t max_sge) const {
   return {.size = sizeof(rdmapmd_srq_init), .pd = pd, .attr = {.max_wr = max_wr, .max_sge = max_sge}};
 }
 
-rdmapmd_srq* Node::try_make(rdmapmd_srq_init& init) {
-  return own(rdmapmd_create_srq(group, &init), rdmapmd_destroy_srq);
+rdmapmd_srq* Node::try_make(rdmapmd_srq_init& init, rdmapmd_group* owner) {
+  return own(rdmapmd_create_srq(owner != nullptr ? owner : group, &init), rdmapmd_destroy_srq);
 }
 
 rdmapmd_srq* Node::make_srq(uint32_t max_wr, uint32_t max_sge) {

@@ -24,7 +24,7 @@ class Node : Pinned {
 
   // Each pair: options with this node's defaults, and the call that takes them. Null if it is refused.
   [[nodiscard]] rdmapmd_srq_init srq_init(uint32_t max_wr, uint32_t max_sge = 1) const;
-  rdmapmd_srq* try_make(rdmapmd_srq_init& init);
+  rdmapmd_srq* try_make(rdmapmd_srq_init& init, rdmapmd_group* owner = nullptr);
   [[nodiscard]] rdmapmd_qp_init qp_init(rdmapmd_srq* srq = nullptr, ibv_qp_type type = IBV_QPT_RC) const;
   rdmapmd_qp* try_make(rdmapmd_qp_init& init, rdmapmd_group* owner = nullptr);
 

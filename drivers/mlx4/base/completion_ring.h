@@ -23,10 +23,15 @@ class CompletionRing : Pinned {
   // Shows `take` up to `most`, and gives their places back to the card.
   template <class Take>
   size_t drain(size_t most, Take take) {
+    // In registers, since any store of `take` might change a member.
+    const auto* const first = reinterpret_cast<const uint8_t*>(&at(0));
+    const uint32_t entries = entries_, log_stride = log_stride_;
     size_t count = 0;
-    for (const Cqe* cqe = nullptr;
-         count < most && (cqe = find(consumed_ + static_cast<uint32_t>(count))) != nullptr; ++count)
-      take(*cqe, count);
+    for (uint32_t index = consumed_; count < most; ++index) {
+      const auto& cqe = view<Cqe>(first + (size_t{index & (entries - 1)} << log_stride));
+      if (!has_arrived(cqe.owner_and_opcode, index, entries)) break;
+      take(cqe, count++);
+    }
     if (count != 0) release(static_cast<uint32_t>(count));
     return count;
   }

@@ -131,6 +131,12 @@ struct QpChange {
   QpContext context;
 };
 
+// Switches spread connections over their links by the UDP source port. Both ends choose the same.
+inline uint16_t source_port_for(uint32_t own, uint32_t peer) {
+  const auto folded = [](uint32_t number) { return number ^ number >> 16; };
+  return static_cast<uint16_t>(0xc000 | (folded(own) ^ (own != peer ? folded(peer) : 0)));
+}
+
 // For a field of a struct, since BigEndian has no operators.
 inline void set_bits(Be32& field, uint32_t bits) { field = field | bits; }
 inline uint8_t log2_of(uint64_t power_of_two) { return static_cast<uint8_t>(std::countr_zero(power_of_two)); }

@@ -57,7 +57,7 @@ Capabilities capabilities_in(const Page& page) {
           .cq_entries = power(0x19, 0x1f),
           .send_sges = page[0x51],
           .receive_sges = page[0x55],
-          .send_size = half(0x52),
+          .send_size = std::min(half(0x52), 1008U),
           .fetches_out = power(0x29, 0x3f),
           .fetches_in = power(0x2b, 0x3f),
           .ports = static_cast<uint8_t>(page[0x37] & 0xf),

@@ -37,8 +37,48 @@ inline uint8_t* write_pointer(uint8_t* place, const ibv_sge& part) {
   return place + sizeof segment;
 }
 
-// Writes the parts as inline segments, none of which crosses a chunk. Returns where the next segment goes.
-uint8_t* write_inline(uint8_t* place, std::span<const ibv_sge> parts);
+// Less than a chunk, as two pieces that may overlap. A call of memcpy would cost more than the copy.
+inline void copy_short(uint8_t* to, const uint8_t* from, size_t size) {
+  const auto both_ends = [=](size_t piece) {
+    std::memcpy(to, from, piece);
+    std::memcpy(to + size - piece, from + size - piece, piece);
+  };
+  if (size >= 32)
+    both_ends(32);
+  else if (size >= 16)
+    both_ends(16);
+  else if (size >= 8)
+    both_ends(8);
+  else if (size >= 4)
+    both_ends(4);
+  else
+    both_ends(1), to[size / 2] = from[size / 2];
+}
+
+inline uint8_t* close_inline_segment(uint8_t* place, size_t size) {
+  publish(view<Be32>(place), DataSegment::kInline | static_cast<uint32_t>(size));
+  return place + ((sizeof(Be32) + size + 15) & ~size_t{15});
+}
+
+// Writes inline segments from `offset` of an entry on. None crosses a chunk. Returns where the next segment
+// goes.
+[[gnu::always_inline]] inline uint8_t* write_inline(uint8_t* entry, size_t offset,
+                                                    std::span<const uint8_t> data) {
+  constexpr size_t kFull = kChunk - sizeof(Be32);
+  uint8_t* place = entry + offset;
+  // Apart from the loop, so that both copy a constant size.
+  if (const size_t room = kFull - offset % kChunk; data.size() > room) {
+    std::memcpy(place + sizeof(Be32), data.data(), room);
+    place = close_inline_segment(place, room);
+    for (data = data.subspan(room); data.size() > kFull; data = data.subspan(kFull)) {
+      std::memcpy(place + sizeof(Be32), data.data(), kFull);
+      place = close_inline_segment(place, kFull);
+    }
+  }
+  if (data.empty()) return place;
+  copy_short(place + sizeof(Be32), data.data(), data.size());
+  return close_inline_segment(place, data.size());
+}
 
 class SendRing {
  public:
@@ -66,7 +106,7 @@ class SendRing {
             ((index & shape.entries) != 0 ? 1U << 31 : 0) | static_cast<uint32_t>(opcode));
   }
   void advance() {
-    if (shape.stride != kChunk) stamp(head + shape.entries - capacity_);
+    if (shape.stride != kChunk) stamp(head - capacity_);
     ++head;
   }
   // A completion names its request by 16 bits, and ends those before it too. Returns the request's slot.
@@ -81,13 +121,25 @@ class SendRing {
  private:
   void stamp(uint32_t index) const {
     uint8_t* entry = at(index);
+    view<Be32>(entry + kChunk) = UINT32_MAX;
+    if (shape.stride == 2 * kChunk) return;
     const size_t size = (view<ControlSegment>(entry).size & 0x3f) * sizeof(DataSegment);
-    for (size_t offset = kChunk; offset < size; offset += kChunk) view<Be32>(entry + offset) = UINT32_MAX;
+    for (size_t offset = size_t{2} * kChunk; offset < size; offset += kChunk)
+      view<Be32>(entry + offset) = UINT32_MAX;
   }
 
   uint8_t* memory_;
   uint32_t capacity_;
 };
+
+inline void SendRing::clear() {
+  head = tail = 0;
+  for (uint32_t index = 0; index < shape.entries; ++index) {
+    view<ControlSegment>(at(index)) = {.owner_and_opcode = 1U << 31,
+                                       .size = std::min(shape.stride / 16, 0x3fU)};
+    if (shape.stride != kChunk) stamp(index);
+  }
+}
 
 class ReceiveRing {
  public:

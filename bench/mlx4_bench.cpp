@@ -1,0 +1,143 @@
+// What the mlx4 driver's data path costs. It runs on a model, whose timing means nothing, so it counts
+// instructions.
+#include <rte_eal.h>
+
+#include "rdmadev/qp_rules.h"
+#include "rdmapmd.h"
+#include "stepper.h"
+
+namespace bench {
+namespace {
+
+constexpr uint16_t kBurst = 32;
+constexpr uint32_t kSize = 64;
+
+template <class Handle>
+Handle* made(Handle* handle) {
+  if (handle == nullptr) throw std::runtime_error(rdmapmd_error());
+  return handle;
+}
+
+void expect_burst(uint16_t count) {
+  if (count != kBurst) throw std::runtime_error(fmt::format("a burst came to {}", count));
+}
+
+// An RC QP that sends to itself, and receives through an SRQ.
+struct Loop {
+  Loop(rdmapmd_group* group, rdmapmd_pd* pd, const ibv_gid& gid, uint32_t inline_size) {
+    rdmapmd_cq_init cq{.size = sizeof cq, .entries = 255};
+    sent = made(rdmapmd_create_cq(group, &cq));
+    received = made(rdmapmd_create_cq(group, &cq));
+    rdmapmd_srq_init shared{.size = sizeof shared, .pd = pd, .attr = {.max_wr = 255, .max_sge = 1}};
+    srq = made(rdmapmd_create_srq(group, &shared));
+    rdmapmd_qp_init init{.size = sizeof init,
+                         .pd = pd,
+                         .type = IBV_QPT_RC,
+                         .send_cq = sent,
+                         .recv_cq = received,
+                         .srq = srq,
+                         .cap = {.max_send_wr = 128, .max_send_sge = 1, .max_inline_data = inline_size}};
+    qp = made(rdmapmd_create_qp(group, &init));
+    ibv_qp_attr attr{.path_mtu = IBV_MTU_1024,
+                     .dest_qp_num = rdmapmd_qp_num(qp),
+                     .ah_attr = {.grh = {.dgid = gid}, .is_global = 1, .port_num = 1},
+                     .port_num = 1};
+    for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+      attr.qp_state = state;
+      if (rdmapmd_modify_qp(qp, &attr, rdmapmd::required_attributes(IBV_QPT_RC, state)) != 0)
+        throw std::runtime_error(rdmapmd_error());
+    }
+  }
+
+  rdmapmd_cq *sent, *received;
+  rdmapmd_srq* srq;
+  rdmapmd_qp* qp;
+};
+
+class Meter {
+ public:
+  Meter() {
+    rdmapmd_query_gid(device_, 1, 0, &gid_);
+    part_ = {reinterpret_cast<uintptr_t>(buffer_.data()), kSize,
+             made(rdmapmd_reg_mr(pd_, buffer_.data(), kSize, IBV_ACCESS_LOCAL_WRITE))->lkey};
+    fmt::print(
+        "In bursts of {}, on a model   instructions   target   locks  system calls  MMIO reads  doorbells\n",
+        kBurst);
+  }
+
+  bool run() {
+    const Loop plain(group_, pd_, gid_.gid, 0);
+    rounds(plain, 0, {"post an SRQ receive", "post a send of 64 B", "poll a receive", "poll a send"});
+    rounds(Loop(group_, pd_, gid_.gid, kSize), IBV_SEND_INLINE, {nullptr, "post a send of 64 B, inline"});
+    return met_;
+  }
+
+ private:
+  // The last round is reported, when the rings have wrapped and every symbol is bound.
+  void rounds(const Loop& loop, unsigned flags, const std::array<const char*, 4>& names) {
+    const std::vector receives(kBurst, ibv_recv_wr{.sg_list = &part_, .num_sge = 1});
+    const std::vector sends(
+        kBurst,
+        ibv_send_wr{
+            .sg_list = &part_, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = flags | IBV_SEND_SIGNALED});
+    std::array<ibv_wc, kBurst> done{};
+    for (int left = 16; left-- > 0;) {
+      const auto name = [&](size_t which) { return left == 0 ? names.at(which) : nullptr; };
+      measure(name(0), 60, 0, [&] { return rdmapmd_post_srq_recv(loop.srq, receives.data(), kBurst); });
+      measure(name(1), 120, 1, [&] { return rdmapmd_post_send(loop.qp, sends.data(), kBurst, 0); });
+      for (int i = 0; i < 8; ++i) rack_.step();
+      measure(name(2), 80, 0, [&] { return rdmapmd_poll_cq(loop.received, done.data(), kBurst); });
+      measure(name(3), 80, 0, [&] { return rdmapmd_poll_cq(loop.sent, done.data(), kBurst); });
+    }
+  }
+
+  template <class Call>
+  void measure(const char* name, double target, uint64_t allowed_doorbells, Call call) {
+    if (name == nullptr) return expect_burst(call());
+    auto& card = rack_.sockets.front().card;
+    card.register_reads = card.doorbells = 0;
+    uint16_t count = 0;
+    const Steps steps = step_through([&] { count = call(); });
+    expect_burst(count);
+    const double each = static_cast<double>(steps.instructions) / kBurst;
+    const bool met = each <= target && steps.locked + steps.system_calls + card.register_reads == 0 &&
+                     card.doorbells == allowed_doorbells;
+    fmt::print("{:30}{:12.1f}{:9}{:8}{:14}{:12}{:11}  {}\n", name, each, target, steps.locked,
+               steps.system_calls, card.register_reads, card.doorbells, met ? "met" : "MISSED");
+    met_ &= met;
+  }
+
+  rdmapmd::model::Rack rack_{{{{2, 0, 0, 0, 1, 1}}}};
+  rdmapmd_device* device_ = made(rdmapmd_open(rdmapmd::model::Rack::address_of(0).c_str()));
+  rdmapmd_group* group_ = made(rdmapmd_create_group(device_));
+  rdmapmd_pd* pd_ = made(rdmapmd_alloc_pd(device_));
+  ibv_gid_entry gid_{};
+  std::array<uint8_t, kSize> buffer_{};
+  ibv_sge part_{};
+  bool met_ = true;
+};
+
+// A stepper that saw no lock and no system call anywhere would prove nothing.
+void check_stepper() {
+  std::atomic<int> word = 0;
+  const Steps steps = step_through([&] { ++word, word = getppid(); });
+  if (steps.locked != 2 || steps.system_calls != 1)
+    throw std::runtime_error(fmt::format("the stepper sees {} of 2 locks and {} of 1 system call",
+                                         steps.locked, steps.system_calls));
+}
+
+}  // namespace
+}  // namespace bench
+
+int main(int /*argc*/, char** argv) try {
+  std::array<std::string, 6> words{argv[0],       "--no-pci",       "--no-huge",
+                                   "--no-shconf", "--no-telemetry", "--log-level=lib.*:error"};
+  std::array<char*, words.size()> arguments{};
+  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+  if (rte_eal_init(arguments.size(), arguments.data()) < 0) return EXIT_FAILURE;
+  bench::check_stepper();
+  return bench::Meter().run() ? EXIT_SUCCESS : EXIT_FAILURE;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "mlx4_bench: %s\n", error.what());
+  return EXIT_FAILURE;
+}

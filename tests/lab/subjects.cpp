@@ -1,0 +1,86 @@
+// The conformance suite in the guest: the mlx4 driver through vfio-pci, on the models in slots 4 and 5.
+#include <fcntl.h>
+#include <rte_malloc.h>
+
+#include "conformance/conformance.h"
+#include "models/qemu/back_door.h"
+#include "pci/vfio.h"
+#include "support/card_fabric.h"
+#include "support/file.h"
+
+namespace rdmapmd::test {
+namespace {
+
+using model::BackDoor;
+
+// A model needs no second to come back from a reset, and hundreds of them would add up.
+class HastyBus final : pci::Bus {
+ public:
+  HastyBus() { use(this); }
+  ~HastyBus() { use(nullptr); }
+
+ private:
+  std::unique_ptr<pci::Device> open(const std::string& address) override {
+    return pci::vfio_bus().open(address);
+  }
+  void pause(std::chrono::microseconds time) override {
+    pci::vfio_bus().pause(std::min(time, std::chrono::microseconds(100)));
+  }
+};
+
+class DoorPlug final : public Plug {
+ public:
+  explicit DoorPlug(std::string own_address)
+      : address(std::move(own_address)),
+        config_(open(("/sys/bus/pci/devices/" + address + "/config").c_str(), O_WRONLY | O_CLOEXEC),
+                "open config space") {
+    knock();
+  }
+  ~DoorPlug() { write_register(0); }
+
+  std::optional<Bytes> take() override { return door_->from_card.pop(); }
+  bool give(const Bytes& frame) override { return has_news_ = true, door_->to_card.push(frame); }
+  void deliver() {
+    if (std::exchange(has_news_, false)) knock();
+  }
+  void break_srq(uint32_t number) { door_->srq_to_break = number, knock(); }
+
+  const std::string address;
+
+ private:
+  static BackDoor* allocate() {
+    return static_cast<BackDoor*>(rte_zmalloc(nullptr, sizeof(BackDoor), RTE_PGSIZE_2M));
+  }
+  void knock() { write_register(page_); }
+  void write_register(uint32_t value) {
+    EXPECT_EQ(pwrite(config_, &value, sizeof value, BackDoor::kRegister), 4);
+  }
+
+  File config_;
+  std::unique_ptr<BackDoor, decltype(&rte_free)> door_{allocate(), rte_free};
+  uint32_t page_ = static_cast<uint32_t>(rte_mem_virt2phy(door_.get()) / model::kPage);
+  bool has_news_ = false;
+};
+
+class VfioFabric final : public Fabric {
+ public:
+  [[nodiscard]] std::string devargs(Side side) const override {
+    return fmt::format("{},qps=1024,{}", (side == Side::a ? a_ : b_).address, place_of(side));
+  }
+  void pump() override { cable_.pump(), a_.deliver(), b_.deliver(); }
+  Cable& cable() override { return cable_; }
+  void break_srq(rdmapmd_srq* srq) override { b_.break_srq(CardFabric::number_of(srq)); }
+
+ private:
+  HastyBus bus_;
+  DoorPlug a_{"0000:00:04.0"}, b_{"0000:00:05.0"};
+  Cable cable_{a_, b_};
+};
+
+}  // namespace
+
+std::vector<Subject> subjects() {
+  return {{"mlx4", []() -> std::unique_ptr<Fabric> { return std::make_unique<VfioFabric>(); }}};
+}
+
+}  // namespace rdmapmd::test

@@ -1,0 +1,155 @@
+// A card that fails, at any moment.
+#include <rte_malloc.h>
+
+#include <filesystem>
+
+#include "cards.h"
+
+namespace rdmapmd::test {
+namespace {
+
+// What a failure must not leave behind. The models see to memory that is freed or unmapped under a card.
+std::pair<unsigned, ptrdiff_t> blocks_and_descriptors() {
+  rte_malloc_socket_stats heap{};
+  rte_malloc_get_socket_stats(0, &heap);
+  return {heap.alloc_count, std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {})};
+}
+
+class BringUp : public testing::TestWithParam<bool> {
+ protected:
+  // Sets `fault` to meet each step in turn, until the device opens. Returns how many steps there were.
+  unsigned fail_each_step(std::optional<unsigned>& fault, std::string_view cause, bool shuts_down) {
+    const auto before = blocks_and_descriptors();
+    for (unsigned step = 0;; ++step) {
+      SCOPED_TRACE(step);
+      fault = step;
+      rdmapmd_device* device = rdmapmd_open(fabric.devargs(Side::a).c_str());
+      if (std::exchange(fault, std::nullopt).has_value()) {
+        EXPECT_EQ(rdmapmd_close(device), 0);
+        return step;
+      }
+      EXPECT_EQ(device, nullptr);
+      EXPECT_TRUE(error_has(cause)) << rdmapmd_error();
+      EXPECT_TRUE(socket.card.is_shut_down() || !shuts_down);
+      EXPECT_EQ(blocks_and_descriptors(), before);
+    }
+  }
+
+  CardFabric fabric{GetParam(), ",vlan=5"};
+  model::Socket& socket = fabric.socket(Side::a);
+};
+INSTANTIATE_TEST_SUITE_P(, BringUp, testing::Bool(),
+                         [](const auto& each) { return each.param ? "pro" : "plain"; });
+
+TEST_P(BringUp, UnwindsFromEachCommandThatFails) {
+  EXPECT_GT(fail_each_step(socket.card.fail_after, "an internal error", true), 40U);
+  EXPECT_TRUE(socket.card.is_shut_down());
+}
+
+TEST_P(BringUp, GivesUpOnEachCommandThatHangs) {
+  EXPECT_GT(fail_each_step(socket.card.hang_after, "got no answer in 60 s", false), 40U);
+}
+
+TEST_P(BringUp, UnwindsFromEachMappingThatFails) {
+  EXPECT_GT(fail_each_step(socket.fail_map_after, "IOMMU", true), 2U);
+}
+
+TEST_P(BringUp, UnwindsWhenMemoryRunsOut) {
+  fabric.starve([this] { EXPECT_EQ(refusal(rdmapmd_open((fabric.devargs(Side::a)).c_str())), ENOMEM); });
+  EXPECT_TRUE(socket.card.is_shut_down());
+}
+
+TEST_P(BringUp, ShutsDownWhicheverCommandFails) {
+  const auto before = blocks_and_descriptors();
+  for (unsigned step = 0; !socket.card.fail_after; ++step) {
+    rdmapmd_device* device = check(rdmapmd_open(fabric.devargs(Side::a).c_str()));
+    socket.card.fail_after = step;
+    EXPECT_EQ(rdmapmd_close(device), 0);
+    EXPECT_EQ(blocks_and_descriptors(), before) << step;
+  }
+}
+
+class Faults : public Cards {
+ protected:
+  void expect_flush_after(const std::function<void()>& fault) {
+    rdmapmd_srq* srq = a.make_srq(4);
+    const Pair pair = connect();
+    const Pair on_srq = connect({a.make_qp(srq), b.make_qp()});
+    const Buffer& from = a.make_buffer(100'000);
+    receive(pair.a, 1, {from.all()});
+    receive(pair.b, 1, {b.make_buffer(100'000).all()});
+    cable().script(Side::a, {pass, pass}, lose);
+    post(pair.a, {.id = 2, .local = {from.all()}, .flags = 0});
+    post(pair.a, {.id = 3});
+    settle();
+    rdmapmd_req_notify_cq(a.cq, 0);
+    fault();
+
+    constexpr auto kFlushed = IBV_WC_WR_FLUSH_ERR;
+    EXPECT_EQ(outcomes(a.cq, 3), (Outcomes{{2, kFlushed}, {3, kFlushed}, {1, kFlushed}}));
+    const Events events = a.events();
+    ASSERT_EQ(events.size(), 2U);
+    EXPECT_EQ(events[0].type, IBV_EVENT_DEVICE_FATAL);
+    EXPECT_EQ(events[1], (Event{IBV_EVENT_QP_LAST_WQE_REACHED, on_srq.a}));
+    void* context = nullptr;
+    EXPECT_EQ(rdmapmd_poll_notifications(a.group, &context, 1), 1);
+    EXPECT_EQ(state_of(pair.a), IBV_QPS_ERR);
+    EXPECT_EQ(run(pair, {}), kFlushed);
+    EXPECT_FALSE(card(Side::a).is_bus_master());
+    EXPECT_EQ(refusal(rdmapmd_create_group(a.device)), EIO);
+  }
+
+  void expect_to_work_when_opened_again() {
+    cable().release(Side::a);
+    std::destroy_at(&a);
+    std::construct_at(&a, fabric->devargs(Side::a));
+    EXPECT_EQ(run(connect(), {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
+  }
+};
+
+TEST_F(Faults, AFatalErrorInMidTrafficFlushesAll) {
+  expect_flush_after([this] { card(Side::a).crash(); });
+  EXPECT_TRUE(error_has("fatal error 0xdead0001")) << rdmapmd_error();
+  expect_to_work_when_opened_again();
+}
+
+TEST_F(Faults, AHungCommandInMidTrafficFlushesAll) {
+  expect_flush_after([this] {
+    card(Side::a).hang_after = 0;
+    ibv_port_attr port{};
+    EXPECT_EQ(rdmapmd_query_port(a.device, 1, &port), -EIO);
+  });
+  EXPECT_TRUE(error_has("QUERY_PORT got no answer")) << rdmapmd_error();
+  expect_to_work_when_opened_again();
+}
+
+TEST_F(Faults, AnObjectThatTheCardRefusesLeavesItWorking) {
+  const ibv_gid group = gid_of("239.1.2.3");
+  rdmapmd_qp* member = a.make_datagram_qp();
+  const std::vector<std::function<void()>> makers{[&] { a.make_group(); },
+                                                  [&] { a.make_cq(8); },
+                                                  [&] { a.make_srq(8); },
+                                                  [&] { a.make_buffer(8); },
+                                                  [&] { a.make_window(IBV_MW_TYPE_2); },
+                                                  [&] { a.make_datagram_qp(); },
+                                                  [&] { check(rdmapmd_attach_mcast(member, &group)); }};
+  std::optional<unsigned>& fault = card(Side::a).fail_after;
+  for (const auto& make : makers) {
+    unsigned refusals = 0;
+    for (; fault.reset(), refusals < 20; ++refusals) try {
+        fault = refusals;
+        make();
+        break;
+      } catch (const std::runtime_error&) {
+        EXPECT_TRUE(error_has("an internal error")) << rdmapmd_error();
+      }
+    EXPECT_GT(refusals, 0U);
+    EXPECT_TRUE(std::exchange(fault, std::nullopt).has_value());
+  }
+  EXPECT_EQ(rdmapmd_detach_mcast(member, &group), 0);
+  EXPECT_EQ(run(connect(), {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
+}
+
+}  // namespace
+
+}  // namespace rdmapmd::test

@@ -1,0 +1,164 @@
+// A card on Ethernet: neighbours, VLANs, multicast, its link, and the software adapter as its peer.
+#include <random>
+
+#include "cards.h"
+#include "support/connecting.h"
+#include "support/ring_port.h"
+
+namespace rdmapmd::test {
+namespace {
+
+using Network = Cards;
+
+TEST_F(Network, RequestsWaitForASlowNeighbour) {
+  cable().carries_arp = false;
+  const Pair pair = connect();
+  const Pair datagrams{a.make_datagram_qp(), b.make_datagram_qp()};
+  EXPECT_EQ(state_of(pair.a), IBV_QPS_RTS);
+  receive(pair.b, 1);
+  post(pair.a, {.flags = 0});
+  for (const uint64_t id : {2U, 3U}) {
+    receive(datagrams.b, id, {b.make_buffer(40).all()});
+    ibv_ah* handle = a.make_ah(b.gid());
+    post(datagrams.a, {.remote = {rdmapmd_qp_num(datagrams.b), kQkey}, .flags = 0, .destination = handle});
+    a.destroy(handle);
+  }
+  EXPECT_EQ(outcomes(b.cq, 0), Outcomes{});
+  cable().carries_arp = true;
+  Outcomes arrived = outcomes(b.cq, 3);
+  EXPECT_EQ(std::erase(arrived, Outcome{1}), 1U);
+  EXPECT_EQ(arrived, (Outcomes{{2}, {3}}));
+}
+
+TEST_F(Network, RequestsToNoOneEndAndLaterOnesGoOn) {
+  rdmapmd_qp* connected = a.make_qp();
+  bring_up(connected, Terms{.timeout = 8}.attributes(gid_of("192.0.2.99"), 5));
+  const Pair datagrams{a.make_datagram_qp(), b.make_datagram_qp()};
+  receive(datagrams.b, 9, {b.make_buffer(40).all()});
+  for (const ibv_gid& gid : {gid_of("192.0.2.99"), b.gid()})
+    post(datagrams.a,
+         {.remote = {rdmapmd_qp_num(datagrams.b), kQkey}, .flags = 0, .destination = a.make_ah(gid)});
+  EXPECT_EQ(run({connected, nullptr}, {}), IBV_WC_RETRY_EXC_ERR);
+  EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{9}});
+}
+
+TEST_F(Network, RequestsThatWaitForANeighbourCanBeFlushed) {
+  cable().carries_arp = false;
+  const std::array qps{connect().a, a.make_datagram_qp()};
+  post(qps[0], {.id = 1});
+  post(qps[1], {.id = 2, .destination = a.make_ah(b.gid())});
+  for (rdmapmd_qp* qp : qps) move_to(qp, IBV_QPS_ERR);
+  EXPECT_EQ(outcomes(a.cq, 2), (Outcomes{{1, IBV_WC_WR_FLUSH_ERR}, {2, IBV_WC_WR_FLUSH_ERR}}));
+}
+
+TEST_F(Network, TheLinkRaisesEvents) {
+  for (const bool up : {false, true}) {
+    card(Side::a).set_link(up);
+    settle();
+    EXPECT_EQ(a.events(), Events{{up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR}});
+  }
+}
+
+// The model's hash has four values, so these share chains.
+TEST_F(Network, MulticastGroupsComeAndGoInAnyOrder) {
+  rdmapmd_qp* sender = a.make_datagram_qp();
+  rdmapmd_qp* member = b.make_datagram_qp();
+  const Buffer& to = b.make_buffer(40);
+  std::vector<std::pair<ibv_gid, ibv_ah*>> groups;
+  for (int i = 0; i < 16; ++i) {
+    const ibv_gid gid = gid_of("239.0.0." + std::to_string(i));
+    groups.emplace_back(gid, a.make_ah(gid));
+  }
+  std::set<size_t> joined;
+  std::minstd_rand random(1);
+  receive(member, 0, {to.all()});
+  for (int step = 0; step < 200; ++step) {
+    const size_t which = random() % groups.size();
+    const bool leaves = joined.erase(which) != 0;
+    if (!leaves) joined.insert(which);
+    check((leaves ? rdmapmd_detach_mcast : rdmapmd_attach_mcast)(member, &groups[which].first));
+    for (size_t i = 0; i < groups.size(); ++i) {
+      ASSERT_EQ(run({sender, nullptr}, {.remote = {0xffffff, kQkey}, .destination = groups[i].second}),
+                IBV_WC_SUCCESS);
+      ASSERT_EQ(completions(b.cq, 0).size(), joined.count(i)) << "step " << step << ", group " << i;
+      if (joined.contains(i)) receive(member, 0, {to.all()});
+    }
+  }
+  for (const size_t which : joined) check(rdmapmd_detach_mcast(member, &groups[which].first));
+}
+
+// A card as a, and the software adapter as b.
+class MixedFabric final : public Fabric {
+ public:
+  explicit MixedFabric(std::string more_devargs) : more_devargs_(std::move(more_devargs)) {}
+
+  [[nodiscard]] std::string devargs(Side side) const override {
+    const std::string adapter = side == Side::a
+                                    ? model::Rack::address_of(0)
+                                    : fmt::format("roce,port={},descriptors=256", RingPort::id(side));
+    return fmt::format("{},{}{}", adapter, place_of(side), more_devargs_);
+  }
+  void pump() override { rack_.step(), cable_.pump(); }
+  Cable& cable() override { return cable_; }
+  void break_srq(rdmapmd_srq* /*srq*/) override { FAIL(); }
+
+ private:
+  std::string more_devargs_;
+  model::Rack rack_{{{{2, 0, 0, 0, 1, 1}}}};
+  CardPlug card_{rack_.sockets.front()};
+  RingPort port_{Side::b};
+  Cable cable_{card_, port_};
+};
+
+struct Peers {
+  const char* name;
+  std::unique_ptr<Fabric> (*make)();
+};
+
+std::ostream& operator<<(std::ostream& out, const Peers& peers) { return out << peers.name; }
+
+class Between : public testing::TestWithParam<Peers>, protected TwoNodes {
+ protected:
+  Between() : TwoNodes(GetParam().make()) {}
+};
+
+using Made = std::unique_ptr<Fabric>;
+INSTANTIATE_TEST_SUITE_P(
+    , Between,
+    testing::Values(Peers{"card_and_software", []() -> Made { return std::make_unique<MixedFabric>(""); }},
+                    Peers{"card_and_software_on_a_vlan",
+                          []() -> Made { return std::make_unique<MixedFabric>(",vlan=7"); }},
+                    Peers{"pros_with_v1_on_a_vlan",
+                          []() -> Made { return std::make_unique<CardFabric>(true, ",roce=1,vlan=7"); }}),
+    testing::PrintToStringParamName());
+
+TEST_P(Between, ConnectionsAndDatagramsWorkBothWaysOnBothVersionsOfIp) {
+  for (uint8_t gid_index = 0; gid_index < 2; ++gid_index)
+    for (const auto& [from, to] : {std::pair{&a, &b}, {&b, &a}}) {
+      const SocketAddress address(to->gid(gid_index), kCmPort + gid_index);
+      rdmapmd_qp* qp = from->make_qp();
+      listen_on(to->make_cm(), address);
+      dial(from->make_cm(), address, offer(qp));
+      accept(await(*to, RDMA_CM_EVENT_CONNECT_REQUEST).cm, offer(to->make_qp()));
+      await(*from, RDMA_CM_EVENT_ESTABLISHED);
+      await(*to, RDMA_CM_EVENT_ESTABLISHED);
+      const Buffer& near = from->make_buffer(20'000);
+      const Buffer& far = to->make_buffer(20'000);
+      post(qp, {.id = 1, .opcode = IBV_WR_RDMA_READ, .local = {near.all()}, .remote = far.at(0)});
+      EXPECT_EQ(outcomes(from->cq, 1), Outcomes{{1}});
+      EXPECT_EQ(near.bytes, far.bytes);
+
+      rdmapmd_qp* receiver = to->make_datagram_qp();
+      receive(receiver, 2, {far.all()});
+      post(from->make_datagram_qp(), {.local = {near.part(500, 99)},
+                                      .remote = {rdmapmd_qp_num(receiver), kQkey},
+                                      .flags = 0,
+                                      .destination = from->make_ah(to->gid(gid_index), gid_index)});
+      EXPECT_EQ(outcomes(to->cq, 1), Outcomes{{2}});
+      EXPECT_EQ(far.slice(40, 99), near.slice(500, 99));
+    }
+}
+
+}  // namespace
+
+}  // namespace rdmapmd::test
