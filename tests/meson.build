@@ -36,11 +36,13 @@ eal_main = static_library('eal_main', 'support/eal_main.cpp', dependencies: node
 
 conformance = static_library('conformance',
   'conformance/cm_test.cpp', 'conformance/cq_test.cpp', 'conformance/datagram_test.cpp',
-  'conformance/device_test.cpp', 'conformance/lcores_test.cpp', 'conformance/memory_test.cpp',
+  'conformance/device_test.cpp', 'conformance/features_test.cpp', 'conformance/lcores_test.cpp',
+  'conformance/memory_test.cpp',
   'conformance/qp_state_test.cpp',
   'conformance/rdma_test.cpp', 'conformance/recovery_test.cpp', 'conformance/send_test.cpp',
   'conformance/srq_error_test.cpp', 'conformance/srq_limit_test.cpp', 'conformance/srq_pool_test.cpp',
   'conformance/srq_use_test.cpp', 'conformance/unreliable_test.cpp', 'conformance/window_test.cpp',
+  cpp_args: '-DRDMAPMD_FEATURES="@0@"'.format(meson.project_source_root() / 'doc/features.md'),
   dependencies: nodes_deps, kwargs: quick)
 conformance_test = executable('conformance_test', 'conformance/subjects.cpp',
   link_whole: conformance, link_with: eal_main, dependencies: nodes, kwargs: quick)

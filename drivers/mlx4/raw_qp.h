@@ -33,14 +33,20 @@ class RawQp final : Subject {
     return received_.find(seen_.load(std::memory_order_relaxed)) != nullptr;
   }
   // Only the inbox's thread may call it.
-  void arm() { received_.arm(false, 0); }
+  void arm() {
+    if (!std::exchange(armed_, true)) received_.arm(false, 0);
+  }
 
  private:
-  void on_event(EventType /*type*/) override { received_.note_event(); }
+  void on_event(EventType /*type*/) override {
+    received_.note_event();
+    armed_ = false;
+  }
   void start(const Port& port);
   void post_receive(uint64_t slot);
 
   Role role_;
+  bool armed_ = false;
   uint32_t key_, receive_size_;
   wire::Mac own_mac_;
   pci::DmaBuffer outgoing_, incoming_;

@@ -22,12 +22,9 @@ wire::Station station_of(const Port& port) {
   return {port.mac, first.is_ipv4() ? first.ipv4() : 0, subnets.back().address};
 }
 
-// Before an IPv4 header lies anything, so only its checksum tells it from the end of an IPv6 one.
-wire::Address sender_in(const uint8_t* grh, bool may_be_ipv4) {
-  const auto& v4 = view<wire::Ipv4>(grh + sizeof(wire::Grh) - sizeof(wire::Ipv4));
-  if (may_be_ipv4 && v4.version_and_size == wire::Ipv4::kVersion4NoOptions && v4.sum() == 0xffff)
-    return wire::Address::of(v4.source);
-  return view<wire::Ipv6>(grh).source;
+wire::Address sender_in(const uint8_t* grh) {
+  return view<wire::IpHeader>(wire::has_ipv4_header(grh) ? grh + sizeof(wire::Grh) - sizeof(wire::Ipv4) : grh)
+      .source();
 }
 
 }  // namespace
@@ -93,7 +90,7 @@ void Services::on_datagram(std::span<const uint8_t> datagram) {
   const auto& mad = view<cm::Mad>(&datagram[sizeof(wire::Grh)]);
   const uint32_t slot = table.slot_for(mad).value_or(0);
   const bool exists = slot < inboxes_.size() && inboxes_[slot].readers.count() != 0;
-  inboxes_[exists ? slot : 0].put(Inbox::Letter{mad, sender_in(datagram.data(), port_.speaks_v2())});
+  inboxes_[exists ? slot : 0].put(Inbox::Letter{mad, sender_in(datagram.data())});
 }
 
 std::vector<uint8_t> Services::tagged(std::span<const uint8_t> frame) const {

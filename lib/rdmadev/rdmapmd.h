@@ -263,7 +263,7 @@ int rdmapmd_destroy_qp(struct rdmapmd_qp* qp);
 /** Any thread. */
 uint32_t rdmapmd_qp_num(const struct rdmapmd_qp* qp);
 
-/** `mask` is a set of ibv_qp_attr_mask. It never blocks: requests wait while the peer's MAC is found. */
+/** `mask` is a set of ibv_qp_attr_mask. Requests wait while the peer's MAC is found. */
 int rdmapmd_modify_qp(struct rdmapmd_qp* qp, const struct ibv_qp_attr* attr, int mask);
 
 int rdmapmd_query_qp(struct rdmapmd_qp* qp, struct ibv_qp_attr* attr);

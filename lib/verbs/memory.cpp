@@ -2,6 +2,7 @@
 #include <netinet/ip.h>
 
 #include "verbs/control.h"
+#include "wire/network.h"
 
 using namespace rdmapmd::verbs;
 
@@ -131,7 +132,7 @@ RDMAPMD_EXPORT int ibv_init_ah_from_wc(ibv_context* context, uint8_t port, ibv_w
   const uint32_t first_word = be32toh(grh->version_tclass_flow);
   iphdr v4{};
   std::memcpy(&v4, reinterpret_cast<uint8_t*>(grh + 1) - sizeof v4, sizeof v4);
-  const bool v6 = first_word >> 28 == 6;
+  const bool v6 = !rdmapmd::wire::has_ipv4_header(reinterpret_cast<const uint8_t*>(grh));
   attr->is_global = 1;
   attr->grh = {.dgid = v6 ? grh->sgid : gid_of(v4.saddr),
                .flow_label = v6 ? first_word & 0xfffff : 0,

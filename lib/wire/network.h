@@ -88,6 +88,13 @@ inline Grh grh_of(const IpHeader& ip) {
   return grh;
 }
 
+// A card leaves anything before an IPv4 header, so only its checksum tells it from the end of an IPv6 one.
+inline bool has_ipv4_header(const uint8_t* grh) {
+  const auto& v4 = view<Ipv4>(grh + sizeof(Grh) - sizeof(Ipv4));
+  return !view<IpHeader>(grh).is_v6() ||
+         (v4.version_and_size == Ipv4::kVersion4NoOptions && v4.sum() == 0xffff);
+}
+
 struct Udp {
   Be16 source_port;
   Be16 destination_port;

@@ -71,7 +71,7 @@ TEST_P(SrqErrors, TenThousandQpsThatEndInMidMessageLeakNoSlot) {
   top_up();
   for (int cycle = 0; cycle < 10'000; ++cycle) {
     const Pair pair = connect(srq);
-    post(pair.a, {.flags = 0});
+    post(pair.a, {});  // signaled, so that no probe for an ACK meets the script
     settle();
     cable().script(Side::a, {pass}, lose);
     post(pair.a, {.local = {from.part(0, 1025)}});

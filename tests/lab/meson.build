@@ -7,11 +7,11 @@ add_test_setup('lab')
 
 test('lab-roce', find_program('guest'),
   args: ['-n', 'virtio', '-n', 'e1000e', '-n', 'virtio', files('roce.sh'), meson.project_build_root()],
-  depends: [rxe_test, testrdma], suite: 'lab', protocol: 'tap', is_parallel: false, timeout: 900)
+  depends: [rxe_test, testrdma], suite: ['lab', 'lab-roce'], protocol: 'tap', is_parallel: false, timeout: 900)
 
 test('lab-facade', find_program('guest'),
   args: ['-t', '850', '-n', 'virtio', '-n', 'virtio', files('facade.sh'), meson.project_build_root()],
-  depends: [rdmapmd_run, facade], suite: 'lab', protocol: 'tap', is_parallel: false, timeout: 900)
+  depends: [rdmapmd_run, facade], suite: ['lab', 'lab-facade'], protocol: 'tap', is_parallel: false, timeout: 900)
 
 mlx4_programs = [
   executable('vfio_conformance_test', 'subjects.cpp', link_whole: conformance, link_with: eal_main,
@@ -19,8 +19,11 @@ mlx4_programs = [
   executable('exercise', 'exercise.cpp', dependencies: [support, verbs], kwargs: quick),
   executable('compare_traces', 'compare_traces.cpp', dependencies: support, override_options: 'optimization=1'),
 ]
-test('lab-mlx4', find_program('guest'),
-  args: ['-t', '1150', '-n', 'virtio', '-w', with_models, '-c', 'connectx3-pro', '-c', 'connectx3-pro', '-c', 'connectx3',
-    '-c', 'connectx3', files('mlx4.sh'), meson.project_build_root()],
-  depends: [mlx4_programs, testrdma, rdmapmd_run, facade], suite: 'lab', protocol: 'tap', is_parallel: false,
-  timeout: 1200)
+# A guest with models takes one core.
+foreach name, parts : {'lab-mlx4': ['traces', 'linux', 'wire', 'tools'], 'lab-mlx4-conformance': ['conformance']}
+  test(name, find_program('guest'),
+    args: ['-t', '1150', '-n', 'virtio', '-w', with_models, '-c', 'connectx3-pro', '-c', 'connectx3-pro',
+      '-c', 'connectx3', '-c', 'connectx3', files('mlx4.sh'), meson.project_build_root(), parts],
+    depends: [mlx4_programs, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-mlx4'], protocol: 'tap',
+    timeout: 1200)
+endforeach

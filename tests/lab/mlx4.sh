@@ -1,6 +1,6 @@
 #!/bin/bash
 # Linux's mlx4 driver and ours, on models of the ConnectX-3 Pro and the ConnectX-3.
-# usage: guest -n virtio -w WITH_MODELS -c connectx3-pro -c connectx3-pro -c connectx3 -c connectx3 mlx4.sh BUILD [PART...]
+# usage: guest -n virtio -w WITH_MODELS -c connectx3-pro -c connectx3-pro -c connectx3 -c connectx3 mlx4.sh BUILD PART...
 # shellcheck source=tests/lab/lab.sh
 source "$(dirname "$0")/lab.sh"
 build=$1 our_pro=0000:00:04.0 linux_pro=0000:00:05.0 our_plain=0000:00:06.0
@@ -72,6 +72,7 @@ part_wire() {
     done
   done
   check "rxe: rping with Linux as the server" rping linux ours 1
+  check "rxe: udaddy answers Linux" between ours linux udaddy "udaddy -s $subnet.2"
 }
 
 opens_after_kill() {
@@ -112,8 +113,6 @@ unloads_quietly() { modprobe -r mlx4_ib mlx4_en mlx4_core && ! dmesg | grep -E '
 give_to_vfio $our_pro $our_plain
 start_rxe
 start_linux
-parts=("${@:2}")
-((${#parts[@]})) || parts=(traces linux wire tools conformance)
-for part in "${parts[@]}"; do "part_$part"; done
+for part in "${@:2}"; do "part_$part"; done
 check "Linux's driver unloads, and never warned" unloads_quietly
 check 'the IOMMU was on and saw no fault' no_dma_faults

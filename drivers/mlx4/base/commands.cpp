@@ -76,6 +76,7 @@ uint64_t Commands::run(const Command& command, Input input, std::span<std::byte>
                   meaning);
   }
   std::copy_n(reinterpret_cast<const std::byte*>(outbox_.data()), output.size(), output.begin());
+  if (command.opcode != Opcode::SET_ICM_SIZE && command.opcode != Opcode::MGID_HASH) return 0;
   return uint64_t{registers_.read(kOutputHigh)} << 32 | registers_.read(kOutputLow);
 }
 

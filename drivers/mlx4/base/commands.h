@@ -52,7 +52,7 @@ class Commands : Pinned {
  public:
   explicit Commands(pci::DmaSpace& space);
 
-  // Returns the immediate output.
+  // Returns the immediate output, of a command that has one.
   uint64_t run(const Command& command, Input input = {}, std::span<std::byte> output = {});
 
   template <class Answer>

@@ -21,11 +21,14 @@ class EventRing : Pinned {
       take(next());
       ++consumed_;
     } while (has_event());
+    armed_ = false;
     ring(0);
   }
 
   // Asks for one interrupt.
-  void arm() { ring(1U << 31); }
+  void arm() {
+    if (!std::exchange(armed_, true)) ring(1U << 31);
+  }
 
  private:
   [[nodiscard]] const Eqe& next() const {
@@ -40,6 +43,7 @@ class EventRing : Pinned {
   pci::Bar& doorbells_;
   uint32_t entries_;
   std::atomic<uint32_t> consumed_ = 0;
+  bool armed_ = true;
   Number number_;
   Ring ring_;
   Lease lease_;

@@ -18,9 +18,11 @@ class Lab {
  public:
   Lab(const std::string& directory, std::span<const std::string> models) {
     for (const std::string& model : models) {
-      if (model != "connectx3" && model != "connectx3-pro") throw Failure(EINVAL, "there is no model {}", model);
+      if (model != "connectx3" && model != "connectx3-pro")
+        throw Failure(EINVAL, "there is no model {}", model);
       const auto number = static_cast<uint8_t>(kFirstSlot + slots_.size());
-      slots_.emplace_back(machine_, number, connectx3::Options{{2, 0, 0, 0, 1, number}, model.ends_with("-pro")},
+      slots_.emplace_back(machine_, number,
+                          connectx3::Options{{2, 0, 0, 0, 1, number}, model.ends_with("-pro")},
                           fmt::format("{}/trace.{}", directory, number));
     }
   }
@@ -31,6 +33,8 @@ class Lab {
     }
     int status = 0;
     waitpid(qemu, &status, 0);
+    if (WIFSIGNALED(status))
+      std::fprintf(stderr, "with_models: QEMU ended with signal %d\n", WTERMSIG(status));
     if (std::ranges::any_of(slots_, &Slot::complaints) || !WIFEXITED(status)) return 1;
     return WEXITSTATUS(status);
   }
@@ -84,7 +88,8 @@ class Lab {
         if (to_hub_.size() < kBacklog) to_hub_.push_back(frame);
       }
     }
-    while (!to_hub_.empty() && send(hub_.ours(), to_hub_.front().data(), to_hub_.front().size(), MSG_DONTWAIT) >= 0)
+    while (!to_hub_.empty() &&
+           send(hub_.ours(), to_hub_.front().data(), to_hub_.front().size(), MSG_DONTWAIT) >= 0)
       to_hub_.pop_front();
   }
 

@@ -1,0 +1,65 @@
+// The manual's table of features.
+#include <fstream>
+#include <map>
+#include <regex>
+
+#include "conformance/conformance.h"
+
+namespace rdmapmd::test {
+namespace {
+
+using Column = std::map<std::string, bool>;
+
+Column documented_for(const std::string& subject) {
+  std::ifstream page(RDMAPMD_FEATURES);
+  const std::regex border(" *\\| *");
+  Column features;
+  std::optional<size_t> column;
+  for (std::string line; std::getline(page, line);) {
+    if (!line.starts_with("| ")) continue;
+    const std::vector<std::string> cells(std::sregex_token_iterator(line.begin(), line.end(), border, -1),
+                                         {});
+    if (column)
+      features[cells.at(1)] = cells.at(*column) == "Y";
+    else
+      column = std::ranges::find(cells, subject) - cells.begin();
+  }
+  return features;
+}
+
+class Features : public Conformance {};
+RDMAPMD_FOR_EVERY_DRIVER(Features);
+
+TEST_P(Features, AreThoseOfTheManual) {
+  const auto makes = [this](ibv_qp_type type) {
+    rdmapmd_qp_init init = a.qp_init(nullptr, type);
+    return a.try_make(init) != nullptr;
+  };
+  const auto has = [this](unsigned flag) { return (a.limits().device_cap_flags & flag) != 0; };
+  ibv_port_attr port{};
+  ibv_gid_entry gid{};
+  rdmapmd_wait wait{};
+  check(rdmapmd_query_port(a.device, 1, &port));
+  check(rdmapmd_query_gid(a.device, 1, 0, &gid));
+  rdmapmd_prepare_wait(a.group, &wait);
+  const Column advertised{{"RC", makes(IBV_QPT_RC)},
+                          {"UC", makes(IBV_QPT_UC)},
+                          {"UD", makes(IBV_QPT_UD)},
+                          {"Multicast", a.limits().max_mcast_grp > 0},
+                          {"SRQ", a.limits().max_srq > 0},
+                          {"SRQ resize", has(IBV_DEVICE_SRQ_RESIZE)},
+                          {"Inline data", a.info.max_inline_data > 0},
+                          {"Atomics", a.limits().atomic_cap != IBV_ATOMIC_NONE},
+                          {"Atomic write", (a.info.send_ops & IBV_QP_EX_WITH_ATOMIC_WRITE) != 0},
+                          {"Windows of type 1", has(IBV_DEVICE_MEM_WINDOW)},
+                          {"Windows of type 2", has(IBV_DEVICE_MEM_WINDOW_TYPE_2B)},
+                          {"Connection manager", (port.port_cap_flags & IBV_PORT_CM_SUP) != 0},
+                          {"RoCE v2", gid.gid_type == IBV_GID_TYPE_ROCE_V2},
+                          {"Frame capture", rdmapmd_set_tap(a.group, nullptr, nullptr) == 0},
+                          {"Sleep on a descriptor", wait.fd >= 0}};
+  EXPECT_EQ(documented_for(GetParam().name), advertised);
+}
+
+}  // namespace
+
+}  // namespace rdmapmd::test
