@@ -89,8 +89,6 @@ class Device : Pinned {
   virtual unsigned interrupt_vectors() = 0;
   // MSI-X vector i signals the eventfd at index i.
   virtual void route_interrupts(std::span<const int> eventfds) = 0;
-
-  
 };
 
 // Where devices come from. By default that is VFIO.

@@ -95,7 +95,9 @@ DmaSpace::Mapping::~Mapping() {
   spans_.clear();
 }
 
-DmaBuffer::DmaBuffer(DmaSpace& space, size_t size, size_t alignment) : size_((size + alignment - 1) & -alignment), memory_(allocate(size_, alignment, space.device.socket()), rte_free),
+DmaBuffer::DmaBuffer(DmaSpace& space, size_t size, size_t alignment)
+    : size_((size + alignment - 1) & -alignment),
+      memory_(allocate(size_, alignment, space.device.socket()), rte_free),
       mapping_(space, data(), size_) {}
 
 }  // namespace rdmapmd::pci

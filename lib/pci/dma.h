@@ -52,7 +52,7 @@ class DmaBuffer : Pinned {
   static constexpr size_t kPage = 4096;
 
   // The size is rounded up to the alignment.
- DmaBuffer(DmaSpace& space, size_t size, size_t alignment = kPage);
+  DmaBuffer(DmaSpace& space, size_t size, size_t alignment = kPage);
 
   [[nodiscard]] uint8_t* data() const { return memory_.get(); }
   [[nodiscard]] size_t size() const { return size_; }

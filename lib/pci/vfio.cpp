@@ -153,8 +153,6 @@ class VfioDevice final : public Device {
                     eventfds.size());
   }
 
-  
-
  private:
   // Older kernels do not align the capabilities.
   template <class Layout>
@@ -189,9 +187,10 @@ class VfioBus final : public Bus {
     if (const auto obstacles = function.obstacles(); !obstacles.empty())
       throw Failure(ENODEV, "{} is not ready: {}. Run: {}", function.address, obstacles.front().reason,
                     obstacles.front().fix);
-    return std::make_unique<VfioDevice>(function); }
+    return std::make_unique<VfioDevice>(function);
+  }
 
- void pause(std::chrono::microseconds time) override { std::this_thread::sleep_for(time); }
+  void pause(std::chrono::microseconds time) override { std::this_thread::sleep_for(time); }
 };
 
 }  // namespace

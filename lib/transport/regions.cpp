@@ -4,8 +4,12 @@
 
 namespace rdmapmd::transport {
 
-RegionTable::RegionTable(std::pmr::memory_resource& memory, std::function<uint32_t()> random, ForeignKeys* foreign)
-    : entries_(config::kMaxRegions, &memory), free_slots_(config::kMaxRegions), random_(std::move(random)), foreign_(foreign) {
+RegionTable::RegionTable(std::pmr::memory_resource& memory, std::function<uint32_t()> random,
+                         ForeignKeys* foreign)
+    : entries_(config::kMaxRegions, &memory),
+      free_slots_(config::kMaxRegions),
+      random_(std::move(random)),
+      foreign_(foreign) {
   std::iota(free_slots_.begin(), free_slots_.end(), 0U);
 }
 

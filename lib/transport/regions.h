@@ -40,7 +40,8 @@ struct Binding {
 class ForeignKeys {
  public:
   // `peer_of` is set where a window may be used.
-  virtual uint8_t* translate(PdId pd, std::optional<uint32_t> peer_of, uint32_t key, uint64_t iova, uint64_t length, unsigned access) = 0;
+  virtual uint8_t* translate(PdId pd, std::optional<uint32_t> peer_of, uint32_t key, uint64_t iova,
+                             uint64_t length, unsigned access) = 0;
   virtual bool bind(PdId pd, uint32_t qp, const Binding& binding) = 0;
   virtual bool invalidate(PdId pd, uint32_t key) = 0;
 
@@ -52,7 +53,8 @@ class ForeignKeys {
 class RegionTable {
  public:
   // Keys are as hard to guess as `random` is.
-  RegionTable(std::pmr::memory_resource& memory, std::function<uint32_t()> random, ForeignKeys* foreign = nullptr);
+  RegionTable(std::pmr::memory_resource& memory, std::function<uint32_t()> random,
+              ForeignKeys* foreign = nullptr);
 
   // These return the new key. The table has room for config::kMaxRegions.
   uint32_t add(const Region& region);
@@ -100,7 +102,8 @@ class RegionTable {
       }
       const uint32_t part = std::min(size, sge->length - offset);
       uint8_t* bytes = translate(pd, sge->lkey, sge->addr + offset, part, access);
- if (bytes == nullptr && foreign_ != nullptr) bytes = foreign_->translate(pd, std::nullopt, sge->lkey, sge->addr + offset, part, access);
+      if (bytes == nullptr && foreign_ != nullptr)
+        bytes = foreign_->translate(pd, std::nullopt, sge->lkey, sge->addr + offset, part, access);
       if (bytes == nullptr) return false;
       take(std::span(bytes, part));
       size -= part;
@@ -161,7 +164,7 @@ class RegionTable {
   std::pmr::vector<Entry> entries_;
   std::vector<uint32_t> free_slots_;
   std::function<uint32_t()> random_;
- ForeignKeys* foreign_;
+  ForeignKeys* foreign_;
 };
 
 }  // namespace rdmapmd::transport

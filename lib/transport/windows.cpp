@@ -23,8 +23,8 @@ uint32_t RegionTable::add_window(PdId pd, ibv_mw_type type) {
 
 // One of type 1 is bound again as it is, and shut by a length of 0. One of type 2 is invalidated first.
 bool RegionTable::bind(PdId pd, uint32_t qp, const Binding& binding) {
- if (foreign_ != nullptr) return foreign_->bind(pd, qp, binding);
- Entry& window = entries_[slot_of(binding.key)];
+  if (foreign_ != nullptr) return foreign_->bind(pd, qp, binding);
+  Entry& window = entries_[slot_of(binding.key)];
   uint64_t state = window.key;
   const uint64_t kind = state & ~kKeyBits;
   if (((state ^ binding.key) & kFixedKeyBits) != 0 || (kind != kShutWindow && kind != kOpenWindow))
@@ -52,8 +52,8 @@ bool RegionTable::bind(PdId pd, uint32_t qp, const Binding& binding) {
 }
 
 bool RegionTable::invalidate(PdId pd, uint32_t key) {
- if (foreign_ != nullptr) return foreign_->invalidate(pd, key);
- Entry& window = entries_[slot_of(key)];
+  if (foreign_ != nullptr) return foreign_->invalidate(pd, key);
+  Entry& window = entries_[slot_of(key)];
   uint64_t state = window.key;
   if (state != (kOpenWindow | key) && state != (kShutWindow | key)) return false;
   if (window.region.pd != pd || window.type != IBV_MW_TYPE_2) return false;
@@ -66,8 +66,8 @@ bool RegionTable::invalidate(PdId pd, uint32_t key) {
 
 uint8_t* RegionTable::through_window(PdId pd, uint32_t qp, uint32_t key, uint64_t iova, uint64_t length,
                                      unsigned access) const {
- if (foreign_ != nullptr) return foreign_->translate(pd, qp, key, iova, length, access);
- const Entry& window = entries_[slot_of(key)];
+  if (foreign_ != nullptr) return foreign_->translate(pd, qp, key, iova, length, access);
+  const Entry& window = entries_[slot_of(key)];
   if (window.key != (kOpenWindow | key) || (window.type == IBV_MW_TYPE_2 && window.qp != qp)) return nullptr;
   uint8_t* bytes = locate(window.region, pd, iova, length, access);
   // Another group may have bound it meanwhile.

@@ -15,7 +15,8 @@ Function::Function(Host& machine, const Identity& description) : host(machine), 
 void Function::clear_config() {
   define(PCI_VENDOR_ID, 2, identity.vendor);
   define(PCI_DEVICE_ID, 2, identity.device);
-  define(PCI_COMMAND, 2, 0, PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER | PCI_COMMAND_SERR | PCI_COMMAND_INTX_DISABLE);
+  define(PCI_COMMAND, 2, 0,
+         PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER | PCI_COMMAND_SERR | PCI_COMMAND_INTX_DISABLE);
   define(PCI_STATUS, 2, PCI_STATUS_CAP_LIST);
   define(PCI_CLASS_PROG, 3, identity.class_code);
   define(PCI_CACHE_LINE_SIZE, 1, 0, 0xff);
@@ -27,7 +28,8 @@ void Function::clear_config() {
   define(kExpressCapability + PCI_EXP_DEVCTL, 2, 0, 0x7fff);
   define(kExpressCapability + PCI_EXP_LNKCTL, 2, 0, 0xff);
   define(kMsixCapability, 2, PCI_CAP_ID_MSIX);
-  define(kMsixCapability + PCI_MSIX_FLAGS, 2, identity.vectors - 1, PCI_MSIX_FLAGS_ENABLE | PCI_MSIX_FLAGS_MASKALL);
+  define(kMsixCapability + PCI_MSIX_FLAGS, 2, identity.vectors - 1,
+         PCI_MSIX_FLAGS_ENABLE | PCI_MSIX_FLAGS_MASKALL);
   define(kMsixCapability + PCI_MSIX_TABLE, 4, identity.msix_table);
   define(kMsixCapability + PCI_MSIX_PBA, 4, identity.msix_table + kPage);
   vectors_.assign(identity.vectors, {});
@@ -63,7 +65,8 @@ bool Function::is_bus_master() const { return (config(PCI_COMMAND, 2) & PCI_COMM
 std::pair<unsigned, size_t> Function::decode(uint64_t address) const {
   for (unsigned i = 0; i < identity.bar_sizes.size(); ++i) {
     const uint64_t offset = address - (config(PCI_BASE_ADDRESS_0 + 8 * i, 8) & PCI_BASE_ADDRESS_MEM_MASK);
-    if (offset < identity.bar_sizes[i] && (config(PCI_COMMAND, 2) & PCI_COMMAND_MEMORY) != 0) return {2 * i, offset};
+    if (offset < identity.bar_sizes[i] && (config(PCI_COMMAND, 2) & PCI_COMMAND_MEMORY) != 0)
+      return {2 * i, offset};
   }
   throw Violation("no BAR is enabled at {:#x}", address);
 }
@@ -103,7 +106,8 @@ void Function::deliver_interrupts() {
   if ((config(kMsixCapability + PCI_MSIX_FLAGS, 2) & PCI_MSIX_FLAGS_MASKALL) != 0) return;
   for (unsigned i = 0; i < vectors_.size(); ++i) {
     const auto [low, high, data, masked] = vectors_[i].words;
-    if ((masked & 1) == 0 && std::exchange(vectors_[i].pending, false)) host.interrupt(i, uint64_t{high} << 32 | low, data);
+    if ((masked & 1) == 0 && std::exchange(vectors_[i].pending, false))
+      host.interrupt(i, uint64_t{high} << 32 | low, data);
   }
 }
 

@@ -27,7 +27,8 @@ size_t decode(const Request& request, ibv_send_wr& wr) {
     case 0x12: {
       const bool adds = request.opcode() == 0x12;
       wr.opcode = adds ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP;
-      wr.wr.atomic = {entry.wide({16, 8}), entry.wide({adds ? 32U : 40U, 8}), entry.wide({32, 8}), entry[{24, 4}]};
+      wr.wr.atomic = {entry.wide({16, 8}), entry.wide({adds ? 32U : 40U, 8}), entry.wide({32, 8}),
+                      entry[{24, 4}]};
       return 48;
     }
     case 0x18: {
@@ -35,8 +36,10 @@ size_t decode(const Request& request, ibv_send_wr& wr) {
       wr.opcode = IBV_WR_BIND_MW;
       wr.bind_mw.rkey = wr.bind_mw.mw->rkey = entry[{24, 4}];
       wr.bind_mw.bind_info.mr->lkey = entry[{28, 4}];
-      wr.bind_mw.bind_info = {wr.bind_mw.bind_info.mr, entry.wide({32, 8}), entry.wide({40, 8}),
-          right({16, 1, 5, 1}, IBV_ACCESS_REMOTE_READ) | right({16, 1, 6, 1}, IBV_ACCESS_REMOTE_WRITE) | right({16, 1, 7}, IBV_ACCESS_REMOTE_ATOMIC) | right({20, 1, 6, 1}, IBV_ACCESS_ZERO_BASED)};
+      wr.bind_mw.bind_info = {
+          wr.bind_mw.bind_info.mr, entry.wide({32, 8}), entry.wide({40, 8}),
+          right({16, 1, 5, 1}, IBV_ACCESS_REMOTE_READ) | right({16, 1, 6, 1}, IBV_ACCESS_REMOTE_WRITE) |
+              right({16, 1, 7}, IBV_ACCESS_REMOTE_ATOMIC) | right({20, 1, 6, 1}, IBV_ACCESS_ZERO_BASED)};
       return 48;
     }
     case 0x1b: wr.opcode = IBV_WR_LOCAL_INV, wr.invalidate_rkey = entry[{24, 4}]; return 48;
@@ -47,29 +50,55 @@ size_t decode(const Request& request, ibv_send_wr& wr) {
 }  // namespace
 
 Connection::Connection(Qp& qp, uint32_t entries, size_t stride)
-    : qp_(qp), sent_(heap(), entries, events_), received_(heap(), 1, events_),
+    : qp_(qp),
+      sent_(heap(), entries, events_),
+      received_(heap(), 1, events_),
       receives_(heap(), {.pd = qp.receive_pd(), .capacity = 2, .max_sge = 32, .listener = &events_}),
-      transport_(qp.hca.scheduler, {.number = qp.number, .pd = qp.context[kPd], .send = {.capacity = entries, .max_sge = static_cast<uint32_t>(stride / 16)},
-          .send_cq = sent_, .receive_cq = received_, .receives = receives_, .listener = events_, .service = qp.kind == Qp::Kind::rc ? wire::Service::rc : wire::Service::uc}) {
+      transport_(qp.hca.scheduler,
+                 {.number = qp.number,
+                  .pd = qp.context[kPd],
+                  .send = {.capacity = entries, .max_sge = static_cast<uint32_t>(stride / 16)},
+                  .send_cq = sent_,
+                  .receive_cq = received_,
+                  .receives = receives_,
+                  .listener = events_,
+                  .service = qp.kind == Qp::Kind::rc ? wire::Service::rc : wire::Service::uc}) {
   modify(false);
   qp.hca.connections.push_back(*this);
 }
 
 void Connection::modify(bool tells_of_drain) {
-  constexpr std::array kStates{IBV_QPS_RESET, IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS, IBV_QPS_SQE, IBV_QPS_SQD};
+  constexpr std::array kStates{IBV_QPS_RESET, IBV_QPS_INIT, IBV_QPS_RTR,
+                               IBV_QPS_RTS,   IBV_QPS_SQE,  IBV_QPS_SQD};
   const Block& context = qp_.context;
   const auto byte = [&](Field field) { return static_cast<uint8_t>(context[field]); };
   const auto right = [&](Field bit, unsigned flag) { return context.has(bit) ? flag : 0U; };
-  transport_.modify({.qp_state = kStates.at(static_cast<size_t>(qp_.state)), .path_mtu = static_cast<ibv_mtu>(context[kMtu]),
-      .rq_psn = context[kReceivePsn], .sq_psn = context[kSendPsn], .dest_qp_num = context[kPeer],
-      .qp_access_flags = right(kRead, IBV_ACCESS_REMOTE_READ) | right(kWrite, IBV_ACCESS_REMOTE_WRITE) | right(kAtomic, IBV_ACCESS_REMOTE_ATOMIC),
-      .en_sqd_async_notify = tells_of_drain, .max_rd_atomic = static_cast<uint8_t>(1 << context[kLogFetchesOut]),
-      .max_dest_rd_atomic = static_cast<uint8_t>(1 << context[kLogFetchesIn]), .min_rnr_timer = byte(kRnrTimer), .timeout = byte(kAckTimeout),
-      .retry_cnt = byte(kRetries), .rnr_retry = byte(kRnrRetries)});
+  transport_.modify({.qp_state = kStates.at(static_cast<size_t>(qp_.state)),
+                     .path_mtu = static_cast<ibv_mtu>(context[kMtu]),
+                     .rq_psn = context[kReceivePsn],
+                     .sq_psn = context[kSendPsn],
+                     .dest_qp_num = context[kPeer],
+                     .qp_access_flags = right(kRead, IBV_ACCESS_REMOTE_READ) |
+                                        right(kWrite, IBV_ACCESS_REMOTE_WRITE) |
+                                        right(kAtomic, IBV_ACCESS_REMOTE_ATOMIC),
+                     .en_sqd_async_notify = tells_of_drain,
+                     .max_rd_atomic = static_cast<uint8_t>(1 << context[kLogFetchesOut]),
+                     .max_dest_rd_atomic = static_cast<uint8_t>(1 << context[kLogFetchesIn]),
+                     .min_rnr_timer = byte(kRnrTimer),
+                     .timeout = byte(kAckTimeout),
+                     .retry_cnt = byte(kRetries),
+                     .rnr_retry = byte(kRnrRetries)});
   if (qp_.state == Qp::State::init) return;
-  path_ = {{}, qp_.port(), context.raw<wire::Mac>(kMacAt), context.raw<wire::Address>(kGidAt), context[kMacIndex], context[kGidIndex]};
-  path_.options = {static_cast<uint16_t>(0xc000 | context[kEntropy]), byte(kTrafficClass), byte(kHops), context[kFlow]};
-  if (context.has(kTagged)) path_.tag = qp_.hca.port(qp_.port()).vlan(context[kVlanIndex]) | context[kPriority] << 13;
+  path_ = {{},
+           qp_.port(),
+           context.raw<wire::Mac>(kMacAt),
+           context.raw<wire::Address>(kGidAt),
+           context[kMacIndex],
+           context[kGidIndex]};
+  path_.options = {static_cast<uint16_t>(0xc000 | context[kEntropy]), byte(kTrafficClass), byte(kHops),
+                   context[kFlow]};
+  if (context.has(kTagged))
+    path_.tag = qp_.hca.port(qp_.port()).vlan(context[kVlanIndex]) | context[kPriority] << 13;
   transport_.set_route(&path_);
   settle();
 }
@@ -95,24 +124,34 @@ void Connection::post(const Request& request) {
   uint64_t length = 0;
   for (const ibv_sge& part : list) length += part.length;
   if (inlined != 0 && inlined != list.size()) throw Violation("inline data among pointers is not modelled");
-  if (length > uint64_t{1} << qp_.context[qpc::kLogMessage]) throw Violation("a message has {} bytes", length);
-  if (wr.opcode == IBV_WR_BIND_MW && (qp_.hca.keys.window_type(window.rkey) == IBV_MW_TYPE_2) != request.entry.has({20, 1, 7}))
+  if (length > uint64_t{1} << qp_.context[qpc::kLogMessage])
+    throw Violation("a message has {} bytes", length);
+  if (wr.opcode == IBV_WR_BIND_MW &&
+      (qp_.hca.keys.window_type(window.rkey) == IBV_MW_TYPE_2) != request.entry.has({20, 1, 7}))
     throw Violation("the bind is for the other type of window");
   wr.sg_list = list.data();
   wr.num_sge = static_cast<int>(list.size());
-  wr.send_flags = (request.signaled() ? unsigned{IBV_SEND_SIGNALED} : 0) | (request.solicited() ? unsigned{IBV_SEND_SOLICITED} : 0) |
-      (request.entry.has({7, 1, 6, 1}) ? unsigned{IBV_SEND_FENCE} : 0) | (inlined != 0 ? unsigned{IBV_SEND_INLINE} : 0);
-  if (int error = 0; transport_.post_send({&wr, 1}, error) != 1) throw Violation("QP {:#x} cannot take request {}: {}", qp_.number, request.index, std::strerror(error));
+  wr.send_flags = (request.signaled() ? unsigned{IBV_SEND_SIGNALED} : 0) |
+                  (request.solicited() ? unsigned{IBV_SEND_SOLICITED} : 0) |
+                  (request.entry.has({7, 1, 6, 1}) ? unsigned{IBV_SEND_FENCE} : 0) |
+                  (inlined != 0 ? unsigned{IBV_SEND_INLINE} : 0);
+  if (int error = 0; transport_.post_send({&wr, 1}, error) != 1)
+    throw Violation("QP {:#x} cannot take request {}: {}", qp_.number, request.index, std::strerror(error));
 }
 
 void Connection::on_packet(const Arrival& arrival, const wire::Packet& packet) {
-  if (packet.ip().source() != path_.destination || arrival.version != qp_.hca.port(path_.port).version_of(path_.gid_index)) return;
+  if (packet.ip().source() != path_.destination ||
+      arrival.version != qp_.hca.port(path_.port).version_of(path_.gid_index))
+    return;
   const bool may_receive = packet.traits.operation == wire::Operation::send || packet.traits.immediate;
   auto next = may_receive ? qp_.peek_receive() : std::nullopt;
-  if (next) receives_.post({.wr_id = next->index, .sg_list = next->list.data(), .num_sge = static_cast<int>(next->list.size())});
+  if (next)
+    receives_.post(
+        {.wr_id = next->index, .sg_list = next->list.data(), .num_sge = static_cast<int>(next->list.size())});
   // The transport must find no room where the card has none, so that it does not acknowledge the message.
   uint32_t unused = 0;
-  const bool blocked = may_receive && qp_.hca.cqs.at(qp_.context[kReceiveCq]).full() && received_.push(unused, 0, false) != nullptr;
+  const bool blocked = may_receive && qp_.hca.cqs.at(qp_.context[kReceiveCq]).full() &&
+                       received_.push(unused, 0, false) != nullptr;
   transport_.on_packet(packet, Hca::now());
   if (ibv_wc filler{}; blocked) received_.poll({&filler, 1});
   if (next && receives_.waiting() == 0) qp_.take_receive();
@@ -123,7 +162,9 @@ void Connection::on_packet(const Arrival& arrival, const wire::Packet& packet) {
 
 void Connection::settle(bool solicited) {
   for (ibv_wc wc{}; received_.poll({&wc, 1}) == 1;) qp_.complete_receive(wc, solicited);
-  for (ibv_wc wc{}; sent_.poll({&wc, 1}) == 1;) qp_.complete_send(static_cast<uint16_t>(wc.wr_id), static_cast<uint8_t>(wc.wr_id >> 16), wc.status, wc.byte_len);
+  for (ibv_wc wc{}; sent_.poll({&wc, 1}) == 1;)
+    qp_.complete_send(static_cast<uint16_t>(wc.wr_id), static_cast<uint8_t>(wc.wr_id >> 16), wc.status,
+                      wc.byte_len);
   for (const ibv_event_type event : std::exchange(events_.seen, {})) raise(event);
   if (transport_.state() == IBV_QPS_SQE && qp_.state != Qp::State::error) qp_.state = Qp::State::send_error;
   if (transport_.state() == IBV_QPS_ERR && qp_.state != Qp::State::error) qp_.enter_error();

@@ -12,7 +12,8 @@ struct Hca : Pinned {
   static transport::Time now() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
   // hca.cpp
-  Hca(Function& owner, const Options& kind, const PageList& context_memory, uint64_t context_bytes, Command& command);
+  Hca(Function& owner, const Options& kind, const PageList& context_memory, uint64_t context_bytes,
+      Command& command);
   void check_empty() const;
   void check_pd(uint32_t pd) const;
   void check_uar(uint32_t uar) const;
@@ -39,7 +40,8 @@ struct Hca : Pinned {
   const Options& options;
   const PageList& memory;
   const Block parameters;
-  Table qp_table, aux_table, alt_table, fetch_table, srq_table, cq_table, eq_table, mpt_table, mtt_table, group_table;
+  Table qp_table, aux_table, alt_table, fetch_table, srq_table, cq_table, eq_table, mpt_table, mtt_table,
+      group_table;
   const size_t eqe_size, cqe_size;
   const unsigned log_fetches;
   const bool windows_enabled;

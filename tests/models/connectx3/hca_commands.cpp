@@ -12,21 +12,25 @@ Block answer_to(Block mad, const Options& options) {
   return mad.set({64, 2}, mad.has({20, 4}) ? 0 : wire::kDefaultPkey);
 }
 
-template <class Object> Object& existing(std::map<uint32_t, Object>& objects, uint32_t number) {
-  if (!objects.contains(number)) throw Refusal(Status::bad_resource, "the card does not own number {}", number);
+template <class Object>
+Object& existing(std::map<uint32_t, Object>& objects, uint32_t number) {
+  if (!objects.contains(number))
+    throw Refusal(Status::bad_resource, "the card does not own number {}", number);
   return objects.at(number);
 }
 
 template <class Object>
 void create(std::map<uint32_t, Object>& objects, Hca& hca, const Table& table, Command& command) {
   table.check(hca.memory, command.modifier);
-  if (!objects.try_emplace(command.modifier, hca, command).second) throw Refusal(Status::bad_resource_state, "the card owns number {} already", command.modifier);
+  if (!objects.try_emplace(command.modifier, hca, command).second)
+    throw Refusal(Status::bad_resource_state, "the card owns number {} already", command.modifier);
 }
 
 template <class Object, class Users, class Uses>
 void destroy(std::map<uint32_t, Object>& objects, const Command& command, const Users& users, Uses uses) {
   existing(objects, command.modifier);
-  if (std::ranges::any_of(users, [&](const auto& user) { return uses(user.second); })) throw Refusal(Status::resource_busy, "number {} is in use", command.modifier);
+  if (std::ranges::any_of(users, [&](const auto& user) { return uses(user.second); }))
+    throw Refusal(Status::resource_busy, "number {} is in use", command.modifier);
   if (command.variant == 0) command.answer(Block(64));
   objects.erase(command.modifier);
 }
@@ -39,7 +43,9 @@ void Hca::execute(Command& command) {
   switch (command.opcode) {
     case QUERY_HCA: return command.answer(parameters);
     case QUERY_ADAPTER: return command.answer(Block(256).put(0xf0, std::to_array("MODEL")));
-    case QUERY_FUNC: return command.answer(Block(256).set({4, 2}, eq_table.reserved).set({6, 2}, kOwnEqs).set({0xb, 1}, kReservedUars));
+    case QUERY_FUNC:
+      return command.answer(
+          Block(256).set({4, 2}, eq_table.reserved).set({6, 2}, kOwnEqs).set({0xb, 1}, kReservedUars));
     case MAD_IFC: return command.answer(answer_to(card.dma_read(command.in, 256), options));
     case SET_NODE: return;
     case SW2HW_MPT: return keys.add(command);
@@ -56,12 +62,16 @@ void Hca::execute(Command& command) {
     case MGID_HASH: command.out = hash_of(card.dma_read(command.in, 16).raw<wire::Address>(0)); return;
     case READ_MCG:
       group_table.check(memory, command.modifier);
-      return command.answer(groups.contains(command.modifier) ? groups.at(command.modifier) : Block(group_table.entry_size));
+      return command.answer(groups.contains(command.modifier) ? groups.at(command.modifier)
+                                                              : Block(group_table.entry_size));
     case WRITE_MCG:
       group_table.check(memory, command.modifier);
-      require(command.read(group_table.entry_size)[{5, 3}] <= group_table.entry_size / 4 - 8, "the group has too many QPs");
+      require(command.read(group_table.entry_size)[{5, 3}] <= group_table.entry_size / 4 - 8,
+              "the group has too many QPs");
       groups[command.modifier] = command.inbox;
-      command.subject = !command.inbox.has({5, 3}) ? "empty" : command.inbox[{4, 1, 6}] == 1 ? "ethernet" : "roce";
+      command.subject = !command.inbox.has({5, 3})      ? "empty"
+                        : command.inbox[{4, 1, 6}] == 1 ? "ethernet"
+                                                        : "roce";
       command.inbox.bytes.resize(64);
       return;
     case QUERY_IF_STAT: {
@@ -70,8 +80,11 @@ void Hca::execute(Command& command) {
       return command.answer(counter);
     }
     case DIAG_RPRT:
-      return command.answer(Block(0x200).set({0x68, 4}, stats[Stat::tx_rnr_naks]).set({0x6c, 4}, stats[Stat::rx_rnr_naks])
-          .set({0x100, 4}, stats[Stat::tx_sequence_naks]).set({0x104, 4}, stats[Stat::rx_sequence_naks]));
+      return command.answer(Block(0x200)
+                                .set({0x68, 4}, stats[Stat::tx_rnr_naks])
+                                .set({0x6c, 4}, stats[Stat::rx_rnr_naks])
+                                .set({0x100, 4}, stats[Stat::tx_sequence_naks])
+                                .set({0x104, 4}, stats[Stat::rx_sequence_naks]));
     default: return execute_on_port(command);
   }
 }
@@ -83,7 +96,8 @@ void Hca::execute_on_port(Command& command) {
     case SET_PORT: return port(number).configure(command);
     case INIT_PORT:
       port(number).start();
-      if (number == ports.size() && has_link) raise(Event::port_change, Block(32).set({3, 1}, 4).set({0xc, 1, 4}, number));
+      if (number == ports.size() && has_link)
+        raise(Event::port_change, Block(32).set({3, 1}, 4).set({0xc, 1, 4}, number));
       return;
     case CLOSE_PORT: port(number).running = false; return;
     case SET_MCAST_FLTR: port(number).filters_multicast = false; return;
@@ -99,7 +113,8 @@ void Hca::execute_on_queue(Command& command) {
   switch (command.opcode) {
     case SW2HW_EQ: check_control_entry(3, number); return create(eqs, *this, eq_table, command);
     case HW2SW_EQ:
-      require(std::ranges::none_of(eq_of_event, [=](const auto& each) { return each.second == number; }), "events are mapped to it");
+      require(std::ranges::none_of(eq_of_event, [=](const auto& each) { return each.second == number; }),
+              "events are mapped to it");
       return destroy(eqs, command, cqs, [=](const Cq& cq) { return cq.eq == number; });
     case MAP_EQ:
       existing(eqs, number & 0x3ff);
@@ -117,7 +132,8 @@ void Hca::execute_on_queue(Command& command) {
       if (command.variant == 0) cqs.at(number).resize(command);
       return;
     case SW2HW_SRQ: check_control_entry(1, number); return create(srqs, *this, srq_table, command);
-    case HW2SW_SRQ: return destroy(srqs, command, qps, [&](const Qp& user) { return user.srq == &srqs.at(number); });
+    case HW2SW_SRQ:
+      return destroy(srqs, command, qps, [&](const Qp& user) { return user.srq == &srqs.at(number); });
     case QUERY_SRQ: return command.answer(existing(srqs, number).query());
     case ARM_SRQ: return existing(srqs, number).arm(static_cast<uint32_t>(command.in));
     default: return execute_on_qp(command);
@@ -131,9 +147,11 @@ void Hca::execute_on_qp(Command& command) {
   const uint64_t index = number % qp_table.entries;
   switch (command.opcode) {
     case RST2INIT_QP:
-      for (const Table* table : {&qp_table, &aux_table, &alt_table, &fetch_table}) table->check(memory, index);
+      for (const Table* table : {&qp_table, &aux_table, &alt_table, &fetch_table})
+        table->check(memory, index);
       check_control_entry(0, index);
-      for (const auto& [other, unused] : qps) require(other % qp_table.entries != index, "QP {:#x} has that context", other);
+      for (const auto& [other, unused] : qps)
+        require(other % qp_table.entries != index, "QP {:#x} has that context", other);
       qps.try_emplace(number, *this, command);
       return;
     case TO_RST_QP:

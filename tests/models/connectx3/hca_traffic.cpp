@@ -54,8 +54,10 @@ void Hca::receive(unsigned at, Bytes frame) {
   if (is_group(to) ? own.filters_multicast && to != wire::kBroadcastMac : !own.owns(to)) return;
   traffic_[0] += 1;
   traffic_[1] += arrival.frame.size();
-  if (own.takes(arrival.version) && (arrival.version == 1 || v2_port == wire::kRocePort)) return receive_packet(at, arrival);
-  const auto key = Block(16).set({5, 1}, at).set({7, 1}, is_group(to) ? 0 : 2).put(10, to).raw<wire::Address>(0);
+  if (own.takes(arrival.version) && (arrival.version == 1 || v2_port == wire::kRocePort))
+    return receive_packet(at, arrival);
+  const auto key =
+      Block(16).set({5, 1}, at).set({7, 1}, is_group(to) ? 0 : 2).put(10, to).raw<wire::Address>(0);
   for (const uint32_t number : members_of(key, kEthernetGroup))
     if (qps.contains(number)) qp(number).on_frame(arrival);
 }
@@ -67,8 +69,10 @@ void Hca::receive_packet(unsigned at, const Arrival& arrival) {
   const size_t start = arrival.headers + sizeof bth + traits.extension_size;
   const size_t end = arrival.end - wire::kIcrcSize;
   const uint32_t icrc = icrc_of(arrival);
-  if (start + bth.padding() > end || end - start > kPage || std::memcmp(&icrc, frame + end, sizeof icrc) != 0) return;
-  const wire::Packet packet{frame, nullptr, &bth, frame + start, static_cast<uint32_t>(end - start - bth.padding()), traits};
+  if (start + bth.padding() > end || end - start > kPage || std::memcmp(&icrc, frame + end, sizeof icrc) != 0)
+    return;
+  const wire::Packet packet{
+      frame, nullptr, &bth, frame + start, static_cast<uint32_t>(end - start - bth.padding()), traits};
 
   std::vector<uint32_t> numbers{bth.destination_qp()};
   if (bth.destination_qp() == wire::kMulticastQp)
@@ -82,7 +86,9 @@ void Hca::receive_packet(unsigned at, const Arrival& arrival) {
 }
 
 // A poor hash, so that drivers have to chain.
-uint32_t Hca::hash_of(const wire::Address& gid) const { return gid.bytes.back() % 4 % (1U << parameters[{0xd7, 1}]); }
+uint32_t Hca::hash_of(const wire::Address& gid) const {
+  return gid.bytes.back() % 4 % (1U << parameters[{0xd7, 1}]);
+}
 
 std::vector<uint32_t> Hca::members_of(const wire::Address& gid, uint32_t protocol) const {
   for (uint32_t index = hash_of(gid), steps = 0; groups.contains(index);) {

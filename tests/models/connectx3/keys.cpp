@@ -14,22 +14,28 @@ constexpr uint32_t kFree = 3;
 
 unsigned access_in(const Block& entry) {
   unsigned access = 0;
-  for (unsigned bit = 11; const unsigned right : {IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_READ, IBV_ACCESS_REMOTE_WRITE, IBV_ACCESS_REMOTE_ATOMIC, IBV_ACCESS_MW_BIND})
+  for (unsigned bit = 11;
+       const unsigned right : {IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_READ, IBV_ACCESS_REMOTE_WRITE,
+                               IBV_ACCESS_REMOTE_ATOMIC, IBV_ACCESS_MW_BIND})
     if (entry.has({0, 4, bit++, 1})) access |= right;
   return access;
 }
 
 }  // namespace
 
-uint32_t Keys::index_of(uint32_t key) const { return static_cast<uint32_t>((key >> 8) % hca_.mpt_table.entries); }
+uint32_t Keys::index_of(uint32_t key) const {
+  return static_cast<uint32_t>((key >> 8) % hca_.mpt_table.entries);
+}
 
 void Keys::add(Command& command) {
   const Block& given = command.read(kMptBytes);
-  Entry entry{std::rotl(given[kKey], 8), given[kPd], access_in(given), given.wide(kStart), given.wide(kLength)};
+  Entry entry{std::rotl(given[kKey], 8), given[kPd], access_in(given), given.wide(kStart),
+              given.wide(kLength)};
   entry.invalidates = given.has(kInvalidation);
   hca_.mpt_table.check(hca_.memory, command.modifier);
   hca_.check_pd(entry.pd);
-  require(index_of(entry.key) == command.modifier, "the key {:#x} is not of entry {}", entry.key, command.modifier);
+  require(index_of(entry.key) == command.modifier, "the key {:#x} is not of entry {}", entry.key,
+          command.modifier);
   require(!entries_.contains(command.modifier), "MPT entry {} is in use", command.modifier);
   if (!given.has(kRegion)) {
     entry.window = given.has(kBoundToQp) ? IBV_MW_TYPE_2 : IBV_MW_TYPE_1;
@@ -63,18 +69,23 @@ std::optional<ibv_mw_type> Keys::window_type(uint32_t key) const {
 
 Keys::Entry* Keys::find(transport::PdId pd, uint32_t key) {
   const auto found = entries_.find(index_of(key));
-  return found != entries_.end() && found->second.key == key && found->second.pd == pd ? &found->second : nullptr;
+  return found != entries_.end() && found->second.key == key && found->second.pd == pd ? &found->second
+                                                                                       : nullptr;
 }
 
-uint8_t* Keys::translate(transport::PdId pd, std::optional<uint32_t> peer_of, uint32_t key, uint64_t iova, uint64_t length, unsigned access) {
+uint8_t* Keys::translate(transport::PdId pd, std::optional<uint32_t> peer_of, uint32_t key, uint64_t iova,
+                         uint64_t length, unsigned access) {
   const Entry* entry = find(pd, key);
   if (entry == nullptr || (entry->access & access) != access) return nullptr;
-  if (entry->window && (!entry->parent || !peer_of || (entry->window == IBV_MW_TYPE_2 && entry->qp != peer_of))) return nullptr;
+  if (entry->window &&
+      (!entry->parent || !peer_of || (entry->window == IBV_MW_TYPE_2 && entry->qp != peer_of)))
+    return nullptr;
   const uint64_t offset = iova - entry->start;
   if (offset > entry->length || length > entry->length - offset || length == 0) return nullptr;
 
   const auto locate = [&](uint64_t at) {
-    const uint64_t address = entry->pages ? entry->pages->bus_address(entry->first_byte + offset + at) : iova + at;
+    const uint64_t address =
+        entry->pages ? entry->pages->bus_address(entry->first_byte + offset + at) : iova + at;
     uint8_t* place = hca_.card.locate(address, (access & ~unsigned{IBV_ACCESS_REMOTE_READ}) != 0);
     return std::span(place, std::min(std::min(length, kPage) - at, kPage - address % kPage));
   };
@@ -114,7 +125,8 @@ bool Keys::bind(transport::PdId pd, uint32_t qp, const transport::Binding& bindi
   const bool changes = (binding.access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0;
   const unsigned needed = IBV_ACCESS_MW_BIND | (changes ? IBV_ACCESS_LOCAL_WRITE : 0);
   const Entry* region = find(pd, binding.region_key);
-  if (region == nullptr || region->window || !region->pages || (region->access & needed) != needed) return false;
+  if (region == nullptr || region->window || !region->pages || (region->access & needed) != needed)
+    return false;
   const uint64_t offset = binding.address - region->start;
   if (offset > region->length || binding.length > region->length - offset) return false;
   window.key = binding.key;

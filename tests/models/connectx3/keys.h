@@ -19,9 +19,10 @@ class Keys final : public transport::ForeignKeys {
   [[nodiscard]] size_t size() const { return entries_.size(); }
   [[nodiscard]] std::optional<ibv_mw_type> window_type(uint32_t key) const;
 
-  // All of the range is checked, but the result holds only its first page's worth, which is as much as a packet
-  // has. It is a copy where those bytes are scattered, and good until settle().
-  uint8_t* translate(transport::PdId pd, std::optional<uint32_t> peer_of, uint32_t key, uint64_t iova, uint64_t length, unsigned access) override;
+  // All of the range is checked, but the result holds only its first page's worth, which is as much as a
+  // packet has. It is a copy where those bytes are scattered, and good until settle().
+  uint8_t* translate(transport::PdId pd, std::optional<uint32_t> peer_of, uint32_t key, uint64_t iova,
+                     uint64_t length, unsigned access) override;
   bool bind(transport::PdId pd, uint32_t qp, const transport::Binding& binding) override;
   bool invalidate(transport::PdId pd, uint32_t key) override;
   // Writes back what has changed in the copies.
@@ -33,7 +34,7 @@ class Keys final : public transport::ForeignKeys {
     unsigned access;
     uint64_t start, length;
     std::optional<Translation> pages;  // none for a physical region
-    uint64_t first_byte = 0;  // in `pages`
+    uint64_t first_byte = 0;           // in `pages`
     std::optional<ibv_mw_type> window;
     std::optional<uint32_t> parent;  // the key of the region onto which the window is open
     uint32_t qp = 0;

@@ -42,13 +42,18 @@ struct Table {
 // Pages that a run of MTT entries names.
 class Translation {
  public:
-  Translation(Function& card, const PageList& memory, const Table& table, uint64_t first_entry, unsigned page_shift);
+  Translation(Function& card, const PageList& memory, const Table& table, uint64_t first_entry,
+              unsigned page_shift);
 
   [[nodiscard]] uint64_t bus_address(uint64_t offset) const;
   void check(uint64_t size, bool writes) const;
   // Entries of a queue, which cross no page.
-  [[nodiscard]] Block read(uint64_t offset, size_t size) const { return card_->dma_read(bus_address(offset), size); }
-  void write(uint64_t offset, const Block& block) const { card_->dma_write(bus_address(offset), block.bytes); }
+  [[nodiscard]] Block read(uint64_t offset, size_t size) const {
+    return card_->dma_read(bus_address(offset), size);
+  }
+  void write(uint64_t offset, const Block& block) const {
+    card_->dma_write(bus_address(offset), block.bytes);
+  }
   // Sets the top bit of each entry's last byte, as the card does when it takes a ring over.
   void claim(uint32_t entries, size_t stride) const;
 

@@ -15,7 +15,8 @@ struct Options {
 };
 
 // As powers of two, up to the blank line.
-inline constexpr unsigned kLogReservedQps = 6, kLogReservedSrqs = 6, kLogReservedCqs = 7, kLogReservedMpts = 4;
+inline constexpr unsigned kLogReservedQps = 6, kLogReservedSrqs = 6, kLogReservedCqs = 7,
+                          kLogReservedMpts = 4;
 inline constexpr unsigned kLogReservedMtts = 4, kLogReservedEqs = 2;
 inline constexpr unsigned kLogQueueEntries = 14, kLogCqEntries = 22, kLogMessage = 30, kLogFetches = 7;
 inline constexpr unsigned kLogEqs = 9, kLogUarBytes = 22, kLogBlueFlameBytes = 9;

@@ -28,7 +28,8 @@ Arrival::Arrival(Bytes tagged) : frame(std::move(tagged)) {
   if (end > frame.size() || end < headers + sizeof(wire::Bth) + wire::kIcrcSize || ip.is_v6() == v4) return;
   if ((v4 ? ip.v4().protocol : ip.v6().next_header) != (v1 ? kNextIsBth : wire::Ipv4::kUdp)) return;
   if (v4 && ip.v4().sum() != 0xffff) return;
-  if (v1 || view<wire::Udp>(&frame[headers - sizeof(wire::Udp)]).destination_port == wire::kRocePort) version = v1 ? 1 : 2;
+  if (v1 || view<wire::Udp>(&frame[headers - sizeof(wire::Udp)]).destination_port == wire::kRocePort)
+    version = v1 ? 1 : 2;
 }
 
 uint32_t icrc_of(const Arrival& packet) {
@@ -41,12 +42,14 @@ uint32_t icrc_of(const Arrival& packet) {
   const size_t bth = masked.size() - sizeof(wire::Bth);
   if (packet.version == 2) masked[bth - 2] = masked[bth - 1] = 0xff;
   masked[bth + 4] = 0xff;
-  return crc32_gzip_refl(crc32_gzip_refl(0, masked.data(), masked.size()), payload, packet.end - packet.headers - sizeof(wire::Bth) - wire::kIcrcSize);
+  return crc32_gzip_refl(crc32_gzip_refl(0, masked.data(), masked.size()), payload,
+                         packet.end - packet.headers - sizeof(wire::Bth) - wire::kIcrcSize);
 }
 
 void seal(Bytes& frame) {
   const Arrival packet(frame);
-  if (packet.version == 0 || packet.end + (packet.tag ? kTagSize : 0) != frame.size()) throw Violation("the headers are not those of a RoCE packet of {} bytes", frame.size());
+  if (packet.version == 0 || packet.end + (packet.tag ? kTagSize : 0) != frame.size())
+    throw Violation("the headers are not those of a RoCE packet of {} bytes", frame.size());
   const uint32_t icrc = icrc_of(packet);
   std::memcpy(&frame[frame.size() - sizeof icrc], &icrc, sizeof icrc);
 }
@@ -77,7 +80,8 @@ void Port::set_gids(const Block& table, size_t stride) {
   for (size_t i = 0; i < gids_.size(); ++i) {
     const size_t at = i * stride;
     gids_[i] = {table.raw<wire::Address>(at), stride == 32 && table[{at + 27, 1}] == 2 ? 2U : 1U};
-    require(gids_[i].version == 1 || table.has({at + 26, 1}) != gids_[i].address.is_ipv4(), "GID {} has the wrong version of IP", i);
+    require(gids_[i].version == 1 || table.has({at + 26, 1}) != gids_[i].address.is_ipv4(),
+            "GID {} has the wrong version of IP", i);
   }
 }
 
@@ -93,7 +97,8 @@ bool Port::owns(const wire::Mac& mac) const {
 }
 
 bool Port::owns(const wire::Address& gid, unsigned version) const {
-  return std::ranges::any_of(gids_, [&](const Gid& each) { return each.address == gid && each.version == version; });
+  return std::ranges::any_of(gids_,
+                             [&](const Gid& each) { return each.address == gid && each.version == version; });
 }
 
 const Port::Gid& Port::gid(uint32_t index) const {
@@ -113,21 +118,28 @@ uint16_t Port::vlan(uint32_t index) const {
 
 Bytes Port::frame_of(const Path& path, const wire::Outgoing& packet) const {
   const auto& [source, version] = gid(path.gid_index);
-  const size_t rest = sizeof(wire::Bth) + packet.extension_size + packet.size + packet.bth.padding() + wire::kIcrcSize;
+  const size_t rest =
+      sizeof(wire::Bth) + packet.extension_size + packet.size + packet.bth.padding() + wire::kIcrcSize;
   require(takes(version), "RoCE v2 is not enabled on the port");
   const wire::Route route({mac(path.mac_index), source.ipv4(), source}, path.destination, path.options);
   const size_t headers = version == 1 ? kIpAt + sizeof(wire::Ipv6) : route.size();
   Bytes frame(headers + rest);
   if (version == 1) {
     const auto& [unused, traffic_class, hops, flow] = path.options;
-    view<wire::Ipv6>(&frame[kIpAt]) = {wire::Ipv6::kVersion6 | uint32_t{traffic_class} << 20 | flow, static_cast<uint16_t>(rest), kNextIsBth, hops, source, path.destination};
+    view<wire::Ipv6>(&frame[kIpAt]) = {wire::Ipv6::kVersion6 | uint32_t{traffic_class} << 20 | flow,
+                                       static_cast<uint16_t>(rest),
+                                       kNextIsBth,
+                                       hops,
+                                       source,
+                                       path.destination};
     view<wire::Ethernet>(frame.data()) = {{}, mac(path.mac_index), kRoceV1};
   } else {
     route.write(frame.data(), frame.size());
   }
   view<wire::Ethernet>(frame.data()).destination = path.next_hop;
   view<wire::Bth>(&frame[headers]) = packet.bth;
-  packet.copy_payload(std::copy_n(packet.extension.begin(), packet.extension_size, &frame[headers + sizeof(wire::Bth)]));
+  packet.copy_payload(
+      std::copy_n(packet.extension.begin(), packet.extension_size, &frame[headers + sizeof(wire::Bth)]));
   seal(frame);
   if (path.tag) {
     const Bytes tag = Block(kTagSize).set({0, 2}, kVlan).set({2, 2}, *path.tag).bytes;

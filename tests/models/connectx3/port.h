@@ -25,7 +25,7 @@ struct Arrival {
 
   Bytes frame;
   std::optional<uint16_t> tag;
-  unsigned version = 0;  // of RoCE, or 0
+  unsigned version = 0;         // of RoCE, or 0
   size_t headers = 0, end = 0;  // where the BTH starts, and where the ICRC ends
 };
 

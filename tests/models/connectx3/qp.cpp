@@ -17,8 +17,14 @@ struct Transition {
 const Transition& transition_of(Opcode opcode) {
   static const std::vector<Transition> all{
       {Opcode::INIT2INIT_QP, State::init, State::init},
-      {Opcode::INIT2RTR_QP, State::init, State::rtr, {kMtu, qpc::kLogMessage, kRoceMode, kPeer, kLogFetchesIn, kRnrTimer, kReceivePsn}},
-      {Opcode::RTR2RTS_QP, State::rtr, State::rts, {kAckTimeout, kLogFetchesOut, kRetries, kRnrRetries, kSendPsn, kEntropy}},
+      {Opcode::INIT2RTR_QP,
+       State::init,
+       State::rtr,
+       {kMtu, qpc::kLogMessage, kRoceMode, kPeer, kLogFetchesIn, kRnrTimer, kReceivePsn}},
+      {Opcode::RTR2RTS_QP,
+       State::rtr,
+       State::rts,
+       {kAckTimeout, kLogFetchesOut, kRetries, kRnrRetries, kSendPsn, kEntropy}},
       {Opcode::RTS2RTS_QP, State::rts, State::rts},
       {Opcode::RTS2SQD_QP, State::rts, State::drained},
       {Opcode::SQD2SQD_QP, State::drained, State::drained},
@@ -54,13 +60,18 @@ Kind kind_in(const Block& context, const Hca& hca) {
 
 // The queue with the wider entries comes first, and else the send queue.
 Qp::Qp(Hca& owner, Command& command)
-    : hca(owner), number(command.modifier), context(context_in(command)), kind(kind_in(context, hca)), pages_(hca.translation_at(context, kMttAt)),
+    : hca(owner),
+      number(command.modifier),
+      context(context_in(command)),
+      kind(kind_in(context, hca)),
+      pages_(hca.translation_at(context, kMttAt)),
       sends_{0, 1U << context[kLogSends], size_t{16} << context[kLogSendStride]},
       receives_{0, 1U << context[kLogReceives], size_t{16} << context[kLogReceiveStride]} {
   hca.check_pd(context[kPd]);
   hca.check_uar(context[kUar]);
   require(hca.cqs.contains(context[kSendCq]) && hca.cqs.contains(context[kReceiveCq]), "a CQ does not exist");
-  require(sends_.stride >= 64 && sends_.stride <= 1024 && context[kLogSends] <= kLogQueueEntries, "the send queue has {} entries of {} bytes", sends_.entries, sends_.stride);
+  require(sends_.stride >= 64 && sends_.stride <= 1024 && context[kLogSends] <= kLogQueueEntries,
+          "the send queue has {} entries of {} bytes", sends_.entries, sends_.stride);
   if (context.has(kHasSrq)) {
     require(hca.srqs.contains(context[kSrq]), "there is no SRQ {}", context[kSrq]);
     srq = &hca.srqs.at(context[kSrq]);
@@ -72,8 +83,10 @@ Qp::Qp(Hca& owner, Command& command)
     receives_.offset = sends_.entries * sends_.stride;
   command.subject = subject();
   // Linux gives an Ethernet queue less memory than its other half would need.
-  if (kind != Kind::ethernet) pages_.check(sends_.entries * sends_.stride + receives_.entries * receives_.stride, false);
-  if (kind == Kind::rc || kind == Kind::uc) connection_ = std::make_unique<Connection>(*this, sends_.entries, sends_.stride);
+  if (kind != Kind::ethernet)
+    pages_.check(sends_.entries * sends_.stride + receives_.entries * receives_.stride, false);
+  if (kind == Kind::rc || kind == Kind::uc)
+    connection_ = std::make_unique<Connection>(*this, sends_.entries, sends_.stride);
 }
 
 std::string Qp::subject() const {
@@ -87,8 +100,10 @@ void Qp::modify(Command& command) {
   if (command.opcode == Opcode::TO_ERR_QP) return fail(std::nullopt);
   const Transition& transition = transition_of(command.opcode);
   // Traffic may have ended it since the driver looked.
-  if (state == State::error || (state == State::send_error && transition.from == State::rts)) throw Setback{Status::bad_qp_state};
-  if (state != transition.from) throw Refusal(Status::bad_qp_state, "QP {:#x} is in state {}", number, static_cast<int>(state));
+  if (state == State::error || (state == State::send_error && transition.from == State::rts))
+    throw Setback{Status::bad_qp_state};
+  if (state != transition.from)
+    throw Refusal(Status::bad_qp_state, "QP {:#x} is in state {}", number, static_cast<int>(state));
   require(given[kService] == context[kService], "the service has changed");
   adopt(given, command.inbox[{0, 4}], command.opcode);
   if (transition.to == State::rtr) check_path();
@@ -102,8 +117,18 @@ void Qp::modify(Command& command) {
 }
 
 void Qp::adopt(const Block& given, uint32_t options, Opcode opcode) {
-  constexpr std::array<std::pair<unsigned, Field>, 10> kOptional{{{1, kRead}, {2, kAtomic}, {3, kWrite}, {5, kQkey}, {6, kRnrTimer}, {8, kLogFetchesOut}, {9, kLogFetchesIn}, {12, kRetries}, {13, kRnrRetries}, {14, kAckTimeout}}};
-  if (opcode == Opcode::INIT2RTR_QP) std::ranges::copy(given.part(kPathAt, kPathSize), &context.bytes[kPathAt]);
+  constexpr std::array<std::pair<unsigned, Field>, 10> kOptional{{{1, kRead},
+                                                                  {2, kAtomic},
+                                                                  {3, kWrite},
+                                                                  {5, kQkey},
+                                                                  {6, kRnrTimer},
+                                                                  {8, kLogFetchesOut},
+                                                                  {9, kLogFetchesIn},
+                                                                  {12, kRetries},
+                                                                  {13, kRnrRetries},
+                                                                  {14, kAckTimeout}}};
+  if (opcode == Opcode::INIT2RTR_QP)
+    std::ranges::copy(given.part(kPathAt, kPathSize), &context.bytes[kPathAt]);
   for (const Field& field : transition_of(opcode).fields) context.set(field, given[field]);
   for (const auto& [bit, field] : kOptional)
     if ((options >> bit & 1) != 0) context.set(field, given[field]);
@@ -111,16 +136,20 @@ void Qp::adopt(const Block& given, uint32_t options, Opcode opcode) {
 
 void Qp::check_path() {
   const Port& own = hca.port(port());
-  require(context[kCounter] < kCounters || context[kCounter] == 0xff, "there is no counter {}", context[kCounter]);
+  require(context[kCounter] < kCounters || context[kCounter] == 0xff, "there is no counter {}",
+          context[kCounter]);
   if (kind == Kind::qp1) require(port() == (number & 1) + 1, "this QP 1 is of the other port");
-  if (kind == Kind::qp1 || kind == Kind::qp1_v2) return require(context[kRoceMode] == (kind == Kind::qp1 ? 0U : 2U), "the RoCE mode is {}", context[kRoceMode]);
+  if (kind == Kind::qp1 || kind == Kind::qp1_v2)
+    return require(context[kRoceMode] == (kind == Kind::qp1 ? 0U : 2U), "the RoCE mode is {}",
+                   context[kRoceMode]);
   require(context[kLinkType] == 1, "the link type is not Ethernet");
   if (!connection_) return;
   require(context.has(kGlobal), "the path has no GRH");
   require(context[kMtu] >= IBV_MTU_256 && context[kMtu] <= IBV_MTU_4096, "the MTU code is {}", context[kMtu]);
   require(context[qpc::kLogMessage] <= connectx3::kLogMessage, "messages cannot be so long");
   require(context[kLogFetchesIn] <= hca.log_fetches, "there is no context memory for so many reads");
-  require((context[kRoceMode] == 2) == (own.version_of(context[kGidIndex]) == 2), "the RoCE mode is not the GID's");
+  require((context[kRoceMode] == 2) == (own.version_of(context[kGidIndex]) == 2),
+          "the RoCE mode is not the GID's");
 }
 
 Block Qp::query() const {

@@ -31,7 +31,9 @@ class Qp : Pinned {
   void modify(Command& command);
   [[nodiscard]] Block query() const;
   void fail(std::optional<Event> cause);
-  [[nodiscard]] bool uses_cq(uint32_t cq) const { return context[qpc::kSendCq] == cq || context[qpc::kReceiveCq] == cq; }
+  [[nodiscard]] bool uses_cq(uint32_t cq) const {
+    return context[qpc::kSendCq] == cq || context[qpc::kReceiveCq] == cq;
+  }
 
   // `copy` is what came through BlueFlame.
   void ring(uint32_t uar, const Block* copy);

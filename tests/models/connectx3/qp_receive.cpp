@@ -27,10 +27,12 @@ uint8_t syndrome_of(ibv_wc_status status) {
 
 std::optional<Receive> Qp::peek_receive() const {
   if (srq != nullptr) return srq->peek();
-  const auto waiting = static_cast<uint16_t>(hca.card.dma_read(context.wide(qpc::kRecord), 4)[{0, 4}] - receives_.consumed);
+  const auto waiting =
+      static_cast<uint16_t>(hca.card.dma_read(context.wide(qpc::kRecord), 4)[{0, 4}] - receives_.consumed);
   if (waiting > receives_.entries) throw Violation("QP {:#x} has {} receives posted", number, waiting);
   if (waiting == 0) return std::nullopt;
-  const Block entry = pages_.read(receives_.offset + receives_.consumed % receives_.entries * receives_.stride, receives_.stride);
+  const Block entry = pages_.read(
+      receives_.offset + receives_.consumed % receives_.entries * receives_.stride, receives_.stride);
   return Receive{static_cast<uint16_t>(receives_.consumed), Receive::list_in(entry, 0)};
 }
 
@@ -66,7 +68,8 @@ void Qp::on_frame(const Arrival& arrival) {
   if (context.has(qpc::kSpreads)) return hca.qp(context[qpc::kDefaultQp]).on_frame(arrival);
   Arrival seen = arrival;
   if (seen.tag && context.has(qpc::kKeepsTag)) {
-    seen.frame.insert(seen.frame.begin() + 12, {0x81, 0, static_cast<uint8_t>(*seen.tag >> 8), static_cast<uint8_t>(*seen.tag)});
+    seen.frame.insert(seen.frame.begin() + 12,
+                      {0x81, 0, static_cast<uint8_t>(*seen.tag >> 8), static_cast<uint8_t>(*seen.tag)});
     seen.tag.reset();
   }
   scatter(seen.frame, {.opcode = IBV_WC_RECV}, false, seen);
@@ -82,7 +85,9 @@ void Qp::scatter(const Bytes& bytes, ibv_wc wc, bool solicited, const Arrival& a
   for (const ibv_sge& part : receive->list) room += part.length;
   if (room < bytes.size()) wc.status = IBV_WC_LOC_LEN_ERR;
   for (uint32_t done = 0; done < bytes.size() && wc.status == IBV_WC_SUCCESS; done += kPage)
-    if (!hca.regions.scatter(receive_pd(), receive->list.data(), done, &bytes[done], std::min<uint32_t>(kPage, wc.byte_len - done))) wc.status = IBV_WC_LOC_PROT_ERR;
+    if (!hca.regions.scatter(receive_pd(), receive->list.data(), done, &bytes[done],
+                             std::min<uint32_t>(kPage, wc.byte_len - done)))
+      wc.status = IBV_WC_LOC_PROT_ERR;
   hca.keys.settle();
   complete_receive(wc, solicited, &arrival);
   if (wc.status != IBV_WC_SUCCESS) fail(std::nullopt);
@@ -91,7 +96,10 @@ void Qp::scatter(const Bytes& bytes, ibv_wc wc, bool solicited, const Arrival& a
 void Qp::complete_receive(const ibv_wc& wc, bool solicited, const Arrival* arrival) {
   const bool invalidates = (wc.wc_flags & IBV_WC_WITH_INV) != 0;
   Block entry(32);
-  entry.set(kOpcode, wc.opcode == IBV_WC_RECV_RDMA_WITH_IMM ? 0 : invalidates ? 3 : (wc.wc_flags & IBV_WC_WITH_IMM) != 0 ? 2 : 1);
+  entry.set(kOpcode, wc.opcode == IBV_WC_RECV_RDMA_WITH_IMM ? 0
+                     : invalidates                          ? 3
+                     : (wc.wc_flags & IBV_WC_WITH_IMM) != 0 ? 2
+                                                            : 1);
   entry.set({4, 4}, invalidates ? wc.invalidated_rkey : be32toh(wc.imm_data));
   entry.set({8, 1, 7}, (wc.wc_flags & IBV_WC_GRH) != 0 ? 1 : 0).set({9, 3}, wc.src_qp);
   entry.set(kLength, wc.byte_len).set(kIndex, wc.wr_id);
@@ -102,7 +110,9 @@ void Qp::complete_receive(const ibv_wc& wc, bool solicited, const Arrival* arriv
 }
 
 void Qp::complete_send(uint16_t index, uint8_t opcode, ibv_wc_status status, uint32_t length) {
-  complete(context[qpc::kSendCq], Block(32).set(kIsSend, 1).set(kOpcode, opcode).set(kLength, length).set(kIndex, index), status, false);
+  complete(context[qpc::kSendCq],
+           Block(32).set(kIsSend, 1).set(kOpcode, opcode).set(kLength, length).set(kIndex, index), status,
+           false);
 }
 
 void Qp::complete(uint32_t cq, Block entry, ibv_wc_status status, bool solicited) {

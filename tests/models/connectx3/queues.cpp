@@ -24,7 +24,10 @@ void OwnedRing::push(Block entry) {
 }
 
 Eq::Eq(Hca& hca, Command& command)
-    : card_(hca.card), ring_(ring_in(hca, command.read(64), hca.eqe_size)), vector_(command.inbox[{0x17, 1}]), armed_(command.inbox[{2, 1, 0, 4}] == 9) {
+    : card_(hca.card),
+      ring_(ring_in(hca, command.read(64), hca.eqe_size)),
+      vector_(command.inbox[{0x17, 1}]),
+      armed_(command.inbox[{2, 1, 0, 4}] == 9) {
   require(vector_ < kVectors, "there is no vector {}", vector_);
   ring_.pages.claim(ring_.entries, ring_.stride);
 }
@@ -47,15 +50,22 @@ void Eq::notify() {
 }
 
 Cq::Cq(Hca& hca, Command& command)
-    : eq(command.read(64)[{0x17, 1}]), hca_(hca), number_(command.modifier), ring_(ring_in(hca, command.inbox, hca.cqe_size)),
-      uar_(command.inbox[{0xd, 3}]), record_(command.inbox.wide({0x38, 8})) {
+    : eq(command.read(64)[{0x17, 1}]),
+      hca_(hca),
+      number_(command.modifier),
+      ring_(ring_in(hca, command.inbox, hca.cqe_size)),
+      uar_(command.inbox[{0xd, 3}]),
+      record_(command.inbox.wide({0x38, 8})) {
   require(hca.eqs.contains(eq), "there is no EQ {}", eq);
   hca.check_uar(uar_);
-  require(record_ % 8 == 0 && hca.card.dma_read(record_, 4)[{0, 4}] == 0, "the doorbell record is not aligned, or not 0");
+  require(record_ % 8 == 0 && hca.card.dma_read(record_, 4)[{0, 4}] == 0,
+          "the doorbell record is not aligned, or not 0");
   ring_.pages.claim(ring_.entries, ring_.stride);
 }
 
-bool Cq::full() const { return broken_ || since(hca_.card.dma_read(record_, 4)[{0, 4}]) >= ring_.entries - 1; }
+bool Cq::full() const {
+  return broken_ || since(hca_.card.dma_read(record_, 4)[{0, 4}]) >= ring_.entries - 1;
+}
 
 bool Cq::push(const Block& entry, bool solicited) {
   if (full()) {
@@ -69,7 +79,8 @@ bool Cq::push(const Block& entry, bool solicited) {
 }
 
 void Cq::overrun() {
-  if (!std::exchange(broken_, true)) hca_.raise(Event::cq_error, Block(32).set({4, 4}, number_).set({0xf, 1}, 1));
+  if (!std::exchange(broken_, true))
+    hca_.raise(Event::cq_error, Block(32).set({4, 4}, number_).set({0xf, 1}, 1));
 }
 
 // The mark goes into the old ring. The driver moves what is before it up by one, into the new ring.
@@ -90,12 +101,15 @@ void Cq::arm(uint32_t uar, uint64_t doorbell) {
   const auto index = static_cast<uint32_t>(doorbell);
   const auto request = static_cast<uint32_t>(doorbell >> 56);
   const auto alarm = static_cast<Alarm>(request & 0xf);
-  if (uar != uar_ || (alarm != Alarm::solicited && alarm != Alarm::any)) throw Violation("CQ {} is armed with {:#x} through UAR {}", number_, doorbell, uar);
-  if (hca_.card.dma_read(record_ + 4, 4)[{0, 4}] != (request << 24 | index)) throw Violation("CQ {}: the doorbell and its record differ", number_);
+  if (uar != uar_ || (alarm != Alarm::solicited && alarm != Alarm::any))
+    throw Violation("CQ {} is armed with {:#x} through UAR {}", number_, doorbell, uar);
+  if (hca_.card.dma_read(record_ + 4, 4)[{0, 4}] != (request << 24 | index))
+    throw Violation("CQ {}: the doorbell and its record differ", number_);
   if (answered_sequence_ == request >> 4) return;
   sequence_ = request >> 4;
   alarm_ = std::max(alarm_, alarm);
-  if (alarm_ == Alarm::any ? since(index) != 0 : after_solicited_ && since(*after_solicited_) < since(index)) notify();
+  if (alarm_ == Alarm::any ? since(index) != 0 : after_solicited_ && since(*after_solicited_) < since(index))
+    notify();
 }
 
 void Cq::notify() {
@@ -115,11 +129,17 @@ std::vector<ibv_sge> Receive::list_in(const Block& entry, size_t offset) {
 }
 
 Srq::Srq(Hca& hca, Command& command)
-    : pd(command.read(48)[{0x18, 4}]), hca_(hca), number_(command.modifier), context_(command.inbox), pages_(hca.translation_at(context_, 0x10)),
-      entries_(1U << context_[{0, 1, 0, 4}]), stride_(size_t{16} << context_[{4, 1, 0, 3}]) {
+    : pd(command.read(48)[{0x18, 4}]),
+      hca_(hca),
+      number_(command.modifier),
+      context_(command.inbox),
+      pages_(hca.translation_at(context_, 0x10)),
+      entries_(1U << context_[{0, 1, 0, 4}]),
+      stride_(size_t{16} << context_[{4, 1, 0, 3}]) {
   hca.check_pd(pd);
   require(context_[{1, 3}] == number_, "the context is of SRQ {}", context_[{1, 3}]);
-  require(stride_ >= 32 && stride_ <= 512 && entries_ <= 1U << kLogQueueEntries, "it has {} entries of {} bytes", entries_, stride_);
+  require(stride_ >= 32 && stride_ <= 512 && entries_ <= 1U << kLogQueueEntries,
+          "it has {} entries of {} bytes", entries_, stride_);
   pages_.check(entries_ * stride_, false);
   hca.card.locate(context_.wide(kSrqRecord), false);
 }
@@ -139,7 +159,8 @@ uint32_t Srq::waiting() const {
 
 std::optional<Receive> Srq::peek() const {
   if (waiting() == 0) return std::nullopt;
-  if (next_ >= entries_ || held_.contains(next_)) throw Violation("the list of SRQ {} leads to entry {}", number_, next_);
+  if (next_ >= entries_ || held_.contains(next_))
+    throw Violation("the list of SRQ {} leads to entry {}", number_, next_);
   return Receive{next_, Receive::list_in(pages_.read(next_ * stride_, stride_), 16)};
 }
 

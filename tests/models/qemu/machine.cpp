@@ -29,18 +29,30 @@ SocketPair::SocketPair(int type) {
 }
 
 Machine::Machine()
-    : memory_file_(memfd_create("guest", 0), "make the guest's memory"), memory_(map_memory(memory_file_)),
+    : memory_file_(memfd_create("guest", 0), "make the guest's memory"),
+      memory_(map_memory(memory_file_)),
       qtest_(SOCK_STREAM) {}
 
 // With a thread for each CPU, QEMU drops writes to a proxy's registers.
 std::vector<std::string> Machine::qemu_arguments() const {
-  return {"-accel", "tcg,thread=single", "-machine", "memory-backend=mem",
-          "-object", fmt::format("memory-backend-file,id=mem,size={},share=on,mem-path=/proc/self/fd/{}", kMemorySize, int{memory_file_}),
-          "-chardev", fmt::format("socket,id=qtest,fd={}", qtest_.theirs()),
-          "-qtest", "chardev:qtest", "-qtest-log", "none"};
+  return {"-accel",
+          "tcg,thread=single",
+          "-machine",
+          "memory-backend=mem",
+          "-object",
+          fmt::format("memory-backend-file,id=mem,size={},share=on,mem-path=/proc/self/fd/{}", kMemorySize,
+                      int{memory_file_}),
+          "-chardev",
+          fmt::format("socket,id=qtest,fd={}", qtest_.theirs()),
+          "-qtest",
+          "chardev:qtest",
+          "-qtest-log",
+          "none"};
 }
 
-uint8_t* Machine::physical(uint64_t address) const { return address < kMemorySize ? memory_ + address : nullptr; }
+uint8_t* Machine::physical(uint64_t address) const {
+  return address < kMemorySize ? memory_ + address : nullptr;
+}
 
 uint64_t Machine::word_at(uint64_t address) const {
   return address < kMemorySize ? *reinterpret_cast<volatile uint64_t*>(memory_ + address) : 0;
@@ -48,7 +60,8 @@ uint64_t Machine::word_at(uint64_t address) const {
 
 uint8_t* Machine::translate(unsigned slot, uint64_t address, bool writes) {
   constexpr uint64_t kPresent = 1, kPassThrough = 8, kLargePage = 0x80;
-  const uint64_t context = (word_at(iommu_register(kRootTable, root_table_) & kFrameBits) & kFrameBits) + 16 * 8 * slot;
+  const uint64_t context =
+      (word_at(iommu_register(kRootTable, root_table_) & kFrameBits) & kFrameBits) + 16 * 8 * slot;
   uint64_t entry = word_at(context);
   if ((entry & kPresent) == 0) return nullptr;
   if ((entry & kPassThrough) != 0) return physical(address);
@@ -66,9 +79,11 @@ void Machine::interrupt(uint64_t address, uint32_t data) {
   constexpr uint64_t kRemappable = 0x10, kHasSubhandle = 8;
   if ((address & kRemappable) == 0) throw Violation("the interrupt at {:#x} is not remapped", address);
   const uint64_t index = (address >> 5 & 0x7fff) + ((address & kHasSubhandle) != 0 ? data & 0xffff : 0);
-  const uint64_t entry = word_at((iommu_register(kInterruptTable, interrupt_table_) & kFrameBits) + 16 * index);
+  const uint64_t entry =
+      word_at((iommu_register(kInterruptTable, interrupt_table_) & kFrameBits) + 16 * index);
   if ((entry & 1) == 0) return;
-  tell_qtest(fmt::format("writel {:#x} {:#x}\n", kApic | (entry >> 40 & 0xff) << 12 | (entry & 4), entry >> 16 & 0xff));
+  tell_qtest(fmt::format("writel {:#x} {:#x}\n", kApic | (entry >> 40 & 0xff) << 12 | (entry & 4),
+                         entry >> 16 & 0xff));
   std::array<char, 256> acknowledgements{};
   recv(qtest_.ours(), acknowledgements.data(), acknowledgements.size(), MSG_DONTWAIT);
 }
@@ -78,7 +93,8 @@ uint64_t Machine::iommu_register(uint64_t offset, std::optional<uint64_t>& known
   tell_qtest(fmt::format("readq {:#x}\n", kIommu + offset));
   std::string line;
   for (char letter = 0; !known && read(qtest_.ours(), &letter, 1) == 1;) {
-    if (letter != '\n') line += letter;
+    if (letter != '\n')
+      line += letter;
     else if (const std::string reply = std::exchange(line, {}); reply.starts_with("OK 0x"))
       known = std::stoull(reply.substr(3), nullptr, 16);
   }

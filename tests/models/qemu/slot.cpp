@@ -5,7 +5,16 @@
 namespace rdmapmd::model {
 namespace {
 
-enum class Kind : int { memory_map, reply, config_write, config_read, bar_write, bar_read, interrupts, reset };
+enum class Kind : int {
+  memory_map,
+  reply,
+  config_write,
+  config_read,
+  bar_write,
+  bar_read,
+  interrupts,
+  reset
+};
 
 struct Header {
   Kind kind;
@@ -25,7 +34,8 @@ union Body {
 
 }  // namespace
 
-Slot::Slot(Machine& machine, unsigned number, const connectx3::Options& options, const std::string& trace_file)
+Slot::Slot(Machine& machine, unsigned number, const connectx3::Options& options,
+           const std::string& trace_file)
     : machine_(machine), number_(number), trace_(trace_file), card_(*this, options) {}
 
 std::string Slot::qemu_device() const {
@@ -35,7 +45,8 @@ std::string Slot::qemu_device() const {
 bool Slot::serve(const std::function<void()>& settle) {
   Header header{};
   Body body{};
-  if (recv(proxy.ours(), &header, sizeof header, MSG_WAITALL) != sizeof header || header.size > sizeof body) return false;
+  if (recv(proxy.ours(), &header, sizeof header, MSG_WAITALL) != sizeof header || header.size > sizeof body)
+    return false;
   if (header.size != 0) recv(proxy.ours(), &body, header.size, MSG_WAITALL);
   struct {
     Header header;
@@ -64,7 +75,8 @@ void Slot::write_config(unsigned offset, unsigned size, uint32_t value) {
 
 bool Slot::step() {
   const bool more = card_.step();
-  while (back_door_ != nullptr && !sent_.empty() && back_door_->from_card.push(sent_.front())) sent_.pop_front();
+  while (back_door_ != nullptr && !sent_.empty() && back_door_->from_card.push(sent_.front()))
+    sent_.pop_front();
   return more;
 }
 

@@ -4,8 +4,8 @@
 #include <sys/socket.h>
 
 #include <deque>
-#include <functional>
 #include <fstream>
+#include <functional>
 #include <map>
 #include <set>
 
@@ -25,15 +25,21 @@ class Slot final : Host {
   // True if there is more to do.
   bool step();
   // Both leave the frames alone while the back door is open.
-  std::deque<Bytes> take_frames() { return back_door_ != nullptr ? std::deque<Bytes>() : std::exchange(sent_, {}); }
+  std::deque<Bytes> take_frames() {
+    return back_door_ != nullptr ? std::deque<Bytes>() : std::exchange(sent_, {});
+  }
   void give(const Bytes& frame);
 
   const SocketPair proxy{SOCK_STREAM};
   unsigned complaints = 0;
 
  private:
-  uint8_t* translate(uint64_t address, bool writes) override { return machine_.translate(number_, address, writes); }
-  void interrupt(unsigned /*vector*/, uint64_t address, uint32_t data) override { machine_.interrupt(address, data); }
+  uint8_t* translate(uint64_t address, bool writes) override {
+    return machine_.translate(number_, address, writes);
+  }
+  void interrupt(unsigned /*vector*/, uint64_t address, uint32_t data) override {
+    machine_.interrupt(address, data);
+  }
   void transmit(Bytes frame) override { sent_.push_back(std::move(frame)); }
   void complain(const std::string& what) override;
   void record(const std::string& label, std::span<const uint8_t> bytes) override;
