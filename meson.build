@@ -5,6 +5,8 @@ project('rdmapmd', 'c', 'cpp',
   default_options: [
     'cpp_std=gnu++20', 'c_std=gnu11', 'warning_level=2', 'optimization=2', 'debug=false',
     'pkgconfig.relocatable=true',
+    # Most of a file's compile time goes to its headers, so each target is compiled as one.
+    'unity=on', 'unity_size=1000',
   ],
 )
 
@@ -39,7 +41,7 @@ subdir('drivers')
 
 version_map = meson.current_source_dir() / 'lib/rdmadev/version.map'
 librdmapmd = shared_library('rdmapmd',
-  link_whole: [rdmadev_lib, drivers_lib],
+  link_whole: [rdmadev_lib, drivers],
   link_args: '-Wl,--version-script=' + version_map, link_depends: version_map,
   version: meson.project_version(), install: true)
 rdmapmd = declare_dependency(
@@ -54,6 +56,7 @@ installed_rpath = '$ORIGIN/..' / get_option('libdir')
 
 subdir('lib/rdmacm')
 subdir('lib/verbs')
+subdir('lib/ofed')
 subdir('app/rdmapmd-run')
 subdir('app/testrdma')
 subdir('app/examples')

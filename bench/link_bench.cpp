@@ -36,6 +36,7 @@ std::vector<Comparison> comparisons() {
       {"64 B one way / raw link", "us", [](Rig& rig) { return 5e5 / rig.run_raw(64, true); },
        [](Rig& rig) { return 5e5 / rig.run_rdma({.mode = "pingpong"}); }, 2.0, true},
       {"1,000 QPs / one QP", "M/s", millions(1), millions(1000), 0.70},
+      {"64 B XRC / RC", "M/s", millions(1), [](Rig& rig) { return rig.run_rdma({.xrc = true}) / 1e6; }, 0.85},
   };
 }
 

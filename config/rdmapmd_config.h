@@ -22,9 +22,12 @@ inline constexpr uint32_t kMaxSge = 64;
 inline constexpr uint32_t kMaxInline = 1024;
 inline constexpr uint32_t kMaxFetches = 128;  // reads and atomics outstanding on one QP
 
-// A QP number is a poll group's slot and an index within it. The last slot is left out, and with it 0xffffff.
+// A QP number is a poll group's slot and an index within it. So is the number of an XRC SRQ.
 inline constexpr unsigned kIndexBits = 17;
 inline constexpr uint32_t kMaxGroups = (1U << (24 - kIndexBits)) - 1;
+inline constexpr uint32_t kTargetSlot = kMaxGroups;  // XRC target QPs belong to no group
+inline constexpr uint32_t kMaxTargets = 1U << 16;
+inline constexpr uint32_t kMaxXrcDomains = 4096;
 inline constexpr uint32_t kFirstIndex = 2;  // QPs 0 and 1 are special
 inline constexpr uint32_t kMaxQps = (1U << kIndexBits) - kFirstIndex;
 

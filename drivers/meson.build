@@ -1,17 +1,24 @@
 driver_headers = include_directories('.')
 
-drivers_lib = static_library('drivers',
-  'registry.cpp', 'common/addressing.cpp',
-  'mlx4/base/chip.cpp', 'mlx4/base/commands.cpp', 'mlx4/base/completion_ring.cpp', 'mlx4/base/context_memory.cpp',
-  'mlx4/base/firmware.cpp', 'mlx4/base/hca.cpp', 'mlx4/base/port.cpp', 'mlx4/base/queue_pair.cpp',
-  'mlx4/base/steering.cpp', 'mlx4/base/translation.cpp',  'mlx4/cq.cpp', 'mlx4/device.cpp',
-  'mlx4/event_router.cpp', 'mlx4/group.cpp', 'mlx4/management.cpp', 'mlx4/memory.cpp', 'mlx4/neighbours.cpp',
-  'mlx4/qp.cpp', 'mlx4/qp_context.cpp', 'mlx4/raw_qp.cpp', 'mlx4/send_queue.cpp', 'mlx4/services.cpp',
-  'mlx4/settings.cpp', 'mlx4/srq.cpp',
-  'roce/device.cpp', 'roce/group.cpp', 'roce/management.cpp', 'roce/medium.cpp', 'roce/memory.cpp', 'roce/qp.cpp',
-  'roce/srq.cpp', 'roce/stats.cpp',
-  'roce/port/link.cpp', 'roce/port/medium.cpp', 'roce/port/neighbours.cpp', 'roce/port/port.cpp',
-  'roce/port/queue.cpp', 'roce/port/settings.cpp',
-  'roce/shm/channel.cpp', 'roce/shm/descriptor.cpp', 'roce/shm/directory.cpp', 'roce/shm/link.cpp',
-  'roce/shm/medium.cpp',
-  include_directories: driver_headers, dependencies: [rdmadev, transport, cm, pci], kwargs: internal)
+drivers = []
+foreach name, sources : {
+  'common': files('registry.cpp', 'common/addressing.cpp'),
+  'mlx4': files(
+    'mlx4/cq.cpp', 'mlx4/device.cpp', 'mlx4/event_router.cpp', 'mlx4/group.cpp', 'mlx4/management.cpp',
+    'mlx4/memory.cpp', 'mlx4/neighbours.cpp', 'mlx4/qp.cpp', 'mlx4/qp_context.cpp', 'mlx4/qp_states.cpp',
+    'mlx4/raw_qp.cpp', 'mlx4/send_queue.cpp', 'mlx4/services.cpp', 'mlx4/settings.cpp', 'mlx4/srq.cpp',
+    'mlx4/xrc.cpp', 'mlx4/base/chip.cpp', 'mlx4/base/commands.cpp', 'mlx4/base/completion_ring.cpp',
+    'mlx4/base/context_memory.cpp', 'mlx4/base/firmware.cpp', 'mlx4/base/hca.cpp', 'mlx4/base/port.cpp',
+    'mlx4/base/queue_pair.cpp', 'mlx4/base/steering.cpp', 'mlx4/base/translation.cpp'),
+  'roce': files(
+    'roce/device.cpp', 'roce/frame_link.cpp', 'roce/group.cpp', 'roce/management.cpp', 'roce/medium.cpp',
+    'roce/memory.cpp', 'roce/neighbours.cpp', 'roce/qp.cpp', 'roce/srq.cpp', 'roce/stats.cpp',
+    'roce/port/link.cpp', 'roce/port/medium.cpp', 'roce/port/port.cpp', 'roce/port/queue.cpp',
+    'roce/port/settings.cpp', 'roce/share/guest.cpp', 'roce/share/guests.cpp', 'roce/shm/channel.cpp',
+    'roce/shm/channels.cpp', 'roce/shm/descriptor.cpp', 'roce/shm/directory.cpp', 'roce/shm/link.cpp',
+    'roce/shm/medium.cpp', 'roce/shm/segment.cpp', 'roce/xrc/handles.cpp', 'roce/xrc/table.cpp',
+    'roce/xrc/targets.cpp'),
+}
+  drivers += static_library(name, sources,
+    include_directories: driver_headers, dependencies: [rdmadev, transport, cm, pci], kwargs: internal)
+endforeach

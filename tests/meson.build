@@ -25,13 +25,13 @@ test('unit',
   env: {'RC_PARAMS': 'seed=1'}, kwargs: suite)
 
 # Linked with the library's parts, not with librdmapmd, so that a fabric can inject faults.
-nodes_deps = [test_support, rdmadev, transport, verbs, net_ring, gtest, models]
+nodes_deps = [test_support, rdmadev, transport, verbs, net_ring, gtest, rack]
 nodes = declare_dependency(
   link_with: static_library('nodes',
     'support/cable.cpp', 'support/card_fabric.cpp', 'support/child.cpp', 'support/node.cpp', 'support/ring_port.cpp',
     'support/software_fabrics.cpp', 'support/two_nodes.cpp', 'support/work.cpp',
     include_directories: driver_headers, dependencies: nodes_deps, override_options: 'optimization=1'),
-  link_whole: [rdmadev_lib, drivers_lib], dependencies: nodes_deps)
+  link_whole: [rdmadev_lib, drivers], dependencies: nodes_deps)
 eal_main = static_library('eal_main', 'support/eal_main.cpp', dependencies: nodes_deps, kwargs: quick)
 
 conformance = static_library('conformance',
@@ -41,19 +41,20 @@ conformance = static_library('conformance',
   'conformance/qp_state_test.cpp',
   'conformance/rdma_test.cpp', 'conformance/recovery_test.cpp', 'conformance/send_test.cpp',
   'conformance/srq_error_test.cpp', 'conformance/srq_limit_test.cpp', 'conformance/srq_pool_test.cpp',
-  'conformance/srq_use_test.cpp', 'conformance/unreliable_test.cpp', 'conformance/window_test.cpp',
+  'conformance/srq_use_test.cpp', 'conformance/unreliable_test.cpp', 'conformance/window_test.cpp', 'conformance/xrc_objects_test.cpp', 'conformance/xrc_traffic_test.cpp',
   cpp_args: '-DRDMAPMD_FEATURES="@0@"'.format(meson.project_source_root() / 'doc/features.md'),
   dependencies: nodes_deps, kwargs: quick)
 conformance_test = executable('conformance_test', 'conformance/subjects.cpp',
   link_whole: conformance, link_with: eal_main, dependencies: nodes, kwargs: quick)
-foreach subject : ['roce', 'shm', 'mlx4', 'mlx4_v1']
+foreach subject : ['roce', 'joined', 'shm', 'mlx4', 'mlx4_v1']
   test('conformance-' + subject, conformance_test, args: '--gtest_filter=*/' + subject, kwargs: suite)
 endforeach
 
 foreach name, sources : {
   'mlx4': files('mlx4/data_path_test.cpp', 'mlx4/devargs_test.cpp', 'mlx4/faults_test.cpp', 'mlx4/network_test.cpp'),
   'roce': files(
-    'roce/addressing_test.cpp', 'roce/bad_frames_test.cpp', 'roce/devargs_test.cpp', 'roce/network_test.cpp'),
+    'roce/addressing_test.cpp', 'roce/bad_frames_test.cpp', 'roce/devargs_test.cpp', 'roce/network_test.cpp',
+    'roce/sharing_test.cpp'),
 }
   test(name, executable(name + '_test', sources, link_with: eal_main, dependencies: nodes, kwargs: quick),
     kwargs: suite)
@@ -61,7 +62,7 @@ endforeach
 
 # This one forks, so it runs without EAL.
 test('shm',
-  executable('shm_test', 'shm/processes_test.cpp', 'shm/rings_test.cpp', dependencies: [nodes, gtest_main],
+  executable('shm_test', 'shm/processes_test.cpp', 'shm/rings_test.cpp', 'shm/xrc_test.cpp', dependencies: [nodes, gtest_main],
     kwargs: quick),
   kwargs: suite)
 

@@ -1,2 +1,4 @@
-executable('srq_echo', 'srq_echo.c', dependencies: rdmapmd)
-install_data('srq_echo.c', install_dir: get_option('datadir') / 'rdmapmd/examples')
+foreach name : ['srq_echo', 'xrc_fan_out']
+  executable(name, name + '.c', dependencies: rdmapmd)
+  install_data(name + '.c', install_dir: get_option('datadir') / 'rdmapmd/examples')
+endforeach

@@ -39,6 +39,7 @@ void declare(CLI::App& app, Options& options) {
   app.add_flag("--verify", workload.verify, "Check every payload byte, and the order of messages");
   app.add_flag("--mempool", workload.mempool, "Feed the SRQ from a mempool");
 
+  app.add_flag("--xrc", workload.xrc, "Use XRC in place of RC");
   app.option_defaults()->group("Output");
   app.add_option("--pcap", options.pcap, "Write every frame to this file")->type_name("FILE");
   auto* json = app.add_flag("--json", options.json, "Print only the summary, as one JSON object");

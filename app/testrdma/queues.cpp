@@ -1,5 +1,6 @@
 #include "queues.h"
 
+#include <fcntl.h>
 #include <rte_mbuf.h>
 
 #include <algorithm>
@@ -41,6 +42,7 @@ Queues::Queues(const Adapter& adapter, const Workload& workload)
       timeout_(static_cast<uint8_t>(workload.timeout)),
       srq_size_(srq_size_for(workload)) {
   if (workload.mempool) create_pool(adapter, workload);
+  if (workload.xrc) xrcd_.reset(check(rdmapmd_open_xrcd(adapter.device.get(), -1, O_CREAT)));
   const uint32_t send_depth = std::max(32U, 1024 / workload.qps);
   // A failure flushes every request. Beyond this, the first flushes say enough.
   constexpr uint32_t kMostSendCompletions = 1U << 16;
@@ -49,21 +51,30 @@ Queues::Queues(const Adapter& adapter, const Workload& workload)
   cq_.reset(check(rdmapmd_create_cq(group_, &cq)));
   rdmapmd_srq_init srq{.size = sizeof srq,
                        .pd = adapter.pd.get(),
+                       .type = xrcd_ ? IBV_SRQT_XRC : IBV_SRQT_BASIC,
                        .attr = {.max_wr = srq_size_, .max_sge = 1},
-                       .pool = pool_.get()};
+                       .pool = pool_.get(),
+                       .xrcd = xrcd_.get(),
+                       .cq = cq_.get()};
   srq_.reset(check(rdmapmd_create_srq(group_, &srq)));
 
+  if (xrcd_) check(rdmapmd_get_srq_num(srq_.get(), &address_.srq));
   for (uint32_t i = 0; i < workload.qps; ++i) {
     rdmapmd_qp_init qp{.size = sizeof qp,
                        .pd = adapter.pd.get(),
-                       .type = IBV_QPT_RC,
+                       .type = xrcd_ ? IBV_QPT_XRC_SEND : IBV_QPT_RC,
                        .send_cq = cq_.get(),
                        .recv_cq = cq_.get(),
                        .srq = srq_.get(),
                        .cap = {.max_send_wr = send_depth, .max_send_sge = 1}};
     qps_.emplace_back(check(rdmapmd_create_qp(group_, &qp)));
     address_.qps.push_back(rdmapmd_qp_num(qps_.back().get()));
-    indexes_[address_.qps.back()] = i;
+    if (xrcd_) {
+      rdmapmd_qp_init target{.size = sizeof target, .type = IBV_QPT_XRC_RECV, .xrcd = xrcd_.get()};
+      address_.targets.push_back(
+          rdmapmd_qp_num(targets_.emplace_back(check(rdmapmd_create_qp(group_, &target))).get()));
+    }
+    indexes_[(xrcd_ ? address_.targets : address_.qps).back()] = i;
   }
 
   ibv_port_attr port{};
@@ -85,7 +96,7 @@ void Queues::create_pool(const Adapter& adapter, const Workload& workload) {
 }
 
 void Queues::connect(const Address& peer) {
-  if (peer.qps.size() != qps_.size())
+  if (peer.qps.size() != qps_.size() || peer.targets.size() != targets_.size())
     throw Failure("the peer has {} QPs, not {}", peer.qps.size(), qps_.size());
   ibv_qp_attr attr{.path_mtu = static_cast<ibv_mtu>(std::min(address_.mtu, peer.mtu)),
                    .rq_psn = peer.psn,
@@ -97,18 +108,21 @@ void Queues::connect(const Address& peer) {
                    .retry_cnt = 7,
                    .rnr_retry = 7};
   std::ranges::copy(peer.gid, attr.ah_attr.grh.dgid.raw);
-  for (size_t i = 0; i < qps_.size(); ++i) {
-    attr.dest_qp_num = peer.qps[i];
+  const auto join = [&attr](rdmapmd_qp* own, uint32_t peer_qp) {
+    attr.dest_qp_num = peer_qp;
     const auto step = [&](ibv_qp_state state, int mask) {
       attr.qp_state = state;
-      check(rdmapmd_modify_qp(qp(i), &attr, IBV_QP_STATE | mask));
+      check(rdmapmd_modify_qp(own, &attr, IBV_QP_STATE | mask));
     };
     step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
     step(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                           IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
     step(IBV_QPS_RTS,
          IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC);
-  }
+  };
+  for (size_t i = 0; i < qps_.size(); ++i) join(qp(i), (xrcd_ ? peer.targets : peer.qps)[i]);
+  for (size_t i = 0; i < targets_.size(); ++i) join(targets_[i].get(), peer.qps[i]);
+  peer_srq_ = peer.srq;
 }
 
 }  // namespace testrdma

@@ -47,6 +47,9 @@ struct Address {
   uint32_t mtu;
   uint32_t psn;
   std::vector<uint32_t> qps;
+  // For XRC, where `qps` only send.
+  std::vector<uint32_t> targets;
+  uint32_t srq;
 };
 
 // One end's queues for a workload: many QPs on one SRQ and one CQ.
@@ -62,6 +65,7 @@ class Queues {
   [[nodiscard]] rdmapmd_srq* srq() const { return srq_.get(); }
   [[nodiscard]] rdmapmd_qp* qp(size_t index) const { return qps_[index].get(); }
   [[nodiscard]] uint32_t index_of(uint32_t qp_number) const { return indexes_.at(qp_number); }
+  [[nodiscard]] uint32_t peer_srq() const { return peer_srq_; }
   [[nodiscard]] uint32_t srq_size() const { return srq_size_; }
 
  private:
@@ -70,11 +74,13 @@ class Queues {
   rdmapmd_group* group_;
   uint8_t timeout_;
   uint32_t srq_size_;
+  uint32_t peer_srq_ = 0;
   Address address_{};
+  Owned<rdmapmd_xrcd, rdmapmd_close_xrcd> xrcd_;
   Owned<rte_mempool, rte_mempool_free> pool_;
   Owned<rdmapmd_cq, rdmapmd_destroy_cq> cq_;
   Owned<rdmapmd_srq, rdmapmd_destroy_srq> srq_;
-  std::vector<Owned<rdmapmd_qp, rdmapmd_destroy_qp>> qps_;
+  std::vector<Owned<rdmapmd_qp, rdmapmd_destroy_qp>> qps_, targets_;
   std::unordered_map<uint32_t, uint32_t> indexes_;
 };
 

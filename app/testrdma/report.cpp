@@ -10,9 +10,10 @@ uint64_t total_drops(const Json& summary) {
 }
 
 std::string describe(const Workload& workload) {
-  return fmt::format("{} of {} B messages on {} {} into one {}SRQ{}", workload.mode, workload.size,
-                     workload.qps, workload.qps == 1 ? "connection" : "connections",
-                     workload.mempool ? "mempool-fed " : "", workload.verify ? ", every byte checked" : "");
+  return fmt::format("{} of {} B messages on {} {}{} into one {}SRQ{}", workload.mode, workload.size,
+                     workload.qps, workload.xrc ? "XRC " : "",
+                     workload.qps == 1 ? "connection" : "connections", workload.mempool ? "mempool-fed " : "",
+                     workload.verify ? ", every byte checked" : "");
 }
 
 }  // namespace

@@ -9,6 +9,10 @@ class Sender {
  public:
   Sender(const Queues& queues, const Pattern& pattern, const Workload& workload);
 
+  // Once the queues are connected.
+  void aim() {
+    for (ibv_send_wr& wr : requests_) wr.qp_type.xrc.remote_srqn = queues_.peer_srq();
+  }
   // Posts a burst, in which the QPs take turns, unless enough is on its way.
   void stream(uint64_t now);
   // False if the QP's queue is full.

@@ -17,6 +17,7 @@ Traffic::Traffic(const Adapter& adapter, const Workload& workload, Role role)
 }
 
 void Traffic::start() {
+  sender_.aim();
   tally_.started = tally_.last_arrival = rte_rdtsc();
   running_ = true;
 }

@@ -30,12 +30,13 @@ void Workload::validate() const {
 void to_json(nlohmann::json& json, const Workload& workload) {
   json = {{"mode", workload.mode},     {"size", workload.size},         {"qps", workload.qps},
           {"burst", workload.burst},   {"srq_size", workload.srq_size}, {"timeout", workload.timeout},
-          {"verify", workload.verify}, {"mempool", workload.mempool}};
+          {"verify", workload.verify}, {"mempool", workload.mempool},   {"xrc", workload.xrc}};
 }
 
 void from_json(const nlohmann::json& json, Workload& workload) {
-  workload = {json.at("mode"),     json.at("size"),    json.at("qps"),    json.at("burst"),
-              json.at("srq_size"), json.at("timeout"), json.at("verify"), json.at("mempool")};
+  workload = {json.at("mode"),   json.at("size"),     json.at("qps"),
+              json.at("burst"),  json.at("srq_size"), json.at("timeout"),
+              json.at("verify"), json.at("mempool"),  json.at("xrc")};
   workload.validate();
 }
 

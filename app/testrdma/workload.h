@@ -16,6 +16,7 @@ struct Workload {
   uint32_t timeout = 14;
   bool verify = false;
   bool mempool = false;
+  bool xrc = false;
 
   [[nodiscard]] bool pingpong() const { return mode == "pingpong"; }
   // Throws, with the cause and the remedy.

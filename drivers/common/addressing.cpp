@@ -53,6 +53,12 @@ Result<> Addressing::read_addresses(Devargs& devargs) {
   return devargs.take_number("vlan", 1, 4094, vlan);
 }
 
+std::vector<wire::Address> Addressing::gids() const {
+  std::vector<wire::Address> all(subnets.size());
+  std::ranges::transform(subnets, all.begin(), &Subnet::address);
+  return all;
+}
+
 bool Addressing::owns(const wire::Address& ip) const {
   return std::ranges::count(subnets, ip, &Subnet::address) != 0;
 }

@@ -27,6 +27,7 @@ struct Addressing {
 
   // The one of the same version of IP, or null.
   [[nodiscard]] const Subnet* subnet_for(const wire::Address& address) const;
+  [[nodiscard]] std::vector<wire::Address> gids() const;
   [[nodiscard]] bool has_ipv6() const { return !subnets.empty() && !subnets.back().address.is_ipv4(); }
   [[nodiscard]] bool owns(const wire::Address& ip) const;
   [[nodiscard]] Result<cm::Path> path_to(const wire::Address& ip) const;

@@ -66,19 +66,21 @@ void describe_receive(const Cqe& cqe, ibv_wc& wc) {
   if ((cqe.tagged_and_qp & Cqe::kTagged) != 0) wc.sl = static_cast<uint8_t>(cqe.vlan >> 13);
 }
 
-void complete(const Cqe& cqe, Qp& qp, ibv_wc& wc) {
+void complete(const Cqe& cqe, Qp* const* qps, size_t mask, Srq* const* xrc_srqs, ibv_wc& wc) {
+  Qp* const qp = qps[cqe.qp() & mask];
   wc = {.qp_num = cqe.qp()};
   if (cqe.is_of_send()) {
-    wc.wr_id = qp.sends.complete(cqe.index);
+    wc.wr_id = qp->sends.complete(cqe.index);
     return describe_send(cqe, wc);
   }
   describe_receive(cqe, wc);
-  if (qp.srq == nullptr) {
-    wc.wr_id = qp.card.receives.complete();
+  Srq* const srq = cqe.is_of_target() ? xrc_srqs[cqe.srq()] : qp->srq;
+  if (srq == nullptr) {
+    wc.wr_id = qp->card.receives.complete();
     return;
   }
-  wc.wr_id = qp.srq->release(cqe.index);
-  if (!qp.srq->is_pool_fed()) return;
+  wc.wr_id = srq->release(cqe.index);
+  if (!srq->is_pool_fed()) return;
   wc.wc_flags |= RDMAPMD_WC_MBUF;
   set_mbuf_lengths({&wc, 1});
 }
@@ -103,7 +105,7 @@ size_t Cq::poll(std::span<ibv_wc> completions) {
   Qp* const* const qps = group_.adapter.qps_by_index.data();
   const size_t mask = group_.adapter.qps_by_index.size() - 1;
   const size_t count = ring.drain(completions.size(), [&](const Cqe& cqe, size_t i) {
-    complete(cqe, *qps[cqe.qp() & mask], completions[i]);
+    complete(cqe, qps, mask, group_.adapter.xrc_srqs.data(), completions[i]);
   });
   if (count != 0) {
     group_.advance(group_.clock.now());

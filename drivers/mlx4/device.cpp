@@ -6,6 +6,7 @@
 #include "mlx4/group.h"
 #include "mlx4/memory.h"
 #include "mlx4/send_queue.h"
+#include "mlx4/xrc.h"
 
 namespace rdmapmd::mlx4 {
 namespace {
@@ -48,6 +49,7 @@ ibv_device_attr limits_of(Adapter& adapter) {
                          .max_qp_wr = number(std::min(can.qp_entries, 1U << 15) - SendRing::headroom(kChunk)),
                          .device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_PORT_ACTIVE_EVENT |
                                              IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_CURR_QP_STATE_MOD |
+                                             (can.xrc ? unsigned{IBV_DEVICE_XRC} : 0) |
                                              (can.windows ? unsigned{IBV_DEVICE_MEM_WINDOW} : 0) |
                                              (can.windows_2b ? unsigned{IBV_DEVICE_MEM_WINDOW_TYPE_2B} : 0),
                          .max_sge = sges,
@@ -99,7 +101,8 @@ Adapter::Adapter(std::unique_ptr<pci::Device> device, const Settings& settings)
       port(hca, settings.port),
       steering(hca),
       services(hca, port, domain, router, steering, inboxes),
-      qps_by_index(hca.layout.qps.entries) {
+      qps_by_index(hca.layout.qps.entries),
+      xrc_srqs(hca.layout.srqs.entries) {
   if (!wait_until(10s, [this] { return port.status().up; }))
     kLog(RTE_LOG_WARNING,
          "port {} has no link: check its cable, or choose the other with port=", port.number);
@@ -120,9 +123,8 @@ Result<ibv_port_attr> Device::query_port(uint8_t /*number*/) {
 }
 
 Result<ibv_gid_entry> Device::query_gid(uint8_t /*number*/, uint32_t index) {
-  std::vector<wire::Address> gids;
-  std::ranges::transform(adapter->port.settings.subnets, std::back_inserter(gids), &Subnet::address);
-  return gid_entry(gids, index, adapter->port.speaks_v2() ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_ROCE_V1);
+  return gid_entry(adapter->port.settings.gids(), index,
+                   adapter->port.speaks_v2() ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_ROCE_V1);
 }
 
 std::vector<rdmapmd_xstat> Device::xstats() {
@@ -151,6 +153,8 @@ Made<rdmapmd::Group> Device::create_group() {
 }
 
 Made<rdmapmd::Pd> Device::alloc_pd() { return std::make_unique<Pd>(*this); }
+
+Made<rdmapmd::Xrcd> Device::open_xrcd(const DomainKey& key) { return Xrcd::open(*this, key); }
 
 Made<rdmapmd::Device> open(Devargs& devargs) {
   auto settings = Settings::read(devargs);

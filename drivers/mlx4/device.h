@@ -6,6 +6,9 @@
 namespace rdmapmd::mlx4 {
 
 class Qp;
+class Srq;
+class Target;
+struct Domain;
 
 // All that a device's poll groups share, in the order in which it comes up.
 struct Adapter : Pinned {
@@ -20,8 +23,13 @@ struct Adapter : Pinned {
   Port port;
   Steering steering;
   Services services;
-  // Only a QP's own group touches its entry.
+  // Only the group of a QP or an XRC SRQ touches its entry.
   std::vector<Qp*> qps_by_index;
+  std::vector<Srq*> xrc_srqs;
+  // Under the device's mutex.
+  std::map<DomainKey::Inode, std::weak_ptr<Domain>> xrc_domains;
+  std::mutex waiting_mutex;
+  std::vector<std::weak_ptr<Target>> waiting_targets;
   std::atomic<uint32_t> qp_generation = arc4random();
   std::atomic<uint64_t> empty_pools = 0;
 };
@@ -36,6 +44,7 @@ class Device final : public rdmapmd::Device {
   std::vector<rdmapmd_xstat> xstats() override;
   Made<rdmapmd::Group> create_group() override;
   Made<rdmapmd::Pd> alloc_pd() override;
+  Made<rdmapmd::Xrcd> open_xrcd(const DomainKey& key) override;
 
   const std::unique_ptr<Adapter> adapter;
 

@@ -33,15 +33,15 @@ EventRouter::Name subject_of(const Eqe& event) {
 }  // namespace
 
 EventRouter::Subscription::Subscription(EventRouter& router, Name name, Inbox& inbox, Subject& subject)
-    : router_(router), name_(name), inbox_(inbox), subject_(subject) {
+    : router_(router), inbox_(inbox), subject_(subject) {
   router.route();
   const std::scoped_lock lock(router.mutex_);
-  router.subscriptions_[name] = this;
+  place_ = router.subscriptions_.emplace(name, this);
 }
 
 EventRouter::Subscription::~Subscription() {
   const std::scoped_lock lock(router_.mutex_);
-  router_.subscriptions_.erase(name_);
+  router_.subscriptions_.erase(place_);
   inbox_.forget(subject_);
 }
 
@@ -53,7 +53,7 @@ EventRouter::EventRouter(Hca& hca)
 void EventRouter::drain() {
   const std::scoped_lock lock(mutex_);
   ring_.drain([this](const Eqe& event) {
-    if (const auto found = subscriptions_.find(subject_of(event)); found != subscriptions_.end())
+    for (auto [found, end] = subscriptions_.equal_range(subject_of(event)); found != end; ++found)
       found->second->inbox_.put({&found->second->subject_, event.type});
   });
 }

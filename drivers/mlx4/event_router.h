@@ -20,7 +20,7 @@ class EventRouter : Pinned {
    private:
     friend class EventRouter;
     EventRouter& router_;
-    Name name_;
+    std::multimap<Name, Subscription*>::iterator place_;
     Inbox& inbox_;
     Subject& subject_;
   };
@@ -39,7 +39,7 @@ class EventRouter : Pinned {
   void drain();
 
   std::mutex mutex_;
-  std::map<Name, Subscription*> subscriptions_;
+  std::multimap<Name, Subscription*> subscriptions_;  // an XRC target has one for each handle
   EventRing ring_;
   Lease mapped_;
 };

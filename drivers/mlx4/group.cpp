@@ -2,6 +2,7 @@
 
 #include "mlx4/cq.h"
 #include "mlx4/qp.h"
+#include "mlx4/xrc.h"
 
 namespace rdmapmd::mlx4 {
 namespace {
@@ -66,6 +67,7 @@ void Group::resume() {
   waiting.for_each([&](Qp& qp) { all.push_back(&qp); });
   std::ranges::for_each(all, &Qp::resume);
   flush();
+  Target::resume_all(adapter);
   management_.resume();
 }
 
@@ -135,7 +137,13 @@ Made<rdmapmd::Cq> Group::create_cq(rdmapmd_cq_init& init) { return std::make_uni
 
 Made<rdmapmd::Srq> Group::create_srq(rdmapmd_srq_init& init) { return std::make_unique<Srq>(*this, init); }
 
-Made<rdmapmd::Qp> Group::create_qp(rdmapmd_qp_init& init) { return Qp::create(*this, init); }
+Made<rdmapmd::Qp> Group::create_qp(rdmapmd_qp_init& init) {
+  return init.type == IBV_QPT_XRC_RECV ? TargetQp::open(*this, init, std::nullopt) : Qp::create(*this, init);
+}
+
+Made<rdmapmd::Qp> Group::open_qp(const rdmapmd_qp_init& init, uint32_t number) {
+  return TargetQp::open(*this, init, number);
+}
 
 Made<rdmapmd::Cm> Group::create_cm(const rdmapmd_cm_init& init) { return management_.agent.create(init); }
 

@@ -23,6 +23,7 @@ class Group final : public rdmapmd::Group, Subject {
   Made<rdmapmd::Cq> create_cq(rdmapmd_cq_init& init) override;
   Made<rdmapmd::Srq> create_srq(rdmapmd_srq_init& init) override;
   Made<rdmapmd::Qp> create_qp(rdmapmd_qp_init& init) override;
+  Made<rdmapmd::Qp> open_qp(const rdmapmd_qp_init& init, uint32_t number) override;
   Made<rdmapmd::Cm> create_cm(const rdmapmd_cm_init& init) override;
 
   // All of progress() but the look at the card's health, which reads a register.

@@ -7,16 +7,17 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// The bits above the index change from QP to QP, so that a late packet finds no heir. Bit 23 is XRC's.
-uint32_t number_for(Adapter& adapter, const Number& index) {
-  return static_cast<uint32_t>((adapter.qp_generation++ * adapter.hca.layout.qps.entries | index.start()) %
-                               (1 << 23));
+QpService service_of(ibv_qp_type type) {
+  switch (type) {
+    case IBV_QPT_RC: return QpService::rc;
+    case IBV_QPT_UC: return QpService::uc;
+    case IBV_QPT_UD: return QpService::ud;
+    default: return QpService::xrc;
+  }
 }
 
 QueuePair::Ties ties_of(const Group& group, const rdmapmd_qp_init& init) {
-  return {.service = init.type == IBV_QPT_RC   ? QpService::rc
-                     : init.type == IBV_QPT_UC ? QpService::uc
-                                               : QpService::ud,
+  return {.service = service_of(init.type),
           .pd = Pd::number_of(init.pd),
           .uar = group.uar(),
           .send_cq = static_cast<Cq*>(init.send_cq)->ring.number(),
@@ -31,7 +32,7 @@ Shape receive_shape(const ibv_qp_cap& cap) {
 }  // namespace
 
 Made<rdmapmd::Qp> Qp::create(Group& group, rdmapmd_qp_init& init) {
-  if (init.srq == nullptr) {
+  if (init.srq == nullptr && init.type != IBV_QPT_XRC_SEND) {
     init.cap.max_recv_wr = std::min(std::bit_ceil(init.cap.max_recv_wr),
                                     static_cast<uint32_t>(group.device.info.attr.max_qp_wr));
     init.cap.max_recv_sge = std::bit_ceil(init.cap.max_recv_sge);
@@ -41,7 +42,7 @@ Made<rdmapmd::Qp> Qp::create(Group& group, rdmapmd_qp_init& init) {
 }
 
 Qp::Qp(Group& owner, const rdmapmd_qp_init& init, Shape send, std::unique_ptr<Number> index)
-    : rdmapmd::Qp(owner, init, number_for(owner.adapter, *index)),
+    : rdmapmd::Qp(owner, init, QpStates::number_for(owner.adapter, *index)),
       srq(static_cast<Srq*>(init.srq)),
       index_(std::move(index)),
       card(owner.adapter.hca, number, ties_of(owner, init), send, receive_shape(init.cap)),
@@ -49,7 +50,8 @@ Qp::Qp(Group& owner, const rdmapmd_qp_init& init, Shape send, std::unique_ptr<Nu
       group_(owner),
       send_cq_(*static_cast<Cq*>(init.send_cq)),
       receive_cq_(*static_cast<Cq*>(init.recv_cq)),
-      subscription_(owner.adapter.router, {EventRouter::Kind::qp, number}, owner.inbox, *this) {
+      subscription_(owner.adapter.router, {EventRouter::Kind::qp, number}, owner.inbox, *this),
+      states_(owner.adapter, card, type) {
   owner.qps[number] = this;
   owner.adapter.qps_by_index[index_->start()] = this;
 }
@@ -70,7 +72,7 @@ Posted Qp::post_send(std::span<const ibv_send_wr> requests, unsigned flags) {
 }
 
 Posted Qp::post_receive(std::span<const ibv_recv_wr> requests) {
-  if (has_srq || attributes.qp_state == IBV_QPS_RESET) return {0, EINVAL};
+  if (has_srq || type == IBV_QPT_XRC_SEND || attributes.qp_state == IBV_QPS_RESET) return {0, EINVAL};
   Posted posted{};
   for (const ibv_recv_wr& wr : requests) {
     if (static_cast<uint32_t>(wr.num_sge) > card.receives.max_sge())
@@ -91,38 +93,14 @@ Result<> Qp::modify(const ibv_qp_attr& next, int mask) {
     reset();
   else if (next.qp_state == IBV_QPS_ERR)
     enter_error();
-  else if ((mask & IBV_QP_AV) != 0)
-    return connect({next, mask});
-  else if (put_off_.empty())
-    take({next, mask});
-  else if (next.qp_state == IBV_QPS_RTS)
-    put_off_.push_back({next, mask});
   else
-    return fail(EAGAIN, "the QP's peer has not answered ARP yet: poll, and try again");
+    RDMAPMD_TRY(states_.advance({next, mask}, cm == nullptr));
+  if (states_.waits()) group_.waiting.push_back(*this);
+  ring_if_due();
   return {};
 }
 
-Result<> Qp::connect(const Step& step) {
-  const Port& port = group_.adapter.port;
-  const auto peer = wire::Address::of(step.next.ah_attr.grh.dgid);
-  RDMAPMD_TRY(check_path_mtu(step.next.path_mtu, port.path_mtu));
-  RDMAPMD_TRY(port.settings.check(step.next.ah_attr));
-  if (peer.is_multicast()) return fail(EINVAL, "only a UD QP can send to a multicast address");
-  NeighbourRef neighbour = group_.adapter.services.neighbour_for(peer, cm == nullptr);
-  if (const Neighbour::State next_hop = neighbour->state(); next_hop.found) {
-    take(step, next_hop.mac);
-    return {};
-  }
-  put_off_.push_back(step);
-  next_hop_ = std::move(neighbour);
-  group_.waiting.push_back(*this);
-  return {};
-}
-
-void Qp::take(const Step& step, const wire::Mac& next_hop) {
-  const Connection self{type, number, group_.adapter.port, group_.adapter.hca.can.log_message};
-  card.move(state_for(step.next.qp_state), change_for(self, step, next_hop),
-            step.next.en_sqd_async_notify != 0);
+void Qp::ring_if_due() {
   if (!sends.is_empty()) sends.ring();
 }
 
@@ -130,32 +108,17 @@ void Qp::take(const Step& step, const wire::Mac& next_hop) {
 void Qp::resume() {
   sends.release_datagrams(false);
   if (sends.holds_datagrams()) return group_.waiting.push_back(*this);
-  if (next_hop_ == nullptr) return unlink();
-  const Neighbour::State next_hop = next_hop_->state();
-  if (!next_hop.found && (!next_hop.given_up || sends.is_empty())) return;
-  const std::vector<Step> steps = std::move(put_off_);
-  stop_waiting();
-  const Result<> taken = attempt([&] {
-    for (const Step& step : steps) take(step, next_hop.mac);
-  });
-  if (taken) return;
-  kLog(RTE_LOG_ERR, "QP {:#x} cannot connect: {}", number, taken.error().message);
-  events.raise(IBV_EVENT_QP_FATAL);
-  std::ignore = attempt([this] { enter_error(); });
-}
-
-void Qp::stop_waiting() {
+  const bool waited = states_.waits();
+  if (!states_.resume(!sends.is_empty())) events.raise(IBV_EVENT_QP_FATAL);
+  if (states_.waits()) return;
   unlink();
-  put_off_.clear();
-  next_hop_.reset();
+  if (waited) ring_if_due();
 }
 
 void Qp::enter_error() {
-  if (!group_.adapter.hca.commands.has_given_up() && card.state() != QpState::error)
-    take({{.qp_state = IBV_QPS_ERR}});
-  stop_waiting();
+  states_.enter_error();
+  unlink();
   sends.release_datagrams(true);
-  if (!sends.is_empty()) sends.ring();
 }
 
 void Qp::reset() noexcept {
@@ -166,7 +129,8 @@ void Qp::reset() noexcept {
   }
   card.reset();
   remove_completions();
-  stop_waiting();
+  states_.stop_waiting();
+  unlink();
   sends.clear();
   group_.deliver_events();
   saw_last_wqe_ = resetting_ = false;
@@ -188,27 +152,15 @@ void Qp::recover_held_receive() {
 }
 
 void Qp::remove_completions() {
-  receive_cq_.ring.remove(number, [this](const Cqe& cqe) {
-    if (srq != nullptr && !cqe.is_of_send()) srq->discard(cqe.index);
+  receive_cq_.ring.remove([this](const Cqe& cqe) {
+    if (cqe.qp() == number && srq != nullptr && !cqe.is_of_send()) srq->discard(cqe.index);
+    return cqe.qp() == number;
   });
-  if (&send_cq_ != &receive_cq_) send_cq_.ring.remove(number, [](const Cqe&) {});
+  if (&send_cq_ != &receive_cq_) send_cq_.ring.remove([this](const Cqe& cqe) { return cqe.qp() == number; });
 }
 
 Result<> Qp::refresh(ibv_qp_attr& current) {
-  if (current.qp_state == IBV_QPS_RESET) return {};
-  if (group_.adapter.hca.commands.has_given_up()) {
-    current.qp_state = IBV_QPS_ERR;
-    return {};
-  }
-  const QpContext context = card.query();
-  if (card.state() == QpState::error) stop_waiting();
-  if (!put_off_.empty()) return {};
-  current.qp_state = verbs_state_of(card.state());
-  current.sq_draining = card.state() == QpState::draining ? 1 : 0;
-  if (type == IBV_QPT_UD) return {};
-  if (current.qp_state == IBV_QPS_RTS) current.sq_psn = context.send_psn & Cqe::kNumberBits;
-  if (current.qp_state == IBV_QPS_RTS || current.qp_state == IBV_QPS_RTR)
-    current.rq_psn = context.rnr_timer_and_psn & Cqe::kNumberBits;
+  states_.refresh(current);
   return {};
 }
 
@@ -223,20 +175,14 @@ Result<> Qp::attach(const ibv_gid& gid) {
 void Qp::detach(const ibv_gid& gid) { memberships_.erase(wire::Address::of(gid)); }
 
 void Qp::on_event(EventType event) {
-  switch (event) {
-    case EventType::established: return events.raise(IBV_EVENT_COMM_EST);
-    case EventType::drained: return events.raise(IBV_EVENT_SQ_DRAINED);
-    case EventType::invalid_request: return events.raise(IBV_EVENT_QP_REQ_ERR);
-    case EventType::access_error: return events.raise(IBV_EVENT_QP_ACCESS_ERR);
-    case EventType::last_wqe:
-      if (!std::exchange(saw_last_wqe_, true) && !resetting_) events.raise(IBV_EVENT_QP_LAST_WQE_REACHED);
-      return;
-    default: return events.raise(IBV_EVENT_QP_FATAL);
-  }
+  if (event != EventType::last_wqe)
+    events.raise(verbs_event_of(event));
+  else if (!std::exchange(saw_last_wqe_, true) && !resetting_)
+    events.raise(IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
 void Qp::on_device_failure() {
-  stop_waiting();
+  states_.stop_waiting();
   sends.release_datagrams(true);
   if (srq != nullptr && attributes.qp_state != IBV_QPS_RESET) on_event(EventType::last_wqe);
 }

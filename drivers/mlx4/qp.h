@@ -1,14 +1,13 @@
 #pragma once
 
 #include "mlx4/cq.h"
-#include "mlx4/qp_context.h"
+#include "mlx4/qp_states.h"
 #include "mlx4/send_queue.h"
 #include "mlx4/srq.h"
 
 namespace rdmapmd::mlx4 {
 
-// The card needs the next hop's MAC address for RTR. Until that is found, the QP is in its group's `waiting`,
-// and the steps from RTR on are put off.
+// While it waits for a neighbour it is in its group's `waiting`.
 class Qp final : public rdmapmd::Qp, public Link<Qp>, Subject {
  public:
   static Made<rdmapmd::Qp> create(Group& group, rdmapmd_qp_init& init);
@@ -38,20 +37,17 @@ class Qp final : public rdmapmd::Qp, public Link<Qp>, Subject {
 
  private:
   void on_event(EventType event) override;
-  Result<> connect(const Step& step);
-  void take(const Step& step, const wire::Mac& next_hop = {});
+  void ring_if_due();
   void enter_error();
   void reset() noexcept;
   void recover_held_receive();
   void remove_completions();
-  void stop_waiting();
 
   Group& group_;
   Cq& send_cq_;
   Cq& receive_cq_;
   EventRouter::Subscription subscription_;
-  NeighbourRef next_hop_;
-  std::vector<Step> put_off_;
+  QpStates states_;
   std::map<wire::Address, Steering::Member> memberships_;
   bool saw_last_wqe_ = false, resetting_ = false;
 };

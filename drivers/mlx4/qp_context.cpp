@@ -44,6 +44,16 @@ ibv_qp_state verbs_state_of(QpState state) {
   return static_cast<ibv_qp_state>(std::ranges::find(kStates, state) - kStates.begin());
 }
 
+ibv_event_type verbs_event_of(EventType event) {
+  switch (event) {
+    case EventType::established: return IBV_EVENT_COMM_EST;
+    case EventType::drained: return IBV_EVENT_SQ_DRAINED;
+    case EventType::invalid_request: return IBV_EVENT_QP_REQ_ERR;
+    case EventType::access_error: return IBV_EVENT_QP_ACCESS_ERR;
+    default: return IBV_EVENT_QP_FATAL;
+  }
+}
+
 QpChange change_for(const Connection& qp, const Step& step, const wire::Mac& next_hop) {
   constexpr uint8_t kDatagrams = IBV_MTU_4096 << 5 | 13;
   const ibv_qp_attr& next = step.next;

@@ -1,6 +1,7 @@
 // From the attributes of verbs to a QP's context.
 #pragma once
 
+#include "mlx4/base/entries.h"
 #include "mlx4/base/port.h"
 
 namespace rdmapmd::mlx4 {
@@ -13,6 +14,9 @@ struct Step {
 
 QpState state_for(ibv_qp_state state);
 ibv_qp_state verbs_state_of(QpState state);
+
+// Of all the events of a QP but the last WQE.
+ibv_event_type verbs_event_of(EventType event);
 
 struct Connection {
   ibv_qp_type type;

@@ -5,7 +5,7 @@ namespace {
 
 using Role = RawQp::Role;
 
-constexpr uint32_t kSends = 240, kSendSlots = 256, kSendSize = 256, kLongestRequest = 256;
+constexpr uint32_t kSendDepth = 240, kSendSlots = 256, kSendSize = 256, kLongestRequest = 256;
 
 uint32_t receives_for(Role role) { return role == Role::qp1 ? 256 : role == Role::ethernet ? 64 : 1; }
 
@@ -33,7 +33,7 @@ RawQp::RawQp(const Home& home, Role role)
       own_number_(role == Role::qp1 ? nullptr : std::make_unique<Number>(home.hca.qps)),
       qp_(home.hca, own_number_ ? static_cast<uint32_t>(own_number_->start()) : qp1_of(home),
           {QpService::raw, home.domain.pd(), home.uar, sent_.number(), received_.number()},
-          SendRing::shape_for(kSends, kLongestRequest), {receives_for(role), sizeof(DataSegment)}) {
+          SendRing::shape_for(kSendDepth, kLongestRequest), {receives_for(role), sizeof(DataSegment)}) {
   start(home.port);
 }
 

@@ -150,6 +150,7 @@ SendQueue::SendQueue(Group& group, QueuePair& qp, const rdmapmd_qp_init& init)
       ring_(qp.sends),
       pd_(init.pd),
       datagrams_(init.type == IBV_QPT_UD),
+      xrc_(init.type == IBV_QPT_XRC_SEND),
       forced_flags_(init.sq_sig_all != 0 ? IBV_SEND_SIGNALED : 0),
       known_(static_cast<uint32_t>(group.device.info.send_ops)),
       offered_(known_ & (datagrams_                ? kSends
@@ -194,6 +195,7 @@ void SendQueue::write(const ibv_send_wr& wr) {
   uint8_t* const start = ring_.at(ring_.head);
   uint8_t* end = start + sizeof(ControlSegment);
   bool ready = true;
+  if (xrc_) words.flags |= wr.qp_type.xrc.remote_srqn << 8;
   if (datagrams_) {
     ready = write_address(wr, view<DatagramSegment>(end), opcode);
     end += sizeof(DatagramSegment);
@@ -213,6 +215,7 @@ void SendQueue::write(const ibv_send_wr& wr) {
 
 // Sends and writes of one part on a connection, for as long as they last. The copy of the ring stays in
 // registers, which the ring itself cannot, since any store to an entry might change it.
+template <bool kXrc>
 [[gnu::flatten]] size_t SendQueue::write_usual(std::span<const ibv_send_wr> requests) {
   static_assert((kSends | kWrites) == 0xf && IBV_WR_SEND == 2);
   SendRing ring = ring_;
@@ -236,7 +239,9 @@ void SendQueue::write(const ibv_send_wr& wr) {
       append(start + sizeof(ControlSegment), RemoteSegment{wr.wr.rdma.remote_addr, wr.wr.rdma.rkey});
       end = write_data(sizeof(ControlSegment) + sizeof(RemoteSegment));
     }
-    write_control(start, end, kFlagWords[flags & kControlFlags], immediate);
+    FlagWords words = kFlagWords[flags & kControlFlags];
+    if constexpr (kXrc) words.flags |= wr.qp_type.xrc.remote_srqn << 8;
+    write_control(start, end, words, immediate);
     ring.hand_over(ring.head, kOpcodes[opcode]);
     ring.advance();
   }
@@ -266,7 +271,8 @@ Posted SendQueue::post(std::span<const ibv_send_wr> requests, bool all_or_none) 
   }
   for (requests = requests.first(std::min<size_t>(requests.size(), ring_.room()));;
        write(requests[posted.count++])) {
-    if (!datagrams_) posted.count += write_usual(requests.subspan(posted.count));
+    if (const auto rest = requests.subspan(posted.count); !datagrams_)
+      posted.count += xrc_ ? write_usual<true>(rest) : write_usual<false>(rest);
     if (posted.count == requests.size()) break;
     if (const int error = check(requests[posted.count]); error != 0) [[unlikely]] {
       posted.error = error;

@@ -37,6 +37,7 @@ class SendQueue : public Link<SendQueue> {
   [[nodiscard]] int check(const ibv_send_wr& wr) const;
   [[nodiscard]] int check_unusual(const ibv_send_wr& wr, uint64_t length) const;
   void write(const ibv_send_wr& wr);
+  template <bool kXrc>
   size_t write_usual(std::span<const ibv_send_wr> requests);
   bool write_address(const ibv_send_wr& wr, DatagramSegment& segment, SendOpcode opcode);
 
@@ -44,7 +45,7 @@ class SendQueue : public Link<SendQueue> {
   QueuePair& qp_;
   SendRing& ring_;
   const rdmapmd_pd* pd_;
-  bool datagrams_;
+  bool datagrams_, xrc_;
   unsigned forced_flags_;
   // By bit of the opcode.
   uint32_t known_, offered_, unusual_;

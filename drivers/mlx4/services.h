@@ -18,6 +18,8 @@ class Services : Pinned {
   NeighbourRef neighbour_for(const wire::Address& gid, bool patient);
   void send(const cm::Mad& mad, const wire::Address& gid, const wire::Mac& next_hop);
 
+  [[nodiscard]] uint32_t uar() const { return static_cast<uint32_t>(uar_.start()); }
+
   // The rest is the lead group's.
   void serve(Time now) {
     if (ethernet_.has_arrivals() || qp1_.has_arrivals() || deadline() <= now) [[unlikely]]

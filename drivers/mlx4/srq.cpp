@@ -1,6 +1,8 @@
 #include "mlx4/srq.h"
 
+#include "mlx4/cq.h"
 #include "mlx4/memory.h"
+#include "mlx4/xrc.h"
 #include "rdmadev/pool_feed.h"
 
 namespace rdmapmd::mlx4 {
@@ -31,6 +33,11 @@ Srq::Ids::~Ids() {
     if (are_mbufs && id != 0) return_to_pool(id);
 }
 
+Srq::XrcTie::~XrcTie() {
+  if (cq != nullptr)
+    cq->ring.remove([this](const Cqe& cqe) { return cqe.is_of_target() && cqe.srq() == number; });
+}
+
 Srq::Srq(Group& owner, rdmapmd_srq_init& init)
     : rdmapmd::Srq(owner, init),
       adapter_(owner.adapter),
@@ -44,16 +51,19 @@ Srq::Srq(Group& owner, rdmapmd_srq_init& init)
       ring_(adapter_.hca, shape_.size()),
       record_(adapter_.hca),
       number_(adapter_.hca.srqs),
-      lease_(hand_over(is_pool_fed() ? adapter_.domain.pd() : Pd::number_of(init.pd))),
+      xrc_{static_cast<Cq*>(init.cq), number()},
+      lease_(hand_over(init)),
       subscription_(adapter_.router, {EventRouter::Kind::srq, number()}, owner.inbox, *this) {
   init.attr.max_wr = room_;
   init.attr.max_sge = max_sge_;
+  if (type == IBV_SRQT_XRC) adapter_.xrc_srqs[number()] = this;
   if (!is_pool_fed()) return;
+  if (type == IBV_SRQT_XRC) pool_key_.emplace(adapter_.hca, Pd::number_of(init.pd));
   owner.pool_fed_srqs.push_back(*this);
   refill();
 }
 
-Lease Srq::hand_over(uint32_t pd) {
+Lease Srq::hand_over(const rdmapmd_srq_init& init) {
   for (uint16_t index = 0; index <= tail_; ++index) {
     link_at(index).next = static_cast<uint16_t>((index + 1) & tail_);
     std::fill_n(&view<DataSegment>(entry_at(index) + sizeof(SrqLink)), max_sge_,
@@ -61,11 +71,16 @@ Lease Srq::hand_over(uint32_t pd) {
   }
   Hca& hca = adapter_.hca;
   hca.provide_queues(hca.layout.srqs, number());
-  const SrqContext context{.log_entries_and_number = uint32_t{log2_of(shape_.entries)} << 24 | number(),
-                           .log_stride = log2_of(shape_.stride / 16),
-                           .placement = ring_.placement(),
-                           .pd = pd,
-                           .record = record_.address()};
+  const auto* xrcd = static_cast<const Xrcd*>(init.xrcd);
+  const SrqContext context{
+      .log_entries_and_number = uint32_t{log2_of(shape_.entries)} << 24 | number(),
+      .log_stride = log2_of(shape_.stride / 16),
+      .xrc_domain = static_cast<uint16_t>(xrcd != nullptr ? xrcd->domain->number.start()
+                                                          : hca.can.xrc_domains.reserved),
+      .cq = xrcd != nullptr ? xrc_.cq->ring.number() : 0,
+      .placement = ring_.placement(),
+      .pd = is_pool_fed() && xrcd == nullptr ? adapter_.domain.pd() : Pd::number_of(init.pd),
+      .record = record_.address()};
   return {hca.commands,
           {Opcode::SW2HW_SRQ, number()},
           bytes_of(context),
@@ -99,10 +114,11 @@ Posted Srq::post(std::span<const ibv_recv_wr> requests) {
 
 void Srq::refill() {
   if (room_ == 0) return;
-  feed_from_pool(*pool_, room_, adapter_.domain.key(), [this](const ibv_recv_wr& wr) {
-    wr.sg_list->addr = pool_memory_.address_of(wr.sg_list->addr);
-    push(wr);
-  });
+  feed_from_pool(*pool_, room_, pool_key_ ? pool_key_->value() : adapter_.domain.key(),
+                 [this](const ibv_recv_wr& wr) {
+                   wr.sg_list->addr = pool_memory_.address_of(wr.sg_list->addr);
+                   push(wr);
+                 });
   record_.set(posted_);
   if (room_ != 0) adapter_.empty_pools.fetch_add(1, std::memory_order_relaxed);
 }
@@ -123,8 +139,8 @@ Result<ibv_srq_attr> Srq::query() {
   return ibv_srq_attr{.max_wr = shape_.entries - 1, .max_sge = max_sge_, .srq_limit = context.limit};
 }
 
-void Srq::on_event(EventType type) {
-  events.raise(type == EventType::srq_limit ? IBV_EVENT_SRQ_LIMIT_REACHED : IBV_EVENT_SRQ_ERR);
+void Srq::on_event(EventType event) {
+  events.raise(event == EventType::srq_limit ? IBV_EVENT_SRQ_LIMIT_REACHED : IBV_EVENT_SRQ_ERR);
 }
 
 }  // namespace rdmapmd::mlx4

@@ -15,7 +15,7 @@ class Srq final : public rdmapmd::Srq, public Link<Srq>, Subject {
   Result<> modify(const ibv_srq_attr& attributes, int mask) override;
   Result<ibv_srq_attr> query() override;
 
-  [[nodiscard]] uint32_t number() const { return static_cast<uint32_t>(number_.start()); }
+  [[nodiscard]] uint32_t number() const override { return static_cast<uint32_t>(number_.start()); }
   [[nodiscard]] bool is_pool_fed() const { return pool_ != nullptr; }
   void refill();
 
@@ -47,13 +47,21 @@ class Srq final : public rdmapmd::Srq, public Link<Srq>, Subject {
     bool are_mbufs;
   };
 
-  void on_event(EventType type) override;
+  // Once the card has let go of an XRC SRQ, its completions leave their CQ.
+  struct XrcTie {
+    ~XrcTie();
+
+    Cq* cq;
+    uint32_t number;
+  };
+
+  void on_event(EventType event) override;
   [[nodiscard]] uint8_t* entry_at(uint16_t index) const {
     return ring_.data() + size_t{index} * shape_.stride;
   }
   [[nodiscard]] SrqLink& link_at(uint16_t index) const { return view<SrqLink>(entry_at(index)); }
   void push(const ibv_recv_wr& wr);
-  Lease hand_over(uint32_t pd);
+  Lease hand_over(const rdmapmd_srq_init& init);
 
   Adapter& adapter_;
   rte_mempool* pool_;
@@ -61,10 +69,13 @@ class Srq final : public rdmapmd::Srq, public Link<Srq>, Subject {
   uint32_t max_sge_, room_;
   uint16_t head_ = 0, tail_, posted_ = 0;
   PoolMemory pool_memory_;
+  // An XRC SRQ's PD also judges reads and writes, so it cannot be the driver's own.
+  std::optional<PhysicalKey> pool_key_;
   Ids ids_;
   Ring ring_;
   DoorbellRecord record_;
   Number number_;
+  XrcTie xrc_;
   Lease lease_;
   EventRouter::Subscription subscription_;
 };

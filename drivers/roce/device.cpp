@@ -1,5 +1,7 @@
 #include "roce/device.h"
 
+#include "roce/xrc/handles.h"
+
 #include <unistd.h>
 
 namespace rdmapmd::roce {
@@ -23,12 +25,13 @@ rdmapmd_device_info describe(const Medium::Facts& facts) {
                    .page_size_cap = -static_cast<uint64_t>(getpagesize()),
                    .vendor_id = kVendorId,
                    .vendor_part_id = kPartId,
-                   .max_qp = static_cast<int>(config::kMaxQps * (facts.all_local ? 1 : facts.slots)),
+                   .max_qp = static_cast<int>(config::kMaxQps *
+                                              (facts.slots == config::kMaxGroups ? 1 : facts.slots)),
                    .max_qp_wr = config::kMaxQpEntries,
                    .device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
                                        IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
                                        IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_MEM_WINDOW |
-                                       IBV_DEVICE_MEM_WINDOW_TYPE_2B,
+                                       IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_XRC,
                    .max_sge = config::kMaxSge,
                    .max_sge_rd = config::kMaxSge,
                    .max_cq = config::kMaxCqs,
@@ -91,5 +94,23 @@ std::vector<rdmapmd_xstat> Device::xstats() {
 Made<rdmapmd::Group> Device::create_group() { return medium->create_group(*this); }
 
 Made<rdmapmd::Pd> Device::alloc_pd() { return std::make_unique<Pd>(*this, keys, *medium); }
+
+Made<rdmapmd::Xrcd> Device::open_xrcd(const DomainKey& key) {
+  XrcTable& table = xrc_table();
+  const auto domain = table.open_domain(key);
+  RDMAPMD_TRY(domain);
+  try {
+    return std::make_unique<Xrcd>(*this, table, *domain);
+  } catch (const std::bad_alloc&) {
+    table.close(*domain);
+    throw;
+  }
+}
+
+XrcTable& Device::xrc_table() {
+  const std::scoped_lock lock(joining_);
+  if (!xrc_table_) joined_ = &xrc_table_.emplace(medium->directory);
+  return *joined_;
+}
 
 }  // namespace rdmapmd::roce

@@ -2,6 +2,7 @@
 
 #include "roce/memory.h"
 #include "roce/stats.h"
+#include "roce/xrc/table.h"
 
 namespace rdmapmd::roce {
 
@@ -15,6 +16,11 @@ class Device final : public rdmapmd::Device {
   std::vector<rdmapmd_xstat> xstats() override;
   Made<rdmapmd::Group> create_group() override;
   Made<rdmapmd::Pd> alloc_pd() override;
+  Made<rdmapmd::Xrcd> open_xrcd(const DomainKey& key) override;
+
+  // Any thread. The first joins the table if need be, and throws Failure.
+  XrcTable& xrc_table();
+  [[nodiscard]] XrcTable* joined_xrc_table() const { return joined_; }
 
   const std::unique_ptr<Medium> medium;
   std::pmr::memory_resource& memory;
@@ -22,6 +28,11 @@ class Device final : public rdmapmd::Device {
   // A group's slot is the high bits of its QP numbers. On a port it is also its queue.
   std::vector<GroupStats> stats_of_slot;
   std::vector<Usage> slots;
+
+ private:
+  std::mutex joining_;
+  std::optional<XrcTable> xrc_table_;
+  std::atomic<XrcTable*> joined_ = nullptr;
 };
 
 Made<rdmapmd::Device> open_on_port(Devargs& devargs);

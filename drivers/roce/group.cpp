@@ -27,6 +27,7 @@ Group::Group(Device& owner, uint16_t own_slot, const std::function<std::unique_p
       qps(owner.memory, slot),
       link(make_link(*this)),
       management(*this, slot),
+      targets(*this),
       activity_(owner.keys.activity(slot)),
       of_slot_(&owner.slots[slot]),
       port_events_(events, {.element = {.port = 1}}),
@@ -34,13 +35,17 @@ Group::Group(Device& owner, uint16_t own_slot, const std::function<std::unique_p
 
 // Packets come before timers, so that an lcore that was held up finds its ACKs before it gives up on them.
 void Group::progress() {
-  const Activity::Scope scope(activity_);
   const Time now = clock.now();
+  if (targets.in_use()) targets.read_news(now);
+  const Activity::Scope scope(activity_);
   pool_fed_srqs.for_each([](Srq& srq) { srq.refill(); });
   link->poll(now);
   if (scheduler.deadline() <= now) scheduler.run_timers(now);
   if (management.agent.deadline() <= now) management.agent.run_timers(now);
+  if (targets.relay.busy()) targets.relay.run(now);
   transmit(kBatchesPerPoll, now);
+  // The last response to a read lets other groups go on.
+  if (targets.relay.busy()) targets.relay.run(now);
 }
 
 void Group::flush() {
@@ -110,12 +115,15 @@ rdmapmd_wait Group::prepare_wait() {
   if (const Time deadline = std::min(scheduler.deadline(), management.agent.deadline());
       deadline != transport::kNever)
     timeout = std::clamp<Time>(deadline - now, 0ns, timeout);
+  timeout = std::min(timeout, targets.longest_sleep(now));
+  if (leads && !adapter.medium->facts.all_local) timeout = std::min(timeout, kPortCheckInterval);
   if (management.has_output()) timeout = std::min(timeout, kRetryInterval);
   if (scheduler.has_output() && link->can_send(now)) timeout = 0ns;
   return {.fd = fd, .timeout_ns = timeout == transport::kNever ? -1 : timeout.count()};
 }
 
 void Group::collect_events() {
+  if (targets.in_use()) targets.read_news(clock.now());
   if (!leads || adapter.medium->facts.all_local) return;
   const Time now = clock.now();
   if (now < next_port_check_) return;
@@ -137,10 +145,17 @@ Made<rdmapmd::Srq> Group::create_srq(rdmapmd_srq_init& init) {
 }
 
 Made<rdmapmd::Qp> Group::create_qp(rdmapmd_qp_init& init) {
+  if (init.type == IBV_QPT_XRC_RECV) return TargetQp::open(*this, init, std::nullopt);
+  // In shared memory it is the sender's group that refuses an SRQ whose group is gone.
+  if (init.type == IBV_QPT_XRC_SEND && adapter.medium->facts.all_local) adapter.xrc_table();
   const auto number = qps.free_number();
   if (!number) return fail(ENOMEM, "the poll group has its limit of {} QPs", config::kMaxQps);
   Qp::grant(init);
   return std::make_unique<Qp>(*this, init, *number);
+}
+
+Made<rdmapmd::Qp> Group::open_qp(const rdmapmd_qp_init& init, uint32_t number) {
+  return TargetQp::open(*this, init, number);
 }
 
 Made<rdmapmd::Cm> Group::create_cm(const rdmapmd_cm_init& init) { return management.agent.create(init); }

@@ -5,6 +5,7 @@
 #include "roce/device.h"
 #include "roce/management.h"
 #include "roce/qp_table.h"
+#include "roce/xrc/targets.h"
 
 namespace rdmapmd::roce {
 
@@ -24,11 +25,13 @@ class Group final : public rdmapmd::Group {
   Made<rdmapmd::Cq> create_cq(rdmapmd_cq_init& init) override;
   Made<rdmapmd::Srq> create_srq(rdmapmd_srq_init& init) override;
   Made<rdmapmd::Qp> create_qp(rdmapmd_qp_init& init) override;
+  Made<rdmapmd::Qp> open_qp(const rdmapmd_qp_init& init, uint32_t number) override;
   Made<rdmapmd::Cm> create_cm(const rdmapmd_cm_init& init) override;
 
   [[nodiscard]] bool in_call() const { return activity_.in_call(); }
 
-  // For the link. The packet is for this group's slot, and `is_from_peer` judges a connected QP's path.
+  // For the link. The packet is for this group's slot, or names an SRQ whose group is gone.
+  // `is_from_peer` judges a connected QP's path.
   template <class IsFromPeer>
   void deliver(const wire::Packet& packet, Time now, IsFromPeer is_from_peer);
   void deliver_to_members(const wire::Packet& packet, Time now);
@@ -47,6 +50,7 @@ class Group final : public rdmapmd::Group {
   List<Srq> pool_fed_srqs;
   const std::unique_ptr<Link> link;
   Management management;
+  Targets targets;
 
  private:
   void deliver_without_qp(const wire::Packet& packet);

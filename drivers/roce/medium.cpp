@@ -19,6 +19,14 @@ Result<transport::Destination> Medium::destination_of(const ibv_ah_attr& attribu
   return destination;
 }
 
+Result<transport::Destination> Medium::peer_of(const ibv_qp_attr& attributes, uint32_t number) const {
+  RDMAPMD_TRY(check_path_mtu(attributes.path_mtu, facts.path_mtu));
+  auto peer = destination_of(attributes.ah_attr, number * 31 + attributes.dest_qp_num);
+  if (peer && peer->address.is_multicast())
+    return fail(EINVAL, "only a UD QP can send to a multicast address");
+  return peer;
+}
+
 const transport::Destination* Link::destination_of(const ibv_ah& handle, transport::PdId pd) const {
   const auto& own = static_cast<const Ah&>(handle);
   return own.pd_id == pd ? &own.destination : nullptr;

@@ -2,6 +2,7 @@
 
 #include "common/addressing.h"
 #include "roce/link.h"
+#include "roce/shm/directory.h"
 
 namespace rdmapmd::roce {
 
@@ -20,6 +21,8 @@ class Medium : Pinned {
     Clock clock;
     // Every peer has the device's own address, so none needs naming.
     bool all_local;
+    // Other processes may be behind the device.
+    bool shared;
   };
 
   virtual ~Medium() = default;
@@ -37,10 +40,15 @@ class Medium : Pinned {
   [[nodiscard]] Result<transport::Destination> destination_of(const ibv_ah_attr& attributes,
                                                               uint32_t flow) const;
 
+  // Where a connected QP with these attributes sends.
+  [[nodiscard]] Result<transport::Destination> peer_of(const ibv_qp_attr& attributes, uint32_t number) const;
+
   const Facts facts;
+  // Where the device's processes meet. That of a device which is not shared has a name that no one knows.
+  const Directory directory;
 
  protected:
-  explicit Medium(Facts known) : facts(std::move(known)) {}
+  Medium(Facts known, const std::string& name) : facts(std::move(known)), directory(name) {}
 };
 
 }  // namespace rdmapmd::roce

@@ -6,9 +6,13 @@
 
 namespace rdmapmd::roce {
 
+// A port or a ring that takes nothing for this long is as good as a cut cable. Dropping its packets lets QPs
+// time out.
+inline constexpr transport::Time kStallLimit = std::chrono::milliseconds(500);
+
 // A route, and what a link needs beside it. Every packet's route is one of these.
 struct Way : wire::Route {
-  enum class Exit : uint8_t { nowhere, link, loopback, multicast };
+  enum class Exit : uint8_t { nowhere, link, loopback, multicast, srq };
 
   Way() = default;
   Way(const wire::Station& from, const transport::Destination& to)

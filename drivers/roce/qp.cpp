@@ -11,11 +11,15 @@ transport::SendQueue::Options send_options(const rdmapmd_qp_init& init, transpor
           .max_sge = init.cap.max_send_sge,
           .max_inline = init.cap.max_inline_data,
           .signal_all = init.sq_sig_all != 0,
-          .router = init.type == IBV_QPT_UD ? router : nullptr};
+          .router = router};
+}
+
+bool has_own_receives(const rdmapmd_qp_init& init) {
+  return init.srq == nullptr && init.type != IBV_QPT_XRC_SEND;
 }
 
 std::unique_ptr<transport::ReceiveQueue> receives_for(Group& group, const rdmapmd_qp_init& init) {
-  if (init.srq != nullptr) return nullptr;
+  if (!has_own_receives(init)) return nullptr;
   return std::make_unique<transport::ReceiveQueue>(
       group.adapter.memory, transport::ReceiveQueue::Options{.pd = static_cast<Pd*>(init.pd)->id,
                                                              .capacity = init.cap.max_recv_wr,
@@ -23,14 +27,19 @@ std::unique_ptr<transport::ReceiveQueue> receives_for(Group& group, const rdmapm
 }
 
 wire::Service service_of(ibv_qp_type type) {
-  return type == IBV_QPT_RC ? wire::Service::rc : type == IBV_QPT_UC ? wire::Service::uc : wire::Service::ud;
+  switch (type) {
+    case IBV_QPT_RC: return wire::Service::rc;
+    case IBV_QPT_UC: return wire::Service::uc;
+    case IBV_QPT_UD: return wire::Service::ud;
+    default: return wire::Service::xrc;
+  }
 }
 
 }  // namespace
 
 void Qp::grant(rdmapmd_qp_init& init) {
   init.cap.max_send_sge = std::max(init.cap.max_send_sge, 1U);
-  if (init.srq == nullptr) init.cap.max_recv_sge = std::max(init.cap.max_recv_sge, 1U);
+  if (has_own_receives(init)) init.cap.max_recv_sge = std::max(init.cap.max_recv_sge, 1U);
   init.cap.max_inline_data = transport::SendQueue::inline_room(send_options(init));
 }
 
@@ -43,9 +52,9 @@ Qp::Qp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number)
                  {.number = qp_number,
                   .pd = static_cast<Pd*>(init.pd)->id,
                   .send = send_options(init, owner.link.get()),
-                  .send_cq = static_cast<Cq*>(init.send_cq)->queue,
-                  .receive_cq = static_cast<Cq*>(init.recv_cq)->queue,
-                  .receives = own_receives_ ? *own_receives_ : static_cast<Srq*>(init.srq)->queue,
+                  .send_cq = &static_cast<Cq*>(init.send_cq)->queue,
+                  .receive_cq = &static_cast<Cq*>(init.recv_cq)->queue,
+                  .receives = init.srq != nullptr ? &static_cast<Srq*>(init.srq)->queue : own_receives_.get(),
                   .listener = *this,
                   .service = service_of(init.type)}) {
   owner.qps[number] = this;
@@ -86,11 +95,8 @@ Result<> Qp::connect(const ibv_qp_attr& next) {
     transport_.set_route(&path_);
     return {};
   }
-  RDMAPMD_TRY(check_path_mtu(next.path_mtu, medium.facts.path_mtu));
-  auto peer = medium.destination_of(next.ah_attr, number * 31 + next.dest_qp_num);
+  auto peer = medium.peer_of(next, number);
   RDMAPMD_TRY(peer);
-  if (peer->address.is_multicast()) return fail(EINVAL, "only a UD QP can send to a multicast address");
-
   // Both steps can run out of memory, so the one that leaves no trace goes first.
   group_.link->look_for(peer->address, group_.clock.now());
   transport_.modify(next);

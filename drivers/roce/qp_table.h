@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "rdmapmd_config.h"
+#include "wire/packet.h"
 
 namespace rdmapmd::roce {
 
@@ -18,6 +19,11 @@ class QpTable {
   QpTable(std::pmr::memory_resource& memory, uint32_t slot) : slot_(slot), qps_(kSize, &memory) {}
 
   static uint32_t slot_of(uint32_t number) { return number >> config::kIndexBits; }
+
+  // An XRC request is for the group of the SRQ that it names.
+  static uint32_t slot_for(const wire::Packet& packet) {
+    return slot_of(packet.traits.names_srq ? packet.srq() : packet.bth().destination_qp());
+  }
 
   // For a number of this table's slot.
   Qp*& operator[](uint32_t number) { return qps_[number % kSize]; }

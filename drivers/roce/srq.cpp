@@ -1,6 +1,7 @@
 #include "roce/srq.h"
 
 #include "rdmadev/pool_feed.h"
+#include "roce/cq.h"
 
 namespace rdmapmd::roce {
 namespace {
@@ -26,9 +27,16 @@ Srq::Srq(Group& owner, const rdmapmd_srq_init& init)
       group_(owner),
       pool_(init.pool),
       max_sge_(init.attr.max_sge) {
+  if (type == IBV_SRQT_XRC)
+    number_ = owner.targets.add(static_cast<Xrcd*>(init.xrcd)->domain.id,
+                                {static_cast<Pd*>(init.pd)->id, queue, static_cast<Cq*>(init.cq)->queue});
   if (pool_ == nullptr) return;
   owner.pool_fed_srqs.push_back(*this);
   refill();
+}
+
+Srq::~Srq() {
+  if (type == IBV_SRQT_XRC) group_.targets.remove(number_);
 }
 
 Posted Srq::post(std::span<const ibv_recv_wr> requests) {

@@ -9,10 +9,13 @@ class Srq final : public rdmapmd::Srq, public rdmapmd::Link<Srq>, transport::Lis
  public:
   Srq(Group& owner, const rdmapmd_srq_init& init);
 
+  ~Srq() override;
+
   Posted post(std::span<const ibv_recv_wr> requests) override;
   Result<> modify(const ibv_srq_attr& attributes, int mask) override;
   Result<ibv_srq_attr> query() override;
 
+  [[nodiscard]] uint32_t number() const override { return number_; }
   // For one that is fed from a pool.
   void refill();
 
@@ -24,6 +27,7 @@ class Srq final : public rdmapmd::Srq, public rdmapmd::Link<Srq>, transport::Lis
   Group& group_;
   rte_mempool* pool_;
   uint32_t max_sge_;
+  uint32_t number_ = 0;
 };
 
 }  // namespace rdmapmd::roce

@@ -27,7 +27,7 @@ constexpr std::array kTransportNames{
     "tx_fatal_naks",          "rx_rnr_naks",      "rx_sequence_naks",  "rx_fatal_naks",
     "ack_timeouts",           "rx_drop_icrc",     "rx_drop_duplicate", "rx_drop_out_of_sequence",
     "rx_drop_stale_response", "rx_drop_qp_state", "rx_drop_service",   "rx_drop_qkey",
-    "rx_drop_no_receive",     "rx_drop_refused"};
+    "rx_drop_no_receive",     "rx_drop_refused",  "rx_kept_early"};
 
 template <class Name>
 void append(std::vector<rdmapmd_xstat>& xstats, std::span<const GroupStats> groups,

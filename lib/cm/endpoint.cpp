@@ -138,6 +138,8 @@ void Endpoint::set_path(const Path& path) {
 Result<> Endpoint::connect(const rdmapmd_cm_param& param) {
   RDMAPMD_TRY(require_state(State::resolved, "connect"));
   if (!peer_.ip.is_unicast()) return fail(EINVAL, "a multicast group takes no connections");
+  if (param.qp_type == IBV_QPT_XRC_RECV)
+    return fail(EINVAL, "an XRC target accepts, and its initiator connects");
   Lookup lookup{
       .id = id_, .pkey = 0xffff, .service = service_at(peer_.port), .ip = make_ip_header(local_, peer_.ip)};
   Request request = make_request(param);
@@ -163,19 +165,22 @@ Request Endpoint::make_request(const rdmapmd_cm_param& param) const {
   constexpr uint32_t kPermissiveLids = 0xffffffff;
   constexpr uint32_t kRate = IBV_RATE_10_GBPS;
   const rdma_conn_param& conn = param.conn;
+  const bool xrc = param.qp_type == IBV_QPT_XRC_SEND;
+  const int type = xrc ? Request::kExtended : param.qp_type == IBV_QPT_UC ? Request::kUc : Request::kRc;
   const auto byte = [](int bits) { return static_cast<uint8_t>(bits); };
   return {.ids = {id_, 0},
           .service = service_at(peer_.port),
           .guid = guid(),
-          .qp_and_responder_resources = conn.qp_num << 8 | conn.responder_resources,
+          .qp_and_responder_resources = conn.qp_num << 8 | (xrc ? 0U : conn.responder_resources),
           .initiator_depth = conn.initiator_depth,
-          .timeout_type_and_flow_control =
-              byte(kTimeout | (param.qp_type == IBV_QPT_UC ? 2 : 0) | (conn.flow_control & 1)),
+          .timeout_type_and_flow_control = byte(kTimeout | type << 1 | (conn.flow_control & 1)),
           .psn_timeout_and_retries = terms_.rq_psn << 8 | kTimeout | std::min(conn.retry_count, kMostRetries),
           .pkey = 0xffff,
           .mtu_and_rnr_retries = byte(terms_.path_mtu << 4 | std::min(conn.rnr_retry_count, kMostRetries)),
           .cm_retries_and_srq = byte((param.cm_retries != 0 ? param.cm_retries : Agent::kMaxRetries) << 4 |
-                                     (conn.srq != 0 ? 8 : 0)),
+                                     (xrc             ? Request::kXrc
+                                      : conn.srq != 0 ? 8
+                                                      : 0)),
           .lids = kPermissiveLids,
           .source_gid = path_.source_gid,
           .destination_gid = path_.destination_gid,
@@ -193,14 +198,16 @@ Result<> Endpoint::accept(const rdmapmd_cm_param& param) {
   const bool datagrams = qp_type_ == IBV_QPT_UD;
   LookupReply found{
       .id = peer_id_, .qp = conn.qp_num << 8, .service = service_at(local_.port), .qkey = terms_.qkey};
+  const bool xrc = qp_type_ == IBV_QPT_XRC_RECV;
   Reply reply{.ids = ids(),
-              .qp = conn.qp_num << 8,
+              .qp = xrc ? 0 : conn.qp_num << 8,
+              .xrc_target = xrc ? conn.qp_num << 8 : 0,
               .psn = terms_.rq_psn << 8,
               .responder_resources = conn.responder_resources,
               .initiator_depth = std::min(conn.initiator_depth, terms_.max_rd_atomic),
               .delay_and_flow_control = static_cast<uint8_t>(terms_.timeout << 3 | (conn.flow_control & 1)),
               .rnr_retries_and_srq = static_cast<uint8_t>(std::min(conn.rnr_retry_count, kMostRetries) << 5 |
-                                                          (conn.srq != 0 ? 0x10 : 0)),
+                                                          (conn.srq != 0 || xrc ? 0x10 : 0)),
               .guid = guid()};
   RDMAPMD_TRY(datagrams ? put(private_data_of(param), found.private_data)
                         : put(private_data_of(param), reply.private_data));

@@ -24,7 +24,9 @@ std::optional<Reason> Endpoint::objection_to(const Mad& mad, const Address& from
   if (!agent_.network.path_to(from)) return Reason::invalid_gid;
   if (datagrams) return std::nullopt;
   const auto& request = mad.as<Request>();
-  if ((request.timeout_type_and_flow_control & 4) != 0) return Reason::invalid_type;
+  const auto type = request.answering_type();
+  if (!type || (type == IBV_QPT_XRC_RECV && (group.device.info.attr.device_cap_flags & IBV_DEVICE_XRC) == 0))
+    return Reason::invalid_type;
   const int mtu = request.mtu_and_rnr_retries >> 4;
   if (mtu < IBV_MTU_256 || mtu > agent_.network.mtu()) return Reason::invalid_mtu;
   return std::nullopt;
@@ -64,7 +66,7 @@ void Endpoint::spawn(const Mad& mad, const Address& from) {
 // What one end may initiate the other must be able to answer, so the two depths change places.
 void Endpoint::take_request(const Request& request, rdmapmd_cm_event& event) {
   const ibv_device_attr& limits = group.device.info.attr;
-  event.qp_type = qp_type_ = (request.timeout_type_and_flow_control & 2) != 0 ? IBV_QPT_UC : IBV_QPT_RC;
+  event.qp_type = qp_type_ = request.answering_type().value_or(IBV_QPT_RC);
   retries_ = request.cm_retries_and_srq >> 4;
   terms_.path_mtu = static_cast<ibv_mtu>(request.mtu_and_rnr_retries >> 4);
   terms_.sq_psn = request.psn_timeout_and_retries >> 8;
@@ -133,7 +135,8 @@ void Endpoint::on_reply(const Reply& reply) {
   terms_.sq_psn = reply.psn >> 8;
   rdmapmd_cm_event response = event(
       qp != nullptr ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_RESPONSE, 0, reply.private_data);
-  response.conn.qp_num = terms_.dest_qp_num = reply.qp >> 8;
+  response.conn.qp_num = terms_.dest_qp_num =
+      (qp_type_ == IBV_QPT_XRC_SEND ? reply.xrc_target : reply.qp) >> 8;
   response.conn.responder_resources = terms_.max_dest_rd_atomic =
       at_most(reply.initiator_depth, limits.max_qp_rd_atom);
   response.conn.initiator_depth = terms_.max_rd_atomic =

@@ -1,6 +1,8 @@
 // InfiniBand's connection management datagrams, and the IP addressing that Linux puts in them.
 #pragma once
 
+#include <optional>
+
 #include "wire/address.h"
 
 namespace rdmapmd::cm {
@@ -80,6 +82,14 @@ struct IpHeader {
 // REQ
 struct Request {
   static constexpr Kind kKind = Kind::request;
+  // Types of transport. XRC is the first of the extended ones.
+  static constexpr uint8_t kRc = 0, kUc = 1, kExtended = 3, kXrc = 1;
+
+  [[nodiscard]] std::optional<ibv_qp_type> answering_type() const {
+    const int type = timeout_type_and_flow_control >> 1 & 3;
+    if (type == kExtended && (cm_retries_and_srq & 7) == kXrc) return IBV_QPT_XRC_RECV;
+    return type <= kUc ? std::optional(type == kUc ? IBV_QPT_UC : IBV_QPT_RC) : std::nullopt;
+  }
 
   Ids ids;
   Be64 service;
@@ -92,7 +102,7 @@ struct Request {
   Be32 psn_timeout_and_retries;           // 24, 5 and 3 bits
   Be16 pkey;
   uint8_t mtu_and_rnr_retries;  // 4, 1 unused and 3 bits
-  uint8_t cm_retries_and_srq;   // 4, 1 and 3 unused bits
+  uint8_t cm_retries_and_srq;   // 4 and 1 bits, and 3 for an extended type
   Be32 lids;
   Address source_gid;
   Address destination_gid;
@@ -113,8 +123,8 @@ struct Reply {
 
   Ids ids;
   Be32 qkey;
-  Be32 qp;  // the high 24 bits, as in the next but one
-  Be32 unused;
+  Be32 qp;          // the high 24 bits, as in the next two
+  Be32 xrc_target;  // in place of `qp`
   Be32 psn;
   uint8_t responder_resources;
   uint8_t initiator_depth;

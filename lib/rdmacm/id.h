@@ -23,6 +23,7 @@ struct Channel : rdma_event_channel {
 struct Home {
   ibv_context* context;
   ibv_pd* pd;
+  ibv_xrcd* xrcd = nullptr;  // made when it is first needed
 
   // Null, with errno set, if the device cannot be opened.
   static Home* get();

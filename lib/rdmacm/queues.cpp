@@ -1,4 +1,6 @@
 // The queues that librdmacm makes for an id, and the endpoints that bundle them.
+#include <fcntl.h>
+
 #include "rdmacm/id.h"
 
 using namespace rdmapmd::rdmacm;
@@ -15,13 +17,22 @@ bool make_cq(Id& id, uint32_t entries, ibv_comp_channel*& channel, ibv_cq*& cq) 
   return cq != nullptr;
 }
 
+// One that an XRC SRQ still uses stays, and so does its channel.
 void destroy_cqs(Id& id) {
   const int error = errno;
   for (ibv_cq** cq : {&id.send_cq, &id.recv_cq})
-    if (*cq != nullptr) ibv_destroy_cq(std::exchange(*cq, nullptr));
+    if (*cq != nullptr && ibv_destroy_cq(*cq) == 0) *cq = nullptr;
   for (ibv_comp_channel** channel : {&id.send_cq_channel, &id.recv_cq_channel})
-    if (*channel != nullptr) ibv_destroy_comp_channel(std::exchange(*channel, nullptr));
+    if (*channel != nullptr && ibv_destroy_comp_channel(*channel) == 0) *channel = nullptr;
   errno = error;
+}
+
+ibv_xrcd* default_xrcd(Home& home) {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  ibv_xrcd_init_attr attr{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
+  if (home.xrcd == nullptr) home.xrcd = ibv_open_xrcd(home.context, &attr);
+  return home.xrcd;
 }
 
 // Receives can be posted at once. A UD QP needs no peer, so it goes all the way.
@@ -51,6 +62,17 @@ uint32_t receives_of(const ibv_qp_init_attr_ex& attr) {
   return attr.srq != nullptr && ibv_query_srq(attr.srq, &shared) == 0 ? shared.max_wr : attr.cap.max_recv_wr;
 }
 
+bool complete_for_xrc(Id& id, ibv_srq_init_attr_ex& attr) {
+  if ((attr.comp_mask & IBV_SRQ_INIT_ATTR_XRCD) == 0 || attr.xrcd == nullptr)
+    attr.xrcd = default_xrcd(*id.home);
+  if ((attr.comp_mask & IBV_SRQ_INIT_ATTR_CQ) == 0 || attr.cq == nullptr)
+    attr.cq = id.recv_cq != nullptr || make_cq(id, attr.attr.max_wr, id.recv_cq_channel, id.recv_cq)
+                  ? id.recv_cq
+                  : nullptr;
+  attr.comp_mask |= IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
+  return attr.xrcd != nullptr && attr.cq != nullptr;
+}
+
 int prepare_active(Id& id, const rdma_addrinfo& info, ibv_pd* pd, ibv_qp_init_attr* attr) {
   if (rdma_resolve_addr(&id, info.ai_src_addr, info.ai_dst_addr, kResolveTimeoutMs) != 0 ||
       rdma_resolve_route(&id, kResolveTimeoutMs) != 0)
@@ -74,9 +96,16 @@ RDMAPMD_EXPORT int rdma_create_qp_ex(rdma_cm_id* handle, ibv_qp_init_attr_ex* at
   full.comp_mask |= IBV_QP_INIT_ATTR_PD;
   if (full.srq == nullptr) full.srq = id.srq;
 
+  const bool target = full.qp_type == IBV_QPT_XRC_RECV, initiator = full.qp_type == IBV_QPT_XRC_SEND;
+  if (target && ((full.comp_mask & IBV_QP_INIT_ATTR_XRCD) == 0 || full.xrcd == nullptr)) {
+    full.xrcd = default_xrcd(*id.home);
+    full.comp_mask |= IBV_QP_INIT_ATTR_XRCD;
+  }
   ibv_qp* qp = nullptr;
-  if ((full.send_cq != nullptr || make_cq(id, full.cap.max_send_wr, id.send_cq_channel, id.send_cq)) &&
-      (full.recv_cq != nullptr || make_cq(id, receives_of(full), id.recv_cq_channel, id.recv_cq))) {
+  if ((target || full.send_cq != nullptr ||
+       make_cq(id, full.cap.max_send_wr, id.send_cq_channel, id.send_cq)) &&
+      (target || initiator || full.recv_cq != nullptr ||
+       make_cq(id, receives_of(full), id.recv_cq_channel, id.recv_cq))) {
     if (full.send_cq == nullptr) full.send_cq = id.send_cq;
     if (full.recv_cq == nullptr) full.recv_cq = id.recv_cq;
     qp = ibv_create_qp_ex(id.verbs, &full);
@@ -114,8 +143,15 @@ RDMAPMD_EXPORT int rdma_create_srq_ex(rdma_cm_id* id, ibv_srq_init_attr_ex* attr
   if (!is_known(id) || id->verbs == nullptr || id->srq != nullptr) return result_of(EINVAL);
   if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) == 0 || attr->pd == nullptr) attr->pd = id->pd;
   attr->comp_mask |= IBV_SRQ_INIT_ATTR_PD;
-  id->srq = ibv_create_srq_ex(id->verbs, attr);
-  if (id->srq == nullptr) return -1;
+  if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) == 0)
+    attr->srq_type = id->qp_type == IBV_QPT_XRC_RECV ? IBV_SRQT_XRC : IBV_SRQT_BASIC;
+  attr->comp_mask |= IBV_SRQ_INIT_ATTR_TYPE;
+  if (attr->srq_type != IBV_SRQT_XRC || complete_for_xrc(Id::of(id), *attr))
+    id->srq = ibv_create_srq_ex(id->verbs, attr);
+  if (id->srq == nullptr) {
+    if (attr->srq_type == IBV_SRQT_XRC) destroy_cqs(Id::of(id));
+    return -1;
+  }
   id->pd = attr->pd;
   return 0;
 }
@@ -129,7 +165,9 @@ RDMAPMD_EXPORT int rdma_create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr
 }
 
 RDMAPMD_EXPORT void rdma_destroy_srq(rdma_cm_id* id) {
-  if (is_known(id) && id->srq != nullptr) ibv_destroy_srq(std::exchange(id->srq, nullptr));
+  if (!is_known(id) || id->srq == nullptr) return;
+  ibv_destroy_srq(std::exchange(id->srq, nullptr));
+  destroy_cqs(Id::of(id));
 }
 
 RDMAPMD_EXPORT int rdma_create_ep(rdma_cm_id** made, rdma_addrinfo* info, ibv_pd* pd,

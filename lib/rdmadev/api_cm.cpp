@@ -31,7 +31,8 @@ Result<> offer(Cm& cm, const rdmapmd_cm_param* given, Result<> (Cm::*step)(const
     param.conn.srq = qp->has_srq ? 1 : 0;
   }
   const ibv_device_attr& limits = cm.group.device.info.attr;
-  RDMAPMD_TRY(require_range("qp_type", param.qp_type, IBV_QPT_RC, IBV_QPT_UD));
+  if (param.qp_type != IBV_QPT_XRC_SEND && param.qp_type != IBV_QPT_XRC_RECV)
+    RDMAPMD_TRY(require_range("qp_type", param.qp_type, IBV_QPT_RC, IBV_QPT_UD));
   RDMAPMD_TRY(require_range("responder_resources", param.conn.responder_resources, 0, limits.max_qp_rd_atom));
   RDMAPMD_TRY(require_range("initiator_depth", param.conn.initiator_depth, 0, limits.max_qp_init_rd_atom));
   RDMAPMD_TRY(require_range("ack_timeout", param.ack_timeout, 0, 31));

@@ -1,5 +1,7 @@
-// The C API for devices and PDs.
+// The C API for devices, PDs and XRC domains.
+#include <fcntl.h>
 #include <fmt/ranges.h>
+#include <sys/stat.h>
 
 #include <ranges>
 
@@ -44,6 +46,7 @@ int rdmapmd_close(rdmapmd_device* handle) {
     RDMAPMD_TRY(require("the device", device));
     RDMAPMD_TRY(require_unused(device->groups, "device", "poll groups"));
     RDMAPMD_TRY(require_unused(device->pds, "device", "PDs"));
+    RDMAPMD_TRY(require_unused(device->xrcds, "device", "XRC domains"));
     delete device;
     return {};
   });
@@ -111,6 +114,33 @@ int rdmapmd_dealloc_pd(rdmapmd_pd* handle) {
     const std::scoped_lock lock(pd->device.mutex);
     RDMAPMD_TRY(require_unused(pd->users, "PD", "regions, windows, address handles, SRQs and QPs"));
     delete pd;
+    return {};
+  });
+}
+
+rdmapmd_xrcd* rdmapmd_open_xrcd(rdmapmd_device* handle, int fd, int oflags) {
+  return handle_of<Xrcd>([=, device = static_cast<Device*>(handle)]() -> Made<Xrcd> {
+    RDMAPMD_TRY(require("the device", device));
+    RDMAPMD_TRY(require_xrc(*device));
+    DomainKey key{.flags = oflags};
+    if (fd != -1) {
+      struct stat status{};
+      checked(fstat(fd, &status), "use fd for an XRC domain");
+      key.inode = {status.st_dev, status.st_ino};
+    }
+    const std::scoped_lock lock(device->mutex);
+    auto xrcd = device->open_xrcd(key);
+    if (xrcd && fd != -1) (*xrcd)->file.emplace(fcntl(fd, F_DUPFD_CLOEXEC, 0), "keep the XRC domain's file");
+    return xrcd;
+  });
+}
+
+int rdmapmd_close_xrcd(rdmapmd_xrcd* handle) {
+  return status_of([xrcd = static_cast<Xrcd*>(handle)]() -> Result<> {
+    RDMAPMD_TRY(require("the XRC domain", xrcd));
+    const std::scoped_lock lock(xrcd->device.mutex);
+    RDMAPMD_TRY(require_unused(xrcd->users, "XRC domain", "SRQs and QPs"));
+    delete xrcd;
     return {};
   });
 }

@@ -59,7 +59,7 @@ rdmapmd_cq* rdmapmd_create_cq(rdmapmd_group* handle, rdmapmd_cq_init* init) {
 int rdmapmd_destroy_cq(rdmapmd_cq* handle) {
   return status_of([cq = static_cast<Cq*>(handle)]() -> Result<> {
     RDMAPMD_TRY(require("the CQ", cq));
-    RDMAPMD_TRY(require_unused(cq->users, "CQ", "QPs"));
+    RDMAPMD_TRY(require_unused(cq->users, "CQ", "QPs and SRQs"));
     delete cq;
     return {};
   });

@@ -5,14 +5,31 @@ using namespace rdmapmd;
 
 namespace {
 
-Result<> check_members(const Group& group, const rdmapmd_qp_init& init) {
+// Without what the type of QP does not use.
+Result<rdmapmd_qp_init> members_of(const Group& group, rdmapmd_qp_init init) {
+  if (init.type == IBV_QPT_XRC_SEND || init.type == IBV_QPT_XRC_RECV)
+    RDMAPMD_TRY(require_xrc(group.device));
+  else if (init.type != IBV_QPT_RC && init.type != IBV_QPT_UC && init.type != IBV_QPT_UD)
+    return fail(EOPNOTSUPP, "QP type {} is not supported: use RC, UC, UD or XRC",
+                static_cast<int>(init.type));
+  if (init.type == IBV_QPT_XRC_RECV) {
+    RDMAPMD_TRY(require_xrcd(group, init.xrcd));
+    return rdmapmd_qp_init{.context = init.context, .type = init.type, .xrcd = init.xrcd};
+  }
+  const bool only_sends = init.type == IBV_QPT_XRC_SEND;
+  init.xrcd = nullptr;
+  if (only_sends) std::tie(init.recv_cq, init.srq) = std::pair(init.send_cq, nullptr);
+  if (only_sends || init.srq != nullptr) init.cap.max_recv_wr = init.cap.max_recv_sge = 0;
   RDMAPMD_TRY(require("the QP's PD, send CQ or receive CQ", init.pd, init.send_cq, init.recv_cq));
   if (&static_cast<Pd*>(init.pd)->device != &group.device)
     return fail(EINVAL, "the QP's PD is of another device");
+  const auto* srq = static_cast<Srq*>(init.srq);
   if (&static_cast<Cq*>(init.send_cq)->group != &group || &static_cast<Cq*>(init.recv_cq)->group != &group ||
-      (init.srq != nullptr && &static_cast<Srq*>(init.srq)->group != &group))
+      (srq != nullptr && &srq->group != &group))
     return fail(EINVAL, "a QP, its CQs and its SRQ must be in one poll group");
-  return {};
+  if (srq != nullptr && srq->type == IBV_SRQT_XRC)
+    return fail(EINVAL, "an XRC SRQ cannot be attached to a QP");
+  return init;
 }
 
 Result<> check_sizes(const rdmapmd_device_info& info, const ibv_qp_cap& cap) {
@@ -34,16 +51,22 @@ rdmapmd_qp* rdmapmd_create_qp(rdmapmd_group* handle, rdmapmd_qp_init* init) {
   return handle_of<Qp>([=, group = static_cast<Group*>(handle)]() -> Made<Qp> {
     RDMAPMD_TRY(require("the group", group));
     RDMAPMD_TRY(require_known_fields(init));
-    if (init->type != IBV_QPT_RC && init->type != IBV_QPT_UC && init->type != IBV_QPT_UD)
-      return fail(EOPNOTSUPP, "QP type {} is not supported: use RC, UC or UD", static_cast<int>(init->type));
-    RDMAPMD_TRY(check_members(*group, *init));
-    rdmapmd_qp_init granted = *init;
-    if (init->srq != nullptr) granted.cap.max_recv_wr = granted.cap.max_recv_sge = 0;
-    RDMAPMD_TRY(check_sizes(group->device.info, granted.cap));
+    auto granted = members_of(*group, *init);
+    RDMAPMD_TRY(granted);
+    RDMAPMD_TRY(check_sizes(group->device.info, granted->cap));
     RDMAPMD_TRY(require_room(group->device.qps, group->device.info.attr.max_qp, "QPs"));
-    auto qp = group->create_qp(granted);
-    if (qp) init->cap = granted.cap;
+    auto qp = group->create_qp(*granted);
+    if (qp) init->cap = granted->cap;
     return qp;
+  });
+}
+
+rdmapmd_qp* rdmapmd_open_qp(rdmapmd_group* handle, rdmapmd_xrcd* xrcd, uint32_t number, void* context) {
+  return handle_of<Qp>([=, group = static_cast<Group*>(handle)]() -> Made<Qp> {
+    RDMAPMD_TRY(require("the group", group));
+    RDMAPMD_TRY(require_xrcd(*group, xrcd));
+    RDMAPMD_TRY(require_room(group->device.qps, group->device.info.attr.max_qp, "QPs"));
+    return group->open_qp({.context = context, .type = IBV_QPT_XRC_RECV, .xrcd = xrcd}, number);
   });
 }
 

@@ -18,8 +18,12 @@ Result<> check_init(const Group& group, const rdmapmd_srq_init& init) {
   const ibv_device_attr& limits = group.device.info.attr;
   if (init.pd == nullptr || &static_cast<Pd*>(init.pd)->device != &group.device)
     return fail(EINVAL, "an SRQ needs a PD of its group's device");
-  if (init.type == IBV_SRQT_XRC) return fail(EINVAL, "an XRC SRQ needs an XRC domain and a CQ");
-  if (init.type != IBV_SRQT_BASIC)
+  if (init.type == IBV_SRQT_XRC) {
+    RDMAPMD_TRY(require_xrcd(group, init.xrcd));
+    if (init.cq == nullptr || &static_cast<Cq*>(init.cq)->group != &group)
+      return fail(EINVAL, "an XRC SRQ needs a CQ of its poll group");
+  }
+  if (init.type != IBV_SRQT_BASIC && init.type != IBV_SRQT_XRC)
     return fail(EOPNOTSUPP, "SRQ type {} is not supported", static_cast<int>(init.type));
   RDMAPMD_TRY(require_range("max_wr", init.attr.max_wr, 1, limits.max_srq_wr));
   RDMAPMD_TRY(require_range("max_sge", init.attr.max_sge, 0, limits.max_srq_sge));
@@ -51,6 +55,7 @@ rdmapmd_srq* rdmapmd_create_srq(rdmapmd_group* handle, rdmapmd_srq_init* init) {
     RDMAPMD_TRY(require_known_fields(init));
     RDMAPMD_TRY(check_init(*group, *init));
     rdmapmd_srq_init granted = *init;
+    if (init->type != IBV_SRQT_XRC) std::tie(granted.xrcd, granted.cq) = std::pair(nullptr, nullptr);
     auto srq = group->create_srq(granted);
     if (srq) init->attr = granted.attr;
     return srq;
@@ -62,6 +67,15 @@ int rdmapmd_destroy_srq(rdmapmd_srq* handle) {
     RDMAPMD_TRY(require("the SRQ", srq));
     RDMAPMD_TRY(require_unused(srq->users, "SRQ", "QPs"));
     delete srq;
+    return {};
+  });
+}
+
+int rdmapmd_get_srq_num(rdmapmd_srq* handle, uint32_t* number) {
+  return status_of([=, srq = static_cast<Srq*>(handle)]() -> Result<> {
+    RDMAPMD_TRY(require("the SRQ or number", srq, number));
+    if (srq->type != IBV_SRQT_XRC) return fail(EOPNOTSUPP, "only an XRC SRQ has a number");
+    *number = srq->number();
     return {};
   });
 }

@@ -36,8 +36,9 @@ inline uint16_t count_of(Posted posted) {
   return static_cast<uint16_t>(posted.count);
 }
 
+// Inlined, so that the compiler knows what follows to have no null pointer.
 template <class... Pointers>
-Result<> require(std::string_view what, const Pointers*... pointers) {
+[[gnu::always_inline]] inline Result<> require(std::string_view what, const Pointers*... pointers) {
   if (((pointers == nullptr) || ...)) return fail(EINVAL, "{} is NULL", what);
   return {};
 }
@@ -55,6 +56,16 @@ inline Result<> require_room(const Usage& usage, int limit, std::string_view wha
 inline Result<> require_range(std::string_view name, uint64_t value, uint64_t least, int64_t most) {
   if (value >= least && value <= static_cast<uint64_t>(most)) return {};
   return fail(EINVAL, "{} is {}: give {} to {}", name, value, least, most);
+}
+
+inline Result<> require_xrc(const Device& device) {
+  if ((device.info.attr.device_cap_flags & IBV_DEVICE_XRC) != 0) return {};
+  return fail(EOPNOTSUPP, "this adapter has no XRC");
+}
+
+inline Result<> require_xrcd(const Group& group, const rdmapmd_xrcd* xrcd) {
+  if (xrcd != nullptr && &static_cast<const Xrcd*>(xrcd)->device == &group.device) return {};
+  return fail(EINVAL, "an XRC SRQ or target QP needs an XRC domain of its group's device");
 }
 
 // A caller built against a later header may pass a longer struct, if it uses nothing that is new.

@@ -1,5 +1,7 @@
 #include "rdmadev/driver.h"
 
+#include <fcntl.h>
+
 #include "rdmadev/qp_rules.h"
 
 namespace rdmapmd {
@@ -11,6 +13,14 @@ Usage* users_of(Handle* handle) {
 }
 
 }  // namespace
+
+Result<> DomainKey::admit(bool exists) const {
+  if (!inode) return {};
+  if (!exists && (flags & O_CREAT) == 0) return fail(ENOENT, "the file has no XRC domain: give O_CREAT");
+  if (exists && (flags & O_EXCL) != 0)
+    return fail(EEXIST, "the file has an XRC domain already, and O_EXCL is given");
+  return {};
+}
 
 Mr::Mr(const Registration& registration) : ibv_mr{}, counted_(&registration.pd->device.regions) {
   record(registration);
@@ -32,10 +42,13 @@ Cq::Cq(Group& owner, const rdmapmd_cq_init& init)
 
 Srq::Srq(Group& owner, const rdmapmd_srq_init& init)
     : group(owner),
+      type(init.type),
       events(owner.events, {.element = {.srq = this}, .context = init.context}),
       counted_(&owner.device.srqs),
       of_group_(&owner.users),
-      of_pd_(users_of<Pd>(init.pd)) {}
+      of_pd_(users_of<Pd>(init.pd)),
+      of_xrcd_(users_of<Xrcd>(init.xrcd)),
+      of_cq_(users_of<Cq>(init.cq)) {}
 
 Qp::Qp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number)
     : group(owner),
@@ -49,13 +62,15 @@ Qp::Qp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number)
       of_pd_(users_of<Pd>(init.pd)),
       of_send_cq_(users_of<Cq>(init.send_cq)),
       of_receive_cq_(users_of<Cq>(init.recv_cq)),
-      of_srq_(users_of<Srq>(init.srq)) {}
+      of_srq_(users_of<Srq>(init.srq)),
+      of_xrcd_(users_of<Xrcd>(init.xrcd)) {}
 
 Qp::~Qp() {
   if (cm != nullptr) cm->set_qp(nullptr);
 }
 
 Result<> Qp::change(const ibv_qp_attr& given, int mask) {
+  mask &= ~ignored_attributes(type);
   RDMAPMD_TRY(refresh(attributes));
   auto next = next_attributes(type, attributes, given, mask, group.device.info.attr);
   RDMAPMD_TRY(next);

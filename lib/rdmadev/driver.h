@@ -13,12 +13,13 @@
 #include "rdmadev/events.h"
 #include "rdmadev/usage.h"
 #include "rdmapmd.h"
-#include "support/result.h"
+#include "support/file.h"
 
 // The C API's handles.
 struct rdmapmd_device {};
 struct rdmapmd_group {};
 struct rdmapmd_pd {};
+struct rdmapmd_xrcd {};
 struct rdmapmd_cq {};
 struct rdmapmd_srq {};
 struct rdmapmd_qp {};
@@ -36,6 +37,7 @@ class Mw;
 class Pd;
 class Qp;
 class Srq;
+class Xrcd;
 
 template <class T>
 using Made = Result<std::unique_ptr<T>>;
@@ -54,6 +56,17 @@ struct Posted {
   int error;
 };
 
+// Which XRC domain is wanted.
+struct DomainKey {
+  using Inode = std::pair<uint64_t, uint64_t>;  // a file system, and a number in it
+
+  // Whether the flags allow the open.
+  [[nodiscard]] Result<> admit(bool exists) const;
+
+  std::optional<Inode> inode;  // none for a private domain
+  int flags;
+};
+
 // Its operations, and those of its PDs and what they make, are called with `mutex` held.
 class Device : public rdmapmd_device, Pinned {
  public:
@@ -65,10 +78,12 @@ class Device : public rdmapmd_device, Pinned {
   virtual std::vector<rdmapmd_xstat> xstats() = 0;
   virtual Made<Group> create_group() = 0;
   virtual Made<Pd> alloc_pd() = 0;
+  // Only with IBV_DEVICE_XRC, as for all else of XRC.
+  virtual Made<Xrcd> open_xrcd(const DomainKey& key) = 0;
 
   const rdmapmd_device_info info;
   std::mutex mutex;
-  Usage groups, pds, regions, windows, address_handles, cqs, srqs, qps;
+  Usage groups, pds, xrcds, regions, windows, address_handles, cqs, srqs, qps;
   std::vector<rdmapmd_xstat> xstats_at_reset;
 
  protected:
@@ -96,6 +111,23 @@ class Pd : public rdmapmd_pd {
 
  protected:
   explicit Pd(Device& owner) : device(owner), counted_(&owner.pds) {}
+
+ private:
+  Use counted_;
+};
+
+// One handle to an XRC domain.
+class Xrcd : public rdmapmd_xrcd {
+ public:
+  virtual ~Xrcd() = default;
+
+  Device& device;
+  Usage users;
+  // While it is open, no other file gets the number of its inode.
+  std::optional<File> file;
+
+ protected:
+  explicit Xrcd(Device& owner) : device(owner), counted_(&owner.xrcds) {}
 
  private:
   Use counted_;
@@ -173,6 +205,7 @@ class Group : public rdmapmd_group {
   virtual Made<Cq> create_cq(rdmapmd_cq_init& init) = 0;
   virtual Made<Srq> create_srq(rdmapmd_srq_init& init) = 0;
   virtual Made<Qp> create_qp(rdmapmd_qp_init& init) = 0;
+  virtual Made<Qp> open_qp(const rdmapmd_qp_init& init, uint32_t number) = 0;
   virtual Made<Cm> create_cm(const rdmapmd_cm_init& init) = 0;
 
   Device& device;
@@ -218,8 +251,11 @@ class Srq : public rdmapmd_srq {
   virtual Posted post(std::span<const ibv_recv_wr> requests) = 0;
   virtual Result<> modify(const ibv_srq_attr& attributes, int mask) = 0;
   virtual Result<ibv_srq_attr> query() = 0;
+  // Of an XRC SRQ.
+  [[nodiscard]] virtual uint32_t number() const = 0;
 
   Group& group;
+  const ibv_srq_type type;
   Usage users;
   EventSource events;
 
@@ -227,7 +263,7 @@ class Srq : public rdmapmd_srq {
   Srq(Group& owner, const rdmapmd_srq_init& init);
 
  private:
-  Use counted_, of_group_, of_pd_;
+  Use counted_, of_group_, of_pd_, of_xrcd_, of_cq_;
 };
 
 class Qp : public rdmapmd_qp {
@@ -240,8 +276,9 @@ class Qp : public rdmapmd_qp {
   virtual Result<> modify(const ibv_qp_attr& next, int mask) = 0;
   // Updates the attributes that traffic changes: the state and the sequence numbers.
   virtual Result<> refresh(ibv_qp_attr& current) = 0;
-  virtual Result<> attach(const ibv_gid& gid) = 0;
-  virtual void detach(const ibv_gid& gid) = 0;
+  // For a UD QP.
+  virtual Result<> attach(const ibv_gid& /*gid*/) { return fail(EOPNOTSUPP, "the adapter has no multicast"); }
+  virtual void detach(const ibv_gid& /*gid*/) {}
 
   // Checks a modify against the rules, makes it, and records it.
   Result<> change(const ibv_qp_attr& given, int mask);
@@ -259,7 +296,19 @@ class Qp : public rdmapmd_qp {
   Qp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number);
 
  private:
-  Use counted_, of_group_, of_pd_, of_send_cq_, of_receive_cq_, of_srq_;
+  Use counted_, of_group_, of_pd_, of_send_cq_, of_receive_cq_, of_srq_, of_xrcd_;
+};
+
+// A handle to an XRC target, which has no queues.
+class TargetQp : public Qp {
+ public:
+  Posted post_send(std::span<const ibv_send_wr> /*requests*/, unsigned /*flags*/) final {
+    return {0, EINVAL};
+  }
+  Posted post_receive(std::span<const ibv_recv_wr> /*requests*/) final { return {0, EINVAL}; }
+
+ protected:
+  using Qp::Qp;
 };
 
 // An endpoint of connection management. The driver moves the QP from state to state, as iWARP needs.

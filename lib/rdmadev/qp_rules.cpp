@@ -61,10 +61,10 @@ std::string first_name_in(int mask) {
 
 std::optional<Transition> find_transition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) {
   if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET)) return Transition{from, to, 0, 0};
+  const int own = attributes_of(type) & ~ignored_attributes(type);
   for (const Transition& transition : kTransitions)
     if (transition.from == from && transition.to == to)
-      return Transition{from, to, transition.required & attributes_of(type),
-                        transition.optional & attributes_of(type)};
+      return Transition{from, to, transition.required & own, transition.optional & own};
   return std::nullopt;
 }
 
@@ -109,6 +109,11 @@ class Merger {
 };
 
 }  // namespace
+
+int ignored_attributes(ibv_qp_type type) {
+  if (type == IBV_QPT_XRC_SEND) return IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+  return type == IBV_QPT_XRC_RECV ? kPatience & ~IBV_QP_TIMEOUT : 0;
+}
 
 int required_attributes(ibv_qp_type type, ibv_qp_state state) {
   const auto step = find_transition(type, static_cast<ibv_qp_state>(state - 1), state);

@@ -14,4 +14,7 @@ Result<ibv_qp_attr> next_attributes(ibv_qp_type type, const ibv_qp_attr& current
 // What a QP needs to enter INIT, RTR or RTS on its way up.
 int required_attributes(ibv_qp_type type, ibv_qp_state state);
 
+// Each half of an XRC connection takes the masks of RC, and ignores what is the other's.
+int ignored_attributes(ibv_qp_type type);
+
 }  // namespace rdmapmd

@@ -11,8 +11,8 @@
  * accepted; if that is fewer than it was given, rte_errno says what is wrong with the next one.
  *
  * Threads: a poll group, with its CQs, SRQs and QPs, belongs to one thread at a time. Calls on a device,
- * a PD, a region, a window or an address handle may come from any thread. The library starts no thread, so a
- * group sends, answers and retries only while it is polled.
+ * a PD, an XRC domain, a region, a window or an address handle may come from any thread. The library starts
+ * no thread, so a group sends, answers and retries only while it is polled.
  *
  * Structs that begin with `size` can grow. Set it to the struct's sizeof, and leave unused fields zero.
  */
@@ -36,6 +36,7 @@ struct rte_mempool;
 struct rdmapmd_device;
 struct rdmapmd_group;
 struct rdmapmd_pd;
+struct rdmapmd_xrcd;
 struct rdmapmd_cq;
 struct rdmapmd_srq;
 struct rdmapmd_qp;
@@ -52,7 +53,7 @@ const char* rdmapmd_error(void);
  */
 struct rdmapmd_device* rdmapmd_open(const char* devargs);
 
-/** -EBUSY while the device has a group or a PD. */
+/** -EBUSY while the device has a group, a PD or an XRC domain. */
 int rdmapmd_close(struct rdmapmd_device* device);
 
 struct rdmapmd_device_info {
@@ -125,6 +126,18 @@ struct ibv_ah* rdmapmd_create_ah(struct rdmapmd_pd* pd, const struct ibv_ah_attr
 /** Requests that are posted already keep their destination. */
 int rdmapmd_destroy_ah(struct ibv_ah* ah);
 
+/* XRC domains: any thread */
+
+/**
+ * With an `fd` of -1 the domain is new and private. Otherwise it is that of the file's inode, for all who
+ * open it on this device, and `oflags` holds O_CREAT and O_EXCL as for a file: ENOENT and EEXIST refuse. It
+ * ends with its last handle. EOPNOTSUPP without IBV_DEVICE_XRC.
+ */
+struct rdmapmd_xrcd* rdmapmd_open_xrcd(struct rdmapmd_device* device, int fd, int oflags);
+
+/** -EBUSY while an SRQ or a QP uses this handle. */
+int rdmapmd_close_xrcd(struct rdmapmd_xrcd* xrcd);
+
 /* Poll groups */
 
 /**
@@ -185,7 +198,7 @@ struct rdmapmd_cq_init {
 
 struct rdmapmd_cq* rdmapmd_create_cq(struct rdmapmd_group* group, struct rdmapmd_cq_init* init);
 
-/** -EBUSY while a QP uses it. */
+/** -EBUSY while a QP or an SRQ uses it. */
 int rdmapmd_destroy_cq(struct rdmapmd_cq* cq);
 
 /** The real number is written back. -EINVAL if more completions than that are waiting. */
@@ -225,12 +238,18 @@ struct rdmapmd_srq_init {
    * needs no region, and must outlive the SRQ.
    */
   struct rte_mempool* pool;
+  /* For IBV_SRQT_XRC. Reads, writes and atomics that name the SRQ are checked against `pd`. */
+  struct rdmapmd_xrcd* xrcd;
+  struct rdmapmd_cq* cq; /**< of the same group */
 };
 
 struct rdmapmd_srq* rdmapmd_create_srq(struct rdmapmd_group* group, struct rdmapmd_srq_init* init);
 
-/** -EBUSY while a QP uses it. */
+/** -EBUSY while a QP uses it. An XRC SRQ takes its completions with it. */
 int rdmapmd_destroy_srq(struct rdmapmd_srq* srq);
+
+/** What a sender gives as `qp_type.xrc.remote_srqn`. -EOPNOTSUPP unless it is an XRC SRQ. */
+int rdmapmd_get_srq_num(struct rdmapmd_srq* srq, uint32_t* number);
 
 /** Arms the limit event, resizes, or both. `mask` is a set of ibv_srq_attr_mask. */
 int rdmapmd_modify_srq(struct rdmapmd_srq* srq, const struct ibv_srq_attr* attr, int mask);
@@ -252,12 +271,23 @@ struct rdmapmd_qp_init {
   struct rdmapmd_cq* recv_cq;
   struct rdmapmd_srq* srq; /**< optional; the receive sizes in `cap` are then ignored */
   struct ibv_qp_cap cap;   /**< the real sizes are written back */
+  struct rdmapmd_xrcd* xrcd;
 };
 
-/** The CQs and the SRQ must be of `group`. */
+/**
+ * The CQs and the SRQ must be of `group`. IBV_QPT_XRC_SEND uses no `recv_cq` or `srq`. IBV_QPT_XRC_RECV uses
+ * only `context` and `xrcd`: its requests are run by the groups of the SRQs that they name.
+ */
 struct rdmapmd_qp* rdmapmd_create_qp(struct rdmapmd_group* group, struct rdmapmd_qp_init* init);
 
-/** Also removes its completions from their CQs, as a reset does. -EBUSY while it is in a multicast group. */
+/** Another handle to an IBV_QPT_XRC_RECV QP of the domain. Each gets its events. EINVAL if there is none. */
+struct rdmapmd_qp* rdmapmd_open_qp(struct rdmapmd_group* group, struct rdmapmd_xrcd* xrcd, uint32_t number,
+                                   void* context);
+
+/**
+ * Also removes its completions from their CQs, as a reset does. -EBUSY while it is in a multicast group. An
+ * IBV_QPT_XRC_RECV QP ends with its last handle, and its completions stay.
+ */
 int rdmapmd_destroy_qp(struct rdmapmd_qp* qp);
 
 /** Any thread. */
@@ -327,7 +357,7 @@ struct rdmapmd_cm_param {
   uint8_t cm_retries;  /**< 1 to 15; 0 chooses */
 };
 
-/** For a UD QP this only asks for the peer's QP number and Q_Key. */
+/** For a UD QP this only asks for the peer's QP number and Q_Key. In XRC the initiator connects. */
 int rdmapmd_cm_connect(struct rdmapmd_cm* cm, const struct rdmapmd_cm_param* param);
 
 int rdmapmd_cm_accept(struct rdmapmd_cm* cm, const struct rdmapmd_cm_param* param);

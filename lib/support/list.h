@@ -44,6 +44,14 @@ class List {
     ends_.previous_ = &link;
   }
 
+  void take_all_of(List& other) {
+    while (!other.empty()) {
+      Link<T>& link = *other.ends_.next_;
+      link.unlink();
+      push_back(link);
+    }
+  }
+
   template <class Visit>
   void for_each(Visit visit) {
     for (Link<T>* link = ends_.next_; link != &ends_; link = link->next_) visit(static_cast<T&>(*link));

@@ -32,6 +32,12 @@ struct Failure : std::runtime_error {
   int code;
 };
 
+template <class T>
+T value_of(Result<T> result) {
+  if (!result) throw Failure(result.error().code, "{}", result.error().message);
+  return std::move(*result);
+}
+
 template <class Call>
 Result<> attempt(Call call) {
   try {

@@ -70,12 +70,12 @@ class CompletionQueue {
     return count;
   }
 
-  // Takes a QP's completions out, and shows each to `discard`.
-  template <class Discard>
-  void remove_all_of(uint32_t qp_number, Discard discard) {
+  // Takes out the completions that `is_doomed` picks, and shows each to `discard`.
+  template <class Pick, class Discard>
+  void remove(Pick is_doomed, Discard discard) {
     uint32_t kept = head_;
     for (uint32_t i = head_; i != tail_; ++i) {
-      if (at(i).wc.qp_num == qp_number)
+      if (is_doomed(at(i)))
         discard(at(i));
       else
         at(kept++) = at(i);

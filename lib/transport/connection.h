@@ -14,14 +14,15 @@ struct Connection {
   RegionTable& regions;
   Stats& stats;
   const wire::Route* route = nullptr;  // the link's business: it is only passed on
-  PdId pd;
+  PdId pd;                             // an XRC target has that of the SRQ that was named last
   uint32_t number;
   uint32_t peer_number = 0;
   uint8_t mtu_log2 = 8;
   wire::Service service = wire::Service::rc;
   uint32_t qkey = 0;
 
-  [[nodiscard]] bool reliable() const { return service == wire::Service::rc; }
+  [[nodiscard]] bool reliable() const { return service == wire::Service::rc || is_xrc(); }
+  [[nodiscard]] bool is_xrc() const { return service == wire::Service::xrc; }
   [[nodiscard]] uint8_t* remote(uint32_t key, uint64_t iova, uint64_t length, unsigned access) const {
     return regions.translate_remote(pd, number, key, iova, length, access);
   }
@@ -61,7 +62,7 @@ class Batch {
     using wire::Bth;
     wire::Outgoing& packet = packets_[size_++];
     packet.route = connection.route;
-    packet.bth = {.opcode = header.opcode,
+    packet.bth = {.opcode = wire::in_service(connection.service, header.opcode),
                   .flags = static_cast<uint8_t>((header.solicited ? Bth::kSolicited : 0) |
                                                 wire::padding_for(header.payload_size) << Bth::kPaddingShift),
                   .pkey = wire::kDefaultPkey,

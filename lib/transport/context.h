@@ -33,6 +33,7 @@ enum class Stat : uint8_t {
   rx_drop_qkey,
   rx_drop_no_receive,
   rx_drop_refused,
+  rx_kept_early,
   count,
 };
 

@@ -9,8 +9,9 @@ void FetchLog::reset(uint8_t depth) {
   accepted_ = answering_ = 0;
 }
 
-void FetchLog::add_read(wire::Psn psn, uint32_t msn, const wire::Reth& reth, uint32_t packets) {
+void FetchLog::add_read(wire::Psn psn, uint32_t msn, PdId pd, const wire::Reth& reth, uint32_t packets) {
   add({.address_or_original = reth.address,
+       .pd = pd,
        .rkey = reth.rkey,
        .length = reth.length,
        .first = psn,
@@ -87,8 +88,8 @@ bool FetchLog::answer(Entry& entry, Batch& batch, const Connection& connection) 
     batch.add(connection, {.opcode = wire::Opcode::atomic_acknowledge, .psn = entry.next})
         .append(wire::AtomicAck{aeth, entry.address_or_original});
   } else {
-    const uint8_t* data =
-        connection.remote(entry.rkey, entry.address_or_original, size, IBV_ACCESS_REMOTE_READ);
+    const uint8_t* data = connection.regions.translate_remote(
+        entry.pd, connection.number, entry.rkey, entry.address_or_original, size, IBV_ACCESS_REMOTE_READ);
     if (data == nullptr && size != 0) return false;
     const wire::Opcode opcode = wire::read_response_opcode(!entry.started, last);
     wire::Outgoing& packet =

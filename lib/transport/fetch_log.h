@@ -20,7 +20,7 @@ class FetchLog {
   // False if the requester has more outstanding than it was allowed.
   [[nodiscard]] bool has_room() const { return !entries_.empty() && at(accepted_).answered; }
 
-  void add_read(wire::Psn psn, uint32_t msn, const wire::Reth& reth, uint32_t packets);
+  void add_read(wire::Psn psn, uint32_t msn, PdId pd, const wire::Reth& reth, uint32_t packets);
   void add_atomic(wire::Psn psn, uint32_t msn, uint64_t original);
   void add_atomic_write(wire::Psn psn, uint32_t msn);
   // Answers a duplicate request again, if it is still known.
@@ -36,6 +36,7 @@ class FetchLog {
 
   struct Entry {
     uint64_t address_or_original = 0;
+    PdId pd = 0;
     uint32_t rkey = 0;
     uint32_t length = 0;  // still to send
     wire::Psn first;

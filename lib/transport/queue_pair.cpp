@@ -3,14 +3,15 @@
 namespace rdmapmd::transport {
 
 QueuePair::QueuePair(Scheduler& scheduler, const Options& options)
-    : scheduler_(scheduler),
+    : takes_requests_(options.receives != nullptr || options.domain != nullptr),
+      scheduler_(scheduler),
       connection_{.regions = scheduler.regions_,
                   .stats = scheduler.stats_,
                   .pd = options.pd,
                   .number = options.number,
                   .service = options.service},
       requester_(connection_, scheduler.memory_, options.send, options.send_cq),
-      responder_(connection_, scheduler.memory_, options.receives, options.receive_cq),
+      responder_(connection_, scheduler.memory_, options.receives, options.receive_cq, options.domain),
       alarm_(scheduler.alarms_.emplace_hint(scheduler.alarms_.end(), kNever, this)),
       listener_(options.listener) {}
 
@@ -57,11 +58,16 @@ void QueuePair::settle() {
   react();
 }
 
+void QueuePair::forget(const ReceiveQueue& srq) {
+  responder_.forget(srq);
+  react();
+}
+
 size_t QueuePair::post_receive(std::span<const ibv_recv_wr> requests, int& error) {
-  ReceiveQueue& queue = responder_.receives();
+  ReceiveQueue* queue = responder_.receives();
   error = EINVAL;
-  if (state_ == IBV_QPS_RESET || queue.shared()) return 0;
-  const size_t posted = queue.post(requests, error);
+  if (state_ == IBV_QPS_RESET || queue == nullptr || queue->shared()) return 0;
+  const size_t posted = queue->post(requests, error);
   if (state_ == IBV_QPS_ERR) responder_.flush();
   return posted;
 }
@@ -73,7 +79,7 @@ void QueuePair::on_alarm(Time now) {
 }
 
 void QueuePair::on_fault_of(const ReceiveQueue& srq) {
-  if (&responder_.receives() != &srq || state_ == IBV_QPS_RESET || state_ == IBV_QPS_ERR) return;
+  if (responder_.receives() != &srq || state_ == IBV_QPS_RESET || state_ == IBV_QPS_ERR) return;
   listener_.on_event(IBV_EVENT_QP_FATAL);
   enter_error();
 }
@@ -106,13 +112,26 @@ void QueuePair::enter_error() {
   if (requester_.overran_cq()) listener_.on_event(IBV_EVENT_QP_FATAL);
   requester_.flush();
   responder_.flush();
-  if (responder_.receives().shared()) listener_.on_event(IBV_EVENT_QP_LAST_WQE_REACHED);
+  if (!connection_.is_xrc() && responder_.receives()->shared())
+    listener_.on_event(IBV_EVENT_QP_LAST_WQE_REACHED);
+}
+
+// Those of an XRC target are its SRQs', and stay.
+void QueuePair::remove_completions() {
+  if (requester_.cq() == nullptr) return;
+  const auto is_own = [this](const CompletionQueue::Entry& entry) {
+    return entry.wc.qp_num == connection_.number;
+  };
+  const auto discard = [this](const CompletionQueue::Entry& entry) {
+    if (responder_.receives() != nullptr) responder_.receives()->discard(entry);
+  };
+  requester_.cq()->remove(is_own, discard);
+  if (responder_.cq() != nullptr && responder_.cq() != requester_.cq())
+    responder_.cq()->remove(is_own, discard);
 }
 
 void QueuePair::reset() {
-  const auto discard = [this](const CompletionQueue::Entry& entry) { responder_.receives().discard(entry); };
-  requester_.cq().remove_all_of(connection_.number, discard);
-  if (&responder_.cq() != &requester_.cq()) responder_.cq().remove_all_of(connection_.number, discard);
+  remove_completions();
   requester_.reset();
   responder_.reset();
   unlink();

@@ -14,17 +14,20 @@ class QueuePair : public Link<QueuePair> {
     uint32_t number;
     PdId pd;
     SendQueue::Options send;
-    CompletionQueue& send_cq;
-    CompletionQueue& receive_cq;
-    ReceiveQueue& receives;
+    // An XRC initiator has only the first of these, and a target has `domain` in place of all three.
+    CompletionQueue* send_cq;
+    CompletionQueue* receive_cq;
+    ReceiveQueue* receives;
     Listener& listener;
     wire::Service service = wire::Service::rc;
+    XrcDomain* domain = nullptr;
   };
 
   QueuePair(Scheduler& scheduler, const Options& options);
   ~QueuePair();
 
   [[nodiscard]] ibv_qp_state state() const { return state_; }
+  [[nodiscard]] bool initiates_xrc() const { return !takes_requests_; }
   [[nodiscard]] bool draining() const { return draining_; }
   [[nodiscard]] wire::Psn send_psn() const { return requester_.next_psn(); }
   [[nodiscard]] wire::Psn receive_psn() const { return responder_.expected_psn(); }
@@ -35,6 +38,8 @@ class QueuePair : public Link<QueuePair> {
   void set_route(const wire::Route* route, Gate* gate = nullptr);
   // Queues a last ACK if the peer is owed one. Transmit before resetting or destroying the QP.
   void settle();
+  // For an XRC target: the SRQ is about to go.
+  void forget(const ReceiveQueue& srq);
 
   // These post in order up to the first failure, and return how many they posted.
   size_t post_send(std::span<const ibv_send_wr> requests, int& error, bool all_or_none = false);
@@ -44,6 +49,7 @@ class QueuePair : public Link<QueuePair> {
 
  private:
   friend class Scheduler;
+  friend class Target;
   void fill(Batch& batch, Time now);
   void on_alarm(Time now);
   void on_fault_of(const ReceiveQueue& srq);
@@ -52,9 +58,11 @@ class QueuePair : public Link<QueuePair> {
   void set_alarm(Time time);
   void on_rare_condition();
   void enter_error();
+  void remove_completions();
   void reset();
 
   ibv_qp_state state_ = IBV_QPS_RESET;
+  const bool takes_requests_;
   bool established_ = false;
   bool draining_ = false;
   bool tells_of_drain_ = false;
@@ -84,7 +92,8 @@ inline size_t QueuePair::post_send(std::span<const ibv_send_wr> requests, int& e
 
 inline void QueuePair::on_packet(const wire::Packet& packet, Time now) {
   const bool request = !wire::is_response(packet.traits.operation);
-  const bool listening = state_ >= (request ? IBV_QPS_RTR : IBV_QPS_RTS) && state_ != IBV_QPS_ERR;
+  const bool listening =
+      (request ? takes_requests_ && state_ >= IBV_QPS_RTR : state_ >= IBV_QPS_RTS) && state_ != IBV_QPS_ERR;
   if (!listening || packet.traits.service != connection_.service) [[unlikely]] {
     const Stat cause = listening ? Stat::rx_drop_service : Stat::rx_drop_qp_state;
     return connection_.stats.add(packet.intact() ? cause : Stat::rx_drop_icrc);
@@ -104,9 +113,10 @@ inline void QueuePair::on_packet(const wire::Packet& packet, Time now) {
 // Responses go first: a requester that never pauses must not keep the peer waiting for its ACKs.
 inline void QueuePair::fill(Batch& batch, Time now) {
   if (responder_.has_output()) responder_.fill(batch);
-  if (connection_.reliable()) [[likely]]
+  if (connection_.service == wire::Service::rc) [[likely]]
     requester_.fill(batch, now);
-  else if (Gate* gate = requester_.fill_unreliably(batch, now))
+  else if (Gate* gate = connection_.is_xrc() ? requester_.fill_xrc(batch, now)
+                                             : requester_.fill_unreliably(batch, now))
     gate->waiting.push_back(*this);
   react();
 }

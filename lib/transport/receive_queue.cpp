@@ -30,6 +30,11 @@ void ReceiveQueue::discard(const CompletionQueue::Entry& entry) {
   if (entry.room == &room_) forget(entry.wc.wr_id);
 }
 
+void ReceiveQueue::remove_completions(CompletionQueue& cq) {
+  cq.remove([this](const CompletionQueue::Entry& entry) { return entry.room == &room_; },
+            [this](const CompletionQueue::Entry& entry) { forget(entry.wc.wr_id); });
+}
+
 void ReceiveQueue::clear() {
   limit_ = 0;
   while (Receive* receive = take()) abandon(*receive);

@@ -105,6 +105,7 @@ class ReceiveQueue : Pinned {
   void abandon(Receive& receive);
   // Frees the slot of a completion that was removed from its CQ, if the slot is one of ours.
   void discard(const CompletionQueue::Entry& entry);
+  void remove_completions(CompletionQueue& cq);
   void clear();
 
  private:

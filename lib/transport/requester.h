@@ -13,8 +13,8 @@ class Requester {
   static constexpr uint32_t kWindow = 256;
 
   Requester(const Connection& connection, std::pmr::memory_resource& memory,
-            const SendQueue::Options& options, CompletionQueue& cq)
-      : connection_(connection), queue_(memory, options, cq) {}
+            const SendQueue::Options& options, CompletionQueue* cq)
+      : connection_(connection), queue_(memory, options, connection.service, cq) {}
 
   [[nodiscard]] bool has_output() const { return probe_due_ || (!stalled_ && sending_ != queue_.tail()); }
   [[nodiscard]] Time deadline() const { return deadline_; }
@@ -22,7 +22,7 @@ class Requester {
   [[nodiscard]] bool failed() const { return failed_; }
   [[nodiscard]] bool overran_cq() const { return overran_cq_; }
   [[nodiscard]] wire::Psn next_psn() const { return unassigned_; }
-  [[nodiscard]] CompletionQueue& cq() const { return queue_.cq(); }
+  [[nodiscard]] CompletionQueue* cq() const { return queue_.cq(); }
 
   // All that had begun before pause() is complete.
   [[nodiscard]] bool drained() const {
@@ -37,7 +37,8 @@ class Requester {
   // Takes back the latest post, which has had no turn yet.
   void retract() { unassigned_ = queue_.retract().first_psn; }
   void fill(Batch& batch, Time now);
-  // Returns the gate at which it had to stop, if any.
+  // These return the gate at which they had to stop, if any.
+  Gate* fill_xrc(Batch& batch, Time now);
   Gate* fill_unreliably(Batch& batch, Time now);
   void on_response(const wire::Packet& packet, Time now);
   void on_deadline();
@@ -48,6 +49,8 @@ class Requester {
   enum class Timer : uint8_t { off, probe, ack, rnr };
 
   // requester_send.cpp
+  void send_next(Batch& batch, Time now);
+  wire::Outgoing& add(Batch& batch, const Batch::Header& header) const;
   bool may_send(const SendRequest& request) const;
   bool send(SendRequest& request, Batch& batch, Time now);
   wire::Outgoing* add_data(SendRequest& request, uint32_t offset, uint32_t size, bool ask, Batch& batch,
@@ -95,6 +98,7 @@ class Requester {
   wire::Psn unasked_;         // the packet after the latest one that called for a response
   wire::Psn unassigned_;      // the first packet of the next request to be posted
   uint32_t sending_ = 0;
+  uint32_t srq_ = 0;     // that the latest XRC packet named
   uint8_t fetches_ = 0;  // reads and atomics before `sending_` that are not complete
   uint8_t max_fetches_ = 0;
   uint8_t retries_ = 0;  // since the last progress
@@ -123,6 +127,12 @@ inline int Requester::post(const ibv_send_wr& wr) {
   return 0;
 }
 
+inline wire::Outgoing& Requester::add(Batch& batch, const Batch::Header& header) const {
+  wire::Outgoing& packet = batch.add(connection_, header);
+  if (connection_.is_xrc()) packet.append(wire::Xrceth{srq_});
+  return packet;
+}
+
 // Null if a key is wrong. Keys are checked for every packet, so a region that is deregistered is never read
 // again.
 inline wire::Outgoing* Requester::add_data(SendRequest& request, uint32_t offset, uint32_t size, bool ask,
@@ -140,13 +150,13 @@ inline wire::Outgoing* Requester::add_data(SendRequest& request, uint32_t offset
   const bool last = offset + size == request.length;
   const bool writes = request.work == Work::write;
   const bool has_last_word = last && request.ending != wire::Ending::plain;
-  wire::Outgoing& packet = batch.add(
-      connection_, {.opcode = wire::message_opcode(connection_.service, writes, first, last, request.ending),
-                    .psn = next_,
-                    .payload = piece_count == 1 ? pieces->data() : payload,
-                    .payload_size = size,
-                    .ack_requested = ask,
-                    .solicited = last && request.has(IBV_SEND_SOLICITED) && (!writes || has_last_word)});
+  wire::Outgoing& packet =
+      add(batch, {.opcode = wire::message_opcode(writes, first, last, request.ending),
+                  .psn = next_,
+                  .payload = piece_count == 1 ? pieces->data() : payload,
+                  .payload_size = size,
+                  .ack_requested = ask,
+                  .solicited = last && request.has(IBV_SEND_SOLICITED) && (!writes || has_last_word)});
   if (piece_count > 1) {
     packet.piece_count = static_cast<uint8_t>(piece_count);
     packet.pieces = pieces;

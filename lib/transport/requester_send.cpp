@@ -30,14 +30,33 @@ void Requester::configure(const ibv_qp_attr& attributes) {
 }
 
 [[gnu::flatten]] void Requester::fill(Batch& batch, Time now) {
-  while (!stalled_ && sending_ != queue_.tail() && !batch.full()) {
-    SendRequest& request = queue_[sending_];
-    if (!may_send(request)) [[unlikely]]
-      stalled_ = true;
-    else if (!send(request, batch, now)) [[unlikely]]
-      on_local_fault();
+  while (!stalled_ && sending_ != queue_.tail() && !batch.full()) send_next(batch, now);
+  if (probe_due_ && !batch.full()) send_probe(batch, now);
+}
+
+// Two poll groups answer by different ways, and an ACK that overtook the response to a read would cost a
+// retry. So a request for another group's SRQ is fenced.
+[[gnu::flatten]] Gate* Requester::fill_xrc(Batch& batch, Time now) {
+  Gate* closed = nullptr;
+  for (bool first = true; !stalled_ && sending_ != queue_.tail() && !batch.full(); first = false) {
+    if (const uint32_t srq = queue_.srq_of(sending_);
+        (first || srq != srq_) && !queue_[sending_].is_local()) {
+      stalled_ = fetches_ != 0 && (srq ^ srq_) >> config::kIndexBits != 0;
+      if (stalled_ || (closed = queue_.closed_gate_to(srq)) != nullptr) break;
+      srq_ = srq;
+    }
+    send_next(batch, now);
   }
   if (probe_due_ && !batch.full()) send_probe(batch, now);
+  return closed;
+}
+
+void Requester::send_next(Batch& batch, Time now) {
+  SendRequest& request = queue_[sending_];
+  if (!may_send(request)) [[unlikely]]
+    stalled_ = true;
+  else if (!send(request, batch, now)) [[unlikely]]
+    on_local_fault();
 }
 
 // A message of one packet gets a copy of send_data() in which its place is a constant.
@@ -99,20 +118,19 @@ bool Requester::send_data(SendRequest& request, uint32_t offset, uint32_t size, 
     return false;
 
   if (request.work == Work::atomic_write) {
-    batch
-        .add(connection_, {.opcode = Opcode::atomic_write,
-                           .psn = next_,
-                           .payload = request.body<uint8_t>(),
-                           .payload_size = length,
-                           .ack_requested = true})
+    add(batch, {.opcode = Opcode::atomic_write,
+                .psn = next_,
+                .payload = request.body<uint8_t>(),
+                .payload_size = length,
+                .ack_requested = true})
         .append(wire::Reth{request.remote_address, request.rkey, length});
   } else if (request.work == Work::read) {
-    batch.add(connection_, {.opcode = Opcode::read_request, .psn = next_, .ack_requested = true})
+    add(batch, {.opcode = Opcode::read_request, .psn = next_, .ack_requested = true})
         .append(wire::Reth{request.remote_address + offset, request.rkey, length});
   } else {
     const auto& atomic = *request.body<SendRequest::Atomic>();
     const Opcode opcode = request.work == Work::fetch_add ? Opcode::fetch_add : Opcode::compare_swap;
-    batch.add(connection_, {.opcode = opcode, .psn = next_, .ack_requested = true})
+    add(batch, {.opcode = opcode, .psn = next_, .ack_requested = true})
         .append(wire::AtomicEth{request.remote_address, request.rkey, atomic.swap_or_add, request.operand});
   }
   ++fetches_;
@@ -127,7 +145,7 @@ bool Requester::send_data(SendRequest& request, uint32_t offset, uint32_t size, 
 [[gnu::noinline]] void Requester::send_probe(Batch& batch, Time now) {
   probe_due_ = false;
   if (timer_ != Timer::probe) return;
-  batch.add(connection_, {.opcode = Opcode::write_only, .psn = unacknowledged_ - 1, .ack_requested = true})
+  add(batch, {.opcode = Opcode::write_only, .psn = unacknowledged_ - 1, .ack_requested = true})
       .append(wire::Reth{0, 0, 0});
   connection_.stats.add(Stat::tx_ack_probes);
   unasked_ = next_;

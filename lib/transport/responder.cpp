@@ -27,8 +27,10 @@ bool Responder::on_request(const wire::Packet& packet) {
     execute(packet, destination != nullptr);
   else if (psn.precedes(expected_))
     on_duplicate(packet);
-  else
-    on_gap();
+  else {
+    connection_.stats.add(Stat::rx_drop_out_of_sequence);
+    report_gap();
+  }
   return true;
 }
 
@@ -40,7 +42,7 @@ uint8_t* Responder::fused_destination(const wire::Packet& packet) const {
       !in_order(packet, Message::send) || received_ + uint64_t{packet.size} > held_->capacity)
     return nullptr;
   uint8_t* destination = nullptr;
-  connection_.regions.walk(receives_.pd(), held_->scatter_list(), received_, packet.size,
+  connection_.regions.walk(receives_->pd(), held_->scatter_list(), received_, packet.size,
                            IBV_ACCESS_LOCAL_WRITE, [&](std::span<uint8_t> part) {
                              if (part.size() == packet.size) destination = part.data();
                            });
@@ -56,11 +58,27 @@ void Responder::on_duplicate(const wire::Packet& packet) {
     reply_ = Syndrome::ack();
 }
 
-void Responder::on_gap() {
-  connection_.stats.add(Stat::rx_drop_out_of_sequence);
+void Responder::report_gap() {
   if (std::exchange(awaiting_retry_, true)) return;
   connection_.stats.add(Stat::tx_sequence_naks);
   reply_ = Syndrome::nak(wire::Nak::sequence);
+}
+
+void Responder::skip_to(Position position) {
+  on_awaited();
+  expected_ = position.expected;
+  msn_ = position.msn;
+}
+
+// The rest of a message that has begun has nowhere to go.
+void Responder::forget(const ReceiveQueue& srq) {
+  if (receives_ != &srq) return;
+  if (held_ != nullptr) receives_->abandon(*std::exchange(held_, nullptr));
+  if (message_ != Message::none) fault({.nak = wire::Nak::remote_operation, .event = IBV_EVENT_QP_FATAL});
+  message_ = Message::none;
+  receives_ = nullptr;
+  cq_ = nullptr;
+  srq_ = kNoSrq;
 }
 
 void Responder::not_ready() {
@@ -106,6 +124,10 @@ void Responder::fill(Batch& batch) {
 
 void Responder::settle() {
   fetches_.abandon();
+  acknowledge_all();
+}
+
+void Responder::acknowledge_all() {
   if (unacknowledged_ && !reply_ && connection_.reliable()) reply_ = Syndrome::ack();
 }
 
@@ -113,17 +135,17 @@ void Responder::settle() {
 void Responder::flush() {
   settle();
   if (held_ != nullptr)
-    receives_.complete(*std::exchange(held_, nullptr), cq_, connection_.number,
-                       faulted_ ? fault_.receive_status : IBV_WC_WR_FLUSH_ERR);
+    receives_->complete(*std::exchange(held_, nullptr), *cq_, connection_.number,
+                        faulted_ ? fault_.receive_status : IBV_WC_WR_FLUSH_ERR);
   message_ = Message::none;
-  if (receives_.shared()) return;
-  while (Receive* receive = receives_.take())
-    receives_.complete(*receive, cq_, connection_.number, IBV_WC_WR_FLUSH_ERR);
+  if (receives_ == nullptr || receives_->shared()) return;
+  while (Receive* receive = receives_->take())
+    receives_->complete(*receive, *cq_, connection_.number, IBV_WC_WR_FLUSH_ERR);
 }
 
 void Responder::reset() {
-  if (held_ != nullptr) receives_.abandon(*std::exchange(held_, nullptr));
-  if (!receives_.shared()) receives_.clear();
+  if (held_ != nullptr) receives_->abandon(*std::exchange(held_, nullptr));
+  if (receives_ != nullptr && !receives_->shared()) receives_->clear();
   fetches_.reset(0);
   msn_ = 0;
   message_ = Message::none;

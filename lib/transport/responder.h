@@ -7,6 +7,21 @@
 
 namespace rdmapmd::transport {
 
+// The SRQs that the requests of an XRC target can name.
+class XrcDomain {
+ public:
+  struct Srq {
+    PdId pd;  // for reads, writes and atomics
+    ReceiveQueue& receives;
+    CompletionQueue& cq;
+  };
+
+  virtual std::optional<Srq> find(uint32_t number) = 0;
+
+ protected:
+  ~XrcDomain() = default;
+};
+
 // The half of a QP that runs the peer's requests. A reliable one runs each once and in order, and answers
 // them.
 class Responder {
@@ -19,9 +34,16 @@ class Responder {
     std::optional<ibv_event_type> event = std::nullopt;
   };
 
-  Responder(const Connection& connection, std::pmr::memory_resource& memory, ReceiveQueue& receives,
-            CompletionQueue& cq)
-      : connection_(connection), receives_(receives), cq_(cq), fetches_(memory) {}
+  // Where it is in the peer's requests.
+  struct Position {
+    wire::Psn expected;
+    uint32_t msn;
+  };
+
+  // An XRC initiator has no queues. Nor has a target, which finds them in `domain`.
+  Responder(Connection& connection, std::pmr::memory_resource& memory, ReceiveQueue* receives,
+            CompletionQueue* cq, XrcDomain* domain)
+      : connection_(connection), receives_(receives), cq_(cq), fetches_(memory), domain_(domain) {}
 
   [[nodiscard]] bool has_output() const { return reply_.has_value() || fetches_.has_output(); }
   // Reads that came before the faulty request are answered first.
@@ -30,8 +52,13 @@ class Responder {
     return faulted_ ? fault_.event : std::nullopt;
   }
   [[nodiscard]] wire::Psn expected_psn() const { return expected_; }
-  [[nodiscard]] ReceiveQueue& receives() const { return receives_; }
-  [[nodiscard]] CompletionQueue& cq() const { return cq_; }
+  [[nodiscard]] Position position() const { return {expected_, msn_}; }
+  // It is between messages, and owes no response to a read or an atomic.
+  [[nodiscard]] bool at_rest() const {
+    return message_ == Message::none && !fetches_.has_output() && !faulted_;
+  }
+  [[nodiscard]] ReceiveQueue* receives() const { return receives_; }
+  [[nodiscard]] CompletionQueue* cq() const { return cq_; }
 
   // Throws std::bad_alloc, and then changes nothing.
   void start(const ibv_qp_attr& attributes);
@@ -39,6 +66,13 @@ class Responder {
   // False, with nothing done, if the packet's ICRC is wrong.
   bool on_request(const wire::Packet& packet);
   void on_unreliable(const wire::Packet& packet);
+  // Asks once for the expected packet.
+  void report_gap();
+  // For an XRC target: another thread has run the requests before `position`.
+  void skip_to(Position position);
+  // For an XRC target: the SRQ is about to go.
+  void forget(const ReceiveQueue& srq);
+  void acknowledge_all();
   void fill(Batch& batch);
   // Acknowledges what was run without a request for an ACK, because there will be no later chance.
   void settle();
@@ -51,7 +85,10 @@ class Responder {
   // responder.cpp
   uint8_t* fused_destination(const wire::Packet& packet) const;
   void on_duplicate(const wire::Packet& packet);
-  void on_gap();
+  // A NAK that has not left yet is then out of date, but the ACK that it implied may have been asked for.
+  void on_awaited() {
+    if (std::exchange(awaiting_retry_, false) && reply_) reply_ = wire::Syndrome::ack();
+  }
   void not_ready();
   void refuse(const Fault& cause);
   void fault(const Fault& fault);
@@ -59,6 +96,7 @@ class Responder {
 
   // responder_execute.cpp
   void execute(const wire::Packet& packet, bool placed);
+  bool turn_to(uint32_t srq);
   bool in_order(const wire::Packet& packet, Message message) const;
   void on_send(const wire::Packet& packet, bool placed);
   void on_write(const wire::Packet& packet);
@@ -77,13 +115,16 @@ class Responder {
   void on_datagram(const wire::Packet& packet);
   void abandon_message(Stat cause);
 
-  const Connection& connection_;
-  ReceiveQueue& receives_;
-  CompletionQueue& cq_;
+  static constexpr uint32_t kNoSrq = UINT32_MAX;
+
+  Connection& connection_;
+  ReceiveQueue* receives_;
+  CompletionQueue* cq_;
   Receive* held_ = nullptr;
   wire::Psn expected_;
   uint32_t msn_ = 0;
   uint32_t received_ = 0;  // of the message in progress
+  uint32_t srq_ = kNoSrq;  // the number of `receives_`, in an XRC target
   Message message_ = Message::none;
   // One reply serves a whole burst: its sequence number is taken when it is sent.
   std::optional<wire::Syndrome> reply_;
@@ -95,6 +136,7 @@ class Responder {
   FetchLog fetches_;
   wire::Reth write_{};  // of the write in progress
   Fault fault_{};
+  XrcDomain* domain_;
 };
 
 }  // namespace rdmapmd::transport

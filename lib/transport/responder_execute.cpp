@@ -18,8 +18,9 @@ void write_in_order(uint8_t* to, const uint8_t* from, uint32_t size) {
 }  // namespace
 
 [[gnu::flatten]] void Responder::execute(const wire::Packet& packet, bool placed) {
-  // A NAK that has not left yet is out of date, but the ACK that it implied may have been asked for.
-  if (std::exchange(awaiting_retry_, false) && reply_) reply_ = Syndrome::ack();
+  on_awaited();
+  if (packet.traits.names_srq && packet.srq() != srq_ && !turn_to(packet.srq())) [[unlikely]]
+    return refuse_invalid();
   switch (packet.traits.operation) {
     case Operation::send: return on_send(packet, placed);
     case Operation::write: return on_write(packet);
@@ -29,6 +30,16 @@ void write_in_order(uint8_t* to, const uint8_t* from, uint32_t size) {
     case Operation::atomic_write: return on_atomic_write(packet);
     default: return refuse_invalid();
   }
+}
+
+[[gnu::noinline]] bool Responder::turn_to(uint32_t srq) {
+  const auto found = message_ == Message::none ? domain_->find(srq) : std::nullopt;
+  if (!found) return false;
+  srq_ = srq;
+  connection_.pd = found->pd;
+  receives_ = &found->receives;
+  cq_ = &found->cq;
+  return true;
 }
 
 // Whether a packet's place in its message, and its size, are legal.
@@ -49,7 +60,7 @@ void Responder::accept(const wire::Packet& packet) {
 
 // An unreliable QP keeps the receive of a message that it abandoned.
 bool Responder::take_receive() {
-  if (held_ == nullptr) held_ = receives_.take();
+  if (held_ == nullptr) held_ = receives_->take();
   if (held_ == nullptr) not_ready();
   return held_ != nullptr;
 }
@@ -63,7 +74,7 @@ void Responder::on_send(const wire::Packet& packet, bool placed) {
   }
   if (received_ + uint64_t{packet.size} > std::min(held_->capacity, config::kMaxMessageSize))
     return fault({.nak = Nak::invalid_request, .receive_status = IBV_WC_LOC_LEN_ERR});
-  if (!placed && !connection_.regions.scatter(receives_.pd(), held_->scatter_list(), received_,
+  if (!placed && !connection_.regions.scatter(receives_->pd(), held_->scatter_list(), received_,
                                               packet.payload, packet.size))
     return fault({.nak = Nak::remote_operation, .receive_status = IBV_WC_LOC_PROT_ERR});
   received_ += packet.size;
@@ -75,8 +86,8 @@ void Responder::on_send(const wire::Packet& packet, bool placed) {
 
 // A message whose completion finds no room is not acknowledged, so that its sender learns of the loss.
 ibv_wc* Responder::complete(const wire::Packet& packet, ibv_wc_opcode opcode) {
-  ibv_wc* wc = receives_.complete(*std::exchange(held_, nullptr), cq_, connection_.number, IBV_WC_SUCCESS,
-                                  packet.bth().solicited());
+  ibv_wc* wc = receives_->complete(*std::exchange(held_, nullptr), *cq_, connection_.number, IBV_WC_SUCCESS,
+                                   packet.bth().solicited());
   if (wc == nullptr) [[unlikely]] {
     fault({.nak = Nak::remote_operation, .event = IBV_EVENT_QP_FATAL});
     return nullptr;
@@ -127,7 +138,7 @@ void Responder::on_write(const wire::Packet& packet) {
     return refuse_invalid();
   if (!allows(reth, IBV_ACCESS_REMOTE_READ)) return refuse_access();
   const uint32_t packets = connection_.packets_for(reth.length);
-  fetches_.add_read(expected_, ++msn_, reth, packets);
+  fetches_.add_read(expected_, ++msn_, connection_.pd, reth, packets);
   expected_ += packets;
 }
 

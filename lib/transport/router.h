@@ -21,7 +21,7 @@ struct Destination {
   wire::Route::Options options;
 };
 
-// Datagrams have a destination each.
+// Datagrams have a destination each, and XRC requests an SRQ.
 class Router {
  public:
   struct Way {
@@ -33,6 +33,9 @@ class Router {
   [[nodiscard]] virtual const Destination* destination_of(const ibv_ah& handle, PdId pd) const = 0;
   // For packet `index` of a batch.
   virtual Way way_to(const Destination& destination, uint32_t qp, uint32_t index, Time now) = 0;
+
+  // The gate that holds back requests to an SRQ, if there is one and it is closed.
+  virtual Gate* closed_gate_to(uint32_t /*srq*/) { return nullptr; }
 
  protected:
   ~Router() = default;

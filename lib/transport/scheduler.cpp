@@ -17,11 +17,7 @@ namespace rdmapmd::transport {
 
 void Scheduler::open(Gate& gate) {
   gate.open = true;
-  while (!gate.waiting.empty()) {
-    QueuePair& qp = gate.waiting.front();
-    qp.unlink();
-    ready_.push_back(qp);
-  }
+  ready_.take_all_of(gate.waiting);
 }
 
 void Scheduler::run_timers(Time now) {

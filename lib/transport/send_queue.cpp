@@ -14,9 +14,14 @@ constexpr std::array kCompletionOpcodes{IBV_WC_SEND,      IBV_WC_RDMA_WRITE, IBV
                                         IBV_WC_BIND_MW,   IBV_WC_LOCAL_INV};
 
 bool offers(wire::Service service, const SendRequest& request) {
-  if (service == wire::Service::rc) return true;
+  if (service == wire::Service::rc || service == wire::Service::xrc) return true;
   if (request.ending == wire::Ending::invalidate) return false;
   return service == wire::Service::uc ? !request.fetches() : request.work == Work::send;
+}
+
+size_t trailer_size(wire::Service service) {
+  if (service == wire::Service::ud) return sizeof(Destination);
+  return service == wire::Service::xrc ? alignof(SendRequest) : 0;
 }
 
 int prepare_atomic(const ibv_send_wr& wr, SendRequest& request) {
@@ -46,11 +51,11 @@ void copy_inline(const ibv_send_wr& wr, uint8_t* to) {
 
 }  // namespace
 
-SendQueue::SendQueue(std::pmr::memory_resource& memory, const Options& options, CompletionQueue& cq)
+SendQueue::SendQueue(std::pmr::memory_resource& memory, const Options& options, wire::Service service,
+                     CompletionQueue* cq)
     : room_(options.capacity),
       mask_(std::bit_ceil(options.capacity) - 1),
-      stride_(static_cast<uint16_t>(sizeof(SendRequest) + inline_room(options) +
-                                    (options.router != nullptr ? sizeof(Destination) : 0))),
+      stride_(static_cast<uint16_t>(sizeof(SendRequest) + inline_room(options) + trailer_size(service))),
       max_sge_(static_cast<uint8_t>(options.max_sge)),
       forced_flags_(options.signal_all ? IBV_SEND_SIGNALED : 0),
       cq_(cq),
@@ -89,7 +94,7 @@ int SendQueue::prepare_unusual(const ibv_send_wr& wr, const Connection& connecti
     if (request.length > max_inline_) return EINVAL;
     copy_inline(wr, request.body<uint8_t>());
   }
-  return router_ != nullptr ? prepare_datagram(wr, connection, request) : 0;
+  return connection.service == wire::Service::ud ? prepare_datagram(wr, connection, request) : 0;
 }
 
 // The destination is copied, so that its handle can go at once.
@@ -107,7 +112,7 @@ int SendQueue::prepare_datagram(const ibv_send_wr& wr, const Connection& connect
 }
 
 bool SendQueue::report(const SendRequest& request, ibv_wc_status status, uint32_t qp_number) {
-  ibv_wc* wc = cq_.push(room_, head_ - std::exchange(reported_, head_), status != IBV_WC_SUCCESS);
+  ibv_wc* wc = cq_->push(room_, head_ - std::exchange(reported_, head_), status != IBV_WC_SUCCESS);
   if (wc == nullptr) return false;
   wc->wr_id = request.wr_id;
   wc->status = status;

@@ -15,10 +15,11 @@ class SendQueue {
     uint32_t max_sge;
     uint32_t max_inline;
     bool signal_all;
-    Router* router = nullptr;  // for datagrams
+    Router* router = nullptr;  // for datagrams and for XRC
   };
 
-  SendQueue(std::pmr::memory_resource& memory, const Options& options, CompletionQueue& cq);
+  SendQueue(std::pmr::memory_resource& memory, const Options& options, wire::Service service,
+            CompletionQueue* cq);
 
   // The inline data that fits in the entries that `options` call for.
   static uint32_t inline_room(const Options& options);
@@ -26,14 +27,16 @@ class SendQueue {
   [[nodiscard]] uint32_t head() const { return head_; }
   [[nodiscard]] uint32_t tail() const { return tail_; }
   [[nodiscard]] bool empty() const { return head_ == tail_; }
-  [[nodiscard]] CompletionQueue& cq() const { return cq_; }
+  [[nodiscard]] CompletionQueue* cq() const { return cq_; }
   [[nodiscard]] Router& router() const { return *router_; }
+  [[nodiscard]] Gate* closed_gate_to(uint32_t srq) const {
+    return router_ != nullptr ? router_->closed_gate_to(srq) : nullptr;
+  }
   SendRequest& operator[](uint32_t index) const {
     return entries_.at<SendRequest>(size_t{index & mask_} * stride_);
   }
-  [[nodiscard]] Destination& destination_of(uint32_t index) const {
-    return entries_.at<Destination>((size_t{index & mask_} + 1) * stride_ - sizeof(Destination));
-  }
+  [[nodiscard]] Destination& destination_of(uint32_t index) const { return trailer<Destination>(index); }
+  [[nodiscard]] uint32_t& srq_of(uint32_t index) const { return trailer<uint32_t>(index); }
 
   // Starts loading the oldest requests, which have gone cold if many QPs take turns.
   void prefetch(uint32_t count) const {
@@ -82,6 +85,11 @@ class SendQueue {
     return table;
   }();
 
+  template <class Trailer>
+  [[nodiscard]] Trailer& trailer(uint32_t index) const {
+    return entries_.at<Trailer>((size_t{index & mask_} + 1) * stride_ - sizeof(Trailer));
+  }
+
   int prepare_unusual(const ibv_send_wr& wr, const Connection& connection, SendRequest& request) const;
   int prepare_datagram(const ibv_send_wr& wr, const Connection& connection, SendRequest& request) const;
   bool report(const SendRequest& request, ibv_wc_status status, uint32_t qp_number);
@@ -94,7 +102,7 @@ class SendQueue {
   uint16_t stride_;
   uint8_t max_sge_;
   uint8_t forced_flags_;
-  CompletionQueue& cq_;
+  CompletionQueue* cq_;  // an XRC target has none, and no room either
   Storage entries_;
   uint32_t capacity_;
   uint32_t max_inline_;
@@ -124,6 +132,7 @@ inline int SendQueue::prepare(const ibv_send_wr& wr, const Connection& connectio
   request.work = kMeanings[wr.opcode].work;
   request.ending = kMeanings[wr.opcode].ending;
   request.flags = static_cast<uint8_t>(wr.send_flags | forced_flags_);
+  if (connection.is_xrc()) srq_of(tail_) = wr.qp_type.xrc.remote_srqn & wire::kQpNumberMask;
   const bool usual = !request.has(IBV_SEND_INLINE) && wr.opcode <= IBV_WR_RDMA_READ && connection.reliable();
   return usual ? 0 : prepare_unusual(wr, connection, request);
 }

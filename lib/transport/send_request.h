@@ -21,7 +21,7 @@ enum class Work : uint8_t {
 };
 
 // A posted request. Its gather list, inline data, Atomic or Window follows it in memory. A datagram's
-// Destination ends its slot.
+// Destination, or an XRC request's SRQ number, ends its slot.
 struct SendRequest {
   struct Atomic {
     ibv_sge result;  // first, so that it is also the gather list

@@ -64,8 +64,8 @@ void Responder::on_datagram(const wire::Packet& packet) {
   received_ = uint32_t{sizeof grh} + packet.size;
   if (received_ > held_->capacity) return fault({.receive_status = IBV_WC_LOC_LEN_ERR});
   const RegionTable& regions = connection_.regions;
-  if (!regions.scatter(receives_.pd(), held_->scatter_list(), 0, grh.data(), sizeof grh) ||
-      !regions.scatter(receives_.pd(), held_->scatter_list(), sizeof grh, packet.payload, packet.size))
+  if (!regions.scatter(receives_->pd(), held_->scatter_list(), 0, grh.data(), sizeof grh) ||
+      !regions.scatter(receives_->pd(), held_->scatter_list(), sizeof grh, packet.payload, packet.size))
     return fault({.receive_status = IBV_WC_LOC_PROT_ERR});
   if (ibv_wc* wc = complete(packet, IBV_WC_RECV)) {
     wc->src_qp = deth.source_qp & wire::kQpNumberMask;

@@ -126,7 +126,7 @@ RDMAPMD_EXPORT ibv_context* ibv_open_device(ibv_device* device) try {
                    .abi_compat = __VERBS_ABI_IS_EXTENDED};
   made->query_device_ex = query_device_ex;
   made->query_port = query_port;
-  for (const auto offer : {offer_memory, offer_cqs, offer_srqs, offer_qps}) offer(*made);
+  for (const auto offer : {offer_memory, offer_cqs, offer_srqs, offer_qps, offer_xrcds}) offer(*made);
 
   const Adapter::Call call(**adapter);
   Context* context = made.release();

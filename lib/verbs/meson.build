@@ -5,7 +5,7 @@ facade = []
 
 foreach name, sources : {
   'ibverbs': files('adapter.cpp', 'control.cpp', 'cq.cpp', 'device.cpp', 'environment.cpp', 'files.cpp', 'lock.cpp',
-    'memory.cpp', 'names.cpp', 'qp.cpp', 'srq.cpp', 'work_requests.cpp'),
+    'memory.cpp', 'names.cpp', 'qp.cpp', 'srq.cpp', 'work_requests.cpp', 'xrcd.cpp'),
   'rdmacm': rdmacm_sources,
 }
   installed = dependency('lib' + name).get_variable('libdir') / 'lib' + name + '.so.1'

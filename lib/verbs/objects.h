@@ -29,6 +29,14 @@ struct Pd : ibv_pd {
 
 inline rdmapmd_pd* native_of(ibv_pd* pd) { return static_cast<Pd*>(pd)->native; }
 
+struct Xrcd : ibv_xrcd {
+  rdmapmd_xrcd* native;
+};
+
+inline rdmapmd_xrcd* native_of(ibv_xrcd* xrcd) {
+  return xrcd != nullptr ? static_cast<Xrcd*>(xrcd)->native : nullptr;
+}
+
 struct Channel : ibv_comp_channel {
   Mailbox<ibv_cq*> notifications;
 };
@@ -47,6 +55,8 @@ struct Cq : ibv_cq_ex {
   ibv_cq* plain() { return ibv_cq_ex_to_cq(this); }
   void notify();
 };
+
+inline rdmapmd_cq* native_of(ibv_cq* cq) { return cq != nullptr ? Cq::of(cq).native : nullptr; }
 
 struct Srq : ibv_srq {
   rdmapmd_srq* native = nullptr;
@@ -80,6 +90,7 @@ void offer_memory(verbs_context& context);
 void offer_cqs(verbs_context& context);
 void offer_srqs(verbs_context& context);
 void offer_qps(verbs_context& context);
+void offer_xrcds(verbs_context& context);
 void offer_work_requests(ibv_qp_ex& qp);
 
 }  // namespace rdmapmd::verbs

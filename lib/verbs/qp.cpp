@@ -19,54 +19,85 @@ uint64_t operations_of(ibv_context* context, ibv_qp_type type) {
 
 int check(ibv_context* context, const ibv_qp_init_attr_ex& attr) {
   const auto has = [&attr](uint32_t bit) { return (attr.comp_mask & bit) != 0; };
-  if (has(~uint32_t{IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS}) ||
+  if (has(~uint32_t{IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
+                    IBV_QP_INIT_ATTR_SEND_OPS_FLAGS}) ||
       (has(IBV_QP_INIT_ATTR_CREATE_FLAGS) && attr.create_flags != 0) ||
       (has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) &&
        (attr.send_ops_flags & ~operations_of(context, attr.qp_type)) != 0))
     return EOPNOTSUPP;
-  return has(IBV_QP_INIT_ATTR_PD) && attr.pd != nullptr &&
-                 all_known({attr.pd, attr.send_cq, attr.recv_cq, attr.srq})
-             ? 0
-             : EINVAL;
+  return has(attr.qp_type == IBV_QPT_XRC_RECV ? IBV_QP_INIT_ATTR_XRCD : IBV_QP_INIT_ATTR_PD) ? 0 : EINVAL;
 }
 
-ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attr) {
-  return create<ibv_qp>(context, [=](ibv_qp*& made) {
-    if (const int error = check(context, *attr); error != 0) return error;
-    const auto native_cq = [](ibv_cq* cq) { return cq != nullptr ? Cq::of(cq).native : nullptr; };
-    auto owned = std::make_unique<Qp>();
-    rdmapmd_qp_init init{.size = sizeof init,
-                         .context = owned.get(),
-                         .pd = native_of(attr->pd),
-                         .type = attr->qp_type,
-                         .sq_sig_all = attr->sq_sig_all,
-                         .send_cq = native_cq(attr->send_cq),
-                         .recv_cq = native_cq(attr->recv_cq),
-                         .srq = attr->srq != nullptr ? static_cast<Srq*>(attr->srq)->native : nullptr,
-                         .cap = attr->cap};
-    init.cap.max_inline_data = std::max(init.cap.max_inline_data, kLeastInline);
-    owned->native = rdmapmd_create_qp(adapter_of(context).group, &init);
-    if (owned->native == nullptr) return rte_errno;
+// What its type does not use may be garbage.
+ibv_qp_init_attr_ex used_part_of(const ibv_qp_init_attr_ex& given) {
+  // An older program has a shorter struct.
+  ibv_qp_init_attr_ex attr{given.qp_context, given.send_cq,    given.recv_cq,   given.srq, given.cap,
+                           given.qp_type,    given.sq_sig_all, given.comp_mask, given.pd};
+  if (attr.qp_type == IBV_QPT_XRC_RECV)
+    return {.qp_context = attr.qp_context, .qp_type = attr.qp_type, .xrcd = given.xrcd};
+  if (attr.qp_type == IBV_QPT_XRC_SEND) std::tie(attr.recv_cq, attr.srq) = std::pair(nullptr, nullptr);
+  return attr;
+}
 
-    Qp* qp = owned.release();
-    qp->qp_base = {.context = context,
-                   .qp_context = attr->qp_context,
-                   .pd = attr->pd,
-                   .send_cq = attr->send_cq,
-                   .recv_cq = attr->recv_cq,
-                   .srq = attr->srq,
-                   .qp_num = rdmapmd_qp_num(qp->native),
-                   .state = IBV_QPS_RESET,
-                   .qp_type = attr->qp_type};
-    qp->cap = attr->cap = init.cap;
-    qp->signals_all = attr->sq_sig_all;
-    qp->extended = (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
-    offer_work_requests(*qp);
-    made = &qp->qp_base;
-    enrol(made, {context,
-                 [qp] { return -rdmapmd_destroy_qp(qp->native); },
-                 free_when_acknowledged(qp, context),
-                 {attr->pd}});
+ibv_qp* adopt(std::unique_ptr<Qp> owned, ibv_context* context, const ibv_qp_init_attr_ex& attr) {
+  Qp* qp = owned.release();
+  qp->qp_base = {.context = context,
+                 .qp_context = attr.qp_context,
+                 .pd = attr.pd,
+                 .send_cq = attr.send_cq,
+                 .recv_cq = attr.recv_cq,
+                 .srq = attr.srq,
+                 .qp_num = rdmapmd_qp_num(qp->native),
+                 .state = IBV_QPS_RESET,
+                 .qp_type = attr.qp_type};
+  qp->signals_all = attr.sq_sig_all;
+  qp->extended = (attr.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
+  offer_work_requests(*qp);
+  enrol(&qp->qp_base, {context,
+                       [qp] { return -rdmapmd_destroy_qp(qp->native); },
+                       free_when_acknowledged(qp, context),
+                       {attr.pd}});
+  return &qp->qp_base;
+}
+
+ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* given) {
+  return create<ibv_qp>(context, [=](ibv_qp*& made) {
+    if (const int error = check(context, *given); error != 0) return error;
+    const ibv_qp_init_attr_ex attr = used_part_of(*given);
+    if (!all_known({attr.pd, attr.send_cq, attr.recv_cq, attr.srq, attr.xrcd})) return EINVAL;
+    auto qp = std::make_unique<Qp>();
+    rdmapmd_qp_init init{.size = sizeof init,
+                         .context = qp.get(),
+                         .pd = attr.pd != nullptr ? native_of(attr.pd) : nullptr,
+                         .type = attr.qp_type,
+                         .sq_sig_all = attr.sq_sig_all,
+                         .send_cq = native_of(attr.send_cq),
+                         .recv_cq = native_of(attr.recv_cq),
+                         .srq = attr.srq != nullptr ? static_cast<Srq*>(attr.srq)->native : nullptr,
+                         .cap = attr.cap,
+                         .xrcd = native_of(attr.xrcd)};
+    init.cap.max_inline_data = std::max(init.cap.max_inline_data, kLeastInline);
+    qp->native = rdmapmd_create_qp(adapter_of(context).group, &init);
+    if (qp->native == nullptr) return rte_errno;
+    qp->cap = given->cap = init.cap;
+    made = adopt(std::move(qp), context, attr);
+    return 0;
+  });
+}
+
+ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attr) {
+  return create<ibv_qp>(context, [=](ibv_qp*& made) {
+    constexpr uint32_t kNeeded = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
+    if (attr->comp_mask >= IBV_QP_OPEN_ATTR_RESERVED) return EOPNOTSUPP;
+    if ((attr->comp_mask & kNeeded) != kNeeded || attr->qp_type != IBV_QPT_XRC_RECV ||
+        !all_known({attr->xrcd}))
+      return EINVAL;
+    auto qp = std::make_unique<Qp>();
+    qp->native = rdmapmd_open_qp(adapter_of(context).group, native_of(attr->xrcd), attr->qp_num, qp.get());
+    if (qp->native == nullptr) return rte_errno;
+    void* own = (attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0 ? attr->qp_context : nullptr;
+    made = adopt(std::move(qp), context, {.qp_context = own, .qp_type = IBV_QPT_XRC_RECV});
+    made->state = IBV_QPS_UNKNOWN;
     return 0;
   });
 }
@@ -92,6 +123,7 @@ void rdmapmd::verbs::offer_qps(verbs_context& context) {
   context.context.ops.post_send = post_send;
   context.context.ops.post_recv = post_recv;
   context.create_qp_ex = create_qp_ex;
+  context.open_qp = open_qp;
 }
 
 RDMAPMD_EXPORT ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* attr) {

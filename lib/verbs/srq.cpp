@@ -14,14 +14,18 @@ ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* attr) {
         !all_known({attr->pd}))
       return EINVAL;
     const ibv_srq_type type = has(IBV_SRQ_INIT_ATTR_TYPE) ? attr->srq_type : IBV_SRQT_BASIC;
-    if (type == IBV_SRQT_XRC && has(IBV_SRQ_INIT_ATTR_XRCD) && has(IBV_SRQ_INIT_ATTR_CQ)) return EOPNOTSUPP;
+    ibv_xrcd* xrcd = type == IBV_SRQT_XRC && has(IBV_SRQ_INIT_ATTR_XRCD) ? attr->xrcd : nullptr;
+    ibv_cq* cq = type == IBV_SRQT_XRC && has(IBV_SRQ_INIT_ATTR_CQ) ? attr->cq : nullptr;
+    if (!all_known({xrcd, cq})) return EINVAL;
 
     auto srq = std::make_unique<Srq>();
     rdmapmd_srq_init init{.size = sizeof init,
                           .context = srq.get(),
                           .pd = native_of(attr->pd),
                           .type = type,
-                          .attr = attr->attr};
+                          .attr = attr->attr,
+                          .xrcd = native_of(xrcd),
+                          .cq = native_of(cq)};
     srq->native = rdmapmd_create_srq(adapter_of(context).group, &init);
     if (srq->native == nullptr) return rte_errno;
     static_cast<ibv_srq&>(*srq) = {.context = context, .srq_context = attr->srq_context, .pd = attr->pd};
@@ -45,6 +49,9 @@ int post_srq_recv(ibv_srq* srq, ibv_recv_wr* requests, ibv_recv_wr** refused) {
 void rdmapmd::verbs::offer_srqs(verbs_context& context) {
   context.context.ops.post_srq_recv = post_srq_recv;
   context.create_srq_ex = create_srq_ex;
+  context.get_srq_num = [](ibv_srq* srq, uint32_t* number) {
+    return control(srq, [=] { return -rdmapmd_get_srq_num(native_srq(srq), number); });
+  };
 }
 
 RDMAPMD_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* attr) {

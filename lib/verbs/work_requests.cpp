@@ -123,7 +123,7 @@ void rdmapmd::verbs::offer_work_requests(ibv_qp_ex& calls) {
   calls.wr_set_ud_addr = [](Self qp, ibv_ah* ah, uint32_t number, uint32_t qkey) {
     latest(qp).wr.ud = {ah, number, qkey};
   };
-  calls.wr_set_xrc_srqn = [](Self qp, uint32_t) { refuse(draft_of(qp), EOPNOTSUPP); };
+  calls.wr_set_xrc_srqn = [](Self qp, uint32_t number) { latest(qp).qp_type.xrc.remote_srqn = number; };
   calls.wr_set_inline_data = set_inline_data;
   calls.wr_set_inline_data_list = set_inline_data_list;
   calls.wr_set_sge_list = set_sge_list;

@@ -8,10 +8,10 @@
 
 namespace rdmapmd::wire {
 
-// The most that an IP packet adds to a path MTU of payload: a write with immediate data, in one packet.
+// The most that an IP packet adds to a path MTU of payload: an XRC write with immediate data, in one packet.
 constexpr uint32_t max_ip_overhead(bool v6) {
-  return (v6 ? sizeof(Ipv6) : sizeof(Ipv4)) + sizeof(Udp) + sizeof(Bth) + sizeof(Reth) + sizeof(uint32_t) +
-         kIcrcSize;
+  return (v6 ? sizeof(Ipv6) : sizeof(Ipv4)) + sizeof(Udp) + sizeof(Bth) + sizeof(Xrceth) + sizeof(Reth) +
+         sizeof(uint32_t) + kIcrcSize;
 }
 
 inline size_t headers_size(const Outgoing& packet) {

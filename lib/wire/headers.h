@@ -54,6 +54,11 @@ struct Deth {
   Be32 source_qp;
 };
 
+// Names the SRQ of an XRC request. Every packet of the request has it, before any other extension.
+struct Xrceth {
+  Be32 srq;  // the low 24 bits
+};
+
 struct AtomicEth {
   Be64 address;
   Be32 rkey;
@@ -108,6 +113,6 @@ struct AtomicAck {
 };
 static_assert(sizeof(AtomicAck) == 12);
 
-inline constexpr size_t kMaxExtensionSize = sizeof(AtomicEth);
+inline constexpr size_t kMaxExtensionSize = sizeof(Xrceth) + sizeof(AtomicEth);
 
 }  // namespace rdmapmd::wire

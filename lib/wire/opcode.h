@@ -35,7 +35,7 @@ enum class Opcode : uint8_t {
 };
 
 // An opcode's high three bits. Those above are the reliable connection's, but for the last.
-enum class Service : uint8_t { rc = 0, uc = 0x20, ud = 0x60, other = 0xff };
+enum class Service : uint8_t { rc = 0, uc = 0x20, ud = 0x60, xrc = 0xa0, other = 0xff };
 
 enum class Operation : uint8_t {
   send,
@@ -59,6 +59,7 @@ struct alignas(4) OpcodeTraits {
   bool last : 1 = true;
   bool immediate : 1 = false;   // the extension ends with it
   bool invalidate : 1 = false;  // or with a key
+  bool names_srq : 1 = false;   // it begins with an XRCETH
   Service service = Service::other;
 };
 
@@ -97,20 +98,30 @@ inline constexpr auto kOpcodeTraits = [] {
   for (uint8_t code = 0; code < kOpcodesPerService; ++code) at(Opcode{code}).service = Service::rc;
   for (uint8_t code = 0; Opcode{code} < Opcode::read_request; ++code)
     (at(Opcode{code}, Service::uc) = at(Opcode{code})).service = Service::uc;
-  at(Opcode::send_only, Service::ud) = {send, 8, true, true, false, false, Service::ud};
-  at(Opcode::send_only_immediate, Service::ud) = {send, 12, true, true, true, false, Service::ud};
+  for (uint8_t code = 0; code < kOpcodesPerService; ++code) {
+    OpcodeTraits& traits = at(Opcode{code}, Service::xrc) = at(Opcode{code});
+    traits.service = Service::xrc;
+    traits.names_srq = !is_response(traits.operation);
+    if (traits.names_srq) traits.extension_size += 4;
+  }
+  at(Opcode::send_only, Service::ud) = {.operation = send, .extension_size = 8, .service = Service::ud};
+  at(Opcode::send_only_immediate, Service::ud) = {
+      .operation = send, .extension_size = 12, .immediate = true, .service = Service::ud};
   return table;
 }();
 
 constexpr OpcodeTraits traits_of(Opcode opcode) { return kOpcodeTraits[static_cast<uint8_t>(opcode)]; }
 
+constexpr Opcode in_service(Service service, Opcode opcode) {
+  return static_cast<Opcode>(static_cast<uint8_t>(service) | static_cast<uint8_t>(opcode));
+}
+
 // What the last packet of a message carries beside its payload.
 enum class Ending : uint8_t { plain, immediate, invalidate };
 
 // The opcode of one packet of a send or a write. Both have six, in the same order.
-constexpr Opcode message_opcode(Service service, bool writes, bool first, bool last, Ending ending) {
-  const auto base =
-      static_cast<int>(service) | static_cast<int>(writes ? Opcode::write_first : Opcode::send_first);
+constexpr Opcode message_opcode(bool writes, bool first, bool last, Ending ending) {
+  const auto base = static_cast<int>(writes ? Opcode::write_first : Opcode::send_first);
   if (!last) return static_cast<Opcode>(base + (first ? 0 : 1));
   if (ending == Ending::invalidate)
     return first ? Opcode::send_only_invalidate : Opcode::send_last_invalidate;

@@ -24,14 +24,17 @@ struct Packet {
   [[nodiscard]] const IpHeader& ip() const { return view<IpHeader>(frame + sizeof(Ethernet)); }
   [[nodiscard]] const Bth& bth() const { return *header; }
 
+  [[nodiscard]] const uint8_t* extensions() const { return reinterpret_cast<const uint8_t*>(header + 1); }
+  [[nodiscard]] uint32_t srq() const { return view<Xrceth>(extensions()).srq & kQpNumberMask; }
+
   template <class Header>
   [[nodiscard]] const Header& extension() const {
-    return view<Header>(reinterpret_cast<const uint8_t*>(header + 1));
+    return view<Header>(extensions() + (traits.names_srq ? sizeof(Xrceth) : 0));
   }
 
   // The immediate data or the key to invalidate. In network order, as verbs has the first.
   [[nodiscard]] uint32_t last_word() const {
-    return word_at(reinterpret_cast<const uint8_t*>(header + 1) + traits.extension_size - sizeof(uint32_t));
+    return word_at(extensions() + traits.extension_size - sizeof(uint32_t));
   }
 
   [[nodiscard]] bool intact() const {

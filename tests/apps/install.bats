@@ -25,3 +25,13 @@ setup_file() {
   cc "$(pkg-config --variable=prefix rdmapmd)/share/rdmapmd/examples/srq_echo.c" "${flags[@]}" -o "$SRQ_ECHO"
   LD_LIBRARY_PATH=$(pkg-config --variable=libdir rdmapmd) "$BUILD/tests/apps/echo_client"
 }
+
+@test "the XRC example reaches three processes" {
+  local flags
+  read -ra flags <<<"$SANITIZE $(pkg-config --cflags --libs rdmapmd)"
+  cc "$(pkg-config --variable=prefix rdmapmd)/share/rdmapmd/examples/xrc_fan_out.c" "${flags[@]}" -o "$BATS_TEST_TMPDIR/fan"
+  # It leaves its objects to the exit.
+  ASAN_OPTIONS=detect_leaks=0 LD_LIBRARY_PATH=$(pkg-config --variable=libdir rdmapmd) "$BATS_TEST_TMPDIR/fan" >"$BATS_TEST_TMPDIR/out"
+  [[ $(cut -d ' ' -f 2 "$BATS_TEST_TMPDIR/out" | sort -u | wc -l) == 3 ]]
+  [[ $(cut -d : -f 2 "$BATS_TEST_TMPDIR/out" | sort | xargs) == 'message 0 message 1 message 2' ]]
+}

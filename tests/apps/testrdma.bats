@@ -43,6 +43,12 @@ refuses() {
   holds '.qps == 1000' --qps 1000 --srq-size 16 --verify
 }
 
+@test "XRC streams and echoes, also with loss" {
+  holds '.xrc' --xrc --qps 5 --mempool --verify
+  holds '.one_way_us > 0' --xrc --mode pingpong --qps 3 --verify
+  holds '.retransmits > 0' --xrc --size 9000 --qps 4 --verify --loss 0.01 --seconds 1
+}
+
 @test "lost frames are counted and sent again" {
   holds '.retransmits > 0 and .drops.injected_loss > 0' --size 9000 --qps 4 --verify --loss 0.01 --seconds 1
 }

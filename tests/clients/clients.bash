@@ -18,7 +18,10 @@ setup() {
   as_user+=(env HOME="$SCRATCH" LD_PRELOAD="$PRELOAD" ASAN_OPTIONS=detect_leaks=0)
   cd "$SCRATCH" || return
 }
-teardown() { [[ -z ${server:-} ]] || kill -KILL "$server"; }
+teardown() {
+  local process
+  for process in ${server:-} ${helper:-}; do kill -KILL "$process"; done
+}
 
 on_facade() { timeout -s KILL 120 "${as_user[@]}" rdmapmd-run "$@"; }
 

@@ -1,4 +1,6 @@
-foreach name : ['rdma-core', 'benchmarks', 'middleware', 'pyverbs', 'rdmapmd-run']
+ofed_xrc = executable('ofed_xrc', 'ofed_xrc.c', dependencies: [ofed, dependency('threads'), gtest.partial_dependency()])
+
+foreach name : ['rdma-core', 'benchmarks', 'middleware', 'pyverbs', 'rdmapmd-run', 'xrc']
   test(name, find_program('isolated'), args: [bats.full_path(), '--tap', files(name + '.bats')],
     env: {'BUILD': meson.project_build_root(), 'PRELOAD': preload},
     suite: 'clients', protocol: 'tap', is_parallel: false, timeout: 900)

@@ -22,7 +22,7 @@ unpack() {
   run_suite
   run -0 env LC_ALL=C comm -13 passed "$BATS_TEST_DIRNAME/passed-by-rxe.txt"
   [[ -z $output ]]
-  (($(wc -l <passed) >= 95))
+  (($(grep -c xrc passed) == 6 && $(wc -l <passed) >= 101))
 }
 
 # These look in sysfs for the device's interface, so the scratch copy is told it.

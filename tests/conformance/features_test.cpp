@@ -45,6 +45,7 @@ TEST_P(Features, AreThoseOfTheManual) {
   const Column advertised{{"RC", makes(IBV_QPT_RC)},
                           {"UC", makes(IBV_QPT_UC)},
                           {"UD", makes(IBV_QPT_UD)},
+                          {"XRC", has(IBV_DEVICE_XRC) && makes(IBV_QPT_XRC_SEND)},
                           {"Multicast", a.limits().max_mcast_grp > 0},
                           {"SRQ", a.limits().max_srq > 0},
                           {"SRQ resize", has(IBV_DEVICE_SRQ_RESIZE)},

@@ -8,7 +8,7 @@
 namespace rdmapmd::test {
 namespace {
 
-constexpr uint32_t kMessages = 3000, kWindow = 16;
+constexpr uint32_t kStreamed = 3000, kWindow = 16;
 
 // A group with its own CQs and SRQ, and one end of a connection.
 struct Worker {
@@ -25,7 +25,7 @@ struct Worker {
   }
 
   void step() {
-    for (; posted < kMessages && posted - completed < kWindow; ++posted)
+    for (; posted < kStreamed && posted - completed < kWindow; ++posted)
       post(qp, {.opcode = IBV_WR_SEND_WITH_IMM, .immediate = posted});
     for (ibv_wc wc{}; rdmapmd_poll_cq(sent, &wc, 1) == 1; ++completed)
       faults += wc.status != IBV_WC_SUCCESS ? 1 : 0;
@@ -41,7 +41,7 @@ struct Worker {
   void run(std::atomic<int>& finished, const std::function<void()>& pump) {
     const auto turn = [&] { step(), pump(); };
     const auto meet = [&](int count) { ++finished, repeat_until(turn, [&] { return finished >= count; }); };
-    repeat_until(turn, [this] { return completed == kMessages && arrived == kMessages; });
+    repeat_until(turn, [this] { return completed == kStreamed && arrived == kStreamed; });
     meet(2);
     move_to(qp, IBV_QPS_ERR);
     repeat_until(turn, [this] { return events.size() >= 2; });

@@ -6,6 +6,7 @@ namespace rdmapmd::test {
 std::vector<Subject> subjects() {
   using Made = std::unique_ptr<Fabric>;
   return {{"roce", make_roce_fabric},
+          {"joined", make_joined_fabric},
           {"shm", make_shm_fabric},
           {"mlx4", []() -> Made { return std::make_unique<CardFabric>(); }},
           {"mlx4_v1", []() -> Made { return std::make_unique<CardFabric>(false, ",cqe=32,blueflame=1"); }}};

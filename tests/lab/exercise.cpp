@@ -1,6 +1,7 @@
 // usage: exercise DEVICE GID-INDEX
 // A plain verbs program that makes every kind of object and posts every kind of request, between QPs of its
 // own. Run on two drivers, it makes each show its card the same things.
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <infiniband/verbs.h>
 #include <sys/mman.h>
@@ -9,6 +10,7 @@
 #include <cstring>
 #include <source_location>
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace {
@@ -68,13 +70,16 @@ class Exercise {
         pause_and_end();
         must(ibv_destroy_qp(qp_) == 0);
       }
+    use_xrc();
     send_a_frame();
     must(ibv_destroy_srq(srq_) == 0 && ibv_dereg_mr(region_) == 0 && ibv_destroy_cq(cq_) == 0);
     must(ibv_dealloc_pd(pd_) == 0 && ibv_close_device(context_) == 0);
   }
 
  private:
-  [[nodiscard]] int of(ibv_qp_type type, int mask) const { return qp_->qp_type == type ? mask : 0; }
+  [[nodiscard]] int of(ibv_qp_type type, int mask) const { return kind() == type ? mask : 0; }
+  // XRC takes the attributes and the requests of RC.
+  [[nodiscard]] ibv_qp_type kind() const { return target_ != nullptr ? IBV_QPT_RC : qp_->qp_type; }
 
   void move(ibv_qp_state state, int mask = 0) {
     ibv_qp_attr attr{.qp_state = state,
@@ -92,6 +97,10 @@ class Exercise {
                      .timeout = 18,
                      .retry_cnt = 6,
                      .rnr_retry = 5};
+    if (target_ != nullptr) {
+      must(ibv_modify_qp(target_, &attr, IBV_QP_STATE | mask) == 0);
+      attr.dest_qp_num = target_->qp_num;
+    }
     must(ibv_modify_qp(qp_, &attr, IBV_QP_STATE | mask) == 0);
   }
 
@@ -123,13 +132,14 @@ class Exercise {
     ibv_sge buffer{at(2048), 1024, region_->lkey};
     ibv_recv_wr receive{.sg_list = &buffer, .num_sge = 1};
     if (ibv_recv_wr* refused = nullptr; takes_receive)
-      must((qp_->srq != nullptr ? ibv_post_srq_recv(srq_, &receive, &refused)
-                                : ibv_post_recv(qp_, &receive, &refused)) == 0);
+      must((qp_->srq != nullptr || target_ != nullptr ? ibv_post_srq_recv(srq_, &receive, &refused)
+                                                      : ibv_post_recv(qp_, &receive, &refused)) == 0);
     std::vector<ibv_sge> parts(lengths.size());
     for (size_t i = 0; i < parts.size(); ++i) parts[i] = {at(0), lengths[i], region_->lkey};
     wr.sg_list = parts.data();
     wr.num_sge = static_cast<int>(parts.size());
     wr.send_flags |= IBV_SEND_SIGNALED;
+    if (target_ != nullptr) must(ibv_get_srq_num(srq_, &wr.qp_type.xrc.remote_srqn) == 0);
     ibv_send_wr* refused = nullptr;
     must(ibv_post_send(qp_, &wr, &refused) == 0);
     await(takes_receive ? 2 : 1);
@@ -152,7 +162,7 @@ class Exercise {
       post(wr, {70, 30});
     }
     must(ibv_destroy_ah(handle) == 0);
-    if (qp_->qp_type != IBV_QPT_RC) return;
+    if (kind() != IBV_QPT_RC) return;
     post({.opcode = IBV_WR_RDMA_READ, .wr = {.rdma = {at(1024), region_->rkey}}}, {300, 200});
     for (const ibv_wr_opcode opcode : {IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_FETCH_AND_ADD})
       post({.opcode = opcode, .wr = {.atomic = {at(1024), 0x1111, 0x2222, region_->rkey}}}, {8});
@@ -172,6 +182,28 @@ class Exercise {
       post({.opcode = opcode, .invalidate_rkey = key});
     }
     must(ibv_dealloc_mw(window) == 0);
+  }
+
+  void use_xrc() {
+    ibv_xrcd_init_attr domain{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
+    ibv_xrcd* xrcd = made(ibv_open_xrcd(context_, &domain));
+    ibv_srq_init_attr_ex shared{.attr = {.max_wr = 100, .max_sge = 2},
+                                .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+                                             IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+                                .srq_type = IBV_SRQT_XRC,
+                                .pd = pd_,
+                                .xrcd = xrcd,
+                                .cq = cq_};
+    ibv_srq* basic = std::exchange(srq_, made(ibv_create_srq_ex(context_, &shared)));
+    ibv_qp_init_attr_ex target{.qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = xrcd};
+    target_ = made(ibv_create_qp_ex(context_, &target));
+    ibv_qp_init_attr init{.send_cq = cq_, .cap = {100, 0, 2, 0, 100}, .qp_type = IBV_QPT_XRC_SEND};
+    qp_ = made(ibv_create_qp(pd_, &init));
+    connect();
+    transfer();
+    move(IBV_QPS_ERR);
+    must(ibv_destroy_qp(qp_) == 0 && ibv_destroy_qp(std::exchange(target_, nullptr)) == 0);
+    must(ibv_destroy_srq(std::exchange(srq_, basic)) == 0 && ibv_close_xrcd(xrcd) == 0);
   }
 
   // rdmapmd offers no such QP, and has one of its own for ARP.
@@ -208,6 +240,7 @@ class Exercise {
   ibv_ah_attr address_{};
   ibv_srq* srq_ = nullptr;
   ibv_qp* qp_ = nullptr;
+  ibv_qp* target_ = nullptr;
 };
 
 }  // namespace

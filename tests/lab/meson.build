@@ -24,6 +24,6 @@ foreach name, parts : {'lab-mlx4': ['traces', 'linux', 'wire', 'tools'], 'lab-ml
   test(name, find_program('guest'),
     args: ['-t', '1150', '-n', 'virtio', '-w', with_models, '-c', 'connectx3-pro', '-c', 'connectx3-pro',
       '-c', 'connectx3', '-c', 'connectx3', files('mlx4.sh'), meson.project_build_root(), parts],
-    depends: [mlx4_programs, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-mlx4'], protocol: 'tap',
+    depends: [mlx4_programs, ofed_xrc, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-mlx4'], protocol: 'tap',
     timeout: 1200)
 endforeach

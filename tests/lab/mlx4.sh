@@ -24,6 +24,7 @@ linux() { set -- "${@/DEVICE/$device}"; timeout 120 "${@/GID/$gid}"; }
 programs=(
   'ibv_'{rc,uc,ud}'_pingpong -d DEVICE -g GID -n 20 -s 1000 -e'
   'ibv_srq_pingpong -d DEVICE -g GID -n 50 -q 4 -s 3000 -e'
+  'ibv_xsrq_pingpong -d DEVICE -g GID -n 20 -s 3000 -e'
   'ib_'{write,read,atomic}'_bw -d DEVICE -x GID -F -n 20 -u 18'
 )
 rping() { between "$1" "$2" "rping -s -V -C 5 -S 3000 -a $subnet.$3" "rping -c -V -C 5 -S 3000 -a $subnet.$3"; }
@@ -67,6 +68,7 @@ part_wire() {
   for peer in pro plain rxe; do
     face $peer
     for program in "${programs[@]}"; do
+      [[ $peer$program != rxe*xsrq* ]] || continue  # Soft-RoCE has no XRC
       check "$peer: ${program%% *} from ours to Linux" between linux ours "$program" "$program localhost"
       [[ $program != ib_* ]] || check "$peer: ${program%% *} from Linux to ours" between ours linux "$program" "$program localhost"
     done
@@ -98,6 +100,7 @@ rebinds() {
 part_tools() {
   check 'testrdma lists the cards' lists_cards
   check 'testrdma streams on one card, also after kill -9' opens_after_kill
+  check 'a program for OFED 1.x runs on a card' env -C /run "$run" --device $our_pro "$build/tests/clients/ofed_xrc" threads
   check 'the remedy takes a card from Linux' rebinds
   check 'ibv_srq_pingpong runs between two of our cards' between 'ours --device 0000:00:04.0' "ours --device $linux_pro" \
     'ibv_srq_pingpong -g GID -n 50 -q 4 -e' 'ibv_srq_pingpong -g GID -n 50 -q 4 -e localhost'

@@ -1,6 +1,6 @@
 models = declare_dependency(
   link_with: static_library('models',
-    'function.cpp', 'rack.cpp',
+    'function.cpp',
     'connectx3/card.cpp', 'connectx3/connection.cpp', 'connectx3/firmware.cpp', 'connectx3/hca.cpp',
     'connectx3/hca_commands.cpp', 'connectx3/hca_traffic.cpp', 'connectx3/keys.cpp', 'connectx3/memory.cpp',
     'connectx3/port.cpp', 'connectx3/qp.cpp', 'connectx3/qp_receive.cpp', 'connectx3/qp_send.cpp',
@@ -8,6 +8,12 @@ models = declare_dependency(
     include_directories: '..', dependencies: [transport, isal], override_options: 'optimization=1',
     build_by_default: false),
   include_directories: '..', dependencies: transport)
+
+# The front end for this process, in place of VFIO.
+rack = declare_dependency(
+  link_with: static_library('rack', 'rack.cpp', dependencies: models, override_options: 'optimization=1',
+    build_by_default: false),
+  dependencies: models)
 
 with_models = executable('with_models', 'qemu/machine.cpp', 'qemu/main.cpp', 'qemu/slot.cpp',
   dependencies: models, override_options: 'optimization=1', build_by_default: not get_option('tests').disabled())

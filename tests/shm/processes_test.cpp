@@ -10,33 +10,12 @@
 
 #include "support/connecting.h"
 #include "support/forked.h"
-#include "support/two_nodes.h"
+#include "support/sleeping.h"
 
 namespace rdmapmd::test {
 namespace {
 
 using namespace std::chrono_literals;
-
-// Sleeps between polls, as a process among many must.
-void drive_until(Node& node, const std::function<bool()>& done) {
-  repeat_until(
-      [&node] {
-        rdmapmd_wait wait{};
-        rdmapmd_prepare_wait(node.group, &wait);
-        pollfd watched{wait.fd, POLLIN};
-        const timespec timeout{
-            0, wait.timeout_ns < 0 ? 50'000'000 : std::min<int64_t>(wait.timeout_ns, 50'000'000)};
-        ppoll(&watched, 1, &timeout, nullptr);
-        node.progress();
-      },
-      done);
-}
-
-ibv_wc next_completion(Node& node) {
-  ibv_wc wc{};
-  drive_until(node, [&] { return rdmapmd_poll_cq(node.cq, &wc, 1) == 1; });
-  return wc;
-}
 
 class Processes : public testing::Test {
  protected:

@@ -61,6 +61,7 @@ Flow::Request Flow::invent(bool last) {
   wr.wr_id = requests_.size();
   wr.opcode = static_cast<ibv_wr_opcode>(dice_.between(IBV_WR_RDMA_WRITE, IBV_WR_ATOMIC_FETCH_AND_ADD));
   wr.imm_data = dice_.below(UINT32_MAX);
+  if (plan_.xrc) wr.qp_type.xrc.remote_srqn = Host::number_of_srq(dice_.below(2));
   const uint32_t size =
       is_atomic(wr.opcode)
           ? 8
@@ -139,7 +140,7 @@ void Flow::succeed(size_t index) {
   ++succeeded_;
 }
 
-void Flow::on_received(const ibv_wc& wc, std::span<const uint8_t> buffer) {
+void Flow::on_received(const ibv_wc& wc, size_t srq, std::span<const uint8_t> buffer) {
   while (received_ < requests_.size() && !requests_[received_].takes_receive()) ++received_;
   require(received_ < requests_.size(), "only what was sent arrives");
   const Request& request = requests_[received_];
@@ -148,6 +149,8 @@ void Flow::on_received(const ibv_wc& wc, std::span<const uint8_t> buffer) {
                        (wc.status == IBV_WC_LOC_LEN_ERR && request.due == IBV_WC_REM_INV_REQ_ERR),
                    "a receive fails with the status of its fault");
   require(received_++ < poisoned_at_, "nothing runs after a faulty request");
+  require(Host::number_of_srq(srq) == request.wr.qp_type.xrc.remote_srqn,
+          "a message arrives in the SRQ that it names");
   const bool sent = is_send(request.wr.opcode);
   require(wc.opcode == (sent ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM) &&
               wc.byte_len == request.data.size() &&

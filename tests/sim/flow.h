@@ -24,6 +24,7 @@ class Flow {
   struct Plan {
     uint32_t requests;
     uint32_t mtu;
+    bool xrc;
     bool poisoned;  // one request is faulty
   };
 
@@ -31,7 +32,7 @@ class Flow {
 
   void post_some();
   void on_sent(const ibv_wc& wc);
-  void on_received(const ibv_wc& wc, std::span<const uint8_t> buffer);
+  void on_received(const ibv_wc& wc, size_t srq, std::span<const uint8_t> buffer);
   void check_at_end() const;
 
   [[nodiscard]] bool all_posted() const { return requests_.size() == plan_.requests; }

@@ -25,6 +25,7 @@ wire::Station station(uint8_t index) {
 Host::Host(uint8_t index, uint32_t srq_size)
     : scheduler(heap(), regions(), stats),
       srq(heap(), {.pd = kPd, .capacity = srq_size, .max_sge = 3, .listener = this}),
+      other_srq(heap(), {.pd = kPd, .capacity = srq_size, .max_sge = 3, .listener = this}),
       self_(station(index)),
       route_(self_, wire::Address::of(station(index ^ 1U).ip), {}),
       cq_(heap(), 512, *this) {
@@ -50,15 +51,17 @@ std::span<uint8_t> Host::bytes(const ibv_sge& sge) const {
   return {regions().translate(kPd, sge.lkey, sge.addr, sge.length, 0), sge.length};
 }
 
-transport::QueuePair& Host::connect(uint32_t number, ibv_qp_attr attributes) {
+transport::QueuePair& Host::connect(uint32_t number, ibv_qp_attr attributes, wire::Service service) {
+  const bool xrc = service == wire::Service::xrc;
   const transport::QueuePair::Options options{
       .number = number,
       .pd = kPd,
       .send = {.capacity = kSendDepth, .max_sge = 3, .max_inline = 400},
-      .send_cq = cq_,
-      .receive_cq = cq_,
-      .receives = srq,
-      .listener = *this};
+      .send_cq = &cq_,
+      .receive_cq = &cq_,
+      .receives = xrc ? nullptr : &srq,
+      .listener = *this,
+      .service = service};
   transport::QueuePair& qp = qps_.try_emplace(number, scheduler, options).first->second;
   attributes.qp_access_flags = kAllAccess;
   for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
@@ -66,7 +69,21 @@ transport::QueuePair& Host::connect(uint32_t number, ibv_qp_attr attributes) {
     qp.modify(attributes);
   }
   qp.set_route(&route_);
+  if (!xrc) return qp;
+  batons_[number] = transport::Target::first_baton(0, attributes.rq_psn);
+  for (size_t index = 0; index < 2; ++index)
+    parts_.try_emplace({number, number_of_srq(index)}, *this, index, number, attributes)
+        .first->second.target.qp.set_route(&route_);
   return qp;
+}
+
+bool Host::refuses(uint32_t number) const {
+  return batons_.contains(number) ? failed_targets_.contains(number) : qps_.at(number).state() == IBV_QPS_ERR;
+}
+
+std::optional<transport::XrcDomain::Srq> Host::Part::find(uint32_t number) {
+  if (number != number_of_srq(index)) return std::nullopt;
+  return Srq{kPd, index == 0 ? host.srq : host.other_srq, host.cq_};
 }
 
 std::vector<Frame> Host::emit(Time now) {
@@ -85,8 +102,13 @@ void Host::deliver(const Frame& frame, Time now) {
   wire::Packet packet{};
   if (wire::parse_frame(frame.bytes, self_, wire::icrc_kernels().front(), packet) != wire::FrameKind::roce)
     return;
-  if (const auto qp = qps_.find(packet.bth().destination_qp()); qp != qps_.end())
+  const uint32_t number = packet.bth().destination_qp();
+  if (packet.traits.names_srq) {
+    if (const auto part = parts_.find({number, packet.srq()}); part != parts_.end())
+      part->second.target.on_packet(packet, now);
+  } else if (const auto qp = qps_.find(number); qp != qps_.end()) {
     qp->second.on_packet(packet, now);
+  }
 }
 
 std::vector<ibv_wc> Host::poll() {

@@ -2,16 +2,18 @@
 
 #include <deque>
 #include <map>
+#include <set>
 
 #include "support/frame.h"
-#include "transport/queue_pair.h"
+#include "transport/target.h"
 #include "wire/frame.h"
 
 namespace rdmapmd::test {
 
 using transport::Time;
 
-// The transport with no DPDK below it: QPs on one SRQ and one CQ, which take and give frames.
+// The transport with no DPDK below it: QPs on one CQ, which take and give frames. RC uses the first SRQ, and
+// XRC both, as if two threads had one each.
 class Host final : transport::Listener, Pinned {
  public:
   static constexpr unsigned kAllAccess =
@@ -26,7 +28,11 @@ class Host final : transport::Listener, Pinned {
   [[nodiscard]] std::span<uint8_t> bytes(const ibv_sge& sge) const;
 
   // A QP that is ready to send to the other host.
-  transport::QueuePair& connect(uint32_t number, ibv_qp_attr attributes);
+  transport::QueuePair& connect(uint32_t number, ibv_qp_attr attributes,
+                                wire::Service service = wire::Service::rc);
+  // Whether the QP, or for XRC the target, of that number has failed.
+  [[nodiscard]] bool refuses(uint32_t number) const;
+  static uint32_t number_of_srq(size_t index) { return static_cast<uint32_t>(index << config::kIndexBits); }
 
   std::vector<Frame> emit(Time now);
   void deliver(const Frame& frame, Time now);
@@ -34,9 +40,26 @@ class Host final : transport::Listener, Pinned {
 
   transport::Stats stats;
   transport::Scheduler scheduler;
-  transport::ReceiveQueue srq;
+  transport::ReceiveQueue srq, other_srq;
+  transport::Relay relay{std::chrono::microseconds(100)};
 
  private:
+  struct Part final : transport::Target::Owner {
+    Part(Host& owner, size_t own_index, uint32_t number, const ibv_qp_attr& attributes)
+        : host(owner),
+          index(own_index),
+          number_of_qp(number),
+          target(host.scheduler, host.relay, *this, number, host.batons_.at(number), 0, attributes) {}
+    std::optional<Srq> find(uint32_t number) override;
+    void on_event(ibv_event_type /*event*/) override {}
+    void on_failure() override { host.failed_targets_.insert(number_of_qp); }
+
+    Host& host;
+    size_t index;
+    uint32_t number_of_qp;
+    transport::Target target;
+  };
+
   void on_event(ibv_event_type /*event*/) override {}
 
   wire::Station self_;
@@ -44,6 +67,9 @@ class Host final : transport::Listener, Pinned {
   transport::CompletionQueue cq_;
   std::map<uint32_t, Bytes> memory_;  // by key
   std::map<uint32_t, transport::QueuePair> qps_;
+  std::map<uint32_t, std::atomic<transport::Baton>> batons_;
+  std::set<uint32_t> failed_targets_;
+  std::map<std::pair<uint32_t, uint32_t>, Part> parts_;  // by the numbers of the QP and the SRQ
 };
 
 }  // namespace rdmapmd::test

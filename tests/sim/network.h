@@ -13,6 +13,8 @@ struct Weather {
   uint32_t corruption = 0;
   Time cut_from = transport::kNever;  // in between, every frame is lost
   Time cut_until = transport::kNever;
+  // No harm: what is for the second SRQ of XRC takes this much longer.
+  Time lag{};
 };
 
 // Frames on their way between two hosts.
@@ -34,6 +36,7 @@ class Network {
     if (befalls(weather_.duplication)) flying_.emplace(now + detour(), Flight{frame, &to});
     if (befalls(weather_.corruption))
       frame.bytes[dice_.below(frame.bytes.size())] ^= static_cast<uint8_t>(dice_.between(1, 255));
+    if (is_for_second_srq(frame)) now += weather_.lag;
     flying_.emplace(now + (befalls(weather_.reordering) ? detour() : kLatency),
                     Flight{std::move(frame), &to});
   }
@@ -48,6 +51,12 @@ class Network {
     Frame frame;
     Host* to;
   };
+
+  static bool is_for_second_srq(const Frame& frame) {
+    const uint8_t* bth = &frame.bytes[sizeof(wire::Envelope)];
+    return wire::traits_of(view<wire::Bth>(bth).opcode).names_srq &&
+           view<wire::Xrceth>(bth + sizeof(wire::Bth)).srq != 0;
+  }
 
   bool befalls(uint32_t chance) {
     const bool befallen = dice_.percent(chance);

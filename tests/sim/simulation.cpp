@@ -13,16 +13,19 @@ constexpr Time kPatience = 20s;
 
 }  // namespace
 
-Simulation::Side::Side(uint8_t index, uint32_t srq_size) : host(index, srq_size) {
-  for (uint64_t id = 0; id < srq_size; ++id) {
+Simulation::Side::Side(uint8_t index, uint32_t srq_size, size_t srqs) : host(index, srq_size) {
+  for (uint64_t id = 0; id < srq_size * srqs; ++id) {
     buffers.push_back(host.allocate(Flow::kLargestMessage));
     spent.push_back(id);
   }
 }
 
 // An SRQ is larger than the number of QPs, since a QP whose peer has died may hold a receive for ever.
-Simulation::Simulation(Dice& dice, const Weather& weather, bool poisoned)
-    : dice_(dice), network_(weather, dice), sides_{{{0, dice.between(4, 12)}, {1, dice.between(4, 12)}}} {
+Simulation::Simulation(Dice& dice, const Weather& weather, wire::Service service, bool poisoned)
+    : dice_(dice),
+      service_(service),
+      network_(weather, dice),
+      sides_{{{0, dice.between(4, 12), srqs_}, {1, dice.between(4, 12), srqs_}}} {
   for (uint32_t number = 0, count = dice.between(1, 3); number < count; ++number)
     connect(number, poisoned && number == 0);
 }
@@ -44,9 +47,10 @@ void Simulation::connect(uint32_t number, bool poisoned) {
                          .rnr_retry = 7};
   for (size_t i = 0; i < 2; ++i) {
     Side& side = sides_[i];
-    side.qps.push_back(&side.host.connect(number, attributes));
+    side.qps.push_back(&side.host.connect(number, attributes, service_));
     const Flow::Plan plan{.requests = dice_.between(1, dice_.among({6U, 20U, 80U})),
                           .mtu = 128U << attributes.path_mtu,
+                          .xrc = srqs_ > 1,
                           .poisoned = poisoned && i == 0};
     side.flows.emplace_back(side.host, sides_[1 - i].host, *side.qps.back(), plan, dice_);
     std::swap(attributes.rq_psn, attributes.sq_psn);
@@ -71,21 +75,24 @@ void Simulation::act(Side& side, Side& peer) {
     const ibv_recv_wr wr{.wr_id = side.spent.back() | 1U << 31,
                          .sg_list = list.data(),
                          .num_sge = static_cast<int>(list.size())};
-    require(side.host.srq.post(wr) == 0, "a polled receive's slot is free");
+    require((side.spent.back() % srqs_ == 0 ? side.host.srq : side.host.other_srq).post(wr) == 0,
+            "a polled receive's slot is free");
   }
   for (Flow& flow : side.flows)
     if (dice_.percent(20)) flow.post_some();
 
   side.host.scheduler.run_timers(now_);
+  side.host.relay.run(now_);
   for (Frame& frame : side.host.emit(now_)) network_.send(std::move(frame), peer.host, now_);
 
+  side.host.relay.run(now_);
   for (const ibv_wc& wc : side.host.poll()) {
     if (wc.wr_id < 1U << 31) {
       side.flows.at(wc.qp_num).on_sent(wc);
     } else {
       const uint64_t id = wc.wr_id - (1U << 31);
       require(std::ranges::count(side.spent, id) == 0, "a receive completes once");
-      peer.flows.at(wc.qp_num).on_received(wc, side.host.bytes(side.buffers.at(id)));
+      peer.flows.at(wc.qp_num).on_received(wc, id % srqs_, side.host.bytes(side.buffers.at(id)));
       side.spent.push_back(id);
     }
   }
@@ -95,6 +102,9 @@ Time Simulation::next_event() const {
   Time next = network_.next_arrival();
   for (const Side& side : sides_) {
     next = std::min(next, side.host.scheduler.deadline());
+    // The packets of a connection that has failed wait for ever.
+    if (const Time sleep = side.host.relay.longest_sleep(now_); sleep < 1ms)
+      next = std::min(next, now_ + sleep);
     if (side.host.scheduler.has_output()) next = std::min(next, now_ + 1us);
     if (!side.spent.empty() || !std::ranges::all_of(side.flows, &Flow::all_posted))
       next = std::min(next, now_ + 100us);
@@ -112,12 +122,13 @@ void Simulation::conclude(const Side& side, const Side& peer, Outcome& outcome) 
     ++outcome.failures[*failure];
     require(side.qps[number]->state() == IBV_QPS_ERR, "a failure ends the connection");
     if (failure == IBV_WC_RETRY_EXC_ERR)
-      require(network_.harmed() > kRetries || peer.qps[number]->state() == IBV_QPS_ERR,
+      require(network_.harmed() > kRetries || peer.host.refuses(static_cast<uint32_t>(number)),
               "a sender gives up only when all of its tries were harmed");
     if (failure == IBV_WC_WR_FLUSH_ERR)
       require(side.host.stats[transport::Stat::tx_fatal_naks] != 0, "requests are flushed only for a reason");
   }
   outcome.retransmits += side.host.stats[transport::Stat::tx_retransmits];
+  outcome.kept_early += side.host.stats[transport::Stat::rx_kept_early];
   outcome.rnr_naks += side.host.stats[transport::Stat::tx_rnr_naks];
 }
 

@@ -14,17 +14,18 @@ class Simulation {
     uint64_t successes = 0;
     uint64_t retransmits = 0;
     uint64_t rnr_naks = 0;
+    uint64_t kept_early = 0;
     std::map<ibv_wc_status, uint64_t> failures;
   };
 
-  Simulation(Dice& dice, const Weather& weather, bool poisoned);
+  Simulation(Dice& dice, const Weather& weather, wire::Service service, bool poisoned);
 
   // Runs until nothing more can happen, and adds to `outcome`. Throws if a promise is broken.
   void run(Outcome& outcome);
 
  private:
   struct Side {
-    Side(uint8_t index, uint32_t srq_size);
+    Side(uint8_t index, uint32_t srq_size, size_t srqs);
 
     Host host;
     std::vector<ibv_sge> buffers;  // by wr_id
@@ -39,6 +40,8 @@ class Simulation {
   void conclude(const Side& side, const Side& peer, Outcome& outcome) const;
 
   Dice& dice_;
+  const wire::Service service_;
+  const size_t srqs_ = service_ == wire::Service::xrc ? 2 : 1;  // which the buffers go to in turn
   Network network_;
   std::array<Side, 2> sides_;
   Time now_{};

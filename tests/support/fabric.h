@@ -29,6 +29,8 @@ std::string place_of(Side side);
 
 // The software adapter on ring ports.
 std::unique_ptr<Fabric> make_roce_fabric();
+// The same, but each side is a guest of the device that owns its port.
+std::unique_ptr<Fabric> make_joined_fabric();
 // The software adapter on shared memory, under a name that no other test has.
 std::unique_ptr<Fabric> make_shm_fabric();
 

@@ -33,6 +33,8 @@ class Forked : Pinned {
     kill(pid_, signal);
     wait(WUNTRACED);
   }
+  void resume() const { kill(pid_, SIGCONT); }
+
   bool has_ended() { return status_ || wait(WNOHANG); }
   bool succeeds() { return (status_ || wait(0)) && status_ == 0; }
 

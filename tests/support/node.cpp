@@ -69,6 +69,24 @@ rdmapmd_qp* Node::try_make(rdmapmd_qp_init& init, rdmapmd_group* owner) {
   return own(rdmapmd_create_qp(owner != nullptr ? owner : group, &init), rdmapmd_destroy_qp);
 }
 
+rdmapmd_qp* Node::try_open(rdmapmd_xrcd* xrcd, uint32_t number, rdmapmd_group* owner) {
+  return own(rdmapmd_open_qp(owner != nullptr ? owner : group, xrcd, number, nullptr), rdmapmd_destroy_qp);
+}
+
+rdmapmd_qp* Node::make_target(rdmapmd_xrcd* xrcd, rdmapmd_group* owner) {
+  rdmapmd_qp_init init{.size = sizeof init, .type = IBV_QPT_XRC_RECV, .xrcd = xrcd};
+  return check(try_make(init, owner));
+}
+
+rdmapmd_srq_init Node::xrc_srq_init(rdmapmd_xrcd* xrcd, rdmapmd_cq* own_cq, uint32_t max_wr) const {
+  return {.size = sizeof(rdmapmd_srq_init),
+          .pd = pd,
+          .type = IBV_SRQT_XRC,
+          .attr = {max_wr, 1},
+          .xrcd = xrcd,
+          .cq = own_cq};
+}
+
 rdmapmd_qp* Node::make_datagram_qp(rdmapmd_qp_init init, rdmapmd_group* owner) {
   init.type = IBV_QPT_UD;
   rdmapmd_qp* qp = check(try_make(init, owner));
@@ -111,9 +129,9 @@ void Node::wake() {
   for (rdmapmd_group* each : groups_) rdmapmd_prepare_wait(each, &wait);
 }
 
-Events Node::events() const {
+Events Node::events(rdmapmd_group* owner) const {
   Events found;
-  for (rdmapmd_event event{}; rdmapmd_poll_events(group, &event, 1) == 1;) {
+  for (rdmapmd_event event{}; rdmapmd_poll_events(owner != nullptr ? owner : group, &event, 1) == 1;) {
     const bool of_port = event.type == IBV_EVENT_PORT_ACTIVE || event.type == IBV_EVENT_PORT_ERR;
     found.push_back({event.type, of_port ? nullptr : event.element.qp});
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fcntl.h>
+
 #include <deque>
 #include <functional>
 #include <string>
@@ -28,6 +30,19 @@ class Node : Pinned {
   [[nodiscard]] rdmapmd_qp_init qp_init(rdmapmd_srq* srq = nullptr, ibv_qp_type type = IBV_QPT_RC) const;
   rdmapmd_qp* try_make(rdmapmd_qp_init& init, rdmapmd_group* owner = nullptr);
 
+  // Null if it is refused, as for the next.
+  rdmapmd_xrcd* try_xrcd(int fd = -1, int flags = O_CREAT) {
+    return own(rdmapmd_open_xrcd(device, fd, flags), rdmapmd_close_xrcd);
+  }
+  rdmapmd_qp* try_open(rdmapmd_xrcd* xrcd, uint32_t number, rdmapmd_group* owner = nullptr);
+  rdmapmd_qp* make_target(rdmapmd_xrcd* xrcd, rdmapmd_group* owner = nullptr);
+  rdmapmd_qp* make_initiator() { return make_qp(qp_init(nullptr, IBV_QPT_XRC_SEND)); }
+  [[nodiscard]] rdmapmd_srq_init xrc_srq_init(rdmapmd_xrcd* xrcd, rdmapmd_cq* own_cq,
+                                              uint32_t max_wr = 64) const;
+  rdmapmd_srq* make_xrc_srq(rdmapmd_srq_init init, rdmapmd_group* owner = nullptr) {
+    return check(try_make(init, owner));
+  }
+
   rdmapmd_srq* make_srq(uint32_t max_wr, uint32_t max_sge = 1);
   rdmapmd_qp* make_qp(rdmapmd_srq* srq = nullptr) { return make_qp(qp_init(srq)); }
   rdmapmd_qp* make_qp(rdmapmd_qp_init init) { return check(try_make(init)); }
@@ -47,8 +62,7 @@ class Node : Pinned {
   void progress();
   // As after a sleep, the next poll looks at all that a busy one leaves to a timer.
   void wake();
-  // Those of the first group.
-  [[nodiscard]] Events events() const;
+  [[nodiscard]] Events events(rdmapmd_group* owner = nullptr) const;
   [[nodiscard]] uint64_t xstat(std::string_view name) const;
   [[nodiscard]] ibv_gid gid(uint32_t index = 0) const;
   [[nodiscard]] const ibv_device_attr& limits() const { return info.attr; }

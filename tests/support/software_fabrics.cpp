@@ -4,6 +4,7 @@
 
 #include "roce/srq.h"
 #include "support/fabric.h"
+#include "support/node.h"
 #include "support/ring_port.h"
 
 namespace rdmapmd::test {
@@ -29,20 +30,11 @@ class RoceFabric final : public SoftwareFabric {
   RingCable cable_;
 };
 
-class ShmFabric final : public SoftwareFabric, std::pmr::memory_resource {
+// For devices that take their memory from the heap.
+class HeapFabric : public SoftwareFabric, std::pmr::memory_resource {
  public:
-  ShmFabric() { std::pmr::set_default_resource(this); }
-  ~ShmFabric() override { std::pmr::set_default_resource(nullptr); }
-
-  [[nodiscard]] std::string devargs(Side /*side*/) const override {
-    return fmt::format("shm,name=test{}", pid_);
-  }
-  void pump() override {}
-  Cable& cable() override {
-    [] { GTEST_SKIP() << "shared memory has no cable to lose or hold a packet"; }();
-    // GoogleTest takes this one for a result that it has been told of.
-    throw testing::AssertionException({testing::TestPartResult::kSkip, __FILE__, __LINE__, ""});
-  }
+  HeapFabric() { std::pmr::set_default_resource(this); }
+  ~HeapFabric() override { std::pmr::set_default_resource(nullptr); }
 
   void starve(const std::function<void()>& call) override {
     starving_ = true;
@@ -62,8 +54,51 @@ class ShmFabric final : public SoftwareFabric, std::pmr::memory_resource {
     return this == &other;
   }
 
-  pid_t pid_ = getpid();
   bool starving_ = false;
+};
+
+class JoinedFabric final : public HeapFabric {
+ public:
+  [[nodiscard]] std::string devargs(Side side) const override { return "shm,join=" + name_of(side); }
+  Cable& cable() override { return ports_.cable(); }
+
+  void pump() override {
+    serve();
+    ports_.pump();
+    serve();
+  }
+
+ private:
+  static std::string name_of(Side side) {
+    return fmt::format("test{}{}", getpid(), side == Side::a ? 'a' : 'b');
+  }
+
+  void serve() {
+    for (Node* owner : {&a_, &b_}) {
+      owner->wake();
+      owner->progress();
+    }
+  }
+
+  RoceFabric ports_;
+  Node a_{ports_.devargs(Side::a) + ",share=" + name_of(Side::a)};
+  Node b_{ports_.devargs(Side::b) + ",share=" + name_of(Side::b)};
+};
+
+class ShmFabric final : public HeapFabric {
+ public:
+  [[nodiscard]] std::string devargs(Side /*side*/) const override {
+    return fmt::format("shm,name=test{}", pid_);
+  }
+  void pump() override {}
+  Cable& cable() override {
+    [] { GTEST_SKIP() << "shared memory has no cable to lose or hold a packet"; }();
+    // GoogleTest takes this one for a result that it has been told of.
+    throw testing::AssertionException({testing::TestPartResult::kSkip, __FILE__, __LINE__, ""});
+  }
+
+ private:
+  pid_t pid_ = getpid();
 };
 
 }  // namespace
@@ -82,6 +117,7 @@ std::string place_of(Side side) {
 }
 
 std::unique_ptr<Fabric> make_roce_fabric() { return std::make_unique<RoceFabric>(); }
+std::unique_ptr<Fabric> make_joined_fabric() { return std::make_unique<JoinedFabric>(); }
 std::unique_ptr<Fabric> make_shm_fabric() { return std::make_unique<ShmFabric>(); }
 
 }  // namespace rdmapmd::test

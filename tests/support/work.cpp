@@ -33,6 +33,7 @@ ibv_send_wr Request::to_wr() const {
   else
     wr.wr.rdma = {remote.address, remote.key};
   wr.bind_mw = bind;
+  wr.qp_type.xrc.remote_srqn = srq;
   return wr;
 }
 
@@ -77,6 +78,12 @@ ibv_srq_attr attributes_of(rdmapmd_srq* srq) {
   ibv_srq_attr attributes{};
   check(rdmapmd_query_srq(srq, &attributes));
   return attributes;
+}
+
+uint32_t number_of(rdmapmd_srq* srq) {
+  uint32_t number = 0;
+  check(rdmapmd_get_srq_num(srq, &number));
+  return number;
 }
 
 void move_to(rdmapmd_qp* qp, ibv_qp_state state) {

@@ -25,6 +25,7 @@ struct Request {
   // With this, `remote` is a QP's number and its Q_Key.
   ibv_ah* destination = nullptr;
   decltype(ibv_send_wr::bind_mw) bind{};
+  uint32_t srq = 0;  // for XRC
 
   // It points into this request.
   [[nodiscard]] ibv_send_wr to_wr() const;
@@ -48,6 +49,7 @@ void receive(rdmapmd_srq* srq, uint64_t id, std::vector<ibv_sge> list = {});
 ibv_qp_attr attributes_of(rdmapmd_qp* qp);
 ibv_srq_attr attributes_of(rdmapmd_srq* srq);
 inline ibv_qp_state state_of(rdmapmd_qp* qp) { return attributes_of(qp).qp_state; }
+uint32_t number_of(rdmapmd_srq* srq);
 void move_to(rdmapmd_qp* qp, ibv_qp_state state);
 void arm(rdmapmd_srq* srq, uint32_t limit);
 

@@ -40,11 +40,10 @@ uint32_t CompletionRing::waiting() const {
 }
 
 // The others move towards the newest, so that the free places end up at the start.
-void CompletionRing::remove(uint32_t qp, const std::function<void(const Cqe&)>& removed) {
+void CompletionRing::remove(const std::function<bool(const Cqe&)>& is_doomed) {
   uint32_t freed = 0;
   for (uint32_t index = consumed_ + waiting(); index-- != consumed_;) {
-    if (at(index).qp() == qp) {
-      removed(at(index));
+    if (is_doomed(at(index))) {
       ++freed;
     } else if (freed != 0) {
       copy_with_owner(at(index), at(index + freed), ((index + freed) & entries_) != 0);

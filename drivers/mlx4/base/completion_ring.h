@@ -36,8 +36,8 @@ class CompletionRing : Pinned {
     return count;
   }
 
-  // Removes a QP's completions, and shows each to `removed`.
-  void remove(uint32_t qp, const std::function<void(const Cqe&)>& removed);
+  // Shows `is_doomed` each completion once, and removes those that it picks.
+  void remove(const std::function<bool(const Cqe&)>& is_doomed);
   void resize(uint32_t least_entries);
   // Asks for an event when a completion follows the `ignored` that are waiting.
   void arm(bool solicited_only, uint32_t ignored);

@@ -42,7 +42,10 @@ static_assert(sizeof(CqContext) == 0x40);
 struct SrqContext {
   Be32 log_entries_and_number;
   uint8_t log_stride;  // in units of 16 bytes
-  Unused<11> unused0;
+  Unused<1> unused0;
+  Be16 xrc_domain;
+  Be32 cq;  // for XRC
+  Unused<4> unused2;
   Placement placement;
   Be32 pd;
   Be16 limit;
@@ -86,7 +89,7 @@ static_assert(sizeof(QpPath) == 44);
 
 enum class QpState : uint8_t { reset, init, rtr, rts, send_error, drained, error, draining };
 // In `raw` the driver writes the headers.
-enum class QpService : uint8_t { rc = 0, uc = 1, ud = 3, raw = 7 };
+enum class QpService : uint8_t { rc = 0, uc = 1, ud = 3, xrc = 6, raw = 7 };
 
 struct QpContext {
   static constexpr uint16_t kMigrated = 3 << 11;

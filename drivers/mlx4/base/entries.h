@@ -41,8 +41,8 @@ struct ControlSegment {
   static constexpr uint32_t kNoIcrc = kSolicited;  // for an Ethernet frame
 
   Be32 owner_and_opcode;
-  Be32 size;  // in units of 16 bytes
-  Be32 flags;
+  Be32 size;   // in units of 16 bytes
+  Be32 flags;  // below the number of an XRC request's SRQ
   Be32 immediate;
 };
 
@@ -107,6 +107,8 @@ struct Cqe {
   static constexpr uint8_t kResizeMark = 0x16, kError = 0x1e;
   static constexpr uint32_t kTagged = 1 << 29, kHasGrh = 1U << 31, kNumberBits = 0xffffff;
 
+  static constexpr uint32_t kTargetBit = 1 << 23;  // of the number of an XRC target QP, and of no other
+
   Be32 tagged_and_qp;
   Be32 immediate;
   Be32 grh_and_source_qp;
@@ -119,6 +121,9 @@ struct Cqe {
   uint8_t owner_and_opcode;
 
   [[nodiscard]] uint32_t qp() const { return tagged_and_qp & kNumberBits; }
+  // Of a receive in an XRC SRQ, which then takes the place of the source QP.
+  [[nodiscard]] bool is_of_target() const { return (tagged_and_qp & kTargetBit) != 0; }
+  [[nodiscard]] uint32_t srq() const { return grh_and_source_qp & kNumberBits; }
   [[nodiscard]] uint8_t opcode() const { return owner_and_opcode & kOpcodeBits; }
   [[nodiscard]] bool is_of_send() const { return (owner_and_opcode & kOfSend) != 0; }
 };

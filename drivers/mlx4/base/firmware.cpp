@@ -46,6 +46,8 @@ Capabilities capabilities_in(const Page& page) {
           .keys = {power(0x22, 0xf), power(0x1d, 0x3f), half(0x92)},
           .mtts = {1U << high(0x20), UINT32_MAX, half(0x90)},
           .pds = {high(0x64), power(0x65, 0x3f)},
+          .xrc_domains = has(3) ? Capabilities::Resource{high(0x66), std::min(power(0x67, 0x1f), 1U << 16)}
+                                : Capabilities::Resource{},
           .uars = {high(0x48), power(0x49, 0x3f) << 8},
           .aux_entry_size = half(0x84),
           .alternate_entry_size = half(0x86),
@@ -65,6 +67,7 @@ Capabilities capabilities_in(const Page& page) {
           .ack_delay = static_cast<uint8_t>(page[0x35] & 0x1f),
           .blue_flame_size = page[0x4c] >= 0x80 ? power(0x4d, 0x1f) / 2 : 0,
           .context_bytes = view<Be64>(&page[0xa0]),
+          .xrc = has(3),
           .atomics = has(18),
           .windows = has(16),
           .windows_2b = has_more(1) && has_more(9),

@@ -43,14 +43,14 @@ struct Capabilities {
     uint32_t reserved, most, entry_size;
   };
 
-  Resource qps, srqs, cqs, eqs, keys, mtts, pds, uars;
+  Resource qps, srqs, cqs, eqs, keys, mtts, pds, xrc_domains, uars;
   uint32_t aux_entry_size, alternate_entry_size, fetch_entry_size, control_entry_size;
   uint32_t system_eqs;  // 0 with firmware that counts EQs for each function
   uint32_t qp_entries, srq_entries, cq_entries, send_sges, receive_sges, send_size, fetches_out, fetches_in;
   uint8_t ports, log_message, ack_delay;
   uint32_t blue_flame_size;  // of one buffer, or 0
   uint64_t context_bytes;
-  bool atomics, windows, windows_2b, counters, wide_cqes, roce_v2;
+  bool xrc, atomics, windows, windows_2b, counters, wide_cqes, roce_v2;
 };
 
 class Firmware : Pinned {

@@ -9,7 +9,7 @@ constexpr uint32_t kSpecialQps = 8;
 // The doorbells of EQs lie in the UARs before this one, four in each.
 constexpr uint32_t kFirstUar = 128, kEqsInUar = 4;
 // A CQ names its EQ in one byte.
-constexpr uint32_t kMostEqs = 256;
+constexpr uint32_t kNamedEqs = 256;
 
 struct Parameters {
   static constexpr uint8_t kVersion = 2, kLinesOf64Bytes = 0x50, kSteerUnicast = 8, kWindows = 0x80,
@@ -75,10 +75,12 @@ Hca::Hca(std::unique_ptr<pci::Device> device, uint32_t queues, bool wide_cqes)
       keys("keys", can.keys.reserved, layout.keys.entries),
       mtts("page table entries", can.mtts.reserved, layout.mtts.entries),
       pds("PDs", can.pds.reserved, can.pds.most),
+      // The first that is not reserved is for SRQs that are in none.
+      xrc_domains("XRC domains", can.xrc_domains.reserved + 1, can.xrc_domains.most),
       uars("doorbell pages", std::max(kFirstUar, can.uars.reserved), can.uars.most),
       special_qps(qps, kSpecialQps, kSpecialQps) {
   const auto [first, end] = own_eqs();
-  eqs.add(first, std::min(end, kMostEqs));
+  eqs.add(first, std::min(end, kNamedEqs));
   provide_queues(layout.qps, special_qps.start(), kSpecialQps);
   commands.run({Opcode::CONF_SPECIAL_QP, static_cast<uint32_t>(special_qps.start())});
 }

@@ -36,7 +36,7 @@ class Hca : Pinned {
   Lease running_;
 
  public:
-  RangePool qps, srqs, cqs, eqs{"event queues"}, keys, mtts, pds, uars;
+  RangePool qps, srqs, cqs, eqs{"event queues"}, keys, mtts, pds, xrc_domains, uars;
   // QP 0 and QP 1 of each port, and four that the firmware pairs with them.
   const Number special_qps;
 };

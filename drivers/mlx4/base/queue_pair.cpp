@@ -49,7 +49,8 @@ void QueuePair::move(QpState to, QpChange change, bool tells_of_drain) {
   }
   if (state_ == QpState::reset) {
     context.placement = ring_.placement();
-    if (!ties_.srq) context.record = record_.address();
+    context.xrc_domain = ties_.xrc_domain;
+    if (!ties_.srq && ties_.service != QpService::xrc) context.record = record_.address();
   }
   hca_.commands.run({transition(state_, to), number | (tells_of_drain ? 1U << 31 : 0)}, bytes_of(change));
   state_ = to;

@@ -12,6 +12,7 @@ class QueuePair : Pinned {
     QpService service;
     uint32_t pd, uar, send_cq, receive_cq;
     std::optional<uint32_t> srq;
+    uint32_t xrc_domain = 0;
   };
 
   QueuePair(Hca& hca, uint32_t own_number, const Ties& ties, Shape send, Shape receive);

@@ -48,11 +48,11 @@ void Key::disable() {
   enabled_ = false;
 }
 
-PrivateDomain::PrivateDomain(Hca& hca) : pd_(hca.pds), key_(hca) {
+PhysicalKey::PhysicalKey(Hca& hca, uint32_t pd) : Key(hca) {
   using K = KeyContext;
-  key_.enable(
+  enable(
       {.flags = K::kOwnedByDriver | K::kMemoryIo | K::kRegion | K::kPhysical | K::kLocalRead | K::kLocalWrite,
-       .pd = pd(),
+       .pd = pd,
        .length = UINT64_MAX,
        .page_shift = 12});
 }

@@ -64,16 +64,21 @@ class Key : Pinned {
   bool enabled_ = false;
 };
 
+// Local access to all that the card can reach, by its own addresses.
+struct PhysicalKey : Key {
+  PhysicalKey(Hca& hca, uint32_t pd);
+};
+
 // A PD that no application has, whose one key takes the card's own addresses and opens nothing to peers.
 class PrivateDomain : Pinned {
  public:
-  explicit PrivateDomain(Hca& hca);
+  explicit PrivateDomain(Hca& hca) : pd_(hca.pds), key_(hca, pd()) {}
   [[nodiscard]] uint32_t pd() const { return static_cast<uint32_t>(pd_.start()); }
   [[nodiscard]] uint32_t key() const { return key_.value(); }
 
  private:
   Number pd_;
-  Key key_;
+  PhysicalKey key_;
 };
 
 }  // namespace rdmapmd::mlx4

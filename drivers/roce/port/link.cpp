@@ -1,7 +1,5 @@
 #include "roce/port/link.h"
 
-#include "roce/qp.h"
-
 namespace rdmapmd::roce {
 namespace {
 
@@ -10,6 +8,7 @@ using wire::FrameKind;
 
 // A port has no descriptor to sleep on, so a sleeper looks this often.
 constexpr Time kLongestSleep = 100us;
+constexpr Time kLinkCheckInterval = 1s;
 
 std::span<const uint8_t> bytes_of(const rte_mbuf& mbuf) {
   return {rte_pktmbuf_mtod(&mbuf, const uint8_t*), mbuf.data_len};
@@ -18,21 +17,25 @@ std::span<const uint8_t> bytes_of(const rte_mbuf& mbuf) {
 }  // namespace
 
 PortLink::PortLink(PortMedium& medium, Group& group)
-    : medium_(medium),
-      group_(group),
-      stats_(group.stats.link),
-      self_(medium.facts.station),
+    : FrameLink(medium, group),
+      medium_(medium),
+      guests_(group.leads ? medium.guests.get() : nullptr),
       icrc_(*medium.settings.icrc),
       queue_(*medium.port, group.slot, medium.settings, stats_, group.tap),
-      neighbours_(self_, queue_, group.scheduler) {}
+      shared_services_(medium.directory, group.slot) {}
 
 void PortLink::poll(Time now) {
   if (const std::span<rte_mbuf*> mbufs = queue_.receive(); !mbufs.empty()) receive(mbufs, now);
   if (neighbours_.deadline() <= now) neighbours_.run_timers(now);
+  if (guests_ != nullptr) serve_guests(now);
   if (queue_.backlogged()) queue_.can_send(now);
 }
 
-Link::Wait PortLink::prepare_wait(Time /*now*/) { return {-1, kLongestSleep}; }
+Link::Wait PortLink::prepare_wait(Time /*now*/) {
+  if (guests_ == nullptr) return {-1, kLongestSleep};
+  const Wait wait = guests_->prepare_wait();
+  return {wait.fd, queue_.backlogged() ? kLongestSleep : std::min(wait.timeout, kLongestSleep)};
+}
 
 [[gnu::flatten]] void PortLink::receive(std::span<rte_mbuf*> mbufs, Time now) {
   uint64_t frames = 0;
@@ -42,7 +45,7 @@ Link::Wait PortLink::prepare_wait(Time /*now*/) { return {-1, kLongestSleep}; }
     wire::Packet packet;
     if (const FrameKind kind = wire::parse_frame(frame, self_, icrc_, packet); kind != FrameKind::roce)
         [[unlikely]] {
-      on_other(kind, packet, *mbuf, now);
+      sort_other(kind, packet, *mbuf, now);
       continue;
     }
     deliver(packet, mbuf, now);
@@ -56,68 +59,82 @@ Link::Wait PortLink::prepare_wait(Time /*now*/) { return {-1, kLongestSleep}; }
 }
 
 void PortLink::deliver(const wire::Packet& packet, rte_mbuf*& mbuf, Time now) {
-  const uint32_t number = packet.bth().destination_qp();
-  const uint32_t slot =
-      number == wire::kManagementQp ? slot_for_management(packet) : QpTable::slot_of(number);
+  const uint32_t slot = packet.bth().destination_qp() == wire::kManagementQp ? slot_for_management(packet)
+                                                                             : QpTable::slot_for(packet);
   if (slot == group_.slot) [[likely]]
-    return group_.deliver(packet, now,
-                          [&packet](const Path& path) { return path.leads_back_from(packet.ip()); });
+    deliver_here(packet, now);
+  else
+    pass_on(slot, packet, mbuf, now);
+}
+
+// Any group can refuse a management message or an XRC request that is for none.
+[[gnu::noinline]] void PortLink::pass_on(uint32_t slot, const wire::Packet& packet, rte_mbuf*& mbuf,
+                                         Time now) {
   const std::vector<Usage>& slots = group_.adapter.slots;
-  if (slot >= slots.size() || slots[slot].count() == 0)
-    return group_.drop(packet, LinkStat::rx_drop_unknown_qp);
-  if (queue_.hand_over(mbuf, slot)) mbuf = nullptr;
-}
-
-// Any group can refuse a message that is for none.
-[[gnu::noinline]] uint32_t PortLink::slot_for_management(const wire::Packet& packet) {
-  const cm::Mad* mad = Management::mad_in(packet);
-  if (mad == nullptr) return group_.slot;
-  const uint32_t slot = medium_.services.slot_for(*mad).value_or(group_.slot);
-  return slot < group_.adapter.slots.size() && group_.adapter.slots[slot].count() != 0 ? slot : group_.slot;
-}
-
-[[gnu::noinline]] void PortLink::on_other(FrameKind kind, const wire::Packet& packet, const rte_mbuf& mbuf,
-                                          Time now) {
-  switch (kind) {
-    case FrameKind::multicast: share(mbuf); return group_.deliver_to_members(packet, now);
-    case FrameKind::discovery: return on_discovery(mbuf, now);
-    case FrameKind::other_protocol: return stats_.add(LinkStat::rx_drop_other_protocol);
-    case FrameKind::misaddressed: return stats_.add(LinkStat::rx_drop_misaddressed);
-    case FrameKind::wrong_pkey: return stats_.add(LinkStat::rx_drop_pkey);
-    default: return stats_.add(LinkStat::rx_drop_malformed);
+  const bool is_own = slot < slots.size() && slots[slot].count() != 0;
+  if (is_own || (medium_.guests && guests_ == nullptr)) {
+    if (queue_.hand_over(mbuf, is_own ? slot : 0)) mbuf = nullptr;
+  } else if (guests_ != nullptr && guests_->has(slot)) {
+    stats_.add(guests_->give(slot, bytes_of(*mbuf)) ? LinkStat::rx_handed_over : LinkStat::rx_drop_hand_over);
+  } else if (packet.traits.names_srq || packet.bth().destination_qp() == wire::kManagementQp) {
+    deliver_here(packet, now);
+  } else {
+    group_.drop(packet, LinkStat::rx_drop_unknown_qp);
   }
 }
 
-void PortLink::on_discovery(const rte_mbuf& mbuf, Time now) {
-  const auto message = wire::Discovery::parse(bytes_of(mbuf));
-  const bool arp = view<wire::Ethernet>(bytes_of(mbuf).data()).type == wire::Ethernet::kArp;
-  if (!message) return stats_.add(arp ? LinkStat::rx_drop_malformed : LinkStat::rx_drop_other_protocol);
-  neighbours_.learn(*message, now);
-  if (!group_.leads) return;
-  stats_.add(LinkStat::rx_arp);
+[[gnu::noinline]] uint32_t PortLink::slot_for_management(const wire::Packet& packet) {
+  const cm::Mad* mad = Management::mad_in(packet);
+  if (mad == nullptr) return group_.slot;
+  std::optional<uint32_t> slot = medium_.services.slot_for(*mad);
+  if (!slot && medium_.guests) slot = shared_services_.slot_of(cm::Recipient::of(*mad).service);
+  return slot.value_or(group_.slot);
+}
+
+[[gnu::noinline]] void PortLink::sort_other(FrameKind kind, const wire::Packet& packet, const rte_mbuf& mbuf,
+                                            Time now) {
+  const auto message = on_other(kind, packet, bytes_of(mbuf), now);
+  if (!group_.leads || (!message && kind != FrameKind::multicast)) return;
   share(mbuf);
+  if (!message) return;
+  stats_.add(LinkStat::rx_arp);
   if (const auto answer = message->answer(self_)) queue_.send(*answer, now);
 }
 
 // What concerns every group comes to the first, and the others get copies.
 void PortLink::share(const rte_mbuf& mbuf) {
-  for (uint32_t slot = 1; group_.leads && slot < group_.adapter.slots.size(); ++slot)
+  for (uint32_t slot = 1; slot < group_.adapter.slots.size(); ++slot)
     if (group_.adapter.slots[slot].count() != 0) queue_.hand_over_copy(mbuf, slot);
+  if (guests_ != nullptr) stats_.add(LinkStat::rx_drop_hand_over, guests_->give_all(bytes_of(mbuf)));
 }
 
-void PortLink::connect(Path& path, const transport::Destination& peer, uint32_t /*peer_qp*/) {
-  path.set_way({self_, peer});
-  neighbours_.attach(path, medium_.settings.next_hop(peer.address));
+// A guest's frame goes where one of our own would. A full port holds the guests back, and loses nothing.
+void PortLink::serve_guests(Time now) {
+  guests_->publish();
+  const uint32_t broken = guests_->poll(now, [&](std::span<const uint8_t> frame) {
+    if (!queue_.can_forward(now)) return false;
+    wire::Packet packet;
+    const wire::Mac to = view<wire::Ethernet>(frame.data()).destination;
+    const bool to_members =
+        (to[0] & 1) != 0 && wire::parse_frame(frame, self_, icrc_, packet) == FrameKind::multicast;
+    using enum roce::Way::Exit;
+    queue_.forward(frame, to == self_.mac ? loopback : to_members ? multicast : link);
+    return true;
+  });
+  stats_.add(LinkStat::rx_drop_broken_ring, broken);
+  if (now < next_link_check_) return;
+  next_link_check_ = now + kLinkCheckInterval;
+  std::ignore = medium_.up();
 }
 
-transport::Router::Way PortLink::way_to(const transport::Destination& destination, uint32_t /*qp*/,
-                                        uint32_t index, Time now) {
-  roce::Way& way = datagram_ways_[index] = {self_, destination};
-  if (!destination.address.is_multicast())
-    return {&way, neighbours_.direct(way, medium_.settings.next_hop(destination.address), now)};
-  way.exit = roce::Way::Exit::multicast;
-  way.set_next_hop(destination.address.multicast_mac());
-  return {&way};
+Result<> PortLink::claim(uint64_t service) {
+  if (medium_.guests) RDMAPMD_TRY(shared_services_.claim(service));
+  return medium_.services.claim(service, group_.slot);
+}
+
+void PortLink::release(uint64_t service) {
+  medium_.services.release(service);
+  shared_services_.release(service);
 }
 
 }  // namespace rdmapmd::roce

@@ -7,10 +7,8 @@ namespace rdmapmd::roce {
 namespace {
 
 Medium::Facts facts_of(const Settings& settings, const Port& port) {
-  std::vector<wire::Address> gids(settings.subnets.size());
-  std::ranges::transform(settings.subnets, gids.begin(), &Subnet::address);
-  return {"roce",          port.station(),  gids, port.path_mtu(), port.socket(),
-          settings.groups, Clock::of_eal(), false};
+  return {"roce",          port.station(),  settings.gids(), port.path_mtu(),           port.socket(),
+          settings.groups, Clock::of_eal(), false,           settings.share.has_value()};
 }
 
 }  // namespace
@@ -23,14 +21,33 @@ Made<rdmapmd::Device> open_on_port(Devargs& devargs) {
   RDMAPMD_TRY(port);
   kLog(RTE_LOG_INFO, "{} on port {}, path MTU {}, ICRC by {}", to_text(settings->subnets.front().address),
        settings->port, 128U << (*port)->path_mtu(), settings->icrc->name);
-  return std::make_unique<Device>(std::make_unique<PortMedium>(*settings, std::move(*port)));
+  auto guests = settings->share ? std::make_unique<Guests>(*settings->share, *settings, (*port)->station(),
+                                                           (*port)->path_mtu(), settings->groups)
+                                : nullptr;
+  auto device =
+      std::make_unique<Device>(std::make_unique<PortMedium>(*settings, std::move(*port), std::move(guests)));
+  // It is the owner that refuses an XRC request for the SRQ of a guest that is gone.
+  if (settings->share) device->xrc_table();
+  return device;
 }
 
-PortMedium::PortMedium(Settings chosen, std::unique_ptr<Port> opened)
-    : Medium(facts_of(chosen, *opened)),
+PortMedium::PortMedium(Settings chosen, std::unique_ptr<Port> opened, std::unique_ptr<Guests> others)
+    : FrameMedium(facts_of(chosen, *opened),
+                  others ? others->device_name() : fmt::format("/{:x}{:08x}", getpid(), arc4random()),
+                  chosen),
       settings(std::move(chosen)),
       port(std::move(opened)),
-      memory_(port->socket()) {}
+      guests(std::move(others)),
+      memory_(port->socket()) {
+  std::ignore = PortMedium::up();
+}
+
+// Guests learn of it too.
+bool PortMedium::up() const {
+  const bool is_up = port->link().link_status == RTE_ETH_LINK_UP;
+  if (guests) guests->set_up(is_up);
+  return is_up;
+}
 
 Made<rdmapmd::Group> PortMedium::create_group(Device& device) {
   const auto slot = std::ranges::find(device.slots, 0U, &Usage::count) - device.slots.begin();

@@ -1,16 +1,9 @@
 #include "roce/port/queue.h"
 
-#include "roce/path.h"
-
 #include "support/prefetch.h"
 
 namespace rdmapmd::roce {
 namespace {
-
-using namespace std::chrono_literals;
-
-// A port that takes nothing for this long is as good as a cut cable. Dropping its frames lets QPs time out.
-constexpr Time kStallLimit = 500ms;
 
 // From the layout of our own pool, so that the mbuf need not be read first.
 uint8_t* buffer_of(rte_mbuf* mbuf) { return reinterpret_cast<uint8_t*>(mbuf + 1); }
@@ -154,7 +147,7 @@ void PortQueue::send(std::span<const wire::Outgoing> packets, Time now) {
     if (way_of(packets[i]).exit == Way::Exit::link) [[likely]]
       queue_for_port(mbufs[i]);
     else
-      send_elsewhere(mbufs[i], packets[i]);
+      send_elsewhere(mbufs[i], way_of(packets[i]).exit);
   }
   stats_.add(LinkStat::tx_frames, packets.size());
   stats_.add(LinkStat::tx_bytes, bytes);
@@ -162,11 +155,22 @@ void PortQueue::send(std::span<const wire::Outgoing> packets, Time now) {
   restock();
 }
 
-void PortQueue::send_elsewhere(rte_mbuf* mbuf, const wire::Outgoing& packet) {
-  if (way_of(packet).exit == Way::Exit::loopback) {
+void PortQueue::forward(std::span<const uint8_t> frame, Way::Exit exit) {
+  if (frame.size() + RTE_PKTMBUF_HEADROOM > rte_pktmbuf_data_room_size(&pool_))
+    return stats_.add(LinkStat::rx_drop_malformed);
+  rte_mbuf* mbuf = spare_[--spares_];
+  std::ranges::copy(frame, prepare(*mbuf, frame.size()));
+  if (exit == Way::Exit::link)
+    queue_for_port(mbuf);
+  else
+    send_elsewhere(mbuf, exit);
+}
+
+void PortQueue::send_elsewhere(rte_mbuf* mbuf, Way::Exit exit) {
+  if (exit == Way::Exit::loopback) {
     show(*mbuf);
     to_self_.mbufs[to_self_.count++] = mbuf;
-  } else if (way_of(packet).exit == Way::Exit::multicast) {
+  } else if (exit == Way::Exit::multicast) {
     hand_over_copy(*mbuf, 0);  // the first group shares it out among our own members
     queue_for_port(mbuf);
   } else {

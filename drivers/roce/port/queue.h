@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "rdmadev/driver.h"
+#include "roce/path.h"
 #include "roce/port/port.h"
 #include "roce/stats.h"
 #include "transport/connection.h"
@@ -30,6 +31,12 @@ class PortQueue : Pinned {
   void send(std::span<const wire::Outgoing> packets, Time now);
   bool send(const wire::Discovery::Frame& frame, Time now);
 
+  // A frame that was made elsewhere joins the backlog, which can_send() then pushes.
+  bool can_forward(Time now) {
+    return (spares_ != 0 && to_port_.count + to_self_.count < kSpares) || can_send(now);
+  }
+  void forward(std::span<const uint8_t> frame, Way::Exit exit);
+
   [[nodiscard]] bool backlogged() const { return (to_port_.count | to_self_.count) != 0; }
 
  private:
@@ -49,7 +56,7 @@ class PortQueue : Pinned {
   uint32_t untag(uint32_t count);
   void queue_for_port(rte_mbuf* mbuf);
   void show(const rte_mbuf& mbuf) const;
-  void send_elsewhere(rte_mbuf* mbuf, const wire::Outgoing& packet);
+  void send_elsewhere(rte_mbuf* mbuf, Way::Exit exit);
 
   const Port& port_;
   const uint16_t port_id_;

@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include "rdmapmd_config.h"
+#include "roce/shm/directory.h"
 #include "wire/frame.h"
 
 namespace rdmapmd::roce {
@@ -47,7 +48,9 @@ Result<Settings> Settings::parse(Devargs& devargs) {
   RDMAPMD_TRY(devargs.take_number("mtu", 256 + wire::max_ip_overhead(true), UINT16_MAX, settings.mtu));
   RDMAPMD_TRY(devargs.take_number("groups", 1, config::kMaxGroups, settings.groups));
   RDMAPMD_TRY(devargs.take_number("descriptors", 2 * config::kBurst, 1U << 15, settings.descriptors));
+  settings.share = devargs.take("share");
   RDMAPMD_TRY(devargs.refuse_unknown());
+  if (settings.share) RDMAPMD_TRY(Directory::check_name("share", *settings.share));
   if (settings.subnets.empty()) return fail(EINVAL, "roce needs ip= or ip6=, such as ip=192.0.2.1/24");
   RDMAPMD_TRY(read_icrc(icrc, settings));
   RDMAPMD_TRY(read_port(port, settings));

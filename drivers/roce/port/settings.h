@@ -13,6 +13,7 @@ struct Settings : Addressing {
   uint32_t groups = 1;
   uint32_t descriptors = 1024;
   const wire::IcrcKernel* icrc = nullptr;
+  std::optional<std::string> share;
 
   static Result<Settings> parse(Devargs& devargs);
 };

@@ -45,6 +45,14 @@ class Outbound {
     return true;
   }
 
+  // Room for a frame of up to Ring::kMaxFrame bytes, or null if the ring is full.
+  uint8_t* add_frame(size_t size) {
+    if (!has_room(Ring::kMaxRecord)) return nullptr;
+    uint8_t* record = ring_->at(std::exchange(written_, written_ + Ring::frame_record(size)));
+    *reinterpret_cast<uint32_t*>(record) = static_cast<uint32_t>(size);
+    return record + sizeof(uint32_t);
+  }
+
   // There is no fence between the store and the load: the reader's first sleep is short instead.
   void publish() {
     ring_->written.store(written_, std::memory_order_release);
@@ -83,7 +91,12 @@ class Inbound {
   template <class Take>
   bool read(uint32_t limit, Take take);
 
+  // The same for a ring of frames, which `take` must copy before it checks them. It refuses one with false.
+  template <class Take>
+  bool read_frames(uint32_t limit, Take take);
+
   transport::Time resting_until{};
+  bool ended = false;  // nothing more will be written
 
  private:
   bool take_offer();
@@ -114,6 +127,22 @@ bool Inbound::read(uint32_t limit, Take take) {
       std::memcpy(envelope.data(), record + layout.envelope, sizeof envelope);
     take(wire::Packet{envelope.data(), nullptr, &head.bth, record + layout.payload, head.size, traits});
     read_ += layout.end;
+  }
+  ring_->read.store(read_, std::memory_order_release);
+  return true;
+}
+
+template <class Take>
+bool Inbound::read_frames(uint32_t limit, Take take) {
+  const uint64_t written = ring_->written.load(std::memory_order_acquire);
+  if (written - read_ > Ring::kCapacity) return false;
+  for (; read_ != written && limit != 0; --limit) {
+    const uint8_t* record = ring_->at(read_);
+    const uint32_t size = *reinterpret_cast<const volatile uint32_t*>(record);
+    if (size < sizeof(wire::Ethernet) || size > Ring::kMaxFrame || Ring::frame_record(size) > written - read_)
+      return false;
+    if (!take(std::span(record + sizeof size, size))) break;
+    read_ += Ring::frame_record(size);
   }
   ring_->read.store(read_, std::memory_order_release);
   return true;

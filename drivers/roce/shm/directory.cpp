@@ -45,16 +45,26 @@ bool is_same_user(const Descriptor& socket) {
 Directory::Directory(const std::string& device)
     : prefix_(fmt::format("rdmapmd/{}/{}/{}/", kProtocolVersion, geteuid(), device)) {}
 
+Result<> Directory::check_name(std::string_view key, const std::string& name) {
+  if (!name.empty() && name.size() <= kLongestName && name.find('/') == std::string::npos) return {};
+  return fail(EINVAL, "devarg {} is {:?}: give 1 to {} characters, and no slash", key, name, kLongestName);
+}
+
 Result<Directory::Slot> Directory::claim_slot() const {
   const uint32_t first = arc4random_uniform(config::kMaxGroups);
   for (uint32_t i = 0; i < config::kMaxGroups; ++i) {
-    const auto number = static_cast<uint16_t>((first + i) % config::kMaxGroups);
-    auto socket = bound_socket(SOCK_SEQPACKET, fmt::format("{}slot/{}", prefix_, number));
-    if (socket && listen(socket->get(), SOMAXCONN) == 0) return Slot{number, std::move(*socket)};
-    if (!socket && socket.error().code != EADDRINUSE) return tl::unexpected(socket.error());
+    auto slot = claim_slot(static_cast<uint16_t>((first + i) % config::kMaxGroups));
+    if (slot || slot.error().code != EADDRINUSE) return slot;
   }
   return fail(ENOMEM, "the device has its limit of {} poll groups, over all of its processes",
               config::kMaxGroups);
+}
+
+Result<Directory::Slot> Directory::claim_slot(uint16_t number) const {
+  auto socket = bound_socket(SOCK_SEQPACKET, fmt::format("{}slot/{}", prefix_, number));
+  RDMAPMD_TRY(socket);
+  if (listen(socket->get(), SOMAXCONN) != 0) return fail(errno, "cannot listen at slot {}", number);
+  return Slot{number, std::move(*socket)};
 }
 
 Descriptor Directory::connect(uint32_t slot) const {
@@ -70,6 +80,10 @@ Descriptor Directory::accept(const Descriptor& listener) {
 
 Result<Descriptor> Directory::claim(const std::string& name) const {
   return bound_socket(SOCK_DGRAM, prefix_ + name);
+}
+
+bool Directory::is_claimed(const std::string& name) const {
+  return with_name(::connect, make_socket(SOCK_DGRAM), prefix_ + name) || errno != ECONNREFUSED;
 }
 
 Result<Descriptor> Directory::hold(const std::string& name, uint32_t slot) const {

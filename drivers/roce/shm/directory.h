@@ -17,6 +17,9 @@ class Directory {
 
   explicit Directory(const std::string& device);
 
+  // Refuses a devarg that cannot name a device.
+  static Result<> check_name(std::string_view key, const std::string& name);
+
   struct Slot {
     uint16_t number;
     Descriptor listener;
@@ -24,12 +27,14 @@ class Directory {
 
   // Starts at a random one, so that a dead process's is seldom taken again soon.
   [[nodiscard]] Result<Slot> claim_slot() const;
+  [[nodiscard]] Result<Slot> claim_slot(uint16_t number) const;
   // These do not block. Empty if there is nobody, or only a stranger.
   [[nodiscard]] Descriptor connect(uint32_t slot) const;
   static Descriptor accept(const Descriptor& listener);
 
   // The name is the caller's alone while the descriptor lives.
   [[nodiscard]] Result<Descriptor> claim(const std::string& name) const;
+  [[nodiscard]] bool is_claimed(const std::string& name) const;
   // Puts `slot` among the holders of `name`.
   [[nodiscard]] Result<Descriptor> hold(const std::string& name, uint32_t slot) const;
   [[nodiscard]] std::vector<uint8_t> holders(const std::string& name) const;

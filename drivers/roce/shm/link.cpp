@@ -1,7 +1,6 @@
 #include "roce/shm/link.h"
 
 #include <fmt/ranges.h>
-#include <sys/epoll.h>
 
 #include "roce/log.h"
 #include "roce/qp.h"
@@ -11,80 +10,36 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// How soon a group that never sleeps sees a peer come or go.
-constexpr Time kSocketInterval = 1ms;
-constexpr Time kFirstSleep = 1ms;
-constexpr Time kFullRingInterval = 50us;
-// A reader that takes nothing for this long is stopped. Dropping its packets lets its peers' QPs time out.
-constexpr Time kStallLimit = 500ms;
 constexpr Time kMembersLifetime = 5ms;
 // Each look at a ring stalls its writer, so a reader that has caught up with a stream lets it run ahead.
 constexpr uint32_t kStream = 3;
 constexpr Time kRest = 500ns;
-constexpr uint64_t kBatchRoom = uint64_t{transport::Batch::kCapacity} * Ring::kMaxRecord;
 
-std::string service_name(uint64_t service) { return fmt::format("service/{:x}", service); }
 std::string group_name(const wire::Address& address) {
   return fmt::format("group/{:02x}", fmt::join(address.bytes, ""));
 }
 
 }  // namespace
 
-ShmLink::ShmLink(const Directory& directory, Group& group, Descriptor listener, Descriptor epoll)
-    : directory_(directory),
+ShmLink::ShmLink(Group& group, Directory::Slot slot)
+    : directory_(group.adapter.medium->directory),
       group_(group),
       stats_(group.stats.link),
       self_(group.adapter.medium->facts.station),
-      listener_(std::move(listener)),
-      epoll_(std::move(epoll)) {
+      channels_(directory_, std::move(slot)),
+      services_(directory_, group.slot) {
   in_batch_.reserve(peers_.size());
   full_.reserve(peers_.size());
-  if (!watch(listener_.get())) throw std::bad_alloc();
-}
-
-bool ShmLink::watch(int fd) {
-  epoll_event event{.events = EPOLLIN, .data = {.fd = fd}};
-  return epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) == 0;
 }
 
 void ShmLink::poll(Time now) {
-  if (inherited()) return;
-  if (now >= next_socket_check_) read_sockets(now);
-  for (auto channel = inbound_.begin(); channel != inbound_.end();) {
-    const auto current = channel++;
-    if (current->resting_until <= now && current->has_packets() && !receive(*current, config::kBurst, now))
-      close(current);
-  }
+  channels_.poll(
+      now, [&](Inbound& channel, uint32_t limit) { return receive(channel, limit, now); },
+      [this](uint32_t slot) { group_.management.agent.on_slot_gone(slot); });
   if (!full_.empty()) reopen_gates(now);
 }
 
-// What a peer wrote before it went is still delivered.
-void ShmLink::read_sockets(Time now) {
-  next_socket_check_ = now + kSocketInterval;
-  std::array<epoll_event, 64> events;
-  const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
-  bool called = false;
-  for (const epoll_event& event : std::span(events).first(static_cast<size_t>(std::max(count, 0)))) {
-    const int fd = event.data.fd;
-    if (const auto channel = std::ranges::find(inbound_, fd, &Inbound::fd); channel != inbound_.end()) {
-      if (channel->read_socket()) continue;
-      if (channel->has_packets()) receive(*channel, UINT32_MAX, now);
-      close(channel);
-    } else if (fd == listener_.get()) {
-      called = true;
-    } else {
-      for (Peer& peer : peers_)
-        if (peer.channel && peer.channel->fd() == fd) peer.channel.reset();
-    }
-  }
-  while (called) {
-    Inbound channel(Directory::accept(listener_));
-    called = channel.fd() >= 0;
-    if (called && inbound_.size() < 2 * peers_.size() && watch(channel.fd()) && channel.read_socket())
-      inbound_.push_back(std::move(channel));
-  }
-}
-
+// An XRC initiator is answered by whichever groups have its SRQs.
 [[gnu::flatten]] bool ShmLink::receive(Inbound& channel, uint32_t limit, Time now) {
   const uint32_t from = channel.slot().value_or(0);
   uint32_t count = 0;
@@ -93,10 +48,9 @@ void ShmLink::read_sockets(Time now) {
     stats_.add(LinkStat::rx_bytes, packet.size);
     if (group_.tap.show != nullptr && from != group_.slot) [[unlikely]]
       show(packet);
-    const uint32_t number = packet.bth().destination_qp();
-    if (QpTable::slot_of(number) == group_.slot) [[likely]]
+    if (QpTable::slot_of(packet.bth().destination_qp()) == group_.slot || packet.traits.names_srq) [[likely]]
       group_.deliver(packet, now, [from](const Path& path) {
-        return path.slot == from && path.exit == roce::Way::Exit::link;
+        return (path.slot == from && path.exit == roce::Way::Exit::link) || path.exit == roce::Way::Exit::srq;
       });
     else
       group_.deliver_to_members(packet, now);
@@ -108,47 +62,53 @@ void ShmLink::read_sockets(Time now) {
   return sound;
 }
 
-void ShmLink::close(std::list<Inbound>::iterator channel) {
-  const std::optional<uint32_t> slot = channel->slot();
-  inbound_.erase(channel);
-  if (slot) group_.management.agent.on_slot_gone(*slot);
-}
-
 void ShmLink::send(std::span<const wire::Outgoing> packets, Time now) {
   for (const wire::Outgoing& packet : packets) {
     if (group_.tap.show != nullptr) [[unlikely]]
       show(packet);
     if (way_of(packet).exit == roce::Way::Exit::link) [[likely]]
-      write(packet, way_of(packet).slot);
+      write(packet, channel_to(way_of(packet).slot));
+    else if (way_of(packet).exit == roce::Way::Exit::srq)
+      write_to_srq(packet);
     else
       write_to_members(packet, now);
   }
-  for (Peer* peer : in_batch_) {
-    peer->in_batch = false;
-    if (!peer->channel) continue;
-    peer->channel->publish();
-    if (peer->full_since != transport::kNever || peer->channel->has_room(kBatchRoom)) continue;
-    peer->full_since = now;
-    peer->gate.open = false;
-    full_.push_back(peer);
+  for (const uint32_t slot : in_batch_) {
+    Peer& peer = peers_[slot];
+    std::optional<Outbound>& channel = channels_.to(slot);
+    peer.in_batch = false;
+    if (!channel) continue;
+    channel->publish();
+    if (peer.full_since != transport::kNever || channel->has_room(kBatchRoom)) continue;
+    peer.full_since = now;
+    peer.gate.open = false;
+    full_.push_back(slot);
   }
   in_batch_.clear();
 }
 
-void ShmLink::write(const wire::Outgoing& packet, uint8_t slot) {
-  Peer& peer = peers_[slot];
-  if (!std::exchange(peer.in_batch, true)) {
-    in_batch_.push_back(&peer);
-    if (!peer.channel) [[unlikely]] {
-      peer.channel = Outbound::open(directory_.connect(slot), group_.slot);
-      if (peer.channel && !watch(peer.channel->fd())) peer.channel.reset();
-      next_socket_check_ = {};  // the peer may be this very group
-    }
+// For a packet of this batch. Null if nobody has the slot.
+inline Outbound* ShmLink::channel_to(uint32_t slot) {
+  std::optional<Outbound>& channel = channels_.to(slot);
+  if (!std::exchange(peers_[slot].in_batch, true)) {
+    in_batch_.push_back(slot);
+    if (!channel) [[unlikely]]
+      channels_.open(slot);
   }
-  if (!peer.channel) return stats_.add(LinkStat::tx_drop_no_neighbour);
-  if (!peer.channel->write(packet)) return stats_.add(LinkStat::tx_drop_port_stalled);
+  return channel ? &*channel : nullptr;
+}
+
+void ShmLink::write(const wire::Outgoing& packet, Outbound* channel) {
+  if (channel == nullptr) return stats_.add(LinkStat::tx_drop_no_neighbour);
+  if (!channel->write(packet)) return stats_.add(LinkStat::tx_drop_port_stalled);
   stats_.add(LinkStat::tx_frames);
   stats_.add(LinkStat::tx_bytes, packet.size);
+}
+
+// A request for an SRQ whose group is gone comes back to this group, which refuses it in the target's name.
+void ShmLink::write_to_srq(const wire::Outgoing& packet) {
+  Outbound* channel = channel_to(QpTable::slot_of(view<wire::Xrceth>(packet.extension.data()).srq));
+  write(packet, channel != nullptr ? channel : channel_to(group_.slot));
 }
 
 void ShmLink::write_to_members(const wire::Outgoing& packet, Time now) {
@@ -157,35 +117,30 @@ void ShmLink::write_to_members(const wire::Outgoing& packet, Time now) {
   if (members_.size() > config::kMaxMulticastGroups) members_.clear();
   Members& members = members_[address];
   if (members.expiry <= now) members = {directory_.holders(group_name(address)), now + kMembersLifetime};
-  for (const uint8_t slot : members.slots) write(packet, slot);
+  for (const uint8_t slot : members.slots) write(packet, channel_to(slot));
 }
 
 void ShmLink::reopen_gates(Time now) {
-  std::erase_if(full_, [&](Peer* peer) {
-    const bool drained = !peer->channel || peer->channel->has_room(kBatchRoom);
-    if (drained || now - peer->full_since > kStallLimit) group_.scheduler.open(peer->gate);
-    if (drained) peer->full_since = transport::kNever;
+  std::erase_if(full_, [&](uint32_t slot) {
+    Peer& peer = peers_[slot];
+    const bool drained = !channels_.to(slot) || channels_.to(slot)->has_room(kBatchRoom);
+    if (drained || now - peer.full_since > kStallLimit) group_.scheduler.open(peer.gate);
+    if (drained) peer.full_since = transport::kNever;
     return drained;
   });
 }
 
 Link::Wait ShmLink::prepare_wait(Time /*now*/) {
-  if (inherited()) return {-1, transport::kNever};
-  next_socket_check_ = {};
-  const bool holding_back = std::ranges::any_of(full_, [](const Peer* peer) { return !peer->gate.open; });
-  Time timeout = holding_back ? kFullRingInterval : transport::kNever;
-  for (Inbound& channel : inbound_) {
-    channel.resting_until = {};
-    if (channel.has_packets()) return {epoll_.get(), 0ns};
-    if (channel.ask_for_wake_up()) timeout = std::min(timeout, channel.has_packets() ? 0ns : kFirstSleep);
-  }
-  return {epoll_.get(), timeout};
+  Wait wait = channels_.prepare_wait();
+  if (std::ranges::any_of(full_, [this](uint32_t slot) { return !peers_[slot].gate.open; }))
+    wait.timeout = std::min(wait.timeout, kFullRingInterval);
+  return wait;
 }
 
 void ShmLink::connect(Path& path, const transport::Destination& peer, uint32_t peer_qp) {
   path.set_way({self_, peer});
-  path.exit = roce::Way::Exit::link;
   path.slot = static_cast<uint8_t>(QpTable::slot_of(peer_qp));
+  path.exit = path.qp.initiates_xrc() ? roce::Way::Exit::srq : roce::Way::Exit::link;
   path.qp.set_route(&path, &peers_[path.slot].gate);
 }
 
@@ -199,6 +154,11 @@ transport::Router::Way ShmLink::way_to(const transport::Destination& destination
   return {&way, gate.open ? nullptr : &gate};
 }
 
+transport::Gate* ShmLink::closed_gate_to(uint32_t srq) {
+  transport::Gate& gate = peers_[QpTable::slot_of(srq)].gate;
+  return gate.open ? nullptr : &gate;
+}
+
 Result<> ShmLink::join(const wire::Address& address) {
   members_.erase(address);
   return directory_.hold(group_name(address), group_.slot).map([&](Descriptor held) {
@@ -208,23 +168,10 @@ Result<> ShmLink::join(const wire::Address& address) {
 
 void ShmLink::leave(const wire::Address& address) { memberships_.erase(address); }
 
-Result<> ShmLink::claim(uint64_t service) {
-  auto sole = directory_.claim(service_name(service));
-  if (!sole && sole.error().code == EADDRINUSE)
-    return fail(EADDRINUSE, "port {} is in use", service & UINT16_MAX);
-  RDMAPMD_TRY(sole);
-  return directory_.hold(service_name(service), group_.slot).map([&](Descriptor held) {
-    services_[service] = {std::move(*sole), std::move(held)};
-  });
-}
-
 // A request that nobody listens for comes back to this group, which refuses it.
 uint32_t ShmLink::management_qp(cm::Recipient recipient) {
-  uint32_t slot = recipient.id >> cm::Agent::kSlotShift;
-  if (recipient.id == 0) {
-    const std::vector<uint8_t> holders = directory_.holders(service_name(recipient.service));
-    slot = holders.empty() ? group_.slot : holders.front();
-  }
+  const uint32_t slot = recipient.id != 0 ? recipient.id >> cm::Agent::kSlotShift
+                                          : services_.slot_of(recipient.service).value_or(group_.slot);
   return slot << config::kIndexBits | wire::kManagementQp;
 }
 
@@ -241,7 +188,7 @@ uint32_t ShmLink::management_qp(cm::Recipient recipient) {
   const wire::Route route(self_, datagram ? packet.ip().destination() : wire::Address::of(self_.ip), {});
   show(wire::Outgoing{.route = &route,
                       .bth = packet.bth(),
-                      .extension = packet.extension<decltype(wire::Outgoing::extension)>(),
+                      .extension = view<decltype(wire::Outgoing::extension)>(packet.extensions()),
                       .extension_size = packet.traits.extension_size,
                       .size = static_cast<uint16_t>(packet.size),
                       .payload = packet.payload});

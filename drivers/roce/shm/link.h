@@ -1,20 +1,18 @@
 #pragma once
 
-#include <list>
-
 #include "roce/group.h"
-#include "roce/shm/channel.h"
-#include "roce/shm/directory.h"
+#include "roce/shm/channels.h"
+#include "roce/shm/services.h"
 
 namespace rdmapmd::roce {
 
 // One poll group's channels to the others behind its device, in this process or another.
 class ShmLink final : public Link {
  public:
-  ShmLink(const Directory& directory, Group& group, Descriptor listener, Descriptor epoll);
+  ShmLink(Group& group, Directory::Slot slot);
 
   void poll(Time now) override;
-  bool can_send(Time /*now*/) override { return !inherited(); }
+  bool can_send(Time /*now*/) override { return !channels_.inherited(); }
   void send(std::span<const wire::Outgoing> packets, Time now) override;
   Wait prepare_wait(Time now) override;
 
@@ -23,16 +21,16 @@ class ShmLink final : public Link {
   Router::Way way_to(const transport::Destination& destination, uint32_t qp, uint32_t index,
                      Time now) override;
 
+  transport::Gate* closed_gate_to(uint32_t srq) override;
   Result<> join(const wire::Address& address) override;
   void leave(const wire::Address& address) override;
 
-  Result<> claim(uint64_t service) override;
-  void release(uint64_t service) override { services_.erase(service); }
+  Result<> claim(uint64_t service) override { return services_.claim(service); }
+  void release(uint64_t service) override { services_.release(service); }
   uint32_t management_qp(cm::Recipient recipient) override;
 
  private:
   struct Peer {
-    std::optional<Outbound> channel;
     transport::Gate gate;
     Time full_since = transport::kNever;
     bool in_batch = false;
@@ -43,12 +41,10 @@ class ShmLink final : public Link {
     Time expiry{};
   };
 
-  [[nodiscard]] bool inherited() const { return generation_ != fork_generation(); }
-  bool watch(int fd);
-  void read_sockets(Time now);
   bool receive(Inbound& channel, uint32_t limit, Time now);
-  void close(std::list<Inbound>::iterator channel);
-  void write(const wire::Outgoing& packet, uint8_t slot);
+  Outbound* channel_to(uint32_t slot);
+  void write_to_srq(const wire::Outgoing& packet);
+  void write(const wire::Outgoing& packet, Outbound* channel);
   void write_to_members(const wire::Outgoing& packet, Time now);
   void reopen_gates(Time now);
   void show(const wire::Outgoing& packet) const;
@@ -58,18 +54,14 @@ class ShmLink final : public Link {
   Group& group_;
   Counters<LinkStat>& stats_;
   const wire::Station self_;
-  const unsigned generation_ = fork_generation();
-  Descriptor listener_;
-  Descriptor epoll_;
-  Time next_socket_check_{};
-  std::list<Inbound> inbound_;
+  Channels channels_;
+  Services services_;
   std::array<Peer, config::kMaxGroups + 1> peers_;  // the last slot is nobody's
-  std::vector<Peer*> in_batch_, full_;
+  std::vector<uint32_t> in_batch_, full_;           // slots
   std::array<roce::Way, transport::Batch::kCapacity> datagram_ways_;
   std::array<wire::Address, transport::Batch::kCapacity> datagram_addresses_{};
   std::map<wire::Address, Descriptor> memberships_;
   std::map<wire::Address, Members> members_;
-  std::map<uint64_t, std::pair<Descriptor, Descriptor>> services_;
 };
 
 }  // namespace rdmapmd::roce

@@ -1,8 +1,8 @@
 // The software adapter between the processes of one user. It needs no EAL.
 #include <rte_memory.h>
-#include <sys/epoll.h>
 
 #include "rdmadev/devargs.h"
+#include "roce/share/guest.h"
 #include "roce/shm/link.h"
 
 namespace rdmapmd::roce {
@@ -20,8 +20,9 @@ class ShmMedium final : public Medium {
                 SOCKET_ID_ANY,
                 config::kMaxGroups,
                 Clock::of_system(),
-                true}),
-        directory_(name) {}
+                true,
+                true},
+               name) {}
 
   std::pmr::memory_resource& memory() override { return *std::pmr::get_default_resource(); }
   [[nodiscard]] bool up() const override { return true; }
@@ -51,28 +52,25 @@ class ShmMedium final : public Medium {
   }
 
   Made<rdmapmd::Group> create_group(Device& device) override {
-    Descriptor epoll(epoll_create1(EPOLL_CLOEXEC));
-    if (!epoll) return fail(EMFILE, "there is no descriptor left for a poll group: raise ulimit -n");
-    auto slot = directory_.claim_slot();
+    auto slot = directory.claim_slot();
     RDMAPMD_TRY(slot);
     return std::make_unique<Group>(device, slot->number, [&](Group& group) {
-      return std::make_unique<ShmLink>(directory_, group, std::move(slot->listener), std::move(epoll));
+      return std::make_unique<ShmLink>(group, std::move(*slot));
     });
   }
-
- private:
-  Directory directory_;
 };
 
 }  // namespace
 
 Made<rdmapmd::Device> open_on_shared_memory(Devargs& devargs) {
-  const std::string name = devargs.take("name").value_or("default");
+  const auto given = devargs.take("name");
+  const auto shared_port = devargs.take("join");
   RDMAPMD_TRY(devargs.refuse_unknown());
-  if (name.empty() || name.size() > Directory::kLongestName || name.find('/') != std::string::npos)
-    return fail(EINVAL, "devarg name is {:?}: give 1 to {} characters, and no slash", name,
-                Directory::kLongestName);
+  if (given && shared_port) return fail(EINVAL, "shm takes name= or join=, and not both");
+  const std::string name = shared_port.value_or(given.value_or("default"));
+  RDMAPMD_TRY(Directory::check_name(shared_port ? "join" : "name", name));
   RDMAPMD_TRY(Keys::check_kernel());
+  if (shared_port) return join_port(name);
   return std::make_unique<Device>(std::make_unique<ShmMedium>(name));
 }
 

@@ -9,11 +9,13 @@
 namespace rdmapmd::roce {
 
 // A record is a Head that ends with its extension, then an envelope if it is a datagram, and then its
-// payload.
+// payload. Between the owner of a port and its guests, a record is a size and a whole frame.
 struct Ring {
   static constexpr uint64_t kCapacity = 512 << 10;
   static constexpr uint32_t kMaxPayload = 4096;
   static constexpr uint32_t kMaxRecord = kMaxPayload + 2 * kCacheLine;
+
+  static constexpr uint32_t kMaxFrame = kMaxRecord - sizeof(uint32_t);
 
   struct Head {
     uint32_t size;  // of the payload
@@ -33,6 +35,8 @@ struct Ring {
 
     size_t envelope, payload, end;
   };
+
+  static size_t frame_record(size_t size) { return Layout::whole_lines(sizeof(uint32_t) + size); }
 
   // Bytes since the start. A record that begins near the end runs on into the spare room.
   uint8_t* at(uint64_t position) { return &bytes[position % kCapacity]; }

@@ -53,16 +53,18 @@ Connection::Connection(Qp& qp, uint32_t entries, size_t stride)
     : qp_(qp),
       sent_(heap(), entries, events_),
       received_(heap(), 1, events_),
-      receives_(heap(), {.pd = qp.receive_pd(), .capacity = 2, .max_sge = 32, .listener = &events_}),
       transport_(qp.hca.scheduler,
                  {.number = qp.number,
                   .pd = qp.context[kPd],
                   .send = {.capacity = entries, .max_sge = static_cast<uint32_t>(stride / 16)},
-                  .send_cq = sent_,
-                  .receive_cq = received_,
-                  .receives = receives_,
+                  .send_cq = &sent_,
+                  .receive_cq = &received_,
+                  .receives = qp.is_xrc() ? nullptr : &receives_in(qp.receive_pd()),
                   .listener = events_,
-                  .service = qp.kind == Qp::Kind::rc ? wire::Service::rc : wire::Service::uc}) {
+                  .service = qp.is_xrc()               ? wire::Service::xrc
+                             : qp.kind == Qp::Kind::rc ? wire::Service::rc
+                                                       : wire::Service::uc,
+                  .domain = qp.kind == Qp::Kind::xrc_target ? static_cast<XrcDomain*>(this) : nullptr}) {
   modify(false);
   qp.hca.connections.push_back(*this);
 }
@@ -114,6 +116,30 @@ void Connection::fail() {
   settle();
 }
 
+void Connection::forget(const connectx3::Srq& srq) {
+  transport_.forget(receives_in(srq.pd));
+  settle();
+}
+
+transport::ReceiveQueue& Connection::receives_in(uint32_t pd) {
+  const transport::ReceiveQueue::Options options{
+      .pd = pd, .capacity = 2, .max_sge = 32, .listener = &events_};
+  return receives_.try_emplace(pd, heap(), options).first->second;
+}
+
+connectx3::Srq* Connection::srq_named(uint32_t number) const {
+  const auto found = qp_.hca.srqs.find(number);
+  return found != qp_.hca.srqs.end() && found->second.domain == qp_.context[kXrcDomain] ? &found->second
+                                                                                        : nullptr;
+}
+
+std::optional<transport::XrcDomain::Srq> Connection::find(uint32_t number) {
+  connectx3::Srq* srq = srq_named(number);
+  if (srq == nullptr) return std::nullopt;
+  qp_.srq = srq;
+  return transport::XrcDomain::Srq{srq->pd, receives_in(srq->pd), received_};
+}
+
 void Connection::post(const Request& request) {
   ibv_mw window{};
   ibv_mr region{};
@@ -129,6 +155,8 @@ void Connection::post(const Request& request) {
   if (wr.opcode == IBV_WR_BIND_MW &&
       (qp_.hca.keys.window_type(window.rkey) == IBV_MW_TYPE_2) != request.entry.has({20, 1, 7}))
     throw Violation("the bind is for the other type of window");
+  if (qp_.kind == Qp::Kind::xrc_target) throw Violation("XRC target {:#x} is given a request", qp_.number);
+  if (qp_.is_xrc()) wr.qp_type.xrc.remote_srqn = request.entry[{8, 3}];
   wr.sg_list = list.data();
   wr.num_sge = static_cast<int>(list.size());
   wr.send_flags = (request.signaled() ? unsigned{IBV_SEND_SIGNALED} : 0) |
@@ -143,19 +171,23 @@ void Connection::on_packet(const Arrival& arrival, const wire::Packet& packet) {
   if (packet.ip().source() != path_.destination ||
       arrival.version != qp_.hca.port(path_.port).version_of(path_.gid_index))
     return;
-  const bool may_receive = packet.traits.operation == wire::Operation::send || packet.traits.immediate;
-  auto next = may_receive ? qp_.peek_receive() : std::nullopt;
+  connectx3::Srq* named = packet.traits.names_srq ? srq_named(packet.srq()) : nullptr;
+  const bool may_receive = (packet.traits.operation == wire::Operation::send || packet.traits.immediate) &&
+                           qp_.is_xrc() == (named != nullptr);
+  transport::ReceiveQueue& receives = receives_in(named != nullptr ? named->pd : qp_.receive_pd());
+  auto next = !may_receive ? std::nullopt : named != nullptr ? named->peek() : qp_.peek_receive();
   if (next)
-    receives_.post(
+    receives.post(
         {.wr_id = next->index, .sg_list = next->list.data(), .num_sge = static_cast<int>(next->list.size())});
   // The transport must find no room where the card has none, so that it does not acknowledge the message.
   uint32_t unused = 0;
-  const bool blocked = may_receive && qp_.hca.cqs.at(qp_.context[kReceiveCq]).full() &&
+  const bool blocked = may_receive &&
+                       qp_.hca.cqs.at(named != nullptr ? named->cq : qp_.receive_cq()).full() &&
                        received_.push(unused, 0, false) != nullptr;
   transport_.on_packet(packet, Hca::now());
   if (ibv_wc filler{}; blocked) received_.poll({&filler, 1});
-  if (next && receives_.waiting() == 0) qp_.take_receive();
-  receives_.clear();
+  if (next && receives.waiting() == 0) qp_.take_receive();
+  receives.clear();
   qp_.hca.keys.settle();
   settle(packet.bth().solicited());
 }
@@ -173,7 +205,7 @@ void Connection::settle(bool solicited) {
 void Connection::raise(ibv_event_type event) {
   Hca& hca = qp_.hca;
   switch (event) {
-    case IBV_EVENT_CQ_ERR: return hca.cqs.at(qp_.context[kReceiveCq]).overrun();
+    case IBV_EVENT_CQ_ERR: return hca.cqs.at(qp_.receive_cq()).overrun();
     case IBV_EVENT_QP_FATAL: return hca.raise(Event::qp_fatal, qp_.number);
     case IBV_EVENT_QP_REQ_ERR: return hca.raise(Event::invalid_request, qp_.number);
     case IBV_EVENT_QP_ACCESS_ERR: return hca.raise(Event::access_error, qp_.number);

@@ -1,4 +1,4 @@
-// The protocol of an RC or UC QP: lib/transport, between the QP's rings.
+// The protocol of an RC, UC or XRC QP: lib/transport, between the QP's rings.
 #pragma once
 
 #include "models/connectx3/port.h"
@@ -10,7 +10,7 @@ namespace rdmapmd::model::connectx3 {
 class Qp;
 struct Request;
 
-class Connection final : public Link<Connection> {
+class Connection final : public Link<Connection>, transport::XrcDomain {
  public:
   Connection(Qp& qp, uint32_t entries, size_t stride);
 
@@ -18,6 +18,7 @@ class Connection final : public Link<Connection> {
   void modify(bool tells_of_drain);
   void report(Block& context) const;
   void fail();
+  void forget(const connectx3::Srq& srq);
   void post(const Request& request);
   void on_packet(const Arrival& arrival, const wire::Packet& packet);
   // Passes on what the transport has done.
@@ -30,13 +31,16 @@ class Connection final : public Link<Connection> {
   };
 
   void raise(ibv_event_type event);
+  std::optional<transport::XrcDomain::Srq> find(uint32_t number) override;
+  [[nodiscard]] connectx3::Srq* srq_named(uint32_t number) const;
+  transport::ReceiveQueue& receives_in(uint32_t pd);
 
   Qp& qp_;
   Path path_{};
   Events events_;
   transport::CompletionQueue sent_, received_;
-  // It holds the receive in progress, and for the length of a packet the next one.
-  transport::ReceiveQueue receives_;
+  // By PD. They hold the receive in progress, and for the length of a packet the next one.
+  std::map<uint32_t, transport::ReceiveQueue> receives_;
   transport::QueuePair transport_;
 };
 

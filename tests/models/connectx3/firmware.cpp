@@ -23,8 +23,9 @@ Block firmware_facts() {
 
 Block capabilities(const Options& options) {
   uint64_t features = 0;
-  // RC, UC, UD, SRQs, windows, atomics, a datagram's port, multicast, RoCE, steering, counters, wide entries.
-  for (const unsigned bit : {0U, 1U, 2U, 6U, 16U, 18U, 20U, 21U, 30U, 41U, 42U, 48U, 61U, 62U})
+  // RC, UC, UD, XRC, SRQs, windows, atomics, a datagram's port, multicast, RoCE, steering, counters, wide
+  // entries.
+  for (const unsigned bit : {0U, 1U, 2U, 3U, 6U, 16U, 18U, 20U, 21U, 30U, 41U, 42U, 48U, 61U, 62U})
     features |= uint64_t{1} << bit;
   // Windows of type 2B, both kinds of invalidation, and on the Pro RoCE v2 and CONFIG_DEV.
   const uint32_t memory_features =
@@ -50,7 +51,7 @@ Block capabilities(const Options& options) {
                                                        {{0x2f, 1}, 24},
                                                        {{0x35, 1}, 15},
                                                        {{0x37, 1}, options.ports},
-                                                       {{0x38, 1}, kLogMessage},
+                                                       {{0x38, 1}, connectx3::kLogMessage},
                                                        {{0x40, 8}, features},
                                                        {{0x48, 1, 4}, kReservedUars},
                                                        {{0x49, 1}, kLogUarBytes - 20},
@@ -66,6 +67,8 @@ Block capabilities(const Options& options) {
                                                        {{0x63, 1}, 17},
                                                        {{0x64, 1, 4}, kReservedPds},
                                                        {{0x65, 1}, 17},
+                                                       {{0x66, 1, 4}, kReservedDomains},
+                                                       {{0x67, 1}, 16},
                                                        {{0x68, 4}, kCounters},
                                                        {{0x80, 2}, kFetchBytes},
                                                        {{0x82, 2}, kQpBytes},

@@ -126,13 +126,22 @@ void Hca::execute_on_queue(Command& command) {
       }
       return;
     case SW2HW_CQ: check_control_entry(2, number); return create(cqs, *this, cq_table, command);
-    case HW2SW_CQ: return destroy(cqs, command, qps, [=](const Qp& user) { return user.uses_cq(number); });
+    case HW2SW_CQ:
+      require(std::ranges::none_of(srqs,
+                                   [=](const auto& each) {
+                                     return each.second.domain != kReservedDomains &&
+                                            each.second.cq == number;
+                                   }),
+              "an SRQ uses it");
+      return destroy(cqs, command, qps, [=](const Qp& user) { return user.uses_cq(number); });
     case MODIFY_CQ:
       existing(cqs, number);
       if (command.variant == 0) cqs.at(number).resize(command);
       return;
     case SW2HW_SRQ: check_control_entry(1, number); return create(srqs, *this, srq_table, command);
     case HW2SW_SRQ:
+      for (auto& [unused, user] : qps)
+        if (user.is_xrc() && user.srq == &existing(srqs, number)) user.forget_srq();
       return destroy(srqs, command, qps, [&](const Qp& user) { return user.srq == &srqs.at(number); });
     case QUERY_SRQ: return command.answer(existing(srqs, number).query());
     case ARM_SRQ: return existing(srqs, number).arm(static_cast<uint32_t>(command.in));

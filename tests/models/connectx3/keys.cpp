@@ -7,9 +7,9 @@
 namespace rdmapmd::model::connectx3 {
 namespace {
 
-constexpr Field kStatus{0, 1, 4}, kLocalRead{0, 4, 10, 1}, kPhysical{0, 4, 9, 1}, kRegion{0, 4, 8, 1};
-constexpr Field kBoundToQp{4, 4, 7, 1}, kKey{8, 4}, kInvalidation{0xc, 4, 24, 2}, kPd{0xc, 4, 0, 24};
-constexpr Field kStart{0x10, 8}, kLength{0x18, 8}, kMtt{0x2c, 8}, kPageShift{0x38, 4};
+constexpr Field kKeyStatus{0, 1, 4}, kLocalRead{0, 4, 10, 1}, kPhysical{0, 4, 9, 1}, kRegion{0, 4, 8, 1};
+constexpr Field kBoundToQp{4, 4, 7, 1}, kKey{8, 4}, kInvalidation{0xc, 4, 24, 2}, kKeyPd{0xc, 4, 0, 24};
+constexpr Field kStart{0x10, 8}, kKeyLength{0x18, 8}, kMtt{0x2c, 8}, kPageShift{0x38, 4};
 constexpr uint32_t kFree = 3;
 
 unsigned access_in(const Block& entry) {
@@ -29,8 +29,8 @@ uint32_t Keys::index_of(uint32_t key) const {
 
 void Keys::add(Command& command) {
   const Block& given = command.read(kMptBytes);
-  Entry entry{std::rotl(given[kKey], 8), given[kPd], access_in(given), given.wide(kStart),
-              given.wide(kLength)};
+  Entry entry{std::rotl(given[kKey], 8), given[kKeyPd], access_in(given), given.wide(kStart),
+              given.wide(kKeyLength)};
   entry.invalidates = given.has(kInvalidation);
   hca_.mpt_table.check(hca_.memory, command.modifier);
   hca_.check_pd(entry.pd);
@@ -41,7 +41,7 @@ void Keys::add(Command& command) {
     entry.window = given.has(kBoundToQp) ? IBV_MW_TYPE_2 : IBV_MW_TYPE_1;
     command.subject = fmt::format("window{}", static_cast<int>(*entry.window));
     require(hca_.windows_enabled, "INIT_HCA did not enable windows");
-    require((given[kStatus] == kFree) == given.has(kBoundToQp), "just a window of type 2 starts free");
+    require((given[kKeyStatus] == kFree) == given.has(kBoundToQp), "just a window of type 2 starts free");
   } else {
     command.subject = given.has(kPhysical) ? "physical" : "region";
     require(given.has(kLocalRead), "the region cannot be read");

@@ -21,7 +21,8 @@ inline constexpr unsigned kLogReservedMtts = 4, kLogReservedEqs = 2;
 inline constexpr unsigned kLogQueueEntries = 14, kLogCqEntries = 22, kLogMessage = 30, kLogFetches = 7;
 inline constexpr unsigned kLogEqs = 9, kLogUarBytes = 22, kLogBlueFlameBytes = 9;
 
-inline constexpr unsigned kReservedUars = 8, kReservedPds = 4, kCounters = 128, kVectors = 16, kOwnEqs = 128;
+inline constexpr unsigned kReservedUars = 8, kReservedPds = 4, kReservedDomains = 2, kCounters = 128,
+                          kVectors = 16, kOwnEqs = 128;
 inline constexpr unsigned kFirmwarePages = 64, kLongestSend = 1008;
 
 // The sizes of the entries of context memory.

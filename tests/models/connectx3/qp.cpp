@@ -51,8 +51,14 @@ Kind kind_in(const Block& context, const Hca& hca) {
     return Kind::qp1;
   }
   if (service == 7) return context[kMtu] == kNoMtu ? Kind::ethernet : Kind::qp1_v2;
+  const bool marked = context[kNumber] >> 23 != 0;
+  if (service == 6) {
+    require(marked == (context[kXrcDomain] > kReservedDomains),
+            "just an XRC target has a domain, and bit 23");
+    return marked ? Kind::xrc_target : Kind::xrc_initiator;
+  }
   require(service == 0 || service == 1 || service == 3, "there is no service {}", service);
-  require(context[kNumber] >> 23 == 0, "bit 23 of a number is XRC's");
+  require(!marked, "bit 23 of a number is XRC's");
   return service == 0 ? Kind::rc : service == 1 ? Kind::uc : Kind::ud;
 }
 
@@ -72,7 +78,9 @@ Qp::Qp(Hca& owner, Command& command)
   require(hca.cqs.contains(context[kSendCq]) && hca.cqs.contains(context[kReceiveCq]), "a CQ does not exist");
   require(sends_.stride >= 64 && sends_.stride <= 1024 && context[kLogSends] <= kLogQueueEntries,
           "the send queue has {} entries of {} bytes", sends_.entries, sends_.stride);
+  if (is_xrc()) receives_ = {};
   if (context.has(kHasSrq)) {
+    require(!is_xrc(), "an XRC QP has an SRQ");
     require(hca.srqs.contains(context[kSrq]), "there is no SRQ {}", context[kSrq]);
     srq = &hca.srqs.at(context[kSrq]);
     receives_ = {};
@@ -85,13 +93,12 @@ Qp::Qp(Hca& owner, Command& command)
   // Linux gives an Ethernet queue less memory than its other half would need.
   if (kind != Kind::ethernet)
     pages_.check(sends_.entries * sends_.stride + receives_.entries * receives_.stride, false);
-  if (kind == Kind::rc || kind == Kind::uc)
-    connection_ = std::make_unique<Connection>(*this, sends_.entries, sends_.stride);
+  if (kind < Kind::ud) connection_ = std::make_unique<Connection>(*this, sends_.entries, sends_.stride);
 }
 
 std::string Qp::subject() const {
-  constexpr std::array kNames{"rc", "uc", "ud", "qp1", "qp1-v2", "ethernet"};
-  return std::string(kNames.at(static_cast<size_t>(kind))) + (srq != nullptr ? "+srq" : "");
+  constexpr std::array kNames{"rc", "uc", "xrc-send", "xrc-recv", "ud", "qp1", "qp1-v2", "ethernet"};
+  return std::string(kNames.at(static_cast<size_t>(kind))) + (context.has(kHasSrq) ? "+srq" : "");
 }
 
 void Qp::modify(Command& command) {
@@ -171,7 +178,12 @@ void Qp::fail(std::optional<Event> cause) {
 void Qp::enter_error() {
   state = State::error;
   hca.due.insert(number);
-  if (srq != nullptr) hca.raise(Event::last_wqe, number);
+  if (context.has(kHasSrq)) hca.raise(Event::last_wqe, number);
+}
+
+void Qp::forget_srq() {
+  connection_->forget(*srq);
+  srq = nullptr;
 }
 
 }  // namespace rdmapmd::model::connectx3

@@ -24,7 +24,7 @@ class Qp : Pinned {
  public:
   enum class State : uint8_t { reset, init, rtr, rts, send_error, drained, error, draining };
   // The last three are of the service in which the driver writes the headers.
-  enum class Kind : uint8_t { rc, uc, ud, qp1, qp1_v2, ethernet };
+  enum class Kind : uint8_t { rc, uc, xrc_initiator, xrc_target, ud, qp1, qp1_v2, ethernet };
 
   Qp(Hca& owner, Command& command);
 
@@ -50,6 +50,12 @@ class Qp : Pinned {
   void complete_receive(const ibv_wc& wc, bool solicited, const Arrival* arrival = nullptr);
   void enter_error();
   [[nodiscard]] uint32_t receive_pd() const { return srq != nullptr ? srq->pd : context[qpc::kPd]; }
+  [[nodiscard]] uint32_t receive_cq() const {
+    return kind == Kind::xrc_target ? srq->cq : context[qpc::kReceiveCq];
+  }
+  [[nodiscard]] bool is_xrc() const { return kind == Kind::xrc_initiator || kind == Kind::xrc_target; }
+  // For an XRC target: its SRQ is about to go.
+  void forget_srq();
   [[nodiscard]] unsigned port() const { return context[qpc::kPort] + 1; }
 
   Hca& hca;
@@ -57,7 +63,7 @@ class Qp : Pinned {
   Block context;
   Kind kind;
   State state = State::init;
-  Srq* srq = nullptr;
+  Srq* srq = nullptr;  // an XRC target has the one that was named last
 
  private:
   struct Ring {

@@ -23,7 +23,8 @@ inline constexpr Field kLogFetchesOut{0x70, 4, 21, 3}, kRetries{0x70, 4, 16, 3},
 inline constexpr Field kSendPsn{0x79, 3}, kSendCq{0x7d, 3}, kEntropy{0x80, 2};
 inline constexpr Field kLogFetchesIn{0x90, 4, 21, 3}, kRead{0x90, 4, 15, 1}, kWrite{0x90, 4, 14, 1},
     kAtomic{0x90, 4, 13, 1};
-inline constexpr Field kRnrTimer{0x94, 1, 0, 5}, kReceivePsn{0x95, 3}, kReceiveCq{0x9d, 3}, kRecord{0xa0, 8};
+inline constexpr Field kRnrTimer{0x94, 1, 0, 5}, kReceivePsn{0x95, 3}, kXrcDomain{0x9a, 2},
+    kReceiveCq{0x9d, 3}, kRecord{0xa0, 8};
 inline constexpr Field kQkey{0xa8, 4}, kHasSrq{0xac, 1, 0, 1}, kSrq{0xad, 3}, kKeepsTag{0xc0, 4, 30, 1};
 
 }  // namespace rdmapmd::model::connectx3::qpc

@@ -106,7 +106,7 @@ void Qp::complete_receive(const ibv_wc& wc, bool solicited, const Arrival* arriv
   if (arrival != nullptr && kind != Kind::ethernet) entry.put(0xe, arrival->ethernet().source);
   if (arrival != nullptr && arrival->tag) entry.set({0, 1, 5, 1}, 1).set({0xc, 2}, *arrival->tag);
   if (srq != nullptr) srq->complete(static_cast<uint16_t>(wc.wr_id));
-  complete(context[qpc::kReceiveCq], entry, wc.status, solicited);
+  complete(receive_cq(), entry, wc.status, solicited);
 }
 
 void Qp::complete_send(uint16_t index, uint8_t opcode, ibv_wc_status status, uint32_t length) {
@@ -122,6 +122,7 @@ void Qp::complete(uint32_t cq, Block entry, ibv_wc_status status, bool solicited
     std::fill(&entry.bytes[4], &entry.bytes[kIndex.offset], 0xee);
     entry.set(kOpcode, kError).set({0x1b, 1}, syndrome_of(status));
   }
+  if (kind == Kind::xrc_target) entry.set({8, 4}, srq->number);
   if (!hca.cqs.at(cq).push(entry, solicited || status != IBV_WC_SUCCESS)) hca.overran.insert(number);
 }
 

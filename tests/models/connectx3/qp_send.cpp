@@ -80,7 +80,7 @@ void Qp::work() {
     }
     if (std::exchange(rung_, false) && connection_) check_headroom();
   }
-  if (state != State::error || srq != nullptr) return;
+  if (state != State::error || srq != nullptr || is_xrc()) return;
   while (const auto receive = peek_receive()) {
     take_receive();
     complete_receive({.wr_id = receive->index, .status = IBV_WC_WR_FLUSH_ERR}, true);

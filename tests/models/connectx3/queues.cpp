@@ -5,7 +5,7 @@
 namespace rdmapmd::model::connectx3 {
 namespace {
 
-constexpr Field kOwner{31, 1, 7};
+constexpr Field kPass{31, 1, 7};
 constexpr Field kLogEntries{0xc, 1, 0, 5};
 constexpr Field kSrqLimit{0x1c, 2}, kSrqRecord{0x28, 8};
 
@@ -19,7 +19,7 @@ OwnedRing ring_in(Hca& hca, const Block& context, size_t stride) {
 }  // namespace
 
 void OwnedRing::push(Block entry) {
-  pages.write((produced % entries + 1) * stride - 32, entry.set(kOwner, produced / entries));
+  pages.write((produced % entries + 1) * stride - 32, entry.set(kPass, produced / entries));
   ++produced;
 }
 
@@ -92,7 +92,7 @@ void Cq::resize(Command& command) {
   ring_.push(Block(32).set({31, 1}, kResizeMark));
   next.produced = ring_.produced;
   for (uint32_t i = next.produced; i != next.produced + next.entries; ++i)
-    next.pages.write((i % next.entries + 1) * next.stride - 32, Block(32).set(kOwner, ~(i / next.entries)));
+    next.pages.write((i % next.entries + 1) * next.stride - 32, Block(32).set(kPass, ~(i / next.entries)));
   ring_ = next;
 }
 
@@ -130,14 +130,19 @@ std::vector<ibv_sge> Receive::list_in(const Block& entry, size_t offset) {
 
 Srq::Srq(Hca& hca, Command& command)
     : pd(command.read(48)[{0x18, 4}]),
+      domain(command.inbox[{6, 2}]),
+      cq(command.inbox[{9, 3}]),
+      number(command.modifier),
       hca_(hca),
-      number_(command.modifier),
       context_(command.inbox),
       pages_(hca.translation_at(context_, 0x10)),
       entries_(1U << context_[{0, 1, 0, 4}]),
       stride_(size_t{16} << context_[{4, 1, 0, 3}]) {
   hca.check_pd(pd);
-  require(context_[{1, 3}] == number_, "the context is of SRQ {}", context_[{1, 3}]);
+  require(domain >= kReservedDomains, "XRC domain {} is reserved", domain);
+  require(domain == kReservedDomains || hca.cqs.contains(cq), "there is no CQ {}", cq);
+  if (domain != kReservedDomains) command.subject = "xrc";
+  require(context_[{1, 3}] == number, "the context is of SRQ {}", context_[{1, 3}]);
   require(stride_ >= 32 && stride_ <= 512 && entries_ <= 1U << kLogQueueEntries,
           "it has {} entries of {} bytes", entries_, stride_);
   pages_.check(entries_ * stride_, false);
@@ -153,14 +158,14 @@ void Srq::arm(uint32_t limit) {
 
 uint32_t Srq::waiting() const {
   const auto count = static_cast<uint16_t>(hca_.card.dma_read(context_.wide(kSrqRecord), 4)[{0, 4}] - taken_);
-  if (count + held_.size() >= entries_) throw Violation("SRQ {} has no spare entry to link to", number_);
+  if (count + held_.size() >= entries_) throw Violation("SRQ {} has no spare entry to link to", number);
   return count;
 }
 
 std::optional<Receive> Srq::peek() const {
   if (waiting() == 0) return std::nullopt;
   if (next_ >= entries_ || held_.contains(next_))
-    throw Violation("the list of SRQ {} leads to entry {}", number_, next_);
+    throw Violation("the list of SRQ {} leads to entry {}", number, next_);
   return Receive{next_, Receive::list_in(pages_.read(next_ * stride_, stride_), 16)};
 }
 
@@ -170,7 +175,7 @@ void Srq::take() {
   ++taken_;
   if (waiting() >= context_[kSrqLimit]) return;
   context_.set(kSrqLimit, 0);
-  hca_.raise(Event::srq_limit, number_);
+  hca_.raise(Event::srq_limit, number);
 }
 
 }  // namespace rdmapmd::model::connectx3

@@ -104,12 +104,14 @@ class Srq {
   void complete(uint16_t index) { held_.erase(index); }
 
   uint32_t pd;
+  // For XRC. One that is in no domain has the first number that is not reserved.
+  uint32_t domain, cq;
+  const uint32_t number;
 
  private:
   [[nodiscard]] uint32_t waiting() const;
 
   Hca& hca_;
-  uint32_t number_;
   Block context_;
   Translation pages_;
   uint32_t entries_;

@@ -4,15 +4,24 @@
 
 #include "common/search.h"
 #include "roce/path.h"
-#include "roce/port/queue.h"
+#include "wire/discovery.h"
 
 namespace rdmapmd::roce {
 
 // One poll group's table of MAC addresses. Only what it sends adds entries.
 class Neighbours {
  public:
-  Neighbours(const wire::Station& self, PortQueue& queue, transport::Scheduler& scheduler)
-      : self_(self), queue_(queue), scheduler_(scheduler) {}
+  class Asker {
+   public:
+    // False if there is no room.
+    virtual bool ask(const wire::Discovery::Frame& question, Time now) = 0;
+
+   protected:
+    ~Asker() = default;
+  };
+
+  Neighbours(const wire::Station& self, Asker& asker, transport::Scheduler& scheduler)
+      : self_(self), asker_(asker), scheduler_(scheduler) {}
 
   [[nodiscard]] Time deadline() const { return deadline_; }
 
@@ -45,7 +54,7 @@ class Neighbours {
   void ask(const wire::Address& address, Neighbour& neighbour, Time now);
 
   const wire::Station& self_;
-  PortQueue& queue_;
+  Asker& asker_;
   transport::Scheduler& scheduler_;
   Time deadline_ = transport::kNever;
   std::map<wire::Address, Neighbour> table_;

@@ -1,4 +1,4 @@
-#include "roce/port/neighbours.h"
+#include "roce/neighbours.h"
 
 #include "roce/log.h"
 #include "roce/medium.h"
@@ -79,7 +79,7 @@ void Neighbours::run_timers(Time now) {
 }
 
 void Neighbours::ask(const wire::Address& address, Neighbour& neighbour, Time now) {
-  if (neighbour.search.on_question(now, queue_.send(wire::Discovery::question(self_, address), now))) {
+  if (neighbour.search.on_question(now, asker_.ask(wire::Discovery::question(self_, address), now))) {
     kLog(RTE_LOG_WARNING, "the neighbour {} does not answer", to_text(address));
     open_all(neighbour);
   }

@@ -1,0 +1,47 @@
+#include "roce/frame_link.h"
+
+namespace rdmapmd::roce {
+
+FrameLink::FrameLink(const FrameMedium& medium, Group& group)
+    : group_(group),
+      stats_(group.stats.link),
+      self_(medium.facts.station),
+      neighbours_(self_, *this, group.scheduler),
+      addressing_(medium.addressing) {}
+
+void FrameLink::connect(Path& path, const transport::Destination& peer, uint32_t /*peer_qp*/) {
+  path.set_way({self_, peer});
+  neighbours_.attach(path, addressing_.next_hop(peer.address));
+}
+
+transport::Router::Way FrameLink::way_to(const transport::Destination& destination, uint32_t /*qp*/,
+                                         uint32_t index, Time now) {
+  roce::Way& way = datagram_ways_[index] = {self_, destination};
+  if (!destination.address.is_multicast())
+    return {&way, neighbours_.direct(way, addressing_.next_hop(destination.address), now)};
+  way.exit = roce::Way::Exit::multicast;
+  way.set_next_hop(destination.address.multicast_mac());
+  return {&way};
+}
+
+std::optional<wire::Discovery> FrameLink::on_other(wire::FrameKind kind, const wire::Packet& packet,
+                                                   std::span<const uint8_t> frame, Time now) {
+  using enum wire::FrameKind;
+  if (kind == discovery) {
+    if (const auto message = wire::Discovery::parse(frame)) {
+      neighbours_.learn(*message, now);
+      return message;
+    }
+    kind = view<wire::Ethernet>(frame.data()).type == wire::Ethernet::kArp ? malformed : other_protocol;
+  }
+  switch (kind) {
+    case multicast: group_.deliver_to_members(packet, now); break;
+    case other_protocol: stats_.add(LinkStat::rx_drop_other_protocol); break;
+    case misaddressed: stats_.add(LinkStat::rx_drop_misaddressed); break;
+    case wrong_pkey: stats_.add(LinkStat::rx_drop_pkey); break;
+    default: stats_.add(LinkStat::rx_drop_malformed);
+  }
+  return std::nullopt;
+}
+
+}  // namespace rdmapmd::roce

@@ -1,0 +1,60 @@
+#pragma once
+
+#include "roce/neighbours.h"
+#include "roce/qp.h"
+
+namespace rdmapmd::roce {
+
+// A medium of Ethernet frames: a port, or another process's port.
+class FrameMedium : public Medium {
+ public:
+  [[nodiscard]] bool owns(const wire::Address& ip) const final { return addressing.owns(ip); }
+  [[nodiscard]] Result<cm::Path> path_to(const wire::Address& ip) const final {
+    return addressing.path_to(ip);
+  }
+  [[nodiscard]] Result<> check(const ibv_ah_attr& attributes) const final {
+    return addressing.check(attributes);
+  }
+
+  const Addressing addressing;
+
+ protected:
+  FrameMedium(Facts known, const std::string& name, Addressing place)
+      : Medium(std::move(known), name), addressing(std::move(place)) {}
+};
+
+// What its links have in common: finding the way for a frame, and sorting out those that carry no packet.
+class FrameLink : public Link, protected Neighbours::Asker {
+ public:
+  void look_for(const wire::Address& peer, Time now) final {
+    neighbours_.look_for(addressing_.next_hop(peer), now);
+  }
+  void connect(Path& path, const transport::Destination& peer, uint32_t peer_qp) final;
+  Router::Way way_to(const transport::Destination& destination, uint32_t qp, uint32_t index, Time now) final;
+  // The port takes all multicast frames.
+  Result<> join(const wire::Address& /*address*/) final { return {}; }
+  void leave(const wire::Address& /*address*/) final {}
+  uint32_t management_qp(cm::Recipient /*recipient*/) final { return wire::kManagementQp; }
+
+ protected:
+  FrameLink(const FrameMedium& medium, Group& group);
+
+  void deliver_here(const wire::Packet& packet, Time now) {
+    group_.deliver(packet, now, [&packet](const Path& path) { return path.leads_back_from(packet.ip()); });
+  }
+
+  // For all but unicast RoCE. Returns what the frame says of a neighbour, if anything.
+  std::optional<wire::Discovery> on_other(wire::FrameKind kind, const wire::Packet& packet,
+                                          std::span<const uint8_t> frame, Time now);
+
+  Group& group_;
+  Counters<LinkStat>& stats_;
+  const wire::Station self_;
+  Neighbours neighbours_;
+
+ private:
+  const Addressing& addressing_;
+  std::array<roce::Way, transport::Batch::kCapacity> datagram_ways_;
+};
+
+}  // namespace rdmapmd::roce

@@ -1,0 +1,63 @@
+#include "roce/share/guests.h"
+
+namespace rdmapmd::roce {
+
+namespace {
+
+Descriptor claim_name(const std::string& name) {
+  auto claimed = Directory(name).claim("port");
+  if (!claimed && claimed.error().code == EADDRINUSE)
+    throw Failure(EADDRINUSE,
+                  "a port is shared as {:?} already: choose another name, or join it with shm,join=", name);
+  return value_of(std::move(claimed));
+}
+
+}  // namespace
+
+Guests::Guests(const std::string& name, const Addressing& addressing, const wire::Station& station,
+               ibv_mtu path_mtu, uint32_t own_slots)
+    : name_(claim_name(name)),
+      segment_(Segment::create(sizeof(Board))),
+      board_(segment_->as<Board>()),
+      device_name_(Board::device_name(name, segment_->id)),
+      directory_(device_name_),
+      channels_(directory_, value_of(directory_.claim_slot(0))) {
+  for (uint16_t slot = 1; slot < own_slots; ++slot)
+    other_slots_.push_back(value_of(directory_.claim_slot(slot)));
+  unpublished_.reserve(called_at_.size());
+  board_.station = station;
+  board_.path_mtu = path_mtu;
+  std::ranges::transform(addressing.subnets, board_.places.begin(), [](const Subnet& subnet) {
+    return Board::Place{subnet.address, subnet.gateway.value_or(wire::Address{}), subnet.prefix};
+  });
+  owner_ = value_of(directory_.claim(Board::kOwner));
+}
+
+bool Guests::has(uint32_t slot) {
+  if (const uint32_t arrivals = board_.arrivals[slot]; std::exchange(called_at_[slot], arrivals) != arrivals)
+    channels_.open(slot);
+  return channels_.to(slot).has_value();
+}
+
+bool Guests::give(uint32_t slot, std::span<const uint8_t> frame) {
+  uint8_t* place = frame.size() <= Ring::kMaxFrame ? channels_.to(slot)->add_frame(frame.size()) : nullptr;
+  if (place == nullptr) return false;
+  std::ranges::copy(frame, place);
+  if (std::ranges::count(unpublished_, slot) == 0) unpublished_.push_back(slot);
+  return true;
+}
+
+uint32_t Guests::give_all(std::span<const uint8_t> frame) {
+  uint32_t refused = 0;
+  for (uint32_t slot = 0; slot < config::kMaxGroups; ++slot)
+    refused += has(slot) && !give(slot, frame) ? 1U : 0U;
+  return refused;
+}
+
+void Guests::publish() {
+  for (const uint32_t slot : unpublished_)
+    if (channels_.to(slot)) channels_.to(slot)->publish();
+  unpublished_.clear();
+}
+
+}  // namespace rdmapmd::roce

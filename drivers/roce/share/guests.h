@@ -1,0 +1,55 @@
+#pragma once
+
+#include "roce/share/board.h"
+#include "roce/shm/channels.h"
+
+namespace rdmapmd::roce {
+
+// The owner's side of a shared port: a ring of frames to and from each poll group of the other processes.
+// But for set_up(), only the first group uses it.
+class Guests : Pinned {
+ public:
+  // The owner's groups have the first `own_slots`. Throws Failure.
+  Guests(const std::string& name, const Addressing& addressing, const wire::Station& station,
+         ibv_mtu path_mtu, uint32_t own_slots);
+
+  [[nodiscard]] const std::string& device_name() const { return device_name_; }
+  void set_up(bool up) { board_.up = up ? 1 : 0; }
+
+  [[nodiscard]] bool has(uint32_t slot);
+  // For a slot that it has. False if the guest has no room.
+  bool give(uint32_t slot, std::span<const uint8_t> frame);
+  // Returns how many had no room.
+  uint32_t give_all(std::span<const uint8_t> frame);
+  void publish();
+
+  // Shows `take` the frames that guests have sent, until it returns false. Returns how many rings were
+  // broken.
+  template <class Take>
+  uint32_t poll(Time now, Take take) {
+    uint32_t broken = 0;
+    const auto read = [&](Inbound& channel, uint32_t limit) {
+      const bool sound = channel.read_frames(limit, take);
+      broken += sound ? 0 : 1;
+      return sound;
+    };
+    channels_.poll(now, read, [](uint32_t) {});
+    return broken;
+  }
+
+  Link::Wait prepare_wait() { return channels_.prepare_wait(); }
+
+ private:
+  const Descriptor name_;
+  const std::unique_ptr<Segment> segment_;
+  Board& board_;
+  const std::string device_name_;
+  const Directory directory_;
+  Channels channels_;
+  std::vector<Directory::Slot> other_slots_;
+  Descriptor owner_;
+  std::array<uint32_t, config::kMaxGroups + 1> called_at_{};  // a count of arrivals
+  std::vector<uint32_t> unpublished_;
+};
+
+}  // namespace rdmapmd::roce

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <list>
+
+#include "roce/link.h"
+#include "roce/shm/channel.h"
+#include "roce/shm/directory.h"
+
+namespace rdmapmd::roce {
+
+// A writer holds back unless its ring has this room. Nothing signals that, so a sleeper looks this often.
+inline constexpr uint64_t kBatchRoom = uint64_t{transport::Batch::kCapacity} * Ring::kMaxRecord;
+inline constexpr Time kFullRingInterval = std::chrono::microseconds(50);
+
+// The channels between one slot and the others of its device, which come and go.
+class Channels : Pinned {
+ public:
+  // Throws Failure.
+  Channels(const Directory& directory, Directory::Slot slot);
+
+  // They belong to the parent of this process.
+  [[nodiscard]] bool inherited() const { return generation_ != fork_generation(); }
+
+  std::optional<Outbound>& to(uint32_t slot) { return outbound_[slot]; }
+  // Leaves it empty if nobody has the slot.
+  void open(uint32_t slot);
+
+  // Gives each channel that has something to `read(channel, limit)`, which returns false if it is broken.
+  // What a peer wrote before it went is still read. `on_gone` then gets its slot.
+  template <class Read, class Gone>
+  void poll(Time now, Read read, Gone on_gone) {
+    if (inherited()) return;
+    if (now >= next_socket_check_) read_sockets(now);
+    for (auto next = inbound_.begin(); next != inbound_.end();) {
+      const auto channel = next++;
+      const bool due = (channel->resting_until <= now || channel->ended) && channel->has_packets();
+      const bool sound = !due || read(*channel, channel->ended ? UINT32_MAX : config::kBurst);
+      if (sound && !(channel->ended && !channel->has_packets())) continue;
+      const std::optional<uint32_t> slot = channel->slot();
+      inbound_.erase(channel);
+      if (slot) on_gone(*slot);
+    }
+  }
+
+  Link::Wait prepare_wait();
+
+ private:
+  bool watch(int fd);
+  void read_sockets(Time now);
+
+  const Directory& directory_;
+  const unsigned generation_ = fork_generation();
+  const Directory::Slot slot_;
+  const Descriptor epoll_;
+  Time next_socket_check_{};
+  std::list<Inbound> inbound_;
+  std::array<std::optional<Outbound>, config::kMaxGroups + 1> outbound_;  // the last slot is nobody's
+};
+
+}  // namespace rdmapmd::roce

@@ -1,0 +1,52 @@
+#include "roce/xrc/handles.h"
+
+#include "roce/group.h"
+
+namespace rdmapmd::roce {
+
+Made<rdmapmd::Qp> TargetQp::open(Group& group, const rdmapmd_qp_init& init, std::optional<uint32_t> number) {
+  const auto& xrcd = *static_cast<Xrcd*>(init.xrcd);
+  const Result<uint32_t> held =
+      number ? xrcd.table.hold_target(xrcd.domain.id, *number).map([&] { return *number; })
+             : xrcd.table.add_target(xrcd.domain.id);
+  RDMAPMD_TRY(held);
+  try {
+    return std::make_unique<TargetQp>(group, init, *held);
+  } catch (const std::bad_alloc&) {
+    xrcd.table.release(xrcd.table.entry(*held));
+    throw;
+  }
+}
+
+TargetQp::TargetQp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number)
+    : rdmapmd::TargetQp(owner, init, qp_number),
+      group_(owner),
+      table_(static_cast<Xrcd*>(init.xrcd)->table),
+      target_(table_.entry(qp_number)),
+      seen_events_(target_.events) {
+  owner.targets.watch(*this);
+}
+
+Result<> TargetQp::modify(const ibv_qp_attr& next, int /*mask*/) {
+  if (next.qp_state == IBV_QPS_RTR) RDMAPMD_TRY(group_.adapter.medium->peer_of(next, number));
+  table_.modify(target_, next);
+  return {};
+}
+
+Result<> TargetQp::refresh(ibv_qp_attr& current) {
+  current = XrcTable::read(target_).attributes;
+  if (current.qp_state == IBV_QPS_RTR || current.qp_state == IBV_QPS_RTS)
+    current.rq_psn = target_.baton.load().expected;
+  return {};
+}
+
+void TargetQp::collect_events() {
+  const uint64_t now = target_.events;
+  const uint64_t before = std::exchange(seen_events_, now);
+  const uint64_t fresh = now >> 32 == before >> 32 ? now & ~before : now;
+  for (const ibv_event_type event :
+       {IBV_EVENT_COMM_EST, IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR, IBV_EVENT_QP_FATAL})
+    if ((fresh >> event & 1) != 0) events.raise(event);
+}
+
+}  // namespace rdmapmd::roce

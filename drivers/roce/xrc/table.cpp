@@ -1,0 +1,222 @@
+#include "roce/xrc/table.h"
+
+#include <algorithm>
+#include <thread>
+
+namespace rdmapmd::roce {
+
+using namespace std::chrono_literals;
+
+struct XrcTable::Shared {
+  struct File {
+    DomainKey::Inode inode;
+    uint64_t domain;
+    Holders holders;
+  };
+
+  alignas(kCacheLine) std::atomic<uint32_t> news;
+  alignas(kCacheLine) Holders members;
+  uint64_t last_domain;
+  uint32_t salt;         // so that the numbers of a new table are not those of the last
+  uint32_t next_target;  // entries are reused last
+  std::atomic<uint32_t> targets_used;
+  std::atomic<uint32_t> files_used;
+  std::array<File, config::kMaxXrcDomains> files;
+  std::array<Target, config::kMaxTargets> targets;
+
+  std::span<File> used_files() { return {files.data(), std::min(files_used.load(), config::kMaxXrcDomains)}; }
+};
+
+XrcTable::XrcTable(const Directory& directory) : directory_(directory) {
+  const Descriptor locked = lock();
+  segment_ =
+      Segment::find(sizeof(Shared), [this](int id) { return !directory_.holders(members_name(id)).empty(); });
+  if (!segment_) {
+    segment_ = Segment::create(sizeof(Shared));
+    segment_->as<Shared>().salt = arc4random();
+  }
+  shared_ = &segment_->as<Shared>();
+  salt_ = shared_->salt;
+  for (; member_ < config::kMaxGroups; ++member_) {
+    auto held = directory_.hold(members_name(segment_->id), member_);
+    if (!held && held.error().code == EADDRINUSE) continue;
+    membership_ = value_of(std::move(held));
+    bury(member_);
+    shared_->members.add(member_);
+    return;
+  }
+  throw Failure(ENOMEM, "the device has its limit of {} processes that use XRC", config::kMaxGroups);
+}
+
+XrcTable::~XrcTable() {
+  if (!inherited()) shared_->members.remove(member_);
+}
+
+// It is a name, which the kernel frees if its holder dies.
+Descriptor XrcTable::lock() const {
+  for (const auto limit = std::chrono::steady_clock::now() + 10s; !inherited();
+       std::this_thread::sleep_for(20us)) {
+    auto claimed = directory_.claim("xrc/lock");
+    if (claimed || claimed.error().code != EADDRINUSE) return value_of(std::move(claimed));
+    if (std::chrono::steady_clock::now() > limit)
+      throw Failure(EBUSY, "another process is stopped in an XRC call: continue it or end it");
+  }
+  throw Failure(EIO, "the parent of this process has the device");
+}
+
+std::string XrcTable::members_name(int segment) const { return fmt::format("xrc/{}", segment); }
+
+uint32_t XrcTable::targets_used() const {
+  return std::min(shared_->targets_used.load(), config::kMaxTargets);
+}
+
+uint32_t XrcTable::news() const { return shared_->news.load(std::memory_order_acquire); }
+
+Result<XrcTable::Domain> XrcTable::open_domain(const DomainKey& key) {
+  const Descriptor locked = lock();
+  if (!key.inode) return Domain{++shared_->last_domain, nullptr};
+  sweep();
+  const std::span files = shared_->used_files();
+  auto file =
+      std::ranges::find_if(files, [&](auto& each) { return each.inode == key.inode && each.holders.any(); });
+  RDMAPMD_TRY(key.admit(file != files.end()));
+  if (file == files.end()) {
+    file = std::ranges::find_if(files, [](auto& each) { return !each.holders.any(); });
+    const auto index = static_cast<uint32_t>(file - files.begin());
+    if (index == config::kMaxXrcDomains)
+      return fail(ENOMEM, "the device has its limit of {} shared XRC domains", config::kMaxXrcDomains);
+    if (index == files.size()) shared_->files_used = index + 1;
+    file->inode = *key.inode;
+    file->domain = ++shared_->last_domain;
+  }
+  take(file->holders);
+  return Domain{file->domain, &file->holders};
+}
+
+void XrcTable::close(const Domain& domain) {
+  if (domain.holders != nullptr) let_go(*domain.holders);
+}
+
+Result<uint32_t> XrcTable::add_target(uint64_t domain) {
+  const Descriptor locked = lock();
+  for (uint32_t tried = 0; tried < config::kMaxTargets; ++tried) {
+    const uint32_t index = shared_->next_target++ % config::kMaxTargets;
+    Target& target = shared_->targets[index];
+    if (target.holders.any()) continue;
+    shared_->targets_used = std::max(targets_used(), index + 1);
+    write(target, {.domain = domain, .epoch = read(target).epoch + 1});
+    take(target.holders);
+    return config::kTargetSlot << config::kIndexBits | (index + salt_) % config::kMaxTargets;
+  }
+  sweep();
+  return fail(ENOMEM, "the device has its limit of {} XRC target QPs", config::kMaxTargets);
+}
+
+Result<> XrcTable::hold_target(uint64_t domain, uint32_t number) {
+  const Descriptor locked = lock();
+  sweep();
+  Target* target = find(number);
+  if (target == nullptr || read(*target).domain != domain)
+    return fail(EINVAL, "the XRC domain has no target QP {:#x}", number);
+  take(target->holders);
+  return {};
+}
+
+void XrcTable::release(Target& target) {
+  if (let_go(target.holders)) announce(target);
+}
+
+XrcTable::Target& XrcTable::entry(uint32_t number) const { return shared_->targets[index_of(number)]; }
+
+XrcTable::Target* XrcTable::find(uint32_t number) const {
+  const uint32_t index = index_of(number);
+  const bool known =
+      number - (config::kTargetSlot << config::kIndexBits) < config::kMaxTargets && index < targets_used();
+  return known && entry(number).holders.any() ? &entry(number) : nullptr;
+}
+
+XrcTable::Terms XrcTable::read(const Target& target) {
+  Terms terms{};
+  uint32_t before = 0;
+  do {
+    before = target.changes;
+    terms = target.terms[target.current % 2];
+    std::atomic_thread_fence(std::memory_order_acquire);
+  } while (before != target.changes);
+  ibv_qp_attr& attributes = terms.attributes;
+  const auto in_range = [](const auto& value, uint32_t least, uint32_t most) {
+    return std::bit_cast<uint32_t>(value) - least <= most - least;
+  };
+  const uint64_t events = target.events;
+  const bool sound = in_range(attributes.qp_state, IBV_QPS_RESET, IBV_QPS_INIT) ||
+                     (in_range(attributes.qp_state, IBV_QPS_RTR, IBV_QPS_ERR) &&
+                      in_range(attributes.path_mtu, IBV_MTU_256, IBV_MTU_4096));
+  if (!sound) attributes.path_mtu = IBV_MTU_256;
+  if (!sound || (events >> 32 == terms.epoch && (events & Target::kFailed) != 0))
+    attributes.qp_state = IBV_QPS_ERR;
+  attributes.min_rnr_timer %= 32;
+  return terms;
+}
+
+void XrcTable::modify(Target& target, const ibv_qp_attr& next) {
+  const Descriptor locked = lock();
+  Terms terms = read(target);
+  if (next.qp_state == IBV_QPS_RESET) ++terms.epoch;
+  if (next.qp_state == IBV_QPS_RTR) target.baton = transport::Target::first_baton(terms.epoch, next.rq_psn);
+  terms.attributes = next;
+  write(target, terms);
+  if (next.qp_state == IBV_QPS_RESET || next.qp_state == IBV_QPS_ERR) announce(target);
+}
+
+void XrcTable::write(Target& target, const Terms& terms) {
+  const uint32_t other = (target.current + 1) % 2;
+  target.terms[other] = terms;
+  if (target.events >> 32 != terms.epoch) target.events = uint64_t{terms.epoch} << 32;
+  target.current = other;
+  ++target.changes;
+}
+
+void XrcTable::report(Target& target, uint32_t epoch, uint32_t events) {
+  for (uint64_t before = target.events; before >> 32 == epoch && (before | events) != before;)
+    if (target.events.compare_exchange_weak(before, before | events)) return announce(target);
+}
+
+void XrcTable::announce(Target& target) {
+  ++target.changes;
+  ++shared_->news;
+}
+
+void XrcTable::take(Holders& holders) {
+  const std::scoped_lock lock(mutex_);
+  ++holds_[&holders];
+  holders.add(member_);
+}
+
+// True if no one holds it any more.
+bool XrcTable::let_go(Holders& holders) {
+  const std::scoped_lock lock(mutex_);
+  if (inherited() || --holds_.at(&holders) != 0) return false;
+  holds_.erase(&holders);
+  holders.remove(member_);
+  return !holders.any();
+}
+
+// Whoever has a member's name has the right to its holds.
+void XrcTable::sweep() {
+  for (uint32_t member = 0; member < config::kMaxGroups && !inherited(); ++member) {
+    if (member == member_ || !shared_->members.has(member)) continue;
+    if (const auto name = directory_.hold(members_name(segment_->id), member)) bury(member);
+  }
+}
+
+void XrcTable::bury(uint32_t member) {
+  for (Shared::File& file : shared_->used_files()) file.holders.remove(member);
+  for (Target& target : std::span(shared_->targets).first(targets_used())) {
+    if (!target.holders.has(member)) continue;
+    target.holders.remove(member);
+    announce(target);
+  }
+  shared_->members.remove(member);
+}
+
+}  // namespace rdmapmd::roce

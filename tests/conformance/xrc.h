@@ -1,0 +1,55 @@
+#pragma once
+
+#include "conformance.h"
+
+namespace rdmapmd::test {
+
+// An XRC domain on node b, with an SRQ in each of two poll groups.
+class WithXrc : public Conformance {
+ protected:
+  static constexpr size_t kSlot = 4096;
+  static constexpr size_t kSlots = 64;
+
+  struct Receiver {
+    rdmapmd_group* group;
+    rdmapmd_cq* cq;
+    rdmapmd_srq* srq;
+    uint32_t number = number_of(srq);
+  };
+
+  void SetUp() override {
+    if ((b.limits().device_cap_flags & IBV_DEVICE_XRC) == 0) GTEST_SKIP() << "the adapter has no XRC";
+    xrcd = check(b.try_xrcd());
+    first = make_receiver(b.group, xrcd, b.pd);
+    second = make_receiver(b.make_group(), xrcd, b.pd);
+  }
+
+  Receiver make_receiver(rdmapmd_group* group, rdmapmd_xrcd* domain, rdmapmd_pd* pd) {
+    rdmapmd_srq_init init = b.xrc_srq_init(domain, b.make_cq(128, group));
+    init.pd = pd;
+    return {group, init.cq, b.make_xrc_srq(init, group)};
+  }
+
+  Pair connect_xrc(const Terms& terms = {}) {
+    return connect({a.make_initiator(), b.make_target(xrcd)}, terms);
+  }
+  // Receive `id` has its own 4 KiB of `to`, which four packets fill.
+  void fill(const Receiver& receiver, uint64_t id) {
+    receive(receiver.srq, id, {to.part(id % kSlots * kSlot, kSlot)});
+  }
+  Request message_to(uint32_t srq, uint32_t size = 8) { return {.local = {from.part(0, size)}, .srq = srq}; }
+
+  // A group may take a moment to hear of what another has done.
+  Events await_events(rdmapmd_group* group = nullptr) {
+    Events found;
+    until([&] { return !(found = b.events(group)).empty(); });
+    return found;
+  }
+
+  Buffer& from = a.make_buffer(kSlot);
+  Buffer& to = b.make_buffer(kSlots * kSlot);
+  rdmapmd_xrcd* xrcd = nullptr;
+  Receiver first{.number = 0}, second{.number = 0};
+};
+
+}  // namespace rdmapmd::test

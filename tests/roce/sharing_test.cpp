@@ -1,0 +1,139 @@
+// Several processes behind one port. The conformance suite runs a guest against a guest.
+#include <fmt/format.h>
+#include <sys/mman.h>
+
+#include "roce/roce.h"
+#include "support/connecting.h"
+#include "support/file.h"
+#include "support/forked.h"
+#include "support/sleeping.h"
+
+namespace rdmapmd::test {
+
+namespace {
+
+class SharedPort : public testing::Test {
+ protected:
+  void until(const std::function<bool()>& done) {
+    repeat_until(
+        [this] {
+          for (std::optional<Node>* node : {&far, &owner, &guest})
+            if (*node) (*node)->progress();
+          fabric->pump();
+        },
+        done);
+  }
+
+  ibv_wc completion(Node& node) {
+    ibv_wc wc{};
+    until([&] { return rdmapmd_poll_cq(node.cq, &wc, 1) == 1; });
+    return wc;
+  }
+
+  rdmapmd_cm_event next_event(Node& node) {
+    std::vector<rdmapmd_cm_event> found;
+    until([&] { return !(found = node.cm_events()).empty(); });
+    return found.front();
+  }
+
+  const std::unique_ptr<Fabric> fabric = make_roce_fabric();
+  const std::string name = fmt::format("port{}", getpid());
+  const std::string shared = fabric->devargs(Side::b) + ",share=" + name;
+  const std::string joined = "shm,join=" + name;
+  std::optional<Node> far{fabric->devargs(Side::a)}, owner{shared}, guest{joined};
+};
+
+TEST_F(SharedPort, GuestHasTheOwnersAddressAndSharesItsPorts) {
+  for (const uint32_t index : {0U, 1U})
+    EXPECT_TRUE(std::ranges::equal(guest->gid(index).raw, owner->gid(index).raw));
+  EXPECT_EQ(guest->limits().node_guid, owner->limits().node_guid);
+  listen_on(owner->make_cm(), SocketAddress(owner->gid(), 1000));
+  listen_on(guest->make_cm(), SocketAddress(owner->gid(), 1001));
+  EXPECT_EQ(rdmapmd_cm_bind(guest->make_cm(), SocketAddress(owner->gid(), 1000)), -EADDRINUSE);
+  EXPECT_EQ(rdmapmd_cm_bind(owner->make_cm(), SocketAddress(owner->gid(), 1001)), -EADDRINUSE);
+}
+
+TEST_F(SharedPort, EveryPairOfOwnerGuestAndFarEndConnects) {
+  uint16_t port = 1000;
+  for (Node* from : {&*far, &*owner, &*guest}) {
+    for (Node* to : {&*far, &*owner, &*guest}) {
+      if (from == to) continue;
+      const SocketAddress address(to->gid(), ++port);
+      const Pair pair{from->make_qp(), to->make_qp()};
+      const Buffer &out = from->make_buffer(100'000), &in = to->make_buffer(100'000);
+      listen_on(to->make_cm(), address);
+      dial(from->make_cm(), address, offer(pair.a));
+      accept(next_event(*to).cm, offer(pair.b));
+      ASSERT_EQ(next_event(*from).type, RDMA_CM_EVENT_ESTABLISHED);
+      ASSERT_EQ(next_event(*to).type, RDMA_CM_EVENT_ESTABLISHED);
+      post(pair.a, {.opcode = IBV_WR_RDMA_WRITE, .local = {out.all()}, .remote = in.at(0)});
+      EXPECT_EQ(completion(*from).status, IBV_WC_SUCCESS);
+      EXPECT_EQ(in.bytes, out.bytes);
+    }
+  }
+}
+
+TEST_F(SharedPort, OneConnectionFromTheFarEndReachesTheSrqsOfTwoProcesses) {
+  const File file(memfd_create("domain", 0), "make a file");
+  rdmapmd_xrcd* xrcd = check(owner->try_xrcd(file));
+  rdmapmd_srq* srq = owner->make_xrc_srq(owner->xrc_srq_init(xrcd, owner->cq));
+  const Buffer &out = far->make_buffer(3000), &in = owner->make_buffer(3000);
+  listen_on(far->make_cm(), SocketAddress(far->gid()));
+  // It names its SRQ in a connection request.
+  Forked child([&] {
+    Node own(joined);
+    const Buffer& buffer = own.make_buffer(3000);
+    rdmapmd_srq* own_srq = own.make_xrc_srq(own.xrc_srq_init(check(own.try_xrcd(file, 0)), own.cq));
+    receive(own_srq, 0, {buffer.all()});
+    dial(own.make_cm(), SocketAddress(gid_of("192.0.2.1")),
+         offer(own.make_qp(), std::to_string(number_of(own_srq))));
+    return next_completion(own).status == IBV_WC_SUCCESS && buffer.bytes == out.bytes;
+  });
+  const auto childs_srq = static_cast<uint32_t>(std::stoul(text_of(next_event(*far))));
+  const Pair pair{far->make_initiator(), owner->make_target(xrcd)};
+  bring_up(pair.a, Terms{.timeout = 16}.attributes(owner->gid(), rdmapmd_qp_num(pair.b)));
+  bring_up(pair.b, Terms{}.attributes(far->gid(), rdmapmd_qp_num(pair.a)));
+  receive(srq, 0, {in.all()});
+  for (const uint32_t number : {childs_srq, number_of(srq)})
+    post(pair.a, {.local = {out.all()}, .srq = number});
+  for (Node* node : {&*far, &*far, &*owner}) EXPECT_EQ(completion(*node).status, IBV_WC_SUCCESS);
+  EXPECT_EQ(in.bytes, out.bytes);
+  EXPECT_TRUE(child.succeeds());
+  post(pair.a, {.srq = childs_srq});
+  EXPECT_EQ(completion(*far).status, IBV_WC_REM_INV_REQ_ERR);
+}
+
+TEST_F(SharedPort, WithoutItsOwnerAGuestIsDownForGood) {
+  rdmapmd_qp* qp = guest->make_qp();
+  bring_up(qp, Terms{.timeout = 10}.attributes(guest->gid(), 5));
+  owner.reset();
+  Events events;
+  until([&] { return !(events = guest->events()).empty(); });
+  EXPECT_EQ(events, (Events{{IBV_EVENT_PORT_ERR}}));
+  EXPECT_EQ(refusal(rdmapmd_open(joined.c_str())), ENODEV);
+  owner.emplace(shared);
+  post(qp, {});
+  EXPECT_EQ(completion(*guest).status, IBV_WC_RETRY_EXC_ERR);
+  EXPECT_EQ(refusal(rdmapmd_create_group(guest->device)), ENETDOWN);
+  const auto state = [](const Node& node) {
+    ibv_port_attr port{};
+    check(rdmapmd_query_port(node.device, 1, &port));
+    return port.state;
+  };
+  EXPECT_EQ(state(*guest), IBV_PORT_DOWN);
+  EXPECT_EQ(state(Node(joined)), IBV_PORT_ACTIVE);
+}
+
+TEST_F(SharedPort, NameMustBeSoundAndFree) {
+  far.reset();
+  for (const auto& [devargs, error] :
+       std::map<std::string, int>{{fabric->devargs(Side::a) + ",share=" + name, EADDRINUSE},
+                                  {fabric->devargs(Side::a) + ",share=a/b", EINVAL},
+                                  {joined + ",name=x", EINVAL},
+                                  {joined + "x", ENODEV}})
+    EXPECT_EQ(refusal(rdmapmd_open(devargs.c_str())), error) << devargs;
+}
+
+}  // namespace
+
+}  // namespace rdmapmd::test

@@ -1,0 +1,203 @@
+// XRC across processes, some of which die.
+#include <fmt/format.h>
+#include <sys/mman.h>
+
+#include <list>
+
+#include "support/file.h"
+#include "support/forked.h"
+#include "support/sleeping.h"
+
+namespace rdmapmd::test {
+
+namespace {
+
+// The test is the sender, and has an SRQ too. Its children have the other SRQs, or make the target.
+class XrcProcesses : public testing::Test {
+ protected:
+  static constexpr uint32_t kSize = 4096;
+
+  // A child that runs `work` in the domain. That tells the test a number.
+  uint32_t start(
+      const std::function<bool(Node&, rdmapmd_xrcd*, const std::function<void(uint32_t)>&)>& work) {
+    std::array<int, 2> ends{};
+    checked(pipe(ends.data()), "make a pipe");
+    const File in(ends[0], "read");
+    {
+      const File out(ends[1], "write");
+      children.emplace_back([&] {
+        Node own(devargs);
+        return work(own, check(own.try_xrcd(file, 0)),
+                    [&](uint32_t number) { checked(write(out, &number, sizeof number), "tell"); });
+      });
+    }
+    uint32_t number = 0;
+    if (read(in, &number, sizeof number) != sizeof number) throw std::runtime_error("the child told nothing");
+    return number;
+  }
+
+  // It succeeds once it has had `count` messages, whose immediate data counts up.
+  uint32_t start_receiver(uint32_t count, size_t size = kSize) {
+    return start([=](Node& own, rdmapmd_xrcd* domain, const auto& tell) {
+      rdmapmd_srq* own_srq = own.make_xrc_srq(own.xrc_srq_init(domain, own.cq));
+      const Buffer& buffer = own.make_buffer(size);
+      for (int i = 0; i < 32; ++i) receive(own_srq, 0, {buffer.all()});
+      tell(number_of(own_srq));
+      for (uint32_t i = 0; i < count; ++i) {
+        if (const ibv_wc wc = next_completion(own); wc.status != IBV_WC_SUCCESS || wc.imm_data != i)
+          return false;
+        receive(own_srq, 0, {buffer.all()});
+      }
+      return true;
+    });
+  }
+
+  // Returns the number of a target for `initiator`, which only the child holds.
+  uint32_t start_creator(rdmapmd_qp* initiator) {
+    const uint32_t peer = rdmapmd_qp_num(initiator);
+    const uint32_t number = start([=](Node& own, rdmapmd_xrcd* domain, const auto& tell) {
+      rdmapmd_qp* target = own.make_target(domain);
+      bring_up(target, kTerms.attributes(own.gid(), peer));
+      tell(rdmapmd_qp_num(target));
+      return pause() == 0;
+    });
+    bring_up(initiator, kTerms.attributes(node.gid(), number));
+    return number;
+  }
+
+  rdmapmd_qp* connect(const Terms& terms = kTerms) {
+    rdmapmd_qp* initiator = node.make_initiator();
+    rdmapmd_qp* target = node.make_target(xrcd);
+    bring_up(initiator, terms.attributes(node.gid(), rdmapmd_qp_num(target)));
+    bring_up(target, terms.attributes(node.gid(), rdmapmd_qp_num(initiator)));
+    return initiator;
+  }
+
+  Request message(uint32_t to, uint32_t count = 0, uint32_t size = 8) {
+    return {.opcode = IBV_WR_SEND_WITH_IMM, .local = {bytes.part(0, size)}, .immediate = count, .srq = to};
+  }
+
+  ibv_wc_status send(rdmapmd_qp* initiator, uint32_t to, uint32_t count = 0) {
+    post(initiator, message(to, count));
+    return next_completion(node).status;
+  }
+
+  static constexpr Terms kTerms{.timeout = 15};
+  const std::string devargs = fmt::format("shm,name=xrc{}", getpid());
+  const File file{memfd_create("domain", 0), "make a file"};
+  Node node{devargs};
+  rdmapmd_xrcd* xrcd = check(node.try_xrcd(file));
+  rdmapmd_cq* cq = node.make_cq(64);
+  rdmapmd_srq* srq = node.make_xrc_srq(node.xrc_srq_init(xrcd, cq));
+  Buffer& bytes = node.make_buffer(kSize);
+  std::list<Forked> children;
+};
+
+// With no timer and no retry, nothing may be lost or taken for lost.
+TEST_F(XrcProcesses, OneConnectionStreamsToThreeInOrder) {
+  constexpr uint32_t kEach = 3000;
+  const std::array numbers{start_receiver(kEach), start_receiver(kEach), start_receiver(kEach)};
+  rdmapmd_qp* initiator = connect({.retries = 0});
+  std::array<uint32_t, 3> sent{};
+  std::mt19937 random(1);
+  uint32_t completed = 0;
+  for (uint32_t posted = 0; posted < 3 * kEach;) {
+    const size_t to = random() % 3;
+    if (sent[to] == kEach) continue;
+    post(initiator, message(numbers[to], sent[to]++, random() % 2 == 0 ? 8 : kSize));
+    for (++posted; posted - completed > 100; ++completed)
+      ASSERT_EQ(next_completion(node).status, IBV_WC_SUCCESS);
+  }
+  for (; completed < 3 * kEach; ++completed) ASSERT_EQ(next_completion(node).status, IBV_WC_SUCCESS);
+  for (Forked& child : children) EXPECT_TRUE(child.succeeds());
+}
+
+TEST_F(XrcProcesses, TargetOutlivesItsKilledCreatorWhileAnotherHoldsIt) {
+  rdmapmd_qp* initiator = node.make_initiator();
+  const uint32_t number = start_creator(initiator);
+  Forked& creator = children.back();
+  const uint32_t receiver = start_receiver(2);
+  creator.send(SIGSTOP);
+  EXPECT_EQ(send(initiator, receiver, 0), IBV_WC_SUCCESS);
+  check(node.try_open(xrcd, number));
+  creator.send(SIGKILL);
+  EXPECT_EQ(state_of(check(node.try_open(xrcd, number))), IBV_QPS_RTS);
+  EXPECT_EQ(send(initiator, receiver, 1), IBV_WC_SUCCESS);
+  EXPECT_TRUE(children.back().succeeds());
+}
+
+TEST_F(XrcProcesses, TargetEndsWithItsOnlyHolderAndGivesBackTheReceiveThatItHeld) {
+  rdmapmd_qp* initiator = node.make_initiator();
+  const uint32_t number = start_creator(initiator);
+  const Buffer& large = node.make_buffer(8 << 20);
+  receive(srq, 1, {large.all()});
+  receive(srq, 2, {large.all()});
+  post(initiator, {.local = {large.all()}, .srq = number_of(srq)});
+  drive_until(node, [&] { return node.xstat("rx_frames") > 0; });
+  children.back().send(SIGKILL);
+  EXPECT_EQ(refusal(node.try_open(xrcd, number)), EINVAL);
+  EXPECT_EQ(next_completion(node).status, IBV_WC_RETRY_EXC_ERR);
+  EXPECT_EQ(send(connect(), number_of(srq)), IBV_WC_SUCCESS);
+  std::array<ibv_wc, 3> found{};
+  ASSERT_EQ(rdmapmd_poll_cq(cq, found.data(), 3), 2);
+  EXPECT_EQ(std::tuple(found[0].wr_id, found[0].status), std::tuple(1, IBV_WC_WR_FLUSH_ERR));
+  EXPECT_EQ(std::tuple(found[1].wr_id, found[1].status), std::tuple(2, IBV_WC_SUCCESS));
+}
+
+TEST_F(XrcProcesses, OwnerOfAnSrqThatIsKilledInMidMessageFailsOnlyThatConnection) {
+  constexpr size_t kLarge = 8 << 20;
+  const uint32_t victim = start_receiver(1, kLarge);
+  rdmapmd_qp* doomed = connect();
+  receive(srq, 1, {bytes.all()});
+  post(doomed, {.local = {node.make_buffer(kLarge).all()}, .srq = victim});
+  post(doomed, message(number_of(srq)));
+  drive_until(node, [&] { return node.xstat("rx_frames") > 0; });
+  children.back().send(SIGKILL);
+  EXPECT_EQ(next_completion(node).status, IBV_WC_RETRY_EXC_ERR);
+  EXPECT_EQ(next_completion(node).status, IBV_WC_WR_FLUSH_ERR);
+  rdmapmd_qp* other = connect();
+  EXPECT_EQ(send(other, number_of(srq)), IBV_WC_SUCCESS);
+  EXPECT_EQ(send(other, victim), IBV_WC_REM_INV_REQ_ERR);
+  std::array<ibv_wc, 2> found{};
+  ASSERT_EQ(rdmapmd_poll_cq(cq, found.data(), 2), 1);
+  EXPECT_EQ(std::tuple(found[0].wr_id, found[0].status), std::tuple(1, IBV_WC_SUCCESS));
+}
+
+TEST_F(XrcProcesses, StoppedOwnerHoldsUpOnlyWhatFollowsItsMessage) {
+  const uint32_t sleeper = start_receiver(1);
+  rdmapmd_qp* stalled = connect({.retries = 0});
+  children.back().send(SIGSTOP);
+  receive(srq, 1, {bytes.all()});
+  receive(srq, 2, {bytes.all()});
+  post(stalled, message(sleeper));
+  post(stalled, message(number_of(srq), 2));
+  EXPECT_EQ(send(connect(), number_of(srq), 1), IBV_WC_SUCCESS);
+  children.back().resume();
+  for (uint32_t count = 1; count <= 2; ++count) {
+    EXPECT_EQ(next_completion(node).status, IBV_WC_SUCCESS);
+    ibv_wc wc{};
+    drive_until(node, [&] { return rdmapmd_poll_cq(cq, &wc, 1) == 1; });
+    EXPECT_EQ(wc.imm_data, count);
+  }
+}
+
+TEST_F(XrcProcesses, DomainEndsWithItsKilledHolder) {
+  start([](Node&, rdmapmd_xrcd*, const auto& tell) { return tell(0), pause() == 0; });
+  check(node.destroy(srq));
+  check(node.destroy(xrcd));
+  EXPECT_EQ(refusal(node.try_xrcd(file, O_CREAT | O_EXCL)), EEXIST);
+  children.back().send(SIGKILL);
+  EXPECT_EQ(refusal(node.try_xrcd(file, 0)), ENOENT);
+}
+
+TEST_F(XrcProcesses, ChildCannotEndWhatItInherited) {
+  rdmapmd_qp* target = node.make_target(xrcd);
+  EXPECT_TRUE(Forked([&] {
+                return node.destroy(target) == 0 && node.destroy(srq) == 0 && node.destroy(xrcd) == 0;
+              }).succeeds());
+  EXPECT_NE(node.try_open(check(node.try_xrcd(file, 0)), rdmapmd_qp_num(target)), nullptr);
+}
+
+}  // namespace
+
+}  // namespace rdmapmd::test
