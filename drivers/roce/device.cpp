@@ -15,7 +15,7 @@ rdmapmd_device_info describe(const Medium::Facts& facts) {
   return {.size = sizeof(rdmapmd_device_info),
           .driver = facts.driver,
           .socket_id = facts.socket,
-          .max_groups = facts.slots,
+          .max_groups = facts.groups,
           .max_inline_data = config::kMaxInline,
           .transport = IBV_TRANSPORT_IB,
           .attr = {.fw_ver = RDMAPMD_VERSION,
@@ -62,9 +62,9 @@ Device::Device(std::unique_ptr<Medium> opened)
     : rdmapmd::Device(describe(opened->facts)),
       medium(std::move(opened)),
       memory(medium->memory()),
-      keys(memory, info.max_groups),
-      stats_of_slot(info.max_groups),
-      slots(info.max_groups) {}
+      keys(memory, medium->facts.slots),
+      stats_of_slot(medium->facts.slots),
+      slots(medium->facts.slots) {}
 
 Result<ibv_port_attr> Device::query_port(uint8_t /*number*/) {
   // Nominal: programs only rank devices by these.

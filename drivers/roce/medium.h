@@ -18,6 +18,7 @@ class Medium : Pinned {
     ibv_mtu path_mtu;
     int socket;
     uint32_t slots;
+    uint32_t groups;  // of those, how many this process can have
     Clock clock;
     // Every peer has the device's own address, so none needs naming.
     bool all_local;

@@ -16,7 +16,7 @@ symbols() { nm -D --defined-only "$1" | awk '$3 ~ /@@/ { print $3 }' | sort; }
 
 @test "a bad device or capture is refused with its cause before the command starts" {
   run -125 on_facade --device shm,colour=red echo started
-  [[ $output == 'rdmapmd: unknown devarg "colour": shm takes name' ]]
+  [[ $output == 'rdmapmd: unknown devarg "colour": shm takes name, join' ]]
   run -125 on_facade --device roce,port=0,ip=192.0.2.1/24 echo started
   [[ $output == *'there is no DPDK port "0"'* && $output != *started* ]]
   run -125 on_facade --pcap /no/such/file echo started

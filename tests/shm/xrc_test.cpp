@@ -82,7 +82,7 @@ class XrcProcesses : public testing::Test {
     return next_completion(node).status;
   }
 
-  static constexpr Terms kTerms{.timeout = 15};
+  static constexpr Terms kTerms{.timeout = 15, .retries = 4};
   const std::string devargs = fmt::format("shm,name=xrc{}", getpid());
   const File file{memfd_create("domain", 0), "make a file"};
   Node node{devargs};

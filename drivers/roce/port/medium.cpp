@@ -7,8 +7,8 @@ namespace rdmapmd::roce {
 namespace {
 
 Medium::Facts facts_of(const Settings& settings, const Port& port) {
-  return {"roce",          port.station(),  settings.gids(), port.path_mtu(),           port.socket(),
-          settings.groups, Clock::of_eal(), false,           settings.share.has_value()};
+  return {"roce",          port.station(),  settings.gids(), port.path_mtu(), port.socket(),
+          settings.groups, settings.groups, Clock::of_eal(), false,           settings.share.has_value()};
 }
 
 }  // namespace

@@ -25,6 +25,7 @@ struct Board {
   wire::Station station;
   std::array<Place, 2> places;  // by GID index
   uint32_t path_mtu;
+  uint32_t owners_slots;
   std::atomic<uint32_t> up;
   // How often each slot has been taken, so that the owner calls only where someone may be.
   std::array<std::atomic<uint32_t>, config::kMaxGroups + 1> arrivals;

@@ -20,7 +20,7 @@ class GuestLink final : public FrameLink {
  public:
   GuestLink(const FrameMedium& medium, Group& group, Directory::Slot slot)
       : FrameLink(medium, group),
-        channels_(medium.directory, std::move(slot)),
+        channels_(medium.directory, std::move(slot), Ring::kForFrames),
         services_(medium.directory, group.slot) {
     channels_.open(kOwnersSlot);
     if (!out_) throw Failure(ENETDOWN, "the owner of the port has gone: open the device again");
@@ -115,9 +115,11 @@ class GuestMedium final : public FrameMedium {
  public:
   GuestMedium(const std::string& name, std::unique_ptr<Segment> segment, const Addressing& place,
               ibv_mtu path_mtu)
-      : FrameMedium({"roce", segment->as<Board>().station, place.gids(), path_mtu, SOCKET_ID_ANY,
-                     config::kMaxGroups, Clock::of_system(), false, true},
-                    Board::device_name(name, segment->id), place),
+      : FrameMedium(
+            {"roce", segment->as<Board>().station, place.gids(), path_mtu, SOCKET_ID_ANY, config::kMaxGroups,
+             config::kMaxGroups - std::min(segment->as<Board>().owners_slots, config::kMaxGroups),
+             Clock::of_system(), false, true},
+            Board::device_name(name, segment->id), place),
         segment_(std::move(segment)) {}
 
   std::pmr::memory_resource& memory() override { return *std::pmr::get_default_resource(); }

@@ -21,12 +21,13 @@ Guests::Guests(const std::string& name, const Addressing& addressing, const wire
       board_(segment_->as<Board>()),
       device_name_(Board::device_name(name, segment_->id)),
       directory_(device_name_),
-      channels_(directory_, value_of(directory_.claim_slot(0))) {
+      channels_(directory_, value_of(directory_.claim_slot(0)), Ring::kForFrames) {
   for (uint16_t slot = 1; slot < own_slots; ++slot)
     other_slots_.push_back(value_of(directory_.claim_slot(slot)));
   unpublished_.reserve(called_at_.size());
   board_.station = station;
   board_.path_mtu = path_mtu;
+  board_.owners_slots = own_slots;
   std::ranges::transform(addressing.subnets, board_.places.begin(), [](const Subnet& subnet) {
     return Board::Place{subnet.address, subnet.gateway.value_or(wire::Address{}), subnet.prefix};
   });

@@ -24,33 +24,34 @@ struct Offer {
   cmsghdr& attachment() { return *reinterpret_cast<cmsghdr*>(control.data()); }
 };
 
-MappedRing map(const Descriptor& file) {
-  void* address = mmap(nullptr, sizeof(Ring), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+MappedRing map(const Descriptor& file, size_t size) {
+  void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (address == MAP_FAILED) return nullptr;
-  MappedRing ring(static_cast<Ring*>(address));
-  return madvise(address, sizeof(Ring), MADV_DONTFORK) == 0 ? std::move(ring) : nullptr;
+  MappedRing ring(static_cast<Ring*>(address), {size});
+  return madvise(address, size, MADV_DONTFORK) == 0 ? std::move(ring) : nullptr;
 }
 
 }  // namespace
 
 void Unmap::operator()(Ring* ring) const {
-  if (generation == fork_generation()) munmap(ring, sizeof(Ring));
+  if (generation == fork_generation()) munmap(ring, size);
 }
 
 // The seals keep the peer from shrinking the file, which would make our next access a SIGBUS.
-std::optional<Outbound> Outbound::open(Descriptor socket, uint32_t own_slot) {
+std::optional<Outbound> Outbound::open(Descriptor socket, uint32_t own_slot, uint64_t capacity) {
   if (!socket) return std::nullopt;
   const Descriptor file(memfd_create("rdmapmd", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   const int fd = file.get();
-  if (ftruncate(fd, sizeof(Ring)) != 0 ||
+  const size_t size = Ring::size_for(capacity);
+  if (ftruncate(fd, static_cast<off_t>(size)) != 0 ||
       fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
     return std::nullopt;
-  MappedRing ring = map(file);
+  MappedRing ring = map(file, size);
   Offer offer{.slot = own_slot};
   offer.attachment() = {.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
   std::memcpy(CMSG_DATA(&offer.attachment()), &fd, sizeof fd);
   if (!ring || sendmsg(socket.get(), &offer.message, MSG_NOSIGNAL) < 0) return std::nullopt;
-  return Outbound(std::move(socket), std::move(ring));
+  return Outbound(std::move(socket), std::move(ring), capacity);
 }
 
 void Outbound::wake_reader() {
@@ -77,10 +78,10 @@ bool Inbound::take_offer() {
   struct stat status{};
   const int seals = fcntl(fd, F_GET_SEALS);
   if (size != sizeof offer.slot || offer.slot >= config::kMaxGroups || seals < 0 ||
-      (seals & F_SEAL_SHRINK) == 0 || fstat(fd, &status) != 0 || status.st_size != sizeof(Ring))
+      (seals & F_SEAL_SHRINK) == 0 || fstat(fd, &status) != 0 || status.st_size != static_cast<off_t>(size_))
     return false;
   slot_ = offer.slot;
-  ring_ = map(file);
+  ring_ = map(file, size_);
   return ring_ != nullptr;
 }
 

@@ -13,6 +13,7 @@ namespace rdmapmd::roce {
 
 struct Unmap {
   void operator()(Ring* ring) const;
+  size_t size = 0;
   unsigned generation = fork_generation();
 };
 using MappedRing = std::unique_ptr<Ring, Unmap>;
@@ -20,15 +21,15 @@ using MappedRing = std::unique_ptr<Ring, Unmap>;
 class Outbound {
  public:
   // Makes the ring and offers it. The peer need not be running.
-  static std::optional<Outbound> open(Descriptor socket, uint32_t own_slot);
+  static std::optional<Outbound> open(Descriptor socket, uint32_t own_slot, uint64_t capacity);
 
   [[nodiscard]] int fd() const { return socket_.get(); }
 
   // A reader that claims more than was written only loses its own packets.
   bool has_room(uint64_t size) {
-    if (written_ + size - read_ > Ring::kCapacity)
+    if (written_ + size - read_ > capacity_)
       read_ = std::min(ring_->read.load(std::memory_order_acquire), written_);
-    return written_ + size - read_ <= Ring::kCapacity;
+    return written_ + size - read_ <= capacity_;
   }
 
   // False if the ring is full.
@@ -48,7 +49,7 @@ class Outbound {
   // Room for a frame of up to Ring::kMaxFrame bytes, or null if the ring is full.
   uint8_t* add_frame(size_t size) {
     if (!has_room(Ring::kMaxRecord)) return nullptr;
-    uint8_t* record = ring_->at(std::exchange(written_, written_ + Ring::frame_record(size)));
+    uint8_t* record = ring_->frame_at(std::exchange(written_, written_ + Ring::frame_record(size)));
     *reinterpret_cast<uint32_t*>(record) = static_cast<uint32_t>(size);
     return record + sizeof(uint32_t);
   }
@@ -58,22 +59,26 @@ class Outbound {
     ring_->written.store(written_, std::memory_order_release);
     if (ring_->reader_sleeps.load(std::memory_order_relaxed) != 0) wake_reader();
     // The reader still has these lines from the last lap. It would take back any nearer ones.
-    for (size_t line = 2; line < 4; ++line) prefetch_for_writing(ring_->at(written_ + line * kCacheLine));
+    for (size_t line = 2; line < 4; ++line)
+      prefetch_for_writing(&ring_->bytes[(written_ + line * kCacheLine) & (capacity_ - 1)]);
   }
 
  private:
-  Outbound(Descriptor socket, MappedRing ring) : socket_(std::move(socket)), ring_(std::move(ring)) {}
+  Outbound(Descriptor socket, MappedRing ring, uint64_t capacity)
+      : socket_(std::move(socket)), ring_(std::move(ring)), capacity_(capacity) {}
   void wake_reader();
 
   Descriptor socket_;
   MappedRing ring_;
+  uint64_t capacity_;
   uint64_t written_ = 0;
   uint64_t read_ = 0;
 };
 
 class Inbound {
  public:
-  explicit Inbound(Descriptor socket) : socket_(std::move(socket)) {}
+  Inbound(Descriptor socket, uint64_t capacity)
+      : socket_(std::move(socket)), size_(Ring::size_for(capacity)) {}
 
   [[nodiscard]] int fd() const { return socket_.get(); }
   // Nothing until the offer has come.
@@ -103,6 +108,7 @@ class Inbound {
 
   Descriptor socket_;
   MappedRing ring_;
+  size_t size_;
   uint32_t slot_ = 0;
   uint64_t read_ = 0;
 };
@@ -111,7 +117,7 @@ class Inbound {
 template <class Take>
 bool Inbound::read(uint32_t limit, Take take) {
   const uint64_t written = ring_->written.load(std::memory_order_acquire);
-  if (written - read_ > Ring::kCapacity) return false;
+  if (written - read_ > Ring::kForPackets) return false;
   for (uint64_t ahead = 0; ahead < std::min<uint64_t>(written - read_, 16 * kCacheLine); ahead += kCacheLine)
     __builtin_prefetch(ring_->at(read_ + ahead));
   Ring::Envelope envelope{};
@@ -135,9 +141,9 @@ bool Inbound::read(uint32_t limit, Take take) {
 template <class Take>
 bool Inbound::read_frames(uint32_t limit, Take take) {
   const uint64_t written = ring_->written.load(std::memory_order_acquire);
-  if (written - read_ > Ring::kCapacity) return false;
+  if (written - read_ > Ring::kForFrames) return false;
   for (; read_ != written && limit != 0; --limit) {
-    const uint8_t* record = ring_->at(read_);
+    const uint8_t* record = ring_->frame_at(read_);
     const uint32_t size = *reinterpret_cast<const volatile uint32_t*>(record);
     if (size < sizeof(wire::Ethernet) || size > Ring::kMaxFrame || Ring::frame_record(size) > written - read_)
       return false;

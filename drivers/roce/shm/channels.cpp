@@ -14,8 +14,11 @@ constexpr Time kFirstSleep = 1ms;
 
 }  // namespace
 
-Channels::Channels(const Directory& directory, Directory::Slot slot)
-    : directory_(directory), slot_(std::move(slot)), epoll_(epoll_create1(EPOLL_CLOEXEC)) {
+Channels::Channels(const Directory& directory, Directory::Slot slot, uint64_t ring_capacity)
+    : directory_(directory),
+      slot_(std::move(slot)),
+      capacity_(ring_capacity),
+      epoll_(epoll_create1(EPOLL_CLOEXEC)) {
   if (!epoll_) throw Failure(EMFILE, "there is no descriptor left for a poll group: raise ulimit -n");
   if (!watch(slot_.listener.get())) throw std::bad_alloc();
 }
@@ -26,7 +29,8 @@ bool Channels::watch(int fd) {
 }
 
 void Channels::open(uint32_t slot) {
-  std::optional<Outbound>& channel = outbound_[slot] = Outbound::open(directory_.connect(slot), slot_.number);
+  std::optional<Outbound>& channel = outbound_[slot] =
+      Outbound::open(directory_.connect(slot), slot_.number, capacity_);
   if (channel && !watch(channel->fd())) channel.reset();
   next_socket_check_ = {};  // the peer may be this very slot
 }
@@ -48,7 +52,7 @@ void Channels::read_sockets(Time now) {
     }
   }
   while (called) {
-    Inbound channel(Directory::accept(slot_.listener));
+    Inbound channel(Directory::accept(slot_.listener), capacity_);
     called = channel.fd() >= 0;
     if (called && inbound_.size() < 2 * outbound_.size() && watch(channel.fd()) && channel.read_socket())
       inbound_.push_back(std::move(channel));

@@ -16,7 +16,7 @@ inline constexpr Time kFullRingInterval = std::chrono::microseconds(50);
 class Channels : Pinned {
  public:
   // Throws Failure.
-  Channels(const Directory& directory, Directory::Slot slot);
+  Channels(const Directory& directory, Directory::Slot slot, uint64_t ring_capacity);
 
   // They belong to the parent of this process.
   [[nodiscard]] bool inherited() const { return generation_ != fork_generation(); }
@@ -51,6 +51,7 @@ class Channels : Pinned {
   const Directory& directory_;
   const unsigned generation_ = fork_generation();
   const Directory::Slot slot_;
+  const uint64_t capacity_;
   const Descriptor epoll_;
   Time next_socket_check_{};
   std::list<Inbound> inbound_;

@@ -26,7 +26,7 @@ ShmLink::ShmLink(Group& group, Directory::Slot slot)
       group_(group),
       stats_(group.stats.link),
       self_(group.adapter.medium->facts.station),
-      channels_(directory_, std::move(slot)),
+      channels_(directory_, std::move(slot), Ring::kForPackets),
       services_(directory_, group.slot) {
   in_batch_.reserve(peers_.size());
   full_.reserve(peers_.size());

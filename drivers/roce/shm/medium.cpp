@@ -19,6 +19,7 @@ class ShmMedium final : public Medium {
                 IBV_MTU_4096,
                 SOCKET_ID_ANY,
                 config::kMaxGroups,
+                config::kMaxGroups,
                 Clock::of_system(),
                 true,
                 true},

@@ -14,8 +14,10 @@ bool Hca::step() {
   constexpr int kBatches = 8;
   for (const uint32_t number : std::exchange(due, {})) qp(number).work();
   for (auto& [at, frame] : std::exchange(looped_, {})) receive(at, std::move(frame));
-  const bool active = scheduler.has_output() || scheduler.deadline() <= now();
-  scheduler.run_timers(now());
+  // One reading of the clock, or a timer could expire unseen between two.
+  const transport::Time start = now();
+  const bool active = scheduler.has_output() || scheduler.deadline() <= start;
+  scheduler.run_timers(start);
   for (int i = 0; i < kBatches && scheduler.has_output(); ++i) {
     scheduler.fill(batch, now());
     send_batch();
