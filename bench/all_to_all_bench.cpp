@@ -104,7 +104,7 @@ class Process {
                          .cap = {kQueueDepth, kQueueDepth, 1, 1},
                          .xrcd = xrcd_};
     rdmapmd_qp* qp = require(rdmapmd_create_qp(group_, &init));
-    if (srq_ == nullptr) fill(qp, kQueueDepth, rdmapmd_post_recv);
+
     number = rdmapmd_qp_num(qp);
     ++table_.qp_count;
     return qp;
@@ -149,6 +149,7 @@ class Process {
     for (uint32_t peer = 0; peer < kProcesses; ++peer) {
       if (qps_[peer] != nullptr)
         connect(qps_[peer], (xrcd_ != nullptr ? table_.targets : table_.qps)[peer][rank_]);
+      if (qps_[peer] != nullptr && srq_ == nullptr) fill(qps_[peer], kQueueDepth, rdmapmd_post_recv);
       if (targets_[peer] != nullptr) connect(targets_[peer], table_.qps[peer][host_of(rank_)]);
     }
   }

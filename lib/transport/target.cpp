@@ -55,7 +55,8 @@ void Target::modify(const ibv_qp_attr& attributes) {
   if (must_wait(packet.bth().psn())) [[unlikely]]
     return keep(packet, now);
   qp.on_packet(packet, now);
-  publish();
+  // The baton moves once for a whole burst.
+  relay_.busy_.push_back(*this);
 }
 
 void Target::forget(const ReceiveQueue& srq) {

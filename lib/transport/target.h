@@ -22,7 +22,8 @@ static_assert(std::atomic<Baton>::is_always_lock_free);
 
 class Target;
 
-// One thread's parts that wait for others, or that others wait for.
+// One thread's parts that wait for others, or that others may wait for. Run it after giving them packets, and
+// after they have sent.
 class Relay : Pinned {
  public:
   // A packet that stays early for `patience` is taken to follow a lost one.

@@ -9,7 +9,10 @@ void write_headers(const Outgoing& packet, uint8_t* frame) {
   packet.route->write(frame, frame_size(packet));
   uint8_t* bth = frame + packet.route->size();
   view<Bth>(bth) = packet.bth;
-  if (packet.extension_size != 0)
+  // Most extensions are one word, which needs no call.
+  if (packet.extension_size == sizeof(uint32_t))
+    std::memcpy(bth + sizeof(Bth), packet.extension.data(), sizeof(uint32_t));
+  else if (packet.extension_size != 0)
     std::memcpy(bth + sizeof(Bth), packet.extension.data(), packet.extension_size);
 }
 
