@@ -3,11 +3,13 @@
  *   cc xrc_fan_out.c $(pkg-config --cflags --libs rdmapmd) -o xrc_fan_out
  *   ./xrc_fan_out
  */
+#define _GNU_SOURCE
 #include <err.h>
 #include <fcntl.h>
 #include <rdmapmd.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -86,14 +88,14 @@ static void connect_qp(struct rdmapmd_qp* qp, const struct rdmapmd_qp* peer) {
 }
 
 int main(void) {
-  FILE* file = tmpfile();
+  const int file = memfd_create("domain", 0);
   int numbers[2];
-  if (file == NULL || pipe(numbers) != 0) err(EXIT_FAILURE, "cannot start");
+  if (file < 0 || pipe(numbers) != 0) err(EXIT_FAILURE, "cannot start");
   for (int i = 0; i < kWorkers; ++i)
-    if (fork() == 0) return work(fileno(file), numbers[1]);
+    if (fork() == 0) return work(file, numbers[1]);
   close(numbers[1]);
 
-  struct Process self = start(fileno(file));
+  struct Process self = start(file);
   struct rdmapmd_qp_init init = {.size = sizeof init,
                                  .pd = self.pd,
                                  .type = IBV_QPT_XRC_SEND,
@@ -116,6 +118,6 @@ int main(void) {
   }
   int failed = 0;
   for (int status = 0; wait(&status) > 0;) failed |= status;
-  fclose(file);
+
   return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

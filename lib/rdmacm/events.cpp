@@ -85,7 +85,7 @@ RDMAPMD_EXPORT int rdma_get_cm_event(rdma_event_channel* handle, rdma_cm_event**
   if (!channel) {
     // A thread that loops on this call may come back to it while the program ends, as rping's does. A quick
     // refusal would make it exit with an error first.
-    sleep(1);
+    sleep(1);  // NOLINT(clang-analyzer-unix.BlockInCriticalSection): no lock is held
     return result_of(EINVAL);
   }
   auto taken = channel->events.take();

@@ -56,6 +56,7 @@ class Mailbox : Pinned {
 
   // Nothing, with errno set, if the wait fails.
   std::optional<Event> take() {
+    // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): each turn lets go of the lock
     for (eventfd_t count = 0; read(fd_, &count, sizeof count) > 0;) {
       const std::scoped_lock lock(mutex_);
       if (letters_.empty()) continue;

@@ -44,7 +44,7 @@ static void open_side(struct side* side) {
   REQUIRE(side->pd = ibv_alloc_pd(side->context));
   REQUIRE(side->cq = ibv_create_cq(side->context, 8, NULL, NULL, 0));
   REQUIRE(side->xrc_domain = ibv_open_xrc_domain(side->context, file, O_CREAT));
-  struct ibv_mr* mr = ibv_reg_mr(side->pd, side->text, sizeof side->text, IBV_ACCESS_LOCAL_WRITE);
+  struct ibv_mr* mr = ibv_reg_mr(side->pd, side->text, sizeof side->text, (unsigned)IBV_ACCESS_LOCAL_WRITE);
   REQUIRE(mr);
   side->sge = (struct ibv_sge){(uintptr_t)side->text, sizeof side->text, mr->lkey};
 }

@@ -22,8 +22,8 @@ Guests::Guests(const std::string& name, const Addressing& addressing, const wire
       device_name_(Board::device_name(name, segment_->id)),
       directory_(device_name_),
       channels_(directory_, value_of(directory_.claim_slot(0)), Ring::kForFrames) {
-  for (uint16_t slot = 1; slot < own_slots; ++slot)
-    other_slots_.push_back(value_of(directory_.claim_slot(slot)));
+  for (uint32_t slot = 1; slot < own_slots; ++slot)
+    other_slots_.push_back(value_of(directory_.claim_slot(static_cast<uint16_t>(slot))));
   unpublished_.reserve(called_at_.size());
   board_.station = station;
   board_.path_mtu = path_mtu;

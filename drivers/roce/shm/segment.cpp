@@ -10,7 +10,8 @@ namespace {
 
 std::unique_ptr<Segment> attach(int id) {
   void* address = shmat(id, nullptr, 0);
-  return reinterpret_cast<intptr_t>(address) == -1 ? nullptr : std::make_unique<Segment>(id, address);
+  if (reinterpret_cast<intptr_t>(address) == -1) return nullptr;
+  return std::make_unique<Segment>(id, address);
 }
 
 }  // namespace
