@@ -15,5 +15,8 @@ rack = declare_dependency(
     build_by_default: false),
   dependencies: models)
 
+late_free = shared_module('late_free', 'qemu/late_free.cpp', override_options: 'b_sanitize=none',
+  build_by_default: false)
 with_models = executable('with_models', 'qemu/machine.cpp', 'qemu/main.cpp', 'qemu/slot.cpp',
+  cpp_args: '-DRDMAPMD_LATE_FREE="@0@"'.format(late_free.full_path()), link_depends: late_free,
   dependencies: models, override_options: 'optimization=1', build_by_default: not get_option('tests').disabled())

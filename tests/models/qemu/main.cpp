@@ -50,6 +50,7 @@ class Lab {
     const pid_t child = checked(fork(), "start QEMU");
     if (child == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
+      setenv("LD_PRELOAD", RDMAPMD_LATE_FREE, 1);
       checked(execvp(words[0], words.data()), "run QEMU");
     }
     for (const Slot& slot : slots_) close(slot.proxy.theirs());
