@@ -248,7 +248,9 @@ int ibv_ofed_get_async_event(ibv_context* context, ibv_ofed_async_event* old) {
 }
 
 void ibv_ofed_ack_async_event(ibv_ofed_async_event* old) {
-  if ((std::bit_cast<uint32_t>(old->event_type) & IBV_XRC_QP_EVENT_FLAG) != 0) return;
+  uint32_t flagged = 0;  // which is no value of the enum
+  memcpy(&flagged, &old->event_type, sizeof flagged);
+  if ((flagged & IBV_XRC_QP_EVENT_FLAG) != 0) return;
   auto event = std::bit_cast<ibv_async_event>(*old);
   if (is_of_srq(event.event_type)) event.element.srq = real_of(old->element.srq);
   ibv_ack_async_event(&event);

@@ -48,8 +48,9 @@ guest=(--device 'shm,join=lan')
   read -ra flags <<<"$(pkg-config --cflags --libs rdmapmd-ofed)"
   cc -Wall -Werror "$BATS_TEST_DIRNAME/ofed_xrc.c" "${flags[@]}" -Wl,-rpath,"$(pkg-config --variable=libdir rdmapmd-ofed)" -o old
   for mode in processes threads; do
-    run -0 on_facade ./old $mode
-    [[ $output == 'received: an old message' ]]
+    run on_facade ./old $mode
+    echo "$output"
+    [[ $status == 0 && $output == 'received: an old message' ]]
   done
 }
 

@@ -139,6 +139,9 @@ TEST_P(Sends, FlowBothWaysInOrderAcrossTheSequenceWrap) {
 
 // All but the last part of each list name the same memory, so that the test needs little.
 TEST_P(Sends, CanBeAsLongAsThePortSaysAndNoLonger) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "gigabytes take minutes under ASan, so only the plain build sends them";
+#endif
   ibv_port_attr port{};
   check(rdmapmd_query_port(a.device, 1, &port));
   const uint32_t parts = std::bit_floor(static_cast<uint32_t>(a.limits().max_sge));
