@@ -75,8 +75,7 @@ Lease Srq::hand_over(const rdmapmd_srq_init& init) {
   const SrqContext context{
       .log_entries_and_number = uint32_t{log2_of(shape_.entries)} << 24 | number(),
       .log_stride = log2_of(shape_.stride / 16),
-      .xrc_domain = static_cast<uint16_t>(xrcd != nullptr ? xrcd->domain->number.start()
-                                                          : hca.can.xrc_domains.reserved),
+      .xrc_domain = static_cast<uint16_t>(xrcd != nullptr ? xrcd->domain->number.start() : 0),
       .cq = xrcd != nullptr ? xrc_.cq->ring.number() : 0,
       .placement = ring_.placement(),
       .pd = is_pool_fed() && xrcd == nullptr ? adapter_.domain.pd() : Pd::number_of(init.pd),

@@ -127,12 +127,10 @@ void Hca::execute_on_queue(Command& command) {
       return;
     case SW2HW_CQ: check_control_entry(2, number); return create(cqs, *this, cq_table, command);
     case HW2SW_CQ:
-      require(std::ranges::none_of(srqs,
-                                   [=](const auto& each) {
-                                     return each.second.domain != kReservedDomains &&
-                                            each.second.cq == number;
-                                   }),
-              "an SRQ uses it");
+      require(
+          std::ranges::none_of(
+              srqs, [=](const auto& each) { return each.second.domain != 0 && each.second.cq == number; }),
+          "an SRQ uses it");
       return destroy(cqs, command, qps, [=](const Qp& user) { return user.uses_cq(number); });
     case MODIFY_CQ:
       existing(cqs, number);

@@ -53,8 +53,7 @@ Kind kind_in(const Block& context, const Hca& hca) {
   if (service == 7) return context[kMtu] == kNoMtu ? Kind::ethernet : Kind::qp1_v2;
   const bool marked = context[kNumber] >> 23 != 0;
   if (service == 6) {
-    require(marked == (context[kXrcDomain] > kReservedDomains),
-            "just an XRC target has a domain, and bit 23");
+    require(marked == context.has(kXrcDomain), "just an XRC target has a domain, and bit 23");
     return marked ? Kind::xrc_target : Kind::xrc_initiator;
   }
   require(service == 0 || service == 1 || service == 3, "there is no service {}", service);

@@ -139,9 +139,9 @@ Srq::Srq(Hca& hca, Command& command)
       entries_(1U << context_[{0, 1, 0, 4}]),
       stride_(size_t{16} << context_[{4, 1, 0, 3}]) {
   hca.check_pd(pd);
-  require(domain >= kReservedDomains, "XRC domain {} is reserved", domain);
-  require(domain == kReservedDomains || hca.cqs.contains(cq), "there is no CQ {}", cq);
-  if (domain != kReservedDomains) command.subject = "xrc";
+  // Linux gives a basic SRQ the domain 0, and hands out domains from 1, whatever the firmware reserves.
+  require(domain == 0 || hca.cqs.contains(cq), "there is no CQ {}", cq);
+  if (domain != 0) command.subject = "xrc";
   require(context_[{1, 3}] == number, "the context is of SRQ {}", context_[{1, 3}]);
   require(stride_ >= 32 && stride_ <= 512 && entries_ <= 1U << kLogQueueEntries,
           "it has {} entries of {} bytes", entries_, stride_);
