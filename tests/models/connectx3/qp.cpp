@@ -75,7 +75,8 @@ Qp::Qp(Hca& owner, Command& command)
   hca.check_pd(context[kPd]);
   hca.check_uar(context[kUar]);
   require(hca.cqs.contains(context[kSendCq]) && hca.cqs.contains(context[kReceiveCq]), "a CQ does not exist");
-  require(sends_.stride >= 64 && sends_.stride <= 1024 && context[kLogSends] <= kLogQueueEntries,
+  require(kind == Kind::xrc_target ||
+              (sends_.stride >= 64 && sends_.stride <= 1024 && context[kLogSends] <= kLogQueueEntries),
           "the send queue has {} entries of {} bytes", sends_.entries, sends_.stride);
   if (is_xrc()) receives_ = {};
   if (context.has(kHasSrq)) {

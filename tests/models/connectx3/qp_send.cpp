@@ -30,6 +30,7 @@ std::vector<ibv_sge> Request::segments(size_t offset) const {
 
 // A size of 0 is how a ring that Linux's Ethernet driver has not yet been round ends.
 bool Qp::is_posted(uint32_t index) const {
+  if (kind == Kind::xrc_target) return false;  // Linux leaves its send queue as it was allocated
   const Block control = pages_.read(sends_.offset + index % sends_.entries * sends_.stride, 8);
   return control[kOwner] == index / sends_.entries % 2 && (kind != Kind::ethernet || control.has(kSixteens));
 }
