@@ -4,5 +4,5 @@ executable('all_to_all_bench', 'all_to_all_bench.cpp', dependencies: [support, r
 executable('icrc_bench', 'icrc_bench.cpp', dependencies: [wire, dependency('benchmark')])
 executable('idle_bench', 'idle_bench.cpp', dependencies: [support, verbs])
 if host_machine.cpu_family() == 'x86_64'
-  executable('mlx4_bench', 'mlx4_bench.cpp', link_whole: [rdmadev_lib, drivers], dependencies: [rack, rdmadev])
+  executable('cards_bench', 'cards_bench.cpp', link_whole: [rdmadev_lib, drivers], dependencies: [rack, rdmadev])
 endif

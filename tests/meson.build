@@ -46,17 +46,19 @@ conformance = static_library('conformance',
   dependencies: nodes_deps, kwargs: quick)
 conformance_test = executable('conformance_test', 'conformance/subjects.cpp',
   link_whole: conformance, link_with: eal_main, dependencies: nodes, kwargs: quick)
-foreach subject : ['roce', 'joined', 'shm', 'mlx4', 'mlx4_v1']
+foreach subject : ['roce', 'joined', 'shm', 'mlx4', 'mlx4_v1', 'cxgb4']
   test('conformance-' + subject, conformance_test, args: '--gtest_filter=*/' + subject, kwargs: suite)
 endforeach
 
 foreach name, sources : {
+  'cxgb4': files('cxgb4/connections_test.cpp', 'cxgb4/faults_test.cpp', 'cxgb4/srq_test.cpp'),
   'mlx4': files('mlx4/data_path_test.cpp', 'mlx4/devargs_test.cpp', 'mlx4/faults_test.cpp', 'mlx4/network_test.cpp'),
   'roce': files(
     'roce/addressing_test.cpp', 'roce/bad_frames_test.cpp', 'roce/devargs_test.cpp', 'roce/network_test.cpp',
     'roce/sharing_test.cpp'),
 }
-  test(name, executable(name + '_test', sources, link_with: eal_main, dependencies: nodes, kwargs: quick),
+  test(name, executable(name + '_test', sources, include_directories: driver_headers,
+    link_with: eal_main, dependencies: nodes, kwargs: quick),
     kwargs: suite)
 endforeach
 

@@ -6,7 +6,7 @@
 
 namespace testrdma {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Address, gid, mtu, psn, qps, targets, srq)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Address, gid, mtu, psn, qps, targets, srq, port)
 
 namespace {
 

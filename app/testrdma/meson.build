@@ -6,7 +6,7 @@ testrdma_deps = [
 
 # What the benchmark shares.
 testrdma_lib = static_library('testrdma',
-  'eal.cpp', 'end.cpp', 'lcores.cpp', 'queues.cpp', 'receiver.cpp', 'sender.cpp', 'session.cpp',
+  'eal.cpp', 'end.cpp', 'lcores.cpp', 'connector.cpp', 'queues.cpp', 'receiver.cpp', 'sender.cpp', 'session.cpp',
   'traffic.cpp', 'workload.cpp',
   dependencies: testrdma_deps)
 testrdma_core = declare_dependency(

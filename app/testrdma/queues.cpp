@@ -37,7 +37,7 @@ Buffer::Buffer(const Adapter& adapter, size_t size)
   key_ = region_->lkey;
 }
 
-Queues::Queues(const Adapter& adapter, const Workload& workload)
+Queues::Queues(const Adapter& adapter, const Workload& workload, bool is_server)
     : group_(adapter.group.get()),
       timeout_(static_cast<uint8_t>(workload.timeout)),
       srq_size_(srq_size_for(workload)) {
@@ -84,6 +84,11 @@ Queues::Queues(const Adapter& adapter, const Workload& workload)
   address_.gid = std::to_array(gid.gid.raw);
   address_.mtu = port.active_mtu;
   address_.psn = arc4random_uniform(1U << 24);
+  if (adapter.info.transport != IBV_TRANSPORT_IWARP) return;
+  std::vector<rdmapmd_qp*> all;
+  for (const auto& each : qps_) all.push_back(each.get());
+  connector_.emplace(group_, std::move(all));
+  if (is_server) address_.port = connector_->listen();
 }
 
 void Queues::create_pool(const Adapter& adapter, const Workload& workload) {
@@ -98,6 +103,9 @@ void Queues::create_pool(const Adapter& adapter, const Workload& workload) {
 void Queues::connect(const Address& peer) {
   if (peer.qps.size() != qps_.size() || peer.targets.size() != targets_.size())
     throw Failure("the peer has {} QPs, not {}", peer.qps.size(), qps_.size());
+  if (connector_)
+    return peer.port != 0 ? connector_->dial(std::bit_cast<ibv_gid>(peer.gid), peer.port)
+                          : connector_->finish();
   ibv_qp_attr attr{.path_mtu = static_cast<ibv_mtu>(std::min(address_.mtu, peer.mtu)),
                    .rq_psn = peer.psn,
                    .sq_psn = address_.psn,

@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "failure.h"
+#include "connector.h"
 #include "workload.h"
 
 namespace testrdma {
@@ -50,15 +50,20 @@ struct Address {
   // For XRC, where `qps` only send.
   std::vector<uint32_t> targets;
   uint32_t srq;
+  uint16_t port;  // on which an iWARP server listens
 };
 
 // One end's queues for a workload: many QPs on one SRQ and one CQ.
 class Queues {
  public:
-  Queues(const Adapter& adapter, const Workload& workload);
+  Queues(const Adapter& adapter, const Workload& workload, bool is_server);
 
   [[nodiscard]] const Address& address() const { return address_; }
+  // On iWARP the client only begins, since the server is asked after it.
   void connect(const Address& peer);
+  void finish_connecting() {
+    if (connector_) connector_->finish();
+  }
 
   [[nodiscard]] rdmapmd_group* group() const { return group_; }
   [[nodiscard]] rdmapmd_cq* cq() const { return cq_.get(); }
@@ -82,6 +87,7 @@ class Queues {
   Owned<rdmapmd_srq, rdmapmd_destroy_srq> srq_;
   std::vector<Owned<rdmapmd_qp, rdmapmd_destroy_qp>> qps_, targets_;
   std::unordered_map<uint32_t, uint32_t> indexes_;
+  std::optional<Connector> connector_;
 };
 
 }  // namespace testrdma

@@ -36,7 +36,8 @@ Sender::Sender(const Queues& queues, const Pattern& pattern, const Workload& wor
 
 void Sender::stream(uint64_t now) {
   if (signaled_ >= max_signaled_) return;
-  const uint32_t burst = std::min(workload_.burst, (max_signaled_ - signaled_) * (signal_mask_ + 1));
+  const auto burst = static_cast<uint32_t>(std::min<uint64_t>(
+      {workload_.burst, (max_signaled_ - signaled_) * (signal_mask_ + 1), allowed_ - sent_}));
   if (workload_.qps == 1) {
     post(0, burst, 0, now);
     return;

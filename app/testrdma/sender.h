@@ -17,6 +17,9 @@ class Sender {
   void stream(uint64_t now);
   // False if the QP's queue is full.
   bool send_one(uint32_t qp, uint64_t now);
+  // For a stream.
+  void limit_to(uint32_t messages) { allowed_ = messages; }
+  void allow(uint32_t more) { allowed_ += more; }
   void on_completion() { --signaled_; }
 
   [[nodiscard]] uint64_t sent() const { return sent_; }
@@ -32,7 +35,7 @@ class Sender {
   uint32_t signaled_ = 0;
   uint32_t turn_ = 0;
   uint32_t offset_ = 0;
-  uint64_t sent_ = 0;
+  uint64_t sent_ = 0, allowed_ = UINT64_MAX;
   std::vector<uint32_t> sequences_;
   std::vector<ibv_sge> sges_;
   std::vector<ibv_send_wr> requests_;

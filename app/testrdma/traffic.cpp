@@ -9,14 +9,19 @@ Traffic::Traffic(const Adapter& adapter, const Workload& workload, Role role)
       client_(role == Role::client),
       pingpong_(workload.pingpong()),
       pattern_(adapter, workload.size),
-      queues_(adapter, workload),
+      queues_(adapter, workload, !client_),
       sender_(queues_, pattern_, workload),
       receiver_(adapter, queues_, pattern_, workload),
       completions_(workload.burst) {
   if (client_ && pingpong_) due_ = 0;
+  if (pingpong_ || (adapter.info.attr.device_cap_flags & IBV_DEVICE_RC_RNR_NAK_GEN) != 0) return;
+  // Half of the SRQ is left for the receives that a card parks.
+  credit_ = std::max(queues_.srq_size() / 8, 1U);
+  sender_.limit_to(std::max(queues_.srq_size() / 2, 1U));
 }
 
 void Traffic::start() {
+  queues_.finish_connecting();
   sender_.aim();
   tally_.started = tally_.last_arrival = rte_rdtsc();
   running_ = true;
@@ -41,6 +46,15 @@ void Traffic::step() {
   }
   if (pinged) ping_time_ = now;
   receiver_.replenish();
+  if (credit_ != 0 && !client_) [[unlikely]]
+    give_credits();
+}
+
+void Traffic::give_credits() {
+  rdmapmd_progress(queues_.group());  // which refills an SRQ from its pool
+  const ibv_send_wr wr{.wr_id = rte_rdtsc(), .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
+  while (received() - credited_ >= credit_ && rdmapmd_post_send(queues_.qp(0), &wr, 1, 0) == 1)
+    credited_ += credit_;
 }
 
 inline void Traffic::on_completion(const ibv_wc& wc) {
@@ -56,6 +70,8 @@ inline void Traffic::on_completion(const ibv_wc& wc) {
 }
 
 inline void Traffic::on_message(const ibv_wc& wc) {
+  if (credit_ != 0 && client_) [[unlikely]]
+    return receiver_.recycle(wc), sender_.allow(credit_);
   if (!receiver_.accept(wc)) [[unlikely]]
     on_error(fmt::format("a message on QP {:#x} is not the one that was sent", wc.qp_num));
   if (pingpong_) due_ = (queues_.index_of(wc.qp_num) + (client_ ? 1 : 0)) % workload_.qps;

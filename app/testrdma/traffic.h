@@ -41,6 +41,7 @@ class Traffic {
  private:
   void on_completion(const ibv_wc& wc);
   void on_message(const ibv_wc& wc);
+  void give_credits();
   void on_error(const std::string& what);
 
   const Workload workload_;
@@ -54,6 +55,9 @@ class Traffic {
   bool running_ = false;
   std::optional<uint32_t> due_;  // the QP on which a ping or an echo is to be sent
   uint64_t ping_time_ = 0;
+  // Without RNR retry, each empty message from the server allows the client so many more.
+  uint32_t credit_ = 0;
+  uint64_t credited_ = 0;
   Tally tally_;
 };
 

@@ -59,6 +59,11 @@ std::vector<wire::Address> Addressing::gids() const {
   return all;
 }
 
+wire::Station Addressing::station(const wire::Mac& mac) const {
+  const wire::Address& first = subnets.front().address;
+  return {mac, first.is_ipv4() ? first.ipv4() : 0, subnets.back().address};
+}
+
 bool Addressing::owns(const wire::Address& ip) const {
   return std::ranges::count(subnets, ip, &Subnet::address) != 0;
 }
@@ -97,6 +102,10 @@ const Subnet* Addressing::subnet_for(const wire::Address& address) const {
   const auto found = std::ranges::find(subnets, address.is_ipv4(),
                                        [](const Subnet& subnet) { return subnet.address.is_ipv4(); });
   return found == subnets.end() ? nullptr : &*found;
+}
+
+Subnet Subnet::link_local(const wire::Mac& mac) {
+  return {wire::Address::of(ibv_gid{.global = {htobe64(uint64_t{0xfe80} << 48), guid_of(mac)}}), 64};
 }
 
 // A link-local address, which a router usually has, is always near.

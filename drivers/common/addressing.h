@@ -15,6 +15,8 @@ struct Subnet {
   uint32_t prefix;  // of 128 bits
   std::optional<wire::Address> gateway;
 
+  // Of a card that is given no address.
+  static Subnet link_local(const wire::Mac& mac);
   [[nodiscard]] bool contains(const wire::Address& other) const;
 };
 
@@ -29,6 +31,7 @@ struct Addressing {
   [[nodiscard]] const Subnet* subnet_for(const wire::Address& address) const;
   [[nodiscard]] std::vector<wire::Address> gids() const;
   [[nodiscard]] bool has_ipv6() const { return !subnets.empty() && !subnets.back().address.is_ipv4(); }
+  [[nodiscard]] wire::Station station(const wire::Mac& mac) const;
   [[nodiscard]] bool owns(const wire::Address& ip) const;
   [[nodiscard]] Result<cm::Path> path_to(const wire::Address& ip) const;
   // For an address that has a path.

@@ -103,7 +103,7 @@ Adapter::Adapter(std::unique_ptr<pci::Device> device, const Settings& settings)
       services(hca, port, domain, router, steering, inboxes),
       qps_by_index(hca.layout.qps.entries),
       xrc_srqs(hca.layout.srqs.entries) {
-  if (!wait_until(10s, [this] { return port.status().up; }))
+  if (!pci::wait_until(10s, [this] { return port.status().up; }))
     kLog(RTE_LOG_WARNING,
          "port {} has no link: check its cable, or choose the other with port=", port.number);
 }
@@ -156,12 +156,10 @@ Made<rdmapmd::Pd> Device::alloc_pd() { return std::make_unique<Pd>(*this); }
 
 Made<rdmapmd::Xrcd> Device::open_xrcd(const DomainKey& key) { return Xrcd::open(*this, key); }
 
-Made<rdmapmd::Device> open(Devargs& devargs) {
+Made<rdmapmd::Device> open(std::unique_ptr<pci::Device> card, Devargs& devargs) {
   auto settings = Settings::read(devargs);
   RDMAPMD_TRY(settings);
-  if (rte_get_tsc_hz() == 0) return fail(ENODEV, "a card needs EAL's memory: call rte_eal_init first");
-  return std::make_unique<Device>(
-      std::make_unique<Adapter>(pci::Bus::current().open(devargs.name()), *settings));
+  return std::make_unique<Device>(std::make_unique<Adapter>(std::move(card), *settings));
 }
 
 }  // namespace rdmapmd::mlx4

@@ -54,6 +54,6 @@ class Device final : public rdmapmd::Device {
   std::array<Be32, 66> diagnostics_{};
 };
 
-Made<rdmapmd::Device> open(Devargs& devargs);
+Made<rdmapmd::Device> open(std::unique_ptr<pci::Device> card, Devargs& devargs);
 
 }  // namespace rdmapmd::mlx4

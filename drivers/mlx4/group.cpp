@@ -129,10 +129,6 @@ void Group::on_event(EventType /*type*/) {
   });
 }
 
-Result<> Group::set_tap(Tap /*tap*/) {
-  return rdmapmd::fail(EOPNOTSUPP, "a card keeps its frames to itself: capture them at the switch");
-}
-
 Made<rdmapmd::Cq> Group::create_cq(rdmapmd_cq_init& init) { return std::make_unique<Cq>(*this, init); }
 
 Made<rdmapmd::Srq> Group::create_srq(rdmapmd_srq_init& init) { return std::make_unique<Srq>(*this, init); }

@@ -19,7 +19,7 @@ class Group final : public rdmapmd::Group, Subject {
   rdmapmd_wait prepare_wait() override;
   void collect_events() override;
   void collect_notifications() override;
-  Result<> set_tap(Tap tap) override;
+
   Made<rdmapmd::Cq> create_cq(rdmapmd_cq_init& init) override;
   Made<rdmapmd::Srq> create_srq(rdmapmd_srq_init& init) override;
   Made<rdmapmd::Qp> create_qp(rdmapmd_qp_init& init) override;

@@ -12,21 +12,11 @@ uint32_t rights_of(unsigned access) {
          right(IBV_ACCESS_REMOTE_ATOMIC, K::kAtomic) | right(IBV_ACCESS_MW_BIND, K::kBind);
 }
 
-// The IOMMU makes a region unbroken, so its pages can be as large as its two addresses agree.
-unsigned page_shift_for(const Registration& registration, uint64_t address) {
-  const auto shift = static_cast<unsigned>(std::countr_zero((registration.iova ^ address) | 1U << 30));
-  if (shift < 12)
-    throw Failure(EINVAL,
-                  "the memory at {} cannot be known as {:#x}: this card needs both at one offset in a page",
-                  registration.address, registration.iova);
-  return shift;
-}
-
 struct Pages {
   Pages(Hca& hca, const Registration& registration)
       : mapping(hca.dma, registration.address, registration.length,
                 (registration.access & IBV_ACCESS_LOCAL_WRITE) != 0),
-        shift(page_shift_for(registration, mapping.address())),
+        shift(mapping.page_shift_as(registration.iova, 30)),
         table(hca, mapping.address(), registration.length, shift),
         context{.flags = K::kOwnedByDriver | K::kMemoryIo | K::kRegion | rights_of(registration.access),
                 .pd = Pd::number_of(registration.pd),

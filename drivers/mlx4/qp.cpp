@@ -148,7 +148,7 @@ void Qp::recover_held_receive() {
     group_.deliver_events();
     return saw_last_wqe_ || commands.has_given_up();
   };
-  if (!wait_until(10s, is_done)) throw Failure(ETIMEDOUT, "the card reports no last receive");
+  if (!pci::wait_until(10s, is_done)) throw Failure(ETIMEDOUT, "the card reports no last receive");
 }
 
 void Qp::remove_completions() {

@@ -1,5 +1,7 @@
 #include "mlx4/services.h"
 
+#include "common/vlan.h"
+#include "mlx4/base/log.h"
 #include "wire/headers.h"
 #include "wire/icrc.h"
 #include "wire/route.h"
@@ -9,18 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr uint16_t kVlanType = 0x8100, kRoceV1Type = 0x8915;
-constexpr size_t kTagAt = offsetof(wire::Ethernet, type);
-
-struct Tag {
-  Be16 type, priority_and_vlan;
-};
-
-wire::Station station_of(const Port& port) {
-  const std::vector<Subnet>& subnets = port.settings.subnets;
-  const wire::Address& first = subnets.front().address;
-  return {port.mac, first.is_ipv4() ? first.ipv4() : 0, subnets.back().address};
-}
+constexpr uint16_t kRoceV1Type = 0x8915;
 
 wire::Address sender_in(const uint8_t* grh) {
   return view<wire::IpHeader>(wire::has_ipv4_header(grh) ? grh + sizeof(wire::Grh) - sizeof(wire::Ipv4) : grh)
@@ -33,13 +24,13 @@ Services::Services(Hca& hca, const Port& port, const PrivateDomain& domain, Even
                    Steering& steering, std::deque<Inbox>& inboxes)
     : port_(port),
       inboxes_(inboxes),
-      self_(station_of(port)),
+      self_(port.settings.station(port.mac)),
       uar_(hca.uars),
       home_{hca, port, domain, events, inboxes.front(), static_cast<uint32_t>(uar_.start())},
       ethernet_(home_, RawQp::Role::ethernet),
       qp1_(home_, RawQp::Role::qp1),
       neighbours_(self_, {[this](const auto& frame) { send_frame(frame); },
-                          [this] { std::ranges::for_each(inboxes_, &Inbox::poke); }}) {
+                          [this] { std::ranges::for_each(inboxes_, &Inbox::poke); }, kLog}) {
   if (port.speaks_v2()) v2_sender_.emplace(home_, RawQp::Role::qp1_v2_sender);
   const wire::Mac solicited =
       view<wire::Ethernet>(wire::Discovery::question(self_, self_.ip6).bytes.data()).destination;
@@ -55,7 +46,7 @@ NeighbourRef Services::neighbour_for(const wire::Address& gid, bool patient) {
   lock.unlock();
   if (!found.second) return found.first;
   inboxes_.front().poke();  // the lead has a new deadline
-  if (patient) wait_until(50ms, [&] { return work(), found.first->state().found; });
+  if (patient) pci::wait_until(50ms, [&] { return work(), found.first->state().found; });
   return found.first;
 }
 
@@ -73,14 +64,7 @@ void Services::arm() {
 }
 
 void Services::on_frame(std::span<const uint8_t> frame) {
-  if (frame.size() < sizeof(wire::Ethernet) + sizeof(Tag)) return;
-  std::vector<uint8_t> plain(frame.begin(), frame.end());
-  uint32_t vlan = 0;
-  if (const auto& tag = view<Tag>(&frame[kTagAt]); tag.type == kVlanType) {
-    vlan = tag.priority_and_vlan & 0xfff;
-    plain.erase(plain.begin() + kTagAt, plain.begin() + kTagAt + sizeof tag);
-  }
-  const auto message = vlan == port_.settings.vlan ? wire::Discovery::parse(plain) : std::nullopt;
+  const auto message = wire::Discovery::parse(untagged(frame, port_.settings.vlan));
   if (message) neighbours_.on_message(*message, clock_.now());
 }
 
@@ -93,23 +77,15 @@ void Services::on_datagram(std::span<const uint8_t> datagram) {
   inboxes_[exists ? slot : 0].put(Inbox::Letter{mad, sender_in(datagram.data())});
 }
 
-std::vector<uint8_t> Services::tagged(std::span<const uint8_t> frame) const {
-  std::vector<uint8_t> bytes(frame.begin(), frame.end());
-  if (port_.settings.vlan == 0) return bytes;
-  bytes.insert(bytes.begin() + kTagAt, sizeof(Tag), 0);
-  view<Tag>(&bytes[kTagAt]) = {kVlanType, static_cast<uint16_t>(port_.settings.vlan)};
-  return bytes;
-}
-
 void Services::send_frame(const wire::Discovery::Frame& frame) {
   ethernet_.send(view<wire::Ethernet>(frame.bytes.data()).destination, {},
-                 tagged({frame.bytes.data(), frame.size}));
+                 tagged({frame.bytes.data(), frame.size}, port_.settings.vlan));
 }
 
 void Services::send(const cm::Mad& mad, const wire::Address& gid, const wire::Mac& next_hop) {
   const std::scoped_lock lock(mutex_);
   (v2_sender_ ? *v2_sender_ : qp1_)
-      .send(next_hop, tagged(headers_to(gid, next_hop)),
+      .send(next_hop, tagged(headers_to(gid, next_hop), port_.settings.vlan),
             {reinterpret_cast<const uint8_t*>(&mad), sizeof mad});
 }
 

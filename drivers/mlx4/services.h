@@ -1,8 +1,8 @@
 #pragma once
 
+#include "common/neighbours.h"
 #include "common/service_table.h"
 #include "mlx4/base/steering.h"
-#include "mlx4/neighbours.h"
 #include "mlx4/raw_qp.h"
 
 namespace rdmapmd::mlx4 {
@@ -35,7 +35,7 @@ class Services : Pinned {
   void on_frame(std::span<const uint8_t> frame);
   void on_datagram(std::span<const uint8_t> datagram);
   void send_frame(const wire::Discovery::Frame& frame);
-  [[nodiscard]] std::vector<uint8_t> tagged(std::span<const uint8_t> frame) const;
+
   [[nodiscard]] std::vector<uint8_t> headers_to(const wire::Address& gid, const wire::Mac& next_hop);
 
   const Port& port_;

@@ -9,8 +9,7 @@ namespace rdmapmd::mlx4 {
 
 Srq::PoolMemory::PoolMemory(pci::DmaSpace& space, rte_mempool* pool) {
   if (pool == nullptr) return;
-  if ((rte_pktmbuf_priv_flags(pool) & RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF) != 0)
-    throw Failure(EOPNOTSUPP, "a card cannot be fed from a pool with external buffers");
+  require_own_buffers(*pool);
   for (const rte_mempool_memhdr* chunk = pool->mem_list.stqh_first; chunk != nullptr;
        chunk = chunk->next.stqe_next) {
     const auto start = reinterpret_cast<uintptr_t>(chunk->addr);
@@ -97,16 +96,7 @@ inline void Srq::push(const ibv_recv_wr& wr) {
 
 Posted Srq::post(std::span<const ibv_recv_wr> requests) {
   if (is_pool_fed()) return {0, EINVAL};
-  const auto fitting = requests.first(std::min<size_t>(requests.size(), room_));
-  Posted posted{0, fitting.size() < requests.size() ? ENOMEM : 0};
-  for (const ibv_recv_wr& wr : fitting) {
-    if (static_cast<uint32_t>(wr.num_sge) > max_sge_) [[unlikely]] {
-      posted.error = EINVAL;
-      break;
-    }
-    push(wr);
-    ++posted.count;
-  }
+  const Posted posted = post_receives(requests, room_, max_sge_, [this](const ibv_recv_wr& wr) { push(wr); });
   record_.set(posted_);
   return posted;
 }

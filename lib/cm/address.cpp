@@ -25,6 +25,20 @@ sockaddr_storage SocketAddress::to_storage() const {
   return storage;
 }
 
+uint16_t random_port() {
+  constexpr uint32_t kFirstEphemeralPort = 32768, kEphemeralPorts = 28232;
+  return static_cast<uint16_t>(kFirstEphemeralPort + arc4random_uniform(kEphemeralPorts));
+}
+
+Result<uint16_t> claim_port(uint16_t port, const std::function<Result<>(uint16_t)>& claim) {
+  for (int tries = port == 0 ? 1000 : 1;;) {
+    const uint16_t candidate = port != 0 ? port : random_port();
+    const Result<> claimed = claim(candidate);
+    if (claimed || claimed.error().code != EADDRINUSE || --tries == 0)
+      return claimed.map([=] { return candidate; });
+  }
+}
+
 IpHeader make_ip_header(const SocketAddress& source, const Address& destination) {
   IpHeader header{0, 6 << 4, source.port, source.ip, destination};
   if (!destination.is_ipv4()) return header;

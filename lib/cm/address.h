@@ -2,7 +2,10 @@
 
 #include <sys/socket.h>
 
+#include <functional>
+
 #include "cm/messages.h"
+#include "support/result.h"
 
 namespace rdmapmd::cm {
 
@@ -14,6 +17,10 @@ struct SocketAddress {
   static SocketAddress of(const sockaddr& address);
   [[nodiscard]] sockaddr_storage to_storage() const;
 };
+
+uint16_t random_port();
+// For port 0 it tries random ones while `claim` says EADDRINUSE.
+Result<uint16_t> claim_port(uint16_t port, const std::function<Result<>(uint16_t)>& claim);
 
 IpHeader make_ip_header(const SocketAddress& source, const Address& destination);
 // Without the port.

@@ -10,12 +10,6 @@ constexpr uint8_t kDefaultAckTimeout = 17;  // half a second, as Linux has it ov
 constexpr uint8_t kRnrTimer = 12;           // 0.64 ms
 constexpr uint8_t kMostRetries = 7;
 constexpr int kDefaultBacklog = 1024;
-constexpr uint16_t kFirstEphemeralPort = 32768;
-constexpr uint16_t kEphemeralPorts = 28232;
-
-uint16_t random_port() {
-  return static_cast<uint16_t>(kFirstEphemeralPort + arc4random_uniform(kEphemeralPorts));
-}
 
 std::span<const uint8_t> private_data_of(const rdmapmd_cm_param& param) {
   return {static_cast<const uint8_t*>(param.conn.private_data), param.conn.private_data_len};
@@ -83,16 +77,13 @@ Result<> Endpoint::bind(const sockaddr& address) {
 }
 
 Result<> Endpoint::claim_port(uint16_t port) {
-  for (int tries = port == 0 ? 1000 : 1;;) {
-    const uint16_t candidate = port != 0 ? port : random_port();
-    Result<> claimed = agent_.network.claim(service_at(candidate));
-    if (claimed) {
-      local_.port = candidate;
-      bound_ = true;
-      agent_.bound_at_[service_at(candidate)] = agent_.network.now();
-    }
-    if (claimed || claimed.error().code != EADDRINUSE || --tries == 0) return claimed;
-  }
+  return cm::claim_port(port,
+                        [this](uint16_t candidate) { return agent_.network.claim(service_at(candidate)); })
+      .map([this](uint16_t own) {
+        local_.port = own;
+        bound_ = true;
+        agent_.bound_at_[service_at(own)] = agent_.network.now();
+      });
 }
 
 Result<> Endpoint::listen(int backlog) {

@@ -5,6 +5,7 @@
 #include <endian.h>
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -23,6 +24,10 @@ struct Register {
 using Register32 = Register<uint32_t>;
 using Register64 = Register<uint64_t>;
 
+struct LittleRegister {
+  size_t offset;
+};
+
 class Bar : Pinned {
  public:
   uint32_t read(Register32 which) {
@@ -40,6 +45,11 @@ class Bar : Pinned {
     publish_to_device();
     const uint64_t word = htobe64(value);
     store(which.offset, {&word, 1});
+  }
+
+  uint32_t read(LittleRegister which) { return __builtin_bswap32(read(Register32{which.offset})); }
+  void write(LittleRegister which, uint32_t value) {
+    write(Register32{which.offset}, __builtin_bswap32(value));
   }
 
   // The bytes as they are, in ascending order.
@@ -105,5 +115,8 @@ class Bus {
  protected:
   ~Bus() = default;
 };
+
+// Calls `done` until it is true or `limit` is over, and says which.
+bool wait_until(std::chrono::milliseconds limit, const std::function<bool()>& done);
 
 }  // namespace rdmapmd::pci

@@ -90,6 +90,14 @@ DmaSpace::Mapping::Mapping(DmaSpace& space, void* memory, size_t size, bool writ
   spans_ = std::move(spans);
 }
 
+unsigned DmaSpace::Mapping::page_shift_as(uint64_t alias, unsigned most) const {
+  const auto shift = static_cast<unsigned>(std::countr_zero((alias ^ address_) | uint64_t{1} << most));
+  if (shift >= 12) return shift;
+  throw Failure(EINVAL,
+                "the memory cannot be known as {:#x}: a card needs both addresses at one offset in a page",
+                alias);
+}
+
 DmaSpace::Mapping::~Mapping() {
   const std::scoped_lock lock(space_.mutex_);
   spans_.clear();

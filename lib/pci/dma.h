@@ -23,6 +23,8 @@ class DmaSpace : Pinned {
     ~Mapping();
 
     [[nodiscard]] uint64_t address() const { return address_; }
+    // The memory is unbroken, so its pages can be as large as address() and `alias` agree. Throws Failure.
+    [[nodiscard]] unsigned page_shift_as(uint64_t alias, unsigned most) const;
 
    private:
     DmaSpace& space_;

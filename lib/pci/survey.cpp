@@ -45,9 +45,10 @@ std::vector<std::string> names_in(const fs::path& directory) {
 }
 
 std::optional<std::string> card_of(uint32_t vendor, uint32_t part) {
-  constexpr uint32_t kMellanox = 0x15b3;
   if (vendor == kMellanox && part == 0x1003) return "ConnectX-3";
   if (vendor == kMellanox && part == 0x1007) return "ConnectX-3 Pro";
+  // The second digit is the function, and the fourth has the offload engines.
+  if (vendor == kChelsio && part >> 8 == 0x64) return "Terminator 6";
   return std::nullopt;
 }
 

@@ -8,6 +8,8 @@
 
 namespace rdmapmd::pci {
 
+inline constexpr uint32_t kMellanox = 0x15b3, kChelsio = 0x1425;
+
 struct Obstacle {
   std::string reason;
   std::string fix;  // a shell command

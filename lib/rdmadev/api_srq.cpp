@@ -19,6 +19,7 @@ Result<> check_init(const Group& group, const rdmapmd_srq_init& init) {
   if (init.pd == nullptr || &static_cast<Pd*>(init.pd)->device != &group.device)
     return fail(EINVAL, "an SRQ needs a PD of its group's device");
   if (init.type == IBV_SRQT_XRC) {
+    RDMAPMD_TRY(require_xrc(group.device));
     RDMAPMD_TRY(require_xrcd(group, init.xrcd));
     if (init.cq == nullptr || &static_cast<Cq*>(init.cq)->group != &group)
       return fail(EINVAL, "an XRC SRQ needs a CQ of its poll group");

@@ -50,6 +50,7 @@ inline Result<> require_unused(const Usage& usage, std::string_view what, std::s
 
 inline Result<> require_room(const Usage& usage, int limit, std::string_view what) {
   if (usage.count() < static_cast<uint32_t>(limit)) return {};
+  if (limit == 0) return lacks(what);
   return fail(ENOMEM, "the device has its limit of {} {}", limit, what);
 }
 

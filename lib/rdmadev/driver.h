@@ -56,6 +56,20 @@ struct Posted {
   int error;
 };
 
+// Gives `take` each receive of a list, up to the first that does not fit or has too many parts.
+template <class Take>
+Posted post_receives(std::span<const ibv_recv_wr> requests, uint32_t room, uint32_t most_parts, Take take) {
+  const auto fitting = requests.first(std::min<size_t>(requests.size(), room));
+  for (const ibv_recv_wr& wr : fitting) {
+    if (static_cast<uint32_t>(wr.num_sge) > most_parts) [[unlikely]]
+      return {static_cast<size_t>(&wr - fitting.data()), EINVAL};
+    take(wr);
+  }
+  return {fitting.size(), fitting.size() < requests.size() ? ENOMEM : 0};
+}
+
+inline auto lacks(std::string_view what) { return fail(EOPNOTSUPP, "the adapter has no {}", what); }
+
 // Which XRC domain is wanted.
 struct DomainKey {
   using Inode = std::pair<uint64_t, uint64_t>;  // a file system, and a number in it
@@ -79,7 +93,7 @@ class Device : public rdmapmd_device, Pinned {
   virtual Made<Group> create_group() = 0;
   virtual Made<Pd> alloc_pd() = 0;
   // Only with IBV_DEVICE_XRC, as for all else of XRC.
-  virtual Made<Xrcd> open_xrcd(const DomainKey& key) = 0;
+  virtual Made<Xrcd> open_xrcd(const DomainKey& /*key*/) { return lacks("XRC"); }
 
   const rdmapmd_device_info info;
   std::mutex mutex;
@@ -103,8 +117,10 @@ class Pd : public rdmapmd_pd {
   virtual ~Pd() = default;
 
   virtual Made<Mr> register_memory(const Registration& registration) = 0;
-  virtual Made<Mw> alloc_window(ibv_mw_type type) = 0;
-  virtual Made<Ah> create_address_handle(const ibv_ah_attr& attributes) = 0;
+  virtual Made<Mw> alloc_window(ibv_mw_type /*type*/) { return lacks("windows"); }
+  virtual Made<Ah> create_address_handle(const ibv_ah_attr& /*attributes*/) {
+    return lacks("address handles");
+  }
 
   Device& device;
   Usage users;
@@ -199,13 +215,15 @@ class Group : public rdmapmd_group {
   virtual void collect_events() = 0;
   // The same for `notified`.
   virtual void collect_notifications() {}
-  virtual Result<> set_tap(Tap tap) = 0;
+  virtual Result<> set_tap(Tap /*tap*/) {
+    return fail(EOPNOTSUPP, "a card keeps its frames to itself: capture them at the switch");
+  }
 
   // Each writes the real sizes back to `init`.
   virtual Made<Cq> create_cq(rdmapmd_cq_init& init) = 0;
   virtual Made<Srq> create_srq(rdmapmd_srq_init& init) = 0;
   virtual Made<Qp> create_qp(rdmapmd_qp_init& init) = 0;
-  virtual Made<Qp> open_qp(const rdmapmd_qp_init& init, uint32_t number) = 0;
+  virtual Made<Qp> open_qp(const rdmapmd_qp_init& /*init*/, uint32_t /*number*/) { return lacks("XRC"); }
   virtual Made<Cm> create_cm(const rdmapmd_cm_init& init) = 0;
 
   Device& device;
@@ -228,7 +246,7 @@ class Cq : public rdmapmd_cq, public Link<Cq> {
   virtual ~Cq() = default;
 
   virtual size_t poll(std::span<ibv_wc> completions) = 0;
-  virtual Result<> resize(uint32_t& entries) = 0;
+  virtual Result<> resize(uint32_t& /*entries*/) { return lacks("way to resize a CQ"); }
   // The driver answers by adding the CQ to its group's `notified`.
   virtual void arm(bool solicited_only) = 0;
 
@@ -277,7 +295,7 @@ class Qp : public rdmapmd_qp {
   // Updates the attributes that traffic changes: the state and the sequence numbers.
   virtual Result<> refresh(ibv_qp_attr& current) = 0;
   // For a UD QP.
-  virtual Result<> attach(const ibv_gid& /*gid*/) { return fail(EOPNOTSUPP, "the adapter has no multicast"); }
+  virtual Result<> attach(const ibv_gid& /*gid*/) { return lacks("multicast"); }
   virtual void detach(const ibv_gid& /*gid*/) {}
 
   // Checks a modify against the rules, makes it, and records it.

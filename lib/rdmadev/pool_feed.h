@@ -7,6 +7,7 @@
 #include <span>
 
 #include "rdmapmd.h"
+#include "support/result.h"
 
 namespace rdmapmd {
 
@@ -27,6 +28,12 @@ void feed_from_pool(rte_mempool& pool, uint32_t room, uint32_t lkey, Post post) 
     }
     room -= batch;
   }
+}
+
+// Throws Failure.
+inline void require_own_buffers(rte_mempool& pool) {
+  if ((rte_pktmbuf_priv_flags(&pool) & RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF) != 0)
+    throw Failure(EOPNOTSUPP, "a card cannot be fed from a pool with external buffers");
 }
 
 inline void return_to_pool(uint64_t wr_id) { rte_pktmbuf_free(reinterpret_cast<rte_mbuf*>(wr_id)); }

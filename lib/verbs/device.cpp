@@ -117,6 +117,11 @@ RDMAPMD_EXPORT ibv_context* ibv_open_device(ibv_device* device) try {
     return nullptr;
   }
   made->adapter = *adapter;
+  rdmapmd_device_info info{.size = sizeof info};
+  rdmapmd_query_device(made->adapter->device, &info);
+  // Only an adapter that is open says what it is.
+  if (device->transport_type != info.transport)
+    std::tie(device->node_type, device->transport_type) = std::pair(IBV_NODE_RNIC, info.transport);
   made->sz = sizeof(verbs_context);
   made->context = {.device = device,
                    .cmd_fd = made->events.fd(),  // it takes no commands, but programs duplicate it

@@ -1,4 +1,6 @@
 // Connection management.
+#include <fmt/format.h>
+
 #include "conformance/conformance.h"
 #include "support/connecting.h"
 
@@ -35,7 +37,7 @@ TEST_P(Connections, CarryPrivateDataAndTermsAndBringTheQpsUp) {
   const rdmapmd_cm_event request = await(b, RDMA_CM_EVENT_CONNECT_REQUEST);
   EXPECT_EQ(text_of(request), "question");
   EXPECT_EQ(request.conn.responder_resources, 5);
-  EXPECT_EQ(request.conn.qp_num, rdmapmd_qp_num(pair.a));
+  EXPECT_EQ(request.conn.qp_num, a.is_iwarp() ? 0 : rdmapmd_qp_num(pair.a));
   accept(request.cm, offer(pair.b, "answer"));
   EXPECT_EQ(text_of(await(a, RDMA_CM_EVENT_ESTABLISHED)), "answer");
   EXPECT_EQ(await(b, RDMA_CM_EVENT_ESTABLISHED).cm, request.cm);
@@ -97,10 +99,10 @@ TEST_P(Connections, ThatAListenerNeverSawEndWithIt) {
 
 TEST_P(Connections, PastTheBacklogComeAgainLater) {
   check(rdmapmd_cm_listen(listener, 1));
-  for (int i = 0; i < 2; ++i) dial(a.make_cm(), address, offer(a.make_qp()));
+  for (const char* name : {"one", "two"}) dial(a.make_cm(), address, offer(a.make_qp(), name));
   settle();
-  const uint32_t first = await(b, RDMA_CM_EVENT_CONNECT_REQUEST).conn.qp_num;
-  EXPECT_NE(await(b, RDMA_CM_EVENT_CONNECT_REQUEST).conn.qp_num, first);
+  const std::string first = text_of(await(b, RDMA_CM_EVENT_CONNECT_REQUEST));
+  EXPECT_NE(text_of(await(b, RDMA_CM_EVENT_CONNECT_REQUEST)), first);
 }
 
 TEST_P(Connections, ToAPortThatIsBoundAndNeverListensAreRefused) {
@@ -111,6 +113,7 @@ TEST_P(Connections, ToAPortThatIsBoundAndNeverListensAreRefused) {
 }
 
 TEST_P(Connections, LetTheCallerMoveItsOwnQp) {
+  RDMAPMD_NEEDS_INFINIBANDS("states");
   rdmapmd_cm_param param = offer(nullptr);
   param.qp_type = IBV_QPT_RC;
   param.conn.qp_num = rdmapmd_qp_num(pair.a);
@@ -143,6 +146,7 @@ TEST_P(Connections, FindAListenerInAnotherPollGroup) {
 }
 
 TEST_P(Connections, ALookupGivesAUdPeersNumberAndQkey) {
+  RDMAPMD_NEEDS(has_qps_of(IBV_QPT_UD), "UD");
   listen_on(b.make_cm(RDMA_PS_UDP), address);
   rdmapmd_qp* asker = a.make_datagram_qp();
   rdmapmd_qp* service = b.make_datagram_qp();
@@ -161,13 +165,15 @@ TEST_P(Connections, ALookupGivesAUdPeersNumberAndQkey) {
 TEST_P(Connections, RefuseCallsOutOfPlace) {
   EXPECT_EQ(rdmapmd_cm_bind(b.make_cm(RDMA_PS_TCP, b.make_group()), address), -EADDRINUSE);
   EXPECT_EQ(rdmapmd_cm_bind(client, SocketAddress(gid_of("203.0.113.9"))), -EADDRNOTAVAIL);
-  const std::string too_long(57, 'x');
+  const size_t room = a.is_iwarp() ? 224 : 56;
+  const std::string too_long(room + 1, 'x');
   const rdmapmd_cm_param param = offer(pair.a, too_long);
   EXPECT_EQ(rdmapmd_cm_disconnect(client), -EINVAL);
   EXPECT_EQ(rdmapmd_cm_accept(listener, &param), -EINVAL);
   check(rdmapmd_cm_resolve(client, address));
   EXPECT_EQ(rdmapmd_cm_connect(client, &param), -EINVAL);
-  EXPECT_STREQ(rdmapmd_error(), "there are 57 bytes of private data, and room for 56");
+  EXPECT_EQ(rdmapmd_error(),
+            fmt::format("there are {} bytes of private data, and room for {}", room + 1, room));
   EXPECT_EQ(state_of(pair.a), IBV_QPS_RESET);
 }
 
@@ -192,6 +198,7 @@ TEST_P(Connections, ToASilentPeerTimeOut) {
 }
 
 TEST_P(Connections, AreNotMadeAgainByALateRequest) {
+  RDMAPMD_NEEDS_INFINIBANDS("management datagrams");
   Cable& wire = cable();
   establish();
   const Frame request = wire.take_log(Side::a).at(0);

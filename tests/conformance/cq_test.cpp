@@ -26,6 +26,8 @@ class Cqs : public Conformance {
 RDMAPMD_FOR_EVERY_DRIVER(Cqs);
 
 TEST_P(Cqs, KeepTheirCompletionsInOrderThroughAResize) {
+  uint32_t unchanged = 4;
+  RDMAPMD_NEEDS(rdmapmd_resize_cq(cq, &unchanged) != -EOPNOTSUPP, "way to resize a CQ");
   deliver(0);
   ASSERT_EQ(outcomes(cq, 1), Outcomes{{0}});
   Outcomes due;

@@ -8,6 +8,13 @@ constexpr size_t kGrhSize = 40;
 
 class Datagrams : public Conformance {
  protected:
+  void SetUp() override {
+    RDMAPMD_NEEDS(has_qps_of(IBV_QPT_UD), "UD");
+    sender = a.make_datagram_qp();
+    receiver = b.make_datagram_qp();
+    to_b = a.make_ah(b.gid());
+  }
+
   [[nodiscard]] Request to(rdmapmd_qp* qp, size_t size = 64) const {
     return {.local = {from.part(0, size)}, .remote = {rdmapmd_qp_num(qp), kQkey}, .destination = to_b};
   }
@@ -15,9 +22,8 @@ class Datagrams : public Conformance {
 
   Buffer& from = a.make_buffer(8192);
   Buffer& into = b.make_buffer(8192);
-  rdmapmd_qp* sender = a.make_datagram_qp();
-  rdmapmd_qp* receiver = b.make_datagram_qp();
-  ibv_ah* to_b = a.make_ah(b.gid());
+  rdmapmd_qp *sender = nullptr, *receiver = nullptr;
+  ibv_ah* to_b = nullptr;
 };
 RDMAPMD_FOR_EVERY_DRIVER(Datagrams);
 

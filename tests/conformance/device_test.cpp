@@ -127,6 +127,7 @@ TEST_P(Devices, CountTrafficUnderDistinctNamesUntilReset) {
 }
 
 TEST_P(Devices, TellASenderOfAMessageThatOverranTheCq) {
+  RDMAPMD_NEEDS_INFINIBANDS("acknowledgements");
   rdmapmd_cq_init small{.size = sizeof small, .entries = 2};
   rdmapmd_qp_init init = b.qp_init();
   init.recv_cq = check(rdmapmd_create_cq(b.group, &small));

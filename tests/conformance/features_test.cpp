@@ -35,7 +35,7 @@ TEST_P(Features, AreThoseOfTheManual) {
     rdmapmd_qp_init init = a.qp_init(nullptr, type);
     return a.try_make(init) != nullptr;
   };
-  const auto has = [this](unsigned flag) { return (a.limits().device_cap_flags & flag) != 0; };
+  uint32_t entries = 4096;
   ibv_port_attr port{};
   ibv_gid_entry gid{};
   rdmapmd_wait wait{};
@@ -49,6 +49,9 @@ TEST_P(Features, AreThoseOfTheManual) {
                           {"Multicast", a.limits().max_mcast_grp > 0},
                           {"SRQ", a.limits().max_srq > 0},
                           {"SRQ resize", has(IBV_DEVICE_SRQ_RESIZE)},
+                          {"CQ resize", rdmapmd_resize_cq(a.cq, &entries) == 0},
+                          {"RNR retry", has(IBV_DEVICE_RC_RNR_NAK_GEN)},
+                          {"Sends with immediate data", a.can_post(IBV_QP_EX_WITH_SEND_WITH_IMM)},
                           {"Inline data", a.info.max_inline_data > 0},
                           {"Atomics", a.limits().atomic_cap != IBV_ATOMIC_NONE},
                           {"Atomic write", (a.info.send_ops & IBV_QP_EX_WITH_ATOMIC_WRITE) != 0},
@@ -56,6 +59,7 @@ TEST_P(Features, AreThoseOfTheManual) {
                           {"Windows of type 2", has(IBV_DEVICE_MEM_WINDOW_TYPE_2B)},
                           {"Connection manager", (port.port_cap_flags & IBV_PORT_CM_SUP) != 0},
                           {"RoCE v2", gid.gid_type == IBV_GID_TYPE_ROCE_V2},
+                          {"iWARP", a.is_iwarp()},
                           {"Frame capture", rdmapmd_set_tap(a.group, nullptr, nullptr) == 0},
                           {"Sleep on a descriptor", wait.fd >= 0}};
   EXPECT_EQ(documented_for(GetParam().name), advertised);

@@ -25,8 +25,11 @@ struct Worker {
   }
 
   void step() {
-    for (; posted < kStreamed && posted - completed < kWindow; ++posted)
-      post(qp, {.opcode = IBV_WR_SEND_WITH_IMM, .immediate = posted});
+    // Without RNR retry a message needs its receive to be there.
+    const uint32_t most =
+        std::min(kStreamed, (receiver != nullptr ? receiver->arrived.load() : completed) + kWindow);
+    for (; posted < most && posted - completed < kWindow; ++posted)
+      post(qp, {.opcode = opcode, .immediate = posted});
     for (ibv_wc wc{}; rdmapmd_poll_cq(sent, &wc, 1) == 1; ++completed)
       faults += wc.status != IBV_WC_SUCCESS ? 1 : 0;
     for (ibv_wc wc{}; rdmapmd_poll_cq(received, &wc, 1) == 1; ++arrived) {
@@ -52,7 +55,10 @@ struct Worker {
   rdmapmd_cq *sent, *received;
   rdmapmd_srq* srq;
   rdmapmd_qp* qp;
-  uint32_t posted = 0, completed = 0, arrived = 0, faults = 0;
+  ibv_wr_opcode opcode = IBV_WR_SEND_WITH_IMM;
+  const Worker* receiver = nullptr;
+  uint32_t posted = 0, completed = 0, faults = 0;
+  std::atomic<uint32_t> arrived = 0;
   Events events;
 };
 
@@ -62,10 +68,9 @@ RDMAPMD_FOR_EVERY_DRIVER(Lcores);
 TEST_P(Lcores, DriveOneAdapterAtOnceAndEachGetsItsOwnEvents) {
   Worker first(a, a.group);
   Worker second(a, a.make_group());
-  const Terms terms{.timeout = 18};
-  bring_up(first.qp, terms.attributes(a.gid(), rdmapmd_qp_num(second.qp)));
-  bring_up(second.qp, terms.attributes(a.gid(), rdmapmd_qp_num(first.qp)));
-
+  join(a, a, {first.qp, second.qp}, {.timeout = 18});
+  if (!a.can_post(IBV_QP_EX_WITH_SEND_WITH_IMM)) first.opcode = second.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+  if (!has(IBV_DEVICE_RC_RNR_NAK_GEN)) std::tie(first.receiver, second.receiver) = std::pair(&second, &first);
   std::atomic<int> finished = 0;
   std::function<void()> on_second = [&] { EXPECT_NO_THROW(second.run(finished, [] {})); };
   const auto call = [](void* job) { return (*static_cast<std::function<void()>*>(job))(), 0; };

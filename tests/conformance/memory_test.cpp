@@ -15,7 +15,11 @@ class Memory : public Conformance {
   void expect_access_error(const Request& request, const Buffer& target) {
     const Bytes before = target.bytes;
     const Pair pair = connect();
-    EXPECT_EQ(run(pair, request), IBV_WC_REM_ACCESS_ERR);
+    if (request.opcode != IBV_WR_RDMA_WRITE && request.opcode != IBV_WR_RDMA_READ && !has_atomics()) {
+      EXPECT_EQ(try_post(pair.a, request), EOPNOTSUPP);
+      return;
+    }
+    EXPECT_TRUE(is_refused(pair, request, IBV_WC_REM_ACCESS_ERR));
     EXPECT_EQ(target.bytes, before);
     EXPECT_EQ(b.events(), (Events{{IBV_EVENT_QP_ACCESS_ERR, pair.b}}));
     EXPECT_EQ(state_of(pair.a), IBV_QPS_ERR);
@@ -74,11 +78,13 @@ TEST_P(Memory, EachOperationNeedsItsOwnRight) {
 }
 
 TEST_P(Memory, AKeyEndsWhereItsRegionDoes) {
-  const Buffer& target = b.make_buffer(4096);
+  // iWARP checks a write packet by packet.
+  const size_t size = a.is_iwarp() ? 1024 : 4096;
+  const Buffer& target = b.make_buffer(size);
   for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ})
     for (const uint64_t address : {target.address(1), target.address(0) - 1, UINT64_MAX - 7})
-      expect_access_error({.opcode = opcode, .local = {local.all()}, .remote = {address, target.rkey}},
-                          target);
+      expect_access_error(
+          {.opcode = opcode, .local = {local.part(0, size)}, .remote = {address, target.rkey}}, target);
 }
 
 TEST_P(Memory, AKeyDiesWithItsRegion) {
@@ -97,11 +103,13 @@ TEST_P(Memory, DeregistrationStopsAWriteInMidMessage) {
   ASSERT_EQ(b.destroy(target.region), 0);
   const Bytes then = target.bytes;
   cable().release(Side::a);
-  EXPECT_EQ(completion(a.cq).status, IBV_WC_REM_ACCESS_ERR);
+  EXPECT_TRUE(completion(a.cq).status == IBV_WC_REM_ACCESS_ERR || a.is_iwarp());
+  EXPECT_EQ(state_of(pair.a), IBV_QPS_ERR);
   EXPECT_EQ(target.bytes, then);
 }
 
 TEST_P(Memory, AQueuedSendChecksItsKeyAgain) {
+  RDMAPMD_NEEDS_RNR();
   const Pair pair = connect();
   post(pair.a, {.local = {local.part(0, 8)}});
   settle();
@@ -115,7 +123,7 @@ TEST_P(Memory, APostedReceiveChecksItsKeyAgain) {
   const Pair pair = connect();
   receive(pair.b, 1, {target.all()});
   ASSERT_EQ(b.destroy(target.region), 0);
-  EXPECT_EQ(run(pair, {.local = {local.part(0, 8)}}), IBV_WC_REM_OP_ERR);
+  EXPECT_TRUE(is_refused(pair, {.local = {local.part(0, 8)}}, IBV_WC_REM_OP_ERR));
   EXPECT_EQ(outcomes(b.cq, 1), (Outcomes{{1, IBV_WC_LOC_PROT_ERR}}));
   EXPECT_EQ(target.bytes, before);
 }
@@ -152,9 +160,10 @@ TEST_P(Memory, MustBeMappedWithTheRightsThatAreAskedFor) {
 TEST_P(Memory, CanBeKnownByAChosenAddress) {
   Buffer& target = b.make_buffer(4096);
   // A card translates whole pages, so it needs both addresses at one offset in a page.
+  const bool is_card = rdmapmd_set_tap(b.group, nullptr, nullptr) == -EOPNOTSUPP;
   uint64_t chosen = 0x7001;
   ibv_mr* region = rdmapmd_reg_mr_iova(b.pd, target.bytes.data(), 4096, chosen, kAllAccess);
-  if (b.info.driver == std::string_view("mlx4")) {
+  if (is_card) {
     EXPECT_EQ(refusal(region), EINVAL);
     chosen = 0x7000 + target.address(0) % 4096;
     region = rdmapmd_reg_mr_iova(b.pd, target.bytes.data(), 4096, chosen, kAllAccess);

@@ -17,6 +17,7 @@ class QpStates : public Conformance {
 RDMAPMD_FOR_EVERY_DRIVER(QpStates);
 
 TEST_P(QpStates, AQueryGivesWhatWasSet) {
+  RDMAPMD_NEEDS_INFINIBANDS("states");
   EXPECT_EQ(state_of(qp), IBV_QPS_RESET);
   bring_up(qp, attributes);
   const ibv_qp_attr found = attributes_of(qp);
@@ -29,6 +30,7 @@ TEST_P(QpStates, AQueryGivesWhatWasSet) {
 }
 
 TEST_P(QpStates, NoStepCanBeSkippedOrUndone) {
+  RDMAPMD_NEEDS_INFINIBANDS("states");
   EXPECT_EQ(modify(IBV_QPS_RTR, mask_for(IBV_QPS_RTR)), -EINVAL);
   EXPECT_STREQ(rdmapmd_error(), "a QP cannot go from RESET to RTR");
   bring_up(qp, attributes, IBV_QPS_INIT);
@@ -41,6 +43,7 @@ TEST_P(QpStates, NoStepCanBeSkippedOrUndone) {
 }
 
 TEST_P(QpStates, EachStepNeedsAllOfItsAttributesAndTakesNoStrangers) {
+  RDMAPMD_NEEDS_INFINIBANDS("states");
   for (const ibv_qp_state next : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
     const ibv_qp_state before = state_of(qp);
     const int mask = mask_for(next);
@@ -55,6 +58,7 @@ TEST_P(QpStates, EachStepNeedsAllOfItsAttributesAndTakesNoStrangers) {
 }
 
 TEST_P(QpStates, AValueOutOfRangeChangesNothing) {
+  RDMAPMD_NEEDS_INFINIBANDS("states");
   bring_up(qp, attributes, IBV_QPS_RTR);
   attributes.retry_cnt = 8;
   EXPECT_EQ(modify(IBV_QPS_RTS, mask_for(IBV_QPS_RTS)), -EINVAL);
@@ -67,11 +71,12 @@ TEST_P(QpStates, ReceivesNeedInitAndSendsNeedRts) {
   EXPECT_EQ(try_receive(qp, 1), EINVAL);
   bring_up(qp, attributes, IBV_QPS_INIT);
   EXPECT_EQ(try_receive(qp, 1), 0);
-  bring_up(qp, attributes, IBV_QPS_RTR);
+  if (!a.is_iwarp()) bring_up(qp, attributes, IBV_QPS_RTR);
   EXPECT_EQ(try_post(qp, {}), EINVAL);
 }
 
 TEST_P(QpStates, AFirstMessageInRtrEstablishesTheConnectionOnce) {
+  RDMAPMD_NEEDS_INFINIBANDS("states");
   rdmapmd_qp* passive = b.make_qp();
   bring_up(passive, Terms{}.attributes(a.gid(), rdmapmd_qp_num(qp)), IBV_QPS_RTR);
   bring_up(qp, Terms{}.attributes(b.gid(), rdmapmd_qp_num(passive)));
@@ -83,6 +88,7 @@ TEST_P(QpStates, TheErrorStateFlushesAllInOrderAndAllThatFollows) {
   rdmapmd_qp_init init = a.qp_init();
   init.recv_cq = a.make_cq(256);
   const Pair pair = connect({a.make_qp(init), b.make_qp()});
+  if (!has(IBV_DEVICE_RC_RNR_NAK_GEN)) cable().script(Side::a, {}, lose);
   Outcomes flushed;
   for (uint64_t id = 0; id < 128; ++id) {
     if (id == 100) move_to(pair.a, IBV_QPS_ERR);
@@ -99,7 +105,7 @@ TEST_P(QpStates, TheFlushGoesOnAfterTheFirstError) {
   const Pair pair = connect();
   const Buffer& from = a.make_buffer(8);
   const Request write{.opcode = IBV_WR_RDMA_WRITE, .local = {from.all()}, .remote = {0x1000, 0xbad}};
-  EXPECT_EQ(run(pair, write), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_TRUE(is_refused(pair, write, IBV_WC_REM_ACCESS_ERR));
   for (int i = 0; i < 4; ++i) EXPECT_EQ(run(pair, write), IBV_WC_WR_FLUSH_ERR);
 }
 
@@ -121,6 +127,7 @@ TEST_P(QpStates, AResetRemovesOnlyItsOwnCompletionsAndAllowsANewConnection) {
 }
 
 TEST_P(QpStates, AQpWithoutTheAccessFlagRefusesTheOperation) {
+  RDMAPMD_NEEDS_INFINIBANDS("rights per QP");
   const Buffer& target = b.make_buffer(8);
   const Bytes before = target.bytes;
   for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD}) {
@@ -136,6 +143,7 @@ TEST_P(QpStates, AQpWithoutTheAccessFlagRefusesTheOperation) {
 }
 
 TEST_P(QpStates, ADrainEndsWhatHasBegunAndHoldsTheRest) {
+  RDMAPMD_NEEDS_INFINIBANDS("states");
   const Pair pair = connect();
   post(pair.a, {.id = 1});
   settle();

@@ -53,14 +53,20 @@ TEST_P(Rdma, AReadScattersWhatItFetches) {
   for (const uint32_t size : kSizes) {
     const Buffer& from = b.make_buffer(size);
     const Buffer& to = a.make_buffer(size);
-    post(pair.a, {.opcode = IBV_WR_RDMA_READ,
-                  .local = {to.part(size - 1, 1), to.part(0, size - 1)},
-                  .remote = from.at(0)});
+    const size_t apart = a.limits().max_sge_rd > 1 ? 1 : 0;
+    Request read{.opcode = IBV_WR_RDMA_READ,
+                 .local = {to.part(size - 1, 1), to.part(0, size - 1)},
+                 .remote = from.at(0)};
+    if (apart == 0) {
+      EXPECT_EQ(try_post(pair.a, read), EINVAL);
+      read.local = {to.all()};
+    }
+    post(pair.a, read);
     const ibv_wc wc = completion(a.cq);
     EXPECT_EQ(std::tuple(wc.status, wc.opcode, wc.byte_len),
               std::tuple(IBV_WC_SUCCESS, IBV_WC_RDMA_READ, size));
-    EXPECT_EQ(to.bytes.back(), from.bytes.front());
-    EXPECT_EQ(to.slice(0, size - 1), from.slice(1, size - 1));
+    EXPECT_EQ(to.slice(size - apart, apart), from.slice(0, apart));
+    EXPECT_EQ(to.slice(0, size - apart), from.slice(apart, size - apart));
   }
 }
 
@@ -92,6 +98,7 @@ TEST_P(Rdma, AFenceHoldsASendUntilTheReadBeforeItHasLanded) {
 }
 
 TEST_P(Rdma, AtomicsReturnTheOriginalValue) {
+  RDMAPMD_NEEDS_ATOMICS();
   const Pair pair = connect();
   const Buffer& word = b.make_buffer(8);
   const Buffer& result = a.make_buffer(8);
@@ -114,6 +121,7 @@ TEST_P(Rdma, AtomicsReturnTheOriginalValue) {
 }
 
 TEST_P(Rdma, AMisalignedAtomicIsAnInvalidRequest) {
+  RDMAPMD_NEEDS_ATOMICS();
   const Buffer& words = b.make_buffer(16);
   const Bytes before = words.bytes;
   EXPECT_EQ(run(connect(), {.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD,
@@ -131,6 +139,7 @@ TEST_P(Rdma, EmptyRequestsIgnoreTheirKeysAndTakeOneSequenceNumberEach) {
   EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE, .remote = kJunk}), IBV_WC_SUCCESS);
   EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_READ, .remote = kJunk}), IBV_WC_SUCCESS);
   EXPECT_EQ(run(pair, {}), IBV_WC_SUCCESS);
+  if (a.is_iwarp()) return;
   EXPECT_EQ(attributes_of(pair.a).sq_psn, 13U);
   EXPECT_EQ(attributes_of(pair.b).rq_psn, 13U);
 }

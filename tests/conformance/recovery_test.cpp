@@ -38,6 +38,7 @@ TEST_P(Recovery, ALostAckDoublesNoMessage) {
 }
 
 TEST_P(Recovery, AnAtomicRunsOnceWhateverIsLost) {
+  RDMAPMD_NEEDS_ATOMICS();
   const Pair pair = connect({.timeout = kShortTimeout});
   const uint64_t first = to.word();
   cable().script(Side::b, {lose, lose});
@@ -60,6 +61,7 @@ TEST_P(Recovery, AReadGoesOnFromALostResponse) {
 }
 
 TEST_P(Recovery, ALaterAckDoesNotHideALostResponse) {
+  RDMAPMD_NEEDS_INFINIBANDS("sequence numbers");
   const Pair pair = connect({.psn = 0xfffffe, .timeout = kShortTimeout});
   cable().judge(Side::b, [lost = false](Frame& frame) mutable {
     const bool response = frame.bth().opcode == wire::Opcode::read_response_only;
@@ -88,6 +90,7 @@ TEST_P(Recovery, OldFramesThatComeAgainChangeNothing) {
 }
 
 TEST_P(Recovery, ADamagedFrameChangesNoVisibleMemoryAndCompletesNothing) {
+  RDMAPMD_NEEDS_ATOMICS();
   const auto damage = [](Frame& frame) {
     frame.bytes.at(frame.bytes.size() - 8) ^= 1;
     return pass;
@@ -126,6 +129,7 @@ TEST_P(Recovery, ADamagedPacketInMidMessageIsReplaced) {
 }
 
 TEST_P(Recovery, ASilentPeerGetsTheAgreedRetriesAndThenTheQpFails) {
+  RDMAPMD_NEEDS_INFINIBANDS("retry counts");
   const Pair pair = connect({.timeout = kShortTimeout, .retries = 3});
   cable().script(Side::a, {}, lose);
   post(pair.a, {.id = 1});
@@ -136,6 +140,7 @@ TEST_P(Recovery, ASilentPeerGetsTheAgreedRetriesAndThenTheQpFails) {
 }
 
 TEST_P(Recovery, AReceiverThatIsNeverReadyFailsTheSenderAlone) {
+  RDMAPMD_NEEDS_RNR();
   const Pair pair = connect({.rnr_retries = 2});
   EXPECT_EQ(run(pair, {}), IBV_WC_RNR_RETRY_EXC_ERR);
   EXPECT_EQ(cable().take_log(Side::a).size(), 3U);
@@ -143,6 +148,7 @@ TEST_P(Recovery, AReceiverThatIsNeverReadyFailsTheSenderAlone) {
 }
 
 TEST_P(Recovery, SevenRnrRetriesMeanForEver) {
+  RDMAPMD_NEEDS_RNR();
   const Pair pair = connect();
   post(pair.a, {.id = 1});
   size_t tries = 0;

@@ -32,18 +32,24 @@ TEST_P(Sends, ArriveWholeAtEverySizeAroundEveryMtu) {
 
 TEST_P(Sends, CompleteWithAllFieldsAtBothEnds) {
   const Pair pair = connect();
+  const bool immediate = a.can_post(IBV_QP_EX_WITH_SEND_WITH_IMM);
+  if (!immediate) {
+    EXPECT_EQ(try_post(pair.a, {.opcode = IBV_WR_SEND_WITH_IMM}), EOPNOTSUPP);
+  }
   for (const uint32_t size : {0U, 64U, 2501U}) {
     receive(pair.b, 7, {to.all()});
-    post(pair.a,
-         {.id = 9, .opcode = IBV_WR_SEND_WITH_IMM, .local = {from.part(0, size)}, .immediate = 0x12345678});
+    post(pair.a, {.id = 9,
+                  .opcode = immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND,
+                  .local = {from.part(0, size)},
+                  .immediate = 0x12345678});
     const ibv_wc sent = completion(a.cq);
     EXPECT_EQ(std::tuple(sent.wr_id, sent.status, sent.opcode, sent.qp_num),
               std::tuple(9, IBV_WC_SUCCESS, IBV_WC_SEND, rdmapmd_qp_num(pair.a)));
     const ibv_wc got = completion(b.cq);
     EXPECT_EQ(
         std::tuple(got.wr_id, got.status, got.opcode, got.qp_num, got.byte_len, got.wc_flags, got.imm_data),
-        std::tuple(7, IBV_WC_SUCCESS, IBV_WC_RECV, rdmapmd_qp_num(pair.b), size, IBV_WC_WITH_IMM,
-                   0x12345678));
+        std::tuple(7, IBV_WC_SUCCESS, IBV_WC_RECV, rdmapmd_qp_num(pair.b), size,
+                   immediate ? IBV_WC_WITH_IMM : 0, immediate ? 0x12345678 : 0));
   }
 }
 
@@ -66,9 +72,10 @@ TEST_P(Sends, CopyInlineDataAtPostAndNeedNoKeyForIt) {
   const Bytes posted = unregistered.slice(0, size);
   constexpr unsigned kFlags = IBV_SEND_INLINE | IBV_SEND_SIGNALED;
   EXPECT_EQ(try_post(pair.a, {.local = {unregistered.all()}, .flags = kFlags}), EINVAL);
+  if (!has(IBV_DEVICE_RC_RNR_NAK_GEN)) receive(pair.b, 1, {to.all()});
   post(pair.a, {.local = {unregistered.part(0, 5), unregistered.part(5, size - 5)}, .flags = kFlags});
   std::ranges::fill(unregistered.bytes, 0);
-  settle();
+  if (has(IBV_DEVICE_RC_RNR_NAK_GEN)) settle();
   receive(pair.b, 1, {to.all()});
   EXPECT_EQ(completion(b.cq).byte_len, size);
   EXPECT_EQ(to.slice(0, size), posted);
@@ -137,7 +144,8 @@ TEST_P(Sends, FlowBothWaysInOrderAcrossTheSequenceWrap) {
   for (size_t id = 0; id < 100; ++id) EXPECT_EQ(to.slice(id * 200, 100), from.slice(id * 100, 100));
 }
 
-// All but the last part of each list name the same memory, so that the test needs little.
+// All but the last part of each list name the same memory, so that the test needs little. An adapter with
+// few parts would still need gigabytes, and sends less.
 TEST_P(Sends, CanBeAsLongAsThePortSaysAndNoLonger) {
 #ifdef __SANITIZE_ADDRESS__
   GTEST_SKIP() << "gigabytes take minutes under ASan, so only the plain build sends them";
@@ -145,7 +153,8 @@ TEST_P(Sends, CanBeAsLongAsThePortSaysAndNoLonger) {
   ibv_port_attr port{};
   check(rdmapmd_query_port(a.device, 1, &port));
   const uint32_t parts = std::bit_floor(static_cast<uint32_t>(a.limits().max_sge));
-  const size_t part = port.max_msg_sz / parts;
+  const size_t longest_part = port.max_msg_sz / parts;
+  const size_t part = std::min(longest_part, size_t{parts} * parts << 16);
   const auto list_in = [&](const Buffer& buffer) {
     std::vector list(parts, buffer.part(0, part));
     list.back() = buffer.part(part, part);
@@ -160,12 +169,12 @@ TEST_P(Sends, CanBeAsLongAsThePortSaysAndNoLonger) {
   const Buffer& source = a.make_buffer(2 * part);
   const Buffer& target = b.make_buffer(2 * part);
 
-  Request too_long{.local = list_in(source)};
+  Request too_long{.local = std::vector(parts, source.part(0, longest_part))};
   ++too_long.local.front().length;
   EXPECT_EQ(try_post(pair.a, too_long), EINVAL);
   receive(pair.b, 1, list_in(target));
   ASSERT_EQ(run(pair, {.local = list_in(source)}), IBV_WC_SUCCESS);
-  EXPECT_EQ(completion(b.cq).byte_len, port.max_msg_sz);
+  EXPECT_EQ(completion(b.cq).byte_len, part * parts);
   EXPECT_TRUE(target.bytes == source.bytes);
 }
 

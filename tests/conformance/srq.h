@@ -29,7 +29,7 @@ class WithSrq : public Conformance {
   // Only the first of the request's four packets arrives, until the cable is released.
   void stall(Pair pair, Request request = {}) {
     request.local = {from.all()};
-    cable().script(Side::a, {pass, hold, hold, hold});
+    stall_next_message();
     post(pair.a, request);
     settle();
   }

@@ -29,6 +29,8 @@ TEST_P(SrqErrors, AQpFlushesOnlyTheReceiveThatItHeld) {
   EXPECT_EQ(b.events(), (Events{{IBV_EVENT_QP_LAST_WQE_REACHED, failing.b}}));
   cable().release(Side::a);
   post(failing.a, {});
+  if (a.is_iwarp()) completions(a.cq, 2);  // the peer has been reset
+
   deliver(other, 3);
   EXPECT_EQ(outcomes(b.cq, 3), (Outcomes{{2}, {3}, {4}}));
 }
@@ -47,7 +49,7 @@ TEST_P(SrqErrors, AMessageThatIsTooLongFailsItsQpAlone) {
     const Bytes beyond = to.slice(room, 96);
     receive(srq, 0, {to.part(0, room)});
     fill({2});
-    EXPECT_EQ(run(pair, {.local = {from.part(0, room + 1)}}), IBV_WC_REM_INV_REQ_ERR);
+    EXPECT_TRUE(is_refused(pair, {.local = {from.part(0, room + 1)}}, IBV_WC_REM_INV_REQ_ERR));
     deliver(other, 1);
     EXPECT_EQ(outcomes(b.cq, 2), (Outcomes{{0, IBV_WC_LOC_LEN_ERR}, {2}}));
     EXPECT_EQ(b.events(), (Events{{IBV_EVENT_QP_LAST_WQE_REACHED, pair.b}}));
@@ -74,7 +76,7 @@ TEST_P(SrqErrors, TenThousandQpsThatEndInMidMessageLeakNoSlot) {
     post(pair.a, {});  // signaled, so that no probe for an ACK meets the script
     settle();
     cable().script(Side::a, {pass}, lose);
-    post(pair.a, {.local = {from.part(0, 1025)}});
+    post(pair.a, {.local = {from.part(0, 1500)}});
     settle();
     cable().release(Side::a);
     if (cycle % 2 == 0) move_to(pair.b, IBV_QPS_RESET);

@@ -44,6 +44,7 @@ TEST_P(PoolFedSrq, HandsOverEachMessageInAnMbufAndStaysFull) {
 }
 
 TEST_P(PoolFedSrq, UsesThePoolsLastMbufAndThenMakesSendersWait) {
+  RDMAPMD_NEEDS_RNR();
   const Pair pair = connect(srq);
   for (unsigned i = 0; i <= kMbufs; ++i) post(pair.a, {.flags = 0});
   const std::vector<ibv_wc> kept = completions(b.cq, kMbufs);

@@ -21,7 +21,7 @@ TEST_P(Srq, RefusesSizesBeyondTheDevicesLimits) {
 TEST_P(Srq, NeedsAPdAndATypeThatItCanHave) {
   rdmapmd_srq_init init = b.srq_init(1);
   init.type = IBV_SRQT_XRC;
-  EXPECT_EQ(refusal(b.try_make(init)), EINVAL);
+  EXPECT_EQ(refusal(b.try_make(init)), has(IBV_DEVICE_XRC) ? EINVAL : EOPNOTSUPP);
   init.type = IBV_SRQT_TM;
   EXPECT_EQ(refusal(b.try_make(init)), EOPNOTSUPP);
   init.type = IBV_SRQT_BASIC;
@@ -141,6 +141,7 @@ TEST_P(Srq, CompletesOutOfOrderAndReusesSlotsAroundAStalledOne) {
 }
 
 TEST_P(Srq, IsNotStarvedByAStalledSender) {
+  RDMAPMD_NEEDS(!a.is_iwarp(), "SRQ in which a stalled sender leaves no hole");
   const Pair quick = connect(srq);
   top_up();
   stall(connect(srq));
@@ -173,6 +174,7 @@ TEST_P(Srq, CompletesOnTheCqOfTheQpThatTookTheReceive) {
 }
 
 TEST_P(Srq, ThatRunsDryLosesAndDoublesNothingAndKeepsEachQpsOrder) {
+  RDMAPMD_NEEDS_RNR();
   constexpr uint32_t kQps = 12;
   constexpr uint32_t kMessages = 20;
   std::map<uint32_t, uint32_t> next;

@@ -9,7 +9,8 @@ std::vector<Subject> subjects() {
           {"joined", make_joined_fabric},
           {"shm", make_shm_fabric},
           {"mlx4", []() -> Made { return std::make_unique<CardFabric>(); }},
-          {"mlx4_v1", []() -> Made { return std::make_unique<CardFabric>(false, ",cqe=32,blueflame=1"); }}};
+          {"mlx4_v1", []() -> Made { return std::make_unique<CardFabric>(false, ",cqe=32,blueflame=1"); }},
+          {"cxgb4", []() -> Made { return std::make_unique<CardFabric>(kColdT6, kInitialisedT6); }}};
 }
 
 }  // namespace rdmapmd::test

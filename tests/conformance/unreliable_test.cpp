@@ -6,9 +6,14 @@ namespace {
 
 class Unreliable : public Conformance {
  protected:
+  void SetUp() override {
+    RDMAPMD_NEEDS(has_qps_of(IBV_QPT_UC), "UC");
+    pair = connect({.type = IBV_QPT_UC});
+  }
+
   Buffer& from = a.make_buffer(5000);
   Buffer& to = b.make_buffer(5000);
-  Pair pair = connect({.type = IBV_QPT_UC});
+  Pair pair{};
 };
 RDMAPMD_FOR_EVERY_DRIVER(Unreliable);
 

@@ -6,6 +6,12 @@ namespace {
 
 class Windows : public Conformance {
  protected:
+  void SetUp() override {
+    if (has(IBV_DEVICE_MEM_WINDOW)) return;
+    EXPECT_EQ(refusal(rdmapmd_alloc_mw(b.pd, IBV_MW_TYPE_1)), EOPNOTSUPP);
+    GTEST_SKIP() << "the adapter has no windows";
+  }
+
   // Onto the second KiB of `target`, from b's end of `pair`.
   ibv_wc_status bind(ibv_mw* window, unsigned access = IBV_ACCESS_REMOTE_WRITE, uint64_t length = 1024) {
     key = ibv_inc_rkey(key != 0 ? key : window->rkey);

@@ -13,7 +13,7 @@ test('lab-facade', find_program('guest'),
   args: ['-t', '850', '-n', 'virtio', '-n', 'virtio', files('facade.sh'), meson.project_build_root()],
   depends: [rdmapmd_run, facade], suite: ['lab', 'lab-facade'], protocol: 'tap', is_parallel: false, timeout: 900)
 
-mlx4_programs = [
+card_programs = [
   executable('vfio_conformance_test', 'subjects.cpp', link_whole: conformance, link_with: eal_main,
     dependencies: nodes, override_options: 'optimization=1'),
   executable('exercise', 'exercise.cpp', dependencies: [support, verbs], kwargs: quick),
@@ -24,6 +24,16 @@ foreach name, parts : {'lab-mlx4': ['traces', 'linux', 'wire', 'tools'], 'lab-ml
   test(name, find_program('guest'),
     args: ['-t', '1150', '-n', 'virtio', '-w', with_models, '-c', 'connectx3-pro', '-c', 'connectx3-pro',
       '-c', 'connectx3', '-c', 'connectx3', files('mlx4.sh'), meson.project_build_root(), parts],
-    depends: [mlx4_programs, ofed_xrc, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-mlx4'], protocol: 'tap',
+    depends: [card_programs, ofed_xrc, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-mlx4'], protocol: 'tap',
     timeout: 1200)
+endforeach
+
+testrdma_peer = executable('testrdma_peer', 'testrdma_peer.cpp',
+  dependencies: [support, verbs, dependency('librdmacm')], kwargs: quick)
+foreach name, parts : {'lab-cxgb4': ['wire', 'traces', 'linux', 'tools'], 'lab-cxgb4-conformance': ['conformance']}
+  test(name, find_program('guest'),
+    args: ['-t', '850', '-w', with_models, '-c', 't6', '-c', 't6-initialised', '-c', 't6', files('cxgb4.sh'),
+      meson.project_build_root(), parts],
+    depends: [card_programs, testrdma_peer, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-cxgb4'],
+    protocol: 'tap', timeout: 900)
 endforeach

@@ -1,9 +1,10 @@
-// The conformance suite in the guest: the mlx4 driver through vfio-pci, on the models in slots 4 and 5.
+// The conformance suite in the guest: a driver through vfio-pci, on the models in slots 4 and 5.
 #include <fcntl.h>
 #include <rte_malloc.h>
 
 #include "conformance/conformance.h"
 #include "models/qemu/back_door.h"
+#include "pci/survey.h"
 #include "pci/vfio.h"
 #include "support/card_fabric.h"
 #include "support/file.h"
@@ -43,7 +44,7 @@ class DoorPlug final : public Plug {
   void deliver() {
     if (std::exchange(has_news_, false)) knock();
   }
-  void break_srq(uint32_t number) { door_->srq_to_break = number, knock(); }
+  void break_srq(uint32_t number) { door_->srq_to_break = number + 1, knock(); }
 
   const std::string address;
 
@@ -62,10 +63,13 @@ class DoorPlug final : public Plug {
   bool has_news_ = false;
 };
 
+bool is_mlx4() { return pci::Function::at("0000:00:04.0").vendor == pci::kMellanox; }
+
 class VfioFabric final : public Fabric {
  public:
   [[nodiscard]] std::string devargs(Side side) const override {
-    return fmt::format("{},qps=1024,{}", (side == Side::a ? a_ : b_).address, place_of(side));
+    return fmt::format("{},{}{}", (side == Side::a ? a_ : b_).address,
+                       place_of(side, is_mlx4() ? 9000 : 1500), is_mlx4() ? ",qps=1024" : "");
   }
   void pump() override { cable_.pump(), a_.deliver(), b_.deliver(); }
   Cable& cable() override { return cable_; }
@@ -80,7 +84,8 @@ class VfioFabric final : public Fabric {
 }  // namespace
 
 std::vector<Subject> subjects() {
-  return {{"mlx4", []() -> std::unique_ptr<Fabric> { return std::make_unique<VfioFabric>(); }}};
+  return {{is_mlx4() ? "mlx4" : "cxgb4",
+           []() -> std::unique_ptr<Fabric> { return std::make_unique<VfioFabric>(); }}};
 }
 
 }  // namespace rdmapmd::test

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "support/card_fabric.h"
+#include "support/card_faults.h"
 #include "support/two_nodes.h"
 
 namespace rdmapmd::test {
@@ -12,11 +12,7 @@ class Cards : public testing::Test, protected TwoNodes {
  protected:
   explicit Cards(bool pro = true, const std::string& devargs = "")
       : TwoNodes(std::make_unique<CardFabric>(pro, devargs)) {}
-  model::connectx3::Card& card(Side side) { return static_cast<CardFabric&>(*fabric).socket(side).card; }
+  model::Function& card(Side side) { return static_cast<CardFabric&>(*fabric).socket(side).card; }
 };
-
-inline bool error_has(std::string_view text) {
-  return std::string_view(rdmapmd_error()).find(text) != std::string_view::npos;
-}
 
 }  // namespace rdmapmd::test

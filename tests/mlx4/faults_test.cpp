@@ -1,40 +1,11 @@
 // A card that fails, at any moment.
-#include <rte_malloc.h>
-
-#include <filesystem>
-
 #include "cards.h"
 
 namespace rdmapmd::test {
 namespace {
 
-// What a failure must not leave behind. The models see to memory that is freed or unmapped under a card.
-std::pair<unsigned, ptrdiff_t> blocks_and_descriptors() {
-  rte_malloc_socket_stats heap{};
-  rte_malloc_get_socket_stats(0, &heap);
-  return {heap.alloc_count, std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {})};
-}
-
 class BringUp : public testing::TestWithParam<bool> {
  protected:
-  // Sets `fault` to meet each step in turn, until the device opens. Returns how many steps there were.
-  unsigned fail_each_step(std::optional<unsigned>& fault, std::string_view cause, bool shuts_down) {
-    const auto before = blocks_and_descriptors();
-    for (unsigned step = 0;; ++step) {
-      SCOPED_TRACE(step);
-      fault = step;
-      rdmapmd_device* device = rdmapmd_open(fabric.devargs(Side::a).c_str());
-      if (std::exchange(fault, std::nullopt).has_value()) {
-        EXPECT_EQ(rdmapmd_close(device), 0);
-        return step;
-      }
-      EXPECT_EQ(device, nullptr);
-      EXPECT_TRUE(error_has(cause)) << rdmapmd_error();
-      EXPECT_TRUE(socket.card.is_shut_down() || !shuts_down);
-      EXPECT_EQ(blocks_and_descriptors(), before);
-    }
-  }
-
   CardFabric fabric{GetParam(), ",vlan=5"};
   model::Socket& socket = fabric.socket(Side::a);
 };
@@ -42,16 +13,16 @@ INSTANTIATE_TEST_SUITE_P(, BringUp, testing::Bool(),
                          [](const auto& each) { return each.param ? "pro" : "plain"; });
 
 TEST_P(BringUp, UnwindsFromEachCommandThatFails) {
-  EXPECT_GT(fail_each_step(socket.card.fail_after, "an internal error", true), 40U);
+  EXPECT_GT(fail_each_step(fabric, socket.card.fail_after, "an internal error", true), 40U);
   EXPECT_TRUE(socket.card.is_shut_down());
 }
 
 TEST_P(BringUp, GivesUpOnEachCommandThatHangs) {
-  EXPECT_GT(fail_each_step(socket.card.hang_after, "got no answer in 60 s", false), 40U);
+  EXPECT_GT(fail_each_step(fabric, socket.card.hang_after, "got no answer in 60 s", false), 40U);
 }
 
 TEST_P(BringUp, UnwindsFromEachMappingThatFails) {
-  EXPECT_GT(fail_each_step(socket.fail_map_after, "IOMMU", true), 2U);
+  EXPECT_GT(fail_each_step(fabric, socket.fail_map_after, "IOMMU", true), 2U);
 }
 
 TEST_P(BringUp, UnwindsWhenMemoryRunsOut) {
@@ -108,7 +79,7 @@ class Faults : public Cards {
 };
 
 TEST_F(Faults, AFatalErrorInMidTrafficFlushesAll) {
-  expect_flush_after([this] { card(Side::a).crash(); });
+  expect_flush_after([this] { card(Side::a).crashed = true; });
   EXPECT_TRUE(error_has("fatal error 0xdead0001")) << rdmapmd_error();
   expect_to_work_when_opened_again();
 }

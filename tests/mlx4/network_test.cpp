@@ -104,7 +104,7 @@ class MixedFabric final : public Fabric {
 
  private:
   std::string more_devargs_;
-  model::Rack rack_{{{{2, 0, 0, 0, 1, 1}}}};
+  model::Rack rack_{{model::connectx3::Options{{2, 0, 0, 0, 1, 1}}}};
   CardPlug card_{rack_.sockets.front()};
   RingPort port_{Side::b};
   Cable cable_{card_, port_};

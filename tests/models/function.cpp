@@ -32,6 +32,10 @@ void Function::clear_config() {
          PCI_MSIX_FLAGS_ENABLE | PCI_MSIX_FLAGS_MASKALL);
   define(kMsixCapability + PCI_MSIX_TABLE, 4, identity.msix_table);
   define(kMsixCapability + PCI_MSIX_PBA, 4, identity.msix_table + kPage);
+  if (!identity.product_data.empty()) {
+    define(kMsixCapability + PCI_CAP_LIST_NEXT, 1, kVpdCapability);
+    define(kVpdCapability, 4, PCI_CAP_ID_VPD, 0xffff0000);
+  }
   vectors_.assign(identity.vectors, {});
   silent_reads_ = 2;
 }
@@ -57,7 +61,16 @@ void Function::write_config(unsigned offset, unsigned size, uint32_t value) {
   if (silent_reads_ != 0) return host.complain("config space is written before the reset has ended");
   for (unsigned at = offset; at < offset + size && at < config_.size(); ++at, value >>= 8)
     config_[at] = static_cast<uint8_t>((config_[at] & ~writable_[at]) | (value & writable_[at]));
+  if (offset == kVpdCapability + PCI_VPD_ADDR && !identity.product_data.empty()) read_product_data();
   deliver_interrupts();
+}
+
+void Function::read_product_data() {
+  const uint64_t address = config(kVpdCapability + PCI_VPD_ADDR, 2);
+  if (address + 4 > identity.product_data.size())
+    return host.complain("VPD is written, or read past its end");
+  std::memcpy(&config_[kVpdCapability + PCI_VPD_DATA], &identity.product_data[address], 4);
+  define(kVpdCapability + PCI_VPD_ADDR, 2, address | PCI_VPD_ADDR_F, 0xffff);
 }
 
 bool Function::is_bus_master() const { return (config(PCI_COMMAND, 2) & PCI_COMMAND_MASTER) != 0; }
@@ -78,6 +91,7 @@ uint32_t* Function::msix_word(unsigned bar, size_t offset) {
 
 uint64_t Function::read(uint64_t address, unsigned size) try {
   const auto [bar, offset] = decode(address);
+  if (size == 8 && identity.allows_wide_reads) return read(address, 4) | read(address + 4, 4) << 32;
   if (size != 4) throw Violation("{} bytes are read at {:#x} of BAR {}", size, offset, bar);
   const uint32_t* word = msix_word(bar, offset);
   return word != nullptr ? *word : read_register(bar, offset);

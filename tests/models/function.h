@@ -51,9 +51,11 @@ class Function : Pinned {
     std::array<uint64_t, 2> bar_sizes;  // of BARs 0 and 2
     uint32_t msix_table;                // its offset in BAR 0
     unsigned vectors;
+    Bytes product_data{};  // for a VPD capability
+    bool allows_wide_reads = false;
   };
 
-  static constexpr unsigned kExpressCapability = 0x60, kMsixCapability = 0x9c;
+  static constexpr unsigned kExpressCapability = 0x60, kMsixCapability = 0x9c, kVpdCapability = 0xd0;
 
   Function(Host& machine, const Identity& description);
   virtual ~Function() = default;
@@ -69,6 +71,18 @@ class Function : Pinned {
   virtual void receive(Bytes frame) = 0;
   // Whether the device would still use memory there without being asked to.
   [[nodiscard]] virtual bool holds(uint64_t address, size_t size) const = 0;
+
+  // It holds no memory, and no one owns it.
+  [[nodiscard]] virtual bool is_shut_down() const = 0;
+
+  // Faults. The first two meet a command, after so many others.
+  std::optional<unsigned> fail_after, hang_after;
+  bool crashed = false, hung = false;
+  bool meets_hang() { return hung = hung || is_due(hang_after); }
+  virtual void break_srq(uint32_t number) = 0;
+  virtual void set_link(bool up) = 0;
+
+  uint64_t register_reads = 0, doorbells = 0;
 
   // For the model's own parts. The first three throw Violation.
   uint8_t* locate(uint64_t address, bool writes);
@@ -99,6 +113,7 @@ class Function : Pinned {
   [[nodiscard]] std::pair<unsigned, size_t> decode(uint64_t address) const;
   uint32_t* msix_word(unsigned bar, size_t offset);
   void deliver_interrupts();
+  void read_product_data();
 
   std::array<uint8_t, 256> config_{}, writable_{};
   std::vector<Vector> vectors_;

@@ -1,13 +1,20 @@
-models = declare_dependency(
-  link_with: static_library('models',
-    'function.cpp',
+models = []
+foreach name, sources : {
+  'connectx3': files(
+    'cards.cpp', 'function.cpp',
     'connectx3/card.cpp', 'connectx3/connection.cpp', 'connectx3/firmware.cpp', 'connectx3/hca.cpp',
     'connectx3/hca_commands.cpp', 'connectx3/hca_traffic.cpp', 'connectx3/keys.cpp', 'connectx3/memory.cpp',
     'connectx3/port.cpp', 'connectx3/qp.cpp', 'connectx3/qp_receive.cpp', 'connectx3/qp_send.cpp',
-    'connectx3/queues.cpp',
-    include_directories: '..', dependencies: [transport, isal], override_options: 'optimization=1',
-    build_by_default: false),
-  include_directories: '..', dependencies: transport)
+    'connectx3/queues.cpp'),
+  't6': files(
+    't6/card.cpp', 't6/firmware.cpp', 't6/keys.cpp', 't6/offload.cpp', 't6/offload_requests.cpp', 't6/port.cpp',
+    't6/queues.cpp', 't6/registers.cpp', 't6/resources.cpp', 't6/stream.cpp', 't6/stream_receive.cpp',
+    't6/stream_send.cpp', 't6/tcp.cpp'),
+}
+  models += static_library(name, sources, include_directories: '..', dependencies: [transport, isal],
+    override_options: 'optimization=1', build_by_default: false)
+endforeach
+models = declare_dependency(link_with: models, include_directories: '..', dependencies: transport)
 
 # The front end for this process, in place of VFIO.
 rack = declare_dependency(

@@ -138,8 +138,8 @@ void Socket::interrupt(unsigned vector, uint64_t /*address*/, uint32_t /*data*/)
   eventfd_write(eventfds.at(vector), 1);
 }
 
-Rack::Rack(const std::vector<connectx3::Options>& cards) {
-  for (const connectx3::Options& options : cards) sockets.emplace_back(options);
+Rack::Rack(const std::vector<CardOptions>& cards) {
+  for (const CardOptions& options : cards) sockets.emplace_back(options);
   use(this);
 }
 

@@ -2,17 +2,20 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <mutex>
 
-#include "models/connectx3/card.h"
+#include "models/cards.h"
 #include "pci/device.h"
 
 namespace rdmapmd::model {
 
 // A card, with the IOMMU and the interrupts of its slot. Hold the rack's mutex if there are other threads.
 class Socket final : Host {
+  std::unique_ptr<Function> owned_;
+
  public:
-  explicit Socket(const connectx3::Options& options) : card(*this, options) {}
+  explicit Socket(const CardOptions& options) : owned_(make_card(*this, options)), card(*owned_) {}
 
   struct Mapping {
     uint8_t* memory;
@@ -20,7 +23,7 @@ class Socket final : Host {
     bool writable;
   };
 
-  connectx3::Card card;
+  Function& card;
   std::map<uint64_t, Mapping> mappings;
   std::vector<int> eventfds;
   std::deque<Bytes> sent;
@@ -40,7 +43,7 @@ class Socket final : Host {
 // no time.
 class Rack final : pci::Bus {
  public:
-  explicit Rack(const std::vector<connectx3::Options>& cards);
+  explicit Rack(const std::vector<CardOptions>& cards);
   ~Rack() { use(nullptr); }
 
   static std::string address_of(size_t socket) { return fmt::format("0000:00:{:02x}.0", socket); }

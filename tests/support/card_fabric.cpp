@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "mlx4/srq.h"
+#include "rdmadev/driver.h"
 
 namespace rdmapmd::test {
 
@@ -16,11 +16,16 @@ std::optional<Bytes> CardPlug::take() {
 }
 
 CardFabric::CardFabric(bool pro, std::string more_devargs)
-    : more_devargs_(std::move(more_devargs.append(pro ? ",port=2" : ""))),
-      rack_({{{2, 0, 0, 0, 1, 1}, pro, pro ? 2U : 1U}, {{2, 0, 0, 0, 1, 2}, pro, pro ? 2U : 1U}}) {}
+    : more_devargs_(std::move(more_devargs.append(pro ? ",qps=1024,port=2" : ",qps=1024"))),
+      rack_({model::connectx3::Options{{2, 0, 0, 0, 1, 1}, pro, pro ? 2U : 1U},
+             model::connectx3::Options{{2, 0, 0, 0, 1, 2}, pro, pro ? 2U : 1U}}) {}
+
+CardFabric::CardFabric(const model::t6::Options& a, const model::t6::Options& b, std::string more_devargs,
+                       unsigned mtu)
+    : more_devargs_(std::move(more_devargs)), mtu_(mtu), rack_({a, b}) {}
 
 std::string CardFabric::devargs(Side side) const {
-  return fmt::format("{},qps=1024,{}{}", model::Rack::address_of(static_cast<size_t>(side)), place_of(side),
+  return fmt::format("{},{}{}", model::Rack::address_of(static_cast<size_t>(side)), place_of(side, mtu_),
                      more_devargs_);
 }
 
@@ -30,6 +35,6 @@ void CardFabric::pump() {
   cable_.pump();
 }
 
-uint32_t CardFabric::number_of(rdmapmd_srq* srq) { return static_cast<mlx4::Srq*>(srq)->number(); }
+uint32_t CardFabric::number_of(rdmapmd_srq* srq) { return static_cast<rdmapmd::Srq*>(srq)->number(); }
 
 }  // namespace rdmapmd::test

@@ -5,6 +5,10 @@
 
 namespace rdmapmd::test {
 
+// One is cold. The other is initialised, and most of its queues have no segment of their own.
+inline const model::t6::Options kColdT6{{2, 0, 0, 0, 1, 1}},
+    kInitialisedT6{{2, 0, 0, 0, 1, 2}, true, true, 8};
+
 class CardPlug final : public Plug {
  public:
   explicit CardPlug(model::Socket& socket) : socket_(socket) {}
@@ -21,11 +25,13 @@ class CardPlug final : public Plug {
   model::Socket& socket_;
 };
 
-// Two models of a ConnectX-3. Any thread may pump.
+// Two models of a card. Any thread may pump.
 class CardFabric final : public Fabric {
  public:
-  // Pro cards have two ports, of which the second has the cable.
+  // Of a ConnectX-3. Pro cards have two ports, of which the second has the cable.
   explicit CardFabric(bool pro = true, std::string more_devargs = "");
+  CardFabric(const model::t6::Options& a, const model::t6::Options& b, std::string more_devargs = "",
+             unsigned mtu = 1500);
 
   [[nodiscard]] std::string devargs(Side side) const override;
   void pump() override;
@@ -37,6 +43,7 @@ class CardFabric final : public Fabric {
 
  private:
   std::string more_devargs_;
+  unsigned mtu_ = 9000;
   model::Rack rack_;
   CardPlug a_{socket(Side::a)}, b_{socket(Side::b)};
   Cable cable_{a_, b_};

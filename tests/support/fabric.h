@@ -25,7 +25,7 @@ class Fabric {
 };
 
 // The devargs of 192.0.2.1 and 2001:db8::1, and of the two addresses after those.
-std::string place_of(Side side);
+std::string place_of(Side side, unsigned mtu = 9000);
 
 // The software adapter on ring ports.
 std::unique_ptr<Fabric> make_roce_fabric();

@@ -66,7 +66,10 @@ rdmapmd_qp_init Node::qp_init(rdmapmd_srq* srq, ibv_qp_type type) const {
 }
 
 rdmapmd_qp* Node::try_make(rdmapmd_qp_init& init, rdmapmd_group* owner) {
-  return own(rdmapmd_create_qp(owner != nullptr ? owner : group, &init), rdmapmd_destroy_qp);
+  if (owner == nullptr) owner = group;
+  rdmapmd_qp* qp = own(rdmapmd_create_qp(owner, &init), rdmapmd_destroy_qp);
+  groups_of_qps[qp] = owner;
+  return qp;
 }
 
 rdmapmd_qp* Node::try_open(rdmapmd_xrcd* xrcd, uint32_t number, rdmapmd_group* owner) {
@@ -119,7 +122,8 @@ int Node::destroy(const void* handle) {
   if (status != 0) return status;
   owned_.erase(owned);
   std::erase(groups_, handle);
-  return 0;
+  const auto endpoint = endpoints_of_qps.extract(handle);
+  return endpoint ? destroy(endpoint.mapped()) : 0;
 }
 
 void Node::progress() { std::ranges::for_each(groups_, rdmapmd_progress); }

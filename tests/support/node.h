@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <string>
 
 #include "support/buffer.h"
@@ -67,6 +68,12 @@ class Node : Pinned {
   [[nodiscard]] ibv_gid gid(uint32_t index = 0) const;
   [[nodiscard]] const ibv_device_attr& limits() const { return info.attr; }
 
+  [[nodiscard]] bool is_iwarp() const { return info.transport == IBV_TRANSPORT_IWARP; }
+  [[nodiscard]] bool can_post(uint64_t operation) const { return (info.send_ops & operation) != 0; }
+
+  std::map<const void*, rdmapmd_group*> groups_of_qps;
+  // An endpoint in here goes with its QP.
+  std::map<const void*, rdmapmd_cm*> endpoints_of_qps;
   rdmapmd_device* device = nullptr;
   rdmapmd_group* group = nullptr;
   rdmapmd_pd* pd = nullptr;

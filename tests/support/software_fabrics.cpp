@@ -110,10 +110,10 @@ void Fabric::starve(const std::function<void()>& call) {
   std::ranges::for_each(hoard, rte_free);
 }
 
-std::string place_of(Side side) {
+std::string place_of(Side side, unsigned mtu) {
   return fmt::format(
-      "ip=192.0.2.{0}/24,gateway=192.0.2.254,ip6=2001:db8::{0}/64,gateway6=fe80::1,mtu=9000,groups=2",
-      side == Side::a ? 1 : 2);
+      "ip=192.0.2.{0}/24,gateway=192.0.2.254,ip6=2001:db8::{0}/64,gateway6=fe80::1,mtu={1},groups=2",
+      side == Side::a ? 1 : 2, mtu);
 }
 
 std::unique_ptr<Fabric> make_roce_fabric() { return std::make_unique<RoceFabric>(); }

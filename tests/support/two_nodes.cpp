@@ -1,5 +1,7 @@
 #include "support/two_nodes.h"
 
+#include "support/connecting.h"
+
 #include <chrono>
 
 namespace rdmapmd::test {
@@ -12,9 +14,36 @@ void repeat_until(const std::function<void()>& turn, const std::function<bool()>
   }
 }
 
+void TwoNodes::join(Node& near, Node& far, Pair pair, const Terms& terms) {
+  if (!near.is_iwarp()) {
+    bring_up(pair.a, terms.attributes(far.gid(terms.gid_index), rdmapmd_qp_num(pair.b)), IBV_QPS_RTS,
+             terms.type);
+    bring_up(pair.b, terms.attributes(near.gid(terms.gid_index), rdmapmd_qp_num(pair.a)), IBV_QPS_RTS,
+             terms.type);
+    return;
+  }
+  const auto offer_of = [&terms](rdmapmd_qp* qp) {
+    rdmapmd_cm_param param = offer(qp);
+    param.conn.responder_resources = param.conn.initiator_depth = terms.fetches;
+    return param;
+  };
+  rdmapmd_group* group = far.groups_of_qps.at(pair.b);
+  const SocketAddress address(far.gid(terms.gid_index), 1);
+  rdmapmd_cm* listener = listen_on(far.make_cm(RDMA_PS_TCP, group), address);
+  near.endpoints_of_qps[pair.a] =
+      dial(near.make_cm(RDMA_PS_TCP, near.groups_of_qps.at(pair.a)), address, offer_of(pair.a));
+  until([&] {
+    for (const rdmapmd_cm_event& event : far.cm_events(group))
+      if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST)
+        accept(far.endpoints_of_qps[pair.b] = event.cm, offer_of(pair.b));
+    return state_of(pair.a) >= IBV_QPS_RTS;
+  });
+  near.cm_events(near.groups_of_qps.at(pair.a));
+  far.destroy(listener);
+}
+
 Pair TwoNodes::connect(Pair pair, const Terms& terms) {
-  bring_up(pair.a, terms.attributes(b.gid(terms.gid_index), rdmapmd_qp_num(pair.b)), IBV_QPS_RTS, terms.type);
-  bring_up(pair.b, terms.attributes(a.gid(terms.gid_index), rdmapmd_qp_num(pair.a)), IBV_QPS_RTS, terms.type);
+  join(a, b, pair, terms);
   settle();
   return pair;
 }
@@ -74,6 +103,24 @@ rdmapmd_cm_event TwoNodes::await(Node& node, rdma_cm_event_type type, rdmapmd_gr
     throw std::runtime_error(std::to_string(found.size()) + " events came, the last of type " +
                              std::to_string(found.back().type));
   return found[0];
+}
+
+bool TwoNodes::is_refused(Pair pair, const Request& request, ibv_wc_status status) {
+  const ibv_wc_status found = run(pair, request);
+  if (!a.is_iwarp()) return found == status;
+  const bool may_succeed = request.opcode != IBV_WR_RDMA_READ;
+  return (found == IBV_WC_WR_FLUSH_ERR || (may_succeed && found == IBV_WC_SUCCESS)) &&
+         state_of(pair.a) == IBV_QPS_ERR;
+}
+
+void TwoNodes::stall_next_message() {
+  if (!a.is_iwarp()) return cable().script(Side::a, {pass, hold, hold, hold});
+  // TCP repeats itself, so all of the connection is held. Its ports lie where UDP has them.
+  cable().judge(Side::a, [port = uint16_t{0}](Frame& frame) mutable {
+    if (port != 0) return frame.envelope().udp.source_port == port ? hold : pass;
+    port = frame.envelope().udp.source_port;
+    return pass;
+  });
 }
 
 ibv_wc_status TwoNodes::run(Pair pair, const Request& request) {

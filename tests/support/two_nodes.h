@@ -21,6 +21,8 @@ class TwoNodes {
   explicit TwoNodes(std::unique_ptr<Fabric> joined)
       : fabric(std::move(joined)), a(fabric->devargs(Side::a)), b(fabric->devargs(Side::b)) {}
 
+  // By hand, or where the transport needs it through the connection manager.
+  void join(Node& near, Node& far, Pair pair, const Terms& terms);
   Pair connect(Pair pair, const Terms& terms = {});
   Pair connect(const Terms& terms = {});
   // With b's end on `srq`.
@@ -42,6 +44,11 @@ class TwoNodes {
   rdmapmd_cm_event await(Node& node, rdma_cm_event_type type, rdmapmd_group* group = nullptr);
   // Posts a request on a's end, and waits for its completion.
   ibv_wc_status run(Pair pair, const Request& request);
+
+  // The same, for one that b's end must refuse. iWARP gives no status for that, but ends the connection.
+  bool is_refused(Pair pair, const Request& request, ibv_wc_status status);
+  // Only the first packet of a's next message, of 4 KiB, arrives until the cable is released.
+  void stall_next_message();
 
   Cable& cable() { return fabric->cable(); }
 

@@ -36,12 +36,12 @@ void Chip::reset() {
   for (auto& [offset, value] : saved) value = device->read_config(offset, 2);
 
   pci::Bar& registers = device->bar(0);
-  if (!wait_until(10s, [&] { return registers.read(kResetSemaphore) == 0; }))
+  if (!pci::wait_until(10s, [&] { return registers.read(kResetSemaphore) == 0; }))
     throw Failure(EBUSY, "the card cannot be reset: a tool may be writing its flash");
   registers.write(kReset, 1);
   pci::Bus::current().pause(1s);
   // VFIO answers for the vendor itself, so the class shows when the card is back.
-  if (!wait_until(2s, [this] { return device->read_config(PCI_CLASS_REVISION, 4) != UINT32_MAX; }))
+  if (!pci::wait_until(2s, [this] { return device->read_config(PCI_CLASS_REVISION, 4) != UINT32_MAX; }))
     throw Failure(ENODEV, "the card did not come back from its reset");
   for (const auto& [offset, value] : saved) device->write_config(offset, 2, value);
 }

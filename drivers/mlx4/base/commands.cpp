@@ -37,15 +37,6 @@ std::pair<int, std::string_view> meaning_of(uint32_t status) {
 
 }  // namespace
 
-bool wait_until(std::chrono::milliseconds limit, const std::function<bool()>& done) {
-  for (auto waited = 0us, pause = 10us; !done();
-       waited += pause, pause = std::min<decltype(pause)>(2 * pause, 10ms)) {
-    if (waited >= limit) return false;
-    pci::Bus::current().pause(pause);
-  }
-  return true;
-}
-
 Commands::Commands(pci::DmaSpace& space)
     : device_(space.device),
       registers_(device_.bar(0)),
@@ -65,7 +56,7 @@ uint64_t Commands::run(const Command& command, Input input, std::span<std::byte>
     std::memset(inbox_.data(), 0, inbox_.size());
     std::ranges::copy(input, reinterpret_cast<std::byte*>(inbox_.data()));
     post(command, !input.empty(), !output.empty());
-    if (!wait_until(kPatience, has_ended))
+    if (!pci::wait_until(kPatience, has_ended))
       give_up(fmt::format("{} got no answer in {} s", name_of(command.opcode), kPatience.count()));
   }
   if (has_given_up())
@@ -100,7 +91,7 @@ void Commands::insist(const Command& command, Input input) noexcept try {
 void Commands::check_health() noexcept {
   const auto [bar, offset] = health_;
   if (bar == nullptr || has_given_up()) return;
-  const uint32_t error = bar->read({offset});
+  const uint32_t error = bar->read(pci::Register32{offset});
   if (error == 0) return;
   std::array<char, 64> cause{};
   std::snprintf(cause.data(), cause.size(), "its firmware reports the fatal error %#x", error);

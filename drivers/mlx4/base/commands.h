@@ -44,9 +44,6 @@ Input bytes_of(const Layout& layout) {
   return std::as_bytes(std::span(&layout, 1));
 }
 
-// Calls `done` until it is true or `limit` is over, and says which.
-bool wait_until(std::chrono::milliseconds limit, const std::function<bool()>& done);
-
 // Any thread may use it. A command that fails throws Failure.
 class Commands : Pinned {
  public:

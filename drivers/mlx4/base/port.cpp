@@ -72,11 +72,7 @@ PortSettings Port::completed(PortSettings wanted) const {
   if (wanted.roce == 2 && !hca_.can.roce_v2)
     throw Failure(EINVAL, "this card has no RoCE v2: that needs a ConnectX-3 Pro");
   if (wanted.roce == 0) wanted.roce = hca_.can.roce_v2 ? 2 : 1;
-  if (!wanted.has_ipv6()) {
-    wire::Address link_local{{0xfe, 0x80}};
-    std::ranges::copy(std::bit_cast<std::array<uint8_t, 8>>(guid_of(mac)), &link_local.bytes[8]);
-    wanted.subnets.push_back({link_local, 64});
-  }
+  if (!wanted.has_ipv6()) wanted.subnets.push_back(Subnet::link_local(mac));
   return wanted;
 }
 

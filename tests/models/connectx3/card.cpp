@@ -26,7 +26,7 @@ uint32_t Card::read_register(unsigned bar, size_t offset) {
   ++register_reads;
   if (bar == 0 && offset - kCommandAt < command_.bytes.size())
     return command_.raw<uint32_t>(offset - kCommandAt);
-  if (bar == 0 && offset - kErrorBufferAt < kErrorBufferSize) return crashed_ ? htobe32(0xdead0001) : 0;
+  if (bar == 0 && offset - kErrorBufferAt < kErrorBufferSize) return crashed ? htobe32(0xdead0001) : 0;
   if (bar == 0 && offset == kOwnerAt) return std::exchange(owned_, true) ? 1 : 0;
   if (bar == 0 && offset == kSemaphoreAt) return std::exchange(reset_taken_, true) ? 1 : 0;
   throw Violation("there is nothing to read at {:#x} of BAR {}", offset, bar);
@@ -56,7 +56,7 @@ void Card::reset() {
   hca_.reset();
   for (PageList* pages : {&firmware_, &aux_, &context_memory_}) pages->clear();
   phase_ = Phase::cold;
-  reset_taken_ = crashed_ = hung_ = false;
+  reset_taken_ = crashed = hung = false;
   command_ = Block(command_.bytes.size());
   toggle_ = 0;
   clear_config();
@@ -68,7 +68,7 @@ void Card::or_crash(Work work) try {
   if (is_alive()) work();
 } catch (const std::exception& error) {
   host.complain(error.what());
-  crash();
+  crashed = true;
 }
 
 bool Card::step() {
@@ -76,7 +76,7 @@ bool Card::step() {
   or_crash([&] {
     // What was rung before a command runs before it.
     if (hca_) more = hca_->step();
-    if (!command_.has(kGo) || hung_ || (hung_ = is_due(hang_after))) return;
+    if (!command_.has(kGo) || meets_hang()) return;
     run_command();
     if (hca_) more = hca_->step();
   });

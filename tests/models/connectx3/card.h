@@ -18,16 +18,9 @@ class Card final : public Function {
   void receive(Bytes frame) override;
   [[nodiscard]] bool holds(uint64_t address, size_t size) const override;
 
-  // Faults. The first two meet a command, after so many others.
-  std::optional<unsigned> fail_after, hang_after;
-  void crash() { crashed_ = true; }
-  void break_srq(uint32_t number);
-  void set_link(bool up);
-
-  // It holds no memory, and no one owns it.
-  [[nodiscard]] bool is_shut_down() const { return phase_ == Phase::cold && !owned_; }
-
-  uint64_t register_reads = 0, doorbells = 0;
+  [[nodiscard]] bool is_shut_down() const override { return phase_ == Phase::cold && !owned_; }
+  void break_srq(uint32_t number) override;
+  void set_link(bool up) override;
 
  private:
   enum class Phase : uint8_t { cold, firmware_mapped, running, sized, aux_mapped, open };
@@ -37,7 +30,7 @@ class Card final : public Function {
   void write_register(unsigned bar, size_t offset, unsigned size, uint64_t value) override;
   void reset();
   void run_command();
-  [[nodiscard]] bool is_alive() const { return !crashed_ && is_bus_master(); }
+  [[nodiscard]] bool is_alive() const { return !crashed && is_bus_master(); }
   template <class Work>
   void or_crash(Work work);
 
@@ -48,7 +41,7 @@ class Card final : public Function {
 
   Options options_;
   Phase phase_ = Phase::cold;
-  bool owned_ = false, reset_taken_ = false, crashed_ = false, hung_ = false;
+  bool owned_ = false, reset_taken_ = false;
   Block command_{28};
   uint32_t toggle_ = 0;
   uint64_t context_bytes_ = 0;

@@ -45,7 +45,7 @@ struct BackDoor {
   };
 
   Frames to_card, from_card;
-  uint32_t srq_to_break;
+  uint32_t srq_to_break;  // one more than its number
 };
 
 }  // namespace rdmapmd::model

@@ -1,6 +1,6 @@
-// Preloaded into QEMU 7.2, which can free the region of the config ports while a write to them is under way: a
-// change of the memory map leaves the write's RCU section, and the proxy then drops the big lock. The write reads
-// the region once more as it ends. So blocks of that size are kept for a while after they are freed.
+// Preloaded into QEMU 7.2, which can free the region of the config ports while a write to them is under way:
+// a change of the memory map leaves the write's RCU section, and the proxy then drops the big lock. The write
+// reads the region once more as it ends. So blocks of that size are kept for a while after they are freed.
 #include <malloc.h>
 
 #include <array>

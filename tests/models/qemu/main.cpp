@@ -1,5 +1,6 @@
 // usage: with_models DIRECTORY MODEL... -- QEMU [ARG...]
-// Runs QEMU with models of cards from slot 4 on, all on its hub 0. A MODEL is connectx3 or connectx3-pro.
+// Runs QEMU with models of cards from slot 4 on, all on its hub 0.
+// A MODEL is connectx3, connectx3-pro, t6 or t6-initialised.
 // What each is given goes to DIRECTORY/trace.SLOT. The status is QEMU's, or 1 if a model had a complaint.
 #include <poll.h>
 #include <sys/prctl.h>
@@ -14,15 +15,19 @@ namespace {
 
 constexpr unsigned kFirstSlot = 4;
 
+CardOptions options_of(const std::string& model, const wire::Mac& mac) {
+  if (model == "connectx3" || model == "connectx3-pro")
+    return connectx3::Options{mac, model.ends_with("-pro")};
+  if (model == "t6" || model == "t6-initialised") return t6::Options{mac, model != "t6"};
+  throw Failure(EINVAL, "there is no model {}", model);
+}
+
 class Lab {
  public:
   Lab(const std::string& directory, std::span<const std::string> models) {
     for (const std::string& model : models) {
-      if (model != "connectx3" && model != "connectx3-pro")
-        throw Failure(EINVAL, "there is no model {}", model);
       const auto number = static_cast<uint8_t>(kFirstSlot + slots_.size());
-      slots_.emplace_back(machine_, number,
-                          connectx3::Options{{2, 0, 0, 0, 1, number}, model.ends_with("-pro")},
+      slots_.emplace_back(machine_, number, options_of(model, {2, 0, 0, 0, 1, number}),
                           fmt::format("{}/trace.{}", directory, number));
     }
   }

@@ -34,9 +34,8 @@ union Body {
 
 }  // namespace
 
-Slot::Slot(Machine& machine, unsigned number, const connectx3::Options& options,
-           const std::string& trace_file)
-    : machine_(machine), number_(number), trace_(trace_file), card_(*this, options) {}
+Slot::Slot(Machine& machine, unsigned number, const CardOptions& options, const std::string& trace_file)
+    : machine_(machine), number_(number), trace_(trace_file), card_(make_card(*this, options)) {}
 
 std::string Slot::qemu_device() const {
   return fmt::format("x-pci-proxy-dev,id=model{0},addr={0:x}.0,fd={1}", number_, proxy.theirs());
@@ -54,9 +53,9 @@ bool Slot::serve(const std::function<void()>& settle) {
   } reply{{Kind::reply, sizeof(uint64_t)}, 0};
   switch (header.kind) {
     case Kind::config_write: write_config(body.config.offset, body.config.size, body.config.value); break;
-    case Kind::config_read: reply.value = card_.read_config(body.config.offset, body.config.size); break;
-    case Kind::bar_write: card_.write(body.bar.address, body.bar.size, body.bar.value); break;
-    case Kind::bar_read: reply.value = card_.read(body.bar.address, body.bar.size); break;
+    case Kind::config_read: reply.value = card_->read_config(body.config.offset, body.config.size); break;
+    case Kind::bar_write: card_->write(body.bar.address, body.bar.size, body.bar.value); break;
+    case Kind::bar_read: reply.value = card_->read(body.bar.address, body.bar.size); break;
     case Kind::reset: break;
     default: return true;
   }
@@ -65,23 +64,23 @@ bool Slot::serve(const std::function<void()>& settle) {
 }
 
 void Slot::write_config(unsigned offset, unsigned size, uint32_t value) {
-  if (offset != BackDoor::kRegister) return card_.write_config(offset, size, value);
+  if (offset != BackDoor::kRegister) return card_->write_config(offset, size, value);
   if ((back_door_ == nullptr) != (value == 0)) sent_.clear();
   back_door_ = value == 0 ? nullptr : reinterpret_cast<BackDoor*>(machine_.physical(value * kPage));
   if (back_door_ == nullptr) return;
-  if (const uint32_t srq = std::exchange(back_door_->srq_to_break, 0); srq != 0) card_.break_srq(srq);
-  while (auto frame = back_door_->to_card.pop()) card_.receive(std::move(*frame));
+  if (const uint32_t srq = std::exchange(back_door_->srq_to_break, 0); srq != 0) card_->break_srq(srq - 1);
+  while (auto frame = back_door_->to_card.pop()) card_->receive(std::move(*frame));
 }
 
 bool Slot::step() {
-  const bool more = card_.step();
+  const bool more = card_->step();
   while (back_door_ != nullptr && !sent_.empty() && back_door_->from_card.push(sent_.front()))
     sent_.pop_front();
   return more;
 }
 
 void Slot::give(const Bytes& frame) {
-  if (back_door_ == nullptr) card_.receive(frame);
+  if (back_door_ == nullptr) card_->receive(frame);
 }
 
 void Slot::complain(const std::string& what) {

@@ -9,7 +9,7 @@
 #include <map>
 #include <set>
 
-#include "models/connectx3/card.h"
+#include "models/cards.h"
 #include "models/qemu/back_door.h"
 #include "models/qemu/machine.h"
 
@@ -17,7 +17,7 @@ namespace rdmapmd::model {
 
 class Slot final : Host {
  public:
-  Slot(Machine& machine, unsigned number, const connectx3::Options& options, const std::string& trace_file);
+  Slot(Machine& machine, unsigned number, const CardOptions& options, const std::string& trace_file);
 
   [[nodiscard]] std::string qemu_device() const;
   // Takes one message from QEMU, lets `settle` run, and then answers. False once QEMU has gone.
@@ -51,7 +51,7 @@ class Slot final : Host {
   std::map<std::string, std::set<Bytes>> recorded_;
   std::deque<Bytes> sent_;
   BackDoor* back_door_ = nullptr;
-  connectx3::Card card_;
+  std::unique_ptr<Function> card_;
 };
 
 }  // namespace rdmapmd::model

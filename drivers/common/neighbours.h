@@ -6,9 +6,10 @@
 #include <memory>
 
 #include "common/search.h"
+#include "rdmadev/log.h"
 #include "wire/discovery.h"
 
-namespace rdmapmd::mlx4 {
+namespace rdmapmd {
 
 // What is known of one next hop. Any thread may read it.
 class Neighbour {
@@ -39,6 +40,7 @@ class Neighbours {
   struct Hooks {
     std::function<void(const wire::Discovery::Frame&)> send;
     std::function<void()> on_change;
+    const Log& log;
   };
 
   Neighbours(const wire::Station& self, Hooks hooks) : self_(self), hooks_(std::move(hooks)) {}
@@ -64,4 +66,4 @@ class Neighbours {
   std::map<wire::Address, Entry> table_;
 };
 
-}  // namespace rdmapmd::mlx4
+}  // namespace rdmapmd

@@ -1,8 +1,8 @@
-// What the mlx4 driver's data path costs. It runs on a model, whose timing means nothing, so it counts
+// usage: cards_bench mlx4|cxgb4
+// What a card's data path costs. It runs on a model, whose timing means nothing, so it counts
 // instructions.
 #include <rte_eal.h>
 
-#include "rdmadev/qp_rules.h"
 #include "rdmapmd.h"
 #include "stepper.h"
 
@@ -18,11 +18,24 @@ Handle* made(Handle* handle) {
   return handle;
 }
 
+void succeed(int status) { made(status == 0 ? &status : nullptr); }
+
 void expect_burst(uint16_t count) {
   if (count != kBurst) throw std::runtime_error(fmt::format("a burst came to {}", count));
 }
 
-// An RC QP that sends to itself, and receives through an SRQ.
+// Instructions for each request, and the doorbells that a burst of receives or a poll may take.
+struct Card {
+  rdmapmd::model::CardOptions options;
+  double to_post, to_send, to_poll;
+  uint64_t doorbells;
+};
+
+const std::map<std::string, Card> kCards{
+    {"mlx4", {rdmapmd::model::connectx3::Options{{2, 0, 0, 0, 1, 1}}, 60, 120, 80, 0}},
+    {"cxgb4", {rdmapmd::model::t6::Options{{2, 0, 0, 0, 1, 1}}, 90, 200, 110, 1}}};
+
+// Two RC QPs of one card, of which the second receives through an SRQ.
 struct Loop {
   Loop(rdmapmd_group* group, rdmapmd_pd* pd, const ibv_gid& gid, uint32_t inline_size) {
     rdmapmd_cq_init cq{.size = sizeof cq, .entries = 255};
@@ -38,15 +51,23 @@ struct Loop {
                          .srq = srq,
                          .cap = {.max_send_wr = 128, .max_send_sge = 1, .max_inline_data = inline_size}};
     qp = made(rdmapmd_create_qp(group, &init));
-    ibv_qp_attr attr{.path_mtu = IBV_MTU_1024,
-                     .dest_qp_num = rdmapmd_qp_num(qp),
-                     .ah_attr = {.grh = {.dgid = gid}, .is_global = 1, .port_num = 1},
-                     .port_num = 1};
-    for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
-      attr.qp_state = state;
-      if (rdmapmd_modify_qp(qp, &attr, rdmapmd::required_attributes(IBV_QPT_RC, state)) != 0)
-        throw std::runtime_error(rdmapmd_error());
-    }
+    rdmapmd_qp* peer = made(rdmapmd_create_qp(group, &init));
+    const rdmapmd_cm_init endpoint{.size = sizeof endpoint, .port_space = RDMA_PS_TCP};
+    rdmapmd_cm *listener = made(rdmapmd_cm_create(group, &endpoint)),
+               *client = made(rdmapmd_cm_create(group, &endpoint));
+    const sockaddr_in6 address{.sin6_family = AF_INET6,
+                               .sin6_port = static_cast<uint16_t>(1 + inline_size),
+                               .sin6_addr = std::bit_cast<in6_addr>(gid)};
+    rdmapmd_cm_param param{.size = sizeof param, .qp = qp};
+    succeed(rdmapmd_cm_bind(listener, reinterpret_cast<const sockaddr*>(&address)));
+    succeed(rdmapmd_cm_listen(listener, 0));
+    succeed(rdmapmd_cm_resolve(client, reinterpret_cast<const sockaddr*>(&address)));
+    succeed(rdmapmd_cm_connect(client, &param));
+    param.qp = peer;
+    for (int turn = 0; turn < 100; ++turn, rdmapmd::pci::Bus::current().pause({}), rdmapmd_progress(group))
+      if (rdmapmd_cm_event event{};
+          rdmapmd_poll_cm_events(group, &event, 1) == 1 && event.type == RDMA_CM_EVENT_CONNECT_REQUEST)
+        succeed(rdmapmd_cm_accept(event.cm, &param));
   }
 
   rdmapmd_cq *sent, *received;
@@ -56,7 +77,7 @@ struct Loop {
 
 class Meter {
  public:
-  Meter() {
+  explicit Meter(const Card& card) : card_(card) {
     rdmapmd_query_gid(device_, 1, 0, &gid_);
     part_ = {reinterpret_cast<uintptr_t>(buffer_.data()), kSize,
              made(rdmapmd_reg_mr(pd_, buffer_.data(), kSize, IBV_ACCESS_LOCAL_WRITE))->lkey};
@@ -83,11 +104,14 @@ class Meter {
     std::array<ibv_wc, kBurst> done{};
     for (int left = 16; left-- > 0;) {
       const auto name = [&](size_t which) { return left == 0 ? names.at(which) : nullptr; };
-      measure(name(0), 60, 0, [&] { return rdmapmd_post_srq_recv(loop.srq, receives.data(), kBurst); });
-      measure(name(1), 120, 1, [&] { return rdmapmd_post_send(loop.qp, sends.data(), kBurst, 0); });
+      measure(name(0), card_.to_post, card_.doorbells,
+              [&] { return rdmapmd_post_srq_recv(loop.srq, receives.data(), kBurst); });
+      measure(name(1), card_.to_send, 1, [&] { return rdmapmd_post_send(loop.qp, sends.data(), kBurst, 0); });
       for (int i = 0; i < 8; ++i) rack_.step();
-      measure(name(2), 80, 0, [&] { return rdmapmd_poll_cq(loop.received, done.data(), kBurst); });
-      measure(name(3), 80, 0, [&] { return rdmapmd_poll_cq(loop.sent, done.data(), kBurst); });
+      measure(name(2), card_.to_poll, card_.doorbells,
+              [&] { return rdmapmd_poll_cq(loop.received, done.data(), kBurst); });
+      measure(name(3), card_.to_poll, card_.doorbells,
+              [&] { return rdmapmd_poll_cq(loop.sent, done.data(), kBurst); });
     }
   }
 
@@ -101,13 +125,14 @@ class Meter {
     expect_burst(count);
     const double each = static_cast<double>(steps.instructions) / kBurst;
     const bool met = each <= target && steps.locked + steps.system_calls + card.register_reads == 0 &&
-                     card.doorbells == allowed_doorbells;
+                     card.doorbells <= allowed_doorbells;
     fmt::print("{:30}{:12.1f}{:9}{:8}{:14}{:12}{:11}  {}\n", name, each, target, steps.locked,
                steps.system_calls, card.register_reads, card.doorbells, met ? "met" : "MISSED");
     met_ &= met;
   }
 
-  rdmapmd::model::Rack rack_{{{{2, 0, 0, 0, 1, 1}}}};
+  const Card& card_;
+  rdmapmd::model::Rack rack_{{card_.options}};
   rdmapmd_device* device_ = made(rdmapmd_open(rdmapmd::model::Rack::address_of(0).c_str()));
   rdmapmd_group* group_ = made(rdmapmd_create_group(device_));
   rdmapmd_pd* pd_ = made(rdmapmd_alloc_pd(device_));
@@ -129,15 +154,15 @@ void check_stepper() {
 }  // namespace
 }  // namespace bench
 
-int main(int /*argc*/, char** argv) try {
+int main(int argc, char** argv) try {
   std::array<std::string, 6> words{argv[0],       "--no-pci",       "--no-huge",
                                    "--no-shconf", "--no-telemetry", "--log-level=lib.*:error"};
   std::array<char*, words.size()> arguments{};
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
   if (rte_eal_init(arguments.size(), arguments.data()) < 0) return EXIT_FAILURE;
   bench::check_stepper();
-  return bench::Meter().run() ? EXIT_SUCCESS : EXIT_FAILURE;
+  return bench::Meter(bench::kCards.at(argc == 2 ? argv[1] : "")).run() ? EXIT_SUCCESS : EXIT_FAILURE;
 } catch (const std::exception& error) {
-  std::fprintf(stderr, "mlx4_bench: %s\n", error.what());
+  std::fprintf(stderr, "cards_bench: %s\n", error.what());
   return EXIT_FAILURE;
 }

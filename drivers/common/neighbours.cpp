@@ -1,9 +1,8 @@
-#include "mlx4/neighbours.h"
+#include "common/neighbours.h"
 
 #include "common/addressing.h"
-#include "mlx4/base/log.h"
 
-namespace rdmapmd::mlx4 {
+namespace rdmapmd {
 
 std::pair<NeighbourRef, bool> Neighbours::look_for(const wire::Address& next_hop, Time now) {
   if (next_hop.is_multicast()) return {std::make_shared<Neighbour>(next_hop.multicast_mac()), false};
@@ -46,11 +45,11 @@ void Neighbours::run_timers(Time now) {
 void Neighbours::ask(const wire::Address& address, Entry& entry, Time now) {
   hooks_.send(wire::Discovery::question(self_, address));
   if (entry.search.on_question(now) && !entry.neighbour->state().found) {
-    kLog(RTE_LOG_WARNING, "the neighbour {} does not answer", to_text(address));
+    hooks_.log(RTE_LOG_WARNING, "the neighbour {} does not answer", to_text(address));
     entry.neighbour->set({.given_up = true});
     hooks_.on_change();
   }
   deadline_ = std::min(deadline(), entry.search.next_question());
 }
 
-}  // namespace rdmapmd::mlx4
+}  // namespace rdmapmd

@@ -1,0 +1,37 @@
+// VLAN tags, for a card's driver that puts them on and takes them off itself. VLAN 0 is none.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "wire/network.h"
+
+namespace rdmapmd {
+
+struct VlanTag {
+  static constexpr uint16_t kType = 0x8100;
+  static constexpr size_t kAt = offsetof(wire::Ethernet, type);
+
+  Be16 type, priority_and_vlan;
+};
+
+inline std::vector<uint8_t> tagged(std::span<const uint8_t> frame, uint32_t vlan) {
+  std::vector<uint8_t> bytes(frame.begin(), frame.end());
+  if (vlan == 0) return bytes;
+  bytes.insert(bytes.begin() + VlanTag::kAt, sizeof(VlanTag), 0);
+  view<VlanTag>(&bytes[VlanTag::kAt]) = {VlanTag::kType, static_cast<uint16_t>(vlan)};
+  return bytes;
+}
+
+// Empty if the frame is of another VLAN.
+inline std::vector<uint8_t> untagged(std::span<const uint8_t> frame, uint32_t vlan) {
+  if (frame.size() < sizeof(wire::Ethernet) + sizeof(VlanTag)) return {};
+  const auto& tag = view<VlanTag>(&frame[VlanTag::kAt]);
+  if (vlan != (tag.type == VlanTag::kType ? tag.priority_and_vlan & 0xfffU : 0)) return {};
+  std::vector<uint8_t> bytes(frame.begin(), frame.end());
+  if (tag.type == VlanTag::kType)
+    bytes.erase(bytes.begin() + VlanTag::kAt, bytes.begin() + VlanTag::kAt + sizeof tag);
+  return bytes;
+}
+
+}  // namespace rdmapmd

@@ -1,0 +1,85 @@
+#include "cxgb4/connections.h"
+
+#include "cxgb4/endpoint.h"
+#include "wire/tcp.h"
+
+namespace rdmapmd::cxgb4 {
+
+Connections::Connections(Group& owner)
+    : group(owner),
+      offload(owner.adapter.hca.facts, owner.adapter.port, owner.adapter.control,
+              owner.messages.absolute_number()) {}
+
+void Connections::listen(uint32_t server, const cm::SocketAddress& address, Endpoint& listener) {
+  offload.listen(server, address);
+  if (const int status = await_server(); status != 0) {
+    group.adapter.hca.chip.require_life();
+    throw Failure(EADDRINUSE, "the card refuses to listen on port {}, with the status {}", address.port,
+                  status);
+  }
+  listeners_[server] = &listener;
+}
+
+void Connections::unlisten(uint32_t server, bool v6) {
+  if (listeners_.erase(server) == 0) return;
+  offload.unlisten(server, v6);
+  await_server();
+}
+
+int Connections::await_server() {
+  server_status_.reset();
+  group.await([this] { return server_status_ || group.has_failed(); });
+  return server_status_.value_or(-1);
+}
+
+void Connections::on_message(const Message& message) {
+  constexpr uint32_t kAttemptBits = 0x3fff;
+  const auto pass_on = [&message](const auto& connections, uint64_t id) {
+    if (const auto found = connections.find(static_cast<uint32_t>(id)); found != connections.end())
+      found->second->on_message(message);
+  };
+  switch (message.kind) {
+    case Message::listening:
+    case Message::unlistened: server_status_ = message.bytes[7]; return;
+    case Message::syn: return on_syn(message);
+    case Message::open_failed: return pass_on(by_attempt, message.at<Be32>(4) >> 8 & kAttemptBits);
+    case Message::opened: return pass_on(by_attempt, message.at<Be32>(8) & kAttemptBits);
+    case Message::firmware:
+      return message.bytes[1] == Message::kReply ? pass_on(by_tid, message.at<Be64>(16)) : void();
+    default: return pass_on(by_tid, message.id);
+  }
+}
+
+// A SYN that is not answered comes again.
+void Connections::on_syn(const Message& message) {
+  constexpr size_t kFrameAt = 24;
+  const uint32_t sizes = message.at<Be32>(8);
+  const size_t ip_at = kFrameAt + (sizes >> 24);
+  const auto& ip = message.at<wire::IpHeader>(ip_at);
+  const auto& tcp = message.at<wire::Tcp>(ip_at + (sizes >> 14 & 0x3ff));
+  const Offload::Path path{.local = {ip.destination(), tcp.destination_port},
+                           .peer = {ip.source(), tcp.source_port},
+                           .traffic_class = message.bytes[16],
+                           .peer_mss = message.at<Be16>(20)};
+  const auto listener = listeners_.find(message.at<Be32>(16) & 0xffffff);
+  const bool is_wanted = listener != listeners_.end() && listener->second->has_room() &&
+                         path.peer.ip.is_unicast() && group.adapter.port.settings.path_to(path.peer.ip);
+  if (!is_wanted || !attempt([&] { listener->second->on_syn(add(path), message.id); }))
+    offload.release(message.id);
+}
+
+void Connections::run_timers(Time now) {
+  deadline_ = Time::max();
+  for (auto each = all_.begin(); each != all_.end();) {
+    const bool is_due = each->deadline <= now, is_over = is_due && each->is_quiet();
+    if (is_due) each->on_deadline();
+    wake_by(each->deadline);
+    each = is_over ? all_.erase(each) : std::next(each);
+  }
+}
+
+void Connections::abort_all() {
+  for (Connection& connection : all_) connection.abort();
+}
+
+}  // namespace rdmapmd::cxgb4

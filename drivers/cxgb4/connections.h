@@ -1,0 +1,47 @@
+#pragma once
+
+#include <list>
+
+#include "cxgb4/connection.h"
+
+namespace rdmapmd::cxgb4 {
+
+class Group;
+
+// One poll group's connections and listeners. It finds the one that a message is about, and keeps their time.
+class Connections : Pinned {
+ public:
+  explicit Connections(Group& owner);
+
+  Connection& add(const Offload::Path& path) { return all_.emplace_back(*this, path); }
+  // These two wait for the card. The first throws Failure.
+  void listen(uint32_t server, const cm::SocketAddress& address, Endpoint& listener);
+  void unlisten(uint32_t server, bool v6);
+
+  void on_message(const Message& message);
+  void resume() { std::ranges::for_each(all_, &Connection::resume); }
+  [[nodiscard]] Time deadline() const { return deadline_; }
+  void wake_by(Time time) { deadline_ = std::min(deadline_, time); }
+  void run_timers(Time now);
+
+  // The card will say no more of any that has a tid.
+  [[nodiscard]] bool are_quiet() const { return by_tid.empty(); }
+  void abort_all();
+  void on_device_failure() { std::ranges::for_each(all_, &Connection::on_device_failure); }
+
+  Group& group;
+  Offload offload;
+  RangePool attempts{"numbers for new connections", 0, 1 << 13};
+  std::map<uint32_t, Connection*> by_attempt, by_tid;
+
+ private:
+  void on_syn(const Message& message);
+  int await_server();
+
+  std::list<Connection> all_;
+  std::map<uint32_t, Endpoint*> listeners_;  // by server
+  std::optional<int> server_status_;
+  Time deadline_ = Time::max();
+};
+
+}  // namespace rdmapmd::cxgb4

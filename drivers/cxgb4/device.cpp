@@ -1,0 +1,137 @@
+#include "cxgb4/device.h"
+
+#include <linux/pci_regs.h>
+
+#include "cxgb4/base/entries.h"
+#include "cxgb4/base/log.h"
+#include "cxgb4/group.h"
+#include "cxgb4/memory.h"
+
+namespace rdmapmd::cxgb4 {
+
+namespace {
+
+std::deque<Bell> make_bells(pci::Device& device, uint32_t groups) {
+  if (const unsigned vectors = device.interrupt_vectors(); groups > vectors)
+    throw Failure(EINVAL, "groups={} needs as many interrupt vectors, and the card has {}", groups, vectors);
+  std::deque<Bell> bells(groups);
+  std::vector<int> signals(groups);
+  std::ranges::transform(bells, signals.begin(), [](const Bell& bell) { return int{bell.signal}; });
+  device.route_interrupts(signals);
+  return bells;
+}
+
+rdmapmd_device_info describe(Adapter& adapter) {
+  constexpr uint32_t kChelsioOui = 0x000743;
+  const Facts& facts = adapter.hca.facts;
+  pci::Device& card = *adapter.hca.chip.device;
+  const auto number = [](uint32_t value) { return static_cast<int>(value); };
+  const int reads = number(std::min(facts.reads_per_qp, 128U));
+  rdmapmd_device_info info{
+      .size = sizeof info,
+      .driver = "cxgb4",
+      .socket_id = card.socket(),
+      .max_groups = static_cast<uint32_t>(adapter.bells.size()),
+      .max_inline_data = Device::kMostInline,
+      .transport = IBV_TRANSPORT_IWARP,
+      .attr = {.node_guid = guid_of(adapter.port.mac),
+               .sys_image_guid = guid_of(adapter.port.mac),
+               .max_mr_size = UINT64_MAX,
+               .page_size_cap = 0xffff000,
+               .vendor_id = kChelsioOui,
+               .vendor_part_id = card.read_config(PCI_DEVICE_ID, 2),
+               .hw_ver = card.read_config(PCI_REVISION_ID, 1),
+               .max_qp = number(std::min(facts.queues.size() / 2, facts.connections)),
+               .max_qp_wr = Device::kMostRequests,
+               .device_cap_flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID,
+               .max_sge = kMostParts,
+               .max_sge_rd = 1,
+               .max_cq = number(facts.cqs.size()),
+               .max_cqe = 65518,
+               .max_mr = number(facts.key_table.size() / Hca::kKeyBytes - 1),
+               .max_pd = Hca::kPds - 1,
+               .max_qp_rd_atom = reads,
+               .max_res_rd_atom = number(facts.reads_in_all),
+               .max_qp_init_rd_atom = reads,
+               .max_srq = number(facts.srqs.size()),
+               .max_srq_wr = Device::kMostRequests + 1,
+               .max_srq_sge = kMostParts,
+               .max_pkeys = 1,
+               .phys_port_cnt = 1},
+      .send_ops = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ |
+                  IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_SEND_WITH_INV |
+                  (facts.writes_immediate ? uint64_t{IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM} : 0)};
+  fmt::format_to(info.attr.fw_ver, "{}.{}.{}", facts.version >> 24, facts.version >> 16 & 0xff,
+                 facts.version >> 8 & 0xff);
+  return info;
+}
+
+}  // namespace
+
+Adapter::Adapter(std::unique_ptr<pci::Device> device, const Settings& settings)
+    : hca(std::move(device), settings.combine != 0),
+      bells(make_bells(*hca.chip.device, settings.groups)),
+      stats(settings.groups),
+      port(hca, settings.port),
+      control(hca, port),
+      network(hca, port, control, [this] { std::ranges::for_each(bells, &Bell::ring); }),
+      qps(hca.facts.queues.end) {
+  if (!pci::wait_until(std::chrono::seconds(10), [this] { return port.status().up; }))
+    kLog(RTE_LOG_WARNING,
+         "port {} has no link: check its cable, or choose another with port=", settings.port.number);
+}
+
+Device::Device(std::unique_ptr<Adapter> opened)
+    : rdmapmd::Device(describe(*opened)),
+      adapter(std::move(opened)),
+      traffic_at_open_(adapter->port.traffic()) {}
+
+Result<ibv_port_attr> Device::query_port(uint8_t /*number*/) {
+  const Port::Status status = adapter->port.status();
+  const uint32_t mtu = std::min(adapter->port.settings.mtu, 4096U);
+  ibv_port_attr port = ethernet_port(status.up);
+  port.active_mtu = static_cast<ibv_mtu>(std::bit_width(mtu >> 8));
+  port.max_msg_sz = kLongestMessage;
+  port.active_width = status.width;
+  port.active_speed = status.speed;
+  port.flags = 0;
+  return port;
+}
+
+// iWARP has no GIDs. These are the device's addresses, so that a program can name a peer in the same way.
+Result<ibv_gid_entry> Device::query_gid(uint8_t /*number*/, uint32_t index) {
+  return gid_entry(adapter->port.settings.gids(), index, IBV_GID_TYPE_IB);
+}
+
+std::vector<rdmapmd_xstat> Device::xstats() {
+  std::vector<rdmapmd_xstat> all{
+      {"rx_frames"},      {"rx_bytes"},      {"tx_frames"},     {"tx_bytes"},     {"srq_parked_receives"},
+      {"srq_pool_empty"}, {"rx_no_receive"}, {"rx_terminates"}, {"tx_terminates"}};
+  const std::array traffic = adapter->port.traffic();
+  for (size_t i = 0; i < traffic.size(); ++i) all[i].value = traffic[i] - traffic_at_open_[i];
+  for (const Counters<Stat>& counters : adapter->stats)
+    for (size_t i = 0; i < counters.kCount; ++i)
+      all[traffic.size() + i].value += counters[static_cast<Stat>(i)];
+  return all;
+}
+
+Made<rdmapmd::Group> Device::create_group() {
+  const auto vacant =
+      std::ranges::find(adapter->bells, 0U, [](const Bell& bell) { return bell.groups.count(); });
+  return std::make_unique<Group>(*this, static_cast<uint32_t>(vacant - adapter->bells.begin()));
+}
+
+Made<rdmapmd::Pd> Device::alloc_pd() { return std::make_unique<Pd>(*this); }
+
+Made<rdmapmd::Device> open(std::unique_ptr<pci::Device> card, Devargs& devargs) {
+  Settings settings;
+  RDMAPMD_TRY(settings.port.read_addresses(devargs));
+  RDMAPMD_TRY(devargs.take_number("port", 1, 4, settings.port.number));
+  RDMAPMD_TRY(devargs.take_number("mtu", 1280, 9600, settings.port.mtu));
+  RDMAPMD_TRY(devargs.take_number("groups", 1, 128, settings.groups));
+  RDMAPMD_TRY(devargs.take_number("combine", 0, 1, settings.combine));
+  RDMAPMD_TRY(devargs.refuse_unknown());
+  return std::make_unique<Device>(std::make_unique<Adapter>(std::move(card), settings));
+}
+
+}  // namespace rdmapmd::cxgb4

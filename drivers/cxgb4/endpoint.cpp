@@ -1,0 +1,251 @@
+#include "cxgb4/endpoint.h"
+
+#include "cxgb4/qp.h"
+#include "rdmadev/qp_rules.h"
+
+namespace rdmapmd::cxgb4 {
+
+namespace {
+
+// InfiniBand's reasons, so that a program reads the same on every adapter.
+constexpr int kNoListener = 8, kByConsumer = 28;
+
+Result<> check_private_data(size_t size) {
+  if (size <= MpaFrame::kMostPrivateData) return {};
+  return fail(EINVAL, "there are {} bytes of private data, and room for {}", size,
+              MpaFrame::kMostPrivateData);
+}
+
+Time time_wait_of(const rdmapmd_cm_param& param) {
+  return 2 * cm::time_of(param.ack_timeout != 0 ? param.ack_timeout : 17);
+}
+
+}  // namespace
+
+// A server for IPv6 takes two entries.
+Endpoint::Server::Server(Group& owner, const cm::SocketAddress& address, Endpoint& listener)
+    : group(owner), v6(!address.ip.is_ipv4()), number(owner.adapter.hca.servers, v6 ? 2 : 1, v6 ? 2 : 1) {
+  group.connections.listen(static_cast<uint32_t>(number.start()), address, listener);
+}
+
+Endpoint::~Endpoint() {
+  servers_.clear();
+  while (!unannounced_.empty()) {
+    Connection& connection = unannounced_.front();
+    connection.unlink();
+    connection.abort();
+  }
+  if (state_ == State::asked) std::ignore = reject({});
+  if (connection_ != nullptr) connection_->forget_endpoint();
+}
+
+Result<> Endpoint::require_state(State state, std::string_view call) const {
+  constexpr std::array kNames{"has no peer",   "is listening",    "has not connected",
+                              "is connecting", "has a request",   "has accepted",
+                              "is connected",  "is disconnected", "is finished"};
+  if (state_ == state) return {};
+  return fail(EINVAL, "an endpoint cannot {} while it {}", call, kNames[fmt::underlying(state_)]);
+}
+
+Result<> Endpoint::bind(const sockaddr& address) {
+  RDMAPMD_TRY(require_state(State::idle, "bind"));
+  if (port_) return fail(EINVAL, "the endpoint is bound already");
+  const auto wanted = cm::SocketAddress::of(address);
+  if (!wanted.ip.is_any() && !group_.adapter.port.settings.owns(wanted.ip))
+    return fail(EADDRNOTAVAIL, "the device does not have that address");
+  return claim_port(wanted.port).map([&] { local_.ip = wanted.ip; });
+}
+
+Result<> Endpoint::claim_port(uint16_t port) {
+  ServiceTable& table = group_.adapter.tcp_ports;
+  const auto claimed =
+      cm::claim_port(port, [&](uint16_t candidate) { return table.claim(candidate, group_.slot); });
+  return claimed.map([&](uint16_t own) {
+    local_.port = own;
+    port_ = {&table, [own](ServiceTable* from) { from->release(own); }};
+  });
+}
+
+// The wildcard of IPv6 takes IPv4 too, as a socket's does.
+Result<> Endpoint::listen(int backlog) {
+  if (state_ != State::listening) {
+    RDMAPMD_TRY(require_state(State::idle, "listen"));
+    if (!port_) RDMAPMD_TRY(claim_port(0));
+    std::list<Server> servers;
+    for (const wire::Address& own : group_.adapter.port.settings.gids())
+      if (own == local_.ip || (local_.ip.is_any() && (own.is_ipv4() || !local_.ip.is_ipv4())))
+        servers.emplace_back(group_, cm::SocketAddress{own, local_.port}, *this);
+    servers_ = std::move(servers);
+  }
+  backlog_ = backlog > 0 ? backlog : 1024;
+  state_ = State::listening;
+  return {};
+}
+
+Result<> Endpoint::resolve(const sockaddr& peer) {
+  RDMAPMD_TRY(require_state(State::idle, "resolve"));
+  auto wanted = cm::SocketAddress::of(peer);
+  auto path = group_.adapter.port.settings.path_to(wanted.ip);
+  RDMAPMD_TRY(path);
+  if (!wanted.ip.is_unicast()) return fail(EOPNOTSUPP, "iWARP has no multicast");
+  if (!local_.ip.is_any() && local_.ip != path->source_ip)
+    return fail(EINVAL, "the endpoint is bound to another version of IP");
+  if (!port_) RDMAPMD_TRY(claim_port(0));
+  local_.ip = path->source_ip;
+  peer_ = wanted;
+  state_ = State::resolved;
+  return {};
+}
+
+// The card needs the QP itself, also where the caller has only named it.
+Result<Qp*> Endpoint::qp_for(const rdmapmd_cm_param& param) const {
+  const auto found = group_.qps.find(param.conn.qp_num);
+  if (found == group_.qps.end() || !found->second->is_free())
+    return fail(EINVAL, "an iWARP connection needs a QP of its group that is in RESET or INIT");
+  group_.adapter.hca.chip.require_life();
+  return check_private_data(param.conn.private_data_len).map([&] { return found->second; });
+}
+
+Result<> Endpoint::connect(const rdmapmd_cm_param& param) {
+  RDMAPMD_TRY(require_state(State::resolved, "connect"));
+  auto own_qp = qp_for(param);
+  RDMAPMD_TRY(own_qp);
+  const auto* bytes = static_cast<const uint8_t*>(param.conn.private_data);
+  const MpaFrame request{.reads_in = param.conn.responder_resources,
+                         .reads_out = std::max<uint16_t>(param.conn.initiator_depth, 1),
+                         .readiness = MpaFrame::Readiness::read,
+                         .private_data = {bytes, bytes + param.conn.private_data_len}};
+  const int tries = 1 + (param.cm_retries != 0 ? param.cm_retries : cm::Agent::kMaxRetries);
+  connection_ =
+      &group_.connections.add({.local = local_, .peer = peer_, .traffic_class = param.traffic_class});
+  connection_->time_wait = time_wait_of(param);
+  state_ = State::connecting;
+  connection_->open(*this, **own_qp, request, tries * cm::time_of(cm::Agent::kResponseTimeout), port_);
+  return {};
+}
+
+Result<MpaFrame> Endpoint::reply_with(std::span<const uint8_t> private_data) const {
+  RDMAPMD_TRY(check_private_data(private_data.size()));
+  const MpaFrame& request = connection_->peer_frame();
+  return MpaFrame{.revision = request.revision,
+                  .has_terms = request.has_terms,
+                  .readiness = request.readiness,
+                  .private_data = {private_data.begin(), private_data.end()}};
+}
+
+// It waits for the card, so that the caller can post at once.
+Result<> Endpoint::accept(const rdmapmd_cm_param& param) {
+  RDMAPMD_TRY(require_state(State::asked, "accept"));
+  auto own_qp = qp_for(param);
+  RDMAPMD_TRY(own_qp);
+  MpaFrame reply =
+      *reply_with({static_cast<const uint8_t*>(param.conn.private_data), param.conn.private_data_len});
+  reply.reads_in = std::max<uint16_t>(param.conn.responder_resources, 1);
+  reply.reads_out = std::min<uint16_t>(param.conn.initiator_depth,
+                                       reply.has_terms ? connection_->peer_frame().reads_in : UINT16_MAX);
+  connection_->time_wait = time_wait_of(param);
+  state_ = State::accepting;
+  connection_->accept(**own_qp, std::move(reply));
+  group_.await([this] { return state_ != State::accepting; });
+  return {};
+}
+
+Result<> Endpoint::reject(std::span<const uint8_t> private_data) {
+  RDMAPMD_TRY(require_state(State::asked, "reject"));
+  return reply_with(private_data).map([this](MpaFrame reply) {
+    reply.rejects = true;
+    state_ = State::finished;
+    connection_->reject(std::move(reply));
+  });
+}
+
+Result<> Endpoint::disconnect() {
+  if (state_ < State::connected) return fail(EINVAL, "the endpoint has no connection");
+  if (connection_ == nullptr) return {};
+  connection_->close();
+  group_.await([this] { return connection_ == nullptr || !connection_->has_qp(); });
+  return {};
+}
+
+// The connection takes the QP the rest of the way.
+Result<int> Endpoint::qp_attributes(ibv_qp_attr& attributes) const {
+  attributes = {.qp_state = attributes.qp_state,
+                .qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
+                .port_num = 1};
+  return attributes.qp_state == IBV_QPS_INIT ? required_attributes(IBV_QPT_RC, IBV_QPS_INIT) : 0;
+}
+
+rdma_addr Endpoint::addresses() const {
+  rdma_addr found{};
+  if (local_.port != 0) found.src_storage = local_.to_storage();
+  if (state_ > State::listening) found.dst_storage = peer_.to_storage();
+  found.addr.ibaddr = {local_.ip.gid(), peer_.ip.gid(), 0xffff};
+  return found;
+}
+
+bool Endpoint::has_room() {
+  auto waiting = std::ranges::count_if(group.cm_events, [this](const rdmapmd_cm_event& event) {
+    return static_cast<Cm*>(event.cm)->listener == this;
+  });
+  unannounced_.for_each([&waiting](Connection&) { ++waiting; });
+  return waiting < backlog_;
+}
+
+void Endpoint::on_syn(Connection& connection, uint32_t tid) {
+  unannounced_.push_back(connection);
+  connection.answer_syn(*this, tid);
+}
+
+Endpoint* Endpoint::on_request(Connection& connection) {
+  auto* request = new Endpoint(group_, context);
+  request->listener = this;
+  request->connection_ = &connection;
+  request->local_ = connection.path.local;
+  request->peer_ = connection.path.peer;
+  request->state_ = State::asked;
+  request->raise(RDMA_CM_EVENT_CONNECT_REQUEST, 0, true);
+  return request;
+}
+
+void Endpoint::on_established() {
+  raise(RDMA_CM_EVENT_ESTABLISHED, 0, std::exchange(state_, State::connected) == State::connecting);
+}
+
+void Endpoint::on_ended(int cause) {
+  if (state_ >= State::disconnected) return;
+  const State was = std::exchange(state_, state_ == State::connected ? State::disconnected : State::finished);
+  const bool refused = cause == 0 || cause == ECONNRESET || cause == ECONNREFUSED;
+  if (was == State::connected)
+    raise(RDMA_CM_EVENT_DISCONNECTED, -cause);
+  else if (refused)
+    raise(RDMA_CM_EVENT_REJECTED,
+          cause == ECONNREFUSED && !connection_->peer_frame().rejects ? kNoListener : kByConsumer,
+          was == State::connecting);
+  else
+    raise(
+        cause == ETIMEDOUT || cause == EHOSTUNREACH ? RDMA_CM_EVENT_UNREACHABLE : RDMA_CM_EVENT_CONNECT_ERROR,
+        -cause);
+}
+
+void Endpoint::on_time_wait_over() {
+  connection_ = nullptr;
+  if (state_ == State::disconnected) raise(RDMA_CM_EVENT_TIMEWAIT_EXIT);
+}
+
+// A peer of revision 1 names no terms, so it is offered the most.
+void Endpoint::raise(rdma_cm_event_type type, int status, bool with_terms) {
+  rdmapmd_cm_event& event = group.cm_events.emplace_back(
+      rdmapmd_cm_event{.type = type, .status = status, .cm = this, .qp_type = IBV_QPT_RC});
+  if (!with_terms) return;
+  const MpaFrame& frame = connection_->peer_frame();
+  const auto bounded = [&](int reads) {
+    return static_cast<uint8_t>(
+        std::min(frame.has_terms ? reads : INT_MAX, group.device.info.attr.max_qp_rd_atom));
+  };
+  event.conn = {.private_data_len = static_cast<uint8_t>(frame.private_data.size()),
+                .responder_resources = bounded(frame.reads_out),
+                .initiator_depth = bounded(frame.reads_in)};
+  std::ranges::copy(frame.private_data, event.private_data);
+}
+
+}  // namespace rdmapmd::cxgb4

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "cxgb4/group.h"
+
+namespace rdmapmd::cxgb4 {
+
+// The calls and events of connection management, over TCP and MPA.
+class Endpoint final : public Cm {
+ public:
+  Endpoint(Group& owner, void* own_context) : Cm(owner, own_context), group_(owner) {}
+  ~Endpoint() override;
+
+  Result<> bind(const sockaddr& address) override;
+  Result<> listen(int backlog) override;
+  Result<> resolve(const sockaddr& peer) override;
+  Result<> connect(const rdmapmd_cm_param& param) override;
+  Result<> accept(const rdmapmd_cm_param& param) override;
+  Result<> reject(std::span<const uint8_t> private_data) override;
+  Result<> establish() override {
+    return fail(EINVAL, "an iWARP connection is established without this call");
+  }
+  Result<> disconnect() override;
+  Result<int> qp_attributes(ibv_qp_attr& attributes) const override;
+  [[nodiscard]] rdma_addr addresses() const override;
+
+  // Of a listener.
+  bool has_room();
+  void on_syn(Connection& connection, uint32_t tid);
+  Endpoint* on_request(Connection& connection);
+
+  void on_established();
+  // With an errno, or 0 for an orderly close. Only the first counts.
+  void on_ended(int cause);
+  void on_time_wait_over();
+
+ private:
+  enum class State : uint8_t {
+    idle,
+    listening,
+    resolved,
+    connecting,
+    asked,
+    accepting,
+    connected,
+    disconnected,
+    finished
+  };
+
+  struct Server {
+    Server(Group& owner, const cm::SocketAddress& address, Endpoint& listener);
+    ~Server() { group.connections.unlisten(static_cast<uint32_t>(number.start()), v6); }
+
+    Group& group;
+    bool v6;
+    Number number;
+  };
+
+  Result<> require_state(State state, std::string_view call) const;
+  Result<> claim_port(uint16_t port);
+  Result<Qp*> qp_for(const rdmapmd_cm_param& param) const;
+  Result<MpaFrame> reply_with(std::span<const uint8_t> private_data) const;
+  void raise(rdma_cm_event_type type, int status = 0, bool with_terms = false);
+
+  Group& group_;
+  State state_ = State::idle;
+  cm::SocketAddress local_, peer_;
+  std::shared_ptr<const void> port_;  // the claim on it, which a connection shares
+  Connection* connection_ = nullptr;
+  int backlog_ = 0;
+  std::list<Server> servers_;
+  List<Connection> unannounced_;
+};
+
+}  // namespace rdmapmd::cxgb4

@@ -1,0 +1,21 @@
+// The little of TCP that a driver needs where the card runs the connections.
+#pragma once
+
+#include "wire/discovery.h"
+
+namespace rdmapmd::wire {
+
+struct Tcp {
+  static constexpr uint8_t kProtocol = 6, kFin = 1, kSyn = 2, kReset = 4, kAck = 0x10;
+
+  Be16 source_port, destination_port;
+  Be32 sequence, ack;
+  uint8_t size, flags;
+  Be16 window, checksum, urgent;
+};
+
+// The reset for a segment that belongs to no connection (RFC 9293, 3.10.7.1). Nothing unless the frame is
+// such a segment for `self`, and not itself a reset.
+std::optional<Discovery::Frame> refuse_tcp(std::span<const uint8_t> frame, const Station& self);
+
+}  // namespace rdmapmd::wire

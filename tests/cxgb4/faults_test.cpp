@@ -1,0 +1,109 @@
+// A card that fails, at any moment.
+#include "terminators.h"
+
+namespace rdmapmd::test {
+namespace {
+
+class T6BringUp : public testing::TestWithParam<int> {
+ protected:
+  CardFabric fabric{{kColdT6.mac, GetParam() == 0, GetParam() == 1}, kInitialisedT6};
+  model::Socket& socket = fabric.socket(Side::a);
+};
+INSTANTIATE_TEST_SUITE_P(, T6BringUp, testing::Range(0, 3), [](const auto& each) {
+  return each.param == 0 ? "initialised" : each.param == 1 ? "cold" : "unconfigured";
+});
+
+TEST_P(T6BringUp, UnwindsFromEachCommandThatFails) {
+  EXPECT_GT(fail_each_step(fabric, socket.card.fail_after, "the card refuses", true), 40U);
+}
+
+TEST_P(T6BringUp, GivesUpOnEachCommandThatHangs) {
+  EXPECT_GT(fail_each_step(fabric, socket.card.hang_after, "got no answer in 10 s", false), 40U);
+}
+
+TEST_P(T6BringUp, UnwindsFromEachMappingThatFails) {
+  EXPECT_GT(fail_each_step(fabric, socket.fail_map_after, "IOMMU", true), 0U);
+}
+
+TEST_P(T6BringUp, ShutsDownWhicheverCommandFails) {
+  const auto before = blocks_and_descriptors();
+  for (unsigned step = 0; !socket.card.fail_after; ++step) {
+    rdmapmd_device* device = check(rdmapmd_open(fabric.devargs(Side::a).c_str()));
+    socket.card.fail_after = step;
+    EXPECT_EQ(rdmapmd_close(device), 0);
+    EXPECT_EQ(blocks_and_descriptors(), before) << step;
+  }
+}
+
+TEST_P(T6BringUp, RefusesAPortThatItLacksAndAnUnknownDevarg) {
+  for (const char* more : {",port=2", ",combine=2", ",roce=2"})
+    EXPECT_EQ(refusal(rdmapmd_open((fabric.devargs(Side::a) + more).c_str())), EINVAL) << more;
+  EXPECT_TRUE(socket.card.is_shut_down());
+}
+
+class T6Faults : public Terminators {
+ protected:
+  void expect_all_to_end_after(const std::function<void()>& fault) {
+    const Pair pair = connect();
+    const Pair on_srq = connect({a.make_qp(a.make_srq(4)), b.make_qp()});
+    receive(pair.a, 1);
+    receive(pair.b, 1, {to.all()});
+    stall(pair);
+    fault();
+    EXPECT_EQ(outcomes(a.cq, 2), (Outcomes{{0, IBV_WC_WR_FLUSH_ERR}, {1, IBV_WC_WR_FLUSH_ERR}}));
+    const Events events = a.events();
+    ASSERT_EQ(events.size(), 2U);
+    EXPECT_EQ(std::tuple(events[0].type, events[1].element), std::tuple(IBV_EVENT_DEVICE_FATAL, on_srq.a));
+    EXPECT_EQ(std::ranges::count(a.cm_events(), -EIO, &rdmapmd_cm_event::status), 2);
+    EXPECT_FALSE(card(Side::a).is_bus_master());
+    EXPECT_EQ(refusal(rdmapmd_create_group(a.device)), EIO);
+    cable().judge(Side::a, nullptr);
+    std::destroy_at(&a);
+    std::construct_at(&a, fabric->devargs(Side::a));
+    EXPECT_EQ(run(connect(), {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
+  }
+};
+
+TEST_F(T6Faults, AFatalErrorInMidTrafficEndsAll) {
+  expect_all_to_end_after([this] { card(Side::a).crashed = true; });
+}
+
+TEST_F(T6Faults, AHungRequestInMidTrafficEndsAll) {
+  expect_all_to_end_after([this] {
+    card(Side::a).hang_after = 0;
+    EXPECT_ANY_THROW(a.make_cq(8));
+  });
+}
+
+TEST_F(T6Faults, AnObjectThatTheCardRefusesLeavesItWorking) {
+  std::optional<unsigned>& fault = card(Side::a).fail_after;
+  for (const auto& make : std::vector<std::function<void()>>{
+           [&] { a.make_group(); }, [&] { a.make_cq(8); }, [&] { a.make_srq(8); }, [&] { a.make_buffer(8); },
+           [&] { a.make_qp(); }}) {
+    fault = 0;
+    EXPECT_ANY_THROW(make());
+    EXPECT_TRUE(error_has("the card refuses")) << rdmapmd_error();
+    make();
+  }
+  EXPECT_EQ(run(connect(), {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
+}
+
+TEST_F(T6Faults, AnOverrunFailsTheQpsOfItsCq) {
+  rdmapmd_qp_init init = b.qp_init();
+  init.recv_cq = b.make_cq(2);
+  const Pair pair = connect({a.make_qp(), b.make_qp(init)});
+  for (uint64_t id = 0; id < 100; ++id) receive(pair.b, id), post(pair.a, {.flags = 0});
+  settle();
+  EXPECT_EQ(outcomes(init.recv_cq, 100).back().status, IBV_WC_WR_FLUSH_ERR);
+  EXPECT_EQ(b.events(), (Events{{IBV_EVENT_CQ_ERR, init.recv_cq}, {IBV_EVENT_QP_FATAL, pair.b}}));
+}
+
+TEST_F(T6Faults, TheLinkGoesAndComesBack) {
+  for (const bool up : {false, true}) {
+    card(Side::a).set_link(up);
+    EXPECT_EQ(a.events(), (Events{{up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR}}));
+  }
+}
+
+}  // namespace
+}  // namespace rdmapmd::test

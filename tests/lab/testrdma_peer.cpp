@@ -1,0 +1,101 @@
+// usage: testrdma_peer ADDRESS
+// A client for `testrdma --server` on this host, on the kernel's verbs. It streams through the connection
+// manager.
+#include <arpa/inet.h>
+#include <fmt/format.h>
+#include <rdma/rdma_verbs.h>
+
+#include <nlohmann/json.hpp>
+
+#include "support/file.h"
+
+namespace rdmapmd {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr uint32_t kQps = 16, kSrqSize = 128, kSize = 3000, kMessages = 1024;
+
+class Server {
+ public:
+  Server() {
+    const sockaddr_in address{
+        .sin_family = AF_INET, .sin_port = htons(18516), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    checked(connect(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof address), "reach testrdma");
+  }
+
+  void tell(const Json& request) {
+    const std::string line = request.dump() + "\n";
+    checked(write(socket_, line.data(), line.size()), "ask testrdma");
+  }
+
+  Json hear() {
+    std::string line;
+    for (char next = 0; read(socket_, &next, 1) == 1 && next != '\n';) line += next;
+    return Json::parse(line);
+  }
+
+  Json ask(const Json& request) { return tell(request), hear(); }
+
+ private:
+  File socket_{socket(AF_INET, SOCK_STREAM, 0), "make a socket"};
+};
+
+rdma_cm_id* dial(const char* host, uint16_t port, uint32_t index) {
+  const rdma_addrinfo hints{.ai_port_space = RDMA_PS_TCP};
+  rdma_addrinfo* found = nullptr;
+  rdma_cm_id* id = nullptr;
+  ibv_qp_init_attr attr{.cap = {kMessages / kQps, kMessages / kQps, 1, 1}};
+  rdma_conn_param param{.private_data = &index, .private_data_len = sizeof index};
+  checked(rdma_getaddrinfo(host, std::to_string(port).c_str(), &hints, &found), "read the address");
+  checked(rdma_create_ep(&id, found, nullptr, &attr), "make an endpoint");
+  ibv_recv_wr credit{}, *bad = nullptr;
+  for (uint32_t i = 0; i < attr.cap.max_recv_wr; ++i)
+    checked(-ibv_post_recv(id->qp, &credit, &bad), "post a receive");
+  checked(rdma_connect(id, &param), "connect");
+  return id;
+}
+
+bool stream(const char* host) {
+  Server server;
+  Json address = server.ask({{"do", "create"},
+                             {"workload",
+                              {{"mode", "stream"},
+                               {"size", kSize},
+                               {"qps", kQps},
+                               {"burst", 32},
+                               {"srq_size", kSrqSize},
+                               {"timeout", 14},
+                               {"verify", false},
+                               {"mempool", true},
+                               {"xrc", false}}}});
+  const uint16_t port = std::exchange(address.at("port"), 0);
+  server.tell({{"do", "connect"}, {"peer", address}});
+  std::vector<rdma_cm_id*> ids;
+  for (uint32_t i = 0; i < kQps; ++i) ids.push_back(dial(host, port, i));
+  server.hear();
+  server.ask({{"do", "start"}});
+  static std::array<uint8_t, kSize> message;
+  ibv_mr* region = rdma_reg_msgs(ids[0], message.data(), kSize);
+  for (uint32_t sent = 0, allowed = kSrqSize / 2; allowed < kMessages + kSrqSize / 2;
+       allowed += kSrqSize / 8) {
+    for (; sent < std::min(allowed, kMessages); ++sent)
+      checked(rdma_post_send(ids[sent % kQps], nullptr, message.data(), kSize, region, 0), "send");
+    ibv_wc credit{};
+    if (rdma_get_recv_comp(ids[0], &credit) != 1 || credit.status != IBV_WC_SUCCESS) return false;
+  }
+  server.ask({{"do", "rest"}});
+  const Json counters = server.ask({{"do", "counters"}});
+  fmt::print("{}\n", counters.dump());
+  return counters.at("received") == kMessages && counters.at("errors") == 0;
+}
+
+}  // namespace
+}  // namespace rdmapmd
+
+int main(int argc, char** argv) try {
+  return argc == 2 && rdmapmd::stream(argv[1]) ? EXIT_SUCCESS : EXIT_FAILURE;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "testrdma_peer: %s\n", error.what());
+  return EXIT_FAILURE;
+}

@@ -1,0 +1,16 @@
+// Every model that there is.
+#pragma once
+
+#include <memory>
+#include <variant>
+
+#include "models/connectx3/options.h"
+#include "models/t6/options.h"
+
+namespace rdmapmd::model {
+
+using CardOptions = std::variant<connectx3::Options, t6::Options>;
+
+std::unique_ptr<Function> make_card(Host& machine, const CardOptions& options);
+
+}  // namespace rdmapmd::model

@@ -1,0 +1,87 @@
+#include "models/t6/registers.h"
+
+#include <fmt/ranges.h>
+
+#include <numeric>
+
+namespace rdmapmd::model::t6 {
+
+namespace {
+
+constexpr size_t kFlashData = 0x193f8, kFlashOperation = 0x193fc, kMtuTable = 0x7de4;
+
+}  // namespace
+
+Registers::Registers(const Options& options) {
+  constexpr uint32_t kEachFunction = 0x11111111, kSplitPackets = 1 << 18, kLongStatus = 1 << 17;
+  values_ = {{0x19400, kFunction << 9},
+             {0x1943c, 1},
+             {kControl, kSplitPackets | (options.initialised ? kLongStatus | 2 << 10 : 0)},
+             {kPageSize, options.initialised ? 2 * kEachFunction : 0},
+             {kBufferSizes, options.initialised ? 4096 : 0},
+             {kBufferSizes + 8, 1664},
+             {kBufferSizes + 12, 9216},
+             {0x1010, options.log_queues_per_page * kEachFunction},
+             {0x10f4, options.log_queues_per_page * kEachFunction},
+             {0x1094, 16 << 16},  // how many buffers a free list needs
+             {0x1124, 1 << 16},   // packing to 64 bytes
+             {0x77c0, 128}};      // MiB of memory
+}
+
+uint32_t Registers::read(size_t offset) const {
+  const auto found = values_.find(offset);
+  return found == values_.end() ? 0 : found->second;
+}
+
+void Registers::write(size_t offset, uint32_t value) {
+  if (offset == kFlashOperation) return run_flash(value);
+  if (offset == kMtuTable && value >> 24 == 0xff)
+    value = mtus.at(value & 0xf);
+  else if (offset == kMtuTable)
+    mtus.at(value >> 24) = value & 0x3fff;
+  values_[offset] = value;
+}
+
+void Registers::count(size_t offset, uint32_t amount) {
+  if ((values_[offset] += amount) < amount) ++values_[offset + 4];
+}
+
+// The flash holds the start of the firmware's header, and nothing else.
+void Registers::run_flash(uint32_t operation) {
+  constexpr uint32_t kReadId = 0x9f, kRead = 0x0b, kId = 0x18ba20, kFirmwareAt = 8 << 16, kChip = 2 << 16;
+  uint32_t& data = values_[kFlashData];
+  if (operation == 0) return;
+  if ((operation & 1) != 0) {
+    require((data & 0xff) == kReadId || (data & 0xff) == kRead, "the flash gets the command {:#x}",
+            data & 0xff);
+    // A read begins with a byte that means nothing.
+    flash_at_ = (data & 0xff) == kRead ? std::optional((be32toh(data) & 0xffffff) - 1) : std::nullopt;
+    return;
+  }
+  data = !flash_at_                      ? kId
+         : *flash_at_ == kFirmwareAt     ? kChip
+         : *flash_at_ == kFirmwareAt + 4 ? kFirmwareVersion
+                                         : 0;
+  if (flash_at_) *flash_at_ += (operation >> 1 & 3) + 1;
+}
+
+Bytes product_data(const Options& options) {
+  constexpr size_t kSecondCopy = 0x400;
+  const auto resource = [](uint8_t tag, const std::string& body) {
+    return fmt::format("{:c}{:c}{:c}{}", char(tag), char(body.size()), '\0', body);
+  };
+  const auto keyword = [](const char* name, const std::string& text) {
+    return fmt::format("{}{:c}{}", name, char(text.size()), text);
+  };
+  const std::string mac = fmt::format("{:02X}", fmt::join(options.mac, ""));
+  std::string all =
+      resource(0x82, "T6 model") + resource(0x90, keyword("PN", "model") + keyword("SN", mac) +
+                                                      keyword("NA", mac) + keyword("RV", {'\0'}));
+  all.back() = char(-std::accumulate(all.begin(), all.end(), 0));
+  all += '\x78';
+  Bytes bytes(2 * kSecondCopy);
+  for (const size_t at : {size_t{0}, kSecondCopy}) std::ranges::copy(all, &bytes[at]);
+  return bytes;
+}
+
+}  // namespace rdmapmd::model::t6

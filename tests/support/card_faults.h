@@ -1,0 +1,43 @@
+// What the tests of a card that fails have in common.
+#pragma once
+
+#include <gtest/gtest.h>
+#include <rte_malloc.h>
+
+#include <filesystem>
+
+#include "support/card_fabric.h"
+
+namespace rdmapmd::test {
+
+inline bool error_has(std::string_view text) {
+  return std::string_view(rdmapmd_error()).find(text) != std::string_view::npos;
+}
+
+// What a failure must not leave behind. The models see to memory that is freed or unmapped under a card.
+inline std::pair<unsigned, ptrdiff_t> blocks_and_descriptors() {
+  rte_malloc_socket_stats heap{};
+  rte_malloc_get_socket_stats(0, &heap);
+  return {heap.alloc_count, std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {})};
+}
+
+// Sets `fault` to meet each step in turn, until the device opens. Returns how many steps there were.
+inline unsigned fail_each_step(CardFabric& fabric, std::optional<unsigned>& fault, std::string_view cause,
+                               bool shuts_down) {
+  const auto before = blocks_and_descriptors();
+  for (unsigned step = 0;; ++step) {
+    SCOPED_TRACE(step);
+    fault = step;
+    rdmapmd_device* device = rdmapmd_open(fabric.devargs(Side::a).c_str());
+    if (std::exchange(fault, std::nullopt).has_value()) {
+      EXPECT_EQ(rdmapmd_close(device), 0);
+      return step;
+    }
+    EXPECT_EQ(device, nullptr);
+    EXPECT_TRUE(error_has(cause)) << rdmapmd_error();
+    EXPECT_TRUE(fabric.socket(Side::a).card.is_shut_down() || !shuts_down);
+    EXPECT_EQ(blocks_and_descriptors(), before);
+  }
+}
+
+}  // namespace rdmapmd::test
