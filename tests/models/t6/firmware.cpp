@@ -21,6 +21,7 @@ std::map<uint32_t, uint32_t> known_parameters() {
                                      {0x114, kMostReads * 1024},
                                      {0x11e, 1},  // the port's group of buffers
                                      {0x121, 1},  // writes can have immediate data
+                                     {0x123, 0},  // iSCSI has no memory on the chip
                                      {0x127, 1},  // VI_MAC names the source address's entry
                                      {0x12e, kFilterMode << 16 | kFilterMode},
                                      {0x21f, kReceiveTable.first},
