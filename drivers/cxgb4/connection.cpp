@@ -71,7 +71,7 @@ void Connection::close() {
 }
 
 void Connection::terminate(std::array<uint8_t, 2> reason) {
-  if (rdma_ == Rdma::on && abort_ == Step::none && !peer_aborted_) {
+  if (rdma_ == Rdma::on && !is_aborting()) {
     offload_.terminate(*tid_, reason);
     owner_.group.stats.add(Stat::tx_terminates);
   }
@@ -87,12 +87,12 @@ void Connection::abort(int cause) {
 
 // Takes the next step towards the end that does not wait for the card.
 void Connection::advance() {
-  const bool dies = abort_ != Step::none || peer_aborted_;
-  if (phase_ == Phase::finished || (!dies && close_ == Step::none)) return;
+  const bool dies = is_aborting();
+  if (phase_ == Phase::finished || !is_ending()) return;
   if (qp_ != nullptr) qp_->on_stopping();
   if (phase_ == Phase::routing) return report_end(cause_), finish();
   // An attempt cannot be called back, so it runs its course without anyone.
-  if (!tid_) return let_go_of_qp(), report_end(cause_);
+  if (!tid_) return report_end(cause_);
   if (!dies && rdma_ == Rdma::on) offload_.stop_rdma(*tid_), rdma_ = Rdma::stopping;
   if (!dies && (rdma_ == Rdma::starting || rdma_ == Rdma::stopping)) return;
   if (!learn_held_receive()) return;

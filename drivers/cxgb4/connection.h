@@ -56,6 +56,8 @@ class Connection : public Link<Connection> {
   void send(const MpaFrame& frame);
 
   // connection.cpp
+  [[nodiscard]] bool is_aborting() const { return abort_ != Step::none || peer_aborted_; }
+  [[nodiscard]] bool is_ending() const { return is_aborting() || close_ != Step::none; }
   void on_abort(const Message& message);
   void on_state(const Message& message);
   void advance();

@@ -84,7 +84,7 @@ void Connection::on_established(const Message& message) {
   owner_.by_tid[*(tid_ = message.id)] = this;
   flow_ = {message.at<Be32>(16), message.at<Be32>(20), message.at<Be16>(14)};
   phase_ = Phase::exchanging;
-  if (abort_ != Step::none || peer_aborted_) return;
+  if (is_aborting()) return;
   offload_.describe(*tid_, path, flow_);
   if (is_active_) send(ours_);
 }
@@ -97,7 +97,7 @@ void Connection::send(const MpaFrame& frame) {
 
 // Before both ends are in RDMA mode, a peer may send nothing but its frame.
 void Connection::on_data(std::span<const uint8_t> bytes) {
-  if (close_ != Step::none || abort_ != Step::none || peer_aborted_) return;
+  if (is_ending()) return;
   if (phase_ != Phase::exchanging) return abort(EPROTO);
   offload_.give_credits(*tid_, static_cast<uint32_t>(bytes.size()));
   flow_.receive_sequence += static_cast<uint32_t>(bytes.size());
@@ -166,7 +166,7 @@ void Connection::start_rdma() {
 void Connection::on_rdma_started(int status) {
   rdma_ = status == 0 ? Rdma::on : Rdma::off;
   if (status != 0) return abort(status);
-  if (close_ != Step::none || abort_ != Step::none || peer_aborted_) return;
+  if (is_ending()) return;
   if (!is_active_) send(ours_);
   deadline = Time::max();
   qp_->on_started(static_cast<uint8_t>(ours_.reads_out), static_cast<uint8_t>(ours_.reads_in));

@@ -2,6 +2,7 @@
 
 #include <linux/pci_regs.h>
 
+#include "common/sleep.h"
 #include "cxgb4/base/entries.h"
 #include "cxgb4/base/log.h"
 #include "cxgb4/group.h"
@@ -10,16 +11,6 @@
 namespace rdmapmd::cxgb4 {
 
 namespace {
-
-std::deque<Bell> make_bells(pci::Device& device, uint32_t groups) {
-  if (const unsigned vectors = device.interrupt_vectors(); groups > vectors)
-    throw Failure(EINVAL, "groups={} needs as many interrupt vectors, and the card has {}", groups, vectors);
-  std::deque<Bell> bells(groups);
-  std::vector<int> signals(groups);
-  std::ranges::transform(bells, signals.begin(), [](const Bell& bell) { return int{bell.signal}; });
-  device.route_interrupts(signals);
-  return bells;
-}
 
 rdmapmd_device_info describe(Adapter& adapter) {
   constexpr uint32_t kChelsioOui = 0x000743;
@@ -70,7 +61,7 @@ rdmapmd_device_info describe(Adapter& adapter) {
 
 Adapter::Adapter(std::unique_ptr<pci::Device> device, const Settings& settings)
     : hca(std::move(device), settings.combine != 0),
-      bells(make_bells(*hca.chip.device, settings.groups)),
+      bells(make_sleepers<Bell>(*hca.chip.device, settings.groups)),
       stats(settings.groups),
       port(hca, settings.port),
       control(hca, port),

@@ -1,5 +1,6 @@
 #include "cxgb4/group.h"
 
+#include "common/sleep.h"
 #include "cxgb4/endpoint.h"
 #include "cxgb4/qp.h"
 
@@ -99,8 +100,7 @@ rdmapmd_wait Group::prepare_wait() {
     deadline = std::min(deadline, adapter.network.deadline());
   }
   if (messages.has_news() || bell_.has_rung) deadline = now;
-  return {.fd = bell_.signal,
-          .timeout_ns = deadline == Time::max() ? -1 : std::max(deadline - now, Time(0)).count()};
+  return wait_on(bell_.signal, deadline, now);
 }
 
 void Group::check_health(Time now) {

@@ -2,6 +2,7 @@
 
 #include <linux/pci_regs.h>
 
+#include "common/sleep.h"
 #include "mlx4/base/log.h"
 #include "mlx4/group.h"
 #include "mlx4/memory.h"
@@ -17,17 +18,6 @@ constexpr uint32_t kMellanoxOui = 0x0002c9;
 
 // Of each of QPs and CQs, those that the driver takes for itself at most.
 constexpr uint64_t kOwnQueues = 16;
-
-std::deque<Inbox> make_inboxes(pci::Device& device, uint32_t groups) {
-  if (const unsigned vectors = device.interrupt_vectors(); groups > vectors)
-    throw Failure(EINVAL, "groups={} needs as many interrupt vectors, and the card has {}", groups, vectors);
-  std::deque<Inbox> inboxes(groups);
-  std::vector<int> signals;
-  signals.reserve(groups);
-  for (const Inbox& inbox : inboxes) signals.push_back(inbox.signal);
-  device.route_interrupts(signals);
-  return inboxes;
-}
 
 ibv_device_attr limits_of(Adapter& adapter) {
   const Capabilities& can = adapter.hca.can;
@@ -95,7 +85,7 @@ rdmapmd_device_info describe(Adapter& adapter) {
 Adapter::Adapter(std::unique_ptr<pci::Device> device, const Settings& settings)
     : uses_blue_flame(settings.blue_flame != 0),
       hca(std::move(device), settings.queues, settings.cqe_size == 64),
-      inboxes(make_inboxes(hca.dma.device, settings.groups)),
+      inboxes(make_sleepers<Inbox>(hca.dma.device, settings.groups)),
       router(hca),
       domain(hca),
       port(hca, settings.port),

@@ -1,5 +1,6 @@
 #include "mlx4/group.h"
 
+#include "common/sleep.h"
 #include "mlx4/cq.h"
 #include "mlx4/qp.h"
 #include "mlx4/xrc.h"
@@ -99,8 +100,7 @@ rdmapmd_wait Group::prepare_wait() {
   }
   adapter.router.route();
   if (inbox.has_news() || notifications_.has_event()) deadline = now;
-  return {.fd = inbox.signal,
-          .timeout_ns = deadline == Time::max() ? -1 : std::max<Time>(deadline - now, 0ns).count()};
+  return wait_on(inbox.signal, deadline, now);
 }
 
 void Group::check_health(Time now) {

@@ -317,7 +317,7 @@ uint16_t rdmapmd_post_recv(struct rdmapmd_qp* qp, const struct ibv_recv_wr* requ
 
 /*
  * Connection management. An endpoint belongs to a group, and means what an rdma_cm_id means. No call
- * blocks: results come as events while the group is polled.
+ * waits for the peer: results come as events while the group is polled.
  */
 
 struct rdmapmd_cm_init {

@@ -25,15 +25,7 @@ TEST_P(T6BringUp, UnwindsFromEachMappingThatFails) {
   EXPECT_GT(fail_each_step(fabric, socket.fail_map_after, "IOMMU", true), 0U);
 }
 
-TEST_P(T6BringUp, ShutsDownWhicheverCommandFails) {
-  const auto before = blocks_and_descriptors();
-  for (unsigned step = 0; !socket.card.fail_after; ++step) {
-    rdmapmd_device* device = check(rdmapmd_open(fabric.devargs(Side::a).c_str()));
-    socket.card.fail_after = step;
-    EXPECT_EQ(rdmapmd_close(device), 0);
-    EXPECT_EQ(blocks_and_descriptors(), before) << step;
-  }
-}
+TEST_P(T6BringUp, ShutsDownWhicheverCommandFails) { fail_each_step_of_closing(fabric); }
 
 TEST_P(T6BringUp, RefusesAPortThatItLacksAndAnUnknownDevarg) {
   for (const char* more : {",port=2", ",combine=2", ",roce=2"})

@@ -30,15 +30,7 @@ TEST_P(BringUp, UnwindsWhenMemoryRunsOut) {
   EXPECT_TRUE(socket.card.is_shut_down());
 }
 
-TEST_P(BringUp, ShutsDownWhicheverCommandFails) {
-  const auto before = blocks_and_descriptors();
-  for (unsigned step = 0; !socket.card.fail_after; ++step) {
-    rdmapmd_device* device = check(rdmapmd_open(fabric.devargs(Side::a).c_str()));
-    socket.card.fail_after = step;
-    EXPECT_EQ(rdmapmd_close(device), 0);
-    EXPECT_EQ(blocks_and_descriptors(), before) << step;
-  }
-}
+TEST_P(BringUp, ShutsDownWhicheverCommandFails) { fail_each_step_of_closing(fabric); }
 
 class Faults : public Cards {
  protected:

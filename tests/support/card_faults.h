@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "support/card_fabric.h"
+#include "support/work.h"
 
 namespace rdmapmd::test {
 
@@ -37,6 +38,17 @@ inline unsigned fail_each_step(CardFabric& fabric, std::optional<unsigned>& faul
     EXPECT_TRUE(error_has(cause)) << rdmapmd_error();
     EXPECT_TRUE(fabric.socket(Side::a).card.is_shut_down() || !shuts_down);
     EXPECT_EQ(blocks_and_descriptors(), before);
+  }
+}
+
+inline void fail_each_step_of_closing(CardFabric& fabric) {
+  model::Socket& socket = fabric.socket(Side::a);
+  const auto before = blocks_and_descriptors();
+  for (unsigned step = 0; !socket.card.fail_after; ++step) {
+    rdmapmd_device* device = check(rdmapmd_open(fabric.devargs(Side::a).c_str()));
+    socket.card.fail_after = step;
+    EXPECT_EQ(rdmapmd_close(device), 0);
+    EXPECT_EQ(blocks_and_descriptors(), before) << step;
   }
 }
 

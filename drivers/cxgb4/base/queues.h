@@ -28,8 +28,8 @@ struct Message {
     terminated = 0xa2,
     firmware = 0xe0,
   };
-  // The second byte of a message of the firmware.
-  static constexpr uint8_t kPortNews = 0, kReply = 1, kFault = 2;
+  // The second byte of a message of the firmware. Any other is news of the port.
+  static constexpr uint8_t kReply = 1, kFault = 2;
 
   template <class Layout>
   [[nodiscard]] const Layout& at(size_t offset) const {

@@ -92,10 +92,4 @@ void Keys::invalidate(uint32_t key, uint32_t pd, bool by_peer) {
   memory_.at(kKeyTable.first / kUnit + (key >> 8)).set(kValid, 0);
 }
 
-bool Keys::has_valid_key() const {
-  return std::ranges::any_of(memory_, [](const auto& each) {
-    return kKeyTable.has(uint64_t{each.first} * kUnit) && each.second.has(kInUse);
-  });
-}
-
 }  // namespace rdmapmd::model::t6

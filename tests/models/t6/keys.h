@@ -41,7 +41,6 @@ class Keys {
   Bytes read(const Place& place, uint32_t pd, uint32_t right);
   void write(const Place& place, uint32_t pd, uint32_t right, std::span<const uint8_t> bytes);
   void invalidate(uint32_t key, uint32_t pd, bool by_peer);
-  [[nodiscard]] bool has_valid_key() const;
 
  private:
   [[nodiscard]] const Block& entry_of(uint32_t key, uint32_t pd) const;

@@ -9,8 +9,6 @@ namespace {
 
 constexpr uint8_t kConnectionReset = 0x14, kTimedOut = 0x1e;
 
-uint16_t header_bytes(const Ends& ends) { return ends.local.is_ipv4() ? 40 : 60; }
-
 }  // namespace
 
 Offload::Connection& Offload::add(const Ends& ends) {
@@ -95,7 +93,7 @@ void Offload::establish(Connection& connection) {
   const Tcp& tcp = connection.tcp;
   const bool active = std::exchange(connection.state, Connection::State::open) == Connection::State::syn_sent;
   while (connection.mtu_index != 0 &&
-         registers_.mtus.at(connection.mtu_index) > tcp.mss + header_bytes(tcp.ends))
+         registers_.mtus.at(connection.mtu_index) > tcp.mss + tcp.ends.header_bytes())
     --connection.mtu_index;
   Message message = Message::of(active ? 0x40 : 0x41, connection.tid, 24);
   message.header.set({8, 4}, connection.origin).set({14, 2, 12, 4}, connection.mtu_index);

@@ -19,7 +19,6 @@ class Offload {
   bool step();
   // As a peer's reset would, but the peer is reset too.
   void abort_all();
-  [[nodiscard]] bool is_idle() const { return connections_.empty() && servers_.empty(); }
 
   std::set<wire::Address> local_ipv6;
 

@@ -224,8 +224,8 @@ void Offload::take_options(Connection& connection, uint64_t first, uint32_t seco
   look_up(routes_, connection.route, "L2 entry");
   const uint32_t mtu = registers_.mtus.at(connection.mtu_index);
   require(mtu <= port_.mtu, "a connection's MTU is above the port's");
-  connection.tcp.mss = static_cast<uint16_t>(
-      std::min<uint32_t>(connection.tcp.mss, mtu - (connection.tcp.ends.local.is_ipv4() ? 40 : 60)));
+  connection.tcp.mss =
+      static_cast<uint16_t>(std::min<uint32_t>(connection.tcp.mss, mtu - connection.tcp.ends.header_bytes()));
   connection.tcp.send_next = sequence;
 }
 

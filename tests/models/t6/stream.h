@@ -25,7 +25,6 @@ class Stream : Pinned {
   // It touches no queue from now on.
   void detach();
 
-  [[nodiscard]] bool is_running() const { return running_; }
   [[nodiscard]] bool has_sent() const { return has_sent_; }
   // Of the receive that it has taken from an SRQ and not completed, or 0.
   [[nodiscard]] uint32_t held_index() const { return held_ ? held_->index : 0; }

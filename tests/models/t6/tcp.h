@@ -13,6 +13,7 @@ struct Ends {
   wire::Address local, peer;
   uint16_t local_port, peer_port;
 
+  [[nodiscard]] uint16_t header_bytes() const { return local.is_ipv4() ? 40 : 60; }
   auto operator<=>(const Ends&) const = default;
 };
 
