@@ -11,10 +11,11 @@ quick = {'override_options': 'optimization=0'}
 suite = {'protocol': 'gtest', 'timeout': 600}
 
 sim = declare_dependency(
-  link_with: static_library('sim', 'sim/flow.cpp', 'sim/host.cpp', 'sim/simulation.cpp',
-    dependencies: [test_support, transport]),
+  link_with: static_library('sim', 'sim/flow.cpp', 'sim/host.cpp', 'sim/simulation.cpp', 'sim/switch.cpp',
+    'sim/traffic.cpp', dependencies: [test_support, transport]),
   dependencies: [test_support, transport])
-test('sim', executable('sim_test', 'sim/sim_test.cpp', dependencies: [sim, gtest_main], kwargs: quick),
+test('sim',
+  executable('sim_test', 'sim/congestion_test.cpp', 'sim/sim_test.cpp', dependencies: [sim, gtest_main], kwargs: quick),
   kwargs: suite)
 
 test('unit',

@@ -7,10 +7,12 @@ FrameLink::FrameLink(const FrameMedium& medium, Group& group)
       stats_(group.stats.link),
       self_(medium.facts.station),
       neighbours_(self_, *this, group.scheduler),
-      addressing_(medium.addressing) {}
+      addressing_(medium.addressing),
+      cnp_dscp_(static_cast<uint8_t>(medium.facts.marking.cnp_dscp)) {}
 
 void FrameLink::connect(Path& path, const transport::Destination& peer, uint32_t /*peer_qp*/) {
   path.set_way({self_, peer});
+  path.set_notification_dscp(cnp_dscp_);
   neighbours_.attach(path, addressing_.next_hop(peer.address));
 }
 
@@ -22,6 +24,13 @@ transport::Router::Way FrameLink::way_to(const transport::Destination& destinati
   way.exit = roce::Way::Exit::multicast;
   way.set_next_hop(destination.address.multicast_mac());
   return {&way};
+}
+
+void FrameLink::notify_target(const wire::Packet& packet, Time now) {
+  Targets::Part* part = group_.targets.find(packet.bth().destination_qp());
+  if (part == nullptr) return group_.drop(packet, LinkStat::rx_drop_unknown_qp);
+  if (!part->path.leads_back_from(packet.ip())) return group_.drop(packet, LinkStat::rx_drop_wrong_peer);
+  part->target.qp.on_packet(packet, now);
 }
 
 std::optional<wire::Discovery> FrameLink::on_other(wire::FrameKind kind, const wire::Packet& packet,

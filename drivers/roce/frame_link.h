@@ -43,6 +43,12 @@ class FrameLink : public Link, protected Neighbours::Asker {
     group_.deliver(packet, now, [&packet](const Path& path) { return path.leads_back_from(packet.ip()); });
   }
 
+  // Any group may be sending for an XRC target, so all get its congestion notifications.
+  static bool notifies_target(const wire::Packet& packet) {
+    return packet.traits.operation == wire::Operation::congestion_notification &&
+           QpTable::slot_for(packet) == config::kTargetSlot;
+  }
+  void notify_target(const wire::Packet& packet, Time now);
   // For all but unicast RoCE. Returns what the frame says of a neighbour, if anything.
   std::optional<wire::Discovery> on_other(wire::FrameKind kind, const wire::Packet& packet,
                                           std::span<const uint8_t> frame, Time now);
@@ -54,6 +60,7 @@ class FrameLink : public Link, protected Neighbours::Asker {
 
  private:
   const Addressing& addressing_;
+  const uint8_t cnp_dscp_;
   std::array<roce::Way, transport::Batch::kCapacity> datagram_ways_;
 };
 

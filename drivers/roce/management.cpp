@@ -42,7 +42,11 @@ void Management::fill(transport::Batch& batch, Time now) {
 
 void Management::send(const cm::Mad& mad, const wire::Address& gid, cm::Recipient recipient) {
   if (outbox_.size() == kOutboxSize || !gid.is_unicast() || !path_to(gid)) return;
-  outbox_.push_back({mad, {gid}, group_.link->management_qp(recipient), now() + kPatience});
+  const uint8_t traffic_class = group_.adapter.medium->facts.marking.class_for(0, false);
+  outbox_.push_back({mad,
+                     {gid, {.type_of_service = traffic_class}},
+                     group_.link->management_qp(recipient),
+                     now() + kPatience});
   if (!group_.in_call()) group_.flush();
 }
 

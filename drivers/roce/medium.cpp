@@ -13,7 +13,7 @@ Result<transport::Destination> Medium::destination_of(const ibv_ah_attr& attribu
   transport::Destination destination{
       address,
       {.source_port = ibv_flow_label_to_udp_sport(grh.flow_label != 0 ? grh.flow_label : flow),
-       .type_of_service = grh.traffic_class,
+       .type_of_service = facts.marking.class_for(grh.traffic_class, false),
        .flow_label = grh.flow_label}};
   if (grh.hop_limit != 0) destination.options.time_to_live = grh.hop_limit;
   return destination;
@@ -24,6 +24,7 @@ Result<transport::Destination> Medium::peer_of(const ibv_qp_attr& attributes, ui
   auto peer = destination_of(attributes.ah_attr, number * 31 + attributes.dest_qp_num);
   if (peer && peer->address.is_multicast())
     return fail(EINVAL, "only a UD QP can send to a multicast address");
+  if (peer) peer->options.type_of_service = facts.marking.class_for(peer->options.type_of_service, true);
   return peer;
 }
 

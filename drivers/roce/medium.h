@@ -2,6 +2,7 @@
 
 #include "common/addressing.h"
 #include "roce/link.h"
+#include "roce/marking.h"
 #include "roce/shm/directory.h"
 
 namespace rdmapmd::roce {
@@ -24,6 +25,7 @@ class Medium : Pinned {
     bool all_local;
     // Other processes may be behind the device.
     bool shared;
+    Marking marking{};
   };
 
   virtual ~Medium() = default;

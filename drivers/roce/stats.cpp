@@ -22,12 +22,29 @@ constexpr std::array kLinkNames{"rx_frames",
                                 "srq_pool_empty",
                                 "rx_drop_broken_ring"};
 
-constexpr std::array kTransportNames{
-    "tx_retransmits",         "tx_ack_probes",    "tx_rnr_naks",       "tx_sequence_naks",
-    "tx_fatal_naks",          "rx_rnr_naks",      "rx_sequence_naks",  "rx_fatal_naks",
-    "ack_timeouts",           "rx_drop_icrc",     "rx_drop_duplicate", "rx_drop_out_of_sequence",
-    "rx_drop_stale_response", "rx_drop_qp_state", "rx_drop_service",   "rx_drop_qkey",
-    "rx_drop_no_receive",     "rx_drop_refused",  "rx_kept_early"};
+constexpr std::array kTransportNames{"tx_retransmits",
+                                     "tx_ack_probes",
+                                     "tx_rnr_naks",
+                                     "tx_sequence_naks",
+                                     "tx_fatal_naks",
+                                     "rx_rnr_naks",
+                                     "rx_sequence_naks",
+                                     "rx_fatal_naks",
+                                     "ack_timeouts",
+                                     "rx_drop_icrc",
+                                     "rx_drop_duplicate",
+                                     "rx_drop_out_of_sequence",
+                                     "rx_drop_stale_response",
+                                     "rx_drop_qp_state",
+                                     "rx_drop_service",
+                                     "rx_drop_qkey",
+                                     "rx_drop_no_receive",
+                                     "rx_drop_refused",
+                                     "rx_kept_early",
+                                     "early_retries",
+                                     "rx_ecn_marked",
+                                     "tx_cnps",
+                                     "rx_cnps"};
 
 template <class Name>
 void append(std::vector<rdmapmd_xstat>& xstats, std::span<const GroupStats> groups,

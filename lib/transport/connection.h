@@ -41,10 +41,16 @@ class Batch {
   static constexpr uint32_t kCapacity = config::kBurst;
 
   [[nodiscard]] uint32_t size() const { return size_; }
-  [[nodiscard]] bool full() const { return size_ == kCapacity; }
+  [[nodiscard]] uint32_t room() const { return limit_ - size_; }
+  [[nodiscard]] bool full() const { return size_ == limit_; }
   [[nodiscard]] std::span<const wire::Outgoing> packets() const { return {packets_.data(), size_}; }
 
-  void clear() { size_ = 0; }
+  void clear() {
+    size_ = 0;
+    limit_ = kCapacity;
+  }
+  // It counts as full after this many more packets, or when it really is.
+  void allow(uint32_t packets) { limit_ = std::min(size_ + packets, kCapacity); }
 
   // Room for the pieces of the payload of the packet that add() makes next.
   wire::Piece* pieces() { return pieces_[size_].data(); }
@@ -77,6 +83,7 @@ class Batch {
 
  private:
   uint32_t size_ = 0;
+  uint32_t limit_ = kCapacity;
 
   std::array<wire::Outgoing, kCapacity> packets_;
   std::array<std::array<wire::Piece, config::kMaxSge>, kCapacity> pieces_;

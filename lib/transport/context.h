@@ -34,6 +34,10 @@ enum class Stat : uint8_t {
   rx_drop_no_receive,
   rx_drop_refused,
   rx_kept_early,
+  early_retries,
+  rx_ecn_marked,
+  tx_cnps,
+  rx_cnps,
   count,
 };
 

@@ -72,6 +72,15 @@ size_t QueuePair::post_receive(std::span<const ibv_recv_wr> requests, int& error
   return posted;
 }
 
+void QueuePair::on_unusual(const wire::Packet& packet, Stat cause, Time now) {
+  if (!packet.intact())
+    connection_.stats.add(Stat::rx_drop_icrc);
+  else if (packet.traits.operation == wire::Operation::congestion_notification)
+    on_notification(now);
+  else
+    connection_.stats.add(cause);
+}
+
 void QueuePair::on_alarm(Time now) {
   if (requester_.deadline() <= now) requester_.on_deadline();
   set_alarm(requester_.deadline());
@@ -137,7 +146,8 @@ void QueuePair::reset() {
   unlink();
   connection_.route = nullptr;
   gate_ = nullptr;
-  established_ = draining_ = false;
+  pacer_ = {};
+  established_ = draining_ = congested_ = notification_due_ = false;
   state_ = IBV_QPS_RESET;
 }
 

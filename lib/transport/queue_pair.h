@@ -1,5 +1,6 @@
 #pragma once
 
+#include "transport/pacer.h"
 #include "transport/requester.h"
 #include "transport/responder.h"
 #include "transport/scheduler.h"
@@ -29,6 +30,7 @@ class QueuePair : public Link<QueuePair> {
   [[nodiscard]] ibv_qp_state state() const { return state_; }
   [[nodiscard]] bool initiates_xrc() const { return !takes_requests_; }
   [[nodiscard]] bool draining() const { return draining_; }
+  [[nodiscard]] const Pacer& pacer() const { return pacer_; }
   [[nodiscard]] wire::Psn send_psn() const { return requester_.next_psn(); }
   [[nodiscard]] wire::Psn receive_psn() const { return responder_.expected_psn(); }
 
@@ -60,12 +62,20 @@ class QueuePair : public Link<QueuePair> {
   void enter_error();
   void remove_completions();
   void reset();
+  void on_unusual(const wire::Packet& packet, Stat cause, Time now);
+
+  // congestion.cpp
+  void on_mark(const wire::Packet& packet, Time now);
+  void on_notification(Time now);
+  [[gnu::noinline]] void fill_congested(Batch& batch, Time now);
 
   ibv_qp_state state_ = IBV_QPS_RESET;
   const bool takes_requests_;
   bool established_ = false;
   bool draining_ = false;
   bool tells_of_drain_ = false;
+  bool congested_ = false;  // it is paced, or has a notification to send
+  bool notification_due_ = false;
   Gate* gate_ = nullptr;
   Time alarm_time_ = kNever;
   Scheduler& scheduler_;
@@ -74,6 +84,8 @@ class QueuePair : public Link<QueuePair> {
   Responder responder_;
   Scheduler::Alarms::iterator alarm_;
   Listener& listener_;
+  Pacer pacer_;
+  Time next_notification_{};
 };
 
 // The data path, which is inlined into its callers.
@@ -94,13 +106,13 @@ inline void QueuePair::on_packet(const wire::Packet& packet, Time now) {
   const bool request = !wire::is_response(packet.traits.operation);
   const bool listening =
       (request ? takes_requests_ && state_ >= IBV_QPS_RTR : state_ >= IBV_QPS_RTS) && state_ != IBV_QPS_ERR;
-  if (!listening || packet.traits.service != connection_.service) [[unlikely]] {
-    const Stat cause = listening ? Stat::rx_drop_service : Stat::rx_drop_qp_state;
-    return connection_.stats.add(packet.intact() ? cause : Stat::rx_drop_icrc);
-  }
+  if (!listening || packet.traits.service != connection_.service) [[unlikely]]
+    return on_unusual(packet, listening ? Stat::rx_drop_service : Stat::rx_drop_qp_state, now);
   const bool checks_itself = request && connection_.reliable();
   if (!(checks_itself ? responder_.on_request(packet) : packet.intact()))
     return connection_.stats.add(Stat::rx_drop_icrc);
+  if (packet.marked) [[unlikely]]
+    on_mark(packet, now);
   if (!request)
     requester_.on_response(packet, now);
   else if (!checks_itself)
@@ -111,8 +123,9 @@ inline void QueuePair::on_packet(const wire::Packet& packet, Time now) {
 }
 
 // Responses go first: a requester that never pauses must not keep the peer waiting for its ACKs.
+// They take half the turn, so that a long read leaves room for this QP's own requests.
 inline void QueuePair::fill(Batch& batch, Time now) {
-  if (responder_.has_output()) responder_.fill(batch);
+  if (responder_.has_output()) responder_.fill(batch, (batch.room() + 1) / 2);
   if (connection_.service == wire::Service::rc) [[likely]]
     requester_.fill(batch, now);
   else if (Gate* gate = connection_.is_xrc() ? requester_.fill_xrc(batch, now)

@@ -42,11 +42,13 @@ class Requester {
   Gate* fill_unreliably(Batch& batch, Time now);
   void on_response(const wire::Packet& packet, Time now);
   void on_deadline();
+  // Silence then means a loss, so the oldest packet is sent again long before the timeout.
+  void expect_losses() { path_loses_ = true; }
   void flush();
   void reset();
 
  private:
-  enum class Timer : uint8_t { off, probe, ack, rnr };
+  enum class Timer : uint8_t { off, probe, early_retry, ack, rnr };
 
   // requester_send.cpp
   void send_next(Batch& batch, Time now);
@@ -103,6 +105,7 @@ class Requester {
   uint8_t max_fetches_ = 0;
   uint8_t retries_ = 0;  // since the last progress
   uint8_t max_retries_ = 0;
+  uint8_t early_retries_ = 0;
   uint8_t rnr_retries_ = 0;
   uint8_t max_rnr_retries_ = 0;
   uint8_t timeout_log2_ = 0;
@@ -110,6 +113,7 @@ class Requester {
   bool stalled_ = false;   // until a response or the timer
   bool cautious_ = false;  // the window is one packet, until the peer shows that it is taking them
   bool gap_seen_ = false;  // and acted on, so further signs of it are ignored
+  bool path_loses_ = false;
   bool probe_due_ = false;
   bool paused_ = false;
   bool failed_ = false;

@@ -12,6 +12,7 @@ using wire::Syndrome;
 constexpr uint8_t kRetryForEver = 7;  // for RNR only
 constexpr Time kTimeoutUnit = 4096ns;
 constexpr Time kMaxProbeDelay = 16ms;
+constexpr Time kFirstEarlyRetry = 1ms;
 // InfiniBand lets the timer take up to four times the QP's timeout, which leaves room to back off.
 constexpr uint8_t kMaxBackOffLog2 = 2;
 
@@ -111,7 +112,10 @@ ibv_wc_status Requester::place(SendRequest& request, const wire::Packet& packet)
 void Requester::advance(uint32_t packets) {
   const bool overtaken = next_ - unacknowledged_ < packets;
   unacknowledged_ += packets;
-  if (overtaken) next_ = unacknowledged_;
+  if (overtaken) [[unlikely]] {
+    next_ = unacknowledged_;
+    path_loses_ = false;  // the peer was only slow
+  }
 
   const SendRequest& request = queue_[queue_.head()];
   if (unacknowledged_ - request.first_psn != packets_of(request)) return;
@@ -123,7 +127,7 @@ void Requester::advance(uint32_t packets) {
 }
 
 void Requester::on_progress(Time now) {
-  retries_ = rnr_retries_ = 0;
+  retries_ = rnr_retries_ = early_retries_ = 0;
   stalled_ = cautious_ = gap_seen_ = false;
   const uint32_t in_flight = next_ - unacknowledged_;
   if (in_flight == 0) return stop_timer();
@@ -134,6 +138,7 @@ void Requester::on_progress(Time now) {
 
 void Requester::on_gap() {
   if (gap_seen_ || timer_ == Timer::rnr) return;
+  expect_losses();
   retry();
   gap_seen_ = true;
 }
@@ -143,6 +148,12 @@ void Requester::on_deadline() {
     case Timer::probe:
       probe_due_ = true;
       deadline_ = kNever;
+      break;
+    case Timer::early_retry:
+      connection_.stats.add(Stat::early_retries);
+      ++early_retries_;
+      rewind();
+      cautious_ = true;
       break;
     case Timer::ack:
       connection_.stats.add(Stat::ack_timeouts);
@@ -171,10 +182,15 @@ void Requester::arm(Timer timer, Time now) {
   timer_ = timer;
   const Time timeout = kTimeoutUnit * (int64_t{1} << timeout_log2_);
   const bool waits_for_ever = timeout_log2_ == 0;
-  if (timer == Timer::probe)
+  if (timer == Timer::probe) {
     deadline_ = now + (waits_for_ever ? kMaxProbeDelay : std::min(timeout, kMaxProbeDelay));
-  else
+  } else if (const Time early = kFirstEarlyRetry * (int64_t{1} << early_retries_);
+             path_loses_ && early < timeout / 2) {
+    timer_ = Timer::early_retry;
+    deadline_ = now + early;
+  } else {
     deadline_ = waits_for_ever ? kNever : now + timeout * (1 << std::min(retries_, kMaxBackOffLog2));
+  }
 }
 
 void Requester::fail(ibv_wc_status status) {
@@ -193,8 +209,8 @@ void Requester::flush() {
 void Requester::reset() {
   queue_.clear();
   rewind();
-  retries_ = rnr_retries_ = 0;
-  cautious_ = probe_due_ = paused_ = failed_ = overran_cq_ = false;
+  retries_ = rnr_retries_ = early_retries_ = 0;
+  path_loses_ = cautious_ = probe_due_ = paused_ = failed_ = overran_cq_ = false;
 }
 
 }  // namespace rdmapmd::transport

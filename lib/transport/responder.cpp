@@ -104,10 +104,9 @@ void Responder::fault(const Fault& fault) {
   reply_ = Syndrome::nak(fault.nak);
 }
 
-void Responder::fill(Batch& batch) {
-  // Half a batch, so that a long read leaves room for this QP's own requests.
+void Responder::fill(Batch& batch, uint32_t responses) {
   if (fetches_.has_output()) {
-    if (const auto refused = fetches_.fill(batch, connection_, Batch::kCapacity / 2)) {
+    if (const auto refused = fetches_.fill(batch, connection_, responses)) {
       fetches_.abandon();
       expected_ = *refused;
       refuse_access();

@@ -73,7 +73,8 @@ class Responder {
   // For an XRC target: the SRQ is about to go.
   void forget(const ReceiveQueue& srq);
   void acknowledge_all();
-  void fill(Batch& batch);
+  // With at most `responses` packets for reads and atomics.
+  void fill(Batch& batch, uint32_t responses);
   // Acknowledges what was run without a request for an ACK, because there will be no later chance.
   void settle();
   void flush();

@@ -5,11 +5,16 @@
 namespace rdmapmd::transport {
 
 [[gnu::flatten]] void Scheduler::fill(Batch& batch, Time now) {
-  while (has_output() && !batch.full()) {
+  // While others wait, so that a bulk transfer delays a small message by this many packets at most.
+  constexpr uint32_t kTurn = 8;
+  while (has_output() && batch.size() != Batch::kCapacity) {
     QueuePair& qp = ready_.front();
     qp.unlink();
+    batch.allow(has_output() ? kTurn : Batch::kCapacity);
     if (qp.gate_ != nullptr && !qp.gate_->open) [[unlikely]]
       qp.gate_->waiting.push_back(qp);
+    else if (qp.congested_) [[unlikely]]
+      qp.fill_congested(batch, now);
     else
       qp.fill(batch, now);
   }

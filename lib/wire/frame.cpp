@@ -10,10 +10,13 @@ void write_headers(const Outgoing& packet, uint8_t* frame) {
   uint8_t* bth = frame + packet.route->size();
   view<Bth>(bth) = packet.bth;
   // Most extensions are one word, which needs no call.
-  if (packet.extension_size == sizeof(uint32_t))
+  if (packet.extension_size == sizeof(uint32_t)) {
     std::memcpy(bth + sizeof(Bth), packet.extension.data(), sizeof(uint32_t));
-  else if (packet.extension_size != 0)
+  } else if (packet.extension_size != 0) {
     std::memcpy(bth + sizeof(Bth), packet.extension.data(), packet.extension_size);
+    if (packet.bth.opcode == Opcode::congestion_notification) [[unlikely]]
+      packet.route->expedite(frame);
+  }
 }
 
 void gather_payload(const Outgoing& packet, uint8_t* to) {

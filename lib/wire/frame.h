@@ -53,8 +53,13 @@ inline FrameKind parse_datagram(std::span<const uint8_t> frame, size_t envelope_
   // Full and limited members of the default partition may both talk to us.
   if ((bth.pkey | 0x8000) != kDefaultPkey) return wrong_pkey;
 
-  packet = {frame.data(), &icrc, &bth, frame.data() + headers, static_cast<uint32_t>(size - overhead),
-            traits};
+  packet = {frame.data(),
+            &icrc,
+            &bth,
+            frame.data() + headers,
+            static_cast<uint32_t>(size - overhead),
+            traits,
+            view<IpHeader>(&frame[sizeof(Ethernet)]).congested()};
   return roce;
 }
 

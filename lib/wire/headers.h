@@ -24,6 +24,7 @@ struct Bth {
   static constexpr uint8_t kSolicited = 0x80;
   static constexpr unsigned kPaddingShift = 4;
   static constexpr uint32_t kAckRequest = 1U << 31;
+  static constexpr uint32_t kBackwardCongestion = 1U << 30;
 
   Opcode opcode;
   uint8_t flags;  // solicited, migration, padding (2 bits), version (4 bits)
@@ -112,6 +113,9 @@ struct AtomicAck {
   Be64 original;
 };
 static_assert(sizeof(AtomicAck) == 12);
+
+// What follows the BTH of a congestion notification.
+using Reserved16 = std::array<uint8_t, 16>;
 
 inline constexpr size_t kMaxExtensionSize = sizeof(Xrceth) + sizeof(AtomicEth);
 

@@ -13,6 +13,11 @@ inline constexpr Mac kBroadcastMac{0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
 inline constexpr uint16_t kRocePort = 4791;
 inline constexpr size_t kMinFrameSize = 60;
 
+// A traffic class is six bits of DSCP and two of ECN (RFC 3168).
+inline constexpr unsigned kDscpShift = 2;
+inline constexpr uint8_t kEcnCapable = 2;
+inline constexpr uint8_t kEcnCongested = 3;
+
 struct Ethernet {
   static constexpr uint16_t kIpv4 = 0x0800;
   static constexpr uint16_t kArp = 0x0806;
@@ -72,6 +77,10 @@ struct IpHeader {
   [[nodiscard]] bool is_v6() const { return version_and_more >> 4 == 6; }
   [[nodiscard]] const Ipv4& v4() const { return view<Ipv4>(&version_and_more); }
   [[nodiscard]] const Ipv6& v6() const { return view<Ipv6>(&version_and_more); }
+  [[nodiscard]] bool congested() const {
+    return ((is_v6() ? v6().version_class_and_flow >> 20 : v4().type_of_service) & kEcnCongested) ==
+           kEcnCongested;
+  }
   [[nodiscard]] Address source() const { return is_v6() ? v6().source : Address::of(v4().source); }
   [[nodiscard]] Address destination() const {
     return is_v6() ? v6().destination : Address::of(v4().destination);

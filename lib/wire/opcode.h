@@ -32,9 +32,10 @@ enum class Opcode : uint8_t {
   send_only_invalidate,
   atomic_write = 0x1d,
   datagram = 0x64,
+  congestion_notification = 0x81,
 };
 
-// An opcode's high three bits. Those above are the reliable connection's, but for the last.
+// An opcode's high three bits. Those above are the reliable connection's, but for the last two.
 enum class Service : uint8_t { rc = 0, uc = 0x20, ud = 0x60, xrc = 0xa0, other = 0xff };
 
 enum class Operation : uint8_t {
@@ -48,6 +49,7 @@ enum class Operation : uint8_t {
   read_response,
   acknowledge,
   atomic_acknowledge,
+  congestion_notification,
 };
 
 constexpr bool is_response(Operation operation) { return operation >= Operation::read_response; }
@@ -107,6 +109,7 @@ inline constexpr auto kOpcodeTraits = [] {
   at(Opcode::send_only, Service::ud) = {.operation = send, .extension_size = 8, .service = Service::ud};
   at(Opcode::send_only_immediate, Service::ud) = {
       .operation = send, .extension_size = 12, .immediate = true, .service = Service::ud};
+  at(Opcode::congestion_notification) = {congestion_notification, 16};
   return table;
 }();
 

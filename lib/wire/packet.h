@@ -20,6 +20,7 @@ struct Packet {
   const uint8_t* payload;
   uint32_t size;  // of the payload, without padding
   OpcodeTraits traits;
+  bool marked = false;  // by a congested switch
 
   [[nodiscard]] const IpHeader& ip() const { return view<IpHeader>(frame + sizeof(Ethernet)); }
   [[nodiscard]] const Bth& bth() const { return *header; }

@@ -41,4 +41,17 @@ void Route::write_v6(uint8_t* frame, size_t frame_size) const {
       static_cast<uint16_t>(frame_size - sizeof(Ethernet) - sizeof(Ipv6));
 }
 
+void Route::expedite(uint8_t* frame) const {
+  const auto traffic_class = static_cast<uint8_t>(notification_dscp_ << kDscpShift | kEcnCapable);
+  if (is_v6_) {
+    Be32& word = view<Envelope6>(frame).ip.version_class_and_flow;
+    word = (word & ~(0xffU << 20)) | uint32_t{traffic_class} << 20;
+    return;
+  }
+  Ipv4& ip = view<Envelope>(frame).ip;
+  ip.type_of_service = traffic_class;
+  ip.checksum = 0;
+  ip.checksum = static_cast<uint16_t>(~ip.sum());
+}
+
 }  // namespace rdmapmd::wire

@@ -37,10 +37,16 @@ class Route {
     envelope.udp.length = static_cast<uint16_t>(ip_length - sizeof(Ipv4));
   }
 
+  void set_notification_dscp(uint8_t dscp) { notification_dscp_ = dscp; }
+  // After write(), for a congestion notification: it has a class of its own, so as not to wait in a full
+  // queue.
+  void expedite(uint8_t* frame) const;
+
  private:
   void write_v6(uint8_t* frame, size_t frame_size) const;
 
   bool is_v6_ = false;
+  uint8_t notification_dscp_ = 0;
   uint16_t ip_sum_ = 0;
   std::array<uint8_t, sizeof(Envelope6)> bytes_{};
 };

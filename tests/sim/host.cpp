@@ -27,10 +27,8 @@ Host::Host(uint8_t index, uint32_t srq_size)
       srq(heap(), {.pd = kPd, .capacity = srq_size, .max_sge = 3, .listener = this}),
       other_srq(heap(), {.pd = kPd, .capacity = srq_size, .max_sge = 3, .listener = this}),
       self_(station(index)),
-      route_(self_, wire::Address::of(station(index ^ 1U).ip), {}),
-      cq_(heap(), 512, *this) {
-  route_.set_next_hop(station(index ^ 1U).mac);
-}
+      index_(index),
+      cq_(heap(), 4096, *this) {}
 
 Host::~Host() {
   for (const auto& [key, bytes] : memory_) regions().remove(key);
@@ -51,7 +49,8 @@ std::span<uint8_t> Host::bytes(const ibv_sge& sge) const {
   return {regions().translate(kPd, sge.lkey, sge.addr, sge.length, 0), sge.length};
 }
 
-transport::QueuePair& Host::connect(uint32_t number, ibv_qp_attr attributes, wire::Service service) {
+transport::QueuePair& Host::connect(uint32_t number, ibv_qp_attr attributes, wire::Service service,
+                                    uint8_t sender) {
   const bool xrc = service == wire::Service::xrc;
   const transport::QueuePair::Options options{
       .number = number,
@@ -68,12 +67,16 @@ transport::QueuePair& Host::connect(uint32_t number, ibv_qp_attr attributes, wir
     attributes.qp_state = state;
     qp.modify(attributes);
   }
-  qp.set_route(&route_);
+  const wire::Station peer = station(index_ == 0 ? sender : 0);
+  wire::Route& route = routes_[number] = {
+      self_, wire::Address::of(peer.ip), {.type_of_service = attributes.ah_attr.grh.traffic_class}};
+  route.set_next_hop(peer.mac);
+  qp.set_route(&route);
   if (!xrc) return qp;
   batons_[number] = transport::Target::first_baton(0, attributes.rq_psn);
   for (size_t index = 0; index < 2; ++index)
     parts_.try_emplace({number, number_of_srq(index)}, *this, index, number, attributes)
-        .first->second.target.qp.set_route(&route_);
+        .first->second.target.qp.set_route(&route);
   return qp;
 }
 

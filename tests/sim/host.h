@@ -19,7 +19,7 @@ class Host final : transport::Listener, Pinned {
   static constexpr unsigned kAllAccess =
       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 
-  // Host 0 is 192.0.2.1, and host 1 is 192.0.2.2.
+  // Host 0 is 192.0.2.1, host 1 is 192.0.2.2, and so on.
   Host(uint8_t index, uint32_t srq_size);
   ~Host();
 
@@ -27,9 +27,9 @@ class Host final : transport::Listener, Pinned {
   ibv_sge allocate(uint32_t size, uint64_t iova = 0);
   [[nodiscard]] std::span<uint8_t> bytes(const ibv_sge& sge) const;
 
-  // A QP that is ready to send to the other host.
+  // A QP that is ready to send to host 0, or from there to `sender`.
   transport::QueuePair& connect(uint32_t number, ibv_qp_attr attributes,
-                                wire::Service service = wire::Service::rc);
+                                wire::Service service = wire::Service::rc, uint8_t sender = 1);
   // Whether the QP, or for XRC the target, of that number has failed.
   [[nodiscard]] bool refuses(uint32_t number) const;
   static uint32_t number_of_srq(size_t index) { return static_cast<uint32_t>(index << config::kIndexBits); }
@@ -63,7 +63,8 @@ class Host final : transport::Listener, Pinned {
   void on_event(ibv_event_type /*event*/) override {}
 
   wire::Station self_;
-  wire::Route route_;
+  uint8_t index_;
+  std::map<uint32_t, wire::Route> routes_;
   transport::CompletionQueue cq_;
   std::map<uint32_t, Bytes> memory_;  // by key
   std::map<uint32_t, transport::QueuePair> qps_;

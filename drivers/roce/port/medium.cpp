@@ -8,7 +8,8 @@ namespace {
 
 Medium::Facts facts_of(const Settings& settings, const Port& port) {
   return {"roce",          port.station(),  settings.gids(), port.path_mtu(), port.socket(),
-          settings.groups, settings.groups, Clock::of_eal(), false,           settings.share.has_value()};
+          settings.groups, settings.groups, Clock::of_eal(), false,           settings.share.has_value(),
+          settings.marking};
 }
 
 }  // namespace
@@ -21,9 +22,10 @@ Made<rdmapmd::Device> open_on_port(Devargs& devargs) {
   RDMAPMD_TRY(port);
   kLog(RTE_LOG_INFO, "{} on port {}, path MTU {}, ICRC by {}", to_text(settings->subnets.front().address),
        settings->port, 128U << (*port)->path_mtu(), settings->icrc->name);
-  auto guests = settings->share ? std::make_unique<Guests>(*settings->share, *settings, (*port)->station(),
-                                                           (*port)->path_mtu(), settings->groups)
-                                : nullptr;
+  auto guests = settings->share
+                    ? std::make_unique<Guests>(*settings->share, *settings, (*port)->station(),
+                                               (*port)->path_mtu(), settings->marking, settings->groups)
+                    : nullptr;
   auto device =
       std::make_unique<Device>(std::make_unique<PortMedium>(*settings, std::move(*port), std::move(guests)));
   // It is the owner that refuses an XRC request for the SRQ of a guest that is gone.

@@ -48,6 +48,9 @@ Result<Settings> Settings::parse(Devargs& devargs) {
   RDMAPMD_TRY(devargs.take_number("mtu", 256 + wire::max_ip_overhead(true), UINT16_MAX, settings.mtu));
   RDMAPMD_TRY(devargs.take_number("groups", 1, config::kMaxGroups, settings.groups));
   RDMAPMD_TRY(devargs.take_number("descriptors", 2 * config::kBurst, 1U << 15, settings.descriptors));
+  RDMAPMD_TRY(devargs.take_number("ecn", 0, 1, settings.marking.ecn));
+  RDMAPMD_TRY(devargs.take_number("dscp", 0, 63, settings.marking.dscp));
+  RDMAPMD_TRY(devargs.take_number("cnp_dscp", 0, 63, settings.marking.cnp_dscp));
   settings.share = devargs.take("share");
   RDMAPMD_TRY(devargs.refuse_unknown());
   if (settings.share) RDMAPMD_TRY(Directory::check_name("share", *settings.share));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/addressing.h"
+#include "roce/marking.h"
 #include "wire/icrc.h"
 #include "wire/network.h"
 
@@ -12,6 +13,7 @@ struct Settings : Addressing {
   uint32_t mtu = 0;  // 0 keeps the port's
   uint32_t groups = 1;
   uint32_t descriptors = 1024;
+  Marking marking{.ecn = 1};
   const wire::IcrcKernel* icrc = nullptr;
   std::optional<std::string> share;
 

@@ -2,6 +2,7 @@
 
 #include "common/addressing.h"
 #include "rdmapmd_config.h"
+#include "roce/marking.h"
 #include "roce/shm/directory.h"
 #include "roce/shm/segment.h"
 
@@ -25,6 +26,7 @@ struct Board {
   wire::Station station;
   std::array<Place, 2> places;  // by GID index
   uint32_t path_mtu;
+  Marking marking;
   uint32_t owners_slots;
   std::atomic<uint32_t> up;
   // How often each slot has been taken, so that the owner calls only where someone may be.

@@ -95,6 +95,8 @@ class GuestLink final : public FrameLink {
     stats_.add(LinkStat::rx_bytes, frame.size());
     if (QpTable::slot_for(packet) == group_.slot || packet.bth().destination_qp() == wire::kManagementQp)
       deliver_here(packet, now);
+    else if (notifies_target(packet))
+      notify_target(packet, now);
     else
       group_.drop(packet, LinkStat::rx_drop_unknown_qp);
   }
@@ -118,7 +120,7 @@ class GuestMedium final : public FrameMedium {
       : FrameMedium(
             {"roce", segment->as<Board>().station, place.gids(), path_mtu, SOCKET_ID_ANY, config::kMaxGroups,
              config::kMaxGroups - std::min(segment->as<Board>().owners_slots, config::kMaxGroups),
-             Clock::of_system(), false, true},
+             Clock::of_system(), false, true, segment->as<Board>().marking},
             Board::device_name(name, segment->id), place),
         segment_(std::move(segment)) {}
 

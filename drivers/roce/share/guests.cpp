@@ -15,7 +15,7 @@ Descriptor claim_name(const std::string& name) {
 }  // namespace
 
 Guests::Guests(const std::string& name, const Addressing& addressing, const wire::Station& station,
-               ibv_mtu path_mtu, uint32_t own_slots)
+               ibv_mtu path_mtu, const Marking& marking, uint32_t own_slots)
     : name_(claim_name(name)),
       segment_(Segment::create(sizeof(Board))),
       board_(segment_->as<Board>()),
@@ -27,6 +27,7 @@ Guests::Guests(const std::string& name, const Addressing& addressing, const wire
   unpublished_.reserve(called_at_.size());
   board_.station = station;
   board_.path_mtu = path_mtu;
+  board_.marking = marking;
   board_.owners_slots = own_slots;
   std::ranges::transform(addressing.subnets, board_.places.begin(), [](const Subnet& subnet) {
     return Board::Place{subnet.address, subnet.gateway.value_or(wire::Address{}), subnet.prefix};

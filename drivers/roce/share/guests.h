@@ -11,7 +11,7 @@ class Guests : Pinned {
  public:
   // The owner's groups have the first `own_slots`. Throws Failure.
   Guests(const std::string& name, const Addressing& addressing, const wire::Station& station,
-         ibv_mtu path_mtu, uint32_t own_slots);
+         ibv_mtu path_mtu, const Marking& marking, uint32_t own_slots);
 
   [[nodiscard]] const std::string& device_name() const { return device_name_; }
   void set_up(bool up) { board_.up = up ? 1 : 0; }

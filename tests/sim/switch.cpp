@@ -1,0 +1,71 @@
+#include "sim/switch.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace rdmapmd::test {
+namespace {
+
+constexpr size_t kSharedBuffer = 1 << 20;
+// The chance of a mark grows from none to kMarkPercent between these depths of a queue, and then is certain.
+constexpr size_t kMarkFrom = 100'000, kMarkAllFrom = 400'000;
+constexpr size_t kMarkPercent = 20;
+
+// With the check sequence, the preamble and the gap.
+Time wire_time(const Frame& frame) {
+  return Time(
+      std::llround(std::ceil(static_cast<double>(frame.bytes.size() + 24) / Switch::kBytesPerNanosecond)));
+}
+
+}  // namespace
+
+void Switch::step(Time now) {
+  const Time cable = settings_.round_trip / 4;
+  for (size_t index = 0; index < ports_.size(); ++index) {
+    Port& port = ports_[index];
+    Host& host = hosts_[index];
+    for (; !port.waiting.empty() && port.waiting.front().time <= now; port.waiting.pop_front()) {
+      Flight& left = port.waiting.front();
+      port.waiting_bytes -= left.frame.bytes.size();
+      buffered_ -= left.frame.bytes.size();
+      port.to_host.push_back({left.time + cable, std::move(left.frame)});
+    }
+    for (; !port.to_host.empty() && port.to_host.front().time <= now; port.to_host.pop_front())
+      host.deliver(port.to_host.front().frame, now);
+    host.scheduler.run_timers(now);
+    if (port.host_busy_until > now + std::chrono::microseconds(1)) continue;
+    for (Frame& frame : host.emit(now)) {
+      port.host_busy_until = std::max(port.host_busy_until, now) + wire_time(frame);
+      port.to_switch.push_back({port.host_busy_until + cable, std::move(frame)});
+    }
+  }
+  // No port is always first at the buffer.
+  for (size_t first = dice_.below(ports_.size()), i = 0; i < ports_.size(); ++i)
+    for (auto& flights = ports_[(first + i) % ports_.size()].to_switch;
+         !flights.empty() && flights.front().time <= now; flights.pop_front())
+      admit(std::move(flights.front()));
+}
+
+void Switch::admit(Flight flight) {
+  const size_t size = flight.frame.bytes.size();
+  if (buffered_ + size > kSharedBuffer || dice_.below(1'000'000) < settings_.loss_per_million) {
+    ++dropped;
+    return;
+  }
+  wire::Ipv4& ip = flight.frame.envelope().ip;
+  Port& port = ports_.at((ip.destination & 0xff) - 1);
+  const size_t depth = port.waiting_bytes;
+  const bool congested = depth >= kMarkAllFrom ||
+                         kMarkFrom + dice_.below((kMarkAllFrom - kMarkFrom) * 100 / kMarkPercent) < depth;
+  if (settings_.marks && congested && (ip.type_of_service & wire::kEcnCongested) != 0) {
+    ip.type_of_service |= wire::kEcnCongested;
+    ip.checksum = 0;
+    ip.checksum = static_cast<uint16_t>(~ip.sum());
+  }
+  port.busy_until = std::max(port.busy_until, flight.time) + wire_time(flight.frame);
+  port.waiting_bytes += size;
+  buffered_ += size;
+  port.waiting.push_back({port.busy_until, std::move(flight.frame)});
+}
+
+}  // namespace rdmapmd::test

@@ -1,0 +1,48 @@
+// Hosts around one switch, on links of 100 Gb/s that send no pause frames.
+#pragma once
+
+#include "sim/dice.h"
+#include "sim/host.h"
+
+namespace rdmapmd::test {
+
+class Switch {
+ public:
+  static constexpr double kBytesPerNanosecond = 12.5;
+
+  struct Settings {
+    Time round_trip = std::chrono::microseconds(10);  // with empty queues
+    uint32_t loss_per_million = 0;
+    bool marks = true;
+  };
+
+  Switch(std::deque<Host>& hosts, const Settings& settings, Dice& dice)
+      : hosts_(hosts), settings_(settings), dice_(dice), ports_(hosts.size()) {}
+
+  // Runs the hosts' timers, and moves the frames that are due.
+  void step(Time now);
+
+  uint64_t dropped = 0;
+
+ private:
+  struct Flight {
+    Time time;
+    Frame frame;
+  };
+  struct Port {
+    Time host_busy_until{};
+    Time busy_until{};
+    std::deque<Flight> to_switch, waiting, to_host;
+    size_t waiting_bytes = 0;
+  };
+
+  void admit(Flight flight);
+
+  std::deque<Host>& hosts_;
+  const Settings settings_;
+  Dice& dice_;
+  std::vector<Port> ports_;
+  size_t buffered_ = 0;
+};
+
+}  // namespace rdmapmd::test
