@@ -13,6 +13,7 @@ project('rdmapmd', 'c', 'cpp',
 cpp = meson.get_compiler('cpp')
 add_project_arguments(
   '-DRDMAPMD_VERSION="@0@"'.format(meson.project_version()),
+  '-DALLOW_EXPERIMENTAL_API',  # for rte_eth_dev_conf_get
   '-Wconversion', '-Wshadow',
   '-Wno-missing-field-initializers',  # designated initializers leave the rest zero on purpose
   language: ['c', 'cpp'])

@@ -19,7 +19,8 @@ foreach name, sources : {
   'roce': files(
     'roce/device.cpp', 'roce/frame_link.cpp', 'roce/group.cpp', 'roce/management.cpp', 'roce/medium.cpp',
     'roce/memory.cpp', 'roce/neighbours.cpp', 'roce/qp.cpp', 'roce/srq.cpp', 'roce/stats.cpp',
-    'roce/port/link.cpp', 'roce/port/medium.cpp', 'roce/port/port.cpp', 'roce/port/queue.cpp',
+    'roce/loans.cpp', 'roce/port/attached.cpp', 'roce/port/intake.cpp', 'roce/port/lane.cpp', 'roce/port/link.cpp',
+    'roce/port/medium.cpp', 'roce/port/outlet.cpp', 'roce/port/port.cpp', 'roce/port/steering.cpp',
     'roce/port/settings.cpp', 'roce/share/guest.cpp', 'roce/share/guests.cpp', 'roce/shm/channel.cpp',
     'roce/shm/channels.cpp', 'roce/shm/descriptor.cpp', 'roce/shm/directory.cpp', 'roce/shm/link.cpp',
     'roce/shm/medium.cpp', 'roce/shm/segment.cpp', 'roce/xrc/handles.cpp', 'roce/xrc/table.cpp',

@@ -37,8 +37,8 @@ eal_main = static_library('eal_main', 'support/eal_main.cpp', dependencies: node
 
 conformance = static_library('conformance',
   'conformance/cm_test.cpp', 'conformance/cq_test.cpp', 'conformance/datagram_test.cpp',
-  'conformance/device_test.cpp', 'conformance/features_test.cpp', 'conformance/lcores_test.cpp',
-  'conformance/memory_test.cpp',
+  'conformance/device_test.cpp', 'conformance/features_test.cpp', 'conformance/hand_over_test.cpp',
+  'conformance/lcores_test.cpp', 'conformance/memory_test.cpp',
   'conformance/qp_state_test.cpp',
   'conformance/rdma_test.cpp', 'conformance/recovery_test.cpp', 'conformance/send_test.cpp',
   'conformance/srq_error_test.cpp', 'conformance/srq_limit_test.cpp', 'conformance/srq_pool_test.cpp',
@@ -55,8 +55,9 @@ foreach name, sources : {
   'cxgb4': files('cxgb4/connections_test.cpp', 'cxgb4/faults_test.cpp', 'cxgb4/srq_test.cpp'),
   'mlx4': files('mlx4/data_path_test.cpp', 'mlx4/devargs_test.cpp', 'mlx4/faults_test.cpp', 'mlx4/network_test.cpp'),
   'roce': files(
-    'roce/addressing_test.cpp', 'roce/bad_frames_test.cpp', 'roce/devargs_test.cpp', 'roce/network_test.cpp',
-    'roce/sharing_test.cpp'),
+    'roce/addressing_test.cpp', 'roce/bad_frames_test.cpp', 'roce/congestion_test.cpp', 'roce/devargs_test.cpp',
+    'roce/network_test.cpp', 'roce/own_port_test.cpp', 'roce/queues_test.cpp', 'roce/sharing_test.cpp',
+    'roce/zero_copy_test.cpp'),
 }
   test(name, executable(name + '_test', sources, include_directories: driver_headers,
     link_with: eal_main, dependencies: nodes, kwargs: quick),

@@ -93,6 +93,7 @@ void Connection::advance() {
   if (phase_ == Phase::routing) return report_end(cause_), finish();
   // An attempt cannot be called back, so it runs its course without anyone.
   if (!tid_) return report_end(cause_);
+  describe();
   if (!dies && rdma_ == Rdma::on) offload_.stop_rdma(*tid_), rdma_ = Rdma::stopping;
   if (!dies && (rdma_ == Rdma::starting || rdma_ == Rdma::stopping)) return;
   if (!learn_held_receive()) return;

@@ -17,6 +17,19 @@ class Connection : public Link<Connection> {
   // A connection begins with one of these two.
   void open(Endpoint& own, Qp& qp, MpaFrame request, Time patience, std::shared_ptr<const void> port);
   void answer_syn(Endpoint& listener, uint32_t tid);
+  // Or with what another group knew of it when its request had come.
+  struct Request {
+    Offload::Path path;
+    std::shared_ptr<const Route> route;
+    uint32_t tid;
+    Offload::Flow flow;
+    MpaFrame frame;
+    Time deadline;
+  };
+  void take_over(Endpoint& own, const Request& request);
+  [[nodiscard]] Request request() const { return {path, route_, tid_.value_or(0), flow_, theirs_, deadline}; }
+  // It is another group's now.
+  void give_up();
   // A passive one then gets one of these.
   void accept(Qp& qp, MpaFrame reply);
   void reject(MpaFrame reply);
@@ -35,6 +48,7 @@ class Connection : public Link<Connection> {
 
   [[nodiscard]] const MpaFrame& peer_frame() const { return theirs_; }
   [[nodiscard]] bool has_qp() const { return qp_ != nullptr; }
+  [[nodiscard]] bool is_ending() const { return is_aborting() || close_ != Step::none; }
   [[nodiscard]] bool is_quiet() const { return phase_ == Phase::finished; }
 
   Offload::Path path;
@@ -54,10 +68,10 @@ class Connection : public Link<Connection> {
   void start_rdma();
   void on_rdma_started(int status);
   void send(const MpaFrame& frame);
+  void describe();
 
   // connection.cpp
   [[nodiscard]] bool is_aborting() const { return abort_ != Step::none || peer_aborted_; }
-  [[nodiscard]] bool is_ending() const { return is_aborting() || close_ != Step::none; }
   void on_abort(const Message& message);
   void on_state(const Message& message);
   void advance();
@@ -75,7 +89,7 @@ class Connection : public Link<Connection> {
   std::shared_ptr<const void> port_;
   std::optional<Number> attempt_;
   std::optional<uint32_t> tid_;
-  bool is_active_ = false;
+  bool is_active_ = false, is_undescribed_ = false;
   Offload::Flow flow_{};
   std::vector<uint8_t> arrived_;
   MpaFrame ours_, theirs_;

@@ -54,6 +54,22 @@ void Connection::answer_syn(Endpoint& listener, uint32_t tid) {
   resume();
 }
 
+void Connection::take_over(Endpoint& own, const Request& request) {
+  endpoint_ = &own;
+  owner_.by_tid[*(tid_ = request.tid)] = this;
+  flow_ = request.flow;
+  theirs_ = request.frame;
+  phase_ = Phase::asked;
+  is_undescribed_ = true;
+  owner_.wake_by(deadline = request.deadline);
+}
+
+void Connection::give_up() {
+  owner_.by_tid.erase(*std::exchange(tid_, std::nullopt));
+  endpoint_ = nullptr;
+  finish();
+}
+
 void Connection::resume() {
   if (phase_ != Phase::routing) return;
   if (!route_->is_ready) return route_->neighbour->state().given_up ? abort(EHOSTUNREACH) : void();
@@ -85,11 +101,17 @@ void Connection::on_established(const Message& message) {
   flow_ = {message.at<Be32>(16), message.at<Be32>(20), message.at<Be16>(14)};
   phase_ = Phase::exchanging;
   if (is_aborting()) return;
-  offload_.describe(*tid_, path, flow_);
+  is_undescribed_ = true;
   if (is_active_) send(ours_);
 }
 
+// It names the queue for the firmware's replies once and for all, so it waits until the group is certain.
+void Connection::describe() {
+  if (std::exchange(is_undescribed_, false)) offload_.describe(*tid_, path, flow_);
+}
+
 void Connection::send(const MpaFrame& frame) {
+  describe();
   const std::vector<uint8_t> bytes = frame.encode(!is_active_);
   flow_.send_sequence += static_cast<uint32_t>(bytes.size());
   offload_.send(*tid_, bytes);
@@ -158,6 +180,7 @@ void Connection::start_rdma() {
       .receive_sequence = flow_.receive_sequence};
   qp_->describe(mode);
   if (is_active_) write_first_request(mode, ours_.readiness);
+  describe();
   offload_.start_rdma(*tid_, mode);
   rdma_ = Rdma::starting;
 }

@@ -32,6 +32,32 @@ int Connections::await_server() {
   return server_status_.value_or(-1);
 }
 
+void Connections::move(Connection& connection, Group& target, Mailbox::Job arrive) {
+  const uint32_t tid = connection.request().tid;
+  {
+    const std::scoped_lock lock(group.adapter.moving);
+    offload.move(tid, target.messages.absolute_number());
+    target.mailbox->post(std::move(arrive));
+  }
+  connection.give_up();
+  move_ = {tid, target.mailbox};
+  group.await([this] { return !move_ || group.has_failed(); });
+}
+
+// It may be about a connection that is just leaving this group, or coming to it.
+void Connections::on_stranger(const Message& message) {
+  if (move_ && move_->tid == message.id)
+    return move_->target->post(
+        [message, bytes = std::vector(message.bytes.begin(), message.bytes.end())](rdmapmd::Group& own) {
+          static_cast<Group&>(own).connections.on_message({message.kind, message.id, bytes});
+        });
+  {
+    const std::scoped_lock lock(group.adapter.moving);
+  }
+  group.mailbox->run();
+  if (const auto found = by_tid.find(message.id); found != by_tid.end()) found->second->on_message(message);
+}
+
 void Connections::on_message(const Message& message) {
   constexpr uint32_t kAttemptBits = 0x3fff;
   const auto pass_on = [&message](const auto& connections, uint64_t id) {
@@ -41,12 +67,13 @@ void Connections::on_message(const Message& message) {
   switch (message.kind) {
     case Message::listening:
     case Message::unlistened: server_status_ = message.bytes[7]; return;
+    case Message::moved: return move_.reset();
     case Message::syn: return on_syn(message);
     case Message::open_failed: return pass_on(by_attempt, message.at<Be32>(4) >> 8 & kAttemptBits);
     case Message::opened: return pass_on(by_attempt, message.at<Be32>(8) & kAttemptBits);
     case Message::firmware:
       return message.bytes[1] == Message::kReply ? pass_on(by_tid, message.at<Be64>(16)) : void();
-    default: return pass_on(by_tid, message.id);
+    default: return by_tid.contains(message.id) ? pass_on(by_tid, message.id) : on_stranger(message);
   }
 }
 

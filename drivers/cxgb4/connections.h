@@ -3,6 +3,7 @@
 #include <list>
 
 #include "cxgb4/connection.h"
+#include "rdmadev/mailbox.h"
 
 namespace rdmapmd::cxgb4 {
 
@@ -17,6 +18,9 @@ class Connections : Pinned {
   // These two wait for the card. The first throws Failure.
   void listen(uint32_t server, const cm::SocketAddress& address, Endpoint& listener);
   void unlisten(uint32_t server, bool v6);
+
+  // So does this. `arrive` runs in the other group, before that takes any message about the connection.
+  void move(Connection& connection, Group& target, Mailbox::Job arrive);
 
   void on_message(const Message& message);
   void resume() { std::ranges::for_each(all_, &Connection::resume); }
@@ -37,10 +41,16 @@ class Connections : Pinned {
  private:
   void on_syn(const Message& message);
   int await_server();
+  void on_stranger(const Message& message);
 
   std::list<Connection> all_;
   std::map<uint32_t, Endpoint*> listeners_;  // by server
   std::optional<int> server_status_;
+  struct Move {
+    uint32_t tid;
+    std::shared_ptr<Mailbox> target;
+  };
+  std::optional<Move> move_;
   Time deadline_ = Time::max();
 };
 

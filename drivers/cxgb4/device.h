@@ -51,6 +51,8 @@ struct Adapter : Pinned {
   Control control;
   Network network;
   ServiceTable tcp_ports;
+  // Held while the card knows of a connection's new group, and that group does not.
+  std::mutex moving;
   // By number. Only a QP's group touches its entry.
   std::vector<Qp*> qps;
 };

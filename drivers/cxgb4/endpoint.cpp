@@ -159,6 +159,25 @@ Result<> Endpoint::reject(std::span<const uint8_t> private_data) {
   });
 }
 
+Result<> Endpoint::hand_over(rdmapmd::Group& target) {
+  RDMAPMD_TRY(require_state(State::asked, "be handed over"));
+  if (connection_->is_ending()) return fail(ECONNRESET, "the peer has given up its request");
+  group_.adapter.hca.chip.require_life();
+  const auto arrive = [request = connection_->request(), own_context = context,
+                       held = std::make_shared<Use>(&target.users)](rdmapmd::Group& own) {
+    auto& owner = static_cast<Group&>(own);
+    Connection& connection = owner.connections.add(request.path);
+    auto* heir = new Endpoint(owner, own_context);
+    connection.take_over(*heir, request);
+    heir->announce(connection);
+    if (owner.has_failed()) connection.on_device_failure();
+  };
+  group_.connections.move(*connection_, static_cast<Group&>(target), arrive);
+  connection_ = nullptr;
+  state_ = State::finished;
+  return {};
+}
+
 Result<> Endpoint::disconnect() {
   if (state_ < State::connected) return fail(EINVAL, "the endpoint has no connection");
   if (connection_ == nullptr) return {};
@@ -199,12 +218,16 @@ void Endpoint::on_syn(Connection& connection, uint32_t tid) {
 Endpoint* Endpoint::on_request(Connection& connection) {
   auto* request = new Endpoint(group_, context);
   request->listener = this;
-  request->connection_ = &connection;
-  request->local_ = connection.path.local;
-  request->peer_ = connection.path.peer;
-  request->state_ = State::asked;
-  request->raise(RDMA_CM_EVENT_CONNECT_REQUEST, 0, true);
+  request->announce(connection);
   return request;
+}
+
+void Endpoint::announce(Connection& connection) {
+  connection_ = &connection;
+  local_ = connection.path.local;
+  peer_ = connection.path.peer;
+  state_ = State::asked;
+  raise(RDMA_CM_EVENT_CONNECT_REQUEST, 0, true);
 }
 
 void Endpoint::on_established() {

@@ -19,6 +19,7 @@ class Endpoint final : public Cm {
   Result<> establish() override {
     return fail(EINVAL, "an iWARP connection is established without this call");
   }
+  Result<> hand_over(rdmapmd::Group& target) override;
   Result<> disconnect() override;
   Result<int> qp_attributes(ibv_qp_attr& attributes) const override;
   [[nodiscard]] rdma_addr addresses() const override;
@@ -57,6 +58,7 @@ class Endpoint final : public Cm {
 
   Result<> require_state(State state, std::string_view call) const;
   Result<> claim_port(uint16_t port);
+  void announce(Connection& connection);
   Result<Qp*> qp_for(const rdmapmd_cm_param& param) const;
   Result<MpaFrame> reply_with(std::span<const uint8_t> private_data) const;
   void raise(rdma_cm_event_type type, int status = 0, bool with_terms = false);

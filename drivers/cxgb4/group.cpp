@@ -33,6 +33,7 @@ void Group::progress() {
 
 void Group::advance(Time now) {
   flush();
+  mailbox->run();
   if (!watched_srqs.empty()) watched_srqs.for_each([](Srq& srq) { srq.tend(); });
   if (leads) {
     adapter.network.serve(now);
@@ -70,6 +71,7 @@ void Group::await(const std::function<bool()>& done) {
   const auto look = [&] {
     adapter.hca.chip.check_health();
     check_health(clock.now());
+    mailbox->run();
     take_messages();
     return done();
   };

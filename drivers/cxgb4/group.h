@@ -17,6 +17,7 @@ class Group final : public rdmapmd::Group {
   void progress() override;
   void flush() override;
   rdmapmd_wait prepare_wait() override;
+  void wake() override { bell_.ring(); }
   void collect_events() override;
   void collect_notifications() override { take_messages(); }
 

@@ -38,6 +38,7 @@ void Group::progress() {
 
 void Group::advance(Time now) {
   flush();
+  mailbox->run();
   pool_fed_srqs.for_each([](Srq& srq) { srq.refill(); });
   adapter.router.route();
   if (leads) adapter.services.serve(now);

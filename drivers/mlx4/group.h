@@ -17,6 +17,7 @@ class Group final : public rdmapmd::Group, Subject {
   void progress() override;
   void flush() override;
   rdmapmd_wait prepare_wait() override;
+  void wake() override { eventfd_write(inbox.signal, 1); }
   void collect_events() override;
   void collect_notifications() override;
 

@@ -74,7 +74,10 @@ void Services::on_datagram(std::span<const uint8_t> datagram) {
   const auto& mad = view<cm::Mad>(&datagram[sizeof(wire::Grh)]);
   const uint32_t slot = table.slot_for(mad).value_or(0);
   const bool exists = slot < inboxes_.size() && inboxes_[slot].readers.count() != 0;
-  inboxes_[exists ? slot : 0].put(Inbox::Letter{mad, sender_in(datagram.data())});
+  const Inbox::Letter letter{mad, sender_in(datagram.data())};
+  inboxes_[exists ? slot : 0].put(letter);
+  for (size_t other = 1; cm::Recipient::is_unknown(mad) && other < inboxes_.size(); ++other)
+    if (inboxes_[other].readers.count() != 0) inboxes_[other].put(letter);
 }
 
 void Services::send_frame(const wire::Discovery::Frame& frame) {

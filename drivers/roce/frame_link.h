@@ -29,6 +29,10 @@ class FrameLink : public Link, protected Neighbours::Asker {
   void look_for(const wire::Address& peer, Time now) final {
     neighbours_.look_for(addressing_.next_hop(peer), now);
   }
+  Result<> set_resolver(Resolver resolver, Time now) final {
+    neighbours_.set_resolver(resolver, now);
+    return {};
+  }
   void connect(Path& path, const transport::Destination& peer, uint32_t peer_qp) final;
   Router::Way way_to(const transport::Destination& destination, uint32_t qp, uint32_t index, Time now) final;
   // The port takes all multicast frames.

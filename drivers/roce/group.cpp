@@ -35,6 +35,7 @@ Group::Group(Device& owner, uint16_t own_slot, const std::function<std::unique_p
 
 // Packets come before timers, so that an lcore that was held up finds its ACKs before it gives up on them.
 void Group::progress() {
+  mailbox->run();
   const Time now = clock.now();
   if (targets.in_use()) targets.read_news(now);
   const Activity::Scope scope(activity_);
@@ -51,6 +52,22 @@ void Group::progress() {
 void Group::flush() {
   const Activity::Scope scope(activity_);
   transmit(kBatchesPerFlush, clock.now());
+}
+
+size_t Group::input(std::span<rte_mbuf*> mbufs) {
+  if (mbufs.empty()) return 0;
+  const Time now = clock.now();
+  if (targets.in_use()) targets.read_news(now);
+  const Activity::Scope scope(activity_);
+  pool_fed_srqs.for_each([](Srq& srq) { srq.refill(); });
+  return link->input(mbufs, now);
+}
+
+size_t Group::output(std::span<rte_mbuf*> mbufs) {
+  const size_t waiting = link->output(mbufs);
+  if (waiting == mbufs.size() || !(scheduler.has_output() || management.has_output())) return waiting;
+  flush();
+  return waiting + link->output(mbufs.subspan(waiting));
 }
 
 void Group::transmit(uint32_t batches, Time now) {

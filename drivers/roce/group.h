@@ -19,7 +19,11 @@ class Group final : public rdmapmd::Group {
   void progress() override;
   void flush() override;
   rdmapmd_wait prepare_wait() override;
+  void wake() override { link->wake(); }
   void collect_events() override;
+  size_t input(std::span<rte_mbuf*> mbufs) override;
+  size_t output(std::span<rte_mbuf*> mbufs) override;
+  Result<> set_resolver(Resolver resolver) override { return link->set_resolver(resolver, clock.now()); }
   Result<> set_tap(Tap next) override;
 
   Made<rdmapmd::Cq> create_cq(rdmapmd_cq_init& init) override;

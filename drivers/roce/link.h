@@ -2,12 +2,13 @@
 
 #include "cm/agent.h"
 #include "common/clock.h"
+#include "rdmadev/driver.h"
 #include "roce/path.h"
 
 namespace rdmapmd::roce {
 
 // One poll group's share of the medium.
-class Link : public transport::Router, Pinned {
+class alignas(kCacheLine) Link : public transport::Router, Pinned {
  public:
   virtual ~Link() = default;
 
@@ -17,11 +18,18 @@ class Link : public transport::Router, Pinned {
   virtual bool can_send(Time now) = 0;
   virtual void send(std::span<const wire::Outgoing> packets, Time now) = 0;
 
+  // As in the API.
+  virtual size_t input(std::span<rte_mbuf*> mbufs, Time /*now*/) { return mbufs.size(); }
+  virtual size_t output(std::span<rte_mbuf*> /*mbufs*/) { return 0; }
+  virtual Result<> set_resolver(Resolver /*resolver*/, Time /*now*/) { return lacks("neighbours"); }
+
   struct Wait {
     int fd;
     Time timeout;
   };
   virtual Wait prepare_wait(Time now) = 0;
+  // Any thread.
+  virtual void wake() = 0;
 
   // The first may throw std::bad_alloc, and leaves no trace. The second gives the QP its route, now or later.
   virtual void look_for(const wire::Address& peer, Time now) = 0;

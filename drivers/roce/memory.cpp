@@ -26,17 +26,24 @@ class Mr final : public rdmapmd::Mr {
     return revoke().map([&] { keys_.table().restore(lkey, region_of(next)); });
   }
 
-  // A bind may be under way, so the windows are counted again once the groups have let go.
+  // A bind or a loan may be under way, so they are counted again once the groups have let go.
   Result<> revoke() override {
-    if (!keys_.table().has_windows(lkey)) {
-      keys_.suspend(lkey);
-      if (!keys_.table().has_windows(lkey)) return {};
-      keys_.table().restore(lkey, region_of(registration()));
-    }
-    return fail(EBUSY, "a window is bound to the region: invalidate or free it first");
+    RDMAPMD_TRY(require_unused());
+    keys_.suspend(lkey);
+    auto unused = require_unused();
+    if (!unused) keys_.table().restore(lkey, region_of(registration()));
+    return unused;
   }
 
  private:
+  [[nodiscard]] Result<> require_unused() const {
+    if (keys_.table().has_windows(lkey))
+      return fail(EBUSY, "a window is bound to the region: invalidate or free it first");
+    if (keys_.is_lent(registration()))
+      return fail(EBUSY, "the port may still be sending from the region: poll its groups, and try again");
+    return {};
+  }
+
   Keys& keys_;
 };
 
@@ -65,6 +72,7 @@ Result<> Keys::check_kernel() {
 Keys::Keys(std::pmr::memory_resource& memory, uint32_t groups)
     : table_(memory, arc4random),
       activity_(groups),
+      loans_(groups),
       pool_key_(table_.add(
           {.pd = kPoolPd, .access = IBV_ACCESS_LOCAL_WRITE, .iova = 0, .length = UINT64_MAX, .host = 0})) {}
 
@@ -72,6 +80,16 @@ transport::PdId Keys::new_pd() { return ++last_pd_; }
 
 void Keys::suspend(uint32_t key) {
   table_.suspend(key);
+  wait_for_groups();
+}
+
+bool Keys::is_lent(const Registration& registration) const {
+  return std::ranges::any_of(loans_, [&](const Loans& loans) {
+    return loans.reach_into(registration.address, registration.length);
+  });
+}
+
+void Keys::wait_for_groups() const {
   fence_all_threads();
   for (const Activity& group : activity_) group.wait_for_call();
 }

@@ -3,6 +3,7 @@
 
 #include "rdmadev/driver.h"
 #include "roce/activity.h"
+#include "roce/loans.h"
 #include "roce/medium.h"
 
 namespace rdmapmd::roce {
@@ -22,13 +23,18 @@ class Keys {
   [[nodiscard]] uint32_t pool_key() const { return pool_key_; }
   Activity& activity(uint32_t group) { return activity_[group]; }
 
+  Loans& loans(uint32_t group) { return loans_[group]; }
+  [[nodiscard]] bool is_lent(const Registration& registration) const;
   transport::PdId new_pd();
+  // Returns when each group's present call has ended. Its next sees all that this thread has written.
+  void wait_for_groups() const;
   // Returns when no group can be using the key.
   void suspend(uint32_t key);
 
  private:
   transport::RegionTable table_;
   std::vector<Activity> activity_;
+  std::vector<Loans> loans_;
   uint32_t pool_key_;
   transport::PdId last_pd_ = kPoolPd;
 };

@@ -60,10 +60,20 @@ transport::Gate* Neighbours::direct(Way& way, const wire::Address& next_hop, Tim
 
 void Neighbours::learn(const wire::Discovery& message, Time now) {
   const auto entry = table_.find(message.address);
-  if (entry == table_.end()) return;
-  Neighbour& neighbour = entry->second;
+  if (entry != table_.end() && !has_resolver()) on_answer(entry->second, message.mac, now);
+}
+
+void Neighbours::on_answer(Neighbour& neighbour, const wire::Mac& mac, Time now) {
   neighbour.search.on_answer(now);
-  if (std::exchange(neighbour.mac, message.mac) != message.mac) open_all(neighbour);
+  if (std::exchange(neighbour.mac, mac) != mac) open_all(neighbour);
+}
+
+void Neighbours::set_resolver(Resolver resolver, Time now) {
+  resolver_ = resolver;
+  for (auto& [address, neighbour] : table_) {
+    if (!neighbour.given_up()) neighbour.search = {};
+    ask(address, neighbour, now);
+  }
 }
 
 void Neighbours::run_timers(Time now) {
@@ -79,7 +89,11 @@ void Neighbours::run_timers(Time now) {
 }
 
 void Neighbours::ask(const wire::Address& address, Neighbour& neighbour, Time now) {
-  if (neighbour.search.on_question(now, asker_.ask(wire::Discovery::question(self_, address), now))) {
+  const auto gid = std::bit_cast<ibv_gid>(address);
+  if (wire::Mac mac{}; has_resolver() && resolver_.resolve(resolver_.context, &gid, mac.data()) == 0) {
+    on_answer(neighbour, mac, now);
+  } else if (neighbour.search.on_question(
+                 now, has_resolver() || asker_.ask(wire::Discovery::question(self_, address), now))) {
     kLog(RTE_LOG_WARNING, "the neighbour {} does not answer", to_text(address));
     open_all(neighbour);
   }

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "common/search.h"
+#include "rdmadev/driver.h"
 #include "roce/path.h"
 #include "wire/discovery.h"
 
@@ -24,6 +25,10 @@ class Neighbours {
       : self_(self), asker_(asker), scheduler_(scheduler) {}
 
   [[nodiscard]] Time deadline() const { return deadline_; }
+
+  [[nodiscard]] bool has_resolver() const { return resolver_.resolve != nullptr; }
+  // Asks about all of them again.
+  void set_resolver(Resolver resolver, Time now);
 
   // Throws std::bad_alloc.
   void look_for(const wire::Address& next_hop, Time now);
@@ -51,11 +56,13 @@ class Neighbours {
   }
   void loop_back(Way& way) const;
   void open_all(Neighbour& neighbour);
+  void on_answer(Neighbour& neighbour, const wire::Mac& mac, Time now);
   void ask(const wire::Address& address, Neighbour& neighbour, Time now);
 
   const wire::Station& self_;
   Asker& asker_;
   transport::Scheduler& scheduler_;
+  Resolver resolver_{};
   Time deadline_ = transport::kNever;
   std::map<wire::Address, Neighbour> table_;
 };

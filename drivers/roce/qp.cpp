@@ -111,6 +111,12 @@ void Qp::disconnect() {
   path_.set_way({});
 }
 
+std::optional<uint32_t> Qp::paced_rate() const {
+  constexpr float kMegabitsInBytePerNanosecond = 8000;
+  if (!transport_.pacer().limits()) return std::nullopt;
+  return static_cast<uint32_t>(transport_.pacer().rate() * kMegabitsInBytePerNanosecond);
+}
+
 Result<> Qp::refresh(ibv_qp_attr& current) {
   current.qp_state = transport_.state();
   current.sq_draining = transport_.draining() ? 1 : 0;

@@ -18,6 +18,7 @@ class Qp final : public rdmapmd::Qp, transport::Listener {
   Posted post_receive(std::span<const ibv_recv_wr> requests) override;
   Result<> modify(const ibv_qp_attr& next, int mask) override;
   Result<> refresh(ibv_qp_attr& current) override;
+  [[nodiscard]] std::optional<uint32_t> paced_rate() const override;
   Result<> attach(const ibv_gid& gid) override { return group_.join(wire::Address::of(gid), *this); }
   void detach(const ibv_gid& gid) override { group_.leave(wire::Address::of(gid), *this); }
 

@@ -2,9 +2,22 @@
 
 #include "rdmadev/pool_feed.h"
 #include "roce/cq.h"
+#include "roce/mbufs.h"
 
 namespace rdmapmd::roce {
 namespace {
+
+// The frame's mbuf must be one that the application could have got anyway.
+bool exchange_mbufs(uint64_t& wr_id, void*& buffer, const uint8_t* data) {
+  auto *posted = reinterpret_cast<rte_mbuf*>(wr_id), *frame = static_cast<rte_mbuf*>(buffer);
+  if (frame->pool != posted->pool || !is_plain(*frame)) return false;
+  frame->data_off = static_cast<uint16_t>(data - static_cast<const uint8_t*>(frame->buf_addr));
+  frame->ol_flags = 0;
+  frame->packet_type = 0;
+  wr_id = reinterpret_cast<uintptr_t>(frame);
+  buffer = posted;
+  return true;
+}
 
 transport::ReceiveQueue::Options options_for(const rdmapmd_srq_init& init, transport::Listener& listener) {
   transport::ReceiveQueue::Options options{.pd = static_cast<Pd*>(init.pd)->id,
@@ -15,6 +28,7 @@ transport::ReceiveQueue::Options options_for(const rdmapmd_srq_init& init, trans
     options.pd = Keys::kPoolPd;
     options.wc_flags = RDMAPMD_WC_MBUF;
     options.reclaim = return_to_pool;
+    options.exchange = exchange_mbufs;
   }
   return options;
 }

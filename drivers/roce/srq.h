@@ -15,6 +15,7 @@ class Srq final : public rdmapmd::Srq, public rdmapmd::Link<Srq>, transport::Lis
   Result<> modify(const ibv_srq_attr& attributes, int mask) override;
   Result<ibv_srq_attr> query() override;
 
+  [[nodiscard]] std::optional<uint32_t> posted() const override { return queue.waiting(); }
   [[nodiscard]] uint32_t number() const override { return number_; }
   // For one that is fed from a pool.
   void refill();

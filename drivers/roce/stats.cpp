@@ -20,31 +20,16 @@ constexpr std::array kLinkNames{"rx_frames",
                                 "tx_drop_no_neighbour",
                                 "tx_drop_port_stalled",
                                 "srq_pool_empty",
-                                "rx_drop_broken_ring"};
+                                "rx_drop_broken_ring",
+                                "tx_attached"};
 
-constexpr std::array kTransportNames{"tx_retransmits",
-                                     "tx_ack_probes",
-                                     "tx_rnr_naks",
-                                     "tx_sequence_naks",
-                                     "tx_fatal_naks",
-                                     "rx_rnr_naks",
-                                     "rx_sequence_naks",
-                                     "rx_fatal_naks",
-                                     "ack_timeouts",
-                                     "rx_drop_icrc",
-                                     "rx_drop_duplicate",
-                                     "rx_drop_out_of_sequence",
-                                     "rx_drop_stale_response",
-                                     "rx_drop_qp_state",
-                                     "rx_drop_service",
-                                     "rx_drop_qkey",
-                                     "rx_drop_no_receive",
-                                     "rx_drop_refused",
-                                     "rx_kept_early",
-                                     "early_retries",
-                                     "rx_ecn_marked",
-                                     "tx_cnps",
-                                     "rx_cnps"};
+constexpr std::array kTransportNames{
+    "tx_retransmits",         "tx_ack_probes",    "tx_rnr_naks",       "tx_sequence_naks",
+    "tx_fatal_naks",          "rx_rnr_naks",      "rx_sequence_naks",  "rx_fatal_naks",
+    "ack_timeouts",           "rx_drop_icrc",     "rx_drop_duplicate", "rx_drop_out_of_sequence",
+    "rx_drop_stale_response", "rx_drop_qp_state", "rx_drop_service",   "rx_drop_qkey",
+    "rx_drop_no_receive",     "rx_drop_refused",  "rx_kept_early",     "early_retries",
+    "rx_ecn_marked",          "tx_cnps",          "rx_cnps",           "rx_in_place"};
 
 template <class Name>
 void append(std::vector<rdmapmd_xstat>& xstats, std::span<const GroupStats> groups,

@@ -28,6 +28,7 @@ enum class LinkStat : uint8_t {
   tx_drop_port_stalled,
   srq_pool_empty,
   rx_drop_broken_ring,
+  tx_attached,
   count,
 };
 

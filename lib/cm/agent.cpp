@@ -34,8 +34,28 @@ Endpoint* Agent::find(const Remote& remote) const {
   return found == requests_.end() ? nullptr : find(found->second);
 }
 
+void Agent::pass_on_repeats(const Remote& remote, const Successor& successor) {
+  const Time now = network.now();
+  for (; !handed_requests_.empty() && handed_requests_.front().first <= now; handed_requests_.pop_front())
+    successors_.erase(handed_requests_.front().second);
+  handed_requests_.emplace_back(now + (kMaxRetries + 1) * time_of(kResponseTimeout), remote);
+  successors_[remote] = successor;
+}
+
+// A group that is not polled must not gather copies without end.
+bool Agent::pass_on(const Mad& mad, const Address& from) {
+  constexpr size_t kMostWaiting = 1024;
+  const auto found = successors_.find({from, mad.as<Ids>().sender});
+  if (found == successors_.end() || Recipient::of(mad).id != 0 || find(found->first) != nullptr) return false;
+  if (found->second.mailbox->waiting() < kMostWaiting)
+    found->second.mailbox->post([mad, from, agent = found->second.agent](Group& /*own*/) {
+      if (*agent != nullptr) (*agent)->on_message(mad, from);
+    });
+  return true;
+}
+
 void Agent::on_message(const Mad& mad, const Address& from) {
-  if (mad.preamble != Mad::kCmSend) return;
+  if (mad.preamble != Mad::kCmSend || pass_on(mad, from)) return;
   if (mad.kind() == Kind::request || mad.kind() == Kind::lookup) return on_request(mad, from);
   // A peer that gives up before our reply does not know our id.
   const uint32_t id = Recipient::of(mad).id;

@@ -78,6 +78,14 @@ class Agent : Pinned {
     uint8_t retries = 0;
   };
 
+  // The group that a request was handed to. Its peer's repeats still come here.
+  struct Successor {
+    std::shared_ptr<Mailbox> mailbox;
+    std::shared_ptr<Agent*> agent;  // set by that group
+  };
+
+  void pass_on_repeats(const Remote& remote, const Successor& successor);
+  bool pass_on(const Mad& mad, const Address& from);
   uint32_t enrol(Endpoint& endpoint);
   void send(const Letter& letter) { network.send(letter.mad, letter.gid, letter.recipient); }
   void send_until_answered(uint32_t id, const Letter& letter, uint8_t retries);
@@ -99,6 +107,8 @@ class Agent : Pinned {
   // no other.
   std::map<Remote, uint32_t> requests_;
   std::deque<std::pair<Time, Remote>> ended_requests_;
+  std::map<Remote, Successor> successors_;
+  std::deque<std::pair<Time, Remote>> handed_requests_;
 };
 
 }  // namespace rdmapmd::cm

@@ -17,6 +17,7 @@ class Endpoint final : public Cm {
   Result<> connect(const rdmapmd_cm_param& param) override;
   Result<> accept(const rdmapmd_cm_param& param) override;
   Result<> reject(std::span<const uint8_t> private_data) override;
+  Result<> hand_over(Group& target) override;
   Result<> establish() override;
   Result<> disconnect() override;
   Result<int> qp_attributes(ibv_qp_attr& attributes) const override;
@@ -68,6 +69,7 @@ class Endpoint final : public Cm {
   void send_disconnect();
   void enter(State state);
 
+  void announce(const Mad& request, const Address& from, uint16_t port);
   void take_request(const Request& request, rdmapmd_cm_event& event);
   void on_reply(const Reply& reply);
   void on_lookup_reply(const LookupReply& reply);
@@ -92,7 +94,8 @@ class Endpoint final : public Cm {
   ibv_qp_type qp_type_;
   uint32_t qp_number_ = 0;
   ibv_qp_attr terms_;
-  std::optional<Mad> last_answer_;  // for a peer that asks again
+  std::unique_ptr<const Mad> request_;  // that made it
+  std::optional<Mad> last_answer_;      // for a peer that asks again
 };
 
 }  // namespace rdmapmd::cm

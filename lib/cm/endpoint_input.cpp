@@ -40,27 +40,53 @@ bool Endpoint::backlog_is_full() const {
 
 // The event owns the new endpoint, and then the application does.
 void Endpoint::spawn(const Mad& mad, const Address& from) {
-  auto made = std::make_unique<Endpoint>(agent_, context, port_space_);
-  Endpoint& child = *made;
+  auto child = std::make_unique<Endpoint>(agent_, context, port_space_);
+  child->listener = this;
+  child->announce(mad, from, local_.port);
+  std::ignore = child.release();
+}
+
+// The other group makes an endpoint of its own, since an id names its group.
+Result<> Endpoint::hand_over(Group& target) {
+  RDMAPMD_TRY(require_state(State::asked, "be handed over"));
+  const Agent::Remote remote{path_.destination_gid, peer_id_};
+  const Agent::Successor successor{target.mailbox, std::make_shared<Agent*>()};
+  agent_.pass_on_repeats(remote, successor);
+  target.mailbox->post([init = rdmapmd_cm_init{.context = context, .port_space = port_space_},
+                        mad = *request_, remote, port = local_.port, agent = successor.agent,
+                        held = std::make_shared<Use>(&target.users)](Group& own) {
+    auto made = own.create_cm(init);
+    if (!made) return;
+    auto& heir = static_cast<Endpoint&>(**made);
+    (*agent = &heir.agent_)->successors_.erase(remote);
+    heir.announce(mad, remote.first, port);
+    std::ignore = made->release();
+  });
+  agent_.requests_.erase(remote);
+  state_ = State::closed;
+  passive_ = false;
+  return {};
+}
+
+void Endpoint::announce(const Mad& mad, const Address& from, uint16_t port) {
   const IpHeader& header = ip_header_of(mad);
-  child.listener = this;
-  child.passive_ = true;
-  child.state_ = State::asked;
-  child.peer_id_ = mad.as<Ids>().sender;
-  child.transaction_ = mad.transaction;
-  child.local_ = {read_ip(header, header.destination), local_.port};
-  child.peer_ = {read_ip(header, header.source), header.source_port};
-  child.set_path(*agent_.network.path_to(from));
-  agent_.requests_[{child.path_.destination_gid, child.peer_id_}] = child.id_;
+  request_ = std::make_unique<Mad>(mad);
+  passive_ = true;
+  state_ = State::asked;
+  peer_id_ = mad.as<Ids>().sender;
+  transaction_ = mad.transaction;
+  local_ = {read_ip(header, header.destination), port};
+  peer_ = {read_ip(header, header.source), header.source_port};
+  set_path(*agent_.network.path_to(from));
+  agent_.requests_[{path_.destination_gid, peer_id_}] = id_;
 
   const bool datagrams = mad.kind() == Kind::lookup;
-  if (datagrams) child.qp_type_ = IBV_QPT_UD;
-  rdmapmd_cm_event request =
-      datagrams ? child.event(RDMA_CM_EVENT_CONNECT_REQUEST, 0, mad.as<Lookup>().private_data)
-                : child.event(RDMA_CM_EVENT_CONNECT_REQUEST, 0, mad.as<Request>().private_data);
-  if (!datagrams) child.take_request(mad.as<Request>(), request);
+  if (datagrams) qp_type_ = IBV_QPT_UD;
+  rdmapmd_cm_event request = datagrams
+                                 ? event(RDMA_CM_EVENT_CONNECT_REQUEST, 0, mad.as<Lookup>().private_data)
+                                 : event(RDMA_CM_EVENT_CONNECT_REQUEST, 0, mad.as<Request>().private_data);
+  if (!datagrams) take_request(mad.as<Request>(), request);
   raise(request);
-  std::ignore = made.release();
 }
 
 // What one end may initiate the other must be able to answer, so the two depths change places.

@@ -203,6 +203,10 @@ struct Recipient {
   uint32_t id;
   uint64_t service = 0;
 
+  // A peer that gives up before our reply knows no id, and names no service. Any poll group may have its
+  // request.
+  static bool is_unknown(const Mad& mad) { return mad.kind() == Kind::rejection && of(mad).id == 0; }
+
   static Recipient of(const Mad& mad) {
     switch (mad.kind()) {
       case Kind::request: return {0, mad.as<Request>().service};

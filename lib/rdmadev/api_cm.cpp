@@ -89,6 +89,15 @@ int rdmapmd_cm_reject(rdmapmd_cm* handle, const void* private_data, uint8_t leng
   return with_endpoint(handle, [=](Cm& cm) { return cm.reject(bytes); });
 }
 
+int rdmapmd_cm_hand_over(rdmapmd_cm* handle, rdmapmd_group* group) {
+  return with_endpoint(handle, [target = static_cast<Group*>(group)](Cm& cm) -> Result<> {
+    RDMAPMD_TRY(require("the group", target));
+    if (&target->device != &cm.group.device)
+      return fail(EINVAL, "a request can go only to a group of its own device");
+    return cm.hand_over(*target).map([&cm] { delete &cm; });
+  });
+}
+
 int rdmapmd_cm_establish(rdmapmd_cm* handle) {
   return with_endpoint(handle, [](Cm& cm) { return cm.establish(); });
 }
@@ -112,6 +121,7 @@ int rdmapmd_cm_query(rdmapmd_cm* handle, rdma_addr* addresses) {
 }
 
 uint16_t rdmapmd_poll_cm_events(rdmapmd_group* handle, rdmapmd_cm_event* events, uint16_t count) {
+  static_cast<Group*>(handle)->mailbox->run();
   auto& waiting = static_cast<Group*>(handle)->cm_events;
   uint16_t found = 0;
   for (; found < count && !waiting.empty(); waiting.pop_front()) {

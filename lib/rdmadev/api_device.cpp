@@ -7,6 +7,7 @@
 
 #include "rdmadev/boundary.h"
 #include "rdmadev/devargs.h"
+#include "rdmadev/telemetry.h"
 
 using namespace rdmapmd;
 
@@ -21,7 +22,9 @@ Made<Device> open_device(const char* text) {
   if (driver == drivers().end())
     return fail(ENODEV, "there is no driver {:?}: devargs begin with one of: {}", devargs->name(),
                 fmt::join(drivers() | std::views::transform(&Driver::name), ", "));
-  return driver->open(*devargs);
+  auto device = driver->open(*devargs);
+  if (device) telemetry::add(**device, text);
+  return device;
 }
 
 // Runs `call` on the device, with its mutex held.
@@ -47,6 +50,7 @@ int rdmapmd_close(rdmapmd_device* handle) {
     RDMAPMD_TRY(require_unused(device->groups, "device", "poll groups"));
     RDMAPMD_TRY(require_unused(device->pds, "device", "PDs"));
     RDMAPMD_TRY(require_unused(device->xrcds, "device", "XRC domains"));
+    telemetry::remove(*device);
     delete device;
     return {};
   });
@@ -81,9 +85,7 @@ int rdmapmd_xstats_get(rdmapmd_device* handle, rdmapmd_xstat* xstats, unsigned c
   int total = 0;
   const void* output = count == 0 ? static_cast<void*>(&total) : xstats;
   const int status = with_device(handle, output, [&](Device& device) -> Result<> {
-    std::vector<rdmapmd_xstat> all = device.xstats();
-    for (size_t i = 0; i < device.xstats_at_reset.size(); ++i)
-      all[i].value -= device.xstats_at_reset[i].value;
+    const std::vector<rdmapmd_xstat> all = device.xstats_since_reset();
     std::copy_n(all.begin(), std::min<size_t>(count, all.size()), xstats);
     total = static_cast<int>(all.size());
     return {};

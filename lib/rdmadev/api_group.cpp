@@ -8,7 +8,10 @@ rdmapmd_group* rdmapmd_create_group(rdmapmd_device* handle) {
     RDMAPMD_TRY(require("the device", device));
     const std::scoped_lock lock(device->mutex);
     RDMAPMD_TRY(require_room(device->groups, static_cast<int>(device->info.max_groups), "poll groups"));
-    return device->create_group();
+    device->mailboxes.reserve(device->mailboxes.size() + 1);
+    auto group = device->create_group();
+    if (group) device->mailboxes.push_back((*group)->mailbox);
+    return group;
   });
 }
 
@@ -19,6 +22,10 @@ int rdmapmd_destroy_group(rdmapmd_group* handle) {
     RDMAPMD_TRY(require_unused(group->users, "group", "endpoints, QPs, SRQs and CQs"));
     if (group->leads && group->device.groups.count() > 1)
       return fail(EBUSY, "the first group does the device's work: destroy the other groups first");
+    if (group->service && group->service->running())
+      return fail(EBUSY, "the group's service is running: stop it first");
+    std::erase(group->device.mailboxes, group->mailbox);
+    group->mailbox->close();
     delete group;
     return {};
   });
@@ -28,8 +35,34 @@ void rdmapmd_progress(rdmapmd_group* group) { static_cast<Group*>(group)->progre
 
 void rdmapmd_flush(rdmapmd_group* group) { static_cast<Group*>(group)->flush(); }
 
+uint16_t rdmapmd_input(rdmapmd_group* group, rte_mbuf** mbufs, uint16_t count) {
+  return static_cast<uint16_t>(static_cast<Group*>(group)->input({mbufs, count}));
+}
+
+uint16_t rdmapmd_output(rdmapmd_group* group, rte_mbuf** mbufs, uint16_t count) {
+  return static_cast<uint16_t>(static_cast<Group*>(group)->output({mbufs, count}));
+}
+
+int rdmapmd_set_resolver(rdmapmd_group* handle, rdmapmd_resolver* resolver, void* context) {
+  return status_of([=, group = static_cast<Group*>(handle)]() -> Result<> {
+    RDMAPMD_TRY(require("the group", group));
+    return group->set_resolver({resolver, context});
+  });
+}
+
+int rdmapmd_register_service(rdmapmd_group* handle, const char* name, void (*work)(void*), void* context,
+                             uint32_t* id) {
+  return status_of([=, group = static_cast<Group*>(handle)]() -> Result<> {
+    RDMAPMD_TRY(require("the group, name or id", group, name, id));
+    if (group->service) return fail(EEXIST, "the group is a service already");
+    *id = group->service.emplace(*group, group->device.info.socket_id, name, work, context).id();
+    return {};
+  });
+}
+
 void rdmapmd_prepare_wait(rdmapmd_group* group, rdmapmd_wait* wait) {
   *wait = static_cast<Group*>(group)->prepare_wait();
+  if (static_cast<Group*>(group)->mailbox->waiting() != 0) wait->timeout_ns = 0;
 }
 
 int rdmapmd_set_tap(rdmapmd_group* handle, void (*tap)(void*, const void*, size_t), void* context) {

@@ -22,6 +22,12 @@ Result<> DomainKey::admit(bool exists) const {
   return {};
 }
 
+std::vector<rdmapmd_xstat> Device::xstats_since_reset() {
+  std::vector<rdmapmd_xstat> all = xstats();
+  for (size_t i = 0; i < xstats_at_reset.size(); ++i) all[i].value -= xstats_at_reset[i].value;
+  return all;
+}
+
 Mr::Mr(const Registration& registration) : ibv_mr{}, counted_(&registration.pd->device.regions) {
   record(registration);
 }
@@ -43,6 +49,7 @@ Cq::Cq(Group& owner, const rdmapmd_cq_init& init)
 Srq::Srq(Group& owner, const rdmapmd_srq_init& init)
     : group(owner),
       type(init.type),
+      serial(owner.device.srqs_made++),
       events(owner.events, {.element = {.srq = this}, .context = init.context}),
       counted_(&owner.device.srqs),
       of_group_(&owner.users),

@@ -11,9 +11,12 @@
 #include <vector>
 
 #include "rdmadev/events.h"
+#include "rdmadev/mailbox.h"
+#include "rdmadev/service.h"
 #include "rdmadev/usage.h"
 #include "rdmapmd.h"
 #include "support/file.h"
+#include "support/storage.h"
 
 // The C API's handles.
 struct rdmapmd_device {};
@@ -92,6 +95,7 @@ class Device : public rdmapmd_device, Pinned {
   virtual std::vector<rdmapmd_xstat> xstats() = 0;
   virtual Made<Group> create_group() = 0;
   virtual Made<Pd> alloc_pd() = 0;
+  std::vector<rdmapmd_xstat> xstats_since_reset();
   // Only with IBV_DEVICE_XRC, as for all else of XRC.
   virtual Made<Xrcd> open_xrcd(const DomainKey& /*key*/) { return lacks("XRC"); }
 
@@ -99,6 +103,8 @@ class Device : public rdmapmd_device, Pinned {
   std::mutex mutex;
   Usage groups, pds, xrcds, regions, windows, address_handles, cqs, srqs, qps;
   std::vector<rdmapmd_xstat> xstats_at_reset;
+  std::vector<std::shared_ptr<Mailbox>> mailboxes;  // of its groups
+  std::atomic<uint32_t> srqs_made = 0;
 
  protected:
   explicit Device(const rdmapmd_device_info& description) : info(description) {}
@@ -204,19 +210,33 @@ struct Tap {
   void* context;
 };
 
-class Group : public rdmapmd_group {
+struct Resolver {
+  rdmapmd_resolver* resolve;
+  void* context;
+};
+
+// In cache lines of its own, as are its queues, since another lcore's may be allocated next.
+class alignas(kCacheLine) Group : public rdmapmd_group {
  public:
   virtual ~Group() = default;
 
   virtual void progress() = 0;
   virtual void flush() = 0;
   virtual rdmapmd_wait prepare_wait() = 0;
+  // Any thread. Ends a sleep that prepare_wait() began.
+  virtual void wake() = 0;
   // Raises the events that the adapter has for this group, ahead of their being handed out.
   virtual void collect_events() = 0;
   // The same for `notified`.
   virtual void collect_notifications() {}
   virtual Result<> set_tap(Tap /*tap*/) {
     return fail(EOPNOTSUPP, "a card keeps its frames to itself: capture them at the switch");
+  }
+
+  virtual size_t input(std::span<rte_mbuf*> mbufs) { return mbufs.size(); }
+  virtual size_t output(std::span<rte_mbuf*> /*mbufs*/) { return 0; }
+  virtual Result<> set_resolver(Resolver /*resolver*/) {
+    return fail(EOPNOTSUPP, "a card finds its own neighbours");
   }
 
   // Each writes the real sizes back to `init`.
@@ -233,6 +253,11 @@ class Group : public rdmapmd_group {
   EventQueue events;
   List<Cq> notified;
   std::deque<rdmapmd_cm_event> cm_events;
+  std::optional<Service> service;
+  // The driver runs it in progress().
+  const std::shared_ptr<Mailbox> mailbox = std::make_shared<Mailbox>(*this);
+  List<Entry<Srq>> all_srqs;
+  List<Entry<Qp>> all_qps;
 
  protected:
   explicit Group(Device& owner) : device(owner), leads(owner.groups.count() == 0), counted_(&owner.groups) {}
@@ -241,7 +266,7 @@ class Group : public rdmapmd_group {
   Use counted_;
 };
 
-class Cq : public rdmapmd_cq, public Link<Cq> {
+class alignas(kCacheLine) Cq : public rdmapmd_cq, public Link<Cq> {
  public:
   virtual ~Cq() = default;
 
@@ -262,18 +287,21 @@ class Cq : public rdmapmd_cq, public Link<Cq> {
   Use counted_, of_group_;
 };
 
-class Srq : public rdmapmd_srq {
+class alignas(kCacheLine) Srq : public rdmapmd_srq {
  public:
   virtual ~Srq() = default;
 
   virtual Posted post(std::span<const ibv_recv_wr> requests) = 0;
   virtual Result<> modify(const ibv_srq_attr& attributes, int mask) = 0;
   virtual Result<ibv_srq_attr> query() = 0;
+  // The receives that no message has taken yet, where the driver knows that.
+  [[nodiscard]] virtual std::optional<uint32_t> posted() const { return std::nullopt; }
   // Of an XRC SRQ.
   [[nodiscard]] virtual uint32_t number() const = 0;
 
   Group& group;
   const ibv_srq_type type;
+  const uint32_t serial;  // by which telemetry knows it
   Usage users;
   EventSource events;
 
@@ -281,6 +309,7 @@ class Srq : public rdmapmd_srq {
   Srq(Group& owner, const rdmapmd_srq_init& init);
 
  private:
+  Entry<Srq> listed_{*this, group.all_srqs};
   Use counted_, of_group_, of_pd_, of_xrcd_, of_cq_;
 };
 
@@ -294,6 +323,8 @@ class Qp : public rdmapmd_qp {
   virtual Result<> modify(const ibv_qp_attr& next, int mask) = 0;
   // Updates the attributes that traffic changes: the state and the sequence numbers.
   virtual Result<> refresh(ibv_qp_attr& current) = 0;
+  // In Mb/s, while congestion holds it back and the driver knows of that.
+  [[nodiscard]] virtual std::optional<uint32_t> paced_rate() const { return std::nullopt; }
   // For a UD QP.
   virtual Result<> attach(const ibv_gid& /*gid*/) { return lacks("multicast"); }
   virtual void detach(const ibv_gid& /*gid*/) {}
@@ -314,6 +345,7 @@ class Qp : public rdmapmd_qp {
   Qp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number);
 
  private:
+  Entry<Qp> listed_{*this, group.all_qps};
   Use counted_, of_group_, of_pd_, of_send_cq_, of_receive_cq_, of_srq_, of_xrcd_;
 };
 
@@ -341,6 +373,8 @@ class Cm : public rdmapmd_cm {
   virtual Result<> connect(const rdmapmd_cm_param& param) = 0;
   virtual Result<> accept(const rdmapmd_cm_param& param) = 0;
   virtual Result<> reject(std::span<const uint8_t> private_data) = 0;
+  // Of a request. Once this has succeeded the endpoint is an empty shell.
+  virtual Result<> hand_over(Group& target) = 0;
   virtual Result<> establish() = 0;
   virtual Result<> disconnect() = 0;
   // Returns the mask.

@@ -146,7 +146,8 @@ int rdmapmd_close_xrcd(struct rdmapmd_xrcd* xrcd);
  */
 struct rdmapmd_group* rdmapmd_create_group(struct rdmapmd_device* device);
 
-/** -EBUSY while it has a queue or a CM endpoint, or is the first group and there are others. */
+/** -EBUSY while it has a queue, a CM endpoint or a running service, or is the first group and there are
+ * others. */
 int rdmapmd_destroy_group(struct rdmapmd_group* group);
 
 /** Runs a bounded amount of the group's receiving, sending and timers, as polling one of its CQs does. */
@@ -154,6 +155,35 @@ void rdmapmd_progress(struct rdmapmd_group* group);
 
 /** Transmits what was posted with RDMAPMD_MORE. */
 void rdmapmd_flush(struct rdmapmd_group* group);
+
+/**
+ * For a device with `owner=app`: takes the RoCE frames for its addresses from a burst, and runs them. The
+ * others are left unchanged and in order at the front of `mbufs`, and their number is returned. Any group
+ * takes any frame. On a card or in shared memory all are left.
+ */
+uint16_t rdmapmd_input(struct rdmapmd_group* group, struct rte_mbuf** mbufs, uint16_t count);
+
+/**
+ * For a device with `owner=app`: hands out up to `count` frames, to be transmitted in order on one queue. Any
+ * other device has none.
+ */
+uint16_t rdmapmd_output(struct rdmapmd_group* group, struct rte_mbuf** mbufs, uint16_t count);
+
+/** Returns 0 with `mac` set, or else is asked again later. It must not call the library. */
+typedef int rdmapmd_resolver(void* context, const union ibv_gid* next_hop, uint8_t mac[6]);
+
+/**
+ * From now on the group asks `resolver` for MAC addresses, in place of ARP and neighbour discovery. Call this
+ * again when one has changed. NULL ends it. -EOPNOTSUPP on a card and in shared memory.
+ */
+int rdmapmd_set_resolver(struct rdmapmd_group* group, rdmapmd_resolver* resolver, void* context);
+
+/**
+ * Registers a DPDK service that drives the group and then calls `work`, which may be NULL. The caller maps
+ * and starts it, and while it runs only `work` may use the group. It ends with the group.
+ */
+int rdmapmd_register_service(struct rdmapmd_group* group, const char* name, void (*work)(void* context),
+                             void* context, uint32_t* id);
 
 /** What to give ppoll() in place of spinning. */
 struct rdmapmd_wait {
@@ -363,6 +393,13 @@ int rdmapmd_cm_connect(struct rdmapmd_cm* cm, const struct rdmapmd_cm_param* par
 int rdmapmd_cm_accept(struct rdmapmd_cm* cm, const struct rdmapmd_cm_param* param);
 
 int rdmapmd_cm_reject(struct rdmapmd_cm* cm, const void* private_data, uint8_t length);
+
+/**
+ * Gives a request that is not yet answered to a group of the same device, which another thread may be
+ * polling. That group gets the request's event, with a new endpoint and the same context. On success `cm` is
+ * gone.
+ */
+int rdmapmd_cm_hand_over(struct rdmapmd_cm* cm, struct rdmapmd_group* group);
 
 /** Answers RDMA_CM_EVENT_CONNECT_RESPONSE, once the caller has moved its own QP to RTS. */
 int rdmapmd_cm_establish(struct rdmapmd_cm* cm);

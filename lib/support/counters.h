@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include "support/storage.h"
 
 namespace rdmapmd {
 
@@ -19,7 +20,7 @@ class Counter {
 
 // A counter for each enumerator of Name before `count`.
 template <class Name>
-class Counters {
+class alignas(kCacheLine) Counters {
  public:
   static constexpr auto kCount = static_cast<size_t>(Name::count);
 

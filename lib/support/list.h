@@ -61,4 +61,12 @@ class List {
   Link<T> ends_;
 };
 
+// For a second list, or where T cannot derive from Link<T>.
+template <class T>
+struct Entry : Link<Entry<T>> {
+  Entry(T& own, List<Entry>& list) : member(own) { list.push_back(*this); }
+
+  T& member;
+};
+
 }  // namespace rdmapmd

@@ -76,6 +76,7 @@ class Batch {
                   .ack_and_psn = header.psn.value() | (header.ack_requested ? Bth::kAckRequest : 0)};
     packet.extension_size = 0;
     packet.piece_count = 0;
+    packet.repeated = false;
     packet.size = static_cast<uint16_t>(header.payload_size);
     packet.payload = header.payload;
     return packet;

@@ -38,6 +38,7 @@ enum class Stat : uint8_t {
   rx_ecn_marked,
   tx_cnps,
   rx_cnps,
+  rx_in_place,
   count,
 };
 

@@ -32,6 +32,7 @@ class QueuePair : public Link<QueuePair> {
   [[nodiscard]] bool draining() const { return draining_; }
   [[nodiscard]] const Pacer& pacer() const { return pacer_; }
   [[nodiscard]] wire::Psn send_psn() const { return requester_.next_psn(); }
+  [[nodiscard]] wire::Psn unacknowledged_psn() const { return requester_.unacknowledged_psn(); }
   [[nodiscard]] wire::Psn receive_psn() const { return responder_.expected_psn(); }
 
   // `attributes` holds all that was set so far. Throws std::bad_alloc, and then changes nothing.

@@ -4,6 +4,7 @@
 
 #include "transport/completion_queue.h"
 #include "transport/regions.h"
+#include "wire/packet.h"
 
 namespace rdmapmd::transport {
 
@@ -18,7 +19,7 @@ struct Receive {
 
 // The receives of one QP, or of all the QPs on an SRQ. Several QPs hold receives at once and finish in any
 // order, so slots are linked, not kept in a ring.
-class ReceiveQueue : Pinned {
+class alignas(kCacheLine) ReceiveQueue : Pinned {
  public:
   struct Options {
     PdId pd;
@@ -28,6 +29,8 @@ class ReceiveQueue : Pinned {
     unsigned wc_flags = 0;         // set in every completion
     // Gets the receives whose completions the application will never see.
     void (*reclaim)(uint64_t wr_id) = nullptr;
+    // Swaps a receive's buffer with a frame's, in which the message begins at `data`, if that can be done.
+    bool (*exchange)(uint64_t& wr_id, void*& buffer, const uint8_t* data) = nullptr;
   };
 
   ReceiveQueue(std::pmr::memory_resource& memory, const Options& options);
@@ -82,6 +85,12 @@ class ReceiveQueue : Pinned {
       options_.listener->on_event(IBV_EVENT_SRQ_LIMIT_REACHED);
     }
     return receive;
+  }
+
+  // For a whole message in one packet. If this succeeds, it needs no copy.
+  bool exchange(Receive& receive, const wire::Packet& packet, const uint8_t* data) const {
+    return options_.exchange != nullptr && packet.buffer != nullptr &&
+           options_.exchange(receive.wr_id, *packet.buffer, data);
   }
 
   // Returns the completion for the caller to add to, or null if the CQ has overrun. Errors count as

@@ -22,6 +22,7 @@ class Requester {
   [[nodiscard]] bool failed() const { return failed_; }
   [[nodiscard]] bool overran_cq() const { return overran_cq_; }
   [[nodiscard]] wire::Psn next_psn() const { return unassigned_; }
+  [[nodiscard]] wire::Psn unacknowledged_psn() const { return unacknowledged_; }
   [[nodiscard]] CompletionQueue* cq() const { return queue_.cq(); }
 
   // All that had begun before pause() is complete.
@@ -162,7 +163,7 @@ inline wire::Outgoing* Requester::add_data(SendRequest& request, uint32_t offset
                   .ack_requested = ask,
                   .solicited = last && request.has(IBV_SEND_SOLICITED) && (!writes || has_last_word)});
   if (piece_count > 1) {
-    packet.piece_count = static_cast<uint8_t>(piece_count);
+    packet.piece_count = piece_count & 0x7f;
     packet.pieces = pieces;
   }
   if (deth != nullptr) packet.append(*deth);

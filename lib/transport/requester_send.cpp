@@ -86,7 +86,10 @@ bool Requester::send_data(SendRequest& request, uint32_t offset, uint32_t size, 
   const bool ends_retransmission = next_ + 1 == unsent_;
   const bool ask = (last && request.has(IBV_SEND_SIGNALED)) ||
                    next_.value() % kAckInterval == kAckInterval - 1 || cautious_ || ends_retransmission;
-  if (add_data(request, offset, size, ask, batch) == nullptr) return false;
+  wire::Outgoing* packet = add_data(request, offset, size, ask, batch);
+  if (packet == nullptr) return false;
+  if (next_ != unsent_) [[unlikely]]
+    packet->repeated = true;
   if (last) ++sending_;
   on_sent(1, ask, now);
   return true;

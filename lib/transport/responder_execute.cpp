@@ -74,8 +74,10 @@ void Responder::on_send(const wire::Packet& packet, bool placed) {
   }
   if (received_ + uint64_t{packet.size} > std::min(held_->capacity, config::kMaxMessageSize))
     return fault({.nak = Nak::invalid_request, .receive_status = IBV_WC_LOC_LEN_ERR});
-  if (!placed && !connection_.regions.scatter(receives_->pd(), held_->scatter_list(), received_,
-                                              packet.payload, packet.size))
+  if (packet.traits.first && packet.traits.last && receives_->exchange(*held_, packet, packet.payload))
+    connection_.stats.add(Stat::rx_in_place);
+  else if (!placed && !connection_.regions.scatter(receives_->pd(), held_->scatter_list(), received_,
+                                                   packet.payload, packet.size))
     return fault({.nak = Nak::remote_operation, .receive_status = IBV_WC_LOC_PROT_ERR});
   received_ += packet.size;
   if (packet.traits.invalidate &&

@@ -31,10 +31,12 @@ class Scheduler : Pinned {
   friend class QueuePair;
   // Every QP has an entry for life, so the data path moves nodes and allocates none. An alarm may be early:
   // deadlines that move later, as they do with every ACK, leave it alone.
-  using Alarms = std::multimap<Time, QueuePair*>;
+  using Alarms = std::pmr::multimap<Time, QueuePair*>;
 
   List<QueuePair> ready_;
-  Alarms alarms_;
+  // Its own, so that no node shares a cache line with another thread's.
+  std::pmr::unsynchronized_pool_resource alarm_memory_{std::pmr::new_delete_resource()};
+  Alarms alarms_{&alarm_memory_};
   std::pmr::memory_resource& memory_;
   RegionTable& regions_;
   Stats& stats_;

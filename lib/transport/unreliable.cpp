@@ -64,14 +64,19 @@ void Responder::on_datagram(const wire::Packet& packet) {
   received_ = uint32_t{sizeof grh} + packet.size;
   if (received_ > held_->capacity) return fault({.receive_status = IBV_WC_LOC_LEN_ERR});
   const RegionTable& regions = connection_.regions;
-  if (!regions.scatter(receives_->pd(), held_->scatter_list(), 0, grh.data(), sizeof grh) ||
-      !regions.scatter(receives_->pd(), held_->scatter_list(), sizeof grh, packet.payload, packet.size))
+  const bool in_place = receives_->exchange(*held_, packet, packet.payload - sizeof grh);
+  if (in_place)
+    connection_.stats.add(Stat::rx_in_place);
+  else if (!regions.scatter(receives_->pd(), held_->scatter_list(), 0, grh.data(), sizeof grh) ||
+           !regions.scatter(receives_->pd(), held_->scatter_list(), sizeof grh, packet.payload, packet.size))
     return fault({.receive_status = IBV_WC_LOC_PROT_ERR});
   if (ibv_wc* wc = complete(packet, IBV_WC_RECV)) {
     wc->src_qp = deth.source_qp & wire::kQpNumberMask;
     wc->wc_flags |= IBV_WC_GRH;
     // RoCE has no service level. Cards give the version of IP in its place, and UCX relies on that.
     wc->sl = packet.ip().is_v6() ? 1 : 2;
+    // Last, since it takes the place of the headers.
+    if (in_place) std::ranges::copy(grh, const_cast<uint8_t*>(packet.payload) - sizeof grh);
   }
 }
 

@@ -44,6 +44,11 @@ void seal(const Outgoing& packet, uint8_t* frame, const IcrcKernel& icrc) {
   for (size_t i = 0; i < packets.size(); ++i) seal(packets[i], frames[i], icrc);
 }
 
+uint32_t write_around(const Outgoing& packet, uint8_t* headers, const IcrcKernel& icrc) {
+  write_headers(packet, headers);
+  return icrc.compute_apart(headers, headers_size(packet), packet.payload, packet.size);
+}
+
 FrameKind parse_other_frame(std::span<const uint8_t> frame, const Station& self, const IcrcKernel& icrc,
                             Packet& packet) {
   using enum FrameKind;

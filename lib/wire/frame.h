@@ -25,6 +25,10 @@ inline size_t frame_size(const Outgoing& packet) {
 // Writes each packet, with its ICRC, to the frame of the same index. A frame has room for frame_size() bytes.
 void write_frames(std::span<const Outgoing> packets, uint8_t* const* frames, const IcrcKernel& icrc);
 
+// For a frame in parts: writes all that comes before the payload, and returns the ICRC.
+// IcrcKernel::can_copy() holds for the payload, which is in one place.
+uint32_t write_around(const Outgoing& packet, uint8_t* headers, const IcrcKernel& icrc);
+
 // The first two are RoCE.
 enum class FrameKind : uint8_t {
   roce,

@@ -23,10 +23,15 @@ uint32_t portable_compute(const uint8_t* frame, size_t size) {
   return masked_crc(0, kIcrcMask, bytes.subspan(kMaskedStart));
 }
 
+uint32_t portable_compute_apart(const uint8_t* frame, size_t headers_size, const uint8_t* payload,
+                                size_t size) {
+  return crc32_gzip_refl(portable_compute(frame, headers_size), payload, size);
+}
+
 uint32_t portable_copy(const uint8_t* frame, size_t headers_size, uint8_t* to, const uint8_t* from,
                        size_t size) {
   std::memcpy(to, from, size);
-  return crc32_gzip_refl(portable_compute(frame, headers_size), to, size);
+  return portable_compute_apart(frame, headers_size, to, size);
 }
 
 std::vector<IcrcKernel> usable_kernels() {
@@ -38,7 +43,7 @@ std::vector<IcrcKernel> usable_kernels() {
   }
   if (__builtin_cpu_supports("pclmul")) kernels.push_back(folding_kernel<128>());
 #endif
-  kernels.push_back({"isal", portable_compute, portable_copy});
+  kernels.push_back({"isal", portable_compute, portable_copy, portable_compute_apart});
   return kernels;
 }
 

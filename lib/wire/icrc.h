@@ -22,6 +22,9 @@ struct IcrcKernel {
   // `size` is kMinCopy or more, and a multiple of four.
   uint32_t (*copy)(const uint8_t* frame, size_t headers_size, uint8_t* to, const uint8_t* from, size_t size);
 
+  // The same for a payload that stays where it is.
+  uint32_t (*compute_apart)(const uint8_t* frame, size_t headers_size, const uint8_t* payload, size_t size);
+
   static constexpr bool can_copy(size_t size) { return size >= kMinCopy && size % 4 == 0; }
 };
 

@@ -205,11 +205,15 @@ uint32_t copy(const uint8_t* frame, size_t headers_size, uint8_t* to, const uint
   return finish(append<true>(start(frame, headers_size), {from, to, size}));
 }
 
+uint32_t compute_apart(const uint8_t* frame, size_t headers_size, const uint8_t* payload, size_t size) {
+  return finish(append<false>(start(frame, headers_size), {payload, nullptr, size}));
+}
+
 }  // namespace
 
 template <>
 IcrcKernel folding_kernel<ICRC_BITS>() {
-  return {kName, compute, copy};
+  return {kName, compute, copy, compute_apart};
 }
 
 }  // namespace rdmapmd::wire

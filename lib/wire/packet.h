@@ -20,7 +20,8 @@ struct Packet {
   const uint8_t* payload;
   uint32_t size;  // of the payload, without padding
   OpcodeTraits traits;
-  bool marked = false;  // by a congested switch
+  bool marked = false;      // by a congested switch
+  void** buffer = nullptr;  // the link's handle for the frame, where a receive may give its own in exchange
 
   [[nodiscard]] const IpHeader& ip() const { return view<IpHeader>(frame + sizeof(Ethernet)); }
   [[nodiscard]] const Bth& bth() const { return *header; }
@@ -68,8 +69,9 @@ struct Outgoing {
   Bth bth;
   std::array<uint8_t, kMaxExtensionSize> extension;
   uint8_t extension_size;
-  uint8_t piece_count;  // 0 for the usual payload, which is in one place
-  uint16_t size;        // of the payload
+  uint8_t piece_count : 7;  // 0 for the usual payload, which is in one place
+  bool repeated : 1;        // a request's data that was sent before
+  uint16_t size;            // of the payload
   union {
     const uint8_t* payload;
     const Piece* pieces;

@@ -6,3 +6,6 @@ foreach name : ['install', 'testrdma']
   test(name, bats, args: ['--tap', files(name + '.bats')], protocol: 'tap', is_parallel: false, timeout: 600,
     env: {'BUILD': meson.project_build_root(), 'SANITIZE': sanitizers == 'none' ? '' : '-fsanitize=' + sanitizers})
 endforeach
+
+test('ramdisk', find_program('../clients/isolated'), args: ['bats', '--tap', files('ramdisk.bats')], depends: ramdisk,
+  protocol: 'tap', is_parallel: false, timeout: 600, env: {'BUILD': meson.project_build_root()})

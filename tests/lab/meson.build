@@ -24,7 +24,7 @@ foreach name, parts : {'lab-mlx4': ['traces', 'linux', 'wire', 'tools'], 'lab-ml
   test(name, find_program('guest'),
     args: ['-t', '1150', '-n', 'virtio', '-w', with_models, '-c', 'connectx3-pro', '-c', 'connectx3-pro',
       '-c', 'connectx3', '-c', 'connectx3', files('mlx4.sh'), meson.project_build_root(), parts],
-    depends: [card_programs, ofed_xrc, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-mlx4'], protocol: 'tap',
+    depends: [card_programs, ofed_xrc, ramdisk, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-mlx4'], protocol: 'tap',
     timeout: 1200)
 endforeach
 
@@ -34,6 +34,6 @@ foreach name, parts : {'lab-cxgb4': ['wire', 'traces', 'linux', 'tools'], 'lab-c
   test(name, find_program('guest'),
     args: ['-t', '850', '-w', with_models, '-c', 't6', '-c', 't6-initialised', '-c', 't6', files('cxgb4.sh'),
       meson.project_build_root(), parts],
-    depends: [card_programs, testrdma_peer, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-cxgb4'],
+    depends: [card_programs, ramdisk, testrdma_peer, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-cxgb4'],
     protocol: 'tap', timeout: 900)
 endforeach

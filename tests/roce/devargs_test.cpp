@@ -39,7 +39,13 @@ TEST_F(Devargs, ThatAreWrongGetOneLineWithTheCause) {
   expect_refusal(good + ",mtu=9k", EINVAL, "devarg mtu is \"9k\"");
   expect_refusal(good + ",mtu", EINVAL, "has no value");
   expect_refusal(good + ",mtu=1500,mtu=9000", EINVAL, "given twice");
-  expect_refusal(good + ",groups=3", EINVAL, "needs as many queues");
+  expect_refusal(good + ",groups=5", EINVAL, "needs as many queues");
+  expect_refusal(good + ",dscp=64", EINVAL, "devarg dscp");
+  expect_refusal(good + ",owner=me", EINVAL, "give driver or app");
+  expect_refusal(good + ",pool=none", ENOENT, "no mempool \"none\"");
+  expect_refusal(good + ",pool=cable_a,mtu=9000", EINVAL, "data room of");
+  expect_refusal(good + ",pool=cable_a,owner=app", EINVAL, "leave out pool=");
+  expect_refusal(good + ",zero_copy=1,mtu=1500", EINVAL, "needs an MTU of");
   expect_refusal(good + ",icrc=none", EINVAL, "isal");
   expect_refusal(good + ",colour=red", EINVAL, "unknown devarg \"colour\"");
   EXPECT_NO_THROW(Node{good});

@@ -60,6 +60,11 @@ class Node : Pinned {
   // Destroys something that this node made, ahead of time. Returns the call's status.
   int destroy(const void* handle);
 
+  // For something that a call has consumed.
+  void disown(const void* handle) {
+    std::erase_if(owned_, [handle](const Owned& each) { return each.handle == handle; });
+  }
+
   void progress();
   // As after a sleep, the next poll looks at all that a busy one leaves to a timer.
   void wake();

@@ -7,12 +7,12 @@
 namespace rdmapmd::test {
 namespace {
 
-constexpr unsigned kQueues = 2;
+constexpr unsigned kQueues = 4;
 constexpr unsigned kRingSize = 256;
 
 struct Rings {
   explicit Rings(const std::string& name)
-      : pool(rte_pktmbuf_pool_create(name.c_str(), 4 * kRingSize, 0, 0, 5000, SOCKET_ID_ANY)) {
+      : pool(rte_pktmbuf_pool_create(name.c_str(), 6 * kRingSize, 0, 0, 5000, SOCKET_ID_ANY)) {
     for (unsigned i = 0; i < kQueues; ++i) {
       in.at(i) = rte_ring_create((name + "_in" + std::to_string(i)).c_str(), kRingSize, SOCKET_ID_ANY, 0);
       out.at(i) = rte_ring_create((name + "_out" + std::to_string(i)).c_str(), kRingSize, SOCKET_ID_ANY, 0);
@@ -34,8 +34,10 @@ std::optional<Bytes> dequeue(rte_ring* ring) {
   void* taken = nullptr;
   if (rte_ring_dequeue(ring, &taken) != 0) return std::nullopt;
   auto* mbuf = static_cast<rte_mbuf*>(taken);
-  const auto* data = rte_pktmbuf_mtod(mbuf, const uint8_t*);
-  Bytes frame(data, data + mbuf->data_len);
+  Bytes frame;
+  for (const rte_mbuf* piece = mbuf; piece != nullptr; piece = piece->next)
+    std::copy_n(rte_pktmbuf_mtod(piece, const uint8_t*), piece->data_len, std::back_inserter(frame));
+  EXPECT_EQ(frame.size(), mbuf->pkt_len);
   rte_pktmbuf_free(mbuf);
   return frame;
 }
@@ -61,10 +63,20 @@ std::optional<Bytes> RingPort::take() {
 
 bool RingPort::give(const Bytes& frame) {
   const Rings& rings = rings_of(side_);
-  if (rte_ring_full(rings.in.front()) != 0) return false;
-  rte_mbuf* mbuf = rte_pktmbuf_alloc(rings.pool);
-  std::ranges::copy(frame, rte_pktmbuf_append(mbuf, static_cast<uint16_t>(frame.size())));
-  return rte_ring_enqueue(rings.in.front(), mbuf) == 0;
+  rte_ring* ring = rings.in.at(queue_for ? queue_for(frame) : 0);
+  if (rte_ring_full(ring) != 0) return false;
+  rte_mbuf* first = nullptr;
+  for (std::span rest(frame); first == nullptr || !rest.empty();) {
+    const auto piece = rest.first(std::min(rest.size(), piece_size));
+    rte_mbuf* mbuf = rte_pktmbuf_alloc(pool != nullptr ? pool : rings.pool);
+    std::ranges::copy(piece, rte_pktmbuf_append(mbuf, static_cast<uint16_t>(piece.size())));
+    if (first == nullptr)
+      first = mbuf;
+    else
+      rte_pktmbuf_chain(first, mbuf);
+    rest = rest.subspan(piece.size());
+  }
+  return rte_ring_enqueue(ring, first) == 0;
 }
 
 }  // namespace rdmapmd::test

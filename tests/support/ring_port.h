@@ -2,9 +2,11 @@
 
 #include "support/cable.h"
 
+struct rte_mempool;
+
 namespace rdmapmd::test {
 
-// The far side of a DPDK port. Frames come in on its first queue only, as on a NIC without RSS.
+// The far side of a DPDK port.
 // There is one for each side at a time.
 class RingPort final : public Plug {
  public:
@@ -12,6 +14,13 @@ class RingPort final : public Plug {
   ~RingPort();
 
   static uint16_t id(Side side);
+  // Without this frames come in on the first queue, as on a NIC without RSS.
+  std::function<unsigned(const Bytes& frame)> queue_for;
+  // Null for a pool of the port's own.
+  rte_mempool* pool = nullptr;
+  // A larger frame comes in several mbufs.
+  size_t piece_size = SIZE_MAX;
+
   std::optional<Bytes> take() override;
   bool give(const Bytes& frame) override;
 
@@ -23,7 +32,7 @@ struct RingPorts {
   RingPort a{Side::a}, b{Side::b};
 };
 
-struct RingCable : private RingPorts, Cable {
+struct RingCable : RingPorts, Cable {
   RingCable() : Cable(a, b) {}
 };
 

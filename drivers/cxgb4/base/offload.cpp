@@ -189,6 +189,17 @@ void Offload::terminate(uint32_t tid, std::array<uint8_t, 2> reason) {
 
 void Offload::read_state(uint32_t tid) { control_.post(bytes_of(cpl<Be32>(0x06, tid, tid, queue_ << 16))); }
 
+void Offload::move(uint32_t tid, uint16_t queue) {
+  constexpr uint16_t kQueueWord = 3;
+  constexpr uint64_t kQueueBits = 0x3ff;
+  struct Body {
+    Be16 reply_queue, word;
+    Be64 mask, value;
+  };
+  control_.post(
+      bytes_of(cpl(0x05, tid, tid, Body{static_cast<uint16_t>(queue_), kQueueWord, kQueueBits, queue})));
+}
+
 void Offload::close(uint32_t tid) { control_.post_in_stream(bytes_of(cpl(0x08, tid, tid))); }
 
 void Offload::abort(uint32_t tid) {

@@ -55,6 +55,8 @@ class Offload {
   void stop_rdma(uint32_t tid);
   void terminate(uint32_t tid, std::array<uint8_t, 2> reason);
   void read_state(uint32_t tid);
+  // Its messages go to another queue from then on. The reply comes to this one, after the last of them.
+  void move(uint32_t tid, uint16_t queue);
   void close(uint32_t tid);
   void abort(uint32_t tid);
   void answer_abort(uint32_t tid);

@@ -21,6 +21,7 @@ struct Message {
     aborted = 0x2d,
     closed = 0x32,
     data = 0x39,
+    moved = 0x3a,
     frame = 0x3b,
     opened = 0x40,
     accepted = 0x41,

@@ -1,4 +1,5 @@
 #include "roce/port/link.h"
+#include "roce/mbufs.h"
 
 namespace rdmapmd::roce {
 namespace {
@@ -10,10 +11,6 @@ using wire::FrameKind;
 constexpr Time kLongestSleep = 100us;
 constexpr Time kLinkCheckInterval = 1s;
 
-std::span<const uint8_t> bytes_of(const rte_mbuf& mbuf) {
-  return {rte_pktmbuf_mtod(&mbuf, const uint8_t*), mbuf.data_len};
-}
-
 }  // namespace
 
 PortLink::PortLink(PortMedium& medium, Group& group)
@@ -21,23 +18,47 @@ PortLink::PortLink(PortMedium& medium, Group& group)
       medium_(medium),
       guests_(group.leads ? medium.guests.get() : nullptr),
       icrc_(*medium.settings.icrc),
-      queue_(*medium.port, group.slot, medium.settings, stats_, group.tap),
+      borrowed_(medium.settings.borrowed),
+      inboxes_(*medium.port, group.adapter.slots, group.slot, stats_),
+      intake_(*medium.port, group.slot, medium.settings, stats_, group.tap),
+      outlet_(*medium.port, medium.settings, group, inboxes_),
       shared_services_(medium.directory, group.slot) {}
 
 void PortLink::poll(Time now) {
-  if (const std::span<rte_mbuf*> mbufs = queue_.receive(); !mbufs.empty()) receive(mbufs, now);
+  if (!borrowed_) poll_queues(now);
+  if (const Intake::Burst mbufs = intake_.from_inbox(); !mbufs.empty()) receive(mbufs, false, now);
   if (neighbours_.deadline() <= now) neighbours_.run_timers(now);
   if (guests_ != nullptr) serve_guests(now);
-  if (queue_.backlogged()) queue_.can_send(now);
+  if (outlet_.loans != nullptr) outlet_.loans->collect(now);
+  if (outlet_.backlogged()) outlet_.can_send(now);
+}
+
+// RSS fills the queues that have no group too, so the first group looks at one of those each time.
+void PortLink::poll_queues(Time now) {
+  if (const Intake::Burst mbufs = intake_.from_queue(group_.slot); !mbufs.empty()) receive(mbufs, true, now);
+  if (!group_.leads || medium_.port->lanes() == 1) return;
+  if (++spare_queue_ == medium_.port->lanes()) spare_queue_ = 1;
+  if (inboxes_.has_group(spare_queue_)) return;
+  if (const Intake::Burst mbufs = intake_.from_queue(spare_queue_); !mbufs.empty()) receive(mbufs, true, now);
+}
+
+size_t PortLink::input(std::span<rte_mbuf*> mbufs, Time now) {
+  rte_mbuf** left = mbufs.data();
+  for (size_t at = 0; at < mbufs.size(); at += config::kBurst) {
+    const auto burst = mbufs.subspan(at, std::min<size_t>(config::kBurst, mbufs.size() - at));
+    receive(intake_.from_application(burst, left, !neighbours_.has_resolver()), true, now);
+  }
+  return static_cast<size_t>(left - mbufs.data());
 }
 
 Link::Wait PortLink::prepare_wait(Time /*now*/) {
   if (guests_ == nullptr) return {-1, kLongestSleep};
   const Wait wait = guests_->prepare_wait();
-  return {wait.fd, queue_.backlogged() ? kLongestSleep : std::min(wait.timeout, kLongestSleep)};
+  return {wait.fd, outlet_.backlogged() ? kLongestSleep : std::min(wait.timeout, kLongestSleep)};
 }
 
-[[gnu::flatten]] void PortLink::receive(std::span<rte_mbuf*> mbufs, Time now) {
+[[gnu::flatten]] void PortLink::receive(std::span<rte_mbuf*> mbufs, bool from_port, Time now) {
+  from_port_ = from_port;
   uint64_t frames = 0;
   uint64_t bytes = 0;
   for (rte_mbuf*& mbuf : mbufs) {
@@ -55,25 +76,35 @@ Link::Wait PortLink::prepare_wait(Time /*now*/) {
   }
   stats_.add(LinkStat::rx_frames, frames);
   stats_.add(LinkStat::rx_bytes, bytes);
-  queue_.release(mbufs);
+  Intake::release(mbufs, from_port);
 }
 
-void PortLink::deliver(const wire::Packet& packet, rte_mbuf*& mbuf, Time now) {
-  const uint32_t slot = packet.bth().destination_qp() == wire::kManagementQp ? slot_for_management(packet)
-                                                                             : QpTable::slot_for(packet);
-  if (slot == group_.slot) [[likely]]
-    deliver_here(packet, now);
-  else
-    pass_on(slot, packet, mbuf, now);
+void PortLink::deliver(wire::Packet& packet, rte_mbuf*& mbuf, Time now) {
+  const uint32_t slot = packet.bth().destination_qp() == wire::kManagementQp
+                            ? slot_for_management(packet, *mbuf)
+                            : QpTable::slot_for(packet);
+  if (slot != group_.slot) [[unlikely]]
+    return pass_on(slot, packet, mbuf, now);
+  packet.buffer = reinterpret_cast<void**>(&mbuf);
+  deliver_here(packet, now);
+  if (outlet_.loans != nullptr && wire::is_response(packet.traits.operation)) [[unlikely]]
+    end_loans(packet);
+}
+
+[[gnu::noinline]] void PortLink::end_loans(const wire::Packet& packet) {
+  if (const Qp* qp = group_.qps[packet.bth().destination_qp()])
+    outlet_.loans->on_acknowledged(qp->path(), qp->path().qp.unacknowledged_psn());
 }
 
 // Any group can refuse a management message or an XRC request that is for none.
 [[gnu::noinline]] void PortLink::pass_on(uint32_t slot, const wire::Packet& packet, rte_mbuf*& mbuf,
                                          Time now) {
-  const std::vector<Usage>& slots = group_.adapter.slots;
-  const bool is_own = slot < slots.size() && slots[slot].count() != 0;
-  if (is_own || (medium_.guests && guests_ == nullptr)) {
-    if (queue_.hand_over(mbuf, is_own ? slot : 0)) mbuf = nullptr;
+  const bool is_own = inboxes_.has_group(slot);
+  if (notifies_target(packet)) {
+    notify_target(packet, now);
+    share(*mbuf);
+  } else if (is_own || (medium_.guests && guests_ == nullptr)) {
+    if (inboxes_.give(mbuf, is_own ? slot : 0)) mbuf = nullptr;
   } else if (guests_ != nullptr && guests_->has(slot)) {
     stats_.add(guests_->give(slot, bytes_of(*mbuf)) ? LinkStat::rx_handed_over : LinkStat::rx_drop_hand_over);
   } else if (packet.traits.names_srq || packet.bth().destination_qp() == wire::kManagementQp) {
@@ -83,9 +114,10 @@ void PortLink::deliver(const wire::Packet& packet, rte_mbuf*& mbuf, Time now) {
   }
 }
 
-[[gnu::noinline]] uint32_t PortLink::slot_for_management(const wire::Packet& packet) {
+[[gnu::noinline]] uint32_t PortLink::slot_for_management(const wire::Packet& packet, const rte_mbuf& mbuf) {
   const cm::Mad* mad = Management::mad_in(packet);
   if (mad == nullptr) return group_.slot;
+  if (cm::Recipient::is_unknown(*mad)) share(mbuf);
   std::optional<uint32_t> slot = medium_.services.slot_for(*mad);
   if (!slot && medium_.guests) slot = shared_services_.slot_of(cm::Recipient::of(*mad).service);
   return slot.value_or(group_.slot);
@@ -94,17 +126,15 @@ void PortLink::deliver(const wire::Packet& packet, rte_mbuf*& mbuf, Time now) {
 [[gnu::noinline]] void PortLink::sort_other(FrameKind kind, const wire::Packet& packet, const rte_mbuf& mbuf,
                                             Time now) {
   const auto message = on_other(kind, packet, bytes_of(mbuf), now);
-  if (!group_.leads || (!message && kind != FrameKind::multicast)) return;
-  share(mbuf);
-  if (!message) return;
+  if (message || kind == FrameKind::multicast) share(mbuf);
+  if (!message || !from_port_) return;
   stats_.add(LinkStat::rx_arp);
-  if (const auto answer = message->answer(self_)) queue_.send(*answer, now);
+  if (const auto answer = message->answer(self_)) outlet_.send(*answer, now);
 }
 
-// What concerns every group comes to the first, and the others get copies.
+// What concerns every group is copied by the one that it came to, and to guests by the first.
 void PortLink::share(const rte_mbuf& mbuf) {
-  for (uint32_t slot = 1; slot < group_.adapter.slots.size(); ++slot)
-    if (group_.adapter.slots[slot].count() != 0) queue_.hand_over_copy(mbuf, slot);
+  if (from_port_ || !Inboxes::is_copy(mbuf)) inboxes_.copy_to_others(mbuf);
   if (guests_ != nullptr) stats_.add(LinkStat::rx_drop_hand_over, guests_->give_all(bytes_of(mbuf)));
 }
 
@@ -112,13 +142,13 @@ void PortLink::share(const rte_mbuf& mbuf) {
 void PortLink::serve_guests(Time now) {
   guests_->publish();
   const uint32_t broken = guests_->poll(now, [&](std::span<const uint8_t> frame) {
-    if (!queue_.can_forward(now)) return false;
+    if (!outlet_.can_forward(now)) return false;
     wire::Packet packet;
     const wire::Mac to = view<wire::Ethernet>(frame.data()).destination;
     const bool to_members =
         (to[0] & 1) != 0 && wire::parse_frame(frame, self_, icrc_, packet) == FrameKind::multicast;
     using enum roce::Way::Exit;
-    queue_.forward(frame, to == self_.mac ? loopback : to_members ? multicast : link);
+    outlet_.forward(frame, to == self_.mac ? loopback : to_members ? multicast : link);
     return true;
   });
   stats_.add(LinkStat::rx_drop_broken_ring, broken);

@@ -1,7 +1,8 @@
 #pragma once
 
+#include "roce/port/intake.h"
 #include "roce/port/medium.h"
-#include "roce/port/queue.h"
+#include "roce/port/outlet.h"
 #include "roce/shm/services.h"
 
 namespace rdmapmd::roce {
@@ -12,18 +13,23 @@ class PortLink final : public FrameLink {
   PortLink(PortMedium& medium, Group& group);
 
   void poll(Time now) override;
-  bool can_send(Time now) override { return queue_.can_send(now); }
-  void send(std::span<const wire::Outgoing> packets, Time now) override { queue_.send(packets, now); }
+  bool can_send(Time now) override { return outlet_.can_send(now); }
+  void send(std::span<const wire::Outgoing> packets, Time now) override { outlet_.send(packets, now); }
   Wait prepare_wait(Time now) override;
+  void wake() override {}  // its sleeps are short
+  size_t input(std::span<rte_mbuf*> mbufs, Time now) override;
+  size_t output(std::span<rte_mbuf*> mbufs) override { return borrowed_ ? outlet_.take(mbufs) : 0; }
   Result<> claim(uint64_t service) override;
   void release(uint64_t service) override;
 
  private:
-  bool ask(const wire::Discovery::Frame& question, Time now) override { return queue_.send(question, now); }
-  void receive(std::span<rte_mbuf*> mbufs, Time now);
-  void deliver(const wire::Packet& packet, rte_mbuf*& mbuf, Time now);
+  bool ask(const wire::Discovery::Frame& question, Time now) override { return outlet_.send(question, now); }
+  void poll_queues(Time now);
+  void receive(std::span<rte_mbuf*> mbufs, bool from_port, Time now);
+  void end_loans(const wire::Packet& packet);
+  void deliver(wire::Packet& packet, rte_mbuf*& mbuf, Time now);
   void pass_on(uint32_t slot, const wire::Packet& packet, rte_mbuf*& mbuf, Time now);
-  uint32_t slot_for_management(const wire::Packet& packet);
+  uint32_t slot_for_management(const wire::Packet& packet, const rte_mbuf& mbuf);
   void sort_other(wire::FrameKind kind, const wire::Packet& packet, const rte_mbuf& mbuf, Time now);
   void share(const rte_mbuf& mbuf);
   void serve_guests(Time now);
@@ -31,7 +37,12 @@ class PortLink final : public FrameLink {
   PortMedium& medium_;
   Guests* const guests_;  // for the first group alone
   const wire::IcrcKernel& icrc_;
-  PortQueue queue_;
+  const bool borrowed_;
+  bool from_port_ = false;  // the burst in hand
+  uint16_t spare_queue_ = 0;
+  Inboxes inboxes_;
+  Intake intake_;
+  Outlet outlet_;
   Services shared_services_;
   Time next_link_check_{};
 };

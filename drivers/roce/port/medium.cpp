@@ -53,8 +53,11 @@ bool PortMedium::up() const {
 
 Made<rdmapmd::Group> PortMedium::create_group(Device& device) {
   const auto slot = std::ranges::find(device.slots, 0U, &Usage::count) - device.slots.begin();
-  return std::make_unique<Group>(device, static_cast<uint16_t>(slot),
-                                 [this](Group& group) { return std::make_unique<PortLink>(*this, group); });
+  auto group = std::make_unique<Group>(device, static_cast<uint16_t>(slot),
+                                       [this](Group& own) { return std::make_unique<PortLink>(*this, own); });
+  // The first group has polled this one's queue so far.
+  device.keys.wait_for_groups();
+  return group;
 }
 
 }  // namespace rdmapmd::roce

@@ -2,56 +2,41 @@
 
 #include <rte_errno.h>
 
-#include <mutex>
-
 #include "rdmapmd_config.h"
 #include "wire/frame.h"
 
 namespace rdmapmd::roce {
 namespace {
 
-constexpr uint32_t kInboxSize = 256;
-constexpr uint32_t kPoolCache = 128;
-// What one group can hold outside the port's rings: its inbox, its lcore's cache, and its bursts.
-constexpr uint32_t kHeldByGroup = kInboxSize + kPoolCache * 3 / 2 + 4 * config::kBurst;
+// What one group can hold outside the rings: the caches of its lcore and of a peer's, and its bursts.
+constexpr uint32_t kHeldByGroup = 2 * Lane::kPoolCache * 3 / 2 + 4 * config::kBurst;
 
 constexpr uint32_t bytes_of(ibv_mtu mtu) { return 128U << mtu; }
-
-// A virtual port such as net_ring passes the mbufs themselves to its peer, which may hold some still.
-// So a pool is freed only when all are back, now or at a later close.
-void retire(rte_mempool* pool) {
-  static std::mutex mutex;
-  static std::vector<rte_mempool*> retired;
-  const std::scoped_lock lock(mutex);
-  retired.push_back(pool);
-  std::erase_if(retired, [](rte_mempool* candidate) {
-    if (rte_mempool_full(candidate) == 0) return false;
-    rte_mempool_free(candidate);
-    return true;
-  });
-}
 
 }  // namespace
 
 Result<std::unique_ptr<Port>> Port::open(const Settings& settings) {
   std::unique_ptr<Port> port(new Port(settings.port));
-  RDMAPMD_TRY(port->claim());
-  RDMAPMD_TRY(port->configure(settings));
+  if (!settings.borrowed) RDMAPMD_TRY(port->claim());
+  const auto mtu = port->choose_mtu(settings);
+  RDMAPMD_TRY(mtu);
+  port->rx_descriptors_ = port->tx_descriptors_ = static_cast<uint16_t>(settings.descriptors);
+  RDMAPMD_TRY(settings.borrowed ? port->check_offloads(settings) : port->configure(settings, *mtu));
   RDMAPMD_TRY(port->allocate(settings));
-  RDMAPMD_TRY(port->start(settings));
+  if (!settings.borrowed) RDMAPMD_TRY(port->start(settings));
+  RDMAPMD_TRY(port->read_station(settings));
   return port;
 }
 
 Port::~Port() {
-  for (uint16_t queue = 0; queue < queues(); ++queue) {
+  steering_.reset();
+  for (uint16_t queue = 0; queue < lanes(); ++queue) {
     std::array<rte_mbuf*, config::kBurst> mbufs{};
     for (uint32_t left = started_ ? rx_descriptors_ / config::kBurst : 0; left != 0; --left)
       rte_pktmbuf_free_bulk(mbufs.data(), rte_eth_rx_burst(id_, queue, mbufs.data(), config::kBurst));
-    drain_inbox(queue);
-    rte_ring_free(inboxes_[queue]);
+    lane(queue).drain_inbox();
   }
   if (started_) rte_eth_dev_stop(id_);
-  if (frames_ != nullptr) retire(frames_);
   if (owner_ != RTE_ETH_DEV_NO_OWNER) rte_eth_dev_owner_unset(id_, owner_);
 }
 
@@ -68,30 +53,52 @@ Result<> Port::claim() {
   return {};
 }
 
-Result<> Port::configure(const Settings& settings) {
+Result<uint32_t> Port::choose_mtu(const Settings& settings) {
+  const uint32_t overhead = wire::max_ip_overhead(settings.has_ipv6());
+  uint16_t current = 0;
+  RDMAPMD_TRY(check(rte_eth_dev_get_mtu(id_, &current), "read the MTU of"));
+  // More than the largest path MTU needs would only call for larger buffers.
+  const uint32_t mtu =
+      std::min<uint32_t>(settings.mtu != 0 ? settings.mtu : current, bytes_of(IBV_MTU_4096) + overhead);
+  if (settings.borrowed && mtu > current)
+    return fail(EINVAL, "mtu={} is more than the application has set on port {}: {}", settings.mtu, id_,
+                current);
+  for (const ibv_mtu larger : {IBV_MTU_512, IBV_MTU_1024, IBV_MTU_2048, IBV_MTU_4096})
+    if (bytes_of(larger) + overhead <= mtu) path_mtu_ = larger;
+  if (settings.zero_copy != 0 && path_mtu_ < IBV_MTU_2048)
+    return fail(EINVAL, "zero_copy needs an MTU of {} or more: smaller payloads are faster to copy",
+                bytes_of(IBV_MTU_2048) + overhead);
+  return mtu;
+}
+
+Result<> Port::configure(const Settings& settings, uint32_t mtu) {
   rte_eth_dev_info info{};
   RDMAPMD_TRY(check(rte_eth_dev_info_get(id_, &info), "query"));
   if (const uint32_t most = std::min(info.max_rx_queues, info.max_tx_queues); settings.groups > most)
     return fail(EINVAL, "groups={} needs as many queues, and port {} has {}", settings.groups, id_, most);
-
-  const uint32_t overhead = wire::max_ip_overhead(settings.has_ipv6());
-  uint16_t current_mtu = 0;
-  RDMAPMD_TRY(check(rte_eth_dev_get_mtu(id_, &current_mtu), "read the MTU of"));
-  // More than the largest path MTU needs would only call for larger buffers.
-  const uint32_t mtu =
-      std::min<uint32_t>(settings.mtu != 0 ? settings.mtu : current_mtu, bytes_of(IBV_MTU_4096) + overhead);
   if (mtu > info.max_mtu)
     return fail(EINVAL, "mtu={} is more than port {} takes: {}", settings.mtu, id_, info.max_mtu);
-  for (const ibv_mtu larger : {IBV_MTU_512, IBV_MTU_1024, IBV_MTU_2048, IBV_MTU_4096})
-    if (bytes_of(larger) + overhead <= mtu) path_mtu_ = larger;
 
   rte_eth_conf configuration{};
   configuration.rxmode.mtu = mtu;
+  if (settings.zero_copy != 0) configuration.txmode.offloads = RTE_ETH_TX_OFFLOAD_MULTI_SEGS;
+  if ((configuration.txmode.offloads & ~info.tx_offload_capa) != 0)
+    return fail(EOPNOTSUPP, "zero_copy needs frames of several mbufs, which port {} cannot send", id_);
+  if (settings.groups > 1 && settings.rss != 0) Steering::spread(info, configuration);
   const auto queues = static_cast<uint16_t>(settings.groups);
   RDMAPMD_TRY(check(rte_eth_dev_configure(id_, queues, queues, &configuration), "configure"));
-  rx_descriptors_ = tx_descriptors_ = static_cast<uint16_t>(settings.descriptors);
   return check(rte_eth_dev_adjust_nb_rx_tx_desc(id_, &rx_descriptors_, &tx_descriptors_),
                "size the rings of");
+}
+
+Result<> Port::check_offloads(const Settings& settings) const {
+  rte_eth_conf configuration{};
+  RDMAPMD_TRY(check(rte_eth_dev_conf_get(id_, &configuration), "read the configuration of"));
+  if ((configuration.txmode.offloads & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE) != 0)
+    return fail(EINVAL, "port {} has MBUF_FAST_FREE, and would free our frames into the wrong pool", id_);
+  if (settings.zero_copy != 0 && (configuration.txmode.offloads & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) == 0)
+    return fail(EINVAL, "zero_copy needs port {} to be configured with TX_OFFLOAD_MULTI_SEGS", id_);
+  return {};
 }
 
 Result<> Port::allocate(const Settings& settings) {
@@ -99,25 +106,27 @@ Result<> Port::allocate(const Settings& settings) {
   const uint32_t room = RTE_PKTMBUF_HEADROOM +
                         std::max<uint32_t>(RTE_MBUF_DEFAULT_DATAROOM, bytes_of(path_mtu_) + 1024) +
                         RTE_CACHE_LINE_SIZE;
-  const uint32_t count = settings.groups * (rx_descriptors_ + tx_descriptors_ + kHeldByGroup);
-  frames_ = rte_pktmbuf_pool_create(fmt::format("rdmapmd{}", owner_).c_str(), count, kPoolCache, 0,
-                                    static_cast<uint16_t>(room), socket());
-  inboxes_.reserve(settings.groups);
-  while (frames_ != nullptr && inboxes_.size() < settings.groups) {
-    const std::string name = fmt::format("rdmapmd{}_{}", owner_, inboxes_.size());
-    rte_ring* inbox = rte_ring_create(name.c_str(), kInboxSize, socket(), RING_F_SC_DEQ);
-    if (inbox == nullptr) break;
-    inboxes_.push_back(inbox);
+  const uint32_t needed = room - RTE_CACHE_LINE_SIZE;
+  if (settings.receive_pool != nullptr && rte_pktmbuf_data_room_size(settings.receive_pool) < needed)
+    return fail(EINVAL, "the mbufs of pool= need a data room of {} bytes for this MTU", needed);
+  // Where the port receives into another pool, that share is for the frames that wait to leave.
+  const Lane::Sizes sizes{.frames = rx_descriptors_ + tx_descriptors_ + settings.descriptors + kHeldByGroup,
+                          .frame_room = static_cast<uint16_t>(room),
+                          .inbox = settings.descriptors,
+                          .small_mbufs = settings.zero_copy * 3 * (tx_descriptors_ + kHeldByGroup)};
+  while (lanes_.size() < settings.groups) {
+    auto made = Lane::create(sizes, socket());
+    RDMAPMD_TRY(made);
+    lanes_.push_back(std::move(*made));
   }
-  if (inboxes_.size() == settings.groups) return {};
-  return fail(ENOMEM, "no memory for the {} MiB of frames of port {}: give EAL more, with -m or hugepages",
-              (uint64_t{count} * room >> 20) + 1, id_);
+  return {};
 }
 
 Result<> Port::start(const Settings& settings) {
   const auto node = static_cast<unsigned>(socket());
-  for (uint16_t queue = 0; queue < queues(); ++queue) {
-    RDMAPMD_TRY(check(rte_eth_rx_queue_setup(id_, queue, rx_descriptors_, node, nullptr, frames_),
+  for (uint16_t queue = 0; queue < lanes(); ++queue) {
+    rte_mempool* pool = settings.receive_pool != nullptr ? settings.receive_pool : lane(queue).frames;
+    RDMAPMD_TRY(check(rte_eth_rx_queue_setup(id_, queue, rx_descriptors_, node, nullptr, pool),
                       "set up reception on"));
     RDMAPMD_TRY(
         check(rte_eth_tx_queue_setup(id_, queue, tx_descriptors_, node, nullptr), "set up transmission on"));
@@ -127,7 +136,11 @@ Result<> Port::start(const Settings& settings) {
   // For neighbour discovery and multicast groups. A port that refuses has no such filter, or cannot have
   // them.
   std::ignore = rte_eth_allmulticast_enable(id_);
+  if (lanes() > 1) steering_.emplace(id_, settings);
+  return {};
+}
 
+Result<> Port::read_station(const Settings& settings) {
   rte_ether_addr mac{};
   RDMAPMD_TRY(check(rte_eth_macaddr_get(id_, &mac), "read the MAC address of"));
   station_ = {std::bit_cast<wire::Mac>(mac)};
@@ -157,12 +170,7 @@ rte_eth_link Port::link() const {
 
 uint64_t Port::missed() const {
   rte_eth_stats stats{};
-  return rte_eth_stats_get(id_, &stats) == 0 ? stats.imissed + stats.rx_nombuf : 0;
-}
-
-void Port::drain_inbox(uint32_t queue) const {
-  void* mbuf = nullptr;
-  while (rte_ring_dequeue(inboxes_[queue], &mbuf) == 0) rte_pktmbuf_free(static_cast<rte_mbuf*>(mbuf));
+  return started_ && rte_eth_stats_get(id_, &stats) == 0 ? stats.imissed + stats.rx_nombuf : 0;
 }
 
 }  // namespace rdmapmd::roce

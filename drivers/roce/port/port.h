@@ -2,17 +2,19 @@
 
 #include <infiniband/verbs.h>
 #include <rte_ethdev.h>
-#include <rte_ring.h>
 
 #include <memory>
 #include <vector>
 
+#include "roce/port/lane.h"
 #include "roce/port/settings.h"
+#include "roce/port/steering.h"
 #include "support/pinned.h"
 
 namespace rdmapmd::roce {
 
-// An Ethernet port, owned and running, with a queue pair and an inbox for each poll group.
+// An Ethernet port, with a lane for each poll group. Unless it is borrowed, it is owned and running, and has
+// a queue pair for each too.
 class Port : Pinned {
  public:
   static Result<std::unique_ptr<Port>> open(const Settings& settings);
@@ -22,23 +24,23 @@ class Port : Pinned {
   [[nodiscard]] int socket() const { return rte_eth_dev_socket_id(id_); }
   [[nodiscard]] const wire::Station& station() const { return station_; }
   [[nodiscard]] ibv_mtu path_mtu() const { return path_mtu_; }
-  [[nodiscard]] rte_mempool& frames() const { return *frames_; }
-  [[nodiscard]] uint16_t queues() const { return static_cast<uint16_t>(inboxes_.size()); }
-  // Frames for a group that did not come on its own queue.
-  [[nodiscard]] rte_ring& inbox(uint32_t queue) const { return *inboxes_[queue]; }
+  [[nodiscard]] uint16_t lanes() const { return static_cast<uint16_t>(lanes_.size()); }
+  [[nodiscard]] Lane& lane(uint32_t slot) const { return *lanes_[slot]; }
 
   [[nodiscard]] rte_eth_link link() const;
   // Frames that the NIC had no room for.
   [[nodiscard]] uint64_t missed() const;
-  void drain_inbox(uint32_t queue) const;
 
  private:
   explicit Port(uint16_t id) : id_(id) {}
 
   Result<> claim();
-  Result<> configure(const Settings& settings);
+  Result<uint32_t> choose_mtu(const Settings& settings);
+  Result<> configure(const Settings& settings, uint32_t mtu);
+  [[nodiscard]] Result<> check_offloads(const Settings& settings) const;
   Result<> allocate(const Settings& settings);
   Result<> start(const Settings& settings);
+  Result<> read_station(const Settings& settings);
   Result<> check(int status, std::string_view step) const;
 
   uint16_t id_;
@@ -48,8 +50,8 @@ class Port : Pinned {
   bool started_ = false;
   wire::Station station_{};
   ibv_mtu path_mtu_ = IBV_MTU_256;
-  rte_mempool* frames_ = nullptr;
-  std::vector<rte_ring*> inboxes_;
+  std::vector<std::unique_ptr<Lane>> lanes_;
+  std::optional<Steering> steering_;
 };
 
 }  // namespace rdmapmd::roce

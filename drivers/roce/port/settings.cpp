@@ -38,6 +38,21 @@ Result<> read_icrc(const std::optional<std::string>& text, Settings& settings) {
   return {};
 }
 
+Result<> read_owner(const std::optional<std::string>& text, Settings& settings) {
+  settings.borrowed = text == "app";
+  if (!text || settings.borrowed || text == "driver") return {};
+  return fail(EINVAL, "devarg owner is {:?}: give driver or app", *text);
+}
+
+Result<> read_pool(const std::optional<std::string>& text, Settings& settings) {
+  if (!text) return {};
+  if (settings.borrowed)
+    return fail(EINVAL, "with owner=app the port has its pools already: leave out pool=");
+  settings.receive_pool = rte_mempool_lookup(text->c_str());
+  if (settings.receive_pool == nullptr) return fail(ENOENT, "there is no mempool {:?}", *text);
+  return {};
+}
+
 }  // namespace
 
 Result<Settings> Settings::parse(Devargs& devargs) {
@@ -51,6 +66,10 @@ Result<Settings> Settings::parse(Devargs& devargs) {
   RDMAPMD_TRY(devargs.take_number("ecn", 0, 1, settings.marking.ecn));
   RDMAPMD_TRY(devargs.take_number("dscp", 0, 63, settings.marking.dscp));
   RDMAPMD_TRY(devargs.take_number("cnp_dscp", 0, 63, settings.marking.cnp_dscp));
+  RDMAPMD_TRY(devargs.take_number("rss", 0, 1, settings.rss));
+  RDMAPMD_TRY(devargs.take_number("zero_copy", 0, 1, settings.zero_copy));
+  RDMAPMD_TRY(read_owner(devargs.take("owner"), settings));
+  RDMAPMD_TRY(read_pool(devargs.take("pool"), settings));
   settings.share = devargs.take("share");
   RDMAPMD_TRY(devargs.refuse_unknown());
   if (settings.share) RDMAPMD_TRY(Directory::check_name("share", *settings.share));

@@ -5,6 +5,8 @@
 #include "wire/icrc.h"
 #include "wire/network.h"
 
+struct rte_mempool;
+
 namespace rdmapmd::roce {
 
 // The devargs of the software adapter on a port.
@@ -13,6 +15,10 @@ struct Settings : Addressing {
   uint32_t mtu = 0;  // 0 keeps the port's
   uint32_t groups = 1;
   uint32_t descriptors = 1024;
+  uint32_t rss = 1;
+  uint32_t zero_copy = 0;
+  bool borrowed = false;  // the application keeps the port, and carries its frames
+  rte_mempool* receive_pool = nullptr;
   Marking marking{.ecn = 1};
   const wire::IcrcKernel* icrc = nullptr;
   std::optional<std::string> share;

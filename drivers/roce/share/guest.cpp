@@ -69,6 +69,8 @@ class GuestLink final : public FrameLink {
     return wait;
   }
 
+  void wake() override { channels_.wake(); }
+
   Result<> claim(uint64_t service) override { return services_.claim(service); }
   void release(uint64_t service) override { services_.release(service); }
 

@@ -43,6 +43,8 @@ class Channels : Pinned {
   }
 
   Link::Wait prepare_wait();
+  // Any thread. A call that says nothing needs no descriptor to be kept for it.
+  void wake() const { std::ignore = directory_.connect(slot_.number); }
 
  private:
   bool watch(int fd);

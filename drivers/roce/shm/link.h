@@ -14,6 +14,7 @@ class ShmLink final : public Link {
   void poll(Time now) override;
   bool can_send(Time /*now*/) override { return !channels_.inherited(); }
   void send(std::span<const wire::Outgoing> packets, Time now) override;
+  void wake() override { channels_.wake(); }
   Wait prepare_wait(Time now) override;
 
   void look_for(const wire::Address& /*peer*/, Time /*now*/) override {}

@@ -16,10 +16,10 @@ wire::Address address_at(const Block& request, size_t at, bool v6) {
 }
 
 const std::map<uint32_t, const char*> kCplNames{
-    {0x01, "PASS_OPEN_REQ"}, {0x02, "PASS_ACCEPT_RPL"},   {0x03, "ACT_OPEN_REQ"}, {0x06, "GET_TCB"},
-    {0x08, "CLOSE_CON_REQ"}, {0x09, "CLOSE_LISTSRV_REQ"}, {0x0a, "ABORT_REQ"},    {0x0b, "ABORT_RPL"},
-    {0x0d, "RX_DATA_ACK"},   {0x12, "L2T_WRITE_REQ"},     {0x1a, "TID_RELEASE"},  {0x81, "PASS_OPEN_REQ6"},
-    {0x83, "ACT_OPEN_REQ6"}};
+    {0x01, "PASS_OPEN_REQ"},  {0x02, "PASS_ACCEPT_RPL"}, {0x03, "ACT_OPEN_REQ"},      {0x05, "SET_TCB_FIELD"},
+    {0x06, "GET_TCB"},        {0x08, "CLOSE_CON_REQ"},   {0x09, "CLOSE_LISTSRV_REQ"}, {0x0a, "ABORT_REQ"},
+    {0x0b, "ABORT_RPL"},      {0x0d, "RX_DATA_ACK"},     {0x12, "L2T_WRITE_REQ"},     {0x1a, "TID_RELEASE"},
+    {0x81, "PASS_OPEN_REQ6"}, {0x83, "ACT_OPEN_REQ6"}};
 
 }  // namespace
 
@@ -128,6 +128,12 @@ void Offload::run_cpl(const Egress& queue, const Block& request) {
     take_options(connection, request.wide({24, 8}), request[{20, 4}], request[{32, 4}]);
     connection.state = Connection::State::syn_answered;
     connection.tcp.send(Segment::kSyn | Segment::kAck);
+  } else if (opcode == 0x05) {
+    require(request[{22, 2, 0, 5}] == 3 && request.wide({24, 8}) == 0x3ff,
+            "the model's TCB has only the field of the queue");
+    connection.queue = request[{36, 4, 0, 10}];
+    if (!request.has({20, 2, 15, 1}))
+      resources_.queues.deliver(request[{20, 2, 0, 10}], Message::of(0x3a, id));
   } else if (opcode == 0x06) {
     Message message = Message::of(0x22, id);
     message.payload = message.header.set({6, 2}, 128).bytes;

@@ -2,28 +2,20 @@
 
 #include "common/clock.h"
 #include "rdmadev/driver.h"
-#include "roce/path.h"
-#include "roce/port/port.h"
-#include "roce/stats.h"
+#include "roce/loans.h"
+#include "roce/port/inboxes.h"
 #include "transport/connection.h"
 #include "wire/discovery.h"
 
 namespace rdmapmd::roce {
 
-// One poll group's queues on the port: mbufs in, and mbufs out.
-class PortQueue : Pinned {
- public:
-  PortQueue(const Port& port, uint16_t queue, const Settings& settings, Counters<LinkStat>& stats,
-            const Tap& tap);
-  ~PortQueue();
+class Group;
 
-  // A burst from the port and the inbox, each mbuf in one piece. They are the caller's until release().
-  std::span<rte_mbuf*> receive();
-  // Null entries were handed over.
-  void release(std::span<rte_mbuf*> mbufs);
-  // Gives an mbuf to another group, if that has room.
-  bool hand_over(rte_mbuf* mbuf, uint32_t queue);
-  void hand_over_copy(const rte_mbuf& mbuf, uint32_t queue);
+// The frames that one poll group sends: to its queue of the port, or to the application that has the port.
+class Outlet : Pinned {
+ public:
+  Outlet(const Port& port, const Settings& settings, Group& group, Inboxes& inboxes);
+  ~Outlet();
 
   bool can_send(Time now) {
     return (!backlogged() || push_backlog(now)) && (spares_ == kSpares || restock());
@@ -37,40 +29,49 @@ class PortQueue : Pinned {
   }
   void forward(std::span<const uint8_t> frame, Way::Exit exit);
 
+  // For the application.
+  size_t take(std::span<rte_mbuf*> mbufs);
   [[nodiscard]] bool backlogged() const { return (to_port_.count | to_self_.count) != 0; }
+
+  Loans* const loans;  // null without zero_copy
 
  private:
   static constexpr uint32_t kSpares = transport::Batch::kCapacity;
+  // An application takes frames once in its loop, and all that the calls before that have made must wait.
+  static constexpr uint32_t kMostForApplication = 4 * kSpares;
 
-  // A batch, and room for discovery beside it.
+  // With one more batch, and room for discovery beside it.
   struct Backlog {
     uint32_t count = 0;
-    std::array<rte_mbuf*, size_t{2} * kSpares> mbufs{};
+    std::array<rte_mbuf*, kMostForApplication + 2 * kSpares> mbufs{};
 
     void remove_first(uint32_t sent);
     void clear();
   };
 
+  void send_copies(std::span<const wire::Outgoing> packets);
+  void send_lending(std::span<const wire::Outgoing> packets, Time now);
+  bool send_attached(const wire::Outgoing& packet, Time now);
   bool push_backlog(Time now);
   bool restock();
-  uint32_t untag(uint32_t count);
   void queue_for_port(rte_mbuf* mbuf);
   void show(const rte_mbuf& mbuf) const;
   void send_elsewhere(rte_mbuf* mbuf, Way::Exit exit);
 
-  const Port& port_;
   const uint16_t port_id_;
-  const uint16_t queue_;
+  const uint16_t slot_;
   const uint16_t vlan_;
+  const bool borrowed_;
   const Tap& tap_;
+  const Clock& clock_;
+  const Lane& lane_;
   rte_mempool& pool_;
-  rte_ring& inbox_;
+  Inboxes& inboxes_;
   const wire::IcrcKernel& icrc_;
   Counters<LinkStat>& stats_;
   Time stalled_since_ = transport::kNever;
   uint32_t spares_ = 0;
   std::array<rte_mbuf*, kSpares> spare_{};
-  std::array<rte_mbuf*, size_t{2} * config::kBurst> received_{};
   Backlog to_port_;
   Backlog to_self_;
 };

@@ -1,0 +1,57 @@
+#include "roce/loans.h"
+
+#include <rte_mbuf.h>
+
+namespace rdmapmd::roce {
+namespace {
+
+// By then we have dropped a frame that the port would not take, and one that it took has long left.
+constexpr transport::Time kLongestLoan = 2 * kStallLimit;
+
+}  // namespace
+
+void Loans::add(const wire::Outgoing& packet, rte_mbuf& attached, transport::Time now) {
+  const uint32_t tail = tail_.load(std::memory_order_relaxed);
+  Loan& loan = at(tail);
+  rte_mbuf_refcnt_set(&attached, 2);
+  loan.payload.store(reinterpret_cast<uintptr_t>(packet.payload), std::memory_order_relaxed);
+  loan.attached = &attached;
+  loan.route = packet.route;
+  loan.since = now;
+  loan.psn = packet.bth.psn();
+  tail_.store(tail + 1, std::memory_order_release);
+}
+
+void Loans::on_acknowledged(const wire::Route& route, wire::Psn unacknowledged) {
+  uint32_t end = head_;
+  for (uint32_t index = end, tail = tail_; index != tail; ++index) {
+    if (at(index).route != &route) continue;
+    if (!at(index).psn.precedes(unacknowledged)) break;
+    end = index + 1;
+  }
+  end_before(end);
+}
+
+void Loans::collect(transport::Time now) {
+  uint32_t end = head_;
+  while (end != tail_ && (rte_mbuf_refcnt_read(at(end).attached) == 1 || now - at(end).since > kLongestLoan))
+    ++end;
+  end_before(end);
+}
+
+void Loans::end_before(uint32_t end) {
+  for (uint32_t index = head_; index != end; ++index) rte_pktmbuf_free_seg(at(index).attached);
+  head_.store(end, std::memory_order_release);
+}
+
+// An entry that is overwritten meanwhile had ended.
+bool Loans::reach_into(const void* start, size_t length) const {
+  for (uint32_t index = head_, tail = tail_; index != tail; ++index)
+    if (ring_[index & (ring_.size() - 1)].payload.load(std::memory_order_relaxed) -
+            reinterpret_cast<uintptr_t>(start) <
+        length)
+      return true;
+  return false;
+}
+
+}  // namespace rdmapmd::roce

@@ -1,0 +1,57 @@
+#include "roce/port/attached.h"
+
+#include <rte_memory.h>
+
+#include "rdmapmd_config.h"
+#include "roce/path.h"
+#include "wire/frame.h"
+
+namespace rdmapmd::roce {
+namespace {
+
+// EAL maps its own memory for every port. External memory may be mapped for none.
+rte_iova_t iova_of(const uint8_t* bytes, size_t size) {
+  const rte_memseg_list* list = rte_mem_virt2memseg_list(bytes);
+  if (list == nullptr || list->external != 0) return RTE_BAD_IOVA;
+  if (rte_eal_iova_mode() == RTE_IOVA_VA) return reinterpret_cast<uintptr_t>(bytes);
+  const rte_memseg* page = rte_mem_virt2memseg(bytes, list);
+  const size_t offset = reinterpret_cast<uintptr_t>(bytes) - page->addr_64;
+  return page->iova == RTE_BAD_IOVA || offset + size > page->len ? RTE_BAD_IOVA : page->iova + offset;
+}
+
+}  // namespace
+
+// Only the first transmission of a reliable request is known to have left when the request completes. What
+// could be inline data is too small to gain anything.
+bool is_worth_attaching(const wire::Outgoing& packet) {
+  if (packet.size <= config::kMaxInline || packet.piece_count != 0 || packet.repeated) return false;
+  const wire::OpcodeTraits traits = wire::traits_of(packet.bth.opcode);
+  return (traits.service == wire::Service::rc || traits.service == wire::Service::xrc) &&
+         !wire::is_response(traits.operation) && wire::IcrcKernel::can_copy(packet.size) &&
+         way_of(packet).exit == Way::Exit::link;
+}
+
+rte_mbuf* attach(const wire::Outgoing& packet, rte_mempool& pool, const wire::IcrcKernel& icrc) {
+  const rte_iova_t iova = iova_of(packet.payload, packet.size);
+  std::array<rte_mbuf*, 3> mbufs{};
+  if (iova == RTE_BAD_IOVA || rte_pktmbuf_alloc_bulk(&pool, mbufs.data(), mbufs.size()) != 0) return nullptr;
+  const auto [head, body, tail] = mbufs;
+
+  // In the room that the mbuf has no use for meanwhile, so that it lasts as long as the mbuf does.
+  auto* shared = new (body->buf_addr) rte_mbuf_ext_shared_info{.free_cb = [](void*, void*) {}, .refcnt = 1};
+  rte_pktmbuf_attach_extbuf(body, const_cast<uint8_t*>(packet.payload), iova, packet.size, shared);
+  body->data_len = packet.size;
+
+  const uint32_t crc = wire::write_around(packet, rte_pktmbuf_mtod(head, uint8_t*), icrc);
+  head->data_len = static_cast<uint16_t>(wire::headers_size(packet));
+  std::memcpy(rte_pktmbuf_mtod(tail, void*), &crc, sizeof crc);
+  tail->data_len = sizeof crc;
+
+  head->next = body;
+  body->next = tail;
+  head->nb_segs = mbufs.size();
+  head->pkt_len = static_cast<uint32_t>(wire::frame_size(packet));
+  return head;
+}
+
+}  // namespace rdmapmd::roce

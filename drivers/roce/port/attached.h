@@ -1,0 +1,14 @@
+// Frames whose payload stays in the application's memory: three mbufs, for the headers, it, and the ICRC.
+#pragma once
+
+#include <rte_mbuf.h>
+
+#include "wire/packet.h"
+
+namespace rdmapmd::roce {
+
+bool is_worth_attaching(const wire::Outgoing& packet);
+// Null unless the port can reach the payload, and the pool has mbufs.
+rte_mbuf* attach(const wire::Outgoing& packet, rte_mempool& pool, const wire::IcrcKernel& icrc);
+
+}  // namespace rdmapmd::roce

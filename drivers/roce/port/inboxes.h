@@ -1,0 +1,50 @@
+#pragma once
+
+#include "rdmadev/usage.h"
+#include "roce/port/port.h"
+#include "roce/stats.h"
+
+namespace rdmapmd::roce {
+
+// One poll group's way to the others of its port.
+class Inboxes {
+ public:
+  Inboxes(const Port& port, std::span<const Usage> slots, uint16_t own_slot, Counters<LinkStat>& stats)
+      : port_(port), slots_(slots), own_slot_(own_slot), stats_(stats) {}
+
+  [[nodiscard]] bool has_group(uint32_t slot) const {
+    return slot < slots_.size() && slots_[slot].count() != 0;
+  }
+
+  // False if the group has no room.
+  bool give(rte_mbuf* mbuf, uint32_t slot) {
+    const bool taken = rte_ring_mp_enqueue(port_.lane(slot).inbox, mbuf) == 0;
+    stats_.add(taken ? LinkStat::rx_handed_over : LinkStat::rx_drop_hand_over);
+    return taken;
+  }
+
+  void give_copy(const rte_mbuf& mbuf, uint32_t slot) {
+    rte_mbuf* copy = rte_pktmbuf_copy(&mbuf, port_.lane(own_slot_).frames, 0, mbuf.data_len);
+    if (copy == nullptr) return stats_.add(LinkStat::rx_drop_hand_over);
+    copy->ol_flags = kCopy;
+    if (!give(copy, slot)) rte_pktmbuf_free(copy);
+  }
+
+  // For a frame from an inbox.
+  static bool is_copy(const rte_mbuf& mbuf) { return mbuf.ol_flags == kCopy; }
+
+  void copy_to_others(const rte_mbuf& mbuf) {
+    for (uint32_t slot = 0; slot < slots_.size(); ++slot)
+      if (slot != own_slot_ && has_group(slot)) give_copy(mbuf, slot);
+  }
+
+ private:
+  static constexpr uint64_t kCopy = RTE_MBUF_F_FIRST_FREE;
+
+  const Port& port_;
+  std::span<const Usage> slots_;
+  uint16_t own_slot_;
+  Counters<LinkStat>& stats_;
+};
+
+}  // namespace rdmapmd::roce

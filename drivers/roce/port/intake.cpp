@@ -1,0 +1,162 @@
+#include "roce/port/intake.h"
+
+#include "roce/mbufs.h"
+#include "wire/discovery.h"
+
+namespace rdmapmd::roce {
+namespace {
+
+constexpr uint16_t kVlanIds = 4096;
+
+enum class Interest : uint8_t { none, unicast, multicast, discovery };
+
+// Only the first mbuf of a frame is read, and nothing is changed.
+Interest interest_in(const rte_mbuf& mbuf, const wire::Station& self, uint16_t vlan) {
+  using enum Interest;
+  using namespace wire;
+  std::span frame = bytes_of(mbuf);
+  uint16_t tag = (mbuf.ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0 ? mbuf.vlan_tci : 0;
+  if (frame.size() > sizeof(Envelope) && view<Ethernet>(frame.data()).type == RTE_ETHER_TYPE_VLAN &&
+      tag == 0) {
+    tag = view<Be16>(&frame[sizeof(Ethernet)]);
+    frame = frame.subspan(sizeof(rte_vlan_hdr));
+  }
+  if (frame.size() < sizeof(Envelope) || tag % kVlanIds != vlan) return none;
+
+  const auto& v4 = view<Envelope>(frame.data());
+  if (v4.ethernet.type == Ethernet::kIpv4) {
+    if (v4.ip.version_and_size != Ipv4::kVersion4NoOptions || v4.ip.protocol != Ipv4::kUdp ||
+        (v4.ip.fragment & Ipv4::kFragmentBits) != 0 || v4.udp.destination_port != kRocePort)
+      return none;
+    return v4.ip.destination == self.ip                    ? unicast
+           : Address::of(v4.ip.destination).is_multicast() ? multicast
+                                                           : none;
+  }
+  if (v4.ethernet.type == Ethernet::kIpv6 && frame.size() >= sizeof(Envelope6)) {
+    const auto& v6 = view<Envelope6>(frame.data());
+    if (v6.ip.next_header == Ipv4::kUdp && v6.udp.destination_port == kRocePort)
+      return v6.ip.destination == self.ip6 ? unicast : v6.ip.destination.is_multicast() ? multicast : none;
+  }
+  return Discovery::parse(frame) ? discovery : none;
+}
+
+// Where the data nearly always is. A wrong guess costs only the prefetch.
+void prefetch(std::span<rte_mbuf*> mbufs) {
+  for (rte_mbuf* mbuf : mbufs) {
+    rte_prefetch0(usual_frame_of(mbuf));
+    rte_prefetch0(usual_frame_of(mbuf) + RTE_CACHE_LINE_SIZE);
+    rte_prefetch0(mbuf);
+  }
+}
+
+}  // namespace
+
+Intake::Intake(const Port& port, uint16_t slot, const Settings& settings, Counters<LinkStat>& stats,
+               const Tap& tap)
+    : self_(port.station()),
+      port_id_(port.id()),
+      vlan_(static_cast<uint16_t>(settings.vlan)),
+      tap_(tap),
+      pool_(*port.lane(slot).frames),
+      inbox_(*port.lane(slot).inbox),
+      stats_(stats) {
+  port.lane(slot).drain_inbox();
+}
+
+Intake::Burst Intake::dequeue() {
+  const Burst mbufs(burst_.data(), rte_ring_sc_dequeue_burst(&inbox_, reinterpret_cast<void**>(burst_.data()),
+                                                             config::kBurst, nullptr));
+  prefetch(mbufs);
+  return mbufs;
+}
+
+Intake::Burst Intake::from_application(Burst mbufs, rte_mbuf**& left, bool with_discovery) {
+  uint32_t count = 0;
+  prefetch(mbufs);
+  for (rte_mbuf* mbuf : mbufs) {
+    const Interest interest = interest_in(*mbuf, self_, vlan_);
+    if (interest == Interest::unicast) [[likely]] {
+      burst_[count++] = mbuf;
+      continue;
+    }
+    *left++ = mbuf;
+    if (interest == Interest::none || (interest == Interest::discovery && !with_discovery)) continue;
+    if (rte_mbuf* copy = rte_pktmbuf_copy(mbuf, &pool_, 0, UINT32_MAX))
+      burst_[count++] = copy;
+    else
+      stats_.add(LinkStat::rx_drop_hand_over);
+  }
+  return admit(count);
+}
+
+Intake::Burst Intake::admit(uint32_t count) {
+  const Burst mbufs(burst_.data(), count);
+  prefetch(mbufs);
+  if (std::ranges::any_of(mbufs, [](const rte_mbuf* mbuf) { return mbuf->nb_segs != 1; })) [[unlikely]]
+    count = join_pieces(count);
+  if (vlan_ != 0 || tap_.show != nullptr) [[unlikely]]
+    count = untag(count);
+  return mbufs.first(count);
+}
+
+// A frame that does not fit one of our mbufs is then too short for its IP length, and is dropped.
+uint32_t Intake::join_pieces(uint32_t count) {
+  uint32_t kept = 0;
+  for (rte_mbuf* mbuf : std::span(burst_).first(count)) {
+    rte_mbuf* whole =
+        mbuf->nb_segs == 1
+            ? mbuf
+            : rte_pktmbuf_copy(mbuf, &pool_, 0, rte_pktmbuf_data_room_size(&pool_) - RTE_PKTMBUF_HEADROOM);
+    if (whole != mbuf) rte_pktmbuf_free(mbuf);
+    if (whole != nullptr)
+      burst_[kept++] = whole;
+    else
+      stats_.add(LinkStat::rx_drop_hand_over);
+  }
+  return kept;
+}
+
+// Keeps the frames of our VLAN. An application's port may have stripped the tag already.
+uint32_t Intake::untag(uint32_t count) {
+  uint32_t kept = 0;
+  for (rte_mbuf* mbuf : std::span(burst_).first(count)) {
+    if (tap_.show != nullptr) tap_.show(tap_.context, bytes_of(*mbuf).data(), mbuf->data_len);
+    const auto stripped = [mbuf] {
+      return (mbuf->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0 ||
+             (mbuf->data_len >= sizeof(wire::Envelope) && rte_vlan_strip(mbuf) == 0);
+    };
+    if (vlan_ == 0 || (stripped() && mbuf->vlan_tci % kVlanIds == vlan_)) {
+      burst_[kept++] = mbuf;
+    } else {
+      stats_.add(LinkStat::rx_drop_misaddressed);
+      rte_pktmbuf_free(mbuf);
+    }
+  }
+  return kept;
+}
+
+// rte_pktmbuf_free_bulk() reads each mbuf's second cache line, which plain ones do not need.
+void Intake::release(Burst mbufs, bool through_cache) {
+  rte_mempool* pool = nullptr;
+  unsigned plain = 0;
+  const auto put = [&] {
+    if (plain == 0) return;
+    rte_mempool_generic_put(pool, reinterpret_cast<void**>(mbufs.data()), std::exchange(plain, 0),
+                            through_cache ? rte_mempool_default_cache(pool, rte_lcore_id()) : nullptr);
+  };
+  for (rte_mbuf* mbuf : mbufs) {
+    if (mbuf == nullptr) continue;
+    if (!is_plain(*mbuf)) [[unlikely]] {
+      rte_pktmbuf_free(mbuf);
+      continue;
+    }
+    if (mbuf->pool != pool) {
+      put();
+      pool = mbuf->pool;
+    }
+    mbufs[plain++] = mbuf;
+  }
+  put();
+}
+
+}  // namespace rdmapmd::roce

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "rdmadev/driver.h"
+#include "rdmapmd_config.h"
+#include "roce/port/port.h"
+#include "roce/stats.h"
+
+namespace rdmapmd::roce {
+
+// The mbufs that come to one poll group, a burst at a time. Each is in one piece, and has no VLAN tag. They
+// are the caller's until release().
+class Intake : Pinned {
+ public:
+  using Burst = std::span<rte_mbuf*>;
+
+  Intake(const Port& port, uint16_t slot, const Settings& settings, Counters<LinkStat>& stats,
+         const Tap& tap);
+
+  Burst from_queue(uint16_t queue) {
+    const uint32_t count = rte_eth_rx_burst(port_id_, queue, burst_.data(), config::kBurst);
+    return count == 0 ? Burst() : admit(count);
+  }
+  Burst from_inbox() { return rte_ring_empty(&inbox_) != 0 ? Burst() : dequeue(); }
+  // Takes our frames from a burst at most, and copies those that concern the application too. What it does
+  // not take goes to `left`, which moves on.
+  Burst from_application(Burst mbufs, rte_mbuf**& left, bool with_discovery);
+
+  // Null entries were handed over. Another group's mbufs must not gather in this lcore's cache.
+  static void release(Burst mbufs, bool through_cache);
+
+ private:
+  Burst admit(uint32_t count);
+  Burst dequeue();
+  uint32_t join_pieces(uint32_t count);
+  uint32_t untag(uint32_t count);
+
+  const wire::Station& self_;
+  const uint16_t port_id_;
+  const uint16_t vlan_;
+  const Tap& tap_;
+  rte_mempool& pool_;
+  rte_ring& inbox_;
+  Counters<LinkStat>& stats_;
+  std::array<rte_mbuf*, config::kBurst> burst_{};
+};
+
+}  // namespace rdmapmd::roce

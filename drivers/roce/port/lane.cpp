@@ -1,0 +1,55 @@
+#include "roce/port/lane.h"
+
+#include <unistd.h>
+#include <atomic>
+#include <mutex>
+#include <vector>
+
+namespace rdmapmd::roce {
+namespace {
+
+// A virtual port such as net_ring passes the mbufs themselves to its peer, which may hold some still.
+// So a pool is freed only when all are back, now or at a later close.
+void retire(rte_mempool* pool) {
+  static std::mutex mutex;
+  static std::vector<rte_mempool*> retired;
+  const std::scoped_lock lock(mutex);
+  retired.push_back(pool);
+  std::erase_if(retired, [](rte_mempool* candidate) {
+    if (rte_mempool_full(candidate) == 0) return false;
+    rte_mempool_free(candidate);
+    return true;
+  });
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Lane>> Lane::create(const Sizes& sizes, int socket) {
+  static std::atomic<uint32_t> made;
+  const std::string name = fmt::format("rdmapmd{:x}_{}", getpid(), made++);
+  std::unique_ptr<Lane> lane(new Lane);
+  lane->frames = rte_pktmbuf_pool_create(name.c_str(), sizes.frames, kPoolCache, 0, sizes.frame_room, socket);
+  lane->inbox = rte_ring_create(name.c_str(), sizes.inbox, socket, RING_F_SC_DEQ | RING_F_EXACT_SZ);
+  if (sizes.small_mbufs != 0)
+    lane->small_mbufs = rte_pktmbuf_pool_create((name + 's').c_str(), sizes.small_mbufs, kPoolCache, 0,
+                                                2 * RTE_PKTMBUF_HEADROOM, socket);
+  if (lane->frames != nullptr && lane->inbox != nullptr &&
+      (sizes.small_mbufs == 0 || lane->small_mbufs != nullptr))
+    return lane;
+  return fail(ENOMEM,
+              "no memory for the {} MiB of frames of a poll group: give EAL more, with -m or hugepages",
+              (uint64_t{sizes.frames} * sizes.frame_room >> 20) + 1);
+}
+
+Lane::~Lane() {
+  rte_ring_free(inbox);
+  for (rte_mempool* pool : {frames, small_mbufs})
+    if (pool != nullptr) retire(pool);
+}
+
+void Lane::drain_inbox() const {
+  void* mbuf = nullptr;
+  while (rte_ring_dequeue(inbox, &mbuf) == 0) rte_pktmbuf_free(static_cast<rte_mbuf*>(mbuf));
+}
+
+}  // namespace rdmapmd::roce

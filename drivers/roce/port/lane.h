@@ -1,0 +1,41 @@
+#pragma once
+
+#include <rte_mbuf.h>
+#include <rte_ring.h>
+
+#include <string>
+
+#include <memory>
+#include "support/pinned.h"
+#include "support/result.h"
+
+namespace rdmapmd::roce {
+
+// The memory of one poll group on a port. It outlives the group, since the port may hold its mbufs.
+class Lane : Pinned {
+ public:
+  struct Sizes {
+    uint32_t frames;
+    uint16_t frame_room;
+    uint32_t inbox;
+    uint32_t small_mbufs;
+  };
+
+  static constexpr uint32_t kPoolCache = 128;
+
+  static Result<std::unique_ptr<Lane>> create(const Sizes& sizes, int socket);
+  ~Lane();
+
+  void drain_inbox() const;
+
+  rte_mempool* frames = nullptr;
+  // For the parts of frames whose payload is attached. Null without zero_copy.
+  rte_mempool* small_mbufs = nullptr;
+  // Frames for the group that did not come on its own queue.
+  rte_ring* inbox = nullptr;
+
+ private:
+  Lane() = default;
+};
+
+}  // namespace rdmapmd::roce

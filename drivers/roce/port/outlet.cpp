@@ -1,0 +1,209 @@
+#include "roce/port/outlet.h"
+
+#include "roce/device.h"
+#include "roce/group.h"
+#include "roce/mbufs.h"
+#include "roce/port/attached.h"
+#include "support/prefetch.h"
+
+namespace rdmapmd::roce {
+namespace {
+
+// Makes a raw mbuf hold a frame of `size` bytes, and returns the place for them.
+uint8_t* prepare(rte_mbuf& mbuf, size_t size) {
+  uint8_t* frame = usual_frame_of(&mbuf);
+  if (size < wire::kMinFrameSize) [[unlikely]] {
+    std::memset(frame, 0, wire::kMinFrameSize);
+    size = wire::kMinFrameSize;
+  }
+  // An mbuf that is right already stays shared with whoever last read it.
+  if (mbuf.pkt_len != size || mbuf.data_len != size || mbuf.data_off != RTE_PKTMBUF_HEADROOM ||
+      mbuf.ol_flags != 0) {
+    mbuf.data_off = RTE_PKTMBUF_HEADROOM;
+    mbuf.ol_flags = 0;
+    mbuf.pkt_len = mbuf.data_len = static_cast<uint16_t>(size);
+  }
+  return frame;
+}
+
+[[gnu::noinline]] void show_whole(const Tap& tap, const rte_mbuf& mbuf) {
+  std::array<uint8_t, 8192> joined;
+  tap.show(tap.context, rte_pktmbuf_read(&mbuf, 0, mbuf.pkt_len, joined.data()), mbuf.pkt_len);
+}
+
+}  // namespace
+
+Outlet::Outlet(const Port& port, const Settings& settings, Group& group, Inboxes& inboxes)
+    : loans(settings.zero_copy != 0 ? &group.adapter.keys.loans(group.slot) : nullptr),
+      port_id_(port.id()),
+      slot_(group.slot),
+      vlan_(static_cast<uint16_t>(settings.vlan)),
+      borrowed_(settings.borrowed),
+      tap_(group.tap),
+      clock_(group.clock),
+      lane_(port.lane(slot_)),
+      pool_(*lane_.frames),
+      inboxes_(inboxes),
+      icrc_(*settings.icrc),
+      stats_(group.stats.link) {
+  if (loans != nullptr) loans->open(settings.descriptors);
+}
+
+// No one would end the loans that it left.
+Outlet::~Outlet() {
+  to_port_.clear();
+  to_self_.clear();
+  rte_mempool_put_bulk(&pool_, reinterpret_cast<void**>(spare_.data()), spares_);
+  for (; loans != nullptr && !loans->empty(); std::this_thread::yield()) {
+    if (!borrowed_) rte_eth_tx_done_cleanup(port_id_, slot_, 0);
+    loans->collect(clock_.now());
+  }
+}
+
+void Outlet::show(const rte_mbuf& mbuf) const {
+  if (tap_.show != nullptr) [[unlikely]]
+    show_whole(tap_, mbuf);
+}
+
+// The tag goes into the headroom of one of our own mbufs, which cannot fail.
+void Outlet::queue_for_port(rte_mbuf* mbuf) {
+  if (vlan_ != 0) [[unlikely]] {
+    mbuf->vlan_tci = vlan_;
+    rte_vlan_insert(&mbuf);
+  }
+  show(*mbuf);
+  to_port_.mbufs[to_port_.count++] = mbuf;
+}
+
+void Outlet::send(std::span<const wire::Outgoing> packets, Time now) {
+  if (loans == nullptr) [[likely]]
+    send_copies(packets);
+  else
+    send_lending(packets, now);
+  push_backlog(now);
+  restock();
+}
+
+void Outlet::send_lending(std::span<const wire::Outgoing> packets, Time now) {
+  while (!packets.empty()) {
+    const auto copied =
+        static_cast<size_t>(std::ranges::find_if(packets, is_worth_attaching) - packets.begin());
+    const size_t count = std::max<size_t>(copied, 1);
+    if (copied != 0 || !send_attached(packets.front(), now)) send_copies(packets.first(count));
+    packets = packets.subspan(count);
+  }
+}
+
+bool Outlet::send_attached(const wire::Outgoing& packet, Time now) {
+  rte_mbuf* frame = loans->full() ? nullptr : attach(packet, *lane_.small_mbufs, icrc_);
+  if (frame == nullptr) return false;
+  loans->add(packet, *frame->next, now);
+  stats_.add(LinkStat::tx_frames);
+  stats_.add(LinkStat::tx_attached);
+  stats_.add(LinkStat::tx_bytes, frame->pkt_len);
+  queue_for_port(frame);
+  return true;
+}
+
+void Outlet::send_copies(std::span<const wire::Outgoing> packets) {
+  std::array<uint8_t*, kSpares> frames{};
+  uint64_t bytes = 0;
+  spares_ -= static_cast<uint32_t>(packets.size());
+  rte_mbuf* const* mbufs = &spare_[spares_];
+  for (size_t i = 0; i < packets.size(); ++i) {
+    const size_t size = wire::frame_size(packets[i]);
+    frames[i] = prepare(*mbufs[i], size);
+    bytes += size;
+  }
+  wire::write_frames(packets, frames.data(), icrc_);
+
+  for (size_t i = 0; i < packets.size(); ++i) {
+    if (way_of(packets[i]).exit == Way::Exit::link) [[likely]]
+      queue_for_port(mbufs[i]);
+    else
+      send_elsewhere(mbufs[i], way_of(packets[i]).exit);
+  }
+  stats_.add(LinkStat::tx_frames, packets.size());
+  stats_.add(LinkStat::tx_bytes, bytes);
+}
+
+void Outlet::forward(std::span<const uint8_t> frame, Way::Exit exit) {
+  if (frame.size() + RTE_PKTMBUF_HEADROOM > rte_pktmbuf_data_room_size(&pool_))
+    return stats_.add(LinkStat::rx_drop_malformed);
+  rte_mbuf* mbuf = spare_[--spares_];
+  std::ranges::copy(frame, prepare(*mbuf, frame.size()));
+  if (exit == Way::Exit::link)
+    queue_for_port(mbuf);
+  else
+    send_elsewhere(mbuf, exit);
+}
+
+void Outlet::send_elsewhere(rte_mbuf* mbuf, Way::Exit exit) {
+  if (exit == Way::Exit::loopback) {
+    show(*mbuf);
+    to_self_.mbufs[to_self_.count++] = mbuf;
+  } else if (exit == Way::Exit::multicast) {
+    inboxes_.give_copy(*mbuf, slot_);
+    inboxes_.copy_to_others(*mbuf);
+    queue_for_port(mbuf);
+  } else {
+    stats_.add(LinkStat::tx_drop_no_neighbour);
+    rte_pktmbuf_free(mbuf);
+  }
+}
+
+bool Outlet::send(const wire::Discovery::Frame& frame, Time now) {
+  rte_mbuf* mbuf = to_port_.count < to_port_.mbufs.size() - kSpares ? rte_mbuf_raw_alloc(&pool_) : nullptr;
+  if (mbuf == nullptr) return false;
+  std::memcpy(prepare(*mbuf, frame.size), frame.bytes.data(), frame.size);
+  queue_for_port(mbuf);
+  stats_.add(LinkStat::tx_arp);
+  push_backlog(now);
+  return true;
+}
+
+size_t Outlet::take(std::span<rte_mbuf*> mbufs) {
+  const auto count = static_cast<uint32_t>(std::min<size_t>(mbufs.size(), to_port_.count));
+  std::copy_n(to_port_.mbufs.begin(), count, mbufs.begin());
+  to_port_.remove_first(count);
+  return count;
+}
+
+// True if there is room for a batch.
+bool Outlet::push_backlog(Time now) {
+  if (to_self_.count != 0)
+    to_self_.remove_first(rte_ring_mp_enqueue_burst(
+        lane_.inbox, reinterpret_cast<void**>(to_self_.mbufs.data()), to_self_.count, nullptr));
+  if (borrowed_ || to_port_.count == 0) return to_self_.count == 0 && to_port_.count <= kMostForApplication;
+
+  const uint16_t sent =
+      rte_eth_tx_burst(port_id_, slot_, to_port_.mbufs.data(), static_cast<uint16_t>(to_port_.count));
+  to_port_.remove_first(sent);
+  stalled_since_ = sent != 0 ? transport::kNever : std::min(stalled_since_, now);
+  if (sent == 0 && now - stalled_since_ > kStallLimit) [[unlikely]] {
+    stats_.add(LinkStat::tx_drop_port_stalled, to_port_.count);
+    to_port_.clear();
+  }
+  return !backlogged();
+}
+
+// Frames are claimed ahead of their use, which keeps the cache misses out of a message's latency.
+bool Outlet::restock() {
+  if (rte_mempool_get_bulk(&pool_, reinterpret_cast<void**>(&spare_[spares_]), kSpares - spares_) != 0)
+    return false;
+  for (; spares_ < kSpares; ++spares_) {
+    rte_prefetch0(spare_[spares_]);
+    prefetch_for_writing(usual_frame_of(spare_[spares_]));
+    prefetch_for_writing(usual_frame_of(spare_[spares_]) + RTE_CACHE_LINE_SIZE);
+  }
+  return true;
+}
+
+void Outlet::Backlog::remove_first(uint32_t sent) {
+  if (sent != count) std::copy(mbufs.begin() + sent, mbufs.begin() + count, mbufs.begin());
+  count -= sent;
+}
+
+void Outlet::Backlog::clear() { rte_pktmbuf_free_bulk(mbufs.data(), std::exchange(count, 0)); }
+
+}  // namespace rdmapmd::roce

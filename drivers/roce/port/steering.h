@@ -1,0 +1,30 @@
+#pragma once
+
+#include <rte_ethdev.h>
+#include <rte_flow.h>
+
+#include <vector>
+
+#include "roce/port/settings.h"
+#include "support/pinned.h"
+
+namespace rdmapmd::roce {
+
+// Rules that bring each frame to the queue of its QP's poll group. Without them it crosses a ring, so a NIC
+// may refuse any.
+class Steering : Pinned {
+ public:
+  // By RSS, which shares out the work of receiving where there are no rules.
+  static void spread(const rte_eth_dev_info& info, rte_eth_conf& configuration);
+
+  Steering(uint16_t port, const Settings& settings);
+  ~Steering();
+
+ private:
+  bool add_rule(uint16_t slot, bool v6, bool tagged);
+
+  uint16_t port_;
+  std::vector<rte_flow*> rules_;
+};
+
+}  // namespace rdmapmd::roce

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <mutex>
+#include <vector>
+
+#include "support/storage.h"
+
+namespace rdmapmd {
+
+class Group;
+
+// Work that any thread leaves for a poll group's own. It may outlive the group, and then drops what it gets.
+class alignas(kCacheLine) Mailbox : Pinned {
+ public:
+  using Job = std::function<void(Group&)>;
+
+  explicit Mailbox(Group& owner) : owner_(&owner) {}
+
+  [[nodiscard]] size_t waiting() const { return waiting_.load(); }
+  void post(Job job);
+
+  // The group's thread.
+  void run() {
+    if (waiting_.load(std::memory_order_relaxed) != 0) [[unlikely]]
+      run_waiting();
+  }
+  void close();
+
+ private:
+  void run_waiting();
+
+  std::atomic<size_t> waiting_ = 0;
+  std::mutex mutex_;
+  Group* owner_;
+  std::vector<Job> jobs_;
+};
+
+}  // namespace rdmapmd

@@ -1,0 +1,246 @@
+#include "rdmadev/telemetry.h"
+
+#include <arpa/inet.h>
+#include <rte_telemetry.h>
+
+#include <future>
+#include <map>
+#include <variant>
+
+#include "rdmadev/devargs.h"
+#include "rdmadev/driver.h"
+
+namespace rdmapmd::telemetry {
+namespace {
+
+using Value = std::variant<uint64_t, std::string>;
+using Fields = std::vector<std::pair<const char*, Value>>;
+
+struct Known {
+  Device* device;
+  std::string devargs;
+};
+
+struct Registry {
+  std::mutex mutex;
+  std::map<uint32_t, Known> devices;
+};
+
+// Never destroyed, since telemetry's thread may outlive main().
+Registry& registry() {
+  static auto* const only = new Registry;
+  return *only;
+}
+
+void write(const Fields& fields, rte_tel_data* data) {
+  rte_tel_data_start_dict(data);
+  for (const auto& [name, value] : fields) {
+    if (const auto* text = std::get_if<std::string>(&value))
+      rte_tel_data_add_dict_string(data, name, text->c_str());
+    else
+      rte_tel_data_add_dict_u64(data, name, std::get<uint64_t>(value));
+  }
+}
+
+std::string text_of(const ibv_gid& gid) {
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  return inet_ntop(AF_INET6, &gid, text.data(), text.size());
+}
+
+// The parameters are a device's number, and perhaps another after a comma.
+struct Question {
+  uint32_t device;
+  std::optional<uint32_t> item;
+
+  static Question parse(const char* parameters) {
+    const std::string_view text(parameters != nullptr ? parameters : "");
+    const size_t comma = text.find(',');
+    const auto device = parse_number(text.substr(0, comma));
+    const auto item = comma != text.npos ? parse_number(text.substr(comma + 1)) : std::nullopt;
+    if (!device || (comma != text.npos && !item)) throw Failure(EINVAL, "the parameters are not numbers");
+    return {*device, item};
+  }
+
+  template <class Read>
+  auto read(Read from) const {
+    const std::scoped_lock listed(registry().mutex);
+    const Known& known = registry().devices.at(device);
+    const std::scoped_lock lock(known.device->mutex);
+    return from(*known.device, known.devargs);
+  }
+};
+
+void list(const char* /*parameters*/, rte_tel_data* data) {
+  const std::scoped_lock lock(registry().mutex);
+  rte_tel_data_start_array(data, RTE_TEL_INT_VAL);
+  for (const auto& [id, known] : registry().devices) rte_tel_data_add_array_int(data, static_cast<int>(id));
+}
+
+Fields describe(Device& device, const std::string& devargs) {
+  const ibv_port_attr port = value_of(device.query_port(1));
+  const auto gid = device.query_gid(1, 0);
+  return {{"devargs", devargs},
+          {"driver", device.info.driver},
+          {"transport", device.info.transport == IBV_TRANSPORT_IWARP ? "iwarp" : "ib"},
+          {"port_state", port.state == IBV_PORT_ACTIVE ? "active" : "down"},
+          {"path_mtu", 128U << port.active_mtu},
+          {"gid", gid ? text_of(gid->gid) : ""},
+          {"max_groups", device.info.max_groups},
+          {"groups", device.groups.count()},
+          {"pds", device.pds.count()},
+          {"regions", device.regions.count()},
+          {"cqs", device.cqs.count()},
+          {"srqs", device.srqs.count()},
+          {"qps", device.qps.count()}};
+}
+
+void info(const char* parameters, rte_tel_data* data) {
+  write(Question::parse(parameters).read(describe), data);
+}
+
+void xstats(const char* parameters, rte_tel_data* data) {
+  Question::parse(parameters).read([data](Device& device, const std::string& /*devargs*/) {
+    Fields fields;
+    for (const auto [name, value] : device.xstats_since_reset()) fields.emplace_back(name, value);
+    write(fields, data);
+  });
+}
+
+uint32_t name_of(const Qp& qp) { return qp.number; }
+uint32_t name_of(const Srq& srq) { return srq.serial; }
+
+Fields describe_item(Qp& qp) {
+  constexpr std::array kStates{"reset", "init", "rtr", "rts", "sqd", "sqe", "error", "unknown"};
+  ibv_qp_attr now = qp.attributes;
+  if (!qp.refresh(now)) now.qp_state = IBV_QPS_UNKNOWN;
+  const char* type = qp.type == IBV_QPT_RC         ? "rc"
+                     : qp.type == IBV_QPT_UC       ? "uc"
+                     : qp.type == IBV_QPT_UD       ? "ud"
+                     : qp.type == IBV_QPT_XRC_SEND ? "xrc_send"
+                                                   : "xrc_recv";
+  Fields fields{{"number", qp.number},
+                {"type", type},
+                {"state", kStates.at(now.qp_state)},
+                {"has_srq", uint64_t{qp.has_srq}},
+                {"peer_gid", text_of(now.ah_attr.grh.dgid)},
+                {"peer_qp", now.dest_qp_num},
+                {"send_psn", now.sq_psn},
+                {"receive_psn", now.rq_psn},
+                {"max_send_wr", now.cap.max_send_wr},
+                {"max_recv_wr", now.cap.max_recv_wr}};
+  if (const auto rate = qp.paced_rate()) fields.emplace_back("paced_mbps", *rate);
+  return fields;
+}
+
+Fields describe_item(Srq& srq) {
+  const ibv_srq_attr now = srq.query().value_or(ibv_srq_attr{});
+  Fields fields{{"id", srq.serial},         {"type", srq.type == IBV_SRQT_XRC ? "xrc" : "basic"},
+                {"qps", srq.users.count()}, {"max_wr", now.max_wr},
+                {"max_sge", now.max_sge},   {"limit", now.srq_limit}};
+  if (srq.type == IBV_SRQT_XRC) fields.emplace_back("number", srq.number());
+  if (const auto posted = srq.posted()) fields.emplace_back("posted", *posted);
+  return fields;
+}
+
+struct Answer {
+  std::vector<uint32_t> names;
+  Fields details;
+};
+
+// Queues belong to their group's thread, so that looks them up at its next poll.
+template <auto kItems>
+std::future<Answer> ask(Mailbox& mailbox, std::optional<uint32_t> wanted) {
+  constexpr size_t kMostUnanswered = 1024;
+  const auto promise = std::make_shared<std::promise<Answer>>();
+  if (mailbox.waiting() >= kMostUnanswered) return promise->get_future();
+  auto future = promise->get_future();
+  mailbox.post([promise, wanted](Group& group) {
+    Answer answer;
+    (group.*kItems).for_each([&](auto& entry) {
+      if (!wanted && answer.names.size() < RTE_TEL_MAX_ARRAY_ENTRIES)
+        answer.names.push_back(name_of(entry.member));
+      if (wanted == name_of(entry.member))
+        std::ignore = attempt([&] { answer.details = describe_item(entry.member); });
+    });
+    promise->set_value(std::move(answer));
+  });
+  return future;
+}
+
+// None if the group is not polled, or has ended.
+std::optional<Answer> await(std::future<Answer>& future, std::chrono::steady_clock::time_point deadline) try {
+  if (future.wait_until(deadline) != std::future_status::ready) return std::nullopt;
+  return future.get();
+} catch (const std::future_error&) {
+  return std::nullopt;
+}
+
+template <auto kItems, Usage Device::* kCount>
+void items(const char* parameters, rte_tel_data* data) {
+  const Question question = Question::parse(parameters);
+  std::vector<std::future<Answer>> futures;
+  const uint32_t total = question.read([&](Device& device, const std::string& /*devargs*/) {
+    for (const auto& mailbox : device.mailboxes) futures.push_back(ask<kItems>(*mailbox, question.item));
+    return (device.*kCount).count();
+  });
+
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  std::vector<uint32_t> names;
+  uint64_t silent = 0;
+  for (uint32_t group = 0; group < futures.size(); ++group) {
+    auto answer = await(futures[group], deadline);
+    if (answer && !answer->details.empty()) {
+      answer->details.emplace_back("group", group);
+      return write(answer->details, data);
+    }
+    if (answer)
+      names.insert(names.end(), answer->names.begin(), answer->names.end());
+    else
+      ++silent;
+  }
+  if (question.item) throw Failure(ENOENT, "no group has it");
+
+  write({{"total", total}, {"silent_groups", silent}}, data);
+  rte_tel_data* array = rte_tel_data_alloc();
+  if (array == nullptr) throw std::bad_alloc();
+  rte_tel_data_start_array(array, RTE_TEL_U64_VAL);
+  for (const uint32_t name : names) rte_tel_data_add_array_u64(array, name);
+  rte_tel_data_add_dict_container(data, "list", array, 0);
+}
+
+template <void (*kCommand)(const char*, rte_tel_data*)>
+int run(const char* /*command*/, const char* parameters, rte_tel_data* data) try {
+  kCommand(parameters, data);
+  return 0;
+} catch (const std::exception&) {
+  return -EINVAL;  // telemetry answers every failure with null
+}
+
+void register_commands() {
+  rte_telemetry_register_cmd("/rdma/list", run<list>, "Lists the open RDMA devices. Takes no parameters");
+  rte_telemetry_register_cmd("/rdma/info", run<info>, "Describes an RDMA device. Parameters: device");
+  rte_telemetry_register_cmd("/rdma/xstats", run<xstats>,
+                             "Gives an RDMA device's counters. Parameters: device");
+  rte_telemetry_register_cmd("/rdma/qp", run<items<&Group::all_qps, &Device::qps>>,
+                             "Lists QPs, or describes one. Parameters: device[,number]");
+  rte_telemetry_register_cmd("/rdma/srq", run<items<&Group::all_srqs, &Device::srqs>>,
+                             "Lists SRQs, or describes one. Parameters: device[,id]");
+}
+
+}  // namespace
+
+// As with ports, a device gets the lowest free number.
+void add(Device& device, std::string_view devargs) {
+  static std::once_flag registered;
+  std::call_once(registered, register_commands);
+  const std::scoped_lock lock(registry().mutex);
+  for (uint32_t id = 0; !registry().devices.try_emplace(id, Known{&device, std::string(devargs)}).second;)
+    ++id;
+}
+
+void remove(const Device& device) {
+  const std::scoped_lock lock(registry().mutex);
+  std::erase_if(registry().devices, [&device](const auto& entry) { return entry.second.device == &device; });
+}
+
+}  // namespace rdmapmd::telemetry

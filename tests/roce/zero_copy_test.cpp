@@ -1,0 +1,162 @@
+// Payloads that are sent from where they lie, and messages that stay in the mbuf that they came in.
+#include <rte_malloc.h>
+#include <rte_mbuf.h>
+
+#include "roce.h"
+
+namespace rdmapmd::test {
+namespace {
+
+class Attached : public PortTest {
+ protected:
+  static constexpr uint32_t kSize = 10 * 4096;
+
+  Attached() : PortTest(",zero_copy=1") {
+    std::ranges::copy(pattern.bytes, memory);
+    settle();
+  }
+  ~Attached() override {
+    if (region != nullptr) until([this] { return rdmapmd_dereg_mr(region) == 0; });
+    rte_free(memory);
+  }
+
+  [[nodiscard]] Request write(uint32_t size = kSize) const {
+    return {.opcode = IBV_WR_RDMA_WRITE,
+            .local = {{reinterpret_cast<uintptr_t>(memory), size, region->lkey}},
+            .remote = in.at(0)};
+  }
+
+  const Pair pair = connect({.mtu = IBV_MTU_4096});
+  const Buffer &pattern = a.make_buffer(kSize), &in = b.make_buffer(kSize);
+  uint8_t* memory = static_cast<uint8_t*>(rte_malloc(nullptr, kSize, 0));
+  ibv_mr* region = check(rdmapmd_reg_mr(a.pd, memory, kSize, kAllAccess));
+};
+
+TEST_F(Attached, AreLargePayloadsOfReliableRequestsInEalMemoryAndNoOthers) {
+  ASSERT_EQ(run(pair, write(kSize - 4000)), IBV_WC_SUCCESS);
+  EXPECT_TRUE(in.slice(0, kSize - 4000) == pattern.slice(0, kSize - 4000));
+  EXPECT_EQ(a.xstat("tx_attached"), 9U);
+  for (Frame& frame : cable().take_log(Side::a)) EXPECT_TRUE(Frame(frame).seal().bytes == frame.bytes);
+
+  EXPECT_EQ(run(pair, write(2047)), IBV_WC_SUCCESS);
+  EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE, .local = {pattern.all()}, .remote = in.at(0)}),
+            IBV_WC_SUCCESS);
+  EXPECT_EQ(run(connect({.mtu = IBV_MTU_4096, .type = IBV_QPT_UC}), write()), IBV_WC_SUCCESS);
+  post(pair.b, {.opcode = IBV_WR_RDMA_READ,
+                .local = {in.all()},
+                .remote = {reinterpret_cast<uintptr_t>(memory), region->rkey}});
+  EXPECT_EQ(completion(b.cq).status, IBV_WC_SUCCESS);
+  EXPECT_EQ(a.xstat("tx_attached"), 9U);
+}
+
+TEST_F(Attached, FramesReadTheBufferItself) {
+  post(pair.a, write(4096));
+  memory[100] ^= 1;
+  settle();
+  EXPECT_EQ(b.xstat("rx_drop_icrc"), 1U);
+}
+
+TEST_F(Attached, RetransmissionsAreCopiesSoTheBufferIsFreeAtTheCompletion) {
+  cable().script(Side::a, {pass, lose});
+  ASSERT_EQ(run(pair, write()), IBV_WC_SUCCESS);
+  EXPECT_TRUE(in.bytes == pattern.bytes);
+  EXPECT_GE(a.xstat("tx_retransmits"), 9U);
+  EXPECT_EQ(a.xstat("tx_attached"), 10U);
+  EXPECT_EQ(rdmapmd_dereg_mr(std::exchange(region, nullptr)), 0);
+}
+
+TEST_F(Attached, AFrameInThePortKeepsItsRegionEvenAfterAFlush) {
+  post(pair.a, write());
+  move_to(pair.a, IBV_QPS_ERR);
+  EXPECT_EQ(rdmapmd_dereg_mr(region), -EBUSY);
+  EXPECT_EQ(a.destroy(pattern.region), 0);
+  settle();
+  EXPECT_EQ(rdmapmd_dereg_mr(std::exchange(region, nullptr)), 0);
+}
+
+TEST_F(Attached, AnAckEndsTheLoanOfAPortThatFreesLate) {
+  post(pair.a, write());
+  std::vector<rte_mbuf*> unfreed;
+  rte_ring* sent = rte_ring_lookup("cable_a_out0");
+  for (void* mbuf = nullptr; rte_ring_dequeue(sent, &mbuf) == 0;)
+    unfreed.push_back(static_cast<rte_mbuf*>(mbuf));
+  for (rte_mbuf* mbuf : unfreed) {
+    rte_pktmbuf_refcnt_update(mbuf, 1);
+    rte_ring_enqueue(sent, mbuf);
+  }
+  EXPECT_EQ(completion(a.cq).status, IBV_WC_SUCCESS);
+  EXPECT_EQ(rdmapmd_dereg_mr(std::exchange(region, nullptr)), 0);
+  EXPECT_EQ(unfreed.size(), 10U);
+  std::ranges::for_each(unfreed, rte_pktmbuf_free);
+}
+
+struct WithReceivePool {
+  ~WithReceivePool() { EXPECT_TRUE(rte_mempool_full(pool.get())); }
+
+  std::unique_ptr<rte_mempool, decltype(&rte_mempool_free)> pool{
+      rte_pktmbuf_pool_create("own", 64, 0, 0, 5300, SOCKET_ID_ANY), rte_mempool_free};
+};
+
+class InPlace : protected WithReceivePool, public PortTest {
+ protected:
+  InPlace() : PortTest("", ",pool=own") {
+    rdmapmd_srq_init init = b.srq_init(8);
+    init.pool = ports().b.pool = pool.get();
+    srq = check(b.try_make(init));
+  }
+
+  Bytes next_message() {
+    const ibv_wc wc = completion(b.cq);
+    rte_mbuf* mbuf = check(rdmapmd_wc_mbuf(&wc));
+    const auto* data = rte_pktmbuf_mtod(mbuf, const uint8_t*);
+    Bytes message(data, data + mbuf->data_len);
+    EXPECT_EQ(mbuf->pool, pool.get());
+    EXPECT_EQ(mbuf->pkt_len, wc.byte_len);
+    offset = mbuf->data_off - RTE_PKTMBUF_HEADROOM;
+    rte_pktmbuf_free(mbuf);
+    return message;
+  }
+
+  rdmapmd_srq* srq;
+  const Buffer& out = a.make_buffer(5000);
+  int offset = 0;
+};
+
+TEST_F(InPlace, AMessageOfOneFrameStaysBehindItsHeaders) {
+  const Pair pair = connect(srq, {.mtu = IBV_MTU_4096});
+  for (const size_t size : {0U, 1U, 64U, 4096U, 4097U, 5000U}) {
+    ASSERT_EQ(run(pair, {.local = {out.part(0, size)}}), IBV_WC_SUCCESS);
+    EXPECT_TRUE(next_message() == out.slice(0, size));
+    EXPECT_EQ(offset, size <= 4096 ? 54 : 0);
+  }
+  EXPECT_EQ(b.xstat("rx_in_place"), 4U);
+}
+
+TEST_F(InPlace, AFrameOfAnotherPoolIsCopied) {
+  ports().b.pool = nullptr;
+  ASSERT_EQ(run(connect(srq), {.local = {out.part(0, 64)}}), IBV_WC_SUCCESS);
+  EXPECT_EQ(next_message(), out.slice(0, 64));
+  EXPECT_EQ(b.xstat("rx_in_place"), 0U);
+}
+
+TEST_F(InPlace, ADatagramHasTheSameGrhAsACopiedOne) {
+  rdmapmd_qp* sender = a.make_datagram_qp();
+  const uint32_t receiver = rdmapmd_qp_num(b.make_datagram_qp(srq));
+  for (const uint8_t gid_index : {uint8_t{0}, uint8_t{1}}) {
+    const Request request{.local = {out.part(0, 100)},
+                          .remote = {receiver, kQkey},
+                          .destination = a.make_ah(b.gid(gid_index), gid_index)};
+    std::vector<Bytes> seen;
+    for (rte_mempool* from : {pool.get(), static_cast<rte_mempool*>(nullptr)}) {
+      ports().b.pool = from;
+      post(sender, request);
+      seen.push_back(next_message());
+    }
+    EXPECT_EQ(seen.front().size(), 140U);
+    EXPECT_EQ(seen.front(), seen.back());
+  }
+  EXPECT_EQ(b.xstat("rx_in_place"), 2U);
+}
+
+}  // namespace
+}  // namespace rdmapmd::test
