@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 #include <map>
 
+#include <fmt/os.h>
 #include "rig.h"
 #include "testrdma/eal.h"
 #include "testrdma/lcores.h"
@@ -18,7 +19,7 @@ struct Comparison {
   const char* unit;
   std::function<double(Rig&)> baseline;
   std::function<double(Rig&)> ours;
-  double target;
+  std::optional<double> near_target, far_target = near_target;
   bool lower_is_better = false;
 };
 
@@ -28,15 +29,29 @@ std::vector<Comparison> comparisons() {
   const auto millions = [](uint32_t qps) {
     return [qps](Rig& rig) { return rig.run_rdma({.qps = qps}) / 1e6; };
   };
+  const auto raw_gigabits = [](Rig& rig) { return rig.run_raw(kMtu, false) * kMtu * 8e-9; };
+  const auto one_sided = [](ibv_wr_opcode opcode) {
+    return [opcode](Rig& rig) { return rig.run_one_sided(opcode) * kLarge * 8e-9; };
+  };
+  const auto making = [](uint32_t qps) {
+    return [qps](Rig& rig) { return rig.make_qps(qps).seconds * 1e3; };
+  };
+  const auto groups = [](size_t lcores) {
+    return [lcores](Rig& rig) { return rig.run_groups(lcores) / 1e6; };
+  };
   return {
       {"64 B sends / raw link", "M/s", [](Rig& rig) { return rig.run_raw(64, false) / 1e6; }, millions(1),
-       0.30},
-      {"64 KiB sends / raw link", "Gb/s", [](Rig& rig) { return rig.run_raw(kMtu, false) * kMtu * 8e-9; },
-       [](Rig& rig) { return rig.run_rdma({.size = kLarge}) * kLarge * 8e-9; }, 0.55},
+       0.45, 0.65},
+      {"64 KiB sends / raw link", "Gb/s", raw_gigabits,
+       [](Rig& rig) { return rig.run_rdma({.size = kLarge}) * kLarge * 8e-9; }, 0.75, 0.90},
+      {"64 KiB writes / raw link", "Gb/s", raw_gigabits, one_sided(IBV_WR_RDMA_WRITE), 0.60},
+      {"64 KiB reads / raw link", "Gb/s", raw_gigabits, one_sided(IBV_WR_RDMA_READ), 0.60},
       {"64 B one way / raw link", "us", [](Rig& rig) { return 5e5 / rig.run_raw(64, true); },
-       [](Rig& rig) { return 5e5 / rig.run_rdma({.mode = "pingpong"}); }, 2.0, true},
-      {"1,000 QPs / one QP", "M/s", millions(1), millions(1000), 0.70},
+       [](Rig& rig) { return 5e5 / rig.run_rdma({.mode = "pingpong"}); }, 1.5, 1.5, true},
+      {"10,000 QPs / one QP", "M/s", millions(1), millions(10'000), 0.60},
       {"64 B XRC / RC", "M/s", millions(1), [](Rig& rig) { return rig.run_rdma({.xrc = true}) / 1e6; }, 0.85},
+      {"two groups / one", "M/s", groups(1), groups(2)},
+      {"make 100,000 QPs / 10,000", "ms", making(10'000), making(100'000), 12, 12, true},
   };
 }
 
@@ -67,25 +82,39 @@ std::map<std::string, Samples> measure(Rig& rig, const Comparison& comparison, u
   return found;
 }
 
-bool report(const Comparison& comparison, const std::map<std::string, Samples>& found) {
+bool report(const Comparison& comparison, const std::map<std::string, Samples>& found, fmt::ostream& chart) {
   bool judged_any = false;
   bool all_met = true;
   for (const auto& [placement, samples] : found) {
     const double ratio = median(samples.ratio);
-    const bool met = comparison.lower_is_better ? ratio <= comparison.target : ratio >= comparison.target;
+    const std::optional target = placement == "near" ? comparison.near_target : comparison.far_target;
+    const bool met = !target || (comparison.lower_is_better ? ratio <= *target : ratio >= *target);
     const bool judged = samples.ratio.size() >= kFewestJudged;
-    fmt::print("{:26}{:6}{:5}{:10.3f}{:10.3f} {:5}{:7.2f}  {} {:.2f}  {}\n", comparison.work, placement,
-               samples.ratio.size(), median(samples.baseline), median(samples.ours), comparison.unit, ratio,
-               comparison.lower_is_better ? "<=" : ">=", comparison.target,
-               !judged ? "too few runs"
-               : met   ? "met"
-                       : "MISSED");
+    fmt::print("{:26}{:6}{:5}{:10.3f}{:10.3f} {:5}{:7.2f}", comparison.work, placement, samples.ratio.size(),
+               median(samples.baseline), median(samples.ours), comparison.unit, ratio);
+    if (target)
+      fmt::print("  {} {:.2f}  {}", comparison.lower_is_better ? "<=" : ">=", *target,
+                 !judged ? "too few runs"
+                 : met   ? "met"
+                         : "MISSED");
+    fmt::print("\n");
+    if (judged)
+      chart.print("\"{}, {}\" {:.2f} {} {:d}\n", comparison.work, placement, ratio, target.value_or(NAN),
+                  met);
     judged_any |= judged;
     all_met &= met || !judged;
   }
   if (!judged_any) fmt::print("{:26}not judged: the cores moved too often\n", comparison.work);
   std::fflush(stdout);
   return judged_any && all_met;
+}
+
+bool report_memory(Rig& rig) {
+  constexpr double kMostBytes = 1024;
+  const double bytes = rig.make_qps(10'000).bytes_for_each;
+  fmt::print("{:47}{:10.0f} {:12}  <= {}  {}\n", "memory of a QP", bytes, "B", kMostBytes,
+             bytes <= kMostBytes ? "met" : "MISSED");
+  return bytes <= kMostBytes;
 }
 
 }  // namespace
@@ -98,12 +127,14 @@ int main(int argc, char** argv) try {
   std::string cores = "0-1";
   std::string icrc;
   std::string only;
+  std::string chart_path = "/dev/null";
   CLI::App app("Measures the software adapter against the raw link.");
   app.add_option("--rounds", rounds, "Pairs of runs for each figure")->capture_default_str();
   app.add_option("--seconds", seconds, "The length of a run")->capture_default_str();
   app.add_option("--cores", cores, "Two cores, as EAL's -l takes them")->capture_default_str();
   app.add_option("--icrc", icrc, "The ICRC kernel, if not the fastest");
   app.add_option("--only", only, "Only the rows that contain this text");
+  app.add_option("--chart-data", chart_path, "A file for the ratios, as bench/chart.gnuplot reads them");
   CLI11_PARSE(app, argc, argv);
 
   std::vector<std::string> words{"link_bench", "-l",          cores, "--no-pci",
@@ -118,12 +149,14 @@ int main(int argc, char** argv) try {
   bench::Rig rig(client, server, seconds);
 
   bool met = true;
+  fmt::ostream chart = fmt::output_file(chart_path);
   run_on_lcores(std::array{&client, &server}, [&] {
     fmt::print("{:26}{:6}{:>5}{:>10}{:>10} {:5}{:>7}  target\n", "work", "cores", "pairs", "baseline", "ours",
                "", "ratio");
     for (const bench::Comparison& comparison : bench::comparisons())
       if (std::string_view(comparison.work).find(only) != std::string_view::npos)
-        met &= report(comparison, measure(rig, comparison, rounds));
+        met &= report(comparison, measure(rig, comparison, rounds), chart);
+    if (only.empty() || only == "memory") met &= bench::report_memory(rig);
   });
   return met ? EXIT_SUCCESS : EXIT_FAILURE;
 } catch (const std::exception& error) {

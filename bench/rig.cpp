@@ -1,14 +1,41 @@
 #include "rig.h"
 
+#include <malloc.h>
 #include <thread>
+#include "testrdma/eal.h"
 
 namespace bench {
 
 using testrdma::End;
 using testrdma::Json;
+using testrdma::Queues;
+using testrdma::Traffic;
+
+namespace {
+
+double seconds_since(uint64_t tick) {
+  return static_cast<double>(rte_rdtsc() - tick) / static_cast<double>(rte_get_tsc_hz());
+}
+
+double bytes_in_use() {
+  rte_malloc_socket_stats eal{};
+  rte_malloc_get_socket_stats(static_cast<int>(rte_socket_id()), &eal);
+  const struct mallinfo2 heap = mallinfo2();
+  return static_cast<double>(eal.heap_allocsz_bytes + heap.uordblks + heap.hblkhd);
+}
+
+}  // namespace
 
 Rig::Rig(End& client, End& server, double seconds)
-    : client_(client), server_(server), seconds_(seconds), session_(client.way(), server.way()) {}
+    : client_(client), server_(server), seconds_(seconds), session_(client.way(), server.way()) {
+  for (const std::string& devargs : testrdma::make_ring_pair("queues", 2))
+    groups_.emplace_back(testrdma::open_device(devargs));
+  for (size_t end = 0; end < 2; ++end) groups_.emplace_back(groups_[end].device);
+}
+
+Rig::~Rig() {
+  while (!groups_.empty()) groups_.pop_back();
+}
 
 double Rig::run_rdma(const testrdma::Workload& workload) {
   session_.prepare(workload);
@@ -18,6 +45,103 @@ double Rig::run_rdma(const testrdma::Workload& workload) {
   const Json summary = session_.summary();
   if (summary.contains("error")) throw testrdma::Failure("{}", summary.at("error").get<std::string>());
   return summary.at("msgs_per_s");
+}
+
+double Rig::run_one_sided(ibv_wr_opcode opcode) {
+  constexpr uint32_t kSize = 64 << 10, kOutstanding = 32, kSignalInterval = 16;
+  constexpr unsigned kAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+  const testrdma::Buffer here(client_.adapter(), testrdma::kArea),
+      there(server_.adapter(), testrdma::kArea, kAccess);
+  std::optional<Queues> near, far;
+  on_both([&] { near.emplace(client_.adapter(), testrdma::Workload{}, false); },
+          [&] { far.emplace(server_.adapter(), testrdma::Workload{}, true); });
+  uint64_t posted = 0, completed = 0;
+  double elapsed = 0;
+  std::atomic<bool> over = false, failed = false;
+  const auto drive = [&] {
+    near->connect(far->address(), kOutstanding);
+    const uint64_t start = rte_rdtsc();
+    for (ibv_wc wc{}; !failed && (completed != posted || seconds_since(start) < seconds_);) {
+      for (; posted - completed < kOutstanding &&
+             (posted % kSignalInterval != 0 || seconds_since(start) < seconds_);
+           ++posted) {
+        const size_t offset = posted * kSize % testrdma::kArea;
+        ibv_sge sge = here.part(offset, kSize);
+        const ibv_send_wr wr{
+            .sg_list = &sge,
+            .num_sge = 1,
+            .opcode = opcode,
+            .send_flags = (posted + 1) % kSignalInterval == 0 ? unsigned{IBV_SEND_SIGNALED} : 0U,
+            .wr = {.rdma = {there.part(offset, kSize).addr, there.remote_key()}}};
+        if (rdmapmd_post_send(near->qp(0), &wr, 1, RDMAPMD_MORE) != 1) failed = true;
+      }
+      if (rdmapmd_poll_cq(near->cq(), &wc, 1) == 0) continue;
+      completed += kSignalInterval;
+      if (wc.status != IBV_WC_SUCCESS) failed = true;
+    }
+    elapsed = seconds_since(start);
+    over = true;
+  };
+  server_.call([&] { far->connect(near->address(), kOutstanding); });
+  on_both(drive, [&] {
+    while (!over.load(std::memory_order_relaxed)) rdmapmd_progress(far->group());
+  });
+  on_both([&] { near.reset(); }, [&] { far.reset(); });
+  if (failed) throw testrdma::Failure("a request failed");
+  return static_cast<double>(completed) / elapsed;
+}
+
+double Rig::run_groups(size_t lcores) {
+  std::array<double, 2> rates{};
+  const auto stream = [&](size_t lcore) {
+    if (lcore >= lcores) return;
+    Traffic client(groups_[2 * lcore], {}, Traffic::Role::client),
+        server(groups_[2 * lcore + 1], {}, Traffic::Role::server);
+    client.queues().connect(server.queues().address());
+    server.queues().connect(client.queues().address());
+    client.start(), server.start();
+    const uint64_t start = rte_rdtsc();
+    while (seconds_since(start) < seconds_) client.step(), server.step();
+    rates[lcore] = client.tally().errors + server.tally().errors == 0
+                       ? static_cast<double>(server.received()) / seconds_
+                       : NAN;
+  };
+  on_both([&] { stream(0); }, [&] { stream(1); });
+  return rates[0] + rates[1];
+}
+
+Rig::Cost Rig::make_qps(uint32_t count) {
+  constexpr uint32_t kDepth = 32, kEntrySize = 64, kReads = 4;
+  Cost cost{};
+  client_.call([&] {
+    const testrdma::Adapter& adapter = client_.adapter();
+    const Queues shared(adapter, {}, false);
+    std::vector<testrdma::Owned<rdmapmd_qp, rdmapmd_destroy_qp>> qps(count);
+    ibv_qp_attr attr{.path_mtu = IBV_MTU_4096,
+                     .dest_qp_num = 5,
+                     .ah_attr = {.grh = {.dgid = std::bit_cast<ibv_gid>(shared.address().gid)},
+                                 .is_global = 1,
+                                 .port_num = 1},
+                     .max_rd_atomic = kReads,
+                     .max_dest_rd_atomic = kReads,
+                     .port_num = 1};
+    ++attr.ah_attr.grh.dgid.raw[15];
+    const double before = bytes_in_use();
+    const uint64_t start = rte_rdtsc();
+    for (auto& qp : qps) {
+      rdmapmd_qp_init init{.size = sizeof init,
+                           .pd = adapter.pd.get(),
+                           .type = IBV_QPT_RC,
+                           .send_cq = shared.cq(),
+                           .recv_cq = shared.cq(),
+                           .srq = shared.srq(),
+                           .cap = {.max_send_wr = kDepth, .max_send_sge = 1}};
+      qp.reset(testrdma::check(rdmapmd_create_qp(adapter.group.get(), &init)));
+      testrdma::bring_up(qp.get(), attr);
+    }
+    cost = {seconds_since(start), (bytes_in_use() - before) / count - kDepth * kEntrySize};
+  });
+  return cost;
 }
 
 double Rig::run_raw(uint32_t size, bool pingpong) {

@@ -78,24 +78,24 @@ Eal::Eal(std::vector<char*> arguments) {
 
 Eal::~Eal() { rte_eal_cleanup(); }
 
-std::array<std::string, 2> make_ring_pair() {
+std::array<std::string, 2> make_ring_pair(const std::string& name, unsigned queues) {
   const auto require = [](bool made) {
     if (!made)
       throw Failure("cannot make the ring ports ({}): give EAL more memory with -m", rte_strerror(rte_errno));
   };
-  const auto name = [](size_t end) { return fmt::format("pair{}", end); };
-  std::array<rte_ring*, 2> rings{};
-  for (size_t end = 0; end < 2; ++end) {
-    rings[end] = rte_ring_create(name(end).c_str(), kRingSize, SOCKET_ID_ANY, RING_F_SP_ENQ | RING_F_SC_DEQ);
-    require(rings[end] != nullptr);
+  std::array<std::vector<rte_ring*>, 2> rings;
+  for (size_t i = 0; i < size_t{2} * queues; ++i) {
+    rings[i % 2].push_back(rte_ring_create(fmt::format("{}{}", name, i).c_str(), kRingSize, SOCKET_ID_ANY,
+                                           RING_F_SP_ENQ | RING_F_SC_DEQ));
+    require(rings[i % 2].back() != nullptr);
   }
   std::array<std::string, 2> devargs;
   for (size_t end = 0; end < 2; ++end) {
-    const int port =
-        rte_eth_from_rings(name(end).c_str(), &rings[end], 1, &rings[1 - end], 1, rte_socket_id());
+    const int port = rte_eth_from_rings(fmt::format("{}{}", name, end).c_str(), rings[end].data(), queues,
+                                        rings[1 - end].data(), queues, rte_socket_id());
     require(port >= 0);
-    devargs[end] =
-        fmt::format("roce,port={},ip=192.0.2.{}/24,mtu=9000,descriptors={}", port, end + 1, kRingSize);
+    devargs[end] = fmt::format("roce,port={},ip=192.0.2.{}/24,mtu=9000,descriptors={},groups={}", port,
+                               end + 1, kRingSize, queues);
   }
   return devargs;
 }

@@ -16,6 +16,6 @@ class Eal {
 };
 
 // Makes two net_ring ports, back to back, and returns the devargs of a software adapter on each.
-std::array<std::string, 2> make_ring_pair();
+std::array<std::string, 2> make_ring_pair(const std::string& name = "pair", unsigned queues = 1);
 
 }  // namespace testrdma

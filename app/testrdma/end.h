@@ -30,6 +30,8 @@ class End {
   void quit() {
     call([this] { quit_ = true; });
   }
+  // For a job.
+  [[nodiscard]] const Adapter& adapter() const { return adapter_; }
   // Runs `job` on the lcore, and waits for it.
   void call(std::function<void()> job);
 

@@ -28,13 +28,25 @@ Adapter::Adapter(SharedDevice opened)
   check(rdmapmd_query_device(device.get(), &info));
 }
 
-Buffer::Buffer(const Adapter& adapter, size_t size)
+Buffer::Buffer(const Adapter& adapter, size_t size, unsigned access)
     : memory_(static_cast<uint8_t*>(rte_zmalloc_socket("testrdma", size, 4096, adapter.info.socket_id))) {
   if (!memory_)
     throw Failure("no memory for {} MiB of buffers: give EAL more with -m or hugepages, or lower --size",
                   (size >> 20) + 1);
-  region_.reset(check(rdmapmd_reg_mr(adapter.pd.get(), data(), size, IBV_ACCESS_LOCAL_WRITE)));
+  region_.reset(check(rdmapmd_reg_mr(adapter.pd.get(), data(), size, access)));
   key_ = region_->lkey;
+}
+
+void bring_up(rdmapmd_qp* qp, ibv_qp_attr attr) {
+  const auto step = [&](ibv_qp_state state, int mask) {
+    attr.qp_state = state;
+    check(rdmapmd_modify_qp(qp, &attr, IBV_QP_STATE | mask));
+  };
+  step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  step(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                        IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+  step(IBV_QPS_RTS,
+       IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
 Queues::Queues(const Adapter& adapter, const Workload& workload, bool is_server)
@@ -100,7 +112,7 @@ void Queues::create_pool(const Adapter& adapter, const Workload& workload) {
     throw Failure("no memory for the SRQ's mempool: give EAL more with -m or hugepages, or lower --srq-size");
 }
 
-void Queues::connect(const Address& peer) {
+void Queues::connect(const Address& peer, uint8_t reads) {
   if (peer.qps.size() != qps_.size() || peer.targets.size() != targets_.size())
     throw Failure("the peer has {} QPs, not {}", peer.qps.size(), qps_.size());
   if (connector_)
@@ -109,7 +121,10 @@ void Queues::connect(const Address& peer) {
   ibv_qp_attr attr{.path_mtu = static_cast<ibv_mtu>(std::min(address_.mtu, peer.mtu)),
                    .rq_psn = peer.psn,
                    .sq_psn = address_.psn,
+                   .qp_access_flags = reads != 0 ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ : 0U,
                    .ah_attr = {.grh = {.hop_limit = 64}, .is_global = 1, .port_num = 1},
+                   .max_rd_atomic = reads,
+                   .max_dest_rd_atomic = reads,
                    .min_rnr_timer = 1,
                    .port_num = 1,
                    .timeout = timeout_,
@@ -118,15 +133,7 @@ void Queues::connect(const Address& peer) {
   std::ranges::copy(peer.gid, attr.ah_attr.grh.dgid.raw);
   const auto join = [&attr](rdmapmd_qp* own, uint32_t peer_qp) {
     attr.dest_qp_num = peer_qp;
-    const auto step = [&](ibv_qp_state state, int mask) {
-      attr.qp_state = state;
-      check(rdmapmd_modify_qp(own, &attr, IBV_QP_STATE | mask));
-    };
-    step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-    step(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                          IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
-    step(IBV_QPS_RTS,
-         IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC);
+    bring_up(own, attr);
   };
   for (size_t i = 0; i < qps_.size(); ++i) join(qp(i), (xrcd_ ? peer.targets : peer.qps)[i]);
   for (size_t i = 0; i < targets_.size(); ++i) join(targets_[i].get(), peer.qps[i]);

@@ -28,9 +28,10 @@ struct Adapter {
 // Registered memory from EAL.
 class Buffer {
  public:
-  Buffer(const Adapter& adapter, size_t size);
+  Buffer(const Adapter& adapter, size_t size, unsigned access = IBV_ACCESS_LOCAL_WRITE);
 
   [[nodiscard]] uint8_t* data() const { return memory_.get(); }
+  [[nodiscard]] uint32_t remote_key() const { return region_->rkey; }
   [[nodiscard]] ibv_sge part(size_t offset, uint32_t size) const {
     return {reinterpret_cast<uintptr_t>(data() + offset), size, key_};
   }
@@ -40,6 +41,9 @@ class Buffer {
   Owned<ibv_mr, rdmapmd_dereg_mr> region_;
   uint32_t key_;
 };
+
+// From RESET to RTS.
+void bring_up(rdmapmd_qp* qp, ibv_qp_attr attr);
 
 // What the other end needs to connect to ours.
 struct Address {
@@ -60,7 +64,8 @@ class Queues {
 
   [[nodiscard]] const Address& address() const { return address_; }
   // On iWARP the client only begins, since the server is asked after it.
-  void connect(const Address& peer);
+  // With `reads` it allows RDMA.
+  void connect(const Address& peer, uint8_t reads = 0);
   void finish_connecting() {
     if (connector_) connector_->finish();
   }
