@@ -111,7 +111,7 @@ double Rig::run_groups(size_t lcores) {
 }
 
 Rig::Cost Rig::make_qps(uint32_t count) {
-  constexpr uint32_t kDepth = 32, kEntrySize = 64, kReads = 4;
+  constexpr uint32_t kDepth = 32, kEntrySize = 64;
   Cost cost{};
   client_.call([&] {
     const testrdma::Adapter& adapter = client_.adapter();
@@ -122,10 +122,11 @@ Rig::Cost Rig::make_qps(uint32_t count) {
                      .ah_attr = {.grh = {.dgid = std::bit_cast<ibv_gid>(shared.address().gid)},
                                  .is_global = 1,
                                  .port_num = 1},
-                     .max_rd_atomic = kReads,
-                     .max_dest_rd_atomic = kReads,
                      .port_num = 1};
     ++attr.ah_attr.grh.dgid.raw[15];
+    const double bare = bytes_in_use();
+    const testrdma::Owned<void, rte_free> send_queue(
+        rte_malloc(nullptr, size_t{kDepth} * kEntrySize, kEntrySize));
     const double before = bytes_in_use();
     const uint64_t start = rte_rdtsc();
     for (auto& qp : qps) {
@@ -139,7 +140,7 @@ Rig::Cost Rig::make_qps(uint32_t count) {
       qp.reset(testrdma::check(rdmapmd_create_qp(adapter.group.get(), &init)));
       testrdma::bring_up(qp.get(), attr);
     }
-    cost = {seconds_since(start), (bytes_in_use() - before) / count - kDepth * kEntrySize};
+    cost = {seconds_since(start), (bytes_in_use() - before) / count - (before - bare)};
   });
   return cost;
 }

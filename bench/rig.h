@@ -20,7 +20,7 @@ class Rig {
   double run_raw(uint32_t size, bool pingpong);
   struct Cost {
     double seconds;
-    double bytes_for_each;  // without the entries of its send queue
+    double bytes_for_each;  // besides the allocation of its send queue
   };
   // Of making and connecting QPs on one SRQ.
   Cost make_qps(uint32_t count);

@@ -15,7 +15,7 @@ sim = declare_dependency(
     'sim/traffic.cpp', dependencies: [test_support, transport]),
   dependencies: [test_support, transport])
 test('sim',
-  executable('sim_test', 'sim/congestion_test.cpp', 'sim/sim_test.cpp', dependencies: [sim, gtest_main], kwargs: quick),
+  executable('sim_test', 'sim/congestion_test.cpp', 'sim/sim_test.cpp', 'sim/timers_test.cpp', dependencies: [sim, gtest_main], kwargs: quick),
   kwargs: suite)
 
 test('unit',

@@ -30,6 +30,7 @@ Sender::Sender(const Queues& queues, const Pattern& pattern, const Workload& wor
       signal_mask_(workload.size > kLargeMessage ? 0 : kSignalInterval - 1),
       max_signaled_(max_signaled_for(workload.size, signal_mask_ + 1)),
       sequences_(workload.qps),
+      next_qps_(workload.burst),
       sges_(workload.burst, buffer_.part(0, workload.size)) {
   for (ibv_sge& sge : sges_) requests_.push_back({.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND});
 }
@@ -42,6 +43,9 @@ void Sender::stream(uint64_t now) {
     post(0, burst, 0, now);
     return;
   }
+  for (uint32_t i = 0, turn = turn_; i < burst; ++i, turn = turn + 1 == workload_.qps ? 0 : turn + 1)
+    next_qps_[i] = queues_.qp(turn);
+  rdmapmd_prefetch_qps(next_qps_.data(), static_cast<uint16_t>(burst));
   for (uint32_t i = 0; i < burst; ++i) {
     post(turn_, 1, RDMAPMD_MORE, now);
     if (++turn_ == workload_.qps) turn_ = 0;

@@ -37,6 +37,7 @@ class Sender {
   uint32_t offset_ = 0;
   uint64_t sent_ = 0, allowed_ = UINT64_MAX;
   std::vector<uint32_t> sequences_;
+  std::vector<rdmapmd_qp*> next_qps_;
   std::vector<ibv_sge> sges_;
   std::vector<ibv_send_wr> requests_;
 };

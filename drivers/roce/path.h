@@ -10,16 +10,19 @@ namespace rdmapmd::roce {
 // time out.
 inline constexpr transport::Time kStallLimit = std::chrono::milliseconds(500);
 
-// A route, and what a link needs beside it. Every packet's route is one of these.
-struct Way : wire::Route {
+struct Departure {
   enum class Exit : uint8_t { nowhere, link, loopback, multicast, srq };
-
-  Way() = default;
-  Way(const wire::Station& from, const transport::Destination& to)
-      : wire::Route(from, to.address, to.options) {}
 
   Exit exit = Exit::nowhere;
   uint8_t slot = 0;  // of the peer, in shared memory
+};
+
+// A route, and what a link needs beside it. Every packet's route is one of these. In this order, IPv4 uses
+// one cache line.
+struct Way : Departure, wire::Route {
+  Way() = default;
+  Way(const wire::Station& from, const transport::Destination& to)
+      : wire::Route(from, to.address, to.options) {}
 };
 
 inline const Way& way_of(const wire::Outgoing& packet) { return static_cast<const Way&>(*packet.route); }

@@ -57,12 +57,12 @@ Qp::Qp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number)
                   .receives = init.srq != nullptr ? &static_cast<Srq*>(init.srq)->queue : own_receives_.get(),
                   .listener = *this,
                   .service = service_of(init.type)}) {
-  owner.qps[number] = this;
+  owner.qps.add(number, *this);
 }
 
 Qp::~Qp() {
   disconnect();
-  group_.qps[number] = nullptr;
+  group_.qps.remove(number);
 }
 
 [[gnu::flatten]] Posted Qp::post_send(std::span<const ibv_send_wr> requests, unsigned flags) {

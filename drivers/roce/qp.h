@@ -24,6 +24,11 @@ class Qp final : public rdmapmd::Qp, transport::Listener {
 
   [[nodiscard]] const Path& path() const { return path_; }
   [[nodiscard]] bool takes_datagrams() const { return type == IBV_QPT_UD; }
+  void prefetch() const override {
+    transport_.prefetch();
+    __builtin_prefetch(&path_);
+  }
+  void prefetch_next_request() const override { transport_.prefetch_next_request(); }
   void on_packet(const wire::Packet& packet, Time now) { transport_.on_packet(packet, now); }
 
  private:

@@ -26,7 +26,17 @@ class QpTable {
   }
 
   // For a number of this table's slot.
-  Qp*& operator[](uint32_t number) { return qps_[number % kSize]; }
+  Qp* operator[](uint32_t number) const { return qps_[number % kSize]; }
+  void add(uint32_t number, Qp& qp) {
+    qps_[number % kSize] = &qp;
+    ++count_;
+  }
+  void remove(uint32_t number) {
+    qps_[number % kSize] = nullptr;
+    --count_;
+  }
+  // More than stay in a core's cache.
+  [[nodiscard]] bool many() const { return count_ > 256; }
 
   std::optional<uint32_t> free_number() {
     for (uint32_t tried = 0; tried < kSize; ++tried) {
@@ -40,6 +50,7 @@ class QpTable {
   static constexpr uint32_t kSize = 1U << config::kIndexBits;
 
   uint32_t slot_;
+  uint32_t count_ = 0;
   uint32_t last_ = arc4random();
   std::pmr::vector<Qp*> qps_;
 };

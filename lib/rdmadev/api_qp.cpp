@@ -125,6 +125,13 @@ uint16_t rdmapmd_post_send(rdmapmd_qp* qp, const ibv_send_wr* requests, uint16_t
   return count_of(static_cast<Qp*>(qp)->post_send({requests, count}, flags));
 }
 
+// Each pass reads what the one before has asked for, so that the misses overlap.
+void rdmapmd_prefetch_qps(rdmapmd_qp* const* qps, uint16_t count) {
+  for (const rdmapmd_qp* qp : std::span(qps, count)) __builtin_prefetch(qp);
+  for (const rdmapmd_qp* qp : std::span(qps, count)) static_cast<const Qp*>(qp)->prefetch();
+  for (const rdmapmd_qp* qp : std::span(qps, count)) static_cast<const Qp*>(qp)->prefetch_next_request();
+}
+
 uint16_t rdmapmd_post_recv(rdmapmd_qp* qp, const ibv_recv_wr* requests, uint16_t count) {
   return count_of(static_cast<Qp*>(qp)->post_receive({requests, count}));
 }

@@ -319,6 +319,9 @@ class Qp : public rdmapmd_qp {
 
   virtual Posted post_send(std::span<const ibv_send_wr> requests, unsigned flags) = 0;
   virtual Posted post_receive(std::span<const ibv_recv_wr> requests) = 0;
+  // Hints that a send follows. The second may read what the first loads.
+  virtual void prefetch() const {}
+  virtual void prefetch_next_request() const {}
   // `next` holds every attribute as it is to be, and `mask` says which were given.
   virtual Result<> modify(const ibv_qp_attr& next, int mask) = 0;
   // Updates the attributes that traffic changes: the state and the sequence numbers.

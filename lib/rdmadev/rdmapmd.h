@@ -342,6 +342,9 @@ int rdmapmd_detach_mcast(struct rdmapmd_qp* qp, const union ibv_gid* gid);
 uint16_t rdmapmd_post_send(struct rdmapmd_qp* qp, const struct ibv_send_wr* requests, uint16_t count,
                            unsigned flags);
 
+/** A hint that sends to these QPs follow. It pays where thousands of QPs take turns. */
+void rdmapmd_prefetch_qps(struct rdmapmd_qp* const* qps, uint16_t count);
+
 /** `next` is ignored. rte_errno is ENOMEM if the queue is full, and EINVAL if the QP has an SRQ. */
 uint16_t rdmapmd_post_recv(struct rdmapmd_qp* qp, const struct ibv_recv_wr* requests, uint16_t count);
 

@@ -1,6 +1,8 @@
 // An intrusive list: queueing allocates nothing, and a member that is destroyed leaves by itself.
 #pragma once
 
+#include <utility>
+
 #include "support/pinned.h"
 
 namespace rdmapmd {
@@ -44,12 +46,11 @@ class List {
     ends_.previous_ = &link;
   }
 
+  // Joins the two rings, and takes the other's ends out.
   void take_all_of(List& other) {
-    while (!other.empty()) {
-      Link<T>& link = *other.ends_.next_;
-      link.unlink();
-      push_back(link);
-    }
+    std::swap(ends_.previous_->next_, other.ends_.previous_->next_);
+    std::swap(ends_.previous_, other.ends_.previous_);
+    other.ends_.unlink();
   }
 
   template <class Visit>

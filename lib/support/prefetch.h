@@ -1,5 +1,7 @@
 #pragma once
 
+#include "support/storage.h"
+
 namespace rdmapmd {
 
 inline void prefetch_for_writing(const void* address) {
@@ -9,6 +11,10 @@ inline void prefetch_for_writing(const void* address) {
 #else
   __builtin_prefetch(address, 1);
 #endif
+}
+
+inline void prefetch_bytes(const void* start, size_t size) {
+  for (size_t at = 0; at < size; at += kCacheLine) __builtin_prefetch(static_cast<const char*>(start) + at);
 }
 
 }  // namespace rdmapmd

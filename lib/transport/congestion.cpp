@@ -55,7 +55,7 @@ void QueuePair::fill_congested(Batch& batch, Time now) {
   }
   if (pacer_.due() <= now || !(requester_.has_output() || responder_.has_output())) return;
   unlink();
-  if (pacer_.due() < alarm_time_) set_alarm(pacer_.due());
+  if (pacer_.due() < alarm_time) set_alarm(pacer_.due());
 }
 
 }  // namespace rdmapmd::transport

@@ -12,13 +12,11 @@ QueuePair::QueuePair(Scheduler& scheduler, const Options& options)
                   .service = options.service},
       requester_(connection_, scheduler.memory_, options.send, options.send_cq),
       responder_(connection_, scheduler.memory_, options.receives, options.receive_cq, options.domain),
-      alarm_(scheduler.alarms_.emplace_hint(scheduler.alarms_.end(), kNever, this)),
-      listener_(options.listener) {}
-
-QueuePair::~QueuePair() {
-  reset();
-  scheduler_.alarms_.erase(alarm_);
+      listener_(options.listener) {
+  set_alarm(kNever);
 }
+
+QueuePair::~QueuePair() { reset(); }
 
 void QueuePair::modify(const ibv_qp_attr& attributes) {
   const ibv_qp_state next = attributes.qp_state;
@@ -91,12 +89,6 @@ void QueuePair::on_fault_of(const ReceiveQueue& srq) {
   if (responder_.receives() != &srq || state_ == IBV_QPS_RESET || state_ == IBV_QPS_ERR) return;
   listener_.on_event(IBV_EVENT_QP_FATAL);
   enter_error();
-}
-
-void QueuePair::set_alarm(Time time) {
-  auto node = scheduler_.alarms_.extract(alarm_);
-  node.key() = alarm_time_ = time;
-  alarm_ = scheduler_.alarms_.insert(std::move(node));
 }
 
 // An unreliable QP goes on receiving after a send has failed.

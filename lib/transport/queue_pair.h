@@ -9,8 +9,10 @@ namespace rdmapmd::transport {
 
 // A requester, a responder, and the state that they share.
 // The caller has checked that each state change is legal.
-class QueuePair : public Link<QueuePair> {
+class QueuePair : public Link<QueuePair>, Alarm {
  public:
+  using Link<QueuePair>::unlink;
+
   struct Options {
     uint32_t number;
     PdId pd;
@@ -44,6 +46,10 @@ class QueuePair : public Link<QueuePair> {
   // For an XRC target: the SRQ is about to go.
   void forget(const ReceiveQueue& srq);
 
+  // The second reads what the first loads.
+  void prefetch() const { prefetch_bytes(this, kHotBytes); }
+  void prefetch_next_request() const { requester_.prefetch_next_request(); }
+
   // These post in order up to the first failure, and return how many they posted.
   size_t post_send(std::span<const ibv_send_wr> requests, int& error, bool all_or_none = false);
   size_t post_receive(std::span<const ibv_recv_wr> requests, int& error);
@@ -53,12 +59,15 @@ class QueuePair : public Link<QueuePair> {
  private:
   friend class Scheduler;
   friend class Target;
+  // A send or a receive touches nothing after the start of the responder's log of fetches.
+  static constexpr size_t kHotBytes = 5 * kCacheLine;
+
   void fill(Batch& batch, Time now);
   void on_alarm(Time now);
   void on_fault_of(const ReceiveQueue& srq);
 
   void react();
-  void set_alarm(Time time);
+  void set_alarm(Time time) { scheduler_.alarms_.set(*this, time); }
   void on_rare_condition();
   void enter_error();
   void remove_completions();
@@ -78,12 +87,10 @@ class QueuePair : public Link<QueuePair> {
   bool congested_ = false;  // it is paced, or has a notification to send
   bool notification_due_ = false;
   Gate* gate_ = nullptr;
-  Time alarm_time_ = kNever;
   Scheduler& scheduler_;
   Connection connection_;
   Requester requester_;
   Responder responder_;
-  Scheduler::Alarms::iterator alarm_;
   Listener& listener_;
   Pacer pacer_;
   Time next_notification_{};
@@ -139,7 +146,7 @@ inline void QueuePair::fill(Batch& batch, Time now) {
 inline void QueuePair::react() {
   if (requester_.failed() || responder_.failed() || draining_) [[unlikely]]
     on_rare_condition();
-  if (requester_.deadline() < alarm_time_) set_alarm(requester_.deadline());
+  if (requester_.deadline() < alarm_time) set_alarm(requester_.deadline());
   if (connection_.route != nullptr && (requester_.has_output() || responder_.has_output()))
     scheduler_.ready_.push_back(*this);
 }

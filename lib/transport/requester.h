@@ -34,6 +34,7 @@ class Requester {
   void configure(const ibv_qp_attr& attributes);
   // While it is paused no request begins.
   void pause(bool paused);
+  void prefetch_next_request() const { queue_.prefetch_tail(); }
   int post(const ibv_send_wr& wr);
   // Takes back the latest post, which has had no turn yet.
   void retract() { unassigned_ = queue_.retract().first_psn; }

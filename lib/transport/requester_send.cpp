@@ -164,7 +164,8 @@ void Requester::on_sent(uint32_t packets, bool asked, Time now) {
     connection_.stats.add(Stat::tx_retransmits);
 
   if (asked) unasked_ = next_;
-  if (timer_ == Timer::off || (asked && timer_ == Timer::probe)) arm(asked ? Timer::ack : Timer::probe, now);
+  // Only a tail needs a probe. Thousands of QPs that take turns would else spend the link on them.
+  if (timer_ == Timer::off || timer_ == Timer::probe) arm(asked ? Timer::ack : Timer::probe, now);
 }
 
 // Completions keep their order, so the fault is reported once all that came before it is acknowledged.

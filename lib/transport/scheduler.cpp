@@ -26,13 +26,18 @@ void Scheduler::open(Gate& gate) {
 }
 
 void Scheduler::run_timers(Time now) {
-  for (uint32_t budget = config::kBurst; budget != 0 && deadline() <= now; --budget)
-    alarms_.begin()->second->on_alarm(now);
+  for (uint32_t budget = config::kBurst; budget != 0; --budget) {
+    Alarm* alarm = alarms_.ringing(now);
+    if (alarm == nullptr) return;
+    alarm->unlink();
+    if (const Alarm* next = alarms_.ringing(now)) static_cast<const QueuePair*>(next)->prefetch();
+    static_cast<QueuePair*>(alarm)->on_alarm(now);
+  }
 }
 
 void Scheduler::fail(const ReceiveQueue& srq) {
   srq.raise_fault();
-  for (const auto& [time, qp] : alarms_) qp->on_fault_of(srq);
+  alarms_.for_each([&](Alarm& alarm) { static_cast<QueuePair&>(alarm).on_fault_of(srq); });
 }
 
 }  // namespace rdmapmd::transport

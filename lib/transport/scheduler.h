@@ -1,8 +1,6 @@
 #pragma once
 
-#include <map>
-
-#include "support/list.h"
+#include "transport/alarms.h"
 #include "transport/connection.h"
 #include "transport/router.h"
 
@@ -19,7 +17,7 @@ class Scheduler : Pinned {
 
   [[nodiscard]] bool has_output() const { return !ready_.empty(); }
   // No timer expires before this.
-  [[nodiscard]] Time deadline() const { return alarms_.empty() ? kNever : alarms_.begin()->first; }
+  [[nodiscard]] Time deadline() const { return alarms_.deadline(); }
 
   void fill(Batch& batch, Time now);
   void run_timers(Time now);
@@ -29,17 +27,12 @@ class Scheduler : Pinned {
 
  private:
   friend class QueuePair;
-  // Every QP has an entry for life, so the data path moves nodes and allocates none. An alarm may be early:
-  // deadlines that move later, as they do with every ACK, leave it alone.
-  using Alarms = std::pmr::multimap<Time, QueuePair*>;
 
   List<QueuePair> ready_;
-  // Its own, so that no node shares a cache line with another thread's.
-  std::pmr::unsynchronized_pool_resource alarm_memory_{std::pmr::new_delete_resource()};
-  Alarms alarms_{&alarm_memory_};
   std::pmr::memory_resource& memory_;
   RegionTable& regions_;
   Stats& stats_;
+  Alarms alarms_;  // has every QP
 };
 
 }  // namespace rdmapmd::transport

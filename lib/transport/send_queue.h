@@ -1,6 +1,7 @@
 #pragma once
 
 #include "rdmapmd_config.h"
+#include "support/prefetch.h"
 #include "transport/completion_queue.h"
 #include "transport/connection.h"
 #include "transport/send_request.h"
@@ -42,6 +43,8 @@ class SendQueue {
   void prefetch(uint32_t count) const {
     for (uint32_t i = 0; i < std::min(count, 16U); ++i) __builtin_prefetch(&(*this)[head_ + i]);
   }
+
+  void prefetch_tail() const { prefetch_for_writing(&(*this)[tail_]); }
 
   // Writes a request to the slot at the tail. 0 or an errno.
   int prepare(const ibv_send_wr& wr, const Connection& connection);

@@ -1,5 +1,7 @@
 #include "wire/frame.h"
 
+#include "support/prefetch.h"
+
 namespace rdmapmd::wire {
 namespace {
 
@@ -24,6 +26,12 @@ void gather_payload(const Outgoing& packet, uint8_t* to) {
   std::memset(to + packet.size, 0, kIcrcSize);  // the padding; what is too much lies where the ICRC goes
 }
 
+// Enough for the CPU's own prefetching to take over.
+void prefetch_payload(const Outgoing& packet, uint8_t* frame) {
+  for (size_t at = 2 * kCacheLine; at < std::min<size_t>(packet.size, 1024); at += kCacheLine)
+    prefetch_for_writing(frame + at);
+}
+
 void seal(const Outgoing& packet, uint8_t* frame, const IcrcKernel& icrc) {
   const size_t headers = headers_size(packet);
   const size_t end = frame_size(packet) - kIcrcSize;
@@ -38,10 +46,17 @@ void seal(const Outgoing& packet, uint8_t* frame, const IcrcKernel& icrc) {
 [[gnu::flatten]] void write_frames(std::span<const Outgoing> packets, uint8_t* const* frames,
                                    const IcrcKernel& icrc) {
   for (size_t i = 0; i < packets.size(); ++i) {
+    if (i + kFramesAhead < packets.size()) {
+      prefetch_for_writing(frames[i + kFramesAhead]);
+      prefetch_for_writing(frames[i + kFramesAhead] + kCacheLine);
+    }
     write_headers(packets[i], frames[i]);
     if (!fuses(packets[i])) gather_payload(packets[i], frames[i] + headers_size(packets[i]));
   }
-  for (size_t i = 0; i < packets.size(); ++i) seal(packets[i], frames[i], icrc);
+  for (size_t i = 0; i < packets.size(); ++i) {
+    if (i + 1 < packets.size() && fuses(packets[i + 1])) prefetch_payload(packets[i + 1], frames[i + 1]);
+    seal(packets[i], frames[i], icrc);
+  }
 }
 
 uint32_t write_around(const Outgoing& packet, uint8_t* headers, const IcrcKernel& icrc) {

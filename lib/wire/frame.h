@@ -22,6 +22,9 @@ inline size_t frame_size(const Outgoing& packet) {
   return headers_size(packet) + packet.size + padding_for(packet.size) + kIcrcSize;
 }
 
+// The caller of write_frames() has prefetched the start of this many, and it does the rest as it goes.
+inline constexpr size_t kFramesAhead = 8;
+
 // Writes each packet, with its ICRC, to the frame of the same index. A frame has room for frame_size() bytes.
 void write_frames(std::span<const Outgoing> packets, uint8_t* const* frames, const IcrcKernel& icrc);
 

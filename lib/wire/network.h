@@ -47,8 +47,12 @@ struct Ipv4 {
 
   // The header's ones' complement sum, which is 0xffff where the checksum is right.
   [[nodiscard]] uint16_t sum() const {
-    const auto words = std::bit_cast<std::array<uint32_t, 5>>(*this);
-    const uint64_t total = uint64_t{words[0]} + words[1] + words[2] + words[3] + words[4];
+    const auto word = [this](size_t index) {
+      uint32_t value = 0;
+      std::memcpy(&value, &version_and_size + index * sizeof value, sizeof value);
+      return uint64_t{value};
+    };
+    const uint64_t total = word(0) + word(1) + word(2) + word(3) + word(4);
     return __builtin_bswap16(fold(static_cast<uint32_t>((total & 0xffff) + (total >> 16))));
   }
 

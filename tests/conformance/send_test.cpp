@@ -129,6 +129,16 @@ TEST_P(Sends, LeaveWithoutAPollUnlessMoreFollows) {
   EXPECT_EQ(wait_without_polling_a(), 2U);
 }
 
+TEST_P(Sends, AreTheSameAfterAPrefetchOfQpsInAnyState) {
+  const Pair pair = connect();
+  const std::array qps{a.make_qp(), pair.a, pair.a};
+  rdmapmd_prefetch_qps(qps.data(), qps.size());
+  rdmapmd_prefetch_qps(nullptr, 0);
+  receive(pair.b, 1);
+  EXPECT_EQ(run(pair, {}), IBV_WC_SUCCESS);
+  EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
+}
+
 TEST_P(Sends, FlowBothWaysInOrderAcrossTheSequenceWrap) {
   const Pair pair = connect({.psn = 0xffffff - 100});
   Outcomes all;

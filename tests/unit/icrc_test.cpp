@@ -68,6 +68,8 @@ TEST_P(Icrc, CopiesExactlyThePayloadThatItSums) {
                   reference_icrc(frame))
             << headers << " + " << size;
         ASSERT_EQ(to, due) << headers << " + " << size;
+        ASSERT_EQ(kernel.compute_apart(frame.data(), headers, &to[misalignment], size), reference_icrc(frame))
+            << headers << " + " << size;
       }
     }
   }

@@ -1,6 +1,5 @@
 #include "roce/port/intake.h"
 
-#include "roce/mbufs.h"
 #include "wire/discovery.h"
 
 namespace rdmapmd::roce {
@@ -40,15 +39,6 @@ Interest interest_in(const rte_mbuf& mbuf, const wire::Station& self, uint16_t v
   return Discovery::parse(frame) ? discovery : none;
 }
 
-// Where the data nearly always is. A wrong guess costs only the prefetch.
-void prefetch(std::span<rte_mbuf*> mbufs) {
-  for (rte_mbuf* mbuf : mbufs) {
-    rte_prefetch0(usual_frame_of(mbuf));
-    rte_prefetch0(usual_frame_of(mbuf) + RTE_CACHE_LINE_SIZE);
-    rte_prefetch0(mbuf);
-  }
-}
-
 }  // namespace
 
 Intake::Intake(const Port& port, uint16_t slot, const Settings& settings, Counters<LinkStat>& stats,
@@ -63,17 +53,23 @@ Intake::Intake(const Port& port, uint16_t slot, const Settings& settings, Counte
   port.lane(slot).drain_inbox();
 }
 
+void Intake::prefetch_start(Burst mbufs) {
+  for (rte_mbuf* mbuf : mbufs.first(std::min(mbufs.size(), kAhead))) prefetch(mbuf);
+  for (const rte_mbuf* mbuf : mbufs) rte_prefetch0(mbuf);
+}
+
 Intake::Burst Intake::dequeue() {
   const Burst mbufs(burst_.data(), rte_ring_sc_dequeue_burst(&inbox_, reinterpret_cast<void**>(burst_.data()),
                                                              config::kBurst, nullptr));
-  prefetch(mbufs);
+  prefetch_start(mbufs);
   return mbufs;
 }
 
 Intake::Burst Intake::from_application(Burst mbufs, rte_mbuf**& left, bool with_discovery) {
   uint32_t count = 0;
-  prefetch(mbufs);
-  for (rte_mbuf* mbuf : mbufs) {
+  prefetch_start(mbufs);
+  for (rte_mbuf* const& mbuf : mbufs) {
+    look_ahead(mbufs, mbuf);
     const Interest interest = interest_in(*mbuf, self_, vlan_);
     if (interest == Interest::unicast) [[likely]] {
       burst_[count++] = mbuf;
@@ -91,7 +87,7 @@ Intake::Burst Intake::from_application(Burst mbufs, rte_mbuf**& left, bool with_
 
 Intake::Burst Intake::admit(uint32_t count) {
   const Burst mbufs(burst_.data(), count);
-  prefetch(mbufs);
+  prefetch_start(mbufs);
   if (std::ranges::any_of(mbufs, [](const rte_mbuf* mbuf) { return mbuf->nb_segs != 1; })) [[unlikely]]
     count = join_pieces(count);
   if (vlan_ != 0 || tap_.show != nullptr) [[unlikely]]

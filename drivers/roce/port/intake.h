@@ -2,6 +2,7 @@
 
 #include "rdmadev/driver.h"
 #include "rdmapmd_config.h"
+#include "roce/mbufs.h"
 #include "roce/port/port.h"
 #include "roce/stats.h"
 
@@ -25,10 +26,25 @@ class Intake : Pinned {
   // not take goes to `left`, which moves on.
   Burst from_application(Burst mbufs, rte_mbuf**& left, bool with_discovery);
 
+  static constexpr size_t kAhead = 8;
+
+  // Call this for each mbuf in turn. Prefetching a whole burst at once would stall until most of it had come.
+  static void look_ahead(Burst mbufs, rte_mbuf* const& current) {
+    if (const auto next = static_cast<size_t>(&current - mbufs.data()) + kAhead; next < mbufs.size())
+      prefetch(mbufs[next]);
+  }
+
   // Null entries were handed over. Another group's mbufs must not gather in this lcore's cache.
   static void release(Burst mbufs, bool through_cache);
 
  private:
+  // Where the data nearly always is. A wrong guess costs only the prefetch.
+  static void prefetch(rte_mbuf* mbuf) {
+    rte_prefetch0(usual_frame_of(mbuf));
+    rte_prefetch0(usual_frame_of(mbuf) + RTE_CACHE_LINE_SIZE);
+  }
+  static void prefetch_start(Burst mbufs);
+
   Burst admit(uint32_t count);
   Burst dequeue();
   uint32_t join_pieces(uint32_t count);

@@ -61,9 +61,12 @@ Link::Wait PortLink::prepare_wait(Time /*now*/) {
   from_port_ = from_port;
   uint64_t frames = 0;
   uint64_t bytes = 0;
+  const bool many_qps = group_.qps.many();
+  wire::Packet packet{};
   for (rte_mbuf*& mbuf : mbufs) {
+    Intake::look_ahead(mbufs, mbuf);
+    if (many_qps) prefetch_qp_ahead(mbufs, mbuf);
     const std::span<const uint8_t> frame = bytes_of(*mbuf);
-    wire::Packet packet;
     if (const FrameKind kind = wire::parse_frame(frame, self_, icrc_, packet); kind != FrameKind::roce)
         [[unlikely]] {
       sort_other(kind, packet, *mbuf, now);
@@ -77,6 +80,14 @@ Link::Wait PortLink::prepare_wait(Time /*now*/) {
   stats_.add(LinkStat::rx_frames, frames);
   stats_.add(LinkStat::rx_bytes, bytes);
   Intake::release(mbufs, from_port);
+}
+
+// It reads where IPv4 has the QP's number. A wrong guess costs only the prefetch.
+void PortLink::prefetch_qp_ahead(std::span<rte_mbuf*> mbufs, rte_mbuf* const& current) {
+  const auto next = static_cast<size_t>(&current - mbufs.data()) + Intake::kAhead / 2;
+  if (next >= mbufs.size() || mbufs[next]->data_len < sizeof(wire::Envelope) + sizeof(wire::Bth)) return;
+  const auto& bth = view<wire::Bth>(bytes_of(*mbufs[next]).data() + sizeof(wire::Envelope));
+  if (const Qp* qp = group_.qps[bth.destination_qp()]) qp->prefetch();
 }
 
 void PortLink::deliver(wire::Packet& packet, rte_mbuf*& mbuf, Time now) {

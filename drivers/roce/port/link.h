@@ -27,6 +27,7 @@ class PortLink final : public FrameLink {
   void poll_queues(Time now);
   void receive(std::span<rte_mbuf*> mbufs, bool from_port, Time now);
   void end_loans(const wire::Packet& packet);
+  void prefetch_qp_ahead(std::span<rte_mbuf*> mbufs, rte_mbuf* const& current);
   void deliver(wire::Packet& packet, rte_mbuf*& mbuf, Time now);
   void pass_on(uint32_t slot, const wire::Packet& packet, rte_mbuf*& mbuf, Time now);
   uint32_t slot_for_management(const wire::Packet& packet, const rte_mbuf& mbuf);

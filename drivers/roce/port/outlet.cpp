@@ -4,22 +4,21 @@
 #include "roce/group.h"
 #include "roce/mbufs.h"
 #include "roce/port/attached.h"
-#include "support/prefetch.h"
 
 namespace rdmapmd::roce {
 namespace {
 
 // Makes a raw mbuf hold a frame of `size` bytes, and returns the place for them.
-uint8_t* prepare(rte_mbuf& mbuf, size_t size) {
-  uint8_t* frame = usual_frame_of(&mbuf);
+uint8_t* prepare(rte_mbuf& mbuf, size_t size, size_t shift = 0) {
+  uint8_t* frame = usual_frame_of(&mbuf) + shift;
+  const auto offset = static_cast<uint16_t>(RTE_PKTMBUF_HEADROOM + shift);
   if (size < wire::kMinFrameSize) [[unlikely]] {
     std::memset(frame, 0, wire::kMinFrameSize);
     size = wire::kMinFrameSize;
   }
   // An mbuf that is right already stays shared with whoever last read it.
-  if (mbuf.pkt_len != size || mbuf.data_len != size || mbuf.data_off != RTE_PKTMBUF_HEADROOM ||
-      mbuf.ol_flags != 0) {
-    mbuf.data_off = RTE_PKTMBUF_HEADROOM;
+  if (mbuf.pkt_len != size || mbuf.data_len != size || mbuf.data_off != offset || mbuf.ol_flags != 0) {
+    mbuf.data_off = offset;
     mbuf.ol_flags = 0;
     mbuf.pkt_len = mbuf.data_len = static_cast<uint16_t>(size);
   }
@@ -53,7 +52,6 @@ Outlet::Outlet(const Port& port, const Settings& settings, Group& group, Inboxes
 Outlet::~Outlet() {
   to_port_.clear();
   to_self_.clear();
-  rte_mempool_put_bulk(&pool_, reinterpret_cast<void**>(spare_.data()), spares_);
   for (; loans != nullptr && !loans->empty(); std::this_thread::yield()) {
     if (!borrowed_) rte_eth_tx_done_cleanup(port_id_, slot_, 0);
     loans->collect(clock_.now());
@@ -81,7 +79,7 @@ void Outlet::send(std::span<const wire::Outgoing> packets, Time now) {
   else
     send_lending(packets, now);
   push_backlog(now);
-  restock();
+  spares_.restock();
 }
 
 void Outlet::send_lending(std::span<const wire::Outgoing> packets, Time now) {
@@ -105,14 +103,17 @@ bool Outlet::send_attached(const wire::Outgoing& packet, Time now) {
   return true;
 }
 
-void Outlet::send_copies(std::span<const wire::Outgoing> packets) {
-  std::array<uint8_t*, kSpares> frames{};
+[[gnu::flatten]] void Outlet::send_copies(std::span<const wire::Outgoing> packets) {
+  if (packets.empty()) return;
+  std::array<uint8_t*, kBatch> frames;
   uint64_t bytes = 0;
-  spares_ -= static_cast<uint32_t>(packets.size());
-  rte_mbuf* const* mbufs = &spare_[spares_];
+  rte_mbuf* const* mbufs = spares_.take(static_cast<uint32_t>(packets.size()));
   for (size_t i = 0; i < packets.size(); ++i) {
     const size_t size = wire::frame_size(packets[i]);
-    frames[i] = prepare(*mbufs[i], size);
+    // A vector store that straddles cache lines is several times slower.
+    const size_t shift =
+        packets[i].size >= wire::IcrcKernel::kMinCopy ? -wire::headers_size(packets[i]) % kCacheLine : 0;
+    frames[i] = prepare(*mbufs[i], size, shift);
     bytes += size;
   }
   wire::write_frames(packets, frames.data(), icrc_);
@@ -130,7 +131,7 @@ void Outlet::send_copies(std::span<const wire::Outgoing> packets) {
 void Outlet::forward(std::span<const uint8_t> frame, Way::Exit exit) {
   if (frame.size() + RTE_PKTMBUF_HEADROOM > rte_pktmbuf_data_room_size(&pool_))
     return stats_.add(LinkStat::rx_drop_malformed);
-  rte_mbuf* mbuf = spare_[--spares_];
+  rte_mbuf* mbuf = *spares_.take(1);
   std::ranges::copy(frame, prepare(*mbuf, frame.size()));
   if (exit == Way::Exit::link)
     queue_for_port(mbuf);
@@ -138,7 +139,7 @@ void Outlet::forward(std::span<const uint8_t> frame, Way::Exit exit) {
     send_elsewhere(mbuf, exit);
 }
 
-void Outlet::send_elsewhere(rte_mbuf* mbuf, Way::Exit exit) {
+[[gnu::noinline]] void Outlet::send_elsewhere(rte_mbuf* mbuf, Way::Exit exit) {
   if (exit == Way::Exit::loopback) {
     show(*mbuf);
     to_self_.mbufs[to_self_.count++] = mbuf;
@@ -153,7 +154,7 @@ void Outlet::send_elsewhere(rte_mbuf* mbuf, Way::Exit exit) {
 }
 
 bool Outlet::send(const wire::Discovery::Frame& frame, Time now) {
-  rte_mbuf* mbuf = to_port_.count < to_port_.mbufs.size() - kSpares ? rte_mbuf_raw_alloc(&pool_) : nullptr;
+  rte_mbuf* mbuf = to_port_.count < to_port_.mbufs.size() - kBatch ? rte_mbuf_raw_alloc(&pool_) : nullptr;
   if (mbuf == nullptr) return false;
   std::memcpy(prepare(*mbuf, frame.size), frame.bytes.data(), frame.size);
   queue_for_port(mbuf);
@@ -185,18 +186,6 @@ bool Outlet::push_backlog(Time now) {
     to_port_.clear();
   }
   return !backlogged();
-}
-
-// Frames are claimed ahead of their use, which keeps the cache misses out of a message's latency.
-bool Outlet::restock() {
-  if (rte_mempool_get_bulk(&pool_, reinterpret_cast<void**>(&spare_[spares_]), kSpares - spares_) != 0)
-    return false;
-  for (; spares_ < kSpares; ++spares_) {
-    rte_prefetch0(spare_[spares_]);
-    prefetch_for_writing(usual_frame_of(spare_[spares_]));
-    prefetch_for_writing(usual_frame_of(spare_[spares_]) + RTE_CACHE_LINE_SIZE);
-  }
-  return true;
 }
 
 void Outlet::Backlog::remove_first(uint32_t sent) {

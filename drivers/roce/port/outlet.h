@@ -4,6 +4,7 @@
 #include "rdmadev/driver.h"
 #include "roce/loans.h"
 #include "roce/port/inboxes.h"
+#include "roce/port/spares.h"
 #include "transport/connection.h"
 #include "wire/discovery.h"
 
@@ -17,15 +18,13 @@ class Outlet : Pinned {
   Outlet(const Port& port, const Settings& settings, Group& group, Inboxes& inboxes);
   ~Outlet();
 
-  bool can_send(Time now) {
-    return (!backlogged() || push_backlog(now)) && (spares_ == kSpares || restock());
-  }
+  bool can_send(Time now) { return (!backlogged() || push_backlog(now)) && spares_.restock(); }
   void send(std::span<const wire::Outgoing> packets, Time now);
   bool send(const wire::Discovery::Frame& frame, Time now);
 
   // A frame that was made elsewhere joins the backlog, which can_send() then pushes.
   bool can_forward(Time now) {
-    return (spares_ != 0 && to_port_.count + to_self_.count < kSpares) || can_send(now);
+    return (!spares_.empty() && to_port_.count + to_self_.count < kBatch) || can_send(now);
   }
   void forward(std::span<const uint8_t> frame, Way::Exit exit);
 
@@ -36,14 +35,14 @@ class Outlet : Pinned {
   Loans* const loans;  // null without zero_copy
 
  private:
-  static constexpr uint32_t kSpares = transport::Batch::kCapacity;
+  static constexpr uint32_t kBatch = transport::Batch::kCapacity;
   // An application takes frames once in its loop, and all that the calls before that have made must wait.
-  static constexpr uint32_t kMostForApplication = 4 * kSpares;
+  static constexpr uint32_t kMostForApplication = 4 * kBatch;
 
   // With one more batch, and room for discovery beside it.
   struct Backlog {
     uint32_t count = 0;
-    std::array<rte_mbuf*, kMostForApplication + 2 * kSpares> mbufs{};
+    std::array<rte_mbuf*, kMostForApplication + 2 * kBatch> mbufs{};
 
     void remove_first(uint32_t sent);
     void clear();
@@ -53,7 +52,6 @@ class Outlet : Pinned {
   void send_lending(std::span<const wire::Outgoing> packets, Time now);
   bool send_attached(const wire::Outgoing& packet, Time now);
   bool push_backlog(Time now);
-  bool restock();
   void queue_for_port(rte_mbuf* mbuf);
   void show(const rte_mbuf& mbuf) const;
   void send_elsewhere(rte_mbuf* mbuf, Way::Exit exit);
@@ -70,8 +68,7 @@ class Outlet : Pinned {
   const wire::IcrcKernel& icrc_;
   Counters<LinkStat>& stats_;
   Time stalled_since_ = transport::kNever;
-  uint32_t spares_ = 0;
-  std::array<rte_mbuf*, kSpares> spare_{};
+  Spares spares_{pool_};
   Backlog to_port_;
   Backlog to_self_;
 };

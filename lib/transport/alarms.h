@@ -1,0 +1,52 @@
+#pragma once
+
+#include <array>
+
+#include "support/list.h"
+#include "transport/context.h"
+
+namespace rdmapmd::transport {
+
+struct Alarm : Link<Alarm> {
+  Time alarm_time = kNever;
+};
+
+// A hierarchical timing wheel, whose operations take constant time and allocate nothing. An alarm is filed
+// under the highest digit in which its time differs from the present, and rings as that digit comes up. So it
+// may ring early, and its owner sets it again. That suits deadlines that move on with every ACK.
+class Alarms : Pinned {
+ public:
+  // None rings before this.
+  [[nodiscard]] Time deadline() const { return deadline_; }
+
+  // It stays a member even with kNever, until it is destroyed.
+  void set(Alarm& alarm, Time time);
+  // Null if there is none. It rings until it is set again.
+  Alarm* ringing(Time now);
+
+  template <class Visit>
+  void for_each(Visit visit) {
+    ringing_.for_each(visit);
+    off_.for_each(visit);
+    for (Level& level : levels_)
+      for (List<Alarm>& slot : level.slots) slot.for_each(visit);
+  }
+
+ private:
+  static constexpr int kDigitBits = 6;
+  static constexpr size_t kSlots = 1U << kDigitBits;
+
+  struct Level {
+    uint64_t used = 0;  // a bit for each slot, which may have emptied since
+    std::array<List<Alarm>, kSlots> slots;
+  };
+
+  [[nodiscard]] Time start_of(int level, int64_t digit) const;
+
+  Time deadline_ = kNever;
+  Time present_{};
+  List<Alarm> ringing_, off_;
+  std::array<Level, 64 / kDigitBits + 1> levels_;
+};
+
+}  // namespace rdmapmd::transport

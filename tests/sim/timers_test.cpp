@@ -1,0 +1,60 @@
+#include <gtest/gtest.h>
+
+#include "sim/dice.h"
+#include "sim/host.h"
+
+namespace rdmapmd::test {
+namespace {
+
+using namespace std::chrono_literals;
+using transport::Alarm;
+using transport::kNever;
+
+// From a nanosecond to about 18 minutes, with as many of each order of magnitude.
+Time any_delay(Dice& dice) { return Time(int64_t{dice.between(1, 1000)} << dice.below(31)); }
+
+TEST(Alarms, NoneIsLateAndFewAreEarly) {
+  Dice dice(1);
+  transport::Alarms alarms;
+  std::array<Alarm, 100> all;
+  for (Alarm& alarm : all) alarms.set(alarm, kNever);
+  Time now = 1000h;
+  size_t sets = 0, early = 0;
+  for (int step = 0; step < 100'000; ++step, ++sets) {
+    alarms.set(all.at(dice.below(all.size())), dice.percent(5) ? kNever : now + any_delay(dice));
+    const Time first = std::ranges::min_element(all, {}, &Alarm::alarm_time)->alarm_time;
+    ASSERT_LE(alarms.deadline(), first);
+    now = std::max(now, std::min(now + any_delay(dice), dice.percent(90) ? alarms.deadline() : kNever));
+    while (Alarm* alarm = alarms.ringing(now)) {
+      early += alarm->alarm_time > now ? 1 : 0;
+      alarms.set(*alarm, alarm->alarm_time > now ? alarm->alarm_time : kNever);
+    }
+    ASSERT_GT(alarms.deadline(), now);
+    for (const Alarm& alarm : all) ASSERT_GT(alarm.alarm_time, now);
+  }
+  EXPECT_LT(early, 3 * sets);
+  size_t members = 0;
+  alarms.for_each([&](Alarm&) { ++members; });
+  EXPECT_EQ(members, all.size());
+}
+
+TEST(Probes, FollowOnlyTheLastOfATrickleOfUnsignaledSends) {
+  Host host(0, 1);
+  transport::QueuePair& qp = host.connect(1, {.path_mtu = IBV_MTU_4096, .dest_qp_num = 1, .timeout = 14});
+  const auto frames_at = [&](Time now) {
+    host.scheduler.run_timers(now);
+    return host.emit(now).size();
+  };
+  for (Time now = 0ms; now <= 50ms; now += 10ms) {
+    const ibv_send_wr wr{.opcode = IBV_WR_SEND};
+    ASSERT_EQ(frames_at(now), 0);
+    int error = 0;
+    qp.post_send({&wr, 1}, error);
+    ASSERT_EQ(frames_at(now), 1);
+  }
+  EXPECT_EQ(frames_at(65ms), 0);
+  EXPECT_EQ(frames_at(66ms), 1);
+}
+
+}  // namespace
+}  // namespace rdmapmd::test
