@@ -68,11 +68,15 @@ void Adapter::count_armed_cqs(int change) {
   if (armed_cqs_.fetch_add(change, std::memory_order_relaxed) == 0) thread_has_prepared_ = true;
 }
 
-void Adapter::after_call(bool found_nothing) {
+// The rare event that a post raises can wait for the next poll, or for the thread, unless someone may be
+// asleep for it.
+void Adapter::after_call(Call::Kind kind) {
+  bump(kind == Call::Kind::empty_poll ? empty_polls_ : other_calls_);
+  last_call_was_empty_.store(kind == Call::Kind::empty_poll, std::memory_order_relaxed);
+  if (kind == Call::Kind::post && !thread_has_prepared_ && armed_cqs_.load(std::memory_order_relaxed) == 0)
+    return;
   const int error = errno;
   deliver_events();
-  bump(found_nothing ? empty_polls_ : other_calls_);
-  last_call_was_empty_.store(found_nothing, std::memory_order_relaxed);
   if (std::exchange(thread_has_prepared_, false)) eventfd_write(wake_fd_, 1);
   errno = error;
 }

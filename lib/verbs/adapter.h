@@ -43,18 +43,20 @@ class RDMAPMD_SHARED Adapter : Pinned {
   // The group, for the length of one call. A thread cannot be cancelled while it has it.
   class Call : Pinned {
    public:
-    explicit Call(Adapter& adapter) : adapter_(adapter) {
+    enum class Kind : uint8_t { post, empty_poll, other };
+
+    explicit Call(Adapter& adapter, Kind own_kind = Kind::other) : kind(own_kind), adapter_(adapter) {
       adapter.guard_.lock.lock();
       if (adapter.guard_.threads_get_cancelled)
         pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_.emplace());
     }
     ~Call() {
-      adapter_.after_call(found_nothing);
+      adapter_.after_call(kind);
       adapter_.guard_.lock.unlock();
       if (cancel_state_) pthread_setcancelstate(*cancel_state_, nullptr);
     }
 
-    bool found_nothing = false;  // set by a poll
+    Kind kind;
 
    private:
     Adapter& adapter_;
@@ -70,7 +72,7 @@ class RDMAPMD_SHARED Adapter : Pinned {
   std::function<void(const rdmapmd_cm_event&)> on_cm_event;
 
  private:
-  void after_call(bool found_nothing);
+  void after_call(Call::Kind kind);
   void deliver_events();
   void serve();
   bool application_is_polling();

@@ -55,7 +55,7 @@ template <class Object, class Request, class Work>
 int post_list(Object* queue, Request* request, Request** refused, Work work) {
   *refused = request;
   if (adapter_of(queue).inherited()) return with_errno(EIO);
-  const Adapter::Call call(adapter_of(queue));
+  const Adapter::Call call(adapter_of(queue), Adapter::Call::Kind::post);
   for (; *refused != nullptr; *refused = (*refused)->next)
     if (work(*refused) != 1) return with_errno(rte_errno);
   return 0;

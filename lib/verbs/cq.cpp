@@ -10,7 +10,7 @@ int poll_cq(ibv_cq* cq, int count, ibv_wc* completions) {
   Adapter::Call call(adapter_of(cq));
   const int found = rdmapmd_poll_cq(Cq::of(cq).native, completions,
                                     static_cast<uint16_t>(std::clamp(count, 0, UINT16_MAX)));
-  call.found_nothing = found == 0;
+  if (found == 0) call.kind = Adapter::Call::Kind::empty_poll;
   return found;
 }
 

@@ -81,7 +81,7 @@ int complete(ibv_qp_ex* qp) {
       wr.sg_list->addr += reinterpret_cast<uintptr_t>(draft.inline_data.data());
   }
   const auto count = static_cast<uint16_t>(draft.requests.size());
-  const Adapter::Call call(adapter_of(&qp->qp_base));
+  const Adapter::Call call(adapter_of(&qp->qp_base), Adapter::Call::Kind::post);
   return rdmapmd_post_send(static_cast<Qp*>(qp)->native, draft.requests.data(), count, RDMAPMD_ALL_OR_NONE) ==
                  count
              ? 0

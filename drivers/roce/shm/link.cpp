@@ -62,7 +62,7 @@ void ShmLink::poll(Time now) {
   return sound;
 }
 
-void ShmLink::send(std::span<const wire::Outgoing> packets, Time now) {
+[[gnu::flatten]] void ShmLink::send(std::span<const wire::Outgoing> packets, Time now) {
   for (const wire::Outgoing& packet : packets) {
     if (group_.tap.show != nullptr) [[unlikely]]
       show(packet);
@@ -111,7 +111,7 @@ void ShmLink::write_to_srq(const wire::Outgoing& packet) {
   write(packet, channel != nullptr ? channel : channel_to(group_.slot));
 }
 
-void ShmLink::write_to_members(const wire::Outgoing& packet, Time now) {
+[[gnu::noinline]] void ShmLink::write_to_members(const wire::Outgoing& packet, Time now) {
   const wire::Address& address =
       datagram_addresses_[static_cast<size_t>(&way_of(packet) - datagram_ways_.data())];
   if (members_.size() > config::kMaxMulticastGroups) members_.clear();
