@@ -112,7 +112,10 @@ struct ibv_mr* rdmapmd_reg_mr_iova(struct rdmapmd_pd* pd, void* addr, size_t len
 int rdmapmd_rereg_mr(struct ibv_mr* mr, int flags, struct rdmapmd_pd* pd, void* addr, size_t length,
                      unsigned access);
 
-/** Once this returns, nothing touches the memory. Requests that still name it fail. -EBUSY as above. */
+/**
+ * Once this succeeds, nothing touches the memory. Requests that still name it fail. -EBUSY as above, and with
+ * `zero_copy` while the port has a frame that reads it.
+ */
 int rdmapmd_dereg_mr(struct ibv_mr* mr);
 
 /** A window of either type is bound by IBV_WR_BIND_MW, with a key that differs from `rkey` in its low byte.

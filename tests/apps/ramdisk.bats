@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # The RAM disk and its load generator, on veth ports in a network namespace, and telemetry of the running target.
+# shellcheck disable=SC2030,SC2031  # each test has its own children
 
 bats_require_minimum_version 1.5.0
 
