@@ -218,7 +218,7 @@ static void open_worker(struct worker* worker, struct rdmapmd_device* device) {
   worker->srq = need(rdmapmd_create_srq(worker->group, &srq));
   worker->commands_mr =
       need(rdmapmd_reg_mr(pd, worker->commands, sizeof worker->commands, IBV_ACCESS_LOCAL_WRITE));
-  for (uint16_t i = 0; i < kReceives; ++i) worker->spent[worker->spent_count++] = i;
+  for (int i = 0; i < kReceives; ++i) worker->spent[worker->spent_count++] = (uint16_t)i;
   refill(worker);
 }
 

@@ -18,8 +18,8 @@ void Steering::spread(const rte_eth_dev_info& info, rte_eth_conf& configuration)
 Steering::Steering(uint16_t port, const Settings& settings) : port_(port) {
   rules_.reserve(settings.subnets.size() * settings.groups);
   for (const Subnet& subnet : settings.subnets)
-    for (uint16_t slot = 0; slot < settings.groups; ++slot)
-      if (!add_rule(slot, !subnet.address.is_ipv4(), settings.vlan != 0)) break;
+    for (uint32_t slot = 0; slot < settings.groups; ++slot)
+      if (!add_rule(static_cast<uint16_t>(slot), !subnet.address.is_ipv4(), settings.vlan != 0)) break;
 }
 
 Steering::~Steering() {
