@@ -2,7 +2,7 @@
 # usage: gnuplot -c chart.gnuplot DATA
 stats ARG1 using 2 nooutput
 set terminal svg size 720,(90 + 28 * STATS_records) font 'sans-serif,13' background 'white'
-set key below reverse Left
+set key above reverse Left
 set border 3
 set tics nomirror
 set logscale x 2
@@ -14,5 +14,4 @@ set style fill solid noborder
 bar(wanted) = $4 == wanted ? $2 : NaN
 plot ARG1 using 2:0:(0.125):(bar(1)):($0 - 0.3):($0 + 0.3):ytic(1) with boxxyerror linecolor '#4477aa' title 'met', \
   '' using 2:0:(0.125):(bar(0)):($0 - 0.3):($0 + 0.3) with boxxyerror linecolor '#ee7733' title 'missed', \
-  '' using 3:0 with points pointtype 13 linecolor 'black' title 'target', \
-  '' using (0.125):0:(sprintf('%.2f', $2)) with labels left offset 0.3,0 textcolor 'white' notitle
+  '' using 3:0 with points pointtype 13 linecolor 'black' title 'target'
