@@ -2,11 +2,13 @@
 # usage: gnuplot -c chart.gnuplot DATA
 stats ARG1 using 2 nooutput
 set terminal svg size 720,(90 + 28 * STATS_records) font 'sans-serif,13' background 'white'
-set key above reverse Left
+set key at screen 0.02,0.99 left top horizontal reverse Left samplen 1 maxrows 1
 set border 3
 set tics nomirror
 set logscale x 2
 set grid x
+set tmargin 2
+set xtics ('1/8' 0.125, '1/4' 0.25, '1/2' 0.5, 1, 2, 4, 8, 16)
 set xlabel 'ratio to the baseline'
 set xrange [0.125:16]
 set yrange [STATS_records - 0.5:-0.5]
