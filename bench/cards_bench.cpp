@@ -1,8 +1,9 @@
-// usage: cards_bench mlx4|cxgb4
+// usage: cards_bench mlx4|mthca|cxgb4
 // What a card's data path costs. It runs on a model, whose timing means nothing, so it counts
 // instructions.
 #include <rte_eal.h>
 
+#include "models/subnet_manager.h"
 #include "rdmapmd.h"
 #include "stepper.h"
 
@@ -29,10 +30,12 @@ struct Card {
   rdmapmd::model::CardOptions options;
   double to_post, to_send, to_poll;
   uint64_t doorbells;
+  const char* devargs = "";
 };
 
 const std::map<std::string, Card> kCards{
     {"mlx4", {rdmapmd::model::connectx3::Options{{2, 0, 0, 0, 1, 1}}, 60, 120, 80, 0}},
+    {"mthca", {rdmapmd::model::infinihost3::Options{{2, 0, 0, 0, 1, 1}}, 60, 120, 80, 0, ",wait=0"}},
     {"cxgb4", {rdmapmd::model::t6::Options{{2, 0, 0, 0, 1, 1}}, 90, 200, 110, 1}}};
 
 // Two RC QPs of one card, of which the second receives through an SRQ.
@@ -79,6 +82,7 @@ class Meter {
  public:
   explicit Meter(const Card& card) : card_(card) {
     rdmapmd_query_gid(device_, 1, 0, &gid_);
+    if (gid_.gid_type == IBV_GID_TYPE_IB) activate_port();
     part_ = {reinterpret_cast<uintptr_t>(buffer_.data()), kSize,
              made(rdmapmd_reg_mr(pd_, buffer_.data(), kSize, IBV_ACCESS_LOCAL_WRITE))->lkey};
     fmt::print(
@@ -94,6 +98,17 @@ class Meter {
   }
 
  private:
+  void activate_port() {
+    rdmapmd::model::Socket& socket = rack_.sockets.front();
+    rdmapmd::model::SubnetManager manager([&](const auto& frame) { socket.card.receive(frame); });
+    manager.turn = [&] {
+      rdmapmd_progress(group_);
+      rack_.step();
+      for (const auto& frame : std::exchange(socket.sent, {})) manager.takes(frame);
+    };
+    manager.activate();
+  }
+
   // The last round is reported, when the rings have wrapped and every symbol is bound.
   void rounds(const Loop& loop, unsigned flags, const std::array<const char*, 4>& names) {
     const std::vector receives(kBurst, ibv_recv_wr{.sg_list = &part_, .num_sge = 1});
@@ -133,7 +148,7 @@ class Meter {
 
   const Card& card_;
   rdmapmd::model::Rack rack_{{card_.options}};
-  rdmapmd_device* device_ = made(rdmapmd_open(rdmapmd::model::Rack::address_of(0).c_str()));
+  rdmapmd_device* device_ = made(rdmapmd_open((rdmapmd::model::Rack::address_of(0) + card_.devargs).c_str()));
   rdmapmd_group* group_ = made(rdmapmd_create_group(device_));
   rdmapmd_pd* pd_ = made(rdmapmd_alloc_pd(device_));
   ibv_gid_entry gid_{};

@@ -9,13 +9,21 @@ foreach name, sources : {
     'cxgb4/send_queue.cpp', 'cxgb4/srq.cpp',
     'cxgb4/base/chip.cpp', 'cxgb4/base/control.cpp', 'cxgb4/base/hca.cpp', 'cxgb4/base/offload.cpp',
     'cxgb4/base/port.cpp', 'cxgb4/base/queues.cpp', 'cxgb4/base/region.cpp', 'cxgb4/base/rings.cpp'),
+  'mellanox': files(
+    'common/mellanox/adapter.cpp', 'common/mellanox/cq.cpp', 'common/mellanox/device.cpp',
+    'common/mellanox/event_router.cpp', 'common/mellanox/group.cpp', 'common/mellanox/management.cpp',
+    'common/mellanox/memory.cpp', 'common/mellanox/qp.cpp', 'common/mellanox/qp_states.cpp',
+    'common/mellanox/raw_qp.cpp', 'common/mellanox/send_queue.cpp', 'common/mellanox/srq.cpp',
+    'common/mellanox/subnet_services.cpp', 'common/mellanox/base/chip.cpp', 'common/mellanox/base/commands.cpp',
+    'common/mellanox/base/completion_ring.cpp', 'common/mellanox/base/context_memory.cpp',
+    'common/mellanox/base/firmware.cpp', 'common/mellanox/base/hca.cpp', 'common/mellanox/base/infiniband_port.cpp',
+    'common/mellanox/base/qp_change.cpp', 'common/mellanox/base/queue_pair.cpp',
+    'common/mellanox/base/steering.cpp', 'common/mellanox/base/translation.cpp'),
   'mlx4': files(
-    'mlx4/cq.cpp', 'mlx4/device.cpp', 'mlx4/event_router.cpp', 'mlx4/group.cpp', 'mlx4/management.cpp',
-    'mlx4/memory.cpp', 'mlx4/qp.cpp', 'mlx4/qp_context.cpp', 'mlx4/qp_states.cpp',
-    'mlx4/raw_qp.cpp', 'mlx4/send_queue.cpp', 'mlx4/services.cpp', 'mlx4/settings.cpp', 'mlx4/srq.cpp',
-    'mlx4/xrc.cpp', 'mlx4/base/chip.cpp', 'mlx4/base/commands.cpp', 'mlx4/base/completion_ring.cpp',
-    'mlx4/base/context_memory.cpp', 'mlx4/base/firmware.cpp', 'mlx4/base/hca.cpp', 'mlx4/base/port.cpp',
-    'mlx4/base/queue_pair.cpp', 'mlx4/base/steering.cpp', 'mlx4/base/translation.cpp'),
+    'mlx4/adapter.cpp', 'mlx4/device.cpp', 'mlx4/ethernet_services.cpp', 'mlx4/group.cpp', 'mlx4/send_queue.cpp',
+    'mlx4/settings.cpp', 'mlx4/xrc.cpp', 'mlx4/base/hca.cpp', 'mlx4/base/port.cpp', 'mlx4/base/queue_pair.cpp'),
+  'mthca': files(
+    'mthca/device.cpp', 'mthca/send_queue.cpp', 'mthca/base/hca.cpp', 'mthca/base/queue_pair.cpp'),
   'roce': files(
     'roce/device.cpp', 'roce/frame_link.cpp', 'roce/group.cpp', 'roce/management.cpp', 'roce/medium.cpp',
     'roce/memory.cpp', 'roce/neighbours.cpp', 'roce/qp.cpp', 'roce/srq.cpp', 'roce/stats.cpp',

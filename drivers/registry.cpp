@@ -4,7 +4,8 @@
 
 #include "cxgb4/device.h"
 #include "mlx4/device.h"
-#include "pci/survey.h"
+#include "mthca/device.h"
+#include "pci/cards.h"
 #include "roce/device.h"
 
 namespace rdmapmd {
@@ -12,7 +13,12 @@ namespace rdmapmd {
 static Made<Device> open_card(Devargs& devargs) {
   if (rte_get_tsc_hz() == 0) return fail(ENODEV, "a card needs EAL's memory: call rte_eal_init first");
   auto card = pci::Bus::current().open(devargs.name());
-  const auto open = card->read_config(PCI_VENDOR_ID, 2) == pci::kChelsio ? cxgb4::open : mlx4::open;
+  const auto known = pci::card_of(card->read_config(PCI_VENDOR_ID, 2), card->read_config(PCI_DEVICE_ID, 2));
+  if (!known || known->driver.empty())
+    return fail(ENODEV, "{} does not answer as a card that has a driver", devargs.name());
+  const auto open = known->driver == "cxgb4"   ? cxgb4::open
+                    : known->driver == "mthca" ? mthca::open
+                                               : mlx4::open;
   return open(std::move(card), devargs);
 }
 

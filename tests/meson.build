@@ -47,13 +47,15 @@ conformance = static_library('conformance',
   dependencies: nodes_deps, kwargs: quick)
 conformance_test = executable('conformance_test', 'conformance/subjects.cpp',
   link_whole: conformance, link_with: eal_main, dependencies: nodes, kwargs: quick)
-foreach subject : ['roce', 'joined', 'shm', 'mlx4', 'mlx4_v1', 'cxgb4']
+foreach subject : ['roce', 'joined', 'shm', 'mlx4', 'mlx4_v1', 'mlx4_ib', 'mthca', 'cxgb4']
   test('conformance-' + subject, conformance_test, args: '--gtest_filter=*/' + subject, kwargs: suite)
 endforeach
 
 foreach name, sources : {
   'cxgb4': files('cxgb4/connections_test.cpp', 'cxgb4/faults_test.cpp', 'cxgb4/srq_test.cpp'),
-  'mlx4': files('mlx4/data_path_test.cpp', 'mlx4/devargs_test.cpp', 'mlx4/faults_test.cpp', 'mlx4/network_test.cpp'),
+  'mellanox': files(
+    'mellanox/data_path_test.cpp', 'mellanox/devargs_test.cpp', 'mellanox/faults_test.cpp',
+    'mellanox/network_test.cpp', 'mellanox/subnet_test.cpp'),
   'roce': files(
     'roce/addressing_test.cpp', 'roce/bad_frames_test.cpp', 'roce/congestion_test.cpp', 'roce/devargs_test.cpp',
     'roce/network_test.cpp', 'roce/own_port_test.cpp', 'roce/queues_test.cpp', 'roce/sharing_test.cpp',

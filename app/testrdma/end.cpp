@@ -6,7 +6,7 @@
 
 namespace testrdma {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Address, gid, mtu, psn, qps, targets, srq, port)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Address, gid, lid, mtu, psn, qps, targets, srq, port)
 
 namespace {
 

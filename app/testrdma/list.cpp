@@ -17,10 +17,10 @@ std::string devargs_of(const Function& function) {
 
 void print(const Function& function, const std::vector<Obstacle>& obstacles) {
   const auto or_none = [](const std::string& name) { return name.empty() ? "none" : name; };
-  fmt::print("{}  {} ({:04x}:{:04x})  driver: {}  IOMMU group: {}\n", function.address,
-             function.card.value_or("NIC"), function.vendor, function.part, or_none(function.kernel_driver),
-             or_none(function.group));
-  for (const auto& [reason, fix] : obstacles) fmt::print("  not ready: {}\n    {}\n", reason, fix);
+  fmt::print("{}  {} ({:04x}:{:04x})  driver: {}  IOMMU group: {}\n", function.address, function.name(),
+             function.vendor, function.part, or_none(function.kernel_driver), or_none(function.group));
+  for (const auto& [reason, fix] : obstacles)
+    fmt::print("  not ready: {}\n{}", reason, fix.empty() ? "" : "    " + fix + "\n");
   if (obstacles.empty()) fmt::print("  ready: --device {}\n", devargs_of(function));
 }
 
@@ -28,7 +28,7 @@ nlohmann::json describe(const Function& function, const std::vector<Obstacle>& o
   auto reasons = nlohmann::json::array();
   for (const auto& [reason, fix] : obstacles) reasons.push_back({{"reason", reason}, {"fix", fix}});
   return {{"address", function.address},
-          {"name", function.card.value_or("NIC")},
+          {"name", function.name()},
           {"id", fmt::format("{:04x}:{:04x}", function.vendor, function.part)},
           {"kernel_driver", function.kernel_driver},
           {"iommu_group", function.group},

@@ -18,7 +18,13 @@ uint32_t srq_size_for(const Workload& workload) {
 }  // namespace
 
 SharedDevice open_device(const std::string& devargs) {
-  return {check(rdmapmd_open(devargs.c_str())), rdmapmd_close};
+  SharedDevice device{check(rdmapmd_open(devargs.c_str())), rdmapmd_close};
+  ibv_port_attr port{};
+  check(rdmapmd_query_port(device.get(), 1, &port));
+  if (port.link_layer != IBV_LINK_LAYER_INFINIBAND || port.state == IBV_PORT_ACTIVE) return device;
+  if (port.state == IBV_PORT_DOWN) throw Failure("the port is down, since it has no link: check its cable");
+  throw Failure(
+      "the port is not active, since no subnet manager has configured it: run opensm on another host");
 }
 
 Adapter::Adapter(SharedDevice opened)
@@ -94,6 +100,7 @@ Queues::Queues(const Adapter& adapter, const Workload& workload, bool is_server)
   check(rdmapmd_query_port(adapter.device.get(), 1, &port));
   check(rdmapmd_query_gid(adapter.device.get(), 1, 0, &gid));
   address_.gid = std::to_array(gid.gid.raw);
+  if (port.link_layer == IBV_LINK_LAYER_INFINIBAND) address_.lid = port.lid;
   address_.mtu = port.active_mtu;
   address_.psn = arc4random_uniform(1U << 24);
   if (adapter.info.transport != IBV_TRANSPORT_IWARP) return;
@@ -118,18 +125,19 @@ void Queues::connect(const Address& peer, uint8_t reads) {
   if (connector_)
     return peer.port != 0 ? connector_->dial(std::bit_cast<ibv_gid>(peer.gid), peer.port)
                           : connector_->finish();
-  ibv_qp_attr attr{.path_mtu = static_cast<ibv_mtu>(std::min(address_.mtu, peer.mtu)),
-                   .rq_psn = peer.psn,
-                   .sq_psn = address_.psn,
-                   .qp_access_flags = reads != 0 ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ : 0U,
-                   .ah_attr = {.grh = {.hop_limit = 64}, .is_global = 1, .port_num = 1},
-                   .max_rd_atomic = reads,
-                   .max_dest_rd_atomic = reads,
-                   .min_rnr_timer = 1,
-                   .port_num = 1,
-                   .timeout = timeout_,
-                   .retry_cnt = 7,
-                   .rnr_retry = 7};
+  ibv_qp_attr attr{
+      .path_mtu = static_cast<ibv_mtu>(std::min(address_.mtu, peer.mtu)),
+      .rq_psn = peer.psn,
+      .sq_psn = address_.psn,
+      .qp_access_flags = reads != 0 ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ : 0U,
+      .ah_attr = {.grh = {.hop_limit = 64}, .dlid = peer.lid, .is_global = peer.lid == 0, .port_num = 1},
+      .max_rd_atomic = reads,
+      .max_dest_rd_atomic = reads,
+      .min_rnr_timer = 1,
+      .port_num = 1,
+      .timeout = timeout_,
+      .retry_cnt = 7,
+      .rnr_retry = 7};
   std::ranges::copy(peer.gid, attr.ah_attr.grh.dgid.raw);
   const auto join = [&attr](rdmapmd_qp* own, uint32_t peer_qp) {
     attr.dest_qp_num = peer_qp;

@@ -48,6 +48,7 @@ void bring_up(rdmapmd_qp* qp, ibv_qp_attr attr);
 // What the other end needs to connect to ours.
 struct Address {
   std::array<uint8_t, sizeof(ibv_gid)> gid;
+  uint16_t lid;  // 0 but on InfiniBand
   uint32_t mtu;
   uint32_t psn;
   std::vector<uint32_t> qps;

@@ -1,147 +1,40 @@
 #include "mlx4/group.h"
 
-#include "common/sleep.h"
 #include "mlx4/cq.h"
-#include "mlx4/qp.h"
+#include "mlx4/send_queue.h"
 #include "mlx4/xrc.h"
 
 namespace rdmapmd::mlx4 {
-namespace {
-
-using namespace std::chrono_literals;
-
-constexpr Time kHealthInterval = 1s;
-
-}  // namespace
-
-// A CQ has one notification on its way at most.
-Group::Group(Device& owner, uint32_t slot)
-    : rdmapmd::Group(owner),
-      adapter(*owner.adapter),
-      inbox(adapter.inboxes[slot]),
-      reads_inbox_(&inbox.readers),
-      uar_(adapter.hca.uars),
-      notifications_(adapter.hca, adapter.hca.layout.cqs.entries, slot),
-      management_(*this, slot, adapter.port, adapter.services),
-      device_events_(events, {.element = {.port = 1}}) {
-  if (!leads) return;
-  port_events_.emplace(adapter.router, EventRouter::Name{EventRouter::Kind::port, 0}, inbox,
-                       static_cast<Subject&>(*this));
-  port_up_ = adapter.port.status().up;
-}
-
-void Group::progress() {
-  const Time now = clock.now();
-  check_health(now);
-  advance(now);
-}
-
-void Group::advance(Time now) {
-  flush();
-  mailbox->run();
-  pool_fed_srqs.for_each([](Srq& srq) { srq.refill(); });
-  adapter.router.route();
-  if (leads) adapter.services.serve(now);
-  if (inbox.has_news()) [[unlikely]]
-    take_news();
-  if (management_.agent.deadline() <= now) [[unlikely]]
-    management_.agent.run_timers(now);
-}
-
-void Group::flush() {
-  while (!unrung.empty()) unrung.front().ring();
-}
-
-void Group::take_news() {
-  inbox.clear_news();
-  deliver_events();
-  resume();
-  while (const auto letter = inbox.next_letter()) management_.agent.on_message(letter->mad, letter->from);
-}
-
-void Group::deliver_events() {
-  adapter.router.route();
-  while (const auto event = inbox.next_event()) event->subject->on_event(event->type);
-}
-
-void Group::resume() {
-  std::vector<Qp*> all;
-  waiting.for_each([&](Qp& qp) { all.push_back(&qp); });
-  std::ranges::for_each(all, &Qp::resume);
-  flush();
-  Target::resume_all(adapter);
-  management_.resume();
-}
-
-void Group::collect_events() {
-  check_health(clock.now());
-  adapter.router.route();
-  if (inbox.has_news()) deliver_events();
-}
-
-void Group::collect_notifications() {
-  notifications_.drain([this](const Eqe& event) {
-    if (const auto cq = cqs.find(event.number & Cqe::kNumberBits); cq != cqs.end())
-      cq->second->on_event(event.type);
-  });
-}
-
-// The signal is cleared before anything is armed or looked at, so that nothing falls between.
-rdmapmd_wait Group::prepare_wait() {
-  eventfd_t count = 0;
-  eventfd_read(inbox.signal, &count);
-  flush();
-  const Time now = clock.now();
-  Time deadline = std::min(management_.agent.deadline(), failed_ ? Time::max() : next_health_check_);
-  notifications_.arm();
-  if (leads) {
-    adapter.router.arm();
-    adapter.services.arm();
-    deadline = std::min(deadline, adapter.services.deadline());
-  }
-  adapter.router.route();
-  if (inbox.has_news() || notifications_.has_event()) deadline = now;
-  return wait_on(inbox.signal, deadline, now);
-}
-
-void Group::check_health(Time now) {
-  Commands& commands = adapter.hca.commands;
-  if (now >= next_health_check_) {
-    next_health_check_ = now + kHealthInterval;
-    commands.check_health();
-  }
-  if (commands.has_given_up() && !failed_) [[unlikely]]
-    fail();
-}
-
-void Group::fail() {
-  deliver_events();
-  failed_ = true;
-  device_events_.raise(IBV_EVENT_DEVICE_FATAL);
-  for (const auto& [number, qp] : qps) qp->on_device_failure();
-  for (const auto& [number, cq] : cqs) cq->notify();
-}
-
-void Group::on_event(EventType /*type*/) {
-  std::ignore = attempt([this] {
-    const bool up = adapter.port.status().up;
-    if (std::exchange(port_up_, up) != up)
-      device_events_.raise(up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
-  });
-}
 
 Made<rdmapmd::Cq> Group::create_cq(rdmapmd_cq_init& init) { return std::make_unique<Cq>(*this, init); }
 
-Made<rdmapmd::Srq> Group::create_srq(rdmapmd_srq_init& init) { return std::make_unique<Srq>(*this, init); }
+Made<rdmapmd::Srq> Group::create_srq(rdmapmd_srq_init& init) {
+  if (init.type != IBV_SRQT_XRC) return mellanox::Group::create_srq(init);
+  const auto domain = static_cast<uint32_t>(static_cast<const Xrcd*>(init.xrcd)->domain->number.start());
+  auto srq = std::make_unique<mellanox::Srq>(*this, init, domain);
+  own_adapter.xrc_srqs[srq->number()] = srq.get();
+  return srq;
+}
 
 Made<rdmapmd::Qp> Group::create_qp(rdmapmd_qp_init& init) {
-  return init.type == IBV_QPT_XRC_RECV ? TargetQp::open(*this, init, std::nullopt) : Qp::create(*this, init);
+  return init.type == IBV_QPT_XRC_RECV ? TargetQp::open(*this, init, std::nullopt)
+                                       : mellanox::Group::create_qp(init);
 }
 
 Made<rdmapmd::Qp> Group::open_qp(const rdmapmd_qp_init& init, uint32_t number) {
   return TargetQp::open(*this, init, number);
 }
 
-Made<rdmapmd::Cm> Group::create_cm(const rdmapmd_cm_init& init) { return management_.agent.create(init); }
+std::unique_ptr<mellanox::SendQueue> Group::make_send_queue(mellanox::QueuePair& qp,
+                                                            const rdmapmd_qp_init& init) {
+  return std::make_unique<SendQueue>(*this, static_cast<QueuePair&>(qp), init,
+                                     own_adapter.uses_blue_flame ? &next_blue_flame_buffer_ : nullptr);
+}
+
+// The targets are first, since a letter must not overtake the readiness of its QP.
+void Group::resume() {
+  Target::resume_all(own_adapter);
+  mellanox::Group::resume();
+}
 
 }  // namespace rdmapmd::mlx4

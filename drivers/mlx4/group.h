@@ -1,65 +1,25 @@
 #pragma once
 
-#include "mlx4/device.h"
-#include "mlx4/management.h"
+#include "mlx4/adapter.h"
 
 namespace rdmapmd::mlx4 {
 
-class Cq;
-class SendQueue;
-class Srq;
-
-// A poll group has a page of doorbells, an event queue for its CQs' notifications, and an interrupt.
-class Group final : public rdmapmd::Group, Subject {
+class Group final : public mellanox::Group {
  public:
-  Group(Device& owner, uint32_t slot);
-
-  void progress() override;
-  void flush() override;
-  rdmapmd_wait prepare_wait() override;
-  void wake() override { eventfd_write(inbox.signal, 1); }
-  void collect_events() override;
-  void collect_notifications() override;
+  Group(mellanox::Device& owner, uint32_t slot) : mellanox::Group(owner, slot) {}
 
   Made<rdmapmd::Cq> create_cq(rdmapmd_cq_init& init) override;
   Made<rdmapmd::Srq> create_srq(rdmapmd_srq_init& init) override;
   Made<rdmapmd::Qp> create_qp(rdmapmd_qp_init& init) override;
   Made<rdmapmd::Qp> open_qp(const rdmapmd_qp_init& init, uint32_t number) override;
-  Made<rdmapmd::Cm> create_cm(const rdmapmd_cm_init& init) override;
+  std::unique_ptr<mellanox::SendQueue> make_send_queue(mellanox::QueuePair& qp,
+                                                       const rdmapmd_qp_init& init) override;
+  void resume() override;
 
-  // All of progress() but the look at the card's health, which reads a register.
-  void advance(Time now);
-  void deliver_events();
-  // Goes on with all that waits for a neighbour.
-  void resume();
-  [[nodiscard]] bool has_failed() const { return failed_; }
-  [[nodiscard]] uint32_t uar() const { return static_cast<uint32_t>(uar_.start()); }
-  [[nodiscard]] uint32_t eq() const { return notifications_.number(); }
-
-  Adapter& adapter;
-  Inbox& inbox;
-  const Clock clock = Clock::of_eal();
-  std::map<uint32_t, Cq*> cqs;
-  std::map<uint32_t, Qp*> qps;
-  List<SendQueue> unrung;
-  List<Qp> waiting;
-  List<Srq> pool_fed_srqs;
-  bool next_blue_flame_buffer = false;
+  Adapter& own_adapter = static_cast<Adapter&>(adapter);
 
  private:
-  void on_event(EventType type) override;
-  void take_news();
-  void check_health(Time now);
-  void fail();
-
-  Use reads_inbox_;
-  Number uar_;
-  EventRing notifications_;
-  Management management_;
-  EventSource device_events_;
-  std::optional<EventRouter::Subscription> port_events_;
-  bool port_up_ = false, failed_ = false;
-  Time next_health_check_{};
+  bool next_blue_flame_buffer_ = false;
 };
 
 }  // namespace rdmapmd::mlx4

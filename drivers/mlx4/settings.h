@@ -1,16 +1,16 @@
 #pragma once
 
+#include "common/mellanox/settings.h"
 #include "mlx4/base/port.h"
 
 namespace rdmapmd::mlx4 {
 
 // The devargs. doc/mlx4.md describes them.
-struct Settings {
+struct Settings : mellanox::Settings {
   static Result<Settings> read(Devargs& devargs);
 
-  PortSettings port;
-  uint32_t groups = 8;
-  uint32_t queues = 16384;
+  std::optional<bool> infiniband;  // or as the card prefers
+  EthernetSettings ethernet;
   uint32_t cqe_size = 64;
   uint32_t blue_flame = 0;
 };

@@ -3,15 +3,17 @@
 namespace rdmapmd::mlx4 {
 
 Domain::Domain(Adapter& adapter)
-    : number(adapter.hca.xrc_domains), cq(adapter.hca, 1, adapter.services.uar(), adapter.router.eq()) {}
+    : number(adapter.hca.xrc_domains),
+      cq(adapter.hca, 1, {adapter.own_uar(), adapter.router.eq(), adapter.router.eq()}) {}
 
-Made<rdmapmd::Xrcd> Xrcd::open(Device& device, const DomainKey& key) {
-  auto& known = device.adapter->xrc_domains;
+Made<rdmapmd::Xrcd> Xrcd::open(mellanox::Device& device, const DomainKey& key) {
+  auto& adapter = static_cast<Adapter&>(*device.adapter);
+  auto& known = adapter.xrc_domains;
   std::erase_if(known, [](const auto& each) { return each.second.expired(); });
   const auto found = key.inode ? known.find(*key.inode) : known.end();
   std::shared_ptr<Domain> domain = found != known.end() ? found->second.lock() : nullptr;
   RDMAPMD_TRY(key.admit(domain != nullptr));
-  if (!domain) domain = std::make_shared<Domain>(*device.adapter);
+  if (!domain) domain = std::make_shared<Domain>(adapter);
   if (key.inode) known[*key.inode] = domain;
   return std::make_unique<Xrcd>(device, std::move(domain));
 }
@@ -20,15 +22,16 @@ Target::Target(Adapter& adapter, std::shared_ptr<Domain> domain)
     : adapter_(adapter),
       domain_(std::move(domain)),
       index_(adapter.hca.qps),
-      card_(adapter.hca, QpStates::number_for(adapter, index_) | Cqe::kTargetBit,
-            {.service = QpService::xrc,
-             .pd = adapter.domain.pd(),
-             .uar = adapter.services.uar(),
+      card_(adapter.card, *adapter.port,
+            {.number = adapter.qp_number_for(index_) | Cqe::kTargetBit,
+             .type = IBV_QPT_XRC_RECV,
+             .pd = adapter.hca.own_pd(),
+             .uar = adapter.own_uar(),
              .send_cq = domain_->cq.number(),
              .receive_cq = domain_->cq.number(),
-             .xrc_domain = static_cast<uint32_t>(domain_->number.start())},
-            SendRing::shape_for(0, kChunk), {}),
-      states_(adapter, card_, IBV_QPT_XRC_RECV) {}
+             .send = send_shape(adapter.hca.can, 0, kLeastRequest),
+             .xrc_domain = static_cast<uint32_t>(domain_->number.start())}),
+      states_(adapter, card_) {}
 
 Target::~Target() {
   reset();
@@ -82,7 +85,7 @@ void Target::resume_all(Adapter& adapter) {
 
 Made<rdmapmd::Qp> TargetQp::open(Group& group, const rdmapmd_qp_init& init, std::optional<uint32_t> number) {
   const std::shared_ptr<Domain>& domain = static_cast<Xrcd*>(init.xrcd)->domain;
-  std::shared_ptr<Target> target = number ? nullptr : std::make_shared<Target>(group.adapter, domain);
+  std::shared_ptr<Target> target = number ? nullptr : std::make_shared<Target>(group.own_adapter, domain);
   {
     const std::scoped_lock lock(domain->mutex);
     if (target)

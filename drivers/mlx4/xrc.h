@@ -1,9 +1,9 @@
 // XRC domains and target QPs. The card runs the targets, so their handles may be in any groups.
 #pragma once
 
-#include "mlx4/base/completion_ring.h"
+#include "common/mellanox/qp.h"
+#include "mlx4/base/queue_pair.h"
 #include "mlx4/group.h"
-#include "mlx4/qp_states.h"
 
 namespace rdmapmd::mlx4 {
 
@@ -21,9 +21,10 @@ struct Domain : Pinned {
 
 class Xrcd final : public rdmapmd::Xrcd {
  public:
-  static Made<rdmapmd::Xrcd> open(Device& device, const DomainKey& key);
+  static Made<rdmapmd::Xrcd> open(mellanox::Device& device, const DomainKey& key);
 
-  Xrcd(Device& owner, std::shared_ptr<Domain> opened) : rdmapmd::Xrcd(owner), domain(std::move(opened)) {}
+  Xrcd(mellanox::Device& owner, std::shared_ptr<Domain> opened)
+      : rdmapmd::Xrcd(owner), domain(std::move(opened)) {}
 
   const std::shared_ptr<Domain> domain;
 };
@@ -37,7 +38,7 @@ class Target : public std::enable_shared_from_this<Target>, Pinned {
   Target(Adapter& adapter, std::shared_ptr<Domain> domain);
   ~Target();
 
-  [[nodiscard]] uint32_t number() const { return card_.number; }
+  [[nodiscard]] uint32_t number() const { return card_.ties.number; }
   Result<> modify(const Step& step, bool patient);
   ibv_qp_attr query();
 

@@ -52,7 +52,7 @@ Endpoint::~Endpoint() {
   }
   if (passive_)
     agent_.ended_requests_.push_back(
-        {agent_.network.now() + 2 * time_of(Agent::kResponseTimeout), {path_.destination_gid, peer_id_}});
+        {agent_.network.now() + 2 * time_of(Agent::kResponseTimeout), {path_.peer(), peer_id_}});
   agent_.endpoints_.erase(id_);
 }
 
@@ -115,6 +115,11 @@ Result<> Endpoint::resolve(const sockaddr& peer) {
   return {};
 }
 
+Result<> Endpoint::follow(const ibv_path_record& path) {
+  RDMAPMD_TRY(require_state(State::resolved, "take a path"));
+  return agent_.network.path_of(path).map([this](const Path& found) { set_path(found); });
+}
+
 void Endpoint::set_path(const Path& path) {
   constexpr uint32_t kFlowLabels = 1U << 20;
   path_ = path;
@@ -124,15 +129,24 @@ void Endpoint::set_path(const Path& path) {
                             .hop_limit = 64},
                     .is_global = 1,
                     .port_num = 1};
+  if (!path.subnet) return;
+  const LidRoute& route = path.subnet->route;
+  terms_.ah_attr = {.dlid = route.lid, .sl = route.level, .static_rate = path.subnet->rate, .port_num = 1};
+  terms_.pkey_index = route.pkey_index;
+  terms_.path_mtu = path.subnet->mtu;
 }
 
 Result<> Endpoint::connect(const rdmapmd_cm_param& param) {
   RDMAPMD_TRY(require_state(State::resolved, "connect"));
   if (!peer_.ip.is_unicast()) return fail(EINVAL, "a multicast group takes no connections");
+  if (path_.subnet && path_.subnet->route.lid == 0)
+    return fail(EHOSTUNREACH, "on InfiniBand, give the path to the peer first");
   if (param.qp_type == IBV_QPT_XRC_RECV)
     return fail(EINVAL, "an XRC target accepts, and its initiator connects");
-  Lookup lookup{
-      .id = id_, .pkey = 0xffff, .service = service_at(peer_.port), .ip = make_ip_header(local_, peer_.ip)};
+  Lookup lookup{.id = id_,
+                .pkey = path_.pkey(),
+                .service = service_at(peer_.port),
+                .ip = make_ip_header(local_, peer_.ip)};
   Request request = make_request(param);
   const bool datagrams = param.qp_type == IBV_QPT_UD;
   RDMAPMD_TRY(datagrams ? put(private_data_of(param), lookup.private_data)
@@ -154,7 +168,9 @@ Result<> Endpoint::connect(const rdmapmd_cm_param& param) {
 Request Endpoint::make_request(const rdmapmd_cm_param& param) const {
   constexpr uint8_t kTimeout = Agent::kResponseTimeout << 3;
   constexpr uint32_t kPermissiveLids = 0xffffffff;
-  constexpr uint32_t kRate = IBV_RATE_10_GBPS;
+  constexpr uint8_t kSubnetLocal = 8;
+  const auto& subnet = path_.subnet;
+  const uint32_t rate = subnet && subnet->rate != 0 ? subnet->rate : uint32_t{IBV_RATE_10_GBPS};
   const rdma_conn_param& conn = param.conn;
   const bool xrc = param.qp_type == IBV_QPT_XRC_SEND;
   const int type = xrc ? Request::kExtended : param.qp_type == IBV_QPT_UC ? Request::kUc : Request::kRc;
@@ -166,18 +182,19 @@ Request Endpoint::make_request(const rdmapmd_cm_param& param) const {
           .initiator_depth = conn.initiator_depth,
           .timeout_type_and_flow_control = byte(kTimeout | type << 1 | (conn.flow_control & 1)),
           .psn_timeout_and_retries = terms_.rq_psn << 8 | kTimeout | std::min(conn.retry_count, kMostRetries),
-          .pkey = 0xffff,
+          .pkey = path_.pkey(),
           .mtu_and_rnr_retries = byte(terms_.path_mtu << 4 | std::min(conn.rnr_retry_count, kMostRetries)),
           .cm_retries_and_srq = byte((param.cm_retries != 0 ? param.cm_retries : Agent::kMaxRetries) << 4 |
                                      (xrc             ? Request::kXrc
                                       : conn.srq != 0 ? 8
                                                       : 0)),
-          .lids = kPermissiveLids,
+          .lids = subnet ? uint32_t{subnet->source_lid} << 16 | subnet->route.lid : kPermissiveLids,
           .source_gid = path_.source_gid,
           .destination_gid = path_.destination_gid,
-          .flow_label_and_rate = terms_.ah_attr.grh.flow_label << 12 | kRate,
+          .flow_label_and_rate = terms_.ah_attr.grh.flow_label << 12 | rate,
           .traffic_class = param.traffic_class,
           .hop_limit = terms_.ah_attr.grh.hop_limit,
+          .service_level = byte(subnet ? subnet->route.level << 4 | kSubnetLocal : 0),
           .ack_timeout = byte((param.ack_timeout != 0 ? param.ack_timeout : kDefaultAckTimeout) << 3),
           .ip = make_ip_header(local_, peer_.ip)};
 }
@@ -252,14 +269,17 @@ Result<int> Endpoint::qp_attributes(ibv_qp_attr& attributes) const {
   if (terms_.max_dest_rd_atomic != 0)
     attributes.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
   const bool rights_are_new = state == IBV_QPS_RTR && qp_type_ != IBV_QPT_UD;
-  return required_attributes(qp_type_, state) | (rights_are_new ? IBV_QP_ACCESS_FLAGS : 0);
+  // A QP that was in INIT already may be in another partition.
+  const bool partition_is_new = state == IBV_QPS_RTR && path_.subnet;
+  return required_attributes(qp_type_, state) | (rights_are_new ? IBV_QP_ACCESS_FLAGS : 0) |
+         (partition_is_new ? IBV_QP_PKEY_INDEX : 0);
 }
 
 rdma_addr Endpoint::addresses() const {
   rdma_addr found{};
   if (local_.port != 0) found.src_storage = local_.to_storage();
   if (state_ > State::listening) found.dst_storage = peer_.to_storage();
-  found.addr.ibaddr = {path_.source_gid.gid(), path_.destination_gid.gid(), 0xffff};
+  found.addr.ibaddr = {path_.source_gid.gid(), path_.destination_gid.gid(), htobe16(path_.pkey())};
   return found;
 }
 

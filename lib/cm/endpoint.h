@@ -14,6 +14,7 @@ class Endpoint final : public Cm {
   Result<> bind(const sockaddr& address) override;
   Result<> listen(int backlog) override;
   Result<> resolve(const sockaddr& peer) override;
+  Result<> follow(const ibv_path_record& path) override;
   Result<> connect(const rdmapmd_cm_param& param) override;
   Result<> accept(const rdmapmd_cm_param& param) override;
   Result<> reject(std::span<const uint8_t> private_data) override;
@@ -57,7 +58,7 @@ class Endpoint final : public Cm {
   [[nodiscard]] Ids ids() const { return {id_, peer_id_}; }
   [[nodiscard]] uint64_t guid() const { return be64toh(group.device.info.attr.node_guid); }
   [[nodiscard]] Agent::Letter letter(const Mad& mad) const {
-    return {mad, path_.destination_gid, {peer_id_, service_at(peer_.port)}};
+    return {mad, path_.peer(), {peer_id_, service_at(peer_.port)}};
   }
   [[nodiscard]] Request make_request(const rdmapmd_cm_param& param) const;
   Result<> claim_port(uint16_t port);

@@ -21,7 +21,7 @@ std::optional<Reason> Endpoint::objection_to(const Mad& mad, const Address& from
   const bool datagrams = mad.kind() == Kind::lookup;
   if (header.version != 0 || (!wildcard && asked_for != local_.ip)) return Reason::no_listener;
   if (port_space_ != RDMA_PS_IB && datagrams != (qp_type_ == IBV_QPT_UD)) return Reason::no_listener;
-  if (!agent_.network.path_to(from)) return Reason::invalid_gid;
+  if (!agent_.network.path_back(from)) return Reason::invalid_gid;
   if (datagrams) return std::nullopt;
   const auto& request = mad.as<Request>();
   const auto type = request.answering_type();
@@ -49,7 +49,7 @@ void Endpoint::spawn(const Mad& mad, const Address& from) {
 // The other group makes an endpoint of its own, since an id names its group.
 Result<> Endpoint::hand_over(Group& target) {
   RDMAPMD_TRY(require_state(State::asked, "be handed over"));
-  const Agent::Remote remote{path_.destination_gid, peer_id_};
+  const Agent::Remote remote{path_.peer(), peer_id_};
   const Agent::Successor successor{target.mailbox, std::make_shared<Agent*>()};
   agent_.pass_on_repeats(remote, successor);
   target.mailbox->post([init = rdmapmd_cm_init{.context = context, .port_space = port_space_},
@@ -77,8 +77,8 @@ void Endpoint::announce(const Mad& mad, const Address& from, uint16_t port) {
   transaction_ = mad.transaction;
   local_ = {read_ip(header, header.destination), port};
   peer_ = {read_ip(header, header.source), header.source_port};
-  set_path(*agent_.network.path_to(from));
-  agent_.requests_[{path_.destination_gid, peer_id_}] = id_;
+  set_path(*agent_.network.path_back(from));
+  agent_.requests_[{path_.peer(), peer_id_}] = id_;
 
   const bool datagrams = mad.kind() == Kind::lookup;
   if (datagrams) qp_type_ = IBV_QPT_UD;
@@ -97,6 +97,10 @@ void Endpoint::take_request(const Request& request, rdmapmd_cm_event& event) {
   terms_.path_mtu = static_cast<ibv_mtu>(request.mtu_and_rnr_retries >> 4);
   terms_.sq_psn = request.psn_timeout_and_retries >> 8;
   terms_.timeout = request.ack_timeout >> 3;
+  if (path_.subnet) {
+    path_.destination_gid = request.source_gid;
+    terms_.ah_attr.static_rate = request.flow_label_and_rate & 0x3f;
+  }
   terms_.ah_attr.grh.flow_label = request.flow_label_and_rate >> 12;
   terms_.ah_attr.grh.traffic_class = request.traffic_class;
   event.conn.qp_num = terms_.dest_qp_num = request.qp_and_responder_resources >> 8;
@@ -111,7 +115,7 @@ void Endpoint::take_request(const Request& request, rdmapmd_cm_event& event) {
 }
 
 bool Endpoint::talks_to(const Mad& mad, const Address& from) const {
-  return state_ >= State::asking && from == path_.destination_gid &&
+  return state_ >= State::asking && from == path_.peer() &&
          (mad.kind() == Kind::lookup_reply) == (qp_type_ == IBV_QPT_UD) &&
          (peer_id_ == 0 || mad.as<Ids>().sender == peer_id_ || mad.as<Ids>().sender == 0);
 }

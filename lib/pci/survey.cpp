@@ -44,14 +44,6 @@ std::vector<std::string> names_in(const fs::path& directory) {
   return names;
 }
 
-std::optional<std::string> card_of(uint32_t vendor, uint32_t part) {
-  if (vendor == kMellanox && part == 0x1003) return "ConnectX-3";
-  if (vendor == kMellanox && part == 0x1007) return "ConnectX-3 Pro";
-  // The second digit is the function, and the fourth has the offload engines.
-  if (vendor == kChelsio && part >> 8 == 0x64) return "Terminator 6";
-  return std::nullopt;
-}
-
 // By driver_override, since dpdk-devbind.py does not know InfiniBand's class.
 std::string binding_command(const Function& function) {
   const std::string unbind =
@@ -109,6 +101,8 @@ std::vector<Function> Function::all() {
 }
 
 std::vector<Obstacle> Function::obstacles() const {
+  if (card && card->driver.empty())
+    return {{fmt::format("the {} is not supported: {}", card->name, card->refusal)}};
   if (group.empty())
     return {
         {"the IOMMU is off (it must be on in the firmware too)",

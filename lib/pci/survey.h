@@ -6,13 +6,13 @@
 #include <string>
 #include <vector>
 
-namespace rdmapmd::pci {
+#include "pci/cards.h"
 
-inline constexpr uint32_t kMellanox = 0x15b3, kChelsio = 0x1425;
+namespace rdmapmd::pci {
 
 struct Obstacle {
   std::string reason;
-  std::string fix;  // a shell command
+  std::string fix;  // a shell command, or empty where there is none
 };
 
 struct Function {
@@ -23,12 +23,13 @@ struct Function {
 
   // In the order in which to remove them.
   [[nodiscard]] std::vector<Obstacle> obstacles() const;
+  [[nodiscard]] std::string_view name() const { return card ? card->name : "NIC"; }
   [[nodiscard]] std::string group_node() const { return "/dev/vfio/" + group; }
 
   std::string address;
   uint32_t vendor, part, kind;
-  std::optional<std::string> card;  // its name, if it has a native driver
-  std::string kernel_driver;        // empty for none, as is the next
+  std::optional<Card> card;
+  std::string kernel_driver;  // empty for none, as is the next
   std::string group;
   int socket;
 };

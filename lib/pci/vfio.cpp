@@ -185,8 +185,8 @@ class VfioBus final : public Bus {
       throw Failure(ENODEV, "{} ({:04x}:{:04x}) has no native driver: for a NIC, write roce,port={}",
                     function.address, function.vendor, function.part, function.address);
     if (const auto obstacles = function.obstacles(); !obstacles.empty())
-      throw Failure(ENODEV, "{} is not ready: {}. Run: {}", function.address, obstacles.front().reason,
-                    obstacles.front().fix);
+      throw Failure(ENODEV, "{} is not ready: {}{}{}", function.address, obstacles.front().reason,
+                    obstacles.front().fix.empty() ? "" : ". Run: ", obstacles.front().fix);
     return std::make_unique<VfioDevice>(function);
   }
 

@@ -177,14 +177,27 @@ RDMAPMD_EXPORT int rdma_resolve_addr(rdma_cm_id* handle, sockaddr* source, socka
   });
 }
 
+static int take_route(Id& id) {
+  id.route.path_rec = &id.path;
+  id.route.num_paths = 1;
+  id.raise({.event = RDMA_CM_EVENT_ROUTE_RESOLVED});
+  return 0;
+}
+
 RDMAPMD_EXPORT int rdma_resolve_route(rdma_cm_id* handle, int /*timeout*/) {
   return request(handle, [](Id& id) {
-    if (id.route.addr.dst_addr.sa_family == AF_UNSPEC || id.route.num_paths != 0) return -EINVAL;
-    id.route.path_rec = &id.path;
-    id.route.num_paths = 1;
-    id.raise({.event = RDMA_CM_EVENT_ROUTE_RESOLVED});
-    return 0;
+    return id.route.addr.dst_addr.sa_family == AF_UNSPEC || id.route.num_paths != 0 ? -EINVAL
+                                                                                    : take_route(id);
   });
+}
+
+// In place of rdma_resolve_route. The first record counts.
+static int set_path(Id& id, const ibv_path_data* records, size_t size) {
+  if (size == 0 || size % sizeof *records != 0) return -EINVAL;
+  if (const int status = rdmapmd_cm_set_path(id.native, &records->path); status != 0) return status;
+  id.take_device();
+  id.path.dlid = records->path.dlid;
+  return take_route(id);
 }
 
 // The port lies in the same place in both families.
@@ -194,6 +207,8 @@ RDMAPMD_EXPORT __be16 rdma_get_dst_port(rdma_cm_id* id) { return id->route.addr.
 // A port is free again at once, so REUSEADDR has nothing to do.
 RDMAPMD_EXPORT int rdma_set_option(rdma_cm_id* handle, int level, int name, void* value, size_t size) {
   return control(handle, [=](Id& id) {
+    if (level == RDMA_OPTION_IB && name == RDMA_OPTION_IB_PATH)
+      return set_path(id, static_cast<ibv_path_data*>(value), size);
     if (level != RDMA_OPTION_ID) return -EOPNOTSUPP;
     if (name == RDMA_OPTION_ID_REUSEADDR || name == RDMA_OPTION_ID_AFONLY)
       return size == sizeof(int) ? 0 : -EINVAL;

@@ -76,6 +76,11 @@ int rdmapmd_cm_resolve(rdmapmd_cm* handle, const sockaddr* peer) {
       handle, [=](Cm& cm) { return check_address(peer).and_then([&] { return cm.resolve(*peer); }); });
 }
 
+int rdmapmd_cm_set_path(rdmapmd_cm* handle, const ibv_path_record* path) {
+  return with_endpoint(
+      handle, [=](Cm& cm) { return require("the path", path).and_then([&] { return cm.follow(*path); }); });
+}
+
 int rdmapmd_cm_connect(rdmapmd_cm* handle, const rdmapmd_cm_param* param) {
   return with_endpoint(handle, [=](Cm& cm) { return offer(cm, param, &Cm::connect); });
 }

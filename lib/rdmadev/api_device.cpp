@@ -81,6 +81,16 @@ int rdmapmd_query_gid(rdmapmd_device* handle, uint8_t port, uint32_t index, ibv_
   });
 }
 
+int rdmapmd_query_pkey(rdmapmd_device* handle, uint8_t port, uint32_t index, __be16* pkey) {
+  return with_device(handle, pkey, [=](Device& device) -> Result<> {
+    RDMAPMD_TRY(require_range("the port", port, 1, device.info.attr.phys_port_cnt));
+    const std::vector<uint16_t> all = device.pkeys();
+    RDMAPMD_TRY(require_range("the P_Key index", index, 0, std::ssize(all) - 1));
+    *pkey = htobe16(all[index]);
+    return {};
+  });
+}
+
 int rdmapmd_xstats_get(rdmapmd_device* handle, rdmapmd_xstat* xstats, unsigned count) {
   int total = 0;
   const void* output = count == 0 ? static_cast<void*>(&total) : xstats;

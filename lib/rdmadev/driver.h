@@ -73,6 +73,8 @@ Posted post_receives(std::span<const ibv_recv_wr> requests, uint32_t room, uint3
 
 inline auto lacks(std::string_view what) { return fail(EOPNOTSUPP, "the adapter has no {}", what); }
 
+inline auto takes_no_paths() { return fail(EOPNOTSUPP, "only an InfiniBand port takes path records"); }
+
 // Which XRC domain is wanted.
 struct DomainKey {
   using Inode = std::pair<uint64_t, uint64_t>;  // a file system, and a number in it
@@ -91,6 +93,7 @@ class Device : public rdmapmd_device, Pinned {
 
   virtual Result<ibv_port_attr> query_port(uint8_t port) = 0;
   virtual Result<ibv_gid_entry> query_gid(uint8_t port, uint32_t index) = 0;
+  virtual std::vector<uint16_t> pkeys() { return {0xffff}; }
   // The same names in the same order each time, counted since the device was opened.
   virtual std::vector<rdmapmd_xstat> xstats() = 0;
   virtual Made<Group> create_group() = 0;
@@ -372,6 +375,7 @@ class Cm : public rdmapmd_cm {
   virtual Result<> bind(const sockaddr& address) = 0;
   virtual Result<> listen(int backlog) = 0;
   virtual Result<> resolve(const sockaddr& peer) = 0;
+  virtual Result<> follow(const ibv_path_record& /*path*/) { return takes_no_paths(); }
   // In these `param` has its type, and its QP's number, filled in.
   virtual Result<> connect(const rdmapmd_cm_param& param) = 0;
   virtual Result<> accept(const rdmapmd_cm_param& param) = 0;

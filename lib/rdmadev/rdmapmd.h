@@ -76,6 +76,9 @@ int rdmapmd_query_port(struct rdmapmd_device* device, uint8_t port, struct ibv_p
 int rdmapmd_query_gid(struct rdmapmd_device* device, uint8_t port, uint32_t index,
                       struct ibv_gid_entry* entry);
 
+/** A port that is not InfiniBand has only the default partition. */
+int rdmapmd_query_pkey(struct rdmapmd_device* device, uint8_t port, uint32_t index, __be16* pkey);
+
 struct rdmapmd_xstat {
   const char* name; /**< valid until the device is closed */
   uint64_t value;
@@ -378,6 +381,12 @@ int rdmapmd_cm_listen(struct rdmapmd_cm* cm, int backlog);
 
 /** Chooses the peer, and the path to it. That takes no traffic, so it gives no event. */
 int rdmapmd_cm_resolve(struct rdmapmd_cm* cm, const struct sockaddr* peer);
+
+/**
+ * On InfiniBand, follows rdmapmd_cm_resolve() for any peer but the port itself. Of the record, the GID, LID,
+ * P_Key, service level, MTU and rate of the way there count. -EOPNOTSUPP on any other link.
+ */
+int rdmapmd_cm_set_path(struct rdmapmd_cm* cm, const struct ibv_path_record* path);
 
 struct rdmapmd_cm_param {
   size_t size;

@@ -206,16 +206,19 @@ RDMAPMD_EXPORT int ibv_query_gid_type(ibv_context* context, uint8_t port, unsign
 }
 
 RDMAPMD_EXPORT int ibv_query_pkey(ibv_context* context, uint8_t port, int index, __be16* pkey) {
-  ibv_port_attr attr{};
-  if (query_port(context, port, &attr, sizeof attr) != 0 || with_errno(index == 0 ? 0 : EINVAL) != 0)
-    return -1;
-  *pkey = 0xffff;
-  return 0;
+  const auto query = [=] {
+    return -rdmapmd_query_pkey(adapter_of(context).device, port, static_cast<uint32_t>(index), pkey);
+  };
+  return control(context, query) == 0 ? 0 : -1;
 }
 
 RDMAPMD_EXPORT int ibv_get_pkey_index(ibv_context* context, uint8_t port, __be16 pkey) {
-  __be16 own = 0;
-  return ibv_query_pkey(context, port, 0, &own) == 0 && with_errno(own == pkey ? 0 : ENOENT) == 0 ? 0 : -1;
+  ibv_port_attr attr{};
+  if (query_port(context, port, &attr, sizeof attr) != 0) return -1;
+  for (int index = 0; index < attr.pkey_tbl_len; ++index)
+    if (__be16 own = 0; ibv_query_pkey(context, port, index, &own) == 0 && own == pkey) return index;
+  errno = ENOENT;
+  return -1;
 }
 
 RDMAPMD_EXPORT int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {

@@ -127,7 +127,7 @@ RDMAPMD_EXPORT int ibv_destroy_ah(ibv_ah* ah) { return destroy(ah); }
 // An IPv4 header lies in the second half of the GRH's place.
 RDMAPMD_EXPORT int ibv_init_ah_from_wc(ibv_context* context, uint8_t port, ibv_wc* wc, ibv_grh* grh,
                                        ibv_ah_attr* attr) {
-  *attr = {.dlid = wc->slid, .sl = wc->sl, .port_num = port};
+  *attr = {.dlid = wc->slid, .sl = wc->sl, .src_path_bits = wc->dlid_path_bits, .port_num = port};
   if ((wc->wc_flags & IBV_WC_GRH) == 0) return 0;
   const uint32_t first_word = be32toh(grh->version_tclass_flow);
   iphdr v4{};

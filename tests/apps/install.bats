@@ -14,7 +14,7 @@ setup_file() {
 @test "the library exports its API and nothing else" {
   diff <(nm -D --defined-only --without-symbol-versions "$(pkg-config --variable=libdir rdmapmd)/librdmapmd.so" |
     awk '$2 != "A" { print $3 }' | sort) \
-    <(grep -v '^static' "$(pkg-config --variable=includedir rdmapmd)/rdmapmd.h" |
+    <(grep -vE '^(static|typedef)' "$(pkg-config --variable=includedir rdmapmd)/rdmapmd.h" |
       grep -oP '^\w.*\K\brdmapmd_\w+(?=\()' | sort)
 }
 

@@ -177,3 +177,13 @@ fake_device() {
   refuses 'no PCI device 0000:09:00.0' testrdma -l 0-1 "${eal[@]}" -- --device 0000:09:00.0
   refuses 'is no PCI address' testrdma -l 0-1 "${eal[@]}" -- --device a:b
 }
+
+@test "the first InfiniHosts are refused by name" {
+  fake_device 0000:02:00.0 0x0c0600 0x15b3 0x5a44 7 vfio-pci
+  fake_device 0000:03:00.0 0x0c0600 0x15b3 0x6278 8 vfio-pci
+  fake_device 0000:04:00.0 0x0c0600 0x15b3 0x5e8c 9 ib_mthca
+  refuses 'the InfiniHost is not supported' testrdma -l 0-1 "${eal[@]}" -- --device 02:00.0
+  refuses 'in compatibility mode is not supported' testrdma -l 0-1 "${eal[@]}" -- --device 03:00.0
+  run -0 testrdma --list
+  [[ $output == *'InfiniHost III Lx (15b3:5e8c)  driver: ib_mthca'* ]]
+}

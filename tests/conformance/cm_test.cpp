@@ -156,7 +156,7 @@ TEST_P(Connections, ALookupGivesAUdPeersNumberAndQkey) {
   accept(request.cm, offer(service));
   const rdmapmd_cm_event found = await(a, RDMA_CM_EVENT_ESTABLISHED);
   receive(service, 1, {b.make_buffer(40).all()});
-  post(asker, {.remote = {found.conn.qp_num, found.qkey}, .destination = a.make_ah(found.ah_attr.grh.dgid)});
+  post(asker, {.remote = {found.conn.qp_num, found.qkey}, .destination = a.make_ah(found.ah_attr)});
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
   dial(a.make_cm(RDMA_PS_UDP), SocketAddress(b.gid(), kCmPort + 1), offer(asker));
   await(a, RDMA_CM_EVENT_UNREACHABLE);
@@ -170,7 +170,7 @@ TEST_P(Connections, RefuseCallsOutOfPlace) {
   const rdmapmd_cm_param param = offer(pair.a, too_long);
   EXPECT_EQ(rdmapmd_cm_disconnect(client), -EINVAL);
   EXPECT_EQ(rdmapmd_cm_accept(listener, &param), -EINVAL);
-  check(rdmapmd_cm_resolve(client, address));
+  resolve(client, address);
   EXPECT_EQ(rdmapmd_cm_connect(client, &param), -EINVAL);
   EXPECT_EQ(rdmapmd_error(),
             fmt::format("there are {} bytes of private data, and room for {}", room + 1, room));

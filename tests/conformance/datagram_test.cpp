@@ -46,18 +46,19 @@ TEST_P(Datagrams, NameTheirSenderAlsoThroughAnSrq) {
     // With RoCE v2 the GRH's place ends with an IPv4 header. Either header ends with the two addresses.
     ibv_gid_entry source{};
     check(rdmapmd_query_gid(a.device, 1, 0, &source));
-    const size_t size = source.gid_type == IBV_GID_TYPE_ROCE_V1 ? 16 : 4;
+    const size_t size = source.gid_type == IBV_GID_TYPE_ROCE_V2 ? 4 : 16;
     EXPECT_EQ(into.slice(offset + kGrhSize - 2 * size, size),
               Bytes(std::end(source.gid.raw) - size, std::end(source.gid.raw)));
   }
 }
 
 TEST_P(Datagrams, AreAsLongAsTheMtuAndNoLonger) {
-  receive(receiver, 1, {into.part(0, 30), into.part(100, 4106)});
-  EXPECT_EQ(try_post(sender, to(receiver, 4097)), EINVAL);
-  ASSERT_EQ(send(to(receiver, 4096)), IBV_WC_SUCCESS);
-  EXPECT_EQ(completion(b.cq).byte_len, kGrhSize + 4096);
-  EXPECT_EQ(into.slice(110, 4096), from.slice(0, 4096));
+  const size_t mtu = size_t{128} << a.port().max_mtu;
+  receive(receiver, 1, {into.part(0, 30), into.part(100, mtu + 10)});
+  EXPECT_EQ(try_post(sender, to(receiver, mtu + 1)), EINVAL);
+  ASSERT_EQ(send(to(receiver, mtu)), IBV_WC_SUCCESS);
+  EXPECT_EQ(completion(b.cq).byte_len, kGrhSize + mtu);
+  EXPECT_EQ(into.slice(110, mtu), from.slice(0, mtu));
 }
 
 TEST_P(Datagrams, AreDroppedWithoutAReceiveOrTheRightQkey) {
@@ -113,7 +114,7 @@ TEST_P(Datagrams, AFailedSendStopsOnlyTheSendQueueUntilItIsRestarted) {
 }
 
 TEST_P(Datagrams, ReachEachMemberOfAGroupOnceInEveryPollGroup) {
-  const ibv_gid group = gid_of("239.1.2.3");
+  const ibv_gid group = a.multicast_gid();
   rdmapmd_group* other = b.make_group();
   rdmapmd_qp_init init = b.qp_init();
   init.send_cq = init.recv_cq = b.make_cq(8, other);
@@ -141,7 +142,7 @@ TEST_P(Datagrams, ReachEachMemberOfAGroupOnceInEveryPollGroup) {
 
 TEST_P(Datagrams, AGroupNeedsAMulticastAddressAndAUdQp) {
   const ibv_gid unicast = b.gid();
-  const ibv_gid group = gid_of("239.1.2.3");
+  const ibv_gid group = a.multicast_gid();
   EXPECT_EQ(rdmapmd_attach_mcast(receiver, &unicast), -EINVAL);
   EXPECT_EQ(rdmapmd_attach_mcast(b.make_qp(), &group), -EINVAL);
 }

@@ -59,6 +59,7 @@ TEST_P(Features, AreThoseOfTheManual) {
                           {"Windows of type 2", has(IBV_DEVICE_MEM_WINDOW_TYPE_2B)},
                           {"Connection manager", (port.port_cap_flags & IBV_PORT_CM_SUP) != 0},
                           {"RoCE v2", gid.gid_type == IBV_GID_TYPE_ROCE_V2},
+                          {"InfiniBand", a.is_infiniband()},
                           {"iWARP", a.is_iwarp()},
                           {"Frame capture", rdmapmd_set_tap(a.group, nullptr, nullptr) == 0},
                           {"Sleep on a descriptor", wait.fd >= 0}};

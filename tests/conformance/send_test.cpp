@@ -15,6 +15,7 @@ RDMAPMD_FOR_EVERY_DRIVER(Sends);
 
 TEST_P(Sends, ArriveWholeAtEverySizeAroundEveryMtu) {
   for (const ibv_mtu mtu : {IBV_MTU_256, IBV_MTU_512, IBV_MTU_1024, IBV_MTU_2048, IBV_MTU_4096}) {
+    if (mtu > a.port().max_mtu) break;
     const Pair pair = connect({.mtu = mtu});
     const uint32_t full = 128U << mtu;
     for (const uint32_t size : {0U, 1U, 2U, 3U, 4U, full - 1, full, full + 1, 2 * full, 4 * full + 3}) {

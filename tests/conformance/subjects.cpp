@@ -10,6 +10,8 @@ std::vector<Subject> subjects() {
           {"shm", make_shm_fabric},
           {"mlx4", []() -> Made { return std::make_unique<CardFabric>(); }},
           {"mlx4_v1", []() -> Made { return std::make_unique<CardFabric>(false, ",cqe=32,blueflame=1"); }},
+          {"mlx4_ib", []() -> Made { return std::make_unique<CardFabric>(Infiniband::connectx3); }},
+          {"mthca", []() -> Made { return std::make_unique<CardFabric>(Infiniband::infinihost_ex); }},
           {"cxgb4", []() -> Made { return std::make_unique<CardFabric>(kColdT6, kInitialisedT6); }}};
 }
 

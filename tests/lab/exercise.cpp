@@ -2,31 +2,21 @@
 // A plain verbs program that makes every kind of object and posts every kind of request, between QPs of its
 // own. Run on two drivers, it makes each show its card the same things.
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <infiniband/verbs.h>
 #include <sys/mman.h>
 
 #include <array>
 #include <cstring>
-#include <source_location>
 #include <span>
 #include <utility>
 #include <vector>
+
+#include "must.h"
 
 namespace {
 
 constexpr unsigned kRemote = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 constexpr uint32_t kQkey = 0x11111111;
-
-void must(bool done, std::source_location where = std::source_location::current()) {
-  if (!done) throw std::runtime_error(fmt::format("line {} fails: {}", where.line(), std::strerror(errno)));
-}
-
-template <class Object>
-Object* made(Object* object, std::source_location where = std::source_location::current()) {
-  must(object != nullptr, where);
-  return object;
-}
 
 ibv_context* open_device(std::string_view name) {
   ibv_device** device = made(ibv_get_device_list(nullptr));
@@ -49,6 +39,9 @@ class Exercise {
                 .sl = 3,
                 .is_global = 1,
                 .port_num = 1};
+    ibv_port_attr port{};
+    must(ibv_query_port(context_, 1, &port) == 0);
+    if (port.link_layer == IBV_LINK_LAYER_INFINIBAND) address_.dlid = port.lid;
     must(ibv_query_gid(context_, 1, gid_index, &address_.grh.dgid) == 0);
     must(ibv_resize_cq(cq_, 1000) == 0);
     ibv_srq_init_attr init{.attr = {.max_wr = 100, .max_sge = 2}};
@@ -58,6 +51,26 @@ class Exercise {
   }
 
   void run() {
+    use_plain_qps();
+    if (has(IBV_DEVICE_XRC)) use_xrc();
+    if (address_.dlid == 0) {
+      send_a_frame();
+    } else {
+      address_ = {.dlid = address_.dlid, .sl = 3, .port_num = 1};
+      use_plain_qps();
+    }
+    must(ibv_destroy_srq(srq_) == 0 && ibv_dereg_mr(region_) == 0 && ibv_destroy_cq(cq_) == 0);
+    must(ibv_dealloc_pd(pd_) == 0 && ibv_close_device(context_) == 0);
+  }
+
+ private:
+  [[nodiscard]] bool has(unsigned flag) const {
+    ibv_device_attr device{};
+    must(ibv_query_device(context_, &device) == 0);
+    return (device.device_cap_flags & flag) != 0;
+  }
+
+  void use_plain_qps() {
     for (const ibv_qp_type type : {IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD})
       for (ibv_srq* srq : {static_cast<ibv_srq*>(nullptr), srq_}) {
         ibv_qp_init_attr init{
@@ -65,18 +78,13 @@ class Exercise {
         qp_ = made(ibv_create_qp(pd_, &init));
         connect();
         transfer();
-        if (type == IBV_QPT_RC) use_windows();
+        if (type == IBV_QPT_RC && has(IBV_DEVICE_MEM_WINDOW)) use_windows();
         if (type == IBV_QPT_UD) join_a_group();
         pause_and_end();
         must(ibv_destroy_qp(qp_) == 0);
       }
-    use_xrc();
-    send_a_frame();
-    must(ibv_destroy_srq(srq_) == 0 && ibv_dereg_mr(region_) == 0 && ibv_destroy_cq(cq_) == 0);
-    must(ibv_dealloc_pd(pd_) == 0 && ibv_close_device(context_) == 0);
   }
 
- private:
   [[nodiscard]] int of(ibv_qp_type type, int mask) const { return kind() == type ? mask : 0; }
   // XRC takes the attributes and the requests of RC.
   [[nodiscard]] ibv_qp_type kind() const { return target_ != nullptr ? IBV_QPT_RC : qp_->qp_type; }
@@ -91,7 +99,7 @@ class Exercise {
                      .qp_access_flags = kRemote,
                      .ah_attr = address_,
                      .max_rd_atomic = 3,
-                     .max_dest_rd_atomic = 5,
+                     .max_dest_rd_atomic = 4,
                      .min_rnr_timer = 12,
                      .port_num = 1,
                      .timeout = 18,
@@ -225,7 +233,7 @@ class Exercise {
 
   void join_a_group() {
     const ibv_gid group{{0xff, 0x0e, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 3}};
-    must(ibv_attach_mcast(qp_, &group, 0) == 0 && ibv_detach_mcast(qp_, &group, 0) == 0);
+    must(ibv_attach_mcast(qp_, &group, 0xc001) == 0 && ibv_detach_mcast(qp_, &group, 0xc001) == 0);
   }
 
   static constexpr int kPatience =
@@ -234,8 +242,9 @@ class Exercise {
   std::span<uint8_t> memory_ = fixed_memory();
   ibv_context* context_;
   ibv_pd* pd_ = made(ibv_alloc_pd(context_));
-  ibv_mr* region_ = made(
-      ibv_reg_mr(pd_, memory_.data(), memory_.size(), kRemote | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND));
+  ibv_mr* region_ = made(ibv_reg_mr(
+      pd_, memory_.data(), memory_.size(),
+      kRemote | IBV_ACCESS_LOCAL_WRITE | (has(IBV_DEVICE_MEM_WINDOW) ? unsigned{IBV_ACCESS_MW_BIND} : 0)));
   ibv_cq* cq_ = made(ibv_create_cq(context_, 300, nullptr, nullptr, 0));
   ibv_ah_attr address_{};
   ibv_srq* srq_ = nullptr;

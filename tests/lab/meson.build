@@ -17,6 +17,7 @@ card_programs = [
   executable('vfio_conformance_test', 'subjects.cpp', link_whole: conformance, link_with: eal_main,
     dependencies: nodes, override_options: 'optimization=1'),
   executable('exercise', 'exercise.cpp', dependencies: [support, verbs], kwargs: quick),
+  executable('path_client', 'path_client.cpp', dependencies: [support, verbs, dependency('librdmacm')], kwargs: quick),
   executable('compare_traces', 'compare_traces.cpp', dependencies: support, override_options: 'optimization=1'),
 ]
 # A guest with models takes one core.
@@ -35,5 +36,19 @@ foreach name, parts : {'lab-cxgb4': ['wire', 'traces', 'linux', 'tools'], 'lab-c
     args: ['-t', '850', '-w', with_models, '-c', 't6', '-c', 't6-initialised', '-c', 't6', files('cxgb4.sh'),
       meson.project_build_root(), parts],
     depends: [card_programs, ramdisk, testrdma_peer, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-cxgb4'],
+    protocol: 'tap', timeout: 900)
+endforeach
+
+foreach name, run : {
+  'lab-mthca': ['mthca', 'infinihost3-lx', ['traces', 'linux', 'wire']],
+  'lab-mthca-conformance': ['mthca', 'infinihost3-lx', ['conformance']],
+  'lab-mlx4_ib': ['mlx4', 'connectx3-ib', ['traces', 'linux', 'wire']],
+  'lab-mlx4_ib-conformance': ['mlx4', 'connectx3-ib', ['conformance']],
+}
+  cards = ['-c', run[1], '-c', run[1]]
+  test(name, find_program('guest'),
+    args: ['-t', '850', '-w', with_models, cards, run[2] == ['conformance'] ? [] : cards, files('infiniband.sh'),
+      meson.project_build_root(), run[0], run[2]],
+    depends: [card_programs, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-' + name.split('-')[1]],
     protocol: 'tap', timeout: 900)
 endforeach

@@ -63,13 +63,23 @@ class DoorPlug final : public Plug {
   bool has_news_ = false;
 };
 
-bool is_mlx4() { return pci::Function::at("0000:00:04.0").vendor == pci::kMellanox; }
+// As doc/features.md names it. A ConnectX-3 that runs InfiniBand is of the class of other networks.
+const char* subject() {
+  const auto card = pci::Function::at("0000:00:04.0");
+  return card.kind == 0x0280 ? "mlx4_ib" : card.card.value_or(pci::Card{}).driver.data();
+}
 
 class VfioFabric final : public Fabric {
  public:
   [[nodiscard]] std::string devargs(Side side) const override {
-    return fmt::format("{},{}{}", (side == Side::a ? a_ : b_).address,
-                       place_of(side, is_mlx4() ? 9000 : 1500), is_mlx4() ? ",qps=1024" : "");
+    const std::string_view name = subject();
+    const std::string more = name == "cxgb4"  ? place_of(side, 1500)
+                             : name == "mlx4" ? place_of(side) + ",qps=1024"
+                                              : "wait=0,qps=1024";
+    return fmt::format("{},{}", (side == Side::a ? a_ : b_).address, more);
+  }
+  void activate(const std::function<void()>& turn) override {
+    managed_a_.activate(turn), managed_b_.activate(turn);
   }
   void pump() override { cable_.pump(), a_.deliver(), b_.deliver(); }
   Cable& cable() override { return cable_; }
@@ -78,14 +88,14 @@ class VfioFabric final : public Fabric {
  private:
   HastyBus bus_;
   DoorPlug a_{"0000:00:04.0"}, b_{"0000:00:05.0"};
-  Cable cable_{a_, b_};
+  ManagedPlug managed_a_{a_}, managed_b_{b_};
+  Cable cable_{managed_a_, managed_b_};
 };
 
 }  // namespace
 
 std::vector<Subject> subjects() {
-  return {{is_mlx4() ? "mlx4" : "cxgb4",
-           []() -> std::unique_ptr<Fabric> { return std::make_unique<VfioFabric>(); }}};
+  return {{subject(), []() -> std::unique_ptr<Fabric> { return std::make_unique<VfioFabric>(); }}};
 }
 
 }  // namespace rdmapmd::test

@@ -1,11 +1,16 @@
 models = []
 foreach name, sources : {
   'connectx3': files(
-    'cards.cpp', 'function.cpp',
-    'connectx3/card.cpp', 'connectx3/connection.cpp', 'connectx3/firmware.cpp', 'connectx3/hca.cpp',
-    'connectx3/hca_commands.cpp', 'connectx3/hca_traffic.cpp', 'connectx3/keys.cpp', 'connectx3/memory.cpp',
-    'connectx3/port.cpp', 'connectx3/qp.cpp', 'connectx3/qp_receive.cpp', 'connectx3/qp_send.cpp',
-    'connectx3/queues.cpp'),
+    'cards.cpp', 'function.cpp', 'connectx3/card.cpp', 'connectx3/ethernet_port.cpp', 'connectx3/hca.cpp',
+    'connectx3/qp.cpp'),
+  'infinihost3': files(
+    'infinihost3/card.cpp', 'infinihost3/hca.cpp', 'infinihost3/qp.cpp'),
+  'mellanox': files(
+    'subnet_manager.cpp',
+    'mellanox/card.cpp', 'mellanox/connection.cpp', 'mellanox/firmware.cpp', 'mellanox/hca.cpp',
+    'mellanox/hca_commands.cpp', 'mellanox/hca_traffic.cpp', 'mellanox/infiniband_port.cpp', 'mellanox/keys.cpp',
+    'mellanox/memory.cpp', 'mellanox/qp.cpp', 'mellanox/qp_receive.cpp', 'mellanox/qp_send.cpp',
+    'mellanox/queues.cpp', 'mellanox/subnet_agent.cpp'),
   't6': files(
     't6/card.cpp', 't6/firmware.cpp', 't6/keys.cpp', 't6/offload.cpp', 't6/offload_requests.cpp', 't6/port.cpp',
     't6/queues.cpp', 't6/registers.cpp', 't6/resources.cpp', 't6/stream.cpp', 't6/stream_receive.cpp',

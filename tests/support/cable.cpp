@@ -19,7 +19,7 @@ void Cable::pump() {
 }
 
 void Cable::carry(Direction& direction, Frame frame) const {
-  const bool judged = frame.is_ipv4() || frame.is_roce_v1();
+  const bool judged = frame.is_ipv4() || frame.is_roce_v1() || frame.is_infiniband();
   std::deque<Frame>& log = judged ? direction.log : direction.arp;
   if (log.size() == kLogSize) log.pop_front();
   log.push_back(frame);

@@ -34,7 +34,8 @@ class Cable : Pinned {
 
   void pump();
 
-  // The judge sees the IPv4 and RoCE v1 frames that `side` sends, and may change them. Null passes all.
+  // The judge sees the IPv4, RoCE v1 and InfiniBand frames that `side` sends, and may change them. Null
+  // passes all.
   void judge(Side side, Judge judge) { from(side).judge = std::move(judge); }
   // The next such frames that `side` sends meet these fates in turn, and all after them meet `rest`.
   void script(Side side, std::vector<Fate> fates, Fate rest = Fate::pass);

@@ -23,6 +23,9 @@ class SocketAddress {
     }
   }
   operator const sockaddr*() const { return &any; }
+  [[nodiscard]] ibv_gid gid_of_ipv6() const {
+    return any.sa_family == AF_INET6 ? std::bit_cast<ibv_gid>(v6.sin6_addr) : ibv_gid{};
+  }
 
  private:
   union {
@@ -49,8 +52,19 @@ inline rdmapmd_cm* listen_on(rdmapmd_cm* cm, const SocketAddress& address, int b
   return cm;
 }
 
-inline rdmapmd_cm* dial(rdmapmd_cm* cm, const SocketAddress& address, const rdmapmd_cm_param& param) {
+inline ibv_path_record path_to(const ibv_gid& gid) {
+  return {.dgid = gid, .dlid = htobe16(lid_of(gid)), .pkey = 0xffff, .mtu = IBV_MTU_4096};
+}
+
+// With a path, where the link takes one.
+inline void resolve(rdmapmd_cm* cm, const SocketAddress& address) {
   check(rdmapmd_cm_resolve(cm, address));
+  const ibv_path_record path = path_to(address.gid_of_ipv6());
+  if (const int status = rdmapmd_cm_set_path(cm, &path); status != -EOPNOTSUPP) check(status);
+}
+
+inline rdmapmd_cm* dial(rdmapmd_cm* cm, const SocketAddress& address, const rdmapmd_cm_param& param) {
+  resolve(cm, address);
   check(rdmapmd_cm_connect(cm, &param));
   return cm;
 }

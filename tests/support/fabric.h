@@ -14,6 +14,8 @@ class Fabric {
   virtual ~Fabric() = default;
 
   [[nodiscard]] virtual std::string devargs(Side side) const = 0;
+  // Once both adapters are open. `turn` polls them and pumps.
+  virtual void activate(const std::function<void()>& /*turn*/) {}
   // Lets all that is outside the two drivers take a step.
   virtual void pump() = 0;
   // Skips the test if nothing between the two can lose or delay a packet.

@@ -31,6 +31,8 @@ struct Frame {
 
   wire::Envelope& envelope() { return view<wire::Envelope>(bytes.data()); }
   wire::Bth& bth() {
+    constexpr size_t kAfterLrh = sizeof(wire::Ethernet) + 8;
+    if (is_infiniband()) return view<wire::Bth>(&bytes.at(kAfterLrh + (has_grh() ? sizeof(wire::Grh) : 0)));
     return view<wire::Bth>(
         &bytes.at(is_roce_v1() ? sizeof(wire::Ethernet) + sizeof(wire::Grh) : sizeof(wire::Envelope)));
   }
@@ -41,6 +43,9 @@ struct Frame {
 
   bool is_ipv4() { return envelope().ethernet.type == wire::Ethernet::kIpv4; }
   bool is_roce_v1() { return envelope().ethernet.type == 0x8915; }
+  // As the models put it on a cable.
+  bool is_infiniband() { return envelope().ethernet.type == 0x88b5; }
+  bool has_grh() { return (bytes.at(sizeof(wire::Ethernet) + 1) & 1) != 0; }
   uint32_t psn() { return bth().psn().value(); }
 
   // Makes the lengths, the checksum and the ICRC right again after a change.

@@ -98,8 +98,7 @@ rdmapmd_qp* Node::make_datagram_qp(rdmapmd_qp_init init, rdmapmd_group* owner) {
 }
 
 ibv_ah* Node::make_ah(const ibv_gid& to, uint8_t gid_index) {
-  const ibv_ah_attr attributes = Terms{.gid_index = gid_index}.attributes(to, 0).ah_attr;
-  return check(own(rdmapmd_create_ah(pd, &attributes), rdmapmd_destroy_ah));
+  return make_ah(Terms{.gid_index = gid_index}.attributes(to, 0).ah_attr);
 }
 
 rdmapmd_cm* Node::make_cm(rdma_port_space space, rdmapmd_group* owner) {
@@ -136,7 +135,8 @@ void Node::wake() {
 Events Node::events(rdmapmd_group* owner) const {
   Events found;
   for (rdmapmd_event event{}; rdmapmd_poll_events(owner != nullptr ? owner : group, &event, 1) == 1;) {
-    const bool of_port = event.type == IBV_EVENT_PORT_ACTIVE || event.type == IBV_EVENT_PORT_ERR;
+    const bool of_port = (event.type >= IBV_EVENT_PORT_ACTIVE && event.type <= IBV_EVENT_SM_CHANGE) ||
+                         event.type >= IBV_EVENT_CLIENT_REREGISTER;
     found.push_back({event.type, of_port ? nullptr : event.element.qp});
   }
   return found;
@@ -148,6 +148,12 @@ uint64_t Node::xstat(std::string_view name) const {
   for (const rdmapmd_xstat& xstat : all)
     if (xstat.name == name) return xstat.value;
   throw std::invalid_argument("there is no xstat " + std::string(name));
+}
+
+ibv_port_attr Node::port() const {
+  ibv_port_attr attributes{};
+  check(rdmapmd_query_port(device, 1, &attributes));
+  return attributes;
 }
 
 ibv_gid Node::gid(uint32_t index) const {

@@ -52,6 +52,9 @@ class Node : Pinned {
   rdmapmd_qp* make_datagram_qp(rdmapmd_qp_init init, rdmapmd_group* owner = nullptr);
   rdmapmd_qp* make_datagram_qp(rdmapmd_srq* srq = nullptr) { return make_datagram_qp(qp_init(srq)); }
   ibv_ah* make_ah(const ibv_gid& to, uint8_t gid_index = 0);
+  ibv_ah* make_ah(const ibv_ah_attr& address) {
+    return check(own(rdmapmd_create_ah(pd, &address), rdmapmd_destroy_ah));
+  }
   ibv_mw* make_window(ibv_mw_type type) { return check(own(rdmapmd_alloc_mw(pd, type), rdmapmd_dealloc_mw)); }
   rdmapmd_cm* make_cm(rdma_port_space space = RDMA_PS_TCP, rdmapmd_group* owner = nullptr);
   // Those of a group. The node owns the endpoints of requests.
@@ -73,6 +76,12 @@ class Node : Pinned {
   [[nodiscard]] ibv_gid gid(uint32_t index = 0) const;
   [[nodiscard]] const ibv_device_attr& limits() const { return info.attr; }
 
+  [[nodiscard]] ibv_port_attr port() const;
+  [[nodiscard]] bool is_infiniband() const { return port().link_layer == IBV_LINK_LAYER_INFINIBAND; }
+  // A group that the link can carry.
+  [[nodiscard]] ibv_gid multicast_gid() const {
+    return gid_of(is_infiniband() ? "ff12::102:3" : "239.1.2.3");
+  }
   [[nodiscard]] bool is_iwarp() const { return info.transport == IBV_TRANSPORT_IWARP; }
   [[nodiscard]] bool can_post(uint64_t operation) const { return (info.send_ops & operation) != 0; }
 

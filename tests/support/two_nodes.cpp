@@ -14,6 +14,13 @@ void repeat_until(const std::function<void()>& turn, const std::function<bool()>
   }
 }
 
+void TwoNodes::activate() {
+  if (!a.is_infiniband()) return;
+  fabric->activate([this] { turn(); });
+  settle();
+  for (const Node* node : {&a, &b}) std::ignore = node->events();
+}
+
 void TwoNodes::join(Node& near, Node& far, Pair pair, const Terms& terms) {
   if (!near.is_iwarp()) {
     bring_up(pair.a, terms.attributes(far.gid(terms.gid_index), rdmapmd_qp_num(pair.b)), IBV_QPS_RTS,

@@ -19,7 +19,12 @@ class TwoNodes {
   using enum Cable::Fate;
 
   explicit TwoNodes(std::unique_ptr<Fabric> joined)
-      : fabric(std::move(joined)), a(fabric->devargs(Side::a)), b(fabric->devargs(Side::b)) {}
+      : fabric(std::move(joined)), a(fabric->devargs(Side::a)), b(fabric->devargs(Side::b)) {
+    activate();
+  }
+
+  // On InfiniBand, has the ports configured, and drops the events of that.
+  void activate();
 
   // By hand, or where the transport needs it through the connection manager.
   void join(Node& near, Node& far, Pair pair, const Terms& terms);

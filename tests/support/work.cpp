@@ -113,6 +113,7 @@ ibv_qp_attr Terms::attributes(const ibv_gid& peer, uint32_t peer_qp) const {
           .dest_qp_num = peer_qp,
           .qp_access_flags = access,
           .ah_attr = {.grh = {.dgid = peer, .sgid_index = gid_index, .hop_limit = 64},
+                      .dlid = lid_of(peer),
                       .is_global = 1,
                       .port_num = 1},
           .max_rd_atomic = fetches,

@@ -99,5 +99,9 @@ void bring_up(rdmapmd_qp* qp, ibv_qp_attr attributes, ibv_qp_state last = IBV_QP
               ibv_qp_type type = IBV_QPT_RC);
 // The GID of an IPv4 or IPv6 address.
 ibv_gid gid_of(const std::string& address);
+// The one that the tests' subnet manager gives a port or a group. No other link looks at it.
+inline uint16_t lid_of(const ibv_gid& gid) {
+  return static_cast<uint16_t>((gid.raw[0] == 0xff ? 0xc0 : gid.raw[14]) << 8 | gid.raw[15]);
+}
 
 }  // namespace rdmapmd::test

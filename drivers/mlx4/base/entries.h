@@ -1,39 +1,10 @@
-// What lies in the rings: work requests, completions and events.
+// ConnectX's own segments of work requests, and its completions.
 #pragma once
 
+#include "common/mellanox/base/completion_ring.h"
 #include "mlx4/base/contexts.h"
-#include "pci/barriers.h"
 
 namespace rdmapmd::mlx4 {
-
-// The card reads ahead in pieces of this size, and trusts each whose first word is not all ones.
-inline constexpr uint32_t kChunk = 64;
-
-// One store, after all that it vouches for.
-inline void publish(Be32& field, uint32_t value) {
-  pci::publish_to_device();
-  *reinterpret_cast<volatile uint32_t*>(&field) = __builtin_bswap32(value);
-}
-
-// The last byte of a completion or an event says whether it is of this pass round the ring.
-inline bool has_arrived(const uint8_t& last_byte, uint32_t index, uint32_t entries) {
-  if ((static_cast<const volatile uint8_t&>(last_byte) >= 0x80) != ((index & entries) != 0)) return false;
-  pci::observe_from_device();
-  return true;
-}
-
-enum class SendOpcode : uint8_t {
-  send_invalidate = 0x01,
-  write = 0x08,
-  write_immediate = 0x09,
-  send = 0x0a,
-  send_immediate = 0x0b,
-  read = 0x10,
-  compare_swap = 0x11,
-  fetch_add = 0x12,
-  bind = 0x18,
-  invalidate = 0x1b,
-};
 
 struct ControlSegment {
   static constexpr uint32_t kFence = 0x40;  // in `size`
@@ -44,24 +15,6 @@ struct ControlSegment {
   Be32 size;   // in units of 16 bytes
   Be32 flags;  // below the number of an XRC request's SRQ
   Be32 immediate;
-};
-
-struct DataSegment {
-  static constexpr uint32_t kInline = 1U << 31, kEndOfList = 0x100;
-
-  Be32 length;  // 0 stands for 2 GiB
-  Be32 key;
-  Be64 address;
-};
-
-struct RemoteSegment {
-  Be64 address;
-  Be32 key;
-  Unused<4> unused;
-};
-
-struct AtomicSegment {
-  Be64 swap_or_add, compare;
 };
 
 struct BindSegment {
@@ -78,33 +31,10 @@ struct InvalidateSegment {
   Unused<20> unused1;
 };
 
-struct DatagramSegment {
-  static constexpr uint32_t kTagged = 1 << 29;
-  static constexpr uint8_t kGlobal = 0x80;
-  static constexpr uint16_t kMulticastLid = 0xc000;
-
-  Be32 port_and_pd;
-  uint8_t unused0, global;
-  Be16 lid;
-  uint8_t unused1, gid_index, rate, hop_limit;
-  Be32 class_and_flow;
-  wire::Address gid;
-  Be32 qp, qkey;
-  Be16 vlan;
-  wire::Mac mac;
-};
-static_assert(sizeof(ControlSegment) + sizeof(DatagramSegment) == kChunk);
-
-struct SrqLink {
-  Unused<2> unused0;
-  Be16 next;
-  Unused<12> unused1;
-};
-
 struct Cqe {
-  static constexpr uint8_t kOwner = 0x80, kOfSend = 0x40, kOpcodeBits = 0x1f;
+  static constexpr uint8_t kOfSend = 0x40, kOpcodeBits = 0x1f;
   static constexpr uint8_t kWriteImmediate = 0, kSend = 1, kSendImmediate = 2, kSendInvalidate = 3;
-  static constexpr uint8_t kResizeMark = 0x16, kError = 0x1e;
+  static constexpr uint8_t kError = 0x1e;
   static constexpr uint32_t kTagged = 1 << 29, kHasGrh = 1U << 31, kNumberBits = 0xffffff;
 
   static constexpr uint32_t kTargetBit = 1 << 23;  // of the number of an XRC target QP, and of no other
@@ -112,12 +42,13 @@ struct Cqe {
   Be32 tagged_and_qp;
   Be32 immediate;
   Be32 grh_and_source_qp;
-  Be16 vlan;
-  wire::Mac source_mac;
+  Be16 level;  // in the top four bits, or on Ethernet the VLAN tag
+  Be16 source_lid;
+  Unused<4> unused0;
   Be32 length;
   Be16 index;
   uint8_t vendor_syndrome, syndrome;
-  Unused<3> unused;
+  Unused<3> unused1;
   uint8_t owner_and_opcode;
 
   [[nodiscard]] uint32_t qp() const { return tagged_and_qp & kNumberBits; }
@@ -129,28 +60,43 @@ struct Cqe {
 };
 static_assert(sizeof(Cqe) == 32);
 
-enum class EventType : uint8_t {
-  completion = 0x00,
-  established = 0x02,
-  drained = 0x03,
-  cq_error = 0x04,
-  qp_fatal = 0x05,
-  port_change = 0x09,
-  invalid_request = 0x10,
-  access_error = 0x11,
-  srq_fatal = 0x12,
-  last_wqe = 0x13,
-  srq_limit = 0x14,
-};
+inline void describe_error(const Cqe& cqe, ibv_wc& wc) {
+  wc.status = status_of(cqe.syndrome);
+  wc.vendor_err = cqe.vendor_syndrome;
+}
 
-struct Eqe {
-  uint8_t unused0;
-  EventType type;
-  Unused<2> unused1;
-  Be32 number;
-  Unused<23> unused2;
-  uint8_t owner;
-};
-static_assert(sizeof(Eqe) == 32);
+inline void describe_send(const Cqe& cqe, ibv_wc& wc) {
+  if (cqe.opcode() == Cqe::kError) [[unlikely]]
+    return describe_error(cqe, wc);
+  describe_request(SendOpcode{cqe.opcode()}, cqe.length, wc);
+}
+
+inline void describe_receive(const Cqe& cqe, ibv_wc& wc) {
+  wc.opcode = IBV_WC_RECV;
+  if (cqe.opcode() != Cqe::kSend) {
+    if (cqe.opcode() == Cqe::kError) [[unlikely]]
+      return describe_error(cqe, wc);
+    const bool invalidates = cqe.opcode() == Cqe::kSendInvalidate;
+    if (cqe.opcode() == Cqe::kWriteImmediate) wc.opcode = IBV_WC_RECV_RDMA_WITH_IMM;
+    wc.wc_flags = invalidates ? IBV_WC_WITH_INV : IBV_WC_WITH_IMM;
+    wc.imm_data = invalidates ? uint32_t{cqe.immediate} : std::bit_cast<uint32_t>(cqe.immediate);
+  }
+  wc.byte_len = cqe.length;
+}
+
+// Of a datagram that has been received.
+inline void describe_sender(const Cqe& cqe, bool infiniband, ibv_wc& wc) {
+  if (wc.status != IBV_WC_SUCCESS) return;
+  wc.src_qp = cqe.grh_and_source_qp & Cqe::kNumberBits;
+  if ((cqe.grh_and_source_qp & Cqe::kHasGrh) != 0) wc.wc_flags |= IBV_WC_GRH;
+  if (infiniband) {
+    wc.slid = cqe.source_lid;
+    wc.sl = static_cast<uint8_t>(cqe.level >> 12);
+    wc.dlid_path_bits = cqe.grh_and_source_qp >> 24 & 0x7f;
+    wc.pkey_index = cqe.immediate & 0x7f;
+  } else if ((cqe.tagged_and_qp & Cqe::kTagged) != 0) {
+    wc.sl = static_cast<uint8_t>(cqe.level >> 13);
+  }
+}
 
 }  // namespace rdmapmd::mlx4

@@ -1,44 +1,37 @@
-// A running card. Its members are the steps of bring-up, in order, and unwind as the steps of shutdown.
 #pragma once
 
-#include "mlx4/base/chip.h"
-#include "mlx4/base/context_memory.h"
+#include "mlx4/base/contexts.h"
 
 namespace rdmapmd::mlx4 {
 
-using Number = RangePool::Range;
-
-class Hca : Pinned {
+class Hca final : public mellanox::Hca {
  public:
-  static constexpr size_t kUarSize = 4096;
+  // What only this family may have.
+  struct Features {
+    uint32_t system_eqs;       // 0 with firmware that counts EQs for each function
+    uint32_t blue_flame_size;  // of one buffer, or 0
+    bool counters, roce_v2;
+  };
 
   // `wide_cqes` is a wish for completions of 64 bytes.
   Hca(std::unique_ptr<pci::Device> device, uint32_t queues, bool wide_cqes);
 
-  // Gives context memory to some QPs, SRQs, CQs or EQs.
-  void provide_queues(const Table& table, uint64_t first, uint64_t count = 1);
+  std::unique_ptr<Record> make_record(Record::Kind kind, uint32_t uar, uint32_t queue) override;
+  Lease hand_over(const EqTerms& eq) override;
+  Lease hand_over(const CqTerms& cq) override;
+  Lease hand_over(const SrqTerms& srq) override;
+  void resize_cq(uint32_t number, uint32_t entries, const Ring& ring) override;
+  void ring_eq(uint32_t number, uint32_t consumed, bool arms) override;
+  [[nodiscard]] Completion read_completion(const uint8_t* entry, bool infiniband) const override;
+  std::unique_ptr<Lease> start_infiniband(uint8_t port, uint32_t capabilities) override;
 
-  Chip chip;
-  pci::DmaSpace dma;
-  Commands commands;
-  const Firmware firmware;
-  const Capabilities& can = firmware.capabilities;
-  const uint32_t cqe_size;
-  const Layout layout;
-  ContextMemory memory;
-  pci::Bar& doorbells;
+  const Features has;
 
  private:
-  void provide_reserved_entries();
   Lease initialize();
   [[nodiscard]] std::pair<uint32_t, uint32_t> own_eqs();
 
   Lease running_;
-
- public:
-  RangePool qps, srqs, cqs, eqs{"event queues"}, keys, mtts, pds, xrc_domains, uars;
-  // QP 0 and QP 1 of each port, and four that the firmware pairs with them.
-  const Number special_qps;
 };
 
 }  // namespace rdmapmd::mlx4

@@ -10,17 +10,6 @@ constexpr size_t kTableSize = 128;
 constexpr uint8_t kVlanIndex = 2;
 constexpr uint32_t kGeneralPart = 0, kMacsPart = 2, kVlansPart = 3, kGidsPart = 5, kTypedGidsPart = 0xd;
 
-struct Facts {
-  static constexpr uint8_t kUp = 0x80, kEthernet = 2, k56Gbit = 0x20, k40Gbit = 0x40;
-
-  uint8_t flags, path_mtu;
-  Be16 mtu;
-  uint8_t unused0, speed;
-  Unused<12> unused1;
-  wire::Mac mac;
-};
-static_assert(offsetof(Facts, mac) == 0x12);
-
 struct General {
   static constexpr uint8_t kMtuAndPause = 7, kRoceMode = 0x10, kBothVersions = 0x20, kPause = 0x80;
 
@@ -49,46 +38,41 @@ struct DeviceSettings {
 
 }  // namespace
 
-Port::Port(Hca& hca, PortSettings wanted)
-    : hca_(hca),
-      number(static_cast<uint8_t>(wanted.number)),
-      mac(own_mac()),
+EthernetPort::EthernetPort(Hca& hca, uint32_t own_number, EthernetSettings wanted)
+    : Port(hca, own_number, false),
+      hca_(hca),
+      mac(PortFacts::of(hca, number).mac),
       settings(completed(std::move(wanted))),
-      path_mtu(largest_path_mtu()),
+      path_mtu_(largest_path_mtu()),
       running_(start()) {}
 
-wire::Mac Port::own_mac() const {
-  if (number > hca_.can.ports)
-    throw Failure(EINVAL, "devarg port is {}, and the card has {}", number, hca_.can.ports);
-  return hca_.commands.ask<Facts>({Opcode::QUERY_PORT, number}).mac;
-}
-
-PortSettings Port::completed(PortSettings wanted) const {
-  const auto facts = hca_.commands.ask<Facts>({Opcode::QUERY_PORT, number});
-  if ((facts.flags & Facts::kEthernet) == 0) throw Failure(ENODEV, "port {} cannot run Ethernet", number);
+EthernetSettings EthernetPort::completed(EthernetSettings wanted) const {
+  const auto facts = PortFacts::of(hca_, number);
+  hca_.firmware.page.require(30, "RoCE");
+  if ((facts.flags & PortFacts::kEthernet) == 0) throw Failure(ENODEV, "port {} cannot run Ethernet", number);
   if (wanted.mtu + kFrameOverhead > facts.mtu)
     throw Failure(EINVAL, "devarg mtu is {}, and the port carries {}", wanted.mtu,
                   facts.mtu - kFrameOverhead);
-  if (wanted.roce == 2 && !hca_.can.roce_v2)
+  if (wanted.roce == 2 && !hca_.has.roce_v2)
     throw Failure(EINVAL, "this card has no RoCE v2: that needs a ConnectX-3 Pro");
-  if (wanted.roce == 0) wanted.roce = hca_.can.roce_v2 ? 2 : 1;
+  if (wanted.roce == 0) wanted.roce = hca_.has.roce_v2 ? 2 : 1;
   if (!wanted.has_ipv6()) wanted.subnets.push_back(Subnet::link_local(mac));
   return wanted;
 }
 
-ibv_mtu Port::largest_path_mtu() const {
+ibv_mtu EthernetPort::largest_path_mtu() const {
   const auto fitting = std::bit_width(settings.mtu - wire::max_ip_overhead(true)) - 8;
   return std::min(static_cast<ibv_mtu>(std::min<int>(static_cast<int>(fitting), IBV_MTU_4096)),
-                  status().most_mtu);
+                  static_cast<ibv_mtu>(PortFacts::of(hca_, number).path_mtu & 0xf));
 }
 
 template <class Layout>
-void Port::set(uint32_t part, const Layout& layout) {
+void EthernetPort::set(uint32_t part, const Layout& layout) {
   constexpr uint8_t kEthernet = 1;
   hca_.commands.run({Opcode::SET_PORT, part << 8 | number, kEthernet}, bytes_of(layout));
 }
 
-void Port::set_gids() {
+void EthernetPort::set_gids() {
   std::array<wire::Address, kTableSize> plain{};
   std::array<TypedGid, kTableSize> typed{};
   for (size_t i = 0; i < settings.subnets.size(); ++i) {
@@ -96,16 +80,16 @@ void Port::set_gids() {
     typed[i].is_ipv6 = speaks_v2() && !plain[i].is_ipv4();
     typed[i].version = speaks_v2() ? 2 : 0;
   }
-  if (hca_.can.roce_v2)
+  if (hca_.has.roce_v2)
     set(kTypedGidsPart, typed);
   else
     set(kGidsPart, plain);
 }
 
 // Pause frames are on, as under Linux: these cards recover slowly from loss.
-Lease Port::start() {
+Lease EthernetPort::start() {
   constexpr uint8_t kNoFilter = 1;
-  const bool both = hca_.can.roce_v2;
+  const bool both = hca_.has.roce_v2;
   set(kGeneralPart,
       General{.given = static_cast<uint8_t>(General::kMtuAndPause | (both ? General::kRoceMode : 0)),
               .roce_mode = both ? General::kBothVersions : uint8_t{0},
@@ -122,31 +106,50 @@ Lease Port::start() {
   return {hca_.commands, {Opcode::INIT_PORT, number}, {}, {Opcode::CLOSE_PORT, number}};
 }
 
-Port::Status Port::status() const {
+ibv_port_attr EthernetPort::query() {
   constexpr uint8_t kOneLane = 1, kFourLanes = 2, k10GbitPerLane = 4, k14GbitPerLane = 16;
-  const auto facts = hca_.commands.ask<Facts>({Opcode::QUERY_PORT, number});
-  return {.up = (facts.flags & Facts::kUp) != 0,
-          .most_mtu = static_cast<ibv_mtu>(facts.path_mtu & 0xf),
-          .width = facts.speed == Facts::k40Gbit || facts.speed == Facts::k56Gbit ? kFourLanes : kOneLane,
-          .speed = facts.speed == Facts::k56Gbit ? k14GbitPerLane : k10GbitPerLane};
+  const auto facts = PortFacts::of(hca_, number);
+  ibv_port_attr port = ethernet_port((facts.flags & PortFacts::kUp) != 0);
+  port.max_mtu = static_cast<ibv_mtu>(facts.path_mtu & 0xf);
+  port.active_mtu = path_mtu_;
+  port.max_msg_sz = 1U << hca_.can.log_message;
+  port.active_width =
+      facts.speed == PortFacts::k40Gbit || facts.speed == PortFacts::k56Gbit ? kFourLanes : kOneLane;
+  port.active_speed = facts.speed == PortFacts::k56Gbit ? k14GbitPerLane : k10GbitPerLane;
+  return port;
 }
 
-QpPath Port::path(uint8_t service_level) const {
-  constexpr uint8_t kNoCounter = 0xff;
-  return {.counter = hca_.can.counters ? static_cast<uint8_t>(number - 1) : kNoCounter,
-          .timeout_and_link_type = QpPath::kEthernet,
-          .schedule =
-              static_cast<uint8_t>(QpPath::kUsualSchedule | (number - 1) << 6 | (service_level & 7) << 3)};
+std::vector<ibv_event_type> EthernetPort::news() {
+  const bool up = query().state == IBV_PORT_ACTIVE;
+  if (std::exchange(was_up_, up) == up) return {};
+  return {up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR};
 }
 
-void Port::tag(QpPath& path) const {
+Result<ibv_gid_entry> EthernetPort::gid(uint32_t index) const {
+  return gid_entry(settings.gids(), index, speaks_v2() ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_ROCE_V1);
+}
+
+Result<> EthernetPort::check_path(const ibv_qp_attr& attributes) const {
+  RDMAPMD_TRY(check_path_mtu(attributes.path_mtu, path_mtu_));
+  RDMAPMD_TRY(check(attributes.ah_attr));
+  if (wire::Address::of(attributes.ah_attr.grh.dgid).is_multicast())
+    return fail(EINVAL, "only a UD QP can send to a multicast address");
+  return {};
+}
+
+Result<wire::Address> EthernetPort::group_of(const wire::Address& gid) const {
+  if (!gid.is_multicast()) return fail(EINVAL, "{} is not a multicast address", to_text(gid));
+  return on_wire(gid);
+}
+
+void EthernetPort::tag(QpPath& path) const {
   if (settings.vlan == 0) return;
   path.flags |= QpPath::kTagged;
   path.forced |= QpPath::kForceVlan;
   path.vlan_index = kVlanIndex;
 }
 
-wire::Address Port::on_wire(wire::Address gid) const {
+wire::Address EthernetPort::on_wire(wire::Address gid) const {
   if (!speaks_v2() && gid.is_ipv4() && gid.is_multicast()) view<Be16>(gid.bytes.data()) = 0xff0e;
   return gid;
 }

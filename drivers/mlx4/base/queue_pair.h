@@ -1,47 +1,37 @@
 #pragma once
 
-#include "mlx4/base/work_rings.h"
+#include "common/mellanox/base/queue_pair.h"
+#include "mlx4/base/port.h"
+#include "mlx4/base/send_ring.h"
 
 namespace rdmapmd::mlx4 {
 
-// A QP as the card has it: a number, two rings and a state. One thread at a time uses it.
-class QueuePair : Pinned {
- public:
-  // What never changes.
-  struct Ties {
-    QpService service;
-    uint32_t pd, uar, send_cq, receive_cq;
-    std::optional<uint32_t> srq;
-    uint32_t xrc_domain = 0;
-  };
+using QpChange = mellanox::QpChange<QpContext>;
 
-  QueuePair(Hca& hca, uint32_t own_number, const Ties& ties, Shape send, Shape receive);
-  ~QueuePair() { reset(); }
+class QueuePair final : public mellanox::QueuePair {
+ public:
+  QueuePair(Hca& hca, const Port& port, const Ties& own_ties);
+  ~QueuePair() override { reset(); }
+
+  void take(const Step& step, const wire::Mac& next_hop) override;
+  void send(const Frame& frame) override;
 
   // `change` needs none of the ties.
   void move(QpState to, QpChange change, bool tells_of_drain = false);
-  void reset() noexcept;
-  // Also learns of the states that the card enters by itself.
-  QpContext query();
-  [[nodiscard]] QpState state() const { return state_; }
+  // The part of a path that leads out of the port.
+  [[nodiscard]] QpPath way_out(uint8_t service_level = 0) const;
 
-  void ring() { hca_.doorbells.write(pci::Register32{ties_.uar * Hca::kUarSize + 0x14}, number << 8); }
+  void ring() { hca_.doorbells.write(pci::Register32{ties.uar * Hca::kUarSize + 0x14}, ties.number << 8); }
   // In place of the doorbell, hands the card a copy of the last request. False if it does not fit.
   bool ring_with_copy(bool& second_buffer);
-  void publish_receives() { record_.set(receives.head & 0xffff); }
-
-  const uint32_t number;
 
  private:
-  Hca& hca_;
-  Ties ties_;
-  QpState state_ = QpState::reset;
-  Ring ring_;
-  DoorbellRecord record_;
+  void clear() noexcept override;
+  [[nodiscard]] QpPath path_to(const ibv_ah_attr& peer, const wire::Mac& next_hop) const;
 
- public:
-  SendRing sends;
-  ReceiveRing receives;
+  const Hca::Features& has_;
+  const uint8_t port_;
+  const EthernetPort* const ethernet_;  // null on InfiniBand
 };
 
 }  // namespace rdmapmd::mlx4

@@ -1,4 +1,3 @@
-// The card's registers, and the running of commands.
 #include "models/connectx3/card.h"
 
 #include "models/connectx3/hca.h"
@@ -6,127 +5,102 @@
 namespace rdmapmd::model::connectx3 {
 namespace {
 
-constexpr size_t kCommandAt = 0x80680, kOwnerAt = 0x8069c, kResetAt = 0xf0010, kSemaphoreAt = 0xf03fc;
-constexpr size_t kErrorBufferAt = 0x1f020, kErrorBufferSize = 64;
-constexpr Field kStatus{24, 1}, kGo{24, 4, 23, 1}, kByEvent{24, 4, 22, 1}, kToggle{24, 4, 21, 1}, kOut{12, 8};
+constexpr size_t kOwnerAt = 0x8069c, kSemaphoreAt = 0xf03fc;
 
 Function::Identity identity_of(const Options& options) {
-  return {0x15b3,   static_cast<uint16_t>(options.pro ? 0x1007 : 0x1003),
-          0x020000, {1 << 20, 2 << kLogUarBytes},
-          0x7c000,  kVectors};
+  return {0x15b3,
+          static_cast<uint16_t>(options.pro ? 0x1007 : 0x1003),
+          options.infiniband ? 0x028000U : 0x020000U,
+          {1 << 20, 2 << kLogUarBytes},
+          0x7c000,
+          kVectors};
 }
 
 }  // namespace
 
 Card::Card(Host& machine, const Options& options)
-    : Function(machine, identity_of(options)), options_(options) {}
-Card::~Card() = default;
+    : mellanox::Card(machine, identity_of(options)), options_(options) {}
 
 uint32_t Card::read_register(unsigned bar, size_t offset) {
-  ++register_reads;
-  if (bar == 0 && offset - kCommandAt < command_.bytes.size())
-    return command_.raw<uint32_t>(offset - kCommandAt);
-  if (bar == 0 && offset - kErrorBufferAt < kErrorBufferSize) return crashed ? htobe32(0xdead0001) : 0;
-  if (bar == 0 && offset == kOwnerAt) return std::exchange(owned_, true) ? 1 : 0;
-  if (bar == 0 && offset == kSemaphoreAt) return std::exchange(reset_taken_, true) ? 1 : 0;
-  throw Violation("there is nothing to read at {:#x} of BAR {}", offset, bar);
+  if (bar != 0 || (offset != kOwnerAt && offset != kSemaphoreAt))
+    return mellanox::Card::read_register(bar, offset);
+  return std::exchange(offset == kOwnerAt ? owned_ : reset_taken_, true) ? 1 : 0;
 }
 
 void Card::write_register(unsigned bar, size_t offset, unsigned size, uint64_t value) {
-  if (bar == 2) {
-    ++doorbells;
-    if (!is_alive()) return;
-    if (!hca_) throw Violation("a doorbell rings before INIT_HCA");
-    return hca_->ring(offset, size, value);
-  }
-  const auto word = static_cast<uint32_t>(value);
-  if (size == 4 && offset - kCommandAt < command_.bytes.size()) {
-    if (command_.has(kGo)) throw Violation("the command register is written while it is busy");
-    command_.put(offset - kCommandAt, word);
-  } else if (size == 4 && offset == kOwnerAt && word == 0) {
+  if (bar == 0 && offset == kResetAt && !reset_taken_) throw Violation("a reset needs the semaphore");
+  if (bar == 0 && size == 4 && offset == kOwnerAt && value == 0)
     owned_ = false;
-  } else if (size == 4 && offset == kResetAt && be32toh(word) == 1 && reset_taken_) {
-    reset();
-  } else {
-    throw Violation("{:#x} may not be written at {:#x} of BAR 0", value, offset);
-  }
+  else
+    mellanox::Card::write_register(bar, offset, size, value);
 }
 
 void Card::reset() {
-  hca_.reset();
-  for (PageList* pages : {&firmware_, &aux_, &context_memory_}) pages->clear();
-  phase_ = Phase::cold;
-  reset_taken_ = crashed = hung = false;
-  command_ = Block(command_.bytes.size());
-  toggle_ = 0;
-  clear_config();
+  mellanox::Card::reset();
+  reset_taken_ = toggle_ = false;
 }
 
-// What breaks a rule outside a command has no one to be refused to.
-template <class Work>
-void Card::or_crash(Work work) try {
-  if (is_alive()) work();
-} catch (const std::exception& error) {
-  host.complain(error.what());
-  crashed = true;
+void Card::check_toggle(bool toggle) {
+  if (std::exchange(toggle_, toggle) == toggle) throw Violation("the toggle bit has not changed");
 }
 
-bool Card::step() {
-  bool more = false;
-  or_crash([&] {
-    // What was rung before a command runs before it.
-    if (hca_) more = hca_->step();
-    if (!command_.has(kGo) || meets_hang()) return;
-    run_command();
-    if (hca_) more = hca_->step();
-  });
-  return more;
+// Version 2.42.5000, with revision 3 of the command interface.
+Block Card::firmware_facts() const {
+  return mellanox::Card::firmware_facts().set({2, 2}, 2).set({4, 2}, 5000).set({6, 2}, 42).set({0xa, 2}, 3);
 }
 
-void Card::run_command() {
-  Command command{*this,
-                  static_cast<Opcode>(command_[{24, 4, 0, 12}]),
-                  command_[{24, 4, 12, 4}],
-                  command_[{8, 4}],
-                  command_.wide({0, 8}),
-                  command_.wide(kOut)};
-  Status status{};
-  try {
-    if (std::exchange(toggle_, command_[kToggle]) == command_[kToggle])
-      throw Violation("the toggle bit has not changed");
-    if (is_due(fail_after)) throw Setback{Status::internal_error};
-    execute(command);
-    host.record(command.name() + (command.subject.empty() ? "" : " ") + command.subject, command.inbox.bytes);
-  } catch (const Setback& setback) {
-    status = setback.status;
-  } catch (const Refusal& refusal) {
-    host.complain(command.name() + ": " + refusal.what());
-    status = refusal.status;
-  }
-  command_.set(kOut, command.out).set(kStatus, static_cast<uint8_t>(status)).set(kGo, 0);
-  if (command_.has(kByEvent) && hca_)
-    hca_->raise(Event::command, Block(32)
-                                    .set({6, 2}, command_[{20, 2}])
-                                    .set({0xf, 1}, static_cast<uint8_t>(status))
-                                    .set({0x10, 8}, command.out));
+Block Card::capabilities() const {
+  constexpr unsigned kReservedDomains = 2;
+  Block page = mellanox::Card::capabilities();
+  // XRC, windows, RoCE, steering, counters and wide entries.
+  for (const unsigned bit : {3U, 16U, 30U, 41U, 42U, 48U, 61U, 62U}) page.set({0x40, 8, bit, 1}, 1);
+  // Windows of type 2B, both kinds of invalidation, and on the Pro RoCE v2 and CONFIG_DEV.
+  page.set({0x94, 4}, 1U << 1 | 1U << 6 | 1U << 7 | 1U << 9 | (options_.pro ? 1U << 19 | 1U << 29 : 0));
+  page.set({0x15, 1}, 23)
+      .set({0x1f, 1}, kLogEqs)
+      .set({0x26, 2}, options_.pro ? 1U << kLogEqs : 0)
+      .set({0x2e, 1}, 0x37);
+  page.set({0x37, 1}, options_.ports).set({0x38, 1}, kLogLongestMessage).set({0x3c, 2}, 0x1f80);
+  page.set({0x4c, 1, 7}, 1).set({0x4d, 1}, kLogBlueFlameBytes).set({0x4e, 1}, 3);
+  page.set({0x51, 1}, 62).set({0x52, 2}, 1008).set({0x55, 1}, 32);
+  page.set({0x65, 1}, kLogPds)
+      .set({0x66, 1, 4}, kReservedDomains)
+      .set({0x67, 1}, 16)
+      .set({0x68, 4}, kCounters);
+  return page.set({0x80, 2}, kFetchBytes)
+      .set({0x84, 2}, kAuxBytes)
+      .set({0x86, 2}, kAltBytes)
+      .set({0x8e, 2}, kCmptBytes);
 }
 
-void Card::receive(Bytes frame) {
-  or_crash([&] {
-    if (hca_ && hca_->has_link) hca_->receive(options_.ports, std::move(frame));
-  });
+// At 40 Gb/s. For Ethernet each of its tables has 128 entries.
+Block Card::port_facts(uint32_t port) const {
+  require(port >= 1 && port <= options_.ports, "there is no port {}", port);
+  wire::Mac mac = options_.mac;
+  mac[1] = static_cast<uint8_t>(mac[1] + options_.ports - port);
+  const bool up = hca_ && hca_->port(port).running && hca_->port(port).wiring.has_link;
+  return Block(256)
+      .set({0, 1}, (up ? 0x80U : 0) | (options_.infiniband ? 3 : 2))
+      .set({1, 1}, IBV_MTU_4096)
+      .set({2, 2}, 9900)
+      .set({5, 1}, 0x40)
+      .set({7, 1}, options_.infiniband ? kLogGids << 4 | kLogPkeys : 0x77)
+      .set({0xa, 1}, 0x77)
+      .set({0xb, 1}, 0x84)
+      .put(0x12, mac);
 }
 
-bool Card::holds(uint64_t address, size_t size) const {
-  return is_bus_master() && (firmware_.holds(address, size) || aux_.holds(address, size) ||
-                             context_memory_.holds(address, size));
+std::unique_ptr<mellanox::Hca> Card::open(const PageList& memory, uint64_t context_bytes, Command& command) {
+  return std::make_unique<Hca>(*this, options_, memory, context_bytes, command);
 }
 
-void Card::break_srq(uint32_t number) { hca_->break_srq(number); }
-
-void Card::set_link(bool up) {
-  hca_->has_link = up;
-  hca_->raise(Event::port_change, Block(32).set({3, 1}, up ? 4 : 1).set({0xc, 1, 4}, options_.ports));
+void Card::execute(Command& command) {
+  if (command.opcode != Opcode::QUERY_PORT && command.opcode != Opcode::MOD_STAT_CFG)
+    return mellanox::Card::execute(command);
+  require_phase(Phase::running);
+  if (command.opcode == Opcode::QUERY_PORT) return command.answer(port_facts(command.modifier));
+  if (command.variant == 2) return command.answer(Block(256).put(0x16, options_.mac));  // the port's identity
+  command.read(256);
 }
 
 }  // namespace rdmapmd::model::connectx3

@@ -1,52 +1,31 @@
-// A strict model of a ConnectX-3 or ConnectX-3 Pro with Ethernet ports.
+// A strict model of a ConnectX-3 or ConnectX-3 Pro.
 #pragma once
 
-#include <memory>
-
-#include "models/connectx3/memory.h"
+#include "models/connectx3/options.h"
+#include "models/mellanox/card.h"
 
 namespace rdmapmd::model::connectx3 {
 
-struct Hca;
-
-class Card final : public Function {
+class Card final : public mellanox::Card {
  public:
   Card(Host& machine, const Options& options);
-  ~Card() override;
 
-  bool step() override;
-  void receive(Bytes frame) override;
-  [[nodiscard]] bool holds(uint64_t address, size_t size) const override;
-
-  [[nodiscard]] bool is_shut_down() const override { return phase_ == Phase::cold && !owned_; }
-  void break_srq(uint32_t number) override;
-  void set_link(bool up) override;
+  [[nodiscard]] bool is_shut_down() const override { return mellanox::Card::is_shut_down() && !owned_; }
 
  private:
-  enum class Phase : uint8_t { cold, firmware_mapped, running, sized, aux_mapped, open };
-
-  // card.cpp
   uint32_t read_register(unsigned bar, size_t offset) override;
   void write_register(unsigned bar, size_t offset, unsigned size, uint64_t value) override;
-  void reset();
-  void run_command();
-  [[nodiscard]] bool is_alive() const { return !crashed && is_bus_master(); }
-  template <class Work>
-  void or_crash(Work work);
-
-  // firmware.cpp
-  void execute(Command& command);
-  void advance(Phase from, Phase to);
+  void reset() override;
+  void execute(mellanox::Command& command) override;
+  [[nodiscard]] Block firmware_facts() const override;
+  [[nodiscard]] Block capabilities() const override;
+  std::unique_ptr<mellanox::Hca> open(const mellanox::PageList& memory, uint64_t context_bytes,
+                                      mellanox::Command& command) override;
+  void check_toggle(bool toggle) override;
   [[nodiscard]] Block port_facts(uint32_t port) const;
 
   Options options_;
-  Phase phase_ = Phase::cold;
-  bool owned_ = false, reset_taken_ = false;
-  Block command_{28};
-  uint32_t toggle_ = 0;
-  uint64_t context_bytes_ = 0;
-  PageList firmware_{*this}, aux_{*this}, context_memory_{*this};
-  std::unique_ptr<Hca> hca_;
+  bool owned_ = false, reset_taken_ = false, toggle_ = false;
 };
 
 }  // namespace rdmapmd::model::connectx3

@@ -1,13 +1,15 @@
 // usage: with_models DIRECTORY MODEL... -- QEMU [ARG...]
 // Runs QEMU with models of cards from slot 4 on, all on its hub 0.
-// A MODEL is connectx3, connectx3-pro, t6 or t6-initialised.
-// What each is given goes to DIRECTORY/trace.SLOT. The status is QEMU's, or 1 if a model had a complaint.
+// A MODEL is connectx3, connectx3-pro, t6 or t6-initialised. Or it is connectx3-ib, infinihost3-lx or
+// infinihost3-ex, which are cabled in pairs instead. What each is given goes to DIRECTORY/trace.SLOT. The
+// status is QEMU's, or 1 if a model had a complaint.
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include <csignal>
 
+#include "models/mellanox/infiniband_port.h"
 #include "models/qemu/slot.h"
 
 namespace rdmapmd::model {
@@ -18,6 +20,9 @@ constexpr unsigned kFirstSlot = 4;
 CardOptions options_of(const std::string& model, const wire::Mac& mac) {
   if (model == "connectx3" || model == "connectx3-pro")
     return connectx3::Options{mac, model.ends_with("-pro")};
+  if (model == "connectx3-ib") return connectx3::Options{.mac = mac, .pro = false, .infiniband = true};
+  if (model == "infinihost3-lx" || model == "infinihost3-ex")
+    return infinihost3::Options{mac, model.ends_with("-ex")};
   if (model == "t6" || model == "t6-initialised") return t6::Options{mac, model != "t6"};
   throw Failure(EINVAL, "there is no model {}", model);
 }
@@ -85,10 +90,15 @@ class Lab {
   void step() {
     constexpr size_t kBacklog = 4096;
     busy_ = false;
-    for (Slot& slot : slots_) {
+    for (size_t i = 0; i < slots_.size(); ++i) {
+      Slot& slot = slots_[i];
       busy_ |= slot.step();
       for (const Bytes& frame : slot.take_frames()) {
         busy_ = true;
+        if (view<wire::Ethernet>(frame.data()).type == mellanox::InfinibandPort::kFrameType) {
+          if ((i ^ 1) < slots_.size()) slots_[i ^ 1].give(frame);
+          continue;
+        }
         for (Slot& other : slots_)
           if (&other != &slot) other.give(frame);
         if (to_hub_.size() < kBacklog) to_hub_.push_back(frame);

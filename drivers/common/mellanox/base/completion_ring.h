@@ -1,0 +1,101 @@
+#pragma once
+
+#include "common/mellanox/base/translation.h"
+
+namespace rdmapmd::mellanox {
+
+ibv_wc_status status_of(uint8_t syndrome);
+
+// What a completion says of a request that has succeeded. `length` is that of a read.
+inline void describe_request(SendOpcode opcode, const Be32& length, ibv_wc& wc) {
+  using enum SendOpcode;
+  const auto is = [&](ibv_wc_opcode kind, uint32_t bytes = 0) {
+    std::tie(wc.opcode, wc.byte_len) = std::pair(kind, bytes);
+  };
+  switch (opcode) {
+    case write:
+    case write_immediate: return is(IBV_WC_RDMA_WRITE);
+    case read: return is(IBV_WC_RDMA_READ, length);
+    case compare_swap: return is(IBV_WC_COMP_SWAP, sizeof(uint64_t));
+    case fetch_add: return is(IBV_WC_FETCH_ADD, sizeof(uint64_t));
+    case bind: return is(IBV_WC_BIND_MW);
+    case invalidate: return is(IBV_WC_LOCAL_INV);
+    default: return is(IBV_WC_SEND);
+  }
+}
+
+// A completion queue. One thread at a time uses it.
+class CompletionRing : Pinned {
+ public:
+  struct Ties {
+    uint32_t uar, eq, error_eq;
+    bool infiniband;
+  };
+
+  CompletionRing(Hca& hca, uint32_t least_entries, const Ties& ties);
+
+  [[nodiscard]] uint32_t number() const { return static_cast<uint32_t>(number_.start()); }
+  // The card keeps one entry spare.
+  [[nodiscard]] uint32_t capacity() const { return entries_ - 1; }
+  [[nodiscard]] uint32_t consumed() const { return consumed_; }
+  [[nodiscard]] bool has(uint32_t index) const {
+    return has_arrived(at(index).back(), index, hca_.pass_bit(entries_));
+  }
+
+  // Shows `take` up to `most`, in the family's own form, and gives their places back to the card.
+  template <Family kFamily, class Take>
+  size_t drain(size_t most, Take take) {
+    // In registers, since any store of `take` might change a member.
+    uint8_t* const first = at(0).data();
+    const uint32_t entries = entries_, log_stride = kFamily == Family::connectx ? log_stride_ : 5;
+    size_t count = 0;
+    for (uint32_t index = consumed_; count < most; ++index) {
+      auto& entry = view<Entry>(first + (size_t{index & (entries - 1)} << log_stride));
+      if (!has_arrived(entry.back(), index, kFamily == Family::connectx ? entries : 0)) break;
+      take(entry.data(), count++);
+      if constexpr (kFamily == Family::infinihost) give_back(entry.back());
+    }
+    if (count != 0) release(static_cast<uint32_t>(count));
+    return count;
+  }
+  // The same, for all that are waiting.
+  void drain(const std::function<void(const Completion&)>& take);
+
+  // Shows `is_doomed` each completion once, and removes those that it picks.
+  void remove(const std::function<bool(const Completion&)>& is_doomed);
+  void resize(uint32_t least_entries);
+  // Asks for an event when a completion follows the `ignored` that are waiting.
+  void arm(bool solicited_only, uint32_t ignored);
+  void note_event() { ++sequence_; }
+  [[nodiscard]] uint32_t waiting() const;
+
+ private:
+  using Entry = std::array<uint8_t, 32>;
+
+  // In an entry of 64 bytes, the completion is the second half.
+  [[nodiscard]] Entry& at(const Ring& ring, uint32_t entries, uint32_t index) const {
+    return view<Entry>(ring.data() + ((size_t{index & (entries - 1)} + 1) << log_stride_) - sizeof(Entry));
+  }
+  [[nodiscard]] Entry& at(uint32_t index) const { return at(*ring_, entries_, index); }
+  [[nodiscard]] Completion read(uint32_t index) const {
+    return hca_.read_completion(at(index).data(), ties_.infiniband);
+  }
+  void copy(uint32_t from, const Ring& ring, uint32_t entries, uint32_t to);
+  void release(uint32_t count) {
+    pci::observe_from_device();
+    consumer_->set((consumed_ += count) & index_mask_);
+  }
+  void discard(uint32_t count);
+  Lease hand_over();
+
+  Hca& hca_;
+  Ties ties_;
+  uint32_t entries_, index_mask_, consumed_ = 0, sequence_ = 1;
+  uint8_t log_stride_;
+  Number number_;
+  std::unique_ptr<Ring> ring_;
+  std::unique_ptr<Record> consumer_, alarm_;
+  Lease lease_;
+};
+
+}  // namespace rdmapmd::mellanox

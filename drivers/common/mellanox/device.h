@@ -1,0 +1,26 @@
+#pragma once
+
+#include "common/mellanox/adapter.h"
+
+namespace rdmapmd::mellanox {
+
+// One port of a card.
+class Device : public rdmapmd::Device {
+ public:
+  Result<ibv_port_attr> query_port(uint8_t /*number*/) final { return adapter->port->query(); }
+  Result<ibv_gid_entry> query_gid(uint8_t /*number*/, uint32_t index) final {
+    return adapter->port->gid(index);
+  }
+  std::vector<uint16_t> pkeys() final { return adapter->port->pkeys(); }
+  Made<rdmapmd::Pd> alloc_pd() final;
+
+  const std::unique_ptr<Adapter> adapter;
+
+ protected:
+  Device(std::unique_ptr<Adapter> opened, const char* driver);
+
+  // For a new group.
+  [[nodiscard]] uint32_t vacant_slot() const;
+};
+
+}  // namespace rdmapmd::mellanox

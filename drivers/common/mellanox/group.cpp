@@ -1,0 +1,136 @@
+#include "common/mellanox/group.h"
+
+#include "common/mellanox/cq.h"
+#include "common/mellanox/qp.h"
+#include "common/sleep.h"
+#include "wire/headers.h"
+
+namespace rdmapmd::mellanox {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Time kHealthInterval = 1s;
+
+}  // namespace
+
+// A CQ has one notification on its way at most.
+Group::Group(Device& owner, uint32_t slot)
+    : rdmapmd::Group(owner),
+      adapter(*owner.adapter),
+      inbox(adapter.inboxes[slot]),
+      reads_inbox_(&inbox.readers),
+      uar_(adapter.hca.uars),
+      notifications_(adapter.hca, adapter.hca.layout.cqs.entries, slot),
+      management_(*this, slot, *adapter.port, *adapter.services),
+      device_events_(events, {.element = {.port = 1}}) {
+  if (!leads) return;
+  port_events_.emplace(adapter.router, EventRouter::Name{EventRouter::Kind::port, 0}, inbox,
+                       static_cast<Subject&>(*this));
+  adapter.port->news();
+}
+
+void Group::progress() {
+  const Time now = clock.now();
+  check_health(now);
+  advance(now);
+}
+
+void Group::advance(Time now) {
+  flush();
+  mailbox->run();
+  pool_fed_srqs.for_each([](Srq& srq) { srq.refill(); });
+  adapter.router.route();
+  if (leads) adapter.services->serve(now);
+  if (inbox.has_news()) [[unlikely]]
+    take_news();
+  if (management_.agent.deadline() <= now) [[unlikely]]
+    management_.agent.run_timers(now);
+}
+
+void Group::flush() {
+  while (!unrung.empty()) unrung.front().ring();
+}
+
+void Group::take_news() {
+  inbox.clear_news();
+  deliver_events();
+  resume();
+  while (const auto letter = inbox.next_letter()) management_.agent.on_message(letter->mad, letter->from);
+}
+
+void Group::deliver_events() {
+  adapter.router.route();
+  while (const auto event = inbox.next_event()) event->subject->on_event(event->type);
+}
+
+void Group::resume() {
+  std::vector<Qp*> all;
+  waiting.for_each([&](Qp& qp) { all.push_back(&qp); });
+  std::ranges::for_each(all, &Qp::resume);
+  flush();
+  management_.resume();
+}
+
+void Group::collect_events() {
+  check_health(clock.now());
+  adapter.router.route();
+  if (inbox.has_news()) deliver_events();
+}
+
+void Group::collect_notifications() {
+  notifications_.drain([this](const Eqe& event) {
+    if (const auto cq = cqs.find(event.number & wire::kQpNumberMask); cq != cqs.end())
+      cq->second->on_event(event.type);
+  });
+}
+
+// The signal is cleared before anything is armed or looked at, so that nothing falls between.
+rdmapmd_wait Group::prepare_wait() {
+  eventfd_t count = 0;
+  eventfd_read(inbox.signal, &count);
+  flush();
+  const Time now = clock.now();
+  Time deadline = std::min(management_.agent.deadline(), failed_ ? Time::max() : next_health_check_);
+  notifications_.arm();
+  if (leads) {
+    adapter.router.arm();
+    adapter.services->arm();
+    deadline = std::min(deadline, adapter.services->deadline());
+  }
+  adapter.router.route();
+  if (inbox.has_news() || notifications_.has_event()) deadline = now;
+  return wait_on(inbox.signal, deadline, now);
+}
+
+void Group::check_health(Time now) {
+  Commands& commands = adapter.hca.commands;
+  if (now >= next_health_check_) {
+    next_health_check_ = now + kHealthInterval;
+    commands.check_health();
+  }
+  if (commands.has_given_up() && !failed_) [[unlikely]]
+    fail();
+}
+
+void Group::fail() {
+  deliver_events();
+  failed_ = true;
+  device_events_.raise(IBV_EVENT_DEVICE_FATAL);
+  for (const auto& [number, qp] : qps) qp->on_device_failure();
+  for (const auto& [number, cq] : cqs) cq->notify();
+}
+
+void Group::on_event(EventType /*type*/) {
+  std::ignore = attempt([this] {
+    for (const ibv_event_type type : adapter.port->news()) device_events_.raise(type);
+  });
+}
+
+Made<rdmapmd::Srq> Group::create_srq(rdmapmd_srq_init& init) { return std::make_unique<Srq>(*this, init); }
+
+Made<rdmapmd::Qp> Group::create_qp(rdmapmd_qp_init& init) { return Qp::create(*this, init); }
+
+Made<rdmapmd::Cm> Group::create_cm(const rdmapmd_cm_init& init) { return management_.agent.create(init); }
+
+}  // namespace rdmapmd::mellanox

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "common/mellanox/device.h"
+#include "common/mellanox/management.h"
+
+namespace rdmapmd::mellanox {
+
+class Cq;
+class SendQueue;
+class Srq;
+
+// A poll group has a page of doorbells, an event queue for its CQs' notifications, and an interrupt.
+class Group : public rdmapmd::Group, Subject {
+ public:
+  void progress() override;
+  void flush() override;
+  rdmapmd_wait prepare_wait() override;
+  void wake() override { eventfd_write(inbox.signal, 1); }
+  void collect_events() override;
+  void collect_notifications() override;
+
+  Made<rdmapmd::Srq> create_srq(rdmapmd_srq_init& init) override;
+  Made<rdmapmd::Qp> create_qp(rdmapmd_qp_init& init) override;
+  Made<rdmapmd::Cm> create_cm(const rdmapmd_cm_init& init) override;
+
+  virtual std::unique_ptr<SendQueue> make_send_queue(QueuePair& qp, const rdmapmd_qp_init& init) = 0;
+
+  // All of progress() but the look at the card's health, which reads a register.
+  void advance(Time now);
+  void deliver_events();
+  // Goes on with all that waits for a neighbour.
+  virtual void resume();
+  [[nodiscard]] bool has_failed() const { return failed_; }
+  [[nodiscard]] uint32_t uar() const { return static_cast<uint32_t>(uar_.start()); }
+  [[nodiscard]] uint32_t eq() const { return notifications_.number(); }
+
+  Adapter& adapter;
+  Inbox& inbox;
+  const Clock clock = Clock::of_eal();
+  std::map<uint32_t, Cq*> cqs;
+  std::map<uint32_t, Qp*> qps;
+  List<SendQueue> unrung;
+  List<Qp> waiting;
+  List<Srq> pool_fed_srqs;
+
+ protected:
+  Group(Device& owner, uint32_t slot);
+
+ private:
+  void on_event(EventType type) override;
+  void take_news();
+  void check_health(Time now);
+  void fail();
+
+  Use reads_inbox_;
+  Number uar_;
+  EventRing notifications_;
+  Management management_;
+  EventSource device_events_;
+  std::optional<EventRouter::Subscription> port_events_;
+  bool failed_ = false;
+  Time next_health_check_{};
+};
+
+}  // namespace rdmapmd::mellanox

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "common/mellanox/inbox.h"
+#include "common/neighbours.h"
+#include "common/service_table.h"
+
+namespace rdmapmd::mellanox {
+
+// What a kernel would do for the port, with QPs of the driver's own. Any thread may use it.
+class Services : Pinned {
+ public:
+  virtual ~Services() = default;
+
+  // The next hop towards an address that has a path. A new search is given a moment, if `patient`.
+  virtual NeighbourRef neighbour_for(const wire::Address& gid, bool patient) = 0;
+  // A letter of connection management.
+  virtual void send(const cm::Mad& mad, const wire::Address& to, const wire::Mac& next_hop) = 0;
+
+  // The rest is the lead group's.
+  virtual void serve(Time now) = 0;
+  virtual void arm() = 0;
+  [[nodiscard]] virtual Time deadline() const { return Time::max(); }
+
+  ServiceTable table;
+
+ protected:
+  explicit Services(std::deque<Inbox>& inboxes) : inboxes_(inboxes) {}
+
+  // What names no group goes to the lead, which refuses it.
+  void deliver(const Inbox::Letter& letter) {
+    const uint32_t slot = table.slot_for(letter.mad).value_or(0);
+    const bool exists = slot < inboxes_.size() && inboxes_[slot].readers.count() != 0;
+    inboxes_[exists ? slot : 0].put(letter);
+    for (size_t other = 1; cm::Recipient::is_unknown(letter.mad) && other < inboxes_.size(); ++other)
+      if (inboxes_[other].readers.count() != 0) inboxes_[other].put(letter);
+  }
+
+  std::deque<Inbox>& inboxes_;
+};
+
+}  // namespace rdmapmd::mellanox

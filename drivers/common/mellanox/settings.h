@@ -1,0 +1,23 @@
+#pragma once
+
+#include "cm/agent.h"
+#include "rdmadev/devargs.h"
+
+namespace rdmapmd::mellanox {
+
+// The devargs of both families. The drivers' pages in doc/ describe them.
+struct Settings {
+  Result<> read_common(Devargs& devargs) {
+    RDMAPMD_TRY(devargs.take_number("port", 1, 2, port));
+    RDMAPMD_TRY(devargs.take_number("groups", 1, 1 << (32 - cm::Agent::kSlotShift), groups));
+    RDMAPMD_TRY(devargs.take_number("qps", 256, 1 << 19, queues));
+    return devargs.take_number("wait", 0, 3600, wait);
+  }
+
+  uint32_t port = 1;
+  uint32_t groups = 8;
+  uint32_t queues = 16384;
+  uint32_t wait = 20;  // seconds: twice opensm's interval between sweeps
+};
+
+}  // namespace rdmapmd::mellanox
