@@ -206,9 +206,9 @@ RDMAPMD_EXPORT __be16 rdma_get_dst_port(rdma_cm_id* id) { return id->route.addr.
 
 // A port is free again at once, so REUSEADDR has nothing to do.
 RDMAPMD_EXPORT int rdma_set_option(rdma_cm_id* handle, int level, int name, void* value, size_t size) {
+  if (level == RDMA_OPTION_IB && name == RDMA_OPTION_IB_PATH)
+    return request(handle, [=](Id& id) { return set_path(id, static_cast<ibv_path_data*>(value), size); });
   return control(handle, [=](Id& id) {
-    if (level == RDMA_OPTION_IB && name == RDMA_OPTION_IB_PATH)
-      return set_path(id, static_cast<ibv_path_data*>(value), size);
     if (level != RDMA_OPTION_ID) return -EOPNOTSUPP;
     if (name == RDMA_OPTION_ID_REUSEADDR || name == RDMA_OPTION_ID_AFONLY)
       return size == sizeof(int) ? 0 : -EINVAL;

@@ -72,17 +72,14 @@ says_that_it_has_no_manager() {
   ! "${testrdma[@]}" --in-memory -- --device $card,qps=256,wait=1 2>/run/errors && grep 'no subnet manager.*run opensm' /run/errors
 }
 
-# Linux's tools ask the agents behind our QP 0 and QP 1, while testrdma streams.
-answers_queries() {
-  local lid peer stream status=0
-  peer=$(device_in 5)
-  "${testrdma[@]}" --in-memory -- --device "$RDMAPMD_DEVICE" --seconds 8 --qps 4 --mempool --verify --timeout 18 >/run/rates &
-  stream=$!
-  until [[ $(wc -l </run/rates) -gt 1 ]]; do kill -0 $stream || return; sleep 0.5; done
-  lid=$(smpquery -C "$peer" -t 3000 -D portinfo 0,1 | sed -n 's/^Lid:\.*//p')
-  smpquery -C "$peer" -t 3000 portinfo "$lid" | grep 'LinkState.*Active' || status=1
-  perfquery -C "$peer" -t 3000 "$lid" 1 | grep 'PortXmitPkts:\.*[1-9]' || status=1
-  wait $stream && ((status == 0))
+# Linux's tools ask the agents behind our QP 0 and QP 1, while our program sleeps. Then its peer comes.
+# usage: asks_first COMMAND...
+asks_first() {
+  local lid status=0 from=(-C "$(device_in 5)" -t 3000)
+  lid=$(smpquery "${from[@]}" -D portinfo 0,1 | sed -n 's/^Lid:\.*//p')
+  smpquery "${from[@]}" portinfo "$lid" | grep 'LinkState.*Active' || status=1
+  perfquery "${from[@]}" "$lid" 1 | grep 'PortXmitPkts:\.*[1-9]' || status=1
+  linux "$@" && ((status == 0))
 }
 
 # Linux takes a request only for an address of IPoIB.
@@ -104,7 +101,8 @@ part_wire() {
     check "${program%% *} between ours and Linux" between ours linux "$program" "$program localhost"
   done
   check "our connection manager reaches Linux's rdma_server along a given path" connects_to_linux
-  check 'testrdma streams, and the port answers smpquery and perfquery' answers_queries
+  check 'our port answers smpquery and perfquery' between ours asks_first "${pingpongs[0]}" "${pingpongs[0]} localhost"
+  check 'testrdma streams' "${testrdma[@]}" --in-memory -- --device "$RDMAPMD_DEVICE" --seconds 1 --qps 4 --mempool --verify --timeout 18
   stop_manager
 }
 

@@ -49,8 +49,9 @@ part_traces() {
     check "$peer: rping with Linux as the client" rping ours linux 2
   done
   check "Linux's driver unloads" unloads_quietly
+  cat "$(dirname "$0")"/mlx4-{,ethernet-}differences.txt >/run/reasons
   check "both drivers tell the card the same, or there is a reason" \
-    "$build/tests/lab/compare_traces" "$(dirname "$0")/mlx4-differences.txt" "$TRACES"/trace.{4,5,6,7}
+    "$build/tests/lab/compare_traces" /run/reasons "$TRACES"/trace.{4,5,6,7}
   start_linux
 }
 

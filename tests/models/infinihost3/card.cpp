@@ -59,7 +59,7 @@ Block Card::firmware_facts() const {
 // An MTU of 2048, one or four lanes, eight virtual lanes, and every static rate.
 Block Card::capabilities() const {
   Block page = mellanox::Card::capabilities();
-  page.set({0x15, 1}, 10).set({0x1f, 1}, kLogEqs).set({0x65, 1}, kLogPds);
+  page.set({0x15, 1}, 16).set({0x1f, 1}, kLogEqs).set({0x65, 1}, kLogPds);
   page.set({0x36, 1}, IBV_MTU_2048 << 4 | 3).set({0x37, 1}, 4 << 4 | ports_of(options_)).set({0x3c, 2}, 0xf);
   page.set({0x3b, 1}, kLogGids)
       .set({0x3f, 1}, kLogPkeys)

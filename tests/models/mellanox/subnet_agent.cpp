@@ -4,7 +4,7 @@ namespace rdmapmd::model::mellanox {
 namespace {
 
 constexpr uint32_t kDescription = 0x10, kNodeInfo = 0x11, kGuids = 0x14, kPortInfo = 0x15, kPkeys = 0x16;
-constexpr uint32_t kLanesOfLevels = 0x17, kArbitration = 0x18, kCounters = 0x12;
+constexpr uint32_t kLanesOfLevels = 0x17, kArbitration = 0x18, kClassInfo = 1, kCounters = 0x12;
 constexpr uint32_t kGet = 1, kSet = 2, kTrapRepress = 7, kPerformance = 4, kDirected = 0x81;
 constexpr uint32_t kUnknownAttribute = 0x0c, kBadValue = 0x1c;
 constexpr Field kClass{1, 1}, kMethod{3, 1}, kMadStatus{4, 2}, kAttribute{16, 2}, kMkey{0, 8};
@@ -57,11 +57,12 @@ Block SubnetAgent::answer(Command& command) {
       mad.wide({24, 8}) != info_.wide(kMkey))
     throw Setback{Status::bad_datagram};
   const Block given = Block(64).put(0, mad.raw<std::array<uint8_t, 64>>(64));
-  const bool known =
-      of_subnet ? attribute >= kDescription && attribute <= kArbitration : attribute == kCounters;
+  const bool known = of_subnet ? attribute >= kDescription && attribute <= kArbitration
+                               : attribute == kClassInfo || attribute == kCounters;
   const auto data = !known      ? std::nullopt
                     : of_subnet ? subnet_attribute(attribute, mad[{20, 4}], method == kSet ? &given : nullptr)
-                                : counters(given);
+                    : attribute == kCounters ? counters(given)
+                                             : Block(64).set({0, 2}, 0x0101);
   if (data) std::ranges::copy(data->bytes, &mad.bytes[64]);
   return mad.set(kMethod, 0x81).set(kMadStatus, data ? 0 : known ? kBadValue : kUnknownAttribute);
 }
