@@ -75,4 +75,10 @@ test('shm',
 subdir('facade')
 subdir('clients')
 subdir('apps')
-subdir('lab')
+
+# The lab takes minutes and needs QEMU, so it runs only when its suite is asked for.
+add_test_setup('quick', exclude_suites: 'lab', is_default: true)
+add_test_setup('lab')
+if get_option('b_sanitize') == 'none'
+  subdir('lab')
+endif

@@ -30,7 +30,7 @@ class EventSource : public Link<EventSource> {
 
  private:
   friend class EventQueue;
-  // Past this many, an event that is waiting already is not queued again. No object has more kinds.
+  // Past this many, an event that is waiting already is not queued again. The array has room for 9 kinds.
   static constexpr uint8_t kRepeatLimit = 7;
 
   EventQueue& queue_;

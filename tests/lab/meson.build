@@ -1,10 +1,6 @@
 rxe_test = executable('rxe_test', 'interop_test.cpp', 'kernel_node.cpp', 'main.cpp', 'pingpong_test.cpp',
   dependencies: nodes, kwargs: quick)
 
-# The lab takes minutes and needs QEMU, so it runs only when its suite is asked for.
-add_test_setup('quick', exclude_suites: 'lab', is_default: true)
-add_test_setup('lab')
-
 test('lab-roce', find_program('guest'),
   args: ['-n', 'virtio', '-n', 'e1000e', '-n', 'virtio', files('roce.sh'), meson.project_build_root()],
   depends: [rxe_test, testrdma], suite: ['lab', 'lab-roce'], protocol: 'tap', is_parallel: false, timeout: 900)
@@ -20,23 +16,13 @@ card_programs = [
   executable('path_client', 'path_client.cpp', dependencies: [support, verbs, dependency('librdmacm')], kwargs: quick),
   executable('compare_traces', 'compare_traces.cpp', dependencies: support, override_options: 'optimization=1'),
 ]
-# A guest with models takes one core.
+# A guest with models takes one core. The longest come first, so that the cores end together.
 foreach name, parts : {'lab-mlx4': ['traces', 'linux', 'wire', 'tools'], 'lab-mlx4-conformance': ['conformance']}
   test(name, find_program('guest'),
     args: ['-t', '1150', '-n', 'virtio', '-w', with_models, '-c', 'connectx3-pro', '-c', 'connectx3-pro',
       '-c', 'connectx3', '-c', 'connectx3', files('mlx4.sh'), meson.project_build_root(), parts],
     depends: [card_programs, ofed_xrc, ramdisk, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-mlx4'], protocol: 'tap',
     timeout: 1200)
-endforeach
-
-testrdma_peer = executable('testrdma_peer', 'testrdma_peer.cpp',
-  dependencies: [support, verbs, dependency('librdmacm')], kwargs: quick)
-foreach name, parts : {'lab-cxgb4': ['wire', 'traces', 'linux', 'tools'], 'lab-cxgb4-conformance': ['conformance']}
-  test(name, find_program('guest'),
-    args: ['-t', '850', '-w', with_models, '-c', 't6', '-c', 't6-initialised', '-c', 't6', files('cxgb4.sh'),
-      meson.project_build_root(), parts],
-    depends: [card_programs, ramdisk, testrdma_peer, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-cxgb4'],
-    protocol: 'tap', timeout: 900)
 endforeach
 
 foreach name, run : {
@@ -50,5 +36,15 @@ foreach name, run : {
     args: ['-t', '850', '-w', with_models, cards, run[2] == ['conformance'] ? [] : cards, files('infiniband.sh'),
       meson.project_build_root(), run[0], run[2]],
     depends: [card_programs, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-' + name.split('-')[1]],
+    protocol: 'tap', timeout: 900)
+endforeach
+
+testrdma_peer = executable('testrdma_peer', 'testrdma_peer.cpp',
+  dependencies: [support, verbs, dependency('librdmacm')], kwargs: quick)
+foreach name, parts : {'lab-cxgb4': ['wire', 'traces', 'linux', 'tools'], 'lab-cxgb4-conformance': ['conformance']}
+  test(name, find_program('guest'),
+    args: ['-t', '850', '-w', with_models, '-c', 't6', '-c', 't6-initialised', '-c', 't6', files('cxgb4.sh'),
+      meson.project_build_root(), parts],
+    depends: [card_programs, ramdisk, testrdma_peer, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-cxgb4'],
     protocol: 'tap', timeout: 900)
 endforeach

@@ -1,5 +1,6 @@
 // What only an InfiniBand port has: a subnet manager, LIDs, partitions and paths.
 #include "cards.h"
+#include "cm/messages.h"
 #include "support/connecting.h"
 
 namespace rdmapmd::test {
@@ -130,6 +131,21 @@ TEST_P(Subnets, WhatIsNotForTheAgentGetsNoAnswer) {
   EXPECT_EQ(b.port().lid, lid);
 }
 
+TEST_P(Subnets, ALetterWithImmediateDataIsDropped) {
+  rdmapmd_qp* sender = a.make_qp(a.qp_init(nullptr, IBV_QPT_UD));
+  bring_up(sender, {.qkey = cm::kManagementQkey, .port_num = 1}, IBV_QPS_RTS, IBV_QPT_UD);
+  Buffer& letter = a.make_buffer(sizeof(cm::Mad));
+  view<cm::Mad>(letter.bytes.data()) = cm::Mad::of(cm::Request{.ids = {7, 0}}, 1);
+  for (const ibv_wr_opcode opcode : {IBV_WR_SEND_WITH_IMM, IBV_WR_SEND}) {
+    run({sender, nullptr}, {.opcode = opcode,
+                            .local = {letter.all()},
+                            .remote = {1, cm::kManagementQkey},
+                            .immediate = UINT32_MAX,
+                            .destination = a.make_ah(b.gid())});
+    EXPECT_EQ(cable().take_log(Side::b).size(), opcode == IBV_WR_SEND ? 1U : 0U);  // a rejection
+  }
+}
+
 TEST_P(Subnets, AnAddressThatIsWrongGetsTheCause) {
   for (const auto& [address, cause] :
        {std::pair{ibv_ah_attr{.is_global = 1}, "set ah_attr.dlid"},
@@ -145,6 +161,7 @@ TEST_P(Subnets, AnAddressThatIsWrongGetsTheCause) {
 
 TEST_P(Subnets, AConnectionFollowsItsPath) {
   for (const Side side : {Side::a, Side::b}) join_partition(side, 0x8123);
+  set(Side::b, Manager::kLanes, Block(64).set({3, 1, 4}, 2));
   const SocketAddress address(b.gid());
   const Pair pair{a.make_qp(), b.make_qp()};
   const rdmapmd_cm_param param = offer(pair.a);
@@ -169,7 +186,9 @@ TEST_P(Subnets, AConnectionFollowsItsPath) {
               std::tuple(peer, 6, IBV_RATE_5_GBPS, 0, IBV_MTU_512, 5));
   }
   EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
-  for (Frame& frame : cable().take_log(Side::b)) EXPECT_EQ(frame.bth().pkey, 0x8123);
+  std::deque<Frame> sent = cable().take_log(Side::b);
+  for (Frame& frame : sent) EXPECT_EQ(frame.bth().pkey, 0x8123);
+  EXPECT_EQ(sent.at(0).bytes.at(sizeof(wire::Ethernet)) >> 4, 2);  // the reply's lane
 }
 
 }  // namespace

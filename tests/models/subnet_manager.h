@@ -12,7 +12,7 @@ namespace rdmapmd::model {
 class SubnetManager {
  public:
   static constexpr uint16_t kOwnLid = 1;
-  static constexpr uint32_t kNodeInfo = 0x11, kPortInfo = 0x15, kPkeys = 0x16;
+  static constexpr uint32_t kNodeInfo = 0x11, kPortInfo = 0x15, kPkeys = 0x16, kLanes = 0x17;
 
   // `give` puts a frame on the cable.
   explicit SubnetManager(std::function<void(const Bytes&)> give) : give_(std::move(give)) {}

@@ -17,7 +17,6 @@ ibv_device_attr limits_of(Adapter& adapter) {
   const Capabilities& can = adapter.hca.can;
   const Layout& layout = adapter.hca.layout;
   const auto number = [](uint64_t value) { return static_cast<int>(std::min<uint64_t>(value, INT_MAX)); };
-  // InfiniHost takes a key for each queue too.
   const int keys = number(layout.keys.entries - can.keys.reserved - 1);
   const int qps = number(layout.qps.entries - can.qps.reserved - kOwnQueues);
   const int sges = number(std::min({can.send_sges, can.receive_sges, (can.send_size - kLeastRequest) / 16,

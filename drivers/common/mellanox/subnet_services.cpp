@@ -45,7 +45,8 @@ void SubnetServices::work() {
   const std::scoped_lock lock(mutex_);
   const auto receive = [this](RawQp& qp, auto handle) {
     qp.receive([&](std::span<const uint8_t> datagram, const ibv_wc& wc) {
-      if (datagram.size() != sizeof(wire::Grh) + sizeof(Smp)) return;
+      // Immediate data would take the place of the P_Key index.
+      if (datagram.size() != sizeof(wire::Grh) + sizeof(Smp) || (wc.wc_flags & IBV_WC_WITH_IMM) != 0) return;
       std::ignore = attempt([&] { (this->*handle)(view<Smp>(&datagram[sizeof(wire::Grh)]), wc); });
     });
   };
@@ -93,10 +94,11 @@ void SubnetServices::send(const cm::Mad& mad, const wire::Address& to, const wir
 // The card adds the port's LID to the source, unless it is told to leave that alone.
 void SubnetServices::send(uint32_t from_qp, const Smp& mad, const cm::LidRoute& to, uint32_t to_qp) {
   constexpr uint32_t kOnManagementLane = 1 << 17, kKeepSource = 1 << 16;
+  const uint8_t lane = from_qp == 0 ? Lrh::kManagementLane : port_.lane_of(to.level);
+  if (from_qp != 0 && lane == Lrh::kManagementLane) return;  // the manager has closed this level
   const bool permissive = to.lid == kPermissiveLid;
   const Headers headers{
-      {static_cast<uint8_t>(from_qp == 0 ? Lrh::kManagementLane << 4 : 0),
-       static_cast<uint8_t>(to.level << 4 | Lrh::kNextIsBth), to.lid,
+      {static_cast<uint8_t>(lane << 4), static_cast<uint8_t>(to.level << 4 | Lrh::kNextIsBth), to.lid,
        (sizeof(Headers) + sizeof mad + wire::kIcrcSize) / 4, permissive ? kPermissiveLid : uint16_t{0}},
       {wire::Opcode::datagram, 0, from_qp == 0 ? wire::kDefaultPkey : port_.pkeys().at(to.pkey_index), to_qp,
        wire::Psn(psn_++).value()},

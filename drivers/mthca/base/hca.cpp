@@ -201,9 +201,10 @@ std::unique_ptr<Lease> Hca::start_infiniband(uint8_t port, uint32_t capabilities
 uint8_t Hca::rate_code(uint8_t wanted, const ibv_port_attr& port) const {
   constexpr uint8_t kFull = 0, kQuarter = 1, kEighth = 2, kHalf = 3;
   // In units of 2.5 Gb/s, by ibv_rate and by the bit of a width. The ports reach 20 Gb/s.
-  constexpr std::array kRates{0, 0, 1, 4, 0, 2}, kLanes{1, 4, 8, 12, 1, 1};
+  constexpr std::array kRates{0, 0, 1, 4, 0, 2};
+  constexpr std::array kLanes{1, 4, 8, 12};
   const int limit = wanted < kRates.size() ? kRates[wanted] : 0;
-  const int own = kLanes[std::min<size_t>(log2_of(port.active_width), 4)] * port.active_speed;
+  const int own = kLanes[std::min<size_t>(log2_of(port.active_width), kLanes.size() - 1)] * port.active_speed;
   if (limit == 0 || limit >= own) return kFull;
   const uint8_t code = 2 * limit >= own ? kHalf : 4 * limit >= own ? kQuarter : kEighth;
   return (firmware.page.half(0x3c) >> code & 1) != 0 ? code : kQuarter;

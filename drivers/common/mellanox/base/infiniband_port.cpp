@@ -78,6 +78,7 @@ InfinibandPort::Setup InfinibandPort::look() {
   for (uint32_t block = 0; setup.pkeys.size() < node_.pkeys; ++block)
     std::ranges::copy(ask<PkeyBlock>({.modifier = block}).keys, std::back_inserter(setup.pkeys));
   setup.pkeys.resize(node_.pkeys);
+  if ((info.capabilities & IBV_PORT_SL_MAP_SUP) != 0) setup.lanes = ask<LaneTable>().lanes;
   return seen_ = setup;
 }
 

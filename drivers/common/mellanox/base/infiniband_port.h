@@ -18,6 +18,7 @@ class InfinibandPort final : public Port {
   PortCounters counters();
   // As it was last seen.
   [[nodiscard]] ibv_port_attr attributes() const { return seen().attributes; }
+  [[nodiscard]] uint8_t lane_of(uint8_t level) const { return seen().lanes >> (60 - 4 * level) & 0xf; }
 
   ibv_port_attr query() override { return look().attributes; }
   std::vector<ibv_event_type> news() override;
@@ -38,6 +39,7 @@ class InfinibandPort final : public Port {
     ibv_port_attr attributes;
     wire::Address gid;
     std::vector<uint16_t> pkeys;
+    uint64_t lanes = 0;
   };
 
   template <class Attribute>

@@ -71,6 +71,13 @@ struct PkeyBlock {
   std::array<Be16, 32> keys;
 };
 
+// Four bits for each service level.
+struct LaneTable {
+  static constexpr uint16_t kAttribute = 0x17;
+
+  Be64 lanes;
+};
+
 // Of the performance class. Each stops at its largest value.
 struct PortCounters {
   static constexpr uint16_t kAttribute = 0x12;
