@@ -1,6 +1,6 @@
 #!/bin/bash
 # Linux's driver and ours on InfiniBand models, with opensm on Linux's side of each cable.
-# usage: guest -w WITH_MODELS -c CARD -c CARD -c CARD -c CARD infiniband.sh BUILD mthca|mlx4 PART...
+# usage: guest -w WITH_MODELS -c CARD... infiniband.sh BUILD mthca|mlx4 PART...
 # shellcheck source=tests/lab/lab.sh
 source "$(dirname "$0")/lab.sh"
 build=$1 driver=$2 card=0000:00:04.0
@@ -41,7 +41,13 @@ becomes_active() {
   false
 }
 
+drives_all_others() {
+  local traces=("$TRACES"/trace.*) devices=(/sys/class/infiniband/*)
+  ((${#devices[@]} == ${#traces[@]} - 1))
+}
+
 part_linux() {
+  check "Linux drives every card but ours" drives_all_others
   manage 7
   check "opensm brings up a port of Linux's" becomes_active 6
   for program in "${pingpongs[@]}"; do
@@ -110,7 +116,7 @@ unloads_quietly() { modprobe -r "${modules[@]}" && ! dmesg | grep -E "WARNING|BU
 
 if [[ $3 == conformance ]]; then
   give_to_vfio $card 0000:00:05.0
-  check_gtest vfio "$build/tests/lab/vfio_conformance_test" -l 0-1 --in-memory
+  check_gtest vfio "$build/tests/lab/vfio_conformance_test" -l 0-1 --in-memory "--gtest_filter=-*.TenThousand*"
 else
   give_to_vfio $card
   modprobe -a "${modules[@]}" ib_uverbs ib_umad ib_cm

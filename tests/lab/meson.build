@@ -25,16 +25,17 @@ foreach name, parts : {'lab-mlx4': ['traces', 'linux', 'wire', 'tools'], 'lab-ml
     timeout: 1200)
 endforeach
 
+# Linux only loads on the Ex, whose cable is at its second port.
+lx = ['-c', 'infinihost3-lx', '-c', 'infinihost3-lx']
+ib = ['-c', 'connectx3-ib', '-c', 'connectx3-ib']
 foreach name, run : {
-  'lab-mthca': ['mthca', 'infinihost3-lx', ['traces', 'linux', 'wire']],
-  'lab-mthca-conformance': ['mthca', 'infinihost3-lx', ['conformance']],
-  'lab-mlx4_ib': ['mlx4', 'connectx3-ib', ['traces', 'linux', 'wire']],
-  'lab-mlx4_ib-conformance': ['mlx4', 'connectx3-ib', ['conformance']],
+  'lab-mthca': [[lx, lx, '-c', 'infinihost3-ex'], ['mthca', 'traces', 'linux', 'wire']],
+  'lab-mlx4_ib': [[ib, ib], ['mlx4', 'traces', 'linux', 'wire']],
+  'lab-mthca-conformance': [lx, ['mthca', 'conformance']],
+  'lab-mlx4_ib-conformance': [ib, ['mlx4', 'conformance']],
 }
-  cards = ['-c', run[1], '-c', run[1]]
   test(name, find_program('guest'),
-    args: ['-t', '850', '-w', with_models, cards, run[2] == ['conformance'] ? [] : cards, files('infiniband.sh'),
-      meson.project_build_root(), run[0], run[2]],
+    args: ['-t', '850', '-w', with_models, run[0], files('infiniband.sh'), meson.project_build_root(), run[1]],
     depends: [card_programs, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-' + name.split('-')[1]],
     protocol: 'tap', timeout: 900)
 endforeach

@@ -19,7 +19,7 @@ class Cards : public testing::Test, protected TwoNodes {
 };
 
 struct Kind {
-  // Of Ethernet, `devargs` are added.
+  // `devargs` count only on Ethernet.
   [[nodiscard]] std::unique_ptr<CardFabric> make(const std::string& devargs = "") const {
     return infiniband ? std::make_unique<CardFabric>(*infiniband)
                       : std::make_unique<CardFabric>(pro, devargs);

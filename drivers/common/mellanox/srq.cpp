@@ -51,10 +51,10 @@ Srq::Srq(Group& owner, rdmapmd_srq_init& init, uint32_t xrc_domain)
       ids_{std::vector<uint64_t>(shape_.entries), is_pool_fed()},
       ring_(adapter_.hca, shape_.size(), pd_, Ring::Writer::driver),
       number_(adapter_.hca.srqs),
-      record_(adapter_.hca.make_record(Record::Kind::shared_receives, owner.uar(), Srq::number())),
-      xrc_{static_cast<Cq*>(init.cq), Srq::number()},
+      record_(adapter_.hca.make_record(Record::Kind::shared_receives, owner.uar(), number())),
+      xrc_{static_cast<Cq*>(init.cq), number()},
       lease_(hand_over(owner, xrc_domain)),
-      subscription_(adapter_.router, {EventRouter::Kind::srq, Srq::number()}, owner.inbox, *this) {
+      subscription_(adapter_.router, {EventRouter::Kind::srq, number()}, owner.inbox, *this) {
   init.attr.max_wr = room_;
   init.attr.max_sge = max_sge_;
   if (!is_pool_fed()) return;
@@ -70,8 +70,8 @@ Lease Srq::hand_over(const Group& owner, uint32_t xrc_domain) {
                 DataSegment{0, DataSegment::kEndOfList, 0});
   }
   Hca& hca = adapter_.hca;
-  hca.provide_queues(hca.layout.srqs, Srq::number());
-  return hca.hand_over(SrqTerms{Srq::number(), shape_.entries, shape_.stride, ring_, owner.uar(), pd_,
+  hca.provide_queues(hca.layout.srqs, number());
+  return hca.hand_over(SrqTerms{number(), shape_.entries, shape_.stride, ring_, owner.uar(), pd_,
                                 adapter_.router.eq(), xrc_domain,
                                 type == IBV_SRQT_XRC ? xrc_.cq->ring.number() : 0, *record_});
 }
