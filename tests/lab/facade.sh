@@ -14,10 +14,21 @@ run=$1/app/rdmapmd-run/rdmapmd-run
 ours() { timeout 120 taskset -c 1 "$run" "$@"; }
 linux() { timeout 120 taskset -c 0 "$@"; }
 
+# With -R, perftest's server tells its client to connect a second time before it listens for that. Where the client
+# is the quicker, Linux rightly refuses it. Only that is tried again.
+# usage: once_linux_listens 'SERVER COMMAND' 'CLIENT COMMAND'
+once_linux_listens() {
+  for _ in 1 2 3 4; do
+    between linux ours "$@" 2>&1 | tee /run/output && return
+    [[ $1 == ib_*-R* ]] && grep -q 'REJECTED; error: 8' /run/output || return
+  done
+  false
+}
+
 # HOST in the client's command stands for the server's last digit.
 # usage: both_ways NAME 'SERVER COMMAND' 'CLIENT COMMAND'
 both_ways() {
-  check "$1, with Linux as the server" between linux ours "$2" "${3//HOST/1}"
+  check "$1, with Linux as the server" once_linux_listens "$2" "${3//HOST/1}"
   check "$1, with Linux as the client" between ours linux "$2" "${3//HOST/2}"
 }
 

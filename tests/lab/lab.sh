@@ -81,6 +81,14 @@ ping_answered() {
   ip neigh show "$subnet.2" | grep -q lladdr
 }
 
+# A job of this shell's, and what it has started.
+stop() {
+  local children
+  read -ra children <"/proc/$1/task/$1/children"
+  kill "${children[@]}" "$1"
+  wait "$1"
+}
+
 # usage: between SERVER-STACK CLIENT-STACK 'SERVER COMMAND' 'CLIENT COMMAND'
 between() {
   local server
@@ -89,5 +97,6 @@ between() {
   server=$!
   until is_up "$1" "$3"; do kill -0 $server || return; sleep 0.2; done
   # shellcheck disable=SC2086
-  $2 $4 && wait $server
+  $2 $4 || { stop $server; return 1; }
+  wait $server
 }
