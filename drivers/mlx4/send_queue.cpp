@@ -1,5 +1,7 @@
 #include "mlx4/send_queue.h"
 
+#include "wire/headers.h"
+
 namespace rdmapmd::mlx4 {
 namespace {
 
@@ -125,7 +127,7 @@ bool SendQueue::write_address(const ibv_send_wr& wr, DatagramSegment& segment, S
   const auto& handle = *static_cast<const mellanox::Ah*>(wr.wr.ud.ah);
   const Neighbour::State next_hop = handle.next_hop->state();
   segment = handle.segment;
-  segment.qp = wr.wr.ud.remote_qpn & Cqe::kNumberBits;
+  segment.qp = wr.wr.ud.remote_qpn & wire::kQpNumberMask;
   segment.qkey = wr.wr.ud.remote_qkey;
   segment.mac = next_hop.mac;
   if (next_hop.found || next_hop.given_up || qp_.state() == QpState::error) [[likely]]

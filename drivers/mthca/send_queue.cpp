@@ -1,5 +1,7 @@
 #include "mthca/send_queue.h"
 
+#include "wire/headers.h"
+
 namespace rdmapmd::mthca {
 namespace {
 
@@ -33,7 +35,7 @@ void SendQueue::write(const ibv_send_wr& wr) {
   uint8_t* end = start + sizeof(LinkSegment);
   if (datagrams_) {
     DatagramSegment segment = static_cast<const mellanox::Ah*>(wr.wr.ud.ah)->segment;
-    segment.qp = wr.wr.ud.remote_qpn & 0xffffff;
+    segment.qp = wr.wr.ud.remote_qpn & wire::kQpNumberMask;
     segment.qkey = wr.wr.ud.remote_qkey;
     end = append(end, segment);
   } else if ((kSends >> wr.opcode & 1) == 0) {

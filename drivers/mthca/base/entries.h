@@ -3,6 +3,7 @@
 
 #include "common/mellanox/base/completion_ring.h"
 #include "mthca/base/contexts.h"
+#include "wire/headers.h"
 
 namespace rdmapmd::mthca {
 
@@ -57,7 +58,7 @@ inline void describe(const Cqe& cqe, bool of_datagrams, ibv_wc& wc) {
     wc.imm_data = std::bit_cast<uint32_t>(cqe.immediate);
   }
   if (!of_datagrams) return;
-  wc.src_qp = cqe.source_qp & 0xffffff;
+  wc.src_qp = cqe.source_qp & wire::kQpNumberMask;
   wc.slid = cqe.source_lid;
   wc.sl = cqe.level >> 4;
   wc.dlid_path_bits = cqe.grh_and_path_bits & 0x7f;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/mellanox/base/entries.h"
+#include "wire/psn.h"
 
 namespace rdmapmd::mellanox {
 
@@ -44,7 +45,6 @@ struct QpChange {
   // All that is not in the path.
   void take_terms(const Step& step, uint8_t log_message) {
     using namespace option;
-    constexpr uint32_t kPsnBits = 0xffffff;
     const ibv_qp_attr& next = step.next;
     if (gives(step, IBV_QP_PATH_MTU))
       context.mtu_and_log_message = static_cast<uint8_t>(next.path_mtu << 5 | log_message);
@@ -53,14 +53,14 @@ struct QpChange {
     if (gives(step, IBV_QP_RETRY_CNT, kRetries)) set_bits(context.requester, uint32_t{next.retry_cnt} << 16);
     if (gives(step, IBV_QP_MAX_QP_RD_ATOMIC, kFetchesOut))
       set_bits(context.requester, fetches_code(next.max_rd_atomic));
-    if (gives(step, IBV_QP_SQ_PSN)) context.send_psn = next.sq_psn & kPsnBits;
+    if (gives(step, IBV_QP_SQ_PSN)) context.send_psn = next.sq_psn & wire::Psn::kMask;
     if (gives(step, IBV_QP_MAX_DEST_RD_ATOMIC, kFetchesIn))
       set_bits(context.responder, fetches_code(next.max_dest_rd_atomic));
     if (gives(step, IBV_QP_ACCESS_FLAGS | IBV_QP_MAX_DEST_RD_ATOMIC, kRights))
       set_bits(context.responder, rights_in(next));
     if (gives(step, IBV_QP_MIN_RNR_TIMER, kRnrTimer))
       set_bits(context.rnr_timer_and_psn, uint32_t{next.min_rnr_timer} << 24);
-    if (gives(step, IBV_QP_RQ_PSN)) set_bits(context.rnr_timer_and_psn, next.rq_psn & kPsnBits);
+    if (gives(step, IBV_QP_RQ_PSN)) set_bits(context.rnr_timer_and_psn, next.rq_psn & wire::Psn::kMask);
   }
 
   Be32 optional;

@@ -1,5 +1,7 @@
 #include "common/mellanox/base/queue_pair.h"
 
+#include "wire/psn.h"
+
 namespace rdmapmd::mellanox {
 
 namespace {
@@ -82,7 +84,7 @@ QueuePair::Psns QueuePair::query() {
   };
   const Context context = hca_.commands.ask<QpChange<Context>>({Opcode::QUERY_QP, ties.number}).context;
   state_ = static_cast<QpState>(context.state >> 4);
-  return {context.send_psn & 0xffffff, context.rnr_timer_and_psn & 0xffffff};
+  return {context.send_psn & wire::Psn::kMask, context.rnr_timer_and_psn & wire::Psn::kMask};
 }
 
 }  // namespace rdmapmd::mellanox
