@@ -31,6 +31,10 @@ support = declare_dependency(
 
 # Merged loads of fields that were just stored one by one stall the data path.
 add_project_arguments('-fno-tree-slp-vectorize', '-fno-plt', language: 'cpp')
+if get_option('fuzzers')
+  add_project_arguments('-fsanitize=fuzzer-no-link', '-Wno-deprecated-declarations',  # in GCC 12's stable_sort
+    '-fsanitize-coverage-ignorelist=' + meson.current_source_dir() / 'tests/fuzz/unguided', language: 'cpp')
+endif
 internal = {'pic': true, 'gnu_symbol_visibility': 'inlineshidden', 'implicit_include_directories': false}
 
 subdir('lib/wire')

@@ -1,4 +1,4 @@
-// The software adapter's limits. doc/software-adapter.md lists them for users.
+// The limits of the software adapter and of connection management. doc/limits.md lists them for users.
 #pragma once
 
 #include <cstdint>
@@ -21,6 +21,11 @@ inline constexpr uint32_t kMaxQpEntries = 1U << 16;
 inline constexpr uint32_t kMaxSge = 64;
 inline constexpr uint32_t kMaxInline = 1024;
 inline constexpr uint32_t kMaxFetches = 128;  // reads and atomics outstanding on one QP
+
+// In a poll group of any driver.
+inline constexpr uint32_t kMaxEndpoints = 1U << 18;
+inline constexpr uint32_t kMaxHalfOpen = 1U << 14;
+inline constexpr uint32_t kMaxEndedEndpoints = 1U << 16;  // that are remembered
 
 // A QP number is a poll group's slot and an index within it. So is the number of an XRC SRQ.
 inline constexpr unsigned kIndexBits = 17;

@@ -5,22 +5,24 @@ rapidcheck = cpp.find_library('rapidcheck', kwargs: wanted)
 bats = find_program('bats', kwargs: wanted)
 
 test_support = declare_dependency(
+  compile_args: '-DRDMAPMD_SOURCE="@0@"'.format(meson.project_source_root()),
   include_directories: '.', dependencies: [wire, verbs_headers, dependency('zlib', kwargs: wanted)])
 # Tests spend their time in the library, so they are built for a quick compile.
 quick = {'override_options': 'optimization=0'}
 suite = {'protocol': 'gtest', 'timeout': 600}
 
 sim = declare_dependency(
-  link_with: static_library('sim', 'sim/flow.cpp', 'sim/host.cpp', 'sim/simulation.cpp', 'sim/switch.cpp',
-    'sim/traffic.cpp', dependencies: [test_support, transport]),
+  link_with: static_library('sim', 'sim/connections.cpp', 'sim/flow.cpp', 'sim/host.cpp', 'sim/simulation.cpp',
+    'sim/switch.cpp', 'sim/traffic.cpp', 'sim/unreliable.cpp', dependencies: [test_support, transport, rdmadev],
+    link_with: [rdmadev_lib, drivers]),
   dependencies: [test_support, transport])
 test('sim',
-  executable('sim_test', 'sim/congestion_test.cpp', 'sim/sim_test.cpp', 'sim/timers_test.cpp', dependencies: [sim, gtest_main], kwargs: quick),
+  executable('sim_test', 'sim/congestion_test.cpp', 'sim/sim_test.cpp', 'sim/timers_test.cpp',
+    dependencies: [sim, gtest_main], kwargs: quick),
   kwargs: suite)
 
 test('unit',
   executable('unit_test', 'unit/captures_test.cpp', 'unit/icrc_test.cpp', 'unit/wire_test.cpp',
-    cpp_args: '-DRDMAPMD_CAPTURES="@0@"'.format(meson.current_source_dir() / 'captures'),
     dependencies: [sim, gtest_main, rapidcheck, dependency('libpcap', include_type: 'system')],
     kwargs: quick),
   env: {'RC_PARAMS': 'seed=1'}, kwargs: suite)
@@ -43,11 +45,11 @@ conformance = static_library('conformance',
   'conformance/rdma_test.cpp', 'conformance/recovery_test.cpp', 'conformance/send_test.cpp',
   'conformance/srq_error_test.cpp', 'conformance/srq_limit_test.cpp', 'conformance/srq_pool_test.cpp',
   'conformance/srq_use_test.cpp', 'conformance/unreliable_test.cpp', 'conformance/window_test.cpp', 'conformance/xrc_objects_test.cpp', 'conformance/xrc_traffic_test.cpp',
-  cpp_args: '-DRDMAPMD_FEATURES="@0@"'.format(meson.project_source_root() / 'doc/features.md'),
   dependencies: nodes_deps, kwargs: quick)
 conformance_test = executable('conformance_test', 'conformance/subjects.cpp',
   link_whole: conformance, link_with: eal_main, dependencies: nodes, kwargs: quick)
-foreach subject : ['roce', 'joined', 'shm', 'mlx4', 'mlx4_v1', 'mlx4_ib', 'mthca', 'cxgb4']
+subjects = ['roce', 'joined', 'shm', 'mlx4', 'mlx4_v1', 'mlx4_ib', 'mthca', 'cxgb4']
+foreach subject : subjects
   test('conformance-' + subject, conformance_test, args: '--gtest_filter=*/' + subject, kwargs: suite)
 endforeach
 
@@ -68,17 +70,23 @@ endforeach
 
 # This one forks, so it runs without EAL.
 test('shm',
-  executable('shm_test', 'shm/processes_test.cpp', 'shm/rings_test.cpp', 'shm/xrc_test.cpp', dependencies: [nodes, gtest_main],
-    kwargs: quick),
+  executable('shm_test', 'shm/caps_test.cpp', 'shm/processes_test.cpp', 'shm/rings_test.cpp', 'shm/xrc_test.cpp',
+    dependencies: [nodes, gtest_main], kwargs: quick),
   kwargs: suite)
 
+test('soak',
+  executable('soak_test', 'soak/soak_test.cpp', 'soak/worker.cpp', dependencies: [nodes, gtest_main], kwargs: quick),
+  is_parallel: false, protocol: 'gtest', timeout: 0)
+
+subdir('reliability')
+subdir('fuzz')
 subdir('facade')
 subdir('clients')
 subdir('apps')
 
 # The lab takes minutes and needs QEMU, so it runs only when its suite is asked for.
-add_test_setup('quick', exclude_suites: 'lab', is_default: true)
-add_test_setup('lab')
+add_test_setup('quick', exclude_suites: ['lab', 'fuzz'], is_default: true)
+add_test_setup('long')
 if get_option('b_sanitize') == 'none'
   subdir('lab')
 endif

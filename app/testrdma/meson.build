@@ -9,11 +9,16 @@ testrdma_lib = static_library('testrdma',
   'eal.cpp', 'end.cpp', 'lcores.cpp', 'connector.cpp', 'queues.cpp', 'receiver.cpp', 'sender.cpp', 'session.cpp',
   'traffic.cpp', 'workload.cpp',
   dependencies: testrdma_deps)
+testrdma_headers = include_directories('..')
 testrdma_core = declare_dependency(
-  link_with: testrdma_lib, include_directories: '..', dependencies: testrdma_deps)
+  link_with: testrdma_lib, include_directories: testrdma_headers, dependencies: testrdma_deps)
 
-testrdma = executable('testrdma',
-  'channel.cpp', 'list.cpp',  'main.cpp', 'options.cpp', 'prompt.cpp', 'report.cpp', 'tap.cpp',
-  dependencies: [testrdma_core, pci, dependency('CLI11'), dependency('libedit'), dependency('libpcap', include_type: 'system')],
-  override_options: 'optimization=1',  # none of this is on the data path, and it compiles slowly
+# None of the rest is on the data path, and it compiles slowly.
+testrdma_prompt = static_library('testrdma_prompt', 'prompt.cpp', 'report.cpp',
+  dependencies: [testrdma_deps, dependency('libedit')], include_directories: testrdma_headers,
+  override_options: 'optimization=1')
+testrdma = executable('testrdma', 'channel.cpp', 'list.cpp', 'main.cpp', 'options.cpp', 'tap.cpp',
+  link_with: testrdma_prompt,
+  dependencies: [testrdma_core, pci, dependency('CLI11'), dependency('libpcap', include_type: 'system')],
+  override_options: 'optimization=1',
   install: true, install_rpath: installed_rpath)

@@ -140,14 +140,22 @@ char* next_candidate(const char* prefix, int index) {
   return index < std::ssize(candidates) ? strdup(std::next(candidates.begin(), index)->c_str()) : nullptr;
 }
 
-std::optional<std::string> read_line(bool terminal) {
-  std::fflush(stdout);
-  if (!terminal) {
-    constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-    std::string line;
-    if (!std::getline(std::cin, line)) return std::nullopt;
-    return line.starts_with(kByteOrderMark) ? line.substr(kByteOrderMark.size()) : line;
-  }
+// Throws Failure if it is no file of commands at all.
+std::optional<std::string> read_from_file(unsigned number) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  constexpr size_t kLongestLine = 4096;
+  std::array<char, kLongestLine + 1> room{};
+  if (!std::cin.getline(room.data(), room.size()) && std::cin.eof()) return std::nullopt;
+  if (std::cin.fail()) throw Failure("line {}: it is longer than {} bytes", number, kLongestLine);
+  const std::string_view line(room.data(), static_cast<size_t>(std::cin.gcount() - (std::cin.eof() ? 0 : 1)));
+  if (line.find('\0') != line.npos)
+    throw Failure("line {}: it has a NUL byte: save the file as UTF-8", number);
+  if (const size_t end = line.find('\r'); end != line.npos && line.find_first_not_of('\r', end) != line.npos)
+    throw Failure("line {}: it has a carriage return in it: end each line with LF or CRLF", number);
+  return std::string(line.substr(line.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
+}
+
+std::optional<std::string> read_from_terminal() {
   const Owned<char, free> line(readline("testrdma> "));
   if (!line) return std::nullopt;
   if (*line != '\0') add_history(line.get());
@@ -162,7 +170,8 @@ bool run_prompt(Session& session, const std::function<Json()>& summary) {
   rl_completion_entry_function = next_candidate;
   if (terminal) fmt::print("Type help for the commands. Tab completes them.\n");
   for (unsigned number = 1; !shell.done && !interrupted(); ++number) {
-    const Words words = split(read_line(terminal).value_or("quit"));
+    std::fflush(stdout);
+    const Words words = split((terminal ? read_from_terminal() : read_from_file(number)).value_or("quit"));
     try {
       if (!words.empty()) execute(shell, words);
     } catch (const Failure& failure) {

@@ -43,9 +43,9 @@ void Neighbours::run_timers(Time now) {
 }
 
 void Neighbours::ask(const wire::Address& address, Entry& entry, Time now) {
-  hooks_.send(wire::Discovery::question(self_, address));
+  try_quietly([&] { hooks_.send(wire::Discovery::question(self_, address)); });
   if (entry.search.on_question(now) && !entry.neighbour->state().found) {
-    hooks_.log(RTE_LOG_WARNING, "the neighbour {} does not answer", to_text(address));
+    try_quietly([&] { hooks_.log(RTE_LOG_WARNING, "the neighbour {} does not answer", to_text(address)); });
     entry.neighbour->set({.given_up = true});
     hooks_.on_change();
   }

@@ -25,7 +25,7 @@ class ServiceTable {
   // The group that a message names, which may not exist.
   std::optional<uint32_t> slot_for(const cm::Mad& mad) {
     const auto [id, service] = cm::Recipient::of(mad);
-    if (id != 0) return id >> cm::Agent::kSlotShift;
+    if (id != 0) return id >> cm::Ledger::kSlotShift;
     const std::scoped_lock lock(mutex_);
     const auto found = slots_.find(service);
     return found == slots_.end() ? std::nullopt : std::optional(found->second);

@@ -7,6 +7,7 @@ namespace rdmapmd::cxgb4 {
 
 class Connections;
 class Endpoint;
+class Qp;
 
 // One offloaded TCP connection, from its first SYN until the card has been given its tid back. It may outlive
 // its endpoint and its QP. It is in a listener's list until its request has come.
@@ -72,9 +73,11 @@ class Connection : public Link<Connection> {
 
   // connection.cpp
   [[nodiscard]] bool is_aborting() const { return abort_ != Step::none || peer_aborted_; }
+  void take(const Message& message);
   void on_abort(const Message& message);
   void on_state(const Message& message);
   void advance();
+  void answer_abort();
   bool learn_held_receive();
   void let_go_of_qp();
   void report_end(int cause);
@@ -88,6 +91,7 @@ class Connection : public Link<Connection> {
   std::shared_ptr<const Route> route_;
   std::shared_ptr<const void> port_;
   std::optional<Number> attempt_;
+  std::optional<Use> half_open_;
   std::optional<uint32_t> tid_;
   bool is_active_ = false, is_undescribed_ = false;
   Offload::Flow flow_{};
@@ -98,6 +102,7 @@ class Connection : public Link<Connection> {
   Rdma rdma_ = Rdma::off;
   Step close_ = Step::none, abort_ = Step::none, state_read_ = Step::none;
   bool peer_closed_ = false, peer_aborted_ = false, owes_abort_reply_ = false, has_read_state_ = false;
+  bool awaits_round_trip_ = false;
   uint32_t held_ = 0;
   int cause_ = 0;
 };

@@ -48,17 +48,21 @@ void Connection::open(Endpoint& own, Qp& qp, MpaFrame request, Time patience,
 }
 
 void Connection::answer_syn(Endpoint& listener, uint32_t tid) {
+  owner_.by_tid[tid] = this;
+  tid_ = tid;
   listener_ = &listener;
-  owner_.by_tid[*(tid_ = tid)] = this;
+  half_open_.emplace(&owner_.half_open);
   wait_at_most(kPassivePatience);
   resume();
 }
 
 void Connection::take_over(Endpoint& own, const Request& request) {
-  endpoint_ = &own;
-  owner_.by_tid[*(tid_ = request.tid)] = this;
-  flow_ = request.flow;
   theirs_ = request.frame;
+  owner_.by_tid[request.tid] = this;
+  tid_ = request.tid;
+  endpoint_ = &own;
+  flow_ = request.flow;
+  half_open_.emplace(&owner_.half_open);
   phase_ = Phase::asked;
   is_undescribed_ = true;
   owner_.wake_by(deadline = request.deadline);
@@ -85,6 +89,7 @@ void Connection::on_open_failed(const Message& message) {
   const uint8_t status = message.bytes[7];
   // The card had no room for it, or knows these addresses already.
   const bool has_no_tid = status <= 3 || status == 0x15 || status == 0x16;
+  if (!has_no_tid && owner_.by_tid.contains(message.id)) return owner_.on_double_tid();
   if (!has_no_tid) tid_ = message.id;
   report_end(status == kReset         ? ECONNREFUSED
              : status == kTimedOut    ? ETIMEDOUT
@@ -95,9 +100,14 @@ void Connection::on_open_failed(const Message& message) {
 }
 
 void Connection::on_established(const Message& message) {
-  if (is_active_) owner_.by_attempt.erase(static_cast<uint32_t>(attempt_->start()));
-  attempt_.reset();
-  owner_.by_tid[*(tid_ = message.id)] = this;
+  if (phase_ != Phase::shaking_hands) return;
+  if (is_active_) {
+    if (owner_.by_tid.contains(message.id)) return owner_.on_double_tid();
+    auto entry = owner_.by_attempt.extract(static_cast<uint32_t>(attempt_->start()));
+    tid_ = entry.key() = message.id;
+    owner_.by_tid.insert(std::move(entry));
+    attempt_.reset();
+  }
   flow_ = {message.at<Be32>(16), message.at<Be32>(20), message.at<Be16>(14)};
   phase_ = Phase::exchanging;
   if (is_aborting()) return;
@@ -112,7 +122,8 @@ void Connection::describe() {
 
 void Connection::send(const MpaFrame& frame) {
   describe();
-  const std::vector<uint8_t> bytes = frame.encode(!is_active_);
+  MpaFrame::Room room{};
+  const std::span bytes = frame.encode(!is_active_, room);
   flow_.send_sequence += static_cast<uint32_t>(bytes.size());
   offload_.send(*tid_, bytes);
 }
@@ -132,9 +143,9 @@ void Connection::on_data(std::span<const uint8_t> bytes) {
   if (!*frame) return;
   theirs_ = std::move(**frame);
   if (is_active_) return on_reply();
+  endpoint_ = std::exchange(listener_, nullptr)->on_request(*this);
   phase_ = Phase::asked;
   unlink();
-  endpoint_ = std::exchange(listener_, nullptr)->on_request(*this);
 }
 
 void Connection::on_reply() {
@@ -192,6 +203,7 @@ void Connection::on_rdma_started(int status) {
   if (is_ending()) return;
   if (!is_active_) send(ours_);
   deadline = Time::max();
+  half_open_.reset();
   qp_->on_started(static_cast<uint8_t>(ours_.reads_out), static_cast<uint8_t>(ours_.reads_in));
   if (endpoint_ != nullptr) endpoint_->on_established();
 }

@@ -1,6 +1,7 @@
 #include "cxgb4/connections.h"
 
 #include "cxgb4/endpoint.h"
+#include "rdmapmd_config.h"
 #include "wire/tcp.h"
 
 namespace rdmapmd::cxgb4 {
@@ -11,12 +12,14 @@ Connections::Connections(Group& owner)
               owner.messages.absolute_number()) {}
 
 void Connections::listen(uint32_t server, const cm::SocketAddress& address, Endpoint& listener) {
+  Rollback listed([this, place = listeners_.emplace(server, nullptr).first] { listeners_.erase(place); });
   offload.listen(server, address);
   if (const int status = await_server(); status != 0) {
     group.adapter.hca.chip.require_life();
     throw Failure(EADDRINUSE, "the card refuses to listen on port {}, with the status {}", address.port,
                   status);
   }
+  listed.cancel();
   listeners_[server] = &listener;
 }
 
@@ -35,9 +38,13 @@ int Connections::await_server() {
 void Connections::move(Connection& connection, Group& target, Mailbox::Job arrive) {
   const uint32_t tid = connection.request().tid;
   {
+    // The other group may run the job at once, and its first request must follow this one.
     const std::scoped_lock lock(group.adapter.moving);
+    target.mailbox->post([arrive = std::move(arrive)](rdmapmd::Group& own) {
+      const std::scoped_lock moved(static_cast<Group&>(own).adapter.moving);
+      arrive(own);
+    });
     offload.move(tid, target.messages.absolute_number());
-    target.mailbox->post(std::move(arrive));
   }
   connection.give_up();
   move_ = {tid, target.mailbox};
@@ -68,31 +75,44 @@ void Connections::on_message(const Message& message) {
     case Message::listening:
     case Message::unlistened: server_status_ = message.bytes[7]; return;
     case Message::moved: return move_.reset();
-    case Message::syn: return on_syn(message);
+    case Message::syn:
+      if (by_tid.contains(message.id)) return on_double_tid();
+      if (bool taken = false; try_quietly([&] { taken = take_syn(message); }) != 0 || !taken)
+        offload.release(message.id);
+      return;
     case Message::open_failed: return pass_on(by_attempt, message.at<Be32>(4) >> 8 & kAttemptBits);
     case Message::opened: return pass_on(by_attempt, message.at<Be32>(8) & kAttemptBits);
     case Message::firmware:
       return message.bytes[1] == Message::kReply ? pass_on(by_tid, message.at<Be64>(16)) : void();
-    default: return by_tid.contains(message.id) ? pass_on(by_tid, message.id) : on_stranger(message);
+    case Message::frame: return;
+    default:
+      if (by_tid.contains(message.id)) return pass_on(by_tid, message.id);
+      try_quietly([&] { on_stranger(message); });
   }
 }
 
 // A SYN that is not answered comes again.
-void Connections::on_syn(const Message& message) {
+bool Connections::take_syn(const Message& message) {
   constexpr size_t kFrameAt = 24;
   const uint32_t sizes = message.at<Be32>(8);
   const size_t ip_at = kFrameAt + (sizes >> 24);
-  const auto& ip = message.at<wire::IpHeader>(ip_at);
+  const auto& ip = view<wire::IpHeader>(message.part(ip_at, sizeof(wire::Ipv6)).data());
   const auto& tcp = message.at<wire::Tcp>(ip_at + (sizes >> 14 & 0x3ff));
   const Offload::Path path{.local = {ip.destination(), tcp.destination_port},
                            .peer = {ip.source(), tcp.source_port},
                            .traffic_class = message.bytes[16],
                            .peer_mss = message.at<Be16>(20)};
   const auto listener = listeners_.find(message.at<Be32>(16) & 0xffffff);
-  const bool is_wanted = listener != listeners_.end() && listener->second->has_room() &&
+  const bool is_wanted = listener != listeners_.end() && listener->second != nullptr &&
+                         listener->second->has_room() && half_open.count() < config::kMaxHalfOpen &&
+                         group.endpoints.count() + half_open.count() < config::kMaxEndpoints &&
                          path.peer.ip.is_unicast() && group.adapter.port.settings.path_to(path.peer.ip);
-  if (!is_wanted || !attempt([&] { listener->second->on_syn(add(path), message.id); }))
-    offload.release(message.id);
+  if (is_wanted) add(path, [&](Connection& connection) { listener->second->on_syn(connection, message.id); });
+  return is_wanted;
+}
+
+void Connections::on_double_tid() {
+  group.adapter.hca.chip.give_up("it gives one number to two connections");
 }
 
 void Connections::run_timers(Time now) {

@@ -14,7 +14,15 @@ class Connections : Pinned {
  public:
   explicit Connections(Group& owner);
 
-  Connection& add(const Offload::Path& path) { return all_.emplace_back(*this, path); }
+  // `begin` gives it its first step. If that throws, it has left no trace.
+  template <class Begin>
+  Connection& add(const Offload::Path& path, Begin begin) {
+    Connection& connection = all_.emplace_back(*this, path);
+    Rollback listed([this] { all_.pop_back(); });
+    begin(connection);
+    listed.cancel();
+    return connection;
+  }
   // These two wait for the card. The first throws Failure.
   void listen(uint32_t server, const cm::SocketAddress& address, Endpoint& listener);
   void unlisten(uint32_t server, bool v6);
@@ -31,15 +39,18 @@ class Connections : Pinned {
   // The card will say no more of any that has a tid.
   [[nodiscard]] bool are_quiet() const { return by_tid.empty(); }
   void abort_all();
+  void on_double_tid();
+
   void on_device_failure() { std::ranges::for_each(all_, &Connection::on_device_failure); }
 
   Group& group;
   Offload offload;
   RangePool attempts{"numbers for new connections", 0, 1 << 13};
   std::map<uint32_t, Connection*> by_attempt, by_tid;
+  Usage half_open;
 
  private:
-  void on_syn(const Message& message);
+  bool take_syn(const Message& message);
   int await_server();
   void on_stranger(const Message& message);
 

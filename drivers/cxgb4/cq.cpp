@@ -33,14 +33,14 @@ Cq::Cq(Group& owner, rdmapmd_cq_init& init)
 // Only a poll that finds nothing has the time to see whether the card still lives.
 size_t Cq::poll(std::span<ibv_wc> completions) {
   size_t count = backlog.empty() ? 0 : take_backlog(completions);
-  const std::span<Qp* const> qps = group_.adapter.qps;
+  const std::span<Qp* const> qps = group_.qps_by_number;
   const size_t most = is_broken() ? count : completions.size();
   while (count < most) {
     const uint8_t* entry = ring_.peek();
     if (entry == nullptr) break;
     const auto& cqe = view<Cqe>(entry);
     Qp* const qp = cqe.qp() < qps.size() ? qps[cqe.qp()] : nullptr;
-    if (qp != nullptr && qp->complete_plainly(cqe, completions[count])) [[likely]] {
+    if (qp != nullptr && qp->complete_plainly(*this, cqe, completions[count])) [[likely]] {
       ring_.pop();
       ++count;
       continue;
@@ -58,8 +58,10 @@ size_t Cq::poll(std::span<ibv_wc> completions) {
 
 size_t Cq::take_backlog(std::span<ibv_wc> completions) {
   size_t count = 0;
-  for (; count < completions.size() && !backlog.empty(); backlog.pop_front())
-    completions[count++] = backlog.front().qp->hand_out(backlog.front());
+  while (count < completions.size() && !backlog.empty()) {
+    const Done done = backlog.pop();
+    completions[count++] = done.qp->hand_out(done);
+  }
   return count;
 }
 
@@ -76,7 +78,7 @@ void Cq::absorb_one(const Cqe& cqe) {
 }
 
 void Cq::add(const Done& done) {
-  backlog.push_back(done);
+  backlog.push(done);
   if (done.wc.status != IBV_WC_SUCCESS) notify();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cxgb4/backlog.h"
 #include "cxgb4/base/entries.h"
 #include "cxgb4/group.h"
 
@@ -9,14 +10,6 @@ namespace rdmapmd::cxgb4 {
 // So what is not plain passes through a backlog, in which it stands in its right order.
 class Cq final : public rdmapmd::Cq {
  public:
-  // A completion whose request still holds its place in its queue.
-  struct Done {
-    Qp* qp;
-    bool is_of_send;
-    uint32_t index;  // of the request, or of the SRQ's slot
-    ibv_wc wc;
-  };
-
   Cq(Group& owner, rdmapmd_cq_init& init);
   ~Cq() override { group_.cqs.erase(number()); }
 
@@ -30,7 +23,8 @@ class Cq final : public rdmapmd::Cq {
   void absorb();
   void add(const Done& done);
 
-  std::deque<Done> backlog;
+  Backlog backlog;
+  size_t own_places = 0;  // in the queues of its QPs, but for SRQs
 
  private:
   size_t take_backlog(std::span<ibv_wc> completions);

@@ -65,8 +65,7 @@ Adapter::Adapter(std::unique_ptr<pci::Device> device, const Settings& settings)
       stats(settings.groups),
       port(hca, settings.port),
       control(hca, port),
-      network(hca, port, control, [this] { std::ranges::for_each(bells, &Bell::ring); }),
-      qps(hca.facts.queues.end) {
+      network(hca, port, control, [this] { std::ranges::for_each(bells, &Bell::ring); }) {
   if (!pci::wait_until(std::chrono::seconds(10), [this] { return port.status().up; }))
     kLog(RTE_LOG_WARNING,
          "port {} has no link: check its cable, or choose another with port=", settings.port.number);

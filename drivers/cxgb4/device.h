@@ -1,6 +1,7 @@
 #pragma once
 
 #include <sys/eventfd.h>
+#include <deque>
 
 #include "common/service_table.h"
 #include "cxgb4/network.h"
@@ -8,8 +9,6 @@
 #include "support/counters.h"
 
 namespace rdmapmd::cxgb4 {
-
-class Qp;
 
 // The devargs. doc/cxgb4.md describes them.
 struct Settings {
@@ -53,8 +52,6 @@ struct Adapter : Pinned {
   ServiceTable tcp_ports;
   // Held while the card knows of a connection's new group, and that group does not.
   std::mutex moving;
-  // By number. Only a QP's group touches its entry.
-  std::vector<Qp*> qps;
 };
 
 // One port of a Terminator 6.

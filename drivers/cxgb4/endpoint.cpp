@@ -35,7 +35,7 @@ Endpoint::~Endpoint() {
     connection.unlink();
     connection.abort();
   }
-  if (state_ == State::asked) std::ignore = reject({});
+  if (state_ == State::asked) try_quietly([this] { std::ignore = reject({}); });
   if (connection_ != nullptr) connection_->forget_endpoint();
 }
 
@@ -61,8 +61,8 @@ Result<> Endpoint::claim_port(uint16_t port) {
   const auto claimed =
       cm::claim_port(port, [&](uint16_t candidate) { return table.claim(candidate, group_.slot); });
   return claimed.map([&](uint16_t own) {
-    local_.port = own;
     port_ = {&table, [own](ServiceTable* from) { from->release(own); }};
+    local_.port = own;
   });
 }
 
@@ -70,11 +70,13 @@ Result<> Endpoint::claim_port(uint16_t port) {
 Result<> Endpoint::listen(int backlog) {
   if (state_ != State::listening) {
     RDMAPMD_TRY(require_state(State::idle, "listen"));
+    Rollback claim([this, before = std::pair(port_, local_)] { std::tie(port_, local_) = before; });
     if (!port_) RDMAPMD_TRY(claim_port(0));
     std::list<Server> servers;
     for (const wire::Address& own : group_.adapter.port.settings.gids())
       if (own == local_.ip || (local_.ip.is_any() && (own.is_ipv4() || !local_.ip.is_ipv4())))
         servers.emplace_back(group_, cm::SocketAddress{own, local_.port}, *this);
+    claim.cancel();
     servers_ = std::move(servers);
   }
   backlog_ = backlog > 0 ? backlog : 1024;
@@ -116,11 +118,14 @@ Result<> Endpoint::connect(const rdmapmd_cm_param& param) {
                          .readiness = MpaFrame::Readiness::read,
                          .private_data = {bytes, bytes + param.conn.private_data_len}};
   const int tries = 1 + (param.cm_retries != 0 ? param.cm_retries : cm::Agent::kMaxRetries);
-  connection_ =
-      &group_.connections.add({.local = local_, .peer = peer_, .traffic_class = param.traffic_class});
-  connection_->time_wait = time_wait_of(param);
+  Rollback state([this] { state_ = State::resolved, connection_ = nullptr; });
   state_ = State::connecting;
-  connection_->open(*this, **own_qp, request, tries * cm::time_of(cm::Agent::kResponseTimeout), port_);
+  group_.connections.add(
+      {.local = local_, .peer = peer_, .traffic_class = param.traffic_class}, [&](Connection& connection) {
+        (connection_ = &connection)->time_wait = time_wait_of(param);
+        connection.open(*this, **own_qp, request, tries * cm::time_of(cm::Agent::kResponseTimeout), port_);
+      });
+  state.cancel();
   return {};
 }
 
@@ -166,10 +171,10 @@ Result<> Endpoint::hand_over(rdmapmd::Group& target) {
   const auto arrive = [request = connection_->request(), own_context = context,
                        held = std::make_shared<Use>(&target.users)](rdmapmd::Group& own) {
     auto& owner = static_cast<Group&>(own);
-    Connection& connection = owner.connections.add(request.path);
-    auto* heir = new Endpoint(owner, own_context);
-    connection.take_over(*heir, request);
-    heir->announce(connection);
+    auto heir = std::make_unique<Endpoint>(owner, own_context);
+    Connection& connection =
+        owner.connections.add(request.path, [&](Connection& made) { made.take_over(*heir, request); });
+    heir.release()->announce(connection);
     if (owner.has_failed()) connection.on_device_failure();
   };
   group_.connections.move(*connection_, static_cast<Group&>(target), arrive);
@@ -203,9 +208,7 @@ rdma_addr Endpoint::addresses() const {
 }
 
 bool Endpoint::has_room() {
-  auto waiting = std::ranges::count_if(group.cm_events, [this](const rdmapmd_cm_event& event) {
-    return static_cast<Cm*>(event.cm)->listener == this;
-  });
+  int64_t waiting = unseen_requests();
   unannounced_.for_each([&waiting](Connection&) { ++waiting; });
   return waiting < backlog_;
 }
@@ -217,7 +220,7 @@ void Endpoint::on_syn(Connection& connection, uint32_t tid) {
 
 Endpoint* Endpoint::on_request(Connection& connection) {
   auto* request = new Endpoint(group_, context);
-  request->listener = this;
+  request->wait_at(*this);
   request->announce(connection);
   return request;
 }
@@ -257,9 +260,8 @@ void Endpoint::on_time_wait_over() {
 
 // A peer of revision 1 names no terms, so it is offered the most.
 void Endpoint::raise(rdma_cm_event_type type, int status, bool with_terms) {
-  rdmapmd_cm_event& event = group.cm_events.emplace_back(
-      rdmapmd_cm_event{.type = type, .status = status, .cm = this, .qp_type = IBV_QPT_RC});
-  if (!with_terms) return;
+  rdmapmd_cm_event event{.type = type, .status = status, .cm = this, .qp_type = IBV_QPT_RC};
+  if (!with_terms) return Cm::raise(event);
   const MpaFrame& frame = connection_->peer_frame();
   const auto bounded = [&](int reads) {
     return static_cast<uint8_t>(
@@ -269,6 +271,7 @@ void Endpoint::raise(rdma_cm_event_type type, int status, bool with_terms) {
                 .responder_resources = bounded(frame.reads_out),
                 .initiator_depth = bounded(frame.reads_in)};
   std::ranges::copy(frame.private_data, event.private_data);
+  Cm::raise(event);
 }
 
 }  // namespace rdmapmd::cxgb4

@@ -13,6 +13,7 @@ Group::Group(Device& owner, uint32_t own_slot)
       stats(adapter.stats[slot]),
       messages(adapter.hca, adapter.port, IngressQueue::Role::with_buffers, slot),
       connections(*this),
+      qps_by_number(adapter.hca.facts.queues.end),
       bell_(adapter.bells[slot]),
       has_bell_(&bell_.groups),
       device_events_(events, {.element = {.port = 1}}),
@@ -120,7 +121,7 @@ void Group::check_health(Time now) {
 }
 
 void Group::check_port() {
-  std::ignore = attempt([this] {
+  try_quietly([this] {
     const bool up = adapter.port.status().up;
     if (std::exchange(port_up_, up) != up)
       device_events_.raise(up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
@@ -138,6 +139,7 @@ Made<rdmapmd::Qp> Group::create_qp(rdmapmd_qp_init& init) {
 
 Made<rdmapmd::Cm> Group::create_cm(const rdmapmd_cm_init& init) {
   if (init.port_space != RDMA_PS_TCP) return fail(EOPNOTSUPP, "iWARP has only the port space RDMA_PS_TCP");
+
   return std::make_unique<Endpoint>(*this, init.context);
 }
 

@@ -5,6 +5,8 @@
 namespace rdmapmd::cxgb4 {
 
 class Cq;
+class Qp;
+
 class SendQueue;
 class Srq;
 
@@ -41,6 +43,8 @@ class Group final : public rdmapmd::Group {
   Connections connections;
   std::map<uint32_t, Cq*> cqs;
   std::map<uint32_t, Qp*> qps;
+  // For completions. Each group has its own, so that a wrong number finds nothing of another thread's.
+  std::vector<Qp*> qps_by_number;
   List<SendQueue> unrung;
   // Those that are fed from a pool, or have a limit.
   List<Srq> watched_srqs;

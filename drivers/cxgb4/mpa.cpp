@@ -54,9 +54,11 @@ Result<std::optional<MpaFrame>> MpaFrame::parse(std::span<const uint8_t> bytes, 
   return frame;
 }
 
-std::vector<uint8_t> MpaFrame::encode(bool is_reply) const {
-  std::vector<uint8_t> bytes(sizeof(MpaHeader) + (has_terms ? sizeof(MpaTerms) : 0));
-  bytes.insert(bytes.end(), private_data.begin(), private_data.end());
+std::span<const uint8_t> MpaFrame::encode(bool is_reply, Room& room) const {
+  static_assert(sizeof(MpaHeader) + sizeof(MpaTerms) + kMostPrivateData <= sizeof room);
+  const size_t headers = sizeof(MpaHeader) + (has_terms ? sizeof(MpaTerms) : 0);
+  const std::span bytes(room.data(), headers + private_data.size());
+  std::ranges::copy(private_data, &room[headers]);
   auto& header = view<MpaHeader>(bytes.data());
   header = {{},
             static_cast<uint8_t>((rejects ? MpaHeader::kRejects : MpaHeader::kCrc) |

@@ -18,7 +18,8 @@ struct MpaFrame {
 
   // Nothing while a part of it is missing.
   static Result<std::optional<MpaFrame>> parse(std::span<const uint8_t> bytes, bool is_reply);
-  [[nodiscard]] std::vector<uint8_t> encode(bool is_reply) const;
+  using Room = std::array<uint8_t, UINT8_MAX>;
+  [[nodiscard]] std::span<const uint8_t> encode(bool is_reply, Room& room) const;
 
   uint8_t revision = 2;
   bool has_terms = true;  // which are the next three

@@ -35,10 +35,10 @@ void Network::refresh_routes() {
     const std::shared_ptr<Route> route = held.lock();
     const Neighbour::State state = route ? route->neighbour->state() : Neighbour::State{};
     if (!state.found || state.mac == route->written) continue;
-    const Result<> written = attempt([&, &to = address] {
+    const int error = try_quietly([&, &to = address] {
       write_route(control_, port_, static_cast<uint32_t>(route->index.start()), to, state.mac);
     });
-    if (!written) continue;
+    if (error != 0) continue;
     route->written = state.mac;
     route->is_ready = true;
   }
@@ -48,14 +48,17 @@ void Network::refresh_routes() {
 void Network::work() {
   const std::scoped_lock lock(mutex_);
   while (const auto message = arrivals_.next()) {
-    if (message->kind != Message::frame) continue;
-    const std::vector<uint8_t> frame = untagged(message->bytes, port_.settings.vlan);
-    if (const auto discovery = wire::Discovery::parse(frame))
-      neighbours_.on_message(*discovery, clock_.now());
-    else if (const auto reset = wire::refuse_tcp(frame, self_))
-      send(*reset);
+    if (message->kind == Message::frame)
+      try_quietly([&] { on_frame(untagged(message->bytes, port_.settings.vlan)); });
   }
   if (const Time now = clock_.now(); deadline() <= now) neighbours_.run_timers(now);
+}
+
+void Network::on_frame(std::span<const uint8_t> frame) {
+  if (const auto discovery = wire::Discovery::parse(frame))
+    neighbours_.on_message(*discovery, clock_.now());
+  else if (const auto reset = wire::refuse_tcp(frame, self_))
+    send(*reset);
 }
 
 void Network::arm() {

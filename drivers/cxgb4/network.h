@@ -35,6 +35,7 @@ class Network : Pinned {
 
  private:
   void work();
+  void on_frame(std::span<const uint8_t> frame);
   void send(const wire::Discovery::Frame& frame);
   void refresh_routes();
 

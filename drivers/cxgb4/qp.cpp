@@ -54,8 +54,14 @@ Qp::Qp(Group& owner, rdmapmd_qp_init& init)
       sends_(owner, *this, send_cq_, init.cap, init.sq_sig_all != 0) {
   if (srq == nullptr) receives_.emplace(owner.adapter.hca, init.cap);
   attributes.cap = init.cap;
+  if (srq != nullptr) completed_while_stopping_.resize(srq->capacity() + 1);
+  make_room_in_backlogs();
+  Rollback listed([&, place = owner.qps.emplace(number, this).first] { owner.qps.erase(place); });
   make_queues();
-  owner.adapter.qps[number] = owner.qps[number] = this;
+  listed.cancel();
+  owner.qps_by_number[number] = this;
+  send_cq_.own_places += attributes.cap.max_send_wr;
+  receive_cq_.own_places += receive_places();
 }
 
 Qp::~Qp() {
@@ -63,7 +69,15 @@ Qp::~Qp() {
   stop();
   forget_completions();
   group_.qps.erase(number);
-  group_.adapter.qps[number] = nullptr;
+  group_.qps_by_number[number] = nullptr;
+  send_cq_.own_places -= attributes.cap.max_send_wr;
+  receive_cq_.own_places -= receive_places();
+}
+
+void Qp::make_room_in_backlogs() {
+  size_t more = attributes.cap.max_send_wr + receive_places();
+  group_.all_srqs.for_each([&more](auto& each) { more += static_cast<Srq&>(each.member).capacity(); });
+  for (Cq* cq : {&send_cq_, &receive_cq_}) cq->backlog.reserve(cq->own_places + more);
 }
 
 void Qp::make_queues() {
@@ -93,9 +107,10 @@ Result<> Qp::modify(const ibv_qp_attr& next, int /*mask*/) {
     return fail(EOPNOTSUPP, "an iWARP QP has no state RTR or SQD: connect it with the connection manager");
   if (next.qp_state == IBV_QPS_INIT) state_ = IBV_QPS_INIT;
   if (next.qp_state != IBV_QPS_ERR && (next.qp_state != IBV_QPS_RESET || state_ == IBV_QPS_RESET)) return {};
+  resetting_ = next.qp_state == IBV_QPS_RESET;
   if (connection != nullptr) connection->abort();
   stop();
-  if (next.qp_state == IBV_QPS_ERR) return {};
+  if (!std::exchange(resetting_, false)) return {};
   forget_completions();
   make_queues();
   state_ = IBV_QPS_RESET;
@@ -120,16 +135,16 @@ void Qp::stop() {
 
 void Qp::forget_completions() {
   for (Cq* cq : {&send_cq_, &receive_cq_}) {
-    for (const Cq::Done& done : cq->backlog)
+    for (const Done& done : cq->backlog.waiting())
       if (done.qp == this && !done.is_of_send && srq != nullptr) srq->discard(done.index);
-    std::erase_if(cq->backlog, [this](const Cq::Done& done) { return done.qp == this; });
+    cq->backlog.remove(*this);
   }
 }
 
 void Qp::absorb(const Cqe& cqe) {
   using enum Operation;
   const Operation operation = cqe.operation();
-  if (state_ == IBV_QPS_ERR || operation == terminate) return;
+  if (state_ == IBV_QPS_ERR || state_ == IBV_QPS_RESET || operation == terminate) return;
   if (cqe.status() != Status::success) return on_fault(cqe);
   if (cqe.is_of_send()) return sends_.on_completion(cqe.request_index());
   if (operation == read_response) return cqe.key != kReadinessKey ? sends_.on_read_response() : void();
@@ -142,11 +157,11 @@ void Qp::absorb(const Cqe& cqe) {
     std::tie(wc.wc_flags, wc.imm_data) = std::pair(IBV_WC_WITH_IMM, std::bit_cast<uint32_t>(cqe.immediate));
   if (operation == send_invalidate || operation == send_solicited_invalidate)
     std::tie(wc.wc_flags, wc.invalidated_rkey) = std::pair(IBV_WC_WITH_INV, uint32_t{cqe.key});
-  if (!is_plain_) completed_while_stopping_.push_back(*slot);
+  if (!is_plain_ && srq != nullptr) completed_while_stopping_[*slot] = true;
   receive_cq_.add({this, false, *slot, wc});
 }
 
-ibv_wc Qp::hand_out(const Cq::Done& done) {
+ibv_wc Qp::hand_out(const Done& done) {
   ibv_wc wc = done.wc;
   wc.qp_num = number;
   if (done.is_of_send)
@@ -198,7 +213,7 @@ void Qp::on_started(uint8_t reads_out, uint8_t reads_in) {
   is_plain_ = true;
   reads_out_ = reads_out;
   reads_in_ = reads_in;
-  completed_while_stopping_.clear();
+  std::fill(completed_while_stopping_.begin(), completed_while_stopping_.end(), false);
 }
 
 void Qp::on_stopped(uint32_t held) {
@@ -215,10 +230,10 @@ void Qp::on_stopped(uint32_t held) {
   else
     sends_.flush(fault_->is_of_send() ? fault_->request_index() : sends_.oldest_read(), status);
   if (srq == nullptr) return flush_receives(of_receive ? status : IBV_WC_WR_FLUSH_ERR);
-  if (const auto slot = srq->slot_of(held); slot && std::ranges::count(completed_while_stopping_, *slot) == 0)
+  if (const auto slot = srq->slot_of(held); slot && !completed_while_stopping_[*slot] && srq->report(held))
     receive_cq_.add(
         {this, false, *slot, {.status = of_receive ? status : IBV_WC_WR_FLUSH_ERR, .opcode = IBV_WC_RECV}});
-  events.raise(IBV_EVENT_QP_LAST_WQE_REACHED);
+  if (!resetting_) events.raise(IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
 void Qp::flush_receives(ibv_wc_status first) {

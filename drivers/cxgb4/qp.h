@@ -23,9 +23,9 @@ class Qp final : QpNumber, public rdmapmd::Qp {
   Result<> refresh(ibv_qp_attr& current) override;
 
   // For its CQs. The first takes a completion that needs no more thought, or changes nothing.
-  bool complete_plainly(const Cqe& cqe, ibv_wc& wc);
+  bool complete_plainly(const Cq& cq, const Cqe& cqe, ibv_wc& wc);
   void absorb(const Cqe& cqe);
-  ibv_wc hand_out(const Cq::Done& done);
+  ibv_wc hand_out(const Done& done);
   void on_overrun(const Cq& cq);
   void on_fault(const Cqe& cqe);
   // Begins to end its connection, or stops at once if it has none.
@@ -52,13 +52,15 @@ class Qp final : QpNumber, public rdmapmd::Qp {
   }
   std::optional<uint32_t> report_receive(const Cqe& cqe) {
     if (cqe.sequence != next_sequence_) return std::nullopt;
-    if (srq != nullptr) return srq->slot_of(cqe.receive_index);
+    if (srq != nullptr) return srq->report(cqe.receive_index);
     return receives_->report() ? std::optional(0U) : std::nullopt;
   }
   void flush_receives(ibv_wc_status first);
   void stop();
   void forget_completions();
   void make_queues();
+  void make_room_in_backlogs();
+  [[nodiscard]] size_t receive_places() const { return receives_ ? attributes.cap.max_recv_wr : 0; }
 
   Group& group_;
   Cq &send_cq_, &receive_cq_;
@@ -66,29 +68,28 @@ class Qp final : QpNumber, public rdmapmd::Qp {
   SendQueue sends_;
   std::optional<ReceiveQueue> receives_;
   ibv_qp_state state_ = IBV_QPS_RESET;
-  bool is_plain_ = false;
+  bool is_plain_ = false, resetting_ = false;
   uint8_t reads_out_ = 0, reads_in_ = 0;
   uint32_t next_sequence_ = 1;
   std::optional<Cqe> fault_;
   // The card may name a receive as held, and then complete it after all.
-  std::vector<uint32_t> completed_while_stopping_;
+  std::vector<bool> completed_while_stopping_;  // by slot of the SRQ
 };
 
-inline bool Qp::complete_plainly(const Cqe& cqe, ibv_wc& wc) {
+inline bool Qp::complete_plainly(const Cq& cq, const Cqe& cqe, ibv_wc& wc) {
   const uint32_t kind = cqe.header & 0x3ff;
   if (!is_plain_) return false;
   if (kind == fmt::underlying(Operation::send)) {
-    const auto slot = report_receive(cqe);
+    const auto slot = &cq == &receive_cq_ ? report_receive(cqe) : std::nullopt;
     if (!slot) return false;
     ++next_sequence_;
     wc = {.opcode = IBV_WC_RECV, .byte_len = cqe.length, .qp_num = number};
     name_receive(*slot, wc);
     return true;
   }
-  if (kind >> 4 != Cqe::kOfSend >> 4 || !sends_.is_in_order()) return false;
+  if (kind >> 4 != Cqe::kOfSend >> 4 || &cq != &send_cq_) return false;
   wc = {.qp_num = number};
-  sends_.complete_in_order(cqe.request_index(), wc);
-  return true;
+  return sends_.complete_in_order(cqe.request_index(), wc);
 }
 
 }  // namespace rdmapmd::cxgb4

@@ -14,13 +14,14 @@ class SendQueue : public Link<SendQueue> {
   void ring() { unlink(), ring_.ring(); }
   [[nodiscard]] Resource describe(uint32_t number);
 
-  // While no read is under way, the card's order is the right one.
-  [[nodiscard]] bool is_in_order() const { return reads_ == 0; }
-  void complete_in_order(uint16_t index, ibv_wc& wc) {
-    reported_ += ((index - reported_) & mask_) + 1;
+  // While no read is under way, the card's order is the right one. False if there is one, or no such request.
+  bool complete_in_order(uint16_t index, ibv_wc& wc) {
+    const uint32_t before = (index - reported_) & mask_;
+    if (reads_ != 0 || before >= posted_ - reported_) return false;
+    reported_ += before + 1;
     hand_out(reported_ - 1, wc);
+    return true;
   }
-
   void on_completion(uint16_t index);
   void on_read_response();
   // Completes all that is left as flushed. The request with the index `culprit` gets `status`.

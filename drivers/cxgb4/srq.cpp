@@ -112,7 +112,7 @@ uint32_t Srq::count_unpolled() {
   for (const auto& [number, cq] : group_.cqs) {
     cq->absorb();
     count += std::ranges::count_if(
-        cq->backlog, [this](const Cq::Done& done) { return !done.is_of_send && done.qp->srq == this; });
+        cq->backlog.waiting(), [this](const Done& done) { return !done.is_of_send && done.qp->srq == this; });
   }
   return static_cast<uint32_t>(count);
 }

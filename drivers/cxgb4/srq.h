@@ -19,11 +19,18 @@ class Srq final : public rdmapmd::Srq, public Link<Srq> {
   [[nodiscard]] uint32_t number() const override { return static_cast<uint32_t>(number_.start()); }
 
   [[nodiscard]] bool is_pool_fed() const { return pool_ != nullptr; }
+  [[nodiscard]] uint32_t capacity() const { return books_.capacity(); }
   // Of the receive with this index in the card's table. None unless it is outstanding.
   [[nodiscard]] std::optional<uint32_t> slot_of(uint32_t index) const {
     return books_.is_outstanding(index - first_index_) ? std::optional(index - first_index_) : std::nullopt;
   }
 
+  // The same, and it is then outstanding no more.
+  std::optional<uint32_t> report(uint32_t index) {
+    const auto slot = slot_of(index);
+    if (slot) books_.report(*slot);
+    return slot;
+  }
   // Frees a slot that has completed, and returns its id.
   uint64_t release(uint32_t slot) {
     ++released_;

@@ -20,11 +20,13 @@ class SrqRing {
   [[nodiscard]] uint32_t room() const { return mask_ - (next_ - oldest_ - holes_) - parked_count_; }
   [[nodiscard]] bool parks() const { return holes_ != 0; }
   [[nodiscard]] bool is_outstanding(uint32_t slot) const {
-    return slot <= mask_ && slots_[slot].is_outstanding;
+    return slot <= mask_ && slots_[slot].state == State::outstanding;
   }
+  // It has completed, and keeps its slot until release().
+  void report(uint32_t slot) { slots_[slot].state = State::reported; }
 
   // These two need room. The caller of the first gives the receive to the card.
-  void occupy(uint64_t id) { slots_[next_++ & mask_] = {id, true}; }
+  void occupy(uint64_t id) { slots_[next_++ & mask_] = {id, State::outstanding}; }
   void park(const ibv_recv_wr& wr) {
     Parked& parked = parked_[parked_count_++];
     parked.id = wr.wr_id;
@@ -32,12 +34,12 @@ class SrqRing {
     std::copy_n(wr.sg_list, wr.num_sge, parked.parts.begin());
   }
 
-  // Returns the id of an outstanding slot. If that closes the last hole, `give` gets each parked receive, for
-  // the card, and then `ring` is called.
+  // Returns the id of a slot that is not free. If that closes the last hole, `give` gets each parked receive,
+  // for the card, and then `ring` is called.
   template <class Give, class Ring>
   uint64_t release(uint32_t slot, Give give, Ring ring) {
     const uint64_t id = slots_[slot].id;
-    slots_[slot].is_outstanding = false;
+    slots_[slot].state = State::free;
     if (holes_ == 0 && slot == (oldest_ & mask_)) [[likely]]
       ++oldest_;
     else
@@ -48,14 +50,15 @@ class SrqRing {
   template <class Visit>
   void for_each_id(Visit visit) const {
     for (const Slot& slot : slots_)
-      if (slot.is_outstanding) visit(slot.id);
+      if (slot.state != State::free) visit(slot.id);
     for (uint32_t i = 0; i < parked_count_; ++i) visit(parked_[i].id);
   }
 
  private:
+  enum class State : uint8_t { free, outstanding, reported };
   struct Slot {
     uint64_t id;
-    bool is_outstanding;
+    State state;
   };
 
   struct Parked {
@@ -66,7 +69,7 @@ class SrqRing {
 
   template <class Give, class Ring>
   [[gnu::noinline]] void close_holes(Give give, Ring ring) {
-    for (++holes_; holes_ != 0 && !slots_[oldest_ & mask_].is_outstanding; --holes_) ++oldest_;
+    for (++holes_; holes_ != 0 && slots_[oldest_ & mask_].state == State::free; --holes_) ++oldest_;
     if (holes_ != 0 || parked_count_ == 0) return;
     for (Parked& parked : std::span(parked_).first(std::exchange(parked_count_, 0))) {
       occupy(parked.id);

@@ -8,8 +8,7 @@ namespace rdmapmd::mlx4 {
 Adapter::Adapter(std::unique_ptr<pci::Device> device, const Settings& settings)
     : mellanox::Adapter(std::make_unique<Hca>(std::move(device), settings.queues, settings.cqe_size == 64),
                         settings),
-      uses_blue_flame(settings.blue_flame != 0),
-      xrc_srqs(hca.layout.srqs.entries) {
+      uses_blue_flame(settings.blue_flame != 0) {
   const uint8_t flags = PortFacts::of(card, settings.port).flags;
   const bool can_infiniband = (flags & PortFacts::kInfiniband) != 0;
   const bool prefers_ethernet =

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <list>
+
 #include "common/mellanox/adapter.h"
 #include "common/mellanox/srq.h"
 #include "mlx4/settings.h"
@@ -18,12 +20,11 @@ class Adapter final : public mellanox::Adapter {
 
   Hca& card = static_cast<Hca&>(hca);
   const bool uses_blue_flame;
-  // Only the group of an XRC SRQ touches its entry.
-  std::vector<mellanox::Srq*> xrc_srqs;
+
   // Under the device's mutex.
   std::map<DomainKey::Inode, std::weak_ptr<Domain>> xrc_domains;
   std::mutex waiting_mutex;
-  std::vector<std::weak_ptr<Target>> waiting_targets;
+  std::list<std::weak_ptr<Target>> waiting_targets;
 };
 
 }  // namespace rdmapmd::mlx4

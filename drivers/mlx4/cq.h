@@ -12,28 +12,33 @@ class Cq final : public mellanox::Cq {
   Cq(Group& owner, rdmapmd_cq_init& init) : mellanox::Cq(owner, init), adapter_(owner.own_adapter) {}
 
   [[gnu::flatten]] size_t poll(std::span<ibv_wc> completions) override {
-    mellanox::Qp* const* const qps = adapter_.qps_by_index.data();
-    const size_t mask = adapter_.qps_by_index.size() - 1;
-    const auto take = [&](const uint8_t* entry, size_t i) {
+    const auto take = [&, find = mellanox::qp_finder(group_)](const uint8_t* entry, size_t i) {
       const auto& cqe = view<Cqe>(entry);
-      complete(cqe, qps[cqe.qp() & mask], completions[i]);
+      mellanox::Qp* const qp = find(cqe.qp());
+      return qp != nullptr ? complete(cqe, *qp, completions[i]) : complete_for_target(cqe, completions[i]);
     };
     return end_poll(ring.drain<Family::connectx>(completions.size(), take), completions);
   }
 
  private:
-  // An XRC target has no `qp`.
-  void complete(const Cqe& cqe, mellanox::Qp* qp, ibv_wc& wc) const {
-    wc = {.qp_num = cqe.qp()};
+  bool complete(const Cqe& cqe, mellanox::Qp& qp, ibv_wc& wc) const {
+    wc = {.qp_num = qp.number};
     if (cqe.is_of_send()) {
-      wc.wr_id = qp->sends->complete(cqe.index);
-      return describe_send(cqe, wc);
+      describe_send(cqe, wc);
+      return qp.sends->complete(cqe.index, wc);
     }
     describe_receive(cqe, wc);
-    if (cqe.is_of_target()) return adapter_.xrc_srqs[cqe.srq()]->complete<Family::connectx>(cqe.index, wc);
-    if (qp->type == IBV_QPT_UD) describe_sender(cqe, adapter_.port->is_infiniband, wc);
-    if (qp->srq != nullptr) return qp->srq->complete<Family::connectx>(cqe.index, wc);
-    wc.wr_id = qp->card->receives.complete();
+    if (qp.type == IBV_QPT_UD) describe_sender(cqe, adapter_.port->is_infiniband, wc);
+    return qp.srq != nullptr ? qp.srq->complete<Family::connectx>(cqe.index, wc) : qp.complete_receive(wc);
+  }
+
+  // An XRC target is in no group's table.
+  bool complete_for_target(const Cqe& cqe, ibv_wc& wc) const {
+    mellanox::Srq* const srq = cqe.srq() < group_.xrc_srqs.size() ? group_.xrc_srqs[cqe.srq()] : nullptr;
+    if (!cqe.is_of_target() || cqe.is_of_send() || srq == nullptr) return false;
+    wc = {.qp_num = cqe.qp()};
+    describe_receive(cqe, wc);
+    return srq->complete<Family::connectx>(cqe.index, wc);
   }
 
   const Adapter& adapter_;

@@ -11,9 +11,8 @@ Made<rdmapmd::Cq> Group::create_cq(rdmapmd_cq_init& init) { return std::make_uni
 Made<rdmapmd::Srq> Group::create_srq(rdmapmd_srq_init& init) {
   if (init.type != IBV_SRQT_XRC) return mellanox::Group::create_srq(init);
   const auto domain = static_cast<uint32_t>(static_cast<const Xrcd*>(init.xrcd)->domain->number.start());
-  auto srq = std::make_unique<mellanox::Srq>(*this, init, domain);
-  own_adapter.xrc_srqs[srq->number()] = srq.get();
-  return srq;
+  xrc_srqs.resize(adapter.hca.layout.srqs.entries);
+  return std::make_unique<mellanox::Srq>(*this, init, domain);
 }
 
 Made<rdmapmd::Qp> Group::create_qp(rdmapmd_qp_init& init) {

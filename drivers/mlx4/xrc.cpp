@@ -41,12 +41,13 @@ Target::~Target() {
 
 // The error state flushes the receive of a message in progress, which a reset alone would lose.
 void Target::reset() noexcept {
-  if (card_.state() >= QpState::rtr) std::ignore = attempt([this] { states_.enter_error(); });
+  if (card_.state() >= QpState::rtr) try_quietly([this] { states_.enter_error(); });
   states_.stop_waiting();
   card_.reset();
 }
 
 Result<> Target::modify(const Step& step, bool patient) {
+  std::list place{weak_from_this()};  // while nothing has changed
   {
     const std::scoped_lock lock(mutex_);
     if (step.next.qp_state == IBV_QPS_RESET)
@@ -59,7 +60,7 @@ Result<> Target::modify(const Step& step, bool patient) {
     if (!states_.waits() || step.next.qp_state != IBV_QPS_RTR) return {};
   }
   const std::scoped_lock lock(adapter_.waiting_mutex);
-  if (resume()) adapter_.waiting_targets.push_back(weak_from_this());
+  if (resume()) adapter_.waiting_targets.splice(adapter_.waiting_targets.end(), place);
   return {};
 }
 

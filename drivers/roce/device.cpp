@@ -1,6 +1,7 @@
 #include "roce/device.h"
 
 #include "roce/xrc/handles.h"
+#include "support/rollback.h"
 
 #include <unistd.h>
 
@@ -99,12 +100,10 @@ Made<rdmapmd::Xrcd> Device::open_xrcd(const DomainKey& key) {
   XrcTable& table = xrc_table();
   const auto domain = table.open_domain(key);
   RDMAPMD_TRY(domain);
-  try {
-    return std::make_unique<Xrcd>(*this, table, *domain);
-  } catch (const std::bad_alloc&) {
-    table.close(*domain);
-    throw;
-  }
+  Rollback hold([&] { table.close(*domain); });
+  auto xrcd = std::make_unique<Xrcd>(*this, table, *domain);
+  hold.cancel();
+  return xrcd;
 }
 
 XrcTable& Device::xrc_table() {

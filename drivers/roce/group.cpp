@@ -3,6 +3,7 @@
 #include "roce/cq.h"
 #include "roce/qp.h"
 #include "roce/srq.h"
+#include "support/rollback.h"
 
 namespace rdmapmd::roce {
 namespace {
@@ -116,7 +117,11 @@ Result<> Group::join(const wire::Address& address, Qp& qp) {
   }
   if (members_.size() == config::kMaxMulticastGroups)
     return fail(ENOMEM, "the poll group has its limit of {} multicast groups", config::kMaxMulticastGroups);
-  return link->join(address).map([&] { members_[address] = {&qp}; });
+  RDMAPMD_TRY(link->join(address));
+  Rollback membership([&] { link->leave(address); });
+  members_.emplace(address, std::vector{&qp});
+  membership.cancel();
+  return {};
 }
 
 void Group::leave(const wire::Address& address, Qp& qp) {

@@ -9,7 +9,9 @@ using namespace std::chrono_literals;
 
 // A letter waits this long for its neighbour or its ring. The agent repeats what matters.
 constexpr Time kPatience = 250ms;
-constexpr size_t kOutboxSize = 1024;
+// Those that wait, as for senders that a flood has made up, neither crowd out the others nor slow each poll.
+constexpr size_t kMostWaiting = 1024, kOutboxSize = 2 * kMostWaiting;
+constexpr Time kRestPerLetter = 1us;
 
 }  // namespace
 
@@ -23,10 +25,16 @@ const cm::Mad* Management::mad_in(const wire::Packet& packet) {
 
 void Management::fill(transport::Batch& batch, Time now) {
   transport::Connection envelope{group_.adapter.keys.table(), group_.stats.transport};
-  std::erase_if(outbox_, [&](const Letter& letter) {
+  if (now >= next_retry_) waiting_ = 0;
+  size_t refused = waiting_;
+  const auto leaves = [&](const Letter& letter) {
     if (batch.full()) return false;
     const auto [route, closed] = group_.link->way_to(letter.destination, letter.qp, batch.size(), now);
-    if (closed != nullptr) return letter.expiry < now;
+    if (closed != nullptr) {
+      const bool waits = letter.expiry >= now && refused < kMostWaiting;
+      refused += waits ? 1 : 0;
+      return !waits;
+    }
     envelope.route = route;
     envelope.peer_number = letter.qp;
     const cm::Mad& mad = leaving_[batch.size()] = letter.mad;
@@ -37,7 +45,11 @@ void Management::fill(transport::Batch& batch, Time now) {
                         .payload_size = sizeof mad})
         .append(wire::Deth{cm::kManagementQkey, wire::kManagementQp});
     return true;
-  });
+  };
+  outbox_.erase(std::remove_if(outbox_.begin() + static_cast<ptrdiff_t>(waiting_), outbox_.end(), leaves),
+                outbox_.end());
+  if (waiting_ == 0) next_retry_ = now + static_cast<int64_t>(refused) * kRestPerLetter;
+  waiting_ = refused;
 }
 
 void Management::send(const cm::Mad& mad, const wire::Address& gid, cm::Recipient recipient) {

@@ -37,6 +37,8 @@ class Management final : cm::Network {
   Group& group_;
   wire::Psn psn_;
   std::vector<Letter> outbox_;
+  size_t waiting_ = 0;  // at its front, and not tried before the next time
+  Time next_retry_{};
   std::array<cm::Mad, transport::Batch::kCapacity> leaving_;
 };
 

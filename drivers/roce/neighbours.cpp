@@ -53,9 +53,14 @@ transport::Gate* Neighbours::direct(Way& way, const wire::Address& next_hop, Tim
     loop_back(way);
     return nullptr;
   }
-  const auto [entry, added] = table_.try_emplace(next_hop);
-  if (added) ask(next_hop, entry->second, now);
-  return entry->second.direct(way) ? nullptr : &entry->second.gate;
+  transport::Gate* closed = nullptr;
+  // Short of memory the datagram has no exit, and is dropped.
+  try_quietly([&] {
+    const auto [entry, added] = table_.try_emplace(next_hop);
+    if (added) ask(next_hop, entry->second, now);
+    if (!entry->second.direct(way)) closed = &entry->second.gate;
+  });
+  return closed;
 }
 
 void Neighbours::learn(const wire::Discovery& message, Time now) {
@@ -94,7 +99,7 @@ void Neighbours::ask(const wire::Address& address, Neighbour& neighbour, Time no
     on_answer(neighbour, mac, now);
   } else if (neighbour.search.on_question(
                  now, has_resolver() || asker_.ask(wire::Discovery::question(self_, address), now))) {
-    kLog(RTE_LOG_WARNING, "the neighbour {} does not answer", to_text(address));
+    try_quietly([&] { kLog(RTE_LOG_WARNING, "the neighbour {} does not answer", to_text(address)); });
     open_all(neighbour);
   }
 

@@ -1,90 +1,61 @@
 #include "cm/agent.h"
 
 #include "cm/endpoint.h"
+#include "rdmapmd_config.h"
 
 namespace rdmapmd::cm {
 namespace {
 
 // Sooner than a peer must answer, since a repeat does no harm and a loss should cost little.
 constexpr Time kFirstInterval = time_of(16);
-constexpr size_t kMaxEndpoints = 1U << 18;
 
 }  // namespace
 
 Made<Cm> Agent::create(const rdmapmd_cm_init& init) {
-  if (endpoints_.size() >= kMaxEndpoints)
-    return fail(ENOMEM, "the poll group has its limit of {} endpoints", kMaxEndpoints);
   return std::make_unique<Endpoint>(*this, init.context, init.port_space);
 }
 
-uint32_t Agent::enrol(Endpoint& endpoint) {
-  for (;;) {
-    const uint32_t id = slot_ << kSlotShift | ++last_id_ % (1U << kSlotShift);
-    if (id != 0 && !timers_.contains(id) && endpoints_.emplace(id, &endpoint).second) return id;
-  }
-}
-
-Endpoint* Agent::find(uint32_t id) const {
-  const auto found = endpoints_.find(id);
-  return found == endpoints_.end() ? nullptr : found->second;
-}
-
-Endpoint* Agent::find(const Remote& remote) const {
-  const auto found = requests_.find(remote);
-  return found == requests_.end() ? nullptr : find(found->second);
-}
-
-void Agent::pass_on_repeats(const Remote& remote, const Successor& successor) {
-  const Time now = network.now();
-  for (; !handed_requests_.empty() && handed_requests_.front().first <= now; handed_requests_.pop_front())
-    successors_.erase(handed_requests_.front().second);
-  handed_requests_.emplace_back(now + (kMaxRetries + 1) * time_of(kResponseTimeout), remote);
-  successors_[remote] = successor;
-}
-
-// A group that is not polled must not gather copies without end.
-bool Agent::pass_on(const Mad& mad, const Address& from) {
-  constexpr size_t kMostWaiting = 1024;
-  const auto found = successors_.find({from, mad.as<Ids>().sender});
-  if (found == successors_.end() || Recipient::of(mad).id != 0 || find(found->first) != nullptr) return false;
-  if (found->second.mailbox->waiting() < kMostWaiting)
-    found->second.mailbox->post([mad, from, agent = found->second.agent](Group& /*own*/) {
-      if (*agent != nullptr) (*agent)->on_message(mad, from);
-    });
-  return true;
-}
-
 void Agent::on_message(const Mad& mad, const Address& from) {
-  if (mad.preamble != Mad::kCmSend || pass_on(mad, from)) return;
-  if (mad.kind() == Kind::request || mad.kind() == Kind::lookup) return on_request(mad, from);
-  // A peer that gives up before our reply does not know our id.
+  if (mad.preamble == Mad::kCmSend) try_quietly([&] { dispatch(mad, from); });
+}
+
+// A peer that repeats its request, or gives up before our reply, does not know our id.
+void Agent::dispatch(const Mad& mad, const Address& from) {
   const uint32_t id = Recipient::of(mad).id;
-  Endpoint* endpoint = id != 0 ? find(id) : find({from, mad.as<Ids>().sender});
+  const Record* record = id != 0 ? ledger_.find(id) : ledger_.find({from, mad.as<Ids>().sender});
+  if (id == 0 && record != nullptr && record->successor) return pass_on(*record->successor, mad, from);
+  Endpoint* endpoint = record != nullptr ? record->endpoint : nullptr;
+  if (mad.kind() == Kind::request || mad.kind() == Kind::lookup) {
+    if (record == nullptr) return on_request(mad, from);
+    return endpoint != nullptr ? endpoint->on_repeated_request() : refuse(mad, from, Reason::stale);
+  }
   if (endpoint != nullptr && endpoint->talks_to(mad, from))
     endpoint->on_message(mad);
   else
     on_stray(mad, from);
 }
 
-void Agent::on_request(const Mad& mad, const Address& from) {
-  for (const Time now = network.now(); !ended_requests_.empty() && ended_requests_.front().first <= now;
-       ended_requests_.pop_front())
-    requests_.erase(ended_requests_.front().second);
-  const Remote remote{from, mad.as<Ids>().sender};
-  if (Endpoint* known = find(remote)) return known->on_repeated_request();
-  if (requests_.contains(remote)) return refuse(mad, from, Reason::stale);
+// A group that is not polled must not gather copies without end.
+void Agent::pass_on(const Ledger::Successor& successor, const Mad& mad, const Address& from) {
+  constexpr size_t kMostWaiting = 1024;
+  if (successor.mailbox->waiting() >= kMostWaiting) return;
+  successor.mailbox->post([mad, from, agent = successor.agent](Group& /*own*/) {
+    if (*agent != nullptr) (*agent)->on_message(mad, from);
+  });
+}
 
-  const auto found = listeners_.find(Recipient::of(mad).service);
-  if (found == listeners_.end()) {
+void Agent::on_request(const Mad& mad, const Address& from) {
+  const auto port = ports_.find(Recipient::of(mad).service);
+  Endpoint* listener = port != ports_.end() ? port->second.listener : nullptr;
+  if (listener == nullptr) {
     // Programs tell a peer their port before they listen on it. A request that is so early will come again.
-    const auto bound = bound_at_.find(Recipient::of(mad).service);
-    if (bound != bound_at_.end() && network.now() - bound->second < kFirstInterval) return;
+    if (port != ports_.end() && network.now() - port->second.bound_at < kFirstInterval) return;
     return refuse(mad, from, Reason::no_listener);
   }
-  Endpoint& listener = *found->second;
-  if (const auto reason = listener.objection_to(mad, from)) return refuse(mad, from, *reason);
-  if (listener.backlog_is_full() || endpoints_.size() >= kMaxEndpoints) return;
-  listener.spawn(mad, from);
+  if (const auto reason = listener->objection_to(mad, from)) return refuse(mad, from, *reason);
+  if (half_open_.count() >= config::kMaxHalfOpen || group.endpoints.count() >= config::kMaxEndpoints)
+    return refuse(mad, from, Reason::no_resources);
+  if (!listener->backlog_is_full()) listener->spawn(mad, from);
 }
 
 void Agent::on_stray(const Mad& mad, const Address& from) {
@@ -92,12 +63,10 @@ void Agent::on_stray(const Mad& mad, const Address& from) {
   if (mad.kind() == Kind::disconnect)
     send({Mad::of(Ids{recipient, sender}, mad.transaction, Kind::disconnected), from, {sender}});
   if (mad.kind() == Kind::reply) refuse(mad, from, Reason::invalid_id);
-
   // The farewell of an endpoint that is gone has been heard.
-  const auto timer = timers_.find(recipient);
-  if (timer != timers_.end() && find(recipient) == nullptr && timer->second.repeated &&
-      timer->second.repeated->gid == from)
-    timers_.erase(timer);
+  Record* record = ledger_.find(recipient);
+  if (record != nullptr && record->endpoint == nullptr && record->repeated && record->repeated->gid == from)
+    let_fade(*record);
 }
 
 void Agent::refuse(const Mad& mad, const Address& from, Reason reason) {
@@ -105,48 +74,64 @@ void Agent::refuse(const Mad& mad, const Address& from, Reason reason) {
   const Rejection rejection{.ids = {0, asker},
                             .about = mad.kind() == Kind::reply ? About::reply : About::request,
                             .reason = static_cast<uint16_t>(reason)};
-  const LookupReply not_found{
-      .id = asker, .status = LookupReply::Status::no_listener, .service = Recipient::of(mad).service};
+  using enum LookupReply::Status;
+  const LookupReply not_found{.id = asker,
+                              .status = reason == Reason::no_resources ? no_qp : no_listener,
+                              .service = Recipient::of(mad).service};
   send(
       {mad.kind() == Kind::lookup ? Mad::of(not_found, mad.transaction) : Mad::of(rejection, mad.transaction),
        from,
        {asker}});
 }
 
-void Agent::send_until_answered(uint32_t id, const Letter& letter, uint8_t retries) {
-  start_timer(id, {network.now() + kFirstInterval, kFirstInterval, letter, retries});
+void Agent::send(const Letter& letter) {
+  try_quietly([&] { network.send(letter.mad, letter.gid, letter.recipient); });
+}
+
+void Agent::send_until_answered(Record& record, const Letter& letter, uint8_t retries) {
+  start_timer(record, network.now() + kFirstInterval);
+  record.repeated = letter;
+  record.interval = kFirstInterval;
+  record.retries = retries;
   send(letter);
 }
 
-void Agent::start_timer(uint32_t id, const Timer& timer) {
-  timers_.insert_or_assign(id, timer);
-  deadline_ = std::min(deadline_, timer.deadline);
+void Agent::start_timer(Record& record, Time deadline) {
+  record.repeated.reset();
+  ledger_.set_timer(record, deadline);
 }
 
+// The peer of a request that was handed on may repeat it for as long as it has retries.
+void Agent::let_fade(Record& record) {
+  if (!record.request) return ledger_.erase(record);
+  start_timer(record, network.now() + (record.successor ? kMaxRetries + 1 : 2) * time_of(kResponseTimeout));
+}
+
+// A few at a time, so that a crowd that falls due at once does not hold up the group's traffic.
 void Agent::run_timers(Time now) {
-  std::vector<uint32_t> expired;
-  deadline_ = Time::max();
-  for (auto& [id, timer] : timers_) {
-    if (timer.deadline <= now && timer.repeated && timer.retries != 0) {
-      --timer.retries;
-      timer.interval = std::min(2 * timer.interval, time_of(kResponseTimeout));
-      timer.deadline = now + timer.interval;
-      send(*timer.repeated);
+  for (uint32_t budget = config::kBurst; budget != 0; --budget) {
+    Record* record = ledger_.due(now);
+    if (record == nullptr) return;
+    if (record->repeated && record->retries != 0) {
+      --record->retries;
+      record->interval = std::min(2 * record->interval, time_of(kResponseTimeout));
+      ledger_.set_timer(*record, now + record->interval);
+      send(*record->repeated);
+    } else if (record->endpoint != nullptr) {
+      start_timer(*record, Time::max());
+      record->endpoint->on_timeout();
+    } else if (record->repeated) {
+      let_fade(*record);
+    } else {
+      ledger_.erase(*record);
     }
-    if (timer.deadline <= now)
-      expired.push_back(id);
-    else
-      deadline_ = std::min(deadline_, timer.deadline);
-  }
-  for (const uint32_t id : expired) {
-    timers_.erase(id);
-    if (Endpoint* endpoint = find(id)) endpoint->on_timeout();
   }
 }
 
 void Agent::on_slot_gone(uint32_t slot) {
-  for (const auto& [id, endpoint] : endpoints_)
-    if (endpoint->peer_id() != 0 && endpoint->peer_id() >> kSlotShift == slot) endpoint->on_peer_gone();
+  ledger_.for_each_endpoint([slot](Endpoint& endpoint) {
+    if (endpoint.peer_id() != 0 && endpoint.peer_id() >> Ledger::kSlotShift == slot) endpoint.on_peer_gone();
+  });
 }
 
 }  // namespace rdmapmd::cm

@@ -2,6 +2,7 @@
 #include "cm/endpoint.h"
 
 #include "rdmadev/qp_rules.h"
+#include "wire/psn.h"
 
 namespace rdmapmd::cm {
 namespace {
@@ -13,6 +14,10 @@ constexpr int kDefaultBacklog = 1024;
 
 std::span<const uint8_t> private_data_of(const rdmapmd_cm_param& param) {
   return {static_cast<const uint8_t*>(param.conn.private_data), param.conn.private_data_len};
+}
+
+void move_quietly(Qp& qp, ibv_qp_state state) {
+  try_quietly([&] { std::ignore = qp.change({.qp_state = state}, IBV_QP_STATE); });
 }
 
 template <size_t kSize>
@@ -30,30 +35,26 @@ Endpoint::Endpoint(Agent& agent, void* own_context, rdma_port_space port_space)
     : Cm(agent.group, own_context),
       agent_(agent),
       port_space_(port_space),
-      id_(agent.enrol(*this)),
-      qp_type_(port_space == RDMA_PS_UDP || port_space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC),
       terms_{.path_mtu = agent.network.mtu(),
              .qkey = RDMA_UDP_QKEY,
-             .rq_psn = arc4random() & kPsnMask,
+             .rq_psn = arc4random() & wire::Psn::kMask,
              .min_rnr_timer = kRnrTimer,
              .port_num = 1,
-             .timeout = kDefaultAckTimeout} {}
+             .timeout = kDefaultAckTimeout},
+      record_(agent.ledger_.open(*this)),
+      qp_type_(port_space == RDMA_PS_UDP || port_space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC) {}
 
 Endpoint::~Endpoint() {
-  if (state_ != State::leaving) agent_.timers_.erase(id_);
   if (state_ == State::asked || state_ == State::replied || state_ == State::answered)
     send_rejection(Reason::consumer);
   if (state_ == State::asking && qp_type_ != IBV_QPT_UD) send_rejection(Reason::timeout);
   if (state_ == State::established) send_disconnect();
-  if (state_ == State::listening) agent_.listeners_.erase(service_at(local_.port));
   if (bound_) {
-    agent_.bound_at_.erase(service_at(local_.port));
+    agent_.ports_.erase(service_at(local_.port));
     agent_.network.release(service_at(local_.port));
   }
-  if (passive_)
-    agent_.ended_requests_.push_back(
-        {agent_.network.now() + 2 * time_of(Agent::kResponseTimeout), {path_.peer(), peer_id_}});
-  agent_.endpoints_.erase(id_);
+  agent_.ledger_.end(record_);
+  if (state_ != State::leaving) agent_.let_fade(record_);
 }
 
 Result<> Endpoint::require_state(State state, std::string_view call) const {
@@ -70,9 +71,10 @@ Result<> Endpoint::bind(const sockaddr& address) {
   const SocketAddress wanted = SocketAddress::of(address);
   if (!wanted.ip.is_any() && !agent_.network.owns(wanted.ip))
     return fail(EADDRNOTAVAIL, "the device does not have that address");
+  const auto path = agent_.network.path_to(wanted.ip);
   RDMAPMD_TRY(claim_port(wanted.port));
   local_.ip = wanted.ip;
-  if (const auto path = agent_.network.path_to(wanted.ip)) path_.source_gid = path->source_gid;
+  if (path) path_.source_gid = path->source_gid;
   return {};
 }
 
@@ -80,9 +82,11 @@ Result<> Endpoint::claim_port(uint16_t port) {
   return cm::claim_port(port,
                         [this](uint16_t candidate) { return agent_.network.claim(service_at(candidate)); })
       .map([this](uint16_t own) {
+        Rollback claim([&] { agent_.network.release(service_at(own)); });
+        agent_.ports_[service_at(own)] = {agent_.network.now()};
+        claim.cancel();
         local_.port = own;
         bound_ = true;
-        agent_.bound_at_[service_at(own)] = agent_.network.now();
       });
 }
 
@@ -92,7 +96,7 @@ Result<> Endpoint::listen(int backlog) {
     RDMAPMD_TRY(claim_port(0));
     local_.ip = Address::of(0);
   }
-  agent_.listeners_[service_at(local_.port)] = this;
+  agent_.ports_.at(service_at(local_.port)).listener = this;
   backlog_ = backlog > 0 ? backlog : kDefaultBacklog;
   state_ = State::listening;
   return {};
@@ -152,6 +156,7 @@ Result<> Endpoint::connect(const rdmapmd_cm_param& param) {
   RDMAPMD_TRY(datagrams ? put(private_data_of(param), lookup.private_data)
                         : put(private_data_of(param), request.private_data));
 
+  auto changes = keep_terms();
   qp_type_ = param.qp_type;
   qp_number_ = param.conn.qp_num;
   retries_ = request.cm_retries_and_srq >> 4;
@@ -159,8 +164,9 @@ Result<> Endpoint::connect(const rdmapmd_cm_param& param) {
   terms_.retry_cnt = request.psn_timeout_and_retries & kMostRetries;
   terms_.ah_attr.grh.traffic_class = param.traffic_class;
   RDMAPMD_TRY(raise_qp(static_cast<Qp*>(param.qp), datagrams ? IBV_QPS_RTS : IBV_QPS_INIT));
+  changes.cancel();
   agent_.send_until_answered(
-      id_, letter(datagrams ? Mad::of(lookup, transaction_) : Mad::of(request, transaction_)), retries_);
+      record_, letter(datagrams ? Mad::of(lookup, transaction_) : Mad::of(request, transaction_)), retries_);
   state_ = State::asking;
   return {};
 }
@@ -220,14 +226,16 @@ Result<> Endpoint::accept(const rdmapmd_cm_param& param) {
   RDMAPMD_TRY(datagrams ? put(private_data_of(param), found.private_data)
                         : put(private_data_of(param), reply.private_data));
 
+  auto changes = keep_terms();
   qp_number_ = conn.qp_num;
   terms_.max_dest_rd_atomic = reply.responder_resources;
   terms_.max_rd_atomic = reply.initiator_depth;
   if (param.ack_timeout != 0) terms_.timeout = param.ack_timeout;
   RDMAPMD_TRY(raise_qp(static_cast<Qp*>(param.qp), IBV_QPS_RTS));
-  state_ = datagrams ? State::closed : State::replied;
+  changes.cancel();
+  enter(datagrams ? State::closed : State::replied);
   last_answer_ = datagrams ? Mad::of(found, transaction_) : Mad::of(reply, transaction_);
-  agent_.send_until_answered(id_, letter(*last_answer_), datagrams ? 0 : retries_);
+  agent_.send_until_answered(record_, letter(*last_answer_), datagrams ? 0 : retries_);
   return {};
 }
 
@@ -255,7 +263,6 @@ Result<> Endpoint::disconnect() {
   fail_qp();
   if (state_ > State::established) return {};
   send_disconnect();
-  state_ = State::leaving;
   return {};
 }
 
@@ -288,17 +295,22 @@ Result<> Endpoint::raise_qp(Qp* subject, ibv_qp_state last) {
   RDMAPMD_TRY(subject->refresh(subject->attributes));
   if (subject->attributes.qp_state > (qp_type_ == IBV_QPT_UD ? IBV_QPS_RTS : IBV_QPS_INIT))
     return fail(EINVAL, "the QP has been connected before: reset it");
+  // Only the steps to INIT and RTR need memory, so a QP that was in INIT, and may have receives, stays there.
+  Rollback steps([subject, first = subject->attributes.qp_state] {
+    if (first == IBV_QPS_RESET) move_quietly(*subject, IBV_QPS_RESET);
+  });
   for (int state = subject->attributes.qp_state + 1; state <= last; ++state) {
     ibv_qp_attr attributes{.qp_state = static_cast<ibv_qp_state>(state)};
     RDMAPMD_TRY(
         qp_attributes(attributes).and_then([&](int mask) { return subject->change(attributes, mask); }));
   }
+  steps.cancel();
   return {};
 }
 
 // It fails only for a QP in RESET, which has nothing to flush.
 void Endpoint::fail_qp() {
-  if (qp != nullptr) std::ignore = qp->change({.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+  if (qp != nullptr) move_quietly(*qp, IBV_QPS_ERR);
 }
 
 void Endpoint::answer(const Mad& mad) {
@@ -326,17 +338,18 @@ void Endpoint::send_rejection(Reason reason, std::span<const uint8_t> private_da
 }
 
 void Endpoint::send_disconnect() {
+  enter(State::leaving);
   transaction_ = uint64_t{1} << 32 | id_;
-  agent_.send_until_answered(id_, letter(Mad::of(Disconnect{ids(), terms_.dest_qp_num << 8}, transaction_)),
-                             retries_);
+  agent_.send_until_answered(
+      record_, letter(Mad::of(Disconnect{ids(), terms_.dest_qp_num << 8}, transaction_)), retries_);
 }
 
 // After time-wait none of the connection's packets is left in the network, and its QP can be used again.
 void Endpoint::enter(State state) {
   state_ = state;
-  agent_.timers_.erase(id_);
-  if (state == State::time_wait)
-    agent_.start_timer(id_, {.deadline = agent_.network.now() + 2 * time_of(terms_.timeout)});
+  if (state > State::replied) half_open_.reset();
+  agent_.start_timer(
+      record_, state == State::time_wait ? agent_.network.now() + 2 * time_of(terms_.timeout) : Time::max());
 }
 
 }  // namespace rdmapmd::cm

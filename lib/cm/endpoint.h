@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cm/agent.h"
+#include "support/rollback.h"
 
 namespace rdmapmd::cm {
 
@@ -51,19 +52,23 @@ class Endpoint final : public Cm {
     closed
   };
 
-  static constexpr uint32_t kPsnMask = 0xffffff;
-
   [[nodiscard]] Result<> require_state(State state, std::string_view call) const;
   [[nodiscard]] uint64_t service_at(uint16_t port) const { return uint64_t{port_space_} << 16 | port; }
   [[nodiscard]] Ids ids() const { return {id_, peer_id_}; }
   [[nodiscard]] uint64_t guid() const { return be64toh(group.device.info.attr.node_guid); }
-  [[nodiscard]] Agent::Letter letter(const Mad& mad) const {
+  [[nodiscard]] Letter letter(const Mad& mad) const {
     return {mad, path_.peer(), {peer_id_, service_at(peer_.port)}};
   }
   [[nodiscard]] Request make_request(const rdmapmd_cm_param& param) const;
   Result<> claim_port(uint16_t port);
   void set_path(const Path& path);
   Result<> raise_qp(Qp* subject, ibv_qp_state last);
+  // Of what is agreed so far, for a call that may yet fail.
+  [[nodiscard]] auto keep_terms() {
+    return Rollback([this, before = std::tuple(terms_, qp_type_, qp_number_, retries_)] {
+      std::tie(terms_, qp_type_, qp_number_, retries_) = before;
+    });
+  }
   void fail_qp();
   void answer(const Mad& mad);
   void send_rejection(Reason reason, std::span<const uint8_t> private_data = {});
@@ -78,23 +83,23 @@ class Endpoint final : public Cm {
   void on_disconnected();
   [[nodiscard]] rdmapmd_cm_event event(rdma_cm_event_type type, int status = 0,
                                        std::span<const uint8_t> private_data = {});
-  void raise(const rdmapmd_cm_event& event) { group.cm_events.push_back(event); }
 
   Agent& agent_;
   const rdma_port_space port_space_;
-  const uint32_t id_;
+  ibv_qp_attr terms_;
+  Ledger::Record& record_;  // after all that may throw
+  const uint32_t id_ = record_.id;
   uint32_t peer_id_ = 0;
   uint64_t transaction_ = id_;
   State state_ = State::idle;
   bool bound_ = false;
-  bool passive_ = false;
+  std::optional<Use> half_open_;
   int backlog_ = 0;
   uint8_t retries_ = Agent::kMaxRetries;
   SocketAddress local_, peer_;
   Path path_;
   ibv_qp_type qp_type_;
   uint32_t qp_number_ = 0;
-  ibv_qp_attr terms_;
   std::unique_ptr<const Mad> request_;  // that made it
   std::optional<Mad> last_answer_;      // for a peer that asks again
 };

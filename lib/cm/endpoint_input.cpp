@@ -32,16 +32,12 @@ std::optional<Reason> Endpoint::objection_to(const Mad& mad, const Address& from
   return std::nullopt;
 }
 
-bool Endpoint::backlog_is_full() const {
-  return std::ranges::count_if(group.cm_events, [this](const rdmapmd_cm_event& waiting) {
-           return static_cast<Cm*>(waiting.cm)->listener == this;
-         }) >= backlog_;
-}
+bool Endpoint::backlog_is_full() const { return std::cmp_greater_equal(unseen_requests(), backlog_); }
 
 // The event owns the new endpoint, and then the application does.
 void Endpoint::spawn(const Mad& mad, const Address& from) {
   auto child = std::make_unique<Endpoint>(agent_, context, port_space_);
-  child->listener = this;
+  child->wait_at(*this);
   child->announce(mad, from, local_.port);
   std::ignore = child.release();
 }
@@ -49,36 +45,32 @@ void Endpoint::spawn(const Mad& mad, const Address& from) {
 // The other group makes an endpoint of its own, since an id names its group.
 Result<> Endpoint::hand_over(Group& target) {
   RDMAPMD_TRY(require_state(State::asked, "be handed over"));
-  const Agent::Remote remote{path_.peer(), peer_id_};
-  const Agent::Successor successor{target.mailbox, std::make_shared<Agent*>()};
-  agent_.pass_on_repeats(remote, successor);
+  const Ledger::Successor successor{target.mailbox, std::make_shared<Agent*>()};
   target.mailbox->post([init = rdmapmd_cm_init{.context = context, .port_space = port_space_},
-                        mad = *request_, remote, port = local_.port, agent = successor.agent,
+                        mad = *request_, from = path_.peer(), port = local_.port, agent = successor.agent,
                         held = std::make_shared<Use>(&target.users)](Group& own) {
-    auto made = own.create_cm(init);
-    if (!made) return;
-    auto& heir = static_cast<Endpoint&>(**made);
-    (*agent = &heir.agent_)->successors_.erase(remote);
-    heir.announce(mad, remote.first, port);
-    std::ignore = made->release();
+    auto made = value_of(own.create_cm(init));
+    auto& heir = static_cast<Endpoint&>(*made);
+    heir.announce(mad, from, port);
+    *agent = &heir.agent_;
+    std::ignore = made.release();
   });
-  agent_.requests_.erase(remote);
-  state_ = State::closed;
-  passive_ = false;
+  record_.successor = successor;
+  enter(State::closed);
   return {};
 }
 
 void Endpoint::announce(const Mad& mad, const Address& from, uint16_t port) {
   const IpHeader& header = ip_header_of(mad);
   request_ = std::make_unique<Mad>(mad);
-  passive_ = true;
+  set_path(value_of(agent_.network.path_back(from)));
+  agent_.ledger_.note_request(record_, {from, mad.as<Ids>().sender});
+  half_open_.emplace(&agent_.half_open_);
   state_ = State::asked;
   peer_id_ = mad.as<Ids>().sender;
   transaction_ = mad.transaction;
   local_ = {read_ip(header, header.destination), port};
   peer_ = {read_ip(header, header.source), header.source_port};
-  set_path(*agent_.network.path_back(from));
-  agent_.requests_[{path_.peer(), peer_id_}] = id_;
 
   const bool datagrams = mad.kind() == Kind::lookup;
   if (datagrams) qp_type_ = IBV_QPT_UD;
@@ -126,8 +118,7 @@ void Endpoint::on_message(const Mad& mad) {
     case Kind::lookup_reply: return on_lookup_reply(mad.as<LookupReply>());
     case Kind::rejection: return on_rejection(mad.as<Rejection>().reason, mad.as<Rejection>().private_data);
     case Kind::receipt:
-      if (state_ == State::asking || state_ == State::replied)
-        agent_.timers_.at(id_).retries = Agent::kMaxRetries;
+      if (state_ == State::asking || state_ == State::replied) record_.retries = Agent::kMaxRetries;
       return;
     case Kind::ready:
       if (state_ != State::replied) return;
@@ -157,7 +148,7 @@ void Endpoint::on_reply(const Reply& reply) {
   if (state_ == State::answered)
     return agent_.send(letter(Mad::of(Receipt{ids(), About::reply, 24 << 3}, transaction_)));
   if (state_ != State::asking) {
-    if (last_answer_ && !passive_) agent_.send(letter(*last_answer_));
+    if (last_answer_ && !request_) agent_.send(letter(*last_answer_));
     return;
   }
   const ibv_device_attr& limits = group.device.info.attr;
@@ -175,12 +166,13 @@ void Endpoint::on_reply(const Reply& reply) {
   response.conn.flow_control = reply.delay_and_flow_control & 1;
   response.conn.srq = reply.rnr_retries_and_srq >> 4 & 1;
   enter(State::answered);
-  if (qp != nullptr) {
-    if (const Result<> done = raise_qp(qp, IBV_QPS_RTS).and_then([this] { return establish(); }); !done) {
-      std::ignore = reject({});
-      fail_qp();
-      response = event(RDMA_CM_EVENT_CONNECT_ERROR, -done.error().code);
-    }
+  const auto finish = [this] {
+    value_of(raise_qp(qp, IBV_QPS_RTS).and_then([this] { return establish(); }));
+  };
+  if (const int error = qp != nullptr ? try_quietly(finish) : 0; error != 0) {
+    std::ignore = reject({});
+    fail_qp();
+    response = event(RDMA_CM_EVENT_CONNECT_ERROR, -error);
   }
   raise(response);
 }

@@ -27,6 +27,7 @@ enum class Kind : uint16_t {
 };
 
 enum class Reason : uint16_t {
+  no_resources = 3,
   timeout = 4,
   invalid_id = 6,
   no_listener = 8,
@@ -185,7 +186,7 @@ static_assert(sizeof(Lookup) == sizeof(Mad::data));
 // SIDR_REP
 struct LookupReply {
   static constexpr Kind kKind = Kind::lookup_reply;
-  enum class Status : uint8_t { found, no_listener, rejected };
+  enum class Status : uint8_t { found, no_listener, rejected, no_qp };
 
   Be32 id;
   Status status;

@@ -14,16 +14,6 @@ Bus* chosen_bus = nullptr;
 Bus& Bus::current() { return chosen_bus != nullptr ? *chosen_bus : vfio_bus(); }
 void Bus::use(Bus* bus) { chosen_bus = bus; }
 
-bool wait_until(std::chrono::milliseconds limit, const std::function<bool()>& done) {
-  using namespace std::chrono_literals;
-  for (auto waited = 0us, pause = 10us; !done();
-       waited += pause, pause = std::min<decltype(pause)>(2 * pause, 10ms)) {
-    if (waited >= limit) return false;
-    Bus::current().pause(pause);
-  }
-  return true;
-}
-
 unsigned Device::find_capability(uint8_t id) {
   constexpr int kMostCapabilities = 48;
   unsigned link = PCI_CAPABILITY_LIST;

@@ -117,6 +117,15 @@ class Bus {
 };
 
 // Calls `done` until it is true or `limit` is over, and says which.
-bool wait_until(std::chrono::milliseconds limit, const std::function<bool()>& done);
+template <class Done>
+bool wait_until(std::chrono::milliseconds limit, Done done) {
+  using namespace std::chrono_literals;
+  for (auto waited = 0us, pause = 10us; !done();
+       waited += pause, pause = std::min<decltype(pause)>(2 * pause, 10ms)) {
+    if (waited >= limit) return false;
+    Bus::current().pause(pause);
+  }
+  return true;
+}
 
 }  // namespace rdmapmd::pci

@@ -1,5 +1,6 @@
 // The C API for connection management.
 #include "rdmadev/boundary.h"
+#include "rdmapmd_config.h"
 
 using namespace rdmapmd;
 
@@ -49,6 +50,8 @@ rdmapmd_cm* rdmapmd_cm_create(rdmapmd_group* handle, const rdmapmd_cm_init* init
     RDMAPMD_TRY(require_known_fields(init));
     constexpr std::array kSpaces{RDMA_PS_TCP, RDMA_PS_UDP, RDMA_PS_IB, RDMA_PS_IPOIB};
     if (std::ranges::count(kSpaces, init->port_space) == 0) return fail(EINVAL, "the port space is unknown");
+    if (group->endpoints.count() >= config::kMaxEndpoints)
+      return fail(ENOMEM, "the poll group has its limit of {} endpoints", config::kMaxEndpoints);
     return group->create_cm(*init);
   });
 }
@@ -129,11 +132,11 @@ uint16_t rdmapmd_poll_cm_events(rdmapmd_group* handle, rdmapmd_cm_event* events,
   static_cast<Group*>(handle)->mailbox->run();
   auto& waiting = static_cast<Group*>(handle)->cm_events;
   uint16_t found = 0;
-  for (; found < count && !waiting.empty(); waiting.pop_front()) {
-    auto& cm = *static_cast<Cm*>(waiting.front().cm);
-    events[found] = waiting.front();
-    events[found++].context = cm.context;
-    cm.listener = nullptr;
+  for (; found < count && !waiting.empty(); waiting.front().unlink()) {
+    rdmapmd_cm_event& event = events[found++] = waiting.front().event;
+    auto& cm = *static_cast<Cm*>(event.cm);
+    event.context = cm.context;
+    cm.on_handed_out();
   }
   return found;
 }

@@ -88,13 +88,13 @@ Result<> Qp::change(const ibv_qp_attr& given, int mask) {
 
 Cm::~Cm() {
   set_qp(nullptr);
-  std::vector<Cm*> unseen;
-  std::erase_if(group.cm_events, [&](const rdmapmd_cm_event& event) {
-    auto* subject = static_cast<Cm*>(event.cm);
-    if (subject->listener == this && event.type == RDMA_CM_EVENT_CONNECT_REQUEST) unseen.push_back(subject);
-    return subject == this;
-  });
-  for (Cm* request : unseen) delete request;
+  while (!unseen_.empty()) delete &unseen_.front().member;
+}
+
+void Cm::raise(const rdmapmd_cm_event& event) {
+  CmEvent& place = events_.at(raised_++);
+  place.event = event;
+  group.cm_events.push_back(place);
 }
 
 void Cm::set_qp(Qp* next) {

@@ -3,7 +3,7 @@
 // Control operations may throw std::bad_alloc or Failure, and must then have changed nothing.
 #pragma once
 
-#include <deque>
+#include <array>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -218,6 +218,11 @@ struct Resolver {
   void* context;
 };
 
+// It waits in its endpoint, so raising one allocates nothing.
+struct CmEvent : Link<CmEvent> {
+  rdmapmd_cm_event event;
+};
+
 // In cache lines of its own, as are its queues, since another lcore's may be allocated next.
 class alignas(kCacheLine) Group : public rdmapmd_group {
  public:
@@ -252,10 +257,10 @@ class alignas(kCacheLine) Group : public rdmapmd_group {
   Device& device;
   // The lead group does the work of the whole device.
   const bool leads;
-  Usage users;
+  Usage users, endpoints;
   EventQueue events;
   List<Cq> notified;
-  std::deque<rdmapmd_cm_event> cm_events;
+  List<CmEvent> cm_events;
   std::optional<Service> service;
   // The driver runs it in progress().
   const std::shared_ptr<Mailbox> mailbox = std::make_shared<Mailbox>(*this);
@@ -390,18 +395,38 @@ class Cm : public rdmapmd_cm {
 
   // Either may be destroyed first.
   void set_qp(Qp* next);
+  // Of a request. Until its event is handed out it is in the listener's backlog, and ends with the listener.
+  void wait_at(Cm& listener) { waiting_.emplace(*this, listener); }
+  void on_handed_out() { waiting_.reset(); }
 
   Group& group;
   void* context;
   Qp* qp = nullptr;
-  // Of a request, until its event is handed out.
-  Cm* listener = nullptr;
 
  protected:
-  Cm(Group& owner, void* own_context) : group(owner), context(own_context), of_group_(&owner.users) {}
+  Cm(Group& owner, void* own_context)
+      : group(owner), context(own_context), counted_(&owner.endpoints), of_group_(&owner.users) {}
+
+  void raise(const rdmapmd_cm_event& event);
+  // Of a listener.
+  [[nodiscard]] uint32_t unseen_requests() const { return unseen_count_.count(); }
 
  private:
-  Use of_group_;
+  struct Waiting {
+    Waiting(Cm& request, Cm& listener)
+        : listed(request, listener.unseen_), counted(&listener.unseen_count_) {}
+
+    Entry<Cm> listed;
+    Use counted;
+  };
+
+  Use counted_, of_group_;
+  // The longest life has a request or a response, establishment, disconnection and the end of time-wait.
+  std::array<CmEvent, 4> events_;
+  uint8_t raised_ = 0;
+  List<Entry<Cm>> unseen_;
+  Usage unseen_count_;
+  std::optional<Waiting> waiting_;
 };
 
 inline constexpr std::string_view kAnyPciAddress = "a PCI address";

@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 #include <rte_log.h>
 
+#include <atomic>
+#include <chrono>
+
 namespace rdmapmd {
 
 // A DPDK log type, which EAL's --log-level controls by name.
@@ -16,7 +19,7 @@ class Log {
   template <class... Args>
   // NOLINTNEXTLINE(bugprone-exception-escape)
   void operator()(uint32_t level, fmt::format_string<Args...> format, Args&&... args) const noexcept {
-    if (!rte_log_can_log(type_, level)) return;
+    if (!rte_log_can_log(type_, level) || (level == RTE_LOG_WARNING && !may_warn())) return;
     // On the stack: the data path logs too, and so does a lack of memory.
     std::array<char, 512> line{};
     fmt::format_to_n(line.data(), line.size() - 1, format, std::forward<Args>(args)...);
@@ -24,8 +27,21 @@ class Log {
   }
 
  private:
+  // Peers cause warnings, and must not fill a disk with them.
+  bool may_warn() const noexcept {
+    constexpr uint32_t kMostInAMinute = 20;
+    const auto minute = std::chrono::steady_clock::now().time_since_epoch() / std::chrono::minutes(1);
+    if (minute_.exchange(minute) != minute) warnings_ = 0;
+    const uint64_t earlier = warnings_++;
+    if (earlier == kMostInAMinute)
+      rte_log(RTE_LOG_WARNING, type_, "%s: this minute's other warnings are left out\n", name_);
+    return earlier < kMostInAMinute;
+  }
+
   const char* name_;
   uint32_t type_;
+  mutable std::atomic<int64_t> minute_ = 0;
+  mutable std::atomic<uint64_t> warnings_ = 0;
 };
 
 }  // namespace rdmapmd

@@ -16,7 +16,7 @@ void Mailbox::run_waiting() {
   const std::vector<Job> jobs = std::exchange(jobs_, {});
   waiting_ = 0;
   lock.unlock();
-  for (const Job& job : jobs) job(*owner_);
+  for (const Job& job : jobs) try_quietly([&] { job(*owner_); });
 }
 
 void Mailbox::close() {

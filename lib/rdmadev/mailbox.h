@@ -12,6 +12,7 @@ namespace rdmapmd {
 class Group;
 
 // Work that any thread leaves for a poll group's own. It may outlive the group, and then drops what it gets.
+// A job that throws is dropped too.
 class alignas(kCacheLine) Mailbox : Pinned {
  public:
   using Job = std::function<void(Group&)>;

@@ -38,11 +38,15 @@ inline void require_own_buffers(rte_mempool& pool) {
 
 inline void return_to_pool(uint64_t wr_id) { rte_pktmbuf_free(reinterpret_cast<rte_mbuf*>(wr_id)); }
 
-// A write with immediate data puts nothing in its receive.
-inline void set_mbuf_lengths(std::span<const ibv_wc> completions) {
-  for (const ibv_wc& wc : completions) {
+// A write with immediate data puts nothing in its receive. Only a faulty card reports more than fits.
+inline void set_mbuf_lengths(std::span<ibv_wc> completions) {
+  for (ibv_wc& wc : completions) {
     rte_mbuf* mbuf = rdmapmd_wc_mbuf(&wc);
     if (mbuf == nullptr || wc.status != IBV_WC_SUCCESS || wc.opcode != IBV_WC_RECV) continue;
+    if (uint64_t{wc.byte_len} + mbuf->data_off > mbuf->buf_len) [[unlikely]] {
+      wc.status = IBV_WC_LOC_LEN_ERR;
+      continue;
+    }
     mbuf->pkt_len = wc.byte_len;
     mbuf->data_len = static_cast<uint16_t>(wc.byte_len);
   }

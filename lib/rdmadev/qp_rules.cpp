@@ -47,16 +47,17 @@ constexpr int attributes_of(ibv_qp_type type) {
 
 // clang-format off
 constexpr std::array kAttributeNames{  // by bit of ibv_qp_attr_mask
-    "STATE", "CUR_STATE", "EN_SQD_ASYNC_NOTIFY", "ACCESS_FLAGS", "PKEY_INDEX", "PORT", "QKEY", "AV", "PATH_MTU",
-    "TIMEOUT", "RETRY_CNT", "RNR_RETRY", "RQ_PSN", "MAX_QP_RD_ATOMIC", "ALT_PATH", "MIN_RNR_TIMER", "SQ_PSN",
-    "MAX_DEST_RD_ATOMIC", "PATH_MIG_STATE", "CAP", "DEST_QPN"};
+    "IBV_QP_STATE", "IBV_QP_CUR_STATE", "IBV_QP_EN_SQD_ASYNC_NOTIFY", "IBV_QP_ACCESS_FLAGS",
+    "IBV_QP_PKEY_INDEX", "IBV_QP_PORT", "IBV_QP_QKEY", "IBV_QP_AV", "IBV_QP_PATH_MTU", "IBV_QP_TIMEOUT",
+    "IBV_QP_RETRY_CNT", "IBV_QP_RNR_RETRY", "IBV_QP_RQ_PSN", "IBV_QP_MAX_QP_RD_ATOMIC", "IBV_QP_ALT_PATH",
+    "IBV_QP_MIN_RNR_TIMER", "IBV_QP_SQ_PSN", "IBV_QP_MAX_DEST_RD_ATOMIC", "IBV_QP_PATH_MIG_STATE",
+    "IBV_QP_CAP", "IBV_QP_DEST_QPN"};
 // clang-format on
 constexpr std::array kStateNames{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
 
-std::string first_name_in(int mask) {
+std::string_view first_name_in(int mask) {
   const auto bit = static_cast<size_t>(std::countr_zero(static_cast<unsigned>(mask)));
-  return bit < kAttributeNames.size() ? fmt::format("IBV_QP_{}", kAttributeNames[bit])
-                                      : fmt::format("mask bit {}", bit);
+  return bit < kAttributeNames.size() ? kAttributeNames[bit] : "unknown bits in the mask";
 }
 
 std::optional<Transition> find_transition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) {

@@ -35,7 +35,7 @@ struct Failure : std::runtime_error {
 template <class T>
 T value_of(Result<T> result) {
   if (!result) throw Failure(result.error().code, "{}", result.error().message);
-  return std::move(*result);
+  if constexpr (!std::is_void_v<T>) return std::move(*result);
 }
 
 template <class Call>
@@ -45,6 +45,21 @@ Result<> attempt(Call call) {
     return {};
   } catch (const Failure& failure) {
     return fail(failure.code, "{}", failure.what());
+  }
+}
+
+// For work that has no caller to tell of a failure, or of a lack of memory. Returns its errno, or 0.
+template <class Call>
+int try_quietly(Call call) noexcept {
+  try {
+    call();
+    return 0;
+  } catch (const Failure& failure) {
+    return failure.code;
+  } catch (const std::bad_alloc&) {
+    return ENOMEM;
+  } catch (const std::exception&) {
+    return EIO;
   }
 }
 

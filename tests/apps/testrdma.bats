@@ -109,6 +109,14 @@ quit'
   [[ $output == 'testrdma: line 4: "big" is not a number'*max_wr* ]]
 }
 
+@test "a file that holds no commands is refused at once, with its line" {
+  refuses 'line 1: it is longer than 4096 bytes' pair -i </dev/zero
+  iconv -t utf-16 <<<'show srq' >wide
+  refuses 'line 1: it has a NUL byte: save the file as UTF-8' pair -i <wide
+  printf '\n# first\rshow srq\r' >old
+  refuses 'line 2: it has a carriage return' pair -i <old
+}
+
 @test "tab completes a command on a terminal" {
   run -0 script -qec "testrdma -l 0-1 ${eal[*]} -- --pair -i" /dev/null <<<$'sho\tde\t\nquit'
   [[ $output == *path_mtu* ]]

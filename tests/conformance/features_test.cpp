@@ -1,9 +1,8 @@
 // The manual's table of features.
-#include <fstream>
 #include <map>
-#include <regex>
 
 #include "conformance/conformance.h"
+#include "support/manual.h"
 
 namespace rdmapmd::test {
 namespace {
@@ -11,19 +10,8 @@ namespace {
 using Column = std::map<std::string, bool>;
 
 Column documented_for(const std::string& subject) {
-  std::ifstream page(RDMAPMD_FEATURES);
-  const std::regex border(" *\\| *");
   Column features;
-  std::optional<size_t> column;
-  for (std::string line; std::getline(page, line);) {
-    if (!line.starts_with("| ")) continue;
-    const std::vector<std::string> cells(std::sregex_token_iterator(line.begin(), line.end(), border, -1),
-                                         {});
-    if (column)
-      features[cells.at(1)] = cells.at(*column) == "Y";
-    else
-      column = std::ranges::find(cells, subject) - cells.begin();
-  }
+  for (const auto& [name, cell] : column_of("features.md", subject)) features[name] = cell == "Y";
   return features;
 }
 

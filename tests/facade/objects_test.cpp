@@ -91,6 +91,19 @@ TEST_F(Objects, ADraftIsPostedWholeOrNotAtAll) {
   EXPECT_EQ(words, (decltype(words){0, 0, 0, 3}));
 }
 
+TEST_F(Objects, CanAllBeOpenAndBusyAtTheExit) {
+  const auto exit_in_mid_traffic = [this] {
+    ibv_qp* qp = make_loop(cq);
+    std::thread([this, qp] {
+      while (post(qp) == 0) next_completion(cq);
+    }).detach();
+    done(post(make_loop(made(ibv_create_cq(context, 16, nullptr, nullptr, 0)))));
+    std::exit(42);
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(exit_in_mid_traffic(), testing::ExitedWithCode(42), "");
+}
+
 TEST_F(Objects, OfAParentAreRefusedToItsChild) {
   ibv_qp* qp = make_loop(cq);
   Forked child([&] {

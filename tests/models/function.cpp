@@ -142,6 +142,13 @@ Block Function::dma_read(uint64_t address, size_t size) {
 }
 
 void Function::dma_write(uint64_t address, std::span<const uint8_t> bytes) {
+  if (!garble || bytes.empty()) return dma_write_truly(address, bytes);
+  Bytes changed(bytes.begin(), bytes.end());
+  garble(changed);
+  dma_write_truly(address, changed);
+}
+
+void Function::dma_write_truly(uint64_t address, std::span<const uint8_t> bytes) {
   for (size_t done = 0, part = 0; done < bytes.size(); done += part) {
     part = std::min(bytes.size() - done, kPage - (address + done) % kPage);
     uint8_t* to = locate(address + done, true);

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -79,16 +80,19 @@ class Function : Pinned {
   std::optional<unsigned> fail_after, hang_after;
   bool crashed = false, hung = false;
   bool meets_hang() { return hung = hung || is_due(hang_after); }
+  // It may change all that the card writes to memory, but for the answers to commands.
+  std::function<void(Bytes&)> garble;
   virtual void break_srq(uint32_t number) = 0;
   virtual void set_link(bool up) = 0;
 
   uint64_t register_reads = 0, doorbells = 0;
 
-  // For the model's own parts. The first three throw Violation.
+  // For the model's own parts. The first four throw Violation.
   uint8_t* locate(uint64_t address, bool writes);
   Block dma_read(uint64_t address, size_t size);
   // The last byte lands last.
   void dma_write(uint64_t address, std::span<const uint8_t> bytes);
+  void dma_write_truly(uint64_t address, std::span<const uint8_t> bytes);
   void signal(unsigned vector);
   [[nodiscard]] bool is_bus_master() const;
 

@@ -62,7 +62,7 @@ class Opened final : public pci::Device {
   }
 
   ~Opened() override {
-    const std::scoped_lock lock(mutex_);
+    const Access access(mutex_);
     if (!socket_.mappings.empty()) socket_.complaints.emplace_back("memory is left mapped");
     if (card_.is_bus_master()) socket_.complaints.emplace_back("the card is left free to do DMA");
     socket_.eventfds.clear();
@@ -72,12 +72,12 @@ class Opened final : public pci::Device {
   [[nodiscard]] int socket() const override { return -1; }
 
   uint32_t read_config(unsigned offset, unsigned size) override {
-    const std::scoped_lock lock(mutex_);
+    const Access access(mutex_);
     return card_.read_config(offset, size);
   }
 
   void write_config(unsigned offset, unsigned size, uint32_t value) override {
-    const std::scoped_lock lock(mutex_);
+    const Access access(mutex_);
     if (offset == PCI_COMMAND && (value & PCI_COMMAND_MEMORY) != 0)
       for (const unsigned bar : {0U, 2U})
         card_.write_config(PCI_BASE_ADDRESS_1 + 4 * bar, 4, static_cast<uint32_t>(base_of(bar) >> 32));
@@ -87,11 +87,11 @@ class Opened final : public pci::Device {
   void try_reset() override {}
   pci::Bar& bar(unsigned index) override { return index == 0 ? control_ : doorbells_; }
   pci::IommuLimits iommu_limits() override {
-    return {{{0, 0xfee00000}, {0xfef00000, uint64_t{1} << 39}}, 65535};
+    return {{{0, 0xfee00000}, {0xfef00000, uint64_t{1} << 39}}, socket_.most_mappings};
   }
 
   void map(uint64_t address, void* memory, size_t size, bool writable) override {
-    const std::scoped_lock lock(mutex_);
+    const Access access(mutex_);
     if (is_due(socket_.fail_map_after)) throw Failure(ENOMEM, "the IOMMU refuses a mapping");
     const auto next = socket_.mappings.lower_bound(address + size);
     if (next != socket_.mappings.begin() && std::prev(next)->first + std::prev(next)->second.size > address)
@@ -100,7 +100,7 @@ class Opened final : public pci::Device {
   }
 
   void unmap(uint64_t address, size_t size) noexcept override {
-    const std::scoped_lock lock(mutex_);
+    const Access access(mutex_);
     if (card_.holds(address, size)) socket_.complaints.emplace_back("memory is unmapped under the card");
     socket_.mappings.erase(address);
   }
@@ -108,7 +108,7 @@ class Opened final : public pci::Device {
   unsigned interrupt_vectors() override { return card_.identity.vectors; }
 
   void route_interrupts(std::span<const int> eventfds) override {
-    const std::scoped_lock lock(mutex_);
+    const Access access(mutex_);
     socket_.eventfds.assign(eventfds.begin(), eventfds.end());
     for (size_t i = 0; i < eventfds.size(); ++i)
       card_.write(
@@ -144,14 +144,14 @@ Rack::Rack(const std::vector<CardOptions>& cards) {
 }
 
 void Rack::step() {
-  const std::scoped_lock lock(mutex);
+  const Access access(mutex);
   for (Socket& socket : sockets) socket.card.step();
 }
 
 std::unique_ptr<pci::Device> Rack::open(const std::string& address) {
   for (size_t i = 0; i < sockets.size(); ++i)
     if (address == address_of(i) && !sockets[i].is_open) return std::make_unique<Opened>(mutex, sockets[i]);
-  throw Failure(ENODEV, "there is no free card at {}", address);
+  throw Failure(ENODEV, "there is no free card at {:?}", address);
 }
 
 }  // namespace rdmapmd::model

@@ -30,13 +30,16 @@ class Socket final : Host {
   std::vector<std::string> complaints;
   // The mapping after so many others fails.
   std::optional<unsigned> fail_map_after;
+  uint32_t most_mappings = 65535;
   bool is_open = false;
 
  private:
   uint8_t* translate(uint64_t address, bool writes) override;
   void interrupt(unsigned vector, uint64_t address, uint32_t data) override;
   void transmit(Bytes frame) override { sent.push_back(std::move(frame)); }
-  void complain(const std::string& what) override { complaints.push_back(what); }
+  void complain(const std::string& what) override {
+    if (!card.garble) complaints.push_back(what);  // a driver that is lied to cannot keep the rules
+  }
 };
 
 // While it lives it is the bus. Its cards work when they are stepped, and while a driver pauses, which takes
@@ -48,8 +51,7 @@ class Rack final : pci::Bus {
 
   static std::string address_of(size_t socket) { return fmt::format("0000:00:{:02x}.0", socket); }
   void step();
-  // True while a register is accessed, so that a count of the driver's instructions can leave out the
-  // model's.
+  // True while a model works, so that its instructions and its allocations can be told from the driver's.
   static inline thread_local volatile bool is_in_model = false;
 
   std::mutex mutex;

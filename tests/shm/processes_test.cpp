@@ -10,6 +10,7 @@
 
 #include "support/connecting.h"
 #include "support/forked.h"
+#include "support/holdings.h"
 #include "support/sleeping.h"
 
 namespace rdmapmd::test {
@@ -66,10 +67,6 @@ class Processes : public testing::Test {
     receive(connection.qp, 0, {in.all()});
     post(connection.qp, {.local = {out.all()}, .flags = 0});
     return next_completion(node).status == IBV_WC_SUCCESS && in.bytes == out.bytes;
-  }
-
-  static auto open_descriptors() {
-    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
   }
 
   const std::string devargs = fmt::format("shm,name=test{}", getpid());

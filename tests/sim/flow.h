@@ -3,14 +3,11 @@
 #include <optional>
 #include <stdexcept>
 
-#include "sim/dice.h"
 #include "sim/host.h"
+#include "support/dice.h"
+#include "support/require.h"
 
 namespace rdmapmd::test {
-
-inline void require(bool holds, const char* promise) {
-  if (!holds) throw std::runtime_error(promise);
-}
 
 // One to three elements that cover `whole`. Some may be empty.
 std::vector<ibv_sge> split(const ibv_sge& whole, Dice& dice);

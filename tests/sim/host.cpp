@@ -55,7 +55,7 @@ transport::QueuePair& Host::connect(uint32_t number, ibv_qp_attr attributes, wir
   const transport::QueuePair::Options options{
       .number = number,
       .pd = kPd,
-      .send = {.capacity = kSendDepth, .max_sge = 3, .max_inline = 400},
+      .send = {.capacity = kSendDepth, .max_sge = 3, .max_inline = 400, .router = this},
       .send_cq = &cq_,
       .receive_cq = &cq_,
       .receives = xrc ? nullptr : &srq,

@@ -14,7 +14,7 @@ using transport::Time;
 
 // The transport with no DPDK below it: QPs on one CQ, which take and give frames. RC uses the first SRQ, and
 // XRC both, as if two threads had one each.
-class Host final : transport::Listener, Pinned {
+class Host final : transport::Listener, transport::Router, Pinned {
  public:
   static constexpr unsigned kAllAccess =
       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
@@ -37,6 +37,7 @@ class Host final : transport::Listener, Pinned {
   std::vector<Frame> emit(Time now);
   void deliver(const Frame& frame, Time now);
   std::vector<ibv_wc> poll();
+  [[nodiscard]] bool has_completions() const { return cq_.size() != 0; }
 
   transport::Stats stats;
   transport::Scheduler scheduler;
@@ -61,7 +62,17 @@ class Host final : transport::Listener, Pinned {
   };
 
   void on_event(ibv_event_type /*event*/) override {}
+  // A datagram goes the way of the host's first QP, whatever its handle.
+  [[nodiscard]] const transport::Destination* destination_of(const ibv_ah& /*handle*/,
+                                                             transport::PdId /*pd*/) const override {
+    return &anywhere_;
+  }
+  Way way_to(const transport::Destination& /*to*/, uint32_t /*qp*/, uint32_t /*index*/,
+             Time /*now*/) override {
+    return {&routes_.begin()->second};
+  }
 
+  transport::Destination anywhere_{};
   wire::Station self_;
   uint8_t index_;
   std::map<uint32_t, wire::Route> routes_;

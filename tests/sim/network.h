@@ -1,7 +1,7 @@
 #pragma once
 
-#include "sim/dice.h"
 #include "sim/host.h"
+#include "support/dice.h"
 
 namespace rdmapmd::test {
 
@@ -30,10 +30,15 @@ class Network {
   // Frames that were lost, damaged, repeated or delayed.
   [[nodiscard]] uint32_t harmed() const { return harmed_; }
 
+  [[nodiscard]] uint32_t repeated() const { return repeated_; }
+
   void send(Frame frame, Host& to, Time now) {
     const bool cut = now >= weather_.cut_from && now < weather_.cut_until;
     if (befalls(cut ? 100 : weather_.loss)) return;
-    if (befalls(weather_.duplication)) flying_.emplace(now + detour(), Flight{frame, &to});
+    if (befalls(weather_.duplication)) {
+      ++repeated_;
+      flying_.emplace(now + detour(), Flight{frame, &to});
+    }
     if (befalls(weather_.corruption))
       frame.bytes[dice_.below(frame.bytes.size())] ^= static_cast<uint8_t>(dice_.between(1, 255));
     if (is_for_second_srq(frame)) now += weather_.lag;
@@ -68,7 +73,7 @@ class Network {
 
   Weather weather_;
   Dice& dice_;
-  uint32_t harmed_ = 0;
+  uint32_t harmed_ = 0, repeated_ = 0;
   std::multimap<Time, Flight> flying_;
 };
 

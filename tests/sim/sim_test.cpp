@@ -1,16 +1,26 @@
-// RDMAPMD_SIM_FIRST and RDMAPMD_SIM_SEEDS choose other seeds, or more of them.
+// The transport and connection management, in every weather.
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
+#include "sim/connections.h"
 #include "sim/simulation.h"
+#include "sim/unreliable.h"
+#include "support/seeds.h"
 
 namespace rdmapmd::test {
 namespace {
 
 using namespace std::chrono_literals;
 
-uint64_t setting(const char* name, uint64_t usual) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? usual : std::stoull(text);
+void for_each_seed(const std::function<void(Dice&)>& run) {
+  for (const uint64_t seed : seeds(1000)) {
+    try {
+      Dice dice(seed);
+      run(dice);
+    } catch (const std::exception& broken) {
+      FAIL() << "seed " << seed << " breaks the promise that " << broken.what();
+    }
+  }
 }
 
 class Simulated : public testing::TestWithParam<wire::Service> {};
@@ -19,18 +29,11 @@ INSTANTIATE_TEST_SUITE_P(, Simulated, testing::Values(wire::Service::rc, wire::S
 
 Simulation::Outcome simulate(Weather (*forecast)(Dice&), bool poisoned = false) {
   Simulation::Outcome outcome;
-  const uint64_t first = setting("RDMAPMD_SIM_FIRST", 0);
-  const uint64_t end = first + setting("RDMAPMD_SIM_SEEDS", 1000);
-  for (uint64_t seed = first; seed < end && !testing::Test::HasFailure(); ++seed) {
-    try {
-      Dice dice(seed);
-      Weather weather = forecast(dice);
-      weather.lag = 1us * dice.among({0U, dice.below(20), dice.below(150)});
-      Simulation(dice, weather, Simulated::GetParam(), poisoned).run(outcome);
-    } catch (const std::exception& broken) {
-      ADD_FAILURE() << "seed " << seed << " breaks the promise that " << broken.what();
-    }
-  }
+  for_each_seed([&](Dice& dice) {
+    Weather weather = forecast(dice);
+    weather.lag = 1us * dice.among({0U, dice.below(20), dice.below(150)});
+    Simulation(dice, weather, Simulated::GetParam(), poisoned).run(outcome);
+  });
   return outcome;
 }
 
@@ -39,6 +42,16 @@ Weather calm(Dice& /*dice*/) { return {}; }
 template <uint32_t kMost>
 Weather up_to(Dice& dice) {
   return {dice.between(0, kMost), dice.between(0, kMost), dice.between(0, kMost), dice.between(0, kMost)};
+}
+
+// Every harm, from a little to a storm, and in half of the runs a partition that may or may not heal.
+template <int kMicroseconds>
+Weather any(Dice& dice) {
+  Weather weather = dice.among<Weather (*)(Dice&)>({&up_to<3>, &up_to<10>, &up_to<30>})(dice);
+  if (dice.percent(50)) return weather;
+  weather.cut_from = 1us * dice.below(kMicroseconds);
+  if (dice.percent(75)) weather.cut_until = weather.cut_from + 1us * dice.below(uint64_t{20} * kMicroseconds);
+  return weather;
 }
 
 const std::map<ibv_wc_status, uint64_t> kNone;
@@ -85,6 +98,56 @@ TEST_P(Simulated, AFaultyRequestFailsWithItsOwnStatus) {
     for (const ibv_wc_status status : {IBV_WC_LOC_PROT_ERR, IBV_WC_REM_ACCESS_ERR, IBV_WC_REM_INV_REQ_ERR})
       EXPECT_GT(outcome.failures[status], 0) << status;
   }
+}
+
+TEST_P(Simulated, InAnyWeather) {
+  auto outcome = simulate(any<1000>);
+  EXPECT_GT(outcome.successes, outcome.failures[IBV_WC_RETRY_EXC_ERR]);
+  fmt::print("{} requests succeeded, {} packets were sent again, and {} QPs gave up\n", outcome.successes,
+             outcome.retransmits, outcome.failures[IBV_WC_RETRY_EXC_ERR]);
+}
+
+class Unreliable : public testing::TestWithParam<wire::Service> {
+ protected:
+  static UnreliableOutcome simulate(Weather (*forecast)(Dice&)) {
+    UnreliableOutcome outcome;
+    for_each_seed([&](Dice& dice) { simulate_unreliable(dice, forecast(dice), GetParam(), outcome); });
+    return outcome;
+  }
+};
+INSTANTIATE_TEST_SUITE_P(, Unreliable, testing::Values(wire::Service::uc, wire::Service::ud),
+                         [](const auto& each) { return each.param == wire::Service::uc ? "uc" : "ud"; });
+
+TEST_P(Unreliable, OnAPerfectNetworkOnlyAnEmptySrqLosesAMessage) {
+  const auto outcome = simulate(calm);
+  EXPECT_GT(outcome.arrived, outcome.sent * 9 / 10);
+  EXPECT_EQ(outcome.doubled + outcome.overtaken, 0U);
+}
+
+TEST_P(Unreliable, InAnyWeather) {
+  const auto [sent, arrived, doubled, overtaken] = simulate(any<1000>);
+  EXPECT_TRUE(arrived > sent / 3 && arrived < sent);
+  fmt::print("{} of {} messages arrived, {} again and {} late\n", arrived, sent, doubled, overtaken);
+}
+
+ConnectionsOutcome connect_in(Weather (*forecast)(Dice&)) {
+  ConnectionsOutcome outcome;
+  for_each_seed([&](Dice& dice) { simulate_connections(dice, forecast(dice), outcome); });
+  return outcome;
+}
+
+TEST(Managed, AFewPercentOfEveryHarmMakesNoPeerUnreachable) {
+  const auto outcome = connect_in(up_to<3>);
+  EXPECT_EQ(outcome.unreachable, 0U);
+  EXPECT_GT(outcome.established, outcome.attempts * 2 / 3);
+  EXPECT_GT(outcome.messages, outcome.established);
+}
+
+TEST(Managed, InAnyWeather) {
+  const auto [attempts, established, rejected, unreachable, messages] = connect_in(any<3'000'000>);
+  EXPECT_TRUE(established > 0 && rejected > 0 && unreachable > 0);
+  fmt::print("{} attempts: {} established, {} rejected and {} unreachable, with {} messages\n", attempts,
+             established, rejected, unreachable, messages);
 }
 
 }  // namespace

@@ -1,8 +1,8 @@
 // Hosts around one switch, on links of 100 Gb/s that send no pause frames.
 #pragma once
 
-#include "sim/dice.h"
 #include "sim/host.h"
+#include "support/dice.h"
 
 namespace rdmapmd::test {
 

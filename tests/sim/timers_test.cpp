@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
-#include "sim/dice.h"
 #include "sim/host.h"
+#include "support/dice.h"
 
 namespace rdmapmd::test {
 namespace {

@@ -44,6 +44,7 @@ class CardFabric final : public Fabric {
   }
   void pump() override;
   Cable& cable() override { return cable_; }
+  void set_link(bool up) override { socket(Side::b).card.set_link(up); }
   void break_srq(rdmapmd_srq* srq) override { socket(Side::b).card.break_srq(number_of(srq)); }
 
   model::Socket& socket(Side side) { return rack_.sockets.at(static_cast<size_t>(side)); }

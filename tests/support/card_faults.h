@@ -2,11 +2,9 @@
 #pragma once
 
 #include <gtest/gtest.h>
-#include <rte_malloc.h>
-
-#include <filesystem>
 
 #include "support/card_fabric.h"
+#include "support/holdings.h"
 #include "support/work.h"
 
 namespace rdmapmd::test {
@@ -15,17 +13,10 @@ inline bool error_has(std::string_view text) {
   return std::string_view(rdmapmd_error()).find(text) != std::string_view::npos;
 }
 
-// What a failure must not leave behind. The models see to memory that is freed or unmapped under a card.
-inline std::pair<unsigned, ptrdiff_t> blocks_and_descriptors() {
-  rte_malloc_socket_stats heap{};
-  rte_malloc_get_socket_stats(0, &heap);
-  return {heap.alloc_count, std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {})};
-}
-
 // Sets `fault` to meet each step in turn, until the device opens. Returns how many steps there were.
 inline unsigned fail_each_step(CardFabric& fabric, std::optional<unsigned>& fault, std::string_view cause,
                                bool shuts_down) {
-  const auto before = blocks_and_descriptors();
+  const auto before = holdings();
   for (unsigned step = 0;; ++step) {
     SCOPED_TRACE(step);
     fault = step;
@@ -37,18 +28,18 @@ inline unsigned fail_each_step(CardFabric& fabric, std::optional<unsigned>& faul
     EXPECT_EQ(device, nullptr);
     EXPECT_TRUE(error_has(cause)) << rdmapmd_error();
     EXPECT_TRUE(fabric.socket(Side::a).card.is_shut_down() || !shuts_down);
-    EXPECT_EQ(blocks_and_descriptors(), before);
+    EXPECT_EQ(holdings(), before);
   }
 }
 
 inline void fail_each_step_of_closing(CardFabric& fabric) {
   model::Socket& socket = fabric.socket(Side::a);
-  const auto before = blocks_and_descriptors();
+  const auto before = holdings();
   for (unsigned step = 0; !socket.card.fail_after; ++step) {
     rdmapmd_device* device = check(rdmapmd_open(fabric.devargs(Side::a).c_str()));
     socket.card.fail_after = step;
     EXPECT_EQ(rdmapmd_close(device), 0);
-    EXPECT_EQ(blocks_and_descriptors(), before) << step;
+    EXPECT_EQ(holdings(), before) << step;
   }
 }
 

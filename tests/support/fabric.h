@@ -22,6 +22,8 @@ class Fabric {
   virtual Cable& cable() = 0;
   // While `call` runs, no large queue finds memory.
   virtual void starve(const std::function<void()>& call);
+  // Of side b, as its port reports it. The cable is the caller's to cut.
+  virtual void set_link(bool up);
   // No call can cause this fault.
   virtual void break_srq(rdmapmd_srq* srq) = 0;
 };

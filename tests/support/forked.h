@@ -33,6 +33,7 @@ class Forked : Pinned {
     kill(pid_, signal);
     wait(WUNTRACED);
   }
+  [[nodiscard]] pid_t pid() const { return pid_; }
   void resume() const { kill(pid_, SIGCONT); }
 
   bool has_ended() { return status_ || wait(WNOHANG); }

@@ -50,11 +50,16 @@ struct Frame {
 
   // Makes the lengths, the checksum and the ICRC right again after a change.
   Frame& seal() {
-    auto& [ethernet, ip, udp] = envelope();
-    ip.length = static_cast<uint16_t>(bytes.size() - sizeof ethernet);
-    udp.length = static_cast<uint16_t>(ip.length - sizeof ip);
-    ip.checksum = 0;
-    ip.checksum = static_cast<uint16_t>(~ip.sum());
+    if (envelope().ethernet.type == wire::Ethernet::kIpv6) {
+      auto& [ethernet, ip, udp] = view<wire::Envelope6>(bytes.data());
+      udp.length = ip.payload_length = static_cast<uint16_t>(bytes.size() - sizeof ethernet - sizeof ip);
+    } else {
+      auto& [ethernet, ip, udp] = envelope();
+      ip.length = static_cast<uint16_t>(bytes.size() - sizeof ethernet);
+      udp.length = static_cast<uint16_t>(ip.length - sizeof ip);
+      ip.checksum = 0;
+      ip.checksum = static_cast<uint16_t>(~ip.sum());
+    }
     const uint32_t icrc = reference_icrc(std::span(bytes).first(bytes.size() - sizeof icrc));
     std::memcpy(&bytes[bytes.size() - sizeof icrc], &icrc, sizeof icrc);
     return *this;

@@ -14,8 +14,14 @@ Node::Node(const std::string& devargs) {
   cq = make_cq(4096);
 }
 
-Node::~Node() {
-  for (const Owned& owned : std::views::reverse(owned_)) EXPECT_EQ(owned.destroy(), 0) << rdmapmd_error();
+Node::~Node() { destroy_since(0); }
+
+void Node::destroy_since(size_t objects) {
+  for (; owned_.size() > objects; owned_.pop_back()) {
+    EXPECT_EQ(owned_.back().destroy(), 0) << rdmapmd_error();
+    groups_of_qps.erase(owned_.back().handle);
+    endpoints_of_qps.erase(owned_.back().handle);
+  }
 }
 
 rdmapmd_group* Node::make_group() {

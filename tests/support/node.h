@@ -63,6 +63,9 @@ class Node : Pinned {
   // Destroys something that this node made, ahead of time. Returns the call's status.
   int destroy(const void* handle);
 
+  // All that has been made since there were so many objects. None may be a group.
+  [[nodiscard]] size_t objects() const { return owned_.size(); }
+  void destroy_since(size_t objects);
   // For something that a call has consumed.
   void disown(const void* handle) {
     std::erase_if(owned_, [handle](const Owned& each) { return each.handle == handle; });

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <rte_eth_ring.h>
 #include <rte_mbuf.h>
+#include <sanitizer/asan_interface.h>
 
 namespace rdmapmd::test {
 namespace {
@@ -50,8 +51,10 @@ RingPort::~RingPort() {
     for (rte_ring* ring : each)
       while (dequeue(ring)) {
       }
-  EXPECT_EQ(rte_mempool_in_use_count(rings.pool), 0U) << "an adapter kept frames that it received";
+  EXPECT_TRUE(has_all_mbufs()) << "an adapter kept frames that it received";
 }
+
+bool RingPort::has_all_mbufs() const { return rte_mempool_full(rings_of(side_).pool) != 0; }
 
 uint16_t RingPort::id(Side side) { return rings_of(side).id; }
 
@@ -69,7 +72,13 @@ bool RingPort::give(const Bytes& frame) {
   for (std::span rest(frame); first == nullptr || !rest.empty();) {
     const auto piece = rest.first(std::min(rest.size(), piece_size));
     rte_mbuf* mbuf = rte_pktmbuf_alloc(pool != nullptr ? pool : rings.pool);
+    if (mbuf == nullptr) return rte_pktmbuf_free(first), false;
+    ASAN_UNPOISON_MEMORY_REGION(mbuf->buf_addr, mbuf->buf_len);
     std::ranges::copy(piece, rte_pktmbuf_append(mbuf, static_cast<uint16_t>(piece.size())));
+    // So that a read past the frame's end is caught.
+    if (pool == nullptr)
+      ASAN_POISON_MEMORY_REGION(rte_pktmbuf_mtod_offset(mbuf, void*, piece.size()),
+                                rte_pktmbuf_tailroom(mbuf));
     if (first == nullptr)
       first = mbuf;
     else

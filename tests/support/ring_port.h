@@ -14,6 +14,8 @@ class RingPort final : public Plug {
   ~RingPort();
 
   static uint16_t id(Side side);
+  [[nodiscard]] bool has_all_mbufs() const;
+
   // Without this frames come in on the first queue, as on a NIC without RSS.
   std::function<unsigned(const Bytes& frame)> queue_for;
   // Null for a pool of the port's own.

@@ -1,4 +1,5 @@
 #include <gtest/gtest.h>
+#include <rte_ethdev.h>
 #include <rte_malloc.h>
 #include <unistd.h>
 
@@ -77,6 +78,7 @@ class JoinedFabric final : public HeapFabric {
     for (Node* owner : {&a_, &b_}) {
       owner->wake();
       owner->progress();
+      std::ignore = owner->events();  // by which it looks at the link
     }
   }
 
@@ -108,6 +110,10 @@ void Fabric::starve(const std::function<void()>& call) {
   while (void* block = rte_malloc(nullptr, 1 << 20, 0)) hoard.push_back(block);
   call();
   std::ranges::for_each(hoard, rte_free);
+}
+
+void Fabric::set_link(bool up) {
+  EXPECT_EQ((up ? rte_eth_dev_set_link_up : rte_eth_dev_set_link_down)(RingPort::id(Side::b)), 0);
 }
 
 std::string place_of(Side side, unsigned mtu) {

@@ -21,6 +21,14 @@ void TwoNodes::activate() {
   for (const Node* node : {&a, &b}) std::ignore = node->events();
 }
 
+void TwoNodes::reopen(const std::function<void()>& meanwhile) {
+  for (Node* node : {&a, &b}) std::destroy_at(node);
+  meanwhile();
+  std::construct_at(&a, fabric->devargs(Side::a));
+  std::construct_at(&b, fabric->devargs(Side::b));
+  activate();
+}
+
 void TwoNodes::join(Node& near, Node& far, Pair pair, const Terms& terms) {
   if (!near.is_iwarp()) {
     bring_up(pair.a, terms.attributes(far.gid(terms.gid_index), rdmapmd_qp_num(pair.b)), IBV_QPS_RTS,

@@ -15,7 +15,7 @@ void repeat_until(const std::function<void()>& turn, const std::function<bool()>
 
 // Two nodes on a fabric, all driven from the test's own thread.
 class TwoNodes {
- protected:
+ public:
   using enum Cable::Fate;
 
   explicit TwoNodes(std::unique_ptr<Fabric> joined)
@@ -26,6 +26,8 @@ class TwoNodes {
   // On InfiniBand, has the ports configured, and drops the events of that.
   void activate();
 
+  // Closes both nodes, calls `meanwhile`, and opens them again.
+  void reopen(const std::function<void()>& meanwhile = [] {});
   // By hand, or where the transport needs it through the connection manager.
   void join(Node& near, Node& far, Pair pair, const Terms& terms);
   Pair connect(Pair pair, const Terms& terms = {});

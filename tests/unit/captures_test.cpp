@@ -28,7 +28,7 @@ std::vector<Frame> read_capture(const std::filesystem::path& path) {
 
 TEST(Captures, EveryFrameParsesAndItsIcrcMatches) {
   int checked = 0;
-  for (const auto& file : std::filesystem::directory_iterator(RDMAPMD_CAPTURES)) {
+  for (const auto& file : std::filesystem::directory_iterator(RDMAPMD_SOURCE "/tests/captures")) {
     if (file.path().extension() != ".pcap") continue;
     for (Frame& frame : read_capture(file)) {
       const wire::Address address =
@@ -127,7 +127,9 @@ class Replay : public testing::TestWithParam<Script> {
   }
 
   const Script& script = GetParam();
-  std::vector<Frame> theirs = read_capture(std::string(RDMAPMD_CAPTURES "/") + script.name + ".pcap");
+  std::vector<Frame> theirs = read_capture(std::string(RDMAPMD_SOURCE "/tests/captures"
+                                                                      "/") +
+                                           script.name + ".pcap");
   std::vector<Frame> ours;
   Host requester{0, 1};
   Host responder{1, 1};

@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 #include <algorithm>
 
-#include "sim/dice.h"
+#include "support/dice.h"
 #include "support/frame.h"
 
 namespace rdmapmd::test {

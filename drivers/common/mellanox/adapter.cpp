@@ -13,8 +13,7 @@ Adapter::Adapter(std::unique_ptr<Hca> running, const Settings& settings)
       inboxes(make_sleepers<Inbox>(hca.dma.device, settings.groups)),
       router(hca),
       own_key(hca, hca.own_pd()),
-      steering(hca),
-      qps_by_index(hca.layout.qps.entries) {}
+      steering(hca) {}
 
 void Adapter::start_infiniband(const Settings& settings) {
   port = std::make_unique<InfinibandPort>(hca, settings.port);

@@ -9,8 +9,6 @@
 
 namespace rdmapmd::mellanox {
 
-class Qp;
-
 // All that a device's poll groups share, in the order in which it comes up. A family adds the port and its
 // services.
 class Adapter : Pinned {
@@ -41,8 +39,7 @@ class Adapter : Pinned {
   // In the driver's own PD, so it opens nothing to peers.
   PhysicalKey own_key;
   Steering steering;
-  // Only the group of a QP touches its entry.
-  std::vector<Qp*> qps_by_index;
+
   std::atomic<uint64_t> empty_pools = 0;
   std::unique_ptr<Port> port;
   std::unique_ptr<Services> services;

@@ -35,7 +35,7 @@ EventRouter::Name subject_of(const Eqe& event) {
 }  // namespace
 
 EventRouter::Subscription::Subscription(EventRouter& router, Name name, Inbox& inbox, Subject& subject)
-    : router_(router), inbox_(inbox), subject_(subject) {
+    : router_(router), inbox_(inbox), tray_(subject) {
   router.route();
   const std::scoped_lock lock(router.mutex_);
   place_ = router.subscriptions_.emplace(name, this);
@@ -44,7 +44,7 @@ EventRouter::Subscription::Subscription(EventRouter& router, Name name, Inbox& i
 EventRouter::Subscription::~Subscription() {
   const std::scoped_lock lock(router_.mutex_);
   router_.subscriptions_.erase(place_);
-  inbox_.forget(subject_);
+  inbox_.forget(tray_);
 }
 
 EventRouter::EventRouter(Hca& hca)
@@ -59,7 +59,7 @@ void EventRouter::drain() {
 
 void EventRouter::tell(const Eqe& event) {
   for (auto [found, end] = subscriptions_.equal_range(subject_of(event)); found != end; ++found)
-    found->second->inbox_.put({&found->second->subject_, event.type});
+    found->second->inbox_.put(found->second->tray_, event.type);
 }
 
 void EventRouter::note_port_change() {

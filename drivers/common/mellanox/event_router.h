@@ -22,7 +22,7 @@ class EventRouter : Pinned {
     EventRouter& router_;
     std::multimap<Name, Subscription*>::iterator place_;
     Inbox& inbox_;
-    Subject& subject_;
+    Inbox::Tray tray_;
   };
 
   explicit EventRouter(Hca& hca);

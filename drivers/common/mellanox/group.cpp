@@ -19,6 +19,7 @@ Group::Group(Device& owner, uint32_t slot)
     : rdmapmd::Group(owner),
       adapter(*owner.adapter),
       inbox(adapter.inboxes[slot]),
+      qps_by_index(adapter.hca.layout.qps.entries),
       reads_inbox_(&inbox.readers),
       uar_(adapter.hca.uars),
       notifications_(adapter.hca, adapter.hca.layout.cqs.entries, slot),
@@ -65,9 +66,8 @@ void Group::deliver_events() {
 }
 
 void Group::resume() {
-  std::vector<Qp*> all;
-  waiting.for_each([&](Qp& qp) { all.push_back(&qp); });
-  std::ranges::for_each(all, &Qp::resume);
+  List<Qp> due;
+  for (due.take_all_of(waiting); !due.empty();) due.front().resume();
   flush();
   management_.resume();
 }
@@ -122,7 +122,7 @@ void Group::fail() {
 }
 
 void Group::on_event(EventType /*type*/) {
-  std::ignore = attempt([this] {
+  try_quietly([this] {
     for (const ibv_event_type type : adapter.port->news()) device_events_.raise(type);
   });
 }

@@ -6,6 +6,7 @@
 namespace rdmapmd::mellanox {
 
 class Cq;
+class Qp;
 class SendQueue;
 class Srq;
 
@@ -39,6 +40,9 @@ class Group : public rdmapmd::Group, Subject {
   const Clock clock = Clock::of_eal();
   std::map<uint32_t, Cq*> cqs;
   std::map<uint32_t, Qp*> qps;
+  // For completions. Each group has its own, so that a wrong number finds nothing of another thread's.
+  std::vector<Qp*> qps_by_index;
+  std::vector<Srq*> xrc_srqs;
   List<SendQueue> unrung;
   List<Qp> waiting;
   List<Srq> pool_fed_srqs;

@@ -9,6 +9,7 @@
 #include "cm/agent.h"
 #include "common/mellanox/base/entries.h"
 #include "support/file.h"
+#include "support/list.h"
 
 namespace rdmapmd::mellanox {
 
@@ -24,6 +25,19 @@ class Subject {
 // What any thread leaves for one poll group.
 class Inbox : Pinned {
  public:
+  // Where one subject's events wait, so that putting one allocates nothing. Only a port, or a faulty card,
+  // fills it.
+  class Tray : public Link<Tray> {
+   public:
+    explicit Tray(Subject& subject) : subject_(subject) {}
+
+   private:
+    friend class Inbox;
+
+    Subject& subject_;
+    uint8_t count_ = 0;
+    std::array<EventType, 15> events_{};
+  };
   struct Event {
     Subject* subject;
     EventType type;
@@ -33,9 +47,19 @@ class Inbox : Pinned {
     wire::Address from;
   };
 
-  void put(const Event& event) { put(events_, event, SIZE_MAX); }
+  void put(Tray& tray, EventType type) {
+    const std::scoped_lock lock(mutex_);
+    if (tray.count_ < tray.events_.size()) tray.events_[tray.count_++] = type;
+    trays_.push_back(tray);
+    poke();
+  }
   // Connection management repeats what is lost.
-  void put(const Letter& letter) { put(letters_, letter, 1024); }
+  void put(const Letter& letter) {
+    constexpr size_t kMostLetters = 1024;
+    const std::scoped_lock lock(mutex_);
+    if (letters_.size() < kMostLetters) letters_.push_back(letter);
+    poke();
+  }
   // Makes the group look at all that it waits for.
   void poke() {
     news_ = true;
@@ -44,12 +68,25 @@ class Inbox : Pinned {
 
   [[nodiscard]] bool has_news() const { return news_.load(std::memory_order_relaxed); }
   void clear_news() { news_ = false; }
-  std::optional<Event> next_event() { return next(events_); }
-  std::optional<Letter> next_letter() { return next(letters_); }
-
-  void forget(const Subject& subject) {
+  std::optional<Event> next_event() {
     const std::scoped_lock lock(mutex_);
-    std::erase_if(events_, [&](const Event& event) { return event.subject == &subject; });
+    if (trays_.empty()) return std::nullopt;
+    Tray& tray = trays_.front();
+    const Event event{&tray.subject_, tray.events_.front()};
+    std::shift_left(tray.events_.begin(), tray.events_.end(), 1);
+    if (--tray.count_ == 0) tray.unlink();
+    return event;
+  }
+  std::optional<Letter> next_letter() {
+    const std::scoped_lock lock(mutex_);
+    if (letters_.empty()) return std::nullopt;
+    const Letter letter = letters_.front();
+    letters_.pop_front();
+    return letter;
+  }
+  void forget(Tray& tray) {
+    const std::scoped_lock lock(mutex_);
+    tray.unlink();
   }
 
   // The group's interrupt goes here too.
@@ -57,25 +94,9 @@ class Inbox : Pinned {
   Usage readers;
 
  private:
-  template <class Item>
-  void put(std::deque<Item>& items, const Item& item, size_t limit) {
-    const std::scoped_lock lock(mutex_);
-    if (items.size() < limit) items.push_back(item);
-    poke();
-  }
-
-  template <class Item>
-  std::optional<Item> next(std::deque<Item>& items) {
-    const std::scoped_lock lock(mutex_);
-    if (items.empty()) return std::nullopt;
-    const Item item = items.front();
-    items.pop_front();
-    return item;
-  }
-
   std::atomic<bool> news_ = false;
   std::mutex mutex_;
-  std::deque<Event> events_;
+  List<Tray> trays_;
   std::deque<Letter> letters_;
 };
 

@@ -59,12 +59,13 @@ Qp::Qp(Group& owner, const rdmapmd_qp_init& init, Shape send, std::unique_ptr<Nu
       subscription_(owner.adapter.router, {EventRouter::Kind::qp, number}, owner.inbox, *this),
       states_(owner.adapter, *card) {
   owner.qps[number] = this;
-  owner.adapter.qps_by_index[index_->start()] = this;
+  owner.qps_by_index[index_->start()] = this;
 }
 
 Qp::~Qp() {
   reset();
   group_.qps.erase(number);
+  group_.qps_by_index[index_->start()] = nullptr;
 }
 
 Posted Qp::post_send(std::span<const ibv_send_wr> requests, unsigned flags) {
@@ -112,12 +113,12 @@ void Qp::ring_if_due() {
 
 // A peer that stays silent is waited for until there is something to send. That then times out.
 void Qp::resume() {
+  unlink();
   sends->release_datagrams(false);
   if (sends->holds_datagrams()) return group_.waiting.push_back(*this);
   const bool waited = states_.waits();
   if (!states_.resume(!sends->is_empty())) events.raise(IBV_EVENT_QP_FATAL);
-  if (states_.waits()) return;
-  unlink();
+  if (states_.waits()) return group_.waiting.push_back(*this);
   if (waited) ring_if_due();
 }
 
@@ -129,9 +130,9 @@ void Qp::enter_error() {
 
 void Qp::reset() noexcept {
   if (srq != nullptr && card->state() >= QpState::rtr) {
-    if (const Result<> recovered = attempt([this] { recover_held_receive(); }); !recovered)
+    if (const int error = try_quietly([this] { recover_held_receive(); }); error != 0)
       kLog(RTE_LOG_WARNING, "QP {:#x} may take a receive of its SRQ with it: {}", number,
-           recovered.error().message);
+           std::strerror(error));
   }
   card->reset();
   remove_completions();
@@ -197,11 +198,8 @@ void Qp::on_device_failure() {
 bool Qp::flush_one(const Cq& cq, ibv_wc& wc) {
   const bool of_send = &cq == &send_cq_ && !sends->is_empty();
   if (!of_send && (&cq != &receive_cq_ || card->receives.waiting() == 0)) return false;
-  wc = {.wr_id = of_send ? sends->complete(card->sends.tail) : card->receives.complete(),
-        .status = IBV_WC_WR_FLUSH_ERR,
-        .opcode = of_send ? IBV_WC_SEND : IBV_WC_RECV,
-        .qp_num = number};
-  return true;
+  wc = {.status = IBV_WC_WR_FLUSH_ERR, .opcode = of_send ? IBV_WC_SEND : IBV_WC_RECV, .qp_num = number};
+  return of_send ? sends->complete(card->sends.tail, wc) : complete_receive(wc);
 }
 
 }  // namespace rdmapmd::mellanox

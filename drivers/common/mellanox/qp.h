@@ -26,6 +26,13 @@ class Qp final : public rdmapmd::Qp, public Link<Qp>, Subject {
 
   void resume();
   void on_device_failure();
+  // Gives `wc` the id of its oldest receive. False if it has none.
+  bool complete_receive(ibv_wc& wc) {
+    if (card->receives.waiting() == 0) [[unlikely]]
+      return false;
+    wc.wr_id = card->receives.complete();
+    return true;
+  }
   // In place of a card that has failed. False if nothing is left for this CQ.
   bool flush_one(const Cq& cq, ibv_wc& wc);
 
@@ -54,5 +61,14 @@ class Qp final : public rdmapmd::Qp, public Link<Qp>, Subject {
   std::map<wire::Address, Steering::Member> memberships_;
   bool saw_last_wqe_ = false, resetting_ = false;
 };
+
+// Finds the QP that a completion names, or null. It stays in registers, where any store to a completion might
+// change the group's members.
+inline auto qp_finder(const Group& group) {
+  return [qps = group.qps_by_index.data(), mask = group.qps_by_index.size() - 1](uint32_t number) {
+    Qp* const qp = qps[number & mask];
+    return qp != nullptr && qp->number == number ? qp : nullptr;
+  };
+}
 
 }  // namespace rdmapmd::mellanox

@@ -23,6 +23,7 @@ Result<> QpStates::connect(const Step& step, bool patient) {
     card_.take(step, next_hop.mac);
     return {};
   }
+  put_off_.reserve(2);  // so that the step to RTS cannot fail
   put_off_.push_back(step);
   next_hop_ = std::move(neighbour);
   return {};
@@ -34,12 +35,12 @@ bool QpStates::resume(bool gives_up) {
   if (!next_hop.found && !(next_hop.given_up && gives_up)) return true;
   const std::vector<Step> steps = std::move(put_off_);
   stop_waiting();
-  const Result<> taken = attempt([&] {
+  const int error = try_quietly([&] {
     for (const Step& step : steps) card_.take(step, next_hop.mac);
   });
-  if (taken) return true;
-  kLog(RTE_LOG_ERR, "QP {:#x} cannot connect: {}", card_.ties.number, taken.error().message);
-  std::ignore = attempt([this] { enter_error(); });
+  if (error == 0) return true;
+  kLog(RTE_LOG_ERR, "QP {:#x} cannot connect: {}", card_.ties.number, std::strerror(error));
+  try_quietly([this] { enter_error(); });
   return false;
 }
 

@@ -49,9 +49,11 @@ void RawQp::post_receives() {
 
 void RawQp::receive(const std::function<void(std::span<const uint8_t>, const ibv_wc&)>& take) {
   received_.drain([&](const Completion& completion) {
+    const ibv_wc& wc = completion.wc;
+    if (qp_->receives.waiting() == 0 || wc.byte_len > receive_size_) return received_.distrust();
     const uint64_t slot = qp_->receives.complete();
-    if (const ibv_wc& wc = completion.wc; wc.status == IBV_WC_SUCCESS)
-      take({incoming_.data() + slot * receive_size_, wc.byte_len}, wc);
+    if (wc.status == IBV_WC_SUCCESS)
+      try_quietly([&] { take({incoming_.data() + slot * receive_size_, wc.byte_len}, wc); });
   });
   seen_.store(received_.consumed(), std::memory_order_relaxed);
   // Only now, when the completions have made room for those of these receives.
@@ -60,7 +62,9 @@ void RawQp::receive(const std::function<void(std::span<const uint8_t>, const ibv
 
 void RawQp::send(QueuePair::Frame frame, std::span<const uint8_t> payload) {
   SendRing& ring = qp_->sends;
-  sent_.drain([&](const Completion& completion) { ring.complete(qp_->send_at(completion.place)); });
+  sent_.drain([&](const Completion& completion) {
+    if (!ring.complete(qp_->send_at(completion.place))) sent_.distrust();
+  });
   if (ring.room() == 0) return;
   size_t offset = size_t{ring.slot(ring.head)} * kSendSize;
   const auto copy = [&](std::span<const uint8_t> bytes) {

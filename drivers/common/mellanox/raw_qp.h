@@ -23,6 +23,7 @@ class RawQp final : Subject {
   [[nodiscard]] uint32_t number() const { return qp_->ties.number; }
   // `frame` needs none of its parts. What finds the queue full is lost.
   void send(QueuePair::Frame frame, std::span<const uint8_t> payload);
+  // What `take` throws loses its packet.
   void receive(const std::function<void(std::span<const uint8_t>, const ibv_wc&)>& take);
   // Any thread may ask.
   [[nodiscard]] bool has_arrivals() const { return received_.has(seen_.load(std::memory_order_relaxed)); }

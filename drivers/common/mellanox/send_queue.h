@@ -23,7 +23,13 @@ class SendQueue : public Link<SendQueue> {
     if (qp_.state() >= QpState::rts) [[likely]]
       ring_doorbell();
   }
-  uint64_t complete(uint32_t index) { return ids_[ring_.complete(index)]; }
+  // Gives `wc` its id. False if the request is not outstanding.
+  bool complete(uint32_t index, ibv_wc& wc) {
+    const uint64_t id = ids_[ring_.slot(index)];
+    if (!ring_.complete(index)) return false;
+    wc.wr_id = id;
+    return true;
+  }
   [[nodiscard]] bool is_empty() const { return ring_.head == ring_.tail; }
 
   // A datagram whose next hop is being looked for is kept from the card, and holds up those after it.

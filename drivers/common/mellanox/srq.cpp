@@ -26,8 +26,8 @@ uint64_t Srq::PoolMemory::address_of(uint64_t memory) const {
 }
 
 Srq::Ids::~Ids() {
-  for (const uint64_t id : all)
-    if (are_mbufs && id != 0) return_to_pool(id);
+  for (const Slot& slot : all)
+    if (are_mbufs && slot.is_posted) return_to_pool(slot.id);
 }
 
 Srq::XrcTie::~XrcTie() {
@@ -37,6 +37,7 @@ Srq::XrcTie::~XrcTie() {
 
 Srq::Srq(Group& owner, rdmapmd_srq_init& init, uint32_t xrc_domain)
     : rdmapmd::Srq(owner, init),
+      group_(owner),
       adapter_(owner.adapter),
       pool_(init.pool),
       shape_{std::bit_ceil(init.attr.max_wr + 1),
@@ -48,7 +49,7 @@ Srq::Srq(Group& owner, rdmapmd_srq_init& init, uint32_t xrc_domain)
       pd_(is_pool_fed() && type != IBV_SRQT_XRC ? adapter_.hca.own_pd() : Pd::number_of(init.pd)),
       tail_(room_),
       pool_memory_(adapter_.hca.dma, pool_),
-      ids_{std::vector<uint64_t>(shape_.entries), is_pool_fed()},
+      ids_{std::vector<Ids::Slot>(shape_.entries), is_pool_fed()},
       ring_(adapter_.hca, shape_.size(), pd_, Ring::Writer::driver),
       number_(adapter_.hca.srqs),
       record_(adapter_.hca.make_record(Record::Kind::shared_receives, owner.uar(), number())),
@@ -57,10 +58,15 @@ Srq::Srq(Group& owner, rdmapmd_srq_init& init, uint32_t xrc_domain)
       subscription_(adapter_.router, {EventRouter::Kind::srq, number()}, owner.inbox, *this) {
   init.attr.max_wr = room_;
   init.attr.max_sge = max_sge_;
+  if (type == IBV_SRQT_XRC && is_pool_fed()) pool_key_.emplace(adapter_.hca, pd_);
+  if (type == IBV_SRQT_XRC) owner.xrc_srqs[number()] = this;
   if (!is_pool_fed()) return;
-  if (type == IBV_SRQT_XRC) pool_key_.emplace(adapter_.hca, pd_);
   owner.pool_fed_srqs.push_back(*this);
   refill();
+}
+
+Srq::~Srq() {
+  if (type == IBV_SRQT_XRC) group_.xrc_srqs[number()] = nullptr;
 }
 
 Lease Srq::hand_over(const Group& owner, uint32_t xrc_domain) {
@@ -78,7 +84,7 @@ Lease Srq::hand_over(const Group& owner, uint32_t xrc_domain) {
 
 inline void Srq::push(const ibv_recv_wr& wr) {
   uint8_t* entry = entry_at(head_);
-  ids_.all[head_] = wr.wr_id;
+  ids_.all[head_] = {wr.wr_id, true};
   head_ = view<Be32>(entry) >> place_shift_;
   --room_;
   ++posted_;
@@ -105,6 +111,7 @@ void Srq::refill() {
 
 void Srq::discard(uint32_t place) {
   const uint32_t index = place >> place_shift_;
+  if (!is_posted(index)) return;
   const uint64_t id = release(index, link_to(index));
   if (is_pool_fed()) return_to_pool(id);
 }

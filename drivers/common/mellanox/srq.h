@@ -12,6 +12,8 @@ class Srq final : public rdmapmd::Srq, public Link<Srq>, Subject {
  public:
   Srq(Group& owner, rdmapmd_srq_init& init, uint32_t xrc_domain = 0);
 
+  ~Srq() override;
+
   Posted post(std::span<const ibv_recv_wr> requests) override;
   Result<> modify(const ibv_srq_attr& attributes, int mask) override;
   Result<ibv_srq_attr> query() override;
@@ -20,14 +22,18 @@ class Srq final : public rdmapmd::Srq, public Link<Srq>, Subject {
   [[nodiscard]] bool is_pool_fed() const { return pool_ != nullptr; }
   void refill();
 
-  // Frees the entry that has completed, and gives `wc` its id. `wc` has its length.
+  // Frees the entry that has completed, and gives `wc` its id. `wc` has its length. False if it is not
+  // posted.
   template <Family kFamily>
-  void complete(uint32_t place, ibv_wc& wc) {
-    wc.wr_id =
-        kFamily == Family::connectx ? release(place, place) : release(place >> place_shift_, place | 1);
-    if (!is_pool_fed()) return;
+  bool complete(uint32_t place, ibv_wc& wc) {
+    const uint32_t index = kFamily == Family::connectx ? place : place >> place_shift_;
+    if (!is_posted(index)) [[unlikely]]
+      return false;
+    wc.wr_id = release(index, kFamily == Family::connectx ? index : index << place_shift_ | 1);
+    if (!is_pool_fed()) return true;
     wc.wc_flags |= RDMAPMD_WC_MBUF;
     set_mbuf_lengths({&wc, 1});
+    return true;
   }
   // For a completion that no one will see.
   void discard(uint32_t place);
@@ -47,7 +53,11 @@ class Srq final : public rdmapmd::Srq, public Link<Srq>, Subject {
   // It outlives the card's hold on the mbufs that it names.
   struct Ids {
     ~Ids();
-    std::vector<uint64_t> all;
+    struct Slot {
+      uint64_t id;
+      bool is_posted;
+    };
+    std::vector<Slot> all;
     bool are_mbufs;
   };
 
@@ -63,10 +73,16 @@ class Srq final : public rdmapmd::Srq, public Link<Srq>, Subject {
   [[nodiscard]] uint8_t* entry_at(uint32_t index) const {
     return ring_.data() + size_t{index} * shape_.stride;
   }
+  [[nodiscard]] bool is_posted(uint32_t index) const {
+    return index < shape_.entries && ids_.all[index].is_posted;
+  }
   uint64_t release(uint32_t index, uint32_t link) {
-    view<Be32>(entry_at(std::exchange(tail_, index))) = link;
+    Ids::Slot& slot = ids_.all[index];
+    uint8_t* const last = entry_at(std::exchange(tail_, index));
     ++room_;
-    return std::exchange(ids_.all[index], 0);
+    slot.is_posted = false;
+    view<Be32>(last) = link;
+    return slot.id;
   }
   [[nodiscard]] uint32_t link_to(uint32_t index) const {
     return index << place_shift_ | (place_shift_ != 0 ? 1 : 0);
@@ -74,6 +90,7 @@ class Srq final : public rdmapmd::Srq, public Link<Srq>, Subject {
   void push(const ibv_recv_wr& wr);
   Lease hand_over(const Group& owner, uint32_t xrc_domain);
 
+  Group& group_;
   Adapter& adapter_;
   rte_mempool* pool_;
   Shape shape_;

@@ -47,7 +47,7 @@ void SubnetServices::work() {
     qp.receive([&](std::span<const uint8_t> datagram, const ibv_wc& wc) {
       // Immediate data would take the place of the P_Key index.
       if (datagram.size() != sizeof(wire::Grh) + sizeof(Smp) || (wc.wc_flags & IBV_WC_WITH_IMM) != 0) return;
-      std::ignore = attempt([&] { (this->*handle)(view<Smp>(&datagram[sizeof(wire::Grh)]), wc); });
+      (this->*handle)(view<Smp>(&datagram[sizeof(wire::Grh)]), wc);
     });
   };
   receive(qp0_, &SubnetServices::on_subnet_datagram);

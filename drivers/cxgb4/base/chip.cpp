@@ -56,7 +56,7 @@ Chip::Chip(std::unique_ptr<pci::Device> opened) : device(std::move(opened)), reg
 }
 
 Chip::~Chip() {
-  std::ignore = attempt([this] { device->enable(false); });
+  try_quietly([this] { device->enable(false); });
 }
 
 int Chip::exchange(std::span<std::byte> command) {
@@ -94,21 +94,25 @@ bool Chip::is_initialised() { return (registers.read(kFirmwareState) & kFirmware
 
 void Chip::check_health() {
   if (has_given_up()) return;
-  if (const uint32_t state = registers.read(kFirmwareState); (state & kFirmwareFailed) != 0)
-    give_up(fmt::format("its firmware reports the fatal error {}", state >> 24 & 7));
+  const uint32_t state = registers.read(kFirmwareState);
+  if ((state & kFirmwareFailed) == 0) return;
+  std::array<char, 64> cause{};
+  std::snprintf(cause.data(), cause.size(), "its firmware reports the fatal error %u", state >> 24 & 7);
+  give_up(cause.data());
 }
 
-void Chip::give_up(const std::string& cause) {
+void Chip::give_up(std::string_view cause) noexcept {
   std::call_once(giving_up_, [&] {
-    cause_ = cause;
+    cause.copy(cause_.data(), cause_.size() - 1);
     kLog(RTE_LOG_ERR, "the card has failed: {}", cause);
-    std::ignore = attempt([this] { device->enable(false); });
+    try_quietly([this] { device->enable(false); });
     given_up_ = true;
   });
 }
 
 void Chip::require_life() const {
-  if (has_given_up()) throw Failure(EIO, "the card has failed, so close and open it again: {}", cause_);
+  if (has_given_up())
+    throw Failure(EIO, "the card has failed, so close and open it again: {}", cause_.data());
 }
 
 }  // namespace rdmapmd::cxgb4

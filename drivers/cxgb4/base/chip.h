@@ -7,6 +7,7 @@
 #include "cxgb4/base/commands.h"
 #include "pci/device.h"
 #include "support/result.h"
+#include "support/rollback.h"
 
 namespace rdmapmd::cxgb4 {
 
@@ -42,7 +43,7 @@ class Chip : Pinned {
   [[nodiscard]] bool is_initialised();
   void check_health();
   // Ends all of the card's DMA, for good.
-  void give_up(const std::string& cause);
+  void give_up(std::string_view cause) noexcept;
   [[nodiscard]] bool has_given_up() const { return given_up_.load(std::memory_order_acquire); }
   void require_life() const;
 
@@ -56,18 +57,25 @@ class Chip : Pinned {
   std::mutex mutex_;
   std::once_flag giving_up_;
   std::atomic<bool> given_up_ = false;
-  std::string cause_;
+  std::array<char, 128> cause_{};
 };
 
 // Takes something back from the card at the end. A card that refuses might still use it, so it is given up.
 class Undo : Pinned {
  public:
-  Undo(Chip& chip, std::function<void()> undo) : chip_(chip), undo_(std::move(undo)) {}
-  ~Undo() {
-    if (const Result<> undone = attempt(undo_); !undone) chip_.give_up(undone.error().message);
+  template <class Call>
+  Undo(Chip& chip, Call undo) : chip_(chip) {
+    Rollback unkept([&] { run(undo); });
+    undo_ = undo;
+    unkept.cancel();
   }
+  ~Undo() { run(undo_); }
 
  private:
+  void run(const auto& undo) noexcept try { undo(); } catch (const std::exception& error) {
+    chip_.give_up(error.what());
+  }
+
   Chip& chip_;
   std::function<void()> undo_;
 };

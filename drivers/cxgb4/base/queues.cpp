@@ -9,7 +9,7 @@ struct Entry {
 
   Message::Kind kind;
   std::array<uint8_t, 7> steering;
-  std::array<uint8_t, 44> message;
+  std::array<uint8_t, Message::kShortest> message;
   Be32 size_or_queue;
   uint8_t generation_and_type;
 };
@@ -30,6 +30,7 @@ IngressQueue::IngressQueue(Hca& hca, const Port& port, Role role, uint32_t vecto
 IngressCommand IngressQueue::make(const Port& port, Role role, uint32_t vector) {
   constexpr uint32_t kForNews = 1 << 28, kInterrupts = 1 << 12, kPadded = 1 << 2;
   constexpr uint16_t kArmedByDoorbell = 1 << 14, kBurstsTo256Bytes = 2 << 4;
+  bytes_.reserve(role == Role::with_buffers ? kLongestMessage : Message::kShortest);
   IngressCommand command{.ring =
                              ring_.placement((role == Role::news ? kForNews : 0) |
                                                  uint32_t{port.interface} << 16 | kInterrupts | vector,
@@ -52,12 +53,19 @@ std::optional<Message> IngressQueue::next() {
   ring_.publish();
   ring_.release();
   if (type == Entry::kNotification) return Message{Message::notification, entry.size_or_queue};
+  const uint32_t size = type == Entry::kInBuffers ? entry.size_or_queue & INT32_MAX : Message::kShortest;
+  if (size > bytes_.capacity() || size < hca_.facts.packet_shift ||
+      (type == Entry::kInBuffers && !buffers_)) {
+    hca_.chip.give_up("it reports a message that fits no buffer");
+    return std::nullopt;
+  }
   if (type == Entry::kInBuffers)
-    copy_from_buffers(entry.size_or_queue & INT32_MAX);
+    copy_from_buffers(size);
   else
     bytes_.assign(entry.message.begin(), entry.message.end());
   if (entry.kind == Message::frame)
     return Message{entry.kind, 0, std::span(bytes_).subspan(hca_.facts.packet_shift)};
+  bytes_.resize(std::max(bytes_.size(), Message::kShortest));
   return Message{entry.kind, view<Be32>(bytes_.data()) & 0xffffff, bytes_};
 }
 

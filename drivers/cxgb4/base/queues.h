@@ -32,9 +32,17 @@ struct Message {
   // The second byte of a message of the firmware. Any other is news of the port.
   static constexpr uint8_t kReply = 1, kFault = 2;
 
+  // Any but a frame or a notification has so many bytes.
+  static constexpr size_t kShortest = 44;
+
+  // These two throw Failure if it is too short.
+  [[nodiscard]] std::span<const uint8_t> part(size_t offset, size_t size) const {
+    if (offset + size > bytes.size()) throw Failure(EPROTO, "a message of the card's is too short");
+    return bytes.subspan(offset, size);
+  }
   template <class Layout>
   [[nodiscard]] const Layout& at(size_t offset) const {
-    return view<Layout>(&bytes[offset]);
+    return view<Layout>(part(offset, sizeof(Layout)).data());
   }
 
   Kind kind;
@@ -49,6 +57,7 @@ class IngressQueue : Pinned {
   IngressQueue(Hca& hca, const Port& port, Role role, uint32_t vector);
 
   [[nodiscard]] bool has_news() const { return ring_.has_news(); }
+
   std::optional<Message> next();
   void arm() { ring_.arm_interrupt(); }
 
@@ -57,6 +66,7 @@ class IngressQueue : Pinned {
   [[nodiscard]] uint16_t absolute_number() const { return made_.absolute_number; }
 
  private:
+  static constexpr uint32_t kLongestMessage = 1 << 16;
   static constexpr uint32_t kBuffers = 256, kBuffersInASlot = kSlot / sizeof(Be64);
 
   IngressCommand make(const Port& port, Role role, uint32_t vector);

@@ -38,19 +38,24 @@ struct Cqe {
 };
 static_assert(sizeof(Cqe) == 32);
 
-// All but the id. Only a datagram has a sender.
-inline void describe(const Cqe& cqe, bool of_datagrams, ibv_wc& wc) {
+inline void describe_error(const Cqe& cqe, ibv_wc& wc) {
+  wc.status = status_of(static_cast<uint8_t>(cqe.immediate >> 24));
+  wc.vendor_err = cqe.immediate >> 16 & 0xff;
+}
+
+inline void describe_send(const Cqe& cqe, ibv_wc& wc) {
+  if (cqe.is_error()) [[unlikely]]
+    return describe_error(cqe, wc);
+  describe_request(SendOpcode{cqe.opcode}, cqe.length, wc);
+}
+
+// Only a datagram has a sender.
+inline void describe_receive(const Cqe& cqe, bool of_datagrams, ibv_wc& wc) {
   constexpr uint32_t kWritesWithImmediate = 1 << 0x09 | 1 << 0x0b;
   constexpr uint32_t kWithImmediate = 1 << 0x03 | 1 << 0x05 | kWritesWithImmediate;
-  wc = {.qp_num = cqe.qp};
-  if (cqe.is_error()) [[unlikely]] {
-    wc.opcode = cqe.is_of_send() ? IBV_WC_SEND : IBV_WC_RECV;
-    wc.status = status_of(static_cast<uint8_t>(cqe.immediate >> 24));
-    wc.vendor_err = cqe.immediate >> 16 & 0xff;
-    return;
-  }
-  if (cqe.is_of_send()) return describe_request(SendOpcode{cqe.opcode}, cqe.length, wc);
   wc.opcode = IBV_WC_RECV;
+  if (cqe.is_error()) [[unlikely]]
+    return describe_error(cqe, wc);
   wc.byte_len = cqe.length;
   if (const unsigned operation = cqe.opcode & 0x1fU; (kWithImmediate >> operation & 1) != 0) {
     if ((kWritesWithImmediate >> operation & 1) != 0) wc.opcode = IBV_WC_RECV_RDMA_WITH_IMM;

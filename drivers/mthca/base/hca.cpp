@@ -182,8 +182,11 @@ void Hca::ring_eq(uint32_t number, uint32_t consumed, bool arms) {
 
 Completion Hca::read_completion(const uint8_t* entry, bool /*infiniband*/) const {
   const auto& cqe = view<Cqe>(entry);
-  Completion completion{.of_send = cqe.is_of_send(), .place = cqe.offset};
-  describe(cqe, true, completion.wc);
+  Completion completion{.wc = {.qp_num = cqe.qp}, .of_send = cqe.is_of_send(), .place = cqe.offset};
+  if (completion.of_send)
+    describe_send(cqe, completion.wc);
+  else
+    describe_receive(cqe, true, completion.wc);
   return completion;
 }
 

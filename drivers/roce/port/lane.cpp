@@ -10,13 +10,13 @@ namespace {
 
 // A virtual port such as net_ring passes the mbufs themselves to its peer, which may hold some still.
 // So a pool is freed only when all are back, now or at a later close.
-void retire(rte_mempool* pool) {
+void retire(std::list<rte_mempool*>& pools) {
   static std::mutex mutex;
-  static std::vector<rte_mempool*> retired;
+  static std::list<rte_mempool*> retired;
   const std::scoped_lock lock(mutex);
-  retired.push_back(pool);
+  retired.splice(retired.end(), pools);
   std::erase_if(retired, [](rte_mempool* candidate) {
-    if (rte_mempool_full(candidate) == 0) return false;
+    if (candidate != nullptr && rte_mempool_full(candidate) == 0) return false;
     rte_mempool_free(candidate);
     return true;
   });
@@ -43,8 +43,9 @@ Result<std::unique_ptr<Lane>> Lane::create(const Sizes& sizes, int socket) {
 
 Lane::~Lane() {
   rte_ring_free(inbox);
-  for (rte_mempool* pool : {frames, small_mbufs})
-    if (pool != nullptr) retire(pool);
+  pools_.front() = frames;
+  pools_.back() = small_mbufs;
+  retire(pools_);
 }
 
 void Lane::drain_inbox() const {

@@ -3,9 +3,10 @@
 #include <rte_mbuf.h>
 #include <rte_ring.h>
 
+#include <list>
+#include <memory>
 #include <string>
 
-#include <memory>
 #include "support/pinned.h"
 #include "support/result.h"
 
@@ -36,6 +37,8 @@ class Lane : Pinned {
 
  private:
   Lane() = default;
+
+  std::list<rte_mempool*> pools_{2};  // so that the destructor allocates nothing
 };
 
 }  // namespace rdmapmd::roce

@@ -36,8 +36,9 @@ Guests::Guests(const std::string& name, const Addressing& addressing, const wire
 }
 
 bool Guests::has(uint32_t slot) {
-  if (const uint32_t arrivals = board_.arrivals[slot]; std::exchange(called_at_[slot], arrivals) != arrivals)
-    channels_.open(slot);
+  if (const uint32_t arrivals = board_.arrivals[slot];
+      called_at_[slot] != arrivals && try_quietly([&] { channels_.open(slot); }) == 0)
+    called_at_[slot] = arrivals;
   return channels_.to(slot).has_value();
 }
 

@@ -29,8 +29,8 @@ bool Channels::watch(int fd) {
 }
 
 void Channels::open(uint32_t slot) {
-  std::optional<Outbound>& channel = outbound_[slot] =
-      Outbound::open(directory_.connect(slot), slot_.number, capacity_);
+  std::optional<Outbound>& channel = outbound_[slot] = std::nullopt;
+  channel = Outbound::open(directory_.connect(slot), slot_.number, capacity_);
   if (channel && !watch(channel->fd())) channel.reset();
   next_socket_check_ = {};  // the peer may be this very slot
 }
@@ -51,10 +51,14 @@ void Channels::read_sockets(Time now) {
         if (out && out->fd() == fd) out.reset();
     }
   }
-  while (called) {
+  if (called) try_quietly([this] { accept_all(); });
+}
+
+void Channels::accept_all() {
+  for (;;) {
     Inbound channel(Directory::accept(slot_.listener), capacity_);
-    called = channel.fd() >= 0;
-    if (called && inbound_.size() < 2 * outbound_.size() && watch(channel.fd()) && channel.read_socket())
+    if (channel.fd() < 0) return;
+    if (inbound_.size() < 2 * outbound_.size() && watch(channel.fd()) && channel.read_socket())
       inbound_.push_back(std::move(channel));
   }
 }

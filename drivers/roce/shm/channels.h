@@ -22,7 +22,7 @@ class Channels : Pinned {
   [[nodiscard]] bool inherited() const { return generation_ != fork_generation(); }
 
   std::optional<Outbound>& to(uint32_t slot) { return outbound_[slot]; }
-  // Leaves it empty if nobody has the slot.
+  // Leaves it empty if nobody has the slot. Throws std::bad_alloc.
   void open(uint32_t slot);
 
   // Gives each channel that has something to `read(channel, limit)`, which returns false if it is broken.
@@ -44,11 +44,14 @@ class Channels : Pinned {
 
   Link::Wait prepare_wait();
   // Any thread. A call that says nothing needs no descriptor to be kept for it.
-  void wake() const { std::ignore = directory_.connect(slot_.number); }
+  void wake() const {
+    try_quietly([this] { std::ignore = directory_.connect(slot_.number); });
+  }
 
  private:
   bool watch(int fd);
   void read_sockets(Time now);
+  void accept_all();
 
   const Directory& directory_;
   const unsigned generation_ = fork_generation();

@@ -1,4 +1,5 @@
 #include "roce/shm/descriptor.h"
+#include "support/rollback.h"
 
 #include <pthread.h>
 #include <unistd.h>
@@ -19,13 +20,14 @@ struct Registry {
 // Never destroyed, since threads may use it while the process exits.
 Registry& registry() {
   static Registry* const instance = [] {
+    auto* made = new Registry;
     pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); },
                    [] {
                      for (const int fd : std::exchange(registry().open, {})) close(fd);
                      ++generation;
                      registry().mutex.unlock();
                    });
-    return new Registry;
+    return made;
   }();
   return *instance;
 }
@@ -36,8 +38,10 @@ unsigned fork_generation() { return generation; }
 
 Descriptor::Descriptor(int fd) : fd_(fd) {
   if (fd < 0) return;
+  Rollback opened([fd] { close(fd); });
   const std::scoped_lock lock(registry().mutex);
   registry().open.insert(fd);
+  opened.cancel();
 }
 
 int Descriptor::get() const { return generation_ == generation ? fd_ : -1; }

@@ -90,6 +90,10 @@ Result<Descriptor> Directory::hold(const std::string& name, uint32_t slot) const
   return claim(fmt::format("{}/{}", name, slot));
 }
 
+bool Directory::is_held(const std::string& name, uint32_t slot) const {
+  return with_name(::connect, make_socket(SOCK_DGRAM), fmt::format("{}{}/{}", prefix_, name, slot));
+}
+
 std::vector<uint8_t> Directory::holders(const std::string& name) const {
   std::vector<uint8_t> found;
   const Descriptor probe = make_socket(SOCK_DGRAM);

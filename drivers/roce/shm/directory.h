@@ -37,6 +37,7 @@ class Directory {
   [[nodiscard]] bool is_claimed(const std::string& name) const;
   // Puts `slot` among the holders of `name`.
   [[nodiscard]] Result<Descriptor> hold(const std::string& name, uint32_t slot) const;
+  [[nodiscard]] bool is_held(const std::string& name, uint32_t slot) const;
   [[nodiscard]] std::vector<uint8_t> holders(const std::string& name) const;
 
  private:

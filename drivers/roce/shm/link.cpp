@@ -71,7 +71,7 @@ void ShmLink::poll(Time now) {
     else if (way_of(packet).exit == roce::Way::Exit::srq)
       write_to_srq(packet);
     else
-      write_to_members(packet, now);
+      try_quietly([&] { write_to_members(packet, now); });
   }
   for (const uint32_t slot : in_batch_) {
     Peer& peer = peers_[slot];
@@ -93,7 +93,7 @@ inline Outbound* ShmLink::channel_to(uint32_t slot) {
   if (!std::exchange(peers_[slot].in_batch, true)) {
     in_batch_.push_back(slot);
     if (!channel) [[unlikely]]
-      channels_.open(slot);
+      try_quietly([&] { channels_.open(slot); });
   }
   return channel ? &*channel : nullptr;
 }
@@ -170,7 +170,7 @@ void ShmLink::leave(const wire::Address& address) { memberships_.erase(address);
 
 // A request that nobody listens for comes back to this group, which refuses it.
 uint32_t ShmLink::management_qp(cm::Recipient recipient) {
-  const uint32_t slot = recipient.id != 0 ? recipient.id >> cm::Agent::kSlotShift
+  const uint32_t slot = recipient.id != 0 ? recipient.id >> cm::Ledger::kSlotShift
                                           : services_.slot_of(recipient.service).value_or(group_.slot);
   return slot << config::kIndexBits | wire::kManagementQp;
 }

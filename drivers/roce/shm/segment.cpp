@@ -3,6 +3,7 @@
 #include <sys/shm.h>
 
 #include "support/file.h"
+#include "support/rollback.h"
 
 namespace rdmapmd::roce {
 
@@ -11,15 +12,18 @@ namespace {
 std::unique_ptr<Segment> attach(int id) {
   void* address = shmat(id, nullptr, 0);
   if (reinterpret_cast<intptr_t>(address) == -1) return nullptr;
-  return std::make_unique<Segment>(id, address);
+  Rollback attached([address] { shmdt(address); });
+  auto segment = std::make_unique<Segment>(id, address);
+  attached.cancel();
+  return segment;
 }
 
 }  // namespace
 
 std::unique_ptr<Segment> Segment::create(size_t size) {
   const int id = checked(shmget(IPC_PRIVATE, size, SHM_NORESERVE | 0600), "make a shared memory segment");
+  const Rollback name([id] { shmctl(id, IPC_RMID, nullptr); });  // whatever happens
   std::unique_ptr<Segment> segment = attach(id);
-  shmctl(id, IPC_RMID, nullptr);
   if (!segment) throw Failure(ENOMEM, "cannot map {} KiB of shared memory", size >> 10);
   return segment;
 }

@@ -23,10 +23,12 @@ class Services {
 
   void release(uint64_t service) { own_.erase(service); }
 
-  [[nodiscard]] std::optional<uint32_t> slot_of(uint64_t service) const {
+  // The last answer is tried first, since a search takes a system call for each slot.
+  std::optional<uint32_t> slot_of(uint64_t service) {
+    if (directory_.is_held(name_of(service), last_found_)) return last_found_;
     if (!directory_.is_claimed(name_of(service))) return std::nullopt;
     const std::vector<uint8_t> holders = directory_.holders(name_of(service));
-    return holders.empty() ? std::nullopt : std::optional<uint32_t>(holders.front());
+    return holders.empty() ? std::nullopt : std::optional(last_found_ = holders.front());
   }
 
  private:
@@ -34,6 +36,7 @@ class Services {
 
   const Directory& directory_;
   const uint32_t slot_;
+  uint32_t last_found_ = slot_;
   std::map<uint64_t, std::pair<Descriptor, Descriptor>> own_;
 };
 

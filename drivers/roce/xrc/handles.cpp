@@ -1,6 +1,7 @@
 #include "roce/xrc/handles.h"
 
 #include "roce/group.h"
+#include "support/rollback.h"
 
 namespace rdmapmd::roce {
 
@@ -10,12 +11,10 @@ Made<rdmapmd::Qp> TargetQp::open(Group& group, const rdmapmd_qp_init& init, std:
       number ? xrcd.table.hold_target(xrcd.domain.id, *number).map([&] { return *number; })
              : xrcd.table.add_target(xrcd.domain.id);
   RDMAPMD_TRY(held);
-  try {
-    return std::make_unique<TargetQp>(group, init, *held);
-  } catch (const std::bad_alloc&) {
-    xrcd.table.release(xrcd.table.entry(*held));
-    throw;
-  }
+  Rollback hold([&] { xrcd.table.release(xrcd.table.entry(*held)); });
+  auto handle = std::make_unique<TargetQp>(group, init, *held);
+  hold.cancel();
+  return handle;
 }
 
 TargetQp::TargetQp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number)

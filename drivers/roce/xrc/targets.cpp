@@ -108,7 +108,7 @@ void Targets::watch(TargetQp& handle) {
 void Targets::read_news(Time now) {
   if (now >= next_sweep_) [[unlikely]] {
     next_sweep_ = now + kSweepInterval;
-    table_->sweep();
+    try_quietly([this] { table_->sweep(); });
   }
   const uint32_t news = table_->news();
   if (news == news_ || now < next_reading_) [[likely]]

@@ -43,7 +43,7 @@ struct Command {
 
   void answer(const Block& outbox) const {
     require(out % kPage == 0, "the output mailbox is not aligned");
-    card.dma_write(out, outbox.bytes);
+    card.dma_write_truly(out, outbox.bytes);
   }
 
   Function& card;

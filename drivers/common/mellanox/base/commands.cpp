@@ -105,7 +105,7 @@ void Commands::give_up(std::string_view cause) noexcept {
   std::call_once(giving_up_, [&] {
     kLog(RTE_LOG_ERR, "the card has failed: {}", cause);
     cause.copy(cause_.data(), cause_.size() - 1);
-    if (!attempt([this] { device_.enable(false); })) device_.try_reset();
+    if (try_quietly([this] { device_.enable(false); }) != 0) device_.try_reset();
     given_up_.store(true, std::memory_order_release);
   });
 }

@@ -77,6 +77,11 @@ void CompletionRing::remove(const std::function<bool(const Completion&)>& is_doo
   discard(freed);
 }
 
+void CompletionRing::distrust() {
+  distrusted_ = true;
+  hca_.commands.give_up("it reports a completion that fits no request");
+}
+
 // The card goes on in the new ring. ConnectX first ends the old one with a mark, which takes an index.
 void CompletionRing::resize(uint32_t least_entries) {
   const uint32_t entries = std::bit_ceil(least_entries + 1);

@@ -42,17 +42,23 @@ class CompletionRing : Pinned {
     return has_arrived(at(index).back(), index, hca_.pass_bit(entries_));
   }
 
-  // Shows `take` up to `most`, in the family's own form, and gives their places back to the card.
+  // Shows `take` up to `most`, in the family's own form, and gives their places back to the card. It refuses
+  // one that is of no request with false.
   template <Family kFamily, class Take>
   size_t drain(size_t most, Take take) {
     // In registers, since any store of `take` might change a member.
     uint8_t* const first = at(0).data();
     const uint32_t entries = entries_, log_stride = kFamily == Family::connectx ? log_stride_ : 5;
     size_t count = 0;
-    for (uint32_t index = consumed_; count < most; ++index) {
+    if (distrusted_) [[unlikely]]
+      return 0;
+    for (uint32_t index = consumed_; count < most; ++index, ++count) {
       auto& entry = view<Entry>(first + (size_t{index & (entries - 1)} << log_stride));
       if (!has_arrived(entry.back(), index, kFamily == Family::connectx ? entries : 0)) break;
-      take(entry.data(), count++);
+      if (!take(entry.data(), count)) [[unlikely]] {
+        distrust();
+        break;
+      }
       if constexpr (kFamily == Family::infinihost) give_back(entry.back());
     }
     if (count != 0) release(static_cast<uint32_t>(count));
@@ -64,6 +70,8 @@ class CompletionRing : Pinned {
   // Shows `is_doomed` each completion once, and removes those that it picks.
   void remove(const std::function<bool(const Completion&)>& is_doomed);
   void resize(uint32_t least_entries);
+  // A card that makes completions up may as well write anywhere, so it is given up.
+  [[gnu::cold]] void distrust();
   // Asks for an event when a completion follows the `ignored` that are waiting.
   void arm(bool solicited_only, uint32_t ignored);
   void note_event() { ++sequence_; }
@@ -92,6 +100,7 @@ class CompletionRing : Pinned {
   Ties ties_;
   uint32_t entries_, index_mask_, consumed_ = 0, sequence_ = 1;
   uint8_t log_stride_;
+  bool distrusted_ = false;
   Number number_;
   std::unique_ptr<Ring> ring_;
   std::unique_ptr<Record> consumer_, alarm_;

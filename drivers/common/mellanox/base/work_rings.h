@@ -52,10 +52,13 @@ struct SendRing {
   [[nodiscard]] uint32_t room() const { return capacity - (head - tail); }
   [[nodiscard]] uint32_t slot(uint32_t index) const { return index & (shape.entries - 1); }
   [[nodiscard]] uint8_t* at(uint32_t index) const { return memory + size_t{slot(index)} * shape.stride; }
-  // A completion ends the requests before its own too. Returns the request's slot.
-  uint32_t complete(uint32_t index) {
-    tail += slot(index - tail) + 1;
-    return slot(index);
+  // A completion ends the requests before its own too. False if that is not outstanding.
+  [[nodiscard]] bool complete(uint32_t index) {
+    const uint32_t before = slot(index - tail);
+    if (before >= head - tail) [[unlikely]]
+      return false;
+    tail += before + 1;
+    return true;
   }
 
   uint8_t* memory;
@@ -80,7 +83,7 @@ class ReceiveRing {
     ids_[slot] = wr.wr_id;
     write_scatter_list(lists_ + slot * shape.stride, max_sge, wr);
   }
-  // Returns the id of the oldest.
+  // Returns the id of the oldest, which must exist.
   uint64_t complete() { return ids_[tail++ & (shape.entries - 1)]; }
 
   const Shape shape;

@@ -1,0 +1,57 @@
+#include "cm/ledger.h"
+
+#include "rdmapmd_config.h"
+#include "support/rollback.h"
+
+namespace rdmapmd::cm {
+
+Ledger::Record* Ledger::find(uint32_t id) {
+  const auto found = records_.find(id);
+  return found == records_.end() ? nullptr : &found->second;
+}
+
+Ledger::Record* Ledger::find(const Remote& request) {
+  const auto found = requests_.find(request);
+  return found == requests_.end() ? nullptr : found->second;
+}
+
+Ledger::Record& Ledger::open(Endpoint& endpoint) {
+  uint32_t id = 0;
+  while (id == 0 || records_.contains(id)) id = slot_ << kSlotShift | ++last_id_ % (1U << kSlotShift);
+  Rollback timer([this, place = timers_.emplace(Time::max(), id).first] { timers_.erase(place); });
+  Record& record = records_[id];
+  timer.cancel();
+  record.id = id;
+  record.endpoint = &endpoint;
+  return record;
+}
+
+void Ledger::note_request(Record& record, const Remote& request) {
+  requests_[request] = &record;
+  record.request = request;
+}
+
+void Ledger::set_timer(Record& record, Time deadline) {
+  auto timer = timers_.extract({record.deadline, record.id});
+  timer.value().first = record.deadline = deadline;
+  timers_.insert(std::move(timer));
+  deadline_ = timers_.begin()->first;
+}
+
+void Ledger::end(Record& record) {
+  if (ended_count_ == config::kMaxEndedEndpoints) erase(ended_.front());
+  record.endpoint = nullptr;
+  ended_.push_back(record);
+  ++ended_count_;
+}
+
+// A request that was handed on may have come back, under a new id.
+void Ledger::erase(Record& record) {
+  if (record.request && find(*record.request) == &record) requests_.erase(*record.request);
+  set_timer(record, Time::max());
+  timers_.erase({Time::max(), record.id});
+  --ended_count_;
+  records_.erase(records_.find(record.id));
+}
+
+}  // namespace rdmapmd::cm

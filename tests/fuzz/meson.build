@@ -1,0 +1,18 @@
+# Any compiler builds this, so that it is linted with the rest. Only Clang links it.
+fuzz_targets = static_library('fuzz', 'adapter.cpp', 'main.cpp', 'rings.cpp', 'scene.cpp', 'text.cpp', 'wire.cpp',
+  include_directories: [driver_headers, testrdma_headers], dependencies: [nodes_deps, testrdma_deps],
+  build_by_default: false)
+
+if get_option('fuzzers')
+  wraps = []
+  foreach name : ['arc4random', 'arc4random_uniform', 'rte_malloc_socket', 'rte_zmalloc_socket', 'rte_free',
+      'mmap64', 'munmap', 'shmat', 'shmdt']
+    wraps += '-Wl,--wrap=' + name
+  endforeach
+  fuzzer = executable('fuzzer', link_whole: fuzz_targets, link_with: [testrdma_prompt, testrdma_lib],
+    link_args: ['-fsanitize=fuzzer', wraps], dependencies: nodes)
+  foreach target : ['frames', 'cm', 'discovery', 'rings', 'adapter', 'devargs', 'commands']
+    test('fuzz-' + target, find_program('../clients/isolated'), args: [files('run'), fuzzer, target],
+      suite: 'fuzz', timeout: 0)
+  endforeach
+endif

@@ -1,0 +1,88 @@
+// A process that writes what it likes to the memory that it shares: rings of packets, rings of frames, the
+// board of a shared port and the table of XRC targets.
+#include <sys/mman.h>
+#include <sys/shm.h>
+
+#include "fuzz/scene.h"
+#include "fuzz/targets.h"
+#include "rdmapmd_config.h"
+#include "roce/shm/ring.h"
+
+namespace {
+
+struct Shared {
+  std::span<uint8_t> bytes;
+  bool is_ring;
+};
+std::vector<Shared> mapped;
+
+void forget_mapping(const void* address) {
+  std::erase_if(mapped, [address](const Shared& each) { return each.bytes.data() == address; });
+}
+
+}  // namespace
+
+extern "C" {
+
+decltype(mmap) __real_mmap64;
+decltype(munmap) __real_munmap;
+decltype(shmat) __real_shmat;
+decltype(shmdt) __real_shmdt;
+
+void* __wrap_mmap64(void* address, size_t size, int rights, int flags, int fd, off_t offset) {
+  void* made = __real_mmap64(address, size, rights, flags, fd, offset);
+  if (made != MAP_FAILED && (flags & MAP_SHARED) != 0)
+    mapped.push_back({{static_cast<uint8_t*>(made), size}, true});
+  return made;
+}
+int __wrap_munmap(void* address, size_t size) {
+  return forget_mapping(address), __real_munmap(address, size);
+}
+
+void* __wrap_shmat(int id, const void* address, int flags) {
+  shmid_ds status{};
+  void* made = __real_shmat(id, address, flags);
+  if (shmctl(id, IPC_STAT, &status) == 0)
+    mapped.push_back({{static_cast<uint8_t*>(made), status.shm_segsz}, false});
+  return made;
+}
+int __wrap_shmdt(const void* address) { return forget_mapping(address), __real_shmdt(address); }
+}
+
+namespace rdmapmd::test::fuzz {
+namespace {
+
+// Its counts, or the start of a record that is not yet read.
+std::span<uint8_t> place_in_ring(std::span<uint8_t> bytes, Input& input) {
+  using roce::Ring;
+  if (input.one_in(6)) return bytes.subspan(input.below(3) * 2 * kCacheLine, sizeof(uint64_t));
+  auto& ring = *reinterpret_cast<Ring*>(bytes.data());
+  const size_t capacity = bytes.size() == sizeof(Ring) ? Ring::kForFrames : Ring::kForPackets;
+  const uint64_t position = ring.read + kCacheLine * (input.one_in(2) ? input.below(32) : 0);
+  return std::span(ring.bytes).subspan(position % capacity, 2 * kCacheLine);
+}
+
+// The head of the table, or its first targets, which follow the domains.
+std::span<uint8_t> place_in_segment(std::span<uint8_t> bytes, Input& input) {
+  constexpr size_t kWindow = 1024, kDomains = 40 * config::kMaxXrcDomains;
+  return bytes.size() < kDomains ? bytes : bytes.subspan(input.one_in(4) ? 0 : kDomains, kWindow);
+}
+
+}  // namespace
+
+void rings(Input& input) {
+  static const Pool& pool = *new Pool(63, 1100);
+  Stage stage(input.one_in(8) ? make_joined_fabric() : make_shm_fabric(), pool);
+  Scene scene(stage, input);
+  scene.play([&] {
+    if (!mapped.empty()) {
+      const auto [bytes, is_ring] = mapped[input.below(mapped.size())];
+      input.spoil(is_ring ? place_in_ring(bytes, input) : place_in_segment(bytes, input));
+    }
+    stage.a.wake();
+    stage.b.wake();
+  });
+  scene.conclude(true);
+}
+
+}  // namespace rdmapmd::test::fuzz

@@ -1,0 +1,182 @@
+// Floods from the wire take bounded memory and log space, and a connection that is there goes on.
+#include <fmt/format.h>
+#include <rte_log.h>
+
+#include "cm/messages.h"
+#include "conformance/conformance.h"
+#include "rdmadev/log.h"
+#include "reliability/shortage.h"
+#include "support/connecting.h"
+#include "support/dice.h"
+#include "wire/discovery.h"
+#include "wire/frame.h"
+#include "wire/tcp.h"
+
+namespace rdmapmd::test {
+namespace {
+
+// All that is logged while it lives, at the default level.
+class LogFile : Pinned {
+ public:
+  LogFile() {
+    rte_openlog_stream(file_);
+    rte_log_set_level_pattern("rdmapmd.*", RTE_LOG_NOTICE);
+  }
+  ~LogFile() {
+    rte_log_set_level_pattern("rdmapmd.*", RTE_LOG_CRIT);
+    rte_openlog_stream(nullptr);
+    std::fclose(file_);
+  }
+
+  [[nodiscard]] long size() const { return std::ftell(file_); }
+
+ private:
+  FILE* file_ = std::tmpfile();
+};
+
+class Floods : public Conformance {
+ protected:
+  static constexpr int64_t kMiB = 1 << 20;
+
+  // The first that side a sends while `act` runs. It does not arrive.
+  Frame intercept(const std::function<void()>& act) {
+    cable().take_log(Side::a);
+    cable().script(Side::a, {}, lose);
+    act();
+    settle();
+    cable().release(Side::a);
+    return cable().take_log(Side::a).at(0);
+  }
+
+  void expect_a_message() {
+    receive(pair.b, ++messages, {to.all()});
+    std::memcpy(from.bytes.data(), &messages, sizeof messages);
+    post(pair.a, {.local = {from.all()}});
+    ibv_wc sent{}, received{};
+    until([&] { return rdmapmd_poll_cq(a.cq, &sent, 1) == 1; });
+    until([&] { return rdmapmd_poll_cq(b.cq, &received, 1) == 1; });
+    ASSERT_TRUE(sent.status == IBV_WC_SUCCESS && received.wr_id == messages && to.bytes == from.bytes);
+  }
+
+  // With a message after every few.
+  void flood(
+      uint32_t count, int64_t most_memory, const std::function<Frame(uint32_t)>& make,
+      const std::function<void()>& serve = [] {}) {
+    const LogFile log;
+    const int64_t before = bytes_on_heap();
+    int64_t most = 0;
+    for (uint32_t i = 0; i < count && !HasFatalFailure(); ++i) {
+      cable().forge(Side::a, make(i));
+      if (i % 16 == 0) turn(), serve();
+      if (i % 256 == 0) expect_a_message();
+      most = std::max(most, bytes_on_heap() - before);
+    }
+    EXPECT_LT(most, most_memory);
+    EXPECT_LT(log.size(), 8192);
+    fmt::print("{} frames: {} KiB of memory, {} bytes of log, {} messages\n", count, most >> 10, log.size(),
+               messages);
+  }
+
+  Dice dice{1};
+  Pair pair = connect({.timeout = 16});
+  Buffer &from = a.make_buffer(2000), &to = b.make_buffer(2000);
+  uint64_t messages = 0;
+};
+RDMAPMD_FOR_EVERY_DRIVER(Floods);
+
+TEST_P(Floods, OfBadFrames) {
+  const Pair victim = connect();
+  Frame good = intercept(
+      [&] { post(victim.a, {.opcode = IBV_WR_RDMA_WRITE, .local = {from.part(0, 200)}, .flags = 0}); });
+  EXPECT_EQ(a.destroy(victim.a), 0);
+  const wire::Address own = wire::Address::of(gid_of("2001:db8::2"));
+  flood(60'000, 2 * kMiB, [&](uint32_t i) {
+    Frame frame = good;
+    if (i % 3 == 0) {
+      wire::Station stranger{{2, 9, 9, 9, 9, 9}, 0, own};
+      dice.fill(std::span(stranger.ip6.bytes).last(8));
+      const auto question = wire::Discovery::question(stranger, own);
+      return Frame{{question.bytes.data(), question.bytes.data() + question.size}};
+    }
+    if (i % 3 == 1) frame.bytes.resize(dice.between(60, 1400));
+    dice.fill(std::span(frame.bytes).subspan(dice.between(14, 56), 4));
+    return frame;
+  });
+}
+
+// The server refuses each. They differ in their ids, and in their senders' addresses.
+TEST_P(Floods, OfRequestsToConnect) {
+  const SocketAddress address(b.gid());
+  listen_on(b.make_cm(), address);
+  Frame request = intercept([&] { dial(a.make_cm(), address, offer(a.make_qp())); });
+  RDMAPMD_NEEDS(request.is_ipv4(), "frames that this test can forge");
+  const bool is_syn = a.is_iwarp();
+  uint32_t seen = 0;
+  const auto make = [&](uint32_t i) {
+    Frame frame = request;
+    if (is_syn) {
+      // The checksum is mended as in RFC 1624.
+      auto& tcp = view<wire::Tcp>(&frame.bytes[offsetof(wire::Envelope, udp)]);
+      const auto port = static_cast<uint16_t>(1024 + i % 60'000);
+      tcp.checksum = static_cast<uint16_t>(~wire::Ipv4::fold(
+          static_cast<uint16_t>(~tcp.checksum) + static_cast<uint16_t>(~tcp.source_port) + uint32_t{port}));
+      tcp.source_port = port;
+      return frame;
+    }
+    view<cm::Ids>(&frame.bytes[frame.bytes.size() - wire::kIcrcSize - sizeof(cm::Mad::data)]).sender = i + 1;
+    if (i % 2 == 0) frame.envelope().ip.source = 0xc0000200 + dice.between(3, 250);
+    return frame.seal();
+  };
+  flood(is_syn ? 10'000 : 150'000, 48 * kMiB, make, [&] {
+    for (rdmapmd_cm_event event{}; rdmapmd_poll_cm_events(b.group, &event, 1) == 1; ++seen)
+      check(rdmapmd_cm_destroy(event.cm));
+  });
+  if (is_syn) return;
+  EXPECT_GT(seen, 140'000U);
+  // Its answers to senders that do not exist keep no one else waiting.
+  std::ignore = a.cm_events();
+  dial(a.make_cm(), SocketAddress(b.gid(), kCmPort + 1), offer(a.make_qp()));
+  until([&] { return std::ranges::count(a.cm_events(), 8, &rdmapmd_cm_event::status) != 0; });
+}
+
+// The server takes each, and answers none.
+TEST_P(Floods, OfHalfOpenConnectionsAreRefusedPastTheLimit) {
+  RDMAPMD_NEEDS_INFINIBANDS("rejections");
+  constexpr uint32_t kLimit = 16'384, kMore = 10;
+  const SocketAddress address(b.gid());
+  listen_on(b.make_cm(), address);
+  rdmapmd_cm_param param = offer(nullptr);
+  param.qp_type = IBV_QPT_RC;
+  std::vector<rdmapmd_cm*> requests;
+  std::vector<int> reasons;
+  const auto knock = [&] {
+    const size_t before = requests.size() + reasons.size();
+    dial(a.make_cm(), address, param);
+    until([&] {
+      for (const rdmapmd_cm_event& event : b.cm_events()) requests.push_back(event.cm);
+      for (const rdmapmd_cm_event& event : a.cm_events()) reasons.push_back(event.status);
+      return requests.size() + reasons.size() > before;
+    });
+  };
+  for (uint32_t i = 0; i < kLimit + kMore; ++i) {
+    knock();
+    if (i % 1024 == 0) expect_a_message();
+  }
+  EXPECT_EQ(requests.size(), kLimit);
+  EXPECT_EQ(reasons, std::vector<int>(kMore, 3)) << "InfiniBand's reason for a lack of resources";
+  EXPECT_EQ(b.destroy(requests.back()), 0);
+  until([&] { return !a.cm_events().empty(); });
+  knock();
+  EXPECT_EQ(requests.size(), kLimit + 1);
+}
+
+TEST(Warnings, AreFewInAMinute) {
+  const Log log("rdmapmd.test");
+  const LogFile file;
+  for (int i = 0; i < 100'000; ++i) log(RTE_LOG_WARNING, "again");
+  EXPECT_GT(file.size(), 0);
+  EXPECT_LT(file.size(), 2048);
+}
+
+}  // namespace
+}  // namespace rdmapmd::test

@@ -1,0 +1,82 @@
+// A card whose completions and messages are not true.
+#include "conformance/conformance.h"
+#include "support/card_fabric.h"
+#include "support/pool.h"
+
+namespace rdmapmd::test {
+namespace {
+
+// First, so that it outlives the nodes.
+struct WithPool {
+  const Pool pool{63, 256};
+};
+
+class Lies : protected WithPool, public Conformance {
+ protected:
+  void SetUp() override {
+    cards = dynamic_cast<CardFabric*>(fabric.get());
+    RDMAPMD_NEEDS(cards != nullptr, "card");
+  }
+
+  // The last lie must not meet the closing, and the model must not complain of what it caused.
+  void start_over() {
+    cards->socket(Side::b).card.garble = [](Bytes& /*bytes*/) {};
+    reopen();
+  }
+
+  // Side b sends, and receives in each way. Returns the ids that complete there, with 0 for an mbuf.
+  std::multiset<uint64_t> exchange(const std::function<void(Bytes&)>& garble) {
+    rdmapmd_srq_init fed = b.srq_init(4);
+    fed.pool = pool;
+    rdmapmd_srq* srq = b.make_srq(4);
+    const std::array pairs{connect(), connect(srq), connect(check(b.try_make(fed)))};
+    receive(pairs[0].b, 1), receive(srq, 2), receive(srq, 3);
+    cards->socket(Side::b).card.garble = garble;
+    post(pairs[0].b, {.id = 4, .opcode = IBV_WR_RDMA_WRITE});
+    for (const Pair& pair : pairs) post(pair.a, {});
+    settle();
+    std::multiset<uint64_t> ids;
+    for (const ibv_wc& wc : completions(b.cq, 0)) {
+      rte_mbuf* mbuf = rdmapmd_wc_mbuf(&wc);
+      EXPECT_TRUE(mbuf == nullptr || mbuf->data_off + mbuf->pkt_len <= mbuf->buf_len);
+      ids.insert(mbuf != nullptr ? 0 : wc.wr_id);
+      rte_pktmbuf_free(mbuf);
+    }
+    return ids;
+  }
+
+  CardFabric* cards = nullptr;
+};
+RDMAPMD_FOR_EVERY_DRIVER(Lies);
+
+TEST_P(Lies, InAnyByteOfACompletionCompleteNothingThatWasNotPosted) {
+  const std::multiset<uint64_t> posted{0, 1, 2, 3, 4};
+  EXPECT_EQ(exchange(nullptr), (std::multiset<uint64_t>{0, 1, 2, 4}));
+  unsigned given_up = 0;
+  for (size_t at = 0; at < 31; ++at) {
+    for (const uint8_t flip : Bytes{0x01, 0x80}) {
+      start_over();
+      const auto ids = exchange([=](Bytes& bytes) {
+        if (bytes.size() > at) bytes[at] ^= flip;
+      });
+      EXPECT_TRUE(std::ranges::includes(posted, ids)) << "byte " << at << ": " << testing::PrintToString(ids);
+      given_up += std::ranges::count(b.events(), IBV_EVENT_DEVICE_FATAL, &Event::type) != 0 ? 1U : 0U;
+    }
+  }
+  EXPECT_TRUE(given_up > 0 || a.is_iwarp());
+}
+
+TEST_P(Lies, ThatRepeatACompletionCompleteNothingTwice) {
+  const std::multiset<uint64_t> posted{0, 1, 2, 3, 4};
+  for (size_t repeated = 0; repeated < 3; ++repeated) {
+    start_over();
+    const auto ids = exchange([repeated, told = std::vector<Bytes>()](Bytes& bytes) mutable {
+      told.push_back(bytes);
+      if (told.size() > repeated && told[repeated].size() == bytes.size()) bytes = told[repeated];
+    });
+    EXPECT_TRUE(std::ranges::includes(posted, ids)) << testing::PrintToString(ids);
+  }
+}
+
+}  // namespace
+}  // namespace rdmapmd::test

@@ -1,0 +1,124 @@
+// Each limit, up to its refusal. EAL's 256 MiB is the cap on memory.
+#include <fmt/format.h>
+#include <ranges>
+
+#include "conformance/conformance.h"
+#include "reliability/shortage.h"
+#include "support/card_fabric.h"
+#include "support/connecting.h"
+#include "support/manual.h"
+
+namespace rdmapmd::test {
+namespace {
+
+class Limits : public Conformance {
+ protected:
+  // The refusal names the limit, or what else ran out first. Returns how many were made.
+  template <class T, class Make>
+  int64_t fill(int64_t limit, Make make, int (*destroy)(T*)) {
+    std::vector<T*> made;
+    while (std::ssize(made) <= limit)
+      if (made.emplace_back(make()) == nullptr) break;
+    EXPECT_EQ(refusal(made.back()), ENOMEM) << rdmapmd_error();
+    std::erase(made, nullptr);
+    const std::regex cause(
+        fmt::format("limit of {} |too few|out of memory|no more mappings|doorbell records", limit));
+    EXPECT_TRUE(std::regex_search(rdmapmd_error(), cause)) << rdmapmd_error();
+    const int64_t count = std::ssize(made);
+    EXPECT_GT(count, 0);
+    EXPECT_EQ(destroy(made.back()), 0);
+    EXPECT_NE(made.back() = make(), nullptr) << "what is given back can be had again: " << rdmapmd_error();
+    for (T* each : std::views::reverse(made)) EXPECT_EQ(destroy(each), 0);
+    return count;
+  }
+
+  void expect_to_work() { EXPECT_EQ(run(connect(), {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS); }
+  [[nodiscard]] bool is_software() const { return has(IBV_DEVICE_SRQ_RESIZE); }
+};
+RDMAPMD_FOR_EVERY_DRIVER(Limits);
+
+TEST_P(Limits, OfQueuesEndInARefusal) {
+  rdmapmd_cq_init cq{.size = sizeof cq, .entries = 1};
+  rdmapmd_srq_init srq = a.srq_init(1);
+  rdmapmd_qp_init qp = a.qp_init();
+  qp.cap = {1, 1, 1, 1};
+  const std::array made{
+      fill(
+          a.limits().max_cq, [&] { return rdmapmd_create_cq(a.group, &cq); }, rdmapmd_destroy_cq),
+      fill(
+          a.limits().max_srq, [&] { return rdmapmd_create_srq(a.group, &srq); }, rdmapmd_destroy_srq),
+      fill(
+          is_software() ? 131'070 : a.limits().max_qp, [&] { return rdmapmd_create_qp(a.group, &qp); },
+          rdmapmd_destroy_qp)};
+  if (is_software()) {
+    EXPECT_EQ(made, (std::array<int64_t, 3>{a.limits().max_cq - 1, a.limits().max_srq, 131'070}));
+  }
+  expect_to_work();
+}
+
+// A card has millions of PDs, and nothing but memory bounds its address handles.
+TEST_P(Limits, OfWhatAPdMakesEndInARefusal) {
+  // The models are slow with tens of thousands.
+  if (auto* cards = dynamic_cast<CardFabric*>(fabric.get()))
+    reopen([=] { cards->socket(Side::a).most_mappings = 1000; });
+  std::array<uint8_t, 8> bytes{};
+  const ibv_ah_attr address = Terms{}.attributes(b.gid(), 0).ah_attr;
+  const int64_t regions = fill(
+      a.limits().max_mr, [&] { return rdmapmd_reg_mr(a.pd, bytes.data(), bytes.size(), 0); },
+      rdmapmd_dereg_mr);
+  if (is_software()) {
+    EXPECT_EQ(regions, a.limits().max_mr);
+    fill(a.limits().max_pd, [&] { return rdmapmd_alloc_pd(a.device); }, rdmapmd_dealloc_pd);
+    fill(a.limits().max_mw, [&] { return rdmapmd_alloc_mw(a.pd, IBV_MW_TYPE_1); }, rdmapmd_dealloc_mw);
+    fill(a.limits().max_ah, [&] { return rdmapmd_create_ah(a.pd, &address); }, rdmapmd_destroy_ah);
+  }
+  expect_to_work();
+}
+
+TEST_P(Limits, OfEndpointsEndInARefusal) {
+  const rdmapmd_cm_init init{.size = sizeof init, .port_space = RDMA_PS_TCP};
+  EXPECT_EQ(fill(262'144, [&] { return rdmapmd_cm_create(a.group, &init); }, rdmapmd_cm_destroy), 262'144);
+}
+
+TEST_P(Limits, OfSizesAreCheckedBeforeAnythingIsAllocated) {
+  const Pair pair = connect();
+  const uint32_t half = a.port().max_msg_sz / 2 + 1;
+  const Request huge{.opcode = IBV_WR_RDMA_WRITE, .local = {{0, half, 0}, {0, half, 0}}};
+  rdmapmd_cq_init cq{.size = sizeof cq, .entries = static_cast<uint32_t>(a.limits().max_cqe) + 1};
+  rdmapmd_srq_init srq = a.srq_init(static_cast<uint32_t>(a.limits().max_srq_wr) + 1);
+  rdmapmd_qp_init qp = a.qp_init();
+  qp.cap.max_send_wr = static_cast<uint32_t>(a.limits().max_qp_wr) + 1;
+  // Enough for their three messages.
+  const Shortage shortage(3);
+  EXPECT_EQ(try_post(pair.a, huge), EINVAL);
+  EXPECT_EQ(refusal(rdmapmd_create_cq(a.group, &cq)), EINVAL);
+  EXPECT_EQ(refusal(rdmapmd_create_srq(a.group, &srq)), EINVAL);
+  EXPECT_EQ(refusal(rdmapmd_create_qp(a.group, &qp)), EINVAL);
+}
+
+TEST_P(Limits, OfTheSoftwareAdapterAreThoseOfTheManual) {
+  RDMAPMD_NEEDS(is_software(), "limits but its firmware's");
+  const ibv_device_attr& limits = a.limits();
+  std::map cells = column_of("limits.md", "Software adapter");
+  for (const auto& [row, value] :
+       std::map<std::string, int64_t>{{"Bytes in a message", a.port().max_msg_sz},
+                                      {"Bytes of inline data", a.info.max_inline_data},
+                                      {"Parts of a request", limits.max_sge},
+                                      {"Requests in a QP's queue", limits.max_qp_wr},
+                                      {"Reads and atomics under way on a QP", limits.max_qp_rd_atom},
+                                      {"Receives in an SRQ", limits.max_srq_wr},
+                                      {"Entries in a CQ", limits.max_cqe},
+                                      {"CQs", limits.max_cq},
+                                      {"SRQs", limits.max_srq},
+                                      {"PDs", limits.max_pd},
+                                      {"Regions", limits.max_mr},
+                                      {"Windows", limits.max_mw},
+                                      {"Address handles", limits.max_ah},
+                                      {"QPs in a multicast group", limits.max_mcast_qp_attach}}) {
+    std::erase(cells[row], ',');
+    EXPECT_EQ(cells[row], std::to_string(value)) << row;
+  }
+}
+
+}  // namespace
+}  // namespace rdmapmd::test

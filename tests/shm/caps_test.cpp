@@ -1,0 +1,82 @@
+// A process under the kernel's own caps on memory and descriptors.
+#include <fmt/format.h>
+#include <gtest/gtest.h>
+#include <sys/resource.h>
+
+#include <rte_errno.h>
+#include <fstream>
+
+#include "support/connecting.h"
+#include "support/forked.h"
+#include "support/holdings.h"
+#include "support/sleeping.h"
+
+namespace rdmapmd::test {
+namespace {
+
+void set_cap(int resource, rlim_t most) {
+  rlimit limit{};
+  getrlimit(resource, &limit);
+  limit.rlim_cur = std::min(most, limit.rlim_max);
+  setrlimit(resource, &limit);
+}
+
+bool carries_a_write(Node& node, const Pair& pair) {
+  post(pair.a, {.opcode = IBV_WR_RDMA_WRITE});
+  return next_completion(node).status == IBV_WC_SUCCESS;
+}
+
+TEST(Caps, OnMemoryRefuseNewQueuesAndLeaveTheOldOnesWorking) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "ASan needs more addresses than any cap allows";
+#endif
+  Forked capped([] {
+    Node node(fmt::format("shm,name=test{}", getpid()));
+    const Pair pair{node.make_qp(), node.make_qp()};
+    bring_up(pair.a, Terms{}.attributes(node.gid(), rdmapmd_qp_num(pair.b)));
+    bring_up(pair.b, Terms{}.attributes(node.gid(), rdmapmd_qp_num(pair.a)));
+    bool holds = carries_a_write(node, pair);
+    rlim_t pages = 0;
+    std::ifstream("/proc/self/statm") >> pages;
+    set_cap(RLIMIT_AS, pages * static_cast<rlim_t>(getpagesize()) + (32 << 20));
+
+    rdmapmd_cq_init largest{.size = sizeof largest, .entries = static_cast<uint32_t>(node.limits().max_cqe)};
+    rdmapmd_qp_init init = node.qp_init();
+    holds &= refusal(rdmapmd_create_cq(node.group, &largest)) == ENOMEM;
+    rdmapmd_qp* last = nullptr;
+    while (rdmapmd_qp* made = rdmapmd_create_qp(node.group, &init)) last = made;
+    holds &= rte_errno == ENOMEM && std::string_view(rdmapmd_error()).starts_with("out of memory");
+    holds &= carries_a_write(node, pair) && rdmapmd_destroy_qp(last) == 0 &&
+             rdmapmd_create_qp(node.group, &init) != nullptr;
+    _exit(holds ? 0 : 1);
+    return false;
+  });
+  EXPECT_TRUE(capped.succeeds());
+}
+
+TEST(Caps, OnDescriptorsRefuseACallAndLeakNone) {
+  Node node(fmt::format("shm,name=test{}", getpid()));
+  rdmapmd_cm* cm = node.make_cm();
+  const SocketAddress address(node.gid());
+  const std::vector<std::function<int()>> calls{
+      [&] { return refusal(node.try_xrcd()); }, [&] { return -rdmapmd_cm_bind(cm, address); },
+      [&] {
+        rdmapmd_group* group = rdmapmd_create_group(node.device);
+        return group != nullptr ? rdmapmd_destroy_group(group) : rte_errno;
+      }};
+  for (const auto& call : calls) {
+    const ptrdiff_t before = open_descriptors();
+    // The count includes the one that it is read through.
+    for (auto cap = static_cast<rlim_t>(before) - 1;; ++cap) {
+      set_cap(RLIMIT_NOFILE, cap);
+      const int error = call();
+      set_cap(RLIMIT_NOFILE, RLIM_INFINITY);
+      if (error == 0) break;
+      ASSERT_EQ(error, EMFILE) << rdmapmd_error();
+      ASSERT_EQ(open_descriptors(), before);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace rdmapmd::test

@@ -1,0 +1,99 @@
+#pragma once
+
+#include "cm/agent.h"
+#include "sim/host.h"
+#include "support/require.h"
+
+namespace rdmapmd::test {
+
+// A host with connection management on its QP 1, behind as much of a device and a poll group as that needs.
+class ManagedHost final : Device, public Group, cm::Network {
+ public:
+  static constexpr uint32_t kReceives = 32, kGrh = 40;
+
+  ManagedHost(uint8_t index, const Time& clock)
+      : Device({.attr = {.max_qp_rd_atom = 16, .max_qp_init_rd_atom = 16}}),
+        Group(static_cast<Device&>(*this)),
+        host(index, kReceives),
+        own_(address_of(index)),
+        peer_(address_of(1 - index)),
+        now_(clock),
+        qp1_(host.connect(wire::kManagementQp, {.path_mtu = IBV_MTU_256}, wire::Service::ud)) {
+    for (uint64_t id = 0; id < kReceives; ++id) {
+      buffers_.push_back(host.allocate(kGrh + sizeof(cm::Mad)));
+      repost(id);
+    }
+  }
+
+  static wire::Address address_of(int index) {
+    return wire::Address::of(0xc0000201U + static_cast<uint32_t>(index));
+  }
+
+  // Runs the timers, and shows `take` the completions of all but QP 1, with a receive's bytes.
+  void step(const std::function<void(const ibv_wc&, std::span<const uint8_t>)>& take) {
+    host.scheduler.run_timers(now_);
+    for (const ibv_wc& wc : host.poll()) {
+      const bool is_receive = wc.wr_id < kReceives;
+      const std::span bytes =
+          is_receive ? host.bytes(buffers_[wc.wr_id]).first(wc.byte_len) : std::span<uint8_t>();
+      if (wc.qp_num != wire::kManagementQp)
+        take(wc, bytes);
+      else if (is_receive)
+        agent_.on_message(view<cm::Mad>(&bytes[kGrh]), peer_);
+      if (is_receive) repost(wc.wr_id);
+    }
+    if (agent_.deadline() <= now_) agent_.run_timers(now_);
+  }
+  [[nodiscard]] Time next_timer() const { return std::min(agent_.deadline(), host.scheduler.deadline()); }
+
+  Host host;
+
+ private:
+  void repost(uint64_t id) {
+    require(host.srq.post({.wr_id = id, .sg_list = &buffers_[id], .num_sge = 1}) == 0, "a slot is free");
+  }
+
+  [[nodiscard]] Time now() const override { return now_; }
+  [[nodiscard]] ibv_mtu mtu() const override { return IBV_MTU_256; }
+  [[nodiscard]] bool owns(const wire::Address& ip) const override { return ip == own_; }
+  [[nodiscard]] Result<cm::Path> path_to(const wire::Address& ip) const override {
+    return cm::Path{own_, ip, 0, own_};
+  }
+  Result<> claim(uint64_t /*service*/) override { return {}; }
+  void release(uint64_t /*service*/) override {}
+  void send(const cm::Mad& mad, const wire::Address& /*gid*/, cm::Recipient /*recipient*/) override {
+    ibv_ah handle{};
+    ibv_sge sge{reinterpret_cast<uintptr_t>(&mad), sizeof mad};
+    const ibv_send_wr wr{.wr_id = kReceives,
+                         .sg_list = &sge,
+                         .num_sge = 1,
+                         .opcode = IBV_WR_SEND,
+                         .send_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE,
+                         .wr = {.ud = {&handle, wire::kManagementQp}}};
+    int error = 0;
+    qp1_.post_send({&wr, 1}, error);
+  }
+
+  Made<Cm> create_cm(const rdmapmd_cm_init& init) override { return agent_.create(init); }
+  Result<ibv_port_attr> query_port(uint8_t /*port*/) override { return lacks("port"); }
+  Result<ibv_gid_entry> query_gid(uint8_t /*port*/, uint32_t /*index*/) override { return lacks("port"); }
+  std::vector<rdmapmd_xstat> xstats() override { return {}; }
+  Made<Group> create_group() override { return lacks("more groups"); }
+  Made<Pd> alloc_pd() override { return lacks("PDs"); }
+  Made<Cq> create_cq(rdmapmd_cq_init& /*init*/) override { return lacks("CQs"); }
+  Made<Srq> create_srq(rdmapmd_srq_init& /*init*/) override { return lacks("SRQs"); }
+  Made<Qp> create_qp(rdmapmd_qp_init& /*init*/) override { return lacks("QPs"); }
+  void progress() override {}
+  void flush() override {}
+  rdmapmd_wait prepare_wait() override { return {}; }
+  void wake() override {}
+  void collect_events() override {}
+
+  const wire::Address own_, peer_;
+  const Time& now_;
+  transport::QueuePair& qp1_;
+  std::vector<ibv_sge> buffers_;
+  cm::Agent agent_{*this, *this, 0};
+};
+
+}  // namespace rdmapmd::test

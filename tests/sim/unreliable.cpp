@@ -1,0 +1,126 @@
+#include "sim/unreliable.h"
+
+#include "support/require.h"
+
+namespace rdmapmd::test {
+namespace {
+
+class Datagrams {
+ public:
+  Datagrams(Dice& dice, const Weather& weather, wire::Service service)
+      : dice_(dice),
+        is_ud_(service == wire::Service::ud),
+        network_(weather, dice),
+        attributes_{.path_mtu = static_cast<ibv_mtu>(dice.between(IBV_MTU_256, IBV_MTU_1024)),
+                    .rq_psn = 0xffffff - dice.below(60),
+                    .dest_qp_num = kNumber},
+        largest_((is_ud_ ? 128U : 512U) << attributes_.path_mtu) {
+    attributes_.sq_psn = attributes_.rq_psn;
+    qp_ = &sender_.connect(kNumber, attributes_, service);
+    receiver_.connect(kNumber, attributes_, service);
+    for (uint64_t id = 0; id < kReceives; ++id) {
+      buffers_.push_back(receiver_.allocate(largest_ + kGrh));
+      spent_.push_back(id);
+    }
+  }
+
+  void run(UnreliableOutcome& outcome) {
+    using namespace std::chrono_literals;
+    const uint32_t count = dice_.between(1, 40);
+    for (Time now{}; now != transport::kNever;) {
+      for (; !spent_.empty() && dice_.percent(90); spent_.pop_back())
+        require(receiver_.srq.post(
+                    {.wr_id = spent_.back(), .sg_list = &buffers_[spent_.back()], .num_sge = 1}) == 0,
+                "a polled receive's slot is free");
+      if (messages_.size() < count) post();
+      for (Frame& frame : sender_.emit(now)) network_.send(std::move(frame), receiver_, now);
+      for (const ibv_wc& wc : sender_.poll())
+        require(wc.status == IBV_WC_SUCCESS && wc.wr_id == completed_++,
+                "each send completes, once and in order");
+      network_.deliver(now);
+      for (const ibv_wc& wc : receiver_.poll()) on_received(wc);
+      now = messages_.size() < count ? now + 1us * dice_.below(50) : network_.next_arrival();
+    }
+    conclude(outcome);
+  }
+
+ private:
+  static constexpr uint32_t kNumber = 2, kReceives = 8, kGrh = 40;
+
+  struct Message {
+    ibv_sge source, target;  // the second for a write
+    uint32_t arrivals = 0;
+  };
+
+  void post() {
+    const uint32_t size = dice_.among({0U, dice_.below(70), dice_.below(largest_), largest_});
+    const bool writes = !is_ud_ && dice_.percent(30);
+    Message& message = messages_.emplace_back(
+        Message{sender_.allocate(size), writes ? receiver_.allocate(size) : ibv_sge{}});
+    dice_.fill(sender_.bytes(message.source));
+    ibv_ah handle{};
+    ibv_send_wr wr{.wr_id = messages_.size() - 1,
+                   .sg_list = &message.source,
+                   .num_sge = 1,
+                   .opcode = writes ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_SEND_WITH_IMM,
+                   .send_flags = IBV_SEND_SIGNALED};
+    wr.imm_data = static_cast<uint32_t>(wr.wr_id);
+    if (is_ud_) wr.wr.ud = {&handle, kNumber, 0};
+    if (writes) wr.wr.rdma = {message.target.addr, message.target.lkey};
+    int error = 0;
+    require(qp_->post_send({&wr, 1}, error) == 1, "a queue with room takes a request");
+  }
+
+  void on_received(const ibv_wc& wc) {
+    require(wc.status == IBV_WC_SUCCESS && wc.imm_data < messages_.size(), "only what was sent arrives");
+    Message& message = messages_[wc.imm_data];
+    const std::span arrived =
+        message.target.addr != 0
+            ? receiver_.bytes(message.target)
+            : receiver_.bytes(buffers_.at(wc.wr_id)).first(wc.byte_len).subspan(is_ud_ ? kGrh : 0);
+    require(std::ranges::equal(arrived, sender_.bytes(message.source)), "a message arrives whole and intact");
+    if (message.arrivals++ == 0 && wc.imm_data < latest_) ++overtaken_;
+    latest_ = std::max(latest_, wc.imm_data);
+    spent_.push_back(wc.wr_id);
+  }
+
+  // On UC a stray frame also ends the message that it cuts into.
+  void conclude(UnreliableOutcome& outcome) const {
+    uint64_t lost = 0, doubled = 0;
+    for (const Message& message : messages_) {
+      lost += message.arrivals == 0 ? 1 : 0;
+      doubled += std::max(message.arrivals, 1U) - 1;
+    }
+    require(completed_ == messages_.size(), "every send completes");
+    require(doubled <= network_.repeated(), "only a frame that the network repeats doubles a message");
+    require(overtaken_ <= network_.harmed(),
+            "only a frame that the network delays lets a message be overtaken");
+    require(
+        lost <= (is_ud_ ? 1U : 2U) * network_.harmed() + receiver_.stats[transport::Stat::rx_drop_no_receive],
+        "a message is lost only by harm, or is counted as dropped");
+    outcome = {outcome.sent + messages_.size(), outcome.arrived + messages_.size() - lost,
+               outcome.doubled + doubled, outcome.overtaken + overtaken_};
+  }
+
+  Dice& dice_;
+  const bool is_ud_;
+  Network network_;
+  ibv_qp_attr attributes_;
+  const uint32_t largest_;
+  Host sender_{0, 1}, receiver_{1, kReceives};
+  transport::QueuePair* qp_ = nullptr;
+  std::vector<ibv_sge> buffers_;
+  std::vector<uint64_t> spent_;
+  std::vector<Message> messages_;
+  uint64_t completed_ = 0, overtaken_ = 0;
+  uint32_t latest_ = 0;
+};
+
+}  // namespace
+
+void simulate_unreliable(Dice& dice, const Weather& weather, wire::Service service,
+                         UnreliableOutcome& outcome) {
+  Datagrams(dice, weather, service).run(outcome);
+}
+
+}  // namespace rdmapmd::test

@@ -1,0 +1,110 @@
+// Eight processes with checked traffic, while connections churn and processes are killed and stopped.
+// RDMAPMD_SOAK_SECONDS says for how long.
+#include <fmt/format.h>
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+
+#include <rte_log.h>
+#include <filesystem>
+#include <fstream>
+#include <thread>
+
+#include "soak/worker.h"
+#include "support/dice.h"
+#include "support/file.h"
+#include "support/forked.h"
+
+namespace rdmapmd::test::soak {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+// The most that a process has had.
+struct Peak {
+  void measure(pid_t pid) {
+    std::ifstream status(fmt::format("/proc/{}/status", pid));
+    int64_t now = 0;
+    for (std::string word; status >> word;)
+      if (word == "RssAnon:") status >> now;
+    kib = std::max(kib, now);
+    descriptors = std::max(
+        descriptors, std::distance(std::filesystem::directory_iterator(fmt::format("/proc/{}/fd", pid)), {}));
+  }
+
+  int64_t kib = 0, descriptors = 0;
+};
+
+class Soak : public testing::Test {
+ protected:
+  // These are only stopped, so that what they gather would show.
+  static constexpr uint32_t kSurvivors = 2;
+
+  void start(uint32_t index) {
+    const uint64_t seed = ++started;
+    workers.at(index).emplace([&] { return work(devargs, index, domain_file, seed, board), true; });
+  }
+
+  void disturb(uint32_t index) {
+    if (index >= kSurvivors && dice.percent(50)) {
+      stopped_until.erase(index);
+      workers.at(index)->send(SIGKILL);
+      return start(index);
+    }
+    if (!stopped_until.emplace(index, Clock::now() + 1ms * dice.below(dice.among({50U, 1500U}))).second)
+      return;
+    workers.at(index)->send(SIGSTOP);
+    ++stops;
+  }
+
+  void resume_by(Clock::time_point time) {
+    std::erase_if(stopped_until, [&](const auto& each) {
+      return each.second <= time && (workers.at(each.first)->resume(), true);
+    });
+  }
+
+  Dice dice{1};
+  const std::string devargs = fmt::format("shm,name=soak{}", getpid());
+  const File domain_file{memfd_create("domain", 0), "make a file"};
+  Board& board = *static_cast<Board*>(
+      mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+  std::array<std::optional<Forked>, kWorkers> workers;
+  std::map<uint32_t, Clock::time_point> stopped_until;
+  uint64_t started = 0, stops = 0;
+};
+
+TEST_F(Soak, LosesNothingAndStaysFlat) {
+  const char* setting = std::getenv("RDMAPMD_SOAK_SECONDS");
+  const Clock::duration length = 1s * (setting != nullptr ? std::stoi(setting) : 9);
+  std::array<Peak, 3> thirds;
+  rte_log_set_level_pattern("rdmapmd.rdmadev", RTE_LOG_CRIT);  // answers to peers that have died are refused
+  for (uint32_t index = 0; index < kWorkers; ++index) start(index);
+  for (const auto begin = Clock::now(); Clock::now() - begin < length;) {
+    Peak& peak = thirds.at(std::min<size_t>(2, static_cast<size_t>(3 * (Clock::now() - begin) / length)));
+    std::this_thread::sleep_for(1ms * dice.below(400));
+    resume_by(Clock::now());
+    for (auto& worker : workers) ASSERT_FALSE(worker->has_ended());
+    for (uint32_t index = 0; index < kSurvivors; ++index) peak.measure(workers.at(index)->pid());
+    disturb(dice.below(kWorkers));
+  }
+  resume_by(Clock::time_point::max());
+  board.ends = true;
+  for (auto& worker : workers) EXPECT_TRUE(worker->succeeds());
+
+  EXPECT_TRUE(board.connections > 20 && board.messages > 1000 && board.read_back > 100 && board.flushed > 0);
+  // Two sockets for each peer, and a few while one comes or goes.
+  EXPECT_LE(thirds[2].descriptors, thirds[0].descriptors + 2 * int64_t{kWorkers});
+#ifndef __SANITIZE_ADDRESS__  // it keeps what is freed
+  EXPECT_LE(thirds[2].kib, thirds[0].kib + 2048);
+#endif
+  fmt::print("{} kills, {} stops, {} connections, {} messages checked, {} writes read back\n",
+             started - kWorkers, stops, board.connections.load(), board.messages.load(),
+             board.read_back.load());
+  fmt::print("{} requests succeeded, {} were flushed and {} failed\n", board.succeeded.load(),
+             board.flushed.load(), board.failed.load());
+  for (const Peak& peak : thirds)
+    fmt::print("a third's peak: {} KiB, {} descriptors\n", peak.kib, peak.descriptors);
+}
+
+}  // namespace
+}  // namespace rdmapmd::test::soak

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <gtest/gtest.h>
+#include <rte_mbuf.h>
+
+#include <string>
+
+#include "support/pinned.h"
+
+namespace rdmapmd::test {
+
+// A pool of mbufs, all of which must be back in it at the end.
+class Pool : Pinned {
+ public:
+  Pool(unsigned count, uint16_t room) {
+    static unsigned made = 0;
+    pool_ = rte_pktmbuf_pool_create(("pool" + std::to_string(made++)).c_str(), count, 0, 0,
+                                    static_cast<uint16_t>(RTE_PKTMBUF_HEADROOM + room), SOCKET_ID_ANY);
+    if (pool_ == nullptr) throw std::bad_alloc();
+  }
+  ~Pool() {
+    EXPECT_TRUE(rte_mempool_full(pool_)) << "mbufs are lost, or were freed twice";
+    rte_mempool_free(pool_);
+  }
+
+  operator rte_mempool*() const { return pool_; }
+
+ private:
+  rte_mempool* pool_;
+};
+
+}  // namespace rdmapmd::test

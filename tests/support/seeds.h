@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <ranges>
+#include <string>
+
+namespace rdmapmd::test {
+
+// Of a random test. RDMAPMD_FIRST_SEED and RDMAPMD_SEEDS choose others, or more of them.
+inline auto seeds(uint64_t usual_count) {
+  const auto setting = [](const char* name, uint64_t usual) {
+    const char* text = std::getenv(name);
+    return text == nullptr ? usual : std::stoull(text);
+  };
+  const uint64_t first = setting("RDMAPMD_FIRST_SEED", 0);
+  return std::views::iota(first, first + setting("RDMAPMD_SEEDS", usual_count));
+}
+
+}  // namespace rdmapmd::test
