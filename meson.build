@@ -35,7 +35,11 @@ if get_option('fuzzers')
   add_project_arguments('-fsanitize=fuzzer-no-link', '-Wno-deprecated-declarations',  # in GCC 12's stable_sort
     '-fsanitize-coverage-ignorelist=' + meson.current_source_dir() / 'tests/fuzz/unguided', language: 'cpp')
 endif
-internal = {'pic': true, 'gnu_symbol_visibility': 'inlineshidden', 'implicit_include_directories': false}
+internal = {
+  'pic': true, 'gnu_symbol_visibility': 'inlineshidden', 'implicit_include_directories': false,
+  # A subproject's default options do not hold for these.
+  'override_options': ['cpp_std=gnu++20', 'unity=on', 'unity_size=1000'],
+}
 
 subdir('lib/wire')
 subdir('lib/transport')
@@ -52,6 +56,8 @@ librdmapmd = shared_library('rdmapmd',
 rdmapmd = declare_dependency(
   link_with: librdmapmd, include_directories: public_headers, dependencies: [dpdk, verbs_headers])
 
+meson.override_dependency('rdmapmd', rdmapmd)
+
 import('pkgconfig').generate(
   name: 'rdmapmd', description: 'RDMA as a DPDK poll-mode driver',
   libraries: ['-L${libdir}', '-lrdmapmd'], requires: 'libdpdk')
@@ -59,12 +65,18 @@ import('pkgconfig').generate(
 # So that programs find the library under any prefix.
 installed_rpath = '$ORIGIN/..' / get_option('libdir')
 
+# A project that has this one as its subproject gets the library alone.
+if meson.is_subproject()
+  subdir_done()
+endif
+
 subdir('lib/rdmacm')
 subdir('lib/verbs')
 subdir('lib/ofed')
 subdir('app/rdmapmd-run')
 subdir('app/testrdma')
 subdir('app/examples')
+subdir('doc/man')
 subdir('tests/models')
 if get_option('benchmarks')
   subdir('bench')

@@ -83,9 +83,10 @@ subdir('fuzz')
 subdir('facade')
 subdir('clients')
 subdir('apps')
+subdir('packages')
 
-# The lab takes minutes and needs QEMU, so it runs only when its suite is asked for.
-add_test_setup('quick', exclude_suites: ['lab', 'fuzz'], is_default: true)
+# These take minutes and need more tools, so each runs only when its suite is asked for.
+add_test_setup('quick', exclude_suites: ['lab', 'fuzz', 'packages'], is_default: true)
 add_test_setup('long')
 if get_option('b_sanitize') == 'none'
   subdir('lab')

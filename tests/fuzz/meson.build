@@ -11,8 +11,10 @@ if get_option('fuzzers')
   endforeach
   fuzzer = executable('fuzzer', link_whole: fuzz_targets, link_with: [testrdma_prompt, testrdma_lib],
     link_args: ['-fsanitize=fuzzer', wraps], dependencies: nodes)
-  foreach target : ['frames', 'cm', 'discovery', 'rings', 'adapter', 'devargs', 'commands']
-    test('fuzz-' + target, find_program('../clients/isolated'), args: [files('run'), fuzzer, target],
+  foreach target, runs : {
+    'adapter': 300, 'cm': 1500, 'commands': 1500, 'devargs': 10000, 'discovery': 5000, 'frames': 1500, 'rings': 200,
+  }
+    test('fuzz-' + target, find_program('../clients/isolated'), args: [files('run'), fuzzer, target, runs.to_string()],
       suite: 'fuzz', timeout: 0)
   endforeach
 endif

@@ -13,11 +13,11 @@ class Rings : public testing::Test, protected TwoNodes {
   Rings() : TwoNodes(make_shm_fabric()) {}
 
   // Each appears twice, since both of its ends are in this process.
-  static std::vector<std::span<uint8_t>> mapped() {
+  static std::vector<std::span<uint8_t>> mapped(std::string_view name = "memfd:rdmapmd") {
     std::vector<std::span<uint8_t>> found;
     std::ifstream maps("/proc/self/maps");
     for (std::string line; std::getline(maps, line);) {
-      if (line.find("memfd:rdmapmd") == std::string::npos) continue;
+      if (line.find(name) == std::string::npos) continue;
       const auto at = [&line](size_t start) {
         return reinterpret_cast<uint8_t*>(std::stoull(line.substr(start), nullptr, 16));
       };
@@ -79,6 +79,30 @@ TEST_F(Rings, WithSpoiltRecordsWriteNothingOutsideARegion) {
   EXPECT_EQ(guarded.slice(8192, 4096), Bytes(before.begin() + 8192, before.end()));
   EXPECT_EQ(rdmapmd_dereg_mr(middle), 0);
   expect_a_working_write();
+}
+
+TEST_F(Rings, AndTheTableOfXrcTargetsGiveOnlyValuesInRange) {
+  rdmapmd_xrcd* xrcd = check(b.try_xrcd());
+  const uint32_t srq = number_of(b.make_xrc_srq(b.xrc_srq_init(xrcd, b.cq)));
+  const Buffer& buffer = a.make_buffer(8);
+  for (size_t at = 0; at < sizeof(ibv_qp_attr); ++at) {
+    const auto psn = static_cast<uint32_t>(0xabc000 + at);
+    const Pair pair = connect({a.make_initiator(), b.make_target(xrcd)}, {.psn = psn});
+    // Its two copies of the attributes, which begin that far before their sequence numbers.
+    const std::span table = mapped("SYSV").front().first(1 << 20);
+    const auto mark = std::bit_cast<std::array<uint8_t, 4>>(psn);
+    for (auto found = table.begin();
+         (found = std::search(found, table.end(), mark.begin(), mark.end())) != table.end(); found += 8)
+      if (std::equal(mark.begin(), mark.end(), found + 4))
+        (&*found - offsetof(ibv_qp_attr, rq_psn))[at] = 0xff;
+    post(pair.a, {.opcode = IBV_WR_RDMA_READ, .local = {buffer.part(0, 0)}, .srq = srq});
+    settle();
+    const ibv_qp_attr seen = attributes_of(pair.b);
+    EXPECT_TRUE(seen.qp_state <= IBV_QPS_ERR && seen.path_mtu <= IBV_MTU_4096 &&
+                seen.max_dest_rd_atomic <= 128 && seen.timeout < 32 && seen.dest_qp_num >> 24 == 0)
+        << "byte " << at;
+    EXPECT_EQ(a.destroy(pair.a) + b.destroy(pair.b), 0);
+  }
 }
 
 TEST_F(Rings, ThatAreFullHoldTheSenderBackAndLoseNothing) {

@@ -154,7 +154,11 @@ XrcTable::Terms XrcTable::read(const Target& target) {
   if (!sound) attributes.path_mtu = IBV_MTU_256;
   if (!sound || (events >> 32 == terms.epoch && (events & Target::kFailed) != 0))
     attributes.qp_state = IBV_QPS_ERR;
-  attributes.min_rnr_timer %= 32;
+  for (uint8_t* fetches : {&attributes.max_rd_atomic, &attributes.max_dest_rd_atomic})
+    *fetches = std::min<uint8_t>(*fetches, config::kMaxFetches);
+  for (uint8_t* time : {&attributes.timeout, &attributes.min_rnr_timer}) *time %= 32;
+  for (uint8_t* retries : {&attributes.retry_cnt, &attributes.rnr_retry}) *retries %= 8;
+  attributes.dest_qp_num &= wire::kQpNumberMask;
   return terms;
 }
 

@@ -1,0 +1,53 @@
+rdmapmd-run(1)
+
+# NAME
+
+rdmapmd-run - run an unmodified verbs program on rdmapmd
+
+# SYNOPSIS
+
+*rdmapmd-run* [*--device* _DEVARGS_] [*--eal* _ARGS_] [*--pcap* _FILE_] _COMMAND_...
+
+# DESCRIPTION
+
+Runs _COMMAND_ with rdmapmd's own libibverbs and librdmacm in place of the system's. It sees one device,
+*rdmapmd0*. By default that is shared memory between this user's processes, which needs no root, hugepages or card.
+
+# OPTIONS
+
+*--device* _DEVARGS_
+	The adapter: *shm*, a DPDK port as in *roce,port=0000:03:00.0,ip=192.0.2.1/24*, or a card's PCI address. It is
+	tried before the command starts.
+
+*--eal* _ARGS_
+	EAL's options. By default EAL probes only the PCI address in _DEVARGS_.
+
+*--pcap* _FILE_
+	Write the frames of the command's processes to _FILE_.
+
+*--help*, *--version*
+	Print that, and exit.
+
+# ENVIRONMENT
+
+*RDMAPMD_DEVICE*, *RDMAPMD_EAL*
+	As *--device* and *--eal*.
+
+*RDMAPMD_VERBOSE*
+	If set, the cause of each refused call is logged.
+
+# EXIT STATUS
+
+The command's own. Otherwise 125 for a bad option or device, 126 for a command that cannot run, and 127 for one that
+is not found.
+
+# EXAMPLE
+
+```
+rdmapmd-run rping -s -V &
+rdmapmd-run rping -c -V -C 10 -a 127.0.0.1
+```
+
+# SEE ALSO
+
+*testrdma*(1), and _facade.md_ in rdmapmd's manual for what runs and how it differs from the kernel's verbs.

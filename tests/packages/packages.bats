@@ -1,0 +1,46 @@
+#!/usr/bin/env bats
+# Each way to get rdmapmd. They start from the latest commit, as a user's clone does.
+
+setup() {
+  git clone -q "file://$(git -C "$BATS_TEST_DIRNAME" rev-parse --show-toplevel)" "$BATS_TEST_TMPDIR/rdmapmd"
+  cd "$BATS_TEST_TMPDIR/rdmapmd" || return
+  isolated=$BATS_TEST_DIRNAME/../clients/isolated
+}
+
+@test "readme: its commands run as written, and what they install works without the clone" {
+  export HOME=$BATS_TEST_TMPDIR/home
+  # The tests are what is running.
+  sed -n 's/^    //p' README.md | grep -v '^./dev test' >../commands
+  grep -c '' ../commands
+  "$isolated" timeout 1200 bash -ex ../commands 3>&-
+  cd ..
+  rm -rf rdmapmd
+  PATH=$HOME/.local/bin:$PATH PKG_CONFIG_PATH=$(dirname "$(find "$HOME" -name rdmapmd.pc)") \
+    "$isolated" "$BATS_TEST_DIRNAME/use-it" 3>&-
+}
+
+@test "subproject: a program in C builds and runs with it" {
+  mkdir -p ../user/subprojects
+  cp app/examples/xrc_fan_out.c ../user
+  cd ../user
+  mv ../rdmapmd subprojects
+  cat >meson.build <<<"project('user', 'c')
+executable('fan', 'xrc_fan_out.c', dependencies: dependency('rdmapmd'))"
+  meson setup build --buildtype plain --force-fallback-for rdmapmd
+  ninja -C build
+  "$isolated" build/fan | grep 'message 2'
+}
+
+@test "debian: the packages install on a clean Debian 12, and leave its libibverbs alone" {
+  ./dev package
+  local package
+  for package in build/packages/*.deb; do dpkg-deb --contents "$package"; done | grep -E 'lib(ibverbs|rdmacm)' >../facade
+  [[ $(grep -c /rdmapmd/lib ../facade) == 2 && $(grep -c '' ../facade) == 2 ]]
+  ((EUID == 0)) || skip "making a clean system needs root"
+  # shellcheck disable=SC2016  # the hooks expand it
+  mmdebstrap --variant apt --include gcc,libc6-dev,pkgconf,ibverbs-utils --format null \
+    --include "$(echo "$PWD"/build/packages/*.deb)" --hook-dir /usr/share/mmdebstrap/hooks/file-mirror-automount \
+    --customize-hook "copy-in $BATS_TEST_DIRNAME/use-it /tmp" \
+    --customize-hook 'chroot "$1" dpkg --verify libibverbs1 librdmacm1 | { ! grep .; }' \
+    --customize-hook 'unshare --net chroot --userspec nobody "$1" env HOME=/tmp TMPDIR=/tmp /tmp/use-it' bookworm /dev/null 3>&-
+}
