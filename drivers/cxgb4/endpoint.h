@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cxgb4/group.h"
+#include "rdmadev/endpoint.h"
 
 namespace rdmapmd::cxgb4 {
 

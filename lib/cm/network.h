@@ -3,7 +3,7 @@
 #include <chrono>
 
 #include "cm/address.h"
-#include "rdmadev/driver.h"
+#include "rdmadev/endpoint.h"
 
 namespace rdmapmd::cm {
 

@@ -1,5 +1,6 @@
 // The C API for connection management.
 #include "rdmadev/boundary.h"
+#include "rdmadev/endpoint.h"
 #include "rdmapmd_config.h"
 
 using namespace rdmapmd;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "rdmadev/endpoint.h"
 #include "rdmadev/qp_rules.h"
 
 namespace rdmapmd {
@@ -84,24 +85,6 @@ Result<> Qp::change(const ibv_qp_attr& given, int mask) {
   RDMAPMD_TRY(modify(*next, mask));
   attributes = *next;
   return {};
-}
-
-Cm::~Cm() {
-  set_qp(nullptr);
-  while (!unseen_.empty()) delete &unseen_.front().member;
-}
-
-void Cm::raise(const rdmapmd_cm_event& event) {
-  CmEvent& place = events_.at(raised_++);
-  place.event = event;
-  group.cm_events.push_back(place);
-}
-
-void Cm::set_qp(Qp* next) {
-  if (qp != nullptr) qp->cm = nullptr;
-  if (next != nullptr && next->cm != nullptr) next->cm->qp = nullptr;
-  qp = next;
-  if (qp != nullptr) qp->cm = this;
 }
 
 }  // namespace rdmapmd

@@ -1,6 +1,7 @@
-// The driver interface. A driver derives from each class. The C API checks arguments against the device's
-// limits and the rules of verbs before it calls one, and these base classes keep the counts and events.
-// Control operations may throw std::bad_alloc or Failure, and must then have changed nothing.
+// The driver interface. A driver derives from each class, here and in endpoint.h. The C API checks arguments
+// against the device's limits and the rules of verbs before it calls one, and these base classes keep the
+// counts and events. Control operations may throw std::bad_alloc or Failure, and must then have changed
+// nothing.
 #pragma once
 
 #include <array>
@@ -72,8 +73,6 @@ Posted post_receives(std::span<const ibv_recv_wr> requests, uint32_t room, uint3
 }
 
 inline auto lacks(std::string_view what) { return fail(EOPNOTSUPP, "the adapter has no {}", what); }
-
-inline auto takes_no_paths() { return fail(EOPNOTSUPP, "only an InfiniBand port takes path records"); }
 
 // Which XRC domain is wanted.
 struct DomainKey {
@@ -370,63 +369,6 @@ class TargetQp : public Qp {
 
  protected:
   using Qp::Qp;
-};
-
-// An endpoint of connection management. The driver moves the QP from state to state, as iWARP needs.
-class Cm : public rdmapmd_cm {
- public:
-  virtual ~Cm();
-
-  virtual Result<> bind(const sockaddr& address) = 0;
-  virtual Result<> listen(int backlog) = 0;
-  virtual Result<> resolve(const sockaddr& peer) = 0;
-  virtual Result<> follow(const ibv_path_record& /*path*/) { return takes_no_paths(); }
-  // In these `param` has its type, and its QP's number, filled in.
-  virtual Result<> connect(const rdmapmd_cm_param& param) = 0;
-  virtual Result<> accept(const rdmapmd_cm_param& param) = 0;
-  virtual Result<> reject(std::span<const uint8_t> private_data) = 0;
-  // Of a request. Once this has succeeded the endpoint is an empty shell.
-  virtual Result<> hand_over(Group& target) = 0;
-  virtual Result<> establish() = 0;
-  virtual Result<> disconnect() = 0;
-  // Returns the mask.
-  virtual Result<int> qp_attributes(ibv_qp_attr& attributes) const = 0;
-  [[nodiscard]] virtual rdma_addr addresses() const = 0;
-
-  // Either may be destroyed first.
-  void set_qp(Qp* next);
-  // Of a request. Until its event is handed out it is in the listener's backlog, and ends with the listener.
-  void wait_at(Cm& listener) { waiting_.emplace(*this, listener); }
-  void on_handed_out() { waiting_.reset(); }
-
-  Group& group;
-  void* context;
-  Qp* qp = nullptr;
-
- protected:
-  Cm(Group& owner, void* own_context)
-      : group(owner), context(own_context), counted_(&owner.endpoints), of_group_(&owner.users) {}
-
-  void raise(const rdmapmd_cm_event& event);
-  // Of a listener.
-  [[nodiscard]] uint32_t unseen_requests() const { return unseen_count_.count(); }
-
- private:
-  struct Waiting {
-    Waiting(Cm& request, Cm& listener)
-        : listed(request, listener.unseen_), counted(&listener.unseen_count_) {}
-
-    Entry<Cm> listed;
-    Use counted;
-  };
-
-  Use counted_, of_group_;
-  // The longest life has a request or a response, establishment, disconnection and the end of time-wait.
-  std::array<CmEvent, 4> events_;
-  uint8_t raised_ = 0;
-  List<Entry<Cm>> unseen_;
-  Usage unseen_count_;
-  std::optional<Waiting> waiting_;
 };
 
 inline constexpr std::string_view kAnyPciAddress = "a PCI address";

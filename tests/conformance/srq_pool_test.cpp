@@ -2,6 +2,7 @@
 #include <rte_mbuf.h>
 
 #include "srq.h"
+#include "support/pool.h"
 
 namespace rdmapmd::test {
 namespace {
@@ -11,20 +12,18 @@ struct WithPool {
   static constexpr unsigned kMbufs = 21;
   static constexpr uint16_t kRoom = 4096;
 
-  std::unique_ptr<rte_mempool, decltype(&rte_mempool_free)> pool{
-      rte_pktmbuf_pool_create("fed", kMbufs, 0, 0, RTE_PKTMBUF_HEADROOM + kRoom, SOCKET_ID_ANY),
-      rte_mempool_free};
+  const Pool pool{kMbufs, kRoom};
 };
 
 class PoolFedSrq : protected WithPool, public WithSrq {
  protected:
   PoolFedSrq() {
     rdmapmd_srq_init init = b.srq_init(8);
-    init.pool = pool.get();
+    init.pool = pool;
     srq = check(b.try_make(init));
   }
 
-  [[nodiscard]] unsigned taken() const { return rte_mempool_in_use_count(pool.get()); }
+  [[nodiscard]] unsigned taken() const { return rte_mempool_in_use_count(pool); }
 };
 RDMAPMD_FOR_EVERY_DRIVER(PoolFedSrq);
 

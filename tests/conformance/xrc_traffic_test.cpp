@@ -2,6 +2,7 @@
 #include <rte_mbuf.h>
 
 #include "conformance/xrc.h"
+#include "support/pool.h"
 
 namespace rdmapmd::test {
 
@@ -187,10 +188,9 @@ TEST_P(Xrc, SrqRaisesItsLimitEvent) {
 }
 
 TEST_P(Xrc, SrqCanBeFedFromAPool) {
-  const std::unique_ptr<rte_mempool, decltype(&rte_mempool_free)> pool(
-      rte_pktmbuf_pool_create("xrc", 31, 0, 0, 1024, SOCKET_ID_ANY), rte_mempool_free);
+  const Pool pool(31, 896);
   rdmapmd_srq_init init = b.xrc_srq_init(xrcd, first.cq, 7);
-  init.pool = pool.get();
+  init.pool = pool;
   rdmapmd_srq* srq = b.make_xrc_srq(init);
   const Pair pair = connect_xrc();
   EXPECT_EQ(run(pair, message_to(number_of(srq), 100)), IBV_WC_SUCCESS);
@@ -205,7 +205,6 @@ TEST_P(Xrc, SrqCanBeFedFromAPool) {
       IBV_WC_SUCCESS);
   EXPECT_EQ(run(pair, message_to(number_of(srq))), IBV_WC_SUCCESS);
   ASSERT_EQ(b.destroy(srq), 0);
-  EXPECT_TRUE(rte_mempool_full(pool.get()));
 }
 
 }  // namespace

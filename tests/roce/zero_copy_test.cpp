@@ -3,6 +3,7 @@
 #include <rte_mbuf.h>
 
 #include "roce.h"
+#include "support/pool.h"
 
 namespace rdmapmd::test {
 namespace {
@@ -91,17 +92,14 @@ TEST_F(Attached, AnAckEndsTheLoanOfAPortThatFreesLate) {
 }
 
 struct WithReceivePool {
-  ~WithReceivePool() { EXPECT_TRUE(rte_mempool_full(pool.get())); }
-
-  std::unique_ptr<rte_mempool, decltype(&rte_mempool_free)> pool{
-      rte_pktmbuf_pool_create("own", 64, 0, 0, 5300, SOCKET_ID_ANY), rte_mempool_free};
+  const Pool pool{64, 5172};
 };
 
 class InPlace : protected WithReceivePool, public PortTest {
  protected:
-  InPlace() : PortTest("", ",pool=own") {
+  InPlace() : PortTest("", std::string(",pool=") + pool.name()) {
     rdmapmd_srq_init init = b.srq_init(8);
-    init.pool = ports().b.pool = pool.get();
+    init.pool = ports().b.pool = pool;
     srq = check(b.try_make(init));
   }
 
@@ -110,7 +108,7 @@ class InPlace : protected WithReceivePool, public PortTest {
     rte_mbuf* mbuf = check(rdmapmd_wc_mbuf(&wc));
     const auto* data = rte_pktmbuf_mtod(mbuf, const uint8_t*);
     Bytes message(data, data + mbuf->data_len);
-    EXPECT_EQ(mbuf->pool, pool.get());
+    EXPECT_EQ(mbuf->pool, pool);
     EXPECT_EQ(mbuf->pkt_len, wc.byte_len);
     offset = mbuf->data_off - RTE_PKTMBUF_HEADROOM;
     rte_pktmbuf_free(mbuf);
@@ -147,7 +145,7 @@ TEST_F(InPlace, ADatagramHasTheSameGrhAsACopiedOne) {
                           .remote = {receiver, kQkey},
                           .destination = a.make_ah(b.gid(gid_index), gid_index)};
     std::vector<Bytes> seen;
-    for (rte_mempool* from : {pool.get(), static_cast<rte_mempool*>(nullptr)}) {
+    for (rte_mempool* from : std::array<rte_mempool*, 2>{pool, nullptr}) {
       ports().b.pool = from;
       post(sender, request);
       seen.push_back(next_message());

@@ -23,6 +23,7 @@ class Pool : Pinned {
     rte_mempool_free(pool_);
   }
 
+  [[nodiscard]] const char* name() const { return pool_->name; }
   operator rte_mempool*() const { return pool_; }
 
  private:

@@ -33,7 +33,7 @@ struct InvalidateSegment {
 
 struct Cqe {
   static constexpr uint8_t kOfSend = 0x40, kOpcodeBits = 0x1f;
-  static constexpr uint8_t kWriteImmediate = 0, kSend = 1, kSendImmediate = 2, kSendInvalidate = 3;
+  static constexpr uint8_t kWriteImmediate = 0, kSend = 1, kSendInvalidate = 3;
   static constexpr uint8_t kError = 0x1e;
   static constexpr uint32_t kTagged = 1 << 29, kHasGrh = 1U << 31, kNumberBits = 0xffffff;
 

@@ -1,0 +1,23 @@
+#include "rdmadev/endpoint.h"
+
+namespace rdmapmd {
+
+Cm::~Cm() {
+  set_qp(nullptr);
+  while (!unseen_.empty()) delete &unseen_.front().member;
+}
+
+void Cm::raise(const rdmapmd_cm_event& event) {
+  CmEvent& place = events_.at(raised_++);
+  place.event = event;
+  group.cm_events.push_back(place);
+}
+
+void Cm::set_qp(Qp* next) {
+  if (qp != nullptr) qp->cm = nullptr;
+  if (next != nullptr && next->cm != nullptr) next->cm->qp = nullptr;
+  qp = next;
+  if (qp != nullptr) qp->cm = this;
+}
+
+}  // namespace rdmapmd
