@@ -82,7 +82,9 @@ class Meter {
  public:
   explicit Meter(const Card& card) : card_(card) {
     rdmapmd_query_gid(device_, 1, 0, &gid_);
-    if (gid_.gid_type == IBV_GID_TYPE_IB) activate_port();
+    if (ibv_port_attr port{};
+        rdmapmd_query_port(device_, 1, &port) == 0 && port.link_layer == IBV_LINK_LAYER_INFINIBAND)
+      activate_port();
     part_ = {reinterpret_cast<uintptr_t>(buffer_.data()), kSize,
              made(rdmapmd_reg_mr(pd_, buffer_.data(), kSize, IBV_ACCESS_LOCAL_WRITE))->lkey};
     fmt::print(

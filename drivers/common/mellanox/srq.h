@@ -29,7 +29,7 @@ class Srq final : public rdmapmd::Srq, public Link<Srq>, Subject {
     const uint32_t index = kFamily == Family::connectx ? place : place >> place_shift_;
     if (!is_posted(index)) [[unlikely]]
       return false;
-    wc.wr_id = release(index, kFamily == Family::connectx ? index : index << place_shift_ | 1);
+    wc.wr_id = release(index, kFamily == Family::connectx ? index : place | 1);
     if (!is_pool_fed()) return true;
     wc.wc_flags |= RDMAPMD_WC_MBUF;
     set_mbuf_lengths({&wc, 1});

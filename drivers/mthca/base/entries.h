@@ -53,11 +53,13 @@ inline void describe_send(const Cqe& cqe, ibv_wc& wc) {
 inline void describe_receive(const Cqe& cqe, bool of_datagrams, ibv_wc& wc) {
   constexpr uint32_t kWritesWithImmediate = 1 << 0x09 | 1 << 0x0b;
   constexpr uint32_t kWithImmediate = 1 << 0x03 | 1 << 0x05 | kWritesWithImmediate;
+  const uint8_t opcode =
+      cqe.opcode;  // before any store, which might change it for all that the compiler knows
   wc.opcode = IBV_WC_RECV;
-  if (cqe.is_error()) [[unlikely]]
+  if (opcode >= Cqe::kError) [[unlikely]]
     return describe_error(cqe, wc);
   wc.byte_len = cqe.length;
-  if (const unsigned operation = cqe.opcode & 0x1fU; (kWithImmediate >> operation & 1) != 0) {
+  if (const unsigned operation = opcode & 0x1fU; (kWithImmediate >> operation & 1) != 0) {
     if ((kWritesWithImmediate >> operation & 1) != 0) wc.opcode = IBV_WC_RECV_RDMA_WITH_IMM;
     wc.wc_flags = IBV_WC_WITH_IMM;
     wc.imm_data = std::bit_cast<uint32_t>(cqe.immediate);
