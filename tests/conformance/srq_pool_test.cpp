@@ -49,7 +49,9 @@ TEST_P(PoolFedSrq, UsesThePoolsLastMbufAndThenMakesSendersWait) {
   const std::vector<ibv_wc> kept = completions(b.cq, kMbufs);
   EXPECT_EQ(kept.size(), kMbufs);
   for (const ibv_wc& wc : kept) rte_pktmbuf_free(rdmapmd_wc_mbuf(&wc));
-  EXPECT_EQ(completion(b.cq).status, IBV_WC_SUCCESS);
+  const ibv_wc last = completion(b.cq);
+  EXPECT_EQ(last.status, IBV_WC_SUCCESS);
+  rte_pktmbuf_free(rdmapmd_wc_mbuf(&last));
 }
 
 TEST_P(PoolFedSrq, HandsOverAnEmptyMbufWithAnErrorOrAWrite) {
@@ -61,6 +63,7 @@ TEST_P(PoolFedSrq, HandsOverAnEmptyMbufWithAnErrorOrAWrite) {
   for (const ibv_wc& wc : found) {
     ASSERT_NE(rdmapmd_wc_mbuf(&wc), nullptr);
     EXPECT_EQ(rdmapmd_wc_mbuf(&wc)->pkt_len, 0U);
+    rte_pktmbuf_free(rdmapmd_wc_mbuf(&wc));
   }
 }
 

@@ -9,6 +9,7 @@
 #include "support/connecting.h"
 #include "support/forked.h"
 #include "support/holdings.h"
+#include "support/require.h"
 #include "support/sleeping.h"
 
 namespace rdmapmd::test {
@@ -35,21 +36,22 @@ TEST(Caps, OnMemoryRefuseNewQueuesAndLeaveTheOldOnesWorking) {
     const Pair pair{node.make_qp(), node.make_qp()};
     bring_up(pair.a, Terms{}.attributes(node.gid(), rdmapmd_qp_num(pair.b)));
     bring_up(pair.b, Terms{}.attributes(node.gid(), rdmapmd_qp_num(pair.a)));
-    bool holds = carries_a_write(node, pair);
+    require(carries_a_write(node, pair), "it works without a cap");
+    std::vector<rdmapmd_qp*> made;
+    made.reserve(1 << 16);
     rlim_t pages = 0;
     std::ifstream("/proc/self/statm") >> pages;
     set_cap(RLIMIT_AS, pages * static_cast<rlim_t>(getpagesize()) + (32 << 20));
 
     rdmapmd_cq_init largest{.size = sizeof largest, .entries = static_cast<uint32_t>(node.limits().max_cqe)};
     rdmapmd_qp_init init = node.qp_init();
-    holds &= refusal(rdmapmd_create_cq(node.group, &largest)) == ENOMEM;
-    rdmapmd_qp* last = nullptr;
-    while (rdmapmd_qp* made = rdmapmd_create_qp(node.group, &init)) last = made;
-    holds &= rte_errno == ENOMEM && std::string_view(rdmapmd_error()).starts_with("out of memory");
-    holds &= carries_a_write(node, pair) && rdmapmd_destroy_qp(last) == 0 &&
-             rdmapmd_create_qp(node.group, &init) != nullptr;
-    _exit(holds ? 0 : 1);
-    return false;
+    require(refusal(rdmapmd_create_cq(node.group, &largest)) == ENOMEM, "a large queue is refused");
+    while (rdmapmd_qp* qp = rdmapmd_create_qp(node.group, &init)) made.push_back(qp);
+    require(rte_errno == ENOMEM && std::string_view(rdmapmd_error()).starts_with("out of memory"),
+            "the cause is named");
+    require(carries_a_write(node, pair), "traffic goes on");
+    for (rdmapmd_qp* qp : made) check(rdmapmd_destroy_qp(qp));
+    return node.make_qp() != nullptr;
   });
   EXPECT_TRUE(capped.succeeds());
 }
