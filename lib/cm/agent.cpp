@@ -63,7 +63,9 @@ void Agent::on_stray(const Mad& mad, const Address& from) {
   if (mad.kind() == Kind::disconnect)
     send({Mad::of(Ids{recipient, sender}, mad.transaction, Kind::disconnected), from, {sender}});
   if (mad.kind() == Kind::reply) refuse(mad, from, Reason::invalid_id);
-  // The farewell of an endpoint that is gone has been heard.
+  // Only these show that the farewell of an endpoint that is gone is needed no more.
+  if (mad.kind() != Kind::disconnect && mad.kind() != Kind::disconnected && mad.kind() != Kind::rejection)
+    return;
   Record* record = ledger_.find(recipient);
   if (record != nullptr && record->endpoint == nullptr && record->repeated && record->repeated->gid == from)
     let_fade(*record);

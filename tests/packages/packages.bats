@@ -37,10 +37,5 @@ executable('fan', 'xrc_fan_out.c', dependencies: dependency('rdmapmd'))"
   for package in build/packages/*.deb; do dpkg-deb --contents "$package"; done | grep -E 'lib(ibverbs|rdmacm)' >../facade
   [[ $(grep -c /rdmapmd/lib ../facade) == 2 && $(grep -c '' ../facade) == 2 ]]
   ((EUID == 0)) || skip "making a clean system needs root"
-  # shellcheck disable=SC2016  # the hooks expand it
-  mmdebstrap --variant apt --include gcc,libc6-dev,pkgconf,ibverbs-utils --format null \
-    --include "$(echo "$PWD"/build/packages/*.deb)" --hook-dir /usr/share/mmdebstrap/hooks/file-mirror-automount \
-    --customize-hook "copy-in $BATS_TEST_DIRNAME/use-it /tmp" \
-    --customize-hook 'chroot "$1" dpkg --verify libibverbs1 librdmacm1 | { ! grep .; }' \
-    --customize-hook 'unshare --net chroot --userspec nobody "$1" env HOME=/tmp TMPDIR=/tmp /tmp/use-it' bookworm /dev/null 3>&-
+  "$BATS_TEST_DIRNAME/on-a-clean-system" "$PWD"/build/packages/*.deb 3>&-
 }

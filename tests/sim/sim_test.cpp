@@ -143,6 +143,13 @@ TEST(Managed, AFewPercentOfEveryHarmMakesNoPeerUnreachable) {
   EXPECT_GT(outcome.messages, outcome.established);
 }
 
+// In this run a late copy of the reply reaches a client that has gone, and is no answer to its farewell.
+TEST(Managed, AFarewellIsRepeatedUntilItIsAnswered) {
+  Dice dice(24293);
+  ConnectionsOutcome outcome;
+  EXPECT_NO_THROW(simulate_connections(dice, any<3'000'000>(dice), outcome));
+}
+
 TEST(Managed, InAnyWeather) {
   const auto [attempts, established, rejected, unreachable, messages] = connect_in(any<3'000'000>);
   EXPECT_TRUE(established > 0 && rejected > 0 && unreachable > 0);
