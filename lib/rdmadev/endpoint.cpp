@@ -4,6 +4,7 @@ namespace rdmapmd {
 
 Cm::~Cm() {
   set_qp(nullptr);
+  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDelete): each leaves the list as it ends
   while (!unseen_.empty()) delete &unseen_.front().member;
 }
 

@@ -209,7 +209,8 @@ void discovery(Input& input) {
     live.wire.give(1, frame);
     live.stage.turn();
 
-    const Bytes bare = untagged(frame, live.wire.vlan), exact(bare);
+    const Bytes bare = untagged(frame, live.wire.vlan),
+                exact(bare.begin(), bare.end());  // with no spare room
     if (const auto message = wire::Discovery::parse(exact)) neighbours.on_message(*message, now);
     std::ignore = wire::refuse_tcp(exact, self);
     if (neighbours.deadline() <= now) neighbours.run_timers(now);

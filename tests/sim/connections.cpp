@@ -79,7 +79,7 @@ class Connections {
     end.cm = make_endpoint(kClient, &end);
     require(rdmapmd_cm_resolve(end.cm, address_) == 0 && rdmapmd_cm_connect(end.cm, &param) == 0,
             "a client can connect");
-    if (dice_.percent(10)) later(3s, [this, &end] { destroy(end); });
+    if (dice_.percent(10)) later(3s, [&end] { destroy(end); });
   }
 
   // Either call is refused if the client has given up meanwhile.
