@@ -77,6 +77,7 @@ class Endpoint final : public Cm {
 
   void announce(const Mad& request, const Address& from, uint16_t port);
   void take_request(const Request& request, rdmapmd_cm_event& event);
+  bool is_too_early(const Rejection& rejection);
   void on_reply(const Reply& reply);
   void on_lookup_reply(const LookupReply& reply);
   void on_rejection(int reason, std::span<const uint8_t> private_data = {});
@@ -92,7 +93,7 @@ class Endpoint final : public Cm {
   uint32_t peer_id_ = 0;
   uint64_t transaction_ = id_;
   State state_ = State::idle;
-  bool bound_ = false;
+  bool bound_ = false, was_too_early_ = false;
   std::optional<Use> half_open_;
   int backlog_ = 0;
   uint8_t retries_ = Agent::kMaxRetries;

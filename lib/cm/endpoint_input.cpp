@@ -116,7 +116,9 @@ void Endpoint::on_message(const Mad& mad) {
   switch (mad.kind()) {
     case Kind::reply: return on_reply(mad.as<Reply>());
     case Kind::lookup_reply: return on_lookup_reply(mad.as<LookupReply>());
-    case Kind::rejection: return on_rejection(mad.as<Rejection>().reason, mad.as<Rejection>().private_data);
+    case Kind::rejection:
+      if (is_too_early(mad.as<Rejection>())) return;
+      return on_rejection(mad.as<Rejection>().reason, mad.as<Rejection>().private_data);
     case Kind::receipt:
       if (state_ == State::asking || state_ == State::replied) record_.retries = Agent::kMaxRetries;
       return;
@@ -135,6 +137,13 @@ void Endpoint::on_message(const Mad& mad) {
       return;
     default: return;
   }
+}
+
+// perftest and its kin tell their peer to connect before they have bound their port. On one device a request
+// takes no time to resolve, and wins that race. So the first refusal does not count, and it is repeated.
+bool Endpoint::is_too_early(const Rejection& rejection) {
+  return state_ == State::asking && rejection.reason == static_cast<uint16_t>(Reason::no_listener) &&
+         path_.source_gid == path_.destination_gid && !std::exchange(was_too_early_, true);
 }
 
 void Endpoint::on_repeated_request() {

@@ -120,6 +120,15 @@ TEST_F(Processes, OneThatIsKilledFreesItsPort) {
   next(RDMA_CM_EVENT_REJECTED);
 }
 
+TEST_F(Processes, OneThatListensAMomentLateIsStillFound) {
+  const SocketAddress late(node.gid(), kCmPort + 1);
+  dial(node.make_cm(), late, offer(node.make_qp()));
+  for (int i = 0; i < 4; ++i) node.wake(), node.progress();
+  listen_on(node.make_cm(), late);
+  EXPECT_TRUE(node.cm_events().empty());
+  next(RDMA_CM_EVENT_CONNECT_REQUEST);
+}
+
 TEST_F(Processes, OneThatIsStoppedHoldsUpNoOther) {
   Forked& sleeper = start_echo();
   const Connection stalled = take_connection();

@@ -30,7 +30,8 @@ class Connections {
   }
 
   void run(ConnectionsOutcome& outcome) {
-    for (; now_ != transport::kNever; now_ = next_event()) {
+    for (Time next{}; next != transport::kNever; next = next_event()) {
+      now_ = next;
       require(now_ < 1h, "the hosts come to rest");
       network_.deliver(now_);
       while (!plans_.empty() && plans_.begin()->first <= now_) plans_.extract(plans_.begin()).mapped()();
