@@ -39,7 +39,7 @@ inline uint16_t count_of(Posted posted) {
 // Inlined, so that the compiler knows what follows to have no null pointer.
 template <class... Pointers>
 [[gnu::always_inline]] inline Result<> require(std::string_view what, const Pointers*... pointers) {
-  if (((pointers == nullptr) || ...)) return fail(EINVAL, "{} is NULL", what);
+  if ((!pointers || ...)) return fail(EINVAL, "{} is NULL", what);
   return {};
 }
 
