@@ -1,6 +1,7 @@
 #include "roce/xrc/table.h"
 
 #include <algorithm>
+#include <cstring>
 #include <thread>
 
 namespace rdmapmd::roce {
@@ -145,13 +146,15 @@ XrcTable::Terms XrcTable::read(const Target& target) {
   } while (before != target.changes);
   ibv_qp_attr& attributes = terms.attributes;
   const auto in_range = [](const auto& value, uint32_t least, uint32_t most) {
-    return std::bit_cast<uint32_t>(value) - least <= most - least;
+    uint32_t bits = 0;  // since even a load of an enum that is out of range is undefined
+    std::memcpy(&bits, &value, sizeof bits);
+    return bits - least <= most - least;
   };
   const uint64_t events = target.events;
   const bool sound = in_range(attributes.qp_state, IBV_QPS_RESET, IBV_QPS_INIT) ||
                      (in_range(attributes.qp_state, IBV_QPS_RTR, IBV_QPS_ERR) &&
                       in_range(attributes.path_mtu, IBV_MTU_256, IBV_MTU_4096));
-  if (!sound) attributes.path_mtu = IBV_MTU_256;
+  if (!sound || !in_range(attributes.path_mtu, 0, IBV_MTU_4096)) attributes.path_mtu = IBV_MTU_256;
   if (!sound || (events >> 32 == terms.epoch && (events & Target::kFailed) != 0))
     attributes.qp_state = IBV_QPS_ERR;
   for (uint8_t* fetches : {&attributes.max_rd_atomic, &attributes.max_dest_rd_atomic})
