@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 constexpr Time kPatience = 250ms;
 // Those that wait, as for senders that a flood has made up, neither crowd out the others nor slow each poll.
 constexpr size_t kMostWaiting = 1024, kOutboxSize = 2 * kMostWaiting;
-constexpr Time kRestPerLetter = 1us;
+constexpr Time kRestPerLetter = 10us;
 
 }  // namespace
 
@@ -48,7 +48,7 @@ void Management::fill(transport::Batch& batch, Time now) {
   };
   outbox_.erase(std::remove_if(outbox_.begin() + static_cast<ptrdiff_t>(waiting_), outbox_.end(), leaves),
                 outbox_.end());
-  if (waiting_ == 0) next_retry_ = now + static_cast<int64_t>(refused) * kRestPerLetter;
+  if (waiting_ == 0) next_retry_ = now + (static_cast<int64_t>(refused) - 1) * kRestPerLetter;
   waiting_ = refused;
 }
 
