@@ -1,7 +1,6 @@
 // What a card needs of a port, on either kind of link.
 #pragma once
 
-#include <deque>
 #include <functional>
 
 #include "models/mellanox/command.h"
@@ -65,7 +64,7 @@ class Port : Pinned {
 
   Wiring wiring;
   bool running = false;
-  std::deque<Bytes> looped;
+  std::vector<Bytes> looped;
   std::array<uint64_t, 4> traffic{};  // frames and bytes in, and out
 
  protected:

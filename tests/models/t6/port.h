@@ -30,7 +30,7 @@ class Port {
   std::set<wire::Mac> macs;
   std::optional<uint32_t> default_queue, news_queue;
   // What it has sent to itself.
-  std::deque<Bytes> looped;
+  std::vector<Bytes> looped;
 
  private:
   Function& card_;
