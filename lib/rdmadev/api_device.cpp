@@ -57,14 +57,7 @@ int rdmapmd_close(rdmapmd_device* handle) {
 }
 
 int rdmapmd_query_device(rdmapmd_device* handle, rdmapmd_device_info* info) {
-  return with_device(handle, info, [info](const Device& device) -> Result<> {
-    const size_t size = info->size;
-    if (size < sizeof *info) return fail(EINVAL, "size is {}: set it to the struct's sizeof", size);
-    std::memset(info, 0, size);
-    *info = device.info;
-    info->size = size;
-    return {};
-  });
+  return with_device(handle, info, [info](const Device& device) { return copy_out(device.info, info); });
 }
 
 int rdmapmd_query_port(rdmapmd_device* handle, uint8_t port, ibv_port_attr* attr) {

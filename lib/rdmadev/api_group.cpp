@@ -81,11 +81,14 @@ uint16_t rdmapmd_poll_events(rdmapmd_group* handle, rdmapmd_event* events, uint1
 rdmapmd_cq* rdmapmd_create_cq(rdmapmd_group* handle, rdmapmd_cq_init* init) {
   return handle_of<Cq>([=, group = static_cast<Group*>(handle)]() -> Made<Cq> {
     RDMAPMD_TRY(require("the group", group));
-    RDMAPMD_TRY(require_known_fields(init));
+    auto granted = copy_in(init);
+    RDMAPMD_TRY(granted);
     const ibv_device_attr& limits = group->device.info.attr;
-    RDMAPMD_TRY(require_range("entries", init->entries, 1, limits.max_cqe));
+    RDMAPMD_TRY(require_range("entries", granted->entries, 1, limits.max_cqe));
     RDMAPMD_TRY(require_room(group->device.cqs, limits.max_cq, "CQs"));
-    return group->create_cq(*init);
+    auto cq = group->create_cq(*granted);
+    if (cq) init->entries = granted->entries;
+    return cq;
   });
 }
 

@@ -1,6 +1,7 @@
 // Where C++ meets the C API: errors become errno values, and no exception gets out.
 #pragma once
 
+#include <rte_common.h>
 #include <rte_errno.h>
 
 #include <algorithm>
@@ -69,16 +70,62 @@ inline Result<> require_xrcd(const Group& group, const rdmapmd_xrcd* xrcd) {
   return fail(EINVAL, "an XRC SRQ or target QP needs an XRC domain of its group's device");
 }
 
-// A caller built against a later header may pass a longer struct, if it uses nothing that is new.
+// The size with which a struct that can grow was first released. A new field starts at or after that size,
+// since older programs leave the padding before it uninitialized. config/abi checks this.
+template <class Struct>
+inline constexpr size_t kFirstSize = sizeof(Struct);
+
+#define RDMAPMD_FIRST_ENDED_WITH(Struct, field) \
+  template <>                                   \
+  inline constexpr size_t kFirstSize<Struct> =  \
+      RTE_ALIGN_CEIL(offsetof(Struct, field) + sizeof(std::declval<Struct>().field), alignof(size_t))
+// NOLINTBEGIN(bugprone-sizeof-expression): the size of the pointer is meant
+RDMAPMD_FIRST_ENDED_WITH(rdmapmd_device_info, send_ops);
+RDMAPMD_FIRST_ENDED_WITH(rdmapmd_cq_init, entries);
+RDMAPMD_FIRST_ENDED_WITH(rdmapmd_srq_init, cq);
+RDMAPMD_FIRST_ENDED_WITH(rdmapmd_qp_init, xrcd);
+RDMAPMD_FIRST_ENDED_WITH(rdmapmd_cm_init, port_space);
+RDMAPMD_FIRST_ENDED_WITH(rdmapmd_cm_param, cm_retries);
+// NOLINTEND(bugprone-sizeof-expression)
+#undef RDMAPMD_FIRST_ENDED_WITH
+
+template <class Struct>
+Result<> require_size(const Struct& given) {
+  constexpr size_t kLargest = 4096;  // anything larger is an uninitialized field
+  if (given.size >= kFirstSize<Struct> && given.size <= kLargest) return {};
+  return fail(EINVAL, "size is {}: set it to the struct's sizeof", given.size);
+}
+
+// Copies the options of a caller that may be built against another version of the header. Fields that it
+// lacks become zero, and fields that this library lacks must be zero. Read only the copy.
+template <class Options>
+Result<Options> copy_in(const Options* given) {
+  RDMAPMD_TRY(require("the options argument", given));
+  RDMAPMD_TRY(require_size(*given));
+  const std::span bytes(reinterpret_cast<const uint8_t*>(given), given->size);
+  const size_t known = std::min(bytes.size(), sizeof(Options));
+  if (std::ranges::any_of(bytes.subspan(known), [](uint8_t byte) { return byte != 0; }))
+    return fail(EOPNOTSUPP, "the options use a field that this version of the library does not have");
+  Options options{};
+  std::memcpy(&options, given, known);
+  options.size = sizeof options;
+  return options;
+}
+
+// Fills in exactly `wanted->size` bytes, with zero for fields that this library lacks.
+template <class Struct>
+Result<> copy_out(Struct answer, Struct* wanted) {
+  RDMAPMD_TRY(require_size(*wanted));
+  answer.size = wanted->size;
+  std::memset(wanted, 0, answer.size);
+  std::memcpy(wanted, &answer, std::min(answer.size, sizeof answer));
+  return {};
+}
+
 template <class Options>
 Result<> require_known_fields(const Options* options) {
-  RDMAPMD_TRY(require("the options argument", options));
-  if (options->size < sizeof(Options))
-    return fail(EINVAL, "size is {}: set it to the struct's sizeof", options->size);
-  const auto* bytes = reinterpret_cast<const uint8_t*>(options);
-  if (std::any_of(bytes + sizeof(Options), bytes + options->size, [](uint8_t byte) { return byte != 0; }))
-    return fail(EOPNOTSUPP, "the options use a field that this version of the library does not have");
-  return {};
+  RDMAPMD_TRY(copy_in(options));
+  return require_range("size", options->size, sizeof(Options), INT64_MAX);
 }
 
 }  // namespace rdmapmd
