@@ -79,10 +79,10 @@ TEST_F(Threads, MakeUseAndDestroyObjectsSideBySide) {
 
 TEST_F(Threads, ConnectToOneListener) {
   constexpr size_t kRounds = 25;
-  const auto endpoint = [](int flags) {
+  const auto endpoint = [ip = own_ip()](int flags) {
     const rdma_addrinfo hints{.ai_flags = flags, .ai_port_space = RDMA_PS_TCP};
     rdma_addrinfo* info = nullptr;
-    done(rdma_getaddrinfo("127.0.0.1", "7471", &hints, &info));
+    done(rdma_getaddrinfo(ip.c_str(), "7471", &hints, &info));
     ibv_qp_init_attr init{.cap = {1, 1, 1, 1}, .sq_sig_all = 1};
     rdma_cm_id* id = nullptr;
     done(rdma_create_ep(&id, info, nullptr, &init));

@@ -1,12 +1,14 @@
-// The facade, as a verbs program sees it.
+// The facade, as a verbs program sees it. The lab also runs these tests on Linux's Soft-RoCE.
 #pragma once
 
+#include <arpa/inet.h>
 #include <gtest/gtest.h>
 #include <poll.h>
 #include <rdma/rdma_verbs.h>
 
 #include <array>
 #include <chrono>
+#include <string>
 #include <system_error>
 #include <thread>
 
@@ -40,6 +42,22 @@ class Verbs : public testing::Test {
     return opened;
   }
 
+  // The way to the device itself, by its first GID that is an IPv4 address.
+  ibv_ah_attr own_address() {
+    ibv_ah_attr attr{.grh = {.hop_limit = 64}, .is_global = 1, .port_num = 1};
+    for (;; ++attr.grh.sgid_index) {
+      done(ibv_query_gid(context, 1, attr.grh.sgid_index, &attr.grh.dgid));
+      if (IN6_IS_ADDR_V4MAPPED(&attr.grh.dgid)) return attr;
+    }
+  }
+
+  // The same address as text.
+  std::string own_ip() {
+    std::array<char, INET_ADDRSTRLEN> text{};
+    const ibv_gid gid = own_address().grh.dgid;
+    return inet_ntop(AF_INET, &gid.raw[12], text.data(), text.size());
+  }
+
   // A reliable QP that is connected to itself.
   ibv_qp* make_loop(ibv_cq* send_cq, ibv_srq* srq = nullptr) {
     ibv_qp_init_attr_ex init{.send_cq = send_cq,
@@ -55,7 +73,7 @@ class Verbs : public testing::Test {
                      .path_mtu = IBV_MTU_1024,
                      .dest_qp_num = qp->qp_num,
                      .qp_access_flags = kAccess,
-                     .ah_attr = {.port_num = 1},
+                     .ah_attr = own_address(),
                      .max_rd_atomic = 1,
                      .max_dest_rd_atomic = 1,
                      .min_rnr_timer = 1,
