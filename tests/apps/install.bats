@@ -1,8 +1,6 @@
 #!/usr/bin/env bats
 # What `meson install` gives a user.
 
-bats_require_minimum_version 1.5.0
-
 setup_file() {
   meson install -C "$BUILD" --no-rebuild --quiet --destdir "$BATS_FILE_TMPDIR"
   PKG_CONFIG_PATH=$(dirname "$(find "$BATS_FILE_TMPDIR" -name rdmapmd.pc)")
@@ -18,16 +16,6 @@ setup_file() {
     awk '$2 != "A" { print $3 }' | sort) \
     <(grep -vE '^(static|typedef)' "$(pkg-config --variable=includedir rdmapmd)/rdmapmd.h" |
       grep -oP '^\w.*\K\brdmapmd_\w+(?=\()' | sort)
-}
-
-@test "the ABI is that of the baseline" {
-  [[ -z $SANITIZE && $(uname -m) == x86_64 ]] || skip "the baseline is of a plain build for x86-64"
-  local source=$BATS_TEST_DIRNAME/../.. now=$BATS_TEST_TMPDIR/now
-  "$source/config/abi" "$BUILD/librdmapmd.so" >"$now"
-  abidiff "$source/lib/rdmadev/rdmapmd.abi" "$now"
-  # A field that moves is noticed.
-  sed -i "/<class-decl name='rdmapmd_wait'/,/<\/class-decl>/s/offset-in-bits='64'/offset-in-bits='32'/" "$now"
-  run ! abidiff "$source/lib/rdmadev/rdmapmd.abi" "$now"
 }
 
 @test "the header stands alone as C11 and as C++" {

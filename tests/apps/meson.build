@@ -1,7 +1,7 @@
 echo_client = executable('echo_client', 'echo_client.cpp', link_with: eal_main, dependencies: nodes, kwargs: quick)
 
 sanitizers = get_option('b_sanitize')
-foreach name : ['install', 'testrdma']
+foreach name : ['abi', 'install', 'testrdma']
   # These take both cores.
   test(name, bats, args: ['--tap', files(name + '.bats')], protocol: 'tap', is_parallel: false, timeout: 600,
     env: {'BUILD': meson.project_build_root(), 'SANITIZE': sanitizers == 'none' ? '' : '-fsanitize=' + sanitizers})
