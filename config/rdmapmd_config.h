@@ -8,7 +8,7 @@ namespace rdmapmd::config {
 inline constexpr uint32_t kBurst = 32;  // frames received or built at a time
 
 inline constexpr uint64_t kMaxMessageSize = uint64_t{1} << 31;
-inline constexpr uint32_t kMaxRegions = 1U << 16;  // with windows; a power of two
+inline constexpr uint32_t kMaxRegions = 1U << 20;  // with windows; a power of two
 inline constexpr uint32_t kMaxAddressHandles = 1U << 20;
 inline constexpr uint32_t kMaxMulticastGroups = 256;  // in a poll group, as is the next
 inline constexpr uint32_t kMaxMulticastQps = 256;

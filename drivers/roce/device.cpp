@@ -63,7 +63,7 @@ Device::Device(std::unique_ptr<Medium> opened)
     : rdmapmd::Device(describe(opened->facts)),
       medium(std::move(opened)),
       memory(medium->memory()),
-      keys(memory, medium->facts.slots),
+      keys(medium->facts.slots),
       stats_of_slot(medium->facts.slots),
       slots(medium->facts.slots) {}
 

@@ -69,8 +69,8 @@ Result<> Keys::check_kernel() {
               "membarrier(2) is not available: use Linux 4.14 or later, and allow it in any seccomp filter");
 }
 
-Keys::Keys(std::pmr::memory_resource& memory, uint32_t groups)
-    : table_(memory, arc4random),
+Keys::Keys(uint32_t groups)
+    : table_(arc4random),
       activity_(groups),
       loans_(groups),
       pool_key_(table_.add(

@@ -13,11 +13,11 @@ class Keys {
  public:
   // The PD and key that mempool-fed SRQs use. No QP is in that PD, and the key has no remote rights.
   static constexpr transport::PdId kPoolPd = 1;
-  static constexpr uint32_t kMaxWindows = config::kMaxRegions / 4;
+  static constexpr uint32_t kMaxWindows = 1U << 14;
   static constexpr uint32_t kMaxRegions = config::kMaxRegions - kMaxWindows - 1;
 
   static Result<> check_kernel();
-  Keys(std::pmr::memory_resource& memory, uint32_t groups);
+  explicit Keys(uint32_t groups);
 
   transport::RegionTable& table() { return table_; }
   [[nodiscard]] uint32_t pool_key() const { return pool_key_; }

@@ -1,23 +1,50 @@
 #include "transport/regions.h"
 
+#include <sys/mman.h>
+
+#include <bit>
 #include <numeric>
 
 namespace rdmapmd::transport {
+namespace {
 
-RegionTable::RegionTable(std::pmr::memory_resource& memory, std::function<uint32_t()> random,
-                         ForeignKeys* foreign)
-    : entries_(config::kMaxRegions, &memory),
-      free_slots_(config::kMaxRegions),
-      random_(std::move(random)),
-      foreign_(foreign) {
-  std::iota(free_slots_.begin(), free_slots_.end(), 0U);
+uint32_t take_at_random(std::vector<uint32_t>& numbers, uint32_t random) {
+  std::swap(numbers[random % numbers.size()], numbers.back());
+  const uint32_t taken = numbers.back();
+  numbers.pop_back();
+  return taken;
 }
 
-// The slot is drawn at random too, so that no bit of a key follows from the keys before it.
+}  // namespace
+
+RegionTable::RegionTable(std::function<uint32_t()> random, ForeignKeys* foreign)
+    : unused_blocks_(config::kMaxRegions / kBlockSlots),
+      random_(std::move(random)),
+      foreign_(foreign),
+      entries_(static_cast<Entry*>(mmap(nullptr, config::kMaxRegions * sizeof(Entry), PROT_READ,
+                                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))) {
+  if (entries_ == MAP_FAILED) throw std::bad_alloc();
+  std::iota(unused_blocks_.begin(), unused_blocks_.end(), 0U);
+}
+
+RegionTable::~RegionTable() { munmap(entries_, config::kMaxRegions * sizeof(Entry)); }
+
+void RegionTable::add_block() {
+  // Room for every slot that can come back, so that remove() allocates nothing.
+  free_slots_.reserve(std::bit_ceil(config::kMaxRegions - (unused_blocks_.size() - 1) * kBlockSlots));
+  const uint32_t block = take_at_random(unused_blocks_, random_());
+  const uint32_t first = block * kBlockSlots;
+  if (mprotect(&entries_[first], kBlockSlots * sizeof(Entry), PROT_READ | PROT_WRITE) != 0) {
+    unused_blocks_.push_back(block);
+    throw std::bad_alloc();
+  }
+  for (uint32_t slot = first; slot != first + kBlockSlots; ++slot) free_slots_.push_back(slot);
+}
+
+// Blocks and slots are drawn at random too, so that a key does not follow from the keys before it.
 uint32_t RegionTable::draw_key() {
-  std::swap(free_slots_[random_() % free_slots_.size()], free_slots_.back());
-  const uint32_t slot = free_slots_.back();
-  free_slots_.pop_back();
+  while (free_slots_.size() < kSpareSlots && !unused_blocks_.empty()) add_block();
+  const uint32_t slot = take_at_random(free_slots_, random_());
   uint32_t key = 0;
   // Programs take 0 for "no key".
   while (key == 0) key = (random_() & ~(kSlotMask << kSlotShift)) | slot << kSlotShift;

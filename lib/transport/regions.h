@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
-#include <memory_resource>
 #include <optional>
 #include <span>
 #include <vector>
@@ -43,20 +42,23 @@ class ForeignKeys {
   virtual uint8_t* translate(PdId pd, std::optional<uint32_t> peer_of, uint32_t key, uint64_t iova,
                              uint64_t length, unsigned access) = 0;
   virtual bool bind(PdId pd, uint32_t qp, const Binding& binding) = 0;
-  virtual bool invalidate(PdId pd, uint32_t key) = 0;
+  virtual bool invalidate(PdId pd, uint32_t qp, uint32_t key) = 0;
 
  protected:
   ~ForeignKeys() = default;
 };
 
 // One thread at a time adds and removes, while any number translate, bind and invalidate.
-class RegionTable {
+//
+// The table is one array in reserved address space, so it grows without moving and a lookup is one load.
+// An entry takes memory only once it has been used.
+class RegionTable : Pinned {
  public:
-  // Keys are as hard to guess as `random` is.
-  RegionTable(std::pmr::memory_resource& memory, std::function<uint32_t()> random,
-              ForeignKeys* foreign = nullptr);
+  // Keys are as hard to guess as `random` is. Throws std::bad_alloc.
+  explicit RegionTable(std::function<uint32_t()> random, ForeignKeys* foreign = nullptr);
+  ~RegionTable();
 
-  // These return the new key. The table has room for config::kMaxRegions.
+  // These return the new key. The table has room for config::kMaxRegions. They throw std::bad_alloc.
   uint32_t add(const Region& region);
   uint32_t add_window(PdId pd, ibv_mw_type type);
   // Nothing new begins to use the key. Once what had begun has ended, restore() or remove() it.
@@ -67,7 +69,7 @@ class RegionTable {
 
   // These return false, and change nothing, if they are not allowed.
   bool bind(PdId pd, uint32_t qp, const Binding& binding);
-  bool invalidate(PdId pd, uint32_t key);
+  bool invalidate(PdId pd, uint32_t qp, uint32_t key);
 
   // Null unless the key is a region's, and allows `access` to all of the range.
   [[nodiscard]] uint8_t* translate(PdId pd, uint32_t key, uint64_t iova, uint64_t length,
@@ -135,6 +137,10 @@ class RegionTable {
   // The low byte of a key is left out of the slot: verbs lets the owner of a memory window choose it.
   static constexpr unsigned kSlotShift = 8;
   static constexpr uint32_t kSlotMask = config::kMaxRegions - 1;
+  // The table grows by a block of slots at a time.
+  static constexpr uint32_t kBlockSlots = 4096;
+  // A key's slot is drawn from at least this many, until the table is nearly full.
+  static constexpr uint32_t kSpareSlots = 15 * kBlockSlots;
 
   struct alignas(kCacheLine) Entry {
     std::atomic<uint64_t> key;  // 0 if it is free
@@ -142,7 +148,7 @@ class RegionTable {
     std::atomic<uint32_t> windows;  // that are open onto a region
     // Of a window.
     uint32_t parent_key;  // 0 unless it is open
-    uint32_t qp;          // the only one that may use one of type 2
+    uint32_t qp;          // the only one that may use or invalidate one of type 2
     ibv_mw_type type;
   };
 
@@ -153,6 +159,7 @@ class RegionTable {
     return reinterpret_cast<uint8_t*>(region.host + offset);
   }
 
+  void add_block();
   uint32_t draw_key();
   [[nodiscard]] uint8_t* through_window(PdId pd, uint32_t qp, uint32_t key, uint64_t iova, uint64_t length,
                                         unsigned access) const;
@@ -161,10 +168,11 @@ class RegionTable {
 
   static uint32_t slot_of(uint32_t key) { return (key >> kSlotShift) & kSlotMask; }
 
-  std::pmr::vector<Entry> entries_;
-  std::vector<uint32_t> free_slots_;
+  std::vector<uint32_t> unused_blocks_;  // which are read-only, and read as free entries
+  std::vector<uint32_t> free_slots_;     // of the other blocks
   std::function<uint32_t()> random_;
   ForeignKeys* foreign_;
+  Entry* entries_;
 };
 
 }  // namespace rdmapmd::transport

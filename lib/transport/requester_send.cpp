@@ -100,11 +100,11 @@ bool Requester::send_data(SendRequest& request, uint32_t offset, uint32_t size, 
   if (sending_ != queue_.head()) return await_earlier_requests();
   const auto& window = *request.body<SendRequest::Window>();
   const bool binds = request.work == Work::bind;
-  const bool done =
-      binds ? connection_.regions.bind(
-                  connection_.pd, connection_.number,
-                  {request.rkey, window.region_key, window.access, request.remote_address, window.length})
-            : connection_.regions.invalidate(connection_.pd, static_cast<uint32_t>(request.operand));
+  const bool done = binds ? connection_.regions.bind(connection_.pd, connection_.number,
+                                                     {request.rkey, window.region_key, window.access,
+                                                      request.remote_address, window.length})
+                          : connection_.regions.invalidate(connection_.pd, connection_.number,
+                                                           static_cast<uint32_t>(request.operand));
   if (!done) return fail(binds ? IBV_WC_MW_BIND_ERR : IBV_WC_LOC_PROT_ERR);
   ++sending_;
   if (!queue_.retire(IBV_WC_SUCCESS, connection_.number)) failed_ = overran_cq_ = stalled_ = true;

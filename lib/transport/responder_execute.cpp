@@ -81,7 +81,7 @@ void Responder::on_send(const wire::Packet& packet, bool placed) {
     return fault({.nak = Nak::remote_operation, .receive_status = IBV_WC_LOC_PROT_ERR});
   received_ += packet.size;
   if (packet.traits.invalidate &&
-      !connection_.regions.invalidate(connection_.pd, be32toh(packet.last_word())))
+      !connection_.regions.invalidate(connection_.pd, connection_.number, be32toh(packet.last_word())))
     return fault({.nak = Nak::invalid_request, .receive_status = IBV_WC_LOC_ACCESS_ERR});
   if (!packet.traits.last || complete(packet, IBV_WC_RECV) != nullptr) accept(packet);
 }

@@ -51,12 +51,13 @@ bool RegionTable::bind(PdId pd, uint32_t qp, const Binding& binding) {
   return shuts || host != nullptr;
 }
 
-bool RegionTable::invalidate(PdId pd, uint32_t key) {
-  if (foreign_ != nullptr) return foreign_->invalidate(pd, key);
+bool RegionTable::invalidate(PdId pd, uint32_t qp, uint32_t key) {
+  if (foreign_ != nullptr) return foreign_->invalidate(pd, qp, key);
   Entry& window = entries_[slot_of(key)];
   uint64_t state = window.key;
   if (state != (kOpenWindow | key) && state != (kShutWindow | key)) return false;
   if (window.region.pd != pd || window.type != IBV_MW_TYPE_2) return false;
+  if (state == (kOpenWindow | key) && window.qp != qp) return false;
   if (!window.key.compare_exchange_strong(state, kChangingWindow)) return false;
   release_parent(window);
   state = kChangingWindow;

@@ -77,6 +77,16 @@ TEST_P(Windows, AreInvalidatedFromEitherEnd) {
   EXPECT_EQ(write(pair, start, key), IBV_WC_REM_ACCESS_ERR);
 }
 
+TEST_P(Windows, AreInvalidatedOnlyThroughTheQpThatBoundThem) {
+  ASSERT_EQ(bind(b.make_window(IBV_MW_TYPE_2)), IBV_WC_SUCCESS);
+  post(connect().b, {.opcode = IBV_WR_LOCAL_INV, .immediate = key});
+  EXPECT_NE(completion(b.cq).status, IBV_WC_SUCCESS);
+  const Pair other = connect();
+  receive(other.b, 1);
+  EXPECT_NE(run(other, {.opcode = IBV_WR_SEND_WITH_INV, .immediate = key}), IBV_WC_SUCCESS);
+  EXPECT_EQ(write(pair, start, key), IBV_WC_SUCCESS);
+}
+
 TEST_P(Windows, APeerCannotInvalidateARegion) {
   const Buffer& open = b.make_buffer(1024);
   receive(pair.b, 1);

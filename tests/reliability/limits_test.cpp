@@ -63,11 +63,14 @@ TEST_P(Limits, OfWhatAPdMakesEndInARefusal) {
     reopen([=] { cards->socket(Side::a).most_mappings = 1000; });
   std::array<uint8_t, 8> bytes{};
   const ibv_ah_attr address = Terms{}.attributes(b.gid(), 0).ah_attr;
-  const int64_t regions = fill(
-      a.limits().max_mr, [&] { return rdmapmd_reg_mr(a.pd, bytes.data(), bytes.size(), 0); },
-      rdmapmd_dereg_mr);
+  // A million regions take seconds, and the software adapter has the same table of them on every medium.
+  if (!is_software() || std::string_view(GetParam().name) == "shm") {
+    const int64_t regions = fill(
+        a.limits().max_mr, [&] { return rdmapmd_reg_mr(a.pd, bytes.data(), bytes.size(), 0); },
+        rdmapmd_dereg_mr);
+    EXPECT_TRUE(!is_software() || (regions == a.limits().max_mr && regions >= 1'000'000)) << regions;
+  }
   if (is_software()) {
-    EXPECT_EQ(regions, a.limits().max_mr);
     fill(a.limits().max_pd, [&] { return rdmapmd_alloc_pd(a.device); }, rdmapmd_dealloc_pd);
     fill(a.limits().max_mw, [&] { return rdmapmd_alloc_mw(a.pd, IBV_MW_TYPE_1); }, rdmapmd_dealloc_mw);
     fill(a.limits().max_ah, [&] { return rdmapmd_create_ah(a.pd, &address); }, rdmapmd_destroy_ah);

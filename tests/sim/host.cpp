@@ -12,7 +12,7 @@ std::pmr::memory_resource& heap() { return *std::pmr::new_delete_resource(); }
 
 // One for all hosts, because it is large.
 transport::RegionTable& regions() {
-  static transport::RegionTable table(heap(), std::mt19937());
+  static transport::RegionTable table{std::mt19937()};
   return table;
 }
 

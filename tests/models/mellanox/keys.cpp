@@ -150,9 +150,9 @@ bool Keys::bind(transport::PdId pd, uint32_t qp, const transport::Binding& bindi
   return true;
 }
 
-bool Keys::invalidate(transport::PdId pd, uint32_t key) {
+bool Keys::invalidate(transport::PdId pd, uint32_t qp, uint32_t key) {
   Entry* entry = find(pd, key);
-  if (entry == nullptr || !entry->invalidates) return false;
+  if (entry == nullptr || !entry->invalidates || (entry->parent && entry->qp != qp)) return false;
   entry->parent.reset();
   entry->length = 0;
   return true;

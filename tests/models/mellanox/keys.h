@@ -27,7 +27,7 @@ class Keys final : public transport::ForeignKeys {
   uint8_t* translate(transport::PdId pd, std::optional<uint32_t> peer_of, uint32_t key, uint64_t iova,
                      uint64_t length, unsigned access) override;
   bool bind(transport::PdId pd, uint32_t qp, const transport::Binding& binding) override;
-  bool invalidate(transport::PdId pd, uint32_t key) override;
+  bool invalidate(transport::PdId pd, uint32_t qp, uint32_t key) override;
   // Writes back what has changed in the copies.
   void settle();
 
