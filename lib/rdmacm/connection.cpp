@@ -12,11 +12,43 @@ rdmapmd_cm_param terms_of(const Id& id, const rdma_conn_param* given, const rdma
                          .qp_type = id.qp_type,
                          .conn = given != nullptr ? *given : usual,
                          .traffic_class = id.traffic_class,
-                         .ack_timeout = id.ack_timeout};
+                         .ack_timeout = id.ack_timeout.value_or(0)};
   if (param.conn.responder_resources == RDMA_MAX_RESP_RES)
     param.conn.responder_resources = usual.responder_resources;
   if (param.conn.initiator_depth == RDMA_MAX_INIT_DEPTH) param.conn.initiator_depth = usual.initiator_depth;
   return param;
+}
+
+// `step` is the native call that connects or accepts.
+int start_connection(Id& id, const rdmapmd_cm_param& param, decltype(rdmapmd_cm_connect) step) {
+  for (auto& spare : id.spare_events)
+    if (!spare) spare = std::make_unique<Event>();
+  if (const int status = disconnect_at_exit(*id.home); status != 0) return status;
+  const int status = step(id.native, &param);
+  if (status == 0) id.stage = Id::Stage::active;
+  return status;
+}
+
+bool names_no_qp(const Id& id, const rdma_conn_param* given) {
+  return id.qp == nullptr && given == nullptr && id.qp_type != IBV_QPT_UD;
+}
+
+int send_request(Id& id, const rdma_conn_param* given) {
+  if (id.route.num_paths == 0 || names_no_qp(id, given)) return -EINVAL;
+  rdmapmd_device_info info{.size = sizeof info};
+  rdmapmd_query_device(id.home->adapter().device, &info);
+  rdmapmd_cm_param param = terms_of(id, given,
+                                    {.responder_resources = static_cast<uint8_t>(info.attr.max_qp_rd_atom),
+                                     .initiator_depth = static_cast<uint8_t>(info.attr.max_qp_init_rd_atom),
+                                     .retry_count = 7,
+                                     .rnr_retry_count = 7});
+  std::vector<uint8_t> data = id.connect_data;
+  if (const auto* own = static_cast<const uint8_t*>(param.conn.private_data))
+    data.insert(data.end(), own, own + param.conn.private_data_len);
+  if (data.size() > UINT8_MAX) return -EINVAL;
+  param.conn.private_data = data.data();
+  param.conn.private_data_len = static_cast<uint8_t>(data.size());
+  return start_connection(id, param, rdmapmd_cm_connect);
 }
 
 }  // namespace
@@ -28,65 +60,56 @@ RDMAPMD_EXPORT int rdma_listen(rdma_cm_id* handle, int backlog) {
   });
 }
 
+// After a failure the listener keeps the event, so that the caller can still reject the request.
 RDMAPMD_EXPORT int rdma_get_request(rdma_cm_id* handle, rdma_cm_id** made) {
-  if (!is_known(handle) || !Id::of(handle).synchronous) return result_of(EINVAL);
+  if (!is_known(handle) || !Id::of(handle).synchronous || made == nullptr) return result_of(EINVAL);
   Id& listener = Id::of(handle);
-  rdma_cm_event* event = nullptr;
-  if (rdma_get_cm_event(listener.channel, &event) != 0) return -1;
-  if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST) {
-    rdma_ack_cm_event(event);
-    return result_of(EINVAL);
-  }
-  // The new id keeps the event, and may outlive its listener.
-  Id& id = Id::of(event->id);
-  id.receipts.owe();
-  listener.receipts.pay(1);
-  event->listen_id = nullptr;
-  id.event = event;
+  if (listener.complete() != 0) return -1;
+  if (listener.event->event != RDMA_CM_EVENT_CONNECT_REQUEST) return result_of(EINVAL);
+  Id& id = Id::of(listener.event->id);
   std::optional<ibv_qp_init_attr> attr = listener.qp_for_requests;
-  if (rdma_migrate_id(&id, nullptr) != 0 || (attr && rdma_create_qp(&id, listener.pd, &*attr) != 0)) {
-    const int error = errno;
-    rdma_destroy_id(&id);
-    return result_of(error);
-  }
+  if (attr && rdma_create_qp(&id, listener.pd, &*attr) != 0) return -1;
+
+  // The new id keeps the event, and may outlive its listener.
+  id.event = std::exchange(listener.event, nullptr);
+  id.receipts.owe();
+  std::exchange(static_cast<Event*>(id.event)->receipts, &id.receipts)->pay(1);
   *made = &id;
   return 0;
 }
 
 RDMAPMD_EXPORT int rdma_connect(rdma_cm_id* handle, rdma_conn_param* given) {
-  return request(handle, [=](Id& id) {
-    rdmapmd_device_info info{.size = sizeof info};
-    rdmapmd_query_device(rdmapmd::verbs::adapter_of(id.home->context).device, &info);
-    const rdmapmd_cm_param param =
-        terms_of(id, given,
-                 {.responder_resources = static_cast<uint8_t>(info.attr.max_qp_rd_atom),
-                  .initiator_depth = static_cast<uint8_t>(info.attr.max_qp_init_rd_atom),
-                  .retry_count = 7,
-                  .rnr_retry_count = 7});
-    return id.route.num_paths == 0 ? -EINVAL : rdmapmd_cm_connect(id.native, &param);
-  });
+  if (control(handle, [=](Id& id) { return send_request(id, given); }) != 0) return -1;
+  return Id::of(handle).complete(/*past_routing=*/true);
 }
 
-// Nothing follows the answer to a UD lookup.
 RDMAPMD_EXPORT int rdma_accept(rdma_cm_id* handle, rdma_conn_param* given) {
   const int result = control(handle, [=](Id& id) {
+    if (names_no_qp(id, given)) return -EINVAL;
     const rdmapmd_cm_param param = terms_of(id, given,
                                             {.responder_resources = id.requested.responder_resources,
                                              .initiator_depth = id.requested.initiator_depth,
                                              .rnr_retry_count = 7});
-    const int status = rdmapmd_cm_accept(id.native, &param);
+    const int status = start_connection(id, param, rdmapmd_cm_accept);
     if (status == 0 && id.qp != nullptr) id.qp->state = IBV_QPS_RTS;
     return status;
   });
-  return result != 0 || handle->qp_type == IBV_QPT_UD ? result : Id::of(handle).complete();
+  if (result != 0) return result;
+  if (handle->qp_type != IBV_QPT_UD) return Id::of(handle).complete();
+  Id::of(handle).ack_kept_event();  // no event follows a SIDR reply
+  return 0;
 }
 
 RDMAPMD_EXPORT int rdma_reject(rdma_cm_id* handle, const void* private_data, uint8_t length) {
-  return control(handle, [=](Id& id) { return rdmapmd_cm_reject(id.native, private_data, length); });
+  return control(handle, [=](Id& id) {
+    const int status = rdmapmd_cm_reject(id.native, private_data, length);
+    if (status == 0 && id.stage == Id::Stage::active) id.stage = Id::Stage::ended;
+    return status;
+  });
 }
 
 RDMAPMD_EXPORT int rdma_establish(rdma_cm_id* handle) {
-  return control(handle, [](Id& id) { return rdmapmd_cm_establish(id.native); });
+  return control(handle, [](Id& id) { return id.qp != nullptr ? -EINVAL : rdmapmd_cm_establish(id.native); });
 }
 
 // A reply is repeated until its confirmation arrives, so the hint is not needed.
@@ -94,17 +117,35 @@ RDMAPMD_EXPORT int rdma_notify(rdma_cm_id* handle, ibv_event_type event) {
   return control(handle, [=](Id&) { return event == IBV_EVENT_COMM_EST ? 0 : -EINVAL; });
 }
 
+// Programs also call it to flush a QP whose connection has failed, or is not made yet. Only an id that never
+// had a peer gets an error.
 RDMAPMD_EXPORT int rdma_disconnect(rdma_cm_id* handle) {
-  const int result = control(handle, [](Id& id) {
+  bool had_connection = false;
+  const int result = control(handle, [&had_connection](Id& id) {
     const int status = rdmapmd_cm_disconnect(id.native);
-    if (status == 0 && id.qp != nullptr) id.qp->state = IBV_QPS_ERR;
-    return status;
+    had_connection = status == 0;
+    if (id.qp != nullptr) {
+      const ibv_qp_attr flush{.qp_state = IBV_QPS_ERR};
+      if (!had_connection) rdmapmd_modify_qp(rdmapmd::verbs::Qp::of(id.qp).native, &flush, IBV_QP_STATE);
+      id.qp->state = IBV_QPS_ERR;
+    }
+    return status == -EINVAL && id.stage != Id::Stage::idle ? 0 : status;
   });
-  if (result != 0) return result;
-  const bool ended = handle->event != nullptr && handle->event->event != RDMA_CM_EVENT_ESTABLISHED;
-  return ended ? 0 : Id::of(handle).complete();
+  if (result != 0 || !had_connection) return result;
+  // A synchronous id whose connection has ended already has nothing to wait for.
+  const rdma_cm_event* kept = handle->event;
+  const bool connected = kept != nullptr && (kept->event == RDMA_CM_EVENT_ESTABLISHED ||
+                                             kept->event == RDMA_CM_EVENT_CONNECT_RESPONSE);
+  return connected ? Id::of(handle).complete() : 0;
 }
 
+// As on Linux, a QP has no remote rights until it has a peer.
 RDMAPMD_EXPORT int rdma_init_qp_attr(rdma_cm_id* handle, ibv_qp_attr* attr, int* mask) {
-  return control(handle, [=](Id& id) { return rdmapmd_cm_qp_attr(id.native, attr, mask); });
+  return control(handle, [=](Id& id) {
+    const int status = id.verbs != nullptr ? rdmapmd_cm_qp_attr(id.native, attr, mask) : -EINVAL;
+    if (status != 0) return status;
+    if (id.stage == Id::Stage::idle) attr->qp_access_flags = 0;
+    if (id.ack_timeout) attr->timeout = *id.ack_timeout;
+    return 0;
+  });
 }

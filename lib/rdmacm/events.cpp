@@ -1,84 +1,160 @@
 // Event channels, and the waiting of synchronous ids.
 #include "rdmacm/id.h"
+#include "support/rollback.h"
 
 using namespace rdmapmd::rdmacm;
 
 namespace {
 
-// A request is its listener's until it is acknowledged.
-rdmapmd::verbs::Receipts& receipts_of(const rdma_cm_event& event) {
-  return Id::of(event.listen_id != nullptr ? event.listen_id : event.id).receipts;
+void translate(const rdmapmd_cm_event& native, Event& event) {
+  event.event = native.type;
+  event.status = native.status;
+  if (native.qp_type == IBV_QPT_UD)
+    event.param.ud = {.ah_attr = native.ah_attr, .qp_num = native.conn.qp_num, .qkey = native.qkey};
+  else
+    event.param.conn = native.conn;
+  // Both members of the union begin with these two fields.
+  const uint8_t length = event.param.conn.private_data_len = native.conn.private_data_len;
+  event.param.conn.private_data = length != 0 ? event.data.data() : nullptr;
+  std::copy_n(native.private_data, length, event.data.begin());
 }
 
-Id& adopt_request(Id& listener, const rdmapmd_cm_event& event) {
-  Id& id = *new Id();
-  id.home = listener.home;
-  id.native = event.cm;
-  id.channel = listener.channel;
-  id.context = listener.context;
-  id.ps = listener.ps;
-  id.qp_type = event.qp_type;
-  id.requested = event.conn;
-  id.ack_timeout = listener.ack_timeout;
+// UD and iWARP have no path to give.
+void take_route_of_request(Id& id) {
   id.take_device();
-  id.route.path_rec = &id.path;
-  id.route.num_paths = 1;
-  rdmapmd_cm_set_context(event.cm, &id);
-  enrol(id);
-  return id;
+  id.take_route();
+  ibv_qp_attr attr{.qp_state = IBV_QPS_RTR};
+  int mask = 0;
+  if (rdmapmd_cm_qp_attr(id.native, &attr, &mask) != 0 || (mask & IBV_QP_AV) == 0) return;
+  id.path.dlid = htons(attr.ah_attr.dlid);
+  id.path.flow_label = htonl(attr.ah_attr.grh.flow_label);
+  id.path.traffic_class = attr.ah_attr.grh.traffic_class;
+  id.path.sl = attr.ah_attr.sl;
+  id.path.mtu = static_cast<uint8_t>(attr.path_mtu);
+}
+
+// A request for which there is no memory is rejected.
+void adopt_request(Id& listener, const rdmapmd_cm_event& request) try {
+  auto id = std::make_unique<Id>();
+  id->home = listener.home;
+  id->native = request.cm;
+  id->stage = Id::Stage::requested;
+  id->context = listener.context;
+  id->ps = listener.ps;
+  id->qp_type = request.qp_type;
+  id->requested = request.conn;
+  id->traffic_class = listener.traffic_class;
+  id->ack_timeout = listener.ack_timeout;
+  id->set_channel(listener.own_channel());
+  take_route_of_request(*id);
+  rdmapmd_cm_set_context(request.cm, id.get());
+
+  auto event = std::make_unique<Event>(Event{{.id = id.get(), .listen_id = &listener}});
+  translate(request, *event);
+  enrol(*id);
+  rdmapmd::Rollback registration([&id] { forget(*id); });
+  listener.raise(std::move(event));
+  registration.cancel();
+  std::ignore = id.release();
+} catch (const std::bad_alloc&) {
+  rdmapmd_cm_destroy(request.cm);
+}
+
+// The request of a synchronous listener is synchronous too, so it needs a channel of its own.
+int hand_out_request(Event& event) {
+  if (!Id::of(event.listen_id).synchronous || rdma_migrate_id(event.id, nullptr) == 0) return 0;
+  const int error = errno;
+  rdma_destroy_id(event.id);
+  rdma_ack_cm_event(&event);
+  return result_of(error);
+}
+
+Channel* make_channel(Home& home) try {
+  const CancellationOff whole;
+  const auto channel = std::make_shared<Channel>();
+  channel->home = &home;
+  channel->fd = channel->events.fd();
+  if (channel->fd < 0) return nullptr;
+  enrol(channel);
+  return channel.get();
+} catch (const std::bad_alloc&) {
+  errno = ENOMEM;
+  return nullptr;
 }
 
 }  // namespace
 
 void rdmapmd::rdmacm::on_native_event(const rdmapmd_cm_event& event) {
-  const bool is_request = event.type == RDMA_CM_EVENT_CONNECT_REQUEST;
-  Id& named = *static_cast<Id*>(event.context);
-  Id& id = is_request ? adopt_request(named, event) : named;
-  rdma_cm_event details{
-      .listen_id = is_request ? &named : nullptr, .event = event.type, .status = event.status};
-  if (event.qp_type == IBV_QPT_UD)
-    details.param.ud = {.ah_attr = event.ah_attr, .qp_num = event.conn.qp_num, .qkey = event.qkey};
-  else
-    details.param.conn = event.conn;
-  if (event.type == RDMA_CM_EVENT_ESTABLISHED && id.qp != nullptr) id.qp->state = IBV_QPS_RTS;
-  id.raise(details, {event.private_data, event.conn.private_data_len});
+  Id& id = *static_cast<Id*>(event.context);
+  if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) return adopt_request(id, event);
+  // As on Linux, a request has no events until it is accepted. If its client gives up, rdma_accept fails.
+  if (id.stage == Id::Stage::requested) return;
+  const bool established = event.type == RDMA_CM_EVENT_ESTABLISHED;
+  if (established ? id.qp_type == IBV_QPT_UD : event.type != RDMA_CM_EVENT_CONNECT_RESPONSE)
+    id.stage = Id::Stage::ended;
+  if (id.qp != nullptr && established) id.qp->state = IBV_QPS_RTS;
+  if (id.qp != nullptr && (event.type == RDMA_CM_EVENT_REJECTED || event.type == RDMA_CM_EVENT_CONNECT_ERROR))
+    id.qp->state = IBV_QPS_ERR;
+
+  auto& spare = id.spare_events.at(id.spares_used++);
+  spare->id = &id;
+  translate(event, *spare);
+  id.raise(std::move(spare));
 }
 
-void Id::raise(const rdma_cm_event& details, std::span<const uint8_t> private_data) {
-  auto made = std::make_unique<Event>(Event{details});
-  made->id = this;
-  if (!private_data.empty()) {
-    std::ranges::copy(private_data, made->data.begin());
-    made->param.conn.private_data = made->data.data();
-    made->param.conn.private_data_len = static_cast<uint8_t>(private_data.size());
-  }
-  verbs::Receipts& owed = receipts_of(*made);
-  own_channel().events.put(std::move(made), &owed);
+void Id::set_channel(Channel& next) {
+  channel = &next;
+  unlink();
+  next.ids.push_back(*this);
 }
 
-int Id::complete() {
-  if (!synchronous) return 0;
+void Id::raise(std::unique_ptr<Event> made) {
+  made->receipts = &receipts;
+  own_channel().events.put(std::move(made), &receipts);
+}
+
+void Id::raise(rdma_cm_event_type type, int status) {
+  raise(std::make_unique<Event>(Event{{.id = this, .event = type, .status = status}}));
+}
+
+std::vector<std::unique_ptr<Event>> Id::withdraw_events() {
+  return own_channel().events.withdraw([this](const auto&, auto* owed) { return owed == &receipts; });
+}
+
+void Id::ack_kept_event() {
   if (event != nullptr) rdma_ack_cm_event(std::exchange(event, nullptr));
-  if (rdma_get_cm_event(channel, &event) != 0) return -1;
+}
+
+// rdma_set_option leaves the event of a path in the channel, and a connection does not take it for its own.
+int Id::complete(bool past_routing) {
+  if (!synchronous) return 0;
+  do {
+    ack_kept_event();
+    if (rdma_get_cm_event(channel, &event) != 0) return -1;
+  } while (event->event == RDMA_CM_EVENT_ROUTE_RESOLVED && past_routing);
   return result_of(event->event == RDMA_CM_EVENT_REJECTED ? ECONNREFUSED : std::abs(event->status));
 }
 
-// It takes no lock that comes before the adapter's, as Home::get() does.
-static Channel* make_channel() {
-  const auto channel = std::make_shared<Channel>();
-  channel->fd = channel->events.fd();
-  if (channel->fd < 0) return nullptr;
-  enrol(channel);
-  return channel.get();
-}
-
 RDMAPMD_EXPORT rdma_event_channel* rdma_create_event_channel() {
-  return Home::get() != nullptr ? make_channel() : nullptr;
+  Home* home = Home::get();
+  return home != nullptr ? make_channel(*home) : nullptr;
 }
 
-RDMAPMD_EXPORT void rdma_destroy_event_channel(rdma_event_channel* channel) { forget(channel); }
+// As when the kernel's file is closed, the ids that are left on it lose their ports and connections.
+RDMAPMD_EXPORT void rdma_destroy_event_channel(rdma_event_channel* handle) {
+  const CancellationOff whole;
+  const std::shared_ptr<Channel> channel = find_channel(handle);
+  if (!channel) return;
+  with_group(*channel->home, [&] {
+    while (!channel->ids.empty()) {
+      channel->ids.front().synchronous = false;
+      channel->ids.front().retire();
+    }
+    forget(handle);
+    return 0;
+  });
+}
 
-// A QP joins its multicast group only now, since it may have been made after the call to join.
 RDMAPMD_EXPORT int rdma_get_cm_event(rdma_event_channel* handle, rdma_cm_event** out) {
   if (handle == nullptr || out == nullptr) return result_of(EINVAL);
   const std::shared_ptr<Channel> channel = find_channel(handle);
@@ -88,47 +164,50 @@ RDMAPMD_EXPORT int rdma_get_cm_event(rdma_event_channel* handle, rdma_cm_event**
     sleep(1);  // NOLINT(clang-analyzer-unix.BlockInCriticalSection): no lock is held
     return result_of(EINVAL);
   }
-  auto taken = channel->events.take();
-  if (!taken) return -1;
-  rdma_cm_event& event = *(*out = taken->release());
-  const ibv_gid& group = event.param.ud.ah_attr.grh.dgid;
-  if (event.event == RDMA_CM_EVENT_MULTICAST_JOIN && event.id->qp != nullptr &&
-      find_group(Id::of(event.id), group) != Id::of(event.id).multicast_groups.end()) {
-    event.status = -ibv_attach_mcast(event.id->qp, &group, 0);
-    if (event.status != 0) event.event = RDMA_CM_EVENT_MULTICAST_ERROR;
+  while (auto taken = channel->events.take()) {
+    Event& event = *taken->release();
+    if (event.listen_id != nullptr && hand_out_request(event) != 0) return -1;
+    if (!event.membership || finish_join(event)) {
+      *out = &event;
+      return 0;
+    }
+    rdma_ack_cm_event(&event);
   }
-  return 0;
+  return -1;
 }
 
-RDMAPMD_EXPORT int rdma_ack_cm_event(rdma_cm_event* event) {
-  if (event == nullptr) return result_of(EINVAL);
-  receipts_of(*event).pay(1);
-  delete static_cast<Event*>(event);
+RDMAPMD_EXPORT int rdma_ack_cm_event(rdma_cm_event* handle) {
+  if (handle == nullptr) return result_of(EINVAL);
+  const std::unique_ptr<Event> event(static_cast<Event*>(handle));
+  if (event->membership) event->membership->receipts.pay(1);
+  event->receipts->pay(1);
   return 0;
 }
 
 // The requests that wait at a listener move with it.
 RDMAPMD_EXPORT int rdma_migrate_id(rdma_cm_id* handle, rdma_event_channel* wanted) {
-  return control(handle, [wanted](Id& id) {
-    if (wanted == nullptr && id.synchronous) return -EINVAL;
-    auto* next = static_cast<Channel*>(wanted != nullptr ? wanted : make_channel());
-    if (next == nullptr) return -errno;
-    Channel& old = id.own_channel();
-    id.channel = next;
-    const auto moves = [&](const auto& event, auto) {
-      if (event->listen_id == &id) event->id->channel = next;
-      return event->id == &id || (event->id->channel == next && next != &old);
-    };
-    for (auto& event : old.events.withdraw(moves)) {
-      auto& owed = receipts_of(*event);
-      next->events.put(std::move(event), &owed);
-    }
-    if (std::exchange(id.synchronous, wanted == nullptr)) {
-      if (id.event != nullptr) rdma_ack_cm_event(std::exchange(id.event, nullptr));
-      rdma_destroy_event_channel(&old);
+  if (!is_known(handle)) return result_of(EINVAL);
+  Id& id = Id::of(handle);
+  if (wanted != nullptr ? !find_channel(wanted) : id.synchronous) return result_of(EINVAL);
+  if (wanted == id.channel && id.synchronous) return result_of(EINVAL);
+  id.ack_kept_event();
+  id.receipts.wait_until_paid();
+
+  Channel* next = wanted != nullptr ? static_cast<Channel*>(wanted) : make_channel(*id.home);
+  if (next == nullptr) return -1;
+  rdma_event_channel* unused = wanted == nullptr ? next : nullptr;
+  const int result = control(handle, [&](Id&) {
+    auto waiting = id.withdraw_events();
+    unused = std::exchange(id.synchronous, wanted == nullptr) ? id.channel : nullptr;
+    id.set_channel(*next);
+    for (auto& event : waiting) {
+      if (event->listen_id != nullptr) Id::of(event->id).set_channel(*next);
+      id.raise(std::move(event));
     }
     return 0;
   });
+  if (unused != nullptr) rdma_destroy_event_channel(unused);
+  return result;
 }
 
 RDMAPMD_EXPORT const char* rdma_event_str(rdma_cm_event_type event) {

@@ -1,4 +1,4 @@
-// Ids: their lives, addresses and options.
+// The lives of ids, and what a process has of librdmacm.
 #include "rdmacm/id.h"
 
 #include <poll.h>
@@ -6,6 +6,8 @@
 
 #include <unordered_map>
 #include <unordered_set>
+
+#include "support/rollback.h"
 
 using namespace rdmapmd::rdmacm;
 
@@ -15,7 +17,7 @@ struct Process {
   std::mutex home_mutex;
   Home home{};
   std::mutex ids_mutex;
-  std::unordered_set<const rdma_cm_id*> ids;
+  std::unordered_set<rdma_cm_id*> ids;
   std::mutex channels_mutex;
   std::unordered_map<const rdma_event_channel*, std::shared_ptr<Channel>> channels;
 };
@@ -25,30 +27,6 @@ Process* process = [] {
   pthread_atfork(nullptr, nullptr, [] { process = new Process; });
   return new Process;
 }();
-
-bool is_wildcard(const sockaddr& address) {
-  if (address.sa_family == AF_INET)
-    return reinterpret_cast<const sockaddr_in&>(address).sin_addr.s_addr == INADDR_ANY;
-  return IN6_IS_ADDR_UNSPECIFIED(&reinterpret_cast<const sockaddr_in6&>(address).sin6_addr);
-}
-
-int bind_to(Id& id, const sockaddr* address) {
-  if (const int status = rdmapmd_cm_bind(id.native, address); status != 0) return status;
-  if (!is_wildcard(*address)) id.take_device();
-  return rdmapmd_cm_query(id.native, &id.route.addr);
-}
-
-// Returns the ids of the requests that the application will now never see.
-std::vector<rdma_cm_id*> retire(Id& id) {
-  rdmapmd_cm_destroy(id.native);
-  std::vector<rdma_cm_id*> unseen;
-  for (const auto& event : id.own_channel().events.withdraw(
-           [&id](const auto& each, auto) { return each->id == &id || each->listen_id == &id; }))
-    if (event->listen_id == &id) unseen.push_back(event->id);
-  const std::scoped_lock lock(process->ids_mutex);
-  process->ids.erase(&id);
-  return unseen;
-}
 
 }  // namespace
 
@@ -60,8 +38,11 @@ Home* Home::get() {
     home.context = list != nullptr ? ibv_open_device(*list) : nullptr;
     ibv_free_device_list(list);
     if (home.context == nullptr) return nullptr;
-    const Adapter::Call call(verbs::adapter_of(home.context));
-    verbs::adapter_of(home.context).on_cm_event = on_native_event;
+    ibv_gid gid{};
+    ibv_query_gid(home.context, 1, 0, &gid);
+    home.is_loopback = IN6_IS_ADDR_V4MAPPED(&gid) && gid.raw[12] == IN_LOOPBACKNET;
+    const Adapter::Call call(home.adapter());
+    home.adapter().on_cm_event = on_native_event;
   }
   if (home.pd == nullptr) home.pd = ibv_alloc_pd(home.context);
   return home.pd != nullptr ? &home : nullptr;
@@ -90,23 +71,29 @@ void rdmapmd::rdmacm::enrol(Id& id) {
 
 bool rdmapmd::rdmacm::is_known(const rdma_cm_id* id) {
   const std::scoped_lock lock(process->ids_mutex);
-  return process->ids.contains(id);
+  return process->ids.contains(const_cast<rdma_cm_id*>(id));
 }
 
-void Id::take_device() {
-  verbs = home->context;
-  port_num = 1;
-  if (pd == nullptr) pd = home->pd;
-  rdmapmd_cm_query(native, &route.addr);
-  ibv_port_attr port{};
-  rdmapmd_query_port(verbs::adapter_of(verbs).device, port_num, &port);
-  path = {.dgid = route.addr.addr.ibaddr.dgid,
-          .sgid = route.addr.addr.ibaddr.sgid,
-          .hop_limit = 64,
-          .reversible = 1,
-          .numb_path = 1,
-          .pkey = route.addr.addr.ibaddr.pkey,
-          .mtu = static_cast<uint8_t>(port.active_mtu)};
+void rdmapmd::rdmacm::forget(const Id& id) {
+  const std::scoped_lock lock(process->ids_mutex);
+  process->ids.erase(const_cast<Id*>(&id));
+}
+
+void rdmapmd::rdmacm::for_each_id(const std::function<void(Id&)>& visit) {
+  const std::scoped_lock lock(process->ids_mutex);
+  for (rdma_cm_id* id : process->ids) visit(Id::of(id));
+}
+
+void Id::retire() {
+  if (native == nullptr) return;
+  for (const auto& unseen : withdraw_events()) {
+    if (unseen->listen_id != this) continue;
+    const std::unique_ptr<Id> request(&of(unseen->id));
+    rdmapmd_cm_destroy(request->native);
+    forget(*request);
+  }
+  rdmapmd_cm_destroy(std::exchange(native, nullptr));
+  unlink();
 }
 
 RDMAPMD_EXPORT ibv_context** rdma_get_devices(int* num_devices) {
@@ -119,104 +106,47 @@ RDMAPMD_EXPORT ibv_context** rdma_get_devices(int* num_devices) {
 
 RDMAPMD_EXPORT void rdma_free_devices(ibv_context** list) { free(static_cast<void*>(list)); }
 
-RDMAPMD_EXPORT int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** made, void* context,
+RDMAPMD_EXPORT int rdma_create_id(rdma_event_channel* given, rdma_cm_id** made, void* context,
                                   rdma_port_space space) {
-  auto id = std::make_unique<Id>();
-  id->home = Home::get();
-  id->synchronous = channel == nullptr;
-  id->channel = id->synchronous && id->home != nullptr ? rdma_create_event_channel() : channel;
-  if (id->home == nullptr || id->channel == nullptr) return -1;
-  id->context = context;
-  id->ps = space;
-  id->qp_type = space == RDMA_PS_UDP || space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC;
-
-  Adapter& adapter = rdmapmd::verbs::adapter_of(id->home->context);
-  const Adapter::Call call(adapter);
-  const rdmapmd_cm_init init{.size = sizeof init, .context = id.get(), .port_space = space};
-  id->native = rdmapmd_cm_create(adapter.group, &init);
-  if (id->native == nullptr) {
-    if (id->synchronous) rdma_destroy_event_channel(id->channel);
-    return result_of(rte_errno);
-  }
-  enrol(*id);
-  *made = id.release();
-  return 0;
+  if (made == nullptr || (given != nullptr && !find_channel(given))) return result_of(EINVAL);
+  auto* channel = static_cast<Channel*>(given != nullptr ? given : rdma_create_event_channel());
+  if (channel == nullptr) return -1;
+  const int result = with_group(*channel->home, [&] {
+    auto id = std::make_unique<Id>();
+    id->home = channel->home;
+    id->synchronous = given == nullptr;
+    id->context = context;
+    id->ps = space;
+    id->qp_type = space == RDMA_PS_UDP || space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC;
+    id->set_channel(*channel);
+    const rdmapmd_cm_init init{.size = sizeof init, .context = id.get(), .port_space = space};
+    id->native = rdmapmd_cm_create(id->home->adapter().group, &init);
+    if (id->native == nullptr) return -rte_errno;
+    rdmapmd::Rollback endpoint([&id] { rdmapmd_cm_destroy(id->native); });
+    enrol(*id);
+    endpoint.cancel();
+    *made = id.release();
+    return 0;
+  });
+  if (result != 0 && given == nullptr) rdma_destroy_event_channel(channel);
+  return result;
 }
 
 RDMAPMD_EXPORT int rdma_destroy_id(rdma_cm_id* handle) {
-  std::vector<rdma_cm_id*> unseen;
-  const int status = control(handle, [&unseen](Id& id) {
-    unseen = retire(id);
+  if (!is_known(handle)) return result_of(EINVAL);
+  const CancellationOff whole;
+  Id& id = Id::of(handle);
+  const auto end = [&id] {
+    id.retire();
+    forget(id);
     return 0;
-  });
-  if (status != 0) return status;
-  const std::unique_ptr<Id> id(&Id::of(handle));
-  std::ranges::for_each(unseen, rdma_destroy_id);
-  if (id->event != nullptr) rdma_ack_cm_event(id->event);
-  id->receipts.wait_until_paid();
-  if (id->synchronous) rdma_destroy_event_channel(id->channel);
+  };
+  if (with_group(*id.home, end) != 0) return -1;
+  id.ack_kept_event();
+  id.receipts.wait_until_paid();
+  if (id.synchronous) rdma_destroy_event_channel(id.channel);
+  delete &id;
   return 0;
-}
-
-RDMAPMD_EXPORT int rdma_bind_addr(rdma_cm_id* handle, sockaddr* address) {
-  return control(handle, [=](Id& id) { return bind_to(id, address); });
-}
-
-// No traffic is needed, so the event is there at once.
-RDMAPMD_EXPORT int rdma_resolve_addr(rdma_cm_id* handle, sockaddr* source, sockaddr* destination,
-                                     int /*timeout*/) {
-  return request(handle, [=](Id& id) {
-    const bool binds = source != nullptr && source->sa_family != AF_UNSPEC && rdma_get_src_port(&id) == 0;
-    if (const int status = binds ? bind_to(id, source) : 0; status != 0) return status;
-    const int status = rdmapmd_cm_resolve(id.native, destination);
-    if (status != 0 && status != -ENETUNREACH) return status;
-    if (status == 0) id.take_device();
-    id.raise(
-        {.event = status == 0 ? RDMA_CM_EVENT_ADDR_RESOLVED : RDMA_CM_EVENT_ADDR_ERROR, .status = status});
-    return 0;
-  });
-}
-
-static int take_route(Id& id) {
-  id.route.path_rec = &id.path;
-  id.route.num_paths = 1;
-  id.raise({.event = RDMA_CM_EVENT_ROUTE_RESOLVED});
-  return 0;
-}
-
-RDMAPMD_EXPORT int rdma_resolve_route(rdma_cm_id* handle, int /*timeout*/) {
-  return request(handle, [](Id& id) {
-    return id.route.addr.dst_addr.sa_family == AF_UNSPEC || id.route.num_paths != 0 ? -EINVAL
-                                                                                    : take_route(id);
-  });
-}
-
-// In place of rdma_resolve_route. The first record counts.
-static int set_path(Id& id, const ibv_path_data* records, size_t size) {
-  if (size == 0 || size % sizeof *records != 0) return -EINVAL;
-  if (const int status = rdmapmd_cm_set_path(id.native, &records->path); status != 0) return status;
-  id.take_device();
-  id.path.dlid = records->path.dlid;
-  return take_route(id);
-}
-
-// The port lies in the same place in both families.
-RDMAPMD_EXPORT __be16 rdma_get_src_port(rdma_cm_id* id) { return id->route.addr.src_sin.sin_port; }
-RDMAPMD_EXPORT __be16 rdma_get_dst_port(rdma_cm_id* id) { return id->route.addr.dst_sin.sin_port; }
-
-// A port is free again at once, so REUSEADDR has nothing to do.
-RDMAPMD_EXPORT int rdma_set_option(rdma_cm_id* handle, int level, int name, void* value, size_t size) {
-  if (level == RDMA_OPTION_IB && name == RDMA_OPTION_IB_PATH)
-    return request(handle, [=](Id& id) { return set_path(id, static_cast<ibv_path_data*>(value), size); });
-  return control(handle, [=](Id& id) {
-    if (level != RDMA_OPTION_ID) return -EOPNOTSUPP;
-    if (name == RDMA_OPTION_ID_REUSEADDR || name == RDMA_OPTION_ID_AFONLY)
-      return size == sizeof(int) ? 0 : -EINVAL;
-    if (name != RDMA_OPTION_ID_TOS && name != RDMA_OPTION_ID_ACK_TIMEOUT) return -EOPNOTSUPP;
-    if (size != sizeof(uint8_t)) return -EINVAL;
-    (name == RDMA_OPTION_ID_TOS ? id.traffic_class : id.ack_timeout) = *static_cast<uint8_t*>(value);
-    return 0;
-  });
 }
 
 // There are no rsockets, so every descriptor is the kernel's.

@@ -1,1 +1,2 @@
-rdmacm_sources = files('address_info.cpp', 'connection.cpp', 'events.cpp', 'id.cpp', 'multicast.cpp', 'queues.cpp')
+rdmacm_sources = files('address_info.cpp', 'connection.cpp', 'events.cpp', 'exit.cpp', 'id.cpp', 'multicast.cpp',
+  'queues.cpp', 'route.cpp')

@@ -29,33 +29,45 @@ uint8_t source_for(const Id& id, const ibv_gid& group) {
 
 }  // namespace
 
-std::vector<ibv_gid>::iterator rdmapmd::rdmacm::find_group(Id& id, const ibv_gid& gid) {
-  return std::ranges::find_if(id.multicast_groups,
-                              [&gid](const ibv_gid& each) { return std::ranges::equal(each.raw, gid.raw); });
+// A QP joins its group only now, since it may have been made after the call to join.
+bool rdmapmd::rdmacm::finish_join(Event& event) {
+  Id& id = Id::of(event.id);
+  const std::scoped_lock lock(id.memberships_mutex);
+  event.membership->receipts.owe();
+  if (std::ranges::count(id.memberships, event.membership) == 0) return false;
+  if (id.qp != nullptr && event.membership->receives)
+    event.status = -ibv_attach_mcast(id.qp, &event.membership->gid, 0);
+  if (event.status != 0) event.event = RDMA_CM_EVENT_MULTICAST_ERROR;
+  return true;
 }
 
 RDMAPMD_EXPORT int rdma_join_multicast_ex(rdma_cm_id* handle, rdma_cm_join_mc_attr_ex* attr, void* context) {
-  return request(handle, [=](Id& id) {
-    if (attr->comp_mask != (RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS) ||
-        attr->join_flags >= RDMA_MC_JOIN_FLAG_RESERVED)
-      return -EINVAL;
+  if (!is_known(handle) || attr == nullptr) return result_of(EINVAL);
+  if (attr->comp_mask >= RDMA_CM_JOIN_MC_ATTR_RESERVED) return result_of(ENOTSUP);
+  if (attr->comp_mask != (RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS) ||
+      attr->join_flags >= RDMA_MC_JOIN_FLAG_RESERVED)
+    return result_of(EINVAL);
+  std::unique_lock lock(Id::of(handle).memberships_mutex);
+  const int result = control(handle, [=](Id& id) {
     const auto group = group_at(attr->addr);
     if (!group || id.verbs == nullptr || id.qp_type != IBV_QPT_UD) return -EINVAL;
-    if (find_group(id, *group) != id.multicast_groups.end()) return -EADDRINUSE;
-    if (attr->join_flags == RDMA_MC_JOIN_FLAG_FULLMEMBER) id.multicast_groups.push_back(*group);
-    rdma_cm_event joined{.event = RDMA_CM_EVENT_MULTICAST_JOIN};
-    joined.param.ud = {.private_data = context,
-                       .ah_attr = {.grh = {.dgid = *group,
-                                           .sgid_index = source_for(id, *group),
-                                           .hop_limit = 64,
-                                           .traffic_class = id.traffic_class},
-                                   .is_global = 1,
-                                   .port_num = id.port_num},
-                       .qp_num = 0xffffff,
-                       .qkey = RDMA_UDP_QKEY};
-    id.raise(joined);
+    auto joined = std::make_unique<Event>(Event{{.id = &id, .event = RDMA_CM_EVENT_MULTICAST_JOIN}});
+    joined->param.ud = {.private_data = context,
+                        .ah_attr = {.grh = {.dgid = *group,
+                                            .sgid_index = source_for(id, *group),
+                                            .hop_limit = 64,
+                                            .traffic_class = id.traffic_class},
+                                    .is_global = 1,
+                                    .port_num = id.port_num},
+                        .qp_num = 0xffffff,
+                        .qkey = RDMA_UDP_QKEY};
+    joined->membership = id.memberships.emplace_back(
+        std::make_shared<Membership>(*group, attr->join_flags == RDMA_MC_JOIN_FLAG_FULLMEMBER));
+    id.raise(std::move(joined));
     return 0;
   });
+  lock.unlock();
+  return result == 0 ? Id::of(handle).complete() : -1;
 }
 
 RDMAPMD_EXPORT int rdma_join_multicast(rdma_cm_id* id, sockaddr* address, void* context) {
@@ -64,15 +76,28 @@ RDMAPMD_EXPORT int rdma_join_multicast(rdma_cm_id* id, sockaddr* address, void* 
   return rdma_join_multicast_ex(id, &attr, context);
 }
 
-// One that joined only to send has nothing to undo.
+// It cancels a join whose event is not yet taken, and otherwise waits for the event's acknowledgement.
 RDMAPMD_EXPORT int rdma_leave_multicast(rdma_cm_id* handle, sockaddr* address) {
-  return control(handle, [=](Id& id) {
-    const auto group = group_at(address);
-    if (!group) return -EADDRNOTAVAIL;
-    const auto membership = find_group(id, *group);
-    if (membership == id.multicast_groups.end()) return 0;
-    if (id.qp != nullptr) rdmapmd_detach_mcast(rdmapmd::verbs::Qp::of(id.qp).native, &*group);
-    id.multicast_groups.erase(membership);
-    return 0;
+  if (!is_known(handle) || address == nullptr) return result_of(EINVAL);
+  const CancellationOff whole;
+  Id& id = Id::of(handle);
+  const auto group = group_at(address);
+  std::unique_lock lock(id.memberships_mutex);
+  const auto found = std::ranges::find_if(id.memberships, [&group](const auto& each) {
+    return group && std::ranges::equal(each->gid.raw, group->raw);
   });
+  if (found == id.memberships.end()) return result_of(EADDRNOTAVAIL);
+  const std::shared_ptr<Membership> membership = *found;
+  const auto cancel_join = [&membership](Id& self) {
+    for (auto& event : self.withdraw_events())
+      if (event->membership != membership) self.raise(std::move(event));
+    return 0;
+  };
+  if (control(handle, cancel_join) != 0) return -1;
+  id.memberships.erase(found);
+  if (id.qp != nullptr && membership->receives) ibv_detach_mcast(id.qp, &membership->gid, 0);
+  lock.unlock();
+  if (id.event != nullptr && static_cast<Event*>(id.event)->membership == membership) id.ack_kept_event();
+  membership->receipts.wait_until_paid();
+  return 0;
 }

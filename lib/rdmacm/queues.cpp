@@ -51,8 +51,8 @@ int initialise(ibv_qp* qp, uint8_t port) {
 
 // Events read the field.
 int set_qp(Id& id, ibv_qp* qp) {
-  return control(&id, [qp](Id& self) {
-    self.qp = qp;
+  return with_group(*id.home, [&id, qp] {
+    id.qp = qp;
     return 0;
   });
 }
@@ -73,16 +73,30 @@ bool complete_for_xrc(Id& id, ibv_srq_init_attr_ex& attr) {
   return attr.xrcd != nullptr && attr.cq != nullptr;
 }
 
-int prepare_active(Id& id, const rdma_addrinfo& info, ibv_pd* pd, ibv_qp_init_attr* attr) {
-  if (rdma_resolve_addr(&id, info.ai_src_addr, info.ai_dst_addr, kResolveTimeoutMs) != 0 ||
-      rdma_resolve_route(&id, kResolveTimeoutMs) != 0)
+int resolve_route(Id& id, const rdma_addrinfo& info) {
+  if (info.ai_route_len == 0) return rdma_resolve_route(&id, kResolveTimeoutMs);
+  if (rdma_set_option(&id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, info.ai_route, info.ai_route_len) != 0)
     return -1;
-  return attr != nullptr ? rdma_create_qp(&id, pd, attr) : 0;
+  return id.complete();
+}
+
+int prepare_active(Id& id, const rdma_addrinfo& info, ibv_pd* pd, ibv_qp_init_attr* attr) {
+  const auto keep_connect_data = [&info](Id& self) {
+    const auto* data = static_cast<const uint8_t*>(info.ai_connect);
+    self.connect_data.assign(data, data + info.ai_connect_len);
+    return 0;
+  };
+  if (rdma_resolve_addr(&id, info.ai_src_addr, info.ai_dst_addr, kResolveTimeoutMs) != 0 ||
+      resolve_route(id, info) != 0 || control(&id, keep_connect_data) != 0)
+    return -1;
+  if (attr == nullptr) return 0;
+  attr->qp_type = id.qp_type;
+  return rdma_create_qp(&id, pd, attr);
 }
 
 int prepare_passive(Id& id, const rdma_addrinfo& info, ibv_pd* pd, const ibv_qp_init_attr* attr) {
   if (pd != nullptr) id.pd = pd;
-  if (attr != nullptr) id.qp_for_requests = *attr;
+  if (attr != nullptr) id.qp_for_requests.emplace(*attr).qp_type = id.qp_type;
   return rdma_bind_addr(&id, info.ai_src_addr);
 }
 
@@ -91,8 +105,13 @@ int prepare_passive(Id& id, const rdma_addrinfo& info, ibv_pd* pd, const ibv_qp_
 RDMAPMD_EXPORT int rdma_create_qp_ex(rdma_cm_id* handle, ibv_qp_init_attr_ex* attr) {
   if (!is_known(handle) || handle->verbs == nullptr || handle->qp != nullptr) return result_of(EINVAL);
   Id& id = Id::of(handle);
+  const auto conflict = [](const ibv_cq* own, const ibv_cq* given) {
+    return own != nullptr && given != nullptr && own != given;
+  };
+  if (conflict(id.send_cq, attr->send_cq) || conflict(id.recv_cq, attr->recv_cq)) return result_of(EINVAL);
   ibv_qp_init_attr_ex full = *attr;
   if ((full.comp_mask & IBV_QP_INIT_ATTR_PD) == 0 || full.pd == nullptr) full.pd = id.pd;
+  if (full.pd->context != id.verbs) return result_of(EINVAL);
   full.comp_mask |= IBV_QP_INIT_ATTR_PD;
   if (full.srq == nullptr) full.srq = id.srq;
 
@@ -102,9 +121,9 @@ RDMAPMD_EXPORT int rdma_create_qp_ex(rdma_cm_id* handle, ibv_qp_init_attr_ex* at
     full.comp_mask |= IBV_QP_INIT_ATTR_XRCD;
   }
   ibv_qp* qp = nullptr;
-  if ((target || full.send_cq != nullptr ||
+  if ((target || full.send_cq != nullptr || id.send_cq != nullptr ||
        make_cq(id, full.cap.max_send_wr, id.send_cq_channel, id.send_cq)) &&
-      (target || initiator || full.recv_cq != nullptr ||
+      (target || initiator || full.recv_cq != nullptr || id.recv_cq != nullptr ||
        make_cq(id, receives_of(full), id.recv_cq_channel, id.recv_cq))) {
     if (full.send_cq == nullptr) full.send_cq = id.send_cq;
     if (full.recv_cq == nullptr) full.recv_cq = id.recv_cq;
@@ -125,40 +144,47 @@ RDMAPMD_EXPORT int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* 
   ibv_qp_init_attr_ex extended{attr->qp_context, attr->send_cq,    attr->recv_cq,       attr->srq, attr->cap,
                                attr->qp_type,    attr->sq_sig_all, IBV_QP_INIT_ATTR_PD, pd};
   const int result = rdma_create_qp_ex(id, &extended);
-  attr->cap = extended.cap;
+  *attr = {extended.qp_context, extended.send_cq, extended.recv_cq,   extended.srq,
+           extended.cap,        extended.qp_type, extended.sq_sig_all};
   return result;
 }
 
 RDMAPMD_EXPORT void rdma_destroy_qp(rdma_cm_id* handle) {
   if (!is_known(handle)) return;
+  const CancellationOff whole;
   Id& id = Id::of(handle);
   ibv_qp* qp = id.qp;
   if (qp == nullptr || set_qp(id, nullptr) != 0) return;
-  for (const ibv_gid& group : id.multicast_groups) ibv_detach_mcast(qp, &group, 0);
+  {
+    const std::scoped_lock lock(id.memberships_mutex);
+    for (const auto& membership : id.memberships) ibv_detach_mcast(qp, &membership->gid, 0);
+  }
   ibv_destroy_qp(qp);
   destroy_cqs(id);
 }
 
 RDMAPMD_EXPORT int rdma_create_srq_ex(rdma_cm_id* id, ibv_srq_init_attr_ex* attr) {
-  if (!is_known(id) || id->verbs == nullptr || id->srq != nullptr) return result_of(EINVAL);
+  if (!is_known(id) || id->verbs == nullptr || id->srq != nullptr ||
+      (attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) == 0)
+    return result_of(EINVAL);
   if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) == 0 || attr->pd == nullptr) attr->pd = id->pd;
   attr->comp_mask |= IBV_SRQ_INIT_ATTR_PD;
-  if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) == 0)
-    attr->srq_type = id->qp_type == IBV_QPT_XRC_RECV ? IBV_SRQT_XRC : IBV_SRQT_BASIC;
-  attr->comp_mask |= IBV_SRQ_INIT_ATTR_TYPE;
   if (attr->srq_type != IBV_SRQT_XRC || complete_for_xrc(Id::of(id), *attr))
     id->srq = ibv_create_srq_ex(id->verbs, attr);
   if (id->srq == nullptr) {
     if (attr->srq_type == IBV_SRQT_XRC) destroy_cqs(Id::of(id));
     return -1;
   }
-  id->pd = attr->pd;
   return 0;
 }
 
 RDMAPMD_EXPORT int rdma_create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr* attr) {
-  ibv_srq_init_attr_ex extended{
-      .srq_context = attr->srq_context, .attr = attr->attr, .comp_mask = IBV_SRQ_INIT_ATTR_PD, .pd = pd};
+  if (!is_known(id)) return result_of(EINVAL);
+  ibv_srq_init_attr_ex extended{.srq_context = attr->srq_context,
+                                .attr = attr->attr,
+                                .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD,
+                                .srq_type = id->qp_type == IBV_QPT_XRC_RECV ? IBV_SRQT_XRC : IBV_SRQT_BASIC,
+                                .pd = pd};
   const int result = rdma_create_srq_ex(id, &extended);
   attr->attr = extended.attr;
   return result;
@@ -166,17 +192,18 @@ RDMAPMD_EXPORT int rdma_create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr
 
 RDMAPMD_EXPORT void rdma_destroy_srq(rdma_cm_id* id) {
   if (!is_known(id) || id->srq == nullptr) return;
+  const CancellationOff whole;
   ibv_destroy_srq(std::exchange(id->srq, nullptr));
   destroy_cqs(Id::of(id));
 }
 
 RDMAPMD_EXPORT int rdma_create_ep(rdma_cm_id** made, rdma_addrinfo* info, ibv_pd* pd,
                                   ibv_qp_init_attr* attr) {
+  if (made == nullptr || info == nullptr) return result_of(EINVAL);
   rdma_cm_id* id = nullptr;
   if (rdma_create_id(nullptr, &id, nullptr, static_cast<rdma_port_space>(info->ai_port_space)) != 0)
     return -1;
   if (info->ai_qp_type != 0) id->qp_type = static_cast<ibv_qp_type>(info->ai_qp_type);
-  if (attr != nullptr) attr->qp_type = id->qp_type;
   if (((info->ai_flags & RAI_PASSIVE) != 0 ? prepare_passive(Id::of(id), *info, pd, attr)
                                            : prepare_active(Id::of(id), *info, pd, attr)) != 0) {
     const int error = errno;

@@ -1,4 +1,6 @@
 ofed_xrc = executable('ofed_xrc', 'ofed_xrc.c', dependencies: [ofed, dependency('threads'), gtest.partial_dependency()])
+exit_connected = executable('exit_connected', 'exit_connected.cpp', include_directories: '..',
+  dependencies: [support, verbs, dependency('librdmacm')], kwargs: quick)
 
 foreach name : ['rdma-core', 'benchmarks', 'middleware', 'pyverbs', 'rdmapmd-run', 'xrc']
   test(name, find_program('isolated'), args: [bats.full_path(), '--tap', files(name + '.bats')],

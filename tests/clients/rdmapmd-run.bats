@@ -51,3 +51,19 @@ symbols() { nm -D --defined-only "$1" | awk '$3 ~ /@@/ { print $3 }' | sort; }
     [[ -z $output ]]
   done
 }
+
+@test "on a port, the peers of a process that exits are told" {
+  local how eal="--no-pci --no-huge --no-shconf -m 128 --vdev net_memif0,socket=/exit-test"
+  cp "$BUILD/tests/clients/exit_connected" .
+  for how in exit _exit quick_exit signal destroy thread child; do
+    "${as_user[@]}" RDMAPMD_DEVICE=roce,port=0,ip=198.51.100.1/24 rdmapmd-run --eal "$eal,role=server" \
+      ./exit_connected serve >"$BATS_TEST_TMPDIR/server" 2>&1 3>&- &
+    server=$!
+    until grep -q listening "$BATS_TEST_TMPDIR/server"; do
+      kill -0 "$server"
+      sleep 0.02
+    done
+    RDMAPMD_DEVICE=roce,port=0,ip=198.51.100.2/24 call --eal "$eal" ./exit_connected 198.51.100.1 "$how"
+    rm "$BATS_TEST_TMPDIR/server"
+  done
+}

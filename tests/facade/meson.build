@@ -1,5 +1,6 @@
 # An ordinary verbs program, linked with the installed libraries.
-facade_test = executable('facade_test', 'events_test.cpp', 'objects_test.cpp', 'threads_test.cpp',
+facade_test = executable('facade_test', 'cm_calls_test.cpp', 'cm_events_test.cpp',
+  'events_test.cpp', 'objects_test.cpp', 'threads_test.cpp',
   include_directories: '..', dependencies: [support, verbs, dependency('librdmacm'), gtest_main], kwargs: quick)
 
 # A sanitizer's runtime must be loaded before the facade.
