@@ -80,7 +80,7 @@ void QueuePair::on_unusual(const wire::Packet& packet, Stat cause, Time now) {
 }
 
 void QueuePair::on_alarm(Time now) {
-  if (requester_.deadline() <= now) requester_.on_deadline();
+  if (requester_.deadline() <= now) requester_.on_deadline(now);
   set_alarm(requester_.deadline());
   react();
 }

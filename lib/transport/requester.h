@@ -43,7 +43,7 @@ class Requester {
   Gate* fill_xrc(Batch& batch, Time now);
   Gate* fill_unreliably(Batch& batch, Time now);
   void on_response(const wire::Packet& packet, Time now);
-  void on_deadline();
+  void on_deadline(Time now);
   // Silence then means a loss, so the oldest packet is sent again long before the timeout.
   void expect_losses() { path_loses_ = true; }
   void flush();
@@ -80,6 +80,7 @@ class Requester {
   void advance(uint32_t packets);
   void on_progress(Time now);
   void on_gap();
+  void on_ack_timeout(Time now);
   void retry();
   void rewind();
   void fail(ibv_wc_status status);
@@ -116,6 +117,7 @@ class Requester {
   bool cautious_ = false;  // the window is one packet, until the peer shows that it is taking them
   bool gap_seen_ = false;  // and acted on, so further signs of it are ignored
   bool path_loses_ = false;
+  bool peer_exited_ = false;
   bool probe_due_ = false;
   bool paused_ = false;
   bool failed_ = false;

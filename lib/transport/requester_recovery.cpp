@@ -13,6 +13,7 @@ constexpr uint8_t kRetryForEver = 7;  // for RNR only
 constexpr Time kTimeoutUnit = 4096ns;
 constexpr Time kMaxProbeDelay = 16ms;
 constexpr Time kFirstEarlyRetry = 1ms;
+constexpr Time kShortestPauseCheck = 1ms;
 // InfiniBand lets the timer take up to four times the QP's timeout, which leaves room to back off.
 constexpr uint8_t kMaxBackOffLog2 = 2;
 
@@ -143,7 +144,7 @@ void Requester::on_gap() {
   gap_seen_ = true;
 }
 
-void Requester::on_deadline() {
+void Requester::on_deadline(Time now) {
   switch (timer_) {
     case Timer::probe:
       probe_due_ = true;
@@ -155,17 +156,31 @@ void Requester::on_deadline() {
       rewind();
       cautious_ = true;
       break;
-    case Timer::ack:
-      connection_.stats.add(Stat::ack_timeouts);
-      retry();
-      cautious_ = true;
-      break;
+    case Timer::ack: return on_ack_timeout(now);
     default: stalled_ = false; stop_timer();
   }
 }
 
+// A paused peer will still read what was sent, so its silence costs no retry. That a peer is paused shows
+// only from the second timeout on, so a running one gets a retry even from a QP that allows none.
+void Requester::on_ack_timeout(Time now) {
+  using enum Router::PeerState;
+  const Router::PeerState peer =
+      connection_.route != nullptr ? queue_.state_of_peer(*connection_.route, srq_) : unknown;
+  if (peer == paused) {
+    deadline_ = now + std::max(kTimeoutUnit * (int64_t{1} << timeout_log2_), kShortestPauseCheck);
+    return;
+  }
+  connection_.stats.add(Stat::ack_timeouts);
+  peer_exited_ = peer == exited;
+  cautious_ = true;
+  if (peer != running || retries_ != 0) return retry();
+  ++retries_;
+  rewind();
+}
+
 void Requester::retry() {
-  if (retries_++ == max_retries_) return fail(IBV_WC_RETRY_EXC_ERR);
+  if (retries_++ >= max_retries_) return fail(IBV_WC_RETRY_EXC_ERR);
   rewind();
 }
 
@@ -189,7 +204,8 @@ void Requester::arm(Timer timer, Time now) {
     timer_ = Timer::early_retry;
     deadline_ = now + early;
   } else {
-    deadline_ = waits_for_ever ? kNever : now + timeout * (1 << std::min(retries_, kMaxBackOffLog2));
+    const int back_off_log2 = peer_exited_ ? 0 : std::min(retries_, kMaxBackOffLog2);
+    deadline_ = waits_for_ever ? kNever : now + timeout * (1 << back_off_log2);
   }
 }
 
@@ -210,7 +226,7 @@ void Requester::reset() {
   queue_.clear();
   rewind();
   retries_ = rnr_retries_ = early_retries_ = 0;
-  path_loses_ = cautious_ = probe_due_ = paused_ = failed_ = overran_cq_ = false;
+  path_loses_ = peer_exited_ = cautious_ = probe_due_ = paused_ = failed_ = overran_cq_ = false;
 }
 
 }  // namespace rdmapmd::transport

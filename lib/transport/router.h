@@ -37,6 +37,13 @@ class Router {
   // The gate that holds back requests to an SRQ, if there is one and it is closed.
   virtual Gate* closed_gate_to(uint32_t /*srq*/) { return nullptr; }
 
+  // What the link knows of a peer whose ACK is overdue. A network knows nothing, and shared memory does.
+  enum class PeerState : uint8_t { unknown, running, paused, exited };
+  // `srq` is the one that an XRC initiator named last.
+  virtual PeerState state_of_peer(const wire::Route& /*route*/, uint32_t /*srq*/) {
+    return PeerState::unknown;
+  }
+
  protected:
   ~Router() = default;
 };

@@ -16,7 +16,7 @@ class SendQueue {
     uint32_t max_sge;
     uint32_t max_inline;
     bool signal_all;
-    Router* router = nullptr;  // for datagrams and for XRC
+    Router* router = nullptr;  // datagrams and XRC need one
   };
 
   SendQueue(std::pmr::memory_resource& memory, const Options& options, wire::Service service,
@@ -32,6 +32,9 @@ class SendQueue {
   [[nodiscard]] Router& router() const { return *router_; }
   [[nodiscard]] Gate* closed_gate_to(uint32_t srq) const {
     return router_ != nullptr ? router_->closed_gate_to(srq) : nullptr;
+  }
+  [[nodiscard]] Router::PeerState state_of_peer(const wire::Route& route, uint32_t srq) const {
+    return router_ != nullptr ? router_->state_of_peer(route, srq) : Router::PeerState::unknown;
   }
   SendRequest& operator[](uint32_t index) const {
     return entries_.at<SendRequest>(size_t{index & mask_} * stride_);
