@@ -31,7 +31,8 @@ foreach name, sources : {
     'roce/port/medium.cpp', 'roce/port/outlet.cpp', 'roce/port/port.cpp', 'roce/port/steering.cpp',
     'roce/port/settings.cpp', 'roce/share/guest.cpp', 'roce/share/guests.cpp', 'roce/shm/channel.cpp',
     'roce/shm/channels.cpp', 'roce/shm/descriptor.cpp', 'roce/shm/directory.cpp', 'roce/shm/link.cpp',
-    'roce/shm/medium.cpp', 'roce/shm/segment.cpp', 'roce/xrc/handles.cpp', 'roce/xrc/table.cpp',
+    'roce/shm/medium.cpp', 'roce/shm/segment.cpp', 'roce/shm/services.cpp',
+    'roce/xrc/handles.cpp', 'roce/xrc/table.cpp',
     'roce/xrc/targets.cpp'),
 }
   drivers += static_library(name, sources,

@@ -3,37 +3,53 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <ranges>
 
 #include "cm/agent.h"
 
 namespace rdmapmd {
 
-// Which of a device's poll groups has which service of connection management.
+// Which of a device's poll groups is bound to which port and address. Any thread may use it.
 class ServiceTable {
  public:
-  Result<> claim(uint64_t service, uint32_t slot) {
-    const std::scoped_lock lock(mutex_);
-    if (slots_.emplace(service, slot).second) return {};
-    return fail(EADDRINUSE, "port {} is in use", service & UINT16_MAX);
-  }
-
-  void release(uint64_t service) {
-    const std::scoped_lock lock(mutex_);
-    slots_.erase(service);
+  // As cm::LocalPort::Enter.
+  Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old, uint32_t slot) {
+    std::unique_lock lock(mutex_);
+    if (binding.needs_check(old))
+      for (const auto& [key, count] : entries_of(binding.service))
+        if (old == nullptr || key != Key{*old, slot} || count > 1)
+          RDMAPMD_TRY(binding.check_beside(key.first));
+    const auto entry = entries_.try_emplace({binding, slot}).first;
+    ++entry->second;
+    lock.unlock();
+    return cm::Claim(this, [this, entry](const void*) {
+      const std::scoped_lock releasing(mutex_);
+      if (--entry->second == 0) entries_.erase(entry);
+    });
   }
 
   // The group that a message names, which may not exist.
-  std::optional<uint32_t> slot_for(const cm::Mad& mad) {
-    const auto [id, service] = cm::Recipient::of(mad);
-    if (id != 0) return id >> cm::Ledger::kSlotShift;
+  std::optional<uint32_t> slot_for(const cm::Recipient& recipient) {
+    if (recipient.id != 0) return recipient.id >> cm::Ledger::kSlotShift;
     const std::scoped_lock lock(mutex_);
-    const auto found = slots_.find(service);
-    return found == slots_.end() ? std::nullopt : std::optional(found->second);
+    const Key* best = nullptr;
+    for (const auto& [key, count] : entries_of(recipient.service))
+      if (key.first.matches(recipient.ip, recipient.scope) &&
+          (best == nullptr || key.first.use > best->first.use))
+        best = &key;
+    return best != nullptr ? std::optional(best->second) : std::nullopt;
   }
 
  private:
+  using Key = std::pair<cm::Binding, uint32_t>;  // with its slot
+  using Entries = std::map<Key, uint32_t>;       // how many endpoints have it
+
+  std::ranges::subrange<Entries::iterator> entries_of(uint64_t service) {
+    return {entries_.lower_bound({{service}, 0}), entries_.lower_bound({{service + 1}, 0})};
+  }
+
   std::mutex mutex_;
-  std::map<uint64_t, uint32_t> slots_;
+  Entries entries_;
 };
 
 }  // namespace rdmapmd

@@ -17,7 +17,8 @@ Result<> check_private_data(size_t size) {
 }
 
 Time time_wait_of(const rdmapmd_cm_param& param) {
-  return 2 * cm::time_of(param.ack_timeout != 0 ? param.ack_timeout : 17);
+  const uint8_t timeout = chosen(param.ack_timeout, 0);
+  return 2 * cm::time_of(timeout != 0 ? timeout : 17);
 }
 
 }  // namespace
@@ -28,6 +29,14 @@ Endpoint::Server::Server(Group& owner, const cm::SocketAddress& address, Endpoin
   group.connections.listen(static_cast<uint32_t>(number.start()), address, listener);
 }
 
+// Every port space has the same ports, those of TCP.
+Endpoint::Endpoint(Group& owner, void* own_context)
+    : Cm(owner, own_context),
+      group_(owner),
+      port_(0, [&owner](const cm::Binding& next, const cm::Binding* old) {
+        return owner.adapter.tcp_ports.claim(next, old, owner.slot);
+      }) {}
+
 Endpoint::~Endpoint() {
   servers_.clear();
   while (!unannounced_.empty()) {
@@ -35,7 +44,7 @@ Endpoint::~Endpoint() {
     connection.unlink();
     connection.abort();
   }
-  if (state_ == State::asked) try_quietly([this] { std::ignore = reject({}); });
+  if (state_ == State::asked) try_quietly([this] { std::ignore = reject(kByConsumer, {}); });
   if (connection_ != nullptr) connection_->forget_endpoint();
 }
 
@@ -47,53 +56,54 @@ Result<> Endpoint::require_state(State state, std::string_view call) const {
   return fail(EINVAL, "an endpoint cannot {} while it {}", call, kNames[fmt::underlying(state_)]);
 }
 
+Result<> Endpoint::set_reuse_address(bool on) { return port_.set_reuse_address(on, state_ == State::idle); }
+
+Result<> Endpoint::set_af_only(bool on) { return port_.set_af_only(on, state_ == State::idle); }
+
 Result<> Endpoint::bind(const sockaddr& address) {
   RDMAPMD_TRY(require_state(State::idle, "bind"));
-  if (port_) return fail(EINVAL, "the endpoint is bound already");
   const auto wanted = cm::SocketAddress::of(address);
-  if (!wanted.ip.is_any() && !group_.adapter.port.settings.owns(wanted.ip))
+  if (!cm::is_wildcard(wanted.ip) && !group_.adapter.port.settings.owns(wanted.ip))
     return fail(EADDRNOTAVAIL, "the device does not have that address");
-  return claim_port(wanted.port).map([&] { local_.ip = wanted.ip; });
-}
-
-Result<> Endpoint::claim_port(uint16_t port) {
-  ServiceTable& table = group_.adapter.tcp_ports;
-  const auto claimed =
-      cm::claim_port(port, [&](uint16_t candidate) { return table.claim(candidate, group_.slot); });
-  return claimed.map([&](uint16_t own) {
-    port_ = {&table, [own](ServiceTable* from) { from->release(own); }};
-    local_.port = own;
+  return port_.bind({wanted.ip, wanted.port}).map([&] {
+    local_ = {wanted.ip, port_.number(), wanted.scope};
   });
 }
 
-// The wildcard of IPv6 takes IPv4 too, as a socket's does.
-Result<> Endpoint::listen(int backlog) {
+// The card gets a server for each of its addresses that the binding matches.
+Result<> Endpoint::listen(uint32_t backlog) {
   if (state_ != State::listening) {
     RDMAPMD_TRY(require_state(State::idle, "listen"));
-    Rollback claim([this, before = std::pair(port_, local_)] { std::tie(port_, local_) = before; });
-    if (!port_) RDMAPMD_TRY(claim_port(0));
+    cm::LocalPort next = port_;
+    RDMAPMD_TRY(next.listen());
     std::list<Server> servers;
     for (const wire::Address& own : group_.adapter.port.settings.gids())
-      if (own == local_.ip || (local_.ip.is_any() && (own.is_ipv4() || !local_.ip.is_ipv4())))
-        servers.emplace_back(group_, cm::SocketAddress{own, local_.port}, *this);
-    claim.cancel();
+      if (next.binding().matches(own, 0))
+        servers.emplace_back(group_, cm::SocketAddress{own, next.number()}, *this);
+    if (!port_.is_bound()) local_ = {next.binding().ip, next.number()};
+    port_ = std::move(next);
     servers_ = std::move(servers);
   }
-  backlog_ = backlog > 0 ? backlog : 1024;
+  backlog_ = backlog;
   state_ = State::listening;
   return {};
 }
 
+// The card's own address stands in for a loopback address, which TCP cannot carry through it.
 Result<> Endpoint::resolve(const sockaddr& peer) {
   RDMAPMD_TRY(require_state(State::idle, "resolve"));
+  const Addressing& addressing = group_.adapter.port.settings;
   auto wanted = cm::SocketAddress::of(peer);
-  auto path = group_.adapter.port.settings.path_to(wanted.ip);
+  if (const Subnet* own = addressing.subnet_for(wanted.ip); own != nullptr && cm::is_wildcard(wanted.ip))
+    wanted.ip = own->address;
+  auto path = addressing.path_to(wanted.ip);
   RDMAPMD_TRY(path);
   if (!wanted.ip.is_unicast()) return fail(EOPNOTSUPP, "iWARP has no multicast");
-  if (!local_.ip.is_any() && local_.ip != path->source_ip)
+  if (!local_.ip.is_any() && local_.ip.is_ipv4() != wanted.ip.is_ipv4())
     return fail(EINVAL, "the endpoint is bound to another version of IP");
-  if (!port_) RDMAPMD_TRY(claim_port(0));
+  if (!port_.is_bound()) RDMAPMD_TRY(port_.bind({path->source_ip}));
   local_.ip = path->source_ip;
+  local_.port = port_.number();
   peer_ = wanted;
   state_ = State::resolved;
   return {};
@@ -120,11 +130,12 @@ Result<> Endpoint::connect(const rdmapmd_cm_param& param) {
   const int tries = 1 + (param.cm_retries != 0 ? param.cm_retries : cm::Agent::kMaxRetries);
   Rollback state([this] { state_ = State::resolved, connection_ = nullptr; });
   state_ = State::connecting;
-  group_.connections.add(
-      {.local = local_, .peer = peer_, .traffic_class = param.traffic_class}, [&](Connection& connection) {
-        (connection_ = &connection)->time_wait = time_wait_of(param);
-        connection.open(*this, **own_qp, request, tries * cm::time_of(cm::Agent::kResponseTimeout), port_);
-      });
+  group_.connections.add({.local = local_, .peer = peer_, .traffic_class = param.traffic_class},
+                         [&](Connection& connection) {
+                           (connection_ = &connection)->time_wait = time_wait_of(param);
+                           connection.open(*this, **own_qp, request,
+                                           tries * cm::time_of(cm::Agent::kResponseTimeout), port_.claim());
+                         });
   state.cancel();
   return {};
 }
@@ -155,7 +166,8 @@ Result<> Endpoint::accept(const rdmapmd_cm_param& param) {
   return {};
 }
 
-Result<> Endpoint::reject(std::span<const uint8_t> private_data) {
+// MPA has no field for a reason.
+Result<> Endpoint::reject(uint16_t /*reason*/, std::span<const uint8_t> private_data) {
   RDMAPMD_TRY(require_state(State::asked, "reject"));
   return reply_with(private_data).map([this](MpaFrame reply) {
     reply.rejects = true;
@@ -181,6 +193,12 @@ Result<> Endpoint::hand_over(rdmapmd::Group& target) {
   connection_ = nullptr;
   state_ = State::finished;
   return {};
+}
+
+// accept() has waited for the card, so there is nothing left to hasten.
+Result<> Endpoint::notify_established() {
+  RDMAPMD_TRY(require_state(State::connected, "be established"));
+  return is_established_already();
 }
 
 Result<> Endpoint::disconnect() {

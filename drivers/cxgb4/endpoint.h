@@ -8,19 +8,22 @@ namespace rdmapmd::cxgb4 {
 // The calls and events of connection management, over TCP and MPA.
 class Endpoint final : public Cm {
  public:
-  Endpoint(Group& owner, void* own_context) : Cm(owner, own_context), group_(owner) {}
+  Endpoint(Group& owner, void* own_context);
   ~Endpoint() override;
 
+  Result<> set_reuse_address(bool on) override;
+  Result<> set_af_only(bool on) override;
   Result<> bind(const sockaddr& address) override;
-  Result<> listen(int backlog) override;
+  Result<> listen(uint32_t backlog) override;
   Result<> resolve(const sockaddr& peer) override;
   Result<> connect(const rdmapmd_cm_param& param) override;
   Result<> accept(const rdmapmd_cm_param& param) override;
-  Result<> reject(std::span<const uint8_t> private_data) override;
+  Result<> reject(uint16_t reason, std::span<const uint8_t> private_data) override;
   Result<> establish() override {
     return fail(EINVAL, "an iWARP connection is established without this call");
   }
   Result<> hand_over(rdmapmd::Group& target) override;
+  Result<> notify_established() override;
   Result<> disconnect() override;
   Result<int> qp_attributes(ibv_qp_attr& attributes) const override;
   [[nodiscard]] rdma_addr addresses() const override;
@@ -58,7 +61,6 @@ class Endpoint final : public Cm {
   };
 
   Result<> require_state(State state, std::string_view call) const;
-  Result<> claim_port(uint16_t port);
   void announce(Connection& connection);
   Result<Qp*> qp_for(const rdmapmd_cm_param& param) const;
   Result<MpaFrame> reply_with(std::span<const uint8_t> private_data) const;
@@ -67,9 +69,9 @@ class Endpoint final : public Cm {
   Group& group_;
   State state_ = State::idle;
   cm::SocketAddress local_, peer_;
-  std::shared_ptr<const void> port_;  // the claim on it, which a connection shares
+  cm::LocalPort port_;  // a connection shares the claim on it
   Connection* connection_ = nullptr;
-  int backlog_ = 0;
+  uint32_t backlog_ = 0;
   std::list<Server> servers_;
   List<Connection> unannounced_;
 };

@@ -39,8 +39,9 @@ class alignas(kCacheLine) Link : public transport::Router, Pinned {
   virtual Result<> join(const wire::Address& address) = 0;
   virtual void leave(const wire::Address& address) = 0;
 
-  virtual Result<> claim(uint64_t service) = 0;
-  virtual void release(uint64_t service) = 0;
+  // As in cm::Network.
+  [[nodiscard]] virtual Result<uint32_t> scope_of(const cm::SocketAddress& /*address*/) const { return 0; }
+  virtual Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old) = 0;
   // The number of the management QP that takes a message.
   virtual uint32_t management_qp(cm::Recipient recipient) = 0;
 

@@ -72,8 +72,12 @@ Result<cm::Path> Management::path_to(const wire::Address& ip) const {
   return group_.adapter.medium->path_to(ip);
 }
 
-Result<> Management::claim(uint64_t service) { return group_.link->claim(service); }
+Result<uint32_t> Management::scope_of(const cm::SocketAddress& address) const {
+  return group_.link->scope_of(address);
+}
 
-void Management::release(uint64_t service) { group_.link->release(service); }
+Result<cm::Claim> Management::claim(const cm::Binding& binding, const cm::Binding* old) {
+  return group_.link->claim(binding, old);
+}
 
 }  // namespace rdmapmd::roce

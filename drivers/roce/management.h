@@ -30,8 +30,8 @@ class Management final : cm::Network {
   [[nodiscard]] ibv_mtu mtu() const override;
   [[nodiscard]] bool owns(const wire::Address& ip) const override;
   [[nodiscard]] Result<cm::Path> path_to(const wire::Address& ip) const override;
-  Result<> claim(uint64_t service) override;
-  void release(uint64_t service) override;
+  [[nodiscard]] Result<uint32_t> scope_of(const cm::SocketAddress& address) const override;
+  Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old) override;
   void send(const cm::Mad& mad, const wire::Address& gid, cm::Recipient recipient) override;
 
   Group& group_;

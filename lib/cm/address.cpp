@@ -10,14 +10,17 @@ SocketAddress SocketAddress::of(const sockaddr& address) {
     return {Address::of(ntohl(v4.sin_addr.s_addr)), ntohs(v4.sin_port)};
   }
   const auto& v6 = reinterpret_cast<const sockaddr_in6&>(address);
-  return {std::bit_cast<Address>(v6.sin6_addr), ntohs(v6.sin6_port)};
+  const auto ip = std::bit_cast<Address>(v6.sin6_addr);
+  return {ip, ntohs(v6.sin6_port), is_link_local(ip) ? v6.sin6_scope_id : 0};
 }
 
 sockaddr_storage SocketAddress::to_storage() const {
   sockaddr_storage storage{};
   const sockaddr_in v4{.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(ip.ipv4())}};
-  const sockaddr_in6 v6{
-      .sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = std::bit_cast<in6_addr>(ip)};
+  const sockaddr_in6 v6{.sin6_family = AF_INET6,
+                        .sin6_port = htons(port),
+                        .sin6_addr = std::bit_cast<in6_addr>(ip),
+                        .sin6_scope_id = scope};
   if (ip.is_ipv4())
     std::memcpy(&storage, &v4, sizeof v4);
   else
@@ -25,18 +28,20 @@ sockaddr_storage SocketAddress::to_storage() const {
   return storage;
 }
 
+bool is_link_local(const Address& ip) { return ip.bytes[0] == 0xfe && (ip.bytes[1] & 0xc0) == 0x80; }
+
+bool is_wildcard(const Address& ip) {
+  return ip.is_any() ||
+         (ip.is_ipv4() ? ip.ipv4() >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET : ip == loopback(false));
+}
+
+Address loopback(bool v4) {
+  return v4 ? Address::of(INADDR_LOOPBACK) : std::bit_cast<Address>(in6addr_loopback);
+}
+
 uint16_t random_port() {
   constexpr uint32_t kFirstEphemeralPort = 32768, kEphemeralPorts = 28232;
   return static_cast<uint16_t>(kFirstEphemeralPort + arc4random_uniform(kEphemeralPorts));
-}
-
-Result<uint16_t> claim_port(uint16_t port, const std::function<Result<>(uint16_t)>& claim) {
-  for (int tries = port == 0 ? 1000 : 1;;) {
-    const uint16_t candidate = port != 0 ? port : random_port();
-    const Result<> claimed = claim(candidate);
-    if (claimed || claimed.error().code != EADDRINUSE || --tries == 0)
-      return claimed.map([=] { return candidate; });
-  }
 }
 
 IpHeader make_ip_header(const SocketAddress& source, const Address& destination) {
@@ -45,10 +50,6 @@ IpHeader make_ip_header(const SocketAddress& source, const Address& destination)
   header.ip_version = 4 << 4;
   for (Address* field : {&header.source, &header.destination}) view<Be16>(&field->bytes[10]) = 0;
   return header;
-}
-
-Address read_ip(const IpHeader& header, const Address& field) {
-  return header.ip_version >> 4 == 4 ? Address::of(field.ipv4()) : field;
 }
 
 }  // namespace rdmapmd::cm

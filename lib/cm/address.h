@@ -12,18 +12,21 @@ namespace rdmapmd::cm {
 struct SocketAddress {
   Address ip{};
   uint16_t port = 0;
+  uint32_t scope = 0;  // the interface of a link-local address
 
   // Of AF_INET or AF_INET6.
   static SocketAddress of(const sockaddr& address);
   [[nodiscard]] sockaddr_storage to_storage() const;
 };
 
+bool is_link_local(const Address& ip);
+// The zero address or a loopback address. Linux's CM treats them alike (cma_any_addr).
+bool is_wildcard(const Address& ip);
+inline Address wildcard(bool v4) { return v4 ? Address::of(0) : Address{}; }
+Address loopback(bool v4);
+
 uint16_t random_port();
-// For port 0 it tries random ones while `claim` says EADDRINUSE.
-Result<uint16_t> claim_port(uint16_t port, const std::function<Result<>(uint16_t)>& claim);
 
 IpHeader make_ip_header(const SocketAddress& source, const Address& destination);
-// Without the port.
-Address read_ip(const IpHeader& header, const Address& field);
 
 }  // namespace rdmapmd::cm

@@ -45,8 +45,13 @@ void Agent::pass_on(const Ledger::Successor& successor, const Mad& mad, const Ad
 }
 
 void Agent::on_request(const Mad& mad, const Address& from) {
-  const auto port = ports_.find(Recipient::of(mad).service);
-  Endpoint* listener = port != ports_.end() ? port->second.listener : nullptr;
+  const Recipient wanted = Recipient::of(mad);
+  const auto port = ports_.find(wanted.service);
+  Endpoint* listener = nullptr;
+  if (port != ports_.end())
+    port->second.listeners.for_each([&](Entry<Endpoint>& each) {
+      if (each.member.binding().matches(wanted.ip, wanted.scope)) listener = &each.member;
+    });
   if (listener == nullptr) {
     // Programs tell a peer their port before they listen on it. A request that is so early will come again.
     if (port != ports_.end() && network.now() - port->second.bound_at < kFirstInterval) return;
@@ -131,9 +136,8 @@ void Agent::run_timers(Time now) {
 }
 
 void Agent::on_slot_gone(uint32_t slot) {
-  ledger_.for_each_endpoint([slot](Endpoint& endpoint) {
-    if (endpoint.peer_id() != 0 && endpoint.peer_id() >> Ledger::kSlotShift == slot) endpoint.on_peer_gone();
-  });
+  for (auto& peers = by_peer_slot_[slot]; !peers.empty(); peers.front().unlink())
+    peers.front().member.on_peer_gone();
 }
 
 }  // namespace rdmapmd::cm

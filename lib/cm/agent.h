@@ -29,8 +29,9 @@ class Agent : Pinned {
   using Record = Ledger::Record;
 
   struct Port {
-    Time bound_at;
-    Endpoint* listener = nullptr;
+    Time bound_at{};  // by its latest endpoint
+    uint32_t endpoints = 0;
+    List<Entry<Endpoint>> listeners;
   };
 
   void send(const Letter& letter);
@@ -46,6 +47,7 @@ class Agent : Pinned {
 
   Ledger ledger_;
   std::map<uint64_t, Port> ports_;  // by service
+  std::array<List<Entry<Endpoint>>, 1U << (32 - Ledger::kSlotShift)> by_peer_slot_;
   Usage half_open_;
 };
 

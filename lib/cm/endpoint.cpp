@@ -9,8 +9,6 @@ namespace {
 
 constexpr uint8_t kDefaultAckTimeout = 17;  // half a second, as Linux has it over RoCE
 constexpr uint8_t kRnrTimer = 12;           // 0.64 ms
-constexpr uint8_t kMostRetries = 7;
-constexpr int kDefaultBacklog = 1024;
 
 std::span<const uint8_t> private_data_of(const rdmapmd_cm_param& param) {
   return {static_cast<const uint8_t*>(param.conn.private_data), param.conn.private_data_len};
@@ -41,6 +39,8 @@ Endpoint::Endpoint(Agent& agent, void* own_context, rdma_port_space port_space)
              .min_rnr_timer = kRnrTimer,
              .port_num = 1,
              .timeout = kDefaultAckTimeout},
+      port_(port_space,
+            [&agent](const Binding& next, const Binding* old) { return agent.network.claim(next, old); }),
       record_(agent.ledger_.open(*this)),
       qp_type_(port_space == RDMA_PS_UDP || port_space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC) {}
 
@@ -49,10 +49,9 @@ Endpoint::~Endpoint() {
     send_rejection(Reason::consumer);
   if (state_ == State::asking && qp_type_ != IBV_QPT_UD) send_rejection(Reason::timeout);
   if (state_ == State::established) send_disconnect();
-  if (bound_) {
-    agent_.ports_.erase(service_at(local_.port));
-    agent_.network.release(service_at(local_.port));
-  }
+  among_listeners_.reset();
+  if (port_.is_bound() && --agent_.ports_.find(binding().service)->second.endpoints == 0)
+    agent_.ports_.erase(binding().service);
   agent_.ledger_.end(record_);
   if (state_ != State::leaving) agent_.let_fade(record_);
 }
@@ -65,39 +64,46 @@ Result<> Endpoint::require_state(State state, std::string_view call) const {
   return fail(EINVAL, "an endpoint cannot {} while it {}", call, kNames[static_cast<size_t>(state_)]);
 }
 
+Result<> Endpoint::set_reuse_address(bool on) { return port_.set_reuse_address(on, state_ == State::idle); }
+
+Result<> Endpoint::set_af_only(bool on) { return port_.set_af_only(on, state_ == State::idle); }
+
 Result<> Endpoint::bind(const sockaddr& address) {
   RDMAPMD_TRY(require_state(State::idle, "bind"));
-  if (bound_) return fail(EINVAL, "the endpoint is bound already");
   const SocketAddress wanted = SocketAddress::of(address);
-  if (!wanted.ip.is_any() && !agent_.network.owns(wanted.ip))
+  if (!is_wildcard(wanted.ip) && !agent_.network.owns(wanted.ip))
     return fail(EADDRNOTAVAIL, "the device does not have that address");
+  auto scope = agent_.network.scope_of(wanted);
+  RDMAPMD_TRY(scope);
+  if (*scope != 0 && wanted.scope == 0) return fail(EINVAL, "a link-local address needs its scope id");
   const auto path = agent_.network.path_to(wanted.ip);
-  RDMAPMD_TRY(claim_port(wanted.port));
-  local_.ip = wanted.ip;
+  LocalPort next = port_;
+  RDMAPMD_TRY(next.bind({wanted.ip, wanted.port, *scope}));
+  take_port(std::move(next));
+  local_ = {wanted.ip, port_.number(), wanted.scope};
   if (path) path_.source_gid = path->source_gid;
   return {};
 }
 
-Result<> Endpoint::claim_port(uint16_t port) {
-  return cm::claim_port(port,
-                        [this](uint16_t candidate) { return agent_.network.claim(service_at(candidate)); })
-      .map([this](uint16_t own) {
-        Rollback claim([&] { agent_.network.release(service_at(own)); });
-        agent_.ports_[service_at(own)] = {agent_.network.now()};
-        claim.cancel();
-        local_.port = own;
-        bound_ = true;
-      });
+void Endpoint::take_port(LocalPort next) {
+  if (!port_.is_bound()) {
+    Agent::Port& shared = agent_.ports_[next.binding().service];
+    shared.bound_at = agent_.network.now();
+    ++shared.endpoints;
+    local_ = {next.binding().ip, next.number()};
+  }
+  port_ = std::move(next);
 }
 
-Result<> Endpoint::listen(int backlog) {
-  if (state_ != State::listening) RDMAPMD_TRY(require_state(State::idle, "listen"));
-  if (!bound_) {
-    RDMAPMD_TRY(claim_port(0));
-    local_.ip = Address::of(0);
+Result<> Endpoint::listen(uint32_t backlog) {
+  if (state_ != State::listening) {
+    RDMAPMD_TRY(require_state(State::idle, "listen"));
+    LocalPort next = port_;
+    RDMAPMD_TRY(next.listen());
+    take_port(std::move(next));
+    among_listeners_.emplace(*this, agent_.ports_.at(binding().service).listeners);
   }
-  agent_.ports_.at(service_at(local_.port)).listener = this;
-  backlog_ = backlog > 0 ? backlog : kDefaultBacklog;
+  backlog_ = backlog;
   state_ = State::listening;
   return {};
 }
@@ -105,18 +111,36 @@ Result<> Endpoint::listen(int backlog) {
 // A connection is known by its ids, so a port that the caller did not choose need not be the only one.
 Result<> Endpoint::resolve(const sockaddr& peer) {
   RDMAPMD_TRY(require_state(State::idle, "resolve"));
-  const SocketAddress wanted = SocketAddress::of(peer);
-  auto path = agent_.network.path_to(wanted.ip);
+  SocketAddress wanted = SocketAddress::of(peer);
+  const bool v4 = wanted.ip.is_ipv4(), to_self = is_wildcard(wanted.ip);
+  if (wanted.ip.is_any()) wanted.ip = loopback(v4);
+  auto path = to_self ? path_to_self(v4) : agent_.network.path_to(wanted.ip);
   RDMAPMD_TRY(path);
-  if (local_.ip.is_any())
-    local_.ip = path->source_ip;
-  else if (local_.ip.is_ipv4() != wanted.ip.is_ipv4())
+  if (!local_.ip.is_any() && local_.ip.is_ipv4() != v4)
     return fail(EINVAL, "the endpoint is bound to another version of IP");
-  if (!bound_) local_.port = random_port();
-  peer_ = {wanted.ip.is_any() ? path->source_ip : wanted.ip, wanted.port};
+  const auto scope = agent_.network.scope_of(wanted);
+  if (!scope) return fail(ENETUNREACH, "{}", scope.error().message);
+  // A loopback address means nothing to another host.
+  const bool stays_here = path->source_gid == path->destination_gid;
+  if (local_.ip.is_any() || (is_wildcard(local_.ip) && !stays_here)) {
+    local_.ip = to_self ? wanted.ip : path->source_ip;
+    local_.scope = is_link_local(local_.ip) ? wanted.scope : 0;
+  }
+  if (!port_.is_bound()) local_.port = random_port();
+  peer_ = wanted;
+  peer_scope_ = *scope;
   set_path(*path);
   state_ = State::resolved;
   return {};
+}
+
+// As in cma_resolve_loopback, the device's own GID carries what is for a loopback address. One of the same
+// version of IP is preferred.
+Result<Path> Endpoint::path_to_self(bool v4) const {
+  auto entry = group.device.query_gid(1, v4 ? 0 : 1);
+  if (!entry || Address::of(entry->gid).is_any()) entry = group.device.query_gid(1, 0);
+  return entry.and_then(
+      [this](const ibv_gid_entry& own) { return agent_.network.path_to(Address::of(own.gid)); });
 }
 
 Result<> Endpoint::follow(const ibv_path_record& path) {
@@ -161,12 +185,13 @@ Result<> Endpoint::connect(const rdmapmd_cm_param& param) {
   qp_number_ = param.conn.qp_num;
   retries_ = request.cm_retries_and_srq >> 4;
   terms_.timeout = request.ack_timeout >> 3;
-  terms_.retry_cnt = request.psn_timeout_and_retries & kMostRetries;
+  terms_.retry_cnt = param.conn.retry_count;
   terms_.ah_attr.grh.traffic_class = param.traffic_class;
   RDMAPMD_TRY(raise_qp(static_cast<Qp*>(param.qp), datagrams ? IBV_QPS_RTS : IBV_QPS_INIT));
   changes.cancel();
   agent_.send_until_answered(
-      record_, letter(datagrams ? Mad::of(lookup, transaction_) : Mad::of(request, transaction_)), retries_);
+      record_, letter(datagrams ? Mad::of(lookup, transaction_) : with_ece(Mad::of(request, transaction_))),
+      retries_);
   state_ = State::asking;
   return {};
 }
@@ -181,15 +206,15 @@ Request Endpoint::make_request(const rdmapmd_cm_param& param) const {
   const bool xrc = param.qp_type == IBV_QPT_XRC_SEND;
   const int type = xrc ? Request::kExtended : param.qp_type == IBV_QPT_UC ? Request::kUc : Request::kRc;
   const auto byte = [](int bits) { return static_cast<uint8_t>(bits); };
-  return {.ids = {id_, 0},
+  return {.ids = {id_, ece.vendor_id},
           .service = service_at(peer_.port),
           .guid = guid(),
           .qp_and_responder_resources = conn.qp_num << 8 | (xrc ? 0U : conn.responder_resources),
           .initiator_depth = conn.initiator_depth,
           .timeout_type_and_flow_control = byte(kTimeout | type << 1 | (conn.flow_control & 1)),
-          .psn_timeout_and_retries = terms_.rq_psn << 8 | kTimeout | std::min(conn.retry_count, kMostRetries),
+          .psn_timeout_and_retries = terms_.rq_psn << 8 | kTimeout | conn.retry_count,
           .pkey = path_.pkey(),
-          .mtu_and_rnr_retries = byte(terms_.path_mtu << 4 | std::min(conn.rnr_retry_count, kMostRetries)),
+          .mtu_and_rnr_retries = byte(terms_.path_mtu << 4 | conn.rnr_retry_count),
           .cm_retries_and_srq = byte((param.cm_retries != 0 ? param.cm_retries : Agent::kMaxRetries) << 4 |
                                      (xrc             ? Request::kXrc
                                       : conn.srq != 0 ? 8
@@ -201,7 +226,7 @@ Request Endpoint::make_request(const rdmapmd_cm_param& param) const {
           .traffic_class = param.traffic_class,
           .hop_limit = terms_.ah_attr.grh.hop_limit,
           .service_level = byte(subnet ? subnet->route.level << 4 | kSubnetLocal : 0),
-          .ack_timeout = byte((param.ack_timeout != 0 ? param.ack_timeout : kDefaultAckTimeout) << 3),
+          .ack_timeout = byte(chosen(param.ack_timeout, kDefaultAckTimeout) << 3),
           .ip = make_ip_header(local_, peer_.ip)};
 }
 
@@ -220,9 +245,10 @@ Result<> Endpoint::accept(const rdmapmd_cm_param& param) {
               .responder_resources = conn.responder_resources,
               .initiator_depth = std::min(conn.initiator_depth, terms_.max_rd_atomic),
               .delay_and_flow_control = static_cast<uint8_t>(terms_.timeout << 3 | (conn.flow_control & 1)),
-              .rnr_retries_and_srq = static_cast<uint8_t>(std::min(conn.rnr_retry_count, kMostRetries) << 5 |
-                                                          (conn.srq != 0 || xrc ? 0x10 : 0)),
+              .rnr_retries_and_srq =
+                  static_cast<uint8_t>(conn.rnr_retry_count << 5 | (conn.srq != 0 || xrc ? 0x10 : 0)),
               .guid = guid()};
+  reply.add_vendor_id(peer_ece.vendor_id);
   RDMAPMD_TRY(datagrams ? put(private_data_of(param), found.private_data)
                         : put(private_data_of(param), reply.private_data));
 
@@ -230,22 +256,22 @@ Result<> Endpoint::accept(const rdmapmd_cm_param& param) {
   qp_number_ = conn.qp_num;
   terms_.max_dest_rd_atomic = reply.responder_resources;
   terms_.max_rd_atomic = reply.initiator_depth;
-  if (param.ack_timeout != 0) terms_.timeout = param.ack_timeout;
+  terms_.timeout = chosen(param.ack_timeout, terms_.timeout);
   RDMAPMD_TRY(raise_qp(static_cast<Qp*>(param.qp), IBV_QPS_RTS));
   changes.cancel();
   enter(datagrams ? State::closed : State::replied);
-  last_answer_ = datagrams ? Mad::of(found, transaction_) : Mad::of(reply, transaction_);
+  last_answer_ = datagrams ? Mad::of(found, transaction_) : with_ece(Mad::of(reply, transaction_));
   agent_.send_until_answered(record_, letter(*last_answer_), datagrams ? 0 : retries_);
   return {};
 }
 
-Result<> Endpoint::reject(std::span<const uint8_t> private_data) {
+Result<> Endpoint::reject(uint16_t reason, std::span<const uint8_t> private_data) {
   if (state_ != State::answered) RDMAPMD_TRY(require_state(State::asked, "reject"));
   LookupReply lookup_reply{};
   Rejection rejection{};
   RDMAPMD_TRY(qp_type_ == IBV_QPT_UD ? put(private_data, lookup_reply.private_data)
                                      : put(private_data, rejection.private_data));
-  send_rejection(Reason::consumer, private_data);
+  send_rejection(Reason{reason}, private_data);
   enter(State::closed);
   return {};
 }
@@ -255,6 +281,11 @@ Result<> Endpoint::establish() {
   answer(Mad::of(ids(), transaction_, Kind::ready));
   enter(State::established);
   return {};
+}
+
+Result<> Endpoint::notify_established() {
+  if (state_ == State::established) return is_established_already();
+  return require_state(State::replied, "be established").map([this] { on_established(); });
 }
 
 Result<> Endpoint::disconnect() {
@@ -348,8 +379,8 @@ void Endpoint::send_disconnect() {
 void Endpoint::enter(State state) {
   state_ = state;
   if (state > State::replied) half_open_.reset();
-  agent_.start_timer(
-      record_, state == State::time_wait ? agent_.network.now() + 2 * time_of(terms_.timeout) : Time::max());
+  const Time time_wait = 2 * time_of(terms_.timeout != 0 ? terms_.timeout : kDefaultAckTimeout);
+  agent_.start_timer(record_, state == State::time_wait ? agent_.network.now() + time_wait : Time::max());
 }
 
 }  // namespace rdmapmd::cm

@@ -15,11 +15,8 @@ uint8_t at_most(uint32_t wanted, int limit) {
 }  // namespace
 
 std::optional<Reason> Endpoint::objection_to(const Mad& mad, const Address& from) const {
-  const IpHeader& header = ip_header_of(mad);
-  const Address asked_for = read_ip(header, header.destination);
-  const bool wildcard = local_.ip == Address{} || (local_.ip.is_any() && asked_for.is_ipv4());
   const bool datagrams = mad.kind() == Kind::lookup;
-  if (header.version != 0 || (!wildcard && asked_for != local_.ip)) return Reason::no_listener;
+  if (ip_header_of(mad).version != 0) return Reason::no_listener;
   if (port_space_ != RDMA_PS_IB && datagrams != (qp_type_ == IBV_QPT_UD)) return Reason::no_listener;
   if (!agent_.network.path_back(from)) return Reason::invalid_gid;
   if (datagrams) return std::nullopt;
@@ -32,7 +29,7 @@ std::optional<Reason> Endpoint::objection_to(const Mad& mad, const Address& from
   return std::nullopt;
 }
 
-bool Endpoint::backlog_is_full() const { return std::cmp_greater_equal(unseen_requests(), backlog_); }
+bool Endpoint::backlog_is_full() const { return unseen_requests() >= backlog_; }
 
 // The event owns the new endpoint, and then the application does.
 void Endpoint::spawn(const Mad& mad, const Address& from) {
@@ -67,13 +64,16 @@ void Endpoint::announce(const Mad& mad, const Address& from, uint16_t port) {
   agent_.ledger_.note_request(record_, {from, mad.as<Ids>().sender});
   half_open_.emplace(&agent_.half_open_);
   state_ = State::asked;
-  peer_id_ = mad.as<Ids>().sender;
+  set_peer_id(mad.as<Ids>().sender);
   transaction_ = mad.transaction;
-  local_ = {read_ip(header, header.destination), port};
-  peer_ = {read_ip(header, header.source), header.source_port};
+  local_ = {header.read(header.destination), port};
+  peer_ = {header.read(header.source), header.source_port};
 
   const bool datagrams = mad.kind() == Kind::lookup;
-  if (datagrams) qp_type_ = IBV_QPT_UD;
+  if (datagrams)
+    qp_type_ = IBV_QPT_UD;
+  else
+    peer_ece = {mad.as<Ids>().recipient & 0xffffff, mad.modifier};
   rdmapmd_cm_event request = datagrams
                                  ? event(RDMA_CM_EVENT_CONNECT_REQUEST, 0, mad.as<Lookup>().private_data)
                                  : event(RDMA_CM_EVENT_CONNECT_REQUEST, 0, mad.as<Request>().private_data);
@@ -106,6 +106,11 @@ void Endpoint::take_request(const Request& request, rdmapmd_cm_event& event) {
   event.conn.srq = request.cm_retries_and_srq >> 3 & 1;
 }
 
+void Endpoint::set_peer_id(uint32_t id) {
+  peer_id_ = id;
+  among_peers_of_slot_.emplace(*this, agent_.by_peer_slot_[id >> Ledger::kSlotShift]);
+}
+
 bool Endpoint::talks_to(const Mad& mad, const Address& from) const {
   return state_ >= State::asking && from == path_.peer() &&
          (mad.kind() == Kind::lookup_reply) == (qp_type_ == IBV_QPT_UD) &&
@@ -114,18 +119,17 @@ bool Endpoint::talks_to(const Mad& mad, const Address& from) const {
 
 void Endpoint::on_message(const Mad& mad) {
   switch (mad.kind()) {
-    case Kind::reply: return on_reply(mad.as<Reply>());
+    case Kind::reply: return on_reply(mad);
     case Kind::lookup_reply: return on_lookup_reply(mad.as<LookupReply>());
     case Kind::rejection:
-      if (is_too_early(mad.as<Rejection>())) return;
+      if (is_too_early(mad.as<Rejection>()) || tries_smaller_mtu(mad)) return;
       return on_rejection(mad.as<Rejection>().reason, mad.as<Rejection>().private_data);
     case Kind::receipt:
       if (state_ == State::asking || state_ == State::replied) record_.retries = Agent::kMaxRetries;
       return;
     case Kind::ready:
-      if (state_ != State::replied) return;
-      enter(State::established);
-      return raise(event(RDMA_CM_EVENT_ESTABLISHED));
+      if (state_ == State::replied) on_established();
+      return;
     case Kind::disconnect:
       if (state_ < State::replied || mad.as<Disconnect>().recipients_qp >> 8 != qp_number_) return;
       agent_.send(letter(Mad::of(ids(), mad.transaction, Kind::disconnected)));
@@ -146,6 +150,22 @@ bool Endpoint::is_too_early(const Rejection& rejection) {
          path_.source_gid == path_.destination_gid && !std::exchange(was_too_early_, true);
 }
 
+// A REQ whose path MTU is too large for the peer is sent again with the next smaller one. Each has a
+// transaction id of its own, so that a late REJ of an earlier one does no harm.
+bool Endpoint::tries_smaller_mtu(const Mad& rejection) {
+  if (request_ || rejection.as<Rejection>().reason != static_cast<uint16_t>(Reason::invalid_mtu))
+    return false;
+  if (rejection.transaction != transaction_) return true;
+  if (state_ != State::asking || !record_.repeated || terms_.path_mtu == IBV_MTU_256) return false;
+  terms_.path_mtu = static_cast<ibv_mtu>(terms_.path_mtu - 1);
+  transaction_ += uint64_t{2} << 32;  // a DREQ has 1 there
+  Request request = record_.repeated->mad.as<Request>();
+  request.mtu_and_rnr_retries =
+      static_cast<uint8_t>(terms_.path_mtu << 4 | (request.mtu_and_rnr_retries & 0xf));
+  agent_.send_until_answered(record_, letter(with_ece(Mad::of(request, transaction_))), retries_);
+  return true;
+}
+
 void Endpoint::on_repeated_request() {
   if (state_ == State::asked && qp_type_ != IBV_QPT_UD)
     agent_.send(letter(Mad::of(Receipt{ids(), About::request, 24 << 3}, transaction_)));
@@ -153,7 +173,7 @@ void Endpoint::on_repeated_request() {
     agent_.send(letter(*last_answer_));
 }
 
-void Endpoint::on_reply(const Reply& reply) {
+void Endpoint::on_reply(const Mad& mad) {
   if (state_ == State::answered)
     return agent_.send(letter(Mad::of(Receipt{ids(), About::reply, 24 << 3}, transaction_)));
   if (state_ != State::asking) {
@@ -161,7 +181,9 @@ void Endpoint::on_reply(const Reply& reply) {
     return;
   }
   const ibv_device_attr& limits = group.device.info.attr;
-  peer_id_ = reply.ids.sender;
+  const auto& reply = mad.as<Reply>();
+  peer_ece = {reply.vendor_id(), mad.modifier};
+  set_peer_id(reply.ids.sender);
   terms_.sq_psn = reply.psn >> 8;
   rdmapmd_cm_event response = event(
       qp != nullptr ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_RESPONSE, 0, reply.private_data);
@@ -179,7 +201,7 @@ void Endpoint::on_reply(const Reply& reply) {
     value_of(raise_qp(qp, IBV_QPS_RTS).and_then([this] { return establish(); }));
   };
   if (const int error = qp != nullptr ? try_quietly(finish) : 0; error != 0) {
-    std::ignore = reject({});
+    std::ignore = reject(static_cast<uint16_t>(Reason::consumer), {});
     fail_qp();
     response = event(RDMA_CM_EVENT_CONNECT_ERROR, -error);
   }
@@ -205,14 +227,19 @@ void Endpoint::on_rejection(int reason, std::span<const uint8_t> private_data) {
   raise(event(RDMA_CM_EVENT_REJECTED, reason, private_data));
 }
 
-void Endpoint::on_disconnected() {
+void Endpoint::on_established() {
+  enter(State::established);
+  raise(event(RDMA_CM_EVENT_ESTABLISHED));
+}
+
+void Endpoint::on_disconnected(int status) {
   if (state_ >= State::time_wait) return;
   enter(State::time_wait);
-  raise(event(RDMA_CM_EVENT_DISCONNECTED));
+  raise(event(RDMA_CM_EVENT_DISCONNECTED, status));
 }
 
 void Endpoint::on_timeout() {
-  if (state_ == State::leaving) return on_disconnected();
+  if (state_ == State::leaving) return on_disconnected(-ETIMEDOUT);
   if (state_ == State::closed) return;
   const bool waited_out = state_ == State::time_wait;
   if (!waited_out && qp_type_ != IBV_QPT_UD) send_rejection(Reason::timeout);

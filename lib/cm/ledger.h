@@ -57,12 +57,6 @@ class Ledger : Pinned {
   // One that has ended.
   void erase(Record& record);
 
-  template <class Visit>
-  void for_each_endpoint(Visit visit) {
-    for (auto& [id, record] : records_)
-      if (record.endpoint != nullptr) visit(*record.endpoint);
-  }
-
  private:
   const uint32_t slot_;
   uint32_t last_id_ = arc4random();

@@ -52,7 +52,8 @@ struct Mad {
   Be32 status = 0;
   Be64 transaction;
   Be16 attribute;
-  Bytes<6> modifier{};
+  Be16 reserved = 0;
+  Be32 modifier = 0;  // the ECE options of a REQ or a REP
   Bytes<232> data{};
 
   [[nodiscard]] Kind kind() const { return Kind{uint16_t{attribute}}; }
@@ -73,6 +74,10 @@ static_assert(sizeof(Mad) == 256);
 
 // It takes the start of a request's private data. An IPv4 address has zeros before it.
 struct IpHeader {
+  [[nodiscard]] Address read(const Address& field) const {
+    return ip_version >> 4 == 4 ? Address::of(field.ipv4()) : field;
+  }
+
   uint8_t version;
   uint8_t ip_version;  // in the high four bits
   Be16 source_port;
@@ -92,7 +97,7 @@ struct Request {
     return type <= kUc ? std::optional(type == kUc ? IBV_QPT_UC : IBV_QPT_RC) : std::nullopt;
   }
 
-  Ids ids;
+  Ids ids;  // with the ECE vendor id in place of a recipient
   Be64 service;
   Be64 guid;
   Bytes<8> unused;
@@ -121,6 +126,16 @@ static_assert(sizeof(Request) == sizeof(Mad::data));
 // REP
 struct Reply {
   static constexpr Kind kKind = Kind::reply;
+
+  // The ECE vendor id is spread over the spare low bytes of three fields.
+  [[nodiscard]] uint32_t vendor_id() const {
+    return (qp & 0xff) << 16 | (xrc_target & 0xff) << 8 | (psn & 0xff);
+  }
+  void add_vendor_id(uint32_t id) {
+    qp = qp | (id >> 16 & 0xff);
+    xrc_target = xrc_target | (id >> 8 & 0xff);
+    psn = psn | (id & 0xff);
+  }
 
   Ids ids;
   Be32 qkey;
@@ -199,10 +214,13 @@ struct LookupReply {
 };
 static_assert(sizeof(LookupReply) == sizeof(Mad::data));
 
-// Who a message is for: an endpoint by its id or, where that is 0, whoever listens for a service.
+// Who a message is for: an endpoint by its id or, where that is 0, whoever listens for a service at an
+// address.
 struct Recipient {
   uint32_t id;
   uint64_t service = 0;
+  Address ip{};
+  uint32_t scope = 0;  // which only the sender knows
 
   // A peer that gives up before our reply knows no id, and names no service. Any poll group may have its
   // request.
@@ -210,11 +228,16 @@ struct Recipient {
 
   static Recipient of(const Mad& mad) {
     switch (mad.kind()) {
-      case Kind::request: return {0, mad.as<Request>().service};
-      case Kind::lookup: return {0, mad.as<Lookup>().service};
+      case Kind::request: return listener_for(mad.as<Request>());
+      case Kind::lookup: return listener_for(mad.as<Lookup>());
       case Kind::lookup_reply: return {mad.as<LookupReply>().id};
       default: return {mad.as<Ids>().recipient};
     }
+  }
+
+  template <class Message>
+  static Recipient listener_for(const Message& request) {
+    return {0, request.service, request.ip.read(request.ip.destination)};
   }
 };
 

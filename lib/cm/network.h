@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "cm/address.h"
+#include "cm/binding.h"
 #include "rdmadev/endpoint.h"
 
 namespace rdmapmd::cm {
@@ -58,9 +58,10 @@ class Network {
   [[nodiscard]] virtual Result<Path> path_of(const ibv_path_record& /*record*/) const {
     return takes_no_paths();
   }
-  // Among all that share the device's address.
-  virtual Result<> claim(uint64_t service) = 0;
-  virtual void release(uint64_t service) = 0;
+  // Which of the device's links has a link-local address. Only shared memory has several, the host's.
+  [[nodiscard]] virtual Result<uint32_t> scope_of(const SocketAddress& /*address*/) const { return 0; }
+  // As LocalPort::Enter, among all that share the device's addresses.
+  virtual Result<Claim> claim(const Binding& binding, const Binding* old) = 0;
   // To QP 1, after all that is posted. It may be lost.
   virtual void send(const Mad& mad, const Address& gid, Recipient recipient) = 0;
 

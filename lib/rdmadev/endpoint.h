@@ -7,22 +7,32 @@ namespace rdmapmd {
 
 inline auto takes_no_paths() { return fail(EOPNOTSUPP, "only an InfiniBand port takes path records"); }
 
+inline auto is_established_already() { return fail(EISCONN, "the connection is established already"); }
+
+// The value of a field of rdmapmd_cm_param in which 0 chooses `usual`.
+constexpr uint8_t chosen(uint8_t given, uint8_t usual) {
+  return given == RDMAPMD_CM_NONE ? 0 : given != 0 ? given : usual;
+}
+
 // An endpoint of connection management. The driver moves the QP from state to state, as iWARP needs.
 class Cm : public rdmapmd_cm {
  public:
   virtual ~Cm();
 
+  virtual Result<> set_reuse_address(bool on) = 0;
+  virtual Result<> set_af_only(bool on) = 0;
   virtual Result<> bind(const sockaddr& address) = 0;
-  virtual Result<> listen(int backlog) = 0;
+  virtual Result<> listen(uint32_t backlog) = 0;
   virtual Result<> resolve(const sockaddr& peer) = 0;
   virtual Result<> follow(const ibv_path_record& /*path*/) { return takes_no_paths(); }
-  // In these `param` has its type, and its QP's number, filled in.
+  // In these `param` has its type, its QP's number and its two retry counts filled in.
   virtual Result<> connect(const rdmapmd_cm_param& param) = 0;
   virtual Result<> accept(const rdmapmd_cm_param& param) = 0;
-  virtual Result<> reject(std::span<const uint8_t> private_data) = 0;
+  virtual Result<> reject(uint16_t reason, std::span<const uint8_t> private_data) = 0;
   // Of a request. Once this has succeeded the endpoint is an empty shell.
   virtual Result<> hand_over(Group& target) = 0;
   virtual Result<> establish() = 0;
+  virtual Result<> notify_established() = 0;
   virtual Result<> disconnect() = 0;
   // Returns the mask.
   virtual Result<int> qp_attributes(ibv_qp_attr& attributes) const = 0;
@@ -37,6 +47,7 @@ class Cm : public rdmapmd_cm {
   Group& group;
   void* context;
   Qp* qp = nullptr;
+  ibv_ece ece{}, peer_ece{};
 
  protected:
   Cm(Group& owner, void* own_context)

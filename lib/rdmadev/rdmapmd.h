@@ -373,10 +373,38 @@ int rdmapmd_cm_destroy(struct rdmapmd_cm* cm);
 /** The endpoint of a request starts with its listener's. */
 void rdmapmd_cm_set_context(struct rdmapmd_cm* cm, void* context);
 
-/** Takes an address of the device, or a wildcard. Port 0 chooses one. */
+/**
+ * Turns an option of the endpoint's address on or off. The rules are those of Linux's RDMA CM.
+ *
+ * RDMA_OPTION_ID_REUSEADDR lets endpoints that all have it bind one address and port, while none of them
+ * listens. It can be turned on until the endpoint listens, and off until it is bound.
+ *
+ * RDMA_OPTION_ID_AFONLY keeps the endpoint to the IP version of its address, so that IPv4 and IPv6 can have a
+ * listener each on one port. It can be set until the endpoint listens or has a peer. Unless it is set, it is
+ * on for IPv4, and follows the sysctl net.ipv6.bindv6only for IPv6.
+ *
+ * @return 0, -EINVAL if it is too late, or -ENOSYS for any other option.
+ */
+int rdmapmd_cm_set_option(struct rdmapmd_cm* cm, int option, int on);
+
+/**
+ * Takes an address of the device, a wildcard, or a loopback address, which counts as a wildcard. Port 0
+ * chooses one. Endpoints with different addresses can share a port.
+ *
+ * @return 0, -EADDRINUSE if another endpoint has that address and port, -EADDRNOTAVAIL if the port is shared
+ * with a wildcard or the device lacks the address, or -EINVAL in shared memory for a link-local address
+ * with no scope id.
+ */
 int rdmapmd_cm_bind(struct rdmapmd_cm* cm, const struct sockaddr* address);
 
-/** `backlog` bounds the requests whose events are not yet handed out; 0 chooses. Peers repeat the others. */
+/** A backlog with room for no request. */
+#define RDMAPMD_CM_BACKLOG_FULL INT32_MIN
+
+/**
+ * `backlog` bounds the requests whose events are not yet handed out; 0 chooses. Peers repeat the others. A
+ * later call changes it. An endpoint that is not bound gets 0.0.0.0 and a free port. One that shares its port
+ * by RDMA_OPTION_ID_REUSEADDR fails as a bind without that option would.
+ */
 int rdmapmd_cm_listen(struct rdmapmd_cm* cm, int backlog);
 
 /** Chooses the peer, and the path to it. That takes no traffic, so it gives no event. */
@@ -388,6 +416,9 @@ int rdmapmd_cm_resolve(struct rdmapmd_cm* cm, const struct sockaddr* peer);
  */
 int rdmapmd_cm_set_path(struct rdmapmd_cm* cm, const struct ibv_path_record* path);
 
+/** In `conn.retry_count` and `conn.rnr_retry_count` it asks for no retries, in `ack_timeout` for no timer. */
+#define RDMAPMD_CM_NONE 0x80
+
 struct rdmapmd_cm_param {
   size_t size;
   /**
@@ -396,18 +427,43 @@ struct rdmapmd_cm_param {
    */
   struct rdmapmd_qp* qp;
   enum ibv_qp_type qp_type;
+  /**
+   * A `retry_count` or `rnr_retry_count` of 0 chooses 7, with which the peer waits for a receive without
+   * limit.
+   */
   struct rdma_conn_param conn;
   uint8_t traffic_class;
   uint8_t ack_timeout; /**< as a QP's `timeout`; 0 chooses */
   uint8_t cm_retries;  /**< 1 to 15; 0 chooses */
 };
 
+/**
+ * Sets the options of enhanced connection establishment (ECE) that the endpoint's REQ or REP will carry. A
+ * REP repeats the vendor id of the REQ. iWARP and UD have no field for them.
+ *
+ * @return 0, or -EINVAL if `vendor_id` has more than 24 bits or `comp_mask` is not 0.
+ */
+int rdmapmd_cm_set_ece(struct rdmapmd_cm* cm, const struct ibv_ece* ece);
+
+/** The ECE options of the peer's REQ or REP. They are zero until one has come. */
+int rdmapmd_cm_peer_ece(struct rdmapmd_cm* cm, struct ibv_ece* ece);
+
 /** For a UD QP this only asks for the peer's QP number and Q_Key. In XRC the initiator connects. */
 int rdmapmd_cm_connect(struct rdmapmd_cm* cm, const struct rdmapmd_cm_param* param);
 
 int rdmapmd_cm_accept(struct rdmapmd_cm* cm, const struct rdmapmd_cm_param* param);
 
+/** The peer's event has the status 28, "consumer defined". */
 int rdmapmd_cm_reject(struct rdmapmd_cm* cm, const void* private_data, uint8_t length);
+
+/**
+ * As rdmapmd_cm_reject(), with another of InfiniBand's REJ reasons. iWARP and the answer to a UD request have
+ * no field for it.
+ *
+ * @return 0, or -EINVAL unless `reason` is 28 or 35, "vendor option not supported".
+ */
+int rdmapmd_cm_reject_with_reason(struct rdmapmd_cm* cm, uint16_t reason, const void* private_data,
+                                  uint8_t length);
 
 /**
  * Gives a request that is not yet answered to a group of the same device, which another thread may be
@@ -418,6 +474,14 @@ int rdmapmd_cm_hand_over(struct rdmapmd_cm* cm, struct rdmapmd_group* group);
 
 /** Answers RDMA_CM_EVENT_CONNECT_RESPONSE, once the caller has moved its own QP to RTS. */
 int rdmapmd_cm_establish(struct rdmapmd_cm* cm);
+
+/**
+ * Reports IBV_EVENT_COMM_EST: the QP has received a packet, so the peer has the acceptance. The endpoint then
+ * gives RDMA_CM_EVENT_ESTABLISHED without waiting for the peer's RTU.
+ *
+ * @return 0, -EISCONN if it is established already, or -EINVAL in any other state or for any other event.
+ */
+int rdmapmd_cm_notify(struct rdmapmd_cm* cm, enum ibv_event_type event);
 
 /** Moves the QP to the error state. Call it also after the peer has disconnected. */
 int rdmapmd_cm_disconnect(struct rdmapmd_cm* cm);

@@ -12,9 +12,10 @@ constexpr int kByConsumer = 28;
 
 class Connections : public Conformance {
  protected:
-  void establish(uint8_t ack_timeout = 0) {
+  void establish(uint8_t ack_timeout = 0, uint8_t cm_retries = 0) {
     rdmapmd_cm_param param = offer(pair.a);
     param.ack_timeout = ack_timeout;
+    param.cm_retries = cm_retries;
     dial(client, address, param);
     server = await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm;
     accept(server, offer(pair.b));
@@ -65,6 +66,80 @@ TEST_P(Connections, AreRefusedWithAReason) {
   const rdmapmd_cm_event rejection = await(a, RDMA_CM_EVENT_REJECTED);
   EXPECT_EQ(rejection.status, kByConsumer);
   EXPECT_EQ(text_of(rejection), "busy");
+}
+
+TEST_P(Connections, AreRejectedWithTheCallersReason) {
+  constexpr int kVendorOption = 35;
+  dial(client, address, offer(pair.a));
+  server = await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm;
+  EXPECT_EQ(rdmapmd_cm_reject_with_reason(server, kNoListener, nullptr, 0), -EINVAL);
+  check(rdmapmd_cm_reject_with_reason(server, kVendorOption, nullptr, 0));
+  EXPECT_EQ(await(a, RDMA_CM_EVENT_REJECTED).status, a.is_iwarp() ? kByConsumer : kVendorOption);
+}
+
+TEST_P(Connections, WithZeroedTermsRetryAndCanAskForNoRetries) {
+  RDMAPMD_NEEDS_RNR();
+  dial(client, address, {.size = sizeof(rdmapmd_cm_param), .qp = pair.a});
+  accept(await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm, {.size = sizeof(rdmapmd_cm_param), .qp = pair.b});
+  await(a, RDMA_CM_EVENT_ESTABLISHED);
+  await(b, RDMA_CM_EVENT_ESTABLISHED);
+  EXPECT_EQ(attributes_of(pair.a).retry_cnt, 7);
+  post(pair.a, {});
+  settle();
+  receive(pair.b, 1);
+  EXPECT_EQ(completion(a.cq).status, IBV_WC_SUCCESS);
+
+  const Pair hasty{a.make_qp(), b.make_qp()};
+  rdmapmd_cm_param param = offer(hasty.a);
+  param.conn.retry_count = param.conn.rnr_retry_count = param.ack_timeout = RDMAPMD_CM_NONE;
+  dial(a.make_cm(), address, param);
+  param.qp = hasty.b;
+  accept(await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm, param);
+  await(a, RDMA_CM_EVENT_ESTABLISHED);
+  EXPECT_EQ(attributes_of(hasty.a).retry_cnt, 0);
+  EXPECT_EQ(attributes_of(hasty.a).timeout, 0);
+  EXPECT_EQ(run(hasty, {}), IBV_WC_RNR_RETRY_EXC_ERR);
+}
+
+TEST_P(Connections, CarryEceOptions) {
+  RDMAPMD_NEEDS_INFINIBANDS("management datagrams");
+  const ibv_ece asked{0x123456, 0xfedcba98}, granted{0, 0x76543210}, too_wide{1 << 24};
+  EXPECT_EQ(rdmapmd_cm_set_ece(client, &too_wide), -EINVAL);
+  check(rdmapmd_cm_set_ece(client, &asked));
+  dial(client, address, offer(pair.a));
+  server = await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm;
+  check(rdmapmd_cm_set_ece(server, &granted));
+  accept(server, offer(pair.b));
+  await(a, RDMA_CM_EVENT_ESTABLISHED);
+  for (const auto& [cm, options] : {std::pair(server, asked.options), std::pair(client, granted.options)}) {
+    ibv_ece seen{};
+    check(rdmapmd_cm_peer_ece(cm, &seen));
+    EXPECT_EQ(std::pair(seen.vendor_id, seen.options), std::pair(asked.vendor_id, options));
+  }
+  EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
+}
+
+TEST_P(Connections, AreEstablishedByANotificationBeforeTheRtu) {
+  dial(client, address, offer(pair.a));
+  server = await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm;
+  EXPECT_EQ(rdmapmd_cm_notify(server, IBV_EVENT_COMM_EST), -EINVAL);
+  accept(server, offer(pair.b));
+  EXPECT_EQ(rdmapmd_cm_notify(server, IBV_EVENT_PATH_MIG), -EINVAL);
+  if (!b.is_iwarp()) check(rdmapmd_cm_notify(server, IBV_EVENT_COMM_EST));
+  await(b, RDMA_CM_EVENT_ESTABLISHED);
+  EXPECT_EQ(rdmapmd_cm_notify(server, IBV_EVENT_COMM_EST), -EISCONN);
+  await(a, RDMA_CM_EVENT_ESTABLISHED);
+  settle();
+  EXPECT_TRUE(b.cm_events().empty());
+}
+
+TEST_P(Connections, WaitWhileTheBacklogIsFull) {
+  check(rdmapmd_cm_listen(listener, RDMAPMD_CM_BACKLOG_FULL));
+  dial(client, address, offer(pair.a));
+  settle();
+  EXPECT_TRUE(b.cm_events().empty());
+  check(rdmapmd_cm_listen(listener, 1));
+  await(b, RDMA_CM_EVENT_CONNECT_REQUEST);
 }
 
 TEST_P(Connections, ThatBothEndsLeaveAtOnceFlushEveryReceiveAndWaitOut) {
@@ -163,7 +238,6 @@ TEST_P(Connections, ALookupGivesAUdPeersNumberAndQkey) {
 }
 
 TEST_P(Connections, RefuseCallsOutOfPlace) {
-  EXPECT_EQ(rdmapmd_cm_bind(b.make_cm(RDMA_PS_TCP, b.make_group()), address), -EADDRINUSE);
   EXPECT_EQ(rdmapmd_cm_bind(client, SocketAddress(gid_of("203.0.113.9"))), -EADDRNOTAVAIL);
   const size_t room = a.is_iwarp() ? 224 : 56;
   const std::string too_long(room + 1, 'x');
@@ -197,6 +271,15 @@ TEST_P(Connections, ToASilentPeerTimeOut) {
   EXPECT_EQ(await(a, RDMA_CM_EVENT_UNREACHABLE).status, -ETIMEDOUT);
 }
 
+TEST_P(Connections, WhoseDreqGetsNoAnswerTimeOut) {
+  RDMAPMD_NEEDS_INFINIBANDS("management datagrams");
+  Cable& wire = cable();
+  establish(0, 1);
+  wire.script(Side::a, {}, lose);
+  check(rdmapmd_cm_disconnect(client));
+  EXPECT_EQ(await(a, RDMA_CM_EVENT_DISCONNECTED).status, -ETIMEDOUT);
+}
+
 TEST_P(Connections, AreNotMadeAgainByALateRequest) {
   RDMAPMD_NEEDS_INFINIBANDS("management datagrams");
   Cable& wire = cable();
@@ -206,6 +289,139 @@ TEST_P(Connections, AreNotMadeAgainByALateRequest) {
   wire.forge(Side::a, request);
   settle();
   EXPECT_TRUE(b.cm_events().empty());
+}
+
+// The rules of Linux's cma.c. In shared memory, a second poll group is as a second process.
+class Bindings : public Conformance {
+ protected:
+  static constexpr int kReuse = RDMA_OPTION_ID_REUSEADDR, kAfOnly = RDMA_OPTION_ID_AFONLY;
+  using Options = std::map<int, int>;
+
+  rdmapmd_cm* endpoint(const Options& options, rdmapmd_group* group = nullptr) {
+    rdmapmd_cm* cm = b.make_cm(RDMA_PS_TCP, group);
+    for (const auto& [option, on] : options) check(rdmapmd_cm_set_option(cm, option, on));
+    return cm;
+  }
+
+  // The group in which a request for `gid` is announced, or null if it is rejected.
+  rdmapmd_group* taker_of(const ibv_gid& gid) {
+    rdmapmd_cm* client = dial(a.make_cm(), SocketAddress(gid, port), offer(a.make_qp()));
+    rdmapmd_group* taker = nullptr;
+    until([&] {
+      for (rdmapmd_group* group : {b.group, second})
+        for (const rdmapmd_cm_event& event : b.cm_events(group))
+          if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) taker = group;
+      return taker != nullptr || !a.cm_events().empty();
+    });
+    check(a.destroy(client));
+    return taker;
+  }
+
+  [[nodiscard]] bool is_shared_memory() const { return std::string_view(b.info.driver) == "shm"; }
+  [[nodiscard]] ibv_gid own_ipv6() const { return is_shared_memory() ? gid_of("::1") : b.gid(1); }
+  [[nodiscard]] SocketAddress at(const char* ip) const { return SocketAddress(gid_of(ip), port); }
+
+  rdmapmd_group* second = b.make_group();
+  uint16_t port = kCmPort;
+};
+RDMAPMD_FOR_EVERY_DRIVER(Bindings);
+
+TEST_P(Bindings, ShareAPortAsOnLinux) {
+  struct Side {
+    ibv_gid gid;
+    Options options;
+  };
+  struct Case {
+    Side first, second;
+    int status;
+  };
+  const ibv_gid any4 = gid_of("0.0.0.0"), any6 = gid_of("::"), own = b.gid();
+  const ibv_gid own_version = b.is_infiniband() ? any6 : any4,
+                other_version = b.is_infiniband() ? any4 : any6;
+  const std::vector<Case> cases{{{own}, {own}, is_shared_memory() ? -EADDRNOTAVAIL : -EADDRINUSE},
+                                {{own}, {own_version}, -EADDRNOTAVAIL},
+                                {{own, {{kAfOnly, 1}}}, {other_version, {{kAfOnly, 1}}}, 0},
+                                {{own, {{kAfOnly, 1}}}, {other_version, {{kAfOnly, 0}}}, -EADDRNOTAVAIL},
+                                {{any4}, {any6, {{kAfOnly, 1}}}, 0},
+                                {{any4, {{kAfOnly, 0}}}, {any6, {{kAfOnly, 1}}}, -EADDRNOTAVAIL},
+                                {{gid_of("127.0.0.1")}, {gid_of("::1"), {{kAfOnly, 1}}}, 0},
+                                {{gid_of("127.0.0.1")}, {gid_of("127.0.0.2")}, -EADDRNOTAVAIL},
+                                {{any4, {{kReuse, 1}}}, {any4, {{kReuse, 1}}}, 0},
+                                {{own, {{kReuse, 1}}}, {own, {{kReuse, 1}}}, 0},
+                                {{any4, {{kReuse, 1}}}, {any4}, -EADDRNOTAVAIL}};
+  for (const Case& each : cases) {
+    for (rdmapmd_group* group : {b.group, second}) {
+      for (const auto& [first, then] :
+           {std::pair(each.first, each.second), std::pair(each.second, each.first)}) {
+        const size_t objects = b.objects();
+        check(rdmapmd_cm_bind(endpoint(first.options), SocketAddress(first.gid)));
+        EXPECT_EQ(rdmapmd_cm_bind(endpoint(then.options, group), SocketAddress(then.gid)), each.status)
+            << "case " << &each - cases.data();
+        b.destroy_since(objects);
+      }
+    }
+  }
+}
+
+TEST_P(Bindings, ThatReuseAnAddressListenOnlyAlone) {
+  for (rdmapmd_group* group : {b.group, second}) {
+    ++port;
+    rdmapmd_cm *first = endpoint({{kReuse, 1}}), *other = endpoint({{kReuse, 1}}, group);
+    for (rdmapmd_cm* cm : {first, other}) check(rdmapmd_cm_bind(cm, at("::")));
+    EXPECT_EQ(rdmapmd_cm_listen(first, 0), -EADDRNOTAVAIL);
+    check(b.destroy(other));
+    check(rdmapmd_cm_listen(first, 0));
+    EXPECT_EQ(rdmapmd_cm_bind(endpoint({{kReuse, 1}}, group), at("::")), -EADDRNOTAVAIL);
+  }
+}
+
+TEST_P(Bindings, TakeOptionsUntilItIsTooLate) {
+  rdmapmd_cm* cm = endpoint({});
+  EXPECT_EQ(rdmapmd_cm_set_option(cm, RDMA_OPTION_ID_TOS, 1), -ENOSYS);
+  check(rdmapmd_cm_bind(cm, at("::")));
+  EXPECT_EQ(rdmapmd_cm_set_option(cm, kReuse, 0), -EINVAL);
+  check(rdmapmd_cm_set_option(cm, kReuse, 1));
+  rdmapmd_cm* sharer = endpoint({{kReuse, 1}}, second);
+  EXPECT_EQ(rdmapmd_cm_bind(sharer, at("::")), 0);
+  check(b.destroy(sharer));
+  check(rdmapmd_cm_set_option(cm, kAfOnly, 1));
+  EXPECT_EQ(rdmapmd_cm_bind(endpoint({}, second), at("0.0.0.0")), 0);
+  check(rdmapmd_cm_listen(cm, 0));
+  for (const int option : {kReuse, kAfOnly}) EXPECT_EQ(rdmapmd_cm_set_option(cm, option, 1), -EINVAL);
+}
+
+TEST_P(Bindings, GetTheRequestsForTheirOwnAddress) {
+  RDMAPMD_NEEDS(!b.is_infiniband(), "IPv4");
+  for (const auto& [v4, v6] : {std::pair(gid_of("0.0.0.0"), gid_of("::")), std::pair(b.gid(), own_ipv6())}) {
+    ++port;
+    listen_on(endpoint({{kAfOnly, 1}}), SocketAddress(v6, port));
+    EXPECT_EQ(taker_of(b.gid()), nullptr);
+    listen_on(endpoint({}, second), SocketAddress(v4, port));
+    EXPECT_EQ(taker_of(b.gid()), second);
+    EXPECT_EQ(taker_of(own_ipv6()), b.group);
+  }
+}
+
+TEST_P(Bindings, ToAWildcardWithoutAfOnlyGetEveryRequest) {
+  for (const char* wildcard : {"0.0.0.0", "::", "127.0.0.1", "::1"}) {
+    ++port;
+    listen_on(endpoint({{kAfOnly, 0}}, second), at(wildcard));
+    EXPECT_EQ(taker_of(b.gid()), second) << wildcard;
+    if (b.is_infiniband()) continue;
+    EXPECT_EQ(taker_of(own_ipv6()), second) << wildcard;
+  }
+}
+
+TEST_P(Bindings, ToTheLoopbackAddressAreReachedThroughIt) {
+  listen_on(endpoint({}, second), at("127.0.0.1"));
+  rdmapmd_cm* client = b.make_cm();
+  const rdmapmd_cm_param param = offer(b.make_qp());
+  check(rdmapmd_cm_resolve(client, at("127.0.0.1")));
+  check(rdmapmd_cm_connect(client, &param));
+  rdmapmd_qp_init init = b.qp_init();
+  init.send_cq = init.recv_cq = b.make_cq(8, second);
+  accept(await(b, RDMA_CM_EVENT_CONNECT_REQUEST, second).cm, offer(check(b.try_make(init, second))));
+  await(b, RDMA_CM_EVENT_ESTABLISHED);
 }
 
 }  // namespace

@@ -20,6 +20,8 @@ void Walk::use_endpoint() {
   const auto port = static_cast<uint16_t>(dice_.between(10, 12));
   const SocketAddress address(is_foreign ? gid_of("203.0.113.9") : gid_, port), peer(gid_);
   const bool is_taken = std::ranges::count(model_.endpoints, port, &Cm::port) != 0;
+  // The address of shared memory is 127.0.0.1, which counts as a wildcard.
+  const int in_use = std::ranges::equal(gid_.raw, gid_of("127.0.0.1").raw) ? EADDRNOTAVAIL : EADDRINUSE;
   const rdmapmd_cm_param param = offer(nullptr);
   rdma_addr addresses{};
   ibv_qp_attr attributes{.qp_state = IBV_QPS_INIT};
@@ -28,7 +30,7 @@ void Walk::use_endpoint() {
     case 0:
       if (const int due = !is_idle || own->port != 0 ? EINVAL
                           : is_foreign               ? EADDRNOTAVAIL
-                          : is_taken                 ? EADDRINUSE
+                          : is_taken                 ? in_use
                                                      : 0;
           RDMAPMD_CONTROL(due, cm_bind, cm, address) == 0)
         own->port = port;

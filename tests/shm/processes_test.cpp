@@ -114,7 +114,7 @@ TEST_F(Processes, OneThatIsKilledFreesItsPort) {
   });
   next(RDMA_CM_EVENT_CONNECT_REQUEST);
   rdmapmd_cm* heir = node.make_cm();
-  EXPECT_EQ(rdmapmd_cm_bind(heir, its), -EADDRINUSE);
+  EXPECT_EQ(rdmapmd_cm_bind(heir, its), -EADDRNOTAVAIL);
   server.send(SIGKILL);
   EXPECT_EQ(rdmapmd_cm_bind(heir, its), 0);
   next(RDMA_CM_EVENT_REJECTED);

@@ -59,8 +59,10 @@ class ManagedHost final : Device, public Group, cm::Network {
   [[nodiscard]] Result<cm::Path> path_to(const wire::Address& ip) const override {
     return cm::Path{own_, ip, 0, own_};
   }
-  Result<> claim(uint64_t /*service*/) override { return {}; }
-  void release(uint64_t /*service*/) override {}
+  // A host binds one port at most.
+  Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* /*old*/) override {
+    return std::make_shared<cm::Binding>(binding);
+  }
   void send(const cm::Mad& mad, const wire::Address& /*gid*/, cm::Recipient /*recipient*/) override {
     ibv_ah handle{};
     ibv_sge sge{reinterpret_cast<uintptr_t>(&mad), sizeof mad};

@@ -33,8 +33,9 @@ class Management final : cm::Network {
   [[nodiscard]] Result<cm::Path> path_of(const ibv_path_record& record) const override {
     return port_.path_of(record);
   }
-  Result<> claim(uint64_t service) override { return services_.table.claim(service, slot_); }
-  void release(uint64_t service) override { services_.table.release(service); }
+  Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old) override {
+    return services_.table.claim(binding, old, slot_);
+  }
   void send(const cm::Mad& mad, const wire::Address& gid, cm::Recipient recipient) override;
 
   uint32_t slot_;

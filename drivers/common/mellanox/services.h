@@ -28,7 +28,7 @@ class Services : Pinned {
 
   // What names no group goes to the lead, which refuses it.
   void deliver(const Inbox::Letter& letter) {
-    const uint32_t slot = table.slot_for(letter.mad).value_or(0);
+    const uint32_t slot = table.slot_for(cm::Recipient::of(letter.mad)).value_or(0);
     const bool exists = slot < inboxes_.size() && inboxes_[slot].readers.count() != 0;
     inboxes_[exists ? slot : 0].put(letter);
     for (size_t other = 1; cm::Recipient::is_unknown(letter.mad) && other < inboxes_.size(); ++other)

@@ -129,8 +129,13 @@ void PortLink::deliver(wire::Packet& packet, rte_mbuf*& mbuf, Time now) {
   const cm::Mad* mad = Management::mad_in(packet);
   if (mad == nullptr) return group_.slot;
   if (cm::Recipient::is_unknown(*mad)) share(mbuf);
-  std::optional<uint32_t> slot = medium_.services.slot_for(*mad);
-  if (!slot && medium_.guests) slot = shared_services_.slot_of(cm::Recipient::of(*mad).service);
+  const cm::Recipient recipient = cm::Recipient::of(*mad);
+  std::optional<uint32_t> slot = medium_.services.slot_for(recipient);
+  if (slot || !medium_.guests) return slot.value_or(group_.slot);
+  if (guests_ == nullptr) return 0;  // the first group knows the other processes
+  try_quietly([&] {
+    slot = shared_services_.slot_for(recipient, [this](uint32_t each) { return guests_->has(each); });
+  });
   return slot.value_or(group_.slot);
 }
 
@@ -168,14 +173,12 @@ void PortLink::serve_guests(Time now) {
   std::ignore = medium_.up();
 }
 
-Result<> PortLink::claim(uint64_t service) {
-  if (medium_.guests) RDMAPMD_TRY(shared_services_.claim(service));
-  return medium_.services.claim(service, group_.slot);
-}
-
-void PortLink::release(uint64_t service) {
-  medium_.services.release(service);
-  shared_services_.release(service);
+Result<cm::Claim> PortLink::claim(const cm::Binding& binding, const cm::Binding* old) {
+  auto own = medium_.services.claim(binding, old, group_.slot);
+  if (!own || !medium_.guests) return own;
+  return shared_services_.claim(binding, old).map([&](cm::Claim shared) -> cm::Claim {
+    return std::make_shared<std::pair<cm::Claim, cm::Claim>>(std::move(*own), std::move(shared));
+  });
 }
 
 }  // namespace rdmapmd::roce

@@ -19,8 +19,7 @@ class PortLink final : public FrameLink {
   void wake() override {}  // its sleeps are short
   size_t input(std::span<rte_mbuf*> mbufs, Time now) override;
   size_t output(std::span<rte_mbuf*> mbufs) override { return borrowed_ ? outlet_.take(mbufs) : 0; }
-  Result<> claim(uint64_t service) override;
-  void release(uint64_t service) override;
+  Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old) override;
 
  private:
   bool ask(const wire::Discovery::Frame& question, Time now) override { return outlet_.send(question, now); }

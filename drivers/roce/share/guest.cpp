@@ -71,8 +71,9 @@ class GuestLink final : public FrameLink {
 
   void wake() override { channels_.wake(); }
 
-  Result<> claim(uint64_t service) override { return services_.claim(service); }
-  void release(uint64_t service) override { services_.release(service); }
+  Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old) override {
+    return services_.claim(binding, old);
+  }
 
  private:
   bool ask(const wire::Discovery::Frame& question, Time /*now*/) override {

@@ -5,6 +5,7 @@ namespace rdmapmd::roce {
 namespace {
 
 Descriptor claim_name(const std::string& name) {
+  value_of(Directory::check_version(name));
   auto claimed = Directory(name).claim("port");
   if (!claimed && claimed.error().code == EADDRINUSE)
     throw Failure(EADDRINUSE,

@@ -5,14 +5,16 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <fstream>
 
 #include "rdmapmd_config.h"
+#include "support/file.h"
 
 namespace rdmapmd::roce {
 namespace {
 
-// Part of every name, so that libraries whose rings differ never meet.
-constexpr int kProtocolVersion = 1;
+// Part of every name, so that libraries whose rings or names differ never meet.
+constexpr int kProtocolVersion = 2;
 
 // `call` is bind or connect.
 bool with_name(int (*call)(int, const sockaddr*, socklen_t), const Descriptor& socket,
@@ -48,6 +50,26 @@ Directory::Directory(const std::string& device)
 Result<> Directory::check_name(std::string_view key, const std::string& name) {
   if (!name.empty() && name.size() <= kLongestName && name.find('/') == std::string::npos) return {};
   return fail(EINVAL, "devarg {} is {:?}: give 1 to {} characters, and no slash", key, name, kLongestName);
+}
+
+// Each would otherwise think itself alone, and its peers absent. The kernel lists abstract names with an @.
+Result<> Directory::check_version(const std::string& device) {
+  constexpr std::string_view kStart = " @rdmapmd/";
+  const std::string own = std::to_string(kProtocolVersion), rest = fmt::format("/{}/{}/", geteuid(), device);
+  std::ifstream sockets("/proc/thread-self/net/unix");
+  for (std::string line; std::getline(sockets, line);) {
+    const size_t start = line.find(kStart);
+    if (start == std::string::npos) continue;
+    const std::string_view name = std::string_view(line).substr(start + kStart.size());
+    const std::string_view version = name.substr(0, name.find('/'));
+    if (version != own && name.substr(version.size()).starts_with(rest))
+      return fail(EPROTO,
+                  "a process uses {:?} with version {} of the shared-memory protocol, and this library has "
+                  "version {}: "
+                  "end that process, or choose another name",
+                  device, version, own);
+  }
+  return {};
 }
 
 Result<Directory::Slot> Directory::claim_slot() const {
@@ -90,8 +112,12 @@ Result<Descriptor> Directory::hold(const std::string& name, uint32_t slot) const
   return claim(fmt::format("{}/{}", name, slot));
 }
 
-bool Directory::is_held(const std::string& name, uint32_t slot) const {
-  return with_name(::connect, make_socket(SOCK_DGRAM), fmt::format("{}{}/{}", prefix_, name, slot));
+Directory::Probe::Probe(const Directory& directory)
+    : directory_(directory),
+      socket_(checked(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "make a socket")) {}
+
+bool Directory::Probe::is_held(const std::string& name, uint32_t slot) const {
+  return with_name(::connect, socket_, fmt::format("{}{}/{}", directory_.prefix_, name, slot));
 }
 
 std::vector<uint8_t> Directory::holders(const std::string& name) const {

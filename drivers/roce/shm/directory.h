@@ -19,6 +19,20 @@ class Directory {
 
   // Refuses a devarg that cannot name a device.
   static Result<> check_name(std::string_view key, const std::string& name);
+  // Refuses a device that processes of another version of the protocol are using.
+  static Result<> check_version(const std::string& device);
+
+  // Asks who holds names, with one socket for all its questions.
+  class Probe {
+   public:
+    // Throws Failure.
+    explicit Probe(const Directory& directory);
+    [[nodiscard]] bool is_held(const std::string& name, uint32_t slot) const;
+
+   private:
+    const Directory& directory_;
+    Descriptor socket_;
+  };
 
   struct Slot {
     uint16_t number;
@@ -37,7 +51,6 @@ class Directory {
   [[nodiscard]] bool is_claimed(const std::string& name) const;
   // Puts `slot` among the holders of `name`.
   [[nodiscard]] Result<Descriptor> hold(const std::string& name, uint32_t slot) const;
-  [[nodiscard]] bool is_held(const std::string& name, uint32_t slot) const;
   [[nodiscard]] std::vector<uint8_t> holders(const std::string& name) const;
 
  private:

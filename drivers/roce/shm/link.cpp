@@ -4,6 +4,7 @@
 
 #include "roce/log.h"
 #include "roce/qp.h"
+#include "roce/shm/host_addresses.h"
 
 namespace rdmapmd::roce {
 namespace {
@@ -168,10 +169,17 @@ Result<> ShmLink::join(const wire::Address& address) {
 
 void ShmLink::leave(const wire::Address& address) { memberships_.erase(address); }
 
+Result<uint32_t> ShmLink::scope_of(const cm::SocketAddress& address) const {
+  if (!cm::is_link_local(address.ip)) return 0;
+  if (const uint32_t scope = host_scope_of(address); scope != 0) return scope;
+  return fail(EADDRNOTAVAIL, "interface {} does not have {}", address.scope, to_text(address.ip));
+}
+
 // A request that nobody listens for comes back to this group, which refuses it.
 uint32_t ShmLink::management_qp(cm::Recipient recipient) {
-  const uint32_t slot = recipient.id != 0 ? recipient.id >> cm::Ledger::kSlotShift
-                                          : services_.slot_of(recipient.service).value_or(group_.slot);
+  const uint32_t slot =
+      recipient.id != 0 ? recipient.id >> cm::Ledger::kSlotShift
+                        : services_.slot_for(recipient, [](uint32_t) { return true; }).value_or(group_.slot);
   return slot << config::kIndexBits | wire::kManagementQp;
 }
 

@@ -26,8 +26,10 @@ class ShmLink final : public Link {
   Result<> join(const wire::Address& address) override;
   void leave(const wire::Address& address) override;
 
-  Result<> claim(uint64_t service) override { return services_.claim(service); }
-  void release(uint64_t service) override { services_.release(service); }
+  [[nodiscard]] Result<uint32_t> scope_of(const cm::SocketAddress& address) const override;
+  Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old) override {
+    return services_.claim(binding, old);
+  }
   uint32_t management_qp(cm::Recipient recipient) override;
 
  private:

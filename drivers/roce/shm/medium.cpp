@@ -3,6 +3,7 @@
 
 #include "rdmadev/devargs.h"
 #include "roce/share/guest.h"
+#include "roce/shm/host_addresses.h"
 #include "roce/shm/link.h"
 
 namespace rdmapmd::roce {
@@ -29,18 +30,13 @@ class ShmMedium final : public Medium {
   [[nodiscard]] bool up() const override { return true; }
   [[nodiscard]] uint64_t missed() const override { return 0; }
 
-  // It has every address of this host, which are those that a socket can be bound to.
   [[nodiscard]] bool owns(const wire::Address& ip) const override {
-    if (ip == facts.gids.front() || ip.is_any()) return true;
-    const sockaddr_storage address = cm::SocketAddress{ip}.to_storage();
-    const Descriptor probe(socket(address.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    return ip.is_unicast() &&
-           bind(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+    return cm::is_wildcard(ip) || host_has(ip);
   }
 
   [[nodiscard]] Result<cm::Path> path_to(const wire::Address& ip) const override {
     const wire::Address& gid = facts.gids.front();
-    const wire::Address loopback = ip.is_ipv4() ? gid : std::bit_cast<wire::Address>(in6addr_loopback);
+    const wire::Address loopback = cm::loopback(ip.is_ipv4());
     if (ip.is_multicast()) return cm::Path{gid, ip, 0, loopback};
     if (owns(ip)) return cm::Path{gid, gid, 0, ip.is_any() ? loopback : ip};
     return fail(ENETUNREACH, "{} is not this host, and shared memory reaches no other", to_text(ip));
@@ -70,6 +66,7 @@ Made<rdmapmd::Device> open_on_shared_memory(Devargs& devargs) {
   if (given && shared_port) return fail(EINVAL, "shm takes name= or join=, and not both");
   const std::string name = shared_port.value_or(given.value_or("default"));
   RDMAPMD_TRY(Directory::check_name(shared_port ? "join" : "name", name));
+  RDMAPMD_TRY(Directory::check_version(name));
   RDMAPMD_TRY(Keys::check_kernel());
   if (shared_port) return join_port(name);
   return std::make_unique<Device>(std::make_unique<ShmMedium>(name));

@@ -1,0 +1,34 @@
+// The addresses of this host, for all of which shared memory answers.
+#pragma once
+
+#include <ifaddrs.h>
+
+#include "cm/address.h"
+#include "roce/shm/descriptor.h"
+#include "support/file.h"
+
+namespace rdmapmd::roce {
+
+// The interface that has a link-local address, or 0. A scope of 0 finds the first. Throws Failure.
+inline uint32_t host_scope_of(const cm::SocketAddress& address) {
+  ifaddrs* first = nullptr;
+  checked(getifaddrs(&first), "list the host's addresses");
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
+  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+    if (each->ifa_addr == nullptr || each->ifa_addr->sa_family != AF_INET6) continue;
+    const auto own = cm::SocketAddress::of(*each->ifa_addr);
+    if (own.ip == address.ip && (address.scope == 0 || address.scope == own.scope)) return own.scope;
+  }
+  return 0;
+}
+
+// They are those that a socket can be bound to. A link-local one takes a scope for that, so it is looked up.
+inline bool host_has(const wire::Address& ip) {
+  if (cm::is_link_local(ip)) return host_scope_of({ip}) != 0;
+  const sockaddr_storage address = cm::SocketAddress{ip}.to_storage();
+  const Descriptor probe(socket(address.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  return ip.is_unicast() &&
+         bind(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+}
+
+}  // namespace rdmapmd::roce
