@@ -1,10 +1,8 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <cstring>
 
-#include "support/pinned.h"
+#include "support/own_fd.h"
 #include "support/result.h"
 
 namespace rdmapmd {
@@ -20,10 +18,11 @@ Number checked(Number result, std::string_view purpose) {
 // An open descriptor.
 class File : Pinned {
  public:
-  File(int fd, std::string_view purpose) : fd_(checked(fd, purpose)) {}
-  ~File() { close(fd_); }
+  File(int fd, std::string_view purpose) : fd_(checked(mark_own_fd(fd), purpose)) {}
+  ~File() { close_own_fd(fd_); }
 
-  operator int() const { return fd_; }
+  // -1 once the program has closed it.
+  operator int() const { return checked_own_fd(fd_); }
 
  private:
   int fd_;

@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sys/prctl.h>
 
+#include "support/rollback.h"
 #include "verbs/environment.h"
 #include "verbs/objects.h"
 
@@ -15,10 +16,12 @@ constexpr int64_t kShortestNapNs = 20'000;
 constexpr int64_t kLongestNapNs = 2'000'000;
 // More calls than this between two looks mean a loop that will poll again.
 constexpr uint64_t kBusyCalls = 16;
+// A thread that keeps the lock with calls that do not drive the group must answer the peers itself.
+constexpr uint32_t kMostCallsWithoutProgress = 64;
 
 struct Shared {
   std::mutex mutex;
-  std::weak_ptr<Adapter> adapter;
+  Adapter* adapter = nullptr;
   Guard guard;
 };
 
@@ -31,37 +34,47 @@ void bump(std::atomic<uint64_t>& count) {
 
 }  // namespace
 
+// Users are counted under the mutex, so that the device is never opened while it is still being closed.
 Result<std::shared_ptr<Adapter>> Adapter::share() {
   [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] {
-    if (const auto adapter = std::exchange(shared, new Shared)->adapter.lock()) adapter->inherited_ = true;
+    if (Adapter* parents = std::exchange(shared, new Shared)->adapter) parents->inherited_ = true;
   });
-  const std::scoped_lock lock(shared->mutex);
-  if (auto adapter = shared->adapter.lock()) return adapter;
-  auto opened = open_from_environment();
-  RDMAPMD_TRY(opened);
-  // The lock keeps the next one from being opened before this one has closed.
-  std::shared_ptr<Adapter> adapter(new Adapter(opened->first, opened->second), [](Adapter* last) {
+  std::unique_lock lock(shared->mutex);
+  if (shared->adapter == nullptr || !shared->adapter->usable()) {
+    const auto opened = open_from_environment();
+    RDMAPMD_TRY(opened);
+    Rollback native([&opened] { close_native(opened->first, opened->second); });
+    RDMAPMD_TRY(attempt([&opened] { shared->adapter = new Adapter(opened->first, opened->second); }));
+    native.cancel();
+  }
+  Adapter* adapter = shared->adapter;
+  ++adapter->users_;
+  lock.unlock();
+  return std::shared_ptr<Adapter>(adapter, [](Adapter* used) {
+    const NoCancellation whole;
     const std::scoped_lock closing(shared->mutex);
-    delete last;
+    if (used->usable() && --used->users_ == 0) delete std::exchange(shared->adapter, nullptr);
   });
-  shared->adapter = adapter;
-  return adapter;
 }
 
 Adapter::Adapter(rdmapmd_device* opened, rdmapmd_group* own_group)
     : device(opened),
       group(own_group),
       guard_(shared->guard),
-      wake_fd_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
+      wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd"),
       thread_(start_deaf_thread([this] { serve(); })) {}
 
 Adapter::~Adapter() {
   stopping_ = true;
-  eventfd_write(wake_fd_, 1);
+  eventfd_write(wake_, 1);
   thread_.join();
-  close(wake_fd_);
-  rdmapmd_destroy_group(group);
-  rdmapmd_close(device);
+  close_native(device, group);
+}
+
+// A PMD does not check its descriptors as we do, so the whole device is given up when ours is gone.
+bool Adapter::usable() {
+  if (wake_ < 0) inherited_ = true;
+  return !inherited();
 }
 
 void Adapter::count_armed_cqs(int change) {
@@ -71,19 +84,39 @@ void Adapter::count_armed_cqs(int change) {
 // The rare event that a post raises can wait for the next poll, or for the thread, unless someone may be
 // asleep for it.
 void Adapter::after_call(Call::Kind kind) {
-  bump(kind == Call::Kind::empty_poll ? empty_polls_ : other_calls_);
-  last_call_was_empty_.store(kind == Call::Kind::empty_poll, std::memory_order_relaxed);
-  if (kind == Call::Kind::post && !thread_has_prepared_ && armed_cqs_.load(std::memory_order_relaxed) == 0)
+  using enum Call::Kind;
+  if (kind != empty_poll) bump(nonempty_calls_);
+  last_call_was_empty_.store(kind == empty_poll, std::memory_order_relaxed);
+  const bool polled = kind == short_poll || kind == empty_poll;
+  // A program that finds its queue full tries again, and only ACKs make room.
+  const bool overdue =
+      !polled && (kind == refused_post || ++calls_since_progress_ > kMostCallsWithoutProgress);
+  if (kind == post && !overdue && !thread_has_prepared_ && armed_cqs_.load(std::memory_order_relaxed) == 0)
     return;
   const int error = errno;
+  if (overdue) rdmapmd_progress(group);
+  if (polled || overdue) {
+    calls_since_progress_ = 0;
+    bump(progress_calls_);
+  }
   deliver_events();
-  if (std::exchange(thread_has_prepared_, false)) eventfd_write(wake_fd_, 1);
+  if (std::exchange(thread_has_prepared_, false)) eventfd_write(wake_, 1);
   errno = error;
+}
+
+// While there is no memory for them, asynchronous events wait in the group.
+bool Adapter::has_event_slots() {
+  return event_slots.size() >= contexts.size() ||
+         try_quietly([this] {
+           while (event_slots.size() < contexts.size())
+             event_slots.push_back(std::make_unique<Mailbox<ibv_async_event>::Slot>());
+         }) == 0;
 }
 
 void Adapter::deliver_events() {
   for (void* cq = nullptr; rdmapmd_poll_notifications(group, &cq, 1) == 1;) static_cast<Cq*>(cq)->notify();
-  for (rdmapmd_event event; rdmapmd_poll_events(group, &event, 1) == 1;) deliver_async_event(*this, event);
+  for (rdmapmd_event event; has_event_slots() && rdmapmd_poll_events(group, &event, 1) == 1;)
+    deliver_async_event(*this, event);
   for (rdmapmd_cm_event event; on_cm_event && rdmapmd_poll_cm_events(group, &event, 1) == 1;)
     on_cm_event(event);
 }
@@ -98,22 +131,25 @@ void Adapter::serve() {
     nap = napping ? std::min(2 * nap, kLongestNapNs) : kShortestNapNs;
     if (wait.timeout_ns == 0) continue;
 
-    std::array<pollfd, 2> watched{{{wake_fd_, POLLIN}, {wait.fd, POLLIN}}};
+    const int wake = wake_;
+    std::array<pollfd, 2> watched{{{wake, POLLIN}, {wait.fd, POLLIN}}};
     const timespec timeout{wait.timeout_ns / std::nano::den, wait.timeout_ns % std::nano::den};
-    ppoll(watched.data(), watched.size(), wait.timeout_ns < 0 ? nullptr : &timeout, nullptr);
-    if (eventfd_t count = 0; watched[0].revents != 0) eventfd_read(wake_fd_, &count);
+    if (wake >= 0) ppoll(watched.data(), watched.size(), wait.timeout_ns < 0 ? nullptr : &timeout, nullptr);
+    if (!usable()) return;
+    if (eventfd_t count = 0; watched[0].revents != 0) eventfd_read(wake, &count);
   }
 }
 
 // After a post or a completion a program may watch its own memory, or sleep. After an empty poll it polls
 // again.
 bool Adapter::application_is_polling() {
-  const uint64_t polls = empty_polls_.load(std::memory_order_relaxed);
-  const uint64_t calls = other_calls_.load(std::memory_order_relaxed);
-  const bool spins = std::exchange(empty_polls_seen_, polls) != polls &&
-                     last_call_was_empty_.load(std::memory_order_relaxed) &&
-                     armed_cqs_.load(std::memory_order_relaxed) == 0;
-  return calls - std::exchange(other_calls_seen_, calls) > kBusyCalls || spins;
+  const uint64_t progress = progress_calls_.load(std::memory_order_relaxed);
+  const uint64_t calls = nonempty_calls_.load(std::memory_order_relaxed);
+  const bool drives = std::exchange(progress_calls_seen_, progress) != progress;
+  const bool busy = calls - std::exchange(nonempty_calls_seen_, calls) > kBusyCalls;
+  const bool spins =
+      last_call_was_empty_.load(std::memory_order_relaxed) && armed_cqs_.load(std::memory_order_relaxed) == 0;
+  return drives && (busy || spins);
 }
 
 rdmapmd_wait Adapter::take_turn() {
@@ -122,6 +158,7 @@ rdmapmd_wait Adapter::take_turn() {
   if (!lock) return wait;
   rdmapmd_progress(group);
   deliver_events();
+  if (!has_event_slots()) return {-1, kShortestNapNs};
   rdmapmd_prepare_wait(group, &wait);
   thread_has_prepared_ = wait.timeout_ns < 0 || wait.timeout_ns > kShortestNapNs;
   return wait;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <pthread.h>
 #include <rdmapmd.h>
 
 #include <atomic>
@@ -11,10 +10,11 @@
 #include <thread>
 #include <vector>
 
-#include "support/pinned.h"
-#include "support/result.h"
+#include "support/cancellation.h"
+#include "support/file.h"
 #include "verbs/export.h"
 #include "verbs/lock.h"
+#include "verbs/mailbox.h"
 
 namespace rdmapmd::verbs {
 
@@ -23,7 +23,8 @@ struct Context;
 // What guards the poll group.
 struct Guard {
   Lock lock;
-  // Holding off cancellation takes two locked instructions, so it starts with the first pthread_cancel().
+  // Holding off cancellation takes two locked instructions, so data calls start to at the first
+  // pthread_cancel().
   bool threads_get_cancelled = false;
 };
 
@@ -37,30 +38,31 @@ class RDMAPMD_SHARED Adapter : Pinned {
   Adapter(rdmapmd_device* opened, rdmapmd_group* own_group);
   ~Adapter();
 
-  // It belongs to the parent of this process, and must not be touched.
-  [[nodiscard]] bool inherited() const { return inherited_; }
+  // It must not be touched: it is the parent process's, or the program has closed its descriptors.
+  [[nodiscard]] bool inherited() const { return inherited_.load(std::memory_order_relaxed); }
+  // The opposite, found out afresh with a system call.
+  bool usable();
 
   // The group, for the length of one call. A thread cannot be cancelled while it has it.
   class Call : Pinned {
    public:
-    enum class Kind : uint8_t { post, empty_poll, other };
+    // A short poll has found fewer completions than it asked for, so it has driven the group.
+    enum class Kind : uint8_t { control, data, post, refused_post, short_poll, empty_poll };
 
-    explicit Call(Adapter& adapter, Kind own_kind = Kind::other) : kind(own_kind), adapter_(adapter) {
+    explicit Call(Adapter& adapter, Kind own_kind = Kind::control) : kind(own_kind), adapter_(adapter) {
       adapter.guard_.lock.lock();
-      if (adapter.guard_.threads_get_cancelled)
-        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_.emplace());
+      if (kind == Kind::control || adapter.guard_.threads_get_cancelled) whole_.emplace();
     }
     ~Call() {
       adapter_.after_call(kind);
       adapter_.guard_.lock.unlock();
-      if (cancel_state_) pthread_setcancelstate(*cancel_state_, nullptr);
     }
 
     Kind kind;
 
    private:
     Adapter& adapter_;
-    std::optional<int> cancel_state_;
+    std::optional<NoCancellation> whole_;
   };
 
   // The rest is for the holder of a Call. While a CQ is armed, the application is about to sleep.
@@ -69,24 +71,30 @@ class RDMAPMD_SHARED Adapter : Pinned {
   rdmapmd_device* const device;
   rdmapmd_group* const group;
   std::vector<Context*> contexts;
+  // One for each context, before an event is taken from the group.
+  std::vector<std::unique_ptr<Mailbox<ibv_async_event>::Slot>> event_slots;
+  // It must not throw.
   std::function<void(const rdmapmd_cm_event&)> on_cm_event;
 
  private:
   void after_call(Call::Kind kind);
+  bool has_event_slots();
   void deliver_events();
   void serve();
   bool application_is_polling();
   rdmapmd_wait take_turn();
 
   Guard& guard_;
-  bool inherited_ = false;
-  int wake_fd_;
+  std::atomic<bool> inherited_ = false;
+  unsigned users_ = 0;
+  const File wake_;
+  uint32_t calls_since_progress_ = 0;
   // What the thread watches. All but the last change under the lock.
-  std::atomic<uint64_t> empty_polls_ = 0, other_calls_ = 0;
+  std::atomic<uint64_t> progress_calls_ = 0, nonempty_calls_ = 0;
   std::atomic<bool> last_call_was_empty_ = false;
   std::atomic<int> armed_cqs_ = 0;
   std::atomic<bool> stopping_ = false;
-  uint64_t empty_polls_seen_ = 0, other_calls_seen_ = 0;
+  uint64_t progress_calls_seen_ = 0, nonempty_calls_seen_ = 0;
   bool thread_has_prepared_ = false;  // its sleep rests on what the group said, which a call may change
   std::thread thread_;
 };

@@ -15,12 +15,17 @@ struct Record {
   // Frees the rest. It runs without the group, since it may wait for the application.
   std::function<void(bool wait)> free = [](bool) {};
   std::array<const void*, 2> needs{};
+  // When its context is closed, undoes what would make `retire` refuse.
+  void (*release)(const void* object) = nullptr;
 };
 
+// For the holder of a Call. If it throws, it has destroyed the object.
 void enrol(const void* object, Record record);
 void change_need(const void* object, const void* need);
+// Null unless the object exists.
+RDMAPMD_SHARED ibv_context* owner_of(const void* object);
 // Those that are not null.
-bool all_known(std::initializer_list<const void*> objects);
+bool all_belong_to(ibv_context* context, std::initializer_list<const void*> objects);
 // These return 0 or an errno.
 int destroy(const void* object);
 void destroy_all_of(ibv_context* context);
@@ -33,8 +38,8 @@ inline int with_errno(int error) {
 // `work` returns 0 or an errno, and so does this.
 template <class Object, class Work>
 int control(Object* object, Work work) {
-  if (object == nullptr || !all_known({object})) return with_errno(EINVAL);
-  if (adapter_of(object).inherited()) return with_errno(EIO);
+  if (owner_of(object) == nullptr) return with_errno(EINVAL);
+  if (!adapter_of(object).usable()) return with_errno(EIO);
   try {
     const Adapter::Call call(adapter_of(object));
     return with_errno(work());
@@ -53,21 +58,29 @@ Made* create(Object* owner, Work work) {
 // For data calls, which trust their object. `work` posts one request.
 template <class Object, class Request, class Work>
 int post_list(Object* queue, Request* request, Request** refused, Work work) {
-  *refused = request;
-  if (adapter_of(queue).inherited()) return with_errno(EIO);
-  const Adapter::Call call(adapter_of(queue), Adapter::Call::Kind::post);
-  for (; *refused != nullptr; *refused = (*refused)->next)
-    if (work(*refused) != 1) return with_errno(rte_errno);
-  return 0;
+  int error = EIO;
+  if (!adapter_of(queue).inherited()) {
+    Adapter::Call call(adapter_of(queue), Adapter::Call::Kind::post);
+    while (request != nullptr && work(request) == 1) request = request->next;
+    if (request == nullptr) return 0;
+    error = rte_errno;
+    call.kind = Adapter::Call::Kind::refused_post;
+  }
+  if (refused != nullptr) *refused = request;
+  return with_errno(error);
 }
 
-// For an object that asynchronous events can name.
+// For an object that asynchronous events can name. `status` is that of the native call that destroyed it.
+inline int withdraw_events(int status, ibv_context* context, Receipts& receipts) {
+  if (status == 0) context_of(context).events.withdraw_all_of(receipts);
+  return -status;
+}
+
 template <class Object>
-std::function<void(bool)> free_when_acknowledged(Object* object, ibv_context* context) {
-  return [=](bool wait) {
-    context_of(context).events.withdraw_all_of(object->receipts);
-    if (wait) object->receipts.wait_until_paid();
-    delete object;
+std::function<void(bool)> free_when_acknowledged(Object* object) {
+  return [object](bool wait) {
+    if (wait) object->wait_for_acknowledgements();
+    free_queue(object);
   };
 }
 

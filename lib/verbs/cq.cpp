@@ -7,21 +7,27 @@ namespace {
 
 int poll_cq(ibv_cq* cq, int count, ibv_wc* completions) {
   if (adapter_of(cq).inherited()) return -with_errno(EIO);
-  Adapter::Call call(adapter_of(cq));
-  const int found = rdmapmd_poll_cq(Cq::of(cq).native, completions,
-                                    static_cast<uint16_t>(std::clamp(count, 0, UINT16_MAX)));
-  if (found == 0) call.kind = Adapter::Call::Kind::empty_poll;
+  using enum Adapter::Call::Kind;
+  Adapter::Call call(adapter_of(cq), data);
+  const auto most = static_cast<uint16_t>(std::clamp(count, 0, UINT16_MAX));
+  const int found = rdmapmd_poll_cq(Cq::of(cq).native, completions, most);
+  if (found < most) call.kind = found == 0 ? empty_poll : short_poll;
   return found;
 }
 
-int req_notify_cq(ibv_cq* handle, int solicited_only) {
+int req_notify_cq(ibv_cq* handle, int solicited_only) try {
   if (adapter_of(handle).inherited()) return with_errno(EIO);
   Cq& cq = Cq::of(handle);
   if (cq.channel == nullptr) return 0;
-  const Adapter::Call call(adapter_of(handle));
+  const Adapter::Call call(adapter_of(handle), Adapter::Call::Kind::data);
+  if (!cq.next_notification) {
+    cq.next_notification = std::make_unique<Mailbox<ibv_cq*>::Slot>();
+    adapter_of(handle).count_armed_cqs(1);
+  }
   rdmapmd_req_notify_cq(cq.native, solicited_only);
-  if (!std::exchange(cq.armed, true)) adapter_of(handle).count_armed_cqs(1);
   return 0;
+} catch (const std::bad_alloc&) {
+  return with_errno(ENOMEM);
 }
 
 int next_poll(ibv_cq_ex* handle) {
@@ -30,9 +36,7 @@ int next_poll(ibv_cq_ex* handle) {
   if (found != 1) return found == 0 ? ENOENT : -found;
   cq.status = cq.current.status;
   cq.wr_id = cq.current.wr_id;
-  if (cq.stamps)
-    cq.polled_at = static_cast<uint64_t>(
-        std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count());
+  if (cq.stamps) cq.polled_at = time_stamp();
   return 0;
 }
 
@@ -68,10 +72,10 @@ void offer_extended_poll(ibv_cq_ex& cq) {
 }
 
 int retire(Cq& cq) {
-  if (rdmapmd_destroy_cq(cq.native) != 0) return rte_errno;
-  if (cq.armed) adapter_of(cq.context).count_armed_cqs(-1);
+  if (const int error = withdraw_events(rdmapmd_destroy_cq(cq.native), cq.context, cq.receipts)) return error;
+  if (cq.next_notification) adapter_of(cq.context).count_armed_cqs(-1);
   if (cq.channel == nullptr) return 0;
-  static_cast<Channel*>(cq.channel)->notifications.withdraw_all_of(cq.receipts);
+  static_cast<Channel*>(cq.channel)->notifications.withdraw_all_of(cq.notifications);
   --cq.channel->refcnt;
   return 0;
 }
@@ -83,13 +87,13 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attr) {
     const uint32_t flags = (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? attr->flags : 0;
     ibv_pd* domain = (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0 ? attr->parent_domain : nullptr;
     if (attr->comp_mask > (IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD) ||
-        attr->comp_vector != 0 || !all_known({attr->channel, domain}))
+        attr->comp_vector != 0 || !all_belong_to(context, {attr->channel, domain}))
       return EINVAL;
     if ((attr->wc_flags & ~(IBV_WC_STANDARD_FLAGS | kStamps)) != 0 ||
         flags > IBV_CREATE_CQ_ATTR_SINGLE_THREADED)
       return EOPNOTSUPP;
 
-    auto cq = std::make_unique<Cq>();
+    auto cq = make_queue<Cq>(domain);
     rdmapmd_cq_init init{.size = sizeof init, .context = cq.get(), .entries = attr->cqe};
     cq->native = rdmapmd_create_cq(adapter_of(context).group, &init);
     if (cq->native == nullptr) return rte_errno;
@@ -101,10 +105,8 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attr) {
     offer_extended_poll(*cq);
     if (attr->channel != nullptr) ++attr->channel->refcnt;
     made = cq.release();
-    enrol(made, {context,
-                 [made] { return retire(*made); },
-                 free_when_acknowledged(made, context),
-                 {attr->channel, domain}});
+    enrol(made,
+          {context, [made] { return retire(*made); }, free_when_acknowledged(made), {attr->channel, domain}});
     return 0;
   });
 }
@@ -112,8 +114,10 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attr) {
 }  // namespace
 
 void Cq::notify() {
-  if (std::exchange(armed, false)) adapter_of(context).count_armed_cqs(-1);
-  static_cast<Channel*>(channel)->notifications.put(plain(), &receipts);
+  if (!next_notification) return;
+  adapter_of(context).count_armed_cqs(-1);
+  next_notification->event = plain();
+  static_cast<Channel*>(channel)->notifications.put(std::move(next_notification), &notifications);
 }
 
 void rdmapmd::verbs::offer_cqs(verbs_context& context) {
@@ -147,7 +151,7 @@ RDMAPMD_EXPORT ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
     auto channel = std::make_unique<Channel>();
     channel->context = context;
     channel->fd = channel->notifications.fd();
-    if (channel->fd < 0) return EMFILE;
+    if (channel->fd < 0) return errno;
     made = channel.release();
     enrol(made, {context, [] { return 0; }, [made](bool) { delete made; }});
     return 0;
@@ -165,4 +169,7 @@ RDMAPMD_EXPORT int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void
   return 0;
 }
 
-RDMAPMD_EXPORT void ibv_ack_cq_events(ibv_cq* cq, unsigned count) { Cq::of(cq).receipts.pay(count); }
+RDMAPMD_EXPORT void ibv_ack_cq_events(ibv_cq* cq, unsigned count) {
+  std::atomic_ref(cq->comp_events_completed) += count;
+  Cq::of(cq).notifications.pay(count);
+}

@@ -44,6 +44,12 @@ int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input
   });
 }
 
+int query_rt_values(ibv_context* /*context*/, ibv_values_ex* values) {
+  if (values->comp_mask >= IBV_VALUES_MASK_RESERVED) return with_errno(EINVAL);
+  if (values->comp_mask != 0) values->raw_clock = {0, static_cast<long>(time_stamp())};
+  return 0;
+}
+
 int query_port(ibv_context* context, uint8_t port, ibv_port_attr* attr, size_t size) {
   return control(context, [=] {
     ibv_port_attr found{};
@@ -76,11 +82,15 @@ Receipts* receipts_of(const ibv_async_event& event) {
 void rdmapmd::verbs::deliver_async_event(Adapter& adapter, const rdmapmd_event& event) {
   ibv_async_event translated{.element = {.cq = static_cast<ibv_cq*>(event.context)},
                              .event_type = event.type};
+  const auto put = [&](Context& context, Receipts* receipts) {
+    adapter.event_slots.back()->event = translated;
+    context.events.put(std::move(adapter.event_slots.back()), receipts);
+    adapter.event_slots.pop_back();
+  };
   if (event.context != nullptr)
-    return context_of(*static_cast<ibv_context**>(event.context))
-        .events.put(translated, receipts_of(translated));
+    return put(context_of(*static_cast<ibv_context**>(event.context)), receipts_of(translated));
   translated.element.port_num = event.element.port;
-  for (Context* context : adapter.contexts) context->events.put(translated, nullptr);
+  for (Context* context : adapter.contexts) put(*context, nullptr);
 }
 
 // From calloc(), since some programs, such as qperf, give the list to free().
@@ -106,6 +116,7 @@ RDMAPMD_EXPORT __be64 ibv_get_device_guid(ibv_device* device) {
 }
 
 RDMAPMD_EXPORT ibv_context* ibv_open_device(ibv_device* device) try {
+  const rdmapmd::NoCancellation whole;
   auto adapter = device == &only.device
                      ? Adapter::share()
                      : rdmapmd::fail(ENODEV, "the device is not one of ibv_get_device_list");
@@ -131,11 +142,12 @@ RDMAPMD_EXPORT ibv_context* ibv_open_device(ibv_device* device) try {
                    .abi_compat = __VERBS_ABI_IS_EXTENDED};
   made->query_device_ex = query_device_ex;
   made->query_port = query_port;
+  made->query_rt_values = query_rt_values;
   for (const auto offer : {offer_memory, offer_cqs, offer_srqs, offer_qps, offer_xrcds}) offer(*made);
 
   const Adapter::Call call(**adapter);
+  made->adapter->contexts.push_back(made.get());
   Context* context = made.release();
-  context->adapter->contexts.push_back(context);
   enrol(&context->context, {&context->context,
                             [context] {
                               std::erase(context->adapter->contexts, context);
@@ -149,7 +161,7 @@ RDMAPMD_EXPORT ibv_context* ibv_open_device(ibv_device* device) try {
 }
 
 RDMAPMD_EXPORT int ibv_close_device(ibv_context* context) {
-  if (all_known({context})) destroy_all_of(context);
+  if (owner_of(context) != nullptr) destroy_all_of(context);
   return destroy(context) == 0 ? 0 : -1;
 }
 
@@ -176,7 +188,7 @@ RDMAPMD_EXPORT int _ibv_query_gid_ex(ibv_context* context, uint32_t port, uint32
 
 RDMAPMD_EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, size_t room,
                                             uint32_t flags, size_t size) {
-  if (flags != 0 || size != sizeof *entries || !all_known({context})) return -EINVAL;
+  if (flags != 0 || size < sizeof *entries || owner_of(context) == nullptr) return -EINVAL;
   size_t count = 0;
   ibv_gid_entry entry{};
   ibv_port_attr attr{};
@@ -184,7 +196,7 @@ RDMAPMD_EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry*
     for (uint32_t index = 0; index < static_cast<uint32_t>(attr.gid_tbl_len); ++index) {
       if (ibv_query_gid_ex(context, port, index, &entry, 0) != 0) continue;
       if (count == room) return -EINVAL;
-      entries[count++] = entry;
+      give(entry, reinterpret_cast<uint8_t*>(entries) + size * count++, size);
     }
   }
   return static_cast<ssize_t>(count);
@@ -232,7 +244,7 @@ RDMAPMD_EXPORT void ibv_ack_async_event(ibv_async_event* event) {
   if (Receipts* receipts = receipts_of(*event)) receipts->pay(1);
 }
 
-// No page is pinned, so fork needs no care.
+// The software adapter pins no page, and fork() copies those that VFIO has pinned for a card.
 RDMAPMD_EXPORT int ibv_fork_init() { return 0; }
 RDMAPMD_EXPORT ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
 RDMAPMD_EXPORT int ibv_dontfork_range(void* /*base*/, size_t /*size*/) { return 0; }

@@ -4,6 +4,7 @@
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_log.h>
+#include <sys/eventfd.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -11,6 +12,8 @@
 #include <iomanip>
 #include <sstream>
 #include <vector>
+
+#include "support/file.h"
 
 namespace rdmapmd::verbs {
 namespace {
@@ -47,21 +50,27 @@ Result<> start_eal(const std::string& options) {
 
 Result<> require_eal(const std::string& devargs) {
   static const pid_t owner = getpid();
+  // It stands for EAL's own descriptors, which have no mark.
+  static const int sentinel = mark_own_fd(eventfd(0, EFD_CLOEXEC));
   static const Result<> started = start_eal(setting(kEalVariable, usual_eal_options(devargs)));
   if (owner != getpid())
     return fail(EBUSY, "the parent of this process has the device: open it only after fork");
+  if (started && checked_own_fd(sentinel) < 0)
+    return fail(EBADF, "the program has closed the descriptors of the device: open it only after that");
   return started;
 }
 
+int capture_fd = -1;
+
 // Each frame is one append, so that the processes of a command can share the file.
-void record(void* file, const void* frame, size_t size) {
+void record(void* /*context*/, const void* frame, size_t size) {
   timespec now{};
   clock_gettime(CLOCK_REALTIME, &now);
   const auto length = static_cast<uint32_t>(size);
   std::array header{static_cast<uint32_t>(now.tv_sec), static_cast<uint32_t>(now.tv_nsec), length, length};
   const std::array<iovec, 2> parts{{{header.data(), sizeof header}, {const_cast<void*>(frame), size}}};
   static bool warned = false;
-  if (writev(*static_cast<int*>(file), parts.data(), parts.size()) !=
+  if (writev(checked_own_fd(capture_fd), parts.data(), parts.size()) !=
           static_cast<ssize_t>(sizeof header + size) &&
       !std::exchange(warned, true))
     std::fputs("rdmapmd: the capture is incomplete: its file takes no more\n", stderr);
@@ -70,9 +79,9 @@ void record(void* file, const void* frame, size_t size) {
 Result<> start_capture(rdmapmd_group* group) {
   const char* path = std::getenv(kCaptureVariable);
   if (path == nullptr) return {};
-  static int file = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
-  if (file < 0) return fail(EIO, "cannot write the capture {:?}", std::string_view(path));
-  if (rdmapmd_set_tap(group, record, &file) != 0) return fail(rte_errno, "{}", rdmapmd_error());
+  if (capture_fd < 0) capture_fd = mark_own_fd(open(path, O_WRONLY | O_APPEND | O_CLOEXEC));
+  if (capture_fd < 0) return fail(EIO, "cannot write the capture {:?}", std::string_view(path));
+  if (rdmapmd_set_tap(group, record, nullptr) != 0) return fail(rte_errno, "{}", rdmapmd_error());
   return {};
 }
 
@@ -84,6 +93,7 @@ Result<std::pair<rdmapmd_device*, rdmapmd_group*>> open_from_environment() {
     rte_log_set_level_pattern("rdmapmd.rdmadev", RTE_LOG_CRIT);
     rte_log_set_level_pattern("lib.*", RTE_LOG_WARNING);
   }
+  capture_fd = checked_own_fd(capture_fd);  // before a new descriptor of ours can take its number
   const std::string devargs = setting(kDeviceVariable, "shm");
   if (devargs.substr(0, devargs.find(',')) != "shm") RDMAPMD_TRY(require_eal(devargs));
 
@@ -91,9 +101,13 @@ Result<std::pair<rdmapmd_device*, rdmapmd_group*>> open_from_environment() {
   rdmapmd_group* group = device != nullptr ? rdmapmd_create_group(device) : nullptr;
   const Result<> ready = group != nullptr ? start_capture(group) : fail(rte_errno, "{}", rdmapmd_error());
   if (ready) return std::pair(device, group);
+  close_native(device, group);
+  return tl::unexpected(ready.error());
+}
+
+void close_native(rdmapmd_device* device, rdmapmd_group* group) {
   if (group != nullptr) rdmapmd_destroy_group(group);
   if (device != nullptr) rdmapmd_close(device);
-  return tl::unexpected(ready.error());
 }
 
 std::thread start_deaf_thread(std::function<void()> work) {

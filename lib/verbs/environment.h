@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "support/result.h"
+#include "verbs/export.h"
 
 namespace rdmapmd::verbs {
 
@@ -16,8 +17,10 @@ inline constexpr const char* kCaptureVariable = "RDMAPMD_PCAP";  // a file with 
 inline constexpr const char* kVerboseVariable = "RDMAPMD_VERBOSE";
 
 Result<std::pair<rdmapmd_device*, rdmapmd_group*>> open_from_environment();
+// Either may be null.
+void close_native(rdmapmd_device* device, rdmapmd_group* group);
 
 // It takes none of the application's signals, and neither do the threads that it starts.
-std::thread start_deaf_thread(std::function<void()> work);
+RDMAPMD_SHARED std::thread start_deaf_thread(std::function<void()> work);
 
 }  // namespace rdmapmd::verbs

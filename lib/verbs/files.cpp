@@ -31,5 +31,10 @@ RDMAPMD_EXPORT const char* ibv_get_sysfs_path() { return "/sys"; }
 
 RDMAPMD_EXPORT int ibv_read_sysfs_file(const char* directory, const char* file, char* text, size_t size) {
   std::ifstream stream(fmt::format("{}/{}", directory, file));
-  return stream.getline(text, static_cast<std::streamsize>(size)) ? static_cast<int>(std::strlen(text)) : -1;
+  if (!stream) return -1;
+  auto length = static_cast<size_t>(stream.read(text, static_cast<std::streamsize>(size)).gcount());
+  if (length != 0 && text[length - 1] == '\n') --length;
+  if (length == size) return -1;
+  text[length] = '\0';
+  return static_cast<int>(length);
 }

@@ -3,29 +3,37 @@
 
 #include <sys/eventfd.h>
 #include <sys/uio.h>
-#include <unistd.h>
 
 #include <condition_variable>
-#include <deque>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
 
-#include "support/pinned.h"
+#include "support/list.h"
+#include "support/own_fd.h"
 
 namespace rdmapmd::verbs {
 
-// An object is not freed while the application holds an event that names it.
+// A queued event is in two lists, so that destroying an object does not search the events of others.
+struct OfMailbox : Link<OfMailbox> {};
+struct OfObject : Link<OfObject> {};
+
+// An object's events in one mailbox. It is not freed while the application holds one of them.
 class Receipts {
  public:
   void owe() { add(1); }
   void pay(unsigned count) { add(-int64_t{count}); }
+  // As in libibverbs, a thread that has to wait here can be cancelled.
   void wait_until_paid() {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [this] { return owed_ <= 0; });
   }
 
  private:
+  template <class Event>
+  friend class Mailbox;
+
   void add(int64_t count) {
     const std::scoped_lock lock(mutex_);
     owed_ += count;
@@ -35,6 +43,7 @@ class Receipts {
   std::mutex mutex_;
   std::condition_variable changed_;
   int64_t owed_ = 0;
+  List<OfObject> queued_;  // under the mailbox's mutex
 };
 
 // Its descriptor counts the events, so that poll, O_NONBLOCK, signals and cancellation work as on the
@@ -42,61 +51,92 @@ class Receipts {
 template <class Event>
 class Mailbox : Pinned {
  public:
+  // The memory for one event. It is allocated beforehand, where a failure can be reported.
+  struct Slot : OfMailbox, OfObject {
+    Event event{};
+    Receipts* receipts = nullptr;
+  };
+
   Mailbox() = default;
-  ~Mailbox() { close(fd_); }
+  ~Mailbox() {
+    while (!queued_.empty()) remove(static_cast<Slot&>(queued_.front()));
+    close_own_fd(fd_);
+  }
 
   // -1 if there was none to be had.
   [[nodiscard]] int fd() const { return fd_; }
 
-  void put(Event event, Receipts* receipts) {
+  // It cannot fail. This and withdraw() are for the holder of an Adapter::Call.
+  void put(std::unique_ptr<Slot> filled, Receipts* receipts) {
     const std::scoped_lock lock(mutex_);
-    letters_.push_back({std::move(event), receipts});
-    eventfd_write(fd_, 1);
+    Slot& slot = *filled.release();
+    slot.receipts = receipts;
+    queued_.push_back(static_cast<OfMailbox&>(slot));
+    if (receipts != nullptr) receipts->queued_.push_back(static_cast<OfObject&>(slot));
+    eventfd_write(checked_own_fd(fd_), 1);
   }
 
   // Nothing, with errno set, if the wait fails.
   std::optional<Event> take() {
     // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): each turn lets go of the lock
-    for (eventfd_t count = 0; read(fd_, &count, sizeof count) > 0;) {
+    for (eventfd_t count = 0; read(checked_own_fd(fd_), &count, sizeof count) > 0;) {
       const std::scoped_lock lock(mutex_);
-      if (letters_.empty()) continue;
-      Letter letter = std::move(letters_.front());
-      letters_.pop_front();
-      if (letter.receipts != nullptr) letter.receipts->owe();
-      return std::move(letter.event);
+      if (queued_.empty()) continue;
+      const std::unique_ptr<Slot> slot = remove(static_cast<Slot&>(queued_.front()));
+      if (slot->receipts != nullptr) slot->receipts->owe();
+      return std::move(slot->event);
     }
     return std::nullopt;
   }
 
-  // A reader that has taken the count of a withdrawn event just waits again.
+  // The object's oldest event, or null. A reader that has taken the count of that event just waits again.
+  std::unique_ptr<Slot> withdraw(Receipts& object) {
+    const std::scoped_lock lock(mutex_);
+    if (object.queued_.empty()) return nullptr;
+    eventfd_t count = 0;
+    const iovec place{&count, sizeof count};
+    std::ignore = preadv2(checked_own_fd(fd_), &place, 1, -1, RWF_NOWAIT);
+    return remove(static_cast<Slot&>(object.queued_.front()));
+  }
+
+  void withdraw_all_of(Receipts& object) {
+    while (withdraw(object)) {
+    }
+  }
+
+  void put(Event event, Receipts* receipts) {
+    auto slot = std::make_unique<Slot>();
+    slot->event = std::move(event);
+    put(std::move(slot), receipts);
+  }
+
   template <class Chosen>
   std::vector<Event> withdraw(Chosen chosen) {
     const std::scoped_lock lock(mutex_);
+    std::vector<Slot*> slots;
+    queued_.for_each([&](OfMailbox& each) {
+      if (auto& slot = static_cast<Slot&>(each); chosen(slot.event, slot.receipts)) slots.push_back(&slot);
+    });
     std::vector<Event> withdrawn;
-    std::erase_if(letters_, [&](Letter& letter) {
-      if (!chosen(letter.event, letter.receipts)) return false;
-      withdrawn.push_back(std::move(letter.event));
+    for (Slot* slot : slots) {
+      withdrawn.push_back(std::move(remove(*slot)->event));
       eventfd_t count = 0;
       const iovec place{&count, sizeof count};
-      std::ignore = preadv2(fd_, &place, 1, -1, RWF_NOWAIT);
-      return true;
-    });
+      std::ignore = preadv2(checked_own_fd(fd_), &place, 1, -1, RWF_NOWAIT);
+    }
     return withdrawn;
   }
 
-  void withdraw_all_of(const Receipts& subject) {
-    withdraw([&subject](const Event&, const Receipts* receipts) { return receipts == &subject; });
+ private:
+  static std::unique_ptr<Slot> remove(Slot& slot) {
+    slot.OfMailbox::unlink();
+    slot.OfObject::unlink();
+    return std::unique_ptr<Slot>(&slot);
   }
 
- private:
-  struct Letter {
-    Event event;
-    Receipts* receipts;
-  };
-
-  int fd_ = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
+  int fd_ = mark_own_fd(eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE));
   std::mutex mutex_;
-  std::deque<Letter> letters_;
+  List<OfMailbox> queued_;
 };
 
 }  // namespace rdmapmd::verbs

@@ -43,14 +43,18 @@ ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* attr) {
   });
 }
 
-// Verbs lets a provider choose what it takes from the caller's allocator. This one takes nothing.
 ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* attr) {
   return create<Pd>(context, [=](Pd*& pd) {
     constexpr uint32_t kKnown =
         IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
-    if (attr->pd == nullptr || !all_known({attr->pd, attr->td}) || (attr->comp_mask & ~kKnown) != 0)
+    if (attr->pd == nullptr || !all_belong_to(context, {attr->pd, attr->td}) ||
+        (attr->comp_mask & ~kKnown) != 0)
       return EINVAL;
+    const bool allocates = (attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS) != 0;
+    if (allocates && (attr->alloc == nullptr || attr->free == nullptr)) return EINVAL;
     pd = new Pd{{context}, native_of(attr->pd)};
+    const bool has_context = (attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT) != 0;
+    if (allocates) pd->allocator = {attr->alloc, attr->free, pd, has_context ? attr->pd_context : nullptr};
     enrol(pd, {context, [] { return 0; }, [pd](bool) { delete pd; }, {attr->pd, attr->td}});
     return 0;
   });
@@ -60,6 +64,21 @@ ibv_gid gid_of(uint32_t ipv4) {
   ibv_gid gid{.raw = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff}};
   std::memcpy(&gid.raw[12], &ipv4, sizeof ipv4);
   return gid;
+}
+
+// The GID from which to answer a datagram to `addressed`: that one, or for a multicast group the first of its
+// IP version.
+std::optional<uint8_t> index_of_source(ibv_context* context, uint8_t port, const ibv_gid& addressed) {
+  ibv_port_attr attr{};
+  ibv_query_port(context, port, &attr);
+  std::optional<uint8_t> found;
+  for (int index = 0; index < attr.gid_tbl_len; ++index) {
+    ibv_gid_entry own{};
+    if (ibv_query_gid_ex(context, port, static_cast<uint32_t>(index), &own, 0) != 0) continue;
+    if (std::ranges::equal(own.gid.raw, addressed.raw)) return index;
+    if (!found && IN6_IS_ADDR_V4MAPPED(&own.gid) == IN6_IS_ADDR_V4MAPPED(&addressed)) found = index;
+  }
+  return found;
 }
 
 }  // namespace
@@ -75,9 +94,10 @@ void rdmapmd::verbs::offer_memory(verbs_context& context) {
 
 RDMAPMD_EXPORT ibv_pd* ibv_alloc_pd(ibv_context* context) {
   return create<Pd>(context, [=](Pd*& pd) {
-    rdmapmd_pd* native = rdmapmd_alloc_pd(adapter_of(context).device);
+    auto made = std::make_unique<Pd>(Pd{{context}});
+    rdmapmd_pd* native = made->native = rdmapmd_alloc_pd(adapter_of(context).device);
     if (native == nullptr) return rte_errno;
-    pd = new Pd{{context}, native};
+    pd = made.release();
     enrol(pd, {context, [native] { return -rdmapmd_dealloc_pd(native); }, [pd](bool) { delete pd; }});
     return 0;
   });
@@ -89,8 +109,10 @@ RDMAPMD_EXPORT int ibv_dealloc_pd(ibv_pd* pd) { return destroy(pd); }
 RDMAPMD_EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova,
                                         unsigned access) {
   if (control(pd, [] { return 0; }) != 0) return nullptr;
+  const rdmapmd::NoCancellation whole;
   ibv_mr* mr = rdmapmd_reg_mr_iova(native_of(pd), addr, length, iova, access);
-  return with_errno(adopt(mr, pd, rdmapmd_dereg_mr)) == 0 ? mr : nullptr;
+  if (with_errno(mr == nullptr ? rte_errno : 0) != 0) return nullptr;
+  return control(pd, [=] { return adopt(mr, pd, rdmapmd_dereg_mr); }) == 0 ? mr : nullptr;
 }
 
 RDMAPMD_EXPORT ibv_mr*(ibv_reg_mr_iova)(ibv_pd* pd, void* addr, size_t length, uint64_t iova, int access) {
@@ -105,7 +127,7 @@ RDMAPMD_EXPORT ibv_mr*(ibv_reg_mr)(ibv_pd* pd, void* addr, size_t length, int ac
 RDMAPMD_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, int access) {
   const int error = control(mr, [&] {
     if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = mr->pd;
-    if (pd == nullptr || !all_known({pd})) return EINVAL;
+    if (owner_of(pd) != mr->context) return EINVAL;
     if (rdmapmd_rereg_mr(mr, flags, native_of(pd), addr, length, static_cast<unsigned>(access)) != 0)
       return rte_errno;
     change_need(mr, mr->pd = pd);
@@ -138,10 +160,9 @@ RDMAPMD_EXPORT int ibv_init_ah_from_wc(ibv_context* context, uint8_t port, ibv_w
                .flow_label = v6 ? first_word & 0xfffff : 0,
                .hop_limit = 0xff,
                .traffic_class = v6 ? static_cast<uint8_t>(first_word >> 20) : v4.tos};
-  for (ibv_gid_entry own{}; ibv_query_gid_ex(context, port, attr->grh.sgid_index, &own, 0) == 0;
-       ++attr->grh.sgid_index)
-    if (IN6_IS_ADDR_V4MAPPED(&own.gid) == IN6_IS_ADDR_V4MAPPED(&attr->grh.dgid)) return 0;
-  return -1;
+  const auto index = index_of_source(context, port, v6 ? grh->dgid : gid_of(v4.daddr));
+  attr->grh.sgid_index = index.value_or(0);
+  return with_errno(index ? 0 : EINVAL) == 0 ? 0 : -1;
 }
 
 RDMAPMD_EXPORT ibv_ah* ibv_create_ah_from_wc(ibv_pd* pd, ibv_wc* wc, ibv_grh* grh, uint8_t port) {

@@ -12,7 +12,9 @@ foreach name, sources : {
   stand_in = custom_target(command: [find_program('stand-in.sh'), '@INPUT@', '@OUTPUT@'],
     input: installed, output: [name + '.map', name + '_refusals.c'])
   facade += shared_library(name, sources, stand_in[1],
-    link_args: '-Wl,--version-script=' + stand_in[0].full_path(), link_depends: stand_in[0], link_with: facade,
+    # It is never unloaded, since its threads and handlers may outlive dlclose().
+    link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + stand_in[0].full_path()],
+    link_depends: stand_in[0], link_with: facade,
     dependencies: facade_deps, gnu_symbol_visibility: 'inlineshidden', implicit_include_directories: false,
     soversion: 1, install: true, install_dir: facade_dir, install_rpath: '$ORIGIN:$ORIGIN/..')
 endforeach

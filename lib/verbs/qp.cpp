@@ -39,8 +39,16 @@ ibv_qp_init_attr_ex used_part_of(const ibv_qp_init_attr_ex& given) {
   return attr;
 }
 
-ibv_qp* adopt(std::unique_ptr<Qp> owned, ibv_context* context, const ibv_qp_init_attr_ex& attr) {
-  Qp* qp = owned.release();
+void leave_multicast_groups(const void* object) {
+  Qp& qp = Qp::of(static_cast<ibv_qp*>(const_cast<void*>(object)));
+  for (const ibv_gid& group : std::exchange(qp.multicast_groups, {})) rdmapmd_detach_mcast(qp.native, &group);
+}
+
+auto is_group(const ibv_gid* gid) {
+  return [gid](const ibv_gid& other) { return std::ranges::equal(gid->raw, other.raw); };
+}
+
+ibv_qp* adopt(Qp* qp, ibv_context* context, const ibv_qp_init_attr_ex& attr) {
   qp->qp_base = {.context = context,
                  .qp_context = attr.qp_context,
                  .pd = attr.pd,
@@ -53,10 +61,12 @@ ibv_qp* adopt(std::unique_ptr<Qp> owned, ibv_context* context, const ibv_qp_init
   qp->signals_all = attr.sq_sig_all;
   qp->extended = (attr.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
   offer_work_requests(*qp);
-  enrol(&qp->qp_base, {context,
-                       [qp] { return -rdmapmd_destroy_qp(qp->native); },
-                       free_when_acknowledged(qp, context),
-                       {attr.pd}});
+  enrol(&qp->qp_base,
+        {context,
+         [qp] { return withdraw_events(rdmapmd_destroy_qp(qp->native), qp->qp_base.context, qp->receipts); },
+         free_when_acknowledged(qp),
+         {attr.pd},
+         leave_multicast_groups});
   return &qp->qp_base;
 }
 
@@ -64,8 +74,8 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* given) {
   return create<ibv_qp>(context, [=](ibv_qp*& made) {
     if (const int error = check(context, *given); error != 0) return error;
     const ibv_qp_init_attr_ex attr = used_part_of(*given);
-    if (!all_known({attr.pd, attr.send_cq, attr.recv_cq, attr.srq, attr.xrcd})) return EINVAL;
-    auto qp = std::make_unique<Qp>();
+    if (!all_belong_to(context, {attr.pd, attr.send_cq, attr.recv_cq, attr.srq, attr.xrcd})) return EINVAL;
+    auto qp = make_queue<Qp>(attr.pd);
     rdmapmd_qp_init init{.size = sizeof init,
                          .context = qp.get(),
                          .pd = attr.pd != nullptr ? native_of(attr.pd) : nullptr,
@@ -80,7 +90,7 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* given) {
     qp->native = rdmapmd_create_qp(adapter_of(context).group, &init);
     if (qp->native == nullptr) return rte_errno;
     qp->cap = given->cap = init.cap;
-    made = adopt(std::move(qp), context, attr);
+    made = adopt(qp.release(), context, attr);
     return 0;
   });
 }
@@ -90,13 +100,13 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attr) {
     constexpr uint32_t kNeeded = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
     if (attr->comp_mask >= IBV_QP_OPEN_ATTR_RESERVED) return EOPNOTSUPP;
     if ((attr->comp_mask & kNeeded) != kNeeded || attr->qp_type != IBV_QPT_XRC_RECV ||
-        !all_known({attr->xrcd}))
+        !all_belong_to(context, {attr->xrcd}))
       return EINVAL;
-    auto qp = std::make_unique<Qp>();
+    auto qp = make_queue<Qp>(nullptr);
     qp->native = rdmapmd_open_qp(adapter_of(context).group, native_of(attr->xrcd), attr->qp_num, qp.get());
     if (qp->native == nullptr) return rte_errno;
     void* own = (attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0 ? attr->qp_context : nullptr;
-    made = adopt(std::move(qp), context, {.qp_context = own, .qp_type = IBV_QPT_XRC_RECV});
+    made = adopt(qp.release(), context, {.qp_context = own, .qp_type = IBV_QPT_XRC_RECV});
     made->state = IBV_QPS_UNKNOWN;
     return 0;
   });
@@ -129,7 +139,7 @@ void rdmapmd::verbs::offer_qps(verbs_context& context) {
 RDMAPMD_EXPORT ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* attr) {
   ibv_qp_init_attr_ex extended{attr->qp_context, attr->send_cq,    attr->recv_cq,       attr->srq, attr->cap,
                                attr->qp_type,    attr->sq_sig_all, IBV_QP_INIT_ATTR_PD, pd};
-  ibv_qp* qp = create_qp_ex(pd != nullptr && all_known({pd}) ? pd->context : nullptr, &extended);
+  ibv_qp* qp = create_qp_ex(owner_of(pd), &extended);
   attr->cap = extended.cap;
   return qp;
 }
@@ -162,9 +172,19 @@ RDMAPMD_EXPORT int ibv_query_qp_data_in_order(ibv_qp* /*qp*/, ibv_wr_opcode /*op
 RDMAPMD_EXPORT int ibv_destroy_qp(ibv_qp* qp) { return destroy(qp); }
 
 RDMAPMD_EXPORT int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t /*lid*/) {
-  return control(qp, [=] { return -rdmapmd_attach_mcast(Qp::of(qp).native, gid); });
+  return control(qp, [=] {
+    std::vector<ibv_gid>& groups = Qp::of(qp).multicast_groups;
+    groups.reserve(groups.size() + 1);
+    const int error = -rdmapmd_attach_mcast(Qp::of(qp).native, gid);
+    if (error == 0 && std::ranges::none_of(groups, is_group(gid))) groups.push_back(*gid);
+    return error;
+  });
 }
 
 RDMAPMD_EXPORT int ibv_detach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t /*lid*/) {
-  return control(qp, [=] { return -rdmapmd_detach_mcast(Qp::of(qp).native, gid); });
+  return control(qp, [=] {
+    const int error = -rdmapmd_detach_mcast(Qp::of(qp).native, gid);
+    if (error == 0) std::erase_if(Qp::of(qp).multicast_groups, is_group(gid));
+    return error;
+  });
 }

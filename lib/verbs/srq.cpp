@@ -11,14 +11,14 @@ ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* attr) {
   return create<Srq>(context, [=](Srq*& made) {
     const auto has = [attr](uint32_t bit) { return (attr->comp_mask & bit) != 0; };
     if (attr->comp_mask >= IBV_SRQ_INIT_ATTR_RESERVED || !has(IBV_SRQ_INIT_ATTR_PD) || attr->pd == nullptr ||
-        !all_known({attr->pd}))
+        !all_belong_to(context, {attr->pd}))
       return EINVAL;
     const ibv_srq_type type = has(IBV_SRQ_INIT_ATTR_TYPE) ? attr->srq_type : IBV_SRQT_BASIC;
     ibv_xrcd* xrcd = type == IBV_SRQT_XRC && has(IBV_SRQ_INIT_ATTR_XRCD) ? attr->xrcd : nullptr;
     ibv_cq* cq = type == IBV_SRQT_XRC && has(IBV_SRQ_INIT_ATTR_CQ) ? attr->cq : nullptr;
-    if (!all_known({xrcd, cq})) return EINVAL;
+    if (!all_belong_to(context, {xrcd, cq})) return EINVAL;
 
-    auto srq = std::make_unique<Srq>();
+    auto srq = make_queue<Srq>(attr->pd);
     rdmapmd_srq_init init{.size = sizeof init,
                           .context = srq.get(),
                           .pd = native_of(attr->pd),
@@ -32,8 +32,10 @@ ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* attr) {
     attr->attr = init.attr;
     made = srq.release();
     enrol(made, {context,
-                 [made] { return -rdmapmd_destroy_srq(made->native); },
-                 free_when_acknowledged(made, context),
+                 [made] {
+                   return withdraw_events(rdmapmd_destroy_srq(made->native), made->context, made->receipts);
+                 },
+                 free_when_acknowledged(made),
                  {attr->pd}});
     return 0;
   });
@@ -57,13 +59,18 @@ void rdmapmd::verbs::offer_srqs(verbs_context& context) {
 RDMAPMD_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* attr) {
   ibv_srq_init_attr_ex extended{
       .srq_context = attr->srq_context, .attr = attr->attr, .comp_mask = IBV_SRQ_INIT_ATTR_PD, .pd = pd};
-  ibv_srq* srq = create_srq_ex(pd != nullptr && all_known({pd}) ? pd->context : nullptr, &extended);
+  ibv_srq* srq = create_srq_ex(owner_of(pd), &extended);
   attr->attr = extended.attr;
   return srq;
 }
 
 RDMAPMD_EXPORT int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attr, int mask) {
-  return control(srq, [=] { return -rdmapmd_modify_srq(native_srq(srq), attr, mask); });
+  return control(srq, [=] {
+    if (const int status = rdmapmd_modify_srq(native_srq(srq), attr, mask); status != 0) return -status;
+    if (ibv_srq_attr now{}; (mask & IBV_SRQ_MAX_WR) != 0 && rdmapmd_query_srq(native_srq(srq), &now) == 0)
+      attr->max_wr = now.max_wr;
+    return 0;
+  });
 }
 
 RDMAPMD_EXPORT int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* attr) {

@@ -16,7 +16,7 @@ ibv_send_wr& refuse(Draft& draft, int error) {
   return scratch;
 }
 
-ibv_send_wr& begin(ibv_qp_ex* qp, ibv_wr_opcode opcode, uint32_t rkey = 0, uint64_t address = 0) {
+ibv_send_wr& begin(ibv_qp_ex* qp, ibv_wr_opcode opcode, uint32_t rkey = 0, uint64_t address = 0) try {
   Draft& draft = draft_of(qp);
   if (draft.requests.size() == std::min<size_t>(static_cast<Qp*>(qp)->cap.max_send_wr, UINT16_MAX))
     return refuse(draft, ENOMEM);
@@ -24,6 +24,8 @@ ibv_send_wr& begin(ibv_qp_ex* qp, ibv_wr_opcode opcode, uint32_t rkey = 0, uint6
       .wr_id = qp->wr_id, .opcode = opcode, .send_flags = qp->wr_flags & ~unsigned{IBV_SEND_INLINE}});
   wr.wr.rdma = {address, rkey};
   return wr;
+} catch (const std::bad_alloc&) {
+  return refuse(draft_of(qp), ENOMEM);
 }
 
 ibv_send_wr& latest(ibv_qp_ex* qp) {
@@ -32,16 +34,19 @@ ibv_send_wr& latest(ibv_qp_ex* qp) {
                                                     : draft.requests.back();
 }
 
-void set_sge_list(ibv_qp_ex* qp, size_t count, const ibv_sge* list) {
+void set_sge_list(ibv_qp_ex* qp, size_t count, const ibv_sge* list) try {
   Draft& draft = draft_of(qp);
-  if (count > static_cast<Qp*>(qp)->cap.max_send_sge || latest(qp).num_sge != 0) draft.error = EINVAL;
+  if (draft.error == 0 && (count > static_cast<Qp*>(qp)->cap.max_send_sge || latest(qp).num_sge != 0))
+    draft.error = EINVAL;
   if (draft.error != 0) return;
   latest(qp).num_sge = static_cast<int>(count);
   draft.parts.insert(draft.parts.end(), list, list + count);
+} catch (const std::bad_alloc&) {
+  draft_of(qp).error = ENOMEM;
 }
 
 // The part holds an offset until the draft is posted, since the data may move as it grows.
-void set_inline_data_list(ibv_qp_ex* qp, size_t count, const ibv_data_buf* list) {
+void set_inline_data_list(ibv_qp_ex* qp, size_t count, const ibv_data_buf* list) try {
   Draft& draft = draft_of(qp);
   const size_t start = draft.inline_data.size();
   for (const auto& [address, length] : std::span(list, count)) {
@@ -54,6 +59,8 @@ void set_inline_data_list(ibv_qp_ex* qp, size_t count, const ibv_data_buf* list)
   const ibv_sge part{start, static_cast<uint32_t>(draft.inline_data.size() - start), 0};
   set_sge_list(qp, 1, &part);
   latest(qp).send_flags |= IBV_SEND_INLINE;
+} catch (const std::bad_alloc&) {
+  draft_of(qp).error = ENOMEM;
 }
 
 void set_inline_data(ibv_qp_ex* qp, void* address, size_t length) {
@@ -81,11 +88,12 @@ int complete(ibv_qp_ex* qp) {
       wr.sg_list->addr += reinterpret_cast<uintptr_t>(draft.inline_data.data());
   }
   const auto count = static_cast<uint16_t>(draft.requests.size());
-  const Adapter::Call call(adapter_of(&qp->qp_base), Adapter::Call::Kind::post);
-  return rdmapmd_post_send(static_cast<Qp*>(qp)->native, draft.requests.data(), count, RDMAPMD_ALL_OR_NONE) ==
-                 count
-             ? 0
-             : with_errno(rte_errno);
+  Adapter::Call call(adapter_of(&qp->qp_base), Adapter::Call::Kind::post);
+  if (rdmapmd_post_send(static_cast<Qp*>(qp)->native, draft.requests.data(), count, RDMAPMD_ALL_OR_NONE) ==
+      count)
+    return 0;
+  call.kind = Adapter::Call::Kind::refused_post;
+  return with_errno(rte_errno);
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 # An ordinary verbs program, linked with the installed libraries.
 facade_test = executable('facade_test', 'cm_calls_test.cpp', 'cm_events_test.cpp',
-  'events_test.cpp', 'objects_test.cpp', 'threads_test.cpp',
+  'events_test.cpp', 'habits_test.cpp', 'objects_test.cpp', 'shortage_test.cpp', 'threads_test.cpp',
   include_directories: '..', dependencies: [support, verbs, dependency('librdmacm'), gtest_main], kwargs: quick)
 
 # A sanitizer's runtime must be loaded before the facade.
@@ -9,3 +9,5 @@ runtime = runtimes.get(get_option('b_sanitize'), '')
 preload = runtime == '' ? '' : run_command(cpp.cmd_array(), '-print-file-name=' + runtime, check: true).stdout().strip()
 
 test('facade', find_program('run.sh'), args: [preload, rdmapmd_run, facade_test], depends: facade, kwargs: suite)
+test('facade-unload', executable('unload', 'unload.c', dependencies: dependency('dl')), args: facade[1],
+  env: {'RDMAPMD_DEVICE': 'shm,name=unload'})

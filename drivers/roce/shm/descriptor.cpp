@@ -1,11 +1,12 @@
 #include "roce/shm/descriptor.h"
-#include "support/rollback.h"
 
 #include <pthread.h>
-#include <unistd.h>
 
 #include <mutex>
 #include <set>
+
+#include "support/own_fd.h"
+#include "support/rollback.h"
 
 namespace rdmapmd::roce {
 namespace {
@@ -23,7 +24,7 @@ Registry& registry() {
     auto* made = new Registry;
     pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); },
                    [] {
-                     for (const int fd : std::exchange(registry().open, {})) close(fd);
+                     for (const int fd : std::exchange(registry().open, {})) close_own_fd(fd);
                      ++generation;
                      registry().mutex.unlock();
                    });
@@ -36,23 +37,21 @@ Registry& registry() {
 
 unsigned fork_generation() { return generation; }
 
-Descriptor::Descriptor(int fd) : fd_(fd) {
-  if (fd < 0) return;
-  Rollback opened([fd] { close(fd); });
+Descriptor::Descriptor(int fd) : fd_(mark_own_fd(fd)) {
+  if (fd_ < 0) return;
+  Rollback opened([fd] { close_own_fd(fd); });
   const std::scoped_lock lock(registry().mutex);
   registry().open.insert(fd);
   opened.cancel();
 }
 
-int Descriptor::get() const { return generation_ == generation ? fd_ : -1; }
+int Descriptor::get() const { return generation_ == generation ? checked_own_fd(fd_) : -1; }
 
 Descriptor::~Descriptor() {
-  if (get() < 0) return;
-  const int error = errno;
+  if (fd_ < 0 || generation_ != generation) return;
   const std::scoped_lock lock(registry().mutex);
   registry().open.erase(fd_);
-  close(fd_);
-  errno = error;
+  close_own_fd(fd_);
 }
 
 }  // namespace rdmapmd::roce

@@ -23,8 +23,10 @@ class Descriptor {
   }
   ~Descriptor();
 
-  // -1 in a forked child, where every call on it then fails with EBADF.
+  // -1 in a forked child, or once the program has closed it. Every call on it then fails with EBADF.
   [[nodiscard]] int get() const;
+  // Only to tell descriptors apart. It makes no system call.
+  [[nodiscard]] int number() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }
 
  private:

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <pthread.h>
+
+#include "support/pinned.h"
+
+namespace rdmapmd {
+
+// Holds pthread_cancel() off for a scope. Cancellation in a destructor would abort the process, and elsewhere
+// it would leave work half done.
+class NoCancellation : Pinned {
+ public:
+  NoCancellation() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
+  ~NoCancellation() { pthread_setcancelstate(before_, nullptr); }
+
+ private:
+  int before_ = 0;
+};
+
+}  // namespace rdmapmd
