@@ -2,7 +2,12 @@
 
 #include <rte_malloc.h>
 #include <rte_memory.h>
+#include <sys/mman.h>
 #include <unistd.h>
+
+#include <fstream>
+
+#include "support/file.h"
 
 namespace rdmapmd::pci {
 namespace {
@@ -14,6 +19,24 @@ const rte_memseg_list* eal_list_of(void* memory, size_t size) {
   const rte_memseg_list* list = rte_mem_virt2memseg_list(memory);
   if (list == nullptr || list->external != 0) return nullptr;
   return size <= list->len - RTE_PTR_DIFF(memory, list->base_va) ? list : nullptr;
+}
+
+// For a read-only mapping, Linux 6.1 and earlier pin whichever page a read finds, such as the shared zero
+// page. The program's first write would then go to a copy that the device never sees, so the copy is made
+// now. Shared memory has no such copies, and a write fault would dirty its file.
+void break_copy_on_write(uintptr_t first, uintptr_t last) {
+  std::ifstream maps("/proc/self/maps");
+  checked(maps ? 0 : -1, "read /proc/self/maps");
+  maps.imbue(std::locale::classic());
+  uintptr_t start = 0, end = 0;
+  char dash = 0;
+  for (std::string rights; maps >> std::hex >> start >> dash >> end >> rights && start < last;) {
+    maps.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+    if (end <= first || rights[1] != 'w' || rights[3] != 'p') continue;
+    start = std::max(start, first);
+    checked(madvise(reinterpret_cast<void*>(start), std::min(end, last) - start, MADV_POPULATE_WRITE),
+            "fault in the memory of a read-only region");
+  }
 }
 
 uint8_t* allocate(size_t size, size_t alignment, int socket) {
@@ -83,6 +106,7 @@ DmaSpace::Mapping::Mapping(DmaSpace& space, void* memory, size_t size, bool writ
     const auto page = static_cast<uintptr_t>(getpagesize());
     const uintptr_t first = start & -page;
     const size_t length = ((start + size + page - 1) & -page) - first;
+    if (!writable) break_copy_on_write(first, first + length);
     own_range_.emplace(space.addresses_, length, length >= kLargePage ? kLargePage : page, first);
     spans.push_back(std::make_shared<Span>(space, own_range_->start(), first, length, writable));
     address_ = own_range_->start() + (start - first);
