@@ -48,6 +48,7 @@ class Group final : public rdmapmd::Group {
   List<SendQueue> unrung;
   // Those that are fed from a pool, or have a limit.
   List<Srq> watched_srqs;
+  size_t srq_places = 0;  // the capacity of all of its SRQs
 
  private:
   void take_messages();

@@ -75,8 +75,7 @@ Qp::~Qp() {
 }
 
 void Qp::make_room_in_backlogs() {
-  size_t more = attributes.cap.max_send_wr + receive_places();
-  group_.all_srqs.for_each([&more](auto& each) { more += static_cast<Srq&>(each.member).capacity(); });
+  const size_t more = attributes.cap.max_send_wr + receive_places() + group_.srq_places;
   for (Cq* cq : {&send_cq_, &receive_cq_}) cq->backlog.reserve(cq->own_places + more);
 }
 
@@ -134,11 +133,10 @@ void Qp::stop() {
 }
 
 void Qp::forget_completions() {
-  for (Cq* cq : {&send_cq_, &receive_cq_}) {
-    for (const Done& done : cq->backlog.waiting())
-      if (done.qp == this && !done.is_of_send && srq != nullptr) srq->discard(done.index);
-    cq->backlog.remove(*this);
-  }
+  for (Cq* cq : {&send_cq_, &receive_cq_})
+    cq->backlog.remove(*this, [this](const Done& done) {
+      if (!done.is_of_send && srq != nullptr) srq->discard(done.index);
+    });
 }
 
 void Qp::absorb(const Cqe& cqe) {

@@ -34,6 +34,7 @@ Srq::Srq(Group& owner, rdmapmd_srq_init& init)
     control.change({.kind = Resource::srq, .ends = true, .number = queue, .srq_number = number()});
   });
   init.attr = *query();
+  owner.srq_places += capacity();
   if (!is_pool_fed()) return;
   owner.watched_srqs.push_back(*this);
   refill();
@@ -111,8 +112,9 @@ uint32_t Srq::count_unpolled() {
   ptrdiff_t count = 0;
   for (const auto& [number, cq] : group_.cqs) {
     cq->absorb();
-    count += std::ranges::count_if(
-        cq->backlog.waiting(), [this](const Done& done) { return !done.is_of_send && done.qp->srq == this; });
+    count += std::ranges::count_if(cq->backlog.waiting(), [this](const Done& done) {
+      return done.qp != nullptr && !done.is_of_send && done.qp->srq == this;
+    });
   }
   return static_cast<uint32_t>(count);
 }

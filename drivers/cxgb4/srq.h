@@ -12,6 +12,7 @@ inline constexpr uint16_t kWorkBursts = 2 << 7 | 3 << 4;
 class Srq final : public rdmapmd::Srq, public Link<Srq> {
  public:
   Srq(Group& owner, rdmapmd_srq_init& init);
+  ~Srq() override { group_.srq_places -= capacity(); }
 
   Posted post(std::span<const ibv_recv_wr> requests) override;
   Result<> modify(const ibv_srq_attr& attributes, int mask) override;

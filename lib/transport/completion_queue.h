@@ -3,6 +3,8 @@
 #include <bit>
 #include <span>
 
+#include "rdmapmd_config.h"
+#include "support/cq_index.h"
 #include "support/storage.h"
 #include "transport/context.h"
 
@@ -13,6 +15,12 @@ class CompletionQueue {
   // As on a card, a work request keeps its slot until its completion is polled. So a CQ that is as large
   // as its work queues cannot overrun.
   struct alignas(kCacheLine) Entry {
+    [[nodiscard]] bool is_hole() const { return room == nullptr; }
+    void hand_out(ibv_wc& to) const {
+      to = wc;
+      *room += slots;
+    }
+
     ibv_wc wc;
     uint32_t* room;  // of the work queue
     uint32_t slots;  // that polling gives back
@@ -22,31 +30,22 @@ class CompletionQueue {
       : mask_(std::bit_ceil(capacity) - 1),
         capacity_(capacity),
         entries_(memory, (size_t{mask_} + 1) * sizeof(Entry)),
-        listener_(listener) {}
+        listener_(listener),
+        index_(capacity) {}
 
-  [[nodiscard]] uint32_t size() const { return tail_ - head_; }
+  [[nodiscard]] uint32_t size() const { return static_cast<uint32_t>(tail_ - head_) - holes_; }
 
   enum class Alarm : uint8_t { off, solicited, any };
   void arm(Alarm alarm) { alarm_ = std::max(alarm_, alarm); }
 
   // Needs `capacity` >= size(). Throws std::bad_alloc, and then changes nothing.
-  void resize(uint32_t capacity) {
-    const uint32_t mask = std::bit_ceil(capacity) - 1;
-    Storage entries(entries_.memory(), (size_t{mask} + 1) * sizeof(Entry));
-    for (uint32_t i = head_; i != tail_; ++i) entries.at<Entry>((i & mask) * sizeof(Entry)) = at(i);
-    entries_.swap(entries);
-    mask_ = mask;
-    if (capacity_ != 0) capacity_ = capacity;
-  }
+  void resize(uint32_t capacity);
 
   // A cleared completion, to be filled in where it lies: a copy of fields that were just stored would stall.
   // Null if the queue has overrun. It then takes no more, but what it holds can be polled.
   [[nodiscard]] ibv_wc* push(uint32_t& room, uint32_t slots, bool solicited) {
-    if (size() >= capacity_) [[unlikely]] {
-      if (capacity_ != 0) listener_.on_event(IBV_EVENT_CQ_ERR);
-      capacity_ = 0;
+    if (tail_ - head_ >= capacity_ && !make_room()) [[unlikely]]
       return nullptr;
-    }
     if (alarm_ != Alarm::off && (solicited || alarm_ == Alarm::any)) [[unlikely]] {
       alarm_ = Alarm::off;
       listener_.on_notification();
@@ -59,40 +58,54 @@ class CompletionQueue {
   }
 
   uint32_t poll(std::span<ibv_wc> completions) {
-    const auto count = static_cast<uint32_t>(std::min<size_t>(completions.size(), size()));
-    const uint32_t head = head_;
-    for (uint32_t i = 0; i < count; ++i) {
-      const Entry& entry = at(head + i);
-      completions[i] = entry.wc;
-      *entry.room += entry.slots;
-    }
+    if (holes_ != 0) [[unlikely]]
+      return poll_past_holes(completions);
+    const uint64_t head = head_;
+    const auto count = static_cast<uint32_t>(std::min<uint64_t>(completions.size(), tail_ - head));
+    for (uint32_t i = 0; i < count; ++i) at(head + i).hand_out(completions[i]);
     head_ = head + count;
     return count;
   }
 
-  // Takes out the completions that `is_doomed` picks, and shows each to `discard`.
-  template <class Pick, class Discard>
-  void remove(Pick is_doomed, Discard discard) {
-    uint32_t kept = head_;
-    for (uint32_t i = head_; i != tail_; ++i) {
-      if (is_doomed(at(i)))
-        discard(at(i));
-      else
-        at(kept++) = at(i);
-    }
-    tail_ = kept;
+  // A completion belongs to its QP, but that of an XRC target to the SRQ whose `room` it names.
+  static uint64_t owner_of_xrc_srq(const uint32_t* room) {
+    return reinterpret_cast<uintptr_t>(room) | uint64_t{1} << 63;
+  }
+
+  // Takes out the completions of a QP, or of an owner_of_xrc_srq(), and shows each to `discard`. They leave
+  // holes, so that the time does not depend on how many others there are.
+  template <class Discard>
+  void remove(uint64_t owner, Discard discard) {
+    index_.extract(
+        owner, head_, tail_, [this](uint64_t position) { return owner_of(at(position)); },
+        [&](uint64_t position) {
+          discard(at(position));
+          at(position).room = nullptr;
+          ++holes_;
+        });
   }
 
  private:
-  Entry& at(uint32_t index) { return entries_.at<Entry>((index & mask_) * sizeof(Entry)); }
+  static uint64_t owner_of(const Entry& entry) {
+    if (entry.is_hole()) return CqIndex::kNoOwner;
+    return entry.wc.qp_num >> config::kIndexBits == config::kTargetSlot ? owner_of_xrc_srq(entry.room)
+                                                                        : entry.wc.qp_num;
+  }
 
-  uint32_t head_ = 0;
-  uint32_t tail_ = 0;
+  Entry& at(uint64_t position) { return entries_.at<Entry>((position & mask_) * sizeof(Entry)); }
+  void close_holes();
+  bool make_room();
+  uint32_t poll_past_holes(std::span<ibv_wc> completions);
+
+  uint64_t head_ = 0;
+  uint64_t tail_ = 0;
+  uint32_t holes_ = 0;  // between the two
   uint32_t mask_;
   uint32_t capacity_;
   Alarm alarm_ = Alarm::off;
   Storage entries_;
   Listener& listener_;
+  CqIndex index_;
 };
 
 }  // namespace rdmapmd::transport

@@ -120,15 +120,12 @@ void QueuePair::enter_error() {
 // Those of an XRC target are its SRQs', and stay.
 void QueuePair::remove_completions() {
   if (requester_.cq() == nullptr) return;
-  const auto is_own = [this](const CompletionQueue::Entry& entry) {
-    return entry.wc.qp_num == connection_.number;
-  };
   const auto discard = [this](const CompletionQueue::Entry& entry) {
     if (responder_.receives() != nullptr) responder_.receives()->discard(entry);
   };
-  requester_.cq()->remove(is_own, discard);
+  requester_.cq()->remove(connection_.number, discard);
   if (responder_.cq() != nullptr && responder_.cq() != requester_.cq())
-    responder_.cq()->remove(is_own, discard);
+    responder_.cq()->remove(connection_.number, discard);
 }
 
 void QueuePair::reset() {

@@ -31,7 +31,7 @@ void ReceiveQueue::discard(const CompletionQueue::Entry& entry) {
 }
 
 void ReceiveQueue::remove_completions(CompletionQueue& cq) {
-  cq.remove([this](const CompletionQueue::Entry& entry) { return entry.room == &room_; },
+  cq.remove(CompletionQueue::owner_of_xrc_srq(&room_),
             [this](const CompletionQueue::Entry& entry) { forget(entry.wc.wr_id); });
 }
 

@@ -44,6 +44,10 @@ class alignas(kCacheLine) ReceiveQueue : Pinned {
   [[nodiscard]] uint32_t waiting() const { return waiting_; }
   [[nodiscard]] uint32_t limit() const { return limit_; }
 
+  [[nodiscard]] bool next_is_shorter_than(uint32_t size) const {
+    return waiting_ != 0 && oldest_->capacity < size;
+  }
+
   void arm(uint32_t limit) { limit_ = limit; }
   // Needs `capacity` >= in_use(). Shrinking frees no memory, since QPs point to the receives that they hold.
   void resize(uint32_t capacity);
@@ -114,6 +118,7 @@ class alignas(kCacheLine) ReceiveQueue : Pinned {
   void abandon(Receive& receive);
   // Frees the slot of a completion that was removed from its CQ, if the slot is one of ours.
   void discard(const CompletionQueue::Entry& entry);
+  // Of an XRC SRQ.
   void remove_completions(CompletionQueue& cq);
   void clear();
 

@@ -1,4 +1,6 @@
-// Resizing a CQ, and its notifications.
+// Resizing a CQ, its notifications, and the removal of completions.
+#include <chrono>
+
 #include "conformance/conformance.h"
 
 namespace rdmapmd::test {
@@ -18,6 +20,18 @@ class Cqs : public Conformance {
   int notifications() {
     std::array<void*, 4> contexts{};
     return rdmapmd_poll_notifications(b.group, contexts.data(), contexts.size());
+  }
+
+  // A QP in the error state, which has flushed receives `first` and up into `into`.
+  rdmapmd_qp* make_flushed(rdmapmd_cq* into, uint64_t first, uint32_t count) {
+    rdmapmd_qp_init init = b.qp_init();
+    init.send_cq = init.recv_cq = into;
+    init.cap = {1, count, 1, 1};
+    rdmapmd_qp* qp = b.make_qp(init);
+    bring_up(qp, Terms{}.attributes(a.gid(), 0), IBV_QPS_INIT);
+    for (uint64_t id = first; id != first + count; ++id) receive(qp, id);
+    move_to(qp, IBV_QPS_ERR);
+    return qp;
   }
 
   rdmapmd_cq* cq = b.make_cq(4);
@@ -41,6 +55,45 @@ TEST_P(Cqs, KeepTheirCompletionsInOrderThroughAResize) {
     due.push_back({id});
   }
   EXPECT_EQ(outcomes(cq, 20), due);
+}
+
+TEST_P(Cqs, LoseTheCompletionsOfADestroyedQpAndRegainTheirRoom) {
+  for (const uint32_t each : {2U, 100U}) {
+    rdmapmd_cq* shared = b.make_cq(20 * each);
+    Outcomes due;
+    rdmapmd_qp* doomed = nullptr;
+    // Three times what the CQ holds passes through it, and every sixth QP stays.
+    for (uint64_t i = 0; i < 60; ++i) {
+      rdmapmd_qp* qp = make_flushed(shared, i * each, each);
+      if (doomed != nullptr) check(b.destroy(doomed));
+      doomed = i % 6 == 0 ? nullptr : qp;
+      for (uint32_t id = 0; doomed == nullptr && id < each; ++id)
+        due.push_back({i * each + id, IBV_WC_WR_FLUSH_ERR});
+    }
+    check(b.destroy(doomed));
+    uint32_t entries = 10 * each;
+    if (each == 2 && !b.is_iwarp()) check(rdmapmd_resize_cq(shared, &entries));
+    EXPECT_EQ(outcomes(shared, due.size()), due);
+    EXPECT_EQ(b.events(), Events{});
+  }
+}
+
+TEST_P(Cqs, DoNotSlowTheDestructionOfAQpWithTheCompletionsOfOthers) {
+  rdmapmd_cq* shared = b.make_cq(33'000);
+  // The least of several, which leaves out the machine's noise and the work that is done only once.
+  const auto time_to_destroy = [&] {
+    auto least = std::chrono::steady_clock::duration::max();
+    for (int i = 0; i < 16; ++i) {
+      rdmapmd_qp* qp = make_flushed(shared, 0, 1);
+      const auto start = std::chrono::steady_clock::now();
+      check(b.destroy(qp));
+      least = std::min(least, std::chrono::steady_clock::now() - start);
+    }
+    return least.count();
+  };
+  const int64_t alone = time_to_destroy();
+  for (int i = 0; i < 4; ++i) make_flushed(shared, 0, 4000);
+  EXPECT_LT(time_to_destroy(), 5 * alone);
 }
 
 TEST_P(Cqs, NotifyOnceAndOnlyOfWhatComesAfterTheRequest) {

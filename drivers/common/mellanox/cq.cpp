@@ -39,7 +39,7 @@ Result<> Cq::resize(uint32_t& entries) {
 void Cq::arm(bool solicited_only) {
   group_.collect_notifications();
   armed_ = true;
-  ring.arm(solicited_only, ring.waiting());
+  ring.arm(solicited_only, ring.occupied());
 }
 
 void Cq::on_event(EventType type) {

@@ -159,13 +159,11 @@ void Qp::recover_held_receive() {
 }
 
 void Qp::remove_completions() {
-  const auto is_own = [this](const Completion& completion) {
-    if (completion.wc.qp_num == number && srq != nullptr && !completion.of_send)
-      srq->discard(completion.place);
-    return completion.wc.qp_num == number;
+  const auto discard = [this](const Completion& completion) {
+    if (srq != nullptr && !completion.of_send) srq->discard(completion.place);
   };
-  receive_cq_.ring.remove(is_own);
-  if (&send_cq_ != &receive_cq_) send_cq_.ring.remove(is_own);
+  receive_cq_.ring.remove_of_qp(number, discard);
+  if (&send_cq_ != &receive_cq_) send_cq_.ring.remove_of_qp(number, discard);
 }
 
 Result<> Qp::refresh(ibv_qp_attr& current) {

@@ -31,8 +31,7 @@ Srq::Ids::~Ids() {
 }
 
 Srq::XrcTie::~XrcTie() {
-  if (cq != nullptr)
-    cq->ring.remove([this](const Completion& completion) { return completion.xrc_srq == number; });
+  if (cq != nullptr) cq->ring.remove_of_xrc_srq(number);
 }
 
 Srq::Srq(Group& owner, rdmapmd_srq_init& init, uint32_t xrc_domain)

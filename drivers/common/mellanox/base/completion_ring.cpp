@@ -1,6 +1,20 @@
 #include "common/mellanox/base/completion_ring.h"
 
 namespace rdmapmd::mellanox {
+namespace {
+
+// Closing the holes of a small ring is cheap enough to do at every removal.
+uint32_t holes_wanted(uint32_t completions) { return completions < 1024 ? 0 : completions / 8; }
+
+uint32_t ring_entries_for(const Hca& hca, uint32_t completions) {
+  return std::bit_ceil(std::min(completions + holes_wanted(completions) + 1, hca.can.cq_entries));
+}
+
+uint32_t holes_allowed(uint32_t entries, uint32_t completions) {
+  return std::min(holes_wanted(completions), entries - 1 - completions);
+}
+
+}  // namespace
 
 ibv_wc_status status_of(uint8_t syndrome) {
   switch (syndrome) {
@@ -24,13 +38,15 @@ ibv_wc_status status_of(uint8_t syndrome) {
 CompletionRing::CompletionRing(Hca& hca, uint32_t least_entries, const Ties& ties)
     : hca_(hca),
       ties_(ties),
-      entries_(std::bit_ceil(least_entries + 1)),
+      entries_(ring_entries_for(hca, least_entries)),
       index_mask_(hca.family == Family::connectx ? 0xffffff : UINT32_MAX),
       log_stride_(log2_of(hca.can.cqe_size)),
       number_(hca.cqs),
       ring_(make_ring_for_card(hca, entries_, hca.can.cqe_size)),
       consumer_(hca.make_record(Record::Kind::consumer, ties.uar, number())),
       alarm_(hca.make_record(Record::Kind::alarm, ties.uar, number())),
+      most_holes_(holes_allowed(entries_, least_entries)),
+      index_(entries_),
       lease_(hand_over()) {}
 
 Lease CompletionRing::hand_over() {
@@ -39,13 +55,13 @@ Lease CompletionRing::hand_over() {
       CqTerms{number(), entries_, *ring_, ties_.uar, ties_.eq, ties_.error_eq, *consumer_, alarm_.get()});
 }
 
-uint32_t CompletionRing::waiting() const {
-  uint32_t count = 0;
-  while (count < entries_ && has(consumed_ + count)) ++count;
-  return count;
+uint32_t CompletionRing::occupied() {
+  arrived_ = std::max(arrived_, consumed_);
+  while (arrived_ - consumed_ < entries_ && has(arrived_)) ++arrived_;
+  return static_cast<uint32_t>(arrived_ - consumed_);
 }
 
-void CompletionRing::copy(uint32_t from, const Ring& ring, uint32_t entries, uint32_t to) {
+void CompletionRing::copy(uint64_t from, const Ring& ring, uint32_t entries, uint64_t to) {
   Entry entry = at(from);
   entry.back() = static_cast<uint8_t>((entry.back() & ~kOwnerBit) |
                                       ((to & hca_.pass_bit(entries)) != 0 ? kOwnerBit : 0));
@@ -59,22 +75,45 @@ void CompletionRing::discard(uint32_t count) {
 }
 
 void CompletionRing::drain(const std::function<void(const Completion&)>& take) {
-  const uint32_t count = waiting();
+  const uint32_t count = occupied();
   for (uint32_t i = 0; i < count; ++i) take(read(consumed_ + i));
   discard(count);
 }
 
-// The others move towards the newest, so that the free places end up at the start.
-void CompletionRing::remove(const std::function<bool(const Completion&)>& is_doomed) {
+void CompletionRing::remove(uint64_t owner, const std::function<void(const Completion&)>& on_removal) {
+  const auto owner_at = [this](uint64_t index) -> uint64_t {
+    if (is_hole(at(index))) return CqIndex::kNoOwner;
+    const Completion completion = read(index);
+    return completion.xrc_srq ? kOfXrcSrq | *completion.xrc_srq : completion.wc.qp_num;
+  };
+  index_.extract(owner, consumed_, consumed_ + occupied(), owner_at, [&](uint64_t index) {
+    on_removal(read(index));
+    qp_word_of(at(index)) = 0;
+    ++holes_;
+  });
+  if (holes_ > most_holes_) close_holes();
+}
+
+// The completions move towards the newest, so that the free places end up at the start.
+void CompletionRing::close_holes() {
+  if (holes_ == 0) return;
   uint32_t freed = 0;
-  for (uint32_t index = consumed_ + waiting(); index-- != consumed_;) {
-    if (is_doomed(read(index))) {
+  for (uint64_t index = consumed_ + occupied(); index-- != consumed_;) {
+    if (is_hole(at(index))) {
       ++freed;
     } else if (freed != 0) {
       copy(index, *ring_, entries_, index + freed);
     }
   }
   discard(freed);
+  holes_ = 0;
+  index_.clear(consumed_);
+}
+
+bool CompletionRing::skip_hole(Entry& entry) {
+  if (holes_ == 0 || !is_hole(entry)) return distrust(), false;
+  --holes_;
+  return true;
 }
 
 void CompletionRing::distrust() {
@@ -82,18 +121,26 @@ void CompletionRing::distrust() {
   hca_.commands.give_up("it reports a completion that fits no request");
 }
 
-// The card goes on in the new ring. ConnectX first ends the old one with a mark, which takes an index.
 void CompletionRing::resize(uint32_t least_entries) {
-  const uint32_t entries = std::bit_ceil(least_entries + 1);
-  if (entries == entries_) return;
+  const uint32_t entries = ring_entries_for(hca_, least_entries);
+  close_holes();
+  if (entries != entries_) move_to_ring_of(entries);
+  most_holes_ = holes_allowed(entries, least_entries);
+}
+
+// The card goes on in the new ring. ConnectX first ends the old one with a mark, which takes an index.
+void CompletionRing::move_to_ring_of(uint32_t entries) {
+  CqIndex index(entries);
   auto ring = make_ring_for_card(hca_, entries, hca_.can.cqe_size);
   hca_.resize_cq(number(), entries, *ring);
   const uint32_t marks = hca_.family == Family::connectx ? 1 : 0;
-  for (uint32_t i = 0, count = waiting(); i + marks < count; ++i)
+  for (uint32_t i = 0, count = occupied(); i + marks < count; ++i)
     copy(consumed_ + i, *ring, entries, consumed_ + i + marks);
   ring_ = std::move(ring);
   entries_ = entries;
+  index_ = std::move(index);
   release(marks);
+  arrived_ = consumed_;
 }
 
 // The request is also left in memory, in case the card drops the doorbell.
@@ -101,7 +148,7 @@ void CompletionRing::arm(bool solicited_only, uint32_t ignored) {
   constexpr size_t kDoorbell = 0x20;
   const uint32_t kind = solicited_only ? 1 : 2, sequence = sequence_ % 4;
   const uint32_t request = sequence << 28 | kind << 24;
-  const uint32_t index = (consumed_ + ignored) & index_mask_;
+  const uint32_t index = (consumed() + ignored) & index_mask_;
   if (alarm_) {
     const uint64_t both = uint64_t{index} << 32 | (alarm_->words[1] & ~0x1fU) | sequence << 3 | kind;
     *reinterpret_cast<volatile uint64_t*>(alarm_->words) = htobe64(both);

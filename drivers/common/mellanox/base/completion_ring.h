@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/mellanox/base/translation.h"
+#include "support/cq_index.h"
 
 namespace rdmapmd::mellanox {
 
@@ -25,6 +26,9 @@ inline void describe_request(SendOpcode opcode, const Be32& length, ibv_wc& wc) 
 }
 
 // A completion queue. One thread at a time uses it.
+//
+// A completion that is removed leaves a hole, which polls skip. A large ring has spare entries for holes, and
+// closes them only when those are used up, so that removing takes constant time on average.
 class CompletionRing : Pinned {
  public:
   struct Ties {
@@ -36,10 +40,10 @@ class CompletionRing : Pinned {
 
   [[nodiscard]] uint32_t number() const { return static_cast<uint32_t>(number_.start()); }
   // The card keeps one entry spare.
-  [[nodiscard]] uint32_t capacity() const { return entries_ - 1; }
-  [[nodiscard]] uint32_t consumed() const { return consumed_; }
-  [[nodiscard]] bool has(uint32_t index) const {
-    return has_arrived(at(index).back(), index, hca_.pass_bit(entries_));
+  [[nodiscard]] uint32_t capacity() const { return entries_ - 1 - most_holes_; }
+  [[nodiscard]] uint32_t consumed() const { return static_cast<uint32_t>(consumed_); }
+  [[nodiscard]] bool has(uint64_t index) const {
+    return has_arrived(at(index).back(), static_cast<uint32_t>(index), hca_.pass_bit(entries_));
   }
 
   // Shows `take` up to `most`, in the family's own form, and gives their places back to the card. It refuses
@@ -52,58 +56,81 @@ class CompletionRing : Pinned {
     size_t count = 0;
     if (distrusted_) [[unlikely]]
       return 0;
-    for (uint32_t index = consumed_; count < most; ++index, ++count) {
+    uint32_t index = consumed();
+    for (; count < most; ++index) {
       auto& entry = view<Entry>(first + (size_t{index & (entries - 1)} << log_stride));
       if (!has_arrived(entry.back(), index, kFamily == Family::connectx ? entries : 0)) break;
-      if (!take(entry.data(), count)) [[unlikely]] {
-        distrust();
+      if (take(entry.data(), count)) [[likely]]
+        ++count;
+      else if (!skip_hole(entry))
         break;
-      }
       if constexpr (kFamily == Family::infinihost) give_back(entry.back());
     }
-    if (count != 0) release(static_cast<uint32_t>(count));
+    if (index != consumed()) release(index - consumed());
     return count;
   }
   // The same, for all that are waiting.
   void drain(const std::function<void(const Completion&)>& take);
 
-  // Shows `is_doomed` each completion once, and removes those that it picks.
-  void remove(const std::function<bool(const Completion&)>& is_doomed);
+  // Shows `discard` each completion that it removes.
+  void remove_of_qp(uint32_t number, const std::function<void(const Completion&)>& discard) {
+    remove(number, discard);
+  }
+  void remove_of_xrc_srq(uint32_t number) {
+    remove(kOfXrcSrq | number, [](const Completion&) {});
+  }
   void resize(uint32_t least_entries);
   // A card that makes completions up may as well write anywhere, so it is given up.
   [[gnu::cold]] void distrust();
-  // Asks for an event when a completion follows the `ignored` that are waiting.
+  // Asks for an event when a completion follows the `ignored` entries that are occupied.
   void arm(bool solicited_only, uint32_t ignored);
   void note_event() { ++sequence_; }
-  [[nodiscard]] uint32_t waiting() const;
+  // By completions or holes.
+  [[nodiscard]] uint32_t occupied();
+  [[nodiscard]] uint32_t waiting() { return occupied() - holes_; }
 
  private:
   using Entry = std::array<uint8_t, 32>;
+  static constexpr uint64_t kOfXrcSrq = uint64_t{1} << 32;
+
+  // In both families an entry starts with its QP's number. No poll group has QP 0, so drain() is refused it.
+  static Be32& qp_word_of(Entry& entry) { return view<Be32>(entry.data()); }
+  static bool is_hole(Entry& entry) { return qp_word_of(entry) == 0; }
+  // For an entry that is of no request. Unless it is a hole, the card is distrusted.
+  [[gnu::cold]] bool skip_hole(Entry& entry);
+  void remove(uint64_t owner, const std::function<void(const Completion&)>& on_removal);
+  void close_holes();
+  void move_to_ring_of(uint32_t entries);
 
   // In an entry of 64 bytes, the completion is the second half.
-  [[nodiscard]] Entry& at(const Ring& ring, uint32_t entries, uint32_t index) const {
+  [[nodiscard]] Entry& at(const Ring& ring, uint32_t entries, uint64_t index) const {
     return view<Entry>(ring.data() + ((size_t{index & (entries - 1)} + 1) << log_stride_) - sizeof(Entry));
   }
-  [[nodiscard]] Entry& at(uint32_t index) const { return at(*ring_, entries_, index); }
-  [[nodiscard]] Completion read(uint32_t index) const {
+  [[nodiscard]] Entry& at(uint64_t index) const { return at(*ring_, entries_, index); }
+  [[nodiscard]] Completion read(uint64_t index) const {
     return hca_.read_completion(at(index).data(), ties_.infiniband);
   }
-  void copy(uint32_t from, const Ring& ring, uint32_t entries, uint32_t to);
+  void copy(uint64_t from, const Ring& ring, uint32_t entries, uint64_t to);
   void release(uint32_t count) {
     pci::observe_from_device();
-    consumer_->set((consumed_ += count) & index_mask_);
+    consumed_ += count;
+    consumer_->set(consumed() & index_mask_);
   }
   void discard(uint32_t count);
   Lease hand_over();
 
   Hca& hca_;
   Ties ties_;
-  uint32_t entries_, index_mask_, consumed_ = 0, sequence_ = 1;
+  uint32_t entries_, index_mask_, sequence_ = 1;
+  uint64_t consumed_ = 0;
   uint8_t log_stride_;
   bool distrusted_ = false;
   Number number_;
   std::unique_ptr<Ring> ring_;
   std::unique_ptr<Record> consumer_, alarm_;
+  uint32_t most_holes_, holes_ = 0;
+  uint64_t arrived_ = 0;  // all before this index are known to have arrived
+  CqIndex index_;
   Lease lease_;
 };
 
