@@ -1,5 +1,6 @@
 #include "mlx4/send_queue.h"
 
+#include "support/verbs_rules.h"
 #include "wire/headers.h"
 
 namespace rdmapmd::mlx4 {
@@ -14,7 +15,7 @@ BindSegment bind_segment(const ibv_send_wr& wr) {
   return {has(IBV_ACCESS_REMOTE_ATOMIC, B::kAtomic) | has(IBV_ACCESS_REMOTE_WRITE, B::kWrite) |
               has(IBV_ACCESS_REMOTE_READ, B::kRead),
           (window->type == IBV_MW_TYPE_2 ? B::kType2 : 0) | has(IBV_ACCESS_ZERO_BASED, B::kZeroBased),
-          key,
+          key_after_bind(wr),
           info.mr != nullptr ? info.mr->lkey : 0,
           info.addr,
           info.length};

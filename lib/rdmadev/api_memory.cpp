@@ -22,10 +22,12 @@ Result<> check_access(unsigned access) {
 // Faulting the pages in proves their rights, and keeps page faults off the data path.
 Result<> check(const Registration& registration) {
   const auto [pd, address, length, iova, access] = registration;
-  RDMAPMD_TRY(require("the PD or the address", pd, address));
+  RDMAPMD_TRY(require("the PD", pd));
   RDMAPMD_TRY(check_access(access));
+  if (length == 0) return {};
+  RDMAPMD_TRY(require("the address", address));
   const auto start = reinterpret_cast<uintptr_t>(address);
-  if (length == 0 || length > pd->device.info.attr.max_mr_size || length > ~start || length > ~iova)
+  if (length > pd->device.info.attr.max_mr_size || length > ~start || length > ~iova)
     return fail(EINVAL, "cannot register {} bytes at {}", length, address);
   const bool writes = (access & IBV_ACCESS_LOCAL_WRITE) != 0;
   const size_t in_page = start % static_cast<size_t>(getpagesize());

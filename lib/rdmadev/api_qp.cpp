@@ -50,8 +50,7 @@ auto find_membership(Qp& qp, const ibv_gid& gid) {
 rdmapmd_qp* rdmapmd_create_qp(rdmapmd_group* handle, rdmapmd_qp_init* init) {
   return handle_of<Qp>([=, group = static_cast<Group*>(handle)]() -> Made<Qp> {
     RDMAPMD_TRY(require("the group", group));
-    RDMAPMD_TRY(require_known_fields(init));
-    auto granted = members_of(*group, *init);
+    auto granted = copy_in(init).and_then([&](const auto& given) { return members_of(*group, given); });
     RDMAPMD_TRY(granted);
     RDMAPMD_TRY(check_sizes(group->device.info, granted->cap));
     RDMAPMD_TRY(require_room(group->device.qps, group->device.info.attr.max_qp, "QPs"));

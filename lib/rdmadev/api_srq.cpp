@@ -26,7 +26,9 @@ Result<> check_init(const Group& group, const rdmapmd_srq_init& init) {
   }
   if (init.type != IBV_SRQT_BASIC && init.type != IBV_SRQT_XRC)
     return fail(EOPNOTSUPP, "SRQ type {} is not supported", static_cast<int>(init.type));
-  RDMAPMD_TRY(require_range("max_wr", init.attr.max_wr, 1, limits.max_srq_wr));
+  // An XRC SRQ that gets no receives still gives reads and writes their PD.
+  RDMAPMD_TRY(
+      require_range("max_wr", init.attr.max_wr, init.type == IBV_SRQT_XRC ? 0 : 1, limits.max_srq_wr));
   RDMAPMD_TRY(require_range("max_sge", init.attr.max_sge, 0, limits.max_srq_sge));
   if (init.pool != nullptr) RDMAPMD_TRY(check_pool(init.pool));
   return require_room(group.device.srqs, limits.max_srq, "SRQs");
@@ -53,12 +55,13 @@ Result<> check_modify(Srq& srq, const ibv_srq_attr& attr, int mask) {
 rdmapmd_srq* rdmapmd_create_srq(rdmapmd_group* handle, rdmapmd_srq_init* init) {
   return handle_of<Srq>([=, group = static_cast<Group*>(handle)]() -> Made<Srq> {
     RDMAPMD_TRY(require("the group", group));
-    RDMAPMD_TRY(require_known_fields(init));
-    RDMAPMD_TRY(check_init(*group, *init));
-    rdmapmd_srq_init granted = *init;
-    if (init->type != IBV_SRQT_XRC) std::tie(granted.xrcd, granted.cq) = std::pair(nullptr, nullptr);
-    auto srq = group->create_srq(granted);
-    if (srq) init->attr = granted.attr;
+    auto granted = copy_in(init);
+    RDMAPMD_TRY(granted);
+    RDMAPMD_TRY(check_init(*group, *granted));
+    if (granted->type != IBV_SRQT_XRC) std::tie(granted->xrcd, granted->cq) = std::pair(nullptr, nullptr);
+    granted->attr.max_wr = std::max(granted->attr.max_wr, 1U);
+    auto srq = group->create_srq(*granted);
+    if (srq) init->attr = granted->attr;
     return srq;
   });
 }

@@ -9,8 +9,13 @@ inline bool is_valid_bind(const ibv_send_wr& wr) {
   constexpr unsigned kAllowed = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
                                 IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_ZERO_BASED;
   const auto& [window, key, info] = wr.bind_mw;
-  return window != nullptr && (window->rkey ^ key) <= UINT8_MAX && (info.mr != nullptr || info.length == 0) &&
+  return window != nullptr && (info.mr != nullptr || info.length == 0) &&
          (info.mw_access_flags & ~kAllowed) == 0;
+}
+
+// A bind chooses only the low byte of the window's next key. The other bits of its `rkey` are ignored.
+inline uint32_t key_after_bind(const ibv_send_wr& wr) {
+  return (wr.bind_mw.mw->rkey & ~0xffU) | (wr.bind_mw.rkey & 0xffU);
 }
 
 }  // namespace rdmapmd

@@ -39,6 +39,7 @@ enum class Stat : uint8_t {
   tx_cnps,
   rx_cnps,
   rx_in_place,
+  rx_drop_too_long,
   count,
 };
 

@@ -105,7 +105,7 @@ bool Requester::send_data(SendRequest& request, uint32_t offset, uint32_t size, 
                                                       request.remote_address, window.length})
                           : connection_.regions.invalidate(connection_.pd, connection_.number,
                                                            static_cast<uint32_t>(request.operand));
-  if (!done) return fail(binds ? IBV_WC_MW_BIND_ERR : IBV_WC_LOC_PROT_ERR);
+  if (!done) return fail(IBV_WC_MW_BIND_ERR);
   ++sending_;
   if (!queue_.retire(IBV_WC_SUCCESS, connection_.number)) failed_ = overran_cq_ = stalled_ = true;
 }

@@ -89,11 +89,11 @@ void Responder::not_ready() {
 }
 
 // An unreliable QP outlives a bad request.
-void Responder::refuse(const Fault& cause) {
+void Responder::refuse(const Fault& cause, Stat if_unreliable) {
   if (connection_.reliable())
     fault(cause);
   else
-    abandon_message(Stat::rx_drop_refused);
+    abandon_message(if_unreliable);
 }
 
 void Responder::fault(const Fault& fault) {

@@ -91,7 +91,7 @@ class Responder {
     if (std::exchange(awaiting_retry_, false) && reply_) reply_ = wire::Syndrome::ack();
   }
   void not_ready();
-  void refuse(const Fault& cause);
+  void refuse(const Fault& cause, Stat if_unreliable = Stat::rx_drop_refused);
   void fault(const Fault& fault);
   void accept(const wire::Packet& packet);
 
@@ -101,6 +101,7 @@ class Responder {
   bool in_order(const wire::Packet& packet, Message message) const;
   void on_send(const wire::Packet& packet, bool placed);
   void on_write(const wire::Packet& packet);
+  void refuse_write(const wire::Packet& packet);
   void on_read(const wire::Packet& packet);
   void on_atomic(const wire::Packet& packet);
   void on_atomic_write(const wire::Packet& packet);

@@ -73,7 +73,8 @@ void Responder::on_send(const wire::Packet& packet, bool placed) {
     received_ = 0;
   }
   if (received_ + uint64_t{packet.size} > std::min(held_->capacity, config::kMaxMessageSize))
-    return fault({.nak = Nak::invalid_request, .receive_status = IBV_WC_LOC_LEN_ERR});
+    return refuse({.nak = Nak::invalid_request, .receive_status = IBV_WC_LOC_LEN_ERR},
+                  Stat::rx_drop_too_long);
   if (packet.traits.first && packet.traits.last && receives_->exchange(*held_, packet, packet.payload))
     connection_.stats.add(Stat::rx_in_place);
   else if (!placed && !connection_.regions.scatter(receives_->pd(), held_->scatter_list(), received_,
@@ -82,7 +83,7 @@ void Responder::on_send(const wire::Packet& packet, bool placed) {
   received_ += packet.size;
   if (packet.traits.invalidate &&
       !connection_.regions.invalidate(connection_.pd, connection_.number, be32toh(packet.last_word())))
-    return fault({.nak = Nak::invalid_request, .receive_status = IBV_WC_LOC_ACCESS_ERR});
+    return fault({.nak = Nak::remote_access, .receive_status = IBV_WC_LOC_ACCESS_ERR});
   if (!packet.traits.last || complete(packet, IBV_WC_RECV) != nullptr) accept(packet);
 }
 
@@ -112,6 +113,13 @@ bool Responder::allows(const wire::Reth& reth, unsigned access) const {
   return reth.length == 0 || connection_.remote(reth.rkey, reth.address, reth.length, access) != nullptr;
 }
 
+// A packet with immediate data is meant for a receive, which then reports the error in place of an event.
+[[gnu::noinline]] void Responder::refuse_write(const wire::Packet& packet) {
+  if (packet.traits.immediate && connection_.reliable()) held_ = receives_->take();
+  if (held_ == nullptr) return refuse_access();
+  refuse({.nak = Nak::remote_access, .receive_status = IBV_WC_LOC_ACCESS_ERR});
+}
+
 void Responder::on_write(const wire::Packet& packet) {
   if (!in_order(packet, Message::write) || (access_ & IBV_ACCESS_REMOTE_WRITE) == 0) return refuse_invalid();
   if (packet.traits.first) {
@@ -125,7 +133,7 @@ void Responder::on_write(const wire::Packet& packet) {
   // All that is left is checked each time, so nothing is written if any of it is out of bounds.
   uint8_t* destination =
       connection_.remote(write_.rkey, write_.address + received_, left, IBV_ACCESS_REMOTE_WRITE);
-  if (destination == nullptr && left != 0) return refuse_access();
+  if (destination == nullptr && left != 0) return refuse_write(packet);
   if (packet.traits.immediate && !take_receive()) return;
   if (left != 0) write_in_order(destination, packet.payload, packet.size);
   message_ = Message::write;

@@ -36,8 +36,8 @@ int prepare_atomic(const ibv_send_wr& wr, SendRequest& request) {
 
 int prepare_bind(const ibv_send_wr& wr, SendRequest& request) {
   if (!is_valid_bind(wr)) return EINVAL;
-  const auto& [window, key, info] = wr.bind_mw;
-  request.rkey = key;
+  const ibv_mw_bind_info& info = wr.bind_mw.bind_info;
+  request.rkey = key_after_bind(wr);
   request.remote_address = info.addr;
   *request.body<SendRequest::Window>() = {info.mr != nullptr ? info.mr->lkey : 0, info.mw_access_flags,
                                           info.length};

@@ -59,10 +59,12 @@ void Responder::on_unreliable(const wire::Packet& packet) {
 void Responder::on_datagram(const wire::Packet& packet) {
   const auto& deth = packet.extension<wire::Deth>();
   if (deth.qkey != connection_.qkey) return connection_.stats.add(Stat::rx_drop_qkey);
+  received_ = uint32_t{sizeof(wire::Grh)} + packet.size;
+  // Any host can send this, so it must neither fail the QP nor take a receive from an SRQ.
+  if (receives_->next_is_shorter_than(received_)) [[unlikely]]
+    return connection_.stats.add(Stat::rx_drop_too_long);
   if (!take_receive()) return;
   const wire::Grh grh = wire::grh_of(packet.ip());
-  received_ = uint32_t{sizeof grh} + packet.size;
-  if (received_ > held_->capacity) return fault({.receive_status = IBV_WC_LOC_LEN_ERR});
   const RegionTable& regions = connection_.regions;
   const bool in_place = receives_->exchange(*held_, packet, packet.payload - sizeof grh);
   if (in_place)

@@ -24,6 +24,7 @@ class Conformance : public testing::TestWithParam<Subject>, protected TwoNodes {
 
   [[nodiscard]] bool has(unsigned flag) const { return (a.limits().device_cap_flags & flag) != 0; }
   [[nodiscard]] bool has_atomics() const { return a.limits().atomic_cap != IBV_ATOMIC_NONE; }
+  [[nodiscard]] bool is_card() const { return rdmapmd_set_tap(b.group, nullptr, nullptr) == -EOPNOTSUPP; }
   // False where it is refused as not supported.
   bool has_qps_of(ibv_qp_type type) {
     rdmapmd_qp_init init = a.qp_init(nullptr, type);

@@ -92,7 +92,23 @@ TEST_P(Datagrams, OutliveTheirHandle) {
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
 }
 
-TEST_P(Datagrams, ThatDoNotFitFailTheirReceive) {
+TEST_P(Datagrams, ThatDoNotFitAreDroppedAndLeaveTheirReceiveToTheNext) {
+  if (is_card()) GTEST_SKIP() << "a card fails the receive";
+  rdmapmd_srq* srq = b.make_srq(1);
+  receive(receiver, 1, {into.part(0, kGrhSize + 64)});
+  receive(srq, 2, {into.part(0, kGrhSize + 64)});
+  for (rdmapmd_qp* qp : {receiver, b.make_datagram_qp(srq)}) {
+    ASSERT_EQ(send(to(qp, 65)), IBV_WC_SUCCESS);
+    EXPECT_EQ(outcomes(b.cq, 0), Outcomes{});
+    EXPECT_EQ(state_of(qp), IBV_QPS_RTS);
+  }
+  EXPECT_EQ(b.xstat("rx_drop_too_long"), 2U);
+  for (rdmapmd_qp* qp : {receiver, b.make_datagram_qp(srq)}) ASSERT_EQ(send(to(qp, 64)), IBV_WC_SUCCESS);
+  EXPECT_EQ(outcomes(b.cq, 2), (Outcomes{{1}, {2}}));
+}
+
+TEST_P(Datagrams, ThatDoNotFitFailTheirReceiveOnACard) {
+  if (!is_card()) GTEST_SKIP() << "the software adapter drops them";
   receive(receiver, 1, {into.part(0, kGrhSize + 63)});
   ASSERT_EQ(send(to(receiver)), IBV_WC_SUCCESS);
   EXPECT_EQ(outcomes(b.cq, 1), (Outcomes{{1, IBV_WC_LOC_LEN_ERR}}));

@@ -1,5 +1,6 @@
 // Regions, and what their keys allow.
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <set>
@@ -41,6 +42,25 @@ TEST_P(Memory, RefusesARegionThatMakesNoSense) {
   EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, address, 8, IBV_ACCESS_ON_DEMAND)), EOPNOTSUPP);
 }
 
+TEST_P(Memory, ARegionOfNoBytesOpensNothingUntilItIsGivenSome) {
+  EXPECT_EQ(rdmapmd_dereg_mr(check(rdmapmd_reg_mr(b.pd, nullptr, 0, kAllAccess))), 0);
+  Buffer target(8);
+  ibv_mr* region = check(rdmapmd_reg_mr(b.pd, target.bytes.data(), 0, kAllAccess));
+  const auto resize = [&](size_t length) {
+    return rdmapmd_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, target.bytes.data(), length, 0);
+  };
+  const Request write{
+      .opcode = IBV_WR_RDMA_WRITE, .local = {local.part(0, 1)}, .remote = {target.address(0), region->rkey}};
+  EXPECT_EQ(run(connect(), {.opcode = IBV_WR_RDMA_WRITE, .remote = write.remote}), IBV_WC_SUCCESS);
+  expect_access_error(write, target);
+  EXPECT_EQ(resize(8), 0);
+  EXPECT_EQ(run(connect(), write), IBV_WC_SUCCESS);
+  until([&] { return target.bytes[0] == local.bytes[0]; });
+  EXPECT_EQ(resize(0), 0);
+  expect_access_error(write, target);
+  EXPECT_EQ(rdmapmd_dereg_mr(region), 0);
+}
+
 TEST_P(Memory, RemoteKeysFollowNoSequence) {
   std::set<uint32_t> steps;
   uint32_t previous = 0;
@@ -60,6 +80,22 @@ TEST_P(Memory, AWrongKeyOpensNothing) {
                            .local = {local.part(0, 8)},
                            .remote = {target.address(0), target.rkey ^ flipped}},
                           target);
+}
+
+TEST_P(Memory, AWrongKeyInAWriteWithImmediateDataFailsItsReceive) {
+  RDMAPMD_NEEDS_INFINIBANDS("write with immediate data");
+  const Buffer& target = b.make_buffer(8);
+  const Request write{.opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
+                      .local = {local.part(0, 8)},
+                      .remote = {target.address(0), target.rkey ^ 1}};
+  const Pair pair = connect();
+  receive(pair.b, 1);
+  receive(pair.b, 2);
+  EXPECT_EQ(run(pair, write), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(outcomes(b.cq, 2), (Outcomes{{1, IBV_WC_LOC_ACCESS_ERR}, {2, IBV_WC_WR_FLUSH_ERR}}));
+  EXPECT_EQ(b.events(), Events{});
+  // With no receive to report it, an event does.
+  expect_access_error(write, target);
 }
 
 TEST_P(Memory, AKeyOfAnotherPdOpensNothing) {
@@ -157,13 +193,44 @@ TEST_P(Memory, MustBeMappedWithTheRightsThatAreAskedFor) {
   EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, pages, page, 0)), EFAULT);
 }
 
+// Up to Linux 6.1, VFIO pins whatever page a read finds, and the first write then moves the program to
+// another. The page faults show that on any kernel.
+TEST_P(Memory, ThatIsFreshAndReadOnlySendsWhatIsWrittenLater) {
+  const auto page = static_cast<size_t>(getpagesize());
+  const auto faults = [] {
+    rusage usage{};
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_minflt;
+  };
+  // The first page cannot be written, and the region covers it too.
+  constexpr size_t kPages = 32;
+  auto* pages =
+      static_cast<uint8_t*>(mmap(nullptr, kPages * page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  const std::span writable(pages + page, (kPages - 1) * page);
+  ASSERT_EQ(mprotect(writable.data(), writable.size(), PROT_READ | PROT_WRITE), 0);
+  ibv_mr* region = check(rdmapmd_reg_mr(a.pd, pages, kPages * page, 0));
+  const int64_t before = faults();
+  std::memset(writable.data(), 7, writable.size());
+  EXPECT_TRUE(!is_card() || faults() - before < int64_t{kPages} - 1) << "every page has moved";
+
+  const Buffer& target = b.make_buffer(8);
+  const Pair pair = connect();
+  receive(pair.b, 1, {target.all()});
+  EXPECT_EQ(run(pair, {.local = {{reinterpret_cast<uintptr_t>(&writable.back()) - 7, 8, region->lkey}}}),
+            IBV_WC_SUCCESS);
+  EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
+  EXPECT_EQ(target.bytes, Bytes(8, 7));
+  EXPECT_EQ(rdmapmd_dereg_mr(region), 0);
+  EXPECT_EQ(munmap(pages, kPages * page), 0);
+}
+
 TEST_P(Memory, CanBeKnownByAChosenAddress) {
   Buffer& target = b.make_buffer(4096);
   // A card translates whole pages, so it needs both addresses at one offset in a page.
-  const bool is_card = rdmapmd_set_tap(b.group, nullptr, nullptr) == -EOPNOTSUPP;
+  const bool translates_pages = is_card();
   uint64_t chosen = 0x7001;
   ibv_mr* region = rdmapmd_reg_mr_iova(b.pd, target.bytes.data(), 4096, chosen, kAllAccess);
-  if (is_card) {
+  if (translates_pages) {
     EXPECT_EQ(refusal(region), EINVAL);
     chosen = 0x7000 + target.address(0) % 4096;
     region = rdmapmd_reg_mr_iova(b.pd, target.bytes.data(), 4096, chosen, kAllAccess);

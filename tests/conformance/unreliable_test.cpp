@@ -50,6 +50,19 @@ TEST_P(Unreliable, OutlivesAMissingReceiveAndABadKey) {
   EXPECT_EQ(completion(b.cq).byte_len, 8U);
 }
 
+TEST_P(Unreliable, AMessageThatDoesNotFitIsDroppedButFailsItsReceiveOnACard) {
+  receive(pair.b, 1, {to.part(0, 2000)});
+  ASSERT_EQ(run(pair, {.local = {from.all()}}), IBV_WC_SUCCESS);
+  if (is_card()) {
+    EXPECT_EQ(outcomes(b.cq, 1), (Outcomes{{1, IBV_WC_LOC_LEN_ERR}}));
+    return;
+  }
+  ASSERT_EQ(run(pair, {.local = {from.part(1, 2000)}}), IBV_WC_SUCCESS);
+  EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
+  EXPECT_EQ(to.slice(0, 2000), from.slice(1, 2000));
+  EXPECT_EQ(b.xstat("rx_drop_too_long"), 1U);
+}
+
 TEST_P(Unreliable, AMessageThatLacksAPacketLeavesItsReceiveToTheNext) {
   cable().script(Side::a, {pass, lose});
   receive(pair.b, 1, {to.all()});

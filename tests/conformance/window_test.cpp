@@ -64,6 +64,16 @@ TEST_P(Windows, OfType2ServeOneQpAndCanStartAtZero) {
   EXPECT_EQ(bind(window), IBV_WC_MW_BIND_ERR);
 }
 
+TEST_P(Windows, TakeOnlyTheLowByteOfTheKeyOfABind) {
+  for (const uint32_t given : {0x11U, 0x411U}) {
+    ibv_mw* window = b.make_window(IBV_MW_TYPE_2);
+    ASSERT_EQ(run_on_b({.opcode = IBV_WR_BIND_MW,
+                        .bind = {window, given, {target->region, start, 1024, IBV_ACCESS_REMOTE_WRITE}}}),
+              IBV_WC_SUCCESS);
+    EXPECT_EQ(write(pair, start, (window->rkey & ~0xffU) | 0x11), IBV_WC_SUCCESS);
+  }
+}
+
 TEST_P(Windows, AreInvalidatedFromEitherEnd) {
   ibv_mw* window = b.make_window(IBV_MW_TYPE_2);
   ASSERT_EQ(bind(window), IBV_WC_SUCCESS);
@@ -80,17 +90,18 @@ TEST_P(Windows, AreInvalidatedFromEitherEnd) {
 TEST_P(Windows, AreInvalidatedOnlyThroughTheQpThatBoundThem) {
   ASSERT_EQ(bind(b.make_window(IBV_MW_TYPE_2)), IBV_WC_SUCCESS);
   post(connect().b, {.opcode = IBV_WR_LOCAL_INV, .immediate = key});
-  EXPECT_NE(completion(b.cq).status, IBV_WC_SUCCESS);
+  EXPECT_EQ(completion(b.cq).status, IBV_WC_MW_BIND_ERR);
   const Pair other = connect();
   receive(other.b, 1);
-  EXPECT_NE(run(other, {.opcode = IBV_WR_SEND_WITH_INV, .immediate = key}), IBV_WC_SUCCESS);
+  EXPECT_EQ(run(other, {.opcode = IBV_WR_SEND_WITH_INV, .immediate = key}), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(outcomes(b.cq, 1), (Outcomes{{1, IBV_WC_LOC_ACCESS_ERR}}));
   EXPECT_EQ(write(pair, start, key), IBV_WC_SUCCESS);
 }
 
 TEST_P(Windows, APeerCannotInvalidateARegion) {
   const Buffer& open = b.make_buffer(1024);
   receive(pair.b, 1);
-  EXPECT_NE(run(pair, {.opcode = IBV_WR_SEND_WITH_INV, .immediate = open.rkey}), IBV_WC_SUCCESS);
+  EXPECT_EQ(run(pair, {.opcode = IBV_WR_SEND_WITH_INV, .immediate = open.rkey}), IBV_WC_REM_ACCESS_ERR);
   EXPECT_EQ(write(connect(), open.address(0), open.rkey), IBV_WC_SUCCESS);
 }
 

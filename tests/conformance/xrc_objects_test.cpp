@@ -36,6 +36,15 @@ TEST_P(XrcObjects, DomainIsThatOfTheInodeAndNotOfTheDescriptor) {
   EXPECT_EQ(refusal(b.try_open(xrcd, number)), EINVAL);
 }
 
+TEST_P(XrcObjects, AnSrqMayAskForNoReceivesAndServeWritesAlone) {
+  rdmapmd_srq* srq = b.make_xrc_srq(b.xrc_srq_init(xrcd, first.cq, 0));
+  EXPECT_EQ(
+      run(connect_xrc(),
+          {.opcode = IBV_WR_RDMA_WRITE, .local = {from.all()}, .remote = to.at(0), .srq = number_of(srq)}),
+      IBV_WC_SUCCESS);
+  EXPECT_EQ(to.slice(0, kSlot), from.bytes);
+}
+
 TEST_P(XrcObjects, WhatIsInUseCannotBeDestroyed) {
   rdmapmd_xrcd* domain = check(b.try_xrcd());
   rdmapmd_qp* target = b.make_target(domain);

@@ -162,14 +162,14 @@ void Walk::make_domain() {
 void Walk::use_region() {
   Pd* pd = pick(model_.pds);
   void* start = &source_.bytes[dice_.below(4096)];
-  size_t length = dice_.between(1, 4096);
+  size_t length = dice_.percent(10) ? 0 : dice_.between(1, 4096);
   unsigned access = dice_.among({0U, unsigned{IBV_ACCESS_LOCAL_WRITE}, kAllAccess});
   int due = pd == nullptr ? EINVAL : 0;
   switch (due == 0 && errs() ? dice_.below(4) : 4) {
-    case 0: due = EINVAL, length = 0; break;
+    case 0: due = EINVAL, length = SIZE_MAX; break;
     case 1: due = EINVAL, access = IBV_ACCESS_REMOTE_WRITE; break;
     case 2: due = EOPNOTSUPP, access = IBV_ACCESS_ON_DEMAND; break;
-    case 3: due = EFAULT, start = reinterpret_cast<void*>(4096); break;
+    case 3: due = EFAULT, start = reinterpret_cast<void*>(4096), length = 1; break;
     default:;
   }
   if (Mr* region = pick(model_.regions); region != nullptr && dice_.percent(50)) {

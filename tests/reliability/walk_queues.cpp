@@ -50,7 +50,8 @@ void Walk::make_srq() {
                         .pool = dice_.percent(25) ? static_cast<rte_mempool*>(pool_) : nullptr,
                         .xrcd = handle_of(xrcd),
                         .cq = handle_of(cq)};
-  const bool is_legal = group != nullptr && pd != nullptr && init.attr.max_wr - 1 < 12 &&
+  const bool is_legal = group != nullptr && pd != nullptr && init.attr.max_wr <= 12 &&
+                        (is_xrc || init.attr.max_wr != 0) &&
                         (!is_xrc || (xrcd != nullptr && cq != nullptr && cq->group == group));
   Srq* made = keep(model_.srqs, RDMAPMD_CONTROL(is_legal ? 0 : EINVAL, create_srq, handle_of(group), &init),
                    {group, pd, xrcd, cq});

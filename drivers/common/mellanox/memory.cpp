@@ -23,30 +23,33 @@ struct Pages {
                 .start = registration.iova,
                 .length = registration.length} {}
 
-  void open_with(Key& key) const { key.enable(context, &table, shift); }
-
   pci::DmaSpace::Mapping mapping;
   unsigned shift;
   Translation table;
   KeyContext context;
 };
 
+// A region of no bytes has no pages, and its key stays disabled.
+std::unique_ptr<Pages> pages_of(Hca& hca, const Registration& registration) {
+  return registration.length != 0 ? std::make_unique<Pages>(hca, registration) : nullptr;
+}
+
 class Mr final : public rdmapmd::Mr {
  public:
   Mr(Hca& hca, const Registration& first)
-      : rdmapmd::Mr(first), hca_(hca), pages_(std::make_unique<Pages>(hca, first)), key_(hca) {
-    pages_->open_with(key_);
+      : rdmapmd::Mr(first), hca_(hca), pages_(pages_of(hca, first)), key_(hca) {
+    enable(pages_.get());
     lkey = rkey = key_.value();
   }
 
   Result<> change(const Registration& next) override {
-    auto pages = std::make_unique<Pages>(hca_, next);
+    auto pages = pages_of(hca_, next);
     key_.disable();
-    Result<> changed = attempt([&] { pages->open_with(key_); });
+    Result<> changed = attempt([&] { enable(pages.get()); });
     if (changed)
       pages_ = std::move(pages);
     else
-      pages_->open_with(key_);
+      enable(pages_.get());
     return changed;
   }
 
@@ -55,6 +58,10 @@ class Mr final : public rdmapmd::Mr {
   }
 
  private:
+  void enable(const Pages* pages) {
+    if (pages != nullptr) key_.enable(pages->context, &pages->table, pages->shift);
+  }
+
   Hca& hca_;
   std::unique_ptr<Pages> pages_;
   Key key_;

@@ -21,7 +21,10 @@ Pages::Pages(Hca& hca, Control& control, const Registration& registration, uint3
     : mapping_(hca.dma, registration.address, registration.length,
                (registration.access & IBV_ACCESS_LOCAL_WRITE) != 0),
       shift_(mapping_.page_shift_as(registration.iova, 27)),
-      list_(hca.page_lists, count(registration.length) * sizeof(Be64), kListAlignment),
+      // Rounded up, or each list would leave a gap that every later search of the pool must pass.
+      list_(hca.page_lists,
+            (count(registration.length) * sizeof(Be64) + kListAlignment - 1) & -uint64_t{kListAlignment},
+            kListAlignment),
       entry_{kInUseAndValid | pd,
              rights_of(registration.access) | (shift_ - 12) << 20,
              static_cast<uint32_t>(list_.start() / sizeof(Be64)),
@@ -42,6 +45,12 @@ Region::Region(Hca& hca, Control& control, const Registration& registration, uin
 }
 
 void Region::change(const Registration& registration, uint32_t pd) {
+  // A region of no bytes has no pages, and its key is not valid.
+  if (registration.length == 0) {
+    write({});
+    pages_.reset();
+    return;
+  }
   auto pages = std::make_unique<Pages>(hca_, control_, registration, pd);
   Pages::Entry entry = pages->entry();
   entry.state_and_pd = entry.state_and_pd | uint32_t{salt_} << 23;

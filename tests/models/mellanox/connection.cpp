@@ -173,9 +173,17 @@ void Connection::on_packet(const Arrival& arrival, const wire::Packet& packet) {
   const bool blocked = may_receive &&
                        qp_.hca.cqs.at(named != nullptr ? named->cq : qp_.receive_cq()).full() &&
                        received_.push(unused, 0, false) != nullptr;
+  const uint64_t too_long = qp_.hca.stats[transport::Stat::rx_drop_too_long];
   transport_.on_packet(packet, Hca::now());
   if (ibv_wc filler{}; blocked) received_.poll({&filler, 1});
   if (next && receives.waiting() == 0) qp_.take_receive();
+  // The transport drops a UC message that does not fit. A card fails the receive, and with it the QP.
+  if (ibv_wc wc{}; qp_.hca.stats[transport::Stat::rx_drop_too_long] != too_long) {
+    transport_.modify({.qp_state = IBV_QPS_ERR});
+    received_.poll({&wc, 1});
+    wc.status = IBV_WC_LOC_LEN_ERR;
+    qp_.complete_receive(wc, true);
+  }
   receives.clear();
   qp_.hca.keys.settle();
   settle(packet.bth().solicited());
