@@ -51,7 +51,8 @@ subdir('drivers')
 version_map = meson.current_source_dir() / 'lib/rdmadev/version.map'
 librdmapmd = shared_library('rdmapmd',
   link_whole: [rdmadev_lib, drivers],
-  link_args: '-Wl,--version-script=' + version_map, link_depends: version_map,
+  # EAL keeps callbacks into the library, so dlclose() must not unmap it.
+  link_args: ['-Wl,--version-script=' + version_map, '-Wl,-z,nodelete'], link_depends: version_map,
   version: meson.project_version(), install: true)
 rdmapmd = declare_dependency(
   link_with: librdmapmd, include_directories: public_headers, dependencies: [dpdk, verbs_headers])

@@ -61,7 +61,7 @@ foreach name, sources : {
   'roce': files(
     'roce/addressing_test.cpp', 'roce/bad_frames_test.cpp', 'roce/congestion_test.cpp', 'roce/devargs_test.cpp',
     'roce/network_test.cpp', 'roce/own_port_test.cpp', 'roce/queues_test.cpp', 'roce/sharing_test.cpp',
-    'roce/zero_copy_test.cpp'),
+    'roce/removal_test.cpp', 'roce/zero_copy_test.cpp'),
 }
   test(name, executable(name + '_test', sources, include_directories: driver_headers,
     link_with: eal_main, dependencies: nodes, kwargs: quick),

@@ -37,6 +37,7 @@ Group::Group(Device& owner, uint16_t own_slot, const std::function<std::unique_p
 // Packets come before timers, so that an lcore that was held up finds its ACKs before it gives up on them.
 void Group::progress() {
   mailbox->run();
+  check_removal();
   const Time now = clock.now();
   if (targets.in_use()) targets.read_news(now);
   const Activity::Scope scope(activity_);
@@ -144,7 +145,17 @@ rdmapmd_wait Group::prepare_wait() {
   return {.fd = fd, .timeout_ns = timeout == transport::kNever ? -1 : timeout.count()};
 }
 
+void Group::on_removal() {
+  failed_ = true;
+  port_events_.raise(IBV_EVENT_DEVICE_FATAL);
+  all_endpoints.for_each([](Entry<Cm>& endpoint) { endpoint.member.on_device_removal(); });
+  all_qps.for_each([](Entry<rdmapmd::Qp>& qp) {
+    try_quietly([&] { std::ignore = qp.member.change({.qp_state = IBV_QPS_ERR}, IBV_QP_STATE); });
+  });
+}
+
 void Group::collect_events() {
+  check_removal();
   if (targets.in_use()) targets.read_news(clock.now());
   if (!leads || adapter.medium->facts.all_local) return;
   const Time now = clock.now();
@@ -180,6 +191,9 @@ Made<rdmapmd::Qp> Group::open_qp(const rdmapmd_qp_init& init, uint32_t number) {
   return TargetQp::open(*this, init, number);
 }
 
-Made<rdmapmd::Cm> Group::create_cm(const rdmapmd_cm_init& init) { return management.agent.create(init); }
+Made<rdmapmd::Cm> Group::create_cm(const rdmapmd_cm_init& init) {
+  RDMAPMD_TRY(adapter.medium->require_present());
+  return management.agent.create(init);
+}
 
 }  // namespace rdmapmd::roce

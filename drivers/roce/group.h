@@ -57,13 +57,20 @@ class Group final : public rdmapmd::Group {
   Targets targets;
 
  private:
+  void check_removal() {
+    if (removed_.load(std::memory_order_relaxed) && !failed_) [[unlikely]]
+      on_removal();
+  }
+  void on_removal();
   void deliver_without_qp(const wire::Packet& packet);
   void transmit(uint32_t batches, Time now);
 
   Activity& activity_;
+  const std::atomic<bool>& removed_ = adapter.medium->removed();
   Use of_slot_;
   EventSource port_events_;
   bool port_up_;
+  bool failed_ = false;
   Time next_port_check_{};
   std::map<wire::Address, std::vector<Qp*>> members_;
   transport::Batch batch_;

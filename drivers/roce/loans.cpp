@@ -3,21 +3,14 @@
 #include <rte_mbuf.h>
 
 namespace rdmapmd::roce {
-namespace {
 
-// By then we have dropped a frame that the port would not take, and one that it took has long left.
-constexpr transport::Time kLongestLoan = 2 * kStallLimit;
-
-}  // namespace
-
-void Loans::add(const wire::Outgoing& packet, rte_mbuf& attached, transport::Time now) {
+void Loans::add(const wire::Outgoing& packet, rte_mbuf& attached) {
   const uint32_t tail = tail_.load(std::memory_order_relaxed);
   Loan& loan = at(tail);
   rte_mbuf_refcnt_set(&attached, 2);
   loan.payload.store(reinterpret_cast<uintptr_t>(packet.payload), std::memory_order_relaxed);
-  loan.attached = &attached;
+  loan.attached.store(&attached, std::memory_order_relaxed);
   loan.route = packet.route;
-  loan.since = now;
   loan.psn = packet.bth.psn();
   tail_.store(tail + 1, std::memory_order_release);
 }
@@ -32,11 +25,16 @@ void Loans::on_acknowledged(const wire::Route& route, wire::Psn unacknowledged) 
   end_before(end);
 }
 
-void Loans::collect(transport::Time now) {
+void Loans::on_disconnected(const wire::Route& route) {
+  for (uint32_t index = head_, tail = tail_; index != tail; ++index)
+    if (at(index).route == &route) at(index).route = nullptr;
+}
+
+void Loans::collect() {
   uint32_t end = head_;
-  while (end != tail_ && (rte_mbuf_refcnt_read(at(end).attached) == 1 || now - at(end).since > kLongestLoan))
-    ++end;
+  while (end != tail_ && rte_mbuf_refcnt_read(at(end).attached) == 1) ++end;
   end_before(end);
+  if (wants_padding() && empty()) padding_ = 0;
 }
 
 void Loans::end_before(uint32_t end) {
@@ -44,13 +42,16 @@ void Loans::end_before(uint32_t end) {
   head_.store(end, std::memory_order_release);
 }
 
-// An entry that is overwritten meanwhile had ended.
+// An entry that is overwritten meanwhile had ended. The mbuf is read too, since the group may be gone.
 bool Loans::reach_into(const void* start, size_t length) const {
-  for (uint32_t index = head_, tail = tail_; index != tail; ++index)
-    if (ring_[index & (ring_.size() - 1)].payload.load(std::memory_order_relaxed) -
-            reinterpret_cast<uintptr_t>(start) <
-        length)
-      return true;
+  for (uint32_t index = head_, tail = tail_; index != tail; ++index) {
+    const Loan& loan = ring_[index & (ring_.size() - 1)];
+    if (loan.payload - reinterpret_cast<uintptr_t>(start) >= length ||
+        rte_mbuf_refcnt_read(loan.attached) == 1)
+      continue;
+    padding_ = static_cast<uint32_t>(ring_.size());
+    return true;
+  }
   return false;
 }
 

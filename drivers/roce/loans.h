@@ -12,10 +12,13 @@ namespace rdmapmd::roce {
 
 // The payloads that one poll group has attached to frames, and that the port may still read, oldest first.
 //
-// Ports free what they have sent as late as they like, so a loan also ends when its packet or a later one is
-// acknowledged: a queue sends in order.
+// A loan ends when the port frees its mbuf, however long that takes. Ports do that as late as they like, so
+// it also ends when its packet or a later one is acknowledged: a queue sends in order. Loans can outlive
+// their group.
 class alignas(kCacheLine) Loans : Pinned {
  public:
+  ~Loans() { end_before(tail_); }
+
   // The group's own thread.
   void open(uint32_t capacity) {
     if (ring_.empty()) ring_ = std::vector<Loan>(std::bit_ceil(capacity));
@@ -27,19 +30,24 @@ class alignas(kCacheLine) Loans : Pinned {
     return tail_.load(std::memory_order_relaxed) - head_.load(std::memory_order_relaxed) == ring_.size();
   }
   // Takes a reference of its own to the mbuf that the payload is attached to.
-  void add(const wire::Outgoing& packet, rte_mbuf& attached, transport::Time now);
+  void add(const wire::Outgoing& packet, rte_mbuf& attached);
   void on_acknowledged(const wire::Route& route, wire::Psn unacknowledged);
-  void collect(transport::Time now);
+  // The route's connection has ended. ACKs of the next one at its address say nothing about these loans.
+  void on_disconnected(const wire::Route& route);
+  void collect();
 
-  // Any thread.
+  // Whether a thread waits for loans, and the group should make the port free them by sending more frames.
+  [[nodiscard]] bool wants_padding() const { return padding_.load(std::memory_order_relaxed) != 0; }
+  void on_padding(uint32_t frames) { padding_ -= std::min(frames, padding_.load()); }
+
+  // Any thread. True if the port may still read any of this memory, and then asks for padding.
   [[nodiscard]] bool reach_into(const void* start, size_t length) const;
 
  private:
   struct Loan {
     std::atomic<uintptr_t> payload;
-    rte_mbuf* attached;
+    std::atomic<rte_mbuf*> attached;
     const wire::Route* route;
-    transport::Time since;
     wire::Psn psn;
   };
 
@@ -49,6 +57,7 @@ class alignas(kCacheLine) Loans : Pinned {
   std::vector<Loan> ring_;
   std::atomic<uint32_t> head_ = 0;
   std::atomic<uint32_t> tail_ = 0;
+  mutable std::atomic<uint32_t> padding_ = 0;  // frames still to send
 };
 
 }  // namespace rdmapmd::roce

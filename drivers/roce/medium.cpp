@@ -4,6 +4,16 @@
 
 namespace rdmapmd::roce {
 
+const std::atomic<bool>& Medium::removed() const {
+  static const std::atomic<bool> kNever = false;
+  return kNever;
+}
+
+Result<> Medium::require_present() const {
+  if (!removed()) return {};
+  return fail(ENODEV, "the device's port was removed: close the device, and open another");
+}
+
 // Switches spread flows over their paths by the UDP source port.
 Result<transport::Destination> Medium::destination_of(const ibv_ah_attr& attributes, uint32_t flow) const {
   const ibv_global_route& grh = attributes.grh;
@@ -20,6 +30,7 @@ Result<transport::Destination> Medium::destination_of(const ibv_ah_attr& attribu
 }
 
 Result<transport::Destination> Medium::peer_of(const ibv_qp_attr& attributes, uint32_t number) const {
+  RDMAPMD_TRY(require_present());
   RDMAPMD_TRY(check_path_mtu(attributes.path_mtu, facts.path_mtu));
   auto peer = destination_of(attributes.ah_attr, number * 31 + attributes.dest_qp_num);
   if (peer && peer->address.is_multicast())

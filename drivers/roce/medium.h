@@ -32,6 +32,9 @@ class Medium : Pinned {
 
   virtual std::pmr::memory_resource& memory() = 0;
   [[nodiscard]] virtual bool up() const = 0;
+  // Any thread sets it, for good. Each group then fails at its next poll.
+  [[nodiscard]] virtual const std::atomic<bool>& removed() const;
+  [[nodiscard]] Result<> require_present() const;
   // Frames that found no room before the driver saw them.
   [[nodiscard]] virtual uint64_t missed() const = 0;
   [[nodiscard]] virtual bool owns(const wire::Address& ip) const = 0;

@@ -80,6 +80,8 @@ Posted Qp::post_receive(std::span<const ibv_recv_wr> requests) {
 }
 
 Result<> Qp::modify(const ibv_qp_attr& next, int /*mask*/) {
+  if (next.qp_state != IBV_QPS_RESET && next.qp_state != IBV_QPS_ERR)
+    RDMAPMD_TRY(group_.adapter.medium->require_present());
   if (next.qp_state == IBV_QPS_RTR) return connect(next);
   if (next.qp_state == IBV_QPS_RESET) disconnect();
   transport_.modify(next);
@@ -107,6 +109,7 @@ Result<> Qp::connect(const ibv_qp_attr& next) {
 void Qp::disconnect() {
   transport_.settle();
   group_.flush();
+  group_.adapter.keys.loans(group_.slot).on_disconnected(path_);
   path_.unlink();
   path_.set_way({});
 }

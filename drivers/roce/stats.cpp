@@ -21,7 +21,8 @@ constexpr std::array kLinkNames{"rx_frames",
                                 "tx_drop_port_stalled",
                                 "srq_pool_empty",
                                 "rx_drop_broken_ring",
-                                "tx_attached"};
+                                "tx_attached",
+                                "tx_padding"};
 
 constexpr std::array kTransportNames{
     "tx_retransmits",         "tx_ack_probes",    "tx_rnr_naks",       "tx_sequence_naks",

@@ -29,6 +29,7 @@ enum class LinkStat : uint8_t {
   srq_pool_empty,
   rx_drop_broken_ring,
   tx_attached,
+  tx_padding,
   count,
 };
 

@@ -28,6 +28,7 @@ Result<> offer(Cm& cm, const rdmapmd_cm_param* given, Result<> (Cm::*step)(const
   auto copied = copy_in(given);
   RDMAPMD_TRY(copied);
   rdmapmd_cm_param& param = *copied;
+  RDMAPMD_TRY(cm.require_device());
   auto* qp = static_cast<Qp*>(param.qp);
   if (qp != nullptr) {
     if (&qp->group != &cm.group) return fail(EINVAL, "an endpoint and its QP must be in one poll group");
@@ -93,7 +94,8 @@ int rdmapmd_cm_listen(rdmapmd_cm* handle, int backlog) {
   const uint32_t room = backlog == RDMAPMD_CM_BACKLOG_FULL ? 0
                         : backlog > 0                      ? static_cast<uint32_t>(backlog)
                                                            : kDefaultBacklog;
-  return with_endpoint(handle, [=](Cm& cm) { return cm.listen(room); });
+  return with_endpoint(handle,
+                       [=](Cm& cm) { return cm.require_device().and_then([&] { return cm.listen(room); }); });
 }
 
 int rdmapmd_cm_resolve(rdmapmd_cm* handle, const sockaddr* peer) {

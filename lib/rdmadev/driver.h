@@ -265,6 +265,7 @@ class alignas(kCacheLine) Group : public rdmapmd_group {
   const std::shared_ptr<Mailbox> mailbox = std::make_shared<Mailbox>(*this);
   List<Entry<Srq>> all_srqs;
   List<Entry<Qp>> all_qps;
+  List<Entry<Cm>> all_endpoints;
 
  protected:
   explicit Group(Device& owner) : device(owner), leads(owner.groups.count() == 0), counted_(&owner.groups) {}

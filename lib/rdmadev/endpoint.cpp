@@ -8,7 +8,18 @@ Cm::~Cm() {
   while (!unseen_.empty()) delete &unseen_.front().member;
 }
 
+void Cm::on_device_removal() {
+  raise({.type = RDMA_CM_EVENT_DEVICE_REMOVAL, .cm = this});
+  removed_ = true;
+}
+
+Result<> Cm::require_device() const {
+  if (!removed_) return {};
+  return fail(ENODEV, "the endpoint's device was removed: destroy the endpoint");
+}
+
 void Cm::raise(const rdmapmd_cm_event& event) {
+  if (removed_) return;
   CmEvent& place = events_.at(raised_++);
   place.event = event;
   group.cm_events.push_back(place);

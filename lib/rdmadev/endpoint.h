@@ -42,6 +42,9 @@ class Cm : public rdmapmd_cm {
   void set_qp(Qp* next);
   // Of a request. Until its event is handed out it is in the listener's backlog, and ends with the listener.
   void wait_at(Cm& listener) { waiting_.emplace(*this, listener); }
+  // Raises RDMA_CM_EVENT_DEVICE_REMOVAL, which is the endpoint's last event.
+  void on_device_removal();
+  [[nodiscard]] Result<> require_device() const;
   void on_handed_out() { waiting_.reset(); }
 
   Group& group;
@@ -66,9 +69,12 @@ class Cm : public rdmapmd_cm {
     Use counted;
   };
 
+  Entry<Cm> listed_{*this, group.all_endpoints};
   Use counted_, of_group_;
-  // The longest life has a request or a response, establishment, disconnection and the end of time-wait.
-  std::array<CmEvent, 4> events_;
+  bool removed_ = false;
+  // The longest life has a request or a response, establishment, disconnection, the end of time-wait and the
+  // removal of the device.
+  std::array<CmEvent, 5> events_;
   uint8_t raised_ = 0;
   List<Entry<Cm>> unseen_;
   Usage unseen_count_;

@@ -1,9 +1,27 @@
 // An application that keeps its port, supplies neighbours, and runs groups as services.
+#include <dlfcn.h>
 #include <rte_ethdev.h>
 #include <rte_service.h>
 
 #include "roce.h"
 #include "support/connecting.h"
+
+// net_ring has no offloads. These stand in for a PMD that has MBUF_FAST_FREE for each queue, as i40e has.
+namespace {
+bool queues_free_fast = false;
+}  // namespace
+
+int rte_eth_dev_info_get(uint16_t port_id, rte_eth_dev_info* dev_info) {
+  static const auto kReal = reinterpret_cast<decltype(&rte_eth_dev_info_get)>(dlsym(RTLD_NEXT, __func__));
+  const int status = kReal(port_id, dev_info);
+  if (queues_free_fast) dev_info->tx_queue_offload_capa = RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
+  return status;
+}
+
+int rte_eth_tx_queue_info_get(uint16_t /*port_id*/, uint16_t /*queue_id*/, rte_eth_txq_info* qinfo) {
+  *qinfo = {.conf = {.offloads = queues_free_fast ? RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE : 0}};
+  return 0;
+}
 
 namespace rdmapmd::test {
 namespace {
@@ -133,6 +151,20 @@ TEST_F(OwnPort, GivesOutTheLastAckOfAQpThatIsGone) {
 TEST_F(OwnPort, RefusesWhatItsConfigurationCannotCarry) {
   EXPECT_EQ(refusal(rdmapmd_open((fabric->devargs(Side::b) + ",zero_copy=1").c_str())), EINVAL);
   EXPECT_NE(std::string(rdmapmd_error()).find("MULTI_SEGS"), std::string::npos);
+}
+
+TEST_F(OwnPort, RefusesATxQueueThatFreesAllMbufsIntoOnePool) {
+  queues_free_fast = true;
+  EXPECT_EQ(refusal(rdmapmd_open(fabric->devargs(Side::b).c_str())), EINVAL);
+  EXPECT_NE(std::string(rdmapmd_error()).find("TX queue 0"), std::string::npos);
+
+  // This device was open before the queue got the offload.
+  post(connect().b, {});
+  std::array<rte_mbuf*, 8> mbufs{};
+  EXPECT_EQ(rdmapmd_output(b.group, mbufs.data(), mbufs.size()), 0);
+  queues_free_fast = false;
+  EXPECT_EQ(b.events().at(0).type, IBV_EVENT_DEVICE_FATAL);
+  EXPECT_GT(b.xstat("tx_drop_port_stalled"), 0U);
 }
 
 class OwnPortOnAVlan : public OwnPort {

@@ -2,6 +2,8 @@
 #include <rte_malloc.h>
 #include <rte_mbuf.h>
 
+#include <thread>
+
 #include "roce.h"
 #include "support/pool.h"
 
@@ -89,6 +91,57 @@ TEST_F(Attached, AnAckEndsTheLoanOfAPortThatFreesLate) {
   EXPECT_EQ(rdmapmd_dereg_mr(std::exchange(region, nullptr)), 0);
   EXPECT_EQ(unfreed.size(), 10U);
   std::ranges::for_each(unfreed, rte_pktmbuf_free);
+}
+
+// The cable is not pumped, so the port holds its frames as one does under pause frames.
+TEST_F(Attached, AFrameKeepsItsRegionForAsLongAsThePortHoldsItEvenAfterItsGroupHasEnded) {
+  post(pair.a, write());
+  check(a.destroy(pair.a));
+  std::this_thread::sleep_for(std::chrono::milliseconds(600));
+  check(a.destroy(a.cq));
+  check(a.destroy(a.group));
+  EXPECT_EQ(rdmapmd_dereg_mr(region), -EBUSY);
+  while (ports().a.take()) {
+  }
+  EXPECT_EQ(rdmapmd_dereg_mr(std::exchange(region, nullptr)), 0);
+}
+
+TEST_F(Attached, APortThatFreesOnlyWhenItsRingFillsIsSentPaddingUntilItDoes) {
+  post(pair.a, write());
+  move_to(pair.a, IBV_QPS_ERR);
+  const rte_ring* sent = rte_ring_lookup("cable_a_out0");
+  std::vector<Bytes> freed;
+  repeat_until(
+      [&] {
+        a.progress();
+        while (rte_ring_count(sent) > 200) freed.push_back(ports().a.take().value_or(Bytes()));
+      },
+      [this] { return rdmapmd_dereg_mr(region) == 0; });
+  region = nullptr;
+  ASSERT_GT(freed.size(), 10U);
+  const auto& header = view<wire::Ethernet>(freed.back().data());
+  EXPECT_EQ(header.destination, header.source);
+
+  const uint64_t padding = a.xstat("tx_padding");
+  EXPECT_EQ(padding, freed.size() + rte_ring_count(sent) - 10);
+  std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  settle();
+  EXPECT_EQ(a.xstat("tx_padding"), padding);
+}
+
+TEST_F(Attached, AResponseToTheNextConnectionOfAQpSaysNothingOfTheLastOnesFrames) {
+  ASSERT_EQ(run(pair, write(4096)), IBV_WC_SUCCESS);
+  const Frame ack = cable().take_log(Side::b).back();
+  post(pair.a, write());
+  move_to(pair.a, IBV_QPS_RESET);
+  bring_up(pair.a, Terms{.psn = 0x1000}.attributes(b.gid(), rdmapmd_qp_num(pair.b)));
+  const uint64_t before = a.xstat("rx_frames");
+  ports().a.give(ack.bytes);
+  a.progress();
+  ASSERT_EQ(a.xstat("rx_frames"), before + 1);
+  const int status = rdmapmd_dereg_mr(region);
+  EXPECT_EQ(status, -EBUSY);
+  if (status == 0) region = nullptr;
 }
 
 struct WithReceivePool {

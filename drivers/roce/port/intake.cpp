@@ -44,7 +44,8 @@ Interest interest_in(const rte_mbuf& mbuf, const wire::Station& self, uint16_t v
 Intake::Intake(const Port& port, uint16_t slot, const Settings& settings, Counters<LinkStat>& stats,
                const Tap& tap)
     : self_(port.station()),
-      port_id_(port.id()),
+      ethdev_(port.ethdev()),
+      slot_(slot),
       vlan_(static_cast<uint16_t>(settings.vlan)),
       tap_(tap),
       pool_(*port.lane(slot).frames),

@@ -18,7 +18,7 @@ class Intake : Pinned {
          const Tap& tap);
 
   Burst from_queue(uint16_t queue) {
-    const uint32_t count = rte_eth_rx_burst(port_id_, queue, burst_.data(), config::kBurst);
+    const uint32_t count = ethdev_.rx_burst(slot_, queue, burst_.data(), config::kBurst);
     return count == 0 ? Burst() : admit(count);
   }
   Burst from_inbox() { return rte_ring_empty(&inbox_) != 0 ? Burst() : dequeue(); }
@@ -51,7 +51,8 @@ class Intake : Pinned {
   uint32_t untag(uint32_t count);
 
   const wire::Station& self_;
-  const uint16_t port_id_;
+  const Ethdev& ethdev_;
+  const uint16_t slot_;
   const uint16_t vlan_;
   const Tap& tap_;
   rte_mempool& pool_;

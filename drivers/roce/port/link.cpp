@@ -29,7 +29,7 @@ void PortLink::poll(Time now) {
   if (const Intake::Burst mbufs = intake_.from_inbox(); !mbufs.empty()) receive(mbufs, false, now);
   if (neighbours_.deadline() <= now) neighbours_.run_timers(now);
   if (guests_ != nullptr) serve_guests(now);
-  if (outlet_.loans != nullptr) outlet_.loans->collect(now);
+  if (outlet_.loans != nullptr) outlet_.collect_loans(now);
   if (outlet_.backlogged()) outlet_.can_send(now);
 }
 

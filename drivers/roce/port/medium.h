@@ -14,6 +14,7 @@ class PortMedium final : public FrameMedium {
 
   std::pmr::memory_resource& memory() override { return memory_; }
   [[nodiscard]] bool up() const override;
+  [[nodiscard]] const std::atomic<bool>& removed() const override { return port->ethdev().removed(); }
   [[nodiscard]] uint64_t missed() const override { return port->missed(); }
   Made<rdmapmd::Group> create_group(Device& device) override;
 

@@ -34,7 +34,8 @@ uint8_t* prepare(rte_mbuf& mbuf, size_t size, size_t shift = 0) {
 
 Outlet::Outlet(const Port& port, const Settings& settings, Group& group, Inboxes& inboxes)
     : loans(settings.zero_copy != 0 ? &group.adapter.keys.loans(group.slot) : nullptr),
-      port_id_(port.id()),
+      port_(port),
+      group_(group),
       slot_(group.slot),
       vlan_(static_cast<uint16_t>(settings.vlan)),
       borrowed_(settings.borrowed),
@@ -48,14 +49,42 @@ Outlet::Outlet(const Port& port, const Settings& settings, Group& group, Inboxes
   if (loans != nullptr) loans->open(settings.descriptors);
 }
 
-// No one would end the loans that it left.
 Outlet::~Outlet() {
-  to_port_.clear();
+  drop_backlog();
+  if (loans != nullptr && !borrowed_) take_back_loans();
+  drop_backlog();
+  stats_.add(LinkStat::tx_drop_port_stalled, to_self_.count);
   to_self_.clear();
-  for (; loans != nullptr && !loans->empty(); std::this_thread::yield()) {
-    if (!borrowed_) rte_eth_tx_done_cleanup(port_id_, slot_, 0);
-    loans->collect(clock_.now());
+}
+
+// No one else transmits on this queue, so the port would keep its last frames, and their regions, for ever.
+void Outlet::take_back_loans() {
+  const Time deadline = clock_.now() + kStallLimit;
+  for (; loans->reach_into(nullptr, SIZE_MAX) && !port_.ethdev().removed() && clock_.now() < deadline;
+       std::this_thread::yield())
+    collect_loans(clock_.now());
+  if (loans->reach_into(nullptr, SIZE_MAX)) port_.restart_tx_queue(slot_);
+  // The first group is the last to end.
+  if (group_.leads && group_.adapter.keys.is_lent({.length = SIZE_MAX})) port_.restart();
+  loans->collect();
+}
+
+// Most PMDs free sent mbufs only when they need the descriptors again, and rte_eth_tx_done_cleanup() is
+// missing or leaves the last few. So more frames follow. A switch drops them, since they are for their
+// sender.
+[[gnu::noinline]] void Outlet::send_padding(Time now) {
+  constexpr uint16_t kLoopbackEtherType = 0x9000;
+  if (now < next_padding_ || !can_send(now)) return;
+  next_padding_ = now + std::chrono::milliseconds(1);
+  const wire::Mac& own = port_.station().mac;
+  for (rte_mbuf* mbuf : std::span(spares_.take(kBatch), kBatch)) {
+    view<wire::Ethernet>(prepare(*mbuf, sizeof(wire::Ethernet))) = {own, own, kLoopbackEtherType};
+    queue_for_port(mbuf);
   }
+  stats_.add(LinkStat::tx_padding, kBatch);
+  loans->on_padding(kBatch);
+  push_backlog(now);
+  spares_.restock();
 }
 
 void Outlet::show(const rte_mbuf& mbuf) const {
@@ -77,25 +106,25 @@ void Outlet::send(std::span<const wire::Outgoing> packets, Time now) {
   if (loans == nullptr) [[likely]]
     send_copies(packets);
   else
-    send_lending(packets, now);
+    send_lending(packets);
   push_backlog(now);
   spares_.restock();
 }
 
-void Outlet::send_lending(std::span<const wire::Outgoing> packets, Time now) {
+void Outlet::send_lending(std::span<const wire::Outgoing> packets) {
   while (!packets.empty()) {
     const auto copied =
         static_cast<size_t>(std::ranges::find_if(packets, is_worth_attaching) - packets.begin());
     const size_t count = std::max<size_t>(copied, 1);
-    if (copied != 0 || !send_attached(packets.front(), now)) send_copies(packets.first(count));
+    if (copied != 0 || !send_attached(packets.front())) send_copies(packets.first(count));
     packets = packets.subspan(count);
   }
 }
 
-bool Outlet::send_attached(const wire::Outgoing& packet, Time now) {
+bool Outlet::send_attached(const wire::Outgoing& packet) {
   rte_mbuf* frame = loans->full() ? nullptr : attach(packet, *lane_.small_mbufs, icrc_);
   if (frame == nullptr) return false;
-  loans->add(packet, *frame->next, now);
+  loans->add(packet, *frame->next);
   stats_.add(LinkStat::tx_frames);
   stats_.add(LinkStat::tx_attached);
   stats_.add(LinkStat::tx_bytes, frame->pkt_len);
@@ -164,6 +193,14 @@ bool Outlet::send(const wire::Discovery::Frame& frame, Time now) {
 }
 
 size_t Outlet::take(std::span<rte_mbuf*> mbufs) {
+  if (to_port_.count == 0) return 0;
+  // The application may have set up its TX queues after it opened the device.
+  if (!std::exchange(offloads_checked_, true) && !port_.ethdev().removed()) [[unlikely]] {
+    if (try_quietly([this] { value_of(port_.refuse_fast_free()); }) != 0)
+      port_.give_up("it has MBUF_FAST_FREE, and would free our frames into the wrong pool");
+  }
+  if (port_.ethdev().removed()) [[unlikely]]
+    drop_backlog();
   const auto count = static_cast<uint32_t>(std::min<size_t>(mbufs.size(), to_port_.count));
   std::copy_n(to_port_.mbufs.begin(), count, mbufs.begin());
   to_port_.remove_first(count);
@@ -178,14 +215,17 @@ bool Outlet::push_backlog(Time now) {
   if (borrowed_ || to_port_.count == 0) return to_self_.count == 0 && to_port_.count <= kMostForApplication;
 
   const uint16_t sent =
-      rte_eth_tx_burst(port_id_, slot_, to_port_.mbufs.data(), static_cast<uint16_t>(to_port_.count));
+      port_.ethdev().tx_burst(slot_, to_port_.mbufs.data(), static_cast<uint16_t>(to_port_.count));
   to_port_.remove_first(sent);
   stalled_since_ = sent != 0 ? transport::kNever : std::min(stalled_since_, now);
-  if (sent == 0 && now - stalled_since_ > kStallLimit) [[unlikely]] {
-    stats_.add(LinkStat::tx_drop_port_stalled, to_port_.count);
-    to_port_.clear();
-  }
+  if (sent == 0 && (now - stalled_since_ > kStallLimit || port_.ethdev().removed())) [[unlikely]]
+    drop_backlog();
   return !backlogged();
+}
+
+void Outlet::drop_backlog() {
+  stats_.add(LinkStat::tx_drop_port_stalled, to_port_.count);
+  to_port_.clear();
 }
 
 void Outlet::Backlog::remove_first(uint32_t sent) {

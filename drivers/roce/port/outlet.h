@@ -28,6 +28,13 @@ class Outlet : Pinned {
   }
   void forward(std::span<const uint8_t> frame, Way::Exit exit);
 
+  // With zero_copy, at each poll.
+  void collect_loans(Time now) {
+    loans->collect();
+    if (loans->wants_padding()) [[unlikely]]
+      send_padding(now);
+  }
+
   // For the application.
   size_t take(std::span<rte_mbuf*> mbufs);
   [[nodiscard]] bool backlogged() const { return (to_port_.count | to_self_.count) != 0; }
@@ -49,17 +56,22 @@ class Outlet : Pinned {
   };
 
   void send_copies(std::span<const wire::Outgoing> packets);
-  void send_lending(std::span<const wire::Outgoing> packets, Time now);
-  bool send_attached(const wire::Outgoing& packet, Time now);
+  void send_lending(std::span<const wire::Outgoing> packets);
+  bool send_attached(const wire::Outgoing& packet);
+  void send_padding(Time now);
+  void take_back_loans();
   bool push_backlog(Time now);
+  void drop_backlog();
   void queue_for_port(rte_mbuf* mbuf);
   void show(const rte_mbuf& mbuf) const;
   void send_elsewhere(rte_mbuf* mbuf, Way::Exit exit);
 
-  const uint16_t port_id_;
+  const Port& port_;
+  const Group& group_;
   const uint16_t slot_;
   const uint16_t vlan_;
   const bool borrowed_;
+  bool offloads_checked_ = false;
   const Tap& tap_;
   const Clock& clock_;
   const Lane& lane_;
@@ -68,6 +80,7 @@ class Outlet : Pinned {
   const wire::IcrcKernel& icrc_;
   Counters<LinkStat>& stats_;
   Time stalled_since_ = transport::kNever;
+  Time next_padding_{};
   Spares spares_{pool_};
   Backlog to_port_;
   Backlog to_self_;

@@ -3,6 +3,7 @@
 #include <rte_errno.h>
 
 #include "rdmapmd_config.h"
+#include "roce/log.h"
 #include "wire/frame.h"
 
 namespace rdmapmd::roce {
@@ -16,7 +17,7 @@ constexpr uint32_t bytes_of(ibv_mtu mtu) { return 128U << mtu; }
 }  // namespace
 
 Result<std::unique_ptr<Port>> Port::open(const Settings& settings) {
-  std::unique_ptr<Port> port(new Port(settings.port));
+  std::unique_ptr<Port> port(new Port(settings));
   if (!settings.borrowed) RDMAPMD_TRY(port->claim());
   const auto mtu = port->choose_mtu(settings);
   RDMAPMD_TRY(mtu);
@@ -29,15 +30,22 @@ Result<std::unique_ptr<Port>> Port::open(const Settings& settings) {
 }
 
 Port::~Port() {
+  ethdev_.stop_watching();
+  const bool running = started_ && !ethdev_.removed();
+  if (steering_ && !running) steering_->forget_rules();
   steering_.reset();
   for (uint16_t queue = 0; queue < lanes(); ++queue) {
     std::array<rte_mbuf*, config::kBurst> mbufs{};
-    for (uint32_t left = started_ ? rx_descriptors_ / config::kBurst : 0; left != 0; --left)
+    for (uint32_t left = running ? rx_descriptors_ / config::kBurst : 0; left != 0; --left)
       rte_pktmbuf_free_bulk(mbufs.data(), rte_eth_rx_burst(id_, queue, mbufs.data(), config::kBurst));
     lane(queue).drain_inbox();
   }
-  if (started_) rte_eth_dev_stop(id_);
-  if (owner_ != RTE_ETH_DEV_NO_OWNER) rte_eth_dev_owner_unset(id_, owner_);
+  if (running) rte_eth_dev_stop(id_);
+  // The owner is ethdev's own record, and a new port with this id has another.
+  rte_eth_dev_owner owner{};
+  if (owner_ != RTE_ETH_DEV_NO_OWNER && rte_eth_dev_is_valid_port(id_) != 0 &&
+      rte_eth_dev_owner_get(id_, &owner) == 0 && owner.id == owner_)
+    rte_eth_dev_owner_unset(id_, owner_);
 }
 
 Result<> Port::claim() {
@@ -84,6 +92,7 @@ Result<> Port::configure(const Settings& settings, uint32_t mtu) {
   if (settings.zero_copy != 0) configuration.txmode.offloads = RTE_ETH_TX_OFFLOAD_MULTI_SEGS;
   if ((configuration.txmode.offloads & ~info.tx_offload_capa) != 0)
     return fail(EOPNOTSUPP, "zero_copy needs frames of several mbufs, which port {} cannot send", id_);
+  configuration.intr_conf.rmv = (*info.dev_flags & RTE_ETH_DEV_INTR_RMV) != 0;
   if (settings.groups > 1 && settings.rss != 0) Steering::spread(info, configuration);
   const auto queues = static_cast<uint16_t>(settings.groups);
   RDMAPMD_TRY(check(rte_eth_dev_configure(id_, queues, queues, &configuration), "configure"));
@@ -94,10 +103,28 @@ Result<> Port::configure(const Settings& settings, uint32_t mtu) {
 Result<> Port::check_offloads(const Settings& settings) const {
   rte_eth_conf configuration{};
   RDMAPMD_TRY(check(rte_eth_dev_conf_get(id_, &configuration), "read the configuration of"));
-  if ((configuration.txmode.offloads & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE) != 0)
-    return fail(EINVAL, "port {} has MBUF_FAST_FREE, and would free our frames into the wrong pool", id_);
   if (settings.zero_copy != 0 && (configuration.txmode.offloads & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) == 0)
     return fail(EINVAL, "zero_copy needs port {} to be configured with TX_OFFLOAD_MULTI_SEGS", id_);
+  return refuse_fast_free();
+}
+
+// The application chooses the queue for our frames, so none may have it.
+Result<> Port::refuse_fast_free() const {
+  constexpr uint64_t kFastFree = RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
+  rte_eth_conf configuration{};
+  RDMAPMD_TRY(check(ethdev_.call(rte_eth_dev_conf_get, &configuration), "read the configuration of"));
+  if ((configuration.txmode.offloads & kFastFree) != 0)
+    return fail(EINVAL, "port {} has MBUF_FAST_FREE, and would free our frames into the wrong pool", id_);
+  rte_eth_dev_info info{};
+  RDMAPMD_TRY(check(ethdev_.call(rte_eth_dev_info_get, &info), "query"));
+  if ((info.tx_queue_offload_capa & kFastFree) == 0) return {};
+  for (uint16_t queue = 0; queue < info.nb_tx_queues; ++queue) {
+    rte_eth_txq_info found{};
+    if (ethdev_.call(rte_eth_tx_queue_info_get, queue, &found) == 0 && (found.conf.offloads & kFastFree) != 0)
+      return fail(EINVAL,
+                  "TX queue {} of port {} has MBUF_FAST_FREE, and would free our frames into the wrong pool",
+                  queue, id_);
+  }
   return {};
 }
 
@@ -133,6 +160,8 @@ Result<> Port::start(const Settings& settings) {
   }
   RDMAPMD_TRY(check(rte_eth_dev_start(id_), "start"));
   started_ = true;
+  std::ignore = missed();
+  missed_ = 0;
   // For neighbour discovery and multicast groups. A port that refuses has no such filter, or cannot have
   // them.
   std::ignore = rte_eth_allmulticast_enable(id_);
@@ -165,12 +194,32 @@ Result<> Port::check(int status, std::string_view step) const {
 
 rte_eth_link Port::link() const {
   rte_eth_link link{};
-  return rte_eth_link_get_nowait(id_, &link) == 0 ? link : rte_eth_link{};
+  return ethdev_.call(rte_eth_link_get_nowait, &link) == 0 ? link : rte_eth_link{};
 }
 
-uint64_t Port::missed() const {
-  rte_eth_stats stats{};
-  return started_ && rte_eth_stats_get(id_, &stats) == 0 ? stats.imissed + stats.rx_nombuf : 0;
+// The port's own count starts again when the application resets it, and ends with the port.
+uint64_t Port::missed() {
+  if (rte_eth_stats stats{}; started_ && ethdev_.call(rte_eth_stats_get, &stats) == 0) {
+    const uint64_t now = stats.imissed + stats.rx_nombuf, before = std::exchange(missed_by_port_, now);
+    missed_ += now >= before ? now - before : now;
+  }
+  return missed_;
+}
+
+void Port::restart_tx_queue(uint16_t queue) const {
+  if (ethdev_.call(rte_eth_dev_tx_queue_stop, queue) == 0 &&
+      ethdev_.call(rte_eth_dev_tx_queue_start, queue) != 0)
+    give_up("a TX queue did not start again");
+}
+
+void Port::restart() const {
+  if (ethdev_.call(rte_eth_dev_stop) == 0 && ethdev_.call(rte_eth_dev_start) != 0)
+    give_up("it did not start again");
+}
+
+void Port::give_up(std::string_view cause) const {
+  kLog(RTE_LOG_ERR, "port {} is no longer used: {}", id_, cause);
+  ethdev_.abandon();
 }
 
 }  // namespace rdmapmd::roce

@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "roce/port/ethdev.h"
 #include "roce/port/lane.h"
 #include "roce/port/settings.h"
 #include "roce/port/steering.h"
@@ -20,7 +21,7 @@ class Port : Pinned {
   static Result<std::unique_ptr<Port>> open(const Settings& settings);
   ~Port();
 
-  [[nodiscard]] uint16_t id() const { return id_; }
+  [[nodiscard]] const Ethdev& ethdev() const { return ethdev_; }
   [[nodiscard]] int socket() const { return rte_eth_dev_socket_id(id_); }
   [[nodiscard]] const wire::Station& station() const { return station_; }
   [[nodiscard]] ibv_mtu path_mtu() const { return path_mtu_; }
@@ -28,11 +29,19 @@ class Port : Pinned {
   [[nodiscard]] Lane& lane(uint32_t slot) const { return *lanes_[slot]; }
 
   [[nodiscard]] rte_eth_link link() const;
-  // Frames that the NIC had no room for.
-  [[nodiscard]] uint64_t missed() const;
+  // Frames that the NIC had no room for since it was opened. One thread at a time.
+  [[nodiscard]] uint64_t missed();
+  // A PMD with that offload frees all the mbufs of a TX queue into one pool.
+  [[nodiscard]] Result<> refuse_fast_free() const;
+
+  // Both make the PMD free the frames that it has not sent. Not every PMD can restart a single queue.
+  void restart_tx_queue(uint16_t queue) const;
+  void restart() const;
+  // The device then fails, as if the port had been removed.
+  void give_up(std::string_view cause) const;
 
  private:
-  explicit Port(uint16_t id) : id_(id) {}
+  explicit Port(const Settings& settings) : id_(settings.port), ethdev_(id_, settings.groups) {}
 
   Result<> claim();
   Result<uint32_t> choose_mtu(const Settings& settings);
@@ -44,10 +53,13 @@ class Port : Pinned {
   Result<> check(int status, std::string_view step) const;
 
   uint16_t id_;
+  Ethdev ethdev_;
   uint64_t owner_ = RTE_ETH_DEV_NO_OWNER;
   uint16_t rx_descriptors_ = 0;
   uint16_t tx_descriptors_ = 0;
   bool started_ = false;
+  uint64_t missed_ = 0;
+  uint64_t missed_by_port_ = 0;  // at the last look
   wire::Station station_{};
   ibv_mtu path_mtu_ = IBV_MTU_256;
   std::vector<std::unique_ptr<Lane>> lanes_;

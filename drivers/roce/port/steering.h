@@ -20,6 +20,9 @@ class Steering : Pinned {
   Steering(uint16_t port, const Settings& settings);
   ~Steering();
 
+  // For a port that was removed, and took its rules with it.
+  void forget_rules() { rules_.clear(); }
+
  private:
   bool add_rule(uint16_t slot, bool v6, bool tagged);
 

@@ -1,0 +1,81 @@
+#include "roce/port/ethdev.h"
+
+#include <mutex>
+
+#include "roce/log.h"
+#include "support/membarrier.h"
+
+namespace rdmapmd::roce {
+namespace {
+
+constexpr std::array kRemovalEvents{RTE_ETH_EVENT_INTR_RMV, RTE_ETH_EVENT_RECOVERY_FAILED,
+                                    RTE_ETH_EVENT_DESTROY};
+
+// A callback that is running cannot be unregistered, so callbacks find their objects here.
+struct Watched {
+  std::mutex mutex;
+  List<Ethdev> ports;
+  bool has_device_callback = false;
+};
+
+// Never destroyed: an exit handler may clean up EAL, which closes the ports.
+Watched& watched() {
+  alignas(Watched) static std::array<std::byte, sizeof(Watched)> storage;
+  static auto* const all = new (storage.data()) Watched;
+  return *all;
+}
+
+}  // namespace
+
+Ethdev::Ethdev(uint16_t port_id, uint32_t groups) : id(port_id), bursts_(groups) {
+  if (rte_eth_dev_info info{}; rte_eth_dev_info_get(id, &info) == 0 && info.device != nullptr)
+    device_name_ = rte_dev_name(info.device);
+  std::unique_lock lock(watched().mutex);
+  watched().ports.push_back(*this);
+  // VFIO and uevents report a removal to EAL, not to the PMD. This callback stays for good, since
+  // rte_dev_event_callback_unregister() also removes the application's.
+  if (!watched().has_device_callback)
+    watched().has_device_callback = rte_dev_event_callback_register(nullptr, on_device_event, nullptr) == 0;
+  bool registered = watched().has_device_callback;
+  lock.unlock();
+  for (const rte_eth_event_type type : kRemovalEvents)
+    registered = registered && rte_eth_dev_callback_register(id, type, on_port_event, this) == 0;
+  if (registered) return;
+  stop_watching();
+  throw std::bad_alloc();
+}
+
+Ethdev::~Ethdev() { stop_watching(); }
+
+void Ethdev::stop_watching() {
+  // The callbacks outlive a closed port, whose id is then refused.
+  for (const rte_eth_event_type type : kRemovalEvents)
+    rte_eth_dev_callback_unregister(RTE_ETH_ALL, type, on_port_event, this);
+  const std::scoped_lock lock(watched().mutex);
+  unlink();
+}
+
+int Ethdev::on_port_event(uint16_t port_id, rte_eth_event_type /*type*/, void* /*context*/,
+                          void* /*details*/) {
+  const std::scoped_lock lock(watched().mutex);
+  watched().ports.for_each([=](Ethdev& port) {
+    if (port.id == port_id) port.on_removal();
+  });
+  return 0;
+}
+
+void Ethdev::on_device_event(const char* name, rte_dev_event_type type, void* /*context*/) {
+  const std::scoped_lock lock(watched().mutex);
+  watched().ports.for_each([=](Ethdev& port) {
+    if (type == RTE_DEV_EVENT_REMOVE && port.device_name_ == name) port.on_removal();
+  });
+}
+
+void Ethdev::on_removal() {
+  if (!removed_.exchange(true)) kLog(RTE_LOG_ERR, "port {} was removed: close its device", id);
+  fence_all_threads();
+  for (const Activity& group : bursts_) group.wait_for_call();
+  while (control_calls_ != 0) std::this_thread::yield();
+}
+
+}  // namespace rdmapmd::roce

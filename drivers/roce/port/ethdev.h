@@ -1,0 +1,63 @@
+#pragma once
+
+#include <rte_dev.h>
+#include <rte_ethdev.h>
+
+#include <string>
+#include <vector>
+
+#include "roce/activity.h"
+#include "support/list.h"
+
+namespace rdmapmd::roce {
+
+// Guards the calls to a DPDK port against its removal. A removed port's queues are freed, and its id goes to
+// the next port that is probed, so it must not be called again.
+//
+// DPDK's notice of a removal returns only when the calls in progress have ended. The application can then
+// stop and close the port while the poll groups go on.
+class Ethdev : public rdmapmd::Link<Ethdev> {
+ public:
+  // Throws Failure.
+  Ethdev(uint16_t port_id, uint32_t groups);
+  ~Ethdev();
+
+  [[nodiscard]] const std::atomic<bool>& removed() const { return removed_; }
+  // For a port that is still there, but cannot be used.
+  void abandon() const { removed_ = true; }
+  // After this no removal waits for a call. Stopping a port can wait for the thread that reports removals.
+  void stop_watching();
+
+  // For the thread of the group in `slot`. After a removal they take and give nothing.
+  uint16_t rx_burst(uint16_t slot, uint16_t queue, rte_mbuf** mbufs, uint16_t count) const {
+    const Activity::Scope scope(bursts_[slot]);
+    return removed_.load(std::memory_order_relaxed) ? 0 : rte_eth_rx_burst(id, queue, mbufs, count);
+  }
+  uint16_t tx_burst(uint16_t slot, rte_mbuf** mbufs, uint16_t count) const {
+    const Activity::Scope scope(bursts_[slot]);
+    return removed_.load(std::memory_order_relaxed) ? 0 : rte_eth_tx_burst(id, slot, mbufs, count);
+  }
+
+  // Any thread. Calls an ethdev control function on the port, or gives -ENODEV after a removal.
+  template <class Function, class... Args>
+  int call(Function function, Args... args) const {
+    ++control_calls_;
+    const int status = removed_ ? -ENODEV : function(id, args...);
+    --control_calls_;
+    return status;
+  }
+
+  const uint16_t id;
+
+ private:
+  static int on_port_event(uint16_t port_id, rte_eth_event_type type, void* context, void* details);
+  static void on_device_event(const char* name, rte_dev_event_type type, void* context);
+  void on_removal();
+
+  mutable std::atomic<bool> removed_ = false;
+  mutable std::vector<Activity> bursts_;
+  mutable std::atomic<uint32_t> control_calls_ = 0;
+  std::string device_name_;
+};
+
+}  // namespace rdmapmd::roce
