@@ -6,7 +6,7 @@
 #include <rte_errno.h>
 #include <unistd.h>
 
-#include <thread>
+#include <condition_variable>
 
 #include "interrupt.h"
 
@@ -15,7 +15,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kConnectPatience = 10s;
+constexpr auto kPatienceAfterSignal = 1s;
+constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 constexpr size_t kLongestLine = 16U << 20;  // the list of 100,000 QPs is half of this
 
 Owned<addrinfo, freeaddrinfo> resolve(const std::string& host, uint16_t port) {
@@ -31,58 +32,95 @@ void set_option(int socket, int level, int name, const Value& value) {
   setsockopt(socket, level, name, &value, sizeof value);
 }
 
-}  // namespace
-
-Channel::Channel(int socket) : input_(fdopen(socket, "r")) {
-  if (!input_) throw Failure("cannot open the control connection: {}", rte_strerror(errno));
-  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-  set_option(socket, SOL_SOCKET, SO_SNDTIMEO, timeval{.tv_sec = kConnectPatience.count()});
-  set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, 30'000);
+int pending_error(int socket) {
+  int error = 0;
+  socklen_t size = sizeof error;
+  return getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size) == 0 ? error : errno;
 }
 
-Channel Channel::connect(const std::string& host, uint16_t port) {
-  const auto addresses = resolve(host, port);
-  const auto deadline = std::chrono::steady_clock::now() + kConnectPatience;
+std::string silence_of(std::string_view peer) {
+  return fmt::format("the {} does not answer: it is stopped or cut off, or needs more --patience", peer);
+}
+
+}  // namespace
+
+Channel::Channel(int socket, std::string_view peer, std::chrono::seconds patience)
+    : socket_(fdopen(socket, "r")), peer_(peer), patience_(patience) {
+  if (!socket_) throw Failure("cannot open the control connection: {}", rte_strerror(errno));
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+}
+
+std::unique_ptr<Channel> Channel::connect(const Options& options) {
+  const auto addresses = resolve(options.client, options.tcp_port);
+  const std::chrono::seconds patience(options.patience);
+  const auto deadline = std::chrono::steady_clock::now() + patience;
   int error = 0;
   do {
     for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
-      const int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-      if (fd < 0) continue;
-      Channel channel(fd);
-      if (::connect(fd, address->ai_addr, address->ai_addrlen) == 0) return channel;
+      const int fd = ::socket(address->ai_family, SOCK_STREAM | kSocketFlags, 0);
       error = errno;
+      if (fd < 0) continue;
+      auto channel = std::make_unique<Channel>(fd, "server", patience);
+      error = ::connect(fd, address->ai_addr, address->ai_addrlen) == 0 ? 0 : errno;
+      if (error == EINPROGRESS) error = channel->wait_for(POLLOUT) ? pending_error(fd) : ETIMEDOUT;
+      if (error != 0) continue;
+      channel->start_heartbeat();
+      return channel;
     }
-  } while (sleep_unless_interrupted(100ms) && std::chrono::steady_clock::now() < deadline);
-  throw Failure("cannot reach {:?} on TCP port {} ({}): start testrdma --server there", host, port,
-                rte_strerror(error));
+  } while (sleep_unless_interrupted(kWaitStep) && std::chrono::steady_clock::now() < deadline);
+  throw Failure("cannot reach {:?} on TCP port {} ({}): start testrdma --server there", options.client,
+                options.tcp_port, rte_strerror(error));
 }
 
-std::optional<Channel> Channel::accept(const std::string& address, uint16_t port) {
-  const auto own = resolve(address, port);
-  const int fd = socket(own->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  const Channel listener(fd);
+std::unique_ptr<Channel> Channel::accept(const Options& options) {
+  const auto own = resolve(options.listen, options.tcp_port);
+  const int fd = ::socket(own->ai_family, SOCK_STREAM | kSocketFlags, 0);
+  const Channel listener(fd, "client", {});
   set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
   if (bind(fd, own->ai_addr, own->ai_addrlen) != 0 || listen(fd, 1) != 0)
-    throw Failure("cannot listen on {:?}, TCP port {} ({}): change --listen or --tcp-port", address, port,
-                  rte_strerror(errno));
-  for (pollfd waiting{.fd = fd, .events = POLLIN}; !interrupted();)
-    if (poll(&waiting, 1, 100) == 1) return Channel(accept4(fd, nullptr, nullptr, SOCK_CLOEXEC));
-  return std::nullopt;
+    throw Failure("cannot listen on {:?}, TCP port {} ({}): change --listen or --tcp-port", options.listen,
+                  options.tcp_port, rte_strerror(errno));
+  fmt::print(stderr, "Waiting for a client on TCP port {}\n", options.tcp_port);
+  for (pollfd waiting{.fd = fd, .events = POLLIN}; !interrupted();) {
+    if (poll(&waiting, 1, kWaitStep.count()) != 1) continue;
+    auto channel = std::make_unique<Channel>(accept4(fd, nullptr, nullptr, kSocketFlags), "client",
+                                             std::chrono::seconds(options.patience));
+    channel->start_heartbeat();
+    return channel;
+  }
+  return nullptr;
+}
+
+void Channel::start_heartbeat() {
+  heartbeat_ = std::jthread([this](const std::stop_token& stop) {
+    std::condition_variable_any stopped;
+    for (std::unique_lock lock(writing_);
+         !stopped.wait_for(lock, stop, 2 * kWaitStep, [&] { return stop.stop_requested(); });)
+      send(socket(), " ", 1, MSG_NOSIGNAL);
+  });
 }
 
 Json Channel::ask(const Json& request) {
   write(request);
-  const std::optional<Json> reply = read();
-  if (!reply) throw Failure("the server has gone: see what it printed");
-  if (reply->contains("failure")) throw Failure("server: {}", reply->at("failure").get<std::string>());
-  return *reply;
+  Json reply = read();
+  if (reply.contains("failure")) throw Failure("server: {}", reply.at("failure").get<std::string>());
+  return reply;
 }
 
+void Channel::leave(const std::string& failure) { ask({{"do", "leave"}, {"error", failure}}); }
+
 void Channel::serve(const Ask& end) {
-  while (const std::optional<Json> request = read()) {
+  for (;;) {
+    const Json request = read();
+    if (request.contains("do") && request.at("do") == "leave") {
+      write(Json::object());
+      if (const std::string error = request.value("error", ""); !error.empty())
+        throw Failure("the client failed: {}", error);
+      return;
+    }
     Json reply;
     try {
-      reply = end(*request);
+      reply = end(request);
     } catch (const std::exception& error) {
       reply = {{"failure", error.what()}};
     }
@@ -90,22 +128,51 @@ void Channel::serve(const Ask& end) {
   }
 }
 
-void Channel::hang_up() { shutdown(fileno(input_.get()), SHUT_RDWR); }
+void Channel::hang_up() { shutdown(socket(), SHUT_RDWR); }
+
+// A late reply would be taken for that of the next request, so the connection is of no more use.
+void Channel::give_up(const std::string& cause) {
+  hang_up();
+  if (lost_.empty()) lost_ = cause;
+  throw Failure("{}", lost_);
+}
+
+// It counts steps, so that a pause of this process is not held against the other.
+bool Channel::wait_for(short events) const {
+  pollfd waiting{.fd = socket(), .events = events};
+  for (auto waited = 0ms; waited < (interrupted() ? kPatienceAfterSignal : patience_); waited += kWaitStep)
+    if (poll(&waiting, 1, kWaitStep.count()) == 1) return true;
+  return false;
+}
 
 // A failure shows in the read that follows.
 void Channel::write(const Json& value) {
   const std::string line = value.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
-  if (send(fileno(input_.get()), line.data(), line.size(), MSG_NOSIGNAL) != std::ssize(line)) hang_up();
+  const std::scoped_lock lock(writing_);
+  for (std::string_view rest = line; !rest.empty();) {
+    if (!wait_for(POLLOUT)) give_up(silence_of(peer_));
+    const ssize_t sent = send(socket(), rest.data(), rest.size(), MSG_NOSIGNAL);
+    if (sent < 0 && errno != EAGAIN) return hang_up();
+    rest.remove_prefix(static_cast<size_t>(std::max<ssize_t>(sent, 0)));
+  }
 }
 
-std::optional<Json> Channel::read() {
-  std::string line;
-  for (int byte = 0; (byte = getc(input_.get())) != '\n' && line.size() < kLongestLine;
-       line += static_cast<char>(byte))
-    if (byte == EOF) return std::nullopt;
-  Json value = Json::parse(line, nullptr, false);
-  if (value.is_discarded())
-    throw Failure("the other end of the control connection is not testrdma: check --tcp-port");
+Json Channel::read() {
+  size_t end = input_.find('\n');
+  while (end == input_.npos && input_.size() < kLongestLine) {
+    if (!lost_.empty() || !wait_for(POLLIN)) give_up(silence_of(peer_));
+    std::array<char, 4096> bytes{};
+    const ssize_t size = recv(socket(), bytes.data(), bytes.size(), 0);
+    if (size < 0 && errno == EAGAIN) continue;
+    if (size <= 0) give_up(fmt::format("the {} has gone: see what it printed", peer_));
+    input_.erase(0, input_.find_first_not_of(' '));
+    const size_t searched = input_.size();
+    end = input_.append(bytes.data(), static_cast<size_t>(size)).find('\n', searched);
+  }
+  Json value = Json::parse(input_.substr(0, end), nullptr, false);
+  if (end == input_.npos || !value.is_structured())
+    give_up("the other end of the control connection is not testrdma: check --tcp-port");
+  input_.erase(0, end + 1);
   return value;
 }
 

@@ -3,6 +3,8 @@
 #include <bit>
 #include <chrono>
 
+#include "interrupt.h"
+
 namespace testrdma {
 
 rdmapmd_cm* Connector::make_endpoint() {
@@ -39,7 +41,7 @@ void Connector::dial(const ibv_gid& peer, uint16_t port) {
 void Connector::finish() {
   const auto limit = std::chrono::steady_clock::now() + std::chrono::minutes(1);
   for (rdmapmd_cm_event event{}; connected_ < qps_.size(); rdmapmd_progress(group_)) {
-    if (std::chrono::steady_clock::now() > limit)
+    if (std::chrono::steady_clock::now() > limit || interrupted())
       throw Failure("only {} of {} QPs connect", connected_, qps_.size());
     if (rdmapmd_poll_cm_events(group_, &event, 1) == 0) continue;
     if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) {

@@ -72,7 +72,14 @@ Eal::Eal(std::vector<char*> arguments) {
   const std::string output = capture.end();
   const bool verbose = rte_log_can_log(RTE_LOGTYPE_EAL, RTE_LOG_INFO);
   if (status >= 0 || verbose) fmt::print(stderr, "{}", output);
-  if (status >= 0) return;
+  if (status >= 0) {
+    // EAL moves the words that are not its options to the end.
+    const auto taken = static_cast<size_t>(status) + 1;
+    if (taken >= arguments.size()) return;
+    rte_eal_cleanup();
+    throw Failure("{:?} is no option of EAL: testrdma's own come after --",
+                  std::string_view(arguments[taken]));
+  }
   throw Failure("EAL cannot start ({}): {}", output.substr(0, output.find('\n')), remedy_for(error));
 }
 

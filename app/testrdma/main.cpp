@@ -34,21 +34,41 @@ class Control {
 
   // `serving` ends when the client leaves.
   void watch(std::future<void>& serving) {
-    if (options_.interactive) return prompt();
+    if (options_.interactive) {
+      prompt();
+      if (serving.wait_for(0s) == std::future_status::ready) serving.get();
+      return;
+    }
     while (serving.wait_for(1s) == std::future_status::timeout && !interrupted()) {
       try {
         show_progress();
       } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): the client has made no connections yet
       }
     }
-    if (!interrupted()) serving.get();
-    conclude();
+    try {
+      if (!interrupted()) serving.get();
+    } catch (const Failure& failure) {
+      if (!has_connections()) throw;
+      client_failure_ = failure.what();
+    }
+    if (has_connections()) conclude();
   }
 
  private:
+  // Of a server, whose client makes them.
+  bool has_connections() {
+    try {
+      return !session_.summary().empty();
+    } catch (const Failure&) {
+      return false;
+    }
+  }
+
   Json summary() {
     Json summary = session_.summary();
     if (tap_.dropped() != 0) summary["drops"]["injected_loss"] = tap_.dropped();
+    if (!client_failure_.empty() && summary.at("errors") == 0)
+      summary.update({{"errors", 1}, {"error", client_failure_}});
     return summary;
   }
 
@@ -78,7 +98,13 @@ class Control {
   Tap& tap_;
   Session session_;
   RateTable table_;
+  std::string client_failure_;
 };
+
+void refuse_unused_timeout(const Options& options, const End& client) {
+  if (options.timeout_given && client.adapter().info.transport == IBV_TRANSPORT_IWARP)
+    throw Failure("iWARP has TCP's timers, and no ACK timeout: leave out --timeout");
+}
 
 void run_pair(const Options& options) {
   std::vector<std::string> devices = options.devices;
@@ -86,6 +112,7 @@ void run_pair(const Options& options) {
   End client(devices[0], Traffic::Role::client);
   End server =
       devices.size() == 1 ? End(client, Traffic::Role::server) : End(devices[1], Traffic::Role::server);
+  refuse_unused_timeout(options, client);
   Tap tap(options);
   run_on_lcores(std::array{&client, &server},
                 [&] { Control(options, tap, {client.way(), server.way()}).drive(); });
@@ -93,10 +120,21 @@ void run_pair(const Options& options) {
 
 void run_client(const Options& options) {
   End client(options.devices[0], Traffic::Role::client);
+  refuse_unused_timeout(options, client);
   Tap tap(options);
   run_on_lcores(std::array{&client}, [&] {
-    Channel server = Channel::connect(options.client, options.tcp_port);
-    Control(options, tap, {client.way(), [&](const Json& request) { return server.ask(request); }}).drive();
+    const std::unique_ptr<Channel> server = Channel::connect(options);
+    try {
+      Control(options, tap, {client.way(), [&](const Json& request) { return server->ask(request); }})
+          .drive();
+    } catch (const std::exception& error) {
+      try {
+        server->leave(error.what());
+      } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): the first failure is the one to report
+      }
+      throw;
+    }
+    server->leave();
   });
 }
 
@@ -104,13 +142,19 @@ void run_server(const Options& options) {
   End server(options.devices[0], Traffic::Role::server);
   Tap tap(options);
   run_on_lcores(std::array{&server}, [&] {
-    fmt::print(stderr, "Waiting for a client on TCP port {}\n", options.tcp_port);
-    std::optional<Channel> client = Channel::accept(options.listen, options.tcp_port);
+    const std::unique_ptr<Channel> client = Channel::accept(options);
     if (!client) return;
     auto serving = std::async(std::launch::async, [&] { client->serve(server.way()); });
-    const Owned<Channel, [](Channel* channel) { channel->hang_up(); }> hang_up_at_exit(&*client);
+    const Owned<Channel, [](Channel* channel) { channel->hang_up(); }> hang_up_at_exit(client.get());
     Control(options, tap, {nullptr, server.way()}).watch(serving);
   });
+}
+
+void run(const Options& options) {
+  if (options.list) return list_devices(options.json);
+  const Eal eal(options.eal);
+  catch_interrupts(options.patience);
+  (options.pair ? run_pair : options.server ? run_server : run_client)(options);
 }
 
 }  // namespace
@@ -118,12 +162,8 @@ void run_server(const Options& options) {
 
 int main(int argc, char** argv) try {
   using namespace testrdma;
-  const std::optional<Options> options = Options::parse({argv, static_cast<size_t>(argc)});
-  if (!options) return EXIT_SUCCESS;
-  if (options->list) return list_devices(options->json), EXIT_SUCCESS;
-  const Eal eal(options->eal);
-  catch_interrupts();
-  (options->pair ? run_pair : options->server ? run_server : run_client)(*options);
+  if (const std::optional<Options> options = Options::parse({argv, static_cast<size_t>(argc)})) run(*options);
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw Failure("cannot write all of the output");
   return EXIT_SUCCESS;
 } catch (const std::exception& error) {
   std::fflush(stdout);

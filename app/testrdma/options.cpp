@@ -25,6 +25,9 @@ void declare(CLI::App& app, Options& options) {
   app.add_option("--listen", options.listen, "The server's address for the control connection")
       ->capture_default_str();
   app.add_option("--tcp-port", options.tcp_port, "The port of the control connection")->capture_default_str();
+  app.add_option("--patience", options.patience,
+                 "Seconds to wait for a silent peer, or to finish after a signal")
+      ->capture_default_str();
 
   Workload& workload = options.workload;
   app.option_defaults()->group("Traffic")->always_capture_default()->take_last();
@@ -48,6 +51,26 @@ void declare(CLI::App& app, Options& options) {
 
 bool is_card(const std::string& devargs) { return devargs.find(':') < devargs.find(','); }
 
+// Nothing is accepted that the chosen end would not use.
+void refuse_unused(const CLI::App& app, const Options& options) {
+  for (const CLI::Option* option :
+       app.get_options([](const CLI::Option* each) { return each->count() != 0; })) {
+    const std::string name = option->get_name();
+    const auto refuse_if = [&name](bool unused, std::string_view reason) {
+      if (unused) throw Failure("{} {}", name, reason);
+    };
+    refuse_if(std::ranges::count(option->results(), "") != 0, "is empty: give it a value");
+    refuse_if(options.list && name != "--list" && name != "--json", "has no use with --list: leave it out");
+    refuse_if(options.server && option->get_group() == "Traffic" && name != "--loss",
+              "is for the client, which chooses the traffic: give it there");
+    refuse_if(name == "--listen" && !options.server, "is for --server: leave it out");
+    refuse_if(name == "--tcp-port" && options.pair, "is for --server and --client: leave it out");
+    refuse_if(name == "--seconds" && options.interactive,
+              "has no use at the prompt: use start, sleep and stop");
+  }
+  if (options.list && options.eal.size() > 1) throw Failure("--list starts no EAL: leave out its options");
+}
+
 void validate(const Options& options) {
   if (!options.pair && !options.server && options.client.empty())
     throw Failure("no end is chosen: give --pair, --server or --client HOST");
@@ -58,6 +81,9 @@ void validate(const Options& options) {
   constexpr double kYear = 365 * 86400;
   if (std::isnan(options.seconds) || options.seconds <= 0 || options.seconds > kYear)
     throw Failure("seconds is {}: give more than 0, and at most {}", options.seconds, kYear);
+  if (options.patience == 0 || options.patience > kYear)
+    throw Failure("patience is {}: give 1 to {}", options.patience, kYear);
+  if (options.tcp_port == 0) throw Failure("tcp-port is 0: give 1 to {}", UINT16_MAX);
   if (std::isnan(options.loss) || options.loss < 0 || options.loss > 1)
     throw Failure("loss is {}: give a share from 0 to 1", options.loss);
   options.workload.validate();
@@ -71,7 +97,7 @@ std::optional<Options> Options::parse(std::span<char*> arguments) {
   declare(app, options);
   const auto separator = std::ranges::find(arguments, std::string_view("--"));
   const bool separated = separator != arguments.end();
-  options.eal.assign(arguments.begin(), separator);
+  options.eal.assign(arguments.begin(), separated ? separator : arguments.begin() + 1);
   const std::span own = separated ? std::span(separator, arguments.end()) : arguments;
   try {
     app.parse(static_cast<int>(own.size()), own.data());
@@ -79,13 +105,16 @@ std::optional<Options> Options::parse(std::span<char*> arguments) {
     app.exit(request);
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
-    if (separated) throw Failure("{}: see testrdma --help", error.what());
+    if (separated || app.count("--list") != 0) throw Failure("{}: see testrdma --help", error.what());
   }
-  if (options.list) return options;
-  if (!separated)
+  if (!separated && !options.list)
     throw Failure("there is no --: give EAL's options, then --, then testrdma's (see testrdma --help)");
-  if (options.loss > 0 && app.count("--timeout") == 0) options.workload.timeout = kTimeoutUnderLoss;
   options.pair |= !options.devices.empty() && !options.server && options.client.empty();
+  refuse_unused(app, options);
+  if (options.list) return options;
+  options.timeout_given = app.count("--timeout") != 0;
+  options.workload.srq_size_given = app.count("--srq-size") != 0;
+  if (options.loss > 0 && !options.timeout_given) options.workload.timeout = kTimeoutUnderLoss;
   // EAL would offer a card to DPDK's own mlx4 driver, which needs the kernel's.
   static std::string no_pci = "--no-pci";
   if (!options.devices.empty() && std::ranges::all_of(options.devices, is_card))

@@ -17,7 +17,9 @@ struct Options {
   std::vector<std::string> devices;
   std::string listen = "0.0.0.0";
   uint16_t tcp_port = 18516;
+  unsigned patience = 10;  // in seconds
   Workload workload;
+  bool timeout_given = false;
   double seconds = 5;
   double loss = 0;
   std::string pcap;

@@ -2,10 +2,12 @@
 
 #include <editline/readline.h>
 #include <fmt/ranges.h>
+#include <poll.h>
+#include <rte_errno.h>
 #include <unistd.h>
 
 #include <charconv>
-#include <iostream>
+#include <iterator>
 #include <set>
 #include <sstream>
 
@@ -140,19 +142,38 @@ char* next_candidate(const char* prefix, int index) {
   return index < std::ssize(candidates) ? strdup(std::next(candidates.begin(), index)->c_str()) : nullptr;
 }
 
+int read_error = 0;  // libedit cannot pass an exception on
+
+// A signal ends the input.
+int next_byte(FILE* /*stream*/ = nullptr) {
+  for (pollfd input{.fd = STDIN_FILENO, .events = POLLIN}; !interrupted();) {
+    if (poll(&input, 1, kWaitStep.count()) != 1) continue;
+    uint8_t byte = 0;
+    const ssize_t size = read(STDIN_FILENO, &byte, 1);
+    if (size >= 0) return size == 0 ? EOF : byte;
+    if (errno != EAGAIN && errno != EINTR) return read_error = errno, EOF;
+  }
+  return EOF;
+}
+
 // Throws Failure if it is no file of commands at all.
 std::optional<std::string> read_from_file(unsigned number) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   constexpr size_t kLongestLine = 4096;
-  std::array<char, kLongestLine + 1> room{};
-  if (!std::cin.getline(room.data(), room.size()) && std::cin.eof()) return std::nullopt;
-  if (std::cin.fail()) throw Failure("line {}: it is longer than {} bytes", number, kLongestLine);
-  const std::string_view line(room.data(), static_cast<size_t>(std::cin.gcount() - (std::cin.eof() ? 0 : 1)));
+  std::string line;
+  int byte = 0;
+  while ((byte = next_byte()) != EOF && byte != '\n') {
+    if (line.size() == kLongestLine)
+      throw Failure("line {}: it is longer than {} bytes", number, kLongestLine);
+    line += static_cast<char>(byte);
+  }
+  if (read_error != 0) throw Failure("line {}: cannot read it: {}", number, rte_strerror(read_error));
+  if (byte == EOF && line.empty()) return std::nullopt;
   if (line.find('\0') != line.npos)
     throw Failure("line {}: it has a NUL byte: save the file as UTF-8", number);
   if (const size_t end = line.find('\r'); end != line.npos && line.find_first_not_of('\r', end) != line.npos)
     throw Failure("line {}: it has a carriage return in it: end each line with LF or CRLF", number);
-  return std::string(line.substr(line.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
+  return line.substr(line.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
 }
 
 std::optional<std::string> read_from_terminal() {
@@ -168,12 +189,13 @@ bool run_prompt(Session& session, const std::function<Json()>& summary) {
   Shell shell{session, summary};
   const bool terminal = isatty(STDIN_FILENO) != 0;
   rl_completion_entry_function = next_candidate;
+  rl_getc_function = next_byte;
   if (terminal) fmt::print("Type help for the commands. Tab completes them.\n");
   for (unsigned number = 1; !shell.done && !interrupted(); ++number) {
     std::fflush(stdout);
     const Words words = split((terminal ? read_from_terminal() : read_from_file(number)).value_or("quit"));
     try {
-      if (!words.empty()) execute(shell, words);
+      if (!words.empty() && !interrupted()) execute(shell, words);
     } catch (const Failure& failure) {
       std::fflush(stdout);
       fmt::print(stderr, "{}{}\n", terminal ? "" : fmt::format("testrdma: line {}: ", number),

@@ -6,16 +6,6 @@
 #include <algorithm>
 
 namespace testrdma {
-namespace {
-
-// Where each receive has a buffer of its own, large messages get fewer receives.
-uint32_t srq_size_for(const Workload& workload) {
-  constexpr uint32_t kReceiveMemory = 64U << 20;
-  if (!workload.verify && !workload.mempool) return workload.srq_size;
-  return std::clamp(kReceiveMemory / std::max(workload.size, 1U), 1U, workload.srq_size);
-}
-
-}  // namespace
 
 SharedDevice open_device(const std::string& devargs) {
   SharedDevice device{check(rdmapmd_open(devargs.c_str())), rdmapmd_close};
@@ -58,7 +48,7 @@ void bring_up(rdmapmd_qp* qp, ibv_qp_attr attr) {
 Queues::Queues(const Adapter& adapter, const Workload& workload, bool is_server)
     : group_(adapter.group.get()),
       timeout_(static_cast<uint8_t>(workload.timeout)),
-      srq_size_(srq_size_for(workload)) {
+      srq_size_(workload.receives()) {
   if (workload.mempool) create_pool(adapter, workload);
   if (workload.xrc) xrcd_.reset(check(rdmapmd_open_xrcd(adapter.device.get(), -1, O_CREAT)));
   const uint32_t send_depth = std::max(32U, 1024 / workload.qps);

@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include "interrupt.h"
+
 namespace testrdma {
 namespace {
 
@@ -51,7 +53,7 @@ void Session::stop() {
   client_({{"do", "stop"}});
   uint64_t frames = 0;
   for (auto last_change = std::chrono::steady_clock::now();
-       std::chrono::steady_clock::now() - last_change < patience;) {
+       std::chrono::steady_clock::now() - last_change < (interrupted() ? 2s : patience);) {
     std::this_thread::sleep_for(2ms);
     const Json ends = ask_all("counters");
     const uint64_t due = ends["client"]["sent"].get<uint64_t>() * (workload_.pingpong() ? 2 : 1);

@@ -18,21 +18,34 @@ bool is_ours(uint16_t port) {
 Tap::Tap(const Options& options) : path_(options.pcap), loss_(options.loss) {
   if (!path_.empty()) open_file();
   if (!file_ && loss_ == 0) return;
-  for (uint16_t port = 0; port < RTE_MAX_ETHPORTS; ++port) {
-    if (!is_ours(port)) continue;
-    Hook& hook = hooks_.emplace_back(Hook{*this, port, std::mt19937(port)});
-    hook.on_receive = rte_eth_add_rx_callback(port, 0, on_receive, &hook);
-    // In a pair, what one end sends the other receives.
-    if (file_ && !options.pair) hook.on_transmit = rte_eth_add_tx_callback(port, 0, on_transmit, &hook);
+  std::vector<uint16_t> ports;
+  for (uint16_t port = 0; port < RTE_MAX_ETHPORTS; ++port)
+    if (is_ours(port)) ports.push_back(port);
+  if (ports.empty()) throw Failure("--loss and --pcap need the software adapter on a DPDK port");
+  if (options.pair && options.devices.size() == 1)
+    throw Failure("--loss and --pcap need two devices, since the QPs of one do not use its port");
+  for (const uint16_t port : ports) {
+    rte_eth_dev_info info{};
+    if (rte_eth_dev_info_get(port, &info) != 0) throw Failure("cannot query port {}", port);
+    // With two ports, what one sends the other receives.
+    for (uint16_t queue = 0; queue < info.nb_rx_queues; ++queue)
+      hooks_.emplace_back(*this, port, queue, file_ && ports.size() == 1);
   }
-  if (hooks_.empty()) throw Failure("--loss and --pcap need the software adapter on a DPDK port");
 }
 
-Tap::~Tap() {
-  for (const Hook& hook : hooks_) {
-    rte_eth_remove_rx_callback(hook.port, 0, hook.on_receive);
-    if (hook.on_transmit != nullptr) rte_eth_remove_tx_callback(hook.port, 0, hook.on_transmit);
-  }
+Tap::Hook::Hook(Tap& owner, uint16_t port_id, uint16_t queue_id, bool with_transmit)
+    : tap(owner), port(port_id), queue(queue_id), random(port_id) {
+  receiving = rte_eth_add_rx_callback(port, queue, on_receive, this);
+  if (receiving != nullptr && with_transmit)
+    transmitting = rte_eth_add_tx_callback(port, queue, on_transmit, this);
+  if (receiving != nullptr && (transmitting != nullptr || !with_transmit)) return;
+  if (receiving != nullptr) rte_eth_remove_rx_callback(port, queue, receiving);
+  throw Failure("cannot watch the frames of port {}: {}", port, rte_strerror(rte_errno));
+}
+
+Tap::Hook::~Hook() {
+  rte_eth_remove_rx_callback(port, queue, receiving);
+  if (transmitting != nullptr) rte_eth_remove_tx_callback(port, queue, transmitting);
 }
 
 void Tap::open_file() {

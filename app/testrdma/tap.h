@@ -18,7 +18,6 @@ class Tap {
   explicit Tap(const Options& options);
   Tap(const Tap&) = delete;
   Tap& operator=(const Tap&) = delete;
-  ~Tap();
 
   [[nodiscard]] uint64_t dropped() const { return dropped_; }
   // Throws if the file is incomplete.
@@ -26,11 +25,16 @@ class Tap {
 
  private:
   struct Hook {
+    Hook(Tap& owner, uint16_t port_id, uint16_t queue_id, bool with_transmit);
+    Hook(const Hook&) = delete;
+    Hook& operator=(const Hook&) = delete;
+    ~Hook();
+
     Tap& tap;
-    uint16_t port;
+    uint16_t port, queue;
     std::mt19937 random;
-    const rte_eth_rxtx_callback* on_receive = nullptr;
-    const rte_eth_rxtx_callback* on_transmit = nullptr;
+    const rte_eth_rxtx_callback* receiving = nullptr;
+    const rte_eth_rxtx_callback* transmitting = nullptr;
   };
 
   static uint16_t on_receive(uint16_t port, uint16_t queue, rte_mbuf** mbufs, uint16_t count, uint16_t room,

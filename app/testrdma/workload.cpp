@@ -15,6 +15,12 @@ void require_range(std::string_view name, uint32_t value, uint32_t least, uint32
 
 }  // namespace
 
+uint32_t Workload::receives() const {
+  constexpr uint32_t kReceiveMemory = 64U << 20;
+  if (srq_size_given || (!verify && !mempool)) return srq_size;
+  return std::clamp(kReceiveMemory / std::max(size, 1U), 1U, srq_size);
+}
+
 void Workload::validate() const {
   if (mode != "stream" && mode != "pingpong") throw Failure("mode is {:?}: give stream or pingpong", mode);
   require_range("size", size, 0, 1U << 31);
@@ -28,15 +34,15 @@ void Workload::validate() const {
 }
 
 void to_json(nlohmann::json& json, const Workload& workload) {
-  json = {{"mode", workload.mode},     {"size", workload.size},         {"qps", workload.qps},
-          {"burst", workload.burst},   {"srq_size", workload.srq_size}, {"timeout", workload.timeout},
-          {"verify", workload.verify}, {"mempool", workload.mempool},   {"xrc", workload.xrc}};
+  json = {{"mode", workload.mode},     {"size", workload.size},           {"qps", workload.qps},
+          {"burst", workload.burst},   {"srq_size", workload.receives()}, {"timeout", workload.timeout},
+          {"verify", workload.verify}, {"mempool", workload.mempool},     {"xrc", workload.xrc}};
 }
 
 void from_json(const nlohmann::json& json, Workload& workload) {
-  workload = {json.at("mode"),   json.at("size"),     json.at("qps"),
-              json.at("burst"),  json.at("srq_size"), json.at("timeout"),
-              json.at("verify"), json.at("mempool"),  json.at("xrc")};
+  workload = {
+      json.at("mode"),    json.at("size"),   json.at("qps"),     json.at("burst"), json.at("srq_size"),
+      json.at("timeout"), json.at("verify"), json.at("mempool"), json.at("xrc"),   true};
   workload.validate();
 }
 

@@ -17,7 +17,10 @@ struct Workload {
   bool verify = false;
   bool mempool = false;
   bool xrc = false;
+  bool srq_size_given = false;
 
+  // Where each receive has a buffer of its own, large messages get fewer than the default.
+  [[nodiscard]] uint32_t receives() const;
   [[nodiscard]] bool pingpong() const { return mode == "pingpong"; }
   // Throws, with the cause and the remedy.
   void validate() const;

@@ -32,7 +32,12 @@ then a summary. *--help* gives the defaults, and *--version* the version.
 *--listen* _ADDRESS_, *--tcp-port* _PORT_
 	Where the server waits for that connection.
 
+*--patience* _SECONDS_
+	How long to wait for a peer that is missing, stopped or cut off, and for the run to finish after a signal.
+
 # TRAFFIC
+
+The server takes only *--loss* of these.
 
 *--mode* *stream*|*pingpong*
 	Send as fast as possible, or one message to and fro.
@@ -41,7 +46,8 @@ then a summary. *--help* gives the defaults, and *--version* the version.
 	The size of a message, the number of connections, and the length of the run.
 
 *--burst* _N_, *--srq-size* _N_, *--mempool*
-	Messages posted at a time, the SRQ's size, and feeding it from a mempool.
+	Messages posted at a time, the SRQ's size, and feeding it from a mempool. With *--verify* or *--mempool*,
+	the default size shrinks so that the receives fit in 64 MiB.
 
 *--xrc*
 	Use XRC in place of RC.
@@ -68,7 +74,8 @@ then a summary. *--help* gives the defaults, and *--version* the version.
 
 # EXIT STATUS
 
-1 after any error, with one line that names the cause. Otherwise 0.
+1 after any error, with one line that names the cause. A server also exits with 1 when its client fails or does not
+finish. Otherwise 0, also when SIGINT or SIGTERM ends the run early.
 
 # EXAMPLE
 

@@ -10,6 +10,13 @@ setup() {
   cd "$BATS_TEST_TMPDIR" || return
 }
 
+teardown() {
+  local pid
+  for pid in ${server:-} ${client:-}; do
+    if jobs -p | grep -qx "$pid"; then kill -KILL "$pid" || true; fi
+  done
+}
+
 pair() { testrdma -l 0-1 "${eal[@]}" -- --pair "$@"; }
 
 # usage: holds JQ-CONDITION OPTION...
@@ -83,6 +90,148 @@ refuses() {
   jq -se '.[0].messages > 0 and .[0].messages == .[1].messages and all(.errors == 0)' server.json client.json
 }
 
+# usage: start_end LCORE NAME OPTION...   in the background, on shared memory, with its output in NAME.out and NAME.err
+start_end() {
+  testrdma -l "$1" "${eal[@]}" -- --device "shm,name=ends$$" --tcp-port $((20000 + $$ % 10000)) "${@:3}" \
+    >"$2.out" 2>"$2.err" <&0 3>&- &
+}
+start_server() {
+  start_end 0 server --server --listen 127.0.0.1 "$@"
+  server=$!
+  await Waiting server.err
+}
+start_client() {
+  start_end 1 client --client 127.0.0.1 "$@"
+  client=$!
+}
+# The run then goes on for as long as the test likes.
+start_streaming_client() {
+  mkfifo commands
+  exec 5<>commands
+  start_client -i "$@" <commands
+  printf 'start\nshow stats\n' >&5
+  await received client.out
+}
+
+# usage: await TEXT FILE
+await() {
+  local deadline=$((SECONDS + 60))
+  until grep -qs "$1" "$2"; do ((SECONDS < deadline)) && sleep 0.02 || return; done
+}
+
+# usage: ends PID STATUS
+ends() {
+  local status=0
+  timeout 30 tail -s 0.02 --pid "$1" -f /dev/null
+  wait "$1" || status=$?
+  tail ./*.err
+  ((status == $2))
+}
+
+@test "a client gives up on a server that is stopped" {
+  start_server
+  kill -STOP "$server"
+  start_client --patience 1
+  ends "$client" 1
+  grep 'the server does not answer' client.err
+}
+
+@test "SIGTERM ends a client whose server is stopped in a run" {
+  start_server
+  start_streaming_client --patience 1000
+  kill -STOP "$server"
+  kill -TERM "$client"
+  ends "$client" 1
+  grep 'the server does not answer' client.err
+  kill -CONT "$server"
+  ends "$server" 1
+}
+
+@test "a server fails when its client is killed, and still gives its summary" {
+  start_server --json
+  start_streaming_client
+  kill -KILL "$client"
+  ends "$server" 1
+  jq -e '.errors > 0 and (.error | test("the client has gone"))' server.out
+}
+
+@test "a server waits for a client that is idle, but not for one that is stopped" {
+  start_server --patience 2
+  start_streaming_client
+  sleep 2.5
+  kill -0 "$server"
+  kill -STOP "$client"
+  ends "$server" 1
+  grep 'the client does not answer' server.err
+}
+
+@test "a server fails when its client does, with the client's reason" {
+  start_server
+  start_client --size 2000000000
+  ends "$client" 1
+  ends "$server" 1
+  grep 'the client failed: no memory' server.err
+}
+
+@test "SIGTERM at the prompt ends the run with its summary, and both ends succeed" {
+  start_server
+  start_streaming_client
+  kill -TERM "$client"
+  ends "$client" 0
+  ends "$server" 0
+  [[ $(grep -c '^errors  *0' client.out) == 2 ]]
+}
+
+@test "SIGTERM ends a process that is stuck on a pipe" {
+  mkfifo unread
+  testrdma -l 0-1 "${eal[@]}" -- --pair --pcap unread --patience 1 2>client.err 3>&- &
+  client=$!
+  await 'SigCgt.*[4-7c-f]...$' "/proc/$client/status" # the handler of SIGTERM is there
+  kill -TERM "$client"
+  ends "$client" 1
+  grep 'could not finish in time' client.err
+}
+
+@test "SIGTERM ends a wait for frames that are lost" {
+  mkfifo commands
+  exec 5<>commands
+  testrdma -l 0-1 "${eal[@]}" -- --pair --loss 1 --timeout 31 -i <commands >client.out 2>client.err 3>&- &
+  client=$!
+  printf 'start\nsleep 100\nshow stats\nstop\n' >&5
+  await received client.out
+  kill -TERM "$client"
+  ends "$client" 1
+  grep 'were sent, and 0 arrived' client.err
+}
+
+@test "an option that would have no effect is refused" {
+  local option
+  for option in --mode=stream --size=1 --qps=2 --burst=1 --srq-size=1 --timeout=1 --seconds=1 --verify --mempool --xrc; do
+    refuses "${option%=*} is for the client" testrdma "${eal[@]}" -- --server --device shm "$option"
+  done
+  refuses '--listen is for --server' testrdma "${eal[@]}" -- --client 127.0.0.1 --device shm --listen 127.0.0.1
+  refuses '--tcp-port is for --server and --client' pair --tcp-port 1
+  refuses '--seconds has no use at the prompt' pair -i --seconds 1
+  refuses '--pcap is empty' pair --pcap ''
+  refuses '--qps has no use with --list' testrdma --list --qps 2
+  refuses '--colour' testrdma --list --colour
+  refuses 'starts no EAL' testrdma -l 0 -- --list
+  refuses '"stray" is no option of EAL' testrdma -l 0-1 stray "${eal[@]}" -- --pair
+  refuses 'need two devices' testrdma -l 0-1 "${eal[@]}" --vdev net_ring0 -- --loss 0.1 \
+    --device roce,port=0,groups=2,ip=192.0.2.1/24
+}
+
+@test "the SRQ has the size that was given, and the summary says how many receives were chosen" {
+  holds '.srq_size == 64' --size 1048576 --verify --seconds 0.05
+  run -0 pair -i --size 1048576 --verify --srq-size 80 <<<'show srq'
+  grep -E '^ +max_wr +80$' <<<"$output"
+}
+
+@test "output that cannot be written, and input that cannot be read, are errors" {
+  refuses 'cannot write' bash -c 'testrdma --list --json >/dev/full'
+  refuses 'line 1: cannot read it' pair -i </
+}
+
 @test "the prompt runs every command" {
   run -0 pair -i <<<'help
 set mode pingpong
@@ -138,7 +287,7 @@ quit'
   refuses 'no DPDK port "0"' testrdma -l 0 "${eal[@]}" -- --server --device roce,port=0,ip=192.0.2.1/24
   refuses '-l 0-1' testrdma -l 0 "${eal[@]}" -- --pair
   refuses 'start testrdma --server' testrdma -l 0 "${eal[@]}" --vdev net_ring0 -- --client 127.0.0.1 --tcp-port 1 \
-    --device roce,port=0,ip=192.0.2.1/24
+    --patience 1 --device roce,port=0,ip=192.0.2.1/24
 }
 
 @test "too little memory gets one line" {
