@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "rdmadev/driver.h"
+#include "support/cancellation.h"
 
 namespace rdmapmd {
 
@@ -17,6 +18,7 @@ int report_current_exception() noexcept;
 
 template <class Call>
 int status_of(Call call) noexcept {
+  const NoCancellation uncancellable;
   try {
     const Result<> result = call();
     return result ? 0 : report(result.error().code, result.error().message);
@@ -120,12 +122,6 @@ Result<> copy_out(Struct answer, Struct* wanted) {
   std::memset(wanted, 0, answer.size);
   std::memcpy(wanted, &answer, std::min(answer.size, sizeof answer));
   return {};
-}
-
-template <class Options>
-Result<> require_known_fields(const Options* options) {
-  RDMAPMD_TRY(copy_in(options));
-  return require_range("size", options->size, sizeof(Options), INT64_MAX);
 }
 
 }  // namespace rdmapmd
