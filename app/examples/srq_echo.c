@@ -19,6 +19,13 @@ static void check(int ok) {
   if (!ok) rte_exit(EXIT_FAILURE, "%s\n", rdmapmd_error());
 }
 
+static uint32_t qp_number_in(const char* text) {
+  char* end = NULL;
+  const unsigned long number = strtoul(text, &end, 0);
+  if (end == text || *end != 0 || number >= 1U << 24) rte_exit(EXIT_FAILURE, "%s is not a QP number\n", text);
+  return (uint32_t)number;
+}
+
 static void connect_qp(struct rdmapmd_qp* qp, union ibv_gid peer, uint32_t peer_qp) {
   struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT,
                              .port_num = 1,
@@ -87,7 +94,7 @@ int main(int argc, char** argv) {
                                    .cap = {kBuffers, .max_send_sge = 1}};
     qps[i] = rdmapmd_create_qp(group, &init);
     check(qps[i] != NULL);
-    connect_qp(qps[i], peer, (uint32_t)strtoul(argv[3 + i], NULL, 0));
+    connect_qp(qps[i], peer, qp_number_in(argv[3 + i]));
     printf("QP %u\n", rdmapmd_qp_num(qps[i]));
   }
   fflush(stdout);
@@ -96,10 +103,15 @@ int main(int argc, char** argv) {
     struct ibv_wc done[kBurst];
     const uint16_t polled = rdmapmd_poll_cq(cq, done, kBurst);
     for (const struct ibv_wc* wc = done; wc != done + polled; ++wc) {
+      if (wc->status != IBV_WC_SUCCESS)
+        fprintf(stderr, "QP %u: a request ended with status %d\n", wc->qp_num, wc->status);
       if (wc->status == IBV_WC_SUCCESS && wc->opcode == IBV_WC_RECV)
         echo(qps, wc, mr->lkey);
       else
         receive_into(srq, wc->wr_id, mr->lkey);
     }
+    struct rdmapmd_event event;
+    if (polled == 0 && rdmapmd_poll_events(group, &event, 1) == 1 && event.type == IBV_EVENT_DEVICE_FATAL)
+      rte_exit(EXIT_FAILURE, "the adapter has failed\n");
   }
 }

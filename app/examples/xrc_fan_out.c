@@ -62,7 +62,8 @@ static int work(int file, int numbers) {
   struct rdmapmd_srq* srq = rdmapmd_create_srq(self.group, &init);
   uint32_t number = 0;
   check(!rdmapmd_get_srq_num(srq, &number));
-  rdmapmd_post_srq_recv(srq, &(struct ibv_recv_wr){.sg_list = &self.sge, .num_sge = 1}, 1);
+  if (rdmapmd_post_srq_recv(srq, &(struct ibv_recv_wr){.sg_list = &self.sge, .num_sge = 1}, 1) != 1)
+    errx(EXIT_FAILURE, "a receive is refused");
   if (write(numbers, &number, sizeof number) < 0) err(EXIT_FAILURE, "write");
   complete(&self);
   printf("process %d got: %s\n", getpid(), text);
@@ -113,7 +114,7 @@ int main(void) {
   struct ibv_send_wr wr = {.sg_list = &self.sge, .num_sge = 1, .opcode = IBV_WR_SEND};
   for (int i = 0; i < kWorkers && read(numbers[0], &wr.qp_type.xrc.remote_srqn, sizeof(uint32_t)) > 0; ++i) {
     snprintf(text, sizeof text, "message %d", i);
-    rdmapmd_post_send(initiator, &wr, 1, 0);
+    if (rdmapmd_post_send(initiator, &wr, 1, 0) != 1) errx(EXIT_FAILURE, "a send is refused");
     complete(&self);
   }
   int failed = 0;

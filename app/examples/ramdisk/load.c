@@ -57,7 +57,8 @@ static void post(struct queue* queue, const struct ibv_send_wr* wr) {
 
 static void await_response(struct queue* queue, uint64_t index) {
   struct ibv_sge sge = {(uintptr_t)&queue->responses[index], sizeof(struct response), queue->mr->lkey};
-  rdmapmd_post_recv(queue->qp, &(struct ibv_recv_wr){index, NULL, &sge, 1}, 1);
+  if (rdmapmd_post_recv(queue->qp, &(struct ibv_recv_wr){index, NULL, &sge, 1}, 1) != 1)
+    die("a receive is refused");
 }
 
 /* The target gets a key for this command's bytes alone, which its response takes back. */
@@ -138,7 +139,7 @@ static void begin(struct queue* queue, const struct rdmapmd_cm_event* event) {
     const uint64_t part = queue->index * kDepth + i;
     slot->first = slot->written = slot->read = (uint32_t)(blocks * part / parts);
     slot->end = (uint32_t)(blocks * (part + 1) / parts);
-    slot->random_left = (uint32_t)(random_commands / parts);
+    slot->random_left = (uint32_t)(random_commands * (part + 1) / parts - random_commands * part / parts);
     slot->seeds = calloc(slot->end - slot->first + 1, sizeof *slot->seeds);
     if (slot->seeds == NULL) die("there is no memory for a disk of that size");
     await_response(queue, i);
@@ -161,6 +162,7 @@ static unsigned take_cm_event(struct rdmapmd_group* group) {
   struct rdmapmd_cm_event event;
   if (rdmapmd_poll_cm_events(group, &event, 1) == 0 || event.type == RDMA_CM_EVENT_TIMEWAIT_EXIT) return 0;
   struct queue* queue = event.context;
+  if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) die("the adapter was removed");
   if (event.type == RDMA_CM_EVENT_ESTABLISHED)
     begin(queue, &event);
   else if (queue->state == kLeaving)

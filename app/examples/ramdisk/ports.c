@@ -39,6 +39,7 @@ static void forward(struct port_queue* queue, uint16_t to, struct rte_mbuf** fra
   const uint16_t sent = to < ports && count != 0 ? rte_eth_tx_burst(to, queue->index, frames, count) : 0;
   rte_pktmbuf_free_bulk(frames + sent, count - sent);
   queue->forwarded += sent;
+  queue->dropped += (uint16_t)(count - sent);
 }
 
 unsigned receive_frames(struct port_queue* queue, struct rdmapmd_group* group) {

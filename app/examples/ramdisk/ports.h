@@ -11,7 +11,7 @@ struct port_queue {
   uint16_t index;
   uint16_t unsent;
   struct rte_mbuf* rdma_frames[kBurst];
-  uint64_t forwarded;
+  uint64_t forwarded, dropped;
 };
 
 void start_ports(uint16_t queues);

@@ -191,6 +191,7 @@ static void take_cm_event(struct worker* worker) {
   if (rdmapmd_poll_cm_events(worker->group, &event, 1) == 0 || event.type == RDMA_CM_EVENT_ESTABLISHED)
     return;
   const struct connection* connection = event.context;
+  if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) die("the adapter was removed");
   if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST)
     admit(worker, &event);
   else if (rdmapmd_cm_disconnect(event.cm) != 0) /* it was never connected */
@@ -232,9 +233,9 @@ static void close_worker(struct worker* worker) {
   check(!rdmapmd_destroy_srq(worker->srq) && !rdmapmd_destroy_cq(worker->cq) &&
         !rdmapmd_destroy_group(worker->group) && !rdmapmd_dereg_mr(worker->commands_mr));
   printf("lcore %u: %" PRIu64 " connections, %" PRIu64 " commands, %" PRIu64 " refills, %" PRIu64
-         " drained, %" PRIu64 " frames forwarded\n",
+         " drained, %" PRIu64 " frames forwarded, %" PRIu64 " dropped\n",
          worker->port.index, worker->accepted, worker->served, worker->refills, worker->drained,
-         worker->port.forwarded);
+         worker->port.forwarded, worker->port.dropped);
 }
 
 static void stop(int signal __rte_unused) { stopping = 1; }
