@@ -89,6 +89,9 @@ Result<ibv_gid_entry> Device::query_gid(uint8_t /*number*/, uint32_t index) {
 std::vector<rdmapmd_xstat> Device::xstats() {
   std::vector<rdmapmd_xstat> all = sum_of(stats_of_slot);
   all.push_back({"rx_drop_port_full", medium->missed()});
+  const Medium::Errors errors = medium->errors();
+  all.push_back({"rx_drop_port_error", errors.rx});
+  all.push_back({"tx_drop_port_error", errors.tx});
   return all;
 }
 

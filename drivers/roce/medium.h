@@ -37,6 +37,11 @@ class Medium : Pinned {
   [[nodiscard]] Result<> require_present() const;
   // Frames that found no room before the driver saw them.
   [[nodiscard]] virtual uint64_t missed() const = 0;
+  // Frames that a NIC dropped as faulty.
+  struct Errors {
+    uint64_t rx, tx;
+  };
+  [[nodiscard]] virtual Errors errors() const { return {}; }
   [[nodiscard]] virtual bool owns(const wire::Address& ip) const = 0;
   [[nodiscard]] virtual Result<cm::Path> path_to(const wire::Address& ip) const = 0;
   [[nodiscard]] virtual Result<> check(const ibv_ah_attr& attributes) const = 0;

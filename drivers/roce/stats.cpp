@@ -22,7 +22,8 @@ constexpr std::array kLinkNames{"rx_frames",
                                 "srq_pool_empty",
                                 "rx_drop_broken_ring",
                                 "tx_attached",
-                                "tx_padding"};
+                                "tx_padding",
+                                "tx_drop_memory_fault"};
 
 constexpr std::array kTransportNames{
     "tx_retransmits",         "tx_ack_probes",    "tx_rnr_naks",       "tx_sequence_naks",

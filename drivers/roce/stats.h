@@ -30,6 +30,7 @@ enum class LinkStat : uint8_t {
   rx_drop_broken_ring,
   tx_attached,
   tx_padding,
+  tx_drop_memory_fault,
   count,
 };
 

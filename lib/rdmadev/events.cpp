@@ -18,7 +18,12 @@ size_t EventQueue::poll(std::span<rdmapmd_event> events) {
 
 void EventSource::raise(ibv_event_type type) {
   const auto code = static_cast<uint8_t>(type);
-  if (count_ >= kRepeatLimit && std::ranges::count(std::span(types_).first(count_), code) != 0) return;
+  const auto waiting = std::span(types_).first(count_);
+  if (const auto repeat = std::ranges::find(waiting, code);
+      count_ >= kRepeatLimit && repeat != waiting.end()) {
+    std::shift_left(repeat, waiting.end(), 1);
+    --count_;
+  }
   types_[count_++] = code;
   queue_.sources_.push_back(*this);
 }

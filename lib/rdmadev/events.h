@@ -30,7 +30,8 @@ class EventSource : public Link<EventSource> {
 
  private:
   friend class EventQueue;
-  // Past this many, an event that is waiting already is not queued again. The array has room for 9 kinds.
+  // Past this many, an event replaces the oldest of its kind, so the last one always shows the present state.
+  // The array has room for 9 kinds.
   static constexpr uint8_t kRepeatLimit = 7;
 
   EventQueue& queue_;

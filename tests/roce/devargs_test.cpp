@@ -45,6 +45,7 @@ TEST_F(Devargs, ThatAreWrongGetOneLineWithTheCause) {
   expect_refusal(good + ",pool=none", ENOENT, "no mempool \"none\"");
   expect_refusal(good + ",pool=cable_a,mtu=9000", EINVAL, "data room of");
   expect_refusal(good + ",pool=cable_a,owner=app", EINVAL, "leave out pool=");
+  expect_refusal(good + ",rss=0,owner=app", EINVAL, "leave out rss=");
   expect_refusal(good + ",zero_copy=1,mtu=1500", EINVAL, "needs an MTU of");
   expect_refusal(good + ",icrc=none", EINVAL, "isal");
   expect_refusal(good + ",colour=red", EINVAL, "unknown devarg \"colour\"");

@@ -1,6 +1,8 @@
 // Neighbours, routes, the port, and what is put on the wire.
 #include <rte_ethdev.h>
 
+#include <thread>
+
 #include "roce.h"
 #include "wire/arp.h"
 
@@ -117,6 +119,16 @@ TEST_F(Network, TheLinksChangesAreEvents) {
   EXPECT_EQ(next_events(), Events{{IBV_EVENT_PORT_ERR}});
   ASSERT_EQ(rte_eth_dev_set_link_up(RingPort::id(Side::a)), 0);
   EXPECT_EQ(next_events(), Events{{IBV_EVENT_PORT_ACTIVE}});
+}
+
+TEST_F(Network, TheLastEventOfALinkThatFlapsUnheardIsItsState) {
+  for (int change = 0; change < 8; ++change) {
+    check((change % 2 == 0 ? rte_eth_dev_set_link_down : rte_eth_dev_set_link_up)(RingPort::id(Side::a)));
+    if (change != 0) std::this_thread::sleep_for(std::chrono::milliseconds(105));
+    rdmapmd_poll_events(a.group, nullptr, 0);
+  }
+  std::this_thread::sleep_for(std::chrono::milliseconds(105));
+  EXPECT_EQ(a.events().back(), Event{IBV_EVENT_PORT_ACTIVE});
 }
 
 TEST_F(Network, OneAckCoversABurst) {

@@ -1,4 +1,5 @@
 // A port that is unplugged, or that the application closes, under an open device.
+#include <dlfcn.h>
 #include <rte_dev.h>
 #include <rte_ethdev.h>
 #include <rte_malloc.h>
@@ -12,6 +13,18 @@
 extern "C" {
 rte_eth_dev* rte_eth_dev_allocated(const char* name);
 int rte_eth_dev_callback_process(rte_eth_dev* dev, rte_eth_event_type event, void* details);
+}
+
+// net_ring drops nothing. This adds what a NIC would count.
+namespace {
+uint64_t nic_drops = 0;
+}  // namespace
+
+int rte_eth_stats_get(uint16_t port_id, rte_eth_stats* stats) {
+  static const auto kReal = reinterpret_cast<decltype(&rte_eth_stats_get)>(dlsym(RTLD_NEXT, __func__));
+  const int status = kReal(port_id, stats);
+  stats->imissed = stats->ierrors = stats->oerrors = nic_drops;
+  return status;
 }
 
 namespace rdmapmd::test {
@@ -128,6 +141,23 @@ TEST_P(Removal, LeavesTheNextPortWithThatIdAlone) {
   EXPECT_EQ(next.port().state, IBV_PORT_ACTIVE);
   EXPECT_EQ(next.events(), Events());
   EXPECT_EQ(refusal(rdmapmd_open(port.devargs().c_str())), EBUSY);
+}
+
+TEST(NicDrops, CountFromTheOpeningAndOutlastAResetOfThePortsCountersAndItsRemoval) {
+  const Hotplugged port;
+  nic_drops = 100;
+  const Node node(port.devargs());
+  const auto expect_drops = [&node](uint64_t count) {
+    for (const char* name : {"rx_drop_port_full", "rx_drop_port_error", "tx_drop_port_error"})
+      EXPECT_EQ(node.xstat(name), count) << name;
+  };
+  nic_drops = 105;
+  expect_drops(5);
+  nic_drops = 2;
+  expect_drops(7);
+  Hotplugged::unplug();
+  nic_drops = 0;
+  expect_drops(7);
 }
 
 TEST(RemovalInterrupt, WaitsForABurstOnAnotherThreadAndIsFollowedByNone) {

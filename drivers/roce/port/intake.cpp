@@ -48,11 +48,14 @@ Intake::Intake(const Port& port, uint16_t slot, const Settings& settings, Counte
       slot_(slot),
       vlan_(static_cast<uint16_t>(settings.vlan)),
       tap_(tap),
-      pool_(*port.lane(slot).frames),
-      inbox_(*port.lane(slot).inbox),
+      lane_(port.lane(slot)),
+      pool_(*lane_.frames),
+      inbox_(*lane_.inbox),
       stats_(stats) {
-  port.lane(slot).drain_inbox();
+  stats_.add(LinkStat::rx_drop_hand_over, lane_.drain_inbox());
 }
+
+Intake::~Intake() { stats_.add(LinkStat::rx_drop_hand_over, lane_.drain_inbox()); }
 
 void Intake::prefetch_start(Burst mbufs) {
   for (rte_mbuf* mbuf : mbufs.first(std::min(mbufs.size(), kAhead))) prefetch(mbuf);

@@ -16,6 +16,7 @@ class Intake : Pinned {
 
   Intake(const Port& port, uint16_t slot, const Settings& settings, Counters<LinkStat>& stats,
          const Tap& tap);
+  ~Intake();
 
   Burst from_queue(uint16_t queue) {
     const uint32_t count = ethdev_.rx_burst(slot_, queue, burst_.data(), config::kBurst);
@@ -55,6 +56,7 @@ class Intake : Pinned {
   const uint16_t slot_;
   const uint16_t vlan_;
   const Tap& tap_;
+  const Lane& lane_;
   rte_mempool& pool_;
   rte_ring& inbox_;
   Counters<LinkStat>& stats_;

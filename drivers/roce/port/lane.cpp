@@ -48,9 +48,11 @@ Lane::~Lane() {
   retire(pools_);
 }
 
-void Lane::drain_inbox() const {
-  void* mbuf = nullptr;
-  while (rte_ring_dequeue(inbox, &mbuf) == 0) rte_pktmbuf_free(static_cast<rte_mbuf*>(mbuf));
+uint32_t Lane::drain_inbox() const {
+  uint32_t count = 0;
+  for (void* mbuf = nullptr; rte_ring_dequeue(inbox, &mbuf) == 0; ++count)
+    rte_pktmbuf_free(static_cast<rte_mbuf*>(mbuf));
+  return count;
 }
 
 }  // namespace rdmapmd::roce

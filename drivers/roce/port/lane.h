@@ -27,7 +27,8 @@ class Lane : Pinned {
   static Result<std::unique_ptr<Lane>> create(const Sizes& sizes, int socket);
   ~Lane();
 
-  void drain_inbox() const;
+  // Returns how many frames it freed.
+  [[nodiscard]] uint32_t drain_inbox() const;
 
   rte_mempool* frames = nullptr;
   // For the parts of frames whose payload is attached. Null without zero_copy.

@@ -15,7 +15,11 @@ class PortMedium final : public FrameMedium {
   std::pmr::memory_resource& memory() override { return memory_; }
   [[nodiscard]] bool up() const override;
   [[nodiscard]] const std::atomic<bool>& removed() const override { return port->ethdev().removed(); }
-  [[nodiscard]] uint64_t missed() const override { return port->missed(); }
+  [[nodiscard]] uint64_t missed() const override { return port->drops().missed; }
+  [[nodiscard]] Errors errors() const override {
+    const Port::Drops drops = port->drops();
+    return {drops.rx_errors, drops.tx_errors};
+  }
   Made<rdmapmd::Group> create_group(Device& device) override;
 
   const Settings settings;

@@ -38,7 +38,7 @@ Port::~Port() {
     std::array<rte_mbuf*, config::kBurst> mbufs{};
     for (uint32_t left = running ? rx_descriptors_ / config::kBurst : 0; left != 0; --left)
       rte_pktmbuf_free_bulk(mbufs.data(), rte_eth_rx_burst(id_, queue, mbufs.data(), config::kBurst));
-    lane(queue).drain_inbox();
+    std::ignore = lane(queue).drain_inbox();
   }
   if (running) rte_eth_dev_stop(id_);
   // The owner is ethdev's own record, and a new port with this id has another.
@@ -160,8 +160,8 @@ Result<> Port::start(const Settings& settings) {
   }
   RDMAPMD_TRY(check(rte_eth_dev_start(id_), "start"));
   started_ = true;
-  std::ignore = missed();
-  missed_ = 0;
+  std::ignore = drops();
+  drops_ = {};
   // For neighbour discovery and multicast groups. A port that refuses has no such filter, or cannot have
   // them.
   std::ignore = rte_eth_allmulticast_enable(id_);
@@ -198,12 +198,14 @@ rte_eth_link Port::link() const {
 }
 
 // The port's own count starts again when the application resets it, and ends with the port.
-uint64_t Port::missed() {
-  if (rte_eth_stats stats{}; started_ && ethdev_.call(rte_eth_stats_get, &stats) == 0) {
-    const uint64_t now = stats.imissed + stats.rx_nombuf, before = std::exchange(missed_by_port_, now);
-    missed_ += now >= before ? now - before : now;
-  }
-  return missed_;
+Port::Drops Port::drops() {
+  rte_eth_stats stats{};
+  if (!started_ || ethdev_.call(rte_eth_stats_get, &stats) != 0) return drops_;
+  const Drops now{stats.imissed + stats.rx_nombuf, stats.ierrors, stats.oerrors};
+  for (const auto count : {&Drops::missed, &Drops::rx_errors, &Drops::tx_errors})
+    drops_.*count += now.*count - (now.*count >= last_read_.*count ? last_read_.*count : 0);
+  last_read_ = now;
+  return drops_;
 }
 
 void Port::restart_tx_queue(uint16_t queue) const {

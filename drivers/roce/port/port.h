@@ -29,8 +29,12 @@ class Port : Pinned {
   [[nodiscard]] Lane& lane(uint32_t slot) const { return *lanes_[slot]; }
 
   [[nodiscard]] rte_eth_link link() const;
-  // Frames that the NIC had no room for since it was opened. One thread at a time.
-  [[nodiscard]] uint64_t missed();
+  // Frames that the NIC has dropped since it was opened.
+  struct Drops {
+    uint64_t missed, rx_errors, tx_errors;
+  };
+  // One thread at a time.
+  [[nodiscard]] Drops drops();
   // A PMD with that offload frees all the mbufs of a TX queue into one pool.
   [[nodiscard]] Result<> refuse_fast_free() const;
 
@@ -58,8 +62,8 @@ class Port : Pinned {
   uint16_t rx_descriptors_ = 0;
   uint16_t tx_descriptors_ = 0;
   bool started_ = false;
-  uint64_t missed_ = 0;
-  uint64_t missed_by_port_ = 0;  // at the last look
+  Drops drops_{};
+  Drops last_read_{};
   wire::Station station_{};
   ibv_mtu path_mtu_ = IBV_MTU_256;
   std::vector<std::unique_ptr<Lane>> lanes_;

@@ -44,6 +44,12 @@ Result<> read_owner(const std::optional<std::string>& text, Settings& settings) 
   return fail(EINVAL, "devarg owner is {:?}: give driver or app", *text);
 }
 
+Result<> read_rss(Devargs& devargs, Settings& settings) {
+  if (!settings.borrowed) return devargs.take_number("rss", 0, 1, settings.rss);
+  if (!devargs.take("rss")) return {};
+  return fail(EINVAL, "with owner=app the application configures RSS: leave out rss=");
+}
+
 Result<> read_pool(const std::optional<std::string>& text, Settings& settings) {
   if (!text) return {};
   if (settings.borrowed)
@@ -66,9 +72,9 @@ Result<Settings> Settings::parse(Devargs& devargs) {
   RDMAPMD_TRY(devargs.take_number("ecn", 0, 1, settings.marking.ecn));
   RDMAPMD_TRY(devargs.take_number("dscp", 0, 63, settings.marking.dscp));
   RDMAPMD_TRY(devargs.take_number("cnp_dscp", 0, 63, settings.marking.cnp_dscp));
-  RDMAPMD_TRY(devargs.take_number("rss", 0, 1, settings.rss));
   RDMAPMD_TRY(devargs.take_number("zero_copy", 0, 1, settings.zero_copy));
   RDMAPMD_TRY(read_owner(devargs.take("owner"), settings));
+  RDMAPMD_TRY(read_rss(devargs, settings));
   RDMAPMD_TRY(read_pool(devargs.take("pool"), settings));
   settings.share = devargs.take("share");
   RDMAPMD_TRY(devargs.refuse_unknown());
