@@ -147,6 +147,7 @@ void Connection::finish() {
   attempt_.reset();
   route_.reset();
   port_.reset();
+  in_backlog.reset();
   unlink();
   wait_at_most(endpoint_ != nullptr ? time_wait : Time(0));
 }
@@ -156,13 +157,10 @@ void Connection::forget_endpoint() {
   close();
 }
 
-void Connection::wait_at_most(Time patience) {
-  deadline = owner_.group.clock.now() + patience;
-  owner_.wake_by(deadline);
-}
+void Connection::wait_at_most(Time patience) { owner_.set_timer(*this, owner_.group.clock.now() + patience); }
 
 void Connection::on_deadline() {
-  deadline = Time::max();
+  owner_.set_timer(*this, Time::max());
   if (phase_ != Phase::finished) return abort(ETIMEDOUT);
   if (endpoint_ != nullptr) std::exchange(endpoint_, nullptr)->on_time_wait_over();
 }

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <list>
+#include <map>
+
 #include "cxgb4/device.h"
 #include "cxgb4/mpa.h"
 
@@ -13,6 +16,8 @@ class Qp;
 // its endpoint and its QP. It is in a listener's list until its request has come.
 class Connection : public Link<Connection> {
  public:
+  using Timers = std::multimap<Time, std::list<Connection>::iterator>;
+
   Connection(Connections& owner, const Offload::Path& own_path);
 
   // A connection begins with one of these two.
@@ -28,7 +33,9 @@ class Connection : public Link<Connection> {
     Time deadline;
   };
   void take_over(Endpoint& own, const Request& request);
-  [[nodiscard]] Request request() const { return {path, route_, tid_.value_or(0), flow_, theirs_, deadline}; }
+  [[nodiscard]] Request request() const {
+    return {path, route_, tid_.value_or(0), flow_, theirs_, timer->first};
+  }
   // It is another group's now.
   void give_up();
   // A passive one then gets one of these.
@@ -53,8 +60,9 @@ class Connection : public Link<Connection> {
   [[nodiscard]] bool is_quiet() const { return phase_ == Phase::finished; }
 
   Offload::Path path;
-  Time deadline = Time::max();
+  Timers::iterator timer;  // its own, running or not
   Time time_wait{};
+  std::optional<Use> in_backlog;  // of the listener whose list it is in
 
  private:
   enum class Phase : uint8_t { routing, shaking_hands, exchanging, asked, agreed, finished };
@@ -86,6 +94,7 @@ class Connection : public Link<Connection> {
 
   Connections& owner_;
   Offload& offload_;
+  Entry<Connection> awaiting_route_;
   Endpoint *endpoint_ = nullptr, *listener_ = nullptr;
   Qp* qp_ = nullptr;
   std::shared_ptr<const Route> route_;

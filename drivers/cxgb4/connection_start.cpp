@@ -30,6 +30,7 @@ Connection::Connection(Connections& owner, const Offload::Path& own_path)
     : path(own_path),
       owner_(owner),
       offload_(owner.offload),
+      awaiting_route_(*this, owner.awaiting_routes),
       route_(owner.group.adapter.network.route_to(path.peer.ip)) {
   path.route = static_cast<uint32_t>(route_->index.start());
 }
@@ -65,7 +66,7 @@ void Connection::take_over(Endpoint& own, const Request& request) {
   half_open_.emplace(&owner_.half_open);
   phase_ = Phase::asked;
   is_undescribed_ = true;
-  owner_.wake_by(deadline = request.deadline);
+  owner_.set_timer(*this, request.deadline);
 }
 
 void Connection::give_up() {
@@ -76,7 +77,10 @@ void Connection::give_up() {
 
 void Connection::resume() {
   if (phase_ != Phase::routing) return;
-  if (!route_->is_ready) return route_->neighbour->state().given_up ? abort(EHOSTUNREACH) : void();
+  if (!route_->is_ready) {
+    if (route_->neighbour->state().given_up) return abort(EHOSTUNREACH);
+    return owner_.awaiting_routes.push_back(awaiting_route_);
+  }
   phase_ = Phase::shaking_hands;
   if (is_active_)
     offload_.open(static_cast<uint32_t>(attempt_->start()), path);
@@ -145,6 +149,7 @@ void Connection::on_data(std::span<const uint8_t> bytes) {
   if (is_active_) return on_reply();
   endpoint_ = std::exchange(listener_, nullptr)->on_request(*this);
   phase_ = Phase::asked;
+  in_backlog.reset();
   unlink();
 }
 
@@ -202,7 +207,7 @@ void Connection::on_rdma_started(int status) {
   if (status != 0) return abort(status);
   if (is_ending()) return;
   if (!is_active_) send(ours_);
-  deadline = Time::max();
+  owner_.set_timer(*this, Time::max());
   half_open_.reset();
   qp_->on_started(static_cast<uint8_t>(ours_.reads_out), static_cast<uint8_t>(ours_.reads_in));
   if (endpoint_ != nullptr) endpoint_->on_established();

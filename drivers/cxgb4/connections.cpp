@@ -115,14 +115,33 @@ void Connections::on_double_tid() {
   group.adapter.hca.chip.give_up("it gives one number to two connections");
 }
 
-void Connections::run_timers(Time now) {
-  deadline_ = Time::max();
-  for (auto each = all_.begin(); each != all_.end();) {
-    const bool is_due = each->deadline <= now, is_over = is_due && each->is_quiet();
-    if (is_due) each->on_deadline();
-    wake_by(each->deadline);
-    each = is_over ? all_.erase(each) : std::next(each);
+void Connections::resume() {
+  List<Entry<Connection>> waiting;
+  waiting.take_all_of(awaiting_routes);
+  while (!waiting.empty()) {
+    Entry<Connection>& first = waiting.front();
+    first.unlink();
+    first.member.resume();
   }
+}
+
+void Connections::set_timer(Connection& connection, Time deadline) {
+  auto timer = timers_.extract(connection.timer);
+  timer.key() = deadline;
+  connection.timer = timers_.insert(std::move(timer));
+  deadline_ = timers_.begin()->first;
+}
+
+void Connections::run_timers(Time now) {
+  while (!timers_.empty() && timers_.begin()->first <= now) {
+    const auto connection = timers_.begin()->second;
+    const bool is_over = connection->is_quiet();
+    connection->on_deadline();
+    if (!is_over) continue;
+    timers_.erase(connection->timer);
+    all_.erase(connection);
+  }
+  deadline_ = timers_.empty() ? Time::max() : timers_.begin()->first;
 }
 
 void Connections::abort_all() {

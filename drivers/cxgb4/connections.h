@@ -19,7 +19,10 @@ class Connections : Pinned {
   Connection& add(const Offload::Path& path, Begin begin) {
     Connection& connection = all_.emplace_back(*this, path);
     Rollback listed([this] { all_.pop_back(); });
+    connection.timer = timers_.emplace(Time::max(), std::prev(all_.end()));
+    Rollback timed([&] { timers_.erase(connection.timer); });
     begin(connection);
+    timed.cancel();
     listed.cancel();
     return connection;
   }
@@ -31,9 +34,11 @@ class Connections : Pinned {
   void move(Connection& connection, Group& target, Mailbox::Job arrive);
 
   void on_message(const Message& message);
-  void resume() { std::ranges::for_each(all_, &Connection::resume); }
+  // Some route has become ready or hopeless.
+  void resume();
   [[nodiscard]] Time deadline() const { return deadline_; }
-  void wake_by(Time time) { deadline_ = std::min(deadline_, time); }
+  // It allocates nothing.
+  void set_timer(Connection& connection, Time deadline);
   void run_timers(Time now);
 
   // The card will say no more of any that has a tid.
@@ -48,6 +53,7 @@ class Connections : Pinned {
   RangePool attempts{"numbers for new connections", 0, 1 << 13};
   std::map<uint32_t, Connection*> by_attempt, by_tid;
   Usage half_open;
+  List<Entry<Connection>> awaiting_routes;
 
  private:
   bool take_syn(const Message& message);
@@ -55,6 +61,7 @@ class Connections : Pinned {
   void on_stranger(const Message& message);
 
   std::list<Connection> all_;
+  Connection::Timers timers_;
   std::map<uint32_t, Endpoint*> listeners_;  // by server
   std::optional<int> server_status_;
   struct Move {

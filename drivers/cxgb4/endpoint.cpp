@@ -42,6 +42,7 @@ Endpoint::~Endpoint() {
   while (!unannounced_.empty()) {
     Connection& connection = unannounced_.front();
     connection.unlink();
+    connection.in_backlog.reset();
     connection.abort();
   }
   if (state_ == State::asked) try_quietly([this] { std::ignore = reject(kByConsumer, {}); });
@@ -225,14 +226,11 @@ rdma_addr Endpoint::addresses() const {
   return found;
 }
 
-bool Endpoint::has_room() {
-  int64_t waiting = unseen_requests();
-  unannounced_.for_each([&waiting](Connection&) { ++waiting; });
-  return waiting < backlog_;
-}
+bool Endpoint::has_room() const { return unseen_requests() + unannounced_count_.count() < backlog_; }
 
 void Endpoint::on_syn(Connection& connection, uint32_t tid) {
   unannounced_.push_back(connection);
+  connection.in_backlog.emplace(&unannounced_count_);
   connection.answer_syn(*this, tid);
 }
 

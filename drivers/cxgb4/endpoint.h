@@ -29,7 +29,7 @@ class Endpoint final : public Cm {
   [[nodiscard]] rdma_addr addresses() const override;
 
   // Of a listener.
-  bool has_room();
+  [[nodiscard]] bool has_room() const;
   void on_syn(Connection& connection, uint32_t tid);
   Endpoint* on_request(Connection& connection);
 
@@ -74,6 +74,7 @@ class Endpoint final : public Cm {
   uint32_t backlog_ = 0;
   std::list<Server> servers_;
   List<Connection> unannounced_;
+  Usage unannounced_count_;
 };
 
 }  // namespace rdmapmd::cxgb4
