@@ -291,6 +291,48 @@ TEST_P(Connections, AreNotMadeAgainByALateRequest) {
   EXPECT_TRUE(b.cm_events().empty());
 }
 
+// Another fabric, but with a 1500-byte MTU on side b.
+class MixedMtus final : public Fabric {
+ public:
+  static constexpr std::string_view kJumbo = "mtu=9000";
+
+  explicit MixedMtus(std::unique_ptr<Fabric> jumbo) : inner_(std::move(jumbo)) {}
+
+  [[nodiscard]] std::string devargs(Side side) const override {
+    std::string text = inner_->devargs(side);
+    return side == Side::a ? text : text.replace(text.find(kJumbo), kJumbo.size(), "mtu=1500");
+  }
+  void activate(const std::function<void()>& turn) override { inner_->activate(turn); }
+  void pump() override { inner_->pump(); }
+  Cable& cable() override { return inner_->cable(); }
+  void break_srq(rdmapmd_srq* srq) override { inner_->break_srq(srq); }
+
+ private:
+  const std::unique_ptr<Fabric> inner_;
+};
+
+class PathMtus : public testing::TestWithParam<Subject> {};
+RDMAPMD_FOR_EVERY_DRIVER(PathMtus);
+
+TEST_P(PathMtus, ThatDifferConnectWithTheSmaller) {
+  std::unique_ptr<Fabric> jumbo = GetParam().make_fabric();
+  RDMAPMD_NEEDS(jumbo->devargs(Side::b).find(MixedMtus::kJumbo) != std::string::npos, "devarg for its MTU");
+  TwoNodes nodes(std::make_unique<MixedMtus>(std::move(jumbo)));
+  Node &a = nodes.a, &b = nodes.b;
+  RDMAPMD_NEEDS_INFINIBANDS("path MTU");
+  const Pair pair{a.make_qp(), b.make_qp()};
+  listen_on(b.make_cm(), SocketAddress(b.gid()));
+  dial(a.make_cm(), SocketAddress(b.gid()), offer(pair.a));
+  accept(nodes.await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm, offer(pair.b));
+  nodes.await(a, RDMA_CM_EVENT_ESTABLISHED);
+  EXPECT_EQ(attributes_of(pair.a).path_mtu, IBV_MTU_1024);
+  const Buffer& from = a.make_buffer(5000);
+  const Buffer& to = b.make_buffer(5000);
+  EXPECT_EQ(nodes.run(pair, {.opcode = IBV_WR_RDMA_WRITE, .local = {from.all()}, .remote = to.at(0)}),
+            IBV_WC_SUCCESS);
+  EXPECT_EQ(to.bytes, from.bytes);
+}
+
 // The rules of Linux's cma.c. In shared memory, a second poll group is as a second process.
 class Bindings : public Conformance {
  protected:
