@@ -42,6 +42,7 @@ class alignas(kCacheLine) Link : public transport::Router, Pinned {
   // As in cm::Network.
   [[nodiscard]] virtual Result<uint32_t> scope_of(const cm::SocketAddress& /*address*/) const { return 0; }
   virtual Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old) = 0;
+  virtual bool is_paused(const cm::Recipient& /*recipient*/, uint64_t& /*mark*/) { return false; }
   // The number of the management QP that takes a message.
   virtual uint32_t management_qp(cm::Recipient recipient) = 0;
 

@@ -27,12 +27,15 @@ void Management::fill(transport::Batch& batch, Time now) {
   transport::Connection envelope{group_.adapter.keys.table(), group_.stats.transport};
   if (now >= next_retry_) waiting_ = 0;
   size_t refused = waiting_;
+  const LinkStat cause = group_.adapter.medium->facts.all_local ? LinkStat::tx_drop_port_stalled
+                                                                : LinkStat::tx_drop_no_neighbour;
   const auto leaves = [&](const Letter& letter) {
     if (batch.full()) return false;
     const auto [route, closed] = group_.link->way_to(letter.destination, letter.qp, batch.size(), now);
     if (closed != nullptr) {
       const bool waits = letter.expiry >= now && refused < kMostWaiting;
       refused += waits ? 1 : 0;
+      if (!waits) group_.stats.link.add(cause);
       return !waits;
     }
     envelope.route = route;
@@ -53,7 +56,8 @@ void Management::fill(transport::Batch& batch, Time now) {
 }
 
 void Management::send(const cm::Mad& mad, const wire::Address& gid, cm::Recipient recipient) {
-  if (outbox_.size() == kOutboxSize || !gid.is_unicast() || !path_to(gid)) return;
+  if (!gid.is_unicast() || !path_to(gid)) return group_.stats.link.add(LinkStat::tx_drop_no_neighbour);
+  if (outbox_.size() == kOutboxSize) return group_.stats.link.add(LinkStat::tx_drop_port_stalled);
   const uint8_t traffic_class = group_.adapter.medium->facts.marking.class_for(0, false);
   outbox_.push_back({mad,
                      {gid, {.type_of_service = traffic_class}},
@@ -78,6 +82,10 @@ Result<uint32_t> Management::scope_of(const cm::SocketAddress& address) const {
 
 Result<cm::Claim> Management::claim(const cm::Binding& binding, const cm::Binding* old) {
   return group_.link->claim(binding, old);
+}
+
+bool Management::is_paused(const cm::Recipient& recipient, uint64_t& mark) {
+  return group_.link->is_paused(recipient, mark);
 }
 
 }  // namespace rdmapmd::roce

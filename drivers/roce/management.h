@@ -32,6 +32,7 @@ class Management final : cm::Network {
   [[nodiscard]] Result<cm::Path> path_to(const wire::Address& ip) const override;
   [[nodiscard]] Result<uint32_t> scope_of(const cm::SocketAddress& address) const override;
   Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old) override;
+  bool is_paused(const cm::Recipient& recipient, uint64_t& mark) override;
   void send(const cm::Mad& mad, const wire::Address& gid, cm::Recipient recipient) override;
 
   Group& group_;

@@ -6,12 +6,12 @@
 
 namespace rdmapmd::roce {
 
-// A port or a ring that takes nothing for this long is as good as a cut cable. Dropping its packets lets QPs
-// time out.
+// A port that takes nothing for this long is as good as a cut cable. Dropping its packets lets QPs time out.
+// In shared memory only datagrams are dropped, so that one paused peer does not hold up a UD QP's others.
 inline constexpr transport::Time kStallLimit = std::chrono::milliseconds(500);
 
 struct Departure {
-  enum class Exit : uint8_t { nowhere, link, loopback, multicast, srq };
+  enum class Exit : uint8_t { nowhere, link, loopback, multicast, srq, exited_peer };
 
   Exit exit = Exit::nowhere;
   uint8_t slot = 0;  // of the peer, in shared memory
@@ -27,13 +27,14 @@ struct Way : Departure, wire::Route {
 
 inline const Way& way_of(const wire::Outgoing& packet) { return static_cast<const Way&>(*packet.route); }
 
-// A connected QP's way to its peer. On a port it is in the list of its next hop.
+// A connected QP's way to its peer. It is in the list of its next hop, or of its peer's slot.
 struct Path : Way, rdmapmd::Link<Path> {
   explicit Path(transport::QueuePair& owner) : qp(owner) {}
 
   void set_way(const Way& way) { static_cast<Way&>(*this) = way; }
 
   transport::QueuePair& qp;
+  mutable uint64_t ring_mark = 0;  // in shared memory, for Outbound::is_stalled()
 };
 
 }  // namespace rdmapmd::roce

@@ -119,7 +119,11 @@ void Agent::run_timers(Time now) {
   for (uint32_t budget = config::kBurst; budget != 0; --budget) {
     Record* record = ledger_.due(now);
     if (record == nullptr) return;
-    if (record->repeated && record->retries != 0) {
+    if (record->repeated && recipient_is_paused(*record)) {
+      // The message may have found its ring full, so one repeat is kept for when the recipient runs again.
+      record->retries = std::max<uint8_t>(record->retries, 1);
+      ledger_.set_timer(*record, now + record->interval);
+    } else if (record->repeated && record->retries != 0) {
       --record->retries;
       record->interval = std::min(2 * record->interval, time_of(kResponseTimeout));
       ledger_.set_timer(*record, now + record->interval);
@@ -133,6 +137,12 @@ void Agent::run_timers(Time now) {
       ledger_.erase(*record);
     }
   }
+}
+
+bool Agent::recipient_is_paused(Record& record) {
+  bool paused = false;
+  try_quietly([&] { paused = network.is_paused(record.repeated->recipient, record.mark); });
+  return paused;
 }
 
 void Agent::on_slot_gone(uint32_t slot) {

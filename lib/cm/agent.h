@@ -39,6 +39,7 @@ class Agent : Pinned {
   void start_timer(Record& record, Time deadline);
   // Once its endpoint has gone and nothing is repeated any more.
   void let_fade(Record& record);
+  bool recipient_is_paused(Record& record);
   void pass_on(const Ledger::Successor& successor, const Mad& mad, const Address& from);
   void dispatch(const Mad& mad, const Address& from);
   void on_request(const Mad& mad, const Address& from);

@@ -37,6 +37,7 @@ class Ledger : Pinned {
     std::optional<Successor> successor;
     std::optional<Letter> repeated;
     Time interval{};
+    uint64_t mark = 0;  // for Network::is_paused()
     uint8_t retries = 0;
     Time deadline = Time::max();  // by set_timer()
   };

@@ -62,6 +62,9 @@ class Network {
   [[nodiscard]] virtual Result<uint32_t> scope_of(const SocketAddress& /*address*/) const { return 0; }
   // As LocalPort::Enter, among all that share the device's addresses.
   virtual Result<Claim> claim(const Binding& binding, const Binding* old) = 0;
+  // Whether the recipient is alive, and has not yet read what was sent before the last call with this `mark`.
+  // Only shared memory can tell.
+  virtual bool is_paused(const Recipient& /*recipient*/, uint64_t& /*mark*/) { return false; }
   // To QP 1, after all that is posted. It may be lost.
   virtual void send(const Mad& mad, const Address& gid, Recipient recipient) = 0;
 

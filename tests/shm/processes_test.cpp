@@ -1,6 +1,7 @@
 // Processes that come and go behind one shared-memory device.
 #include <fmt/core.h>
 #include <gtest/gtest.h>
+#include <net/if.h>
 #include <poll.h>
 #include <sys/un.h>
 
@@ -9,14 +10,32 @@
 #include <list>
 
 #include "support/connecting.h"
+#include "support/file.h"
 #include "support/forked.h"
 #include "support/holdings.h"
+#include "support/require.h"
 #include "support/sleeping.h"
 
 namespace rdmapmd::test {
 namespace {
 
 using namespace std::chrono_literals;
+
+// Of this test's device, as the kernel lists it but for the @.
+std::string name_of_a_slot() {
+  std::ifstream sockets("/proc/net/unix");
+  for (std::string name; sockets >> name;)
+    if (name.find(fmt::format("/test{}/slot/", getpid())) != std::string::npos) return name.substr(1);
+  throw std::runtime_error("the device has no socket");
+}
+
+// `call` is bind or connect.
+bool with_name(int (*call)(int, const sockaddr*, socklen_t), int socket, const std::string& name) {
+  sockaddr_un address{AF_UNIX};
+  name.copy(&address.sun_path[1], name.size());
+  return call(socket, reinterpret_cast<sockaddr*>(&address),
+              static_cast<socklen_t>(sizeof address.sun_family + 1 + name.size())) == 0;
+}
 
 class Processes : public testing::Test {
  protected:
@@ -138,6 +157,7 @@ TEST_F(Processes, OneThatIsStoppedHoldsUpNoOther) {
   // More than its ring holds.
   post(stalled.qp, {.local = {node.make_buffer(4 << 20).all()}});
   for (int i = 0; i < 10; ++i) ASSERT_TRUE(echoes(healthy));
+  sleeper.send(SIGKILL);
   EXPECT_EQ(next_completion(node).status, IBV_WC_RETRY_EXC_ERR);
   EXPECT_TRUE(echoes(healthy));
 }
@@ -160,18 +180,11 @@ TEST_F(Processes, AChildCannotHarmItsParentThroughWhatItInherited) {
 
 TEST_F(Processes, OfAnotherUserAreHungUpOn) {
   if (geteuid() != 0) GTEST_SKIP() << "only root can become another user";
-  std::string name;
-  for (std::ifstream sockets("/proc/net/unix"); sockets >> name;)
-    if (name.find(fmt::format("/test{}/slot/", getpid())) != std::string::npos) break;
-  ASSERT_EQ(name.at(0), '@');
+  const std::string name = name_of_a_slot();
   const auto is_kept_as = [&](uid_t user) {
     Forked caller([&] {
-      sockaddr_un target{AF_UNIX};
-      name.copy(&target.sun_path[1], name.size() - 1, 1);
       pollfd watched{setuid(user) == 0 ? socket(AF_UNIX, SOCK_SEQPACKET, 0) : -1, POLLIN};
-      if (connect(watched.fd, reinterpret_cast<sockaddr*>(&target),
-                  static_cast<socklen_t>(sizeof target.sun_family + name.size())) != 0)
-        return true;
+      if (!with_name(connect, watched.fd, name)) return true;
       return poll(&watched, 1, user == 0 ? 200 : 60'000) == 0;
     });
     drive_until(node, [&] { return caller.has_ended(); });
@@ -179,6 +192,207 @@ TEST_F(Processes, OfAnotherUserAreHungUpOn) {
   };
   EXPECT_TRUE(is_kept_as(0));
   EXPECT_FALSE(is_kept_as(65534));
+}
+
+TEST_F(Processes, OfAnotherVersionAreRefused) {
+  const std::string device = fmt::format("other{}", getpid());
+  const int released = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+  ASSERT_TRUE(with_name(bind, released, fmt::format("rdmapmd/1/{}/{}/slot/5", geteuid(), device)));
+  for (const char* key : {"name", "join"}) {
+    EXPECT_EQ(refusal(rdmapmd_open(fmt::format("shm,{}={}", key, device).c_str())), EPROTO);
+    EXPECT_NE(std::string_view(rdmapmd_error()).find("version 1"), std::string_view::npos) << rdmapmd_error();
+  }
+  close(released);
+  const Node alone("shm,name=" + device);
+}
+
+// In a network namespace of its own, where the test may give addresses to the loopback interface.
+TEST(HostAddresses, ShareAPortAndMayBeLinkLocal) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can make a network namespace";
+  Forked isolated([] {
+    require(unshare(CLONE_NEWNET) == 0, "a namespace can be made");
+    // NOLINTNEXTLINE(cert-env33-c,concurrency-mt-unsafe)
+    require(
+        std::system(
+            "PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && for a in 192.0.2.1 192.0.2.2 'fe80::1 nodad'; "
+            "do ip address add $a dev lo || exit; done") == 0,
+        "it can be given addresses");
+    Node client("shm"), first("shm"), second("shm");
+    const auto announces = [&](Node& server, const sockaddr* address) {
+      rdmapmd_cm* cm = client.make_cm();
+      const rdmapmd_cm_param param = offer(client.make_qp());
+      check(rdmapmd_cm_resolve(cm, address));
+      check(rdmapmd_cm_connect(cm, &param));
+      drive_until(server, [&] { return !server.cm_events().empty(); });
+    };
+    const SocketAddress one(gid_of("192.0.2.1")), other(gid_of("192.0.2.2"));
+    listen_on(first.make_cm(), one);
+    listen_on(second.make_cm(), other);
+    require(rdmapmd_cm_bind(second.make_cm(), one) == -EADDRINUSE, "an address has one listener");
+    require(rdmapmd_cm_bind(client.make_cm(), SocketAddress(gid_of("0.0.0.0"))) == -EADDRNOTAVAIL,
+            "a wildcard conflicts with them");
+    announces(second, other);
+    announces(first, one);
+
+    sockaddr_in6 near{.sin6_family = AF_INET6,
+                      .sin6_port = htons(kCmPort),
+                      .sin6_addr = std::bit_cast<in6_addr>(gid_of("fe80::1"))};
+    const auto* link_local = reinterpret_cast<const sockaddr*>(&near);
+    rdmapmd_cm* listener = second.make_cm();
+    require(rdmapmd_cm_bind(listener, link_local) == -EINVAL, "a link-local address needs a scope");
+    near.sin6_scope_id = 99;
+    require(rdmapmd_cm_bind(listener, link_local) == -EADDRNOTAVAIL, "the scope is checked");
+    near.sin6_scope_id = if_nametoindex("lo");
+    check(rdmapmd_cm_bind(listener, link_local));
+    check(rdmapmd_cm_listen(listener, 0));
+    announces(second, link_local);
+    rdma_addr seen{};
+    check(rdmapmd_cm_query(listener, &seen));
+    return seen.src_sin6.sin6_scope_id == near.sin6_scope_id;
+  });
+  EXPECT_TRUE(isolated.succeeds());
+}
+
+// To its peers, a device that is not polled is as a stopped process, and one that is closed as one that has
+// exited.
+class Peers : public testing::Test {
+ protected:
+  Pair connect(const Terms& terms) {
+    const Pair pair{node.make_qp(node.qp_init(nullptr, terms.type)),
+                    peer->make_qp(peer->qp_init(nullptr, terms.type))};
+    bring_up(pair.a, terms.attributes(node.gid(), rdmapmd_qp_num(pair.b)), IBV_QPS_RTS, terms.type);
+    bring_up(pair.b, terms.attributes(node.gid(), rdmapmd_qp_num(pair.a)), IBV_QPS_RTS, terms.type);
+    return pair;
+  }
+
+  void run_alone_for(std::chrono::milliseconds time) {
+    const auto end = std::chrono::steady_clock::now() + time;
+    drive_until(node, [&] { return std::chrono::steady_clock::now() >= end; });
+  }
+
+  void run_both_until(const std::function<bool()>& done) {
+    repeat_until([this] { node.progress(), peer->progress(); }, done);
+  }
+
+  ibv_wc_status status_at(Node& which) {
+    ibv_wc wc{};
+    run_both_until([&] { return rdmapmd_poll_cq(which.cq, &wc, 1) == 1; });
+    return wc.status;
+  }
+
+  rdmapmd_cm_event event_at(Node& which) {
+    std::vector<rdmapmd_cm_event> found;
+    run_both_until([&] { return !(found = which.cm_events()).empty(); });
+    return found.front();
+  }
+
+  // Closes the peer, and opens it again in the same slot, since the test has the names of all the others
+  // meanwhile.
+  void replace_peer() {
+    const auto slot = [this] { return rdmapmd_qp_num(peer->make_qp()) >> 17; };
+    const uint32_t before = slot();
+    const std::string name = name_of_a_slot();
+    std::list<File> others;
+    for (int other = 0; other < 127; ++other)
+      std::ignore = with_name(bind, others.emplace_back(socket(AF_UNIX, SOCK_SEQPACKET, 0), "make a socket"),
+                              name.substr(0, name.rfind('/') + 1) + std::to_string(other));
+    peer.emplace(devargs);
+    ASSERT_EQ(slot(), before);
+  }
+
+  const std::string devargs = fmt::format("shm,name=test{}", getpid());
+  Node node{devargs};
+  std::optional<Node> peer{devargs};
+};
+
+TEST_F(Peers, ThatPauseLoseNothing) {
+  const Buffer& from = node.make_buffer(1 << 20);
+  const Buffer& to = peer->make_buffer(1 << 20);
+  const Pair small = connect({.timeout = 10, .retries = 0}),
+             large = connect({.mtu = IBV_MTU_4096, .timeout = 10, .retries = 0});
+  const Pair unreliable = connect({.mtu = IBV_MTU_4096, .type = IBV_QPT_UC});
+  const Buffer& in = peer->make_buffer(1 << 20);
+  receive(unreliable.b, 1, {in.all()});
+  post(small.a, {.opcode = IBV_WR_RDMA_WRITE});
+  run_alone_for(20ms);
+  post(large.a, {.opcode = IBV_WR_RDMA_WRITE, .local = {from.all()}, .remote = to.at(0)});
+  post(unreliable.a, {.local = {from.all()}});
+  run_alone_for(600ms);
+  for (int i = 0; i < 3; ++i) EXPECT_EQ(status_at(node), IBV_WC_SUCCESS);
+  EXPECT_EQ(status_at(*peer), IBV_WC_SUCCESS);
+  EXPECT_TRUE(to.bytes == from.bytes && in.bytes == from.bytes);
+  EXPECT_EQ(node.xstat("tx_drop_port_stalled"), 0U);
+}
+
+TEST_F(Peers, ThatPauseStillGetARequest) {
+  const SocketAddress address(node.gid());
+  listen_on(peer->make_cm(), address);
+  rdmapmd_cm_param param = offer(node.make_qp());
+  param.cm_retries = 1;  // which are used up in 805 ms
+  dial(node.make_cm(), address, param);
+  run_alone_for(850ms);
+  ASSERT_TRUE(node.cm_events().empty());
+  accept(event_at(*peer).cm, offer(peer->make_qp()));
+  EXPECT_EQ(event_at(node).type, RDMA_CM_EVENT_ESTABLISHED);
+}
+
+TEST_F(Peers, ThatRunAndDoNotAnswerStillTimeOut) {
+  const Pair pair = connect({.timeout = 8, .retries = 1});
+  check(peer->destroy(pair.b));
+  post(pair.a, {.opcode = IBV_WR_RDMA_WRITE});
+  EXPECT_EQ(status_at(node), IBV_WC_RETRY_EXC_ERR);
+}
+
+// Each timer is read from the sleep that the library asks for, so a busy machine only shortens them.
+TEST_F(Peers, ThatHaveExitedTimeOutWithoutBackOffWhoeverHasTheirSlot) {
+  constexpr uint8_t kTimeout = 12;
+  const Pair pair = connect({.timeout = kTimeout});
+  post(pair.a, {.opcode = IBV_WR_RDMA_WRITE});
+  ASSERT_EQ(status_at(node), IBV_WC_SUCCESS);
+  replace_peer();
+  connect({});
+  post(pair.a, {.opcode = IBV_WR_RDMA_WRITE});
+  ibv_wc wc{};
+  int64_t longest_sleep = 0;
+  drive_until(node, [&] {
+    rdmapmd_wait wait{};
+    rdmapmd_prepare_wait(node.group, &wait);
+    longest_sleep = std::max(longest_sleep, wait.timeout_ns);
+    return rdmapmd_poll_cq(node.cq, &wc, 1) == 1;
+  });
+  EXPECT_EQ(wc.status, IBV_WC_RETRY_EXC_ERR);
+  EXPECT_LT(longest_sleep, 3 * (4096 << kTimeout) / 2);
+  peer->wake();
+  peer->progress();
+  EXPECT_EQ(peer->xstat("rx_frames"), 0U);
+}
+
+TEST_F(Peers, ThatTakeASlotAreNotEndedWithItsFormerOwner) {
+  const SocketAddress address(node.gid());
+  listen_on(node.make_cm(), address);
+  rdmapmd_cm* client = dial(peer->make_cm(), address, offer(peer->make_qp()));
+  rdmapmd_cm* former = event_at(node).cm;
+  accept(former, offer(node.make_qp()));
+  ASSERT_EQ(event_at(node).type, RDMA_CM_EVENT_ESTABLISHED);
+  // The DREQ wakes the server, which has that to read before it sees the end of the socket.
+  node.wake();
+  check(rdmapmd_cm_disconnect(client));
+  replace_peer();
+  rdmapmd_qp* qp = peer->make_qp();
+  dial(peer->make_cm(), address, offer(qp));
+
+  std::vector<rdmapmd_cm_event> seen;
+  run_both_until([&] {
+    node.wake();
+    std::ranges::copy(node.cm_events(), std::back_inserter(seen));
+    return seen.size() >= 2;
+  });
+  ASSERT_EQ(seen[0].cm, former);
+  accept(seen[1].cm, offer(node.make_qp()));
+  node.wake();
+  ASSERT_EQ(event_at(node).type, RDMA_CM_EVENT_ESTABLISHED);
+  post(qp, {.opcode = IBV_WR_RDMA_WRITE});
+  EXPECT_EQ(status_at(*peer), IBV_WC_SUCCESS);
 }
 
 }  // namespace

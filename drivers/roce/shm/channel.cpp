@@ -82,6 +82,7 @@ bool Inbound::take_offer() {
     return false;
   slot_ = offer.slot;
   ring_ = map(file, size_);
+  if (ring_) ring_->accepted = 1;
   return ring_ != nullptr;
 }
 

@@ -25,6 +25,16 @@ class Outbound {
 
   [[nodiscard]] int fd() const { return socket_.get(); }
 
+  [[nodiscard]] bool was_accepted() const { return ring_->accepted != 0; }
+
+  // Whether the reader has yet to get past what was written at the last call with this `mark`.
+  bool is_stalled(uint64_t& mark) const {
+    const uint64_t read = ring_->read.load(std::memory_order_acquire);
+    const bool stalled = read < written_ && read <= mark;
+    mark = stalled ? std::min(mark, written_) : written_;
+    return stalled;
+  }
+
   // A reader that claims more than was written only loses its own packets.
   bool has_room(uint64_t size) {
     if (written_ + size - read_ > capacity_)
@@ -89,6 +99,8 @@ class Inbound {
 
   // Takes the offer, or wake-ups. False if the peer has gone, or has broken the rules.
   bool read_socket();
+  // The writer will offer another ring.
+  void refuse() { ring_->accepted = 0; }
   // True if the writer may not have seen the request yet.
   bool ask_for_wake_up() { return ring_ && ring_->reader_sleeps.exchange(1) == 0; }
 

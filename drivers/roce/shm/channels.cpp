@@ -1,6 +1,10 @@
 #include "roce/shm/channels.h"
 
+#include <poll.h>
 #include <sys/epoll.h>
+
+#include <bitset>
+#include <ranges>
 
 namespace rdmapmd::roce {
 
@@ -11,55 +15,91 @@ using namespace std::chrono_literals;
 // How soon a group that never sleeps sees a peer come or go.
 constexpr Time kSocketInterval = 1ms;
 constexpr Time kFirstSleep = 1ms;
+constexpr size_t kMostInbound = 2 * (config::kMaxGroups + 1);
+
+uint64_t key_of(const Inbound& channel) { return reinterpret_cast<uintptr_t>(&channel); }
 
 }  // namespace
 
-Channels::Channels(const Directory& directory, Directory::Slot slot, uint64_t ring_capacity)
+Channels::Channels(const Directory& directory, Directory::Slot slot, uint64_t ring_capacity,
+                   std::function<void(uint32_t)> on_reader_exit)
     : directory_(directory),
       slot_(std::move(slot)),
       capacity_(ring_capacity),
-      epoll_(epoll_create1(EPOLL_CLOEXEC)) {
+      epoll_(epoll_create1(EPOLL_CLOEXEC)),
+      on_reader_exit_(std::move(on_reader_exit)) {
   if (!epoll_) throw Failure(EMFILE, "there is no descriptor left for a poll group: raise ulimit -n");
-  if (!watch(slot_.listener.get())) throw std::bad_alloc();
+  if (!watch(slot_.listener.get(), kListener)) throw std::bad_alloc();
 }
 
-bool Channels::watch(int fd) {
-  epoll_event event{.events = EPOLLIN, .data = {.fd = fd}};
+bool Channels::watch(int fd, uint64_t key) {
+  epoll_event event{.events = EPOLLIN, .data = {.u64 = key}};
   return epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) == 0;
 }
 
 void Channels::open(uint32_t slot) {
   std::optional<Outbound>& channel = outbound_[slot] = std::nullopt;
   channel = Outbound::open(directory_.connect(slot), slot_.number, capacity_);
-  if (channel && !watch(channel->fd())) channel.reset();
+  if (channel && !watch(channel->fd(), slot)) channel.reset();
   next_socket_check_ = {};  // the peer may be this very slot
 }
 
+void Channels::refresh(uint32_t slot) {
+  if (inherited()) return;
+  close_if_hung_up(slot);
+  if (!outbound_[slot]) open(slot);
+}
+
+void Channels::close_if_hung_up(uint32_t slot) {
+  std::optional<Outbound>& channel = outbound_[slot];
+  if (!channel) return;
+  if (pollfd socket{channel->fd(), POLLIN}; ::poll(&socket, 1, 0) <= 0) return;
+  if (channel->was_accepted() && on_reader_exit_) on_reader_exit_(slot);
+  channel.reset();
+}
+
+// All events are taken at once, so that a slot's new owner is not answered through the channel to the old
+// one.
 void Channels::read_sockets(Time now) {
   next_socket_check_ = now + kSocketInterval;
-  std::array<epoll_event, 64> events;
+  std::array<epoll_event, kMostInbound + kListener + 1> events;
   const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
-  bool called = false;
+  bool has_newcomers = false;
   for (const epoll_event& event : std::span(events).first(static_cast<size_t>(std::max(count, 0)))) {
-    const int fd = event.data.fd;
-    if (const auto channel = std::ranges::find(inbound_, fd, &Inbound::fd); channel != inbound_.end()) {
+    const uint64_t key = event.data.u64;
+    if (key < kListener) {
+      close_if_hung_up(static_cast<uint32_t>(key));
+    } else if (key == kListener) {
+      try_quietly([this] { accept_all(); });
+      has_newcomers = true;
+    } else if (const auto channel = std::ranges::find(inbound_, key, key_of); channel != inbound_.end()) {
+      has_newcomers |= !channel->slot();
       channel->ended = channel->ended || !channel->read_socket();
-    } else if (fd == slot_.listener.get()) {
-      called = true;
-    } else {
-      for (std::optional<Outbound>& out : outbound_)
-        if (out && out->fd() == fd) out.reset();
     }
   }
-  if (called) try_quietly([this] { accept_all(); });
+  if (has_newcomers) end_superseded();
 }
 
 void Channels::accept_all() {
   for (;;) {
-    Inbound channel(Directory::accept(slot_.listener), capacity_);
-    if (channel.fd() < 0) return;
-    if (inbound_.size() < 2 * outbound_.size() && watch(channel.fd()) && channel.read_socket())
-      inbound_.push_back(std::move(channel));
+    Descriptor socket = Directory::accept(slot_.listener);
+    if (!socket) return;
+    if (inbound_.size() == kMostInbound) continue;
+    Inbound& channel = inbound_.emplace_back(std::move(socket), capacity_);
+    if (!watch(channel.fd(), key_of(channel)) || !channel.read_socket()) inbound_.pop_back();
+  }
+}
+
+// A slot's owner has one channel to us at a time, so any older one from that slot is a former owner's. It is
+// earlier in the list, and poll() reports its end before it reads the first packet of the new owner.
+void Channels::end_superseded() {
+  std::bitset<config::kMaxGroups> seen;
+  for (Inbound& channel : inbound_ | std::views::reverse) {
+    if (!channel.slot()) channel.ended = channel.ended || !channel.read_socket();
+    const std::optional<uint32_t> slot = channel.slot();
+    if (!slot) continue;
+    channel.ended = channel.ended || seen[*slot];
+    seen[*slot] = true;
   }
 }
 

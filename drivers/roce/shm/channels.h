@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <list>
 
 #include "roce/link.h"
@@ -15,8 +16,9 @@ inline constexpr Time kFullRingInterval = std::chrono::microseconds(50);
 // The channels between one slot and the others of its device, which come and go.
 class Channels : Pinned {
  public:
-  // Throws Failure.
-  Channels(const Directory& directory, Directory::Slot slot, uint64_t ring_capacity);
+  // `on_reader_exit` gets each slot whose owner has exited since open(). Throws Failure.
+  Channels(const Directory& directory, Directory::Slot slot, uint64_t ring_capacity,
+           std::function<void(uint32_t)> on_reader_exit = {});
 
   // They belong to the parent of this process.
   [[nodiscard]] bool inherited() const { return generation_ != fork_generation(); }
@@ -24,6 +26,8 @@ class Channels : Pinned {
   std::optional<Outbound>& to(uint32_t slot) { return outbound_[slot]; }
   // Leaves it empty if nobody has the slot. Throws std::bad_alloc.
   void open(uint32_t slot);
+  // The same, unless the channel leads to the slot's present owner already.
+  void refresh(uint32_t slot);
 
   // Gives each channel that has something to `read(channel, limit)`, which returns false if it is broken.
   // What a peer wrote before it went is still read. `on_gone` then gets its slot.
@@ -37,6 +41,7 @@ class Channels : Pinned {
       const bool sound = !due || read(*channel, channel->ended ? UINT32_MAX : config::kBurst);
       if (sound && !(channel->ended && !channel->has_packets())) continue;
       const std::optional<uint32_t> slot = channel->slot();
+      if (!sound) channel->refuse();
       inbound_.erase(channel);
       if (slot) on_gone(*slot);
     }
@@ -49,15 +54,20 @@ class Channels : Pinned {
   }
 
  private:
-  bool watch(int fd);
+  // Events name what they are about by `key`: the address of an Inbound, or a slot, or kListener.
+  static constexpr uint64_t kListener = config::kMaxGroups + 1;
+  bool watch(int fd, uint64_t key);
   void read_sockets(Time now);
   void accept_all();
+  void end_superseded();
+  void close_if_hung_up(uint32_t slot);
 
   const Directory& directory_;
   const unsigned generation_ = fork_generation();
   const Directory::Slot slot_;
   const uint64_t capacity_;
   const Descriptor epoll_;
+  const std::function<void(uint32_t)> on_reader_exit_;
   Time next_socket_check_{};
   std::list<Inbound> inbound_;
   std::array<std::optional<Outbound>, config::kMaxGroups + 1> outbound_;  // the last slot is nobody's

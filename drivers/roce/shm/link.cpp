@@ -15,6 +15,7 @@ constexpr Time kMembersLifetime = 5ms;
 // Each look at a ring stalls its writer, so a reader that has caught up with a stream lets it run ahead.
 constexpr uint32_t kStream = 3;
 constexpr Time kRest = 500ns;
+constexpr Time kLongestFullRingInterval = 10ms;
 
 std::string group_name(const wire::Address& address) {
   return fmt::format("group/{:02x}", fmt::join(address.bytes, ""));
@@ -27,7 +28,8 @@ ShmLink::ShmLink(Group& group, Directory::Slot slot)
       group_(group),
       stats_(group.stats.link),
       self_(group.adapter.medium->facts.station),
-      channels_(directory_, std::move(slot), Ring::kForPackets),
+      channels_(directory_, std::move(slot), Ring::kForPackets,
+                [this](uint32_t peer) { on_peer_exit(peer); }),
       services_(directory_, group.slot) {
   in_batch_.reserve(peers_.size());
   full_.reserve(peers_.size());
@@ -51,7 +53,8 @@ void ShmLink::poll(Time now) {
       show(packet);
     if (QpTable::slot_of(packet.bth().destination_qp()) == group_.slot || packet.traits.names_srq) [[likely]]
       group_.deliver(packet, now, [from](const Path& path) {
-        return (path.slot == from && path.exit == roce::Way::Exit::link) || path.exit == roce::Way::Exit::srq;
+        return (path.slot == from && path.exit != roce::Way::Exit::nowhere) ||
+               path.exit == roce::Way::Exit::srq;
       });
     else
       group_.deliver_to_members(packet, now);
@@ -71,8 +74,10 @@ void ShmLink::poll(Time now) {
       write(packet, channel_to(way_of(packet).slot));
     else if (way_of(packet).exit == roce::Way::Exit::srq)
       write_to_srq(packet);
-    else
+    else if (way_of(packet).exit == roce::Way::Exit::multicast)
       try_quietly([&] { write_to_members(packet, now); });
+    else
+      stats_.add(LinkStat::tx_drop_no_neighbour);
   }
   for (const uint32_t slot : in_batch_) {
     Peer& peer = peers_[slot];
@@ -82,7 +87,7 @@ void ShmLink::poll(Time now) {
     channel->publish();
     if (peer.full_since != transport::kNever || channel->has_room(kBatchRoom)) continue;
     peer.full_since = now;
-    peer.gate.open = false;
+    peer.gate.open = peer.datagram_gate.open = false;
     full_.push_back(slot);
   }
   in_batch_.clear();
@@ -121,20 +126,35 @@ void ShmLink::write_to_srq(const wire::Outgoing& packet) {
   for (const uint8_t slot : members.slots) write(packet, channel_to(slot));
 }
 
+// What the peer had sent is still delivered, but nothing more goes to its slot, which another may take.
+void ShmLink::on_peer_exit(uint32_t slot) {
+  Peer& peer = peers_[slot];
+  for (; !peer.paths.empty(); peer.paths.front().unlink()) {
+    Path& path = peer.paths.front();
+    path.exit = roce::Way::Exit::exited_peer;
+    path.qp.set_route(&path);
+  }
+}
+
 void ShmLink::reopen_gates(Time now) {
   std::erase_if(full_, [&](uint32_t slot) {
     Peer& peer = peers_[slot];
     const bool drained = !channels_.to(slot) || channels_.to(slot)->has_room(kBatchRoom);
-    if (drained || now - peer.full_since > kStallLimit) group_.scheduler.open(peer.gate);
-    if (drained) peer.full_since = transport::kNever;
+    if (drained || now - peer.full_since > kStallLimit) group_.scheduler.open(peer.datagram_gate);
+    if (drained) {
+      group_.scheduler.open(peer.gate);
+      peer.full_since = transport::kNever;
+    }
     return drained;
   });
 }
 
-Link::Wait ShmLink::prepare_wait(Time /*now*/) {
+// The longer a ring has been full, the less often it is looked at, so that a paused peer costs no CPU time.
+Link::Wait ShmLink::prepare_wait(Time now) {
   Wait wait = channels_.prepare_wait();
-  if (std::ranges::any_of(full_, [this](uint32_t slot) { return !peers_[slot].gate.open; }))
-    wait.timeout = std::min(wait.timeout, kFullRingInterval);
+  for (const uint32_t slot : full_)
+    wait.timeout = std::min(wait.timeout, std::clamp((now - peers_[slot].full_since) / 8, kFullRingInterval,
+                                                     kLongestFullRingInterval));
   return wait;
 }
 
@@ -143,6 +163,24 @@ void ShmLink::connect(Path& path, const transport::Destination& peer, uint32_t p
   path.slot = static_cast<uint8_t>(QpTable::slot_of(peer_qp));
   path.exit = path.qp.initiates_xrc() ? roce::Way::Exit::srq : roce::Way::Exit::link;
   path.qp.set_route(&path, &peers_[path.slot].gate);
+  if (path.qp.initiates_xrc()) return;
+  // The QP is tied to whoever owns the slot now.
+  path.unlink();
+  try_quietly([&] { channels_.refresh(path.slot); });
+  peers_[path.slot].paths.push_back(path);
+}
+
+transport::Router::PeerState ShmLink::state_of_peer(const wire::Route& route, uint32_t srq) {
+  const auto& path = static_cast<const Path&>(static_cast<const roce::Way&>(route));
+  const std::optional<Outbound>& channel =
+      channels_.to(path.exit == roce::Way::Exit::srq ? QpTable::slot_of(srq) : path.slot);
+  if (path.exit == roce::Way::Exit::exited_peer || !channel) return PeerState::exited;
+  return channel->is_stalled(path.ring_mark) ? PeerState::paused : PeerState::running;
+}
+
+bool ShmLink::is_paused(const cm::Recipient& recipient, uint64_t& mark) {
+  const std::optional<Outbound>& channel = channels_.to(QpTable::slot_of(management_qp(recipient)));
+  return channel && channel->is_stalled(mark);
 }
 
 transport::Router::Way ShmLink::way_to(const transport::Destination& destination, uint32_t qp, uint32_t index,
@@ -151,7 +189,7 @@ transport::Router::Way ShmLink::way_to(const transport::Destination& destination
   datagram_addresses_[index] = destination.address;
   way.exit = destination.address.is_multicast() ? roce::Way::Exit::multicast : roce::Way::Exit::link;
   way.slot = static_cast<uint8_t>(QpTable::slot_of(qp));
-  transport::Gate& gate = peers_[way.slot].gate;
+  transport::Gate& gate = peers_[way.slot].datagram_gate;
   return {&way, gate.open ? nullptr : &gate};
 }
 

@@ -23,6 +23,7 @@ class ShmLink final : public Link {
                      Time now) override;
 
   transport::Gate* closed_gate_to(uint32_t srq) override;
+  PeerState state_of_peer(const wire::Route& route, uint32_t srq) override;
   Result<> join(const wire::Address& address) override;
   void leave(const wire::Address& address) override;
 
@@ -30,11 +31,13 @@ class ShmLink final : public Link {
   Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old) override {
     return services_.claim(binding, old);
   }
+  bool is_paused(const cm::Recipient& recipient, uint64_t& mark) override;
   uint32_t management_qp(cm::Recipient recipient) override;
 
  private:
   struct Peer {
-    transport::Gate gate;
+    List<Path> paths;  // to the present owner of the slot
+    transport::Gate gate, datagram_gate;
     Time full_since = transport::kNever;
     bool in_batch = false;
   };
@@ -49,6 +52,7 @@ class ShmLink final : public Link {
   void write_to_srq(const wire::Outgoing& packet);
   void write(const wire::Outgoing& packet, Outbound* channel);
   void write_to_members(const wire::Outgoing& packet, Time now);
+  void on_peer_exit(uint32_t slot);
   void reopen_gates(Time now);
   void show(const wire::Outgoing& packet) const;
   void show(const wire::Packet& packet) const;
