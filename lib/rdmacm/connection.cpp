@@ -5,6 +5,13 @@ using namespace rdmapmd::rdmacm;
 
 namespace {
 
+constexpr int kUsualBacklog = 1024;
+constexpr uint8_t kMostRetries = 7;
+constexpr uint16_t kConsumerReject = 28, kVendorOptionNotSupported = 35;
+
+// In the native API, 0 chooses.
+uint8_t literally(uint8_t value) { return value != 0 ? value : RDMAPMD_CM_NONE; }
+
 // `usual` stands for missing terms, and for depths of 0xff.
 rdmapmd_cm_param terms_of(const Id& id, const rdma_conn_param* given, const rdma_conn_param& usual) {
   rdmapmd_cm_param param{.size = sizeof param,
@@ -12,7 +19,9 @@ rdmapmd_cm_param terms_of(const Id& id, const rdma_conn_param* given, const rdma
                          .qp_type = id.qp_type,
                          .conn = given != nullptr ? *given : usual,
                          .traffic_class = id.traffic_class,
-                         .ack_timeout = id.ack_timeout.value_or(0)};
+                         .ack_timeout = id.ack_timeout ? literally(*id.ack_timeout) : uint8_t{0}};
+  param.conn.retry_count = literally(std::min(param.conn.retry_count, kMostRetries));
+  param.conn.rnr_retry_count = literally(std::min(param.conn.rnr_retry_count, kMostRetries));
   if (param.conn.responder_resources == RDMA_MAX_RESP_RES)
     param.conn.responder_resources = usual.responder_resources;
   if (param.conn.initiator_depth == RDMA_MAX_INIT_DEPTH) param.conn.initiator_depth = usual.initiator_depth;
@@ -22,7 +31,7 @@ rdmapmd_cm_param terms_of(const Id& id, const rdma_conn_param* given, const rdma
 // `step` is the native call that connects or accepts.
 int start_connection(Id& id, const rdmapmd_cm_param& param, decltype(rdmapmd_cm_connect) step) {
   for (auto& spare : id.spare_events)
-    if (!spare) spare = std::make_unique<Event>();
+    if (!spare) spare = make_event();
   if (const int status = disconnect_at_exit(*id.home); status != 0) return status;
   const int status = step(id.native, &param);
   if (status == 0) id.stage = Id::Stage::active;
@@ -40,8 +49,8 @@ int send_request(Id& id, const rdma_conn_param* given) {
   rdmapmd_cm_param param = terms_of(id, given,
                                     {.responder_resources = static_cast<uint8_t>(info.attr.max_qp_rd_atom),
                                      .initiator_depth = static_cast<uint8_t>(info.attr.max_qp_init_rd_atom),
-                                     .retry_count = 7,
-                                     .rnr_retry_count = 7});
+                                     .retry_count = kMostRetries,
+                                     .rnr_retry_count = kMostRetries});
   std::vector<uint8_t> data = id.connect_data;
   if (const auto* own = static_cast<const uint8_t*>(param.conn.private_data))
     data.insert(data.end(), own, own + param.conn.private_data_len);
@@ -51,11 +60,27 @@ int send_request(Id& id, const rdma_conn_param* given) {
   return start_connection(id, param, rdmapmd_cm_connect);
 }
 
+int reject(rdma_cm_id* handle, uint16_t reason, const void* private_data, uint8_t length) {
+  return control(handle, [=](Id& id) {
+    const int status = rdmapmd_cm_reject_with_reason(id.native, reason, private_data, length);
+    if (status == 0 && id.stage == Id::Stage::active) id.stage = Id::Stage::ended;
+    return status;
+  });
+}
+
 }  // namespace
+
+// The native backlog counts only the requests that have not yet reached the channel.
+int Id::count_unseen_requests(int change) {
+  unseen_requests += change;
+  return rdmapmd_cm_listen(native,
+                           unseen_requests < backlog ? backlog - unseen_requests : RDMAPMD_CM_BACKLOG_FULL);
+}
 
 RDMAPMD_EXPORT int rdma_listen(rdma_cm_id* handle, int backlog) {
   return control(handle, [=](Id& id) {
-    const int status = rdmapmd_cm_listen(id.native, backlog);
+    id.backlog = backlog > 0 ? backlog : kUsualBacklog;
+    const int status = id.count_unseen_requests(0);
     return status != 0 ? status : rdmapmd_cm_query(id.native, &id.route.addr);
   });
 }
@@ -89,7 +114,7 @@ RDMAPMD_EXPORT int rdma_accept(rdma_cm_id* handle, rdma_conn_param* given) {
     const rdmapmd_cm_param param = terms_of(id, given,
                                             {.responder_resources = id.requested.responder_resources,
                                              .initiator_depth = id.requested.initiator_depth,
-                                             .rnr_retry_count = 7});
+                                             .rnr_retry_count = kMostRetries});
     const int status = start_connection(id, param, rdmapmd_cm_accept);
     if (status == 0 && id.qp != nullptr) id.qp->state = IBV_QPS_RTS;
     return status;
@@ -101,20 +126,32 @@ RDMAPMD_EXPORT int rdma_accept(rdma_cm_id* handle, rdma_conn_param* given) {
 }
 
 RDMAPMD_EXPORT int rdma_reject(rdma_cm_id* handle, const void* private_data, uint8_t length) {
+  return reject(handle, kConsumerReject, private_data, length);
+}
+
+RDMAPMD_EXPORT int rdma_reject_ece(rdma_cm_id* handle, const void* private_data, uint8_t length) {
+  return reject(handle, kVendorOptionNotSupported, private_data, length);
+}
+
+// These two are for a QP that the caller moves.
+RDMAPMD_EXPORT int rdma_set_local_ece(rdma_cm_id* handle, ibv_ece* ece) {
   return control(handle, [=](Id& id) {
-    const int status = rdmapmd_cm_reject(id.native, private_data, length);
-    if (status == 0 && id.stage == Id::Stage::active) id.stage = Id::Stage::ended;
-    return status;
+    if (id.qp != nullptr || ece == nullptr || ece->vendor_id == 0 || ece->comp_mask != 0) return -EINVAL;
+    return rdmapmd_cm_set_ece(id.native, ece);
   });
+}
+
+RDMAPMD_EXPORT int rdma_get_remote_ece(rdma_cm_id* handle, ibv_ece* ece) {
+  return control(handle,
+                 [=](Id& id) { return id.qp != nullptr ? -EINVAL : rdmapmd_cm_peer_ece(id.native, ece); });
 }
 
 RDMAPMD_EXPORT int rdma_establish(rdma_cm_id* handle) {
   return control(handle, [](Id& id) { return id.qp != nullptr ? -EINVAL : rdmapmd_cm_establish(id.native); });
 }
 
-// A reply is repeated until its confirmation arrives, so the hint is not needed.
 RDMAPMD_EXPORT int rdma_notify(rdma_cm_id* handle, ibv_event_type event) {
-  return control(handle, [=](Id&) { return event == IBV_EVENT_COMM_EST ? 0 : -EINVAL; });
+  return control(handle, [=](Id& id) { return rdmapmd_cm_notify(id.native, event); });
 }
 
 // Programs also call it to flush a QP whose connection has failed, or is not made yet. Only an id that never

@@ -1,6 +1,5 @@
 // Event channels, and the waiting of synchronous ids.
 #include "rdmacm/id.h"
-#include "support/rollback.h"
 
 using namespace rdmapmd::rdmacm;
 
@@ -49,12 +48,11 @@ void adopt_request(Id& listener, const rdmapmd_cm_event& request) try {
   take_route_of_request(*id);
   rdmapmd_cm_set_context(request.cm, id.get());
 
-  auto event = std::make_unique<Event>(Event{{.id = id.get(), .listen_id = &listener}});
-  translate(request, *event);
+  EventSlot slot = make_event({.id = id.get(), .listen_id = &listener});
+  translate(request, *slot->event);
   enrol(*id);
-  rdmapmd::Rollback registration([&id] { forget(*id); });
-  listener.raise(std::move(event));
-  registration.cancel();
+  listener.raise(std::move(slot));
+  listener.count_unseen_requests(1);
   std::ignore = id.release();
 } catch (const std::bad_alloc&) {
   rdmapmd_cm_destroy(request.cm);
@@ -62,6 +60,8 @@ void adopt_request(Id& listener, const rdmapmd_cm_event& request) try {
 
 // The request of a synchronous listener is synchronous too, so it needs a channel of its own.
 int hand_out_request(Event& event) {
+  const rdmapmd::NoCancellation whole;
+  control(event.listen_id, [](Id& listener) { return listener.count_unseen_requests(-1); });
   if (!Id::of(event.listen_id).synchronous || rdma_migrate_id(event.id, nullptr) == 0) return 0;
   const int error = errno;
   rdma_destroy_id(event.id);
@@ -70,7 +70,7 @@ int hand_out_request(Event& event) {
 }
 
 Channel* make_channel(Home& home) try {
-  const CancellationOff whole;
+  const rdmapmd::NoCancellation whole;
   const auto channel = std::make_shared<Channel>();
   channel->home = &home;
   channel->fd = channel->events.fd();
@@ -83,6 +83,12 @@ Channel* make_channel(Home& home) try {
 }
 
 }  // namespace
+
+EventSlot rdmapmd::rdmacm::make_event(const rdma_cm_event& details) {
+  auto slot = std::make_unique<Events::Slot>();
+  slot->event = std::make_unique<Event>(Event{details});
+  return slot;
+}
 
 void rdmapmd::rdmacm::on_native_event(const rdmapmd_cm_event& event) {
   Id& id = *static_cast<Id*>(event.context);
@@ -97,8 +103,8 @@ void rdmapmd::rdmacm::on_native_event(const rdmapmd_cm_event& event) {
     id.qp->state = IBV_QPS_ERR;
 
   auto& spare = id.spare_events.at(id.spares_used++);
-  spare->id = &id;
-  translate(event, *spare);
+  spare->event->id = &id;
+  translate(event, *spare->event);
   id.raise(std::move(spare));
 }
 
@@ -108,17 +114,27 @@ void Id::set_channel(Channel& next) {
   next.ids.push_back(*this);
 }
 
-void Id::raise(std::unique_ptr<Event> made) {
-  made->receipts = &receipts;
-  own_channel().events.put(std::move(made), &receipts);
+void Id::raise(EventSlot slot) {
+  slot->event->receipts = &receipts;
+  own_channel().events.put(std::move(slot), &receipts);
 }
 
 void Id::raise(rdma_cm_event_type type, int status) {
-  raise(std::make_unique<Event>(Event{{.id = this, .event = type, .status = status}}));
+  raise(make_event({.id = this, .event = type, .status = status}));
 }
 
-std::vector<std::unique_ptr<Event>> Id::withdraw_events() {
-  return own_channel().events.withdraw([this](const auto&, auto* owed) { return owed == &receipts; });
+void Id::move_to(Channel& next, const Membership* cancelled) {
+  List<verbs::OfMailbox> waiting;
+  while (EventSlot slot = own_channel().events.withdraw(receipts))
+    if (cancelled == nullptr || slot->event->membership.get() != cancelled)
+      waiting.push_back(static_cast<verbs::OfMailbox&>(*slot.release()));
+  set_channel(next);
+  while (!waiting.empty()) {
+    EventSlot slot(&static_cast<Events::Slot&>(waiting.front()));
+    waiting.front().unlink();
+    if (slot->event->listen_id != nullptr) of(slot->event->id).set_channel(next);
+    raise(std::move(slot));
+  }
 }
 
 void Id::ack_kept_event() {
@@ -142,7 +158,7 @@ RDMAPMD_EXPORT rdma_event_channel* rdma_create_event_channel() {
 
 // As when the kernel's file is closed, the ids that are left on it lose their ports and connections.
 RDMAPMD_EXPORT void rdma_destroy_event_channel(rdma_event_channel* handle) {
-  const CancellationOff whole;
+  const rdmapmd::NoCancellation whole;
   const std::shared_ptr<Channel> channel = find_channel(handle);
   if (!channel) return;
   with_group(*channel->home, [&] {
@@ -184,7 +200,6 @@ RDMAPMD_EXPORT int rdma_ack_cm_event(rdma_cm_event* handle) {
   return 0;
 }
 
-// The requests that wait at a listener move with it.
 RDMAPMD_EXPORT int rdma_migrate_id(rdma_cm_id* handle, rdma_event_channel* wanted) {
   if (!is_known(handle)) return result_of(EINVAL);
   Id& id = Id::of(handle);
@@ -197,13 +212,8 @@ RDMAPMD_EXPORT int rdma_migrate_id(rdma_cm_id* handle, rdma_event_channel* wante
   if (next == nullptr) return -1;
   rdma_event_channel* unused = wanted == nullptr ? next : nullptr;
   const int result = control(handle, [&](Id&) {
-    auto waiting = id.withdraw_events();
     unused = std::exchange(id.synchronous, wanted == nullptr) ? id.channel : nullptr;
-    id.set_channel(*next);
-    for (auto& event : waiting) {
-      if (event->listen_id != nullptr) Id::of(event->id).set_channel(*next);
-      id.raise(std::move(event));
-    }
+    id.move_to(*next);
     return 0;
   });
   if (unused != nullptr) rdma_destroy_event_channel(unused);

@@ -5,9 +5,8 @@
 #include <semaphore.h>
 #include <sys/syscall.h>
 
-#include <csignal>
-
 #include "rdmacm/id.h"
+#include "verbs/environment.h"
 
 using namespace rdmapmd::rdmacm;
 
@@ -28,6 +27,7 @@ enum class Exit : uint8_t { not_begun, disconnecting, done };
 
 std::atomic<pid_t> connected_process = 0;  // a child of fork or vfork is not it
 std::atomic<Exit> exit_stage = Exit::not_begun;
+std::atomic<Adapter*> connected_adapter = nullptr;
 sem_t exit_requested;
 
 // Returns how many connections have ended.
@@ -42,10 +42,11 @@ int poll_for_ends(rdmapmd_group* group) {
 }
 
 // Destroying the other endpoints rejects the requests that are on their way.
-void disconnect_all(rdmapmd_group* group) {
+void disconnect_all(const Adapter& adapter) {
+  rdmapmd_group* group = adapter.group;
   int open = 0;
   for_each_id([&](const Id& id) {
-    if (id.native == nullptr) return;
+    if (id.native == nullptr || &id.home->adapter() != &adapter) return;
     if (id.stage == Id::Stage::active && rdmapmd_cm_disconnect(id.native) == 0)
       ++open;
     else
@@ -63,20 +64,19 @@ void disconnect_all(rdmapmd_group* group) {
 }
 
 // It keeps the group for good. Threads that still run stop at their next call, and see no error to act on.
-void* serve_exit(void* home) {
-  Adapter& adapter = static_cast<Home*>(home)->adapter();
+void serve_exit() {
   pthread_setname_np(pthread_self(), "rdmapmd-exit");
   while (sem_wait(&exit_requested) != 0) continue;
-  const Adapter::Call call(adapter);
+  const Adapter::Call call(*connected_adapter);
   exit_stage = Exit::disconnecting;
-  disconnect_all(adapter.group);
+  disconnect_all(*connected_adapter);
   exit_stage = Exit::done;
   for (;;) pause();
 }
 
 void before_exit() {
-  if (connected_process != getpid()) return;
-  const CancellationOff whole;
+  if (connected_process != getpid() || !connected_adapter.load()->usable()) return;
+  const rdmapmd::NoCancellation whole;
   sem_post(&exit_requested);
   for (const auto start = Clock::now(); exit_stage != Exit::done; std::this_thread::sleep_for(1ms))
     if (Clock::now() - start > (exit_stage == Exit::not_begun ? kWaitForGroup : kLongestStay)) return;
@@ -93,17 +93,12 @@ void before_exit() {
 
 // On shared memory the kernel tells the peers, by closing this process's sockets.
 int rdmapmd::rdmacm::disconnect_at_exit(Home& home) {
-  if (home.is_loopback || connected_process == getpid()) return 0;
+  if (home.is_loopback) return 0;
+  connected_adapter = &home.adapter();
+  if (connected_process == getpid()) return 0;
   sem_init(&exit_requested, 0, 0);
   exit_stage = Exit::not_begun;
-  sigset_t all;
-  sigfillset(&all);
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_t thread{};
-  int error = pthread_attr_setsigmask_np(&attributes, &all);
-  if (error == 0) error = pthread_create(&thread, &attributes, serve_exit, &home);
-  pthread_attr_destroy(&attributes);
+  const int error = try_quietly([] { verbs::start_deaf_thread(serve_exit).detach(); });
   if (error == 0) connected_process = getpid();
   return -error;
 }

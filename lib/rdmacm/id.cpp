@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "support/rollback.h"
+#include "verbs/control.h"
 
 using namespace rdmapmd::rdmacm;
 
@@ -15,7 +16,7 @@ namespace {
 
 struct Process {
   std::mutex home_mutex;
-  Home home{};
+  Home* home = nullptr;  // one that is replaced stays, for the ids that have it
   std::mutex ids_mutex;
   std::unordered_set<rdma_cm_id*> ids;
   std::mutex channels_mutex;
@@ -28,24 +29,38 @@ Process* process = [] {
   return new Process;
 }();
 
+Home* open_home() {
+  ibv_device** list = ibv_get_device_list(nullptr);
+  ibv_context* context = list != nullptr ? ibv_open_device(*list) : nullptr;
+  ibv_free_device_list(list);
+  if (context == nullptr) return nullptr;
+  ibv_pd* pd = ibv_alloc_pd(context);
+  Home* home = pd != nullptr ? new (std::nothrow)
+                                   Home{rdmapmd::verbs::context_of(context).adapter, context, pd}
+                             : nullptr;
+  if (home == nullptr) {
+    ibv_close_device(context);
+    errno = ENOMEM;
+    return nullptr;
+  }
+  ibv_gid gid{};
+  ibv_query_gid(context, 1, 0, &gid);
+  home->is_loopback = IN6_IS_ADDR_V4MAPPED(&gid) && gid.raw[12] == IN_LOOPBACKNET;
+  const Adapter::Call call(home->adapter());
+  home->adapter().on_cm_event = on_native_event;
+  return home;
+}
+
 }  // namespace
 
+// The program may have closed the context, or all of its descriptors.
 Home* Home::get() {
+  const NoCancellation whole;
   const std::scoped_lock lock(process->home_mutex);
-  Home& home = process->home;
-  if (home.context == nullptr) {
-    ibv_device** list = ibv_get_device_list(nullptr);
-    home.context = list != nullptr ? ibv_open_device(*list) : nullptr;
-    ibv_free_device_list(list);
-    if (home.context == nullptr) return nullptr;
-    ibv_gid gid{};
-    ibv_query_gid(home.context, 1, 0, &gid);
-    home.is_loopback = IN6_IS_ADDR_V4MAPPED(&gid) && gid.raw[12] == IN_LOOPBACKNET;
-    const Adapter::Call call(home.adapter());
-    home.adapter().on_cm_event = on_native_event;
-  }
-  if (home.pd == nullptr) home.pd = ibv_alloc_pd(home.context);
-  return home.pd != nullptr ? &home : nullptr;
+  Home*& home = process->home;
+  if (home == nullptr || !home->adapter().usable() || verbs::owner_of(home->pd) != home->context)
+    home = open_home();
+  return home;
 }
 
 void rdmapmd::rdmacm::enrol(const std::shared_ptr<Channel>& channel) {
@@ -86,9 +101,9 @@ void rdmapmd::rdmacm::for_each_id(const std::function<void(Id&)>& visit) {
 
 void Id::retire() {
   if (native == nullptr) return;
-  for (const auto& unseen : withdraw_events()) {
-    if (unseen->listen_id != this) continue;
-    const std::unique_ptr<Id> request(&of(unseen->id));
+  while (const EventSlot unseen = own_channel().events.withdraw(receipts)) {
+    if (unseen->event->listen_id != this) continue;
+    const std::unique_ptr<Id> request(&of(unseen->event->id));
     rdmapmd_cm_destroy(request->native);
     forget(*request);
   }
@@ -134,7 +149,7 @@ RDMAPMD_EXPORT int rdma_create_id(rdma_event_channel* given, rdma_cm_id** made, 
 
 RDMAPMD_EXPORT int rdma_destroy_id(rdma_cm_id* handle) {
   if (!is_known(handle)) return result_of(EINVAL);
-  const CancellationOff whole;
+  const rdmapmd::NoCancellation whole;
   Id& id = Id::of(handle);
   const auto end = [&id] {
     id.retire();

@@ -14,6 +14,7 @@ using verbs::Adapter;
 
 // The process's context and default PD. As in librdmacm, they stay open.
 struct Home {
+  std::shared_ptr<Adapter> shared_adapter;  // since programs close the context, though it is not theirs
   ibv_context* context;
   ibv_pd* pd;
   ibv_xrcd* xrcd = nullptr;  // made when it is first needed
@@ -21,7 +22,7 @@ struct Home {
 
   // Null, with errno set, if the device cannot be opened.
   static Home* get();
-  [[nodiscard]] Adapter& adapter() const { return verbs::adapter_of(context); }
+  [[nodiscard]] Adapter& adapter() const { return *shared_adapter; }
 };
 
 // One call of rdma_join_multicast.
@@ -37,11 +38,16 @@ struct Event : rdma_cm_event {
   std::shared_ptr<Membership> membership;
 };
 
+using Events = verbs::Mailbox<std::unique_ptr<Event>>;
+// An event with the memory that queues it.
+using EventSlot = std::unique_ptr<Events::Slot>;
+EventSlot make_event(const rdma_cm_event& details = {});
+
 struct Id;
 
 struct Channel : rdma_event_channel {
   Home* home;
-  verbs::Mailbox<std::unique_ptr<Event>> events;
+  Events events;
   List<Id> ids;  // needs the group
 };
 
@@ -64,8 +70,9 @@ struct Id : rdma_cm_id, Link<Id> {
   rdma_conn_param requested{};
   std::vector<uint8_t> connect_data;  // an rdma_addrinfo's, which goes before the caller's private data
   std::optional<ibv_qp_init_attr> qp_for_requests;
+  int backlog = 0, unseen_requests = 0;
   // For the events of a connection, since their delivery cannot report a lack of memory.
-  std::array<std::unique_ptr<Event>, 4> spare_events;
+  std::array<EventSlot, 4> spare_events;
   uint8_t spares_used = 0;
   std::mutex memberships_mutex;  // taken before the group
   std::vector<std::shared_ptr<Membership>> memberships;
@@ -77,10 +84,12 @@ struct Id : rdma_cm_id, Link<Id> {
   void take_device();
   void take_route();
   void set_channel(Channel& next);
-  void raise(std::unique_ptr<Event> made);
+  void raise(EventSlot slot);
   void raise(rdma_cm_event_type type, int status = 0);
-  // Takes back the events that wait in the channel. A listener's include its requests.
-  std::vector<std::unique_ptr<Event>> withdraw_events();
+  // With its waiting events, but for that of a cancelled join. A listener's unseen requests move too.
+  void move_to(Channel& next, const Membership* cancelled = nullptr);
+  // Of a listener. Tells the endpoint how much room the backlog has left.
+  int count_unseen_requests(int change);
   // Ends the endpoint, and frees the requests that the application will now never see.
   void retire();
 
@@ -104,16 +113,6 @@ bool is_known(const rdma_cm_id* id);
 void forget(const Id& id);
 void for_each_id(const std::function<void(Id&)>& visit);
 
-// A destroy call runs to its end, although the thread has a cancellation pending.
-class CancellationOff : Pinned {
- public:
-  CancellationOff() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
-  ~CancellationOff() { pthread_setcancelstate(before_, nullptr); }
-
- private:
-  int before_ = 0;
-};
-
 inline int result_of(int error) {
   if (error == 0) return 0;
   errno = error;
@@ -123,7 +122,7 @@ inline int result_of(int error) {
 // Runs `work` with the group. It returns 0 or a negative errno, as native calls do, and this returns 0 or -1.
 template <class Work>
 int with_group(const Home& home, Work work) {
-  if (home.adapter().inherited()) return result_of(EIO);
+  if (!home.adapter().usable()) return result_of(EIO);
   try {
     const Adapter::Call call(home.adapter());
     return result_of(-work());

@@ -21,8 +21,8 @@ std::optional<ibv_gid> group_at(const sockaddr* address) {
 // The first GID of the group's version of IP, or else the first of all.
 uint8_t source_for(const Id& id, const ibv_gid& group) {
   ibv_gid_entry own{};
-  for (uint8_t index = 0;
-       rdmapmd_query_gid(rdmapmd::verbs::adapter_of(id.verbs).device, id.port_num, index, &own) == 0; ++index)
+  for (uint8_t index = 0; rdmapmd_query_gid(id.home->adapter().device, id.port_num, index, &own) == 0;
+       ++index)
     if (IN6_IS_ADDR_V4MAPPED(&own.gid) == IN6_IS_ADDR_V4MAPPED(&group)) return index;
   return 0;
 }
@@ -51,17 +51,17 @@ RDMAPMD_EXPORT int rdma_join_multicast_ex(rdma_cm_id* handle, rdma_cm_join_mc_at
   const int result = control(handle, [=](Id& id) {
     const auto group = group_at(attr->addr);
     if (!group || id.verbs == nullptr || id.qp_type != IBV_QPT_UD) return -EINVAL;
-    auto joined = std::make_unique<Event>(Event{{.id = &id, .event = RDMA_CM_EVENT_MULTICAST_JOIN}});
-    joined->param.ud = {.private_data = context,
-                        .ah_attr = {.grh = {.dgid = *group,
-                                            .sgid_index = source_for(id, *group),
-                                            .hop_limit = 64,
-                                            .traffic_class = id.traffic_class},
-                                    .is_global = 1,
-                                    .port_num = id.port_num},
-                        .qp_num = 0xffffff,
-                        .qkey = RDMA_UDP_QKEY};
-    joined->membership = id.memberships.emplace_back(
+    EventSlot joined = make_event({.id = &id, .event = RDMA_CM_EVENT_MULTICAST_JOIN});
+    joined->event->param.ud = {.private_data = context,
+                               .ah_attr = {.grh = {.dgid = *group,
+                                                   .sgid_index = source_for(id, *group),
+                                                   .hop_limit = 64,
+                                                   .traffic_class = id.traffic_class},
+                                           .is_global = 1,
+                                           .port_num = id.port_num},
+                               .qp_num = 0xffffff,
+                               .qkey = RDMA_UDP_QKEY};
+    joined->event->membership = id.memberships.emplace_back(
         std::make_shared<Membership>(*group, attr->join_flags == RDMA_MC_JOIN_FLAG_FULLMEMBER));
     id.raise(std::move(joined));
     return 0;
@@ -79,7 +79,7 @@ RDMAPMD_EXPORT int rdma_join_multicast(rdma_cm_id* id, sockaddr* address, void* 
 // It cancels a join whose event is not yet taken, and otherwise waits for the event's acknowledgement.
 RDMAPMD_EXPORT int rdma_leave_multicast(rdma_cm_id* handle, sockaddr* address) {
   if (!is_known(handle) || address == nullptr) return result_of(EINVAL);
-  const CancellationOff whole;
+  const rdmapmd::NoCancellation whole;
   Id& id = Id::of(handle);
   const auto group = group_at(address);
   std::unique_lock lock(id.memberships_mutex);
@@ -89,8 +89,7 @@ RDMAPMD_EXPORT int rdma_leave_multicast(rdma_cm_id* handle, sockaddr* address) {
   if (found == id.memberships.end()) return result_of(EADDRNOTAVAIL);
   const std::shared_ptr<Membership> membership = *found;
   const auto cancel_join = [&membership](Id& self) {
-    for (auto& event : self.withdraw_events())
-      if (event->membership != membership) self.raise(std::move(event));
+    self.move_to(self.own_channel(), membership.get());
     return 0;
   };
   if (control(handle, cancel_join) != 0) return -1;

@@ -151,7 +151,7 @@ RDMAPMD_EXPORT int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* 
 
 RDMAPMD_EXPORT void rdma_destroy_qp(rdma_cm_id* handle) {
   if (!is_known(handle)) return;
-  const CancellationOff whole;
+  const rdmapmd::NoCancellation whole;
   Id& id = Id::of(handle);
   ibv_qp* qp = id.qp;
   if (qp == nullptr || set_qp(id, nullptr) != 0) return;
@@ -192,7 +192,7 @@ RDMAPMD_EXPORT int rdma_create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr
 
 RDMAPMD_EXPORT void rdma_destroy_srq(rdma_cm_id* id) {
   if (!is_known(id) || id->srq == nullptr) return;
-  const CancellationOff whole;
+  const rdmapmd::NoCancellation whole;
   ibv_destroy_srq(std::exchange(id->srq, nullptr));
   destroy_cqs(Id::of(id));
 }

@@ -52,7 +52,12 @@ int set_id_option(Id& id, int name, const void* value, size_t size) {
   const auto* byte = static_cast<const uint8_t*>(value);
   switch (name) {
     case RDMA_OPTION_ID_REUSEADDR:
-    case RDMA_OPTION_ID_AFONLY: return size == sizeof(int) ? 0 : -EINVAL;
+    case RDMA_OPTION_ID_AFONLY:
+      if (int on = 0; size == sizeof on) {
+        std::memcpy(&on, value, size);
+        return rdmapmd_cm_set_option(id.native, name, on);
+      }
+      return -EINVAL;
     case RDMA_OPTION_ID_TOS:
       if (size != sizeof *byte) return -EINVAL;
       id.traffic_class = *byte;

@@ -8,7 +8,6 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <vector>
 
 #include "support/list.h"
 #include "support/own_fd.h"
@@ -102,29 +101,6 @@ class Mailbox : Pinned {
   void withdraw_all_of(Receipts& object) {
     while (withdraw(object)) {
     }
-  }
-
-  void put(Event event, Receipts* receipts) {
-    auto slot = std::make_unique<Slot>();
-    slot->event = std::move(event);
-    put(std::move(slot), receipts);
-  }
-
-  template <class Chosen>
-  std::vector<Event> withdraw(Chosen chosen) {
-    const std::scoped_lock lock(mutex_);
-    std::vector<Slot*> slots;
-    queued_.for_each([&](OfMailbox& each) {
-      if (auto& slot = static_cast<Slot&>(each); chosen(slot.event, slot.receipts)) slots.push_back(&slot);
-    });
-    std::vector<Event> withdrawn;
-    for (Slot* slot : slots) {
-      withdrawn.push_back(std::move(remove(*slot)->event));
-      eventfd_t count = 0;
-      const iovec place{&count, sizeof count};
-      std::ignore = preadv2(checked_own_fd(fd_), &place, 1, -1, RWF_NOWAIT);
-    }
-    return withdrawn;
   }
 
  private:

@@ -129,6 +129,62 @@ TEST_F(CmCalls, RetryCountsOfZeroMeanNone) {
   }
 }
 
+TEST_F(CmCalls, AnAckTimeoutOfZeroMeansNone) {
+  rdma_cm_id* client = with_qp(make_client(make_listener(servers)));
+  ASSERT_EQ(set_option(client, RDMA_OPTION_ID_ACK_TIMEOUT, uint8_t{0}), 0);
+  done(rdma_connect(client, nullptr));
+  establish();
+  EXPECT_EQ(attributes_of(client->qp).timeout, 0);
+}
+
+TEST_F(CmCalls, NotifyEstablishesAConnectionWhoseRtuHasNotCome) {
+  rdma_cm_id* client = make_client(make_listener(servers));
+  rdma_conn_param terms{.qp_num = make_loop(cq)->qp_num};
+  done(rdma_connect(client, &terms));
+  rdma_cm_id* server = with_qp(take_request(servers));
+  EXPECT_EQ(failure(rdma_notify(server, IBV_EVENT_COMM_EST)), EINVAL);
+  done(rdma_accept(server, nullptr));
+  await(clients, RDMA_CM_EVENT_CONNECT_RESPONSE);
+  done(rdma_notify(server, IBV_EVENT_COMM_EST));
+  await(servers, RDMA_CM_EVENT_ESTABLISHED);
+  EXPECT_EQ(failure(rdma_notify(server, IBV_EVENT_COMM_EST)), EISCONN);
+}
+
+TEST_F(CmCalls, EceTravelsBothWays) {
+  rdma_cm_id* client = make_client(make_listener(servers));
+  ibv_ece offered{.vendor_id = 0x123456, .options = 0xf0}, agreed{.vendor_id = 0x123456, .options = 0x30},
+      seen{};
+  EXPECT_EQ(failure(rdma_set_local_ece(client, &seen)), EINVAL);
+  done(rdma_set_local_ece(client, &offered));
+  rdma_conn_param terms{.qp_num = make_loop(cq)->qp_num};
+  done(rdma_connect(client, &terms));
+  rdma_cm_id* server = take_request(servers);
+  done(rdma_get_remote_ece(server, &seen));
+  EXPECT_EQ(std::pair(seen.vendor_id, seen.options), std::pair(offered.vendor_id, offered.options));
+  done(rdma_set_local_ece(server, &agreed));
+  terms.qp_num = make_loop(cq)->qp_num;
+  done(rdma_accept(server, &terms));
+  await(clients, RDMA_CM_EVENT_CONNECT_RESPONSE);
+  done(rdma_get_remote_ece(client, &seen));
+  EXPECT_EQ(std::pair(seen.vendor_id, seen.options), std::pair(agreed.vendor_id, agreed.options));
+}
+
+TEST_F(CmCalls, RejectEceGivesItsOwnReason) {
+  send_request(make_listener(servers));
+  done(rdma_reject_ece(take_request(servers), nullptr, 0));
+  EXPECT_EQ(await(clients, RDMA_CM_EVENT_REJECTED).status, 35);
+}
+
+TEST_F(CmCalls, TheDeviceIsOpenedAgainAfterAProgramHasClosedIt) {
+  rdma_cm_id* id = make_bound(clients);
+  done(ibv_close_device(id->verbs));
+  destroy(id);
+  for (rdma_event_channel** events : {&servers, &clients})
+    rdma_destroy_event_channel(std::exchange(*events, made(rdma_create_event_channel())));
+  send_request(make_listener(servers));
+  EXPECT_EQ(attributes_of(establish()->qp).qp_state, IBV_QPS_RTS);
+}
+
 TEST_F(CmCalls, AnAddressOfAnotherFamilyIsInvalid) {
   sockaddr local{AF_UNIX};
   EXPECT_EQ(failure(rdma_bind_addr(make_id(clients), &local)), EINVAL);

@@ -1,4 +1,6 @@
 // The events of librdmacm: which channel has them, and which calls wait for their acknowledgement.
+#include <fcntl.h>
+
 #include <future>
 
 #include "facade/cm.h"
@@ -38,7 +40,7 @@ TEST_F(CmEvents, ARequestFromASynchronousListenersChannelOutlivesIt) {
   EXPECT_EQ(made(server->event)->event, RDMA_CM_EVENT_ESTABLISHED);
 }
 
-TEST_F(CmEvents, GetRequestLeavesTheEventWithTheNewIdUntilItIsAccepted) {
+TEST_F(CmEvents, GetRequestLeavesTheEventWithTheNewId) {
   rdma_cm_id* listener = make_listener(nullptr, RDMA_PS_UDP);
   rdma_conn_param terms{.private_data = "hello", .private_data_len = 6};
   send_request(listener, &terms);
@@ -49,8 +51,16 @@ TEST_F(CmEvents, GetRequestLeavesTheEventWithTheNewIdUntilItIsAccepted) {
   EXPECT_EQ(made(server->event)->listen_id, listener);
   EXPECT_STREQ(static_cast<const char*>(server->event->param.ud.private_data), "hello");
   done(rdma_accept(with_qp(server), nullptr));
-  EXPECT_EQ(server->event, nullptr);
   EXPECT_EQ(await(clients, RDMA_CM_EVENT_ESTABLISHED).param.ud.qp_num, server->qp->qp_num);
+}
+
+TEST_F(CmEvents, AcceptingAUdRequestAcknowledgesIt) {
+  rdma_cm_id* listener = make_listener(nullptr, RDMA_PS_UDP);
+  send_request(listener);
+  rdma_cm_id* server = nullptr;
+  done(rdma_get_request(listener, &server));
+  done(rdma_accept(with_qp(keep(server)), nullptr));
+  EXPECT_EQ(server->event, nullptr);
 }
 
 TEST_F(CmEvents, GetRequestLeavesTheEventWithTheListenerIfItFails) {
@@ -161,6 +171,45 @@ TEST_F(CmEvents, APendingCancellationDoesNotCutADestroyCallShort) {
   }).join();
   EXPECT_TRUE(finished);
   done(rdma_bind_addr(make_id(servers), address.get()));
+}
+
+// A scan of the channel for each id would make the second time 16 times the first.
+TEST_F(CmEvents, OfOtherIdsDoNotSlowTheDestructionOfOne) {
+  const auto time_for_each_of = [this](int count) {
+    SocketAddress peer(own_ip(), 1);
+    std::vector<rdma_cm_id*> all(static_cast<size_t>(count));
+    for (rdma_cm_id*& id : all) {
+      done(rdma_create_id(clients, &id, nullptr, RDMA_PS_TCP));
+      done(rdma_resolve_addr(id, nullptr, peer.get(), kPatienceMs));
+    }
+    const clock_t start = clock();
+    for (; !all.empty(); all.pop_back()) done(rdma_destroy_id(all.back()));
+    return static_cast<double>(clock() - start) / count;
+  };
+  const double among_few = time_for_each_of(500);
+  EXPECT_LT(time_for_each_of(8000), 4 * among_few);
+}
+
+TEST_F(CmEvents, NoMoreRequestsWaitThanTheBacklogHolds) {
+  rdma_cm_id* listener = make_bound(servers);
+  done(rdma_listen(listener, 2));
+  for (int i = 0; i < 3; ++i) send_request(listener);
+  // Requests arrive in order, so the third has come once a later one has.
+  rdma_event_channel* others = made(rdma_create_event_channel());
+  rdma_cm_id* other = make_listener(others);
+  send_request(other);
+  ASSERT_TRUE(becomes_readable(others->fd));
+
+  done(fcntl(servers->fd, F_SETFL, O_NONBLOCK));
+  int waiting = 0;
+  for (rdma_cm_event* event = nullptr; rdma_get_cm_event(servers, &event) == 0; ++waiting) {
+    keep(event->id);
+    done(rdma_ack_cm_event(event));
+  }
+  EXPECT_EQ(waiting, 2);
+  take_request(servers);  // its client repeats the third
+  destroy(other);
+  rdma_destroy_event_channel(others);
 }
 
 }  // namespace

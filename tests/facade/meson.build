@@ -1,5 +1,5 @@
 # An ordinary verbs program, linked with the installed libraries.
-facade_test = executable('facade_test', 'cm_calls_test.cpp', 'cm_events_test.cpp',
+facade_test = executable('facade_test', 'cm_addresses_test.cpp', 'cm_calls_test.cpp', 'cm_events_test.cpp',
   'events_test.cpp', 'habits_test.cpp', 'objects_test.cpp', 'shortage_test.cpp', 'threads_test.cpp',
   include_directories: '..', dependencies: [support, verbs, dependency('librdmacm'), gtest_main], kwargs: quick)
 

@@ -43,8 +43,12 @@ TEST_F(Objects, KeepTheirStateAfterABadChange) {
   ibv_qp_attr attr{.qp_state = IBV_QPS_INIT};
   EXPECT_EQ(ibv_modify_qp(qp, &attr, IBV_QP_STATE), EINVAL);
   EXPECT_EQ(qp->state, IBV_QPS_RTS);
+  const int entries = cq->cqe;
   EXPECT_EQ(ibv_resize_cq(cq, -1), EINVAL);
-  EXPECT_EQ(cq->cqe, 256);
+  EXPECT_EQ(cq->cqe, entries);
+}
+
+TEST_F(Objects, ARegionKeepsItsMemoryAfterABadChange) {
   EXPECT_EQ(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, reinterpret_cast<void*>(8), 8, 0),
             IBV_REREG_MR_ERR_INPUT);
   EXPECT_EQ(region->addr, words.data());
@@ -61,11 +65,16 @@ TEST_F(Objects, ThatTheFacadeLacksAreNotSupported) {
   EXPECT_EQ(ibv_query_ece(make_loop(cq), &ece), EOPNOTSUPP);
 }
 
+TEST_F(Objects, AnOpcodeThatTheQpLacksIsNotSupported) {
+  EXPECT_EQ(post(make_loop(cq), IBV_WR_TSO), EOPNOTSUPP);
+}
+
 TEST_F(Objects, AListIsPostedUpToItsBadRequest) {
-  ibv_send_wr bad{.opcode = IBV_WR_TSO};
+  std::array<ibv_sge, 64> too_many{};
+  ibv_send_wr bad{.sg_list = too_many.data(), .num_sge = too_many.size(), .opcode = IBV_WR_RDMA_WRITE};
   ibv_send_wr good{.wr_id = 1, .next = &bad, .opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
   ibv_send_wr* refused = nullptr;
-  EXPECT_EQ(ibv_post_send(make_loop(cq), &good, &refused), EOPNOTSUPP);
+  EXPECT_EQ(ibv_post_send(make_loop(cq), &good, &refused), EINVAL);
   EXPECT_EQ(refused, &bad);
   EXPECT_EQ(next_completion(cq).wr_id, 1U);
 }

@@ -62,7 +62,7 @@ TEST_F(Threads, MakeUseAndDestroyObjectsSideBySide) {
       ibv_qp_ex* qp = ibv_qp_to_qp_ex(make_loop(own));
       done(ibv_req_notify_cq(own, 0));
       ibv_wr_start(qp);
-      qp->wr_flags = IBV_SEND_SIGNALED;
+      qp->wr_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE;  // Soft-RoCE needs the second
       ibv_wr_rdma_write(qp, word->rkey, reinterpret_cast<uintptr_t>(word->addr));
       ibv_wr_set_inline_data(qp, &i, sizeof i);
       done(ibv_wr_complete(qp));

@@ -39,6 +39,11 @@ perftest() {
   both_ways "$*" "$command" "$command $host"
 }
 
+# Linux judges the facade's own tests. One of them needs a route on which nobody answers.
+differences=$(awk '/^[A-Z]/ { printf "%s:", $1 }' "$(dirname "$0")/facade-differences.txt")
+ip route add 203.0.113.0/24 dev eth0
+check_gtest Soft-RoCE timeout 300 "$1/tests/facade/facade_test" --gtest_filter="-$differences"
+
 check 'rdmapmd-run --device opens the NIC' ours --device "$RDMAPMD_DEVICE" ibv_devinfo
 both_ways rping 'rping -s -V -C 20 -S 3000' 'rping -c -V -C 20 -S 3000 -a 192.0.2.HOST'
 both_ways 'rping over IPv6' 'rping -s -V -C 5 -a ::' 'rping -c -V -C 5 -a 2001:db8::HOST'
