@@ -27,15 +27,17 @@ on_facade() { timeout -s KILL 120 "${as_user[@]}" rdmapmd-run "$@"; }
 
 # It has a port, or a multicast group, and has gone to sleep.
 is_waiting() {
-  [[ $(ss -Hltn) || $(ss -Hxa) =~ rdmapmd/.*/(service|group)/ ]] && [[ $(ps -o state= -p "$server") == S ]]
+  [[ $(ss -Hltn) || $(ss -Hxa) =~ rdmapmd/.*/(cm|group)/ ]] && [[ $(ps -o state= -p "$server") == S ]]
 }
 
 # usage: serve COMMAND...
 serve() {
   "${as_user[@]}" rdmapmd-run "$@" >"$BATS_TEST_TMPDIR/server" 2>&1 3>&- &
   server=$!
+  local deadline=$((SECONDS + 60))
   until is_waiting; do
     kill -0 "$server"
+    ((SECONDS < deadline))
     sleep 0.02
   done
 }
