@@ -58,8 +58,8 @@ await_qps() {
 
 @test "four lcores serve checked blocks through the application's port" {
   own_port 4
-  run -0 load 21 192.0.2.20 3200
-  [[ $output =~ ^3456\ commands,\ 3456\ keys\ invalidated,\ ([0-9]+)\ blocks ]]
+  run -0 load 21 192.0.2.20 3201
+  [[ $output =~ ^3457\ commands,\ 3457\ keys\ invalidated,\ ([0-9]+)\ blocks ]]
   ((BASH_REMATCH[1] > 2048))
   await_qps 0
   ask /rdma/xstats,0 '.rx_handed_over > 0 and .rx_drop_icrc == 0'
@@ -85,6 +85,8 @@ await_qps() {
   ip neigh show 198.51.100.2 | grep -q lladdr
   "${beyond[@]}" ip link set far netns $$
   run -0 load 21 2001:db8::20 0
+  stop_target
+  grep -E '[1-9][0-9]* frames forwarded, [0-9]+ dropped' target.log
 }
 
 @test "only the device string differs for a port that the driver owns, and for shared memory" {

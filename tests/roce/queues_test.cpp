@@ -95,6 +95,20 @@ class FourQueues : public PortTest {
 
 TEST_F(FourQueues, FramesOnTheFirstQueueCrossToTheOtherGroups) { EXPECT_EQ(stream(4), 3 * 8 * 5U); }
 
+TEST_F(FourQueues, FramesThatAGroupEndsWithoutTakingAreCounted) {
+  rdmapmd_group* second = b.make_group();
+  rdmapmd_qp_init init = b.qp_init();
+  init.send_cq = init.recv_cq = b.make_cq(4, second);
+  const Pair pair = connect({a.make_qp(), check(b.try_make(init, second))});
+  settle();
+  post(pair.a, {.opcode = IBV_WR_RDMA_WRITE});
+  fabric->pump();
+  rdmapmd_progress(b.group);
+  for (const void* handle : std::array<const void*, 3>{pair.b, init.send_cq, second})
+    check(b.destroy(handle));
+  EXPECT_EQ(b.xstat("rx_drop_hand_over"), 1U);
+}
+
 TEST_F(FourQueues, FramesOnAnyQueueReachTheirGroups) {
   spray();
   EXPECT_GT(stream(4), 0U);
