@@ -5,6 +5,8 @@
 
 namespace rdmapmd::test::reference {
 
+constexpr uint16_t kVendorOptionNotSupported = 35;  // a reason of a REJ
+
 // These endpoints never connect, so every call that needs a peer is out of place.
 void Walk::use_endpoint() {
   using enum Cm::State;
@@ -47,6 +49,9 @@ void Walk::use_endpoint() {
       RDMAPMD_CONTROL(EINVAL, cm_connect, cm, &param);
       RDMAPMD_CONTROL(EINVAL, cm_accept, cm, &param);
       RDMAPMD_CONTROL(EINVAL, cm_reject, cm, nullptr, 0);
+      RDMAPMD_CONTROL(EINVAL, cm_reject_with_reason, cm, kVendorOptionNotSupported, nullptr, 0);
+      RDMAPMD_CONTROL(EINVAL, cm_notify, cm, IBV_EVENT_COMM_EST);
+      RDMAPMD_CONTROL(is_idle ? 0 : EINVAL, cm_set_option, cm, RDMA_OPTION_ID_AFONLY, 1);
       RDMAPMD_CONTROL(EINVAL, cm_hand_over, cm, node_.group);
       RDMAPMD_CONTROL(EINVAL, cm_establish, cm);
       RDMAPMD_CONTROL(EINVAL, cm_disconnect, cm);
@@ -95,7 +100,7 @@ bool Walk::connect_by_manager(Qp& client, Qp& server) {
   RDMAPMD_DATA(cm_set_context, listener, &server);
 
   const ibv_path_record path = path_to(gid_);
-  const bool moves_itself = !iwarp_ && dice_.percent(30), is_rejected = dice_.percent(15);
+  const bool moves_itself = !iwarp_ && dice_.percent(30), is_rejected = dice_.percent(25);
   rdmapmd_cm_param asking = offer(moves_itself ? nullptr : client.handle, "hello"),
                    answer = offer(server.handle);
   asking.qp_type = IBV_QPT_RC;
@@ -103,6 +108,8 @@ bool Walk::connect_by_manager(Qp& client, Qp& server) {
   asking.ack_timeout = 31;
   RDMAPMD_CONTROL(0, cm_resolve, active, address);
   RDMAPMD_CONTROL(infiniband_ ? 0 : EOPNOTSUPP, cm_set_path, active, &path);
+  const ibv_ece ece{.vendor_id = dice_.below(1 << 24), .options = dice_.below(UINT32_MAX)};
+  RDMAPMD_CONTROL(0, cm_set_ece, active, &ece);
   RDMAPMD_CONTROL(0, cm_connect, active, &asking);
 
   rdmapmd_cm_event request = await(first, RDMA_CM_EVENT_CONNECT_REQUEST);
@@ -112,8 +119,15 @@ bool Walk::connect_by_manager(Qp& client, Qp& server) {
   }
   require(request.context == &server && text_of(request) == "hello",
           "a request has its listener's context, and its data");
+  ibv_ece seen{};
+  RDMAPMD_CONTROL(0, cm_peer_ece, request.cm, &seen);
+  require(iwarp_ || (seen.vendor_id == ece.vendor_id && seen.options == ece.options),
+          "a request has its ECE");
   if (is_rejected) {
-    RDMAPMD_CONTROL(0, cm_reject, request.cm, "no", 2);
+    if (dice_.percent(50))
+      RDMAPMD_CONTROL(0, cm_reject, request.cm, "no", 2);
+    else
+      RDMAPMD_CONTROL(0, cm_reject_with_reason, request.cm, kVendorOptionNotSupported, "no", 2);
     require(text_of(await(*client.group, RDMA_CM_EVENT_REJECTED)) == "no", "a rejection has its data");
     if (!moves_itself) on_moved(client, IBV_QPS_ERR);
     for (rdmapmd_cm* cm : {active, request.cm, listener}) RDMAPMD_CONTROL(0, cm_destroy, cm);
@@ -128,6 +142,7 @@ bool Walk::connect_by_manager(Qp& client, Qp& server) {
       RDMAPMD_CONTROL(0, cm_qp_attr, active, &attributes, &mask);
       RDMAPMD_CONTROL(0, modify_qp, client.handle, &attributes, mask);
     }
+    if (dice_.percent(50)) RDMAPMD_CONTROL(0, cm_notify, request.cm, IBV_EVENT_COMM_EST);
     RDMAPMD_CONTROL(0, cm_establish, active);
   }
   until([&] { return state_of(client.handle) == IBV_QPS_RTS && state_of(server.handle) == IBV_QPS_RTS; });
