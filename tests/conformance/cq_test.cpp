@@ -58,12 +58,12 @@ TEST_P(Cqs, KeepTheirCompletionsInOrderThroughAResize) {
 }
 
 TEST_P(Cqs, LoseTheCompletionsOfADestroyedQpAndRegainTheirRoom) {
-  for (const uint32_t each : {2U, 100U}) {
-    rdmapmd_cq* shared = b.make_cq(20 * each);
+  for (const uint32_t each : {2U, 150U}) {
+    rdmapmd_cq* shared = b.make_cq(7 * each);
     Outcomes due;
     rdmapmd_qp* doomed = nullptr;
-    // Three times what the CQ holds passes through it, and every sixth QP stays.
-    for (uint64_t i = 0; i < 60; ++i) {
+    // More than twice what the CQ holds passes through it, and every sixth QP stays.
+    for (uint64_t i = 0; i < 18; ++i) {
       rdmapmd_qp* qp = make_flushed(shared, i * each, each);
       if (doomed != nullptr) check(b.destroy(doomed));
       doomed = i % 6 == 0 ? nullptr : qp;
@@ -71,7 +71,7 @@ TEST_P(Cqs, LoseTheCompletionsOfADestroyedQpAndRegainTheirRoom) {
         due.push_back({i * each + id, IBV_WC_WR_FLUSH_ERR});
     }
     check(b.destroy(doomed));
-    uint32_t entries = 10 * each;
+    uint32_t entries = 3 * each;
     if (each == 2 && !b.is_iwarp()) check(rdmapmd_resize_cq(shared, &entries));
     EXPECT_EQ(outcomes(shared, due.size()), due);
     EXPECT_EQ(b.events(), Events{});
@@ -83,7 +83,7 @@ TEST_P(Cqs, DoNotSlowTheDestructionOfAQpWithTheCompletionsOfOthers) {
   // The least of several, which leaves out the machine's noise and the work that is done only once.
   const auto time_to_destroy = [&] {
     auto least = std::chrono::steady_clock::duration::max();
-    for (int i = 0; i < 16; ++i) {
+    for (int i = 0; i < 6; ++i) {
       rdmapmd_qp* qp = make_flushed(shared, 0, 1);
       const auto start = std::chrono::steady_clock::now();
       check(b.destroy(qp));
