@@ -45,7 +45,7 @@ part_linux() {
 testrdma() { timeout 120 taskset -c 0,1 "$build/app/testrdma/testrdma" --in-memory -- --device "$RDMAPMD_DEVICE" "$@"; }
 
 streams_from_linux() {
-  testrdma --server --json &
+  testrdma --server --json --patience 100 & # the peer sends no heartbeat
   until [[ $(ss -Hltn) ]]; do kill -0 $! || return; sleep 0.2; done
   linux "$build/tests/lab/testrdma_peer" 192.0.2.2 && wait $!
 }

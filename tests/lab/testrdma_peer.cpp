@@ -87,7 +87,9 @@ bool stream(const char* host) {
   server.ask({{"do", "rest"}});
   const Json counters = server.ask({{"do", "counters"}});
   fmt::print("{}\n", counters.dump());
-  return counters.at("received") == kMessages && counters.at("errors") == 0;
+  const bool complete = counters.at("received") == kMessages && counters.at("errors") == 0;
+  server.ask({{"do", "leave"}, {"error", complete ? "" : "messages are missing"}});
+  return complete;
 }
 
 }  // namespace
