@@ -63,6 +63,7 @@ Result<> Endpoint::set_af_only(bool on) { return port_.set_af_only(on, state_ ==
 
 Result<> Endpoint::bind(const sockaddr& address) {
   RDMAPMD_TRY(require_state(State::idle, "bind"));
+  if (port_.is_bound()) return fail(EINVAL, "the endpoint is bound already");
   const auto wanted = cm::SocketAddress::of(address);
   if (!cm::is_wildcard(wanted.ip) && !group_.adapter.port.settings.owns(wanted.ip))
     return fail(EADDRNOTAVAIL, "the device does not have that address");

@@ -58,7 +58,6 @@ Result<> LocalPort::set_af_only(bool on, bool is_idle) {
 
 // A port that is chosen at random must not be one that is shared by REUSEADDR.
 Result<> LocalPort::bind(const SocketAddress& address) {
-  if (is_bound()) return fail(EINVAL, "the endpoint is bound already");
   const bool v4 = address.ip.is_ipv4(), shares = reuses_address_ && address.port != 0;
   Binding next{.ip = is_wildcard(address.ip) ? wildcard(v4) : address.ip,
                .scope = address.scope,

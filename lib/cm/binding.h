@@ -49,7 +49,7 @@ class LocalPort {
   // `is_idle` says that the endpoint neither listens nor has a peer.
   Result<> set_reuse_address(bool on, bool is_idle);
   Result<> set_af_only(bool on, bool is_idle);
-  // Port 0 chooses one.
+  // For one that is not bound. Port 0 chooses one.
   Result<> bind(const SocketAddress& address);
   // Binds 0.0.0.0 first, if it is not bound.
   Result<> listen();
