@@ -148,6 +148,21 @@ TEST_F(OwnPort, GivesOutTheLastAckOfAQpThatIsGone) {
   EXPECT_EQ(cable().take_log(Side::b).size(), 2U);
 }
 
+TEST_F(OwnPort, CountsTheArpRepliesThatItHasNoRoomFor) {
+  application.group = nullptr;
+  connect();
+  settle();
+  const Bytes request = cable().take_arp(Side::a).at(0).bytes;
+  const uint64_t before = b.xstat("tx_arp");
+  for (int i = 0; i < 300; ++i) {
+    rte_mbuf* mbuf = check(rte_pktmbuf_alloc(rte_mempool_lookup("cable_b")));
+    std::ranges::copy(request, rte_pktmbuf_append(mbuf, static_cast<uint16_t>(request.size())));
+    ASSERT_EQ(rdmapmd_input(b.group, &mbuf, 1), 1);
+    rte_pktmbuf_free(mbuf);
+  }
+  EXPECT_EQ(b.xstat("tx_arp") - before + b.xstat("tx_drop_port_stalled"), 300U);
+}
+
 TEST_F(OwnPort, RefusesWhatItsConfigurationCannotCarry) {
   EXPECT_EQ(refusal(rdmapmd_open((fabric->devargs(Side::b) + ",zero_copy=1").c_str())), EINVAL);
   EXPECT_NE(std::string(rdmapmd_error()).find("MULTI_SEGS"), std::string::npos);

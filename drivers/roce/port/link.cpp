@@ -145,7 +145,8 @@ void PortLink::deliver(wire::Packet& packet, rte_mbuf*& mbuf, Time now) {
   if (message || kind == FrameKind::multicast) share(mbuf);
   if (!message || !from_port_) return;
   stats_.add(LinkStat::rx_arp);
-  if (const auto answer = message->answer(self_)) outlet_.send(*answer, now);
+  if (const auto answer = message->answer(self_); answer && !outlet_.send(*answer, now))
+    stats_.add(LinkStat::tx_drop_port_stalled);
 }
 
 // What concerns every group is copied by the one that it came to, and to guests by the first.
