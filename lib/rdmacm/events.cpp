@@ -99,7 +99,8 @@ void rdmapmd::rdmacm::on_native_event(const rdmapmd_cm_event& event) {
   if (established ? id.qp_type == IBV_QPT_UD : event.type != RDMA_CM_EVENT_CONNECT_RESPONSE)
     id.stage = Id::Stage::ended;
   if (id.qp != nullptr && established) id.qp->state = IBV_QPS_RTS;
-  if (id.qp != nullptr && (event.type == RDMA_CM_EVENT_REJECTED || event.type == RDMA_CM_EVENT_CONNECT_ERROR))
+  if (id.qp != nullptr && (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL ||
+                           event.type == RDMA_CM_EVENT_REJECTED || event.type == RDMA_CM_EVENT_CONNECT_ERROR))
     id.qp->state = IBV_QPS_ERR;
 
   auto& spare = id.spare_events.at(id.spares_used++);

@@ -71,8 +71,9 @@ struct Id : rdma_cm_id, Link<Id> {
   std::vector<uint8_t> connect_data;  // an rdma_addrinfo's, which goes before the caller's private data
   std::optional<ibv_qp_init_attr> qp_for_requests;
   int backlog = 0, unseen_requests = 0;
-  // For the events of a connection, since their delivery cannot report a lack of memory.
-  std::array<EventSlot, 4> spare_events;
+  // Delivery cannot report a lack of memory. Any id may get DEVICE_REMOVAL, and a connection four events
+  // more.
+  std::array<EventSlot, 5> spare_events{make_event()};
   uint8_t spares_used = 0;
   std::mutex memberships_mutex;  // taken before the group
   std::vector<std::shared_ptr<Membership>> memberships;

@@ -2,7 +2,7 @@ ofed_xrc = executable('ofed_xrc', 'ofed_xrc.c', dependencies: [ofed, dependency(
 exit_connected = executable('exit_connected', 'exit_connected.cpp', include_directories: '..',
   dependencies: [support, verbs, dependency('librdmacm')], kwargs: quick)
 
-foreach name : ['rdma-core', 'benchmarks', 'middleware', 'pyverbs', 'rdmapmd-run', 'xrc']
+foreach name : ['rdma-core', 'benchmarks', 'middleware', 'pyverbs', 'rdmapmd-run', 'storage', 'xrc']
   test(name, find_program('isolated'), args: [bats.full_path(), '--tap', files(name + '.bats')],
     env: {'BUILD': meson.project_build_root(), 'PRELOAD': preload},
     suite: 'clients', protocol: 'tap', is_parallel: false, timeout: 900)

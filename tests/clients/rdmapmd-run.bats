@@ -5,6 +5,11 @@ source "$BATS_TEST_DIRNAME/clients.bash"
 
 symbols() { nm -D --defined-only "$1" | awk '$3 ~ /@@/ { print $3 }' | sort; }
 
+on_port() {
+  RDMAPMD_DEVICE=roce,port=0,ip=192.0.2.1/24,ip6=2001:db8::1/64 \
+    on_facade --eal '--no-pci --no-huge --no-shconf -m 256 --vdev net_ring0' "$@"
+}
+
 @test "the command keeps its arguments, output and status" {
   # shellcheck disable=SC2016
   run -7 on_facade sh -c 'echo "$1"; exit 7' - '--device *'
@@ -27,6 +32,20 @@ symbols() { nm -D --defined-only "$1" | awk '$3 ~ /@@/ { print $3 }' | sort; }
   run -0 on_facade --eal '--no-pci --no-huge --no-shconf -m 256 --vdev net_ring0' \
     --device roce,port=0,ip=198.51.100.1/24 ibv_devinfo -v
   [[ $output == *::ffff:198.51.100.1* ]]
+}
+
+# Here the host has the addresses that they need. A port does not have the host's link-local one.
+@test "the facade's tests of addresses pass on shared memory and on a port" {
+  cp "$BUILD/tests/facade/facade_test" .
+  run -0 on_facade ./facade_test --gtest_filter='CmAddresses.*'
+  [[ $output != *SKIPPED* ]]
+  run -0 on_port ./facade_test --gtest_filter='CmAddresses.*-*LinkLocal*'
+  [[ $output != *SKIPPED* ]]
+}
+
+@test "libfabric finds a port without being given its address" {
+  run -0 on_port fi_info -p verbs -t FI_EP_MSG
+  [[ $output == *'domain: rdmapmd0'* ]]
 }
 
 @test "devices of different names are apart" {

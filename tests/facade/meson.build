@@ -9,5 +9,8 @@ runtime = runtimes.get(get_option('b_sanitize'), '')
 preload = runtime == '' ? '' : run_command(cpp.cmd_array(), '-print-file-name=' + runtime, check: true).stdout().strip()
 
 test('facade', find_program('run.sh'), args: [preload, rdmapmd_run, facade_test], depends: facade, kwargs: suite)
+test('facade-port', find_program('run.sh'), depends: facade, kwargs: suite, args: [preload, rdmapmd_run,
+  executable('facade_port_test', 'port_test.cpp', include_directories: '..',
+    dependencies: [support, rdmapmd, net_ring, dependency('librdmacm'), verbs, gtest_main], kwargs: quick)])
 test('facade-unload', executable('unload', 'unload.c', dependencies: dependency('dl')), args: facade[1],
   env: {'RDMAPMD_DEVICE': 'shm,name=unload'})
