@@ -104,7 +104,10 @@ int rdmapmd_dealloc_pd(struct rdmapmd_pd* pd);
  * library leaves their `context`, `pd` and `handle` to the caller.
  */
 
-/** `access` is a set of ibv_access_flags. EFAULT if the memory is not mapped with those rights. */
+/**
+ * `access` is a set of ibv_access_flags. EFAULT if the memory is not mapped with those rights. `length` may
+ * be 0.
+ */
 struct ibv_mr* rdmapmd_reg_mr(struct rdmapmd_pd* pd, void* addr, size_t length, unsigned access);
 
 /** Both keys then know the memory by addresses that start at `iova`. */
@@ -121,7 +124,9 @@ int rdmapmd_rereg_mr(struct ibv_mr* mr, int flags, struct rdmapmd_pd* pd, void* 
  */
 int rdmapmd_dereg_mr(struct ibv_mr* mr);
 
-/** A window of either type is bound by IBV_WR_BIND_MW, with a key that differs from `rkey` in its low byte.
+/**
+ * A window of either type is bound by IBV_WR_BIND_MW. Its key is then `rkey` with the low byte of the
+ * request's. Only the QP that bound one of type 2, or that QP's peer, can use or invalidate it.
  */
 struct ibv_mw* rdmapmd_alloc_mw(struct rdmapmd_pd* pd, enum ibv_mw_type type);
 
@@ -483,7 +488,10 @@ int rdmapmd_cm_establish(struct rdmapmd_cm* cm);
  */
 int rdmapmd_cm_notify(struct rdmapmd_cm* cm, enum ibv_event_type event);
 
-/** Moves the QP to the error state. Call it also after the peer has disconnected. */
+/**
+ * Moves the QP to the error state. Call it also after the peer has disconnected. If the peer never answers,
+ * RDMA_CM_EVENT_DISCONNECTED has the status -ETIMEDOUT.
+ */
 int rdmapmd_cm_disconnect(struct rdmapmd_cm* cm);
 
 /** Fills in `attr` and `mask` for the move to `attr->qp_state`. */

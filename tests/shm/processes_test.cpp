@@ -324,6 +324,17 @@ TEST_F(Peers, ThatPauseLoseNothing) {
   EXPECT_EQ(node.xstat("tx_drop_port_stalled"), 0U);
 }
 
+TEST_F(Peers, ThatPauseHoldUpDatagramsOnlyForAWhile) {
+  rdmapmd_qp* sender = node.make_datagram_qp();
+  const Request datagram{.local = {node.make_buffer(4096).all()},
+                         .remote = {rdmapmd_qp_num(peer->make_datagram_qp()), kQkey},
+                         .destination = node.make_ah(node.gid())};
+  while (node.xstat("tx_drop_port_stalled") == 0) {
+    post(sender, datagram);
+    ASSERT_EQ(next_completion(node).status, IBV_WC_SUCCESS);
+  }
+}
+
 TEST_F(Peers, ThatPauseStillGetARequest) {
   const SocketAddress address(node.gid());
   listen_on(peer->make_cm(), address);
