@@ -87,12 +87,12 @@ RDMAPMD_EXPORT int rdma_leave_multicast(rdma_cm_id* handle, sockaddr* address) {
     return group && std::ranges::equal(each->gid.raw, group->raw);
   });
   if (found == id.memberships.end()) return result_of(EADDRNOTAVAIL);
-  const std::shared_ptr<Membership> membership = *found;
-  const auto cancel_join = [&membership](Id& self) {
-    self.move_to(self.own_channel(), membership.get());
+  const auto cancel_join = [&found](Id& self) {
+    self.move_to(self.own_channel(), found->get());
     return 0;
   };
   if (control(handle, cancel_join) != 0) return -1;
+  const std::shared_ptr<Membership> membership = std::move(*found);
   id.memberships.erase(found);
   if (id.qp != nullptr && membership->receives) ibv_detach_mcast(id.qp, &membership->gid, 0);
   lock.unlock();
