@@ -91,6 +91,9 @@ void Neighbours::run_timers(Time now) {
     if (neighbour.search.next_question() <= now) ask(address, neighbour, now);
     deadline_ = std::min(deadline_, neighbour.search.next_question());
   }
+  // This looks at every entry, so a large table rests for longer, and takes its timers in batches.
+  constexpr Time kRestPerEntry = std::chrono::microseconds(2);
+  deadline_ = std::max(deadline_, now + std::ssize(table_) * kRestPerEntry);
 }
 
 void Neighbours::ask(const wire::Address& address, Neighbour& neighbour, Time now) {
