@@ -109,6 +109,14 @@ Made<rdmapmd::Xrcd> Device::open_xrcd(const DomainKey& key) {
   return xrcd;
 }
 
+Result<> Device::expect_faults() {
+  keys.table().probe_sources();
+  return {};
+}
+
+// The caller may be an allocator that holds a lock which a group is waiting for.
+void Device::quiesce() { keys.wait_for_groups(Activity::Deadline::clock::now() + std::chrono::seconds(1)); }
+
 XrcTable& Device::xrc_table() {
   const std::scoped_lock lock(joining_);
   if (!xrc_table_) joined_ = &xrc_table_.emplace(medium->directory);

@@ -17,6 +17,8 @@ class Device final : public rdmapmd::Device {
   Made<rdmapmd::Group> create_group() override;
   Made<rdmapmd::Pd> alloc_pd() override;
   Made<rdmapmd::Xrcd> open_xrcd(const DomainKey& key) override;
+  Result<> expect_faults() override;
+  void quiesce() override;
 
   // Any thread. The first joins the table if need be, and throws Failure.
   XrcTable& xrc_table();

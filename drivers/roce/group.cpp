@@ -40,7 +40,7 @@ void Group::progress() {
   check_removal();
   const Time now = clock.now();
   if (targets.in_use()) targets.read_news(now);
-  const Activity::Scope scope(activity_);
+  const Activity::Access scope(activity_);
   pool_fed_srqs.for_each([](Srq& srq) { srq.refill(); });
   link->poll(now);
   if (scheduler.deadline() <= now) scheduler.run_timers(now);
@@ -52,7 +52,7 @@ void Group::progress() {
 }
 
 void Group::flush() {
-  const Activity::Scope scope(activity_);
+  const Activity::Access scope(activity_);
   transmit(kBatchesPerFlush, clock.now());
 }
 
@@ -60,7 +60,7 @@ size_t Group::input(std::span<rte_mbuf*> mbufs) {
   if (mbufs.empty()) return 0;
   const Time now = clock.now();
   if (targets.in_use()) targets.read_news(now);
-  const Activity::Scope scope(activity_);
+  const Activity::Access scope(activity_);
   pool_fed_srqs.for_each([](Srq& srq) { srq.refill(); });
   return link->input(mbufs, now);
 }

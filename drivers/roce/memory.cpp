@@ -23,8 +23,13 @@ class Mr final : public rdmapmd::Mr {
   ~Mr() override { keys_.table().remove(lkey); }
 
   Result<> change(const Registration& next) override {
-    return revoke().map([&] { keys_.table().restore(lkey, region_of(next)); });
+    return revoke().map([&] {
+      keys_.table().fill_hole(lkey);
+      keys_.table().restore(lkey, region_of(next));
+    });
   }
+
+  void revoke_pages(uintptr_t begin, uintptr_t end) override { keys_.table().punch(lkey, begin, end); }
 
   // A bind or a loan may be under way, so they are counted again once the groups have let go.
   Result<> revoke() override {
@@ -89,9 +94,9 @@ bool Keys::is_lent(const Registration& registration) const {
   });
 }
 
-void Keys::wait_for_groups() const {
+void Keys::wait_for_groups(Activity::Deadline deadline) const {
   fence_all_threads();
-  for (const Activity& group : activity_) group.wait_for_call();
+  for (const Activity& group : activity_) group.wait_for_call(deadline);
 }
 
 Made<rdmapmd::Mr> Pd::register_memory(const Registration& registration) {

@@ -27,7 +27,7 @@ class Keys {
   [[nodiscard]] bool is_lent(const Registration& registration) const;
   transport::PdId new_pd();
   // Returns when each group's present call has ended. Its next sees all that this thread has written.
-  void wait_for_groups() const;
+  void wait_for_groups(Activity::Deadline deadline = Activity::Deadline::max()) const;
   // Returns when no group can be using the key.
   void suspend(uint32_t key);
 

@@ -100,6 +100,11 @@ class Device : public rdmapmd_device, Pinned {
   std::vector<rdmapmd_xstat> xstats_since_reset();
   // Only with IBV_DEVICE_XRC, as for all else of XRC.
   virtual Made<Xrcd> open_xrcd(const DomainKey& /*key*/) { return lacks("XRC"); }
+  // For an adapter that does not pin memory. These two come without `mutex`.
+  virtual Result<> expect_faults() {
+    return fail(EOPNOTSUPP, "a card pins registered memory, and cannot fault");
+  }
+  virtual void quiesce() {}
 
   const rdmapmd_device_info info;
   std::mutex mutex;
@@ -165,6 +170,8 @@ class Mr : public ibv_mr {
   // Both return only when nothing can touch the memory as it was registered. The destructor follows revoke().
   virtual Result<> change(const Registration& next) = 0;
   virtual Result<> revoke() = 0;
+  // For an adapter that does not pin memory. It comes without the device's mutex.
+  virtual void revoke_pages(uintptr_t /*begin*/, uintptr_t /*end*/) {}
 
   [[nodiscard]] const Registration& registration() const { return registration_; }
   void record(const Registration& registration);

@@ -3,7 +3,8 @@ public_headers = include_directories('.')
 
 rdmadev_lib = static_library('rdmadev',
   'api_cm.cpp', 'api_device.cpp', 'api_group.cpp', 'api_memory.cpp',
-  'api_qp.cpp', 'api_srq.cpp', 'boundary.cpp', 'devargs.cpp',
+  'api_qp.cpp', 'api_srq.cpp',
+  'api_unpinned.cpp', 'boundary.cpp', 'devargs.cpp',
   'driver.cpp', 'endpoint.cpp', 'events.cpp', 'mailbox.cpp', 'qp_rules.cpp', 'service.cpp', 'telemetry.cpp',
   cpp_args: get_option('tests').enabled() ? '-g' : [],  # for the comparison of the ABI
   include_directories: public_headers, dependencies: [support, dpdk, verbs_headers], kwargs: internal)

@@ -137,6 +137,31 @@ struct ibv_ah* rdmapmd_create_ah(struct rdmapmd_pd* pd, const struct ibv_ah_attr
 /** Requests that are posted already keep their destination. */
 int rdmapmd_destroy_ah(struct ibv_ah* ah);
 
+/*
+ * Memory that may go away: any thread. The software adapter does not pin pages, so a region must stay mapped,
+ * with the rights that it was registered with. These calls are for a layer that cannot promise that, such as
+ * the verbs facade. An access that they stop fails as one with a wrong key does.
+ */
+
+/** Allows rdmapmd_fail_access(), at a small cost to each send. -EOPNOTSUPP on a card, which pins its pages.
+ */
+int rdmapmd_expect_faults(struct rdmapmd_device* device);
+
+/**
+ * For an SA_NODEFER handler of SIGSEGV or SIGBUS at a registered address, which passes on its third argument.
+ * If the library made the access, this fails it and does not return.
+ */
+void rdmapmd_fail_access(void* signal_context);
+
+/**
+ * From now on no access begins in this part of the region, nor between it and a part that was revoked before,
+ * until the region is registered again. It takes no lock and allocates nothing.
+ */
+void rdmapmd_revoke_pages(struct ibv_mr* mr, const void* addr, size_t length);
+
+/** Waits, for a second at most, until the accesses that had begun have ended. Revoked pages may then go. */
+void rdmapmd_quiesce(struct rdmapmd_device* device);
+
 /* XRC domains: any thread */
 
 /**

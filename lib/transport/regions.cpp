@@ -21,20 +21,21 @@ RegionTable::RegionTable(std::function<uint32_t()> random, ForeignKeys* foreign)
     : unused_blocks_(config::kMaxRegions / kBlockSlots),
       random_(std::move(random)),
       foreign_(foreign),
-      entries_(static_cast<Entry*>(mmap(nullptr, config::kMaxRegions * sizeof(Entry), PROT_READ,
-                                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))) {
+      entries_(static_cast<Entry*>(mmap(nullptr, kBytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))) {
   if (entries_ == MAP_FAILED) throw std::bad_alloc();
+  holes_ = reinterpret_cast<Hole*>(entries_ + config::kMaxRegions);
   std::iota(unused_blocks_.begin(), unused_blocks_.end(), 0U);
 }
 
-RegionTable::~RegionTable() { munmap(entries_, config::kMaxRegions * sizeof(Entry)); }
+RegionTable::~RegionTable() { munmap(entries_, kBytes); }
 
 void RegionTable::add_block() {
   // Room for every slot that can come back, so that remove() allocates nothing.
   free_slots_.reserve(std::bit_ceil(config::kMaxRegions - (unused_blocks_.size() - 1) * kBlockSlots));
   const uint32_t block = take_at_random(unused_blocks_, random_());
   const uint32_t first = block * kBlockSlots;
-  if (mprotect(&entries_[first], kBlockSlots * sizeof(Entry), PROT_READ | PROT_WRITE) != 0) {
+  if (mprotect(&entries_[first], kBlockSlots * sizeof(Entry), PROT_READ | PROT_WRITE) != 0 ||
+      mprotect(&holes_[first], kBlockSlots * sizeof(Hole), PROT_READ | PROT_WRITE) != 0) {
     unused_blocks_.push_back(block);
     throw std::bad_alloc();
   }
@@ -61,21 +62,25 @@ void RegionTable::suspend(uint32_t key) { entries_[slot_of(key)].key = 0; }
 
 void RegionTable::restore(uint32_t key, const Region& region) {
   entries_[slot_of(key)].region = region;
-  entries_[slot_of(key)].key = kRegion | key;
+  entries_[slot_of(key)].key = (holes_[slot_of(key)].end != 0 ? kRegionWithHole : kRegion) | key;
 }
 
 void RegionTable::remove(uint32_t key) {
   suspend(key);
+  fill_hole(key);
   release_parent(entries_[slot_of(key)]);
   free_slots_.push_back(slot_of(key));
 }
 
 bool RegionTable::scatter_parts(PdId pd, const ibv_sge* sge, uint32_t offset, const uint8_t* from,
                                 uint32_t size) const {
-  return walk(pd, sge, offset, size, IBV_ACCESS_LOCAL_WRITE, [&from](std::span<uint8_t> to) {
-    std::memcpy(to.data(), from, to.size());
+  const auto copy = [&from](std::span<uint8_t> to) {
+    fallible_copy(to.data(), from, to.size());
     from += to.size();
-  });
+  };
+  bool allowed = false;
+  return without_fault([&] { allowed = walk(pd, sge, offset, size, IBV_ACCESS_LOCAL_WRITE, copy); }) &&
+         allowed;
 }
 
 int RegionTable::gather(PdId pd, const ibv_sge* sge, uint32_t offset, uint32_t size,

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "rdmapmd_config.h"
+#include "support/memory_fault.h"
 #include "support/storage.h"
 
 namespace rdmapmd::transport {
@@ -65,6 +66,12 @@ class RegionTable : Pinned {
   void suspend(uint32_t key);
   void restore(uint32_t key, const Region& region);
   void remove(uint32_t key);
+  // Any thread. Nothing new begins to use these host addresses of the region. It has one hole at most, which
+  // grows to cover them, and lasts until fill_hole().
+  void punch(uint32_t key, uintptr_t begin, uintptr_t end);
+  void fill_hole(uint32_t key);
+  // A link copies a payload too late to fail its request, so from now on translation tries reading it.
+  void probe_sources() { probes_.store(true, std::memory_order_relaxed); }
   [[nodiscard]] bool has_windows(uint32_t key) const { return entries_[slot_of(key)].windows != 0; }
 
   // These return false, and change nothing, if they are not allowed.
@@ -75,15 +82,16 @@ class RegionTable : Pinned {
   [[nodiscard]] uint8_t* translate(PdId pd, uint32_t key, uint64_t iova, uint64_t length,
                                    unsigned access) const {
     const Entry& entry = entries_[slot_of(key)];
-    if (entry.key.load(std::memory_order_acquire) != (kRegion | key)) return nullptr;
-    return locate(entry.region, pd, iova, length, access);
+    if (entry.key.load(std::memory_order_acquire) != (kRegion | key)) [[unlikely]]
+      return around_hole(pd, key, iova, length, access);
+    return unless_unreadable(locate(entry.region, pd, iova, length, access), length, access);
   }
 
   // The same for a peer of `qp`, which may use a window too.
   [[nodiscard]] uint8_t* translate_remote(PdId pd, uint32_t qp, uint32_t key, uint64_t iova, uint64_t length,
                                           unsigned access) const {
     uint8_t* bytes = translate(pd, key, iova, length, access);
-    return bytes != nullptr ? bytes : through_window(pd, qp, key, iova, length, access);
+    return bytes != nullptr ? bytes : translate_window(pd, qp, key, iova, length, access);
   }
 
   // The usual case of walk(): null unless the range is all in the first element, and allowed.
@@ -118,8 +126,7 @@ class RegionTable : Pinned {
     uint8_t* to = in_first(pd, sge, offset, size, IBV_ACCESS_LOCAL_WRITE);
     if (to == nullptr) [[unlikely]]
       return scatter_parts(pd, sge, offset, from, size);
-    std::memcpy(to, from, size);
-    return true;
+    return without_fault([=] { fallible_copy(to, from, size); });
   }
 
   // Lists the parts in `pieces`, and returns how many there are, or -1 if a key is wrong.
@@ -134,6 +141,7 @@ class RegionTable : Pinned {
   static constexpr uint64_t kOpenWindow = uint64_t{2} << 32;
   static constexpr uint64_t kShutWindow = uint64_t{3} << 32;
   static constexpr uint64_t kChangingWindow = uint64_t{4} << 32;
+  static constexpr uint64_t kRegionWithHole = uint64_t{5} << 32;
   // The low byte of a key is left out of the slot: verbs lets the owner of a memory window choose it.
   static constexpr unsigned kSlotShift = 8;
   static constexpr uint32_t kSlotMask = config::kMaxRegions - 1;
@@ -152,12 +160,30 @@ class RegionTable : Pinned {
     ibv_mw_type type;
   };
 
+  // All zeros is none, and both bounds only rise.
+  struct Hole {
+    std::atomic<uintptr_t> inverted_begin, end;
+  };
+
   static uint8_t* locate(const Region& region, PdId pd, uint64_t iova, uint64_t length, unsigned access) {
     const uint64_t offset = iova - region.iova;
     if (region.pd != pd || (region.access & access) != access) return nullptr;
     if (offset > region.length || length > region.length - offset) return nullptr;
     return reinterpret_cast<uint8_t*>(region.host + offset);
   }
+
+  uint8_t* unless_unreadable(uint8_t* bytes, uint64_t length, unsigned access) const {
+    const bool reads = access == 0 || access == IBV_ACCESS_REMOTE_READ;
+    return reads && probes_.load(std::memory_order_relaxed) && !is_readable(bytes, length) ? nullptr : bytes;
+  }
+
+  // holes.cpp
+  static bool is_readable(const uint8_t* bytes, uint64_t length);
+  uint8_t* unless_in_hole(uint32_t key, uint8_t* bytes, uint64_t length) const;
+  [[nodiscard]] uint8_t* around_hole(PdId pd, uint32_t key, uint64_t iova, uint64_t length,
+                                     unsigned access) const;
+  [[nodiscard]] uint8_t* translate_window(PdId pd, uint32_t qp, uint32_t key, uint64_t iova, uint64_t length,
+                                          unsigned access) const;
 
   void add_block();
   uint32_t draw_key();
@@ -166,6 +192,8 @@ class RegionTable : Pinned {
   uint8_t* hold_parent(PdId pd, const Binding& binding);
   void release_parent(Entry& window);
 
+  static constexpr size_t kBytes = config::kMaxRegions * (sizeof(Entry) + sizeof(Hole));
+
   static uint32_t slot_of(uint32_t key) { return (key >> kSlotShift) & kSlotMask; }
 
   std::vector<uint32_t> unused_blocks_;  // which are read-only, and read as free entries
@@ -173,6 +201,8 @@ class RegionTable : Pinned {
   std::function<uint32_t()> random_;
   ForeignKeys* foreign_;
   Entry* entries_;
+  Hole* holes_;  // after the entries
+  std::atomic<bool> probes_ = false;
 };
 
 }  // namespace rdmapmd::transport

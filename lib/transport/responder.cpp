@@ -18,7 +18,10 @@ void Responder::configure(const ibv_qp_attr& attributes) {
 
 bool Responder::on_request(const wire::Packet& packet) {
   uint8_t* destination = fused_destination(packet);
-  if (!(destination != nullptr ? packet.intact_after_copy(destination) : packet.intact())) return false;
+  bool intact = false;
+  if (destination != nullptr && !without_fault([&] { intact = packet.intact_after_copy(destination); }))
+    destination = nullptr;
+  if (!(destination != nullptr ? intact : packet.intact())) return false;
 
   const wire::Psn psn = packet.bth().psn();
   if (faulted_) [[unlikely]]

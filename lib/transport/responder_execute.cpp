@@ -10,9 +10,19 @@ using wire::Syndrome;
 namespace {
 
 // Programs watch the last byte of a write, and memcpy() may store that first.
-void write_in_order(uint8_t* to, const uint8_t* from, uint32_t size) {
+RDMAPMD_MAY_FAULT void write_in_order(uint8_t* to, const uint8_t* from, uint32_t size) {
   std::memcpy(to, from, size - 1);
-  std::atomic_ref(to[size - 1]).store(from[size - 1], std::memory_order_release);
+  __atomic_store_n(&to[size - 1], from[size - 1], __ATOMIC_RELEASE);
+}
+
+RDMAPMD_MAY_FAULT void store_word(uint64_t* word, uint64_t value) {
+  __atomic_store_n(word, value, __ATOMIC_RELEASE);
+}
+
+// Returns what the word held before.
+RDMAPMD_MAY_FAULT uint64_t change_word(uint64_t* word, bool adds, uint64_t compare, uint64_t swap_or_add) {
+  if (adds) return __atomic_fetch_add(word, swap_or_add, __ATOMIC_SEQ_CST);
+  return __sync_val_compare_and_swap(word, compare, swap_or_add);
 }
 
 }  // namespace
@@ -115,7 +125,7 @@ bool Responder::allows(const wire::Reth& reth, unsigned access) const {
 
 // A packet with immediate data is meant for a receive, which then reports the error in place of an event.
 [[gnu::noinline]] void Responder::refuse_write(const wire::Packet& packet) {
-  if (packet.traits.immediate && connection_.reliable()) held_ = receives_->take();
+  if (packet.traits.immediate && connection_.reliable() && held_ == nullptr) held_ = receives_->take();
   if (held_ == nullptr) return refuse_access();
   refuse({.nak = Nak::remote_access, .receive_status = IBV_WC_LOC_ACCESS_ERR});
 }
@@ -135,7 +145,8 @@ void Responder::on_write(const wire::Packet& packet) {
       connection_.remote(write_.rkey, write_.address + received_, left, IBV_ACCESS_REMOTE_WRITE);
   if (destination == nullptr && left != 0) return refuse_write(packet);
   if (packet.traits.immediate && !take_receive()) return;
-  if (left != 0) write_in_order(destination, packet.payload, packet.size);
+  if (left != 0 && !without_fault([&] { opaque(write_in_order)(destination, packet.payload, packet.size); }))
+    return refuse_access();
   message_ = Message::write;
   received_ += packet.size;
   if (!packet.traits.immediate || complete(packet, IBV_WC_RECV_RDMA_WITH_IMM) != nullptr) accept(packet);
@@ -172,7 +183,7 @@ uint64_t* Responder::word_for(const wire::Packet& packet, uint32_t key, uint64_t
   if (target == nullptr) return;
   uint64_t value = 0;
   std::memcpy(&value, packet.payload, sizeof value);
-  std::atomic_ref(*target).store(value, std::memory_order_release);
+  if (!without_fault([=] { opaque(store_word)(target, value); })) return refuse_access();
   fetches_.add_atomic_write(expected_, ++msn_);
   expected_ += 1;
 }
@@ -182,12 +193,11 @@ uint64_t* Responder::word_for(const wire::Packet& packet, uint32_t key, uint64_t
   uint64_t* target = word_for(packet, request.rkey, request.address, IBV_ACCESS_REMOTE_ATOMIC, 0);
   if (target == nullptr) return;
 
-  const std::atomic_ref word(*target);
-  uint64_t original = request.compare;
-  if (packet.traits.operation == Operation::fetch_add)
-    original = word.fetch_add(request.swap_or_add);
-  else
-    word.compare_exchange_strong(original, request.swap_or_add);
+  const bool adds = packet.traits.operation == Operation::fetch_add;
+  uint64_t original = 0;
+  if (!without_fault(
+          [&] { original = opaque(change_word)(target, adds, request.compare, request.swap_or_add); }))
+    return refuse_access();
   fetches_.add_atomic(expected_, ++msn_, original);
   expected_ += 1;
 }

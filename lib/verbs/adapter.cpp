@@ -1,12 +1,12 @@
 // The adapter's life, and its progress thread.
 #include "verbs/adapter.h"
 
-#include <dlfcn.h>
 #include <poll.h>
 #include <sys/prctl.h>
 
 #include "support/rollback.h"
 #include "verbs/environment.h"
+#include "verbs/interpose.h"
 #include "verbs/objects.h"
 
 namespace rdmapmd::verbs {
@@ -60,6 +60,7 @@ Result<std::shared_ptr<Adapter>> Adapter::share() {
 Adapter::Adapter(rdmapmd_device* opened, rdmapmd_group* own_group)
     : device(opened),
       group(own_group),
+      unpinned(rdmapmd_expect_faults(opened) == 0),
       guard_(shared->guard),
       wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd"),
       thread_(start_deaf_thread([this] { serve(); })) {}
@@ -164,15 +165,13 @@ rdmapmd_wait Adapter::take_turn() {
   return wait;
 }
 
-RDMAPMD_EXPORT int stand_in_cancel(pthread_t thread) __asm__("pthread_cancel");
-
 // Once it has had the lock, no call that cancellation could cut short is left.
-int stand_in_cancel(pthread_t thread) {
+RDMAPMD_INTERPOSE("pthread_cancel", int interposed_cancel(pthread_t thread)) {
   {
     const std::scoped_lock lock(shared->guard.lock);
     shared->guard.threads_get_cancelled = true;
   }
-  return reinterpret_cast<int (*)(pthread_t)>(dlsym(RTLD_NEXT, "pthread_cancel"))(thread);
+  return Next<int(pthread_t)>("pthread_cancel").get()(thread);
 }
 
 }  // namespace rdmapmd::verbs

@@ -70,6 +70,8 @@ class RDMAPMD_SHARED Adapter : Pinned {
 
   rdmapmd_device* const device;
   rdmapmd_group* const group;
+  // It is the software adapter, which must be told when registered pages go.
+  const bool unpinned;
   std::vector<Context*> contexts;
   // One for each context, before an event is taken from the group.
   std::vector<std::unique_ptr<Mailbox<ibv_async_event>::Slot>> event_slots;

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "verbs/export.h"
+#include "verbs/interpose.h"
 
 namespace {
 
@@ -17,15 +18,13 @@ const char* or_stand_in(const char* path) {
 
 }  // namespace
 
-// Under other names, since the C library's declarations promise things of their arguments.
-RDMAPMD_EXPORT int stand_in_stat(const char* path, struct stat* status) __asm__("stat");
-RDMAPMD_EXPORT int stand_in_access(const char* path, int mode) __asm__("access");
-
-int stand_in_stat(const char* path, struct stat* status) {
+RDMAPMD_INTERPOSE("stat", int interposed_stat(const char* path, struct stat* status)) {
   return fstatat(AT_FDCWD, or_stand_in(path), status, 0);
 }
 
-int stand_in_access(const char* path, int mode) { return faccessat(AT_FDCWD, or_stand_in(path), mode, 0); }
+RDMAPMD_INTERPOSE("access", int interposed_access(const char* path, int mode)) {
+  return faccessat(AT_FDCWD, or_stand_in(path), mode, 0);
+}
 
 RDMAPMD_EXPORT const char* ibv_get_sysfs_path() { return "/sys"; }
 

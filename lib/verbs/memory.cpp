@@ -1,7 +1,10 @@
 // Domains, regions, windows and address handles. The last three are the native objects themselves.
 #include <netinet/ip.h>
 
+#include "support/rollback.h"
 #include "verbs/control.h"
+#include "verbs/faults.h"
+#include "verbs/region_index.h"
 #include "wire/network.h"
 
 using namespace rdmapmd::verbs;
@@ -16,6 +19,23 @@ int adopt(Object* object, ibv_pd* pd, int (*retire)(Object*)) {
   object->pd = pd;
   enrol(object, {.context = pd->context, .retire = [=] { return -retire(object); }, .needs = {pd}});
   return 0;
+}
+
+int deregister(ibv_mr* mr) {
+  RegionIndex::Node node = RegionIndex::extract(mr);
+  const int status = rdmapmd_dereg_mr(mr);
+  if (status != 0 && node) RegionIndex::insert(std::move(node), mr, adapter_of(mr).device);
+  return status;
+}
+
+int adopt_region(ibv_mr* mr, ibv_pd* pd) {
+  rdmapmd::Rollback registered([mr] { rdmapmd_dereg_mr(mr); });
+  if (adapter_of(pd).unpinned) {
+    catch_faults();
+    RegionIndex::insert(RegionIndex::make_node(), mr, adapter_of(pd).device);
+  }
+  registered.cancel();
+  return adopt(mr, pd, deregister);
 }
 
 ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
@@ -112,7 +132,7 @@ RDMAPMD_EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, u
   const rdmapmd::NoCancellation whole;
   ibv_mr* mr = rdmapmd_reg_mr_iova(native_of(pd), addr, length, iova, access);
   if (with_errno(mr == nullptr ? rte_errno : 0) != 0) return nullptr;
-  return control(pd, [=] { return adopt(mr, pd, rdmapmd_dereg_mr); }) == 0 ? mr : nullptr;
+  return control(pd, [=] { return adopt_region(mr, pd); }) == 0 ? mr : nullptr;
 }
 
 RDMAPMD_EXPORT ibv_mr*(ibv_reg_mr_iova)(ibv_pd* pd, void* addr, size_t length, uint64_t iova, int access) {
@@ -128,8 +148,11 @@ RDMAPMD_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, s
   const int error = control(mr, [&] {
     if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = mr->pd;
     if (owner_of(pd) != mr->context) return EINVAL;
-    if (rdmapmd_rereg_mr(mr, flags, native_of(pd), addr, length, static_cast<unsigned>(access)) != 0)
-      return rte_errno;
+    RegionIndex::Node node = RegionIndex::extract(mr);
+    const int status =
+        rdmapmd_rereg_mr(mr, flags, native_of(pd), addr, length, static_cast<unsigned>(access));
+    if (node) RegionIndex::insert(std::move(node), mr, adapter_of(mr).device);
+    if (status != 0) return -status;
     change_need(mr, mr->pd = pd);
     return 0;
   });

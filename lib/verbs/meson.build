@@ -4,8 +4,9 @@ facade_deps = [rdmapmd, support]
 facade = []
 
 foreach name, sources : {
-  'ibverbs': files('adapter.cpp', 'control.cpp', 'cq.cpp', 'device.cpp', 'environment.cpp', 'files.cpp', 'lock.cpp',
-    'memory.cpp', 'names.cpp', 'qp.cpp', 'srq.cpp', 'work_requests.cpp', 'xrcd.cpp'),
+  'ibverbs': files('adapter.cpp', 'control.cpp', 'cq.cpp', 'device.cpp', 'environment.cpp', 'faults.cpp', 'files.cpp',
+    'lock.cpp', 'memory.cpp', 'names.cpp', 'qp.cpp', 'region_index.cpp', 'srq.cpp', 'unmapping.cpp',
+    'work_requests.cpp', 'xrcd.cpp'),
   'rdmacm': rdmacm_sources,
 }
   installed = dependency('lib' + name).get_variable('libdir') / 'lib' + name + '.so.1'

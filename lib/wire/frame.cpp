@@ -40,11 +40,17 @@ void seal(const Outgoing& packet, uint8_t* frame, const IcrcKernel& icrc) {
   std::memcpy(frame + end, &crc, sizeof crc);
 }
 
-}  // namespace
+// For a payload that went away while it was copied. The ICRC is wrong, so that the receiver drops the frame.
+[[gnu::noinline]] void spoil(const Outgoing& packet, uint8_t* frame, const IcrcKernel& icrc) {
+  const size_t end = frame_size(packet) - kIcrcSize;
+  write_headers(packet, frame);
+  std::fill(frame + headers_size(packet), frame + end, 0);
+  const uint32_t crc = ~icrc.compute(frame, end);
+  std::memcpy(frame + end, &crc, sizeof crc);
+}
 
 // Two passes, because a vector load of bytes that were just stored in smaller pieces stalls.
-[[gnu::flatten]] void write_frames(std::span<const Outgoing> packets, uint8_t* const* frames,
-                                   const IcrcKernel& icrc) {
+void write_whole_frames(std::span<const Outgoing> packets, uint8_t* const* frames, const IcrcKernel& icrc) {
   for (size_t i = 0; i < packets.size(); ++i) {
     if (i + kFramesAhead < packets.size()) {
       prefetch_for_writing(frames[i + kFramesAhead]);
@@ -57,6 +63,21 @@ void seal(const Outgoing& packet, uint8_t* frame, const IcrcKernel& icrc) {
     if (i + 1 < packets.size() && fuses(packets[i + 1])) prefetch_payload(packets[i + 1], frames[i + 1]);
     seal(packets[i], frames[i], icrc);
   }
+}
+
+[[gnu::noinline]] void write_one_by_one(std::span<const Outgoing> packets, uint8_t* const* frames,
+                                        const IcrcKernel& icrc) {
+  for (size_t i = 0; i < packets.size(); ++i)
+    if (!without_fault([&] { write_whole_frames(packets.subspan(i, 1), &frames[i], icrc); }))
+      spoil(packets[i], frames[i], icrc);
+}
+
+}  // namespace
+
+[[gnu::flatten]] void write_frames(std::span<const Outgoing> packets, uint8_t* const* frames,
+                                   const IcrcKernel& icrc) {
+  if (!without_fault([&] { write_whole_frames(packets, frames, icrc); }))
+    write_one_by_one(packets, frames, icrc);
 }
 
 uint32_t write_around(const Outgoing& packet, uint8_t* headers, const IcrcKernel& icrc) {

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <cstring>
 #include <span>
+#include <utility>
 
+#include "support/memory_fault.h"
 #include "wire/headers.h"
 #include "wire/icrc.h"
 #include "wire/network.h"
@@ -45,7 +47,7 @@ struct Packet {
   }
 
   [[nodiscard]] bool can_check_while_copying() const { return IcrcKernel::can_copy(size) && icrc != nullptr; }
-  // `to` is written whatever the answer.
+  // `to` is written whatever the answer. Throws MemoryFault.
   [[nodiscard]] bool intact_after_copy(uint8_t* to) const {
     return icrc->copy(frame, static_cast<size_t>(payload - frame), to, payload, size) ==
            word_at(payload + size);
@@ -77,12 +79,14 @@ struct Outgoing {
     const Piece* pieces;
   };
 
+  // Throws MemoryFault.
   void copy_payload(uint8_t* to) const {
     if (piece_count == 0 && size != 0) [[likely]] {
-      std::memcpy(to, payload, size);
+      fallible_copy(to, payload, size);
       return;
     }
-    for (const Piece& piece : std::span(pieces, piece_count)) to = std::copy(piece.begin(), piece.end(), to);
+    for (const Piece& piece : std::span(pieces, piece_count))
+      fallible_copy(std::exchange(to, to + piece.size()), piece.data(), piece.size());
   }
 
   template <class Header>

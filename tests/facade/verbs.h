@@ -78,6 +78,8 @@ class Verbs : public testing::Test {
                      .max_dest_rd_atomic = 1,
                      .min_rnr_timer = 1,
                      .port_num = 1,
+                     .timeout = 14,
+                     .retry_cnt = 7,
                      .rnr_retry = 7};
     done(ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
     attr.qp_state = IBV_QPS_RTR;
@@ -105,7 +107,7 @@ class Verbs : public testing::Test {
   }
 
   static constexpr unsigned kAccess =
-      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
   ibv_context* context = open();
   ibv_pd* pd = made(ibv_alloc_pd(context));
   ibv_comp_channel* channel = made(ibv_create_comp_channel(context));

@@ -106,7 +106,10 @@ inline Outbound* ShmLink::channel_to(uint32_t slot) {
 
 void ShmLink::write(const wire::Outgoing& packet, Outbound* channel) {
   if (channel == nullptr) return stats_.add(LinkStat::tx_drop_no_neighbour);
-  if (!channel->write(packet)) return stats_.add(LinkStat::tx_drop_port_stalled);
+  bool written = false;
+  if (!without_fault([&] { written = channel->write(packet); }))
+    return stats_.add(LinkStat::tx_drop_memory_fault);
+  if (!written) return stats_.add(LinkStat::tx_drop_port_stalled);
   stats_.add(LinkStat::tx_frames);
   stats_.add(LinkStat::tx_bytes, packet.size);
 }

@@ -1,0 +1,33 @@
+// The C API for registered memory that may go away.
+#include <ucontext.h>
+
+#include "rdmadev/boundary.h"
+#include "support/memory_fault.h"
+
+using namespace rdmapmd;
+
+int rdmapmd_expect_faults(rdmapmd_device* handle) {
+  return status_of([device = static_cast<Device*>(handle)]() -> Result<> {
+    RDMAPMD_TRY(require("the device", device));
+    return device->expect_faults();
+  });
+}
+
+void rdmapmd_fail_access(void* signal_context) {
+  if (access_scope == nullptr) return;
+#ifdef __x86_64__
+  // The kernel resets the floating-point modes for a handler, and only its return would restore them.
+  const auto& state = *static_cast<ucontext_t*>(signal_context)->uc_mcontext.fpregs;
+  asm volatile("ldmxcsr %0; fldcw %1" : : "m"(state.mxcsr), "m"(state.cwd));
+#else
+  std::ignore = signal_context;
+#endif
+  throw MemoryFault{};
+}
+
+void rdmapmd_revoke_pages(ibv_mr* mr, const void* addr, size_t length) {
+  const auto begin = reinterpret_cast<uintptr_t>(addr);
+  static_cast<Mr*>(mr)->revoke_pages(begin, begin + std::min(length, ~begin));
+}
+
+void rdmapmd_quiesce(rdmapmd_device* device) { static_cast<Device*>(device)->quiesce(); }

@@ -1,0 +1,131 @@
+// The handler of SIGSEGV and SIGBUS, and the C library's calls that would displace or block it.
+#include "verbs/faults.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <mutex>
+
+#include "verbs/interpose.h"
+#include "verbs/region_index.h"
+
+namespace rdmapmd::verbs {
+namespace {
+
+using Action = struct sigaction;
+using Handler = void (*)(int);
+
+constinit Next<int(int, const Action*, Action*)> next_sigaction("sigaction");
+constinit Next<Handler(int, Handler)> next_signal("signal"), next_sysv_signal("__sysv_signal");
+constinit Next<int(int, const sigset_t*, sigset_t*)> next_pthread_sigmask("pthread_sigmask"),
+    next_sigprocmask("sigprocmask");
+
+// Early, since dlsym() is not safe in a signal handler.
+[[gnu::constructor]] void find_signal_calls() {
+  const auto find = [](auto&... calls) { (calls.get(), ...); };
+  find(next_sigaction, next_signal, next_sysv_signal, next_pthread_sigmask, next_sigprocmask);
+}
+
+constexpr std::array kFaults{SIGSEGV, SIGBUS};
+
+// The process whose handler is ours. A child of vfork() shares this memory, but not the handlers.
+std::atomic<pid_t> catching_process = 0;
+std::array<Action, kFaults.size()> program_actions;
+
+Action& program_action(int signal) { return program_actions[signal == kFaults[0] ? 0 : 1]; }
+
+bool is_caught(int signal) { return (signal == SIGSEGV || signal == SIGBUS) && catching_process == getpid(); }
+
+// Does what the kernel would have done without us.
+void pass_to_program(int signal, siginfo_t* info, void* context) {
+  const Action action = program_action(signal);
+  const bool sent = info->si_code <= 0;
+  if (action.sa_handler == SIG_IGN && sent) return;
+  if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
+    next_signal.get()(signal, SIG_DFL);
+    if (sent) raise(signal);  // a fault comes again by itself
+    return;
+  }
+  if ((static_cast<unsigned>(action.sa_flags) & SA_RESETHAND) != 0) program_action(signal) = {};
+  sigset_t blocked = action.sa_mask;
+  if ((action.sa_flags & SA_NODEFER) == 0) sigaddset(&blocked, signal);
+  next_pthread_sigmask.get()(SIG_BLOCK, &blocked, nullptr);
+  if ((action.sa_flags & SA_SIGINFO) != 0)
+    action.sa_sigaction(signal, info, context);
+  else
+    action.sa_handler(signal);
+}
+
+void on_fault(int signal, siginfo_t* info, void* context) {
+  if (info->si_code > 0 && RegionIndex::contains(info->si_addr)) rdmapmd_fail_access(context);
+  pass_to_program(signal, info, context);
+}
+
+// SA_NODEFER, since rdmapmd_fail_access() does not return to the kernel, which would unblock the signal.
+int install(int signal) {
+  Action ours{};
+  ours.sa_sigaction = on_fault;
+  ours.sa_flags = SA_SIGINFO | SA_NODEFER | (program_action(signal).sa_flags & (SA_ONSTACK | SA_RESTART));
+  return next_sigaction.get()(signal, &ours, nullptr);
+}
+
+Handler set_handler(int signal, Handler handler, unsigned flags) {
+  Action next{};
+  next.sa_handler = handler;
+  next.sa_flags = static_cast<int>(flags);
+  const Handler before = std::exchange(program_action(signal), next).sa_handler;
+  install(signal);
+  return before;
+}
+
+// A fault that is blocked ends the process, whatever its handler.
+template <class Call>
+int change_mask(Call* call, int how, const sigset_t* signals, sigset_t* before) {
+  if (signals == nullptr || how == SIG_UNBLOCK) return call(how, signals, before);
+  sigset_t others = *signals;
+  for (const int signal : kFaults) sigdelset(&others, signal);
+  return call(how, &others, before);
+}
+
+}  // namespace
+
+void catch_faults() {
+  [[maybe_unused]] static const int installed = [] {
+    for (const int signal : kFaults) next_sigaction.get()(signal, nullptr, &program_action(signal));
+    catching_process = getpid();
+    for (const int signal : kFaults) install(signal);
+    return pthread_atfork(nullptr, nullptr, [] { catching_process = getpid(); });
+  }();
+}
+
+RDMAPMD_INTERPOSE("sigaction", int interposed_sigaction(int signal, const Action* next, Action* before)) {
+  if (!is_caught(signal)) return next_sigaction.get()(signal, next, before);
+  const Action old = program_action(signal);
+  if (next != nullptr) program_action(signal) = *next;
+  if (before != nullptr) *before = old;
+  return next != nullptr ? install(signal) : 0;
+}
+
+RDMAPMD_INTERPOSE("signal", Handler interposed_signal(int signal, Handler handler)) {
+  return is_caught(signal) ? set_handler(signal, handler, SA_RESTART) : next_signal.get()(signal, handler);
+}
+
+// What signal() is in strict ISO C.
+RDMAPMD_INTERPOSE("__sysv_signal", Handler interposed_sysv_signal(int signal, Handler handler)) {
+  return is_caught(signal) ? set_handler(signal, handler, SA_RESETHAND | SA_NODEFER)
+                           : next_sysv_signal.get()(signal, handler);
+}
+
+RDMAPMD_INTERPOSE("pthread_sigmask",
+                  int interposed_pthread_sigmask(int how, const sigset_t* signals, sigset_t* before)) {
+  return change_mask(next_pthread_sigmask.get(), how, signals, before);
+}
+
+RDMAPMD_INTERPOSE("sigprocmask",
+                  int interposed_sigprocmask(int how, const sigset_t* signals, sigset_t* before)) {
+  return change_mask(next_sigprocmask.get(), how, signals, before);
+}
+
+}  // namespace rdmapmd::verbs

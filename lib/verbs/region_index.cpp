@@ -1,0 +1,98 @@
+#include "verbs/region_index.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <bit>
+#include <mutex>
+#include <shared_mutex>
+
+namespace rdmapmd::verbs {
+namespace {
+
+struct Regions {
+  std::shared_mutex mutex;
+  std::map<RegionIndex::Key, uint64_t> versions;
+  rdmapmd_device* device = nullptr;
+
+  // Stops when `visit` returns false.
+  template <class Visit>
+  void for_each_in(uintptr_t begin, uintptr_t end, Visit visit) {
+    for (auto next = versions.begin(); next != versions.end();) {
+      const int bits = next->first.length_bits;
+      next = versions.lower_bound({bits, begin - std::min(begin, uintptr_t{1} << bits)});
+      for (; next != versions.end() && next->first < RegionIndex::Key{bits, end}; ++next)
+        if (next->first.start + next->first.region->length > begin &&
+            !visit(next->first.region, next->second))
+          return;
+      next = versions.lower_bound({bits + 1});
+    }
+  }
+};
+
+std::atomic<uint64_t> latest_version = 0;
+
+// Never destroyed, since threads may use it while the process exits. A forked child starts anew.
+Regions* regions = [] {
+  pthread_atfork(nullptr, nullptr, [] {
+    if (latest_version.exchange(0) != 0) regions = new Regions;
+  });
+  return new Regions;
+}();
+
+RegionIndex::Key key_of(ibv_mr* region) {
+  return {static_cast<int>(std::bit_width(region->length)), reinterpret_cast<uintptr_t>(region->addr),
+          region};
+}
+
+}  // namespace
+
+RegionIndex::Node RegionIndex::make_node() {
+  std::map<Key, uint64_t> one{{Key{}, 0}};
+  return one.extract(one.begin());
+}
+
+void RegionIndex::insert(Node node, ibv_mr* region, rdmapmd_device* device) {
+  node.key() = key_of(region);
+  node.mapped() = ++latest_version;
+  const std::scoped_lock lock(regions->mutex);
+  regions->device = device;
+  regions->versions.insert(std::move(node));
+}
+
+RegionIndex::Node RegionIndex::extract(ibv_mr* region) {
+  if (version() == 0) return {};
+  const std::scoped_lock lock(regions->mutex);
+  return regions->versions.extract(key_of(region));
+}
+
+uint64_t RegionIndex::version() { return latest_version.load(std::memory_order_acquire); }
+
+bool RegionIndex::contains(const void* address) {
+  if (version() == 0) return false;
+  const auto at = reinterpret_cast<uintptr_t>(address);
+  bool found = false;
+  const std::shared_lock lock(regions->mutex);
+  regions->for_each_in(at, at + 1, [&found](ibv_mr*, uint64_t) { return !(found = true); });
+  return found;
+}
+
+void RegionIndex::revoke(const void* address, size_t length, uint64_t up_to) {
+  if (version() == 0) return;
+  const auto page = static_cast<uintptr_t>(getpagesize());
+  const uintptr_t begin = (reinterpret_cast<uintptr_t>(address) + page - 1) & -page;
+  const uintptr_t end = (reinterpret_cast<uintptr_t>(address) + length + page - 1) & -page;
+  if (begin >= end) return;
+  const int error = errno;
+  bool any = false;
+  const std::shared_lock lock(regions->mutex);
+  regions->for_each_in(begin, end, [&](ibv_mr* region, uint64_t version) {
+    if (version <= up_to) rdmapmd_revoke_pages(region, reinterpret_cast<void*>(begin), end - begin);
+    return any = true;
+  });
+  if (any) rdmapmd_quiesce(regions->device);
+  errno = error;
+}
+
+}  // namespace rdmapmd::verbs
