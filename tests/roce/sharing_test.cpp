@@ -53,6 +53,18 @@ TEST_F(SharedPort, GuestHasTheOwnersAddressAndSharesItsPorts) {
   EXPECT_EQ(rdmapmd_cm_bind(owner->make_cm(), SocketAddress(owner->gid(), 1001)), -EADDRINUSE);
 }
 
+TEST_F(SharedPort, OwnersSecondGroupHearsThatAClientHasGivenUp) {
+  rdmapmd_group* second = owner->make_group();
+  const SocketAddress address(owner->gid());
+  listen_on(owner->make_cm(RDMA_PS_TCP, second), address);
+  rdmapmd_cm* client = dial(far->make_cm(), address, offer(far->make_qp()));
+  std::vector<rdmapmd_cm_event> found;
+  until([&] { return !(found = owner->cm_events(second)).empty(); });
+  ASSERT_EQ(far->destroy(client), 0);
+  until([&] { return !(found = owner->cm_events(second)).empty(); });
+  EXPECT_EQ(found.front().type, RDMA_CM_EVENT_REJECTED);
+}
+
 TEST_F(SharedPort, EveryPairOfOwnerGuestAndFarEndConnects) {
   uint16_t port = 1000;
   for (Node* from : {&*far, &*owner, &*guest}) {

@@ -128,7 +128,10 @@ void PortLink::deliver(wire::Packet& packet, rte_mbuf*& mbuf, Time now) {
 [[gnu::noinline]] uint32_t PortLink::slot_for_management(const wire::Packet& packet, const rte_mbuf& mbuf) {
   const cm::Mad* mad = Management::mad_in(packet);
   if (mad == nullptr) return group_.slot;
-  if (cm::Recipient::is_unknown(*mad)) share(mbuf);
+  if (cm::Recipient::is_unknown(*mad)) {
+    share(mbuf);
+    return group_.slot;
+  }
   const cm::Recipient recipient = cm::Recipient::of(*mad);
   std::optional<uint32_t> slot = medium_.services.slot_for(recipient);
   if (slot || !medium_.guests) return slot.value_or(group_.slot);
