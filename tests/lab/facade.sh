@@ -48,6 +48,9 @@ check 'rdmapmd-run --device opens the NIC' ours --device "$RDMAPMD_DEVICE" ibv_d
 both_ways rping 'rping -s -V -C 20 -S 3000' 'rping -c -V -C 20 -S 3000 -a 192.0.2.HOST'
 both_ways 'rping over IPv6' 'rping -s -V -C 5 -a ::' 'rping -c -V -C 5 -a 2001:db8::HOST'
 both_ways udaddy udaddy 'udaddy -s 192.0.2.HOST'
+exit_connected=$1/tests/clients/exit_connected
+check 'Linux hears of a process that exits while connected' \
+  between linux ours "$exit_connected serve" "$exit_connected 192.0.2.1 exit"
 perftest ib_send_bw -s 4096
 perftest ib_write_bw -s 4096 -R
 perftest ib_read_bw -s 4096

@@ -7,8 +7,8 @@ test('lab-roce', find_program('guest'),
 
 test('lab-facade', find_program('guest'),
   args: ['-t', '850', '-n', 'virtio', '-n', 'virtio', files('facade.sh'), meson.project_build_root()],
-  depends: [rdmapmd_run, facade, facade_test], suite: ['lab', 'lab-facade'], protocol: 'tap', is_parallel: false,
-  timeout: 900)
+  depends: [rdmapmd_run, facade, facade_test, exit_connected], suite: ['lab', 'lab-facade'], protocol: 'tap',
+  is_parallel: false, timeout: 900)
 
 card_programs = [
   executable('vfio_conformance_test', 'subjects.cpp', link_whole: conformance, link_with: eal_main,
