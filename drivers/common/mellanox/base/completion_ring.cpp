@@ -110,12 +110,6 @@ void CompletionRing::close_holes() {
   index_.clear(consumed_);
 }
 
-bool CompletionRing::skip_hole(Entry& entry) {
-  if (holes_ == 0 || !is_hole(entry)) return distrust(), false;
-  --holes_;
-  return true;
-}
-
 void CompletionRing::distrust() {
   distrusted_ = true;
   hca_.commands.give_up("it reports a completion that fits no request");

@@ -50,23 +50,24 @@ class CompletionRing : Pinned {
   // one that is of no request with false.
   template <Family kFamily, class Take>
   size_t drain(size_t most, Take take) {
+    if (distrusted_) [[unlikely]]
+      return 0;
+    if (holes_ != 0) [[unlikely]]
+      return drain_past_holes(most, take);
     // In registers, since any store of `take` might change a member.
     uint8_t* const first = at(0).data();
     const uint32_t entries = entries_, log_stride = kFamily == Family::connectx ? log_stride_ : 5;
     size_t count = 0;
-    if (distrusted_) [[unlikely]]
-      return 0;
-    uint32_t index = consumed();
-    for (; count < most; ++index) {
+    for (uint32_t index = consumed(); count < most; ++index, ++count) {
       auto& entry = view<Entry>(first + (size_t{index & (entries - 1)} << log_stride));
       if (!has_arrived(entry.back(), index, kFamily == Family::connectx ? entries : 0)) break;
-      if (take(entry.data(), count)) [[likely]]
-        ++count;
-      else if (!skip_hole(entry))
+      if (!take(entry.data(), count)) [[unlikely]] {
+        distrust();
         break;
+      }
       if constexpr (kFamily == Family::infinihost) give_back(entry.back());
     }
-    if (index != consumed()) release(index - consumed());
+    if (count != 0) release(static_cast<uint32_t>(count));
     return count;
   }
   // The same, for all that are waiting.
@@ -93,11 +94,26 @@ class CompletionRing : Pinned {
   using Entry = std::array<uint8_t, 32>;
   static constexpr uint64_t kOfXrcSrq = uint64_t{1} << 32;
 
-  // In both families an entry starts with its QP's number. No poll group has QP 0, so drain() is refused it.
+  // In both families an entry starts with its QP's number. No poll group has QP 0, so that marks a hole.
   static Be32& qp_word_of(Entry& entry) { return view<Be32>(entry.data()); }
   static bool is_hole(Entry& entry) { return qp_word_of(entry) == 0; }
-  // For an entry that is of no request. Unless it is a hole, the card is distrusted.
-  [[gnu::cold]] bool skip_hole(Entry& entry);
+  template <class Take>
+  size_t drain_past_holes(size_t most, Take take) {
+    size_t count = 0;
+    uint64_t index = consumed_;
+    for (; count < most && index - consumed_ < entries_ && has(index); ++index) {
+      if (holes_ != 0 && is_hole(at(index))) {
+        --holes_;
+      } else if (take(at(index).data(), count)) {
+        ++count;
+      } else {
+        distrust();
+        break;
+      }
+    }
+    discard(static_cast<uint32_t>(index - consumed_));
+    return count;
+  }
   void remove(uint64_t owner, const std::function<void(const Completion&)>& on_removal);
   void close_holes();
   void move_to_ring_of(uint32_t entries);
