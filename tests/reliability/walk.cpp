@@ -159,6 +159,16 @@ void Walk::make_domain() {
   keep(model_.xrcds, RDMAPMD_CONTROL(due, open_xrcd, device, fd, flags), {});
 }
 
+// The traffic has other regions of the same memory, which must go on working.
+void Walk::revoke_pages(const Mr& region) {
+  const bool is_software = has(IBV_DEVICE_SRQ_RESIZE);
+  RDMAPMD_CONTROL(is_software ? 0 : EOPNOTSUPP, expect_faults, node_.device);
+  RDMAPMD_DATA(revoke_pages, region.handle, region.handle->addr, dice_.below(8192));
+  RDMAPMD_DATA(quiesce, node_.device);
+  // The library is making no access, so this returns.
+  RDMAPMD_DATA(fail_access, nullptr);
+}
+
 void Walk::use_region() {
   Pd* pd = pick(model_.pds);
   void* start = &source_.bytes[dice_.below(4096)];
@@ -174,6 +184,7 @@ void Walk::use_region() {
   }
   if (Mr* region = pick(model_.regions); region != nullptr && dice_.percent(50)) {
     const ibv_mr before = *region->handle;
+    if (dice_.percent(30)) revoke_pages(*region);
     if (RDMAPMD_CONTROL(due, rereg_mr, region->handle, IBV_REREG_MR_FLAGS_SUPPORTED, handle_of(pd), start,
                         length, access) == 0) {
       --region->uses.front()->users;

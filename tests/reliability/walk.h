@@ -84,6 +84,7 @@ class Walk : Pinned {
   void use_group();
   void make_domain();
   void use_region();
+  void revoke_pages(const Mr& region);
   void make_window_or_address();
   void destroy_one();
 
