@@ -23,13 +23,11 @@ class Mr final : public rdmapmd::Mr {
   ~Mr() override { keys_.table().remove(lkey); }
 
   Result<> change(const Registration& next) override {
-    return revoke().map([&] {
-      keys_.table().fill_hole(lkey);
-      keys_.table().restore(lkey, region_of(next));
-    });
+    return revoke().map([&] { keys_.table().restore(lkey, region_of(next)); });
   }
 
   void revoke_pages(uintptr_t begin, uintptr_t end) override { keys_.table().punch(lkey, begin, end); }
+  void restore_pages() override { keys_.table().fill_hole(lkey); }
 
   // A bind or a loan may be under way, so they are counted again once the groups have let go.
   Result<> revoke() override {

@@ -79,7 +79,10 @@ int rdmapmd_rereg_mr(ibv_mr* handle, int flags, rdmapmd_pd* pd, void* addr, size
     RDMAPMD_TRY(check(next));
     if (&next.pd->device != &device) return fail(EINVAL, "the PD is of another device");
     const std::scoped_lock lock(device.mutex);
-    return mr->change(next).map([&] { mr->record(next); });
+    return mr->change(next).map([&] {
+      mr->record(next);
+      if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0) mr->restore_pages();
+    });
   });
 }
 

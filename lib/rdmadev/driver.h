@@ -172,6 +172,7 @@ class Mr : public ibv_mr {
   virtual Result<> revoke() = 0;
   // For an adapter that does not pin memory. It comes without the device's mutex.
   virtual void revoke_pages(uintptr_t /*begin*/, uintptr_t /*end*/) {}
+  virtual void restore_pages() {}
 
   [[nodiscard]] const Registration& registration() const { return registration_; }
   void record(const Registration& registration);

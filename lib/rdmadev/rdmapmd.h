@@ -143,8 +143,7 @@ int rdmapmd_destroy_ah(struct ibv_ah* ah);
  * the verbs facade. An access that they stop fails as one with a wrong key does.
  */
 
-/** Allows rdmapmd_fail_access(), at a small cost to each send. -EOPNOTSUPP on a card, which pins its pages.
- */
+/** Allows rdmapmd_fail_access(), at a small cost to each send. -EOPNOTSUPP on a card. */
 int rdmapmd_expect_faults(struct rdmapmd_device* device);
 
 /**
@@ -155,7 +154,7 @@ void rdmapmd_fail_access(void* signal_context);
 
 /**
  * From now on no access begins in this part of the region, nor between it and a part that was revoked before,
- * until the region is registered again. It takes no lock and allocates nothing.
+ * until IBV_REREG_MR_CHANGE_TRANSLATION. It takes no lock and allocates nothing.
  */
 void rdmapmd_revoke_pages(struct ibv_mr* mr, const void* addr, size_t length);
 

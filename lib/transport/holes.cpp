@@ -25,6 +25,8 @@ void RegionTable::punch(uint32_t key, uintptr_t begin, uintptr_t end) {
 
 void RegionTable::fill_hole(uint32_t key) {
   if (Hole& hole = holes_[slot_of(key)]; hole.end != 0) hole.inverted_begin = hole.end = 0;
+  uint64_t with_hole = kRegionWithHole | key;
+  entries_[slot_of(key)].key.compare_exchange_strong(with_hole, kRegion | key);
 }
 
 uint8_t* RegionTable::unless_in_hole(uint32_t key, uint8_t* bytes, uint64_t length) const {

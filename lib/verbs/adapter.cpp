@@ -165,12 +165,16 @@ rdmapmd_wait Adapter::take_turn() {
   return wait;
 }
 
-// Once it has had the lock, no call that cancellation could cut short is left.
+// Once it has had the lock, no call that cancellation could cut short is left. It does not wait for ever,
+// since a signal handler may have interrupted this thread's own call.
 RDMAPMD_INTERPOSE("pthread_cancel", int interposed_cancel(pthread_t thread)) {
-  {
-    const std::scoped_lock lock(shared->guard.lock);
-    shared->guard.threads_get_cancelled = true;
-  }
+  using Clock = std::chrono::steady_clock;
+  Guard& guard = shared->guard;
+  guard.threads_get_cancelled = true;
+  for (const auto limit = Clock::now() + std::chrono::milliseconds(200);
+       !guard.calls_hold_cancellation_off && Clock::now() < limit; std::this_thread::yield())
+    if (const std::unique_lock lock(guard.lock, std::try_to_lock); lock) break;
+  guard.calls_hold_cancellation_off = true;
   return Next<int(pthread_t)>("pthread_cancel").get()(thread);
 }
 

@@ -25,7 +25,8 @@ struct Guard {
   Lock lock;
   // Holding off cancellation takes two locked instructions, so data calls start to at the first
   // pthread_cancel().
-  bool threads_get_cancelled = false;
+  std::atomic<bool> threads_get_cancelled = false;
+  std::atomic<bool> calls_hold_cancellation_off = false;  // even those that began before
 };
 
 // The process's one native device, with one poll group behind a lock, and a thread that polls it while the
@@ -51,7 +52,8 @@ class RDMAPMD_SHARED Adapter : Pinned {
 
     explicit Call(Adapter& adapter, Kind own_kind = Kind::control) : kind(own_kind), adapter_(adapter) {
       adapter.guard_.lock.lock();
-      if (kind == Kind::control || adapter.guard_.threads_get_cancelled) whole_.emplace();
+      if (kind == Kind::control || adapter.guard_.threads_get_cancelled.load(std::memory_order_relaxed))
+        whole_.emplace();
     }
     ~Call() {
       adapter_.after_call(kind);

@@ -22,10 +22,8 @@ constinit Next<Handler(int, Handler)> next_signal("signal"), next_sysv_signal("_
 constinit Next<int(int, const sigset_t*, sigset_t*)> next_pthread_sigmask("pthread_sigmask"),
     next_sigprocmask("sigprocmask");
 
-// Early, since dlsym() is not safe in a signal handler.
 [[gnu::constructor]] void find_signal_calls() {
-  const auto find = [](auto&... calls) { (calls.get(), ...); };
-  find(next_sigaction, next_signal, next_sysv_signal, next_pthread_sigmask, next_sigprocmask);
+  find_all(next_sigaction, next_signal, next_sysv_signal, next_pthread_sigmask, next_sigprocmask);
 }
 
 constexpr std::array kFaults{SIGSEGV, SIGBUS};
@@ -59,7 +57,7 @@ void pass_to_program(int signal, siginfo_t* info, void* context) {
 }
 
 void on_fault(int signal, siginfo_t* info, void* context) {
-  if (info->si_code > 0 && RegionIndex::contains(info->si_addr)) rdmapmd_fail_access(context);
+  if (info->si_code > 0 && RegionIndex::overlaps(info->si_addr, 1)) rdmapmd_fail_access(context);
   pass_to_program(signal, info, context);
 }
 

@@ -15,8 +15,12 @@ class Next {
   // It needs no constructor to have run, since other libraries' constructors may call it first.
   Function* get() {
     void* found = found_.load(std::memory_order_relaxed);
-    if (found == nullptr) [[unlikely]]
-      found_.store(found = dlsym(RTLD_NEXT, name_), std::memory_order_relaxed);
+    if (found == nullptr) [[unlikely]] {
+      found = dlsym(RTLD_NEXT, name_);
+      // Without preloading, the C library may come before us.
+      if (found == nullptr) found = dlsym(RTLD_DEFAULT, name_);
+      found_.store(found, std::memory_order_relaxed);
+    }
     return reinterpret_cast<Function*>(found);
   }
   [[nodiscard]] bool is_found() const { return found_.load(std::memory_order_relaxed) != nullptr; }
@@ -25,6 +29,12 @@ class Next {
   const char* name_;
   std::atomic<void*> found_ = nullptr;
 };
+
+// For a constructor, since dlsym() is not safe in an allocator or a signal handler.
+template <class... Functions>
+void find_all(Next<Functions>&... calls) {
+  (calls.get(), ...);
+}
 
 }  // namespace rdmapmd::verbs
 

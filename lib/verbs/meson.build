@@ -5,7 +5,7 @@ facade = []
 
 foreach name, sources : {
   'ibverbs': files('adapter.cpp', 'control.cpp', 'cq.cpp', 'device.cpp', 'environment.cpp', 'faults.cpp', 'files.cpp',
-    'lock.cpp', 'memory.cpp', 'names.cpp', 'qp.cpp', 'region_index.cpp', 'srq.cpp', 'unmapping.cpp',
+    'heap.cpp', 'lock.cpp', 'memory.cpp', 'names.cpp', 'qp.cpp', 'region_index.cpp', 'srq.cpp', 'unmapping.cpp',
     'work_requests.cpp', 'xrcd.cpp'),
   'rdmacm': rdmacm_sources,
 }

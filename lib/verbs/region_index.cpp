@@ -13,20 +13,19 @@ namespace {
 
 struct Regions {
   std::shared_mutex mutex;
-  std::map<RegionIndex::Key, uint64_t> versions;
-  rdmapmd_device* device = nullptr;
+  std::map<RegionIndex::Key, RegionIndex::Value> sorted;
 
   // Stops when `visit` returns false.
   template <class Visit>
   void for_each_in(uintptr_t begin, uintptr_t end, Visit visit) {
-    for (auto next = versions.begin(); next != versions.end();) {
+    for (auto next = sorted.begin(); next != sorted.end();) {
       const int bits = next->first.length_bits;
-      next = versions.lower_bound({bits, begin - std::min(begin, uintptr_t{1} << bits)});
-      for (; next != versions.end() && next->first < RegionIndex::Key{bits, end}; ++next)
+      next = sorted.lower_bound({bits, begin - std::min(begin, uintptr_t{1} << bits)});
+      for (; next != sorted.end() && next->first < RegionIndex::Key{bits, end}; ++next)
         if (next->first.start + next->first.region->length > begin &&
             !visit(next->first.region, next->second))
           return;
-      next = versions.lower_bound({bits + 1});
+      next = sorted.lower_bound({bits + 1});
     }
   }
 };
@@ -49,32 +48,31 @@ RegionIndex::Key key_of(ibv_mr* region) {
 }  // namespace
 
 RegionIndex::Node RegionIndex::make_node() {
-  std::map<Key, uint64_t> one{{Key{}, 0}};
+  std::map<Key, Value> one{{Key{}, Value{}}};
   return one.extract(one.begin());
 }
 
 void RegionIndex::insert(Node node, ibv_mr* region, rdmapmd_device* device) {
   node.key() = key_of(region);
-  node.mapped() = ++latest_version;
+  node.mapped() = {++latest_version, device};
   const std::scoped_lock lock(regions->mutex);
-  regions->device = device;
-  regions->versions.insert(std::move(node));
+  regions->sorted.insert(std::move(node));
 }
 
 RegionIndex::Node RegionIndex::extract(ibv_mr* region) {
   if (version() == 0) return {};
   const std::scoped_lock lock(regions->mutex);
-  return regions->versions.extract(key_of(region));
+  return regions->sorted.extract(key_of(region));
 }
 
 uint64_t RegionIndex::version() { return latest_version.load(std::memory_order_acquire); }
 
-bool RegionIndex::contains(const void* address) {
-  if (version() == 0) return false;
+bool RegionIndex::overlaps(const void* address, size_t length) {
+  if (version() == 0 || length == 0) return false;
   const auto at = reinterpret_cast<uintptr_t>(address);
   bool found = false;
   const std::shared_lock lock(regions->mutex);
-  regions->for_each_in(at, at + 1, [&found](ibv_mr*, uint64_t) { return !(found = true); });
+  regions->for_each_in(at, at + length, [&found](ibv_mr*, const Value&) { return !(found = true); });
   return found;
 }
 
@@ -85,13 +83,16 @@ void RegionIndex::revoke(const void* address, size_t length, uint64_t up_to) {
   const uintptr_t end = (reinterpret_cast<uintptr_t>(address) + length + page - 1) & -page;
   if (begin >= end) return;
   const int error = errno;
-  bool any = false;
+  rdmapmd_device* affected = nullptr;
   const std::shared_lock lock(regions->mutex);
-  regions->for_each_in(begin, end, [&](ibv_mr* region, uint64_t version) {
-    if (version <= up_to) rdmapmd_revoke_pages(region, reinterpret_cast<void*>(begin), end - begin);
-    return any = true;
+  regions->for_each_in(begin, end, [&](ibv_mr* region, const Value& value) {
+    if (value.version > up_to) return true;
+    if (affected != nullptr && affected != value.device) rdmapmd_quiesce(affected);
+    affected = value.device;
+    rdmapmd_revoke_pages(region, reinterpret_cast<void*>(begin), end - begin);
+    return true;
   });
-  if (any) rdmapmd_quiesce(regions->device);
+  if (affected != nullptr) rdmapmd_quiesce(affected);
   errno = error;
 }
 

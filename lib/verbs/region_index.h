@@ -19,7 +19,11 @@ class RegionIndex {
     ibv_mr* region;
     auto operator<=>(const Key&) const = default;
   };
-  using Node = std::map<Key, uint64_t>::node_type;
+  struct Value {
+    uint64_t version;
+    rdmapmd_device* device;
+  };
+  using Node = std::map<Key, Value>::node_type;
 
   // Throws std::bad_alloc.
   static Node make_node();
@@ -29,7 +33,7 @@ class RegionIndex {
 
   // It grows with each insertion, and is 0 until the first.
   static uint64_t version();
-  static bool contains(const void* address);
+  static bool overlaps(const void* address, size_t length);
   // Returns when the whole pages in the range are out of reach, for the regions of that version or before.
   static void revoke(const void* address, size_t length, uint64_t up_to = UINT64_MAX);
 };

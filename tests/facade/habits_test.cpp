@@ -190,7 +190,8 @@ TEST_F(Habits, ACallThatNeverPollsDoesNotStopPeersFromBeingAnswered) {
     ibv_sge from{reinterpret_cast<uintptr_t>(&words[1]), 8, region->lkey};
     ibv_send_wr write{.sg_list = &from, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE};
     write.wr.rdma = {reinterpret_cast<uintptr_t>(words.data()), region->rkey};
-    done(ibv_post_send(qp, &write, nullptr));
+    ibv_send_wr* refused = nullptr;
+    done(ibv_post_send(qp, &write, &refused));
     int calls = 0;
     for (; word != round && calls < 100'000; ++calls) done(ibv_query_port(context, 1, &port));
     ASSERT_LT(calls, 100'000);

@@ -9,6 +9,7 @@
 #include <cfenv>
 #include <csetjmp>
 #include <csignal>
+#include <cstring>
 #include <functional>
 #include <future>
 
@@ -73,8 +74,10 @@ class Pinning : public Verbs {
         wr.wr.rdma = {there.addr, other->rkey};
     }
     const bool receives = wr.opcode == IBV_WR_SEND;
-    if (receives) done(ibv_post_recv(qp, &receive, nullptr));
-    done(ibv_post_send(qp, &wr, nullptr));
+    ibv_recv_wr* refused_receive = nullptr;
+    ibv_send_wr* refused = nullptr;
+    if (receives) done(ibv_post_recv(qp, &receive, &refused_receive));
+    done(ibv_post_send(qp, &wr, &refused));
     bool succeeded = true;
     for (int due = receives ? 2 : 1; due != 0; --due)
       succeeded &= next_completion(own).status == IBV_WC_SUCCESS;
@@ -197,6 +200,50 @@ TEST_F(Pinning, OutlivesFreeAndRealloc) {
     std::free(moved);
     return successor;
   });
+}
+
+// glibc unmaps a large stack by itself, and maps a large block by itself.
+TEST_F(Pinning, OutlivesAThreadsStack) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "a sanitizer's allocator has addresses of its own";
+#endif
+  constexpr size_t kStack = 64 << 20;
+  pthread_attr_t attr{};
+  pthread_t thread{};
+  void* mr = nullptr;
+  const auto register_stack = [](void* in) -> void* {
+    std::array<uint8_t, 64 * kSize> bytes{};
+    return ibv_reg_mr(static_cast<ibv_pd*>(in), bytes.data(), kSize, kAccess);
+  };
+  done(pthread_attr_init(&attr) | pthread_attr_setstacksize(&attr, kStack));
+  done(pthread_create(&thread, &attr, register_stack, pd) | pthread_join(thread, &mr));
+  const std::unique_ptr<void, void (*)(void*)> block(std::calloc(1, kStack - kSize), std::free);
+  const auto* lost = static_cast<uint8_t*>(made(static_cast<ibv_mr*>(mr))->addr);
+  ASSERT_LT(static_cast<size_t>(lost - static_cast<uint8_t*>(block.get())), kStack - 2 * kSize);
+  access(Use::written, static_cast<ibv_mr*>(mr));
+  EXPECT_TRUE(is_all(lost, kSize, 0));
+}
+
+TEST_F(Pinning, KeepsPagesThatACallLeavesInPlace) {
+  auto* shared = mmap(nullptr, kSize, kRights, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  ibv_mr* mr = registered(shared);
+  done(madvise(shared, kSize, MADV_DONTNEED));
+  EXPECT_TRUE(access(Use::written, mr));
+
+  uint8_t* bytes = map_filled(0);
+  mr = registered(bytes, kSize / 2);
+  done(munmap(bytes + kSize / 2, kSize / 2));
+  ASSERT_EQ(mremap(bytes, kSize / 2, kSize, MREMAP_MAYMOVE), bytes);
+  EXPECT_TRUE(access(Use::written, mr));
+}
+
+TEST_F(Pinning, ChangingTheRightsDoesNotOpenANewMapping) {
+  uint8_t* bytes = map_filled(0);
+  ibv_mr* mr = registered(bytes);
+  map_filled(kForeign, bytes, MAP_FIXED);
+  done(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, kAccess));
+  access(Use::written, mr);
+  EXPECT_TRUE(is_all(bytes, kSize, kForeign));
 }
 
 TEST_F(Pinning, KeepsThePagesThatStay) {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <map>
 
-#include "facade/verbs.h"
+#include "facade/cm.h"
 
 namespace {
 
@@ -89,6 +89,24 @@ TEST_F(Shortage, LeavesNothingHalfMade) {
   EXPECT_EQ(ibv_destroy_cq(queue), 0);
   EXPECT_EQ(ibv_destroy_comp_channel(events), 0);
   EXPECT_EQ(ibv_dealloc_pd(own), 0);
+}
+
+class CmShortage : public CmIds {
+ protected:
+  ~CmShortage() override { allocations_left = kPlenty; }
+};
+
+TEST_F(CmShortage, LosesNoEventOfAConnection) {
+  rdma_cm_id* client = send_request(make_listener(servers));
+  establish();
+  allocations_left = 0;
+  const int error = failure(rdma_disconnect(client));
+  const bool both_hear = becomes_readable(servers->fd) && becomes_readable(clients->fd);
+  allocations_left = kPlenty;
+  ASSERT_EQ(error, 0);
+  ASSERT_TRUE(both_hear);
+  await(servers, RDMA_CM_EVENT_DISCONNECTED);
+  await(clients, RDMA_CM_EVENT_DISCONNECTED);
 }
 
 class ParentDomain : public Verbs {};
