@@ -33,6 +33,7 @@ int start_connection(Id& id, const rdmapmd_cm_param& param, decltype(rdmapmd_cm_
   for (auto& spare : id.spare_events)
     if (!spare) spare = make_event();
   if (const int status = disconnect_at_exit(*id.home); status != 0) return status;
+  id.watch_qp();
   const int status = step(id.native, &param);
   if (status == 0) id.stage = Id::Stage::active;
   return status;

@@ -99,6 +99,11 @@ void rdmapmd::rdmacm::for_each_id(const std::function<void(Id&)>& visit) {
   for (rdma_cm_id* id : process->ids) visit(Id::of(id));
 }
 
+void Id::watch_qp() {
+  qp_field.reset();
+  if (qp != nullptr) qp_field.emplace(qp, verbs::Qp::of(qp).cm_id_fields);
+}
+
 void Id::retire() {
   if (native == nullptr) return;
   while (const EventSlot unseen = own_channel().events.withdraw(receipts)) {
@@ -153,6 +158,7 @@ RDMAPMD_EXPORT int rdma_destroy_id(rdma_cm_id* handle) {
   Id& id = Id::of(handle);
   const auto end = [&id] {
     id.retire();
+    id.qp_field.reset();
     forget(id);
     return 0;
   };

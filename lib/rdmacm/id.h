@@ -62,6 +62,7 @@ struct Id : rdma_cm_id, Link<Id> {
   Home* home = nullptr;
   rdmapmd_cm* native = nullptr;  // null once the id is retired
   verbs::Receipts receipts;
+  std::optional<Entry<ibv_qp*>> qp_field;  // needs the group
   Stage stage = Stage::idle;
   bool synchronous = false;  // it has a channel of its own, on which its calls wait
   ibv_sa_path_rec path{};
@@ -83,6 +84,8 @@ struct Id : rdma_cm_id, Link<Id> {
 
   // These need the group.
   void take_device();
+  // Programs destroy an id's QP with ibv_destroy_qp too, and some set `qp` themselves.
+  void watch_qp();
   void take_route();
   void set_channel(Channel& next);
   void raise(EventSlot slot);

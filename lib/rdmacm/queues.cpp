@@ -53,6 +53,7 @@ int initialise(ibv_qp* qp, uint8_t port) {
 int set_qp(Id& id, ibv_qp* qp) {
   return with_group(*id.home, [&id, qp] {
     id.qp = qp;
+    id.watch_qp();
     return 0;
   });
 }
@@ -154,12 +155,12 @@ RDMAPMD_EXPORT void rdma_destroy_qp(rdma_cm_id* handle) {
   const rdmapmd::NoCancellation whole;
   Id& id = Id::of(handle);
   ibv_qp* qp = id.qp;
-  if (qp == nullptr || set_qp(id, nullptr) != 0) return;
-  {
+  if (set_qp(id, nullptr) != 0) return;
+  if (qp != nullptr) {
     const std::scoped_lock lock(id.memberships_mutex);
     for (const auto& membership : id.memberships) ibv_detach_mcast(qp, &membership->gid, 0);
   }
-  ibv_destroy_qp(qp);
+  if (qp != nullptr) ibv_destroy_qp(qp);
   destroy_cqs(id);
 }
 

@@ -102,6 +102,7 @@ struct Qp : ibv_qp_ex {
   Allocator allocator;
   Receipts receipts;
   std::vector<ibv_gid> multicast_groups;
+  List<Entry<ibv_qp*>> cm_id_fields;  // the `qp` of each rdma_cm_id that has it, cleared when it is destroyed
   ibv_qp_cap cap{};
   int signals_all = 0;
   bool extended = false;
@@ -109,6 +110,10 @@ struct Qp : ibv_qp_ex {
 
   static Qp& of(ibv_qp* qp) { return *static_cast<Qp*>(reinterpret_cast<ibv_qp_ex*>(qp)); }
   void wait_for_acknowledgements() { receipts.wait_until_paid(); }
+  void leave_cm_ids() {
+    for (; !cm_id_fields.empty(); cm_id_fields.front().unlink())
+      if (cm_id_fields.front().member == &qp_base) cm_id_fields.front().member = nullptr;
+  }
 };
 
 // It takes its memory from the adapter's `event_slots`.

@@ -61,12 +61,15 @@ ibv_qp* adopt(Qp* qp, ibv_context* context, const ibv_qp_init_attr_ex& attr) {
   qp->signals_all = attr.sq_sig_all;
   qp->extended = (attr.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
   offer_work_requests(*qp);
-  enrol(&qp->qp_base,
-        {context,
-         [qp] { return withdraw_events(rdmapmd_destroy_qp(qp->native), qp->qp_base.context, qp->receipts); },
-         free_when_acknowledged(qp),
-         {attr.pd},
-         leave_multicast_groups});
+  enrol(&qp->qp_base, {context,
+                       [qp] {
+                         const int status = rdmapmd_destroy_qp(qp->native);
+                         if (status == 0) qp->leave_cm_ids();
+                         return withdraw_events(status, qp->qp_base.context, qp->receipts);
+                       },
+                       free_when_acknowledged(qp),
+                       {attr.pd},
+                       leave_multicast_groups});
   return &qp->qp_base;
 }
 

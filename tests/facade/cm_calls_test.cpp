@@ -86,6 +86,17 @@ TEST_F(CmCalls, ARejectedQpIsInTheErrorState) {
   EXPECT_EQ(client->qp->state, IBV_QPS_ERR);
 }
 
+TEST_F(CmCalls, AnIdForgetsAQpThatWasDestroyedWithoutIt) {
+  rdma_cm_id* client = send_request(make_listener(servers));
+  done(ibv_destroy_qp(client->qp));
+  ASSERT_EQ(client->qp, nullptr);
+  done(rdma_reject(take_request(servers), nullptr, 0));
+  await(clients, RDMA_CM_EVENT_REJECTED);
+  done(rdma_disconnect(client));
+  rdma_destroy_qp(client);
+  EXPECT_EQ(client->send_cq, nullptr);
+}
+
 TEST_F(CmCalls, SetOptionRefusesWhatItCannotDo) {
   rdma_cm_id* id = make_id(clients);
   uint8_t value = 1;
