@@ -132,10 +132,10 @@ void Adapter::serve() {
     nap = napping ? std::min(2 * nap, kLongestNapNs) : kShortestNapNs;
     if (wait.timeout_ns == 0) continue;
 
-    const int wake = wake_;
+    const int wake = wake_.number();
     std::array<pollfd, 2> watched{{{wake, POLLIN}, {wait.fd, POLLIN}}};
     const timespec timeout{wait.timeout_ns / std::nano::den, wait.timeout_ns % std::nano::den};
-    if (wake >= 0) ppoll(watched.data(), watched.size(), wait.timeout_ns < 0 ? nullptr : &timeout, nullptr);
+    ppoll(watched.data(), watched.size(), wait.timeout_ns < 0 ? nullptr : &timeout, nullptr);
     if (!usable()) return;
     if (eventfd_t count = 0; watched[0].revents != 0) eventfd_read(wake, &count);
   }

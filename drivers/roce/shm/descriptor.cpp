@@ -2,8 +2,8 @@
 
 #include <pthread.h>
 
+#include <map>
 #include <mutex>
-#include <set>
 
 #include "support/own_fd.h"
 #include "support/rollback.h"
@@ -15,7 +15,9 @@ unsigned generation = 0;
 
 struct Registry {
   std::mutex mutex;
-  std::set<int> open;
+  // With the serial number of its holder. If the program closes one, a later Descriptor may get its number.
+  std::map<int, uint64_t> open;
+  uint64_t last_serial = 0;
 };
 
 // Never destroyed, since threads may use it while the process exits.
@@ -24,7 +26,7 @@ Registry& registry() {
     auto* made = new Registry;
     pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); },
                    [] {
-                     for (const int fd : std::exchange(registry().open, {})) close_own_fd(fd);
+                     for (const auto& [fd, serial] : std::exchange(registry().open, {})) close_own_fd(fd);
                      ++generation;
                      registry().mutex.unlock();
                    });
@@ -41,7 +43,7 @@ Descriptor::Descriptor(int fd) : fd_(mark_own_fd(fd)) {
   if (fd_ < 0) return;
   Rollback opened([fd] { close_own_fd(fd); });
   const std::scoped_lock lock(registry().mutex);
-  registry().open.insert(fd);
+  registry().open[fd] = serial_ = ++registry().last_serial;
   opened.cancel();
 }
 
@@ -50,7 +52,9 @@ int Descriptor::get() const { return generation_ == generation ? checked_own_fd(
 Descriptor::~Descriptor() {
   if (fd_ < 0 || generation_ != generation) return;
   const std::scoped_lock lock(registry().mutex);
-  registry().open.erase(fd_);
+  const auto held = registry().open.find(fd_);
+  if (held == registry().open.end() || held->second != serial_) return;
+  registry().open.erase(held);
   close_own_fd(fd_);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <utility>
 
 namespace rdmapmd::roce {
@@ -15,10 +16,11 @@ class Descriptor {
   // -1 makes an empty one.
   explicit Descriptor(int fd);
   Descriptor(Descriptor&& other) noexcept
-      : fd_(std::exchange(other.fd_, -1)), generation_(other.generation_) {}
+      : fd_(std::exchange(other.fd_, -1)), generation_(other.generation_), serial_(other.serial_) {}
   Descriptor& operator=(Descriptor other) noexcept {
     std::swap(fd_, other.fd_);
     std::swap(generation_, other.generation_);
+    std::swap(serial_, other.serial_);
     return *this;
   }
   ~Descriptor();
@@ -32,6 +34,7 @@ class Descriptor {
  private:
   int fd_ = -1;
   unsigned generation_ = fork_generation();
+  uint64_t serial_ = 0;
 };
 
 }  // namespace rdmapmd::roce
