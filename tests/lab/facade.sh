@@ -7,6 +7,7 @@ nic=0000:00:11.0
 give_to_vfio $nic
 start_rxe
 ip address add 2001:db8::1/64 dev eth0 nodad
+ip address add fe80::1/64 dev eth0 nodad
 # The variable spares a start of EAL, with which --device would try the device first.
 export RDMAPMD_DEVICE=roce,port=$nic,ip=192.0.2.2/24,ip6=2001:db8::2/64
 run=$1/app/rdmapmd-run/rdmapmd-run
