@@ -9,33 +9,54 @@ namespace {
 
 using cm::Binding;
 
-// A wildcard conflicts with addresses that it cannot guess. So a binding to one address also holds the name
-// of a binding to this one, which stands for them all and which no device has.
-wire::Address some_address(bool v4) { return v4 ? wire::Address::of(UINT32_MAX) : wire::Address{{0xff}}; }
+// Held by each slot that has any binding, so that a search passes over the others quickly.
+constexpr const char* kHasBindings = "cm";
 
-std::string port_name(uint64_t service) { return fmt::format("cm/{:x}", service); }
+// A wildcard conflicts with addresses that it cannot guess. So each binding also holds the name of its
+// summary, which keeps only what decides a conflict with a wildcard, and has an address that no device has.
+Binding summary_of(const Binding& binding) {
+  using enum Binding::Use;
+  const wire::Address ip =
+      binding.af_only && binding.ip.is_ipv4() ? wire::Address::of(UINT32_MAX) : wire::Address{{0xff}};
+  return {binding.service, ip, 0, binding.af_only, binding.use == reusable ? reusable : exclusive};
+}
+
+std::vector<Binding> all_summaries(uint64_t service) {
+  using enum Binding::Use;
+  std::vector<Binding> all;
+  for (const Binding::Use use : {exclusive, reusable})
+    for (const auto& [v4, af_only] : {std::pair{true, true}, {false, true}, {false, false}})
+      all.push_back(summary_of({service, cm::wildcard(v4), 0, af_only, use}));
+  return all;
+}
 
 // A socket's name has room for no more than this, so a scope goes where a link-local address has zeros.
 std::string binding_name(const Binding& binding) {
   wire::Address ip = binding.ip;
   if (binding.scope != 0) view<Be32>(&ip.bytes[4]) = binding.scope;
-  return fmt::format("{}/{}{:02x}", port_name(binding.service),
+  return fmt::format("cm/{:x}/{}{:02x}", binding.service,
                      2 * fmt::underlying(binding.use) + (binding.af_only ? 1 : 0), fmt::join(ip.bytes, ""));
 }
 
-// All the bindings that can conflict with one to `ip`, or take a request for it. Listeners come first.
+// All the bindings that can take a request for `ip`, or conflict with one to it if it is no wildcard.
+// Listeners come first.
 std::vector<Binding> bindings_near(uint64_t service, const wire::Address& ip, uint32_t scope) {
   using enum Binding::Use;
   std::vector<Binding> all;
   for (const Binding::Use use : {listening, exclusive, reusable}) {
     for (const bool af_only : {true, false}) {
       if (!cm::is_wildcard(ip)) all.push_back({service, ip, scope, af_only, use});
-      for (const bool v4 : {true, false})
-        for (const wire::Address& other : {cm::wildcard(v4), some_address(v4)})
-          all.push_back({service, other, 0, af_only, use});
+      for (const bool v4 : {true, false}) all.push_back({service, cm::wildcard(v4), 0, af_only, use});
     }
   }
   return all;
+}
+
+bool uses_port(const Directory::Probe& probe, uint64_t service, uint32_t slot) {
+  return probe.is_held(kHasBindings, slot) &&
+         std::ranges::any_of(all_summaries(service), [&](const Binding& summary) {
+           return probe.is_held(binding_name(summary), slot);
+         });
 }
 
 }  // namespace
@@ -45,12 +66,11 @@ std::vector<Binding> bindings_near(uint64_t service, const wire::Address& ip, ui
 // lose.
 Result<cm::Claim> Services::claim(const Binding& binding, const Binding* old) {
   const Directory::Probe probe(directory_);
-  const Binding summary{binding.service, some_address(binding.ip.is_ipv4()), 0, binding.af_only, binding.use};
   auto own = own_.claim(binding, old, slot_);
   RDMAPMD_TRY(own);
   for (;;) {
-    std::array<cm::Claim, 4> held{*own, hold(port_name(binding.service)), hold(binding_name(binding)),
-                                  binding.ip.is_any() ? nullptr : hold(binding_name(summary))};
+    std::array<cm::Claim, 4> held{*own, hold(kHasBindings), hold(binding_name(summary_of(binding))),
+                                  hold(binding_name(binding))};
     if (!binding.needs_check(old) || check_other_slots(binding, probe))
       return std::make_shared<decltype(held)>(std::move(held));
     held = {};
@@ -59,10 +79,12 @@ Result<cm::Claim> Services::claim(const Binding& binding, const Binding* old) {
 }
 
 Result<> Services::check_other_slots(const Binding& binding, const Directory::Probe& probe) const {
-  const std::string port = port_name(binding.service);
+  const std::vector<Binding> rivals = binding.ip.is_any()
+                                          ? all_summaries(binding.service)
+                                          : bindings_near(binding.service, binding.ip, binding.scope);
   for (uint32_t slot = 0; slot < config::kMaxGroups; ++slot) {
-    if (slot == slot_ || !probe.is_held(port, slot)) continue;
-    for (const Binding& rival : bindings_near(binding.service, binding.ip, binding.scope))
+    if (slot == slot_ || !uses_port(probe, binding.service, slot)) continue;
+    for (const Binding& rival : rivals)
       if (Result<> result = binding.check_beside(rival); !result && probe.is_held(binding_name(rival), slot))
         return result;
   }
@@ -88,10 +110,9 @@ std::optional<uint32_t> Services::slot_for(const cm::Recipient& recipient,
     if (taker.use == Binding::Use::listening && probe.is_held(binding_name(taker), last_found_))
       return last_found_;
 
-  const std::string port = port_name(recipient.service);
   std::vector<uint32_t> users;
   for (uint32_t slot = 0; slot < config::kMaxGroups; ++slot)
-    if (exists(slot) && probe.is_held(port, slot)) users.push_back(slot);
+    if (exists(slot) && uses_port(probe, recipient.service, slot)) users.push_back(slot);
   for (const Binding& taker : takers)
     for (const uint32_t slot : users)
       if (probe.is_held(binding_name(taker), slot)) return last_found_ = slot;

@@ -7,8 +7,8 @@ namespace rdmapmd::roce {
 
 // One slot's bindings of connection management, among those of all the processes behind its device.
 //
-// Another process may be stopped, so all that it can be asked is whether it holds a name. A slot holds one
-// name for each port that it uses, and one that spells out each binding. A question is answered by trying the
+// Another process may be stopped, so all that it can be asked is whether it holds a name. A slot holds two
+// names for each binding: one spells it out, and one sums it up. A question is answered by trying the
 // names of the few bindings that would matter.
 class Services : Pinned {
  public:
