@@ -40,6 +40,9 @@ void Neighbours::run_timers(Time now) {
     if (entry.search.next_question() <= now) ask(address, entry, now);
     deadline_ = std::min(deadline(), entry.search.next_question());
   }
+  // This looks at every entry, so a large table waits for longer, and takes its timers in batches.
+  constexpr Time kDelayPerEntry = std::chrono::microseconds(2);
+  deadline_ = std::max(deadline(), now + std::ssize(table_) * kDelayPerEntry);
 }
 
 void Neighbours::ask(const wire::Address& address, Entry& entry, Time now) {

@@ -22,6 +22,8 @@ class Services : Pinned {
   [[nodiscard]] virtual Time deadline() const { return Time::max(); }
 
   ServiceTable table;
+  // CM messages that had no path, whose next hop did not answer, or that found too many waiting for theirs.
+  std::atomic<uint64_t> mads_without_neighbour = 0;
 
  protected:
   explicit Services(std::deque<Inbox>& inboxes) : inboxes_(inboxes) {}
