@@ -147,6 +147,7 @@ rdmapmd_wait Group::prepare_wait() {
 
 void Group::on_removal() {
   failed_ = true;
+  link->on_removal();
   port_events_.raise(IBV_EVENT_DEVICE_FATAL);
   all_endpoints.for_each([](Entry<Cm>& endpoint) { endpoint.member.on_device_removal(); });
   all_qps.for_each([](Entry<rdmapmd::Qp>& qp) {

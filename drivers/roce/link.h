@@ -30,6 +30,8 @@ class alignas(kCacheLine) Link : public transport::Router, Pinned {
   virtual Wait prepare_wait(Time now) = 0;
   // Any thread.
   virtual void wake() = 0;
+  // The group has seen that its port was removed.
+  virtual void on_removal() {}
 
   // The first may throw std::bad_alloc, and leaves no trace. The second gives the QP its route, now or later.
   virtual void look_for(const wire::Address& peer, Time now) = 0;

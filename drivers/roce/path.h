@@ -34,7 +34,9 @@ struct Path : Way, rdmapmd::Link<Path> {
   void set_way(const Way& way) { static_cast<Way&>(*this) = way; }
 
   transport::QueuePair& qp;
-  mutable uint64_t ring_mark = 0;  // in shared memory, for Outbound::is_stalled()
+  // In shared memory, for Outbound::is_stalled(): a position in the ring to `marked_slot`.
+  mutable uint64_t ring_mark = 0;
+  mutable uint32_t marked_slot = 0;
 };
 
 }  // namespace rdmapmd::roce

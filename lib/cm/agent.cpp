@@ -145,9 +145,18 @@ bool Agent::recipient_is_paused(Record& record) {
   return paused;
 }
 
-void Agent::on_slot_gone(uint32_t slot) {
-  for (auto& peers = by_peer_slot_[slot]; !peers.empty(); peers.front().unlink())
-    peers.front().member.on_peer_gone();
+void Agent::on_slot_gone(uint32_t slot, uint32_t nonce) {
+  List<Entry<Endpoint>>& peers = by_peer_slot_[slot];
+  List<Entry<Endpoint>> of_other_owners;
+  while (!peers.empty()) {
+    Entry<Endpoint>& peer = peers.front();
+    peer.unlink();
+    if (peer.member.peer_nonce() == nonce)
+      peer.member.on_peer_gone();
+    else
+      of_other_owners.push_back(peer);
+  }
+  peers.take_all_of(of_other_owners);
 }
 
 }  // namespace rdmapmd::cm

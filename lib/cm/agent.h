@@ -18,11 +18,13 @@ class Agent : Pinned {
   Made<Cm> create(const rdmapmd_cm_init& init);
   void on_message(const Mad& mad, const Address& from);
   void run_timers(Time now);
-  // All whose ids have this slot are dead. A kernel would have said goodbye for them.
-  void on_slot_gone(uint32_t slot);
+  // The slot's owner with this nonce is dead. A kernel would have said goodbye for its ids.
+  void on_slot_gone(uint32_t slot, uint32_t nonce);
 
   Group& group;
   Network& network;
+  // Tells the successive owners of a slot apart. A link that knows it sets it before on_message().
+  uint32_t sender_nonce = 0;
 
  private:
   friend class Endpoint;

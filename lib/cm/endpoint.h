@@ -37,6 +37,7 @@ class Endpoint final : public Cm {
   void on_repeated_request();
   void on_timeout();
   void on_peer_gone();
+  [[nodiscard]] uint32_t peer_nonce() const { return peer_nonce_; }
 
   [[nodiscard]] const Binding& binding() const { return port_.binding(); }
 
@@ -107,6 +108,7 @@ class Endpoint final : public Cm {
   State state_ = State::idle;
   bool was_too_early_ = false;
   std::optional<Entry<Endpoint>> among_listeners_, among_peers_of_slot_;
+  uint32_t peer_nonce_ = 0;  // as Agent::sender_nonce
   std::optional<Use> half_open_;
   uint32_t backlog_ = 0;
   uint8_t retries_ = Agent::kMaxRetries;

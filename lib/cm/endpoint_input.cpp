@@ -45,10 +45,11 @@ Result<> Endpoint::hand_over(Group& target) {
   const Ledger::Successor successor{target.mailbox, std::make_shared<Agent*>()};
   target.mailbox->post([init = rdmapmd_cm_init{.context = context, .port_space = port_space_},
                         mad = *request_, from = path_.peer(), port = local_.port, agent = successor.agent,
-                        held = std::make_shared<Use>(&target.users)](Group& own) {
+                        nonce = peer_nonce_, held = std::make_shared<Use>(&target.users)](Group& own) {
     auto made = value_of(own.create_cm(init));
     auto& heir = static_cast<Endpoint&>(*made);
     heir.announce(mad, from, port);
+    heir.peer_nonce_ = nonce;
     *agent = &heir.agent_;
     std::ignore = made.release();
   });
@@ -108,6 +109,7 @@ void Endpoint::take_request(const Request& request, rdmapmd_cm_event& event) {
 
 void Endpoint::set_peer_id(uint32_t id) {
   peer_id_ = id;
+  peer_nonce_ = agent_.sender_nonce;
   among_peers_of_slot_.emplace(*this, agent_.by_peer_slot_[id >> Ledger::kSlotShift]);
 }
 

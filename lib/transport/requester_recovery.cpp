@@ -165,8 +165,10 @@ void Requester::on_deadline(Time now) {
 // only from the second timeout on, so a running one gets a retry even from a QP that allows none.
 void Requester::on_ack_timeout(Time now) {
   using enum Router::PeerState;
+  const bool oldest_names_srq = connection_.is_xrc() && !queue_.empty() && !queue_[queue_.head()].is_local();
+  const uint32_t srq = oldest_names_srq ? queue_.srq_of(queue_.head()) : srq_;
   const Router::PeerState peer =
-      connection_.route != nullptr ? queue_.state_of_peer(*connection_.route, srq_) : unknown;
+      connection_.route != nullptr ? queue_.state_of_peer(*connection_.route, srq) : unknown;
   if (peer == paused) {
     deadline_ = now + std::max(kTimeoutUnit * (int64_t{1} << timeout_log2_), kShortestPauseCheck);
     return;

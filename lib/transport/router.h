@@ -39,7 +39,7 @@ class Router {
 
   // What the link knows of a peer whose ACK is overdue. A network knows nothing, and shared memory does.
   enum class PeerState : uint8_t { unknown, running, paused, exited };
-  // `srq` is the one that an XRC initiator named last.
+  // `srq` is that of an XRC initiator's oldest request.
   virtual PeerState state_of_peer(const wire::Route& /*route*/, uint32_t /*srq*/) {
     return PeerState::unknown;
   }

@@ -234,6 +234,11 @@ TEST(HostAddresses, ShareAPortAndMayBeLinkLocal) {
     announces(second, other);
     announces(first, one);
 
+    const auto descriptors = open_descriptors();
+    for (uint16_t port = 1000; port < 1010; ++port)
+      check(rdmapmd_cm_bind(first.make_cm(), SocketAddress(gid_of("192.0.2.1"), port)));
+    require(open_descriptors() <= descriptors + 20, "a binding holds two descriptors");
+
     sockaddr_in6 near{.sin6_family = AF_INET6,
                       .sin6_port = htons(kCmPort),
                       .sin6_addr = std::bit_cast<in6_addr>(gid_of("fe80::1"))};
@@ -288,7 +293,7 @@ class Peers : public testing::Test {
 
   // Closes the peer, and opens it again in the same slot, since the test has the names of all the others
   // meanwhile.
-  void replace_peer() {
+  void replace_peer(const std::function<void()>& while_vacant = [] {}) {
     const auto slot = [this] { return rdmapmd_qp_num(peer->make_qp()) >> 17; };
     const uint32_t before = slot();
     const std::string name = name_of_a_slot();
@@ -296,6 +301,8 @@ class Peers : public testing::Test {
     for (int other = 0; other < 127; ++other)
       std::ignore = with_name(bind, others.emplace_back(socket(AF_UNIX, SOCK_SEQPACKET, 0), "make a socket"),
                               name.substr(0, name.rfind('/') + 1) + std::to_string(other));
+    peer.reset();
+    while_vacant();
     peer.emplace(devargs);
     ASSERT_EQ(slot(), before);
   }
@@ -376,6 +383,56 @@ TEST_F(Peers, ThatHaveExitedTimeOutWithoutBackOffWhoeverHasTheirSlot) {
   peer->wake();
   peer->progress();
   EXPECT_EQ(peer->xstat("rx_frames"), 0U);
+}
+
+TEST_F(Peers, ThatExitBeforeTheyReadAnythingAreNotFollowedToTheNextOwner) {
+  const Pair pair = connect({.timeout = 8});
+  replace_peer([this] { node.wake(), node.progress(); });
+  post(pair.a, {.opcode = IBV_WR_RDMA_WRITE});
+  EXPECT_EQ(next_completion(node).status, IBV_WC_RETRY_EXC_ERR);
+  EXPECT_EQ(node.xstat("tx_frames"), 0U);
+}
+
+TEST_F(Peers, ThatExitBeforeRtrAreNotFollowedToTheNextOwner) {
+  rdmapmd_qp* qp = node.make_qp();
+  const ibv_qp_attr attributes = Terms{.timeout = 8}.attributes(node.gid(), rdmapmd_qp_num(peer->make_qp()));
+  replace_peer([&] { bring_up(qp, attributes); });
+  post(qp, {.opcode = IBV_WR_RDMA_WRITE});
+  EXPECT_EQ(next_completion(node).status, IBV_WC_RETRY_EXC_ERR);
+  EXPECT_EQ(node.xstat("tx_frames"), 0U);
+}
+
+TEST_F(Peers, ThatTakeASlotAreNotEndedInTheGroupThatTheyAreHandedTo) {
+  const SocketAddress address(node.gid());
+  Node acceptor(devargs);
+  rdmapmd_group* worker = acceptor.group;
+  rdmapmd_group* listening = acceptor.make_group();
+  listen_on(acceptor.make_cm(RDMA_PS_TCP, listening), address);
+  const auto next_in = [&](rdmapmd_group* group) {
+    rdmapmd_cm_event event{};
+    repeat_until([&] { peer->progress(), rdmapmd_progress(group); },
+                 [&] { return rdmapmd_poll_cm_events(group, &event, 1) == 1; });
+    return event;
+  };
+  const auto hand_over_a_request = [&] {
+    dial(peer->make_cm(), address, offer(peer->make_qp()));
+    check(rdmapmd_cm_hand_over(next_in(listening).cm, worker));
+  };
+  hand_over_a_request();
+  rdmapmd_cm* former = next_in(worker).cm;
+  accept(former, offer(acceptor.make_qp()));
+  ASSERT_EQ(next_in(worker).type, RDMA_CM_EVENT_ESTABLISHED);
+
+  // The worker gets the new request before it has seen the former client go.
+  replace_peer();
+  hand_over_a_request();
+  acceptor.wake();
+  const rdmapmd_cm_event request = next_in(worker);
+  ASSERT_EQ(request.type, RDMA_CM_EVENT_CONNECT_REQUEST);
+  EXPECT_EQ(next_in(worker).cm, former);
+  accept(request.cm, offer(acceptor.make_qp()));
+  EXPECT_EQ(next_in(worker).type, RDMA_CM_EVENT_ESTABLISHED);
+  for (rdmapmd_cm* cm : {former, request.cm}) check(rdmapmd_cm_destroy(cm));
 }
 
 TEST_F(Peers, ThatTakeASlotAreNotEndedWithItsFormerOwner) {

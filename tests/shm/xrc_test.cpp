@@ -112,6 +112,25 @@ TEST_F(XrcProcesses, OneConnectionStreamsToThreeInOrder) {
   for (Forked& child : children) EXPECT_TRUE(child.succeeds());
 }
 
+// A device that is not polled is as a stopped process.
+TEST_F(XrcProcesses, ConnectionWaitsForThePausedSrqOfItsOldestRequest) {
+  Node paused(devargs);
+  rdmapmd_srq* late = paused.make_xrc_srq(paused.xrc_srq_init(check(paused.try_xrcd(file, 0)), paused.cq));
+  receive(late, 0, {paused.make_buffer(kSize).all()});
+  receive(srq, 0, {bytes.all()});
+  rdmapmd_qp* initiator = connect({.timeout = 10, .retries = 2});
+  post(initiator, message(number_of(late)));
+  post(initiator, message(number_of(srq)));
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(150);
+  drive_until(node, [&] { return std::chrono::steady_clock::now() >= end; });
+  for (int i = 0; i < 2; ++i) {
+    ibv_wc wc{};
+    repeat_until([&] { paused.progress(), node.progress(); },
+                 [&] { return rdmapmd_poll_cq(node.cq, &wc, 1) == 1; });
+    EXPECT_EQ(wc.status, IBV_WC_SUCCESS);
+  }
+}
+
 TEST_F(XrcProcesses, TargetOutlivesItsKilledCreatorWhileAnotherHoldsIt) {
   rdmapmd_qp* initiator = node.make_initiator();
   const uint32_t number = start_creator(initiator);

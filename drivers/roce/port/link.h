@@ -11,12 +11,19 @@ namespace rdmapmd::roce {
 class PortLink final : public FrameLink {
  public:
   PortLink(PortMedium& medium, Group& group);
+  // An owner may close its device after a removal without another poll.
+  ~PortLink() override {
+    if (medium_.removed()) PortLink::on_removal();
+  }
 
   void poll(Time now) override;
   bool can_send(Time now) override { return outlet_.can_send(now); }
   void send(std::span<const wire::Outgoing> packets, Time now) override { outlet_.send(packets, now); }
   Wait prepare_wait(Time now) override;
   void wake() override {}  // its sleeps are short
+  void on_removal() override {
+    if (medium_.guests) medium_.guests->set_removed();
+  }
   size_t input(std::span<rte_mbuf*> mbufs, Time now) override;
   size_t output(std::span<rte_mbuf*> mbufs) override { return borrowed_ ? outlet_.take(mbufs) : 0; }
   Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old) override;

@@ -29,6 +29,7 @@ struct Board {
   Marking marking;
   uint32_t owners_slots;
   std::atomic<uint32_t> up;
+  std::atomic<bool> removed;
   // How often each slot has been taken, so that the owner calls only where someone may be.
   std::array<std::atomic<uint32_t>, config::kMaxGroups + 1> arrivals;
 };

@@ -35,7 +35,7 @@ class GuestLink final : public FrameLink {
       if (!sound) stats_.add(LinkStat::rx_drop_broken_ring);
       return sound;
     };
-    channels_.poll(now, read, [](uint32_t) {});
+    channels_.poll(now, read, [](SlotOwner) {});
     if (neighbours_.deadline() <= now) neighbours_.run_timers(now);
   }
 
@@ -129,8 +129,9 @@ class GuestMedium final : public FrameMedium {
 
   std::pmr::memory_resource& memory() override { return *std::pmr::get_default_resource(); }
   [[nodiscard]] bool up() const override {
-    return segment_->as<Board>().up != 0 && directory.is_claimed(Board::kOwner);
+    return segment_->as<Board>().up != 0 && !removed() && directory.is_claimed(Board::kOwner);
   }
+  [[nodiscard]] const std::atomic<bool>& removed() const override { return segment_->as<Board>().removed; }
   [[nodiscard]] uint64_t missed() const override { return 0; }
 
   Made<rdmapmd::Group> create_group(Device& device) override {

@@ -6,7 +6,7 @@
 namespace rdmapmd::roce {
 
 // The owner's side of a shared port: a ring of frames to and from each poll group of the other processes.
-// But for set_up(), only the first group uses it.
+// But for set_up() and set_removed(), only the first group uses it.
 class Guests : Pinned {
  public:
   // The owner's groups have the first `own_slots`. Throws Failure.
@@ -15,6 +15,7 @@ class Guests : Pinned {
 
   [[nodiscard]] const std::string& device_name() const { return device_name_; }
   void set_up(bool up) { board_.up = up ? 1 : 0; }
+  void set_removed() { board_.removed = true; }
 
   [[nodiscard]] bool has(uint32_t slot);
   // For a slot that it has. False if the guest has no room.
@@ -33,7 +34,7 @@ class Guests : Pinned {
       broken += sound ? 0 : 1;
       return sound;
     };
-    channels_.poll(now, read, [](uint32_t) {});
+    channels_.poll(now, read, [](SlotOwner) {});
     return broken;
   }
 

@@ -1,6 +1,7 @@
 #include "roce/shm/channel.h"
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -11,10 +12,10 @@
 namespace rdmapmd::roce {
 namespace {
 
-// The writer's slot, with the ring's descriptor attached.
+// Who the writer is, with the ring's descriptor attached.
 struct Offer {
-  uint32_t slot = 0;
-  iovec part{&slot, sizeof slot};
+  SlotOwner writer;
+  iovec part{&writer, sizeof writer};
   alignas(cmsghdr) std::array<uint8_t, CMSG_SPACE(sizeof(int))> control{};
   msghdr message{.msg_iov = &part,
                  .msg_iovlen = 1,
@@ -38,7 +39,7 @@ void Unmap::operator()(Ring* ring) const {
 }
 
 // The seals keep the peer from shrinking the file, which would make our next access a SIGBUS.
-std::optional<Outbound> Outbound::open(Descriptor socket, uint32_t own_slot, uint64_t capacity) {
+std::optional<Outbound> Outbound::open(Descriptor socket, SlotOwner self, uint64_t capacity) {
   if (!socket) return std::nullopt;
   const Descriptor file(memfd_create("rdmapmd", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   const int fd = file.get();
@@ -47,7 +48,7 @@ std::optional<Outbound> Outbound::open(Descriptor socket, uint32_t own_slot, uin
       fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
     return std::nullopt;
   MappedRing ring = map(file, size);
-  Offer offer{.slot = own_slot};
+  Offer offer{.writer = self};
   offer.attachment() = {.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
   std::memcpy(CMSG_DATA(&offer.attachment()), &fd, sizeof fd);
   if (!ring || sendmsg(socket.get(), &offer.message, MSG_NOSIGNAL) < 0) return std::nullopt;
@@ -58,6 +59,14 @@ void Outbound::wake_reader() {
   ring_->reader_sleeps = 0;
   send(socket_.get(), "", 1, MSG_NOSIGNAL);
 }
+
+// A refusal is the only message that a reader sends. recv() would first report the reset of the connection.
+bool Outbound::was_refused() const {
+  int unread = 0;
+  return ioctl(socket_.get(), FIONREAD, &unread) == 0 && unread != 0;
+}
+
+void Inbound::refuse(int socket) { send(socket, "", 1, MSG_NOSIGNAL); }
 
 bool Inbound::read_socket() {
   if (!ring_) return take_offer();
@@ -77,12 +86,11 @@ bool Inbound::take_offer() {
   const Descriptor file(fd);
   struct stat status{};
   const int seals = fcntl(fd, F_GET_SEALS);
-  if (size != sizeof offer.slot || offer.slot >= config::kMaxGroups || seals < 0 ||
+  if (size != sizeof offer.writer || offer.writer.slot >= config::kMaxGroups || seals < 0 ||
       (seals & F_SEAL_SHRINK) == 0 || fstat(fd, &status) != 0 || status.st_size != static_cast<off_t>(size_))
     return false;
-  slot_ = offer.slot;
+  writer_ = offer.writer;
   ring_ = map(file, size_);
-  if (ring_) ring_->accepted = 1;
   return ring_ != nullptr;
 }
 

@@ -18,14 +18,21 @@ struct Unmap {
 };
 using MappedRing = std::unique_ptr<Ring, Unmap>;
 
+// The nonce tells a slot's successive owners apart.
+struct SlotOwner {
+  uint32_t slot = 0;
+  uint32_t nonce = 0;
+};
+
 class Outbound {
  public:
   // Makes the ring and offers it. The peer need not be running.
-  static std::optional<Outbound> open(Descriptor socket, uint32_t own_slot, uint64_t capacity);
+  static std::optional<Outbound> open(Descriptor socket, SlotOwner self, uint64_t capacity);
 
   [[nodiscard]] int fd() const { return socket_.get(); }
 
-  [[nodiscard]] bool was_accepted() const { return ring_->accepted != 0; }
+  // After a hang-up. A reader that did not refuse the ring has exited.
+  [[nodiscard]] bool was_refused() const;
 
   // Whether the reader has yet to get past what was written at the last call with this `mark`.
   bool is_stalled(uint64_t& mark) const {
@@ -92,15 +99,18 @@ class Inbound {
 
   [[nodiscard]] int fd() const { return socket_.get(); }
   // Nothing until the offer has come.
-  [[nodiscard]] std::optional<uint32_t> slot() const { return ring_ ? std::optional(slot_) : std::nullopt; }
+  [[nodiscard]] std::optional<uint32_t> slot() const {
+    return ring_ ? std::optional(writer_.slot) : std::nullopt;
+  }
+  [[nodiscard]] SlotOwner writer() const { return writer_; }
   [[nodiscard]] bool has_packets() const {
     return ring_ && ring_->written.load(std::memory_order_acquire) != read_;
   }
 
   // Takes the offer, or wake-ups. False if the peer has gone, or has broken the rules.
   bool read_socket();
-  // The writer will offer another ring.
-  void refuse() { ring_->accepted = 0; }
+  // Before a reader that lives on closes a socket. The writer will offer another ring.
+  static void refuse(int socket);
   // True if the writer may not have seen the request yet.
   bool ask_for_wake_up() { return ring_ && ring_->reader_sleeps.exchange(1) == 0; }
 
@@ -121,7 +131,7 @@ class Inbound {
   Descriptor socket_;
   MappedRing ring_;
   size_t size_;
-  uint32_t slot_ = 0;
+  SlotOwner writer_;
   uint64_t read_ = 0;
 };
 

@@ -6,6 +6,8 @@
 #include <bitset>
 #include <ranges>
 
+#include "support/rollback.h"
+
 namespace rdmapmd::roce {
 
 namespace {
@@ -39,7 +41,7 @@ bool Channels::watch(int fd, uint64_t key) {
 
 void Channels::open(uint32_t slot) {
   std::optional<Outbound>& channel = outbound_[slot] = std::nullopt;
-  channel = Outbound::open(directory_.connect(slot), slot_.number, capacity_);
+  channel = Outbound::open(directory_.connect(slot), {slot_.number, nonce_}, capacity_);
   if (channel && !watch(channel->fd(), slot)) channel.reset();
   next_socket_check_ = {};  // the peer may be this very slot
 }
@@ -54,7 +56,7 @@ void Channels::close_if_hung_up(uint32_t slot) {
   std::optional<Outbound>& channel = outbound_[slot];
   if (!channel) return;
   if (pollfd socket{channel->fd(), POLLIN}; ::poll(&socket, 1, 0) <= 0) return;
-  if (channel->was_accepted() && on_reader_exit_) on_reader_exit_(slot);
+  if (on_reader_exit_ && !channel->was_refused()) on_reader_exit_(slot);
   channel.reset();
 }
 
@@ -84,9 +86,13 @@ void Channels::accept_all() {
   for (;;) {
     Descriptor socket = Directory::accept(slot_.listener);
     if (!socket) return;
+    Rollback refusal([&socket] { Inbound::refuse(socket.get()); });
     if (inbound_.size() == kMostInbound) continue;
     Inbound& channel = inbound_.emplace_back(std::move(socket), capacity_);
-    if (!watch(channel.fd(), key_of(channel)) || !channel.read_socket()) inbound_.pop_back();
+    refusal.cancel();
+    if (watch(channel.fd(), key_of(channel)) && channel.read_socket()) continue;
+    Inbound::refuse(channel.fd());
+    inbound_.pop_back();
   }
 }
 
@@ -109,10 +115,10 @@ Link::Wait Channels::prepare_wait() {
   Time timeout = transport::kNever;
   for (Inbound& channel : inbound_) {
     channel.resting_until = {};
-    if (channel.has_packets()) return {epoll_.get(), 0ns};
+    if (channel.has_packets()) return {epoll_.number(), 0ns};
     if (channel.ask_for_wake_up()) timeout = std::min(timeout, channel.has_packets() ? 0ns : kFirstSleep);
   }
-  return {epoll_.get(), timeout};
+  return {epoll_.number(), timeout};
 }
 
 }  // namespace rdmapmd::roce

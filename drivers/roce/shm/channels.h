@@ -30,7 +30,7 @@ class Channels : Pinned {
   void refresh(uint32_t slot);
 
   // Gives each channel that has something to `read(channel, limit)`, which returns false if it is broken.
-  // What a peer wrote before it went is still read. `on_gone` then gets its slot.
+  // What a peer wrote before it went is still read. `on_gone` then gets its SlotOwner.
   template <class Read, class Gone>
   void poll(Time now, Read read, Gone on_gone) {
     if (inherited()) return;
@@ -40,10 +40,10 @@ class Channels : Pinned {
       const bool due = (channel->resting_until <= now || channel->ended) && channel->has_packets();
       const bool sound = !due || read(*channel, channel->ended ? UINT32_MAX : config::kBurst);
       if (sound && !(channel->ended && !channel->has_packets())) continue;
-      const std::optional<uint32_t> slot = channel->slot();
-      if (!sound) channel->refuse();
+      const auto writer = channel->slot() ? std::optional(channel->writer()) : std::nullopt;
+      Inbound::refuse(channel->fd());
       inbound_.erase(channel);
-      if (slot) on_gone(*slot);
+      if (writer) on_gone(*writer);
     }
   }
 
@@ -65,6 +65,7 @@ class Channels : Pinned {
   const Directory& directory_;
   const unsigned generation_ = fork_generation();
   const Directory::Slot slot_;
+  const uint32_t nonce_ = arc4random();
   const uint64_t capacity_;
   const Descriptor epoll_;
   const std::function<void(uint32_t)> on_reader_exit_;

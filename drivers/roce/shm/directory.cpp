@@ -95,6 +95,12 @@ Descriptor Directory::connect(uint32_t slot) const {
   return connected && is_same_user(socket) ? std::move(socket) : Descriptor();
 }
 
+bool Directory::is_vacant(uint32_t slot) const {
+  const Descriptor socket = make_socket(SOCK_SEQPACKET);
+  return socket && !with_name(::connect, socket, fmt::format("{}slot/{}", prefix_, slot)) &&
+         errno == ECONNREFUSED;
+}
+
 Descriptor Directory::accept(const Descriptor& listener) {
   Descriptor socket(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
   return socket && is_same_user(socket) ? std::move(socket) : Descriptor();

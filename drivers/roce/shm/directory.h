@@ -45,6 +45,8 @@ class Directory {
   // These do not block. Empty if there is nobody, or only a stranger.
   [[nodiscard]] Descriptor connect(uint32_t slot) const;
   static Descriptor accept(const Descriptor& listener);
+  // Tells an empty slot from the other reasons why connect() fails.
+  [[nodiscard]] bool is_vacant(uint32_t slot) const;
 
   // The name is the caller's alone while the descriptor lives.
   [[nodiscard]] Result<Descriptor> claim(const std::string& name) const;

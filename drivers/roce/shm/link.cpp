@@ -38,13 +38,14 @@ ShmLink::ShmLink(Group& group, Directory::Slot slot)
 void ShmLink::poll(Time now) {
   channels_.poll(
       now, [&](Inbound& channel, uint32_t limit) { return receive(channel, limit, now); },
-      [this](uint32_t slot) { group_.management.agent.on_slot_gone(slot); });
+      [this](SlotOwner owner) { group_.management.agent.on_slot_gone(owner.slot, owner.nonce); });
   if (!full_.empty()) reopen_gates(now);
 }
 
 // An XRC initiator is answered by whichever groups have its SRQs.
 [[gnu::flatten]] bool ShmLink::receive(Inbound& channel, uint32_t limit, Time now) {
-  const uint32_t from = channel.slot().value_or(0);
+  const uint32_t from = channel.writer().slot;
+  group_.management.agent.sender_nonce = channel.writer().nonce;
   uint32_t count = 0;
   const bool sound = channel.read(limit, [&](const wire::Packet& packet) {
     ++count;
@@ -169,14 +170,20 @@ void ShmLink::connect(Path& path, const transport::Destination& peer, uint32_t p
   if (path.qp.initiates_xrc()) return;
   // The QP is tied to whoever owns the slot now.
   path.unlink();
-  try_quietly([&] { channels_.refresh(path.slot); });
+  bool is_vacant = false;
+  try_quietly([&] {
+    channels_.refresh(path.slot);
+    is_vacant = !channels_.to(path.slot) && directory_.is_vacant(path.slot);
+  });
   peers_[path.slot].paths.push_back(path);
+  if (is_vacant) on_peer_exit(path.slot);
 }
 
 transport::Router::PeerState ShmLink::state_of_peer(const wire::Route& route, uint32_t srq) {
   const auto& path = static_cast<const Path&>(static_cast<const roce::Way&>(route));
-  const std::optional<Outbound>& channel =
-      channels_.to(path.exit == roce::Way::Exit::srq ? QpTable::slot_of(srq) : path.slot);
+  const uint32_t slot = path.exit == roce::Way::Exit::srq ? QpTable::slot_of(srq) : path.slot;
+  if (std::exchange(path.marked_slot, slot) != slot) path.ring_mark = 0;
+  const std::optional<Outbound>& channel = channels_.to(slot);
   if (path.exit == roce::Way::Exit::exited_peer || !channel) return PeerState::exited;
   return channel->is_stalled(path.ring_mark) ? PeerState::paused : PeerState::running;
 }

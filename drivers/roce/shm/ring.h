@@ -50,8 +50,6 @@ struct Ring {
   alignas(2 * kCacheLine) std::atomic<uint64_t> written;
   alignas(2 * kCacheLine) std::atomic<uint64_t> read;
   alignas(2 * kCacheLine) std::atomic<uint32_t> reader_sleeps;
-  // A reader that closes its socket while this is set has exited. Otherwise it has only refused the ring.
-  std::atomic<uint32_t> accepted;
   alignas(2 * kCacheLine) std::array<uint8_t, kForFrames + kMaxRecord> bytes;
 };
 
