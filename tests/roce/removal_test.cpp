@@ -124,6 +124,29 @@ TEST_P(Removal, FailsEveryGroupAndFlushesItsWork) {
   EXPECT_EQ(rdmapmd_cm_connect(client, &param), -ENODEV);
 }
 
+TEST_P(Removal, ReachesThoseWhoJoinedThePort) {
+  const std::string name = fmt::format("removed{}", getpid());
+  node.emplace(port.devargs() + ",share=" + name);
+  Node guest("shm,join=" + name);
+  rdmapmd_qp* qp = guest.make_qp();
+  bring_up(qp, Terms{}.attributes(gid_of("192.0.2.2"), 5));
+  receive(qp, 1);
+  listen_on(guest.make_cm(), SocketAddress(guest.gid()));
+
+  GetParam().remove(port.id);
+  // The owner either polls once more, or closes its device at once.
+  if (std::string_view(GetParam().name) == "interrupt")
+    node.reset();
+  else
+    node->progress();
+  ibv_wc wc{};
+  ASSERT_EQ(rdmapmd_poll_cq(guest.cq, &wc, 1), 1);
+  EXPECT_EQ(wc.status, IBV_WC_WR_FLUSH_ERR);
+  EXPECT_EQ(std::ranges::count(guest.events(), IBV_EVENT_DEVICE_FATAL, &Event::type), 1);
+  EXPECT_EQ(guest.cm_events().at(0).type, RDMA_CM_EVENT_DEVICE_REMOVAL);
+  EXPECT_EQ(guest.port().state, IBV_PORT_DOWN);
+}
+
 TEST_P(Removal, LeavesTheNextPortWithThatIdAlone) {
   GetParam().remove(port.id);
   replug();
