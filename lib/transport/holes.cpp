@@ -9,8 +9,11 @@ void raise_to(std::atomic<uintptr_t>& bound, uintptr_t least) {
   }
 }
 
-RDMAPMD_MAY_FAULT void read_ends(const volatile uint8_t* bytes, uint64_t length) {
-  [[maybe_unused]] const uint8_t first = bytes[0], last = bytes[length - 1];
+// Returns `bytes`, so that the caller need not keep it.
+RDMAPMD_MAY_FAULT uint8_t* read_ends(uint8_t* bytes, uint64_t length) {
+  const volatile uint8_t* source = bytes;
+  [[maybe_unused]] const uint8_t first = source[0], last = source[length - 1];
+  return bytes;
 }
 
 }  // namespace
@@ -43,16 +46,18 @@ uint8_t* RegionTable::unless_in_hole(uint32_t key, uint8_t* bytes, uint64_t leng
                            length, access);
 }
 
-[[gnu::noinline]] uint8_t* RegionTable::translate_window(PdId pd, uint32_t qp, uint32_t key, uint64_t iova,
-                                                         uint64_t length, unsigned access) const {
+[[gnu::noinline]] uint8_t* RegionTable::translate_unusual(PdId pd, uint32_t qp, uint32_t key, uint64_t iova,
+                                                          uint64_t length, unsigned access) const {
+  if (uint8_t* of_region = around_hole(pd, key, iova, length, access)) return of_region;
   uint8_t* bytes = through_window(pd, qp, key, iova, length, access);
   if (bytes == nullptr) return nullptr;
   return unless_unreadable(unless_in_hole(entries_[slot_of(key)].parent_key, bytes, length), length, access);
 }
 
 // A packet's payload lies in two pages at most.
-[[gnu::noinline]] bool RegionTable::is_readable(const uint8_t* bytes, uint64_t length) {
-  return bytes == nullptr || length == 0 || without_fault([=] { opaque(read_ends)(bytes, length); });
+[[gnu::noinline]] uint8_t* RegionTable::probe(uint8_t* bytes, uint64_t length) noexcept {
+  if (bytes == nullptr || length == 0) return bytes;
+  return without_fault([&] { bytes = opaque(read_ends)(bytes, length); }) ? bytes : nullptr;
 }
 
 }  // namespace rdmapmd::transport

@@ -71,7 +71,7 @@ class RegionTable : Pinned {
   void punch(uint32_t key, uintptr_t begin, uintptr_t end);
   void fill_hole(uint32_t key);
   // A link copies a payload too late to fail its request, so from now on translation tries reading it.
-  void probe_sources() { probes_.store(true, std::memory_order_relaxed); }
+  void probe_sources() { probes_ = true; }
   [[nodiscard]] bool has_windows(uint32_t key) const { return entries_[slot_of(key)].windows != 0; }
 
   // These return false, and change nothing, if they are not allowed.
@@ -81,24 +81,22 @@ class RegionTable : Pinned {
   // Null unless the key is a region's, and allows `access` to all of the range.
   [[nodiscard]] uint8_t* translate(PdId pd, uint32_t key, uint64_t iova, uint64_t length,
                                    unsigned access) const {
-    const Entry& entry = entries_[slot_of(key)];
-    if (entry.key.load(std::memory_order_acquire) != (kRegion | key)) [[unlikely]]
-      return around_hole(pd, key, iova, length, access);
-    return unless_unreadable(locate(entry.region, pd, iova, length, access), length, access);
+    uint8_t* bytes = in_whole_region(pd, key, iova, length, access);
+    return bytes != nullptr ? bytes : around_hole(pd, key, iova, length, access);
   }
 
   // The same for a peer of `qp`, which may use a window too.
   [[nodiscard]] uint8_t* translate_remote(PdId pd, uint32_t qp, uint32_t key, uint64_t iova, uint64_t length,
                                           unsigned access) const {
-    uint8_t* bytes = translate(pd, key, iova, length, access);
-    return bytes != nullptr ? bytes : translate_window(pd, qp, key, iova, length, access);
+    uint8_t* bytes = in_whole_region(pd, key, iova, length, access);
+    return bytes != nullptr ? bytes : translate_unusual(pd, qp, key, iova, length, access);
   }
 
   // The usual case of walk(): null unless the range is all in the first element, and allowed.
   [[nodiscard]] uint8_t* in_first(PdId pd, const ibv_sge* sge, uint32_t offset, uint32_t size,
                                   unsigned access) const {
     if (size == 0 || uint64_t{offset} + size > sge->length) return nullptr;
-    return translate(pd, sge->lkey, sge->addr + offset, size, access);
+    return in_whole_region(pd, sge->lkey, sge->addr + offset, size, access);
   }
 
   // Gives `take` each part of bytes [offset, offset + size) of a scatter list that is long enough.
@@ -122,7 +120,8 @@ class RegionTable : Pinned {
     return true;
   }
 
-  bool scatter(PdId pd, const ibv_sge* sge, uint32_t offset, const uint8_t* from, uint32_t size) const {
+  [[gnu::always_inline]] bool scatter(PdId pd, const ibv_sge* sge, uint32_t offset, const uint8_t* from,
+                                      uint32_t size) const {
     uint8_t* to = in_first(pd, sge, offset, size, IBV_ACCESS_LOCAL_WRITE);
     if (to == nullptr) [[unlikely]]
       return scatter_parts(pd, sge, offset, from, size);
@@ -172,18 +171,25 @@ class RegionTable : Pinned {
     return reinterpret_cast<uint8_t*>(region.host + offset);
   }
 
+  [[nodiscard]] uint8_t* in_whole_region(PdId pd, uint32_t key, uint64_t iova, uint64_t length,
+                                         unsigned access) const {
+    const Entry& entry = entries_[slot_of(key)];
+    if (entry.key.load(std::memory_order_acquire) != (kRegion | key)) return nullptr;
+    return unless_unreadable(locate(entry.region, pd, iova, length, access), length, access);
+  }
+
   uint8_t* unless_unreadable(uint8_t* bytes, uint64_t length, unsigned access) const {
     const bool reads = access == 0 || access == IBV_ACCESS_REMOTE_READ;
-    return reads && probes_.load(std::memory_order_relaxed) && !is_readable(bytes, length) ? nullptr : bytes;
+    return reads && probes_.load(std::memory_order_relaxed) ? probe(bytes, length) : bytes;
   }
 
   // holes.cpp
-  static bool is_readable(const uint8_t* bytes, uint64_t length);
+  [[gnu::pure]] static uint8_t* probe(uint8_t* bytes, uint64_t length) noexcept;
   uint8_t* unless_in_hole(uint32_t key, uint8_t* bytes, uint64_t length) const;
   [[nodiscard]] uint8_t* around_hole(PdId pd, uint32_t key, uint64_t iova, uint64_t length,
                                      unsigned access) const;
-  [[nodiscard]] uint8_t* translate_window(PdId pd, uint32_t qp, uint32_t key, uint64_t iova, uint64_t length,
-                                          unsigned access) const;
+  [[nodiscard]] uint8_t* translate_unusual(PdId pd, uint32_t qp, uint32_t key, uint64_t iova, uint64_t length,
+                                           unsigned access) const;
 
   void add_block();
   uint32_t draw_key();

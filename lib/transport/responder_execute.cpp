@@ -119,7 +119,7 @@ ibv_wc* Responder::complete(const wire::Packet& packet, ibv_wc_opcode opcode) {
 }
 
 // The key of an empty request is not checked.
-bool Responder::allows(const wire::Reth& reth, unsigned access) const {
+[[gnu::flatten]] bool Responder::allows(const wire::Reth& reth, unsigned access) const {
   return reth.length == 0 || connection_.remote(reth.rkey, reth.address, reth.length, access) != nullptr;
 }
 

@@ -16,8 +16,6 @@ constexpr int64_t kShortestNapNs = 20'000;
 constexpr int64_t kLongestNapNs = 2'000'000;
 // More calls than this between two looks mean a loop that will poll again.
 constexpr uint64_t kBusyCalls = 16;
-// A thread that keeps the lock with calls that do not drive the group must answer the peers itself.
-constexpr uint32_t kMostCallsWithoutProgress = 64;
 
 struct Shared {
   std::mutex mutex;
@@ -27,10 +25,6 @@ struct Shared {
 
 // Never destroyed, since threads may use it while the process exits. A forked child starts anew.
 Shared* shared = new Shared;
-
-void bump(std::atomic<uint64_t>& count) {
-  count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-}
 
 }  // namespace
 
@@ -82,18 +76,11 @@ void Adapter::count_armed_cqs(int change) {
   if (armed_cqs_.fetch_add(change, std::memory_order_relaxed) == 0) thread_has_prepared_ = true;
 }
 
-// The rare event that a post raises can wait for the next poll, or for the thread, unless someone may be
-// asleep for it.
 void Adapter::after_call(Call::Kind kind) {
   using enum Call::Kind;
-  if (kind != empty_poll) bump(nonempty_calls_);
-  last_call_was_empty_.store(kind == empty_poll, std::memory_order_relaxed);
   const bool polled = kind == short_poll || kind == empty_poll;
   // A program that finds its queue full tries again, and only ACKs make room.
-  const bool overdue =
-      !polled && (kind == refused_post || ++calls_since_progress_ > kMostCallsWithoutProgress);
-  if (kind == post && !overdue && !thread_has_prepared_ && armed_cqs_.load(std::memory_order_relaxed) == 0)
-    return;
+  const bool overdue = !polled && (kind == refused_post || calls_since_progress_ > kMostCallsWithoutProgress);
   const int error = errno;
   if (overdue) rdmapmd_progress(group);
   if (polled || overdue) {

@@ -50,13 +50,15 @@ class RDMAPMD_SHARED Adapter : Pinned {
     // A short poll has found fewer completions than it asked for, so it has driven the group.
     enum class Kind : uint8_t { control, data, post, refused_post, short_poll, empty_poll };
 
-    explicit Call(Adapter& adapter, Kind own_kind = Kind::control) : kind(own_kind), adapter_(adapter) {
+    [[gnu::always_inline]] explicit Call(Adapter& adapter, Kind own_kind = Kind::control)
+        : kind(own_kind), adapter_(adapter) {
       adapter.guard_.lock.lock();
       if (kind == Kind::control || adapter.guard_.threads_get_cancelled.load(std::memory_order_relaxed))
         whole_.emplace();
     }
-    ~Call() {
-      adapter_.after_call(kind);
+    [[gnu::always_inline]] ~Call() {
+      adapter_.count_call(kind);
+      if (kind != Kind::post || adapter_.post_needs_more()) adapter_.after_call(kind);
       adapter_.guard_.lock.unlock();
     }
 
@@ -81,6 +83,24 @@ class RDMAPMD_SHARED Adapter : Pinned {
   std::function<void(const rdmapmd_cm_event&)> on_cm_event;
 
  private:
+  // A thread that keeps the lock with calls that do not drive the group must answer the peers itself.
+  static constexpr uint32_t kMostCallsWithoutProgress = 64;
+
+  // Only the lock's holder writes, so this needs no locked instruction.
+  static void bump(std::atomic<uint64_t>& count) {
+    count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  }
+  void count_call(Call::Kind kind) {
+    if (kind != Call::Kind::empty_poll) bump(nonempty_calls_);
+    last_call_was_empty_.store(kind == Call::Kind::empty_poll, std::memory_order_relaxed);
+    ++calls_since_progress_;
+  }
+  // The rare event that a post raises can wait for the next poll, or for the thread, unless someone may be
+  // asleep for it.
+  [[nodiscard]] bool post_needs_more() const {
+    return calls_since_progress_ > kMostCallsWithoutProgress || thread_has_prepared_ ||
+           armed_cqs_.load(std::memory_order_relaxed) != 0;
+  }
   void after_call(Call::Kind kind);
   bool has_event_slots();
   void deliver_events();
