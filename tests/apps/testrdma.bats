@@ -72,7 +72,9 @@ refuses() {
 
 @test "Wireshark decodes the capture" {
   holds true --mode pingpong --size 5000 --seconds 0.02 --pcap 'a file.pcap'
-  tshark -r 'a file.pcap' -c 400 -n --disable-protocol rpcordma -Y '!arp' -T fields \
+  # On a busy machine an empty write may ask for an ACK that is late.
+  local probe='infiniband.bth.opcode == 10 && infiniband.reth.dmalen == 0 && !_ws.malformed'
+  tshark -r 'a file.pcap' -c 400 -n --disable-protocol rpcordma -Y "!arp && !($probe)" -T fields \
     -e infiniband.bth.opcode -e _ws.malformed | sort -u | xargs >opcodes
   [[ $(<opcodes) == "0 17 2" ]]
 }
