@@ -35,7 +35,8 @@ std::vector<rdmapmd_xstat> Device::xstats() {
           {"rx_rnr_naks", diagnostic(0x6c)},
           {"tx_sequence_naks", diagnostic(0x100)},
           {"rx_sequence_naks", diagnostic(0x104)},
-          {"srq_pool_empty", adapter->empty_pools}};
+          {"srq_pool_empty", adapter->empty_pools},
+          {"tx_drop_no_neighbour", adapter->services->mads_without_neighbour}};
 }
 
 }  // namespace

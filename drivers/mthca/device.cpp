@@ -59,7 +59,8 @@ class Device final : public mellanox::Device {
             {"rx_bytes", uint64_t{4} * traffic_.received_words},
             {"tx_frames", traffic_.sent_packets},
             {"tx_bytes", uint64_t{4} * traffic_.sent_words},
-            {"srq_pool_empty", adapter->empty_pools}};
+            {"srq_pool_empty", adapter->empty_pools},
+            {"tx_drop_no_neighbour", adapter->services->mads_without_neighbour}};
   }
 
  private:

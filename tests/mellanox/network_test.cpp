@@ -42,6 +42,15 @@ TEST_F(Network, RequestsToNoOneEndAndLaterOnesGoOn) {
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{9}});
 }
 
+TEST_F(Network, CmMessagesThatFindTooManyWaitingAreCounted) {
+  constexpr uint32_t kMostWaiting = 1024;
+  const rdmapmd_cm_param param{.size = sizeof param, .qp_type = IBV_QPT_RC, .conn = {.qp_num = 5}};
+  EXPECT_EQ(a.xstat("tx_drop_no_neighbour"), 0U);
+  for (uint32_t i = 0; i < kMostWaiting + 3; ++i)
+    dial(a.make_cm(), SocketAddress(gid_of("192.0.2.99")), param);
+  EXPECT_GE(a.xstat("tx_drop_no_neighbour"), 3U);
+}
+
 TEST_F(Network, RequestsThatWaitForANeighbourCanBeFlushed) {
   cable().carries_arp = false;
   const std::array qps{connect().a, a.make_datagram_qp()};
