@@ -36,7 +36,8 @@ std::vector<rdmapmd_xstat> Device::xstats() {
           {"tx_sequence_naks", diagnostic(0x100)},
           {"rx_sequence_naks", diagnostic(0x104)},
           {"srq_pool_empty", adapter->empty_pools},
-          {"tx_drop_no_neighbour", adapter->services->mads_without_neighbour}};
+          {"tx_drop_no_neighbour", adapter->services->mads_without_neighbour},
+          {"rx_drop_hand_over", adapter->services->mads_not_handed_over}};
 }
 
 }  // namespace

@@ -60,7 +60,8 @@ class Device final : public mellanox::Device {
             {"tx_frames", traffic_.sent_packets},
             {"tx_bytes", uint64_t{4} * traffic_.sent_words},
             {"srq_pool_empty", adapter->empty_pools},
-            {"tx_drop_no_neighbour", adapter->services->mads_without_neighbour}};
+            {"tx_drop_no_neighbour", adapter->services->mads_without_neighbour},
+            {"rx_drop_hand_over", adapter->services->mads_not_handed_over}};
   }
 
  private:

@@ -6,7 +6,7 @@
 
 #include <array>
 #include <csignal>
-#include <mutex>
+#include <utility>
 
 #include "verbs/interpose.h"
 #include "verbs/region_index.h"

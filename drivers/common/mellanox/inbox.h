@@ -53,12 +53,14 @@ class Inbox : Pinned {
     trays_.push_back(tray);
     poke();
   }
-  // Connection management repeats what is lost.
-  void put(const Letter& letter) {
+  // False if too many are waiting. Connection management repeats what is lost.
+  bool put(const Letter& letter) {
     constexpr size_t kMostLetters = 1024;
     const std::scoped_lock lock(mutex_);
-    if (letters_.size() < kMostLetters) letters_.push_back(letter);
+    const bool fits = letters_.size() < kMostLetters;
+    if (fits) letters_.push_back(letter);
     poke();
+    return fits;
   }
   // Makes the group look at all that it waits for.
   void poke() {

@@ -24,6 +24,8 @@ class Services : Pinned {
   ServiceTable table;
   // CM messages that had no path, whose next hop did not answer, or that found too many waiting for theirs.
   std::atomic<uint64_t> mads_without_neighbour = 0;
+  // CM messages that came for a poll group which had too many waiting.
+  std::atomic<uint64_t> mads_not_handed_over = 0;
 
  protected:
   explicit Services(std::deque<Inbox>& inboxes) : inboxes_(inboxes) {}
@@ -32,9 +34,9 @@ class Services : Pinned {
   void deliver(const Inbox::Letter& letter) {
     const uint32_t slot = table.slot_for(cm::Recipient::of(letter.mad)).value_or(0);
     const bool exists = slot < inboxes_.size() && inboxes_[slot].readers.count() != 0;
-    inboxes_[exists ? slot : 0].put(letter);
+    if (!inboxes_[exists ? slot : 0].put(letter)) ++mads_not_handed_over;
     for (size_t other = 1; cm::Recipient::is_unknown(letter.mad) && other < inboxes_.size(); ++other)
-      if (inboxes_[other].readers.count() != 0) inboxes_[other].put(letter);
+      if (inboxes_[other].readers.count() != 0 && !inboxes_[other].put(letter)) ++mads_not_handed_over;
   }
 
   std::deque<Inbox>& inboxes_;
