@@ -5,7 +5,6 @@
 #include <sys/syscall.h>
 
 #include <algorithm>
-#include <atomic>
 #include <future>
 
 #include "facade/verbs.h"
@@ -182,19 +181,17 @@ TEST_F(Habits, AThreadThatRetriesAFullQueueLetsCompletionsCome) {
 
 TEST_F(Habits, ACallThatNeverPollsDoesNotStopPeersFromBeingAnswered) {
   ibv_qp* qp = make_loop(cq);
-  const std::atomic_ref word(words[0]);
-  for (uint64_t round = 1; round <= 10; ++round) {
+  for (int round = 0; round < 10; ++round) {
     ibv_port_attr port{};
     for (int i = 0; i < 1000; ++i) done(ibv_query_port(context, 1, &port));
-    words[1] = round;
-    ibv_sge from{reinterpret_cast<uintptr_t>(&words[1]), 8, region->lkey};
-    ibv_send_wr write{.sg_list = &from, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE};
-    write.wr.rdma = {reinterpret_cast<uintptr_t>(words.data()), region->rkey};
-    ibv_send_wr* refused = nullptr;
-    done(ibv_post_send(qp, &write, &refused));
+    done(ibv_req_notify_cq(cq, 0) | post(qp));
     int calls = 0;
-    for (; word != round && calls < 100'000; ++calls) done(ibv_query_port(context, 1, &port));
+    for (; !becomes_readable(channel->fd, 0) && calls < 100'000; ++calls)
+      done(ibv_query_port(context, 1, &port));
     ASSERT_LT(calls, 100'000);
+    void* unused = nullptr;
+    done(ibv_get_cq_event(channel, &cq, &unused));
+    ibv_ack_cq_events(cq, 1);
   }
 }
 

@@ -8,6 +8,8 @@ void Walk::post_receives() {
   Qp* qp = pick(model_.qps, [this](const Qp& each) { return each.peer != nullptr || dice_.percent(30); });
   if (qp == nullptr) return;
   Srq* srq = errs() ? nullptr : qp->srq;
+  // An SRQ takes receives before it has a QP, too.
+  if (dice_.percent(10)) srq = pick(model_.srqs, [](const Srq& each) { return !each.is_xrc; });
   Queue& queue = srq != nullptr ? srq->receives : qp->receives;
   const bool takes_any = srq != nullptr
                              ? !srq->is_pool_fed
