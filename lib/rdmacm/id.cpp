@@ -16,7 +16,7 @@ namespace {
 
 struct Process {
   std::mutex home_mutex;
-  Home* home = nullptr;  // one that is replaced stays, for the ids that have it
+  Home* home = nullptr;
   std::mutex ids_mutex;
   std::unordered_set<rdma_cm_id*> ids;
   std::mutex channels_mutex;
@@ -58,9 +58,10 @@ Home* Home::get() {
   const NoCancellation whole;
   const std::scoped_lock lock(process->home_mutex);
   Home*& home = process->home;
-  if (home == nullptr || !home->adapter().usable() || verbs::owner_of(home->pd) != home->context)
-    home = open_home();
-  return home;
+  if (home != nullptr && home->adapter().usable() && verbs::owner_of(home->pd) == home->context) return home;
+  Home* fresh = open_home();
+  if (fresh != nullptr) fresh->replaced = std::exchange(home, fresh);
+  return fresh;
 }
 
 void rdmapmd::rdmacm::enrol(const std::shared_ptr<Channel>& channel) {

@@ -19,6 +19,7 @@ struct Home {
   ibv_pd* pd;
   ibv_xrcd* xrcd = nullptr;  // made when it is first needed
   bool is_loopback = false;  // the device reaches only this host, as shared memory does
+  Home* replaced = nullptr;  // which stays, for the ids that have it
 
   // Null, with errno set, if the device cannot be opened.
   static Home* get();

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <deque>
 #include <iomanip>
 #include <sstream>
 #include <vector>
@@ -38,8 +39,8 @@ std::string usual_eal_options(const std::string& devargs) {
 Result<> start_eal(const std::string& options) {
   std::istringstream text("rdmapmd --no-telemetry " + options);
   std::vector<char*> arguments;
-  for (std::string word; text >> std::quoted(word);)
-    arguments.push_back(strdup(word.c_str()));  // EAL keeps them
+  static auto& words = *new std::deque<std::string>;  // never destroyed, since EAL keeps them
+  for (std::string word; text >> std::quoted(word);) arguments.push_back(words.emplace_back(word).data());
   const auto count = static_cast<int>(arguments.size());
   arguments.push_back(nullptr);
   int error = 0;
