@@ -23,8 +23,6 @@ class File : Pinned {
 
   // -1 once the program has closed it.
   operator int() const { return checked_own_fd(fd_); }
-  // Only to poll it. It makes no system call.
-  [[nodiscard]] int number() const { return fd_; }
 
  private:
   int fd_;

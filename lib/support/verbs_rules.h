@@ -3,7 +3,21 @@
 
 #include <infiniband/verbs.h>
 
+#include <span>
+
 namespace rdmapmd {
+
+// Programs put SGEs in packed structs, as libiscsi does.
+struct [[gnu::packed, gnu::may_alias]] PackedSge {
+  uint64_t addr;
+  uint32_t length, lkey;
+};
+static_assert(sizeof(PackedSge) == sizeof(ibv_sge));
+
+template <class Request>
+std::span<const PackedSge> sges_of(const Request& wr) {
+  return {reinterpret_cast<const PackedSge*>(wr.sg_list), static_cast<size_t>(wr.num_sge)};
+}
 
 inline bool is_valid_bind(const ibv_send_wr& wr) {
   constexpr unsigned kAllowed = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |

@@ -2,6 +2,7 @@
 
 #include <forward_list>
 
+#include "support/verbs_rules.h"
 #include "transport/completion_queue.h"
 #include "transport/regions.h"
 #include "wire/packet.h"
@@ -60,9 +61,8 @@ class alignas(kCacheLine) ReceiveQueue : Pinned {
     Receive& receive = *free_;
     free_ = receive.next;
     receive = {.next = nullptr, .wr_id = request.wr_id, .capacity = 0};
-    for (int i = 0; i < request.num_sge; ++i) {
-      const ibv_sge& sge = request.sg_list[i];
-      receive.scatter_list()[i] = {sge.addr, sge.length, sge.lkey};
+    for (ibv_sge* to = receive.scatter_list(); const PackedSge& sge : sges_of(request)) {
+      *to++ = {sge.addr, sge.length, sge.lkey};
       receive.capacity += sge.length;
     }
     (waiting_ == 0 ? oldest_ : newest_->next) = &receive;

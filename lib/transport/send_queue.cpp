@@ -45,7 +45,7 @@ int prepare_bind(const ibv_send_wr& wr, SendRequest& request) {
 }
 
 void copy_inline(const ibv_send_wr& wr, uint8_t* to) {
-  for (const ibv_sge& sge : std::span(wr.sg_list, static_cast<size_t>(wr.num_sge)))
+  for (const PackedSge& sge : sges_of(wr))
     to = std::copy_n(reinterpret_cast<const uint8_t*>(sge.addr), sge.length, to);
 }
 

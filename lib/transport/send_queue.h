@@ -2,6 +2,7 @@
 
 #include "rdmapmd_config.h"
 #include "support/prefetch.h"
+#include "support/verbs_rules.h"
 #include "transport/completion_queue.h"
 #include "transport/connection.h"
 #include "transport/send_request.h"
@@ -123,8 +124,7 @@ inline int SendQueue::prepare(const ibv_send_wr& wr, const Connection& connectio
   SendRequest& request = (*this)[tail_];
   uint64_t length = 0;
   // Field by field, as the caller has just stored them: a wider load would stall.
-  for (auto* to = request.body<ibv_sge>();
-       const ibv_sge& sge : std::span(wr.sg_list, static_cast<size_t>(wr.num_sge))) {
+  for (auto* to = request.body<ibv_sge>(); const PackedSge& sge : sges_of(wr)) {
     *to++ = {sge.addr, sge.length, sge.lkey};
     length += sge.length;
   }

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/prctl.h>
 
+#include "support/file.h"
 #include "support/rollback.h"
 #include "verbs/environment.h"
 #include "verbs/interpose.h"
@@ -52,23 +53,21 @@ Result<std::shared_ptr<Adapter>> Adapter::share() {
 }
 
 Adapter::Adapter(rdmapmd_device* opened, rdmapmd_group* own_group)
-    : device(opened),
-      group(own_group),
-      unpinned(rdmapmd_expect_faults(opened) == 0),
-      guard_(shared->guard),
-      wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd"),
-      thread_(start_deaf_thread([this] { serve(); })) {}
+    : device(opened), group(own_group), unpinned(rdmapmd_expect_faults(opened) == 0), guard_(shared->guard) {
+  checked(wake_.number(), "make an eventfd");
+  thread_ = start_deaf_thread([this] { serve(); });
+}
 
 Adapter::~Adapter() {
   stopping_ = true;
-  eventfd_write(wake_, 1);
+  eventfd_write(wake_.get(), 1);
   thread_.join();
   close_native(device, group);
 }
 
 // A PMD does not check its descriptors as we do, so the whole device is given up when ours is gone.
 bool Adapter::usable() {
-  if (wake_ < 0) inherited_ = true;
+  if (wake_.get() < 0) inherited_ = true;
   return !inherited();
 }
 
@@ -88,7 +87,7 @@ void Adapter::after_call(Call::Kind kind) {
     bump(progress_calls_);
   }
   deliver_events();
-  if (std::exchange(thread_has_prepared_, false)) eventfd_write(wake_, 1);
+  if (std::exchange(thread_has_prepared_, false)) eventfd_write(wake_.get(), 1);
   errno = error;
 }
 
@@ -123,7 +122,7 @@ void Adapter::serve() {
     std::array<pollfd, 2> watched{{{wake, POLLIN}, {wait.fd, POLLIN}}};
     const timespec timeout{wait.timeout_ns / std::nano::den, wait.timeout_ns % std::nano::den};
     ppoll(watched.data(), watched.size(), wait.timeout_ns < 0 ? nullptr : &timeout, nullptr);
-    if (!usable()) return;
+    if (!usable() || (watched[0].revents & POLLNVAL) != 0) return;
     if (eventfd_t count = 0; watched[0].revents != 0) eventfd_read(wake, &count);
   }
 }

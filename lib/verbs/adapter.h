@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "support/cancellation.h"
-#include "support/file.h"
+#include "support/result.h"
 #include "verbs/export.h"
 #include "verbs/lock.h"
 #include "verbs/mailbox.h"
@@ -41,7 +41,7 @@ class RDMAPMD_SHARED Adapter : Pinned {
 
   // It must not be touched: it is the parent process's, or the program has closed its descriptors.
   [[nodiscard]] bool inherited() const { return inherited_.load(std::memory_order_relaxed); }
-  // The opposite, found out afresh with a system call.
+  // The opposite, found out afresh.
   bool usable();
 
   // The group, for the length of one call. A thread cannot be cancelled while it has it.
@@ -111,7 +111,7 @@ class RDMAPMD_SHARED Adapter : Pinned {
   Guard& guard_;
   std::atomic<bool> inherited_ = false;
   unsigned users_ = 0;
-  const File wake_;
+  EventFd wake_{EFD_NONBLOCK};
   uint32_t calls_since_progress_ = 0;
   // What the thread watches. All but the last change under the lock.
   std::atomic<uint64_t> progress_calls_ = 0, nonempty_calls_ = 0;

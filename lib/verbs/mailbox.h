@@ -1,7 +1,6 @@
 // Events on their way to the application, and its acknowledgements of them.
 #pragma once
 
-#include <sys/eventfd.h>
 #include <sys/uio.h>
 
 #include <condition_variable>
@@ -10,7 +9,7 @@
 #include <optional>
 
 #include "support/list.h"
-#include "support/own_fd.h"
+#include "verbs/event_fd.h"
 
 namespace rdmapmd::verbs {
 
@@ -59,11 +58,10 @@ class Mailbox : Pinned {
   Mailbox() = default;
   ~Mailbox() {
     while (!queued_.empty()) remove(static_cast<Slot&>(queued_.front()));
-    close_own_fd(fd_);
   }
 
   // -1 if there was none to be had.
-  [[nodiscard]] int fd() const { return fd_; }
+  [[nodiscard]] int fd() const { return fd_.number(); }
 
   // It cannot fail. This and withdraw() are for the holder of an Adapter::Call.
   void put(std::unique_ptr<Slot> filled, Receipts* receipts) {
@@ -72,13 +70,13 @@ class Mailbox : Pinned {
     slot.receipts = receipts;
     queued_.push_back(static_cast<OfMailbox&>(slot));
     if (receipts != nullptr) receipts->queued_.push_back(static_cast<OfObject&>(slot));
-    eventfd_write(checked_own_fd(fd_), 1);
+    eventfd_write(fd_.get(), 1);
   }
 
   // Nothing, with errno set, if the wait fails.
   std::optional<Event> take() {
     // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): each turn lets go of the lock
-    for (eventfd_t count = 0; read(checked_own_fd(fd_), &count, sizeof count) > 0;) {
+    for (eventfd_t count = 0; read(fd_.get(), &count, sizeof count) > 0;) {
       const std::scoped_lock lock(mutex_);
       if (queued_.empty()) continue;
       const std::unique_ptr<Slot> slot = remove(static_cast<Slot&>(queued_.front()));
@@ -94,7 +92,7 @@ class Mailbox : Pinned {
     if (object.queued_.empty()) return nullptr;
     eventfd_t count = 0;
     const iovec place{&count, sizeof count};
-    std::ignore = preadv2(checked_own_fd(fd_), &place, 1, -1, RWF_NOWAIT);
+    std::ignore = preadv2(fd_.get(), &place, 1, -1, RWF_NOWAIT);
     return remove(static_cast<Slot&>(object.queued_.front()));
   }
 
@@ -110,7 +108,7 @@ class Mailbox : Pinned {
     return std::unique_ptr<Slot>(&slot);
   }
 
-  int fd_ = mark_own_fd(eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE));
+  EventFd fd_{EFD_SEMAPHORE};
   std::mutex mutex_;
   List<OfMailbox> queued_;
 };

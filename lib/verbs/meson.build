@@ -4,7 +4,7 @@ facade_deps = [rdmapmd, support]
 facade = []
 
 # A sanitizer's runtime calls these before it is ready for code that it has instrumented.
-interposers = static_library('interposers', 'faults.cpp', 'heap.cpp', 'unmapping.cpp',
+interposers = static_library('interposers', 'closing.cpp', 'faults.cpp', 'heap.cpp', 'unmapping.cpp',
   cpp_args: ['-fno-sanitize=all', '-O2'], dependencies: facade_deps, pic: true, gnu_symbol_visibility: 'inlineshidden',
   implicit_include_directories: false)
 

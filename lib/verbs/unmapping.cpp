@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "support/cancellation.h"
+#include "verbs/event_fd.h"
 #include "verbs/interpose.h"
 #include "verbs/region_index.h"
 
@@ -180,5 +181,10 @@ RDMAPMD_INTERPOSE("syscall", long interposed_syscall(long number, size_t a, size
     case SYS_shmdt: before_shmdt(pointer(a)); break;
     default: break;
   }
-  return next_syscall.get()(number, a, b, c, d, e, f);
+  const long result = next_syscall.get()(number, a, b, c, d, e, f);
+#ifdef SYS_dup2
+  if (number == SYS_dup2) rdmapmd::verbs::count_close();
+#endif
+  if (number == SYS_close || number == SYS_close_range || number == SYS_dup3) rdmapmd::verbs::count_close();
+  return result;
 }

@@ -126,7 +126,6 @@ TEST_F(Habits, FilesThatTakeTheNumbersOfOurDescriptorsAreLeftAlone) {
     ibv_qp* qp = make_loop(cq);
     done(ibv_req_notify_cq(cq, 0));
     rdma_free_devices(made(rdma_get_devices(nullptr)));
-    // Not through the C library, which could be watched.
     syscall(SYS_close_range, 3, ~0U, 0);
     std::array<int, 32> files{};
     for (int& file : files) done(ftruncate(file = memfd_create("data", 0), 1 << 20));
