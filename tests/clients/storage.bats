@@ -25,6 +25,8 @@ start_target() {
 # One of libiscsi's tests. It moves every length from 1 to 256 blocks.
 # usage: scsi_test HOST TEST
 scsi_test() {
+  # libiscsi 1.19 expects zeros from malloc. Meson has glibc fill blocks with garbage, and this with zeros.
+  local -x MALLOC_PERTURB_=255
   run -0 on_facade iscsi-test-cu --initiator-name $initiator --dataloss --fail --test "SCSI.$2" "iser://$1/$target/1"
   echo "$output"
   grep -qE '^ +tests +1 +1 +1 +0 ' <<<"$output"
