@@ -65,6 +65,11 @@ part_traces() {
   manage 7
   becomes_active 6
   check 'every object and request on Linux' first "$build/tests/lab/exercise" DEVICE 0
+  # Linux sends its first query to the SA a second after the port is active.
+  for _ in {1..300}; do
+    grep -q '^WQE qp1' "$TRACES/trace.6" && break
+    sleep 0.2
+  done
   check "Linux's driver lets go of a card, and takes it again" rebind 6
   stop_manager
   manage 5
