@@ -58,6 +58,17 @@ part_linux() {
 
 rebind() { for step in unbind bind; do echo "0000:00:0$1.0" >"/sys/bus/pci/drivers/${modules[-1]}/$step" || return; done; }
 
+# Linux sends its first query to the SA a second after the port is active. The guest caches the host's files,
+# so it must forget the trace after each look.
+awaits_sa_query() {
+  local found=0 tries
+  for ((tries = 0; tries < 60 && found == 0; ++tries)); do
+    sleep 1
+    found=$(grep -c '^WQE qp1' "$TRACES/trace.6")
+    echo 3 >/proc/sys/vm/drop_caches
+  done
+}
+
 # It must be the first part, since a trace keeps all that its card was given.
 part_traces() {
   local reasons=("$(dirname "$0")/$driver"-{,infiniband-}differences.txt)
@@ -65,11 +76,7 @@ part_traces() {
   manage 7
   becomes_active 6
   check 'every object and request on Linux' first "$build/tests/lab/exercise" DEVICE 0
-  # Linux sends its first query to the SA a second after the port is active.
-  for _ in {1..300}; do
-    grep -q '^WQE qp1' "$TRACES/trace.6" && break
-    sleep 0.2
-  done
+  awaits_sa_query
   check "Linux's driver lets go of a card, and takes it again" rebind 6
   stop_manager
   manage 5
