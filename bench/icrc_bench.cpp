@@ -11,7 +11,7 @@ namespace {
 
 using rdmapmd::wire::IcrcKernel;
 
-constexpr size_t kHeaders = 54;
+constexpr size_t kIpAt = 14, kHeaders = 54;
 constexpr size_t kMtu = 4096;
 alignas(64) std::array<uint8_t, kHeaders + kMtu> frame{};
 alignas(64) std::array<uint8_t, kMtu> buffer{};
@@ -35,9 +35,10 @@ int main(int argc, char** argv) {
   add("memcpy/4096", [size] { return std::memcpy(buffer.data(), &frame[kHeaders], size); });
   for (const IcrcKernel& kernel : rdmapmd::wire::icrc_kernels()) {
     const std::string name = kernel.name;
-    add(name + "/check/64", [&kernel] { return kernel.compute(frame.data(), kHeaders + 64); });
-    add(name + "/copy_and_check/4096",
-        [&kernel] { return kernel.copy(frame.data(), kHeaders, buffer.data(), &frame[kHeaders], kMtu); });
+    add(name + "/check/64", [&kernel] { return kernel.compute(&frame[kIpAt], kHeaders - kIpAt + 64); });
+    add(name + "/copy_and_check/4096", [&kernel] {
+      return kernel.copy(&frame[kIpAt], kHeaders - kIpAt, buffer.data(), &frame[kHeaders], kMtu);
+    });
   }
   benchmark::RunSpecifiedBenchmarks();
 }

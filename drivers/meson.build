@@ -2,7 +2,7 @@ driver_headers = include_directories('.')
 
 drivers = []
 foreach name, sources : {
-  'common': files('registry.cpp', 'common/addressing.cpp', 'common/neighbours.cpp'),
+  'common': files('registry.cpp', 'common/addressing.cpp', 'common/neighbours.cpp', 'common/qp1.cpp'),
   'cxgb4': files(
     'cxgb4/connection.cpp', 'cxgb4/connection_start.cpp', 'cxgb4/connections.cpp', 'cxgb4/cq.cpp', 'cxgb4/device.cpp',
     'cxgb4/endpoint.cpp', 'cxgb4/group.cpp', 'cxgb4/memory.cpp', 'cxgb4/mpa.cpp', 'cxgb4/network.cpp', 'cxgb4/qp.cpp',
@@ -11,7 +11,7 @@ foreach name, sources : {
     'cxgb4/base/port.cpp', 'cxgb4/base/queues.cpp', 'cxgb4/base/region.cpp', 'cxgb4/base/rings.cpp'),
   'mellanox': files(
     'common/mellanox/adapter.cpp', 'common/mellanox/cq.cpp', 'common/mellanox/device.cpp',
-    'common/mellanox/event_router.cpp', 'common/mellanox/group.cpp', 'common/mellanox/management.cpp',
+    'common/mellanox/event_router.cpp', 'common/mellanox/group.cpp',
     'common/mellanox/memory.cpp', 'common/mellanox/qp.cpp', 'common/mellanox/qp_states.cpp',
     'common/mellanox/raw_qp.cpp', 'common/mellanox/send_queue.cpp', 'common/mellanox/srq.cpp',
     'common/mellanox/subnet_services.cpp', 'common/mellanox/base/chip.cpp', 'common/mellanox/base/commands.cpp',
@@ -25,8 +25,8 @@ foreach name, sources : {
   'mthca': files(
     'mthca/device.cpp', 'mthca/send_queue.cpp', 'mthca/base/hca.cpp', 'mthca/base/queue_pair.cpp'),
   'roce': files(
-    'roce/device.cpp', 'roce/frame_link.cpp', 'roce/group.cpp', 'roce/management.cpp', 'roce/medium.cpp',
-    'roce/memory.cpp', 'roce/neighbours.cpp', 'roce/qp.cpp', 'roce/srq.cpp', 'roce/stats.cpp',
+    'roce/device.cpp', 'roce/frame_link.cpp', 'roce/group.cpp', 'roce/mad_sender.cpp', 'roce/medium.cpp',
+    'roce/memory.cpp', 'roce/next_hops.cpp', 'roce/qp.cpp', 'roce/srq.cpp', 'roce/stats.cpp',
     'roce/loans.cpp', 'roce/port/attached.cpp', 'roce/port/intake.cpp', 'roce/port/lane.cpp', 'roce/port/link.cpp',
     'roce/port/medium.cpp', 'roce/port/outlet.cpp', 'roce/port/port.cpp', 'roce/port/steering.cpp',
     'roce/port/ethdev.cpp', 'roce/port/settings.cpp',

@@ -2,24 +2,27 @@
 
 #include <linux/pci_regs.h>
 
-#include "cxgb4/device.h"
-#include "mlx4/device.h"
-#include "mthca/device.h"
-#include "pci/cards.h"
+#include "cards.h"
 #include "roce/device.h"
 
 namespace rdmapmd {
 
 static Made<Device> open_card(Devargs& devargs) {
   if (rte_get_tsc_hz() == 0) return fail(ENODEV, "a card needs EAL's memory: call rte_eal_init first");
-  auto card = pci::Bus::current().open(devargs.name());
-  const auto known = pci::card_of(card->read_config(PCI_VENDOR_ID, 2), card->read_config(PCI_DEVICE_ID, 2));
-  if (!known || known->driver.empty())
-    return fail(ENODEV, "{} does not answer as a card that has a driver", devargs.name());
-  const auto open = known->driver == "cxgb4"   ? cxgb4::open
-                    : known->driver == "mthca" ? mthca::open
-                                               : mlx4::open;
-  return open(std::move(card), devargs);
+  pci::Bus& bus = pci::Bus::current();
+  const pci::Identity function = bus.identify(devargs.name());
+  for (const CardDriver& driver : kCardDrivers) {
+    const pci::Id* id = pci::match(driver.ids, function);
+    if (id == nullptr) continue;
+    if (!id->is_supported()) return fail(ENODEV, "{} is not ready: {}", function.address, id->refusal());
+    auto card = bus.open(function.address);
+    // A card that has failed reads as all ones.
+    if (card->read_config(PCI_VENDOR_ID, 2) != function.vendor)
+      return fail(ENODEV, "{} does not answer as a card that has a driver", function.address);
+    return driver.probe(std::move(card), devargs);
+  }
+  return fail(ENODEV, "{0} ({1:04x}:{2:04x}) has no native driver: for a NIC, write roce,port={0}",
+              function.address, function.vendor, function.device);
 }
 
 std::span<const Driver> drivers() {

@@ -18,7 +18,7 @@ testrdma_prompt = static_library('testrdma_prompt', 'prompt.cpp', 'report.cpp',
   dependencies: [testrdma_deps, dependency('libedit')], include_directories: testrdma_headers,
   override_options: 'optimization=1')
 testrdma = executable('testrdma', 'channel.cpp', 'list.cpp', 'main.cpp', 'options.cpp', 'tap.cpp',
-  link_with: testrdma_prompt,
+  link_with: testrdma_prompt, include_directories: driver_headers,
   dependencies: [testrdma_core, pci, dependency('CLI11'), dependency('libpcap', include_type: 'system')],
   override_options: 'optimization=1',
   install: true, install_rpath: installed_rpath)

@@ -59,7 +59,7 @@ std::vector<wire::Address> Addressing::gids() const {
   return all;
 }
 
-wire::Station Addressing::station(const wire::Mac& mac) const {
+wire::LocalAddresses Addressing::local_addresses(const wire::Mac& mac) const {
   const wire::Address& first = subnets.front().address;
   return {mac, first.is_ipv4() ? first.ipv4() : 0, subnets.back().address};
 }

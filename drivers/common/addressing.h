@@ -31,7 +31,7 @@ struct Addressing {
   [[nodiscard]] const Subnet* subnet_for(const wire::Address& address) const;
   [[nodiscard]] std::vector<wire::Address> gids() const;
   [[nodiscard]] bool has_ipv6() const { return !subnets.empty() && !subnets.back().address.is_ipv4(); }
-  [[nodiscard]] wire::Station station(const wire::Mac& mac) const;
+  [[nodiscard]] wire::LocalAddresses local_addresses(const wire::Mac& mac) const;
   [[nodiscard]] bool owns(const wire::Address& ip) const;
   [[nodiscard]] Result<cm::Path> path_to(const wire::Address& ip) const;
   // For an address that has a path.

@@ -12,7 +12,21 @@ namespace rdmapmd {
 // Which of a device's poll groups is bound to which port and address. Any thread may use it.
 class ServiceTable {
  public:
-  // As cm::LocalPort::Enter.
+  // The table as the poll group in one slot uses it.
+  class Client final : public cm::PortSpace {
+   public:
+    Client(ServiceTable& table, uint32_t slot) : table_(table), slot_(slot) {}
+
+    Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old) override {
+      return table_.claim(binding, old, slot_);
+    }
+
+   private:
+    ServiceTable& table_;
+    uint32_t slot_;
+  };
+
+  // As cm::PortSpace::claim().
   Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old, uint32_t slot) {
     std::unique_lock lock(mutex_);
     if (binding.needs_check(old))
@@ -30,7 +44,7 @@ class ServiceTable {
 
   // The group that a message names, which may not exist.
   std::optional<uint32_t> slot_for(const cm::Recipient& recipient) {
-    if (recipient.id != 0) return recipient.id >> cm::Ledger::kSlotShift;
+    if (recipient.id != 0) return recipient.id >> cm::IdTable::kSlotShift;
     const std::scoped_lock lock(mutex_);
     const Key* best = nullptr;
     for (const auto& [key, count] : entries_of(recipient.service))

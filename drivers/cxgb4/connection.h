@@ -14,7 +14,7 @@ class Qp;
 
 // One offloaded TCP connection, from its first SYN until the card has been given its tid back. It may outlive
 // its endpoint and its QP. It is in a listener's list until its request has come.
-class Connection : public Link<Connection> {
+class Connection : public ListNode<Connection> {
  public:
   using Timers = std::multimap<Time, std::list<Connection>::iterator>;
 
@@ -94,7 +94,7 @@ class Connection : public Link<Connection> {
 
   Connections& owner_;
   Offload& offload_;
-  Entry<Connection> awaiting_route_;
+  ListItem<Connection> awaiting_route_;
   Endpoint *endpoint_ = nullptr, *listener_ = nullptr;
   Qp* qp_ = nullptr;
   std::shared_ptr<const Route> route_;

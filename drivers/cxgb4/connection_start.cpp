@@ -78,7 +78,7 @@ void Connection::give_up() {
 void Connection::resume() {
   if (phase_ != Phase::routing) return;
   if (!route_->is_ready) {
-    if (route_->neighbour->state().given_up) return abort(EHOSTUNREACH);
+    if (route_->neighbour->state().failed) return abort(EHOSTUNREACH);
     return owner_.awaiting_routes.push_back(awaiting_route_);
   }
   phase_ = Phase::shaking_hands;

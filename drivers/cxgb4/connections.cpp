@@ -116,10 +116,10 @@ void Connections::on_double_tid() {
 }
 
 void Connections::resume() {
-  List<Entry<Connection>> waiting;
+  List<ListItem<Connection>> waiting;
   waiting.take_all_of(awaiting_routes);
   while (!waiting.empty()) {
-    Entry<Connection>& first = waiting.front();
+    ListItem<Connection>& first = waiting.front();
     first.unlink();
     first.member.resume();
   }

@@ -10,7 +10,7 @@ namespace rdmapmd::cxgb4 {
 class Group;
 
 // One poll group's connections and listeners. It finds the one that a message is about, and keeps their time.
-class Connections : Pinned {
+class Connections : NonMovable {
  public:
   explicit Connections(Group& owner);
 
@@ -52,8 +52,8 @@ class Connections : Pinned {
   Offload offload;
   RangePool attempts{"numbers for new connections", 0, 1 << 13};
   std::map<uint32_t, Connection*> by_attempt, by_tid;
-  Usage half_open;
-  List<Entry<Connection>> awaiting_routes;
+  UseCount half_open;
+  List<ListItem<Connection>> awaiting_routes;
 
  private:
   bool take_syn(const Message& message);

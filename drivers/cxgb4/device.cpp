@@ -7,6 +7,7 @@
 #include "cxgb4/base/log.h"
 #include "cxgb4/group.h"
 #include "cxgb4/memory.h"
+#include "cxgb4/probe.h"
 
 namespace rdmapmd::cxgb4 {
 
@@ -78,9 +79,9 @@ Device::Device(std::unique_ptr<Adapter> opened)
 
 Result<ibv_port_attr> Device::query_port(uint8_t /*number*/) {
   const Port::Status status = adapter->port.status();
-  const uint32_t mtu = std::min(adapter->port.settings.mtu, 4096U);
+
   ibv_port_attr port = ethernet_port(status.up);
-  port.active_mtu = static_cast<ibv_mtu>(std::bit_width(mtu >> 8));
+  port.active_mtu = adapter->port.path_mtu();
   port.max_msg_sz = kLongestMessage;
   port.active_width = status.width;
   port.active_speed = status.speed;
@@ -113,7 +114,7 @@ Made<rdmapmd::Group> Device::create_group() {
 
 Made<rdmapmd::Pd> Device::alloc_pd() { return std::make_unique<Pd>(*this); }
 
-Made<rdmapmd::Device> open(std::unique_ptr<pci::Device> card, Devargs& devargs) {
+Made<rdmapmd::Device> probe(std::unique_ptr<pci::Device> card, Devargs& devargs) {
   Settings settings;
   RDMAPMD_TRY(settings.port.read_addresses(devargs));
   RDMAPMD_TRY(devargs.take_number("port", 1, 4, settings.port.number));

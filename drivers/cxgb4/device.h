@@ -26,7 +26,7 @@ struct Bell {
 
   const File signal{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd"};
   std::atomic<bool> has_rung = false;
-  Usage groups;
+  UseCount groups;
 };
 
 enum class Stat : uint8_t {
@@ -39,7 +39,7 @@ enum class Stat : uint8_t {
 };
 
 // All that a device's poll groups share, in the order in which it comes up.
-struct Adapter : Pinned {
+struct Adapter : NonMovable {
   Adapter(std::unique_ptr<pci::Device> device, const Settings& settings);
 
   Hca hca;
@@ -72,7 +72,5 @@ class Device final : public rdmapmd::Device {
  private:
   const std::array<uint64_t, 4> traffic_at_open_;
 };
-
-Made<rdmapmd::Device> open(std::unique_ptr<pci::Device> card, Devargs& devargs);
 
 }  // namespace rdmapmd::cxgb4

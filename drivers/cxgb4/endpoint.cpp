@@ -31,11 +31,7 @@ Endpoint::Server::Server(Group& owner, const cm::SocketAddress& address, Endpoin
 
 // Every port space has the same ports, those of TCP.
 Endpoint::Endpoint(Group& owner, void* own_context)
-    : Cm(owner, own_context),
-      group_(owner),
-      port_(0, [&owner](const cm::Binding& next, const cm::Binding* old) {
-        return owner.adapter.tcp_ports.claim(next, old, owner.slot);
-      }) {}
+    : IpEndpoint(owner, own_context, owner.adapter.port, owner.tcp_ports, 0), group_(owner) {}
 
 Endpoint::~Endpoint() {
   servers_.clear();
@@ -49,66 +45,46 @@ Endpoint::~Endpoint() {
   if (connection_ != nullptr) connection_->forget_endpoint();
 }
 
-Result<> Endpoint::require_state(State state, std::string_view call) const {
+std::string_view Endpoint::state_text() const {
   constexpr std::array kNames{"has no peer",   "is listening",    "has not connected",
                               "is connecting", "has a request",   "has accepted",
                               "is connected",  "is disconnected", "is finished"};
-  if (state_ == state) return {};
-  return fail(EINVAL, "an endpoint cannot {} while it {}", call, kNames[fmt::underlying(state_)]);
+  return kNames[fmt::underlying(state_)];
 }
 
-Result<> Endpoint::set_reuse_address(bool on) { return port_.set_reuse_address(on, state_ == State::idle); }
-
-Result<> Endpoint::set_af_only(bool on) { return port_.set_af_only(on, state_ == State::idle); }
-
-Result<> Endpoint::bind(const sockaddr& address) {
-  RDMAPMD_TRY(require_state(State::idle, "bind"));
-  if (port_.is_bound()) return fail(EINVAL, "the endpoint is bound already");
-  const auto wanted = cm::SocketAddress::of(address);
-  if (!cm::is_wildcard(wanted.ip) && !group_.adapter.port.settings.owns(wanted.ip))
-    return fail(EADDRNOTAVAIL, "the device does not have that address");
-  return port_.bind({wanted.ip, wanted.port}).map([&] {
-    local_ = {wanted.ip, port_.number(), wanted.scope};
-  });
+Result<> Endpoint::require_state(State state, std::string_view call) const {
+  if (state_ != state) return wrong_state(call);
+  return {};
 }
 
 // The card gets a server for each of its addresses that the binding matches.
-Result<> Endpoint::listen(uint32_t backlog) {
-  if (state_ != State::listening) {
-    RDMAPMD_TRY(require_state(State::idle, "listen"));
-    cm::LocalPort next = port_;
-    RDMAPMD_TRY(next.listen());
-    std::list<Server> servers;
-    for (const wire::Address& own : group_.adapter.port.settings.gids())
-      if (next.binding().matches(own, 0))
-        servers.emplace_back(group_, cm::SocketAddress{own, next.number()}, *this);
-    if (!port_.is_bound()) local_ = {next.binding().ip, next.number()};
-    port_ = std::move(next);
-    servers_ = std::move(servers);
-  }
-  backlog_ = backlog;
+void Endpoint::on_listen(const cm::LocalPort& next) {
+  std::list<Server> servers;
+  for (const wire::Address& own : group_.adapter.port.settings.gids())
+    if (next.binding().matches(own, 0))
+      servers.emplace_back(group_, cm::SocketAddress{own, next.number()}, *this);
+  servers_ = std::move(servers);
   state_ = State::listening;
-  return {};
 }
 
 // The card's own address stands in for a loopback address, which TCP cannot carry through it.
-Result<> Endpoint::resolve(const sockaddr& peer) {
-  RDMAPMD_TRY(require_state(State::idle, "resolve"));
+Result<cm::Path> Endpoint::find_path(wire::Address& peer) const {
   const Addressing& addressing = group_.adapter.port.settings;
-  auto wanted = cm::SocketAddress::of(peer);
-  if (const Subnet* own = addressing.subnet_for(wanted.ip); own != nullptr && cm::is_wildcard(wanted.ip))
-    wanted.ip = own->address;
-  auto path = addressing.path_to(wanted.ip);
-  RDMAPMD_TRY(path);
-  if (!wanted.ip.is_unicast()) return fail(EOPNOTSUPP, "iWARP has no multicast");
-  if (!local_.ip.is_any() && local_.ip.is_ipv4() != wanted.ip.is_ipv4())
-    return fail(EINVAL, "the endpoint is bound to another version of IP");
-  if (!port_.is_bound()) RDMAPMD_TRY(port_.bind({path->source_ip}));
-  local_.ip = path->source_ip;
-  local_.port = port_.number();
-  peer_ = wanted;
+  if (const Subnet* own = addressing.subnet_for(peer); own != nullptr && cm::is_wildcard(peer))
+    peer = own->address;
+  auto path = addressing.path_to(peer);
+  if (path && !peer.is_unicast()) return fail(EOPNOTSUPP, "iWARP has no multicast");
+  return path;
+}
+
+// TCP tells connections apart by their ports, so this one is really bound.
+Result<uint16_t> Endpoint::choose_port(const cm::Path& path) {
+  return port_.bind({path.source_ip}).map([this] { return port_.number(); });
+}
+
+void Endpoint::on_resolved(const cm::Path& path, uint32_t /*peer_scope*/) {
+  local_.ip = path.source_ip;
   state_ = State::resolved;
-  return {};
 }
 
 // The card needs the QP itself, also where the caller has only named it.
@@ -200,7 +176,7 @@ Result<> Endpoint::hand_over(rdmapmd::Group& target) {
 // accept() has waited for the card, so there is nothing left to hasten.
 Result<> Endpoint::notify_established() {
   RDMAPMD_TRY(require_state(State::connected, "be established"));
-  return is_established_already();
+  return already_established();
 }
 
 Result<> Endpoint::disconnect() {

@@ -1,21 +1,16 @@
 #pragma once
 
+#include "cm/ip_endpoint.h"
 #include "cxgb4/group.h"
-#include "rdmadev/endpoint.h"
 
 namespace rdmapmd::cxgb4 {
 
 // The calls and events of connection management, over TCP and MPA.
-class Endpoint final : public Cm {
+class Endpoint final : public cm::IpEndpoint {
  public:
   Endpoint(Group& owner, void* own_context);
   ~Endpoint() override;
 
-  Result<> set_reuse_address(bool on) override;
-  Result<> set_af_only(bool on) override;
-  Result<> bind(const sockaddr& address) override;
-  Result<> listen(uint32_t backlog) override;
-  Result<> resolve(const sockaddr& peer) override;
   Result<> connect(const rdmapmd_cm_param& param) override;
   Result<> accept(const rdmapmd_cm_param& param) override;
   Result<> reject(uint16_t reason, std::span<const uint8_t> private_data) override;
@@ -60,6 +55,14 @@ class Endpoint final : public Cm {
     Number number;
   };
 
+  [[nodiscard]] bool is_idle() const override { return state_ == State::idle; }
+  [[nodiscard]] bool is_listening() const override { return state_ == State::listening; }
+  [[nodiscard]] std::string_view state_text() const override;
+  void on_listen(const cm::LocalPort& next) override;
+  [[nodiscard]] Result<cm::Path> find_path(wire::Address& peer) const override;
+  Result<uint16_t> choose_port(const cm::Path& path) override;
+  void on_resolved(const cm::Path& path, uint32_t peer_scope) override;
+
   Result<> require_state(State state, std::string_view call) const;
   void announce(Connection& connection);
   Result<Qp*> qp_for(const rdmapmd_cm_param& param) const;
@@ -68,13 +71,10 @@ class Endpoint final : public Cm {
 
   Group& group_;
   State state_ = State::idle;
-  cm::SocketAddress local_, peer_;
-  cm::LocalPort port_;  // a connection shares the claim on it
   Connection* connection_ = nullptr;
-  uint32_t backlog_ = 0;
   std::list<Server> servers_;
   List<Connection> unannounced_;
-  Usage unannounced_count_;
+  UseCount unannounced_count_;
 };
 
 }  // namespace rdmapmd::cxgb4

@@ -36,7 +36,7 @@ void Group::advance(Time now) {
   flush();
   mailbox->run();
   if (!watched_srqs.empty()) watched_srqs.for_each([](Srq& srq) { srq.tend(); });
-  if (leads) {
+  if (is_lead) {
     adapter.network.serve(now);
     if (adapter.control.take_port_news()) [[unlikely]]
       check_port();
@@ -85,7 +85,7 @@ void Group::await(const std::function<bool()>& done) {
 void Group::collect_events() {
   check_health(clock.now());
   take_messages();
-  if (leads && adapter.control.take_port_news()) check_port();
+  if (is_lead && adapter.control.take_port_news()) check_port();
   watched_srqs.for_each([](Srq& srq) { srq.check_limit_ahead_of_polls(); });
 }
 
@@ -97,7 +97,7 @@ rdmapmd_wait Group::prepare_wait() {
   const Time now = clock.now();
   Time deadline = std::min(connections.deadline(), failed_ ? Time::max() : next_health_check_);
   messages.arm();
-  if (leads) {
+  if (is_lead) {
     adapter.control.arm();
     adapter.network.arm();
     deadline = std::min(deadline, adapter.network.deadline());

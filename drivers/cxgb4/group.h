@@ -37,6 +37,7 @@ class Group final : public rdmapmd::Group {
 
   Adapter& adapter;
   const uint32_t slot;
+  ServiceTable::Client tcp_ports{adapter.tcp_ports, slot};
   Counters<Stat>& stats;
   const Clock clock = Clock::of_eal();
   IngressQueue messages;

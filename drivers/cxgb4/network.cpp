@@ -11,16 +11,17 @@ Network::Network(Hca& hca, Port& port, Control& control, std::function<void()> o
       port_(port),
       control_(control),
       on_change_(std::move(on_change)),
-      self_(port.settings.station(port.mac)),
+      self_(port.settings.local_addresses(port.mac)),
       arrivals_(hca, port, IngressQueue::Role::with_buffers, 0),
       departures_(hca, port, Opcode::EQ_ETH, arrivals_),
       stop_port_(port.start(arrivals_.absolute_number())),
-      neighbours_(self_, {[this](const auto& frame) { send(frame); }, [this] { refresh_routes(); }, kLog}) {}
+      neighbours_(self_, {[this](const auto& frame, Time) { return send(frame), true; },
+                          [this](Neighbour&) { refresh_routes(); }, kLog}) {}
 
 std::shared_ptr<const Route> Network::route_to(const wire::Address& address) {
   const std::scoped_lock lock(mutex_);
   const wire::Address next_hop = port_.settings.next_hop(address);
-  const NeighbourRef neighbour = neighbours_.look_for(next_hop, clock_.now()).first;
+  const NeighbourRef neighbour = neighbours_.resolve(next_hop, clock_.now()).first;
   std::shared_ptr<Route> route = routes_[next_hop].lock();
   if (route && route->is_ready) return route;
   if (!route) routes_[next_hop] = route = std::make_shared<Route>(hca_, neighbour);
@@ -34,7 +35,7 @@ void Network::refresh_routes() {
   for (const auto& [address, held] : routes_) {
     const std::shared_ptr<Route> route = held.lock();
     const Neighbour::State state = route ? route->neighbour->state() : Neighbour::State{};
-    if (!state.found || state.mac == route->written) continue;
+    if (!state.resolved || state.mac == route->written) continue;
     const int error = try_quietly([&, &to = address] {
       write_route(control_, port_, static_cast<uint32_t>(route->index.start()), to, state.mac);
     });
@@ -55,8 +56,8 @@ void Network::work() {
 }
 
 void Network::on_frame(std::span<const uint8_t> frame) {
-  if (const auto discovery = wire::Discovery::parse(frame))
-    neighbours_.on_message(*discovery, clock_.now());
+  if (const auto discovery = wire::NeighbourMessage::parse(frame))
+    neighbours_.reply_and_update(*discovery, clock_.now());
   else if (const auto reset = wire::refuse_tcp(frame, self_))
     send(*reset);
 }
@@ -66,7 +67,7 @@ void Network::arm() {
   arrivals_.arm();
 }
 
-void Network::send(const wire::Discovery::Frame& frame) {
+void Network::send(const wire::ControlFrame& frame) {
   constexpr uint32_t kSendsFrame = 0xeeU << 24;
   constexpr uint64_t kNoChecksums = uint64_t{3} << 62;
   struct Request {
@@ -74,7 +75,7 @@ void Network::send(const wire::Discovery::Frame& frame) {
     Be64 unused;
     Be32 exit, length;
     Be64 offloads;
-    std::array<uint8_t, wire::Discovery::kLongestFrame + 4> frame;
+    std::array<uint8_t, wire::ControlFrame::kMaxSize + 4> frame;
   };
   const std::vector<uint8_t> bytes = tagged({frame.bytes.data(), frame.size}, port_.settings.vlan);
   const size_t size = offsetof(Request, frame) + bytes.size();

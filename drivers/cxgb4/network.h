@@ -17,7 +17,7 @@ struct Route {
 
 // What a kernel would do for the port: ARP, neighbour discovery, and refusing TCP that is not offloaded. Any
 // thread may use it.
-class Network : Pinned {
+class Network : NonMovable {
  public:
   // `on_change` is called when a route may have become ready or hopeless, or has a new deadline.
   Network(Hca& hca, Port& port, Control& control, std::function<void()> on_change);
@@ -36,20 +36,20 @@ class Network : Pinned {
  private:
   void work();
   void on_frame(std::span<const uint8_t> frame);
-  void send(const wire::Discovery::Frame& frame);
+  void send(const wire::ControlFrame& frame);
   void refresh_routes();
 
   Hca& hca_;
   const Port& port_;
   Control& control_;
   std::function<void()> on_change_;
-  const wire::Station self_;
+  const wire::LocalAddresses self_;
   const Clock clock_ = Clock::of_eal();
   std::mutex mutex_;
   IngressQueue arrivals_;
   EgressQueue departures_;
   Undo stop_port_;
-  Neighbours neighbours_;
+  NeighbourTable neighbours_;
   std::map<wire::Address, std::weak_ptr<Route>> routes_;
 };
 

@@ -5,7 +5,7 @@
 namespace rdmapmd::cxgb4 {
 
 // The receives of a QP that has no SRQ. They complete in order.
-class ReceiveQueue : Pinned {
+class ReceiveQueue : NonMovable {
  public:
   // Writes the real sizes back.
   ReceiveQueue(Hca& hca, ibv_qp_cap& sizes)

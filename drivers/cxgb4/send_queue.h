@@ -5,7 +5,7 @@
 namespace rdmapmd::cxgb4 {
 
 // A QP's requests, from their posting until their completion has been polled.
-class SendQueue : public Link<SendQueue> {
+class SendQueue : public ListNode<SendQueue> {
  public:
   // Writes the real sizes back.
   SendQueue(Group& group, Qp& qp, Cq& cq, ibv_qp_cap& sizes, bool signals_all);

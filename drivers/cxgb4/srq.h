@@ -9,7 +9,7 @@ namespace rdmapmd::cxgb4 {
 // How the card fetches the requests of a QP or an SRQ.
 inline constexpr uint16_t kWorkBursts = 2 << 7 | 3 << 4;
 
-class Srq final : public rdmapmd::Srq, public Link<Srq> {
+class Srq final : public rdmapmd::Srq, public ListNode<Srq> {
  public:
   Srq(Group& owner, rdmapmd_srq_init& init);
   ~Srq() override { group_.srq_places -= capacity(); }

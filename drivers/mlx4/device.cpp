@@ -1,4 +1,4 @@
-#include "mlx4/device.h"
+#include "mlx4/probe.h"
 
 #include "mlx4/xrc.h"
 
@@ -42,7 +42,7 @@ std::vector<rdmapmd_xstat> Device::xstats() {
 
 }  // namespace
 
-Made<rdmapmd::Device> open(std::unique_ptr<pci::Device> card, Devargs& devargs) {
+Made<rdmapmd::Device> probe(std::unique_ptr<pci::Device> card, Devargs& devargs) {
   auto settings = Settings::read(devargs);
   RDMAPMD_TRY(settings);
   return std::make_unique<Device>(std::make_unique<Adapter>(std::move(card), *settings));

@@ -30,7 +30,7 @@ void move_raw_qp(QueuePair& qp, ibv_qp_state state, Role role, const EthernetPor
     context.ethernet_flags = QpContext::kKeepVlanTags;
   } else if (state == IBV_QPS_INIT) {
     change.optional = option::kPkey | option::kQkey;
-    context.qkey = cm::kManagementQkey;
+    context.qkey = cm::kGsiQkey;
   } else if (state == IBV_QPS_RTR) {
     change.optional = kCounterOption;
     context.path = qp.way_out();
@@ -58,14 +58,14 @@ RawQp::Terms terms_of(Role role, const EthernetPort& port) {
 EthernetServices::EthernetServices(mellanox::Adapter& adapter, const EthernetPort& port)
     : Services(adapter.inboxes),
       port_(port),
-      self_(port.settings.station(port.mac)),
+      self_(port.settings.local_addresses(port.mac)),
       ethernet_(adapter, terms_of(Role::ethernet, port)),
       qp1_(adapter, terms_of(Role::qp1, port)),
-      neighbours_(self_, {[this](const auto& frame) { send_frame(frame); },
-                          [this] { std::ranges::for_each(inboxes_, &Inbox::poke); }, kLog}) {
+      neighbours_(self_, {[this](const auto& frame, Time) { return send_frame(frame), true; },
+                          [this](Neighbour&) { std::ranges::for_each(inboxes_, &Inbox::poke); }, kLog}) {
   if (port.speaks_v2()) v2_sender_.emplace(adapter, terms_of(Role::qp1_v2_sender, port));
   const wire::Mac solicited =
-      view<wire::Ethernet>(wire::Discovery::question(self_, self_.ip6).bytes.data()).destination;
+      view<wire::Ethernet>(wire::NeighbourMessage::request(self_, self_.ip6).bytes.data()).destination;
   for (const wire::Mac& mac : {port.mac, wire::kBroadcastMac, solicited})
     steered_.emplace_back(adapter.steering, Steering::Destination::of(mac, port.number), ethernet_.number());
 }
@@ -74,11 +74,11 @@ EthernetServices::EthernetServices(mellanox::Adapter& adapter, const EthernetPor
 NeighbourRef EthernetServices::neighbour_for(const wire::Address& gid, bool patient) {
   const wire::Address next_hop = gid.is_multicast() ? port_.on_wire(gid) : port_.settings.next_hop(gid);
   std::unique_lock lock(mutex_);
-  const auto found = neighbours_.look_for(next_hop, clock_.now());
+  const auto found = neighbours_.resolve(next_hop, clock_.now());
   lock.unlock();
   if (!found.second) return found.first;
   inboxes_.front().poke();  // the lead has a new deadline
-  if (patient) pci::wait_until(50ms, [&] { return work(), found.first->state().found; });
+  if (patient) pci::wait_until(50ms, [&] { return work(), found.first->state().resolved; });
   return found.first;
 }
 
@@ -96,8 +96,8 @@ void EthernetServices::arm() {
 }
 
 void EthernetServices::on_frame(std::span<const uint8_t> frame) {
-  const auto message = wire::Discovery::parse(untagged(frame, port_.settings.vlan));
-  if (message) neighbours_.on_message(*message, clock_.now());
+  const auto message = wire::NeighbourMessage::parse(untagged(frame, port_.settings.vlan));
+  if (message) neighbours_.reply_and_update(*message, clock_.now());
 }
 
 void EthernetServices::on_datagram(std::span<const uint8_t> datagram) {
@@ -114,7 +114,7 @@ QueuePair::Frame EthernetServices::frame_to(const wire::Mac& to, std::span<const
           .has_icrc = !headers.empty()};
 }
 
-void EthernetServices::send_frame(const wire::Discovery::Frame& frame) {
+void EthernetServices::send_frame(const wire::ControlFrame& frame) {
   ethernet_.send(frame_to(view<wire::Ethernet>(frame.bytes.data()).destination, {}),
                  tagged({frame.bytes.data(), frame.size}, port_.settings.vlan));
 }
@@ -145,9 +145,9 @@ std::vector<uint8_t> EthernetServices::headers_to(const wire::Address& gid, cons
                                                           gid};
   }
   view<wire::Ethernet>(headers.data()).destination = next_hop;
-  view<wire::Bth>(&headers[envelope]) = {wire::Opcode::datagram, 0, wire::kDefaultPkey, wire::kManagementQp,
+  view<wire::Bth>(&headers[envelope]) = {wire::Opcode::datagram, 0, wire::kDefaultPkey, wire::kGsiQp,
                                          wire::Psn(psn_++).value()};
-  view<wire::Deth>(&headers[envelope + sizeof(wire::Bth)]) = {cm::kManagementQkey, wire::kManagementQp};
+  view<wire::Deth>(&headers[envelope + sizeof(wire::Bth)]) = {cm::kGsiQkey, wire::kGsiQp};
   return headers;
 }
 

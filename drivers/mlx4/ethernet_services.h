@@ -23,18 +23,18 @@ class EthernetServices final : public Services {
   void work();
   void on_frame(std::span<const uint8_t> frame);
   void on_datagram(std::span<const uint8_t> datagram);
-  void send_frame(const wire::Discovery::Frame& frame);
+  void send_frame(const wire::ControlFrame& frame);
   [[nodiscard]] QueuePair::Frame frame_to(const wire::Mac& to, std::span<const uint8_t> headers) const;
   [[nodiscard]] std::vector<uint8_t> headers_to(const wire::Address& gid, const wire::Mac& next_hop);
 
   const EthernetPort& port_;
-  const wire::Station self_;
+  const wire::LocalAddresses self_;
   const Clock clock_ = Clock::of_eal();
   std::mutex mutex_;
   RawQp ethernet_, qp1_;
   std::optional<RawQp> v2_sender_;
   std::deque<Steering::Member> steered_;
-  Neighbours neighbours_;
+  NeighbourTable neighbours_;
   uint32_t psn_ = 0;
 };
 

@@ -131,7 +131,7 @@ bool SendQueue::write_address(const ibv_send_wr& wr, DatagramSegment& segment, S
   segment.qp = wr.wr.ud.remote_qpn & wire::kQpNumberMask;
   segment.qkey = wr.wr.ud.remote_qkey;
   segment.mac = next_hop.mac;
-  if (next_hop.found || next_hop.given_up || qp_.state() == QpState::error) [[likely]]
+  if (next_hop.resolved || next_hop.failed || qp_.state() == QpState::error) [[likely]]
     return true;
   holds_[ring_.slot(ring_.head)] = {handle.next_hop, opcode};
   ++held_;
@@ -154,7 +154,7 @@ void SendQueue::release_datagrams(bool even_without_address) {
     Held& held = holds_[ring_.slot(index)];
     if (held.next_hop == nullptr) continue;
     const Neighbour::State next_hop = held.next_hop->state();
-    if (!next_hop.found && !next_hop.given_up && !even_without_address) return;
+    if (!next_hop.resolved && !next_hop.failed && !even_without_address) return;
     view<DatagramSegment>(ring_.at(index) + sizeof(ControlSegment)).mac = next_hop.mac;
     hand_over(ring_, index, held.opcode);
     held = {};

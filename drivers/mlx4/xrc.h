@@ -9,7 +9,7 @@ namespace rdmapmd::mlx4 {
 
 class Target;
 
-struct Domain : Pinned {
+struct Domain : NonMovable {
   explicit Domain(Adapter& adapter);
 
   const Number number;
@@ -30,7 +30,7 @@ class Xrcd final : public rdmapmd::Xrcd {
 };
 
 // Any thread may use it.
-class Target : public std::enable_shared_from_this<Target>, Pinned {
+class Target : public std::enable_shared_from_this<Target>, NonMovable {
  public:
   // Goes on with the targets that wait for a neighbour.
   static void resume_all(Adapter& adapter);

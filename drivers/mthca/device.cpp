@@ -1,4 +1,4 @@
-#include "mthca/device.h"
+#include "mthca/probe.h"
 
 #include "mthca/cq.h"
 #include "mthca/send_queue.h"
@@ -70,7 +70,7 @@ class Device final : public mellanox::Device {
 
 }  // namespace
 
-Made<rdmapmd::Device> open(std::unique_ptr<pci::Device> card, Devargs& devargs) {
+Made<rdmapmd::Device> probe(std::unique_ptr<pci::Device> card, Devargs& devargs) {
   Settings settings;
   RDMAPMD_TRY(settings.read_common(devargs));
   RDMAPMD_TRY(devargs.refuse_unknown());

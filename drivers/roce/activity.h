@@ -16,7 +16,7 @@ class alignas(kCacheLine) Activity {
  public:
   using Deadline = std::chrono::steady_clock::time_point;
 
-  class Scope : Pinned {
+  class Scope : NonMovable {
    public:
     explicit Scope(Activity& activity)
         : count_(activity.count_), before_(count_.load(std::memory_order_relaxed)) {

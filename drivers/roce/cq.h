@@ -27,8 +27,8 @@ class Cq final : public rdmapmd::Cq, transport::Listener {
   }
 
   void arm(bool solicited_only) override {
-    using Alarm = transport::CompletionQueue::Alarm;
-    queue.arm(solicited_only ? Alarm::solicited : Alarm::any);
+    using Arming = transport::CompletionQueue::Arming;
+    queue.arm(solicited_only ? Arming::solicited : Arming::any);
   }
 
   transport::CompletionQueue queue;

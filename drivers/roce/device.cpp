@@ -20,8 +20,8 @@ rdmapmd_device_info describe(const Medium::Facts& facts) {
           .max_inline_data = config::kMaxInline,
           .transport = IBV_TRANSPORT_IB,
           .attr = {.fw_ver = RDMAPMD_VERSION,
-                   .node_guid = guid_of(facts.station.mac),
-                   .sys_image_guid = guid_of(facts.station.mac),
+                   .node_guid = guid_of(facts.local_addresses.mac),
+                   .sys_image_guid = guid_of(facts.local_addresses.mac),
                    .max_mr_size = UINT64_MAX,
                    .page_size_cap = -static_cast<uint64_t>(getpagesize()),
                    .vendor_id = kVendorId,
@@ -54,7 +54,7 @@ rdmapmd_device_info describe(const Medium::Facts& facts) {
                    .max_srq_sge = config::kMaxSge,
                    .max_pkeys = 1,
                    .phys_port_cnt = 1},
-          .send_ops = kUsualSendOps | kWindowSendOps | IBV_QP_EX_WITH_ATOMIC_WRITE};
+          .send_ops = kCommonSendOps | kWindowSendOps | IBV_QP_EX_WITH_ATOMIC_WRITE};
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ class Device final : public rdmapmd::Device {
   Keys keys;
   // A group's slot is the high bits of its QP numbers. On a port it is also its queue.
   std::vector<GroupStats> stats_of_slot;
-  std::vector<Usage> slots;
+  std::vector<UseCount> slots;
 
  private:
   std::mutex joining_;

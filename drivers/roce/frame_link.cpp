@@ -5,22 +5,23 @@ namespace rdmapmd::roce {
 FrameLink::FrameLink(const FrameMedium& medium, Group& group)
     : group_(group),
       stats_(group.stats.link),
-      self_(medium.facts.station),
-      neighbours_(self_, *this, group.scheduler),
+      self_(medium.facts.local_addresses),
+      next_hops_(
+          self_, [this](const auto& frame, Time now) { return send_probe(frame, now); }, group.scheduler),
       addressing_(medium.addressing),
       cnp_dscp_(static_cast<uint8_t>(medium.facts.marking.cnp_dscp)) {}
 
 void FrameLink::connect(Path& path, const transport::Destination& peer, uint32_t /*peer_qp*/) {
   path.set_way({self_, peer});
-  path.set_notification_dscp(cnp_dscp_);
-  neighbours_.attach(path, addressing_.next_hop(peer.address));
+  path.set_cnp_dscp(cnp_dscp_);
+  next_hops_.attach(path, addressing_.next_hop(peer.address));
 }
 
-transport::Router::Way FrameLink::way_to(const transport::Destination& destination, uint32_t /*qp*/,
-                                         uint32_t index, Time now) {
+transport::Router::RouteLookup FrameLink::route_to(const transport::Destination& destination, uint32_t /*qp*/,
+                                                   uint32_t index, Time now) {
   roce::Way& way = datagram_ways_[index] = {self_, destination};
   if (!destination.address.is_multicast())
-    return {&way, neighbours_.direct(way, addressing_.next_hop(destination.address), now)};
+    return {&way, next_hops_.direct(way, addressing_.next_hop(destination.address), now)};
   way.exit = roce::Way::Exit::multicast;
   way.set_next_hop(destination.address.multicast_mac());
   return {&way};
@@ -29,16 +30,16 @@ transport::Router::Way FrameLink::way_to(const transport::Destination& destinati
 void FrameLink::notify_target(const wire::Packet& packet, Time now) {
   Targets::Part* part = group_.targets.find(packet.bth().destination_qp());
   if (part == nullptr) return group_.drop(packet, LinkStat::rx_drop_unknown_qp);
-  if (!part->path.leads_back_from(packet.ip())) return group_.drop(packet, LinkStat::rx_drop_wrong_peer);
+  if (!part->path.matches_source(packet.ip())) return group_.drop(packet, LinkStat::rx_drop_wrong_peer);
   part->target.qp.on_packet(packet, now);
 }
 
-std::optional<wire::Discovery> FrameLink::on_other(wire::FrameKind kind, const wire::Packet& packet,
-                                                   std::span<const uint8_t> frame, Time now) {
+std::optional<wire::NeighbourMessage> FrameLink::on_other(wire::FrameKind kind, const wire::Packet& packet,
+                                                          std::span<const uint8_t> frame, Time now) {
   using enum wire::FrameKind;
   if (kind == discovery) {
-    if (const auto message = wire::Discovery::parse(frame)) {
-      neighbours_.learn(*message, now);
+    if (const auto message = wire::NeighbourMessage::parse(frame)) {
+      next_hops_.table.update(*message, now);
       return message;
     }
     kind = view<wire::Ethernet>(frame.data()).type == wire::Ethernet::kArp ? malformed : other_protocol;

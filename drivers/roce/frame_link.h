@@ -1,6 +1,6 @@
 #pragma once
 
-#include "roce/neighbours.h"
+#include "roce/next_hops.h"
 #include "roce/qp.h"
 
 namespace rdmapmd::roce {
@@ -24,27 +24,31 @@ class FrameMedium : public Medium {
 };
 
 // What its links have in common: finding the way for a frame, and sorting out those that carry no packet.
-class FrameLink : public Link, protected Neighbours::Asker {
+class FrameLink : public Link {
  public:
   void look_for(const wire::Address& peer, Time now) final {
-    neighbours_.look_for(addressing_.next_hop(peer), now);
+    next_hops_.resolve(addressing_.next_hop(peer), now);
   }
   Result<> set_resolver(Resolver resolver, Time now) final {
-    neighbours_.set_resolver(resolver, now);
+    next_hops_.table.set_resolver(resolver, now);
     return {};
   }
   void connect(Path& path, const transport::Destination& peer, uint32_t peer_qp) final;
-  Router::Way way_to(const transport::Destination& destination, uint32_t qp, uint32_t index, Time now) final;
+  Router::RouteLookup route_to(const transport::Destination& destination, uint32_t qp, uint32_t index,
+                               Time now) final;
   // The port takes all multicast frames.
   Result<> join(const wire::Address& /*address*/) final { return {}; }
   void leave(const wire::Address& /*address*/) final {}
-  uint32_t management_qp(cm::Recipient /*recipient*/) final { return wire::kManagementQp; }
+  uint32_t management_qp(cm::Recipient /*recipient*/) final { return wire::kGsiQp; }
 
  protected:
   FrameLink(const FrameMedium& medium, Group& group);
 
+  // Sends an ARP request or a neighbour solicitation. False if there is no room.
+  virtual bool send_probe(const wire::ControlFrame& frame, Time now) = 0;
+
   void deliver_here(const wire::Packet& packet, Time now) {
-    group_.deliver(packet, now, [&packet](const Path& path) { return path.leads_back_from(packet.ip()); });
+    group_.deliver(packet, now, [&packet](const Path& path) { return path.matches_source(packet.ip()); });
   }
 
   // Any group may be sending for an XRC target, so all get its congestion notifications.
@@ -54,13 +58,13 @@ class FrameLink : public Link, protected Neighbours::Asker {
   }
   void notify_target(const wire::Packet& packet, Time now);
   // For all but unicast RoCE. Returns what the frame says of a neighbour, if anything.
-  std::optional<wire::Discovery> on_other(wire::FrameKind kind, const wire::Packet& packet,
-                                          std::span<const uint8_t> frame, Time now);
+  std::optional<wire::NeighbourMessage> on_other(wire::FrameKind kind, const wire::Packet& packet,
+                                                 std::span<const uint8_t> frame, Time now);
 
   Group& group_;
   Counters<LinkStat>& stats_;
-  const wire::Station self_;
-  Neighbours neighbours_;
+  const wire::LocalAddresses self_;
+  NextHops next_hops_;
 
  private:
   const Addressing& addressing_;

@@ -27,7 +27,7 @@ Group::Group(Device& owner, uint16_t own_slot, const std::function<std::unique_p
       scheduler(owner.memory, owner.keys.table(), stats.transport),
       qps(owner.memory, slot),
       link(make_link(*this)),
-      management(*this, slot),
+      qp1(*this, {slot, *owner.medium, *link, mad_sender, clock, MadSender::kMaxBlocked}),
       targets(*this),
       activity_(owner.keys.activity(slot)),
       of_slot_(&owner.slots[slot]),
@@ -44,11 +44,11 @@ void Group::progress() {
   pool_fed_srqs.for_each([](Srq& srq) { srq.refill(); });
   link->poll(now);
   if (scheduler.deadline() <= now) scheduler.run_timers(now);
-  if (management.agent.deadline() <= now) management.agent.run_timers(now);
-  if (targets.relay.busy()) targets.relay.run(now);
+  if (qp1.agent.deadline() <= now) qp1.agent.run_timers(now);
+  if (targets.reorder_queue.busy()) targets.reorder_queue.run(now);
   transmit(kBatchesPerPoll, now);
   // The last response to a read lets other groups go on.
-  if (targets.relay.busy()) targets.relay.run(now);
+  if (targets.reorder_queue.busy()) targets.reorder_queue.run(now);
 }
 
 void Group::flush() {
@@ -67,7 +67,7 @@ size_t Group::input(std::span<rte_mbuf*> mbufs) {
 
 size_t Group::output(std::span<rte_mbuf*> mbufs) {
   const size_t waiting = link->output(mbufs);
-  if (waiting == mbufs.size() || !(scheduler.has_output() || management.has_output())) return waiting;
+  if (waiting == mbufs.size() || !(scheduler.has_output() || qp1.has_output())) return waiting;
   flush();
   return waiting + link->output(mbufs.subspan(waiting));
 }
@@ -79,16 +79,16 @@ void Group::transmit(uint32_t batches, Time now) {
     if (batch_.size() != 0) link->send(batch_.packets(), now);
   };
   while (batches-- != 0 && scheduler.has_output() && link->can_send(now)) send(scheduler);
-  if (management.has_output() && link->can_send(now)) [[unlikely]]
-    send(management);
+  if (qp1.has_output() && link->can_send(now)) [[unlikely]]
+    send(mad_sender);
 }
 
 void Group::deliver_without_qp(const wire::Packet& packet) {
-  const bool managed = packet.bth().destination_qp() % (1U << config::kIndexBits) == wire::kManagementQp;
-  const cm::Mad* mad = managed ? Management::mad_in(packet) : nullptr;
+  const bool managed = packet.bth().destination_qp() % (1U << config::kIndexBits) == wire::kGsiQp;
+  const cm::Mad* mad = managed ? mad_in(packet) : nullptr;
   if (mad == nullptr) return drop(packet, LinkStat::rx_drop_unknown_qp);
   // A copy, since a peer can still change what lies in shared memory.
-  management.agent.on_message(cm::Mad(*mad), packet.ip().source());
+  qp1.agent.on_message(cm::Mad(*mad), packet.ip().source());
 }
 
 void Group::deliver_to_members(const wire::Packet& packet, Time now) {
@@ -101,7 +101,7 @@ void Group::deliver_to_members(const wire::Packet& packet, Time now) {
 
 // Damage is the likelier cause, and the one to report.
 void Group::drop(const wire::Packet& packet, LinkStat cause) {
-  if (packet.intact())
+  if (packet.icrc_ok())
     stats.link.add(cause);
   else
     stats.transport.add(transport::Stat::rx_drop_icrc);
@@ -135,12 +135,12 @@ void Group::leave(const wire::Address& address, Qp& qp) {
 rdmapmd_wait Group::prepare_wait() {
   const Time now = clock.now();
   auto [fd, timeout] = link->prepare_wait(now);
-  if (const Time deadline = std::min(scheduler.deadline(), management.agent.deadline());
+  if (const Time deadline = std::min(scheduler.deadline(), qp1.agent.deadline());
       deadline != transport::kNever)
     timeout = std::clamp<Time>(deadline - now, 0ns, timeout);
   timeout = std::min(timeout, targets.longest_sleep(now));
-  if (leads && !adapter.medium->facts.all_local) timeout = std::min(timeout, kPortCheckInterval);
-  if (management.has_output()) timeout = std::min(timeout, kRetryInterval);
+  if (is_lead && !adapter.medium->facts.all_local) timeout = std::min(timeout, kPortCheckInterval);
+  if (qp1.has_output()) timeout = std::min(timeout, kRetryInterval);
   if (scheduler.has_output() && link->can_send(now)) timeout = 0ns;
   return {.fd = fd, .timeout_ns = timeout == transport::kNever ? -1 : timeout.count()};
 }
@@ -149,8 +149,8 @@ void Group::on_removal() {
   failed_ = true;
   link->on_removal();
   port_events_.raise(IBV_EVENT_DEVICE_FATAL);
-  all_endpoints.for_each([](Entry<Cm>& endpoint) { endpoint.member.on_device_removal(); });
-  all_qps.for_each([](Entry<rdmapmd::Qp>& qp) {
+  all_endpoints.for_each([](ListItem<Cm>& endpoint) { endpoint.member.on_device_removal(); });
+  all_qps.for_each([](ListItem<rdmapmd::Qp>& qp) {
     try_quietly([&] { std::ignore = qp.member.change({.qp_state = IBV_QPS_ERR}, IBV_QP_STATE); });
   });
 }
@@ -158,7 +158,7 @@ void Group::on_removal() {
 void Group::collect_events() {
   check_removal();
   if (targets.in_use()) targets.read_news(clock.now());
-  if (!leads || adapter.medium->facts.all_local) return;
+  if (!is_lead || adapter.medium->facts.all_local) return;
   const Time now = clock.now();
   if (now < next_port_check_) return;
   next_port_check_ = now + kPortCheckInterval;
@@ -194,7 +194,7 @@ Made<rdmapmd::Qp> Group::open_qp(const rdmapmd_qp_init& init, uint32_t number) {
 
 Made<rdmapmd::Cm> Group::create_cm(const rdmapmd_cm_init& init) {
   RDMAPMD_TRY(adapter.medium->require_present());
-  return management.agent.create(init);
+  return qp1.agent.create(init);
 }
 
 }  // namespace rdmapmd::roce

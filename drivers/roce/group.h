@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "roce/device.h"
-#include "roce/management.h"
+#include "roce/mad_sender.h"
 #include "roce/qp_table.h"
 #include "roce/xrc/targets.h"
 
@@ -53,7 +53,8 @@ class Group final : public rdmapmd::Group {
   QpTable qps;
   List<Srq> pool_fed_srqs;
   const std::unique_ptr<Link> link;
-  Management management;
+  MadSender mad_sender{*this};
+  Qp1 qp1;
   Targets targets;
 
  private:

@@ -8,7 +8,7 @@
 namespace rdmapmd::roce {
 
 // One poll group's share of the medium.
-class alignas(kCacheLine) Link : public transport::Router, Pinned {
+class alignas(kCacheLine) Link : public transport::Router, public cm::PortSpace, NonMovable {
  public:
   virtual ~Link() = default;
 
@@ -16,12 +16,12 @@ class alignas(kCacheLine) Link : public transport::Router, Pinned {
   virtual void poll(Time now) = 0;
   // A full link holds the transport back and loses nothing, so send() a batch only if this says yes.
   virtual bool can_send(Time now) = 0;
-  virtual void send(std::span<const wire::Outgoing> packets, Time now) = 0;
+  virtual void send(std::span<const wire::TxPacket> packets, Time now) = 0;
 
   // As in the API.
   virtual size_t input(std::span<rte_mbuf*> mbufs, Time /*now*/) { return mbufs.size(); }
   virtual size_t output(std::span<rte_mbuf*> /*mbufs*/) { return 0; }
-  virtual Result<> set_resolver(Resolver /*resolver*/, Time /*now*/) { return lacks("neighbours"); }
+  virtual Result<> set_resolver(Resolver /*resolver*/, Time /*now*/) { return unsupported("neighbours"); }
 
   struct Wait {
     int fd;
@@ -41,9 +41,7 @@ class alignas(kCacheLine) Link : public transport::Router, Pinned {
   virtual Result<> join(const wire::Address& address) = 0;
   virtual void leave(const wire::Address& address) = 0;
 
-  // As in cm::Network.
-  [[nodiscard]] virtual Result<uint32_t> scope_of(const cm::SocketAddress& /*address*/) const { return 0; }
-  virtual Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old) = 0;
+  // As in cm::MadTransport.
   virtual bool is_paused(const cm::Recipient& /*recipient*/, uint64_t& /*mark*/) { return false; }
   // The number of the management QP that takes a message.
   virtual uint32_t management_qp(cm::Recipient recipient) = 0;

@@ -4,7 +4,7 @@
 
 namespace rdmapmd::roce {
 
-void Loans::add(const wire::Outgoing& packet, rte_mbuf& attached) {
+void Loans::add(const wire::TxPacket& packet, rte_mbuf& attached) {
   const uint32_t tail = tail_.load(std::memory_order_relaxed);
   Loan& loan = at(tail);
   rte_mbuf_refcnt_set(&attached, 2);

@@ -15,7 +15,7 @@ namespace rdmapmd::roce {
 // A loan ends when the port frees its mbuf, however long that takes. Ports do that as late as they like, so
 // it also ends when its packet or a later one is acknowledged: a queue sends in order. Loans can outlive
 // their group.
-class alignas(kCacheLine) Loans : Pinned {
+class alignas(kCacheLine) Loans : NonMovable {
  public:
   ~Loans() { end_before(tail_); }
 
@@ -30,7 +30,7 @@ class alignas(kCacheLine) Loans : Pinned {
     return tail_.load(std::memory_order_relaxed) - head_.load(std::memory_order_relaxed) == ring_.size();
   }
   // Takes a reference of its own to the mbuf that the payload is attached to.
-  void add(const wire::Outgoing& packet, rte_mbuf& attached);
+  void add(const wire::TxPacket& packet, rte_mbuf& attached);
   void on_acknowledged(const wire::Route& route, wire::Psn unacknowledged);
   // The route's connection has ended. ACKs of the next one at its address say nothing about these loans.
   void on_disconnected(const wire::Route& route);

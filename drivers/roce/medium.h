@@ -10,11 +10,11 @@ namespace rdmapmd::roce {
 class Device;
 
 // What carries a device's packets: a DPDK port, or shared memory.
-class Medium : Pinned {
+class Medium : public cm::Routing, NonMovable {
  public:
   struct Facts {
     const char* driver;
-    wire::Station station;
+    wire::LocalAddresses local_addresses;
     std::vector<wire::Address> gids;
     ibv_mtu path_mtu;
     int socket;
@@ -42,8 +42,7 @@ class Medium : Pinned {
     uint64_t rx, tx;
   };
   [[nodiscard]] virtual Errors errors() const { return {}; }
-  [[nodiscard]] virtual bool owns(const wire::Address& ip) const = 0;
-  [[nodiscard]] virtual Result<cm::Path> path_to(const wire::Address& ip) const = 0;
+  [[nodiscard]] ibv_mtu path_mtu() const final { return facts.path_mtu; }
   [[nodiscard]] virtual Result<> check(const ibv_ah_attr& attributes) const = 0;
   virtual Made<rdmapmd::Group> create_group(Device& device) = 0;
 

@@ -67,7 +67,7 @@ class Mw final : public rdmapmd::Mw {
 }  // namespace
 
 Result<> Keys::check_kernel() {
-  if (allow_fences()) return {};
+  if (register_membarrier()) return {};
   return fail(ENOSYS,
               "membarrier(2) is not available: use Linux 4.14 or later, and allow it in any seccomp filter");
 }
@@ -93,7 +93,7 @@ bool Keys::is_lent(const Registration& registration) const {
 }
 
 void Keys::wait_for_groups(Activity::Deadline deadline) const {
-  fence_all_threads();
+  membarrier_all_threads();
   for (const Activity& group : activity_) group.wait_for_call(deadline);
 }
 

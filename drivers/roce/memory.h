@@ -5,6 +5,7 @@
 #include "roce/activity.h"
 #include "roce/loans.h"
 #include "roce/medium.h"
+#include "transport/regions.h"
 
 namespace rdmapmd::roce {
 

@@ -21,14 +21,14 @@ struct Departure {
 // one cache line.
 struct Way : Departure, wire::Route {
   Way() = default;
-  Way(const wire::Station& from, const transport::Destination& to)
+  Way(const wire::LocalAddresses& from, const transport::Destination& to)
       : wire::Route(from, to.address, to.options) {}
 };
 
-inline const Way& way_of(const wire::Outgoing& packet) { return static_cast<const Way&>(*packet.route); }
+inline const Way& way_of(const wire::TxPacket& packet) { return static_cast<const Way&>(*packet.route); }
 
 // A connected QP's way to its peer. It is in the list of its next hop, or of its peer's slot.
-struct Path : Way, rdmapmd::Link<Path> {
+struct Path : Way, rdmapmd::ListNode<Path> {
   explicit Path(transport::QueuePair& owner) : qp(owner) {}
 
   void set_way(const Way& way) { static_cast<Way&>(*this) = way; }

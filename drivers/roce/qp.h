@@ -45,7 +45,7 @@ class Qp final : public rdmapmd::Qp, transport::Listener {
 
 template <class IsFromPeer>
 void Group::deliver(const wire::Packet& packet, Time now, IsFromPeer is_from_peer) {
-  if (packet.traits.names_srq) {
+  if (packet.traits.has_xrceth) {
     Targets::Part* part = targets.find(packet.bth().destination_qp());
     if (part == nullptr) return drop(packet, LinkStat::rx_drop_unknown_qp);
     if (!is_from_peer(part->path)) return drop(packet, LinkStat::rx_drop_wrong_peer);

@@ -22,7 +22,7 @@ class QpTable {
 
   // An XRC request is for the group of the SRQ that it names.
   static uint32_t slot_for(const wire::Packet& packet) {
-    return slot_of(packet.traits.names_srq ? packet.srq() : packet.bth().destination_qp());
+    return slot_of(packet.traits.has_xrceth ? packet.srq() : packet.bth().destination_qp());
   }
 
   // For a number of this table's slot.

@@ -5,7 +5,7 @@
 
 namespace rdmapmd::roce {
 
-class Srq final : public rdmapmd::Srq, public rdmapmd::Link<Srq>, transport::Listener {
+class Srq final : public rdmapmd::Srq, public rdmapmd::ListNode<Srq>, transport::Listener {
  public:
   Srq(Group& owner, const rdmapmd_srq_init& init);
 

@@ -3,6 +3,8 @@
 #include <netinet/in.h>
 #include <unistd.h>
 
+#include "cm/network.h"
+
 namespace rdmapmd::cm {
 namespace {
 
@@ -86,7 +88,7 @@ Result<> LocalPort::listen() {
 
 Result<> LocalPort::change_to(const Binding& next) {
   if (is_bound() && next == binding_) return {};
-  return enter_(next, is_bound() ? &binding_ : nullptr).map([&](Claim claim) {
+  return space_->claim(next, is_bound() ? &binding_ : nullptr).map([&](Claim claim) {
     claim_ = std::move(claim);
     binding_ = next;
   });

@@ -33,13 +33,12 @@ struct Binding {
 // A binding's entry in its device's table, which goes with the last copy of this.
 using Claim = std::shared_ptr<const void>;
 
+class PortSpace;
+
 // An endpoint's port, with the options that say who may share it. A call that fails changes nothing.
 class LocalPort {
  public:
-  // Enters a binding in the device's table. `old` is the endpoint's own earlier one, or null.
-  using Enter = std::function<Result<Claim>(const Binding& binding, const Binding* old)>;
-
-  LocalPort(uint64_t port_space, Enter enter) : binding_{port_space << 16}, enter_(std::move(enter)) {}
+  LocalPort(PortSpace& space, uint64_t space_id) : binding_{space_id << 16}, space_(&space) {}
 
   [[nodiscard]] bool is_bound() const { return claim_ != nullptr; }
   [[nodiscard]] uint16_t number() const { return static_cast<uint16_t>(binding_.service); }
@@ -58,7 +57,7 @@ class LocalPort {
   Result<> change_to(const Binding& next);
 
   Binding binding_;
-  Enter enter_;
+  PortSpace* space_;
   Claim claim_;
   bool reuses_address_ = false;
   std::optional<bool> af_only_;

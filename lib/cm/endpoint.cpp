@@ -30,123 +30,83 @@ Result<> put(std::span<const uint8_t> private_data, Bytes<kSize>& field) {
 
 // The sequence number that an end announces is the first that it expects.
 Endpoint::Endpoint(Agent& agent, void* own_context, rdma_port_space port_space)
-    : Cm(agent.group, own_context),
+    : IpEndpoint(agent.group, own_context, agent.routing, agent.port_space, port_space),
       agent_(agent),
       port_space_(port_space),
-      terms_{.path_mtu = agent.network.mtu(),
+      terms_{.path_mtu = agent.routing.path_mtu(),
              .qkey = RDMA_UDP_QKEY,
              .rq_psn = arc4random() & wire::Psn::kMask,
              .min_rnr_timer = kRnrTimer,
              .port_num = 1,
              .timeout = kDefaultAckTimeout},
-      port_(port_space,
-            [&agent](const Binding& next, const Binding* old) { return agent.network.claim(next, old); }),
-      record_(agent.ledger_.open(*this)),
+      record_(agent.ids_.open(*this)),
       qp_type_(port_space == RDMA_PS_UDP || port_space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC) {}
 
 Endpoint::~Endpoint() {
-  if (state_ == State::asked || state_ == State::replied || state_ == State::answered)
-    send_rejection(Reason::consumer);
-  if (state_ == State::asking && qp_type_ != IBV_QPT_UD) send_rejection(Reason::timeout);
+  if (state_ == State::req_rcvd || state_ == State::rep_sent || state_ == State::rep_rcvd)
+    send_rejection(RejReason::consumer);
+  if (state_ == State::req_sent && qp_type_ != IBV_QPT_UD) send_rejection(RejReason::timeout);
   if (state_ == State::established) send_disconnect();
   among_listeners_.reset();
   if (port_.is_bound() && --agent_.ports_.find(binding().service)->second.endpoints == 0)
     agent_.ports_.erase(binding().service);
-  agent_.ledger_.end(record_);
-  if (state_ != State::leaving) agent_.let_fade(record_);
+  agent_.ids_.end(record_);
+  if (state_ != State::dreq_sent) agent_.let_fade(record_);
 }
 
-Result<> Endpoint::require_state(State state, std::string_view call) const {
+std::string_view Endpoint::state_text() const {
   constexpr std::array kNames{"has no peer",      "is listening",    "has not connected", "is connecting",
                               "has a request",    "has accepted",    "has a response",    "is connected",
                               "is disconnecting", "is disconnected", "is finished"};
-  if (state_ == state) return {};
-  return fail(EINVAL, "an endpoint cannot {} while it {}", call, kNames[static_cast<size_t>(state_)]);
+  return kNames[static_cast<size_t>(state_)];
 }
 
-Result<> Endpoint::set_reuse_address(bool on) { return port_.set_reuse_address(on, state_ == State::idle); }
+Result<> Endpoint::require_state(State state, std::string_view call) const {
+  if (state_ != state) return wrong_state(call);
+  return {};
+}
 
-Result<> Endpoint::set_af_only(bool on) { return port_.set_af_only(on, state_ == State::idle); }
-
-Result<> Endpoint::bind(const sockaddr& address) {
-  RDMAPMD_TRY(require_state(State::idle, "bind"));
-  if (port_.is_bound()) return fail(EINVAL, "the endpoint is bound already");
-  const SocketAddress wanted = SocketAddress::of(address);
-  if (!is_wildcard(wanted.ip) && !agent_.network.owns(wanted.ip))
-    return fail(EADDRNOTAVAIL, "the device does not have that address");
-  auto scope = agent_.network.scope_of(wanted);
-  RDMAPMD_TRY(scope);
-  if (*scope != 0 && wanted.scope == 0) return fail(EINVAL, "a link-local address needs its scope id");
-  const auto path = agent_.network.path_to(wanted.ip);
-  LocalPort next = port_;
-  RDMAPMD_TRY(next.bind({wanted.ip, wanted.port, *scope}));
-  take_port(std::move(next));
-  local_ = {wanted.ip, port_.number(), wanted.scope};
+void Endpoint::on_bind(const LocalPort& next, const Address& ip) {
+  const auto path = agent_.routing.path_to(ip);
+  use_port(next);
   if (path) path_.source_gid = path->source_gid;
-  return {};
 }
 
-void Endpoint::take_port(LocalPort next) {
-  if (!port_.is_bound()) {
-    Agent::Port& shared = agent_.ports_[next.binding().service];
-    shared.bound_at = agent_.network.now();
-    ++shared.endpoints;
-    local_ = {next.binding().ip, next.number()};
-  }
-  port_ = std::move(next);
-}
-
-Result<> Endpoint::listen(uint32_t backlog) {
-  if (state_ != State::listening) {
-    RDMAPMD_TRY(require_state(State::idle, "listen"));
-    LocalPort next = port_;
-    RDMAPMD_TRY(next.listen());
-    take_port(std::move(next));
-    among_listeners_.emplace(*this, agent_.ports_.at(binding().service).listeners);
-  }
-  backlog_ = backlog;
+void Endpoint::on_listen(const LocalPort& next) {
+  among_listeners_.emplace(*this, use_port(next).listeners);
   state_ = State::listening;
-  return {};
 }
 
-// A connection is known by its ids, so a port that the caller did not choose need not be the only one.
-Result<> Endpoint::resolve(const sockaddr& peer) {
-  RDMAPMD_TRY(require_state(State::idle, "resolve"));
-  SocketAddress wanted = SocketAddress::of(peer);
-  const bool v4 = wanted.ip.is_ipv4(), to_self = is_wildcard(wanted.ip);
-  if (wanted.ip.is_any()) wanted.ip = loopback(v4);
-  auto path = to_self ? path_to_self(v4) : agent_.network.path_to(wanted.ip);
-  RDMAPMD_TRY(path);
-  if (!local_.ip.is_any() && local_.ip.is_ipv4() != v4)
-    return fail(EINVAL, "the endpoint is bound to another version of IP");
-  const auto scope = agent_.network.scope_of(wanted);
-  if (!scope) return fail(ENETUNREACH, "{}", scope.error().message);
-  // A loopback address means nothing to another host.
-  const bool stays_here = path->source_gid == path->destination_gid;
-  if (local_.ip.is_any() || (is_wildcard(local_.ip) && !stays_here)) {
-    local_.ip = to_self ? wanted.ip : path->source_ip;
-    local_.scope = is_link_local(local_.ip) ? wanted.scope : 0;
+Agent::Port& Endpoint::use_port(const LocalPort& next) {
+  Agent::Port& port = agent_.ports_[next.binding().service];
+  if (!port_.is_bound()) {
+    port.bound_at = agent_.transport.now();
+    ++port.endpoints;
   }
-  if (!port_.is_bound()) local_.port = random_port();
-  peer_ = wanted;
-  peer_scope_ = *scope;
-  set_path(*path);
-  state_ = State::resolved;
-  return {};
+  return port;
 }
 
 // As in cma_resolve_loopback, the device's own GID carries what is for a loopback address. One of the same
 // version of IP is preferred.
-Result<Path> Endpoint::path_to_self(bool v4) const {
+Result<Path> Endpoint::find_path(Address& peer) const {
+  if (!is_wildcard(peer)) return agent_.routing.path_to(peer);
+  const bool v4 = peer.is_ipv4();
+  if (peer.is_any()) peer = loopback(v4);
   auto entry = group.device.query_gid(1, v4 ? 0 : 1);
   if (!entry || Address::of(entry->gid).is_any()) entry = group.device.query_gid(1, 0);
   return entry.and_then(
-      [this](const ibv_gid_entry& own) { return agent_.network.path_to(Address::of(own.gid)); });
+      [this](const ibv_gid_entry& own) { return agent_.routing.path_to(Address::of(own.gid)); });
+}
+
+void Endpoint::on_resolved(const Path& path, uint32_t peer_scope) {
+  peer_scope_ = peer_scope;
+  set_path(path);
+  state_ = State::resolved;
 }
 
 Result<> Endpoint::follow(const ibv_path_record& path) {
   RDMAPMD_TRY(require_state(State::resolved, "take a path"));
-  return agent_.network.path_of(path).map([this](const Path& found) { set_path(found); });
+  return agent_.routing.path_of(path).map([this](const Path& found) { set_path(found); });
 }
 
 void Endpoint::set_path(const Path& path) {
@@ -159,7 +119,7 @@ void Endpoint::set_path(const Path& path) {
                     .is_global = 1,
                     .port_num = 1};
   if (!path.subnet) return;
-  const LidRoute& route = path.subnet->route;
+  const LidAddress& route = path.subnet->route;
   terms_.ah_attr = {.dlid = route.lid, .sl = route.level, .static_rate = path.subnet->rate, .port_num = 1};
   terms_.pkey_index = route.pkey_index;
   terms_.path_mtu = path.subnet->mtu;
@@ -172,11 +132,11 @@ Result<> Endpoint::connect(const rdmapmd_cm_param& param) {
     return fail(EHOSTUNREACH, "on InfiniBand, give the path to the peer first");
   if (param.qp_type == IBV_QPT_XRC_RECV)
     return fail(EINVAL, "an XRC target accepts, and its initiator connects");
-  Lookup lookup{.id = id_,
-                .pkey = path_.pkey(),
-                .service = service_at(peer_.port),
-                .ip = make_ip_header(local_, peer_.ip)};
-  Request request = make_request(param);
+  SidrReq lookup{.id = id_,
+                 .pkey = path_.pkey(),
+                 .service = service_at(peer_.port),
+                 .ip = make_ip_header(local_, peer_.ip)};
+  Req request = make_request(param);
   const bool datagrams = param.qp_type == IBV_QPT_UD;
   RDMAPMD_TRY(datagrams ? put(private_data_of(param), lookup.private_data)
                         : put(private_data_of(param), request.private_data));
@@ -193,11 +153,11 @@ Result<> Endpoint::connect(const rdmapmd_cm_param& param) {
   agent_.send_until_answered(
       record_, letter(datagrams ? Mad::of(lookup, transaction_) : with_ece(Mad::of(request, transaction_))),
       retries_);
-  state_ = State::asking;
+  state_ = State::req_sent;
   return {};
 }
 
-Request Endpoint::make_request(const rdmapmd_cm_param& param) const {
+Req Endpoint::make_request(const rdmapmd_cm_param& param) const {
   constexpr uint8_t kTimeout = Agent::kResponseTimeout << 3;
   constexpr uint32_t kPermissiveLids = 0xffffffff;
   constexpr uint8_t kSubnetLocal = 8;
@@ -205,7 +165,7 @@ Request Endpoint::make_request(const rdmapmd_cm_param& param) const {
   const uint32_t rate = subnet && subnet->rate != 0 ? subnet->rate : uint32_t{IBV_RATE_10_GBPS};
   const rdma_conn_param& conn = param.conn;
   const bool xrc = param.qp_type == IBV_QPT_XRC_SEND;
-  const int type = xrc ? Request::kExtended : param.qp_type == IBV_QPT_UC ? Request::kUc : Request::kRc;
+  const int type = xrc ? Req::kExtended : param.qp_type == IBV_QPT_UC ? Req::kUc : Req::kRc;
   const auto byte = [](int bits) { return static_cast<uint8_t>(bits); };
   return {.ids = {id_, ece.vendor_id},
           .service = service_at(peer_.port),
@@ -217,7 +177,7 @@ Request Endpoint::make_request(const rdmapmd_cm_param& param) const {
           .pkey = path_.pkey(),
           .mtu_and_rnr_retries = byte(terms_.path_mtu << 4 | conn.rnr_retry_count),
           .cm_retries_and_srq = byte((param.cm_retries != 0 ? param.cm_retries : Agent::kMaxRetries) << 4 |
-                                     (xrc             ? Request::kXrc
+                                     (xrc             ? Req::kXrc
                                       : conn.srq != 0 ? 8
                                                       : 0)),
           .lids = subnet ? uint32_t{subnet->source_lid} << 16 | subnet->route.lid : kPermissiveLids,
@@ -232,23 +192,23 @@ Request Endpoint::make_request(const rdmapmd_cm_param& param) const {
 }
 
 Result<> Endpoint::accept(const rdmapmd_cm_param& param) {
-  RDMAPMD_TRY(require_state(State::asked, "accept"));
+  RDMAPMD_TRY(require_state(State::req_rcvd, "accept"));
   if (param.qp_type != qp_type_) return fail(EINVAL, "the request is for another type of QP");
   const rdma_conn_param& conn = param.conn;
   const bool datagrams = qp_type_ == IBV_QPT_UD;
-  LookupReply found{
+  SidrRep found{
       .id = peer_id_, .qp = conn.qp_num << 8, .service = service_at(local_.port), .qkey = terms_.qkey};
   const bool xrc = qp_type_ == IBV_QPT_XRC_RECV;
-  Reply reply{.ids = ids(),
-              .qp = xrc ? 0 : conn.qp_num << 8,
-              .xrc_target = xrc ? conn.qp_num << 8 : 0,
-              .psn = terms_.rq_psn << 8,
-              .responder_resources = conn.responder_resources,
-              .initiator_depth = std::min(conn.initiator_depth, terms_.max_rd_atomic),
-              .delay_and_flow_control = static_cast<uint8_t>(terms_.timeout << 3 | (conn.flow_control & 1)),
-              .rnr_retries_and_srq =
-                  static_cast<uint8_t>(conn.rnr_retry_count << 5 | (conn.srq != 0 || xrc ? 0x10 : 0)),
-              .guid = guid()};
+  Rep reply{.ids = ids(),
+            .qp = xrc ? 0 : conn.qp_num << 8,
+            .xrc_target = xrc ? conn.qp_num << 8 : 0,
+            .psn = terms_.rq_psn << 8,
+            .responder_resources = conn.responder_resources,
+            .initiator_depth = std::min(conn.initiator_depth, terms_.max_rd_atomic),
+            .delay_and_flow_control = static_cast<uint8_t>(terms_.timeout << 3 | (conn.flow_control & 1)),
+            .rnr_retries_and_srq =
+                static_cast<uint8_t>(conn.rnr_retry_count << 5 | (conn.srq != 0 || xrc ? 0x10 : 0)),
+            .guid = guid()};
   reply.add_vendor_id(peer_ece.vendor_id);
   RDMAPMD_TRY(datagrams ? put(private_data_of(param), found.private_data)
                         : put(private_data_of(param), reply.private_data));
@@ -260,37 +220,37 @@ Result<> Endpoint::accept(const rdmapmd_cm_param& param) {
   terms_.timeout = chosen(param.ack_timeout, terms_.timeout);
   RDMAPMD_TRY(raise_qp(static_cast<Qp*>(param.qp), IBV_QPS_RTS));
   changes.cancel();
-  enter(datagrams ? State::closed : State::replied);
+  enter(datagrams ? State::closed : State::rep_sent);
   last_answer_ = datagrams ? Mad::of(found, transaction_) : with_ece(Mad::of(reply, transaction_));
   agent_.send_until_answered(record_, letter(*last_answer_), datagrams ? 0 : retries_);
   return {};
 }
 
 Result<> Endpoint::reject(uint16_t reason, std::span<const uint8_t> private_data) {
-  if (state_ != State::answered) RDMAPMD_TRY(require_state(State::asked, "reject"));
-  LookupReply lookup_reply{};
-  Rejection rejection{};
+  if (state_ != State::rep_rcvd) RDMAPMD_TRY(require_state(State::req_rcvd, "reject"));
+  SidrRep lookup_reply{};
+  Rej rejection{};
   RDMAPMD_TRY(qp_type_ == IBV_QPT_UD ? put(private_data, lookup_reply.private_data)
                                      : put(private_data, rejection.private_data));
-  send_rejection(Reason{reason}, private_data);
+  send_rejection(RejReason{reason}, private_data);
   enter(State::closed);
   return {};
 }
 
 Result<> Endpoint::establish() {
-  RDMAPMD_TRY(require_state(State::answered, "establish"));
-  answer(Mad::of(ids(), transaction_, Kind::ready));
+  RDMAPMD_TRY(require_state(State::rep_rcvd, "establish"));
+  answer(Mad::of(ids(), transaction_, AttributeId::rtu));
   enter(State::established);
   return {};
 }
 
 Result<> Endpoint::notify_established() {
-  if (state_ == State::established) return is_established_already();
-  return require_state(State::replied, "be established").map([this] { on_established(); });
+  if (state_ == State::established) return already_established();
+  return require_state(State::rep_sent, "be established").map([this] { on_established(); });
 }
 
 Result<> Endpoint::disconnect() {
-  if (state_ < State::replied || qp_type_ == IBV_QPT_UD)
+  if (state_ < State::rep_sent || qp_type_ == IBV_QPT_UD)
     return fail(EINVAL, "the endpoint has no connection");
   fail_qp();
   if (state_ > State::established) return {};
@@ -350,18 +310,17 @@ void Endpoint::answer(const Mad& mad) {
   agent_.send(letter(mad));
 }
 
-void Endpoint::send_rejection(Reason reason, std::span<const uint8_t> private_data) {
+void Endpoint::send_rejection(RejReason reason, std::span<const uint8_t> private_data) {
   if (qp_type_ == IBV_QPT_UD) {
-    LookupReply reply{
-        .id = peer_id_, .status = LookupReply::Status::rejected, .service = service_at(local_.port)};
+    SidrRep reply{.id = peer_id_, .status = SidrRep::Status::rejected, .service = service_at(local_.port)};
     std::ranges::copy(private_data, reply.private_data.begin());
     return answer(Mad::of(reply, transaction_));
   }
-  const About about = state_ == State::asked      ? About::request
-                      : state_ == State::answered ? About::reply
+  const About about = state_ == State::req_rcvd   ? About::request
+                      : state_ == State::rep_rcvd ? About::reply
                                                   : About::other;
-  Rejection rejection{.ids = ids(), .about = about, .reason = static_cast<uint16_t>(reason)};
-  if (reason == Reason::timeout) {
+  Rej rejection{.ids = ids(), .about = about, .reason = static_cast<uint16_t>(reason)};
+  if (reason == RejReason::timeout) {
     rejection.detail_size = sizeof rejection.guid << 1;
     rejection.guid = guid();
   }
@@ -370,18 +329,18 @@ void Endpoint::send_rejection(Reason reason, std::span<const uint8_t> private_da
 }
 
 void Endpoint::send_disconnect() {
-  enter(State::leaving);
+  enter(State::dreq_sent);
   transaction_ = uint64_t{1} << 32 | id_;
-  agent_.send_until_answered(
-      record_, letter(Mad::of(Disconnect{ids(), terms_.dest_qp_num << 8}, transaction_)), retries_);
+  agent_.send_until_answered(record_, letter(Mad::of(Dreq{ids(), terms_.dest_qp_num << 8}, transaction_)),
+                             retries_);
 }
 
 // After time-wait none of the connection's packets is left in the network, and its QP can be used again.
 void Endpoint::enter(State state) {
   state_ = state;
-  if (state > State::replied) half_open_.reset();
+  if (state > State::rep_sent) half_open_.reset();
   const Time time_wait = 2 * time_of(terms_.timeout != 0 ? terms_.timeout : kDefaultAckTimeout);
-  agent_.start_timer(record_, state == State::time_wait ? agent_.network.now() + time_wait : Time::max());
+  agent_.start_timer(record_, state == State::time_wait ? agent_.transport.now() + time_wait : Time::max());
 }
 
 }  // namespace rdmapmd::cm

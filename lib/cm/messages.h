@@ -12,21 +12,11 @@ using wire::Address;
 template <size_t kSize>
 using Bytes = std::array<uint8_t, kSize>;
 
-inline constexpr uint32_t kManagementQkey = 0x80010000;
+inline constexpr uint32_t kGsiQkey = 0x80010000;
 
-enum class Kind : uint16_t {
-  request = 0x10,
-  receipt,
-  rejection,
-  reply,
-  ready,
-  disconnect,
-  disconnected,
-  lookup,
-  lookup_reply
-};
+enum class AttributeId : uint16_t { req = 0x10, mra, rej, rep, rtu, dreq, drep, sidr_req, sidr_rep };
 
-enum class Reason : uint16_t {
+enum class RejReason : uint16_t {
   no_resources = 3,
   timeout = 4,
   invalid_id = 6,
@@ -40,7 +30,7 @@ enum class Reason : uint16_t {
 
 // Every message begins with its sender's id. All but the two that open an exchange go on with the
 // recipient's.
-struct Ids {
+struct CommIds {
   Be32 sender;
   Be32 recipient;
 };
@@ -56,7 +46,7 @@ struct Mad {
   Be32 modifier = 0;  // the ECE options of a REQ or a REP
   Bytes<232> data{};
 
-  [[nodiscard]] Kind kind() const { return Kind{uint16_t{attribute}}; }
+  [[nodiscard]] AttributeId attribute_id() const { return AttributeId{uint16_t{attribute}}; }
 
   template <class Message>
   [[nodiscard]] const Message& as() const {
@@ -64,8 +54,9 @@ struct Mad {
   }
 
   template <class Message>
-  static Mad of(const Message& message, uint64_t transaction_id, Kind kind = Message::kKind) {
-    Mad mad{.transaction = transaction_id, .attribute = static_cast<uint16_t>(kind)};
+  static Mad of(const Message& message, uint64_t transaction_id,
+                AttributeId attribute_id = Message::kAttributeId) {
+    Mad mad{.transaction = transaction_id, .attribute = static_cast<uint16_t>(attribute_id)};
     view<Message>(mad.data.data()) = message;
     return mad;
   }
@@ -86,8 +77,8 @@ struct IpHeader {
 };
 
 // REQ
-struct Request {
-  static constexpr Kind kKind = Kind::request;
+struct Req {
+  static constexpr AttributeId kAttributeId = AttributeId::req;
   // Types of transport. XRC is the first of the extended ones.
   static constexpr uint8_t kRc = 0, kUc = 1, kExtended = 3, kXrc = 1;
 
@@ -97,7 +88,7 @@ struct Request {
     return type <= kUc ? std::optional(type == kUc ? IBV_QPT_UC : IBV_QPT_RC) : std::nullopt;
   }
 
-  Ids ids;  // with the ECE vendor id in place of a recipient
+  CommIds ids;  // with the ECE vendor id in place of a recipient
   Be64 service;
   Be64 guid;
   Bytes<8> unused;
@@ -121,11 +112,11 @@ struct Request {
   IpHeader ip;
   Bytes<56> private_data;
 };
-static_assert(sizeof(Request) == sizeof(Mad::data));
+static_assert(sizeof(Req) == sizeof(Mad::data));
 
 // REP
-struct Reply {
-  static constexpr Kind kKind = Kind::reply;
+struct Rep {
+  static constexpr AttributeId kAttributeId = AttributeId::rep;
 
   // The ECE vendor id is spread over the spare low bytes of three fields.
   [[nodiscard]] uint32_t vendor_id() const {
@@ -137,7 +128,7 @@ struct Reply {
     psn = psn | (id & 0xff);
   }
 
-  Ids ids;
+  CommIds ids;
   Be32 qkey;
   Be32 qp;          // the high 24 bits, as in the next two
   Be32 xrc_target;  // in place of `qp`
@@ -149,16 +140,16 @@ struct Reply {
   Be64 guid;
   Bytes<196> private_data;
 };
-static_assert(sizeof(Reply) == sizeof(Mad::data));
+static_assert(sizeof(Rep) == sizeof(Mad::data));
 
 // What a REJ or an MRA is about, in the high two bits.
 enum class About : uint8_t { request = 0, reply = 0x40, other = 0x80 };
 
 // REJ
-struct Rejection {
-  static constexpr Kind kKind = Kind::rejection;
+struct Rej {
+  static constexpr AttributeId kAttributeId = AttributeId::rej;
 
-  Ids ids;
+  CommIds ids;
   About about;
   uint8_t detail_size;  // the high seven bits
   Be16 reason;
@@ -166,28 +157,28 @@ struct Rejection {
   Bytes<64> more_detail;
   Bytes<148> private_data;
 };
-static_assert(sizeof(Rejection) == sizeof(Mad::data));
+static_assert(sizeof(Rej) == sizeof(Mad::data));
 
 // MRA: the answer will take a while.
-struct Receipt {
-  static constexpr Kind kKind = Kind::receipt;
+struct Mra {
+  static constexpr AttributeId kAttributeId = AttributeId::mra;
 
-  Ids ids;
+  CommIds ids;
   About about;
   uint8_t timeout;  // the high five bits
 };
 
 // DREQ. RTU and DREP are just Ids.
-struct Disconnect {
-  static constexpr Kind kKind = Kind::disconnect;
+struct Dreq {
+  static constexpr AttributeId kAttributeId = AttributeId::dreq;
 
-  Ids ids;
+  CommIds ids;
   Be32 recipients_qp;  // the high 24 bits
 };
 
 // SIDR_REQ
-struct Lookup {
-  static constexpr Kind kKind = Kind::lookup;
+struct SidrReq {
+  static constexpr AttributeId kAttributeId = AttributeId::sidr_req;
 
   Be32 id;
   Be16 pkey;
@@ -196,11 +187,11 @@ struct Lookup {
   IpHeader ip;
   Bytes<180> private_data;
 };
-static_assert(sizeof(Lookup) == sizeof(Mad::data));
+static_assert(sizeof(SidrReq) == sizeof(Mad::data));
 
 // SIDR_REP
-struct LookupReply {
-  static constexpr Kind kKind = Kind::lookup_reply;
+struct SidrRep {
+  static constexpr AttributeId kAttributeId = AttributeId::sidr_rep;
   enum class Status : uint8_t { found, no_listener, rejected, no_qp };
 
   Be32 id;
@@ -212,7 +203,7 @@ struct LookupReply {
   Bytes<72> detail;
   Bytes<136> private_data;
 };
-static_assert(sizeof(LookupReply) == sizeof(Mad::data));
+static_assert(sizeof(SidrRep) == sizeof(Mad::data));
 
 // Who a message is for: an endpoint by its id or, where that is 0, whoever listens for a service at an
 // address.
@@ -224,14 +215,16 @@ struct Recipient {
 
   // A peer that gives up before our reply knows no id, and names no service. Any poll group may have its
   // request.
-  static bool is_unknown(const Mad& mad) { return mad.kind() == Kind::rejection && of(mad).id == 0; }
+  static bool needs_broadcast(const Mad& mad) {
+    return mad.attribute_id() == AttributeId::rej && of(mad).id == 0;
+  }
 
   static Recipient of(const Mad& mad) {
-    switch (mad.kind()) {
-      case Kind::request: return listener_for(mad.as<Request>());
-      case Kind::lookup: return listener_for(mad.as<Lookup>());
-      case Kind::lookup_reply: return {mad.as<LookupReply>().id};
-      default: return {mad.as<Ids>().recipient};
+    switch (mad.attribute_id()) {
+      case AttributeId::req: return listener_for(mad.as<Req>());
+      case AttributeId::sidr_req: return listener_for(mad.as<SidrReq>());
+      case AttributeId::sidr_rep: return {mad.as<SidrRep>().id};
+      default: return {mad.as<CommIds>().recipient};
     }
   }
 

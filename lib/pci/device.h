@@ -12,7 +12,8 @@
 #include <vector>
 
 #include "pci/barriers.h"
-#include "support/pinned.h"
+#include "pci/id.h"
+#include "support/non_movable.h"
 
 namespace rdmapmd::pci {
 
@@ -28,7 +29,7 @@ struct LittleRegister {
   size_t offset;
 };
 
-class Bar : Pinned {
+class Bar : NonMovable {
  public:
   uint32_t read(Register32 which) {
     const uint32_t value = be32toh(load(which.offset));
@@ -73,7 +74,7 @@ struct IommuLimits {
   uint32_t mappings;
 };
 
-class Device : Pinned {
+class Device : NonMovable {
  public:
   virtual ~Device() = default;
 
@@ -108,6 +109,7 @@ class Bus {
   // Null restores the default.
   static void use(Bus* bus);
 
+  virtual Identity identify(const std::string& address) = 0;
   virtual std::unique_ptr<Device> open(const std::string& address) = 0;
   // A driver measures its time-outs by the sum of these.
   virtual void pause(std::chrono::microseconds time) = 0;

@@ -48,7 +48,7 @@ uint8_t* allocate(size_t size, size_t alignment, int socket) {
 }  // namespace
 
 // One of the IOMMU's mappings. It is made and destroyed under the mutex.
-struct DmaSpace::Span : Pinned {
+struct DmaSpace::Span : NonMovable {
   Span(DmaSpace& owner, uint64_t at, uintptr_t memory, size_t length, bool writable)
       : space(owner), address(at), size(length) {
     if (space.mappings_left_ == 0)

@@ -11,13 +11,13 @@ struct rte_memseg_list;
 namespace rdmapmd::pci {
 
 // Any thread may use it.
-class DmaSpace : Pinned {
+class DmaSpace : NonMovable {
   struct Span;
 
  public:
   // While it lives, the memory is pinned, and lies unbroken at address(). EAL's memory is mapped once,
   // however many of these cover it. Any other gets a range of its own. Throws Failure.
-  class Mapping : Pinned {
+  class Mapping : NonMovable {
    public:
     Mapping(DmaSpace& space, void* memory, size_t size, bool writable = true);
     ~Mapping();
@@ -49,7 +49,7 @@ class DmaSpace : Pinned {
 };
 
 // Zeroed memory from EAL, on the device's NUMA node. Throws std::bad_alloc or Failure.
-class DmaBuffer : Pinned {
+class DmaBuffer : NonMovable {
  public:
   static constexpr size_t kPage = 4096;
 

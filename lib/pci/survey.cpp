@@ -80,11 +80,8 @@ Function Function::at(const std::string& address) {
   if (!fs::exists(path))
     throw Failure(ENODEV, "there is no PCI device {}: testrdma --list shows those that there are", name);
   const auto id = [&path](const char* file) { return static_cast<uint32_t>(number_in(path / file)); };
-  return {name,
-          id("vendor"),
-          id("device"),
+  return {{name, id("vendor"), id("device")},
           id("class") >> 8,
-          card_of(id("vendor"), id("device")),
           target_of(path / "driver"),
           target_of(path / "iommu_group"),
           number_in(path / "numa_node")};
@@ -95,14 +92,13 @@ std::vector<Function> Function::all() {
   constexpr uint32_t kInfiniBand = 0x0c06;
   std::vector<Function> found;
   for (const std::string& name : names_in(devices()))
-    if (Function function = at(name); function.kind >> 8 == kNetworkClass || function.kind == kInfiniBand)
+    if (Function function = at(name);
+        function.device_class >> 8 == kNetworkClass || function.device_class == kInfiniBand)
       found.push_back(std::move(function));
   return found;
 }
 
 std::vector<Obstacle> Function::obstacles() const {
-  if (card && card->driver.empty())
-    return {{fmt::format("the {} is not supported: {}", card->name, card->refusal)}};
   if (group.empty())
     return {
         {"the IOMMU is off (it must be on in the firmware too)",

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "pci/cards.h"
+#include "pci/id.h"
 
 namespace rdmapmd::pci {
 
@@ -15,7 +15,7 @@ struct Obstacle {
   std::string fix;  // a shell command, or empty where there is none
 };
 
-struct Function {
+struct Function : Identity {
   // Throws Failure if there is none. The domain may be left out.
   static Function at(const std::string& address);
   // Ethernet and InfiniBand devices, by address.
@@ -23,12 +23,10 @@ struct Function {
 
   // In the order in which to remove them.
   [[nodiscard]] std::vector<Obstacle> obstacles() const;
-  [[nodiscard]] std::string_view name() const { return card ? card->name : "NIC"; }
+
   [[nodiscard]] std::string group_node() const { return "/dev/vfio/" + group; }
 
-  std::string address;
-  uint32_t vendor, part, kind;
-  std::optional<Card> card;
+  uint32_t device_class;      // with its subclass
   std::string kernel_driver;  // empty for none, as is the next
   std::string group;
   int socket;

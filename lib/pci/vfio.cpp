@@ -179,11 +179,10 @@ class VfioDevice final : public Device {
 };
 
 class VfioBus final : public Bus {
+  Identity identify(const std::string& address) override { return Function::at(address); }
+
   std::unique_ptr<Device> open(const std::string& address) override {
     const Function function = Function::at(address);
-    if (!function.card)
-      throw Failure(ENODEV, "{} ({:04x}:{:04x}) has no native driver: for a NIC, write roce,port={}",
-                    function.address, function.vendor, function.part, function.address);
     if (const auto obstacles = function.obstacles(); !obstacles.empty())
       throw Failure(ENODEV, "{} is not ready: {}{}{}", function.address, obstacles.front().reason,
                     obstacles.front().fix.empty() ? "" : ". Run: ", obstacles.front().fix);

@@ -52,7 +52,7 @@ struct Channel : rdma_event_channel {
   List<Id> ids;  // needs the group
 };
 
-struct Id : rdma_cm_id, Link<Id> {
+struct Id : rdma_cm_id, ListNode<Id> {
   enum class Stage : uint8_t {
     idle,       // or listening
     requested,  // made by a request that is not accepted
@@ -63,7 +63,7 @@ struct Id : rdma_cm_id, Link<Id> {
   Home* home = nullptr;
   rdmapmd_cm* native = nullptr;  // null once the id is retired
   verbs::Receipts receipts;
-  std::optional<Entry<ibv_qp*>> qp_field;  // needs the group
+  std::optional<ListItem<ibv_qp*>> qp_field;  // needs the group
   Stage stage = Stage::idle;
   bool synchronous = false;  // it has a channel of its own, on which its calls wait
   ibv_sa_path_rec path{};

@@ -20,7 +20,7 @@ int rdmapmd_destroy_group(rdmapmd_group* handle) {
     RDMAPMD_TRY(require("the group", group));
     const std::scoped_lock lock(group->device.mutex);
     RDMAPMD_TRY(require_unused(group->users, "group", "endpoints, QPs, SRQs and CQs"));
-    if (group->leads && group->device.groups.count() > 1)
+    if (group->is_lead && group->device.groups.count() > 1)
       return fail(EBUSY, "the first group does the device's work: destroy the other groups first");
     if (group->service && group->service->running())
       return fail(EBUSY, "the group's service is running: stop it first");

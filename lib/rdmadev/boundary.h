@@ -46,14 +46,14 @@ template <class... Pointers>
   return {};
 }
 
-inline Result<> require_unused(const Usage& usage, std::string_view what, std::string_view users) {
+inline Result<> require_unused(const UseCount& usage, std::string_view what, std::string_view users) {
   if (usage.count() == 0) return {};
   return fail(EBUSY, "the {} is in use: destroy its {} first", what, users);
 }
 
-inline Result<> require_room(const Usage& usage, int limit, std::string_view what) {
+inline Result<> require_room(const UseCount& usage, int limit, std::string_view what) {
   if (usage.count() < static_cast<uint32_t>(limit)) return {};
-  if (limit == 0) return lacks(what);
+  if (limit == 0) return unsupported(what);
   return fail(ENOMEM, "the device has its limit of {} {}", limit, what);
 }
 

@@ -9,7 +9,7 @@ namespace rdmapmd {
 namespace {
 
 template <class Object, class Handle>
-Usage* users_of(Handle* handle) {
+UseCount* users_of(Handle* handle) {
   return handle == nullptr ? nullptr : &static_cast<Object*>(handle)->users;
 }
 

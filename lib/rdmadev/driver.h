@@ -14,7 +14,7 @@
 #include "rdmadev/events.h"
 #include "rdmadev/mailbox.h"
 #include "rdmadev/service.h"
-#include "rdmadev/usage.h"
+#include "rdmadev/use_count.h"
 #include "rdmapmd.h"
 #include "support/file.h"
 #include "support/storage.h"
@@ -47,10 +47,10 @@ template <class T>
 using Made = Result<std::unique_ptr<T>>;
 
 // What every driver's RC QPs can post.
-inline constexpr uint64_t kUsualSendOps = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM |
-                                          IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
-                                          IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
-                                          IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+inline constexpr uint64_t kCommonSendOps = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM |
+                                           IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
+                                           IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
+                                           IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
 inline constexpr uint64_t kWindowSendOps =
     IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_SEND_WITH_INV;
 
@@ -62,17 +62,17 @@ struct Posted {
 
 // Gives `take` each receive of a list, up to the first that does not fit or has too many parts.
 template <class Take>
-Posted post_receives(std::span<const ibv_recv_wr> requests, uint32_t room, uint32_t most_parts, Take take) {
+Posted post_receives(std::span<const ibv_recv_wr> requests, uint32_t room, uint32_t max_sge, Take take) {
   const auto fitting = requests.first(std::min<size_t>(requests.size(), room));
   for (const ibv_recv_wr& wr : fitting) {
-    if (static_cast<uint32_t>(wr.num_sge) > most_parts) [[unlikely]]
+    if (static_cast<uint32_t>(wr.num_sge) > max_sge) [[unlikely]]
       return {static_cast<size_t>(&wr - fitting.data()), EINVAL};
     take(wr);
   }
   return {fitting.size(), fitting.size() < requests.size() ? ENOMEM : 0};
 }
 
-inline auto lacks(std::string_view what) { return fail(EOPNOTSUPP, "the adapter has no {}", what); }
+inline auto unsupported(std::string_view what) { return fail(EOPNOTSUPP, "the adapter has no {}", what); }
 
 // Which XRC domain is wanted.
 struct DomainKey {
@@ -86,7 +86,7 @@ struct DomainKey {
 };
 
 // Its operations, and those of its PDs and what they make, are called with `mutex` held.
-class Device : public rdmapmd_device, Pinned {
+class Device : public rdmapmd_device, NonMovable {
  public:
   virtual ~Device() = default;
 
@@ -99,7 +99,7 @@ class Device : public rdmapmd_device, Pinned {
   virtual Made<Pd> alloc_pd() = 0;
   std::vector<rdmapmd_xstat> xstats_since_reset();
   // Only with IBV_DEVICE_XRC, as for all else of XRC.
-  virtual Made<Xrcd> open_xrcd(const DomainKey& /*key*/) { return lacks("XRC"); }
+  virtual Made<Xrcd> open_xrcd(const DomainKey& /*key*/) { return unsupported("XRC"); }
   // For an adapter that does not pin memory. These two come without `mutex`.
   virtual Result<> expect_faults() {
     return fail(EOPNOTSUPP, "a card pins registered memory, and cannot fault");
@@ -108,7 +108,7 @@ class Device : public rdmapmd_device, Pinned {
 
   const rdmapmd_device_info info;
   std::mutex mutex;
-  Usage groups, pds, xrcds, regions, windows, address_handles, cqs, srqs, qps;
+  UseCount groups, pds, xrcds, regions, windows, address_handles, cqs, srqs, qps;
   std::vector<rdmapmd_xstat> xstats_at_reset;
   std::vector<std::shared_ptr<Mailbox>> mailboxes;  // of its groups
   std::atomic<uint32_t> srqs_made = 0;
@@ -130,13 +130,13 @@ class Pd : public rdmapmd_pd {
   virtual ~Pd() = default;
 
   virtual Made<Mr> register_memory(const Registration& registration) = 0;
-  virtual Made<Mw> alloc_window(ibv_mw_type /*type*/) { return lacks("windows"); }
+  virtual Made<Mw> alloc_window(ibv_mw_type /*type*/) { return unsupported("windows"); }
   virtual Made<Ah> create_address_handle(const ibv_ah_attr& /*attributes*/) {
-    return lacks("address handles");
+    return unsupported("address handles");
   }
 
   Device& device;
-  Usage users;
+  UseCount users;
 
  protected:
   explicit Pd(Device& owner) : device(owner), counted_(&owner.pds) {}
@@ -151,7 +151,7 @@ class Xrcd : public rdmapmd_xrcd {
   virtual ~Xrcd() = default;
 
   Device& device;
-  Usage users;
+  UseCount users;
   // While it is open, no other file gets the number of its inode.
   std::optional<File> file;
 
@@ -226,7 +226,7 @@ struct Resolver {
 };
 
 // It waits in its endpoint, so raising one allocates nothing.
-struct CmEvent : Link<CmEvent> {
+struct CmEvent : ListNode<CmEvent> {
   rdmapmd_cm_event event;
 };
 
@@ -258,42 +258,45 @@ class alignas(kCacheLine) Group : public rdmapmd_group {
   virtual Made<Cq> create_cq(rdmapmd_cq_init& init) = 0;
   virtual Made<Srq> create_srq(rdmapmd_srq_init& init) = 0;
   virtual Made<Qp> create_qp(rdmapmd_qp_init& init) = 0;
-  virtual Made<Qp> open_qp(const rdmapmd_qp_init& /*init*/, uint32_t /*number*/) { return lacks("XRC"); }
+  virtual Made<Qp> open_qp(const rdmapmd_qp_init& /*init*/, uint32_t /*number*/) {
+    return unsupported("XRC");
+  }
   virtual Made<Cm> create_cm(const rdmapmd_cm_init& init) = 0;
 
   Device& device;
   // The lead group does the work of the whole device.
-  const bool leads;
-  Usage users, endpoints;
+  const bool is_lead;
+  UseCount users, endpoints;
   EventQueue events;
   List<Cq> notified;
   List<CmEvent> cm_events;
   std::optional<Service> service;
   // The driver runs it in progress().
   const std::shared_ptr<Mailbox> mailbox = std::make_shared<Mailbox>(*this);
-  List<Entry<Srq>> all_srqs;
-  List<Entry<Qp>> all_qps;
-  List<Entry<Cm>> all_endpoints;
+  List<ListItem<Srq>> all_srqs;
+  List<ListItem<Qp>> all_qps;
+  List<ListItem<Cm>> all_endpoints;
 
  protected:
-  explicit Group(Device& owner) : device(owner), leads(owner.groups.count() == 0), counted_(&owner.groups) {}
+  explicit Group(Device& owner)
+      : device(owner), is_lead(owner.groups.count() == 0), counted_(&owner.groups) {}
 
  private:
   Use counted_;
 };
 
-class alignas(kCacheLine) Cq : public rdmapmd_cq, public Link<Cq> {
+class alignas(kCacheLine) Cq : public rdmapmd_cq, public ListNode<Cq> {
  public:
   virtual ~Cq() = default;
 
   virtual size_t poll(std::span<ibv_wc> completions) = 0;
-  virtual Result<> resize(uint32_t& /*entries*/) { return lacks("way to resize a CQ"); }
+  virtual Result<> resize(uint32_t& /*entries*/) { return unsupported("way to resize a CQ"); }
   // The driver answers by adding the CQ to its group's `notified`.
   virtual void arm(bool solicited_only) = 0;
 
   Group& group;
   void* const context;
-  Usage users;
+  UseCount users;
   EventSource events;
 
  protected:
@@ -318,14 +321,14 @@ class alignas(kCacheLine) Srq : public rdmapmd_srq {
   Group& group;
   const ibv_srq_type type;
   const uint32_t serial;  // by which telemetry knows it
-  Usage users;
+  UseCount users;
   EventSource events;
 
  protected:
   Srq(Group& owner, const rdmapmd_srq_init& init);
 
  private:
-  Entry<Srq> listed_{*this, group.all_srqs};
+  ListItem<Srq> listed_{*this, group.all_srqs};
   Use counted_, of_group_, of_pd_, of_xrcd_, of_cq_;
 };
 
@@ -345,7 +348,7 @@ class Qp : public rdmapmd_qp {
   // In Mb/s, while congestion holds it back and the driver knows of that.
   [[nodiscard]] virtual std::optional<uint32_t> paced_rate() const { return std::nullopt; }
   // For a UD QP.
-  virtual Result<> attach(const ibv_gid& /*gid*/) { return lacks("multicast"); }
+  virtual Result<> attach(const ibv_gid& /*gid*/) { return unsupported("multicast"); }
   virtual void detach(const ibv_gid& /*gid*/) {}
 
   // Checks a modify against the rules, makes it, and records it.
@@ -364,7 +367,7 @@ class Qp : public rdmapmd_qp {
   Qp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number);
 
  private:
-  Entry<Qp> listed_{*this, group.all_qps};
+  ListItem<Qp> listed_{*this, group.all_qps};
   Use counted_, of_group_, of_pd_, of_send_cq_, of_receive_cq_, of_srq_, of_xrcd_;
 };
 

@@ -5,9 +5,11 @@
 
 namespace rdmapmd {
 
-inline auto takes_no_paths() { return fail(EOPNOTSUPP, "only an InfiniBand port takes path records"); }
+inline auto path_records_unsupported() {
+  return fail(EOPNOTSUPP, "only an InfiniBand port takes path records");
+}
 
-inline auto is_established_already() { return fail(EISCONN, "the connection is established already"); }
+inline auto already_established() { return fail(EISCONN, "the connection is established already"); }
 
 // The value of a field of rdmapmd_cm_param in which 0 chooses `usual`.
 constexpr uint8_t chosen(uint8_t given, uint8_t usual) {
@@ -24,7 +26,7 @@ class Cm : public rdmapmd_cm {
   virtual Result<> bind(const sockaddr& address) = 0;
   virtual Result<> listen(uint32_t backlog) = 0;
   virtual Result<> resolve(const sockaddr& peer) = 0;
-  virtual Result<> follow(const ibv_path_record& /*path*/) { return takes_no_paths(); }
+  virtual Result<> follow(const ibv_path_record& /*path*/) { return path_records_unsupported(); }
   // In these `param` has its type, its QP's number and its two retry counts filled in.
   virtual Result<> connect(const rdmapmd_cm_param& param) = 0;
   virtual Result<> accept(const rdmapmd_cm_param& param) = 0;
@@ -65,19 +67,19 @@ class Cm : public rdmapmd_cm {
     Waiting(Cm& request, Cm& listener)
         : listed(request, listener.unseen_), counted(&listener.unseen_count_) {}
 
-    Entry<Cm> listed;
+    ListItem<Cm> listed;
     Use counted;
   };
 
-  Entry<Cm> listed_{*this, group.all_endpoints};
+  ListItem<Cm> listed_{*this, group.all_endpoints};
   Use counted_, of_group_;
   bool removed_ = false;
   // The longest life has a request or a response, establishment, disconnection, the end of time-wait and the
   // removal of the device.
   std::array<CmEvent, 5> events_;
   uint8_t raised_ = 0;
-  List<Entry<Cm>> unseen_;
-  Usage unseen_count_;
+  List<ListItem<Cm>> unseen_;
+  UseCount unseen_count_;
   std::optional<Waiting> waiting_;
 };
 

@@ -21,7 +21,7 @@ class EventQueue {
 };
 
 // Destroying it drops the events that are not yet handed out.
-class EventSource : public Link<EventSource> {
+class EventSource : public ListNode<EventSource> {
  public:
   // `subject` is the event, but for its type.
   EventSource(EventQueue& queue, const rdmapmd_event& subject) : queue_(queue), subject_(subject) {}

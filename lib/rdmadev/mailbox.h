@@ -13,7 +13,7 @@ class Group;
 
 // Work that any thread leaves for a poll group's own. It may outlive the group, and then drops what it gets.
 // A job that throws is dropped too.
-class alignas(kCacheLine) Mailbox : Pinned {
+class alignas(kCacheLine) Mailbox : NonMovable {
  public:
   using Job = std::function<void(Group&)>;
 

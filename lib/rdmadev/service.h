@@ -1,12 +1,12 @@
 #pragma once
 
 #include "rdmapmd.h"
-#include "support/pinned.h"
+#include "support/non_movable.h"
 
 namespace rdmapmd {
 
 // A poll group as a DPDK service.
-class Service : Pinned {
+class Service : NonMovable {
  public:
   // Throws Failure.
   Service(rdmapmd_group& group, int socket, const char* name, void (*work)(void*), void* context);

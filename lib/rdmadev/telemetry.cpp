@@ -175,7 +175,7 @@ std::optional<Answer> await(std::future<Answer>& future, std::chrono::steady_clo
   return std::nullopt;
 }
 
-template <auto kItems, Usage Device::* kCount>
+template <auto kItems, UseCount Device::* kCount>
 void items(const char* parameters, rte_tel_data* data) {
   const Question question = Question::parse(parameters);
   std::vector<std::future<Answer>> futures;

@@ -2,13 +2,13 @@
 
 #include <pthread.h>
 
-#include "support/pinned.h"
+#include "support/non_movable.h"
 
 namespace rdmapmd {
 
 // Holds pthread_cancel() off for a scope. Cancellation in a destructor would abort the process, and elsewhere
 // it would leave work half done.
-class NoCancellation : Pinned {
+class NoCancellation : NonMovable {
  public:
   NoCancellation() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
   ~NoCancellation() { pthread_setcancelstate(before_, nullptr); }

@@ -16,7 +16,7 @@ Number checked(Number result, std::string_view purpose) {
 }
 
 // An open descriptor.
-class File : Pinned {
+class File : NonMovable {
  public:
   File(int fd, std::string_view purpose) : fd_(checked(mark_own_fd(fd), purpose)) {}
   ~File() { close_own_fd(fd_); }

@@ -3,19 +3,19 @@
 
 #include <utility>
 
-#include "support/pinned.h"
+#include "support/non_movable.h"
 
 namespace rdmapmd {
 
 template <class T>
 class List;
 
-// T derives from Link<T>, and is in one List<T> at most.
+// T derives from ListNode<T>, and is in one List<T> at most.
 template <class T>
-class Link : Pinned {
+class ListNode : NonMovable {
  public:
-  Link() = default;
-  ~Link() { unlink(); }
+  ListNode() = default;
+  ~ListNode() { unlink(); }
 
   [[nodiscard]] bool linked() const { return next_ != this; }
 
@@ -27,8 +27,8 @@ class Link : Pinned {
 
  private:
   friend class List<T>;
-  Link* previous_ = this;
-  Link* next_ = this;
+  ListNode* previous_ = this;
+  ListNode* next_ = this;
 };
 
 template <class T>
@@ -38,12 +38,12 @@ class List {
   [[nodiscard]] T& front() const { return static_cast<T&>(*ends_.next_); }
 
   // A member keeps its place.
-  void push_back(Link<T>& link) {
-    if (link.linked()) return;
-    link.previous_ = ends_.previous_;
-    link.next_ = &ends_;
-    ends_.previous_->next_ = &link;
-    ends_.previous_ = &link;
+  void push_back(ListNode<T>& node) {
+    if (node.linked()) return;
+    node.previous_ = ends_.previous_;
+    node.next_ = &ends_;
+    ends_.previous_->next_ = &node;
+    ends_.previous_ = &node;
   }
 
   // Joins the two rings, and takes the other's ends out.
@@ -55,17 +55,17 @@ class List {
 
   template <class Visit>
   void for_each(Visit visit) {
-    for (Link<T>* link = ends_.next_; link != &ends_; link = link->next_) visit(static_cast<T&>(*link));
+    for (ListNode<T>* node = ends_.next_; node != &ends_; node = node->next_) visit(static_cast<T&>(*node));
   }
 
  private:
-  Link<T> ends_;
+  ListNode<T> ends_;
 };
 
-// For a second list, or where T cannot derive from Link<T>.
+// For a second list, or where T cannot derive from ListNode<T>.
 template <class T>
-struct Entry : Link<Entry<T>> {
-  Entry(T& own, List<Entry>& list) : member(own) { list.push_back(*this); }
+struct ListItem : ListNode<ListItem<T>> {
+  ListItem(T& own, List<ListItem>& list) : member(own) { list.push_back(*this); }
 
   T& member;
 };

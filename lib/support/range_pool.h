@@ -4,17 +4,17 @@
 #include <mutex>
 #include <string_view>
 
-#include "support/pinned.h"
+#include "support/non_movable.h"
 #include "support/result.h"
 
 namespace rdmapmd {
 
 // Hands out runs of numbers, the lowest first, to any thread.
-class RangePool : Pinned {
+class RangePool : NonMovable {
   using Runs = std::map<uint64_t, uint64_t>;  // from start to end
 
  public:
-  class Range : Pinned {
+  class Range : NonMovable {
    public:
     // It starts at `phase` past a multiple of `alignment`, which is a power of two. Throws Failure.
     explicit Range(RangePool& pool, uint64_t size = 1, uint64_t alignment = 1, uint64_t phase = 0)

@@ -2,13 +2,13 @@
 
 #include <utility>
 
-#include "support/pinned.h"
+#include "support/non_movable.h"
 
 namespace rdmapmd {
 
 // Takes a step back, unless the steps after it have succeeded too.
 template <class Undo>
-class Rollback : Pinned {
+class Rollback : NonMovable {
  public:
   explicit Rollback(Undo undo) : undo_(std::move(undo)) {}
   // NOLINTNEXTLINE(bugprone-exception-escape): what it undoes has allocated, and it does not

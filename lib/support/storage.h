@@ -4,14 +4,14 @@
 #include <cstring>
 #include <memory_resource>
 
-#include "support/pinned.h"
+#include "support/non_movable.h"
 
 namespace rdmapmd {
 
 inline constexpr size_t kCacheLine = 64;
 
 // Zeroed, cache-aligned bytes for a queue whose entry size is chosen at run time. Throws std::bad_alloc.
-class Storage : Pinned {
+class Storage : NonMovable {
  public:
   Storage(std::pmr::memory_resource& memory, size_t size)
       : data_(static_cast<std::byte*>(memory.allocate(size, kCacheLine))), size_(size), memory_(memory) {

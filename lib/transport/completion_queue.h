@@ -35,8 +35,8 @@ class CompletionQueue {
 
   [[nodiscard]] uint32_t size() const { return static_cast<uint32_t>(tail_ - head_) - holes_; }
 
-  enum class Alarm : uint8_t { off, solicited, any };
-  void arm(Alarm alarm) { alarm_ = std::max(alarm_, alarm); }
+  enum class Arming : uint8_t { off, solicited, any };
+  void arm(Arming arming) { arming_ = std::max(arming_, arming); }
 
   // Needs `capacity` >= size(). Throws std::bad_alloc, and then changes nothing.
   void resize(uint32_t capacity);
@@ -46,8 +46,8 @@ class CompletionQueue {
   [[nodiscard]] ibv_wc* push(uint32_t& room, uint32_t slots, bool solicited) {
     if (tail_ - head_ >= capacity_ && !make_room()) [[unlikely]]
       return nullptr;
-    if (alarm_ != Alarm::off && (solicited || alarm_ == Alarm::any)) [[unlikely]] {
-      alarm_ = Alarm::off;
+    if (arming_ != Arming::off && (solicited || arming_ == Arming::any)) [[unlikely]] {
+      arming_ = Arming::off;
       listener_.on_notification();
     }
     Entry& entry = at(tail_++);
@@ -102,7 +102,7 @@ class CompletionQueue {
   uint32_t holes_ = 0;  // between the two
   uint32_t mask_;
   uint32_t capacity_;
-  Alarm alarm_ = Alarm::off;
+  Arming arming_ = Arming::off;
   Storage entries_;
   Listener& listener_;
   CqIndex index_;

@@ -35,7 +35,7 @@ void QueuePair::on_notification(Time now) {
 
 void QueuePair::fill_congested(Batch& batch, Time now) {
   if (std::exchange(notification_due_, false)) {
-    wire::Outgoing& packet = batch.add(connection_, {});
+    wire::TxPacket& packet = batch.add(connection_, {});
     packet.bth.opcode = wire::Opcode::congestion_notification;
     packet.bth.congestion_and_qp = connection_.peer_number | wire::Bth::kBackwardCongestion;
     packet.append(wire::Reserved16{});
@@ -48,14 +48,14 @@ void QueuePair::fill_congested(Batch& batch, Time now) {
     const uint32_t first = batch.size();
     batch.allow(kPacedTurn);
     fill(batch, now);
-    for (const wire::Outgoing& packet : batch.packets().subspan(first))
+    for (const wire::TxPacket& packet : batch.packets().subspan(first))
       pacer_.on_sent(packet.size + kFrameOverhead, now);
   } else {
     responder_.fill(batch, 0);
   }
   if (pacer_.due() <= now || !(requester_.has_output() || responder_.has_output())) return;
   unlink();
-  if (pacer_.due() < alarm_time) set_alarm(pacer_.due());
+  if (pacer_.due() < expiry) set_timer(pacer_.due());
 }
 
 }  // namespace rdmapmd::transport

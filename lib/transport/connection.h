@@ -5,13 +5,13 @@
 #include <utility>
 
 #include "transport/context.h"
-#include "transport/regions.h"
+#include "transport/keys.h"
 #include "wire/packet.h"
 
 namespace rdmapmd::transport {
 
 struct Connection {
-  RegionTable& regions;
+  KeyTable& keys;
   Stats& stats;
   const wire::Route* route = nullptr;  // the link's business: it is only passed on
   PdId pd;                             // an XRC target has that of the SRQ that was named last
@@ -24,7 +24,7 @@ struct Connection {
   [[nodiscard]] bool reliable() const { return service == wire::Service::rc || is_xrc(); }
   [[nodiscard]] bool is_xrc() const { return service == wire::Service::xrc; }
   [[nodiscard]] uint8_t* remote(uint32_t key, uint64_t iova, uint64_t length, unsigned access) const {
-    return regions.translate_remote(pd, number, key, iova, length, access);
+    return keys.translate_remote(pd, number, key, iova, length, access);
   }
 
   [[nodiscard]] uint32_t mtu() const { return 1U << mtu_log2; }
@@ -43,7 +43,7 @@ class Batch {
   [[nodiscard]] uint32_t size() const { return size_; }
   [[nodiscard]] uint32_t room() const { return limit_ - size_; }
   [[nodiscard]] bool full() const { return size_ == limit_; }
-  [[nodiscard]] std::span<const wire::Outgoing> packets() const { return {packets_.data(), size_}; }
+  [[nodiscard]] std::span<const wire::TxPacket> packets() const { return {packets_.data(), size_}; }
 
   void clear() {
     size_ = 0;
@@ -53,7 +53,7 @@ class Batch {
   void allow(uint32_t packets) { limit_ = std::min(size_ + packets, kCapacity); }
 
   // Room for the pieces of the payload of the packet that add() makes next.
-  wire::Piece* pieces() { return pieces_[size_].data(); }
+  wire::Segment* segments() { return pieces_[size_].data(); }
 
   struct Header {
     wire::Opcode opcode;
@@ -64,9 +64,9 @@ class Batch {
     bool solicited = false;
   };
 
-  wire::Outgoing& add(const Connection& connection, const Header& header) {
+  wire::TxPacket& add(const Connection& connection, const Header& header) {
     using wire::Bth;
-    wire::Outgoing& packet = packets_[size_++];
+    wire::TxPacket& packet = packets_[size_++];
     packet.route = connection.route;
     packet.bth = {.opcode = wire::in_service(connection.service, header.opcode),
                   .flags = static_cast<uint8_t>((header.solicited ? Bth::kSolicited : 0) |
@@ -75,8 +75,8 @@ class Batch {
                   .congestion_and_qp = connection.peer_number,
                   .ack_and_psn = header.psn.value() | (header.ack_requested ? Bth::kAckRequest : 0)};
     packet.extension_size = 0;
-    packet.piece_count = 0;
-    packet.repeated = false;
+    packet.segment_count = 0;
+    packet.retransmitted = false;
     packet.size = static_cast<uint16_t>(header.payload_size);
     packet.payload = header.payload;
     return packet;
@@ -86,8 +86,8 @@ class Batch {
   uint32_t size_ = 0;
   uint32_t limit_ = kCapacity;
 
-  std::array<wire::Outgoing, kCapacity> packets_;
-  std::array<std::array<wire::Piece, config::kMaxSge>, kCapacity> pieces_;
+  std::array<wire::TxPacket, kCapacity> packets_;
+  std::array<std::array<wire::Segment, config::kMaxSge>, kCapacity> pieces_;
 };
 
 }  // namespace rdmapmd::transport

@@ -88,11 +88,11 @@ bool FetchLog::answer(Entry& entry, Batch& batch, const Connection& connection) 
     batch.add(connection, {.opcode = wire::Opcode::atomic_acknowledge, .psn = entry.next})
         .append(wire::AtomicAck{aeth, entry.address_or_original});
   } else {
-    const uint8_t* data = connection.regions.translate_remote(
+    const uint8_t* data = connection.keys.translate_remote(
         entry.pd, connection.number, entry.rkey, entry.address_or_original, size, IBV_ACCESS_REMOTE_READ);
     if (data == nullptr && size != 0) return false;
     const wire::Opcode opcode = wire::read_response_opcode(!entry.started, last);
-    wire::Outgoing& packet =
+    wire::TxPacket& packet =
         batch.add(connection, {.opcode = opcode, .psn = entry.next, .payload = data, .payload_size = size});
     if (!entry.started || last) packet.append(aeth);
     entry.address_or_original += size;

@@ -9,13 +9,6 @@ void raise_to(std::atomic<uintptr_t>& bound, uintptr_t least) {
   }
 }
 
-// Returns `bytes`, so that the caller need not keep it.
-RDMAPMD_MAY_FAULT uint8_t* read_ends(uint8_t* bytes, uint64_t length) {
-  const volatile uint8_t* source = bytes;
-  [[maybe_unused]] const uint8_t first = source[0], last = source[length - 1];
-  return bytes;
-}
-
 }  // namespace
 
 void RegionTable::punch(uint32_t key, uintptr_t begin, uintptr_t end) {
@@ -38,26 +31,15 @@ uint8_t* RegionTable::unless_in_hole(uint32_t key, uint8_t* bytes, uint64_t leng
   return begin < hole.end && begin + length > ~hole.inverted_begin ? nullptr : bytes;
 }
 
-[[gnu::noinline]] uint8_t* RegionTable::around_hole(PdId pd, uint32_t key, uint64_t iova, uint64_t length,
-                                                    unsigned access) const {
+uint8_t* RegionTable::translate_miss(PdId pd, std::optional<uint32_t> peer_of, uint32_t key, uint64_t iova,
+                                     uint64_t length, unsigned access) const {
   const Entry& entry = entries_[slot_of(key)];
-  if (entry.key != (kRegionWithHole | key)) return nullptr;
-  return unless_unreadable(unless_in_hole(key, locate(entry.region, pd, iova, length, access), length),
-                           length, access);
-}
-
-[[gnu::noinline]] uint8_t* RegionTable::translate_unusual(PdId pd, uint32_t qp, uint32_t key, uint64_t iova,
-                                                          uint64_t length, unsigned access) const {
-  if (uint8_t* of_region = around_hole(pd, key, iova, length, access)) return of_region;
-  uint8_t* bytes = through_window(pd, qp, key, iova, length, access);
-  if (bytes == nullptr) return nullptr;
-  return unless_unreadable(unless_in_hole(entries_[slot_of(key)].parent_key, bytes, length), length, access);
-}
-
-// A packet's payload lies in two pages at most.
-[[gnu::noinline]] uint8_t* RegionTable::probe(uint8_t* bytes, uint64_t length) noexcept {
-  if (bytes == nullptr || length == 0) return bytes;
-  return without_fault([&] { bytes = opaque(read_ends)(bytes, length); }) ? bytes : nullptr;
+  uint8_t* bytes = nullptr;
+  if (entry.key == (kRegionWithHole | key))
+    bytes = unless_in_hole(key, locate(entry.region, pd, iova, length, access), length);
+  else if (uint8_t* in_window = peer_of ? through_window(pd, *peer_of, key, iova, length, access) : nullptr)
+    bytes = unless_in_hole(entry.parent_key, in_window, length);
+  return unless_unreadable(bytes, length, access);
 }
 
 }  // namespace rdmapmd::transport

@@ -5,7 +5,7 @@ namespace rdmapmd::transport {
 QueuePair::QueuePair(Scheduler& scheduler, const Options& options)
     : takes_requests_(options.receives != nullptr || options.domain != nullptr),
       scheduler_(scheduler),
-      connection_{.regions = scheduler.regions_,
+      connection_{.keys = scheduler.keys_,
                   .stats = scheduler.stats_,
                   .pd = options.pd,
                   .number = options.number,
@@ -13,7 +13,7 @@ QueuePair::QueuePair(Scheduler& scheduler, const Options& options)
       requester_(connection_, scheduler.memory_, options.send, options.send_cq),
       responder_(connection_, scheduler.memory_, options.receives, options.receive_cq, options.domain),
       listener_(options.listener) {
-  set_alarm(kNever);
+  set_timer(kNever);
 }
 
 QueuePair::~QueuePair() { reset(); }
@@ -44,7 +44,7 @@ void QueuePair::modify(const ibv_qp_attr& attributes) {
   react();
 }
 
-void QueuePair::set_route(const wire::Route* route, Gate* gate) {
+void QueuePair::set_route(const wire::Route* route, BackPressure* gate) {
   connection_.route = route;
   gate_ = gate;
   unlink();
@@ -71,7 +71,7 @@ size_t QueuePair::post_receive(std::span<const ibv_recv_wr> requests, int& error
 }
 
 void QueuePair::on_unusual(const wire::Packet& packet, Stat cause, Time now) {
-  if (!packet.intact())
+  if (!packet.icrc_ok())
     connection_.stats.add(Stat::rx_drop_icrc);
   else if (packet.traits.operation == wire::Operation::congestion_notification)
     on_notification(now);
@@ -79,9 +79,9 @@ void QueuePair::on_unusual(const wire::Packet& packet, Stat cause, Time now) {
     connection_.stats.add(cause);
 }
 
-void QueuePair::on_alarm(Time now) {
+void QueuePair::on_timer(Time now) {
   if (requester_.deadline() <= now) requester_.on_deadline(now);
-  set_alarm(requester_.deadline());
+  set_timer(requester_.deadline());
   react();
 }
 

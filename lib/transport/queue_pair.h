@@ -9,9 +9,9 @@ namespace rdmapmd::transport {
 
 // A requester, a responder, and the state that they share.
 // The caller has checked that each state change is legal.
-class QueuePair : public Link<QueuePair>, Alarm {
+class QueuePair : public ListNode<QueuePair>, Timer {
  public:
-  using Link<QueuePair>::unlink;
+  using ListNode<QueuePair>::unlink;
 
   struct Options {
     uint32_t number;
@@ -40,7 +40,7 @@ class QueuePair : public Link<QueuePair>, Alarm {
   // `attributes` holds all that was set so far. Throws std::bad_alloc, and then changes nothing.
   void modify(const ibv_qp_attr& attributes);
   // The QP is silent, and its timers stand still, until it has a route.
-  void set_route(const wire::Route* route, Gate* gate = nullptr);
+  void set_route(const wire::Route* route, BackPressure* gate = nullptr);
   // Queues a last ACK if the peer is owed one. Transmit before resetting or destroying the QP.
   void settle();
   // For an XRC target: the SRQ is about to go.
@@ -63,11 +63,11 @@ class QueuePair : public Link<QueuePair>, Alarm {
   static constexpr size_t kHotBytes = 5 * kCacheLine;
 
   void fill(Batch& batch, Time now);
-  void on_alarm(Time now);
+  void on_timer(Time now);
   void on_fault_of(const ReceiveQueue& srq);
 
   void react();
-  void set_alarm(Time time) { scheduler_.alarms_.set(*this, time); }
+  void set_timer(Time time) { scheduler_.timers_.set(*this, time); }
   void on_rare_condition();
   void enter_error();
   void remove_completions();
@@ -86,7 +86,7 @@ class QueuePair : public Link<QueuePair>, Alarm {
   bool tells_of_drain_ = false;
   bool congested_ = false;  // it is paced, or has a notification to send
   bool notification_due_ = false;
-  Gate* gate_ = nullptr;
+  BackPressure* gate_ = nullptr;
   Scheduler& scheduler_;
   Connection connection_;
   Requester requester_;
@@ -117,9 +117,9 @@ inline void QueuePair::on_packet(const wire::Packet& packet, Time now) {
   if (!listening || packet.traits.service != connection_.service) [[unlikely]]
     return on_unusual(packet, listening ? Stat::rx_drop_service : Stat::rx_drop_qp_state, now);
   const bool checks_itself = request && connection_.reliable();
-  if (!(checks_itself ? responder_.on_request(packet) : packet.intact()))
+  if (!(checks_itself ? responder_.on_request(packet) : packet.icrc_ok()))
     return connection_.stats.add(Stat::rx_drop_icrc);
-  if (packet.marked) [[unlikely]]
+  if (packet.ecn_marked) [[unlikely]]
     on_mark(packet, now);
   if (!request)
     requester_.on_response(packet, now);
@@ -136,8 +136,8 @@ inline void QueuePair::fill(Batch& batch, Time now) {
   if (responder_.has_output()) responder_.fill(batch, (batch.room() + 1) / 2);
   if (connection_.service == wire::Service::rc) [[likely]]
     requester_.fill(batch, now);
-  else if (Gate* gate = connection_.is_xrc() ? requester_.fill_xrc(batch, now)
-                                             : requester_.fill_unreliably(batch, now))
+  else if (BackPressure* gate = connection_.is_xrc() ? requester_.fill_xrc(batch, now)
+                                                     : requester_.fill_unreliably(batch, now))
     gate->waiting.push_back(*this);
   react();
 }
@@ -146,7 +146,7 @@ inline void QueuePair::fill(Batch& batch, Time now) {
 inline void QueuePair::react() {
   if (requester_.failed() || responder_.failed() || draining_) [[unlikely]]
     on_rare_condition();
-  if (requester_.deadline() < alarm_time) set_alarm(requester_.deadline());
+  if (requester_.deadline() < expiry) set_timer(requester_.deadline());
   if (connection_.route != nullptr && (requester_.has_output() || responder_.has_output()))
     scheduler_.ready_.push_back(*this);
 }

@@ -4,7 +4,7 @@
 
 #include "support/verbs_rules.h"
 #include "transport/completion_queue.h"
-#include "transport/regions.h"
+#include "transport/keys.h"
 #include "wire/packet.h"
 
 namespace rdmapmd::transport {
@@ -20,7 +20,7 @@ struct Receive {
 
 // The receives of one QP, or of all the QPs on an SRQ. Several QPs hold receives at once and finish in any
 // order, so slots are linked, not kept in a ring.
-class alignas(kCacheLine) ReceiveQueue : Pinned {
+class alignas(kCacheLine) ReceiveQueue : NonMovable {
  public:
   struct Options {
     PdId pd;

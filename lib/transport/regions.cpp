@@ -17,17 +17,14 @@ uint32_t take_at_random(std::vector<uint32_t>& numbers, uint32_t random) {
 
 }  // namespace
 
-RegionTable::RegionTable(std::function<uint32_t()> random, ForeignKeys* foreign)
+RegionTable::RegionTable(std::function<uint32_t()> random)
     : unused_blocks_(config::kMaxRegions / kBlockSlots),
       random_(std::move(random)),
-      foreign_(foreign),
-      entries_(static_cast<Entry*>(mmap(nullptr, kBytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))) {
-  if (entries_ == MAP_FAILED) throw std::bad_alloc();
-  holes_ = reinterpret_cast<Hole*>(entries_ + config::kMaxRegions);
+      holes_(static_cast<Hole*>(reserve_zeros(config::kMaxRegions * sizeof(Hole)))) {
   std::iota(unused_blocks_.begin(), unused_blocks_.end(), 0U);
 }
 
-RegionTable::~RegionTable() { munmap(entries_, kBytes); }
+RegionTable::~RegionTable() { munmap(holes_, config::kMaxRegions * sizeof(Hole)); }
 
 void RegionTable::add_block() {
   // Room for every slot that can come back, so that remove() allocates nothing.
@@ -70,24 +67,6 @@ void RegionTable::remove(uint32_t key) {
   fill_hole(key);
   release_parent(entries_[slot_of(key)]);
   free_slots_.push_back(slot_of(key));
-}
-
-bool RegionTable::scatter_parts(PdId pd, const ibv_sge* sge, uint32_t offset, const uint8_t* from,
-                                uint32_t size) const {
-  const auto copy = [&from](std::span<uint8_t> to) {
-    fallible_copy(to.data(), from, to.size());
-    from += to.size();
-  };
-  bool allowed = false;
-  return without_fault([&] { allowed = walk(pd, sge, offset, size, IBV_ACCESS_LOCAL_WRITE, copy); }) &&
-         allowed;
-}
-
-int RegionTable::gather(PdId pd, const ibv_sge* sge, uint32_t offset, uint32_t size,
-                        std::span<const uint8_t>* pieces) const {
-  int count = 0;
-  return walk(pd, sge, offset, size, 0, [&](std::span<uint8_t> part) { pieces[count++] = part; }) ? count
-                                                                                                  : -1;
 }
 
 }  // namespace rdmapmd::transport

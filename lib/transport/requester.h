@@ -40,8 +40,8 @@ class Requester {
   void retract() { unassigned_ = queue_.retract().first_psn; }
   void fill(Batch& batch, Time now);
   // These return the gate at which they had to stop, if any.
-  Gate* fill_xrc(Batch& batch, Time now);
-  Gate* fill_unreliably(Batch& batch, Time now);
+  BackPressure* fill_xrc(Batch& batch, Time now);
+  BackPressure* fill_unreliably(Batch& batch, Time now);
   void on_response(const wire::Packet& packet, Time now);
   void on_deadline(Time now);
   // Silence then means a loss, so the oldest packet is sent again long before the timeout.
@@ -54,10 +54,10 @@ class Requester {
 
   // requester_send.cpp
   void send_next(Batch& batch, Time now);
-  wire::Outgoing& add(Batch& batch, const Batch::Header& header) const;
+  wire::TxPacket& add(Batch& batch, const Batch::Header& header) const;
   bool may_send(const SendRequest& request) const;
   bool send(SendRequest& request, Batch& batch, Time now);
-  wire::Outgoing* add_data(SendRequest& request, uint32_t offset, uint32_t size, bool ask, Batch& batch,
+  wire::TxPacket* add_data(SendRequest& request, uint32_t offset, uint32_t size, bool ask, Batch& batch,
                            const wire::Deth* deth = nullptr);
   void run_local(SendRequest& request);
   void await_earlier_requests();
@@ -69,7 +69,7 @@ class Requester {
   void on_local_fault();
 
   // unreliable.cpp
-  Gate* send_unreliably(SendRequest& request, Batch& batch, Time now);
+  BackPressure* send_unreliably(SendRequest& request, Batch& batch, Time now);
 
   // requester_recovery.cpp
   void on_acknowledge(wire::Syndrome syndrome, wire::Psn psn, Time now);
@@ -135,39 +135,39 @@ inline int Requester::post(const ibv_send_wr& wr) {
   return 0;
 }
 
-inline wire::Outgoing& Requester::add(Batch& batch, const Batch::Header& header) const {
-  wire::Outgoing& packet = batch.add(connection_, header);
+inline wire::TxPacket& Requester::add(Batch& batch, const Batch::Header& header) const {
+  wire::TxPacket& packet = batch.add(connection_, header);
   if (connection_.is_xrc()) packet.append(wire::Xrceth{srq_});
   return packet;
 }
 
 // Null if a key is wrong. Keys are checked for every packet, so a region that is deregistered is never read
 // again.
-inline wire::Outgoing* Requester::add_data(SendRequest& request, uint32_t offset, uint32_t size, bool ask,
+inline wire::TxPacket* Requester::add_data(SendRequest& request, uint32_t offset, uint32_t size, bool ask,
                                            Batch& batch, const wire::Deth* deth) {
   const ibv_sge* list = request.body<ibv_sge>();
   const uint8_t* payload = request.has(IBV_SEND_INLINE)
                                ? request.body<uint8_t>() + offset
-                               : connection_.regions.in_first(connection_.pd, list, offset, size, 0);
-  wire::Piece* pieces = batch.pieces();
-  const int piece_count =
-      payload != nullptr ? 0 : connection_.regions.gather(connection_.pd, list, offset, size, pieces);
-  if (piece_count < 0) return nullptr;
+                               : connection_.keys.in_first(connection_.pd, list, offset, size, 0);
+  wire::Segment* segments = batch.segments();
+  const int segment_count =
+      payload != nullptr ? 0 : connection_.keys.gather(connection_.pd, list, offset, size, segments);
+  if (segment_count < 0) return nullptr;
 
   const bool first = offset == 0;
   const bool last = offset + size == request.length;
   const bool writes = request.work == Work::write;
   const bool has_last_word = last && request.ending != wire::Ending::plain;
-  wire::Outgoing& packet =
+  wire::TxPacket& packet =
       add(batch, {.opcode = wire::message_opcode(writes, first, last, request.ending),
                   .psn = next_,
-                  .payload = piece_count == 1 ? pieces->data() : payload,
+                  .payload = segment_count == 1 ? segments->data() : payload,
                   .payload_size = size,
                   .ack_requested = ask,
                   .solicited = last && request.has(IBV_SEND_SOLICITED) && (!writes || has_last_word)});
-  if (piece_count > 1) {
-    packet.piece_count = piece_count & 0x7f;
-    packet.pieces = pieces;
+  if (segment_count > 1) {
+    packet.segment_count = segment_count & 0x7f;
+    packet.segments = segments;
   }
   if (deth != nullptr) packet.append(*deth);
   if (first && writes) packet.append(wire::Reth{request.remote_address, request.rkey, request.length});

@@ -77,8 +77,8 @@ ibv_wc_status Requester::place(SendRequest& request, const wire::Packet& packet)
   const uint32_t index = unacknowledged_ - request.first_psn;
   const uint32_t offset = index << connection_.mtu_log2;
   const auto scatter = [&](const void* data, uint32_t size) {
-    const bool allowed = connection_.regions.scatter(connection_.pd, request.body<ibv_sge>(), offset,
-                                                     static_cast<const uint8_t*>(data), size);
+    const bool allowed = connection_.keys.scatter(connection_.pd, request.body<ibv_sge>(), offset,
+                                                  static_cast<const uint8_t*>(data), size);
     return allowed ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
   };
 

@@ -36,13 +36,13 @@ void Requester::configure(const ibv_qp_attr& attributes) {
 
 // Two poll groups answer by different ways, and an ACK that overtook the response to a read would cost a
 // retry. So a request for another group's SRQ is fenced.
-[[gnu::flatten]] Gate* Requester::fill_xrc(Batch& batch, Time now) {
-  Gate* closed = nullptr;
+[[gnu::flatten]] BackPressure* Requester::fill_xrc(Batch& batch, Time now) {
+  BackPressure* closed = nullptr;
   for (bool first = true; !stalled_ && sending_ != queue_.tail() && !batch.full(); first = false) {
     if (const uint32_t srq = queue_.srq_of(sending_);
         (first || srq != srq_) && !queue_[sending_].is_local()) {
       stalled_ = fetches_ != 0 && (srq ^ srq_) >> config::kIndexBits != 0;
-      if (stalled_ || (closed = queue_.closed_gate_to(srq)) != nullptr) break;
+      if (stalled_ || (closed = queue_.back_pressure_to(srq)) != nullptr) break;
       srq_ = srq;
     }
     send_next(batch, now);
@@ -86,10 +86,10 @@ bool Requester::send_data(SendRequest& request, uint32_t offset, uint32_t size, 
   const bool ends_retransmission = next_ + 1 == unsent_;
   const bool ask = (last && request.has(IBV_SEND_SIGNALED)) ||
                    next_.value() % kAckInterval == kAckInterval - 1 || cautious_ || ends_retransmission;
-  wire::Outgoing* packet = add_data(request, offset, size, ask, batch);
+  wire::TxPacket* packet = add_data(request, offset, size, ask, batch);
   if (packet == nullptr) return false;
   if (next_ != unsent_) [[unlikely]]
-    packet->repeated = true;
+    packet->retransmitted = true;
   if (last) ++sending_;
   on_sent(1, ask, now);
   return true;
@@ -100,11 +100,11 @@ bool Requester::send_data(SendRequest& request, uint32_t offset, uint32_t size, 
   if (sending_ != queue_.head()) return await_earlier_requests();
   const auto& window = *request.body<SendRequest::Window>();
   const bool binds = request.work == Work::bind;
-  const bool done = binds ? connection_.regions.bind(connection_.pd, connection_.number,
-                                                     {request.rkey, window.region_key, window.access,
-                                                      request.remote_address, window.length})
-                          : connection_.regions.invalidate(connection_.pd, connection_.number,
-                                                           static_cast<uint32_t>(request.operand));
+  const bool done = binds ? connection_.keys.bind(connection_.pd, connection_.number,
+                                                  {request.rkey, window.region_key, window.access,
+                                                   request.remote_address, window.length})
+                          : connection_.keys.invalidate(connection_.pd, connection_.number,
+                                                        static_cast<uint32_t>(request.operand));
   if (!done) return fail(IBV_WC_MW_BIND_ERR);
   ++sending_;
   if (!queue_.retire(IBV_WC_SUCCESS, connection_.number)) failed_ = overran_cq_ = stalled_ = true;
@@ -116,8 +116,8 @@ bool Requester::send_data(SendRequest& request, uint32_t offset, uint32_t size, 
   const uint32_t offset = index << connection_.mtu_log2;
   const uint32_t length = request.length - offset;
   if (request.work != Work::atomic_write &&
-      !connection_.regions.walk(connection_.pd, request.body<ibv_sge>(), offset, length,
-                                IBV_ACCESS_LOCAL_WRITE, [](auto) {}))
+      !connection_.keys.walk(connection_.pd, request.body<ibv_sge>(), offset, length, IBV_ACCESS_LOCAL_WRITE,
+                             [](auto) {}))
     return false;
 
   if (request.work == Work::atomic_write) {

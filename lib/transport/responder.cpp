@@ -19,9 +19,9 @@ void Responder::configure(const ibv_qp_attr& attributes) {
 bool Responder::on_request(const wire::Packet& packet) {
   uint8_t* destination = fused_destination(packet);
   bool intact = false;
-  if (destination != nullptr && !without_fault([&] { intact = packet.intact_after_copy(destination); }))
+  if (destination != nullptr && !without_fault([&] { intact = packet.copy_and_check_icrc(destination); }))
     destination = nullptr;
-  if (!(destination != nullptr ? intact : packet.intact())) return false;
+  if (!(destination != nullptr ? intact : packet.icrc_ok())) return false;
 
   const wire::Psn psn = packet.bth().psn();
   if (faulted_) [[unlikely]]
@@ -45,10 +45,10 @@ uint8_t* Responder::fused_destination(const wire::Packet& packet) const {
       !in_order(packet, Message::send) || received_ + uint64_t{packet.size} > held_->capacity)
     return nullptr;
   uint8_t* destination = nullptr;
-  connection_.regions.walk(receives_->pd(), held_->scatter_list(), received_, packet.size,
-                           IBV_ACCESS_LOCAL_WRITE, [&](std::span<uint8_t> part) {
-                             if (part.size() == packet.size) destination = part.data();
-                           });
+  connection_.keys.walk(receives_->pd(), held_->scatter_list(), received_, packet.size,
+                        IBV_ACCESS_LOCAL_WRITE, [&](std::span<uint8_t> part) {
+                          if (part.size() == packet.size) destination = part.data();
+                        });
   return destination;
 }
 

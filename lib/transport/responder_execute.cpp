@@ -29,7 +29,7 @@ RDMAPMD_MAY_FAULT uint64_t change_word(uint64_t* word, bool adds, uint64_t compa
 
 [[gnu::flatten]] void Responder::execute(const wire::Packet& packet, bool placed) {
   on_awaited();
-  if (packet.traits.names_srq && packet.srq() != srq_ && !turn_to(packet.srq())) [[unlikely]]
+  if (packet.traits.has_xrceth && packet.srq() != srq_ && !turn_to(packet.srq())) [[unlikely]]
     return refuse_invalid();
   switch (packet.traits.operation) {
     case Operation::send: return on_send(packet, placed);
@@ -87,12 +87,12 @@ void Responder::on_send(const wire::Packet& packet, bool placed) {
                   Stat::rx_drop_too_long);
   if (packet.traits.first && packet.traits.last && receives_->exchange(*held_, packet, packet.payload))
     connection_.stats.add(Stat::rx_in_place);
-  else if (!placed && !connection_.regions.scatter(receives_->pd(), held_->scatter_list(), received_,
-                                                   packet.payload, packet.size))
+  else if (!placed && !connection_.keys.scatter(receives_->pd(), held_->scatter_list(), received_,
+                                                packet.payload, packet.size))
     return fault({.nak = Nak::remote_operation, .receive_status = IBV_WC_LOC_PROT_ERR});
   received_ += packet.size;
   if (packet.traits.invalidate &&
-      !connection_.regions.invalidate(connection_.pd, connection_.number, be32toh(packet.last_word())))
+      !connection_.keys.invalidate(connection_.pd, connection_.number, be32toh(packet.last_word())))
     return fault({.nak = Nak::remote_access, .receive_status = IBV_WC_LOC_ACCESS_ERR});
   if (!packet.traits.last || complete(packet, IBV_WC_RECV) != nullptr) accept(packet);
 }

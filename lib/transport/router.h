@@ -3,7 +3,7 @@
 
 #include "support/list.h"
 #include "transport/context.h"
-#include "transport/regions.h"
+#include "transport/keys.h"
 #include "wire/route.h"
 
 namespace rdmapmd::transport {
@@ -11,7 +11,7 @@ namespace rdmapmd::transport {
 class QueuePair;
 
 // Holds back the QPs that send to one place, while the link cannot take their packets. The others go on.
-struct Gate {
+struct BackPressure {
   bool open = true;
   List<QueuePair> waiting;
 };
@@ -24,18 +24,18 @@ struct Destination {
 // Datagrams have a destination each, and XRC requests an SRQ.
 class Router {
  public:
-  struct Way {
-    const wire::Route* route;  // good until the batch is sent
-    Gate* closed = nullptr;    // in its place
+  struct RouteLookup {
+    const wire::Route* route;        // good until the batch is sent
+    BackPressure* closed = nullptr;  // in its place
   };
 
   // Null unless the handle is of `pd`.
   [[nodiscard]] virtual const Destination* destination_of(const ibv_ah& handle, PdId pd) const = 0;
   // For packet `index` of a batch.
-  virtual Way way_to(const Destination& destination, uint32_t qp, uint32_t index, Time now) = 0;
+  virtual RouteLookup route_to(const Destination& destination, uint32_t qp, uint32_t index, Time now) = 0;
 
   // The gate that holds back requests to an SRQ, if there is one and it is closed.
-  virtual Gate* closed_gate_to(uint32_t /*srq*/) { return nullptr; }
+  virtual BackPressure* back_pressure_to(uint32_t /*srq*/) { return nullptr; }
 
   // What the link knows of a peer whose ACK is overdue. A network knows nothing, and shared memory does.
   enum class PeerState : uint8_t { unknown, running, paused, exited };

@@ -20,24 +20,24 @@ namespace rdmapmd::transport {
   }
 }
 
-void Scheduler::open(Gate& gate) {
+void Scheduler::open(BackPressure& gate) {
   gate.open = true;
   ready_.take_all_of(gate.waiting);
 }
 
 void Scheduler::run_timers(Time now) {
   for (uint32_t budget = config::kBurst; budget != 0; --budget) {
-    Alarm* alarm = alarms_.ringing(now);
-    if (alarm == nullptr) return;
-    alarm->unlink();
-    if (const Alarm* next = alarms_.ringing(now)) static_cast<const QueuePair*>(next)->prefetch();
-    static_cast<QueuePair*>(alarm)->on_alarm(now);
+    Timer* timer = timers_.expired(now);
+    if (timer == nullptr) return;
+    timer->unlink();
+    if (const Timer* next = timers_.expired(now)) static_cast<const QueuePair*>(next)->prefetch();
+    static_cast<QueuePair*>(timer)->on_timer(now);
   }
 }
 
 void Scheduler::fail(const ReceiveQueue& srq) {
   srq.raise_fault();
-  alarms_.for_each([&](Alarm& alarm) { static_cast<QueuePair&>(alarm).on_fault_of(srq); });
+  timers_.for_each([&](Timer& timer) { static_cast<QueuePair&>(timer).on_fault_of(srq); });
 }
 
 }  // namespace rdmapmd::transport

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "transport/alarms.h"
 #include "transport/connection.h"
 #include "transport/router.h"
+#include "transport/timer_wheel.h"
 
 namespace rdmapmd::transport {
 
@@ -10,18 +10,18 @@ class QueuePair;
 class ReceiveQueue;
 
 // Gives the QPs of one thread their turns to send, and runs their timers. Idle QPs cost it nothing.
-class Scheduler : Pinned {
+class Scheduler : NonMovable {
  public:
-  Scheduler(std::pmr::memory_resource& memory, RegionTable& regions, Stats& stats)
-      : memory_(memory), regions_(regions), stats_(stats) {}
+  Scheduler(std::pmr::memory_resource& memory, KeyTable& keys, Stats& stats)
+      : memory_(memory), keys_(keys), stats_(stats) {}
 
   [[nodiscard]] bool has_output() const { return !ready_.empty(); }
   // No timer expires before this.
-  [[nodiscard]] Time deadline() const { return alarms_.deadline(); }
+  [[nodiscard]] Time deadline() const { return timers_.deadline(); }
 
   void fill(Batch& batch, Time now);
   void run_timers(Time now);
-  void open(Gate& gate);
+  void open(BackPressure& gate);
   // A fault of the SRQ itself, which takes its QPs with it.
   void fail(const ReceiveQueue& srq);
 
@@ -30,9 +30,9 @@ class Scheduler : Pinned {
 
   List<QueuePair> ready_;
   std::pmr::memory_resource& memory_;
-  RegionTable& regions_;
+  KeyTable& keys_;
   Stats& stats_;
-  Alarms alarms_;  // has every QP
+  TimerWheel timers_;  // has every QP
 };
 
 }  // namespace rdmapmd::transport

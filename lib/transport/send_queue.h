@@ -31,8 +31,8 @@ class SendQueue {
   [[nodiscard]] bool empty() const { return head_ == tail_; }
   [[nodiscard]] CompletionQueue* cq() const { return cq_; }
   [[nodiscard]] Router& router() const { return *router_; }
-  [[nodiscard]] Gate* closed_gate_to(uint32_t srq) const {
-    return router_ != nullptr ? router_->closed_gate_to(srq) : nullptr;
+  [[nodiscard]] BackPressure* back_pressure_to(uint32_t srq) const {
+    return router_ != nullptr ? router_->back_pressure_to(srq) : nullptr;
   }
   [[nodiscard]] Router::PeerState state_of_peer(const wire::Route& route, uint32_t srq) const {
     return router_ != nullptr ? router_->state_of_peer(route, srq) : Router::PeerState::unknown;

@@ -12,11 +12,11 @@ constexpr uint32_t kMostEarlyPackets = 16384;
 
 }  // namespace
 
-Time Relay::longest_sleep(Time now) const {
+Time ReorderQueue::longest_sleep(Time now) const {
   return busy() ? std::clamp<Time>((now - last_change_) / 4, 20us, 10ms) : kNever;
 }
 
-void Relay::run(Time now) {
+void ReorderQueue::run(Time now) {
   List<Target> due;
   due.take_all_of(busy_);
   while (!due.empty()) {
@@ -26,14 +26,14 @@ void Relay::run(Time now) {
   }
 }
 
-Target::Target(Scheduler& scheduler, Relay& relay, Owner& owner, uint32_t number, std::atomic<Baton>& baton,
-               uint32_t epoch, ibv_qp_attr attributes)
+Target::Target(Scheduler& scheduler, ReorderQueue& reorder_queue, Owner& owner, uint32_t number,
+               std::atomic<ResponderSequence>& baton, uint32_t epoch, ibv_qp_attr attributes)
     : qp(scheduler, {.number = number, .listener = owner, .service = wire::Service::xrc, .domain = &owner}),
       baton_(baton),
-      seen_(first_baton(epoch, attributes.rq_psn)),
-      relay_(relay),
+      seen_(first_sequence(epoch, attributes.rq_psn)),
+      reorder_queue_(reorder_queue),
       owner_(owner),
-      early_(&relay.memory_) {
+      early_(&reorder_queue.memory_) {
   const ibv_qp_state state = std::exchange(attributes.qp_state, IBV_QPS_RTR);
   qp.modify(attributes);
   attributes.qp_state = state;
@@ -56,7 +56,7 @@ void Target::modify(const ibv_qp_attr& attributes) {
     return keep(packet, now);
   qp.on_packet(packet, now);
   // The baton moves once for a whole burst.
-  relay_.busy_.push_back(*this);
+  reorder_queue_.busy_.push_back(*this);
 }
 
 void Target::forget(const ReceiveQueue& srq) {
@@ -65,7 +65,7 @@ void Target::forget(const ReceiveQueue& srq) {
 }
 
 bool Target::look_at_baton() {
-  const Baton baton = baton_.load(std::memory_order_acquire);
+  const ResponderSequence baton = baton_.load(std::memory_order_acquire);
   if (baton == seen_) [[likely]]
     return true;
   if (baton.epoch != seen_.epoch) return false;
@@ -83,30 +83,30 @@ bool Target::must_wait(wire::Psn psn) const {
 
 [[gnu::noinline]] void Target::keep(const wire::Packet& packet, Time now) {
   Stats& stats = qp.connection_.stats;
-  if (!packet.intact()) return stats.add(Stat::rx_drop_icrc);
+  if (!packet.icrc_ok()) return stats.add(Stat::rx_drop_icrc);
   if (failed_) return stats.add(Stat::rx_drop_qp_state);
   const wire::Psn psn = packet.bth().psn();
   auto after = early_.end();
   while (after != early_.begin() && psn.precedes(std::prev(after)->bth.psn())) --after;
   if (after != early_.begin() && std::prev(after)->bth.psn() == psn)
     return stats.add(Stat::rx_drop_duplicate);
-  if (relay_.early_packets_ == kMostEarlyPackets) return stats.add(Stat::rx_drop_out_of_sequence);
+  if (reorder_queue_.early_packets_ == kMostEarlyPackets) return stats.add(Stat::rx_drop_out_of_sequence);
   if (early_.empty()) waiting_since_ = kNever;
   try {
-    Early early{packet.bth(), {}, {packet.payload, packet.payload + packet.size, &relay_.memory_}};
+    Early early{packet.bth(), {}, {packet.payload, packet.payload + packet.size, &reorder_queue_.memory_}};
     std::copy_n(packet.extensions(), packet.traits.extension_size, early.extension.begin());
     early_.insert(after, std::move(early));
   } catch (const std::bad_alloc&) {
     return stats.add(Stat::rx_drop_out_of_sequence);
   }
   stats.add(Stat::rx_kept_early);
-  ++relay_.early_packets_;
-  relay_.last_change_ = now;
-  relay_.busy_.push_back(*this);
+  ++reorder_queue_.early_packets_;
+  reorder_queue_.last_change_ = now;
+  reorder_queue_.busy_.push_back(*this);
 }
 
 void Target::drop_early() {
-  relay_.early_packets_ -= static_cast<uint32_t>(early_.size());
+  reorder_queue_.early_packets_ -= static_cast<uint32_t>(early_.size());
   early_.clear();
 }
 
@@ -116,15 +116,15 @@ void Target::publish() {
   const Responder& responder = qp.responder_;
   const auto [expected, msn] = responder.position();
   if (expected.value() != seen_.expected || (seen_.held != 0 && !held_elsewhere_)) {
-    const Baton next{expected.value() & wire::Psn::kMask, msn & wire::Psn::kMask, !responder.at_rest(),
-                     seen_.epoch};
-    if (Baton before = seen_; next != seen_ && baton_.compare_exchange_strong(before, next)) {
+    const ResponderSequence next{expected.value() & wire::Psn::kMask, msn & wire::Psn::kMask,
+                                 !responder.at_rest(), seen_.epoch};
+    if (ResponderSequence before = seen_; next != seen_ && baton_.compare_exchange_strong(before, next)) {
       seen_ = next;
       waiting_since_ = kNever;
     }
   }
   if (!responder.at_rest()) [[unlikely]] {
-    if (responder.has_output()) relay_.busy_.push_back(*this);
+    if (responder.has_output()) reorder_queue_.busy_.push_back(*this);
     if (qp.state() != IBV_QPS_ERR || std::exchange(failed_, true)) return;
     drop_early();
     owner_.on_failure();
@@ -138,7 +138,7 @@ void Target::resume(Time now) {
   while (!early_.empty() && !must_wait(early_.front().bth.psn())) {
     const Early early = std::move(early_.front());
     early_.pop_front();
-    --relay_.early_packets_;
+    --reorder_queue_.early_packets_;
     if (early.bth.psn() != qp.responder_.expected_psn()) continue;
     qp.on_packet({nullptr, nullptr, &early.bth, early.payload.data(),
                   static_cast<uint32_t>(early.payload.size()), wire::traits_of(early.bth.opcode)},
@@ -146,10 +146,10 @@ void Target::resume(Time now) {
     qp.responder_.acknowledge_all();
     publish();
   }
-  if (waiting_since_ == kNever) relay_.last_change_ = waiting_since_ = now;
+  if (waiting_since_ == kNever) reorder_queue_.last_change_ = waiting_since_ = now;
   if (!early_.empty()) {
-    if (now - waiting_since_ >= relay_.patience_) qp.responder_.report_gap();
-    relay_.busy_.push_back(*this);
+    if (now - waiting_since_ >= reorder_queue_.patience_) qp.responder_.report_gap();
+    reorder_queue_.busy_.push_back(*this);
   }
   qp.react();
 }

@@ -10,24 +10,24 @@ namespace rdmapmd::transport {
 
 // All that the parts of a target share as they work: where the connection is, in one word. Only one part is
 // given the expected packet, so only one writes at a time, and none that dies or stops holds a lock.
-struct Baton {
+struct ResponderSequence {
   uint64_t expected : 24;
   uint64_t msn : 24;
   uint64_t held : 1;    // its writer is in mid-message, or has responses to send
   uint64_t epoch : 15;  // tells a connection from the last one of the same QP
 
-  bool operator==(const Baton&) const = default;
+  bool operator==(const ResponderSequence&) const = default;
 };
-static_assert(std::atomic<Baton>::is_always_lock_free);
+static_assert(std::atomic<ResponderSequence>::is_always_lock_free);
 
 class Target;
 
 // One thread's parts that wait for others, or that others may wait for. Run it after giving them packets, and
 // after they have sent.
-class Relay : Pinned {
+class ReorderQueue : NonMovable {
  public:
   // A packet that stays early for `patience` is taken to follow a lost one.
-  explicit Relay(Time patience) : patience_(patience) {}
+  explicit ReorderQueue(Time patience) : patience_(patience) {}
 
   [[nodiscard]] bool busy() const { return !busy_.empty(); }
   // Nothing signals that a baton has come, so a busy relay must be run again within this.
@@ -46,7 +46,7 @@ class Relay : Pinned {
 
 // One thread's part of a target QP. Packets for different threads take different ways, so it keeps those that
 // come before their turn.
-class Target : public Link<Target> {
+class Target : public ListNode<Target> {
  public:
   class Owner : public XrcDomain, public Listener {
    public:
@@ -58,11 +58,11 @@ class Target : public Link<Target> {
   };
 
   // `attributes` are those of RTR or a later state.
-  Target(Scheduler& scheduler, Relay& relay, Owner& owner, uint32_t number, std::atomic<Baton>& baton,
-         uint32_t epoch, ibv_qp_attr attributes);
+  Target(Scheduler& scheduler, ReorderQueue& reorder_queue, Owner& owner, uint32_t number,
+         std::atomic<ResponderSequence>& baton, uint32_t epoch, ibv_qp_attr attributes);
   ~Target();
 
-  static Baton first_baton(uint32_t epoch, uint32_t psn) {
+  static ResponderSequence first_sequence(uint32_t epoch, uint32_t psn) {
     return {psn & wire::Psn::kMask, 0, 0, epoch & 0x7fffU};
   }
 
@@ -74,7 +74,7 @@ class Target : public Link<Target> {
   QueuePair qp;
 
  private:
-  friend class Relay;
+  friend class ReorderQueue;
 
   struct Early {
     wire::Bth bth;
@@ -90,11 +90,11 @@ class Target : public Link<Target> {
   void publish();
   void resume(Time now);
 
-  std::atomic<Baton>& baton_;
-  Baton seen_;
+  std::atomic<ResponderSequence>& baton_;
+  ResponderSequence seen_;
   bool held_elsewhere_ = false;
   bool failed_ = false;
-  Relay& relay_;
+  ReorderQueue& reorder_queue_;
   Owner& owner_;
   Time waiting_since_{};
   std::pmr::list<Early> early_;  // in order

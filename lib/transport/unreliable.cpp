@@ -5,31 +5,31 @@
 namespace rdmapmd::transport {
 
 // A request completes before the link has copied its packet, but no CQ is polled between the two.
-Gate* Requester::fill_unreliably(Batch& batch, Time now) {
+BackPressure* Requester::fill_unreliably(Batch& batch, Time now) {
   while (!stalled_ && sending_ != queue_.tail() && !batch.full()) {
     SendRequest& request = queue_[sending_];
     if (paused_ && request.first_psn == next_)
       stalled_ = true;
     else if (request.is_local())
       run_local(request);
-    else if (Gate* gate = send_unreliably(request, batch, now))
+    else if (BackPressure* gate = send_unreliably(request, batch, now))
       return gate;
   }
   return nullptr;
 }
 
-Gate* Requester::send_unreliably(SendRequest& request, Batch& batch, Time now) {
+BackPressure* Requester::send_unreliably(SendRequest& request, Batch& batch, Time now) {
   const bool datagram = connection_.service == wire::Service::ud;
   const auto qp = static_cast<uint32_t>(request.remote_address);
-  const Router::Way way = datagram
-                              ? queue_.router().way_to(queue_.destination_of(sending_), qp, batch.size(), now)
-                              : Router::Way{connection_.route};
+  const Router::RouteLookup way =
+      datagram ? queue_.router().route_to(queue_.destination_of(sending_), qp, batch.size(), now)
+               : Router::RouteLookup{connection_.route};
   if (way.closed != nullptr) return way.closed;
 
   const uint32_t offset = (next_ - request.first_psn) << connection_.mtu_log2;
   const uint32_t size = std::min(connection_.mtu(), request.length - offset);
   const wire::Deth deth{request.rkey, connection_.number};
-  wire::Outgoing* packet = add_data(request, offset, size, false, batch, datagram ? &deth : nullptr);
+  wire::TxPacket* packet = add_data(request, offset, size, false, batch, datagram ? &deth : nullptr);
   if (packet == nullptr) {
     fail(IBV_WC_LOC_PROT_ERR);
     return nullptr;
@@ -65,12 +65,12 @@ void Responder::on_datagram(const wire::Packet& packet) {
     return connection_.stats.add(Stat::rx_drop_too_long);
   if (!take_receive()) return;
   const wire::Grh grh = wire::grh_of(packet.ip());
-  const RegionTable& regions = connection_.regions;
+  const KeyTable& keys = connection_.keys;
   const bool in_place = receives_->exchange(*held_, packet, packet.payload - sizeof grh);
   if (in_place)
     connection_.stats.add(Stat::rx_in_place);
-  else if (!regions.scatter(receives_->pd(), held_->scatter_list(), 0, grh.data(), sizeof grh) ||
-           !regions.scatter(receives_->pd(), held_->scatter_list(), sizeof grh, packet.payload, packet.size))
+  else if (!keys.scatter(receives_->pd(), held_->scatter_list(), 0, grh.data(), sizeof grh) ||
+           !keys.scatter(receives_->pd(), held_->scatter_list(), sizeof grh, packet.payload, packet.size))
     return fault({.receive_status = IBV_WC_LOC_PROT_ERR});
   if (ibv_wc* wc = complete(packet, IBV_WC_RECV)) {
     wc->src_qp = deth.source_qp & wire::kQpNumberMask;

@@ -22,8 +22,7 @@ uint32_t RegionTable::add_window(PdId pd, ibv_mw_type type) {
 }
 
 // One of type 1 is bound again as it is, and shut by a length of 0. One of type 2 is invalidated first.
-bool RegionTable::bind(PdId pd, uint32_t qp, const Binding& binding) {
-  if (foreign_ != nullptr) return foreign_->bind(pd, qp, binding);
+bool RegionTable::bind(PdId pd, uint32_t qp, const WindowBind& binding) {
   Entry& window = entries_[slot_of(binding.key)];
   uint64_t state = window.key;
   const uint64_t kind = state & ~kKeyBits;
@@ -52,7 +51,6 @@ bool RegionTable::bind(PdId pd, uint32_t qp, const Binding& binding) {
 }
 
 bool RegionTable::invalidate(PdId pd, uint32_t qp, uint32_t key) {
-  if (foreign_ != nullptr) return foreign_->invalidate(pd, qp, key);
   Entry& window = entries_[slot_of(key)];
   uint64_t state = window.key;
   if (state != (kOpenWindow | key) && state != (kShutWindow | key)) return false;
@@ -67,7 +65,6 @@ bool RegionTable::invalidate(PdId pd, uint32_t qp, uint32_t key) {
 
 uint8_t* RegionTable::through_window(PdId pd, uint32_t qp, uint32_t key, uint64_t iova, uint64_t length,
                                      unsigned access) const {
-  if (foreign_ != nullptr) return foreign_->translate(pd, qp, key, iova, length, access);
   const Entry& window = entries_[slot_of(key)];
   if (window.key != (kOpenWindow | key) || (window.type == IBV_MW_TYPE_2 && window.qp != qp)) return nullptr;
   uint8_t* bytes = locate(window.region, pd, iova, length, access);
@@ -76,7 +73,7 @@ uint8_t* RegionTable::through_window(PdId pd, uint32_t qp, uint32_t key, uint64_
   return window.key == (kOpenWindow | key) ? bytes : nullptr;
 }
 
-uint8_t* RegionTable::hold_parent(PdId pd, const Binding& binding) {
+uint8_t* RegionTable::hold_parent(PdId pd, const WindowBind& binding) {
   const unsigned needed =
       IBV_ACCESS_MW_BIND | ((binding.access & kChanges) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0);
   uint8_t* host = translate(pd, binding.region_key, binding.address, binding.length, needed);

@@ -31,7 +31,7 @@ struct Guard {
 
 // The process's one native device, with one poll group behind a lock, and a thread that polls it while the
 // application does not. Every context shares it.
-class RDMAPMD_SHARED Adapter : Pinned {
+class RDMAPMD_SHARED Adapter : NonMovable {
  public:
   // The device that the environment names.
   static Result<std::shared_ptr<Adapter>> share();
@@ -45,7 +45,7 @@ class RDMAPMD_SHARED Adapter : Pinned {
   bool usable();
 
   // The group, for the length of one call. A thread cannot be cancelled while it has it.
-  class Call : Pinned {
+  class Call : NonMovable {
    public:
     // A short poll has found fewer completions than it asked for, so it has driven the group.
     enum class Kind : uint8_t { control, data, post, refused_post, short_poll, empty_poll };

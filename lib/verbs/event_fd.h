@@ -16,7 +16,7 @@ void count_close();
 
 // An eventfd that is on the path of every event, so its mark is checked only after the program has closed
 // something.
-class EventFd : Pinned {
+class EventFd : NonMovable {
  public:
   explicit EventFd(int flags) : fd_(mark_own_fd(eventfd(0, EFD_CLOEXEC | flags))) {}
   ~EventFd() { close_own_fd(fd_); }

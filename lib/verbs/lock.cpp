@@ -20,12 +20,12 @@ void Lock::enter_with_mutex() {
   constexpr unsigned kEarningStreak = 1024;
   if (favour_stands_) {
     favour_stands_ = false;
-    fence_all_threads();
+    membarrier_all_threads();
     while (favourite_inside_.load(std::memory_order_acquire)) std::this_thread::yield();
   }
   with_mutex_ = true;
   streak_ = std::exchange(latest_, this_thread()) == this_thread() ? streak_ + 1 : 0;
-  if (streak_ != kEarningStreak || (favourite_ != nullptr && favourite_ != latest_) || !allow_fences())
+  if (streak_ != kEarningStreak || (favourite_ != nullptr && favourite_ != latest_) || !register_membarrier())
     return;
   favourite_ = latest_;
   favour_stands_ = true;

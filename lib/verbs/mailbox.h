@@ -14,8 +14,8 @@
 namespace rdmapmd::verbs {
 
 // A queued event is in two lists, so that destroying an object does not search the events of others.
-struct OfMailbox : Link<OfMailbox> {};
-struct OfObject : Link<OfObject> {};
+struct OfMailbox : ListNode<OfMailbox> {};
+struct OfObject : ListNode<OfObject> {};
 
 // An object's events in one mailbox. It is not freed while the application holds one of them.
 class Receipts {
@@ -47,7 +47,7 @@ class Receipts {
 // Its descriptor counts the events, so that poll, O_NONBLOCK, signals and cancellation work as on the
 // kernel's.
 template <class Event>
-class Mailbox : Pinned {
+class Mailbox : NonMovable {
  public:
   // The memory for one event. It is allocated beforehand, where a failure can be reported.
   struct Slot : OfMailbox, OfObject {

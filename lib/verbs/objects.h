@@ -9,7 +9,7 @@
 
 namespace rdmapmd::verbs {
 
-struct OfContext : Link<OfContext> {};
+struct OfContext : ListNode<OfContext> {};
 
 struct Context : verbs_context {
   std::shared_ptr<Adapter> adapter;
@@ -102,7 +102,8 @@ struct Qp : ibv_qp_ex {
   Allocator allocator;
   Receipts receipts;
   std::vector<ibv_gid> multicast_groups;
-  List<Entry<ibv_qp*>> cm_id_fields;  // the `qp` of each rdma_cm_id that has it, cleared when it is destroyed
+  List<ListItem<ibv_qp*>>
+      cm_id_fields;  // the `qp` of each rdma_cm_id that has it, cleared when it is destroyed
   ibv_qp_cap cap{};
   int signals_all = 0;
   bool extended = false;

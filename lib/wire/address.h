@@ -44,7 +44,7 @@ struct Address {
 };
 
 // One end of a link. An address that it lacks is zero.
-struct Station {
+struct LocalAddresses {
   Mac mac;
   Ipv4Address ip;
   Address ip6{};

@@ -23,10 +23,12 @@ struct ArpFrame {
   Mac target_mac;
   Be32 target_ip;
 
-  static ArpFrame request(const Station& from, Ipv4Address wanted) {
-    return make(kRequest, kBroadcastMac, from, {.mac = {}, .ip = wanted});
+  static ArpFrame request(const LocalAddresses& from, Ipv4Address target_ip) {
+    return make(kRequest, kBroadcastMac, from, {.mac = {}, .ip = target_ip});
   }
-  static ArpFrame reply(const Station& from, const Station& to) { return make(kReply, to.mac, from, to); }
+  static ArpFrame reply(const LocalAddresses& from, const LocalAddresses& to) {
+    return make(kReply, to.mac, from, to);
+  }
 
   // Null unless the frame is a request or a reply from a single station.
   static const ArpFrame* parse(std::span<const uint8_t> frame) {
@@ -39,10 +41,11 @@ struct ArpFrame {
     return valid ? &arp : nullptr;
   }
 
-  [[nodiscard]] Station sender() const { return {sender_mac, sender_ip}; }
+  [[nodiscard]] LocalAddresses sender() const { return {sender_mac, sender_ip}; }
 
  private:
-  static ArpFrame make(uint16_t operation, const Mac& destination, const Station& from, const Station& to) {
+  static ArpFrame make(uint16_t operation, const Mac& destination, const LocalAddresses& from,
+                       const LocalAddresses& to) {
     return {.ethernet = {destination, from.mac, Ethernet::kArp},
             .hardware_type = kEthernet,
             .protocol_type = Ethernet::kIpv4,

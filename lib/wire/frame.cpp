@@ -5,9 +5,11 @@
 namespace rdmapmd::wire {
 namespace {
 
-bool fuses(const Outgoing& packet) { return packet.piece_count == 0 && IcrcKernel::can_copy(packet.size); }
+constexpr size_t kIpAt = sizeof(Ethernet);
 
-void write_headers(const Outgoing& packet, uint8_t* frame) {
+bool fuses(const TxPacket& packet) { return packet.segment_count == 0 && IcrcKernel::can_copy(packet.size); }
+
+void write_headers(const TxPacket& packet, uint8_t* frame) {
   packet.route->write(frame, frame_size(packet));
   uint8_t* bth = frame + packet.route->size();
   view<Bth>(bth) = packet.bth;
@@ -17,44 +19,45 @@ void write_headers(const Outgoing& packet, uint8_t* frame) {
   } else if (packet.extension_size != 0) {
     std::memcpy(bth + sizeof(Bth), packet.extension.data(), packet.extension_size);
     if (packet.bth.opcode == Opcode::congestion_notification) [[unlikely]]
-      packet.route->expedite(frame);
+      packet.route->write_cnp_class(frame);
   }
 }
 
-void gather_payload(const Outgoing& packet, uint8_t* to) {
+void gather_payload(const TxPacket& packet, uint8_t* to) {
   packet.copy_payload(to);
   std::memset(to + packet.size, 0, kIcrcSize);  // the padding; what is too much lies where the ICRC goes
 }
 
 // Enough for the CPU's own prefetching to take over.
-void prefetch_payload(const Outgoing& packet, uint8_t* frame) {
+void prefetch_payload(const TxPacket& packet, uint8_t* frame) {
   for (size_t at = 2 * kCacheLine; at < std::min<size_t>(packet.size, 1024); at += kCacheLine)
     prefetch_for_writing(frame + at);
 }
 
-void seal(const Outgoing& packet, uint8_t* frame, const IcrcKernel& icrc) {
+void seal(const TxPacket& packet, uint8_t* frame, const IcrcKernel& icrc) {
   const size_t headers = headers_size(packet);
   const size_t end = frame_size(packet) - kIcrcSize;
-  const uint32_t crc = fuses(packet) ? icrc.copy(frame, headers, frame + headers, packet.payload, packet.size)
-                                     : icrc.compute(frame, end);
+  const uint32_t crc =
+      fuses(packet) ? icrc.copy(frame + kIpAt, headers - kIpAt, frame + headers, packet.payload, packet.size)
+                    : icrc.compute(frame + kIpAt, end - kIpAt);
   std::memcpy(frame + end, &crc, sizeof crc);
 }
 
 // For a payload that went away while it was copied. The ICRC is wrong, so that the receiver drops the frame.
-[[gnu::noinline]] void spoil(const Outgoing& packet, uint8_t* frame, const IcrcKernel& icrc) {
+[[gnu::noinline]] void spoil(const TxPacket& packet, uint8_t* frame, const IcrcKernel& icrc) {
   const size_t end = frame_size(packet) - kIcrcSize;
   write_headers(packet, frame);
   std::fill(frame + headers_size(packet), frame + end, 0);
-  const uint32_t crc = ~icrc.compute(frame, end);
+  const uint32_t crc = ~icrc.compute(frame + kIpAt, end - kIpAt);
   std::memcpy(frame + end, &crc, sizeof crc);
 }
 
 // Two passes, because a vector load of bytes that were just stored in smaller pieces stalls.
-void write_whole_frames(std::span<const Outgoing> packets, uint8_t* const* frames, const IcrcKernel& icrc) {
+void write_whole_frames(std::span<const TxPacket> packets, uint8_t* const* frames, const IcrcKernel& icrc) {
   for (size_t i = 0; i < packets.size(); ++i) {
-    if (i + kFramesAhead < packets.size()) {
-      prefetch_for_writing(frames[i + kFramesAhead]);
-      prefetch_for_writing(frames[i + kFramesAhead] + kCacheLine);
+    if (i + kPrefetchFrames < packets.size()) {
+      prefetch_for_writing(frames[i + kPrefetchFrames]);
+      prefetch_for_writing(frames[i + kPrefetchFrames] + kCacheLine);
     }
     write_headers(packets[i], frames[i]);
     if (!fuses(packets[i])) gather_payload(packets[i], frames[i] + headers_size(packets[i]));
@@ -65,7 +68,7 @@ void write_whole_frames(std::span<const Outgoing> packets, uint8_t* const* frame
   }
 }
 
-[[gnu::noinline]] void write_one_by_one(std::span<const Outgoing> packets, uint8_t* const* frames,
+[[gnu::noinline]] void write_one_by_one(std::span<const TxPacket> packets, uint8_t* const* frames,
                                         const IcrcKernel& icrc) {
   for (size_t i = 0; i < packets.size(); ++i)
     if (!without_fault([&] { write_whole_frames(packets.subspan(i, 1), &frames[i], icrc); }))
@@ -74,27 +77,27 @@ void write_whole_frames(std::span<const Outgoing> packets, uint8_t* const* frame
 
 }  // namespace
 
-[[gnu::flatten]] void write_frames(std::span<const Outgoing> packets, uint8_t* const* frames,
+[[gnu::flatten]] void write_frames(std::span<const TxPacket> packets, uint8_t* const* frames,
                                    const IcrcKernel& icrc) {
   if (!without_fault([&] { write_whole_frames(packets, frames, icrc); }))
     write_one_by_one(packets, frames, icrc);
 }
 
-uint32_t write_around(const Outgoing& packet, uint8_t* headers, const IcrcKernel& icrc) {
+uint32_t write_headers_with_icrc(const TxPacket& packet, uint8_t* headers, const IcrcKernel& icrc) {
   write_headers(packet, headers);
-  return icrc.compute_apart(headers, headers_size(packet), packet.payload, packet.size);
+  return icrc.compute_split(headers + kIpAt, headers_size(packet) - kIpAt, packet.payload, packet.size);
 }
 
-FrameKind parse_other_frame(std::span<const uint8_t> frame, const Station& self, const IcrcKernel& icrc,
-                            Packet& packet) {
+FrameKind parse_other_frame(std::span<const uint8_t> frame, const LocalAddresses& self,
+                            const IcrcKernel& icrc, Packet& packet) {
   using enum FrameKind;
-  if (frame.size() < sizeof(Envelope)) return malformed;
+  if (frame.size() < sizeof(Ipv4UdpHeaders)) return malformed;
   const auto& ethernet = view<Ethernet>(frame.data());
   if (ethernet.type == Ethernet::kArp) return discovery;
   const bool v6 = ethernet.type == Ethernet::kIpv6;
   if (v6) {
-    if (frame.size() < sizeof(Envelope6)) return malformed;
-    const auto& [unused, ip, udp] = view<Envelope6>(frame.data());
+    if (frame.size() < sizeof(Ipv6UdpHeaders)) return malformed;
+    const auto& [unused, ip, udp] = view<Ipv6UdpHeaders>(frame.data());
     const size_t size = sizeof(Ethernet) + sizeof(Ipv6) + ip.payload_length;
     if (ip.version_class_and_flow >> 28 != 6 || size > frame.size() || ip.source.is_ipv4() ||
         ip.destination.is_ipv4())
@@ -109,7 +112,8 @@ FrameKind parse_other_frame(std::span<const uint8_t> frame, const Station& self,
   const Address to = view<IpHeader>(reinterpret_cast<const uint8_t*>(&ethernet + 1)).destination();
   const bool to_group = to.is_multicast();
   if (!to_group && (to != self.ip6 || ethernet.destination != self.mac)) return misaddressed;
-  const FrameKind kind = parse_datagram(frame, v6 ? sizeof(Envelope6) : sizeof(Envelope), icrc, packet);
+  const FrameKind kind = parse_ip_packet(frame.subspan(sizeof(Ethernet)),
+                                         (v6 ? sizeof(Ipv6) : sizeof(Ipv4)) + sizeof(Udp), icrc, packet);
   return kind == roce && to_group ? multicast : kind;
 }
 

@@ -14,23 +14,23 @@ constexpr uint32_t max_ip_overhead(bool v6) {
          sizeof(uint32_t) + kIcrcSize;
 }
 
-inline size_t headers_size(const Outgoing& packet) {
+inline size_t headers_size(const TxPacket& packet) {
   return packet.route->size() + sizeof(Bth) + packet.extension_size;
 }
 
-inline size_t frame_size(const Outgoing& packet) {
+inline size_t frame_size(const TxPacket& packet) {
   return headers_size(packet) + packet.size + padding_for(packet.size) + kIcrcSize;
 }
 
 // The caller of write_frames() has prefetched the start of this many, and it does the rest as it goes.
-inline constexpr size_t kFramesAhead = 8;
+inline constexpr size_t kPrefetchFrames = 8;
 
 // Writes each packet, with its ICRC, to the frame of the same index. A frame has room for frame_size() bytes.
-void write_frames(std::span<const Outgoing> packets, uint8_t* const* frames, const IcrcKernel& icrc);
+void write_frames(std::span<const TxPacket> packets, uint8_t* const* frames, const IcrcKernel& icrc);
 
 // For a frame in parts: writes all that comes before the payload, and returns the ICRC.
 // IcrcKernel::can_copy() holds for the payload, which is in one place.
-uint32_t write_around(const Outgoing& packet, uint8_t* headers, const IcrcKernel& icrc);
+uint32_t write_headers_with_icrc(const TxPacket& packet, uint8_t* headers, const IcrcKernel& icrc);
 
 // The first two are RoCE.
 enum class FrameKind : uint8_t {
@@ -43,43 +43,44 @@ enum class FrameKind : uint8_t {
   wrong_pkey
 };
 
-// The part of parse_frame() from the UDP header on. `frame` ends where its IP packet does.
-inline FrameKind parse_datagram(std::span<const uint8_t> frame, size_t envelope_size, const IcrcKernel& icrc,
-                                Packet& packet) {
+// Parses RoCEv2 from the UDP header on, whatever link has carried it. `ip` is a whole IP packet whose header
+// is valid, and `bth_at` is the size of that header and of UDP's.
+inline FrameKind parse_ip_packet(std::span<const uint8_t> ip, size_t bth_at, const IcrcKernel& icrc,
+                                 Packet& packet) {
   using enum FrameKind;
-  const size_t size = frame.size();
-  if (size < envelope_size + sizeof(Bth) + kIcrcSize) return malformed;
-  const size_t udp_length = view<Udp>(&frame[envelope_size - sizeof(Udp)]).length;
-  if (udp_length % 4 != 0 || udp_length != size - envelope_size + sizeof(Udp)) return malformed;
+  const size_t size = ip.size();
+  if (size < bth_at + sizeof(Bth) + kIcrcSize) return malformed;
+  const size_t udp_length = view<Udp>(&ip[bth_at - sizeof(Udp)]).length;
+  if (udp_length % 4 != 0 || udp_length != size - bth_at + sizeof(Udp)) return malformed;
 
-  const auto& bth = view<Bth>(&frame[envelope_size]);
+  const auto& bth = view<Bth>(&ip[bth_at]);
   const OpcodeTraits traits = traits_of(bth.opcode);
-  const size_t headers = envelope_size + sizeof(Bth) + traits.extension_size;
+  const size_t headers = bth_at + sizeof(Bth) + traits.extension_size;
   const size_t overhead = headers + bth.padding() + kIcrcSize;
   if (size < overhead || bth.version() != 0) return malformed;
   // Full and limited members of the default partition may both talk to us.
   if ((bth.pkey | 0x8000) != kDefaultPkey) return wrong_pkey;
 
-  packet = {frame.data(),
+  packet = {ip.data(),
             &icrc,
             &bth,
-            frame.data() + headers,
+            ip.data() + headers,
             static_cast<uint32_t>(size - overhead),
             traits,
-            view<IpHeader>(&frame[sizeof(Ethernet)]).congested()};
+            view<IpHeader>(ip.data()).congested()};
   return roce;
 }
 
 // For all but a unicast IPv4 frame to `self`.
-FrameKind parse_other_frame(std::span<const uint8_t> frame, const Station& self, const IcrcKernel& icrc,
-                            Packet& packet);
+FrameKind parse_other_frame(std::span<const uint8_t> frame, const LocalAddresses& self,
+                            const IcrcKernel& icrc, Packet& packet);
 
 // Sorts a frame that `self` received, and describes it in `packet` if it is RoCE.
-inline FrameKind parse_frame(std::span<const uint8_t> frame, const Station& self, const IcrcKernel& icrc,
-                             Packet& packet) {
+inline FrameKind parse_frame(std::span<const uint8_t> frame, const LocalAddresses& self,
+                             const IcrcKernel& icrc, Packet& packet) {
   using enum FrameKind;
-  if (frame.size() < sizeof(Envelope)) return malformed;
-  const auto& [ethernet, ip, udp] = view<Envelope>(frame.data());
+  if (frame.size() < sizeof(Ipv4UdpHeaders)) return malformed;
+  const auto& [ethernet, ip, udp] = view<Ipv4UdpHeaders>(frame.data());
   if (ethernet.type != Ethernet::kIpv4) [[unlikely]]
     return parse_other_frame(frame, self, icrc, packet);
   if (ip.protocol != Ipv4::kUdp) return other_protocol;
@@ -92,7 +93,8 @@ inline FrameKind parse_frame(std::span<const uint8_t> frame, const Station& self
   if (ip.destination != self.ip || std::memcmp(&ethernet.destination, &self.mac, sizeof(Mac)) != 0)
       [[unlikely]]
     return parse_other_frame(frame.first(size), self, icrc, packet);
-  return parse_datagram(frame.first(size), sizeof(Envelope), icrc, packet);
+  return parse_ip_packet(frame.subspan(sizeof(Ethernet), ip.length), sizeof(Ipv4) + sizeof(Udp), icrc,
+                         packet);
 }
 
 }  // namespace rdmapmd::wire

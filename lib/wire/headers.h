@@ -12,7 +12,7 @@
 namespace rdmapmd::wire {
 
 inline constexpr uint32_t kQpNumberMask = 0xffffff;
-inline constexpr uint32_t kManagementQp = 1;
+inline constexpr uint32_t kGsiQp = 1;
 inline constexpr uint32_t kMulticastQp = 0xffffff;
 inline constexpr uint16_t kDefaultPkey = 0xffff;
 

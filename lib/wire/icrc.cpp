@@ -17,21 +17,19 @@ uint32_t masked_crc(uint32_t seed, std::array<uint8_t, kSize> mask, std::span<co
                          bytes.size() - kSize);
 }
 
-uint32_t portable_compute(const uint8_t* frame, size_t size) {
-  const std::span bytes(frame, size);
-  if (frame[kIpVersionAt] >> 4 == 6) return masked_crc(~0U, kIcrcMask6, bytes.subspan(kMaskedStart6));
-  return masked_crc(0, kIcrcMask, bytes.subspan(kMaskedStart));
+uint32_t portable_compute(const uint8_t* ip, size_t size) {
+  if (ip[0] >> 4 == 6) return masked_crc(~0U, kIcrcMask6, {ip + kMaskedStart6, ip + size});
+  return masked_crc(0, kIcrcMask, {ip + kMaskedStart, ip + size});
 }
 
-uint32_t portable_compute_apart(const uint8_t* frame, size_t headers_size, const uint8_t* payload,
-                                size_t size) {
-  return crc32_gzip_refl(portable_compute(frame, headers_size), payload, size);
+uint32_t portable_compute_apart(const uint8_t* ip, size_t headers_size, const uint8_t* payload, size_t size) {
+  return crc32_gzip_refl(portable_compute(ip, headers_size), payload, size);
 }
 
-uint32_t portable_copy(const uint8_t* frame, size_t headers_size, uint8_t* to, const uint8_t* from,
+uint32_t portable_copy(const uint8_t* ip, size_t headers_size, uint8_t* to, const uint8_t* from,
                        size_t size) {
   std::memcpy(to, from, size);
-  return portable_compute_apart(frame, headers_size, to, size);
+  return portable_compute_apart(ip, headers_size, to, size);
 }
 
 std::vector<IcrcKernel> usable_kernels() {

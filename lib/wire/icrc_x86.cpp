@@ -169,10 +169,10 @@ template <bool kCopy>
 }
 
 // The headers are masked in registers, which is much faster than in a copy.
-[[gnu::always_inline]] inline __m128i start(const uint8_t* frame, size_t size) {
-  const bool v6 = frame[kIpVersionAt] >> 4 == 6;
-  const auto masked = [frame](size_t start, const void* mask, size_t at) {
-    return Xmm::load(frame + start + at) | Xmm::load(static_cast<const uint8_t*>(mask) + at);
+[[gnu::always_inline]] inline __m128i start(const uint8_t* ip, size_t size) {
+  const bool v6 = ip[0] >> 4 == 6;
+  const auto masked = [ip](ptrdiff_t start, const void* mask, size_t at) {
+    return Xmm::load(ip + start + at) | Xmm::load(static_cast<const uint8_t*>(mask) + at);
   };
   __m128i state;
   if (v6) [[unlikely]] {
@@ -185,7 +185,7 @@ template <bool kCopy>
             move_on<Xmm, 16>(masked(kMaskedStart, &kIcrcMask, 16)) ^ masked(kMaskedStart, &kIcrcMask, 32);
   }
   const size_t end = v6 ? kMaskedEnd6 : kMaskedEnd;
-  return append<false>(state, {frame + end, nullptr, size - end});
+  return append<false>(state, {ip + end, nullptr, size - end});
 }
 
 // Multiplies by x^32, which leaves 96 bits, and takes the remainder by Barrett's method.
@@ -199,21 +199,21 @@ uint32_t finish(__m128i state) {
   return ~static_cast<uint32_t>(_mm_extract_epi32(remainder, 2));
 }
 
-uint32_t compute(const uint8_t* frame, size_t size) { return finish(start(frame, size)); }
+uint32_t compute(const uint8_t* ip, size_t size) { return finish(start(ip, size)); }
 
-uint32_t copy(const uint8_t* frame, size_t headers_size, uint8_t* to, const uint8_t* from, size_t size) {
-  return finish(append<true>(start(frame, headers_size), {from, to, size}));
+uint32_t copy(const uint8_t* ip, size_t headers_size, uint8_t* to, const uint8_t* from, size_t size) {
+  return finish(append<true>(start(ip, headers_size), {from, to, size}));
 }
 
-uint32_t compute_apart(const uint8_t* frame, size_t headers_size, const uint8_t* payload, size_t size) {
-  return finish(append<false>(start(frame, headers_size), {payload, nullptr, size}));
+uint32_t compute_split(const uint8_t* ip, size_t headers_size, const uint8_t* payload, size_t size) {
+  return finish(append<false>(start(ip, headers_size), {payload, nullptr, size}));
 }
 
 }  // namespace
 
 template <>
 IcrcKernel folding_kernel<ICRC_BITS>() {
-  return {kName, compute, copy, compute_apart};
+  return {kName, compute, copy, compute_split};
 }
 
 }  // namespace rdmapmd::wire

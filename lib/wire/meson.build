@@ -10,6 +10,6 @@ if host_machine.cpu_family() == 'x86_64'
   endforeach
 endif
 
-wire_lib = static_library('wire', 'discovery.cpp', 'frame.cpp', 'icrc.cpp', 'route.cpp', 'tcp.cpp',
+wire_lib = static_library('wire', 'neighbour.cpp', 'frame.cpp', 'icrc.cpp', 'route.cpp', 'tcp.cpp',
   link_with: icrc_kernels, dependencies: [support, isal, verbs_headers], kwargs: internal)
 wire = declare_dependency(link_with: wire_lib, dependencies: [support, verbs_headers])

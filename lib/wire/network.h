@@ -116,18 +116,18 @@ struct Udp {
 };
 
 // All that comes before the BTH.
-struct Envelope {
+struct Ipv4UdpHeaders {
   Ethernet ethernet;
   Ipv4 ip;
   Udp udp;
 };
-static_assert(sizeof(Envelope) == 42);
+static_assert(sizeof(Ipv4UdpHeaders) == 42);
 
-struct Envelope6 {
+struct Ipv6UdpHeaders {
   Ethernet ethernet;
   Ipv6 ip;
   Udp udp;
 };
-static_assert(sizeof(Envelope6) == 62);
+static_assert(sizeof(Ipv6UdpHeaders) == 62);
 
 }  // namespace rdmapmd::wire

@@ -61,7 +61,7 @@ struct alignas(4) OpcodeTraits {
   bool last : 1 = true;
   bool immediate : 1 = false;   // the extension ends with it
   bool invalidate : 1 = false;  // or with a key
-  bool names_srq : 1 = false;   // it begins with an XRCETH
+  bool has_xrceth : 1 = false;  // it begins with an XRCETH
   Service service = Service::other;
 };
 
@@ -103,8 +103,8 @@ inline constexpr auto kOpcodeTraits = [] {
   for (uint8_t code = 0; code < kOpcodesPerService; ++code) {
     OpcodeTraits& traits = at(Opcode{code}, Service::xrc) = at(Opcode{code});
     traits.service = Service::xrc;
-    traits.names_srq = !is_response(traits.operation);
-    if (traits.names_srq) traits.extension_size += 4;
+    traits.has_xrceth = !is_response(traits.operation);
+    if (traits.has_xrceth) traits.extension_size += 4;
   }
   at(Opcode::send_only, Service::ud) = {.operation = send, .extension_size = 8, .service = Service::ud};
   at(Opcode::send_only_immediate, Service::ud) = {

@@ -16,16 +16,16 @@ namespace rdmapmd::wire {
 // A packet that has arrived, and whose lengths agree. Its ICRC is not checked yet, so that the transport
 // can check it while it copies the payload.
 struct Packet {
-  const uint8_t* frame;
-  const IcrcKernel* icrc;  // null on a link that cannot damage a packet
-  const Bth* header;       // its extension follows it
+  const uint8_t* ip_header;  // in shared memory only a datagram has one
+  const IcrcKernel* icrc;    // null on a link that cannot damage a packet
+  const Bth* header;         // its extension follows it
   const uint8_t* payload;
   uint32_t size;  // of the payload, without padding
   OpcodeTraits traits;
-  bool marked = false;      // by a congested switch
+  bool ecn_marked = false;  // by a congested switch
   void** buffer = nullptr;  // the link's handle for the frame, where a receive may give its own in exchange
 
-  [[nodiscard]] const IpHeader& ip() const { return view<IpHeader>(frame + sizeof(Ethernet)); }
+  [[nodiscard]] const IpHeader& ip() const { return view<IpHeader>(ip_header); }
   [[nodiscard]] const Bth& bth() const { return *header; }
 
   [[nodiscard]] const uint8_t* extensions() const { return reinterpret_cast<const uint8_t*>(header + 1); }
@@ -33,7 +33,7 @@ struct Packet {
 
   template <class Header>
   [[nodiscard]] const Header& extension() const {
-    return view<Header>(extensions() + (traits.names_srq ? sizeof(Xrceth) : 0));
+    return view<Header>(extensions() + (traits.has_xrceth ? sizeof(Xrceth) : 0));
   }
 
   // The immediate data or the key to invalidate. In network order, as verbs has the first.
@@ -41,15 +41,15 @@ struct Packet {
     return word_at(extensions() + traits.extension_size - sizeof(uint32_t));
   }
 
-  [[nodiscard]] bool intact() const {
+  [[nodiscard]] bool icrc_ok() const {
     const uint8_t* end = payload + size + padding_for(size);
-    return icrc == nullptr || icrc->compute(frame, static_cast<size_t>(end - frame)) == word_at(end);
+    return icrc == nullptr || icrc->compute(ip_header, static_cast<size_t>(end - ip_header)) == word_at(end);
   }
 
   [[nodiscard]] bool can_check_while_copying() const { return IcrcKernel::can_copy(size) && icrc != nullptr; }
   // `to` is written whatever the answer. Throws MemoryFault.
-  [[nodiscard]] bool intact_after_copy(uint8_t* to) const {
-    return icrc->copy(frame, static_cast<size_t>(payload - frame), to, payload, size) ==
+  [[nodiscard]] bool copy_and_check_icrc(uint8_t* to) const {
+    return icrc->copy(ip_header, static_cast<size_t>(payload - ip_header), to, payload, size) ==
            word_at(payload + size);
   }
 
@@ -61,31 +61,31 @@ struct Packet {
   }
 };
 
-using Piece = std::span<const uint8_t>;
+using Segment = std::span<const uint8_t>;
 
 class Route;
 
 // A packet to be sent. Its payload is still in the application's memory.
-struct Outgoing {
+struct TxPacket {
   const Route* route;
   Bth bth;
   std::array<uint8_t, kMaxExtensionSize> extension;
   uint8_t extension_size;
-  uint8_t piece_count : 7;  // 0 for the usual payload, which is in one place
-  bool repeated : 1;        // a request's data that was sent before
-  uint16_t size;            // of the payload
+  uint8_t segment_count : 7;  // 0 for the usual payload, which is in one place
+  bool retransmitted : 1;     // a request's data that was sent before
+  uint16_t size;              // of the payload
   union {
     const uint8_t* payload;
-    const Piece* pieces;
+    const Segment* segments;
   };
 
   // Throws MemoryFault.
   void copy_payload(uint8_t* to) const {
-    if (piece_count == 0 && size != 0) [[likely]] {
+    if (segment_count == 0 && size != 0) [[likely]] {
       fallible_copy(to, payload, size);
       return;
     }
-    for (const Piece& piece : std::span(pieces, piece_count))
+    for (const Segment& piece : std::span(segments, segment_count))
       fallible_copy(std::exchange(to, to + piece.size()), piece.data(), piece.size());
   }
 
@@ -95,6 +95,6 @@ struct Outgoing {
     extension_size = static_cast<uint8_t>(extension_size + sizeof header);
   }
 };
-static_assert(sizeof(Outgoing) == 64);
+static_assert(sizeof(TxPacket) == 64);
 
 }  // namespace rdmapmd::wire

@@ -3,10 +3,10 @@
 namespace rdmapmd::wire {
 
 // The UDP checksum is 0 in both versions, as RoCEv2 has it: the ICRC covers the same bytes.
-Route::Route(const Station& from, const Address& to, const Options& options) : is_v6_(!to.is_ipv4()) {
+Route::Route(const LocalAddresses& from, const Address& to, const Options& options) : is_v6_(!to.is_ipv4()) {
   const Udp udp{options.source_port, kRocePort, 0, 0};
   if (is_v6_) {
-    view<Envelope6>(bytes_.data()) = {
+    view<Ipv6UdpHeaders>(bytes_.data()) = {
         .ethernet = {{}, from.mac, Ethernet::kIpv6},
         .ip = {.version_class_and_flow =
                    Ipv6::kVersion6 | uint32_t{options.type_of_service} << 20 | (options.flow_label & 0xfffff),
@@ -18,7 +18,7 @@ Route::Route(const Station& from, const Address& to, const Options& options) : i
         .udp = udp};
     return;
   }
-  auto& envelope = view<Envelope>(bytes_.data());
+  auto& envelope = view<Ipv4UdpHeaders>(bytes_.data());
   envelope = {.ethernet = {{}, from.mac, Ethernet::kIpv4},
               .ip = {.version_and_size = Ipv4::kVersion4NoOptions,
                      .type_of_service = options.type_of_service,
@@ -35,20 +35,20 @@ Route::Route(const Station& from, const Address& to, const Options& options) : i
 }
 
 void Route::write_v6(uint8_t* frame, size_t frame_size) const {
-  auto& envelope = view<Envelope6>(frame);
-  envelope = view<Envelope6>(bytes_.data());
+  auto& envelope = view<Ipv6UdpHeaders>(frame);
+  envelope = view<Ipv6UdpHeaders>(bytes_.data());
   envelope.ip.payload_length = envelope.udp.length =
       static_cast<uint16_t>(frame_size - sizeof(Ethernet) - sizeof(Ipv6));
 }
 
-void Route::expedite(uint8_t* frame) const {
-  const auto traffic_class = static_cast<uint8_t>(notification_dscp_ << kDscpShift | kEcnCapable);
+void Route::write_cnp_class(uint8_t* frame) const {
+  const auto traffic_class = static_cast<uint8_t>(cnp_dscp_ << kDscpShift | kEcnCapable);
   if (is_v6_) {
-    Be32& word = view<Envelope6>(frame).ip.version_class_and_flow;
+    Be32& word = view<Ipv6UdpHeaders>(frame).ip.version_class_and_flow;
     word = (word & ~(0xffU << 20)) | uint32_t{traffic_class} << 20;
     return;
   }
-  Ipv4& ip = view<Envelope>(frame).ip;
+  Ipv4& ip = view<Ipv4UdpHeaders>(frame).ip;
   ip.type_of_service = traffic_class;
   ip.checksum = 0;
   ip.checksum = static_cast<uint16_t>(~ip.sum());

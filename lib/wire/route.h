@@ -15,40 +15,40 @@ class Route {
   };
 
   Route() = default;
-  Route(const Station& from, const Address& to, const Options& options);
+  Route(const LocalAddresses& from, const Address& to, const Options& options);
 
-  [[nodiscard]] size_t size() const { return is_v6_ ? sizeof(Envelope6) : sizeof(Envelope); }
+  [[nodiscard]] size_t size() const { return is_v6_ ? sizeof(Ipv6UdpHeaders) : sizeof(Ipv4UdpHeaders); }
   void set_next_hop(const Mac& mac) { view<Ethernet>(bytes_.data()).destination = mac; }
 
-  [[nodiscard]] bool leads_back_from(const IpHeader& ip) const {
+  [[nodiscard]] bool matches_source(const IpHeader& ip) const {
     if (is_v6_ || ip.is_v6()) [[unlikely]]
-      return is_v6_ && ip.source() == view<Envelope6>(bytes_.data()).ip.destination;
-    return ip.v4().source == view<Envelope>(bytes_.data()).ip.destination;
+      return is_v6_ && ip.source() == view<Ipv6UdpHeaders>(bytes_.data()).ip.destination;
+    return ip.v4().source == view<Ipv4UdpHeaders>(bytes_.data()).ip.destination;
   }
 
   void write(uint8_t* frame, size_t frame_size) const {
     if (is_v6_) [[unlikely]]
       return write_v6(frame, frame_size);
     const auto ip_length = static_cast<uint16_t>(frame_size - sizeof(Ethernet));
-    auto& envelope = view<Envelope>(frame);
-    envelope = view<Envelope>(bytes_.data());
+    auto& envelope = view<Ipv4UdpHeaders>(frame);
+    envelope = view<Ipv4UdpHeaders>(bytes_.data());
     envelope.ip.length = ip_length;
     envelope.ip.checksum = static_cast<uint16_t>(~Ipv4::fold(uint32_t{ip_sum_} + ip_length));
     envelope.udp.length = static_cast<uint16_t>(ip_length - sizeof(Ipv4));
   }
 
-  void set_notification_dscp(uint8_t dscp) { notification_dscp_ = dscp; }
+  void set_cnp_dscp(uint8_t dscp) { cnp_dscp_ = dscp; }
   // After write(), for a congestion notification: it has a class of its own, so as not to wait in a full
   // queue.
-  void expedite(uint8_t* frame) const;
+  void write_cnp_class(uint8_t* frame) const;
 
  private:
   void write_v6(uint8_t* frame, size_t frame_size) const;
 
   bool is_v6_ = false;
-  uint8_t notification_dscp_ = 0;
+  uint8_t cnp_dscp_ = 0;
   uint16_t ip_sum_ = 0;
-  std::array<uint8_t, sizeof(Envelope6)> bytes_{};
+  std::array<uint8_t, sizeof(Ipv6UdpHeaders)> bytes_{};
 };
 
 }  // namespace rdmapmd::wire

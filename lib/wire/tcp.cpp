@@ -30,7 +30,7 @@ std::span<const uint8_t> segment_in(std::span<const uint8_t> frame, const IpHead
 
 }  // namespace
 
-std::optional<Discovery::Frame> refuse_tcp(std::span<const uint8_t> frame, const Station& self) {
+std::optional<ControlFrame> refuse_tcp(std::span<const uint8_t> frame, const LocalAddresses& self) {
   if (frame.size() < sizeof(Ethernet) + sizeof(Ipv6)) return std::nullopt;
   const auto& ethernet = view<Ethernet>(frame.data());
   const auto& ip = view<IpHeader>(&frame[sizeof ethernet]);
@@ -44,7 +44,7 @@ std::optional<Discovery::Frame> refuse_tcp(std::span<const uint8_t> frame, const
   if ((tcp.flags & Tcp::kReset) != 0) return std::nullopt;
 
   const auto tcp_at = static_cast<size_t>(segment.data() - frame.data());
-  Discovery::Frame reset{.size = tcp_at + sizeof tcp};
+  ControlFrame reset{.size = tcp_at + sizeof tcp};
   uint8_t* own_ip = &reset.bytes[sizeof ethernet];
   view<Ethernet>(reset.bytes.data()) = {ethernet.source, self.mac, ethernet.type};
   if (ip.is_v6()) {
@@ -64,12 +64,12 @@ std::optional<Discovery::Frame> refuse_tcp(std::span<const uint8_t> frame, const
   }
   const auto length = static_cast<uint32_t>(segment.size()) - (tcp.size >> 4) * 4U +
                       ((tcp.flags & (Tcp::kSyn | Tcp::kFin)) != 0 ? 1 : 0);
-  auto& answer = view<Tcp>(&reset.bytes[tcp_at]) = {tcp.destination_port, tcp.source_port, tcp.ack, 0,
-                                                    sizeof tcp << 2,      Tcp::kReset};
+  auto& reply = view<Tcp>(&reset.bytes[tcp_at]) = {tcp.destination_port, tcp.source_port, tcp.ack, 0,
+                                                   sizeof tcp << 2,      Tcp::kReset};
   if ((tcp.flags & Tcp::kAck) == 0)
-    std::tie(answer.sequence, answer.ack, answer.flags) =
+    std::tie(reply.sequence, reply.ack, reply.flags) =
         std::tuple(0U, tcp.sequence + length, Tcp::kReset | Tcp::kAck);
-  answer.checksum =
+  reply.checksum =
       static_cast<uint16_t>(~tcp_sum(view<IpHeader>(own_ip), {&reset.bytes[tcp_at], sizeof tcp}));
   return reset;
 }

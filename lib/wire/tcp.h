@@ -1,7 +1,7 @@
 // The little of TCP that a driver needs where the card runs the connections.
 #pragma once
 
-#include "wire/discovery.h"
+#include "wire/neighbour.h"
 
 namespace rdmapmd::wire {
 
@@ -16,6 +16,6 @@ struct Tcp {
 
 // The reset for a segment that belongs to no connection (RFC 9293, 3.10.7.1). Nothing unless the frame is
 // such a segment for `self`, and not itself a reset.
-std::optional<Discovery::Frame> refuse_tcp(std::span<const uint8_t> frame, const Station& self);
+std::optional<ControlFrame> refuse_tcp(std::span<const uint8_t> frame, const LocalAddresses& self);
 
 }  // namespace rdmapmd::wire

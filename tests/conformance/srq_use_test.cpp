@@ -11,10 +11,10 @@ RDMAPMD_FOR_EVERY_DRIVER(Srq);
 
 TEST_P(Srq, RefusesSizesBeyondTheDevicesLimits) {
   const auto most_entries = static_cast<uint32_t>(b.limits().max_srq_wr);
-  const auto most_parts = static_cast<uint32_t>(b.limits().max_srq_sge);
-  for (auto init : {b.srq_init(0), b.srq_init(most_entries + 1), b.srq_init(1, most_parts + 1)})
+  const auto max_sge = static_cast<uint32_t>(b.limits().max_srq_sge);
+  for (auto init : {b.srq_init(0), b.srq_init(most_entries + 1), b.srq_init(1, max_sge + 1)})
     EXPECT_EQ(refusal(b.try_make(init)), EINVAL);
-  for (auto init : {b.srq_init(most_entries), b.srq_init(1, most_parts)})
+  for (auto init : {b.srq_init(most_entries), b.srq_init(1, max_sge)})
     EXPECT_EQ(refusal(b.try_make(init)), 0);
 }
 

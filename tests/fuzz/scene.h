@@ -27,7 +27,7 @@ class Stage : public TwoNodes {
 
 // Connections of every kind that the nodes have, on which the input makes traffic while a target meddles.
 // Whatever comes of that, nothing completes twice or without having been posted.
-class Scene : Pinned {
+class Scene : NonMovable {
  public:
   Scene(Stage& stage, Input& input);
   ~Scene();

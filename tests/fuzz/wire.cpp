@@ -15,7 +15,7 @@ namespace {
 
 constexpr size_t kHeaders = 128, kMostSeen = 32;
 
-wire::Station station_of(size_t side) {
+wire::LocalAddresses addresses_of(size_t side) {
   const auto last = static_cast<uint8_t>(side + 1);
   return {{2, 0, 192, 0, 2, last},
           0xc0000200U + last,
@@ -73,8 +73,9 @@ class Wire final : public Fabric {
     input = nullptr;
     seen_.clear();
     for (const size_t side : {0U, 1U})
-      for (const wire::Address& address : {wire::Address::of(station_of(side).ip), station_of(side).ip6}) {
-        const auto question = wire::Discovery::question(station_of(1 - side), address);
+      for (const wire::Address& address :
+           {wire::Address::of(addresses_of(side).ip), addresses_of(side).ip6}) {
+        const auto question = wire::NeighbourMessage::request(addresses_of(1 - side), address);
         give(side, tagged({question.bytes.data(), question.size}, vlan));
       }
   }
@@ -89,10 +90,11 @@ class Wire final : public Fabric {
 
   // Mostly with right sums, or little would get past them.
   [[nodiscard]] Bytes sealed(Bytes bytes) const {
-    if (bytes.size() < sizeof(wire::Envelope6) + sizeof(wire::Bth) && bytes.size() > sizeof(wire::Ethernet) &&
-        (bytes[12] == 0x86 || bytes[14] >> 4 == 6))
+    if (bytes.size() < sizeof(wire::Ipv6UdpHeaders) + sizeof(wire::Bth) &&
+        bytes.size() > sizeof(wire::Ethernet) && (bytes[12] == 0x86 || bytes[14] >> 4 == 6))
       return bytes;
-    if (bytes.size() < sizeof(wire::Envelope) + sizeof(wire::Bth) + wire::kIcrcSize || input->one_in(16))
+    if (bytes.size() < sizeof(wire::Ipv4UdpHeaders) + sizeof(wire::Bth) + wire::kIcrcSize ||
+        input->one_in(16))
       return bytes;
     return Frame{std::move(bytes)}.seal().bytes;
   }
@@ -100,7 +102,7 @@ class Wire final : public Fabric {
   [[nodiscard]] Bytes spoilt(Bytes frame) const {
     if (input->one_in(6))
       frame.resize(input->one_in(4) ? input->below(4400) : frame.size() + input->below(33) - 16);
-    const size_t envelope = std::min(frame.size(), input->one_in(8) ? 0 : sizeof(wire::Envelope));
+    const size_t envelope = std::min(frame.size(), input->one_in(8) ? 0 : sizeof(wire::Ipv4UdpHeaders));
     const std::span rest = std::span(frame).subspan(envelope);
     input->spoil(aims_at_payloads ? rest : rest.first(std::min(rest.size(), kHeaders / 2)));
     return sealed(std::move(frame));
@@ -173,12 +175,14 @@ void seal_icmp(Bytes& frame) {
 
 // A question or an answer of side a's, to side b.
 Bytes discovery_frame(Input& input) {
-  const wire::Station a = station_of(0), b = station_of(1);
+  const wire::LocalAddresses a = addresses_of(0), b = addresses_of(1);
   const bool v6 = input.one_in(2);
-  const auto asked_by_b = wire::Discovery::question(b, v6 ? a.ip6 : wire::Address::of(a.ip));
-  const auto answer = wire::Discovery::parse({asked_by_b.bytes.data(), asked_by_b.size}).value().answer(a);
-  const auto frame =
-      input.one_in(2) ? answer.value() : wire::Discovery::question(a, v6 ? b.ip6 : wire::Address::of(b.ip));
+  const auto asked_by_b = wire::NeighbourMessage::request(b, v6 ? a.ip6 : wire::Address::of(a.ip));
+  const auto answer =
+      wire::NeighbourMessage::parse({asked_by_b.bytes.data(), asked_by_b.size}).value().answer(a);
+  const auto frame = input.one_in(2)
+                         ? answer.value()
+                         : wire::NeighbourMessage::request(a, v6 ? b.ip6 : wire::Address::of(b.ip));
   Bytes bytes(frame.bytes.data(), frame.bytes.data() + frame.size);
   if (input.one_in(4)) bytes.resize(input.below(kHeaders));
   input.spoil(bytes);
@@ -196,12 +200,13 @@ void cm(Input& input) { fuzz_wire(input, true); }
 void discovery(Input& input) {
   static Live& live = *new Live(5);
   static const Log log("fuzz");
-  const wire::Station self = station_of(1);
-  Neighbours neighbours(self, {[](const wire::Discovery::Frame& sent) {
-                                 require(sent.size <= sent.bytes.size(), "an answer fits its frame");
-                               },
-                               [] {}, log});
-  const NeighbourRef held = neighbours.look_for(station_of(0).ip6, {}).first;
+  const wire::LocalAddresses self = addresses_of(1);
+  NeighbourTable neighbours(self, {[](const wire::ControlFrame& sent, Time) {
+                                     require(sent.size <= sent.bytes.size(), "an answer fits its frame");
+                                     return true;
+                                   },
+                                   [](Neighbour&) {}, log});
+  const NeighbourRef held = neighbours.resolve(addresses_of(0).ip6, {}).first;
   for (Time now{}; !input.has_ended(); now += std::chrono::milliseconds(50) * input.byte()) {
     Bytes frame = discovery_frame(input);
     if (frame.size() >= sizeof(wire::Ethernet)) frame = tagged(frame, live.wire.vlan);
@@ -211,7 +216,7 @@ void discovery(Input& input) {
 
     const Bytes bare = untagged(frame, live.wire.vlan),
                 exact(bare.begin(), bare.end());  // with no spare room
-    if (const auto message = wire::Discovery::parse(exact)) neighbours.on_message(*message, now);
+    if (const auto message = wire::NeighbourMessage::parse(exact)) neighbours.reply_and_update(*message, now);
     std::ignore = wire::refuse_tcp(exact, self);
     if (neighbours.deadline() <= now) neighbours.run_timers(now);
     require((held->state().mac[0] & 1) == 0, "a neighbour is no group");

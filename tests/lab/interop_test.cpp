@@ -9,7 +9,7 @@ namespace rdmapmd::test {
 namespace {
 
 // Drops one frame in 20 in each direction, for as long as it lives.
-class Loss : Pinned {
+class Loss : NonMovable {
  public:
   Loss() = default;
   ~Loss() {

@@ -3,12 +3,12 @@
 #include <deque>
 
 #include "support/buffer.h"
-#include "support/pinned.h"
+#include "support/non_movable.h"
 
 namespace rdmapmd::test {
 
 // The first device of the kernel's verbs, with a PD, a CQ and an SRQ.
-class KernelNode : Pinned {
+class KernelNode : NonMovable {
  public:
   static constexpr uint8_t kGidIndex = 1;
 

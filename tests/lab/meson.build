@@ -12,7 +12,7 @@ test('lab-facade', find_program('guest'),
 
 card_programs = [
   executable('vfio_conformance_test', 'subjects.cpp', link_whole: conformance, link_with: eal_main,
-    dependencies: nodes, override_options: 'optimization=1'),
+    include_directories: driver_headers, dependencies: nodes, override_options: 'optimization=1'),
   executable('exercise', 'exercise.cpp', dependencies: [support, verbs], kwargs: quick),
   executable('path_client', 'path_client.cpp', dependencies: [support, verbs, dependency('librdmacm')], kwargs: quick),
   executable('compare_traces', 'compare_traces.cpp', dependencies: support, override_options: 'optimization=1'),

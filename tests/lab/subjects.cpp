@@ -3,7 +3,9 @@
 #include <rte_malloc.h>
 
 #include "conformance/conformance.h"
+#include "mlx4/probe.h"
 #include "models/qemu/back_door.h"
+#include "mthca/probe.h"
 #include "pci/survey.h"
 #include "pci/vfio.h"
 #include "support/card_fabric.h"
@@ -21,6 +23,7 @@ class HastyBus final : pci::Bus {
   ~HastyBus() { use(nullptr); }
 
  private:
+  pci::Identity identify(const std::string& address) override { return pci::vfio_bus().identify(address); }
   std::unique_ptr<pci::Device> open(const std::string& address) override {
     return pci::vfio_bus().open(address);
   }
@@ -66,7 +69,8 @@ class DoorPlug final : public Plug {
 // As doc/features.md names it. A ConnectX-3 that runs InfiniBand is of the class of other networks.
 const char* subject() {
   const auto card = pci::Function::at("0000:00:04.0");
-  return card.kind == 0x0280 ? "mlx4_ib" : card.card.value_or(pci::Card{}).driver.data();
+  if (pci::match(mlx4::kPciIds, card) != nullptr) return card.device_class == 0x0280 ? "mlx4_ib" : "mlx4";
+  return pci::match(mthca::kPciIds, card) != nullptr ? "mthca" : "cxgb4";
 }
 
 class VfioFabric final : public Fabric {

@@ -133,13 +133,13 @@ TEST_P(Subnets, WhatIsNotForTheAgentGetsNoAnswer) {
 
 TEST_P(Subnets, ALetterWithImmediateDataIsDropped) {
   rdmapmd_qp* sender = a.make_qp(a.qp_init(nullptr, IBV_QPT_UD));
-  bring_up(sender, {.qkey = cm::kManagementQkey, .port_num = 1}, IBV_QPS_RTS, IBV_QPT_UD);
+  bring_up(sender, {.qkey = cm::kGsiQkey, .port_num = 1}, IBV_QPS_RTS, IBV_QPT_UD);
   Buffer& letter = a.make_buffer(sizeof(cm::Mad));
-  view<cm::Mad>(letter.bytes.data()) = cm::Mad::of(cm::Request{.ids = {7, 0}}, 1);
+  view<cm::Mad>(letter.bytes.data()) = cm::Mad::of(cm::Req{.ids = {7, 0}}, 1);
   for (const ibv_wr_opcode opcode : {IBV_WR_SEND_WITH_IMM, IBV_WR_SEND}) {
     run({sender, nullptr}, {.opcode = opcode,
                             .local = {letter.all()},
-                            .remote = {1, cm::kManagementQkey},
+                            .remote = {1, cm::kGsiQkey},
                             .immediate = UINT32_MAX,
                             .destination = a.make_ah(b.gid())});
     EXPECT_EQ(cable().take_log(Side::b).size(), opcode == IBV_WR_SEND ? 1U : 0U);  // a rejection

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "models/block.h"
-#include "support/pinned.h"
+#include "support/non_movable.h"
 
 namespace rdmapmd::model {
 
@@ -44,7 +44,7 @@ class Host {
 };
 
 // A PCI Express function with 64-bit BARs and MSI-X. One thread at a time uses it.
-class Function : Pinned {
+class Function : NonMovable {
  public:
   struct Identity {
     uint16_t vendor, device;

@@ -148,10 +148,19 @@ void Rack::step() {
   for (Socket& socket : sockets) socket.card.step();
 }
 
-std::unique_ptr<pci::Device> Rack::open(const std::string& address) {
+Socket& Rack::free_socket(const std::string& address) {
   for (size_t i = 0; i < sockets.size(); ++i)
-    if (address == address_of(i) && !sockets[i].is_open) return std::make_unique<Opened>(mutex, sockets[i]);
+    if (address == address_of(i) && !sockets[i].is_open) return sockets[i];
   throw Failure(ENODEV, "there is no free card at {:?}", address);
+}
+
+pci::Identity Rack::identify(const std::string& address) {
+  const Function::Identity& ids = free_socket(address).card.identity;
+  return {address, ids.vendor, ids.device};
+}
+
+std::unique_ptr<pci::Device> Rack::open(const std::string& address) {
+  return std::make_unique<Opened>(mutex, free_socket(address));
 }
 
 }  // namespace rdmapmd::model

@@ -58,6 +58,8 @@ class Rack final : pci::Bus {
   std::deque<Socket> sockets;
 
  private:
+  Socket& free_socket(const std::string& address);
+  pci::Identity identify(const std::string& address) override;
   std::unique_ptr<pci::Device> open(const std::string& address) override;
   void pause(std::chrono::microseconds /*time*/) override { step(); }
 };

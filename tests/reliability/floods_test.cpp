@@ -8,15 +8,15 @@
 #include "reliability/shortage.h"
 #include "support/connecting.h"
 #include "support/dice.h"
-#include "wire/discovery.h"
 #include "wire/frame.h"
+#include "wire/neighbour.h"
 #include "wire/tcp.h"
 
 namespace rdmapmd::test {
 namespace {
 
 // All that is logged while it lives, at the default level.
-class LogFile : Pinned {
+class LogFile : NonMovable {
  public:
   LogFile() {
     rte_openlog_stream(file_);
@@ -93,9 +93,9 @@ TEST_P(Floods, OfBadFrames) {
   flood(60'000, 2 * kMiB, [&](uint32_t i) {
     Frame frame = good;
     if (i % 3 == 0) {
-      wire::Station stranger{{2, 9, 9, 9, 9, 9}, 0, own};
+      wire::LocalAddresses stranger{{2, 9, 9, 9, 9, 9}, 0, own};
       dice.fill(std::span(stranger.ip6.bytes).last(8));
-      const auto question = wire::Discovery::question(stranger, own);
+      const auto question = wire::NeighbourMessage::request(stranger, own);
       return Frame{{question.bytes.data(), question.bytes.data() + question.size}};
     }
     if (i % 3 == 1) frame.bytes.resize(dice.between(60, 1400));
@@ -116,14 +116,15 @@ TEST_P(Floods, OfRequestsToConnect) {
     Frame frame = request;
     if (is_syn) {
       // The checksum is mended as in RFC 1624.
-      auto& tcp = view<wire::Tcp>(&frame.bytes[offsetof(wire::Envelope, udp)]);
+      auto& tcp = view<wire::Tcp>(&frame.bytes[offsetof(wire::Ipv4UdpHeaders, udp)]);
       const auto port = static_cast<uint16_t>(1024 + i % 60'000);
       tcp.checksum = static_cast<uint16_t>(~wire::Ipv4::fold(
           static_cast<uint16_t>(~tcp.checksum) + static_cast<uint16_t>(~tcp.source_port) + uint32_t{port}));
       tcp.source_port = port;
       return frame;
     }
-    view<cm::Ids>(&frame.bytes[frame.bytes.size() - wire::kIcrcSize - sizeof(cm::Mad::data)]).sender = i + 1;
+    view<cm::CommIds>(&frame.bytes[frame.bytes.size() - wire::kIcrcSize - sizeof(cm::Mad::data)]).sender =
+        i + 1;
     if (i % 2 == 0) frame.envelope().ip.source = 0xc0000200 + dice.between(3, 250);
     return frame.seal();
   };

@@ -9,11 +9,11 @@
 #include <set>
 #include <vector>
 
-#include "support/pinned.h"
+#include "support/non_movable.h"
 
 namespace rdmapmd::test::reference {
 
-struct Object : Pinned {
+struct Object : NonMovable {
   ~Object() {
     for (Object* used : uses) --used->users;
   }

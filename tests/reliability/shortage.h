@@ -3,13 +3,13 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "support/pinned.h"
+#include "support/non_movable.h"
 
 namespace rdmapmd::test {
 
 // While it lives, this thread's allocations from the heap and from EAL fail, from the `first` on. Those of a
 // card's model do not count.
-class Shortage : Pinned {
+class Shortage : NonMovable {
  public:
   static constexpr uint64_t kNever = UINT64_MAX;
 

@@ -15,7 +15,7 @@
 namespace rdmapmd::test::reference {
 
 // Random calls of the whole API on node a, legal and illegal. It throws when a result is not the model's.
-class Walk : Pinned {
+class Walk : NonMovable {
  public:
   // Makes a control call, perhaps more than once, and returns its last errno.
   using Caller = std::function<int(std::string_view name, const std::function<int()>& call)>;

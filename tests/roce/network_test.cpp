@@ -13,7 +13,7 @@ using wire::ArpFrame;
 
 class Network : public RoceTest {
  protected:
-  static constexpr wire::Station kRouter{{2, 0, 0, 0, 0, 0xfe}, 0xc00002fe};
+  static constexpr wire::LocalAddresses kRouter{{2, 0, 0, 0, 0, 0xfe}, 0xc00002fe};
 
   static ibv_qp_attr path_to(wire::Ipv4Address address) {
     ibv_gid gid{};
@@ -75,7 +75,7 @@ TEST_F(Network, AnotherSubnetIsReachedThroughTheGatewayWhereverThatMoves) {
     tell_a(ArpFrame::reply({mac, kRouter.ip}, request.sender()));
     post(qp, kPing);
     settle();
-    const wire::Envelope envelope = cable().take_log(Side::a).at(0).envelope();
+    const wire::Ipv4UdpHeaders envelope = cable().take_log(Side::a).at(0).envelope();
     EXPECT_EQ(envelope.ethernet.destination, mac);
     EXPECT_EQ(envelope.ip.destination, 0xc6336407);
   }

@@ -31,7 +31,7 @@ namespace rdmapmd::test {
 namespace {
 
 // A net_ring port, which receives what it sends.
-class Hotplugged : Pinned {
+class Hotplugged : NonMovable {
  public:
   static constexpr const char* kName = "net_ring_hot";
 

@@ -1,5 +1,7 @@
 #include "sim/host.h"
 
+#include "transport/regions.h"
+
 #include <random>
 
 namespace rdmapmd::test {
@@ -16,7 +18,7 @@ transport::RegionTable& regions() {
   return table;
 }
 
-wire::Station station(uint8_t index) {
+wire::LocalAddresses local_addresses(uint8_t index) {
   return {.mac = {2, 0, 0, 0, 0, static_cast<uint8_t>(index + 1)}, .ip = 0xc0000201U + index};
 }
 
@@ -26,7 +28,7 @@ Host::Host(uint8_t index, uint32_t srq_size)
     : scheduler(heap(), regions(), stats),
       srq(heap(), {.pd = kPd, .capacity = srq_size, .max_sge = 3, .listener = this}),
       other_srq(heap(), {.pd = kPd, .capacity = srq_size, .max_sge = 3, .listener = this}),
-      self_(station(index)),
+      self_(local_addresses(index)),
       index_(index),
       cq_(heap(), 4096, *this) {}
 
@@ -67,13 +69,13 @@ transport::QueuePair& Host::connect(uint32_t number, ibv_qp_attr attributes, wir
     attributes.qp_state = state;
     qp.modify(attributes);
   }
-  const wire::Station peer = station(index_ == 0 ? sender : 0);
+  const wire::LocalAddresses peer = local_addresses(index_ == 0 ? sender : 0);
   wire::Route& route = routes_[number] = {
       self_, wire::Address::of(peer.ip), {.type_of_service = attributes.ah_attr.grh.traffic_class}};
   route.set_next_hop(peer.mac);
   qp.set_route(&route);
   if (!xrc) return qp;
-  batons_[number] = transport::Target::first_baton(0, attributes.rq_psn);
+  sequences_[number] = transport::Target::first_sequence(0, attributes.rq_psn);
   for (size_t index = 0; index < 2; ++index)
     parts_.try_emplace({number, number_of_srq(index)}, *this, index, number, attributes)
         .first->second.target.qp.set_route(&route);
@@ -81,7 +83,8 @@ transport::QueuePair& Host::connect(uint32_t number, ibv_qp_attr attributes, wir
 }
 
 bool Host::refuses(uint32_t number) const {
-  return batons_.contains(number) ? failed_targets_.contains(number) : qps_.at(number).state() == IBV_QPS_ERR;
+  return sequences_.contains(number) ? failed_targets_.contains(number)
+                                     : qps_.at(number).state() == IBV_QPS_ERR;
 }
 
 std::optional<transport::XrcDomain::Srq> Host::Part::find(uint32_t number) {
@@ -95,7 +98,7 @@ std::vector<Frame> Host::emit(Time now) {
   scheduler.fill(batch, now);
   std::vector<Frame> frames;
   std::vector<uint8_t*> places;
-  for (const wire::Outgoing& packet : batch.packets())
+  for (const wire::TxPacket& packet : batch.packets())
     places.push_back(frames.emplace_back(Frame{Bytes(wire::frame_size(packet))}).bytes.data());
   wire::write_frames(batch.packets(), places.data(), wire::icrc_kernels().front());
   return frames;
@@ -106,7 +109,7 @@ void Host::deliver(const Frame& frame, Time now) {
   if (wire::parse_frame(frame.bytes, self_, wire::icrc_kernels().front(), packet) != wire::FrameKind::roce)
     return;
   const uint32_t number = packet.bth().destination_qp();
-  if (packet.traits.names_srq) {
+  if (packet.traits.has_xrceth) {
     if (const auto part = parts_.find({number, packet.srq()}); part != parts_.end())
       part->second.target.on_packet(packet, now);
   } else if (const auto qp = qps_.find(number); qp != qps_.end()) {

@@ -14,7 +14,7 @@ using transport::Time;
 
 // The transport with no DPDK below it: QPs on one CQ, which take and give frames. RC uses the first SRQ, and
 // XRC both, as if two threads had one each.
-class Host final : transport::Listener, transport::Router, Pinned {
+class Host final : transport::Listener, transport::Router, NonMovable {
  public:
   static constexpr unsigned kAllAccess =
       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
@@ -42,7 +42,7 @@ class Host final : transport::Listener, transport::Router, Pinned {
   transport::Stats stats;
   transport::Scheduler scheduler;
   transport::ReceiveQueue srq, other_srq;
-  transport::Relay relay{std::chrono::microseconds(100)};
+  transport::ReorderQueue reorder_queue{std::chrono::microseconds(100)};
 
  private:
   struct Part final : transport::Target::Owner {
@@ -50,7 +50,8 @@ class Host final : transport::Listener, transport::Router, Pinned {
         : host(owner),
           index(own_index),
           number_of_qp(number),
-          target(host.scheduler, host.relay, *this, number, host.batons_.at(number), 0, attributes) {}
+          target(host.scheduler, host.reorder_queue, *this, number, host.sequences_.at(number), 0,
+                 attributes) {}
     std::optional<Srq> find(uint32_t number) override;
     void on_event(ibv_event_type /*event*/) override {}
     void on_failure() override { host.failed_targets_.insert(number_of_qp); }
@@ -67,19 +68,19 @@ class Host final : transport::Listener, transport::Router, Pinned {
                                                              transport::PdId /*pd*/) const override {
     return &anywhere_;
   }
-  Way way_to(const transport::Destination& /*to*/, uint32_t /*qp*/, uint32_t /*index*/,
-             Time /*now*/) override {
+  RouteLookup route_to(const transport::Destination& /*to*/, uint32_t /*qp*/, uint32_t /*index*/,
+                       Time /*now*/) override {
     return {&routes_.begin()->second};
   }
 
   transport::Destination anywhere_{};
-  wire::Station self_;
+  wire::LocalAddresses self_;
   uint8_t index_;
   std::map<uint32_t, wire::Route> routes_;
   transport::CompletionQueue cq_;
   std::map<uint32_t, Bytes> memory_;  // by key
   std::map<uint32_t, transport::QueuePair> qps_;
-  std::map<uint32_t, std::atomic<transport::Baton>> batons_;
+  std::map<uint32_t, std::atomic<transport::ResponderSequence>> sequences_;
   std::set<uint32_t> failed_targets_;
   std::map<std::pair<uint32_t, uint32_t>, Part> parts_;  // by the numbers of the QP and the SRQ
 };

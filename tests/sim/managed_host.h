@@ -7,7 +7,7 @@
 namespace rdmapmd::test {
 
 // A host with connection management on its QP 1, behind as much of a device and a poll group as that needs.
-class ManagedHost final : Device, public Group, cm::Network {
+class ManagedHost final : Device, public Group, cm::Routing, cm::PortSpace, cm::MadTransport {
  public:
   static constexpr uint32_t kReceives = 32, kGrh = 40;
 
@@ -18,7 +18,7 @@ class ManagedHost final : Device, public Group, cm::Network {
         own_(address_of(index)),
         peer_(address_of(1 - index)),
         now_(clock),
-        qp1_(host.connect(wire::kManagementQp, {.path_mtu = IBV_MTU_256}, wire::Service::ud)) {
+        qp1_(host.connect(wire::kGsiQp, {.path_mtu = IBV_MTU_256}, wire::Service::ud)) {
     for (uint64_t id = 0; id < kReceives; ++id) {
       buffers_.push_back(host.allocate(kGrh + sizeof(cm::Mad)));
       repost(id);
@@ -36,7 +36,7 @@ class ManagedHost final : Device, public Group, cm::Network {
       const bool is_receive = wc.wr_id < kReceives;
       const std::span bytes =
           is_receive ? host.bytes(buffers_[wc.wr_id]).first(wc.byte_len) : std::span<uint8_t>();
-      if (wc.qp_num != wire::kManagementQp)
+      if (wc.qp_num != wire::kGsiQp)
         take(wc, bytes);
       else if (is_receive)
         agent_.on_message(view<cm::Mad>(&bytes[kGrh]), peer_);
@@ -54,7 +54,7 @@ class ManagedHost final : Device, public Group, cm::Network {
   }
 
   [[nodiscard]] Time now() const override { return now_; }
-  [[nodiscard]] ibv_mtu mtu() const override { return IBV_MTU_256; }
+  [[nodiscard]] ibv_mtu path_mtu() const override { return IBV_MTU_256; }
   [[nodiscard]] bool owns(const wire::Address& ip) const override { return ip == own_; }
   [[nodiscard]] Result<cm::Path> path_to(const wire::Address& ip) const override {
     return cm::Path{own_, ip, 0, own_};
@@ -71,20 +71,22 @@ class ManagedHost final : Device, public Group, cm::Network {
                          .num_sge = 1,
                          .opcode = IBV_WR_SEND,
                          .send_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE,
-                         .wr = {.ud = {&handle, wire::kManagementQp}}};
+                         .wr = {.ud = {&handle, wire::kGsiQp}}};
     int error = 0;
     qp1_.post_send({&wr, 1}, error);
   }
 
   Made<Cm> create_cm(const rdmapmd_cm_init& init) override { return agent_.create(init); }
-  Result<ibv_port_attr> query_port(uint8_t /*port*/) override { return lacks("port"); }
-  Result<ibv_gid_entry> query_gid(uint8_t /*port*/, uint32_t /*index*/) override { return lacks("port"); }
+  Result<ibv_port_attr> query_port(uint8_t /*port*/) override { return unsupported("port"); }
+  Result<ibv_gid_entry> query_gid(uint8_t /*port*/, uint32_t /*index*/) override {
+    return unsupported("port");
+  }
   std::vector<rdmapmd_xstat> xstats() override { return {}; }
-  Made<Group> create_group() override { return lacks("more groups"); }
-  Made<Pd> alloc_pd() override { return lacks("PDs"); }
-  Made<Cq> create_cq(rdmapmd_cq_init& /*init*/) override { return lacks("CQs"); }
-  Made<Srq> create_srq(rdmapmd_srq_init& /*init*/) override { return lacks("SRQs"); }
-  Made<Qp> create_qp(rdmapmd_qp_init& /*init*/) override { return lacks("QPs"); }
+  Made<Group> create_group() override { return unsupported("more groups"); }
+  Made<Pd> alloc_pd() override { return unsupported("PDs"); }
+  Made<Cq> create_cq(rdmapmd_cq_init& /*init*/) override { return unsupported("CQs"); }
+  Made<Srq> create_srq(rdmapmd_srq_init& /*init*/) override { return unsupported("SRQs"); }
+  Made<Qp> create_qp(rdmapmd_qp_init& /*init*/) override { return unsupported("QPs"); }
   void progress() override {}
   void flush() override {}
   rdmapmd_wait prepare_wait() override { return {}; }
@@ -95,7 +97,7 @@ class ManagedHost final : Device, public Group, cm::Network {
   const Time& now_;
   transport::QueuePair& qp1_;
   std::vector<ibv_sge> buffers_;
-  cm::Agent agent_{*this, *this, 0};
+  cm::Agent agent_{*this, 0, *this, *this, *this};
 };
 
 }  // namespace rdmapmd::test

@@ -58,8 +58,8 @@ class Network {
   };
 
   static bool is_for_second_srq(const Frame& frame) {
-    const uint8_t* bth = &frame.bytes[sizeof(wire::Envelope)];
-    return wire::traits_of(view<wire::Bth>(bth).opcode).names_srq &&
+    const uint8_t* bth = &frame.bytes[sizeof(wire::Ipv4UdpHeaders)];
+    return wire::traits_of(view<wire::Bth>(bth).opcode).has_xrceth &&
            view<wire::Xrceth>(bth + sizeof(wire::Bth)).srq != 0;
   }
 

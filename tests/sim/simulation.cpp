@@ -82,10 +82,10 @@ void Simulation::act(Side& side, Side& peer) {
     if (dice_.percent(20)) flow.post_some();
 
   side.host.scheduler.run_timers(now_);
-  side.host.relay.run(now_);
+  side.host.reorder_queue.run(now_);
   for (Frame& frame : side.host.emit(now_)) network_.send(std::move(frame), peer.host, now_);
 
-  side.host.relay.run(now_);
+  side.host.reorder_queue.run(now_);
   for (const ibv_wc& wc : side.host.poll()) {
     if (wc.wr_id < 1U << 31) {
       side.flows.at(wc.qp_num).on_sent(wc);
@@ -103,7 +103,7 @@ Time Simulation::next_event() const {
   for (const Side& side : sides_) {
     next = std::min(next, side.host.scheduler.deadline());
     // The packets of a connection that has failed wait for ever.
-    if (const Time sleep = side.host.relay.longest_sleep(now_); sleep < 1ms)
+    if (const Time sleep = side.host.reorder_queue.longest_sleep(now_); sleep < 1ms)
       next = std::min(next, now_ + sleep);
     if (side.host.scheduler.has_output()) next = std::min(next, now_ + 1us);
     if (!side.spent.empty() || !std::ranges::all_of(side.flows, &Flow::all_posted))

@@ -7,34 +7,34 @@ namespace rdmapmd::test {
 namespace {
 
 using namespace std::chrono_literals;
-using transport::Alarm;
 using transport::kNever;
+using transport::Timer;
 
 // From a nanosecond to about 18 minutes, with as many of each order of magnitude.
 Time any_delay(Dice& dice) { return Time(int64_t{dice.between(1, 1000)} << dice.below(31)); }
 
-TEST(Alarms, NoneIsLateAndFewAreEarly) {
+TEST(TimerWheel, NoneIsLateAndFewAreEarly) {
   Dice dice(1);
-  transport::Alarms alarms;
-  std::array<Alarm, 100> all;
-  for (Alarm& alarm : all) alarms.set(alarm, kNever);
+  transport::TimerWheel timers;
+  std::array<Timer, 100> all;
+  for (Timer& timer : all) timers.set(timer, kNever);
   Time now = 1000h;
   size_t sets = 0, early = 0;
   for (int step = 0; step < 100'000; ++step, ++sets) {
-    alarms.set(all.at(dice.below(all.size())), dice.percent(5) ? kNever : now + any_delay(dice));
-    const Time first = std::ranges::min_element(all, {}, &Alarm::alarm_time)->alarm_time;
-    ASSERT_LE(alarms.deadline(), first);
-    now = std::max(now, std::min(now + any_delay(dice), dice.percent(90) ? alarms.deadline() : kNever));
-    while (Alarm* alarm = alarms.ringing(now)) {
-      early += alarm->alarm_time > now ? 1 : 0;
-      alarms.set(*alarm, alarm->alarm_time > now ? alarm->alarm_time : kNever);
+    timers.set(all.at(dice.below(all.size())), dice.percent(5) ? kNever : now + any_delay(dice));
+    const Time first = std::ranges::min_element(all, {}, &Timer::expiry)->expiry;
+    ASSERT_LE(timers.deadline(), first);
+    now = std::max(now, std::min(now + any_delay(dice), dice.percent(90) ? timers.deadline() : kNever));
+    while (Timer* timer = timers.expired(now)) {
+      early += timer->expiry > now ? 1 : 0;
+      timers.set(*timer, timer->expiry > now ? timer->expiry : kNever);
     }
-    ASSERT_GT(alarms.deadline(), now);
-    for (const Alarm& alarm : all) ASSERT_GT(alarm.alarm_time, now);
+    ASSERT_GT(timers.deadline(), now);
+    for (const Timer& timer : all) ASSERT_GT(timer.expiry, now);
   }
   EXPECT_LT(early, 3 * sets);
   size_t members = 0;
-  alarms.for_each([&](Alarm&) { ++members; });
+  timers.for_each([&](Timer&) { ++members; });
   EXPECT_EQ(members, all.size());
 }
 

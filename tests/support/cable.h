@@ -7,14 +7,14 @@
 #include <utility>
 
 #include "support/frame.h"
-#include "support/pinned.h"
+#include "support/non_movable.h"
 
 namespace rdmapmd::test {
 
 enum class Side : uint8_t { a, b };
 
 // Where a cable meets an adapter.
-class Plug : Pinned {
+class Plug : NonMovable {
  public:
   virtual std::optional<Bytes> take() = 0;
   // False if there is no room for it now.
@@ -25,7 +25,7 @@ class Plug : Pinned {
 };
 
 // A wire on which a test can watch, lose, delay, change and forge frames.
-class Cable : Pinned {
+class Cable : NonMovable {
  public:
   enum class Fate : uint8_t { pass, lose, hold };
   using Judge = std::function<Fate(Frame& frame)>;

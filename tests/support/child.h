@@ -7,12 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "support/pinned.h"
+#include "support/non_movable.h"
 
 namespace rdmapmd::test {
 
 // A program that a test started. It is killed if it is still running at the end.
-class Child : Pinned {
+class Child : NonMovable {
  public:
   explicit Child(std::vector<std::string> command);
   ~Child();

@@ -8,12 +8,12 @@
 #include <functional>
 #include <optional>
 
-#include "support/pinned.h"
+#include "support/non_movable.h"
 
 namespace rdmapmd::test {
 
 // A copy of the test that runs `work`. It is killed if it is still there at the end.
-class Forked : Pinned {
+class Forked : NonMovable {
  public:
   explicit Forked(const std::function<bool()>& work) {
     if (pid_ != 0) return;

@@ -29,16 +29,16 @@ inline uint32_t reference_icrc(std::span<const uint8_t> frame) {
 struct Frame {
   Bytes bytes;
 
-  wire::Envelope& envelope() { return view<wire::Envelope>(bytes.data()); }
+  wire::Ipv4UdpHeaders& envelope() { return view<wire::Ipv4UdpHeaders>(bytes.data()); }
   wire::Bth& bth() {
     constexpr size_t kAfterLrh = sizeof(wire::Ethernet) + 8;
     if (is_infiniband()) return view<wire::Bth>(&bytes.at(kAfterLrh + (has_grh() ? sizeof(wire::Grh) : 0)));
     return view<wire::Bth>(
-        &bytes.at(is_roce_v1() ? sizeof(wire::Ethernet) + sizeof(wire::Grh) : sizeof(wire::Envelope)));
+        &bytes.at(is_roce_v1() ? sizeof(wire::Ethernet) + sizeof(wire::Grh) : sizeof(wire::Ipv4UdpHeaders)));
   }
   template <class Header>
   Header& extension() {
-    return view<Header>(&bytes.at(sizeof(wire::Envelope) + sizeof(wire::Bth)));
+    return view<Header>(&bytes.at(sizeof(wire::Ipv4UdpHeaders) + sizeof(wire::Bth)));
   }
 
   bool is_ipv4() { return envelope().ethernet.type == wire::Ethernet::kIpv4; }
@@ -51,7 +51,7 @@ struct Frame {
   // Makes the lengths, the checksum and the ICRC right again after a change.
   Frame& seal() {
     if (envelope().ethernet.type == wire::Ethernet::kIpv6) {
-      auto& [ethernet, ip, udp] = view<wire::Envelope6>(bytes.data());
+      auto& [ethernet, ip, udp] = view<wire::Ipv6UdpHeaders>(bytes.data());
       udp.length = ip.payload_length = static_cast<uint16_t>(bytes.size() - sizeof ethernet - sizeof ip);
     } else {
       auto& [ethernet, ip, udp] = envelope();

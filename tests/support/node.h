@@ -8,14 +8,14 @@
 #include <string>
 
 #include "support/buffer.h"
-#include "support/pinned.h"
+#include "support/non_movable.h"
 
 namespace rdmapmd::test {
 
 inline constexpr uint32_t kQkey = RDMA_UDP_QKEY;
 
 // An open device with a group, a PD and a CQ. It destroys what it makes, and that must succeed.
-class Node : Pinned {
+class Node : NonMovable {
  public:
   explicit Node(const std::string& devargs);
   ~Node();

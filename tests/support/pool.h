@@ -5,12 +5,12 @@
 
 #include <string>
 
-#include "support/pinned.h"
+#include "support/non_movable.h"
 
 namespace rdmapmd::test {
 
 // A pool of mbufs, all of which must be back in it at the end.
-class Pool : Pinned {
+class Pool : NonMovable {
  public:
   Pool(unsigned count, uint16_t room) {
     static unsigned made = 0;

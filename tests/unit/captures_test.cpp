@@ -33,11 +33,11 @@ TEST(Captures, EveryFrameParsesAndItsIcrcMatches) {
     for (Frame& frame : read_capture(file)) {
       const wire::Address address =
           view<wire::IpHeader>(&frame.bytes.at(sizeof(wire::Ethernet))).destination();
-      const wire::Station to{frame.envelope().ethernet.destination, address.ipv4(), address};
+      const wire::LocalAddresses to{frame.envelope().ethernet.destination, address.ipv4(), address};
       for (const wire::IcrcKernel& kernel : wire::icrc_kernels()) {
         wire::Packet packet{};
         ASSERT_EQ(wire::parse_frame(frame.bytes, to, kernel, packet), wire::FrameKind::roce) << file;
-        EXPECT_TRUE(packet.intact()) << file << " by " << kernel.name;
+        EXPECT_TRUE(packet.icrc_ok()) << file << " by " << kernel.name;
       }
       ++checked;
     }

@@ -13,11 +13,13 @@ struct Version {
   uint8_t number;
   size_t shortest;
 };
-constexpr std::array kVersions{Version{4, sizeof(wire::Envelope) + sizeof(wire::Bth)},
-                               Version{6, sizeof(wire::Envelope6) + sizeof(wire::Bth)}};
+constexpr std::array kVersions{Version{4, sizeof(wire::Ipv4UdpHeaders) + sizeof(wire::Bth)},
+                               Version{6, sizeof(wire::Ipv6UdpHeaders) + sizeof(wire::Bth)}};
+
+constexpr size_t kIpAt = sizeof(wire::Ethernet);
 
 void mark(std::span<uint8_t> frame, const Version& version) {
-  uint8_t& first = frame[sizeof(wire::Ethernet)];
+  uint8_t& first = frame[kIpAt];
   first = static_cast<uint8_t>(version.number << 4 | (first & 0xf));
 }
 
@@ -48,7 +50,7 @@ TEST_P(Icrc, AgreesWithZlibAtEveryLength) {
       Bytes bytes = random_bytes(misalignment + size);
       const auto frame = std::span(bytes).subspan(misalignment);
       mark(frame, version);
-      ASSERT_EQ(kernel.compute(frame.data(), size), reference_icrc(frame)) << size;
+      ASSERT_EQ(kernel.compute(&frame[kIpAt], size - kIpAt), reference_icrc(frame)) << size;
     }
   }
 }
@@ -64,11 +66,12 @@ TEST_P(Icrc, CopiesExactlyThePayloadThatItSums) {
         Bytes to = random_bytes(size + 128);
         Bytes due = to;
         std::copy_n(&frame[headers], size, &due[misalignment]);
-        ASSERT_EQ(kernel.copy(frame.data(), headers, &to[misalignment], &frame[headers], size),
+        ASSERT_EQ(kernel.copy(&frame[kIpAt], headers - kIpAt, &to[misalignment], &frame[headers], size),
                   reference_icrc(frame))
             << headers << " + " << size;
         ASSERT_EQ(to, due) << headers << " + " << size;
-        ASSERT_EQ(kernel.compute_apart(frame.data(), headers, &to[misalignment], size), reference_icrc(frame))
+        ASSERT_EQ(kernel.compute_split(&frame[kIpAt], headers - kIpAt, &to[misalignment], size),
+                  reference_icrc(frame))
             << headers << " + " << size;
       }
     }

@@ -12,15 +12,15 @@ using namespace std::chrono_literals;
 using wire::FrameKind;
 using wire::Psn;
 
-constexpr wire::Station kFrom{{2, 0, 0, 0, 0, 1}, 0xc0000201};
-constexpr wire::Station kTo{{2, 0, 0, 0, 0, 2}, 0xc0000202};
+constexpr wire::LocalAddresses kFrom{{2, 0, 0, 0, 0, 1}, 0xc0000201};
+constexpr wire::LocalAddresses kTo{{2, 0, 0, 0, 0, 2}, 0xc0000202};
 
 Frame send_of(const Bytes& payload, const wire::Route::Options& options = {}) {
   wire::Route route(kFrom, wire::Address::of(kTo.ip), options);
   route.set_next_hop(kTo.mac);
 
   const auto size = static_cast<uint16_t>(payload.size());
-  const wire::Outgoing packet{.route = &route,
+  const wire::TxPacket packet{.route = &route,
                               .bth = {.opcode = wire::Opcode::send_only,
                                       .flags = static_cast<uint8_t>(wire::padding_for(size) << 4),
                                       .pkey = wire::kDefaultPkey},
@@ -51,7 +51,7 @@ RC_GTEST_PROP(Frame, ReadsBackAsItWasWritten, (uint16_t port, uint8_t service, u
   const Frame frame = send_of(payload, {port, service, hops});
   wire::Packet packet{};
   RC_ASSERT(parse(frame.bytes, packet) == FrameKind::roce);
-  RC_ASSERT(packet.intact());
+  RC_ASSERT(packet.icrc_ok());
   RC_ASSERT(Bytes(packet.payload, packet.payload + packet.size) == payload);
   RC_ASSERT(Frame(frame).seal().bytes == frame.bytes);
 }
@@ -82,7 +82,7 @@ TEST(Frame, MayBePaddedOnTheWire) {
   wire::Packet packet{};
   ASSERT_EQ(parse(frame, packet), FrameKind::roce);
   EXPECT_EQ(packet.size, 0);
-  EXPECT_TRUE(packet.intact());
+  EXPECT_TRUE(packet.icrc_ok());
 }
 
 TEST(Frame, ShowsEveryFlippedBitThatMatters) {
@@ -94,7 +94,7 @@ TEST(Frame, ShowsEveryFlippedBitThatMatters) {
     Bytes frame = good;
     frame[at] ^= static_cast<uint8_t>(1U << bit % 8);
     wire::Packet packet{};
-    ASSERT_EQ(parse(frame, packet) == FrameKind::roce && packet.intact(), harmless) << "byte " << at;
+    ASSERT_EQ(parse(frame, packet) == FrameKind::roce && packet.icrc_ok(), harmless) << "byte " << at;
   }
 }
 

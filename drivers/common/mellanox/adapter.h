@@ -11,7 +11,7 @@ namespace rdmapmd::mellanox {
 
 // All that a device's poll groups share, in the order in which it comes up. A family adds the port and its
 // services.
-class Adapter : Pinned {
+class Adapter : NonMovable {
  public:
   virtual ~Adapter() = default;
 

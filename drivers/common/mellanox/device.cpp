@@ -74,7 +74,7 @@ rdmapmd_device_info describe(Adapter& adapter, const char* driver) {
           .max_inline_data = SendQueue::inline_room(can, IBV_QPT_UD, can.send_size),
           .transport = IBV_TRANSPORT_IB,
           .attr = limits_of(adapter),
-          .send_ops = (kUsualSendOps & ~(can.atomics ? 0 : kAtomics)) | (can.windows ? kWindowSendOps : 0)};
+          .send_ops = (kCommonSendOps & ~(can.atomics ? 0 : kAtomics)) | (can.windows ? kWindowSendOps : 0)};
 }
 
 }  // namespace

@@ -6,12 +6,12 @@
 namespace rdmapmd::mellanox {
 
 // The card has one queue for asynchronous events. Whichever thread sees one takes it to its group's inbox.
-class EventRouter : Pinned {
+class EventRouter : NonMovable {
  public:
   enum class Kind : uint8_t { qp, srq, cq, port };
   using Name = std::pair<Kind, uint32_t>;
 
-  class Subscription : Pinned {
+  class Subscription : NonMovable {
    public:
     // The subject can have had no event yet. Any that bears its name is of an earlier one, and is dropped.
     Subscription(EventRouter& router, Name name, Inbox& inbox, Subject& subject);

@@ -23,9 +23,10 @@ Group::Group(Device& owner, uint32_t slot)
       reads_inbox_(&inbox.readers),
       uar_(adapter.hca.uars),
       notifications_(adapter.hca, adapter.hca.layout.cqs.entries, slot),
-      management_(*this, slot, *adapter.port, *adapter.services),
+      port_space_(adapter.services->table, slot),
+      qp1_(*this, {slot, *adapter.port, port_space_, *this, clock}),
       device_events_(events, {.element = {.port = 1}}) {
-  if (!leads) return;
+  if (!is_lead) return;
   port_events_.emplace(adapter.router, EventRouter::Name{EventRouter::Kind::port, 0}, inbox,
                        static_cast<Subject&>(*this));
   adapter.port->news();
@@ -42,11 +43,11 @@ void Group::advance(Time now) {
   mailbox->run();
   pool_fed_srqs.for_each([](Srq& srq) { srq.refill(); });
   adapter.router.route();
-  if (leads) adapter.services->serve(now);
+  if (is_lead) adapter.services->serve(now);
   if (inbox.has_news()) [[unlikely]]
     take_news();
-  if (management_.agent.deadline() <= now) [[unlikely]]
-    management_.agent.run_timers(now);
+  if (qp1_.agent.deadline() <= now) [[unlikely]]
+    qp1_.agent.run_timers(now);
 }
 
 void Group::flush() {
@@ -57,7 +58,7 @@ void Group::take_news() {
   inbox.clear_news();
   deliver_events();
   resume();
-  while (const auto letter = inbox.next_letter()) management_.agent.on_message(letter->mad, letter->from);
+  while (const auto letter = inbox.next_letter()) qp1_.agent.on_message(letter->mad, letter->from);
 }
 
 void Group::deliver_events() {
@@ -69,7 +70,25 @@ void Group::resume() {
   List<Qp> due;
   for (due.take_all_of(waiting); !due.empty();) due.front().resume();
   flush();
-  management_.resume();
+  send_mads();
+}
+
+bool Group::address(Qp1::TxMad& mad, const cm::Recipient& /*recipient*/) {
+  mad.next_hop = adapter.services->neighbour_for(mad.gid, false);
+  return mad.next_hop != nullptr;
+}
+
+void Group::send_mads() {
+  if (!qp1_.has_output()) return;
+  qp1_.retry_blocked();
+  qp1_.drain(clock.now(), [this](const Qp1::TxMad& next) {
+    const Neighbour::State next_hop = next.next_hop->state();
+    if (next_hop.resolved)
+      try_quietly([&] { adapter.services->send(next.mad, next.gid, next_hop.mac); });
+    else if (next_hop.failed)
+      count_drop(Qp1::Drop::no_route);
+    return next_hop.resolved || next_hop.failed ? Qp1::Sent::yes : Qp1::Sent::blocked;
+  });
 }
 
 void Group::collect_events() {
@@ -91,9 +110,9 @@ rdmapmd_wait Group::prepare_wait() {
   eventfd_read(inbox.signal, &count);
   flush();
   const Time now = clock.now();
-  Time deadline = std::min(management_.agent.deadline(), failed_ ? Time::max() : next_health_check_);
+  Time deadline = std::min(qp1_.agent.deadline(), failed_ ? Time::max() : next_health_check_);
   notifications_.arm();
-  if (leads) {
+  if (is_lead) {
     adapter.router.arm();
     adapter.services->arm();
     deadline = std::min(deadline, adapter.services->deadline());
@@ -131,6 +150,6 @@ Made<rdmapmd::Srq> Group::create_srq(rdmapmd_srq_init& init) { return std::make_
 
 Made<rdmapmd::Qp> Group::create_qp(rdmapmd_qp_init& init) { return Qp::create(*this, init); }
 
-Made<rdmapmd::Cm> Group::create_cm(const rdmapmd_cm_init& init) { return management_.agent.create(init); }
+Made<rdmapmd::Cm> Group::create_cm(const rdmapmd_cm_init& init) { return qp1_.agent.create(init); }
 
 }  // namespace rdmapmd::mellanox

@@ -1,7 +1,8 @@
 #pragma once
 
 #include "common/mellanox/device.h"
-#include "common/mellanox/management.h"
+#include "common/mellanox/services.h"
+#include "common/qp1.h"
 
 namespace rdmapmd::mellanox {
 
@@ -11,7 +12,7 @@ class SendQueue;
 class Srq;
 
 // A poll group has a page of doorbells, an event queue for its CQs' notifications, and an interrupt.
-class Group : public rdmapmd::Group, Subject {
+class Group : public rdmapmd::Group, Subject, Qp1::Driver {
  public:
   void progress() override;
   void flush() override;
@@ -52,6 +53,11 @@ class Group : public rdmapmd::Group, Subject {
 
  private:
   void on_event(EventType type) override;
+  bool address(Qp1::TxMad& mad, const cm::Recipient& recipient) override;
+  // A REP must not overtake the transition of its QP, which may be waiting for the same next hop.
+  void on_queued() override { resume(); }
+  void count_drop(Qp1::Drop /*cause*/) override { ++adapter.services->mads_without_neighbour; }
+  void send_mads();
   void take_news();
   void check_health(Time now);
   void fail();
@@ -59,7 +65,8 @@ class Group : public rdmapmd::Group, Subject {
   Use reads_inbox_;
   Number uar_;
   EventRing notifications_;
-  Management management_;
+  ServiceTable::Client port_space_;
+  Qp1 qp1_;
   EventSource device_events_;
   std::optional<EventRouter::Subscription> port_events_;
   bool failed_ = false;

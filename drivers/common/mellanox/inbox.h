@@ -23,11 +23,11 @@ class Subject {
 };
 
 // What any thread leaves for one poll group.
-class Inbox : Pinned {
+class Inbox : NonMovable {
  public:
   // Where one subject's events wait, so that putting one allocates nothing. Only a port, or a faulty card,
   // fills it.
-  class Tray : public Link<Tray> {
+  class Tray : public ListNode<Tray> {
    public:
     explicit Tray(Subject& subject) : subject_(subject) {}
 
@@ -93,7 +93,7 @@ class Inbox : Pinned {
 
   // The group's interrupt goes here too.
   const File signal{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd"};
-  Usage readers;
+  UseCount readers;
 
  private:
   std::atomic<bool> news_ = false;

@@ -88,7 +88,7 @@ Made<rdmapmd::Mr> Pd::register_memory(const Registration& registration) {
 }
 
 Made<rdmapmd::Mw> Pd::alloc_window(ibv_mw_type type) {
-  if (!adapter_.hca.can.windows) return lacks("windows");
+  if (!adapter_.hca.can.windows) return unsupported("windows");
   if (type == IBV_MW_TYPE_2 && !adapter_.hca.can.windows_2b)
     return fail(EOPNOTSUPP, "this card has no windows of type 2");
   return std::make_unique<Mw>(*this, adapter_.hca, type);

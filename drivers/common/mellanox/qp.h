@@ -11,7 +11,7 @@ namespace rdmapmd::mellanox {
 ibv_event_type verbs_event_of(EventType event);
 
 // While it waits for a neighbour it is in its group's `waiting`.
-class Qp final : public rdmapmd::Qp, public Link<Qp>, Subject {
+class Qp final : public rdmapmd::Qp, public ListNode<Qp>, Subject {
  public:
   static Made<rdmapmd::Qp> create(Group& group, rdmapmd_qp_init& init);
   Qp(Group& owner, const rdmapmd_qp_init& init, Shape send, std::unique_ptr<Number> index);

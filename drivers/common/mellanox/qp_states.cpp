@@ -19,7 +19,7 @@ Result<> QpStates::connect(const Step& step, bool patient) {
   RDMAPMD_TRY(adapter_.port->check_path(step.next));
   NeighbourRef neighbour =
       adapter_.services->neighbour_for(wire::Address::of(step.next.ah_attr.grh.dgid), patient);
-  if (const Neighbour::State next_hop = neighbour->state(); next_hop.found) {
+  if (const Neighbour::State next_hop = neighbour->state(); next_hop.resolved) {
     card_.take(step, next_hop.mac);
     return {};
   }
@@ -32,7 +32,7 @@ Result<> QpStates::connect(const Step& step, bool patient) {
 bool QpStates::resume(bool gives_up) {
   if (!waits()) return true;
   const Neighbour::State next_hop = next_hop_->state();
-  if (!next_hop.found && !(next_hop.given_up && gives_up)) return true;
+  if (!next_hop.resolved && !(next_hop.failed && gives_up)) return true;
   const std::vector<Step> steps = std::move(put_off_);
   stop_waiting();
   const int error = try_quietly([&] {

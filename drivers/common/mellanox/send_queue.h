@@ -7,7 +7,7 @@
 namespace rdmapmd::mellanox {
 
 // Checks verbs' requests. A family turns them into the card's.
-class SendQueue : public Link<SendQueue> {
+class SendQueue : public ListNode<SendQueue> {
  public:
   // How much inline data an entry of `size` bytes holds.
   static uint32_t inline_room(const Capabilities& card, ibv_qp_type type, uint32_t size);

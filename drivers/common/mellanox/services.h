@@ -7,7 +7,7 @@
 namespace rdmapmd::mellanox {
 
 // What a kernel would do for the port, with QPs of the driver's own. Any thread may use it.
-class Services : Pinned {
+class Services : NonMovable {
  public:
   virtual ~Services() = default;
 
@@ -35,7 +35,7 @@ class Services : Pinned {
     const uint32_t slot = table.slot_for(cm::Recipient::of(letter.mad)).value_or(0);
     const bool exists = slot < inboxes_.size() && inboxes_[slot].readers.count() != 0;
     if (!inboxes_[exists ? slot : 0].put(letter)) ++mads_not_handed_over;
-    for (size_t other = 1; cm::Recipient::is_unknown(letter.mad) && other < inboxes_.size(); ++other)
+    for (size_t other = 1; cm::Recipient::needs_broadcast(letter.mad) && other < inboxes_.size(); ++other)
       if (inboxes_[other].readers.count() != 0 && !inboxes_[other].put(letter)) ++mads_not_handed_over;
   }
 

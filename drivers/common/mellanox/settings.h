@@ -9,7 +9,7 @@ namespace rdmapmd::mellanox {
 struct Settings {
   Result<> read_common(Devargs& devargs) {
     RDMAPMD_TRY(devargs.take_number("port", 1, 2, port));
-    RDMAPMD_TRY(devargs.take_number("groups", 1, 1 << (32 - cm::Ledger::kSlotShift), groups));
+    RDMAPMD_TRY(devargs.take_number("groups", 1, 1 << (32 - cm::IdTable::kSlotShift), groups));
     RDMAPMD_TRY(devargs.take_number("qps", 256, 1 << 19, queues));
     return devargs.take_number("wait", 0, 3600, wait);
   }

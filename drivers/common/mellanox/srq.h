@@ -8,7 +8,7 @@ namespace rdmapmd::mellanox {
 // Receives complete in any order, so the free entries are a linked list. The card follows it, and one entry
 // stays in it as its end. ConnectX names an entry by its index. InfiniHost names it by its offset, and sets
 // bit 0 in a link.
-class Srq final : public rdmapmd::Srq, public Link<Srq>, Subject {
+class Srq final : public rdmapmd::Srq, public ListNode<Srq>, Subject {
  public:
   Srq(Group& owner, rdmapmd_srq_init& init, uint32_t xrc_domain = 0);
 

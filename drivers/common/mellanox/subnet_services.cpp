@@ -18,11 +18,11 @@ RawQp::Terms terms_of(uint32_t special) {
           .receives = special == 0 ? 64U : 256U,
           .move = [special](QueuePair& qp, ibv_qp_state state) {
             const int mask = state == IBV_QPS_INIT ? IBV_QP_PKEY_INDEX | IBV_QP_QKEY : 0;
-            qp.take({{.qp_state = state, .qkey = special == 0 ? 0 : cm::kManagementQkey}, mask}, {});
+            qp.take({{.qp_state = state, .qkey = special == 0 ? 0 : cm::kGsiQkey}, mask}, {});
           }};
 }
 
-cm::LidRoute sender_of(const ibv_wc& wc) { return {wc.slid, wc.pkey_index, wc.sl}; }
+cm::LidAddress sender_of(const ibv_wc& wc) { return {wc.slid, wc.pkey_index, wc.sl}; }
 
 }  // namespace
 
@@ -88,11 +88,11 @@ void SubnetServices::on_general_datagram(const Smp& mad, const ibv_wc& wc) {
 
 void SubnetServices::send(const cm::Mad& mad, const wire::Address& to, const wire::Mac& /*next_hop*/) {
   const std::scoped_lock lock(mutex_);
-  send(1, std::bit_cast<Smp>(mad), cm::LidRoute::of(to), wire::kManagementQp);
+  send(1, std::bit_cast<Smp>(mad), cm::LidAddress::of(to), wire::kGsiQp);
 }
 
 // The card adds the port's LID to the source, unless it is told to leave that alone.
-void SubnetServices::send(uint32_t from_qp, const Smp& mad, const cm::LidRoute& to, uint32_t to_qp) {
+void SubnetServices::send(uint32_t from_qp, const Smp& mad, const cm::LidAddress& to, uint32_t to_qp) {
   constexpr uint32_t kOnManagementLane = 1 << 17, kKeepSource = 1 << 16;
   const uint8_t lane = from_qp == 0 ? Lrh::kManagementLane : port_.lane_of(to.level);
   if (from_qp != 0 && lane == Lrh::kManagementLane) return;  // the manager has closed this level
@@ -102,7 +102,7 @@ void SubnetServices::send(uint32_t from_qp, const Smp& mad, const cm::LidRoute& 
        (sizeof(Headers) + sizeof mad + wire::kIcrcSize) / 4, permissive ? kPermissiveLid : uint16_t{0}},
       {wire::Opcode::datagram, 0, from_qp == 0 ? wire::kDefaultPkey : port_.pkeys().at(to.pkey_index), to_qp,
        wire::Psn(psn_++).value()},
-      {from_qp == 0 ? 0 : cm::kManagementQkey, from_qp}};
+      {from_qp == 0 ? 0 : cm::kGsiQkey, from_qp}};
   (from_qp == 0 ? qp0_ : qp1_)
       .send({.headers = {reinterpret_cast<const uint8_t*>(&headers), sizeof headers},
              .flags = (from_qp == 0 ? kOnManagementLane : 0) | (permissive ? kKeepSource : 0) |

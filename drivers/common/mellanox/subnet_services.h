@@ -24,7 +24,7 @@ class SubnetServices final : public Services {
   void work();
   void on_subnet_datagram(Smp smp, const ibv_wc& wc);
   void on_general_datagram(const Smp& mad, const ibv_wc& wc);
-  void send(uint32_t from_qp, const Smp& mad, const cm::LidRoute& to, uint32_t to_qp);
+  void send(uint32_t from_qp, const Smp& mad, const cm::LidAddress& to, uint32_t to_qp);
 
   InfinibandPort& port_;
   EventRouter& router_;

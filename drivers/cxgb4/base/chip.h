@@ -12,7 +12,7 @@
 namespace rdmapmd::cxgb4 {
 
 // The card's registers and its mailbox. Any thread may use it. A command that fails throws Failure.
-class Chip : Pinned {
+class Chip : NonMovable {
  public:
   template <class Body>
   struct Command {
@@ -61,7 +61,7 @@ class Chip : Pinned {
 };
 
 // Takes something back from the card at the end. A card that refuses might still use it, so it is given up.
-class Undo : Pinned {
+class Undo : NonMovable {
  public:
   template <class Call>
   Undo(Chip& chip, Call undo) : chip_(chip) {

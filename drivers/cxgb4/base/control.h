@@ -42,7 +42,7 @@ struct Resource {
 static_assert(sizeof(Resource) == 48);
 
 // The way for requests that no QP carries. Any thread may use it.
-class Control : Pinned {
+class Control : NonMovable {
  public:
   Control(Hca& hca, const Port& port);
 

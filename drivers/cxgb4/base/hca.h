@@ -26,7 +26,7 @@ struct Facts {
 };
 
 // A card that is brought up, or joined if another function has done that.
-struct Hca : Pinned {
+struct Hca : NonMovable {
   static constexpr uint32_t kKeyBytes = 32, kReceiveBytes = 64, kLeastReceives = 16, kPds = 65536;
 
   Hca(std::unique_ptr<pci::Device> device, bool combine_writes);

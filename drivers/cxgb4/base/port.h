@@ -11,7 +11,7 @@ struct PortSettings : Addressing {
 };
 
 // One of the card's ports, with a virtual interface on it.
-class Port : Pinned {
+class Port final : public cm::Routing, NonMovable {
  public:
   struct Status {
     bool up;
@@ -25,6 +25,14 @@ class Port : Pinned {
   [[nodiscard]] Status status() const;
   // The frames and the bytes that arrived, and then those that left, since the card was reset.
   [[nodiscard]] std::array<uint64_t, 4> traffic() const;
+
+  [[nodiscard]] ibv_mtu path_mtu() const override {
+    return static_cast<ibv_mtu>(std::bit_width(std::min(settings.mtu, 4096U) >> 8));
+  }
+  [[nodiscard]] bool owns(const wire::Address& ip) const override { return settings.owns(ip); }
+  [[nodiscard]] Result<cm::Path> path_to(const wire::Address& ip) const override {
+    return settings.path_to(ip);
+  }
 
   const uint16_t channel;
 

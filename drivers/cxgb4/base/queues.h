@@ -50,7 +50,7 @@ struct Message {
   std::span<const uint8_t> bytes;  // from its opcode on; of a frame, only the frame
 };
 
-class IngressQueue : Pinned {
+class IngressQueue : NonMovable {
  public:
   enum class Role : uint8_t { news, with_buffers };
 
@@ -83,7 +83,7 @@ class IngressQueue : Pinned {
   Undo free_;
 };
 
-class EgressQueue : Pinned {
+class EgressQueue : NonMovable {
  public:
   // `kind` is the command that makes it.
   EgressQueue(Hca& hca, const Port& port, Opcode kind, const IngressQueue& replies);

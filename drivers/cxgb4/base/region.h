@@ -6,7 +6,7 @@
 namespace rdmapmd::cxgb4 {
 
 // Memory as a key describes it: mapped, and with its list of pages in the card. Throws Failure.
-class Pages : Pinned {
+class Pages : NonMovable {
  public:
   struct Entry {
     Be32 state_and_pd, rights_and_page_size, first_page, length_low;
@@ -30,7 +30,7 @@ class Pages : Pinned {
 };
 
 // A key that opens some pages while it lives. Throws Failure.
-class Region : Pinned {
+class Region : NonMovable {
  public:
   Region(Hca& hca, Control& control, const Registration& registration, uint32_t pd);
 

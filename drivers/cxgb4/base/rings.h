@@ -22,7 +22,7 @@ struct Segment {
 
 // The driver writes it. A request takes whole slots, and may wrap around the end, where the status page
 // follows.
-class EgressRing : Pinned {
+class EgressRing : NonMovable {
  public:
   static constexpr uint32_t kLongest = 5 * kSlot;
 
@@ -66,7 +66,7 @@ class EgressRing : Pinned {
 };
 
 // The card writes it. An entry is new when its generation is that of this turn around the ring.
-class IngressRing : Pinned {
+class IngressRing : NonMovable {
  public:
   // `size` is a multiple of 16, and counts the status page.
   IngressRing(Hca& hca, uint32_t size);

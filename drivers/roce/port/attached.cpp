@@ -23,15 +23,15 @@ rte_iova_t iova_of(const uint8_t* bytes, size_t size) {
 
 // Only the first transmission of a reliable request is known to have left when the request completes. What
 // could be inline data is too small to gain anything.
-bool is_worth_attaching(const wire::Outgoing& packet) {
-  if (packet.size <= config::kMaxInline || packet.piece_count != 0 || packet.repeated) return false;
+bool is_worth_attaching(const wire::TxPacket& packet) {
+  if (packet.size <= config::kMaxInline || packet.segment_count != 0 || packet.retransmitted) return false;
   const wire::OpcodeTraits traits = wire::traits_of(packet.bth.opcode);
   return (traits.service == wire::Service::rc || traits.service == wire::Service::xrc) &&
          !wire::is_response(traits.operation) && wire::IcrcKernel::can_copy(packet.size) &&
          way_of(packet).exit == Way::Exit::link;
 }
 
-rte_mbuf* attach(const wire::Outgoing& packet, rte_mempool& pool, const wire::IcrcKernel& icrc) {
+rte_mbuf* attach(const wire::TxPacket& packet, rte_mempool& pool, const wire::IcrcKernel& icrc) {
   const rte_iova_t iova = iova_of(packet.payload, packet.size);
   std::array<rte_mbuf*, 3> mbufs{};
   if (iova == RTE_BAD_IOVA || rte_pktmbuf_alloc_bulk(&pool, mbufs.data(), mbufs.size()) != 0) return nullptr;
@@ -42,7 +42,7 @@ rte_mbuf* attach(const wire::Outgoing& packet, rte_mempool& pool, const wire::Ic
   rte_pktmbuf_attach_extbuf(body, const_cast<uint8_t*>(packet.payload), iova, packet.size, shared);
   body->data_len = packet.size;
 
-  const uint32_t crc = wire::write_around(packet, rte_pktmbuf_mtod(head, uint8_t*), icrc);
+  const uint32_t crc = wire::write_headers_with_icrc(packet, rte_pktmbuf_mtod(head, uint8_t*), icrc);
   head->data_len = static_cast<uint16_t>(wire::headers_size(packet));
   std::memcpy(rte_pktmbuf_mtod(tail, void*), &crc, sizeof crc);
   tail->data_len = sizeof crc;

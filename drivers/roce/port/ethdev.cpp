@@ -73,7 +73,7 @@ void Ethdev::on_device_event(const char* name, rte_dev_event_type type, void* /*
 
 void Ethdev::on_removal() {
   if (!removed_.exchange(true)) kLog(RTE_LOG_ERR, "port {} was removed: close its device", id);
-  fence_all_threads();
+  membarrier_all_threads();
   for (const Activity& group : bursts_) group.wait_for_call();
   while (control_calls_ != 0) std::this_thread::yield();
 }

@@ -16,7 +16,7 @@ namespace rdmapmd::roce {
 //
 // DPDK's notice of a removal returns only when the calls in progress have ended. The application can then
 // stop and close the port while the poll groups go on.
-class Ethdev : public rdmapmd::Link<Ethdev> {
+class Ethdev : public rdmapmd::ListNode<Ethdev> {
  public:
   // Throws Failure.
   Ethdev(uint16_t port_id, uint32_t groups);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rdmadev/usage.h"
+#include "rdmadev/use_count.h"
 #include "roce/port/port.h"
 #include "roce/stats.h"
 
@@ -9,7 +9,7 @@ namespace rdmapmd::roce {
 // One poll group's way to the others of its port.
 class Inboxes {
  public:
-  Inboxes(const Port& port, std::span<const Usage> slots, uint16_t own_slot, Counters<LinkStat>& stats)
+  Inboxes(const Port& port, std::span<const UseCount> slots, uint16_t own_slot, Counters<LinkStat>& stats)
       : port_(port), slots_(slots), own_slot_(own_slot), stats_(stats) {}
 
   [[nodiscard]] bool has_group(uint32_t slot) const {
@@ -42,7 +42,7 @@ class Inboxes {
   static constexpr uint64_t kCopy = RTE_MBUF_F_FIRST_FREE;
 
   const Port& port_;
-  std::span<const Usage> slots_;
+  std::span<const UseCount> slots_;
   uint16_t own_slot_;
   Counters<LinkStat>& stats_;
 };

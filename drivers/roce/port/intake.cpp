@@ -1,6 +1,6 @@
 #include "roce/port/intake.h"
 
-#include "wire/discovery.h"
+#include "wire/neighbour.h"
 
 namespace rdmapmd::roce {
 namespace {
@@ -10,19 +10,19 @@ constexpr uint16_t kVlanIds = 4096;
 enum class Interest : uint8_t { none, unicast, multicast, discovery };
 
 // Only the first mbuf of a frame is read, and nothing is changed.
-Interest interest_in(const rte_mbuf& mbuf, const wire::Station& self, uint16_t vlan) {
+Interest interest_in(const rte_mbuf& mbuf, const wire::LocalAddresses& self, uint16_t vlan) {
   using enum Interest;
   using namespace wire;
   std::span frame = bytes_of(mbuf);
   uint16_t tag = (mbuf.ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0 ? mbuf.vlan_tci : 0;
-  if (frame.size() > sizeof(Envelope) && view<Ethernet>(frame.data()).type == RTE_ETHER_TYPE_VLAN &&
+  if (frame.size() > sizeof(Ipv4UdpHeaders) && view<Ethernet>(frame.data()).type == RTE_ETHER_TYPE_VLAN &&
       tag == 0) {
     tag = view<Be16>(&frame[sizeof(Ethernet)]);
     frame = frame.subspan(sizeof(rte_vlan_hdr));
   }
-  if (frame.size() < sizeof(Envelope) || tag % kVlanIds != vlan) return none;
+  if (frame.size() < sizeof(Ipv4UdpHeaders) || tag % kVlanIds != vlan) return none;
 
-  const auto& v4 = view<Envelope>(frame.data());
+  const auto& v4 = view<Ipv4UdpHeaders>(frame.data());
   if (v4.ethernet.type == Ethernet::kIpv4) {
     if (v4.ip.version_and_size != Ipv4::kVersion4NoOptions || v4.ip.protocol != Ipv4::kUdp ||
         (v4.ip.fragment & Ipv4::kFragmentBits) != 0 || v4.udp.destination_port != kRocePort)
@@ -31,19 +31,19 @@ Interest interest_in(const rte_mbuf& mbuf, const wire::Station& self, uint16_t v
            : Address::of(v4.ip.destination).is_multicast() ? multicast
                                                            : none;
   }
-  if (v4.ethernet.type == Ethernet::kIpv6 && frame.size() >= sizeof(Envelope6)) {
-    const auto& v6 = view<Envelope6>(frame.data());
+  if (v4.ethernet.type == Ethernet::kIpv6 && frame.size() >= sizeof(Ipv6UdpHeaders)) {
+    const auto& v6 = view<Ipv6UdpHeaders>(frame.data());
     if (v6.ip.next_header == Ipv4::kUdp && v6.udp.destination_port == kRocePort)
       return v6.ip.destination == self.ip6 ? unicast : v6.ip.destination.is_multicast() ? multicast : none;
   }
-  return Discovery::parse(frame) ? discovery : none;
+  return NeighbourMessage::parse(frame) ? discovery : none;
 }
 
 }  // namespace
 
 Intake::Intake(const Port& port, uint16_t slot, const Settings& settings, Counters<LinkStat>& stats,
                const Tap& tap)
-    : self_(port.station()),
+    : self_(port.local_addresses()),
       ethdev_(port.ethdev()),
       slot_(slot),
       vlan_(static_cast<uint16_t>(settings.vlan)),
@@ -123,7 +123,7 @@ uint32_t Intake::untag(uint32_t count) {
     if (tap_.show != nullptr) tap_.show(tap_.context, bytes_of(*mbuf).data(), mbuf->data_len);
     const auto stripped = [mbuf] {
       return (mbuf->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0 ||
-             (mbuf->data_len >= sizeof(wire::Envelope) && rte_vlan_strip(mbuf) == 0);
+             (mbuf->data_len >= sizeof(wire::Ipv4UdpHeaders) && rte_vlan_strip(mbuf) == 0);
     };
     if (vlan_ == 0 || (stripped() && mbuf->vlan_tci % kVlanIds == vlan_)) {
       burst_[kept++] = mbuf;

@@ -10,7 +10,7 @@ namespace rdmapmd::roce {
 
 // The mbufs that come to one poll group, a burst at a time. Each is in one piece, and has no VLAN tag. They
 // are the caller's until release().
-class Intake : Pinned {
+class Intake : NonMovable {
  public:
   using Burst = std::span<rte_mbuf*>;
 
@@ -51,7 +51,7 @@ class Intake : Pinned {
   uint32_t join_pieces(uint32_t count);
   uint32_t untag(uint32_t count);
 
-  const wire::Station& self_;
+  const wire::LocalAddresses& self_;
   const Ethdev& ethdev_;
   const uint16_t slot_;
   const uint16_t vlan_;

@@ -7,13 +7,13 @@
 #include <memory>
 #include <string>
 
-#include "support/pinned.h"
+#include "support/non_movable.h"
 #include "support/result.h"
 
 namespace rdmapmd::roce {
 
 // The memory of one poll group on a port. It outlives the group, since the port may hold its mbufs.
-class Lane : Pinned {
+class Lane : NonMovable {
  public:
   struct Sizes {
     uint32_t frames;

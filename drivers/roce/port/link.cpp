@@ -16,7 +16,7 @@ constexpr Time kLinkCheckInterval = 1s;
 PortLink::PortLink(PortMedium& medium, Group& group)
     : FrameLink(medium, group),
       medium_(medium),
-      guests_(group.leads ? medium.guests.get() : nullptr),
+      guests_(group.is_lead ? medium.guests.get() : nullptr),
       icrc_(*medium.settings.icrc),
       borrowed_(medium.settings.borrowed),
       inboxes_(*medium.port, group.adapter.slots, group.slot, stats_),
@@ -27,7 +27,7 @@ PortLink::PortLink(PortMedium& medium, Group& group)
 void PortLink::poll(Time now) {
   if (!borrowed_) poll_queues(now);
   if (const Intake::Burst mbufs = intake_.from_inbox(); !mbufs.empty()) receive(mbufs, false, now);
-  if (neighbours_.deadline() <= now) neighbours_.run_timers(now);
+  if (next_hops_.table.deadline() <= now) next_hops_.table.run_timers(now);
   if (guests_ != nullptr) serve_guests(now);
   if (outlet_.loans != nullptr) outlet_.collect_loans(now);
   if (outlet_.backlogged()) outlet_.can_send(now);
@@ -36,7 +36,7 @@ void PortLink::poll(Time now) {
 // RSS fills the queues that have no group too, so the first group looks at one of those each time.
 void PortLink::poll_queues(Time now) {
   if (const Intake::Burst mbufs = intake_.from_queue(group_.slot); !mbufs.empty()) receive(mbufs, true, now);
-  if (!group_.leads || medium_.port->lanes() == 1) return;
+  if (!group_.is_lead || medium_.port->lanes() == 1) return;
   if (++spare_queue_ == medium_.port->lanes()) spare_queue_ = 1;
   if (inboxes_.has_group(spare_queue_)) return;
   if (const Intake::Burst mbufs = intake_.from_queue(spare_queue_); !mbufs.empty()) receive(mbufs, true, now);
@@ -46,7 +46,7 @@ size_t PortLink::input(std::span<rte_mbuf*> mbufs, Time now) {
   rte_mbuf** left = mbufs.data();
   for (size_t at = 0; at < mbufs.size(); at += config::kBurst) {
     const auto burst = mbufs.subspan(at, std::min<size_t>(config::kBurst, mbufs.size() - at));
-    receive(intake_.from_application(burst, left, !neighbours_.has_resolver()), true, now);
+    receive(intake_.from_application(burst, left, !next_hops_.table.has_resolver()), true, now);
   }
   return static_cast<size_t>(left - mbufs.data());
 }
@@ -85,15 +85,15 @@ Link::Wait PortLink::prepare_wait(Time /*now*/) {
 // It reads where IPv4 has the QP's number. A wrong guess costs only the prefetch.
 void PortLink::prefetch_qp_ahead(std::span<rte_mbuf*> mbufs, rte_mbuf* const& current) {
   const auto next = static_cast<size_t>(&current - mbufs.data()) + Intake::kAhead / 2;
-  if (next >= mbufs.size() || mbufs[next]->data_len < sizeof(wire::Envelope) + sizeof(wire::Bth)) return;
-  const auto& bth = view<wire::Bth>(bytes_of(*mbufs[next]).data() + sizeof(wire::Envelope));
+  if (next >= mbufs.size() || mbufs[next]->data_len < sizeof(wire::Ipv4UdpHeaders) + sizeof(wire::Bth))
+    return;
+  const auto& bth = view<wire::Bth>(bytes_of(*mbufs[next]).data() + sizeof(wire::Ipv4UdpHeaders));
   if (const Qp* qp = group_.qps[bth.destination_qp()]) qp->prefetch();
 }
 
 void PortLink::deliver(wire::Packet& packet, rte_mbuf*& mbuf, Time now) {
-  const uint32_t slot = packet.bth().destination_qp() == wire::kManagementQp
-                            ? slot_for_management(packet, *mbuf)
-                            : QpTable::slot_for(packet);
+  const uint32_t slot = packet.bth().destination_qp() == wire::kGsiQp ? slot_for_management(packet, *mbuf)
+                                                                      : QpTable::slot_for(packet);
   if (slot != group_.slot) [[unlikely]]
     return pass_on(slot, packet, mbuf, now);
   packet.buffer = reinterpret_cast<void**>(&mbuf);
@@ -118,7 +118,7 @@ void PortLink::deliver(wire::Packet& packet, rte_mbuf*& mbuf, Time now) {
     if (inboxes_.give(mbuf, is_own ? slot : 0)) mbuf = nullptr;
   } else if (guests_ != nullptr && guests_->has(slot)) {
     stats_.add(guests_->give(slot, bytes_of(*mbuf)) ? LinkStat::rx_handed_over : LinkStat::rx_drop_hand_over);
-  } else if (packet.traits.names_srq || packet.bth().destination_qp() == wire::kManagementQp) {
+  } else if (packet.traits.has_xrceth || packet.bth().destination_qp() == wire::kGsiQp) {
     deliver_here(packet, now);
   } else {
     group_.drop(packet, LinkStat::rx_drop_unknown_qp);
@@ -126,9 +126,9 @@ void PortLink::deliver(wire::Packet& packet, rte_mbuf*& mbuf, Time now) {
 }
 
 [[gnu::noinline]] uint32_t PortLink::slot_for_management(const wire::Packet& packet, const rte_mbuf& mbuf) {
-  const cm::Mad* mad = Management::mad_in(packet);
+  const cm::Mad* mad = mad_in(packet);
   if (mad == nullptr) return group_.slot;
-  if (cm::Recipient::is_unknown(*mad)) {
+  if (cm::Recipient::needs_broadcast(*mad)) {
     share(mbuf);
     return group_.slot;
   }
@@ -148,7 +148,7 @@ void PortLink::deliver(wire::Packet& packet, rte_mbuf*& mbuf, Time now) {
   if (message || kind == FrameKind::multicast) share(mbuf);
   if (!message || !from_port_) return;
   stats_.add(LinkStat::rx_arp);
-  if (const auto answer = message->answer(self_); answer && !outlet_.send(*answer, now))
+  if (const auto answer = message->reply(self_); answer && !outlet_.send(*answer, now))
     stats_.add(LinkStat::tx_drop_port_stalled);
 }
 

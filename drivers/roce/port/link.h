@@ -18,7 +18,7 @@ class PortLink final : public FrameLink {
 
   void poll(Time now) override;
   bool can_send(Time now) override { return outlet_.can_send(now); }
-  void send(std::span<const wire::Outgoing> packets, Time now) override { outlet_.send(packets, now); }
+  void send(std::span<const wire::TxPacket> packets, Time now) override { outlet_.send(packets, now); }
   Wait prepare_wait(Time now) override;
   void wake() override {}  // its sleeps are short
   void on_removal() override {
@@ -29,7 +29,9 @@ class PortLink final : public FrameLink {
   Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old) override;
 
  private:
-  bool ask(const wire::Discovery::Frame& question, Time now) override { return outlet_.send(question, now); }
+  bool send_probe(const wire::ControlFrame& question, Time now) override {
+    return outlet_.send(question, now);
+  }
   void poll_queues(Time now);
   void receive(std::span<rte_mbuf*> mbufs, bool from_port, Time now);
   void end_loans(const wire::Packet& packet);

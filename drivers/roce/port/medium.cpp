@@ -7,9 +7,10 @@ namespace rdmapmd::roce {
 namespace {
 
 Medium::Facts facts_of(const Settings& settings, const Port& port) {
-  return {"roce",          port.station(),  settings.gids(), port.path_mtu(), port.socket(),
-          settings.groups, settings.groups, Clock::of_eal(), false,           settings.share.has_value(),
-          settings.marking};
+  return {
+      "roce",          port.local_addresses(), settings.gids(), port.path_mtu(), port.socket(),
+      settings.groups, settings.groups,        Clock::of_eal(), false,           settings.share.has_value(),
+      settings.marking};
 }
 
 }  // namespace
@@ -23,7 +24,7 @@ Made<rdmapmd::Device> open_on_port(Devargs& devargs) {
   kLog(RTE_LOG_INFO, "{} on port {}, path MTU {}, ICRC by {}", to_text(settings->subnets.front().address),
        settings->port, 128U << (*port)->path_mtu(), settings->icrc->name);
   auto guests = settings->share
-                    ? std::make_unique<Guests>(*settings->share, *settings, (*port)->station(),
+                    ? std::make_unique<Guests>(*settings->share, *settings, (*port)->local_addresses(),
                                                (*port)->path_mtu(), settings->marking, settings->groups)
                     : nullptr;
   auto device =
@@ -52,7 +53,7 @@ bool PortMedium::up() const {
 }
 
 Made<rdmapmd::Group> PortMedium::create_group(Device& device) {
-  const auto slot = std::ranges::find(device.slots, 0U, &Usage::count) - device.slots.begin();
+  const auto slot = std::ranges::find(device.slots, 0U, &UseCount::count) - device.slots.begin();
   auto group = std::make_unique<Group>(device, static_cast<uint16_t>(slot),
                                        [this](Group& own) { return std::make_unique<PortLink>(*this, own); });
   // The first group has polled this one's queue so far.

@@ -65,7 +65,7 @@ void Outlet::take_back_loans() {
     collect_loans(clock_.now());
   if (loans->reach_into(nullptr, SIZE_MAX)) port_.restart_tx_queue(slot_);
   // The first group is the last to end.
-  if (group_.leads && group_.adapter.keys.is_lent({.length = SIZE_MAX})) port_.restart();
+  if (group_.is_lead && group_.adapter.keys.is_lent({.length = SIZE_MAX})) port_.restart();
   loans->collect();
 }
 
@@ -76,7 +76,7 @@ void Outlet::take_back_loans() {
   constexpr uint16_t kLoopbackEtherType = 0x9000;
   if (now < next_padding_ || !can_send(now)) return;
   next_padding_ = now + std::chrono::milliseconds(1);
-  const wire::Mac& own = port_.station().mac;
+  const wire::Mac& own = port_.local_addresses().mac;
   for (rte_mbuf* mbuf : std::span(spares_.take(kBatch), kBatch)) {
     view<wire::Ethernet>(prepare(*mbuf, sizeof(wire::Ethernet))) = {own, own, kLoopbackEtherType};
     queue_for_port(mbuf);
@@ -102,7 +102,7 @@ void Outlet::queue_for_port(rte_mbuf* mbuf) {
   to_port_.mbufs[to_port_.count++] = mbuf;
 }
 
-void Outlet::send(std::span<const wire::Outgoing> packets, Time now) {
+void Outlet::send(std::span<const wire::TxPacket> packets, Time now) {
   if (loans == nullptr) [[likely]]
     send_copies(packets);
   else
@@ -111,7 +111,7 @@ void Outlet::send(std::span<const wire::Outgoing> packets, Time now) {
   spares_.restock();
 }
 
-void Outlet::send_lending(std::span<const wire::Outgoing> packets) {
+void Outlet::send_lending(std::span<const wire::TxPacket> packets) {
   while (!packets.empty()) {
     const auto copied =
         static_cast<size_t>(std::ranges::find_if(packets, is_worth_attaching) - packets.begin());
@@ -121,7 +121,7 @@ void Outlet::send_lending(std::span<const wire::Outgoing> packets) {
   }
 }
 
-bool Outlet::send_attached(const wire::Outgoing& packet) {
+bool Outlet::send_attached(const wire::TxPacket& packet) {
   rte_mbuf* frame = loans->full() ? nullptr : attach(packet, *lane_.small_mbufs, icrc_);
   if (frame == nullptr) return false;
   loans->add(packet, *frame->next);
@@ -132,7 +132,7 @@ bool Outlet::send_attached(const wire::Outgoing& packet) {
   return true;
 }
 
-[[gnu::flatten]] void Outlet::send_copies(std::span<const wire::Outgoing> packets) {
+[[gnu::flatten]] void Outlet::send_copies(std::span<const wire::TxPacket> packets) {
   if (packets.empty()) return;
   std::array<uint8_t*, kBatch> frames;
   uint64_t bytes = 0;
@@ -182,7 +182,7 @@ void Outlet::forward(std::span<const uint8_t> frame, Way::Exit exit) {
   }
 }
 
-bool Outlet::send(const wire::Discovery::Frame& frame, Time now) {
+bool Outlet::send(const wire::ControlFrame& frame, Time now) {
   rte_mbuf* mbuf = to_port_.count < to_port_.mbufs.size() - kBatch ? rte_mbuf_raw_alloc(&pool_) : nullptr;
   if (mbuf == nullptr) return false;
   std::memcpy(prepare(*mbuf, frame.size), frame.bytes.data(), frame.size);

@@ -6,21 +6,21 @@
 #include "roce/port/inboxes.h"
 #include "roce/port/spares.h"
 #include "transport/connection.h"
-#include "wire/discovery.h"
+#include "wire/neighbour.h"
 
 namespace rdmapmd::roce {
 
 class Group;
 
 // The frames that one poll group sends: to its queue of the port, or to the application that has the port.
-class Outlet : Pinned {
+class Outlet : NonMovable {
  public:
   Outlet(const Port& port, const Settings& settings, Group& group, Inboxes& inboxes);
   ~Outlet();
 
   bool can_send(Time now) { return (!backlogged() || push_backlog(now)) && spares_.restock(); }
-  void send(std::span<const wire::Outgoing> packets, Time now);
-  bool send(const wire::Discovery::Frame& frame, Time now);
+  void send(std::span<const wire::TxPacket> packets, Time now);
+  bool send(const wire::ControlFrame& frame, Time now);
 
   // A frame that was made elsewhere joins the backlog, which can_send() then pushes.
   bool can_forward(Time now) {
@@ -55,9 +55,9 @@ class Outlet : Pinned {
     void clear();
   };
 
-  void send_copies(std::span<const wire::Outgoing> packets);
-  void send_lending(std::span<const wire::Outgoing> packets);
-  bool send_attached(const wire::Outgoing& packet);
+  void send_copies(std::span<const wire::TxPacket> packets);
+  void send_lending(std::span<const wire::TxPacket> packets);
+  bool send_attached(const wire::TxPacket& packet);
   void send_padding(Time now);
   void take_back_loans();
   bool push_backlog(Time now);

@@ -10,20 +10,20 @@
 #include "roce/port/lane.h"
 #include "roce/port/settings.h"
 #include "roce/port/steering.h"
-#include "support/pinned.h"
+#include "support/non_movable.h"
 
 namespace rdmapmd::roce {
 
 // An Ethernet port, with a lane for each poll group. Unless it is borrowed, it is owned and running, and has
 // a queue pair for each too.
-class Port : Pinned {
+class Port : NonMovable {
  public:
   static Result<std::unique_ptr<Port>> open(const Settings& settings);
   ~Port();
 
   [[nodiscard]] const Ethdev& ethdev() const { return ethdev_; }
   [[nodiscard]] int socket() const { return rte_eth_dev_socket_id(id_); }
-  [[nodiscard]] const wire::Station& station() const { return station_; }
+  [[nodiscard]] const wire::LocalAddresses& local_addresses() const { return station_; }
   [[nodiscard]] ibv_mtu path_mtu() const { return path_mtu_; }
   [[nodiscard]] uint16_t lanes() const { return static_cast<uint16_t>(lanes_.size()); }
   [[nodiscard]] Lane& lane(uint32_t slot) const { return *lanes_[slot]; }
@@ -64,7 +64,7 @@ class Port : Pinned {
   bool started_ = false;
   Drops drops_{};
   Drops last_read_{};
-  wire::Station station_{};
+  wire::LocalAddresses station_{};
   ibv_mtu path_mtu_ = IBV_MTU_256;
   std::vector<std::unique_ptr<Lane>> lanes_;
   std::optional<Steering> steering_;

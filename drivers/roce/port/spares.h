@@ -8,7 +8,7 @@
 namespace rdmapmd::roce {
 
 // Raw mbufs that are claimed ahead of their use and used in order, so that there is time to prefetch them.
-class Spares : Pinned {
+class Spares : NonMovable {
  public:
   explicit Spares(rte_mempool& pool) : pool_(pool) {}
   ~Spares() { rte_mempool_put_bulk(&pool_, reinterpret_cast<void**>(&mbufs_[first_]), end_ - first_); }
@@ -28,7 +28,7 @@ class Spares : Pinned {
     if (rte_mempool_get_bulk(&pool_, reinterpret_cast<void**>(&mbufs_[end_]), kStock - held) != 0)
       return false;
     end_ = first_ + kStock;
-    const auto next = std::span(mbufs_).subspan(first_, wire::kFramesAhead);
+    const auto next = std::span(mbufs_).subspan(first_, wire::kPrefetchFrames);
     for (rte_mbuf* mbuf : next.last(std::min<size_t>(kStock - held, next.size()))) {
       rte_prefetch0(mbuf);
       prefetch_for_writing(usual_frame_of(mbuf));

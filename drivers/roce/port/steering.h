@@ -6,13 +6,13 @@
 #include <vector>
 
 #include "roce/port/settings.h"
-#include "support/pinned.h"
+#include "support/non_movable.h"
 
 namespace rdmapmd::roce {
 
 // Rules that bring each frame to the queue of its QP's poll group. Without them it crosses a ring, so a NIC
 // may refuse any.
-class Steering : Pinned {
+class Steering : NonMovable {
  public:
   // By RSS, which shares out the work of receiving where there are no rules.
   static void spread(const rte_eth_dev_info& info, rte_eth_conf& configuration);

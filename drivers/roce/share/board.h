@@ -23,7 +23,7 @@ struct Board {
   // The owner claims this once the board is written, and for as long as it lives.
   static constexpr const char* kOwner = "owner";
 
-  wire::Station station;
+  wire::LocalAddresses local_addresses;
   std::array<Place, 2> places;  // by GID index
   uint32_t path_mtu;
   Marking marking;

@@ -36,7 +36,7 @@ class GuestLink final : public FrameLink {
       return sound;
     };
     channels_.poll(now, read, [](SlotOwner) {});
-    if (neighbours_.deadline() <= now) neighbours_.run_timers(now);
+    if (next_hops_.table.deadline() <= now) next_hops_.table.run_timers(now);
   }
 
   bool can_send(Time now) override {
@@ -45,8 +45,8 @@ class GuestLink final : public FrameLink {
     return full_since_ == transport::kNever || now - full_since_ > kStallLimit;
   }
 
-  void send(std::span<const wire::Outgoing> packets, Time /*now*/) override {
-    for (const wire::Outgoing& packet : packets) {
+  void send(std::span<const wire::TxPacket> packets, Time /*now*/) override {
+    for (const wire::TxPacket& packet : packets) {
       const size_t size = wire::frame_size(packet);
       const bool has_way = out_ && way_of(packet).exit != roce::Way::Exit::nowhere;
       uint8_t* const frame = has_way ? out_->add_frame(size) : nullptr;
@@ -65,7 +65,7 @@ class GuestLink final : public FrameLink {
   Wait prepare_wait(Time now) override {
     Wait wait = channels_.prepare_wait();
     if (!can_send(now)) wait.timeout = std::min(wait.timeout, kFullRingInterval);
-    wait.timeout = std::clamp<Time>(neighbours_.deadline() - now, 0ns, wait.timeout);
+    wait.timeout = std::clamp<Time>(next_hops_.table.deadline() - now, 0ns, wait.timeout);
     return wait;
   }
 
@@ -76,7 +76,7 @@ class GuestLink final : public FrameLink {
   }
 
  private:
-  bool ask(const wire::Discovery::Frame& question, Time /*now*/) override {
+  bool send_probe(const wire::ControlFrame& question, Time /*now*/) override {
     if (!out_ || channels_.inherited()) return true;
     uint8_t* frame = out_->add_frame(question.size);
     if (frame == nullptr) return false;
@@ -96,7 +96,7 @@ class GuestLink final : public FrameLink {
     }
     stats_.add(LinkStat::rx_frames);
     stats_.add(LinkStat::rx_bytes, frame.size());
-    if (QpTable::slot_for(packet) == group_.slot || packet.bth().destination_qp() == wire::kManagementQp)
+    if (QpTable::slot_for(packet) == group_.slot || packet.bth().destination_qp() == wire::kGsiQp)
       deliver_here(packet, now);
     else if (notifies_target(packet))
       notify_target(packet, now);
@@ -120,11 +120,11 @@ class GuestMedium final : public FrameMedium {
  public:
   GuestMedium(const std::string& name, std::unique_ptr<Segment> segment, const Addressing& place,
               ibv_mtu path_mtu)
-      : FrameMedium(
-            {"roce", segment->as<Board>().station, place.gids(), path_mtu, SOCKET_ID_ANY, config::kMaxGroups,
-             config::kMaxGroups - std::min(segment->as<Board>().owners_slots, config::kMaxGroups),
-             Clock::of_system(), false, true, segment->as<Board>().marking},
-            Board::device_name(name, segment->id), place),
+      : FrameMedium({"roce", segment->as<Board>().local_addresses, place.gids(), path_mtu, SOCKET_ID_ANY,
+                     config::kMaxGroups,
+                     config::kMaxGroups - std::min(segment->as<Board>().owners_slots, config::kMaxGroups),
+                     Clock::of_system(), false, true, segment->as<Board>().marking},
+                    Board::device_name(name, segment->id), place),
         segment_(std::move(segment)) {}
 
   std::pmr::memory_resource& memory() override { return *std::pmr::get_default_resource(); }

@@ -15,8 +15,9 @@ Descriptor claim_name(const std::string& name) {
 
 }  // namespace
 
-Guests::Guests(const std::string& name, const Addressing& addressing, const wire::Station& station,
-               ibv_mtu path_mtu, const Marking& marking, uint32_t own_slots)
+Guests::Guests(const std::string& name, const Addressing& addressing,
+               const wire::LocalAddresses& local_addresses, ibv_mtu path_mtu, const Marking& marking,
+               uint32_t own_slots)
     : name_(claim_name(name)),
       segment_(Segment::create(sizeof(Board))),
       board_(segment_->as<Board>()),
@@ -26,7 +27,7 @@ Guests::Guests(const std::string& name, const Addressing& addressing, const wire
   for (uint32_t slot = 1; slot < own_slots; ++slot)
     other_slots_.push_back(value_of(directory_.claim_slot(static_cast<uint16_t>(slot))));
   unpublished_.reserve(called_at_.size());
-  board_.station = station;
+  board_.local_addresses = local_addresses;
   board_.path_mtu = path_mtu;
   board_.marking = marking;
   board_.owners_slots = own_slots;

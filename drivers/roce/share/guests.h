@@ -7,10 +7,10 @@ namespace rdmapmd::roce {
 
 // The owner's side of a shared port: a ring of frames to and from each poll group of the other processes.
 // But for set_up() and set_removed(), only the first group uses it.
-class Guests : Pinned {
+class Guests : NonMovable {
  public:
   // The owner's groups have the first `own_slots`. Throws Failure.
-  Guests(const std::string& name, const Addressing& addressing, const wire::Station& station,
+  Guests(const std::string& name, const Addressing& addressing, const wire::LocalAddresses& local_addresses,
          ibv_mtu path_mtu, const Marking& marking, uint32_t own_slots);
 
   [[nodiscard]] const std::string& device_name() const { return device_name_; }

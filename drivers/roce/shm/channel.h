@@ -50,7 +50,7 @@ class Outbound {
   }
 
   // False if the ring is full.
-  bool write(const wire::Outgoing& packet) {
+  bool write(const wire::TxPacket& packet) {
     if (!has_room(Ring::kMaxRecord)) return false;
     const wire::OpcodeTraits traits = wire::traits_of(packet.bth.opcode);
     const Ring::Layout layout(traits, packet.size);
@@ -153,7 +153,8 @@ bool Inbound::read(uint32_t limit, Take take) {
       return false;
     if (traits.service == wire::Service::ud)
       std::memcpy(envelope.data(), record + layout.envelope, sizeof envelope);
-    take(wire::Packet{envelope.data(), nullptr, &head.bth, record + layout.payload, head.size, traits});
+    take(wire::Packet{&envelope[sizeof(wire::Ethernet)], nullptr, &head.bth, record + layout.payload,
+                      head.size, traits});
     read_ += layout.end;
   }
   ring_->read.store(read_, std::memory_order_release);

@@ -14,7 +14,7 @@ inline constexpr uint64_t kBatchRoom = uint64_t{transport::Batch::kCapacity} * R
 inline constexpr Time kFullRingInterval = std::chrono::microseconds(50);
 
 // The channels between one slot and the others of its device, which come and go.
-class Channels : Pinned {
+class Channels : NonMovable {
  public:
   // `on_reader_exit` gets each slot whose owner has exited since open(). Throws Failure.
   Channels(const Directory& directory, Directory::Slot slot, uint64_t ring_capacity,

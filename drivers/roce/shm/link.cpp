@@ -27,7 +27,7 @@ ShmLink::ShmLink(Group& group, Directory::Slot slot)
     : directory_(group.adapter.medium->directory),
       group_(group),
       stats_(group.stats.link),
-      self_(group.adapter.medium->facts.station),
+      self_(group.adapter.medium->facts.local_addresses),
       channels_(directory_, std::move(slot), Ring::kForPackets,
                 [this](uint32_t peer) { on_peer_exit(peer); }),
       services_(directory_, group.slot) {
@@ -38,21 +38,21 @@ ShmLink::ShmLink(Group& group, Directory::Slot slot)
 void ShmLink::poll(Time now) {
   channels_.poll(
       now, [&](Inbound& channel, uint32_t limit) { return receive(channel, limit, now); },
-      [this](SlotOwner owner) { group_.management.agent.on_slot_gone(owner.slot, owner.nonce); });
+      [this](SlotOwner owner) { group_.qp1.agent.on_slot_gone(owner.slot, owner.nonce); });
   if (!full_.empty()) reopen_gates(now);
 }
 
 // An XRC initiator is answered by whichever groups have its SRQs.
 [[gnu::flatten]] bool ShmLink::receive(Inbound& channel, uint32_t limit, Time now) {
   const uint32_t from = channel.writer().slot;
-  group_.management.agent.sender_nonce = channel.writer().nonce;
+  group_.qp1.agent.sender_nonce = channel.writer().nonce;
   uint32_t count = 0;
   const bool sound = channel.read(limit, [&](const wire::Packet& packet) {
     ++count;
     stats_.add(LinkStat::rx_bytes, packet.size);
     if (group_.tap.show != nullptr && from != group_.slot) [[unlikely]]
       show(packet);
-    if (QpTable::slot_of(packet.bth().destination_qp()) == group_.slot || packet.traits.names_srq) [[likely]]
+    if (QpTable::slot_of(packet.bth().destination_qp()) == group_.slot || packet.traits.has_xrceth) [[likely]]
       group_.deliver(packet, now, [from](const Path& path) {
         return (path.slot == from && path.exit != roce::Way::Exit::nowhere) ||
                path.exit == roce::Way::Exit::srq;
@@ -67,8 +67,8 @@ void ShmLink::poll(Time now) {
   return sound;
 }
 
-[[gnu::flatten]] void ShmLink::send(std::span<const wire::Outgoing> packets, Time now) {
-  for (const wire::Outgoing& packet : packets) {
+[[gnu::flatten]] void ShmLink::send(std::span<const wire::TxPacket> packets, Time now) {
+  for (const wire::TxPacket& packet : packets) {
     if (group_.tap.show != nullptr) [[unlikely]]
       show(packet);
     if (way_of(packet).exit == roce::Way::Exit::link) [[likely]]
@@ -105,7 +105,7 @@ inline Outbound* ShmLink::channel_to(uint32_t slot) {
   return channel ? &*channel : nullptr;
 }
 
-void ShmLink::write(const wire::Outgoing& packet, Outbound* channel) {
+void ShmLink::write(const wire::TxPacket& packet, Outbound* channel) {
   if (channel == nullptr) return stats_.add(LinkStat::tx_drop_no_neighbour);
   bool written = false;
   if (!without_fault([&] { written = channel->write(packet); }))
@@ -116,12 +116,12 @@ void ShmLink::write(const wire::Outgoing& packet, Outbound* channel) {
 }
 
 // A request for an SRQ whose group is gone comes back to this group, which refuses it in the target's name.
-void ShmLink::write_to_srq(const wire::Outgoing& packet) {
+void ShmLink::write_to_srq(const wire::TxPacket& packet) {
   Outbound* channel = channel_to(QpTable::slot_of(view<wire::Xrceth>(packet.extension.data()).srq));
   write(packet, channel != nullptr ? channel : channel_to(group_.slot));
 }
 
-[[gnu::noinline]] void ShmLink::write_to_members(const wire::Outgoing& packet, Time now) {
+[[gnu::noinline]] void ShmLink::write_to_members(const wire::TxPacket& packet, Time now) {
   const wire::Address& address =
       datagram_addresses_[static_cast<size_t>(&way_of(packet) - datagram_ways_.data())];
   if (members_.size() > config::kMaxMulticastGroups) members_.clear();
@@ -193,18 +193,18 @@ bool ShmLink::is_paused(const cm::Recipient& recipient, uint64_t& mark) {
   return channel && channel->is_stalled(mark);
 }
 
-transport::Router::Way ShmLink::way_to(const transport::Destination& destination, uint32_t qp, uint32_t index,
-                                       Time /*now*/) {
+transport::Router::RouteLookup ShmLink::route_to(const transport::Destination& destination, uint32_t qp,
+                                                 uint32_t index, Time /*now*/) {
   roce::Way& way = datagram_ways_[index] = {self_, destination};
   datagram_addresses_[index] = destination.address;
   way.exit = destination.address.is_multicast() ? roce::Way::Exit::multicast : roce::Way::Exit::link;
   way.slot = static_cast<uint8_t>(QpTable::slot_of(qp));
-  transport::Gate& gate = peers_[way.slot].datagram_gate;
+  transport::BackPressure& gate = peers_[way.slot].datagram_gate;
   return {&way, gate.open ? nullptr : &gate};
 }
 
-transport::Gate* ShmLink::closed_gate_to(uint32_t srq) {
-  transport::Gate& gate = peers_[QpTable::slot_of(srq)].gate;
+transport::BackPressure* ShmLink::back_pressure_to(uint32_t srq) {
+  transport::BackPressure& gate = peers_[QpTable::slot_of(srq)].gate;
   return gate.open ? nullptr : &gate;
 }
 
@@ -226,13 +226,13 @@ Result<uint32_t> ShmLink::scope_of(const cm::SocketAddress& address) const {
 // A request that nobody listens for comes back to this group, which refuses it.
 uint32_t ShmLink::management_qp(cm::Recipient recipient) {
   const uint32_t slot =
-      recipient.id != 0 ? recipient.id >> cm::Ledger::kSlotShift
+      recipient.id != 0 ? recipient.id >> cm::IdTable::kSlotShift
                         : services_.slot_for(recipient, [](uint32_t) { return true; }).value_or(group_.slot);
-  return slot << config::kIndexBits | wire::kManagementQp;
+  return slot << config::kIndexBits | wire::kGsiQp;
 }
 
 // A tap sees the frame that a port would have carried.
-[[gnu::noinline]] void ShmLink::show(const wire::Outgoing& packet) const {
+[[gnu::noinline]] void ShmLink::show(const wire::TxPacket& packet) const {
   std::array<uint8_t, Ring::kMaxRecord> frame;
   uint8_t* const place = frame.data();
   wire::write_frames({&packet, 1}, &place, wire::icrc_kernels().front());
@@ -242,9 +242,9 @@ uint32_t ShmLink::management_qp(cm::Recipient recipient) {
 [[gnu::noinline]] void ShmLink::show(const wire::Packet& packet) const {
   const bool datagram = packet.traits.service == wire::Service::ud;
   const wire::Route route(self_, datagram ? packet.ip().destination() : wire::Address::of(self_.ip), {});
-  show(wire::Outgoing{.route = &route,
+  show(wire::TxPacket{.route = &route,
                       .bth = packet.bth(),
-                      .extension = view<decltype(wire::Outgoing::extension)>(packet.extensions()),
+                      .extension = view<decltype(wire::TxPacket::extension)>(packet.extensions()),
                       .extension_size = packet.traits.extension_size,
                       .size = static_cast<uint16_t>(packet.size),
                       .payload = packet.payload});

@@ -13,16 +13,16 @@ class ShmLink final : public Link {
 
   void poll(Time now) override;
   bool can_send(Time /*now*/) override { return !channels_.inherited(); }
-  void send(std::span<const wire::Outgoing> packets, Time now) override;
+  void send(std::span<const wire::TxPacket> packets, Time now) override;
   void wake() override { channels_.wake(); }
   Wait prepare_wait(Time now) override;
 
   void look_for(const wire::Address& /*peer*/, Time /*now*/) override {}
   void connect(Path& path, const transport::Destination& peer, uint32_t peer_qp) override;
-  Router::Way way_to(const transport::Destination& destination, uint32_t qp, uint32_t index,
-                     Time now) override;
+  Router::RouteLookup route_to(const transport::Destination& destination, uint32_t qp, uint32_t index,
+                               Time now) override;
 
-  transport::Gate* closed_gate_to(uint32_t srq) override;
+  transport::BackPressure* back_pressure_to(uint32_t srq) override;
   PeerState state_of_peer(const wire::Route& route, uint32_t srq) override;
   Result<> join(const wire::Address& address) override;
   void leave(const wire::Address& address) override;
@@ -37,7 +37,7 @@ class ShmLink final : public Link {
  private:
   struct Peer {
     List<Path> paths;  // to the present owner of the slot
-    transport::Gate gate, datagram_gate;
+    transport::BackPressure gate, datagram_gate;
     Time full_since = transport::kNever;
     bool in_batch = false;
   };
@@ -49,18 +49,18 @@ class ShmLink final : public Link {
 
   bool receive(Inbound& channel, uint32_t limit, Time now);
   Outbound* channel_to(uint32_t slot);
-  void write_to_srq(const wire::Outgoing& packet);
-  void write(const wire::Outgoing& packet, Outbound* channel);
-  void write_to_members(const wire::Outgoing& packet, Time now);
+  void write_to_srq(const wire::TxPacket& packet);
+  void write(const wire::TxPacket& packet, Outbound* channel);
+  void write_to_members(const wire::TxPacket& packet, Time now);
   void on_peer_exit(uint32_t slot);
   void reopen_gates(Time now);
-  void show(const wire::Outgoing& packet) const;
+  void show(const wire::TxPacket& packet) const;
   void show(const wire::Packet& packet) const;
 
   const Directory& directory_;
   Group& group_;
   Counters<LinkStat>& stats_;
-  const wire::Station self_;
+  const wire::LocalAddresses self_;
   Channels channels_;
   Services services_;
   std::array<Peer, config::kMaxGroups + 1> peers_;  // the last slot is nobody's

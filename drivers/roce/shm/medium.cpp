@@ -9,7 +9,7 @@
 namespace rdmapmd::roce {
 namespace {
 
-constexpr wire::Station kStation{{2, 0x72, 0x64, 0, 0, 1}, INADDR_LOOPBACK};
+constexpr wire::LocalAddresses kStation{{2, 0x72, 0x64, 0, 0, 1}, INADDR_LOOPBACK};
 
 class ShmMedium final : public Medium {
  public:

@@ -24,7 +24,7 @@ struct Ring {
     wire::Bth bth;
     std::array<uint8_t, wire::kMaxExtensionSize> extension;
   };
-  using Envelope = std::array<uint8_t, sizeof(wire::Envelope6)>;
+  using Envelope = std::array<uint8_t, sizeof(wire::Ipv6UdpHeaders)>;
 
   struct Layout {
     Layout(wire::OpcodeTraits traits, uint32_t size)

@@ -3,14 +3,14 @@
 #include <functional>
 #include <memory>
 
-#include "support/pinned.h"
+#include "support/non_movable.h"
 
 namespace rdmapmd::roce {
 
 // Zeroed memory that a user's processes share, and that ends with the last of them. It is a System V segment
 // that is removed as soon as it is made: unlike a file it leaves nothing behind, and unlike a memfd it can be
 // joined while those who have it are stopped.
-class Segment : Pinned {
+class Segment : NonMovable {
  public:
   // Throws Failure.
   static std::unique_ptr<Segment> create(size_t size);

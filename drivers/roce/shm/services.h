@@ -10,7 +10,7 @@ namespace rdmapmd::roce {
 // Another process may be stopped, so all that it can be asked is whether it holds a name. A slot holds two
 // names for each binding: one spells it out, and one sums it up. A question is answered by trying the
 // names of the few bindings that would matter.
-class Services : Pinned {
+class Services : NonMovable {
  public:
   Services(const Directory& directory, uint32_t slot) : directory_(directory), slot_(slot) {}
 

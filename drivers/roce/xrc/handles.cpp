@@ -35,7 +35,7 @@ Result<> TargetQp::modify(const ibv_qp_attr& next, int /*mask*/) {
 Result<> TargetQp::refresh(ibv_qp_attr& current) {
   current = XrcTable::read(target_).attributes;
   if (current.qp_state == IBV_QPS_RTR || current.qp_state == IBV_QPS_RTS)
-    current.rq_psn = target_.baton.load().expected;
+    current.rq_psn = target_.sequence.load().expected;
   return {};
 }
 

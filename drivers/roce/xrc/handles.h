@@ -17,7 +17,7 @@ class Xrcd final : public rdmapmd::Xrcd {
   const XrcTable::Domain domain;
 };
 
-class TargetQp final : public rdmapmd::TargetQp, public rdmapmd::Link<TargetQp> {
+class TargetQp final : public rdmapmd::TargetQp, public rdmapmd::ListNode<TargetQp> {
  public:
   // Without a number it makes the target.
   static Made<rdmapmd::Qp> open(Group& group, const rdmapmd_qp_init& init, std::optional<uint32_t> number);

@@ -169,7 +169,8 @@ void XrcTable::modify(Target& target, const ibv_qp_attr& next) {
   const Descriptor locked = lock();
   Terms terms = read(target);
   if (next.qp_state == IBV_QPS_RESET) ++terms.epoch;
-  if (next.qp_state == IBV_QPS_RTR) target.baton = transport::Target::first_baton(terms.epoch, next.rq_psn);
+  if (next.qp_state == IBV_QPS_RTR)
+    target.sequence = transport::Target::first_sequence(terms.epoch, next.rq_psn);
   terms.attributes = next;
   write(target, terms);
   if (next.qp_state == IBV_QPS_RESET || next.qp_state == IBV_QPS_ERR) announce(target);

@@ -13,7 +13,7 @@ namespace rdmapmd::roce {
 // A device's XRC domains and target QPs, in memory that all of its processes share, so that each outlives its
 // creator. An entry lives while it has a holder. Any thread may use it, and only making, opening and changing
 // an entry take a lock.
-class XrcTable : Pinned {
+class XrcTable : NonMovable {
  public:
   // A set of members, of which each open device is one.
   class Holders {
@@ -42,7 +42,7 @@ class XrcTable : Pinned {
     // In `events`, above the bit of each ibv_event_type and below the epoch.
     static constexpr uint32_t kFailed = 1U << 31;
 
-    std::atomic<transport::Baton> baton;
+    std::atomic<transport::ResponderSequence> sequence;
     std::atomic<uint32_t> changes;  // to all that follows
     std::atomic<uint32_t> current;  // of `terms`: a writer that dies leaves the other copy whole
     std::atomic<uint64_t> events;

@@ -28,7 +28,8 @@ Targets::Part::Part(Targets& all, uint32_t own_number, uint32_t changes, const X
       all_(all),
       domain_(terms.domain),
       epoch_(terms.epoch),
-      target(all.group_.scheduler, all.relay, *this, number, entry_.baton, epoch_, terms.attributes) {
+      target(all.group_.scheduler, all.reorder_queue, *this, number, entry_.sequence, epoch_,
+             terms.attributes) {
   all.group_.link->look_for(peer.address, all.group_.clock.now());
   all.group_.link->connect(path, peer, terms.attributes.dest_qp_num);
 }
@@ -60,7 +61,7 @@ void Targets::Part::on_event(ibv_event_type event) {
 
 void Targets::Part::on_failure() { all_.table_->report(entry_, epoch_, XrcTable::Target::kFailed); }
 
-Targets::Targets(Group& group) : relay(patience_on(group.adapter.medium->facts)), group_(group) {}
+Targets::Targets(Group& group) : reorder_queue(patience_on(group.adapter.medium->facts)), group_(group) {}
 
 uint32_t Targets::add(uint64_t domain, const transport::XrcDomain::Srq& srq) {
   static_assert(config::kMaxSrqs < 1U << config::kIndexBits);
@@ -126,7 +127,7 @@ void Targets::read_news(Time now) {
 Time Targets::longest_sleep(Time now) const {
   if (table_ == nullptr) return transport::kNever;
   const Time next = table_->news() != news_ ? next_reading_ : next_sweep_;
-  return std::clamp<Time>(next - now, 0ns, relay.longest_sleep(now));
+  return std::clamp<Time>(next - now, 0ns, reorder_queue.longest_sleep(now));
 }
 
 }  // namespace rdmapmd::roce

@@ -10,7 +10,7 @@ namespace rdmapmd::roce {
 
 // One poll group's share in XRC: its SRQs by number, and its part of each target QP that has named one of
 // them.
-class Targets : Pinned {
+class Targets : NonMovable {
  public:
   // It is made when the first packet comes, and lasts for one connection.
   class Part final : transport::Target::Owner {
@@ -62,7 +62,7 @@ class Targets : Pinned {
   void read_news(Time now);
   [[nodiscard]] Time longest_sleep(Time now) const;
 
-  transport::Relay relay;
+  transport::ReorderQueue reorder_queue;
 
  private:
   struct Member {

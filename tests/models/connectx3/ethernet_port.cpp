@@ -151,7 +151,7 @@ uint16_t EthernetPort::vlan(uint32_t index) const {
   return static_cast<uint16_t>(vlans_[{4 * size_t{index}, 4, 0, 12}]);
 }
 
-Bytes EthernetPort::frame_of(const Path& path, const wire::Outgoing& packet) const {
+Bytes EthernetPort::frame_of(const Path& path, const wire::TxPacket& packet) const {
   const auto& [source, version] = gid(path.gid_index);
   const size_t rest = size_of(packet);
   require(takes(version), "RoCE v2 is not enabled on the port");

@@ -21,7 +21,7 @@ class EthernetPort final : public Port {
   void configure(Command& command) override;
   void start() override;
   void set_link(bool up) override { wiring.tell(wiring.has_link = up); }
-  [[nodiscard]] Bytes frame_of(const Path& path, const wire::Outgoing& packet) const override;
+  [[nodiscard]] Bytes frame_of(const Path& path, const wire::TxPacket& packet) const override;
   bool route(Bytes& frame) override;
   std::optional<Arrival> admit(Bytes frame) override;
   [[nodiscard]] bool came_by(const Arrival& arrival, const Path& path) const override {

@@ -160,7 +160,7 @@ void Connection::post(const Request& request) {
 
 void Connection::on_packet(const Arrival& arrival, const wire::Packet& packet) {
   if (!qp_.hca.port(path_.port).came_by(arrival, path_)) return;
-  mellanox::Srq* named = packet.traits.names_srq ? srq_named(packet.srq()) : nullptr;
+  mellanox::Srq* named = packet.traits.has_xrceth ? srq_named(packet.srq()) : nullptr;
   const bool may_receive = (packet.traits.operation == wire::Operation::send || packet.traits.immediate) &&
                            qp_.is_xrc() == (named != nullptr);
   transport::ReceiveQueue& receives = receives_in(named != nullptr ? named->pd : qp_.receive_pd());

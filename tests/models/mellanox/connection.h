@@ -10,7 +10,7 @@ namespace rdmapmd::model::mellanox {
 class Qp;
 struct Request;
 
-class Connection final : public Link<Connection>, transport::XrcDomain {
+class Connection final : public ListNode<Connection>, transport::XrcDomain {
  public:
   Connection(Qp& qp, uint32_t entries, size_t stride);
 

@@ -26,8 +26,8 @@ Hca::Hca(Function& owner, const PageList& context_memory, Command& command)
       mtt_table{"MTT", parameters.wide({0x100, 8}), kMttBytes, uint64_t{1} << 32, 1U << kLogReservedMtts},
       group_table{"multicast", parameters.wide({0xc0, 8}), uint64_t{1} << parameters[{0xd3, 1}],
                   uint64_t{1} << parameters[{0xdb, 1}], 0},
-      regions(nullptr, &keys),
-      scheduler(*std::pmr::new_delete_resource(), regions, stats) {
+
+      scheduler(*std::pmr::new_delete_resource(), keys, stats) {
   require(!parameters.has({0x14, 4, 1, 1}), "the byte order is wrong");
   require(parameters[{0x12a, 1}] == kLogUarBytes - 12 && !parameters.has({0x12b, 1}),
           "the UARs are not as the card has them");

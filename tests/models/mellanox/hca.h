@@ -8,7 +8,7 @@
 
 namespace rdmapmd::model::mellanox {
 
-struct Hca : Pinned {
+struct Hca : NonMovable {
   static transport::Time now() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
   virtual ~Hca() = default;
@@ -46,7 +46,7 @@ struct Hca : Pinned {
 
   std::vector<std::unique_ptr<Port>> ports;  // the last has the cable
   Keys keys{*this};
-  transport::RegionTable regions;
+
   transport::Stats stats;
   transport::Scheduler scheduler;
   transport::Batch batch;

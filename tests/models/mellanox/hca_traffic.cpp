@@ -22,7 +22,7 @@ bool Hca::step() {
 }
 
 void Hca::send_batch() {
-  for (const wire::Outgoing& packet : batch.packets()) {
+  for (const wire::TxPacket& packet : batch.packets()) {
     const auto& path = static_cast<const Path&>(*packet.route);
     send(path.port, port(path.port).frame_of(path, packet));
   }
@@ -57,13 +57,17 @@ void Hca::receive_packet(unsigned at, const Arrival& arrival) {
   const size_t start = arrival.headers + sizeof bth + traits.extension_size;
   const size_t end = arrival.end - wire::kIcrcSize;
   if (start + bth.padding() > end || end - start > kPage) return;
-  const wire::Packet packet{
-      frame, nullptr, &bth, frame + start, static_cast<uint32_t>(end - start - bth.padding()), traits};
+  const wire::Packet packet{frame + sizeof(wire::Ethernet),
+                            nullptr,
+                            &bth,
+                            frame + start,
+                            static_cast<uint32_t>(end - start - bth.padding()),
+                            traits};
 
   std::vector<uint32_t> numbers{bth.destination_qp()};
   if (bth.destination_qp() == wire::kMulticastQp)
     numbers = members_of(arrival.destination, 0);
-  else if (bth.destination_qp() <= wire::kManagementQp)
+  else if (bth.destination_qp() <= wire::kGsiQp)
     numbers = {special_qps.at(bth.destination_qp()).value_or(0) + at - 1};
   for (const uint32_t number : numbers)
     if (qps.contains(number) && qp(number).port() == at) qp(number).on_packet(arrival, packet);

@@ -68,7 +68,7 @@ void InfinibandPort::set_link(bool up) {
   if (!up) wiring.tell(false);
 }
 
-Bytes InfinibandPort::frame_of(const Path& path, const wire::Outgoing& packet) const {
+Bytes InfinibandPort::frame_of(const Path& path, const wire::TxPacket& packet) const {
   constexpr uint8_t kNextIsBth = 0x1b;
   if (packet.size > agent.mtu()) throw Violation("a payload of {} bytes is past the port's MTU", packet.size);
   const size_t headers = kLrhSize + (path.global ? sizeof(wire::Grh) : 0);

@@ -18,7 +18,7 @@ class InfinibandPort final : public Port {
   void start() override;
   void stop() override;
   void set_link(bool up) override;
-  [[nodiscard]] Bytes frame_of(const Path& path, const wire::Outgoing& packet) const override;
+  [[nodiscard]] Bytes frame_of(const Path& path, const wire::TxPacket& packet) const override;
   bool route(Bytes& frame) override;
   std::optional<Arrival> admit(Bytes frame) override;
   [[nodiscard]] bool came_by(const Arrival& arrival, const Path& path) const override;

@@ -7,7 +7,7 @@
 namespace rdmapmd::model::mellanox {
 namespace {
 
-constexpr Field kKeyStatus{0, 1, 4}, kLocalRead{0, 4, 10, 1}, kPhysical{0, 4, 9, 1}, kRegion{0, 4, 8, 1};
+constexpr Field kKeyStatus{0, 1, 4}, kLocalRead{0, 4, 10, 1}, kPhysical{0, 4, 9, 1}, kIsRegion{0, 4, 8, 1};
 constexpr Field kBoundToQp{4, 4, 7, 1}, kKey{8, 4}, kInvalidation{0xc, 4, 24, 2}, kKeyPd{0xc, 4, 0, 24};
 constexpr Field kStart{0x10, 8}, kKeyLength{0x18, 8};
 constexpr uint32_t kFree = 3;
@@ -36,8 +36,8 @@ void Keys::add(Command& command) {
   hca_.check_pd(entry.pd);
   require(index_of(entry.key) == command.modifier, "the key {:#x} is not of entry {}", entry.key,
           command.modifier);
-  require(!entries_.contains(command.modifier), "MPT entry {} is in use", command.modifier);
-  if (!given.has(kRegion)) {
+  require(!mpt_.contains(command.modifier), "MPT entry {} is in use", command.modifier);
+  if (!given.has(kIsRegion)) {
     entry.window = given.has(kBoundToQp) ? IBV_MW_TYPE_2 : IBV_MW_TYPE_1;
     command.subject = fmt::format("window{}", static_cast<int>(*entry.window));
     require(hca_.windows_enabled, "INIT_HCA did not enable windows");
@@ -46,31 +46,30 @@ void Keys::add(Command& command) {
     command.subject = given.has(kPhysical) ? "physical" : "region";
     require(given.has(kLocalRead), "the region cannot be read");
   }
-  if (given.has(kRegion) && !given.has(kPhysical)) {
+  if (given.has(kIsRegion) && !given.has(kPhysical)) {
     entry.pages = hca_.pages_of_region(given);
     entry.first_byte = entry.start % entry.pages->page_size();
     for (const uint64_t offset : {entry.first_byte, entry.first_byte + entry.length - 1})
       hca_.card.locate(entry.pages->bus_address(offset), (entry.access & IBV_ACCESS_LOCAL_WRITE) != 0);
   }
-  entries_.emplace(command.modifier, entry);
+  mpt_.emplace(command.modifier, entry);
 }
 
 void Keys::remove(uint32_t index) {
-  require(entries_.contains(index), "MPT entry {} is not in use", index);
-  for (const auto& [other, entry] : entries_)
+  require(mpt_.contains(index), "MPT entry {} is not in use", index);
+  for (const auto& [other, entry] : mpt_)
     if (entry.parent && index_of(*entry.parent) == index) throw Setback{Status::region_bound};
-  entries_.erase(index);
+  mpt_.erase(index);
 }
 
 std::optional<ibv_mw_type> Keys::window_type(uint32_t key) const {
-  const auto found = entries_.find(index_of(key));
-  return found == entries_.end() ? std::nullopt : found->second.window;
+  const auto found = mpt_.find(index_of(key));
+  return found == mpt_.end() ? std::nullopt : found->second.window;
 }
 
-Keys::Entry* Keys::find(transport::PdId pd, uint32_t key) {
-  const auto found = entries_.find(index_of(key));
-  return found != entries_.end() && found->second.key == key && found->second.pd == pd ? &found->second
-                                                                                       : nullptr;
+const Keys::Entry* Keys::find(transport::PdId pd, uint32_t key) const {
+  const auto found = mpt_.find(index_of(key));
+  return found != mpt_.end() && found->second.key == key && found->second.pd == pd ? &found->second : nullptr;
 }
 
 Translation Keys::ring(uint32_t pd, uint32_t key, uint64_t size, bool writes) {
@@ -83,8 +82,8 @@ Translation Keys::ring(uint32_t pd, uint32_t key, uint64_t size, bool writes) {
   return *region->pages;
 }
 
-uint8_t* Keys::translate(transport::PdId pd, std::optional<uint32_t> peer_of, uint32_t key, uint64_t iova,
-                         uint64_t length, unsigned access) {
+uint8_t* Keys::translate_miss(transport::PdId pd, std::optional<uint32_t> peer_of, uint32_t key,
+                              uint64_t iova, uint64_t length, unsigned access) const {
   const Entry* entry = find(pd, key);
   if (entry == nullptr || (entry->access & access) != access) return nullptr;
   if (entry->window &&
@@ -120,9 +119,9 @@ void Keys::settle() {
   copies_.clear();
 }
 
-bool Keys::bind(transport::PdId pd, uint32_t qp, const transport::Binding& binding) {
-  const auto found = entries_.find(index_of(binding.key));
-  if (found == entries_.end()) return false;
+bool Keys::bind(transport::PdId pd, uint32_t qp, const transport::WindowBind& binding) {
+  const auto found = mpt_.find(index_of(binding.key));
+  if (found == mpt_.end()) return false;
   Entry& window = found->second;
   if (!window.window || window.pd != pd || (window.key ^ binding.key) > 0xff) return false;
   if (window.window == IBV_MW_TYPE_2 && (window.parent || binding.length == 0)) return false;
@@ -151,7 +150,7 @@ bool Keys::bind(transport::PdId pd, uint32_t qp, const transport::Binding& bindi
 }
 
 bool Keys::invalidate(transport::PdId pd, uint32_t qp, uint32_t key) {
-  Entry* entry = find(pd, key);
+  Entry* entry = find(pd, key) != nullptr ? &mpt_.at(index_of(key)) : nullptr;
   if (entry == nullptr || !entry->invalidates || (entry->parent && entry->qp != qp)) return false;
   entry->parent.reset();
   entry->length = 0;

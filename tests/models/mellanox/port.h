@@ -35,7 +35,7 @@ struct Arrival {
   std::optional<uint16_t> tag;
 };
 
-class Port : Pinned {
+class Port : NonMovable {
  public:
   // `tell` raises the event of a port that has become active, or is no longer.
   struct Wiring {
@@ -52,7 +52,7 @@ class Port : Pinned {
   virtual void stop() { running = false; }
   virtual void set_link(bool up) = 0;
 
-  [[nodiscard]] virtual Bytes frame_of(const Path& path, const wire::Outgoing& packet) const = 0;
+  [[nodiscard]] virtual Bytes frame_of(const Path& path, const wire::TxPacket& packet) const = 0;
   // Copies the frame to `looped` if it is for this port. True if it goes on the wire.
   virtual bool route(Bytes& frame) = 0;
   // Null if it is damaged, or not for this port.
@@ -72,11 +72,11 @@ class Port : Pinned {
 };
 
 // From the BTH to the ICRC.
-inline size_t size_of(const wire::Outgoing& packet) {
+inline size_t size_of(const wire::TxPacket& packet) {
   return sizeof(wire::Bth) + packet.extension_size + packet.size + packet.bth.padding() + wire::kIcrcSize;
 }
 
-inline void write_packet(uint8_t* place, const wire::Outgoing& packet) {
+inline void write_packet(uint8_t* place, const wire::TxPacket& packet) {
   view<wire::Bth>(place) = packet.bth;
   packet.copy_payload(
       std::copy_n(packet.extension.begin(), packet.extension_size, place + sizeof(wire::Bth)));

@@ -31,7 +31,7 @@ struct Outcome {
 // Reads a transition's mailbox.
 Block context_in(Command& command);
 
-class Qp : Pinned {
+class Qp : NonMovable {
  public:
   enum class State : uint8_t { reset, init, rtr, rts, send_error, drained, error, draining };
   // The last four are of the service in which the driver writes the headers.

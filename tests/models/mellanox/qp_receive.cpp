@@ -68,8 +68,8 @@ void Qp::scatter(const Bytes& bytes, ibv_wc wc, bool solicited, const Arrival& a
   for (const ibv_sge& part : receive->list) room += part.length;
   if (room < bytes.size()) wc.status = IBV_WC_LOC_LEN_ERR;
   for (uint32_t done = 0; done < bytes.size() && wc.status == IBV_WC_SUCCESS; done += kPage)
-    if (!hca.regions.scatter(receive_pd(), receive->list.data(), done, &bytes[done],
-                             std::min<uint32_t>(kPage, wc.byte_len - done)))
+    if (!hca.keys.scatter(receive_pd(), receive->list.data(), done, &bytes[done],
+                          std::min<uint32_t>(kPage, wc.byte_len - done)))
       wc.status = IBV_WC_LOC_PROT_ERR;
   hca.keys.settle();
   complete_receive(wc, solicited, &arrival);

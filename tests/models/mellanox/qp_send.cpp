@@ -73,9 +73,9 @@ std::optional<Bytes> Qp::gather(const Request& request, size_t offset) {
   Bytes bytes;
   for (const ibv_sge& part : request.segments(offset))
     for (size_t done = 0; done < part.length; done += kPage) {
-      const uint8_t* from = part.lkey == 0 ? reinterpret_cast<const uint8_t*>(part.addr)
-                                           : hca.keys.translate(pd(), std::nullopt, part.lkey,
-                                                                part.addr + done, part.length - done, 0);
+      const uint8_t* from =
+          part.lkey == 0 ? reinterpret_cast<const uint8_t*>(part.addr)
+                         : hca.keys.translate(pd(), part.lkey, part.addr + done, part.length - done, 0);
       if (from == nullptr) return std::nullopt;
       bytes.insert(bytes.end(), from, from + std::min(kPage, part.length - done));
     }
@@ -102,8 +102,8 @@ void Qp::send_datagram(const Request& request, const Bytes& payload) {
   finish_path(entry, path);
 
   const bool immediate = request.opcode == kSendImmediate;
-  const transport::Connection envelope{.regions = hca.regions, .stats = hca.stats, .peer_number = peer};
-  wire::Outgoing& packet =
+  const transport::Connection envelope{.keys = hca.keys, .stats = hca.stats, .peer_number = peer};
+  wire::TxPacket& packet =
       hca.batch.add(envelope, {.opcode = wire::Opcode{static_cast<uint8_t>(immediate ? 0x65 : 0x64)},
                                .psn = wire::Psn(context[qpc::kSendPsn]),
                                .payload = payload.data(),

@@ -19,7 +19,7 @@ struct SocketPair {
   std::array<int, 2> ends{};
 };
 
-class Machine : Pinned {
+class Machine : NonMovable {
  public:
   Machine();
 

@@ -7,7 +7,7 @@ namespace rdmapmd::model::t6 {
 
 // A connection in RDMA mode: MPA, DDP and RDMAP (RFCs 5044, 5041, 5040 and 7306), with one FPDU to a segment.
 // A send or a write completes when TCP has acknowledged it.
-class Stream : Pinned {
+class Stream : NonMovable {
  public:
   struct Hooks {
     std::function<void(const Block& completion)> on_fault;

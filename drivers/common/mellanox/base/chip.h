@@ -9,7 +9,7 @@ namespace rdmapmd::mellanox {
 enum class Family : uint8_t { infinihost, connectx };
 
 // Takes the card from whoever had it, and resets it. At the end it may do no more DMA.
-class Chip : Pinned {
+class Chip : NonMovable {
  public:
   Chip(std::unique_ptr<pci::Device> opened, Family family);
   ~Chip();

@@ -48,7 +48,7 @@ Input bytes_of(const Layout& layout) {
 }
 
 // Any thread may use it. A command that fails throws Failure.
-class Commands : Pinned {
+class Commands : NonMovable {
  public:
   Commands(pci::DmaSpace& space, Family family);
 
@@ -87,7 +87,7 @@ class Commands : Pinned {
 };
 
 // Gives the card something, and takes it back at the end.
-class Lease : Pinned {
+class Lease : NonMovable {
  public:
   Lease(Commands& commands, const Command& give, Input input, const Command& take_back)
       : commands_(commands), take_back_(take_back) {

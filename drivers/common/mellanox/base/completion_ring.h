@@ -29,7 +29,7 @@ inline void describe_request(SendOpcode opcode, const Be32& length, ibv_wc& wc) 
 //
 // A completion that is removed leaves a hole, which polls skip. A large ring has spare entries for holes, and
 // closes them only when those are used up, so that removing takes constant time on average.
-class CompletionRing : Pinned {
+class CompletionRing : NonMovable {
  public:
   struct Ties {
     uint32_t uar, eq, error_eq;

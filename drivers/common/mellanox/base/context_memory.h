@@ -31,7 +31,7 @@ struct Layout {
 };
 
 // It grows as entries are used, and shrinks only at the end. Any thread may use it.
-class ContextMemory : Pinned {
+class ContextMemory : NonMovable {
  public:
   ContextMemory(pci::DmaSpace& space, Commands& commands, const Layout& layout);
 

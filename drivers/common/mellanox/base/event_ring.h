@@ -5,7 +5,7 @@
 namespace rdmapmd::mellanox {
 
 // An event queue. One thread at a time uses it, but any may ask whether it has an event.
-class EventRing : Pinned {
+class EventRing : NonMovable {
  public:
   EventRing(Hca& hca, uint64_t least_entries, unsigned vector)
       : hca_(hca),

@@ -12,7 +12,7 @@ namespace rdmapmd::mellanox {
 inline constexpr size_t kLoanSize = 256 << 10;
 
 // One such piece. `place` is where it lies in context memory.
-class Loan : Pinned {
+class Loan : NonMovable {
  public:
   Loan(pci::DmaSpace& space, Commands& commands, Opcode give, uint64_t place = 0);
   [[nodiscard]] uint8_t* data() const { return memory_.data(); }
@@ -22,7 +22,7 @@ class Loan : Pinned {
 };
 
 // Pages that the firmware uses as it likes, and gives back all at once.
-class Area : Pinned {
+class Area : NonMovable {
  public:
   Area(pci::DmaSpace& space, Commands& commands, Opcode give, Opcode take_back, uint64_t pages);
 
@@ -75,7 +75,7 @@ struct CapabilityPage {
   std::array<uint8_t, 256> bytes;
 };
 
-class Firmware : Pinned {
+class Firmware : NonMovable {
  public:
   struct Facts {
     Be16 pages, major, subminor, minor;

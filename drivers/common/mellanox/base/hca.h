@@ -12,7 +12,7 @@ using Number = RangePool::Range;
 class Ring;
 
 // Counters that the card reads from memory.
-class Record : Pinned {
+class Record : NonMovable {
  public:
   enum class Kind : uint8_t { consumer = 1, alarm, sends, receives, shared_receives };
 
@@ -54,7 +54,7 @@ struct Completion {
 
 // A running card. Its members, and then a family's, are the steps of bring-up, and unwind as the steps of
 // shutdown.
-class Hca : Pinned {
+class Hca : NonMovable {
  public:
   static constexpr size_t kUarSize = 4096;
 

@@ -154,11 +154,11 @@ Result<wire::Address> InfinibandPort::group_of(const wire::Address& gid) const {
   return gid;
 }
 
-cm::Path InfinibandPort::path_along(const cm::LidRoute& route, const wire::Address& gid) const {
+cm::Path InfinibandPort::path_along(const cm::LidAddress& route, const wire::Address& gid) const {
   const Setup own = seen();
-  return {
-      own.gid, gid, 0, own.gid,
-      cm::SubnetPath{route, own.attributes.lid, own.pkeys.at(route.pkey_index), own.attributes.active_mtu}};
+  return {own.gid, gid, 0, own.gid,
+          cm::InfinibandPath{route, own.attributes.lid, own.pkeys.at(route.pkey_index),
+                             own.attributes.active_mtu}};
 }
 
 // Only the way to the port itself is known without a record.
@@ -169,7 +169,7 @@ Result<cm::Path> InfinibandPort::path_to(const wire::Address& ip) const {
 }
 
 Result<cm::Path> InfinibandPort::path_back(const wire::Address& from) const {
-  return path_along(cm::LidRoute::of(from), {});
+  return path_along(cm::LidAddress::of(from), {});
 }
 
 Result<cm::Path> InfinibandPort::path_of(const ibv_path_record& record) const {

@@ -46,7 +46,7 @@ class InfinibandPort final : public Port {
   Attribute ask(Smp request = {});
   Setup look();
   [[nodiscard]] Setup seen() const;
-  [[nodiscard]] cm::Path path_along(const cm::LidRoute& route, const wire::Address& gid) const;
+  [[nodiscard]] cm::Path path_along(const cm::LidAddress& route, const wire::Address& gid) const;
 
   Hca& hca_;
   const NodeInfo node_;

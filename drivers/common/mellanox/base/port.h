@@ -6,7 +6,7 @@
 namespace rdmapmd::mellanox {
 
 // A card's port, on Ethernet or InfiniBand. Any thread may use it.
-class Port : Pinned {
+class Port : public cm::Routing, NonMovable {
  public:
   virtual ~Port() = default;
 
@@ -18,21 +18,12 @@ class Port : Pinned {
   [[nodiscard]] virtual Result<ibv_gid_entry> gid(uint32_t index) const = 0;
   [[nodiscard]] virtual std::vector<uint16_t> pkeys() const = 0;
   [[nodiscard]] virtual __be64 node_guid() const = 0;
-  // The largest that a path may have.
-  [[nodiscard]] virtual ibv_mtu path_mtu() const = 0;
+
   // Whether a handle can have this address, and a QP this path.
   [[nodiscard]] virtual Result<> check(const ibv_ah_attr& address) const = 0;
   [[nodiscard]] virtual Result<> check_path(const ibv_qp_attr& attributes) const = 0;
   // How the card knows a multicast group.
   [[nodiscard]] virtual Result<wire::Address> group_of(const wire::Address& gid) const = 0;
-
-  // As cm::Network has them.
-  [[nodiscard]] virtual bool owns(const wire::Address& ip) const = 0;
-  [[nodiscard]] virtual Result<cm::Path> path_to(const wire::Address& ip) const = 0;
-  [[nodiscard]] virtual Result<cm::Path> path_back(const wire::Address& from) const { return path_to(from); }
-  [[nodiscard]] virtual Result<cm::Path> path_of(const ibv_path_record& /*record*/) const {
-    return takes_no_paths();
-  }
 
   const uint8_t number;
   const bool is_infiniband;

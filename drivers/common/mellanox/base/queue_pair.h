@@ -18,7 +18,7 @@ Shape receive_shape(const Capabilities& card, uint32_t requests, uint32_t parts)
 
 // A QP as the card has it: a number, two rings and a state. One thread at a time uses it. A family's
 // destructor resets it.
-class QueuePair : Pinned {
+class QueuePair : NonMovable {
  public:
   // What never changes.
   struct Ties {

@@ -9,7 +9,7 @@ namespace rdmapmd::mellanox {
 
 // The card's hash table of which QPs get what is sent to a multicast GID or a MAC address. Any thread may use
 // it.
-class Steering : Pinned {
+class Steering : NonMovable {
  public:
   struct Destination {
     static Destination of(const wire::Mac& mac, uint8_t port);
@@ -20,7 +20,7 @@ class Steering : Pinned {
   };
 
   // A QP's membership.
-  class Member : Pinned {
+  class Member : NonMovable {
    public:
     Member(Steering& steering, const Destination& destination, uint32_t qp);
     ~Member();

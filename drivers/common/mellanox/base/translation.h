@@ -6,7 +6,7 @@
 namespace rdmapmd::mellanox {
 
 // A run of MTT entries for memory that lies unbroken at `address`.
-class Translation : Pinned {
+class Translation : NonMovable {
  public:
   Translation(Hca& hca, uint64_t address, uint64_t size, unsigned page_shift);
   // In bytes from the start of the table.
@@ -17,7 +17,7 @@ class Translation : Pinned {
 };
 
 // An entry of the protection table. The bits of its key that are not its index are random.
-class Key : Pinned {
+class Key : NonMovable {
  public:
   explicit Key(Hca& hca);
   ~Key();
@@ -43,7 +43,7 @@ struct PhysicalKey : Key {
 };
 
 // The memory of a queue. ConnectX knows it by its page table, and InfiniHost as a region that starts at 0.
-class Ring : Pinned {
+class Ring : NonMovable {
  public:
   enum class Writer : uint8_t { driver, card };
 

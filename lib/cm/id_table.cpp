@@ -1,21 +1,21 @@
-#include "cm/ledger.h"
+#include "cm/id_table.h"
 
 #include "rdmapmd_config.h"
 #include "support/rollback.h"
 
 namespace rdmapmd::cm {
 
-Ledger::Record* Ledger::find(uint32_t id) {
+IdTable::Record* IdTable::find(uint32_t id) {
   const auto found = records_.find(id);
   return found == records_.end() ? nullptr : &found->second;
 }
 
-Ledger::Record* Ledger::find(const Remote& request) {
+IdTable::Record* IdTable::find(const Remote& request) {
   const auto found = requests_.find(request);
   return found == requests_.end() ? nullptr : found->second;
 }
 
-Ledger::Record& Ledger::open(Endpoint& endpoint) {
+IdTable::Record& IdTable::open(Endpoint& endpoint) {
   uint32_t id = 0;
   while (id == 0 || records_.contains(id)) id = slot_ << kSlotShift | ++last_id_ % (1U << kSlotShift);
   Rollback timer([this, place = timers_.emplace(Time::max(), id).first] { timers_.erase(place); });
@@ -26,19 +26,19 @@ Ledger::Record& Ledger::open(Endpoint& endpoint) {
   return record;
 }
 
-void Ledger::note_request(Record& record, const Remote& request) {
+void IdTable::note_request(Record& record, const Remote& request) {
   requests_[request] = &record;
   record.request = request;
 }
 
-void Ledger::set_timer(Record& record, Time deadline) {
+void IdTable::set_timer(Record& record, Time deadline) {
   auto timer = timers_.extract({record.deadline, record.id});
   timer.value().first = record.deadline = deadline;
   timers_.insert(std::move(timer));
   deadline_ = timers_.begin()->first;
 }
 
-void Ledger::end(Record& record) {
+void IdTable::end(Record& record) {
   if (ended_count_ == config::kMaxEndedEndpoints) erase(ended_.front());
   record.endpoint = nullptr;
   ended_.push_back(record);
@@ -46,7 +46,7 @@ void Ledger::end(Record& record) {
 }
 
 // A request that was handed on may have come back, under a new id.
-void Ledger::erase(Record& record) {
+void IdTable::erase(Record& record) {
   if (record.request && find(*record.request) == &record) requests_.erase(*record.request);
   set_timer(record, Time::max());
   timers_.erase({Time::max(), record.id});

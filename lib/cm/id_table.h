@@ -10,7 +10,7 @@ namespace rdmapmd::cm {
 class Agent;
 class Endpoint;
 
-struct Letter {
+struct OutgoingMad {
   Mad mad;
   Address gid;
   Recipient recipient;
@@ -20,29 +20,29 @@ using Remote = std::pair<Address, uint32_t>;  // a GID, and an id there
 
 // All that a poll group knows under each of its ids. An id outlives its endpoint, to repeat a farewell and so
 // that a late copy of a request makes no second connection. Only open() and note_request() allocate.
-class Ledger : Pinned {
+class IdTable : NonMovable {
  public:
   // An id's high bits are its group's slot, by which a driver finds the group.
   static constexpr unsigned kSlotShift = 25;
 
   // The group that a request was handed to. Its peer's repeats still come here.
-  struct Successor {
+  struct NewOwner {
     std::shared_ptr<Mailbox> mailbox;
     std::shared_ptr<Agent*> agent;  // set by that group
   };
-  struct Record : Link<Record> {
+  struct Record : ListNode<Record> {
     uint32_t id = 0;
     Endpoint* endpoint = nullptr;
     std::optional<Remote> request;  // that made it
-    std::optional<Successor> successor;
-    std::optional<Letter> repeated;
+    std::optional<NewOwner> new_owner;
+    std::optional<OutgoingMad> repeated;
     Time interval{};
-    uint64_t mark = 0;  // for Network::is_paused()
+    uint64_t mark = 0;  // for MadTransport::is_paused()
     uint8_t retries = 0;
     Time deadline = Time::max();  // by set_timer()
   };
 
-  explicit Ledger(uint32_t slot) : slot_(slot) {}
+  explicit IdTable(uint32_t slot) : slot_(slot) {}
 
   [[nodiscard]] Time deadline() const { return deadline_; }
   // Null if there is none.

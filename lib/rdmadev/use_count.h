@@ -4,11 +4,11 @@
 #include <atomic>
 #include <cstdint>
 
-#include "support/pinned.h"
+#include "support/non_movable.h"
 
 namespace rdmapmd {
 
-class Usage {
+class UseCount {
  public:
   [[nodiscard]] uint32_t count() const { return count_; }
 
@@ -18,9 +18,9 @@ class Usage {
 };
 
 // One use, for as long as this lives. Null is no use.
-class Use : Pinned {
+class Use : NonMovable {
  public:
-  explicit Use(Usage* usage) : usage_(usage) {
+  explicit Use(UseCount* usage) : usage_(usage) {
     if (usage_ != nullptr) ++usage_->count_;
   }
   ~Use() {
@@ -28,7 +28,7 @@ class Use : Pinned {
   }
 
  private:
-  Usage* usage_;
+  UseCount* usage_;
 };
 
 }  // namespace rdmapmd

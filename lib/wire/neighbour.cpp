@@ -1,4 +1,4 @@
-#include "wire/discovery.h"
+#include "wire/neighbour.h"
 
 #include "wire/arp.h"
 
@@ -38,17 +38,17 @@ struct NdFrame {
     return Ipv4::fold(total);
   }
 };
-static_assert(sizeof(NdFrame) == Discovery::kLongestFrame);
+static_assert(sizeof(NdFrame) == ControlFrame::kMaxSize);
 
 template <class Layout>
-Discovery::Frame frame_of(const Layout& layout) {
-  Discovery::Frame frame{.size = sizeof layout};
+ControlFrame frame_of(const Layout& layout) {
+  ControlFrame frame{.size = sizeof layout};
   view<Layout>(frame.bytes.data()) = layout;
   return frame;
 }
 
-Discovery::Frame nd_frame(uint8_t type, const Station& self, const Mac& mac, const Address& to,
-                          const Address& target) {
+ControlFrame nd_frame(uint8_t type, const LocalAddresses& self, const Mac& mac, const Address& to,
+                      const Address& target) {
   NdFrame nd{.ethernet = {mac, self.mac, Ethernet::kIpv6},
              .ip = {Ipv6::kVersion6, sizeof(NdFrame) - offsetof(NdFrame, type), Ipv6::kIcmp,
                     NdFrame::kNeverRouted, self.ip6, to},
@@ -61,7 +61,7 @@ Discovery::Frame nd_frame(uint8_t type, const Station& self, const Mac& mac, con
   return frame_of(nd);
 }
 
-std::optional<Discovery> parse_nd(std::span<const uint8_t> frame) {
+std::optional<NeighbourMessage> parse_nd(std::span<const uint8_t> frame) {
   if (frame.size() < offsetof(NdFrame, option)) return std::nullopt;
   const auto& nd = view<NdFrame>(frame.data());
   const size_t size = offsetof(NdFrame, type) + nd.ip.payload_length;
@@ -74,30 +74,30 @@ std::optional<Discovery> parse_nd(std::span<const uint8_t> frame) {
   const bool names_mac = size >= sizeof nd && nd.option.type == nd.option_type();
   const Mac& mac = names_mac ? nd.option.mac : nd.ethernet.source;
   if ((mac[0] & 1) != 0) return std::nullopt;
-  return asks ? Discovery{nd.ip.source, mac, nd.target} : Discovery{nd.target, mac};
+  return asks ? NeighbourMessage{nd.ip.source, mac, nd.target} : NeighbourMessage{nd.target, mac};
 }
 
 }  // namespace
 
-std::optional<Discovery> Discovery::parse(std::span<const uint8_t> frame) {
+std::optional<NeighbourMessage> NeighbourMessage::parse(std::span<const uint8_t> frame) {
   const ArpFrame* arp = ArpFrame::parse(frame);
   if (arp == nullptr) return parse_nd(frame);
-  Discovery found{Address::of(arp->sender_ip), arp->sender_mac};
-  if (arp->operation == ArpFrame::kRequest) found.wanted = Address::of(arp->target_ip);
+  NeighbourMessage found{Address::of(arp->sender_ip), arp->sender_mac};
+  if (arp->operation == ArpFrame::kRequest) found.target_ip = Address::of(arp->target_ip);
   return found;
 }
 
-Discovery::Frame Discovery::question(const Station& self, const Address& wanted) {
-  if (wanted.is_ipv4()) return frame_of(ArpFrame::request(self, wanted.ipv4()));
-  const Address solicited{
-      {0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0xff, wanted.bytes[13], wanted.bytes[14], wanted.bytes[15]}};
-  return nd_frame(NdFrame::kSolicitation, self, solicited.multicast_mac(), solicited, wanted);
+ControlFrame NeighbourMessage::request(const LocalAddresses& self, const Address& target_ip) {
+  if (target_ip.is_ipv4()) return frame_of(ArpFrame::request(self, target_ip.ipv4()));
+  const Address solicited{{0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0xff, target_ip.bytes[13],
+                           target_ip.bytes[14], target_ip.bytes[15]}};
+  return nd_frame(NdFrame::kSolicitation, self, solicited.multicast_mac(), solicited, target_ip);
 }
 
-std::optional<Discovery::Frame> Discovery::answer(const Station& self) const {
-  if (!wanted || wanted->is_any()) return std::nullopt;
-  if (wanted == Address::of(self.ip)) return frame_of(ArpFrame::reply(self, {mac, address.ipv4()}));
-  if (wanted == self.ip6) return nd_frame(NdFrame::kAdvertisement, self, mac, address, self.ip6);
+std::optional<ControlFrame> NeighbourMessage::reply(const LocalAddresses& self) const {
+  if (!target_ip || target_ip->is_any()) return std::nullopt;
+  if (target_ip == Address::of(self.ip)) return frame_of(ArpFrame::reply(self, {mac, address.ipv4()}));
+  if (target_ip == self.ip6) return nd_frame(NdFrame::kAdvertisement, self, mac, address, self.ip6);
   return std::nullopt;
 }
 

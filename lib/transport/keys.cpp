@@ -1,0 +1,51 @@
+#include "transport/keys.h"
+
+#include <sys/mman.h>
+
+namespace rdmapmd::transport {
+namespace {
+
+// Returns `bytes`, so that the caller need not keep it.
+RDMAPMD_MAY_FAULT uint8_t* read_ends(uint8_t* bytes, uint64_t length) {
+  const volatile uint8_t* source = bytes;
+  [[maybe_unused]] const uint8_t first = source[0], last = source[length - 1];
+  return bytes;
+}
+
+}  // namespace
+
+void* reserve_zeros(size_t bytes) {
+  void* memory = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) throw std::bad_alloc();
+  return memory;
+}
+
+KeyTable::KeyTable() : entries_(static_cast<Entry*>(reserve_zeros(config::kMaxRegions * sizeof(Entry)))) {}
+
+KeyTable::~KeyTable() { munmap(entries_, config::kMaxRegions * sizeof(Entry)); }
+
+// A packet's payload lies in two pages at most.
+[[gnu::noinline]] uint8_t* KeyTable::probe(uint8_t* bytes, uint64_t length) noexcept {
+  if (bytes == nullptr || length == 0) return bytes;
+  return without_fault([&] { bytes = opaque(read_ends)(bytes, length); }) ? bytes : nullptr;
+}
+
+bool KeyTable::scatter_parts(PdId pd, const ibv_sge* sge, uint32_t offset, const uint8_t* from,
+                             uint32_t size) const {
+  const auto copy = [&from](std::span<uint8_t> to) {
+    fallible_copy(to.data(), from, to.size());
+    from += to.size();
+  };
+  bool allowed = false;
+  return without_fault([&] { allowed = walk(pd, sge, offset, size, IBV_ACCESS_LOCAL_WRITE, copy); }) &&
+         allowed;
+}
+
+int KeyTable::gather(PdId pd, const ibv_sge* sge, uint32_t offset, uint32_t size,
+                     std::span<const uint8_t>* segments) const {
+  int count = 0;
+  return walk(pd, sge, offset, size, 0, [&](std::span<uint8_t> part) { segments[count++] = part; }) ? count
+                                                                                                    : -1;
+}
+
+}  // namespace rdmapmd::transport
