@@ -35,11 +35,11 @@ if get_option('fuzzers')
   add_project_arguments('-fsanitize=fuzzer-no-link', '-Wno-deprecated-declarations',  # in GCC 12's stable_sort
     '-fsanitize-coverage-ignorelist=' + meson.current_source_dir() / 'tests/fuzz/unguided', language: 'cpp')
 endif
-internal = {
-  'pic': true, 'gnu_symbol_visibility': 'inlineshidden', 'implicit_include_directories': false,
+internal = {'pic': true, 'gnu_symbol_visibility': 'inlineshidden', 'implicit_include_directories': false}
+if meson.is_subproject()
   # A subproject's default options do not hold for these.
-  'override_options': ['cpp_std=gnu++20', 'unity=on', 'unity_size=1000'],
-}
+  internal += {'override_options': ['cpp_std=gnu++20', 'unity=on', 'unity_size=1000']}
+endif
 
 subdir('lib/wire')
 subdir('lib/transport')

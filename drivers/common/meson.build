@@ -1,0 +1,2 @@
+sources = files(
+  'addressing.cpp', 'neighbours.cpp', 'qp1.cpp')

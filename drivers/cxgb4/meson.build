@@ -1,0 +1,4 @@
+sources = files(
+  'connection.cpp', 'connection_start.cpp', 'connections.cpp', 'cq.cpp', 'device.cpp', 'endpoint.cpp', 'group.cpp',
+  'memory.cpp', 'mpa.cpp', 'network.cpp', 'qp.cpp', 'send_queue.cpp', 'srq.cpp', 'base/chip.cpp', 'base/control.cpp',
+  'base/hca.cpp', 'base/offload.cpp', 'base/port.cpp', 'base/queues.cpp', 'base/region.cpp', 'base/rings.cpp')
