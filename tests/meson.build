@@ -22,7 +22,8 @@ test('sim',
   kwargs: suite)
 
 test('unit',
-  executable('unit_test', 'unit/captures_test.cpp', 'unit/icrc_test.cpp', 'unit/wire_test.cpp',
+  executable('unit_test', 'unit/captures_test.cpp', 'unit/icrc_test.cpp', 'unit/send_window_test.cpp',
+    'unit/wire_test.cpp',
     dependencies: [sim, gtest_main, rapidcheck, dependency('libpcap', include_type: 'system')],
     kwargs: quick),
   env: {'RC_PARAMS': 'seed=1'}, kwargs: suite)

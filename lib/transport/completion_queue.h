@@ -10,39 +10,42 @@
 
 namespace rdmapmd::transport {
 
+// A completion queue: a ring of CQEs that one thread both fills and polls.
 class CompletionQueue {
  public:
-  // As on a card, a work request keeps its slot until its completion is polled. So a CQ that is as large
-  // as its work queues cannot overrun.
-  struct alignas(kCacheLine) Entry {
-    [[nodiscard]] bool is_hole() const { return room == nullptr; }
-    void hand_out(ibv_wc& to) const {
+  // As on an HCA, a WQE keeps its slot in the work queue until its CQE is polled. So a CQ that is as large as
+  // its work queues cannot overrun.
+  struct alignas(kCacheLine) Cqe {
+    [[nodiscard]] bool is_removed() const { return room == nullptr; }
+    void consume(ibv_wc& to) const {
       to = wc;
       *room += slots;
     }
 
     ibv_wc wc;
-    uint32_t* room;  // of the work queue
-    uint32_t slots;  // that polling gives back
+    uint32_t* room;  // the work queue's count of free slots, or null in a removed CQE
+    uint32_t slots;  // how many slots polling this CQE frees
   };
 
   CompletionQueue(std::pmr::memory_resource& memory, uint32_t capacity, Listener& listener)
       : mask_(std::bit_ceil(capacity) - 1),
         capacity_(capacity),
-        entries_(memory, (size_t{mask_} + 1) * sizeof(Entry)),
+        cqes_(memory, (size_t{mask_} + 1) * sizeof(Cqe)),
         listener_(listener),
         index_(capacity) {}
 
-  [[nodiscard]] uint32_t size() const { return static_cast<uint32_t>(tail_ - head_) - holes_; }
+  [[nodiscard]] uint32_t size() const { return static_cast<uint32_t>(tail_ - head_) - removed_; }
 
+  // Arming as by ibv_req_notify_cq(): the next solicited CQE, or any next CQE, raises one completion event.
   enum class Arming : uint8_t { off, solicited, any };
   void arm(Arming arming) { arming_ = std::max(arming_, arming); }
 
-  // Needs `capacity` >= size(). Throws std::bad_alloc, and then changes nothing.
+  // `capacity` must be at least size(). On std::bad_alloc the CQ is unchanged.
   void resize(uint32_t capacity);
 
-  // A cleared completion, to be filled in where it lies: a copy of fields that were just stored would stall.
-  // Null if the queue has overrun. It then takes no more, but what it holds can be polled.
+  // Adds a CQE and returns its zeroed work completion. The caller fills it in place, because copying fields
+  // that were just stored would stall the CPU. Returns null if the CQ has overrun. It then accepts no more
+  // CQEs, but those that it holds can be polled.
   [[nodiscard]] ibv_wc* push(uint32_t& room, uint32_t slots, bool solicited) {
     if (tail_ - head_ >= capacity_ && !make_room()) [[unlikely]]
       return nullptr;
@@ -50,30 +53,31 @@ class CompletionQueue {
       arming_ = Arming::off;
       listener_.on_notification();
     }
-    Entry& entry = at(tail_++);
-    entry.wc = {};
-    entry.room = &room;
-    entry.slots = slots;
-    return &entry.wc;
+    Cqe& cqe = at(tail_++);
+    cqe.wc = {};
+    cqe.room = &room;
+    cqe.slots = slots;
+    return &cqe.wc;
   }
 
   uint32_t poll(std::span<ibv_wc> completions) {
-    if (holes_ != 0) [[unlikely]]
-      return poll_past_holes(completions);
+    if (removed_ != 0) [[unlikely]]
+      return poll_skipping_removed(completions);
     const uint64_t head = head_;
     const auto count = static_cast<uint32_t>(std::min<uint64_t>(completions.size(), tail_ - head));
-    for (uint32_t i = 0; i < count; ++i) at(head + i).hand_out(completions[i]);
+    for (uint32_t i = 0; i < count; ++i) at(head + i).consume(completions[i]);
     head_ = head + count;
     return count;
   }
 
-  // A completion belongs to its QP, but that of an XRC target to the SRQ whose `room` it names.
+  // The owner of a CQE is its QP number. The CQEs of an XRC target belong to the SRQ instead, which is
+  // identified by the address of its count of free slots.
   static uint64_t owner_of_xrc_srq(const uint32_t* room) {
     return reinterpret_cast<uintptr_t>(room) | uint64_t{1} << 63;
   }
 
-  // Takes out the completions of a QP, or of an owner_of_xrc_srq(), and shows each to `discard`. They leave
-  // holes, so that the time does not depend on how many others there are.
+  // Removes the CQEs of a QP number or an owner_of_xrc_srq(), and passes each to `discard`. They are only
+  // marked as removed, so the cost does not depend on how many other CQEs the CQ holds.
   template <class Discard>
   void remove(uint64_t owner, Discard discard) {
     index_.extract(
@@ -81,29 +85,29 @@ class CompletionQueue {
         [&](uint64_t position) {
           discard(at(position));
           at(position).room = nullptr;
-          ++holes_;
+          ++removed_;
         });
   }
 
  private:
-  static uint64_t owner_of(const Entry& entry) {
-    if (entry.is_hole()) return CqIndex::kNoOwner;
-    return entry.wc.qp_num >> config::kIndexBits == config::kTargetSlot ? owner_of_xrc_srq(entry.room)
-                                                                        : entry.wc.qp_num;
+  static uint64_t owner_of(const Cqe& cqe) {
+    if (cqe.is_removed()) return CqIndex::kNoOwner;
+    return cqe.wc.qp_num >> config::kIndexBits == config::kTargetSlot ? owner_of_xrc_srq(cqe.room)
+                                                                      : cqe.wc.qp_num;
   }
 
-  Entry& at(uint64_t position) { return entries_.at<Entry>((position & mask_) * sizeof(Entry)); }
-  void close_holes();
+  Cqe& at(uint64_t position) { return cqes_.at<Cqe>((position & mask_) * sizeof(Cqe)); }
+  void compact();
   bool make_room();
-  uint32_t poll_past_holes(std::span<ibv_wc> completions);
+  uint32_t poll_skipping_removed(std::span<ibv_wc> completions);
 
   uint64_t head_ = 0;
   uint64_t tail_ = 0;
-  uint32_t holes_ = 0;  // between the two
+  uint32_t removed_ = 0;  // CQEs between head and tail that are marked as removed
   uint32_t mask_;
-  uint32_t capacity_;
+  uint32_t capacity_;  // 0 after an overrun
   Arming arming_ = Arming::off;
-  Storage entries_;
+  Storage cqes_;
   Listener& listener_;
   CqIndex index_;
 };

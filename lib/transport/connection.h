@@ -1,4 +1,4 @@
-// What the two halves of a QP share, and the batch into which they write packets.
+// The state that a QP's requester and responder share, and the TX batch into which both write packets.
 #pragma once
 
 #include <array>
@@ -10,12 +10,13 @@
 
 namespace rdmapmd::transport {
 
+// The part of the QP context that both the requester and the responder read.
 struct Connection {
   KeyTable& keys;
   Stats& stats;
-  const wire::Route* route = nullptr;  // the link's business: it is only passed on
-  PdId pd;                             // an XRC target has that of the SRQ that was named last
-  uint32_t number;
+  const wire::Route* route = nullptr;  // opaque here: it is only passed on to the link
+  PdId pd;                             // for an XRC target, the PD of the SRQ that was named last
+  uint32_t number;                     // this QP's number
   uint32_t peer_number = 0;
   uint8_t mtu_log2 = 8;
   wire::Service service = wire::Service::rc;
@@ -23,19 +24,20 @@ struct Connection {
 
   [[nodiscard]] bool reliable() const { return service == wire::Service::rc || is_xrc(); }
   [[nodiscard]] bool is_xrc() const { return service == wire::Service::xrc; }
+  // Checks an rkey for a request that this QP received. Returns null if the access is not allowed.
   [[nodiscard]] uint8_t* remote(uint32_t key, uint64_t iova, uint64_t length, unsigned access) const {
     return keys.translate_remote(pd, number, key, iova, length, access);
   }
 
   [[nodiscard]] uint32_t mtu() const { return 1U << mtu_log2; }
-  // An empty message takes one packet too.
+  // The number of packets, and so of PSNs, in a message. An empty message takes one.
   [[nodiscard]] uint32_t packets_for(uint32_t length) const {
     return length == 0 ? 1 : ((length - 1) >> mtu_log2) + 1;
   }
 };
 
-// Packets to send. Their payloads point into registered memory and send queues, so the link must copy them
-// before the transport is called again.
+// A burst of packets to transmit. Their payloads point into registered memory and send queues, so the link
+// must copy them before it calls the transport again.
 class Batch {
  public:
   static constexpr uint32_t kCapacity = config::kBurst;
@@ -49,12 +51,14 @@ class Batch {
     size_ = 0;
     limit_ = kCapacity;
   }
-  // It counts as full after this many more packets, or when it really is.
+  // Makes the batch count as full after `packets` more, or at its capacity if that comes first.
   void allow(uint32_t packets) { limit_ = std::min(size_ + packets, kCapacity); }
 
-  // Room for the pieces of the payload of the packet that add() makes next.
-  wire::Segment* segments() { return pieces_[size_].data(); }
+  // The gather list for the payload of the packet that add() makes next.
+  wire::Segment* segments() { return segments_[size_].data(); }
 
+  // The BTH fields that vary from packet to packet, and the payload. `opcode` is RC's: add() converts it to
+  // the QP's service.
   struct Header {
     wire::Opcode opcode;
     wire::Psn psn;
@@ -87,7 +91,7 @@ class Batch {
   uint32_t limit_ = kCapacity;
 
   std::array<wire::TxPacket, kCapacity> packets_;
-  std::array<std::array<wire::Segment, config::kMaxSge>, kCapacity> pieces_;
+  std::array<std::array<wire::Segment, config::kMaxSge>, kCapacity> segments_;
 };
 
 }  // namespace rdmapmd::transport

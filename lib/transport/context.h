@@ -1,4 +1,4 @@
-// What every part of the transport is given: time, counters, and someone to tell of events.
+// What every class of the transport is given: the time, counters, and a listener for events.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -10,10 +10,11 @@
 
 namespace rdmapmd::transport {
 
-// Since any origin that the caller likes.
+// The time since an origin that the caller chooses. The transport never reads a clock.
 using Time = std::chrono::nanoseconds;
 inline constexpr Time kNever = Time::max();
 
+// The transport's counters, which users see under these names.
 enum class Stat : uint8_t {
   tx_retransmits,
   tx_ack_probes,
@@ -45,10 +46,11 @@ enum class Stat : uint8_t {
 
 using Stats = Counters<Stat>;
 
+// Receives the asynchronous events of a QP, a CQ or an SRQ, and the completion events of a CQ.
 class Listener {
  public:
   virtual void on_event(ibv_event_type event) = 0;
-  // An armed CQ has the completion that it waited for.
+  // An armed CQ has received the CQE that it was armed for.
   virtual void on_notification() {}
 
  protected:

@@ -5,8 +5,8 @@
 namespace rdmapmd::transport {
 namespace {
 
-// Returns `bytes`, so that the caller need not keep it.
-RDMAPMD_MAY_FAULT uint8_t* read_ends(uint8_t* bytes, uint64_t length) {
+// Touches the first and the last byte. It returns `bytes` so that the caller need not keep it in a register.
+RDMAPMD_MAY_FAULT uint8_t* touch_ends(uint8_t* bytes, uint64_t length) {
   const volatile uint8_t* source = bytes;
   [[maybe_unused]] const uint8_t first = source[0], last = source[length - 1];
   return bytes;
@@ -24,28 +24,31 @@ KeyTable::KeyTable() : entries_(static_cast<Entry*>(reserve_zeros(config::kMaxRe
 
 KeyTable::~KeyTable() { munmap(entries_, config::kMaxRegions * sizeof(Entry)); }
 
-// A packet's payload lies in two pages at most.
+// Returns null if the bytes cannot be read. A packet's payload spans two pages at most, so its ends suffice.
 [[gnu::noinline]] uint8_t* KeyTable::probe(uint8_t* bytes, uint64_t length) noexcept {
   if (bytes == nullptr || length == 0) return bytes;
-  return without_fault([&] { bytes = opaque(read_ends)(bytes, length); }) ? bytes : nullptr;
+  return without_fault([&] { bytes = opaque(touch_ends)(bytes, length); }) ? bytes : nullptr;
 }
 
-bool KeyTable::scatter_parts(PdId pd, const ibv_sge* sge, uint32_t offset, const uint8_t* from,
-                             uint32_t size) const {
+bool KeyTable::scatter_to_sges(PdId pd, const ibv_sge* sge, uint32_t offset, const uint8_t* from,
+                               uint32_t size) const {
   const auto copy = [&from](std::span<uint8_t> to) {
     fallible_copy(to.data(), from, to.size());
     from += to.size();
   };
   bool allowed = false;
-  return without_fault([&] { allowed = walk(pd, sge, offset, size, IBV_ACCESS_LOCAL_WRITE, copy); }) &&
+  return without_fault(
+             [&] { allowed = for_each_segment(pd, sge, offset, size, IBV_ACCESS_LOCAL_WRITE, copy); }) &&
          allowed;
 }
 
 int KeyTable::gather(PdId pd, const ibv_sge* sge, uint32_t offset, uint32_t size,
                      std::span<const uint8_t>* segments) const {
   int count = 0;
-  return walk(pd, sge, offset, size, 0, [&](std::span<uint8_t> part) { segments[count++] = part; }) ? count
-                                                                                                    : -1;
+  return for_each_segment(pd, sge, offset, size, 0,
+                          [&](std::span<uint8_t> segment) { segments[count++] = segment; })
+             ? count
+             : -1;
 }
 
 }  // namespace rdmapmd::transport

@@ -1,24 +1,27 @@
-// DCQCN's reaction point (Zhu and others, SIGCOMM 2015): the rate of a QP whose peer reports congestion.
+// DCQCN's reaction point (Zhu and others, SIGCOMM 2015): the rate limiter of a QP that receives CNPs.
 #pragma once
 
 #include "transport/context.h"
 
 namespace rdmapmd::transport {
 
-// It has no timer. It catches up with the time whenever it is used, so an idle QP costs nothing.
+// The pacer has no timer. It applies the rate increases that are due whenever it is used, so an idle QP costs
+// nothing.
 class Pacer {
  public:
+  // Whether the rate is below the line rate, so that packets are paced.
   [[nodiscard]] bool limits() const { return rate_ < kLineRate; }
-  // In bytes per nanosecond.
+  // The current rate, in bytes per nanosecond.
   [[nodiscard]] float rate() const { return rate_; }
-  // No data leaves before this.
+  // The earliest time at which the next data packet may be sent.
   [[nodiscard]] Time due() const { return due_; }
 
-  void on_notification(Time now);
+  void on_cnp(Time now);
   void on_sent(uint32_t bytes, Time now);
 
  private:
-  // A slower port is found in a few more cuts. At this rate pacing ends, so a faster one is not held back.
+  // Pacing starts from 100 Gb/s and ends there, so a faster port is not held back. A slower port only takes a
+  // few more cuts.
   static constexpr float kLineRate = 100.0F / 8;
 
   void catch_up(Time now);
@@ -28,8 +31,8 @@ class Pacer {
   Time raised_at_{};
   float rate_ = kLineRate;
   float target_ = kLineRate;
-  float alpha_ = 1;     // how often the path has been congested of late
-  uint32_t steps_ = 0;  // since the last cut
+  float alpha_ = 1;     // the estimate of how often the path is congested
+  uint32_t steps_ = 0;  // rate increases since the last cut
 };
 
 }  // namespace rdmapmd::transport

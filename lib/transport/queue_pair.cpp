@@ -3,7 +3,7 @@
 namespace rdmapmd::transport {
 
 QueuePair::QueuePair(Scheduler& scheduler, const Options& options)
-    : takes_requests_(options.receives != nullptr || options.domain != nullptr),
+    : has_responder_(options.receives != nullptr || options.domain != nullptr),
       scheduler_(scheduler),
       connection_{.keys = scheduler.keys_,
                   .stats = scheduler.stats_,
@@ -23,7 +23,7 @@ void QueuePair::modify(const ibv_qp_attr& attributes) {
   if (next == IBV_QPS_RESET) return reset();
   if (next == IBV_QPS_ERR) {
     enter_error();
-    return react();
+    return reschedule();
   }
   if (next == IBV_QPS_RTR) {
     responder_.start(attributes);
@@ -34,65 +34,68 @@ void QueuePair::modify(const ibv_qp_attr& attributes) {
   if (next == IBV_QPS_RTS && state_ == IBV_QPS_SQE) requester_.start(requester_.next_psn());
   if ((next == IBV_QPS_SQD) != (state_ == IBV_QPS_SQD)) {
     draining_ = next == IBV_QPS_SQD;
-    tells_of_drain_ = attributes.en_sqd_async_notify != 0;
+    notifies_sq_drained_ = attributes.en_sqd_async_notify != 0;
     requester_.pause(draining_);
   }
   connection_.qkey = attributes.qkey;
   requester_.configure(attributes);
   responder_.configure(attributes);
   state_ = next;
-  react();
+  reschedule();
 }
 
-void QueuePair::set_route(const wire::Route* route, BackPressure* gate) {
+void QueuePair::set_route(const wire::Route* route, BackPressure* back_pressure) {
   connection_.route = route;
-  gate_ = gate;
+  back_pressure_ = back_pressure;
   unlink();
-  react();
+  reschedule();
 }
 
 void QueuePair::settle() {
-  responder_.settle();
-  react();
+  responder_.queue_final_ack();
+  reschedule();
 }
 
 void QueuePair::forget(const ReceiveQueue& srq) {
-  responder_.forget(srq);
-  react();
+  responder_.detach_srq(srq);
+  reschedule();
 }
 
-size_t QueuePair::post_receive(std::span<const ibv_recv_wr> requests, int& error) {
+size_t QueuePair::post_receive(std::span<const ibv_recv_wr> wrs, int& error) {
   ReceiveQueue* queue = responder_.receives();
   error = EINVAL;
   if (state_ == IBV_QPS_RESET || queue == nullptr || queue->shared()) return 0;
-  const size_t posted = queue->post(requests, error);
+  const size_t posted = queue->post(wrs, error);
   if (state_ == IBV_QPS_ERR) responder_.flush();
   return posted;
 }
 
-void QueuePair::on_unusual(const wire::Packet& packet, Stat cause, Time now) {
+// Handles a CNP, or a packet that the QP's state or service does not accept, which is counted as `cause`.
+void QueuePair::on_cnp_or_drop(const wire::Packet& packet, Stat cause, Time now) {
   if (!packet.icrc_ok())
     connection_.stats.add(Stat::rx_drop_icrc);
   else if (packet.traits.operation == wire::Operation::congestion_notification)
-    on_notification(now);
+    on_cnp(now);
   else
     connection_.stats.add(cause);
 }
 
+// The timer wheel may fire early, or the deadline may have moved. The QP then only sets its timer again.
 void QueuePair::on_timer(Time now) {
   if (requester_.deadline() <= now) requester_.on_deadline(now);
   set_timer(requester_.deadline());
-  react();
+  reschedule();
 }
 
-void QueuePair::on_fault_of(const ReceiveQueue& srq) {
+void QueuePair::on_srq_error(const ReceiveQueue& srq) {
   if (responder_.receives() != &srq || state_ == IBV_QPS_RESET || state_ == IBV_QPS_ERR) return;
   listener_.on_event(IBV_EVENT_QP_FATAL);
   enter_error();
 }
 
-// An unreliable QP goes on receiving after a send has failed.
-void QueuePair::on_rare_condition() {
+// Handles a failure of either half, or the end of an SQ drain. After a failed send a UC or UD QP enters SQE,
+// in which it goes on receiving.
+void QueuePair::on_failure_or_drain() {
   if (responder_.failed() || requester_.overran_cq() || (requester_.failed() && connection_.reliable()))
     return enter_error();
   if (requester_.failed()) {
@@ -102,7 +105,7 @@ void QueuePair::on_rare_condition() {
   }
   if (!requester_.drained()) return;
   draining_ = false;
-  if (tells_of_drain_) listener_.on_event(IBV_EVENT_SQ_DRAINED);
+  if (notifies_sq_drained_) listener_.on_event(IBV_EVENT_SQ_DRAINED);
 }
 
 void QueuePair::enter_error() {
@@ -117,11 +120,11 @@ void QueuePair::enter_error() {
     listener_.on_event(IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
-// Those of an XRC target are its SRQs', and stay.
+// An XRC target has no CQ. Its CQEs belong to the SRQs, and stay.
 void QueuePair::remove_completions() {
   if (requester_.cq() == nullptr) return;
-  const auto discard = [this](const CompletionQueue::Entry& entry) {
-    if (responder_.receives() != nullptr) responder_.receives()->discard(entry);
+  const auto discard = [this](const CompletionQueue::Cqe& cqe) {
+    if (responder_.receives() != nullptr) responder_.receives()->discard(cqe);
   };
   requester_.cq()->remove(connection_.number, discard);
   if (responder_.cq() != nullptr && responder_.cq() != requester_.cq())
@@ -134,9 +137,9 @@ void QueuePair::reset() {
   responder_.reset();
   unlink();
   connection_.route = nullptr;
-  gate_ = nullptr;
+  back_pressure_ = nullptr;
   pacer_ = {};
-  established_ = draining_ = congested_ = notification_due_ = false;
+  established_ = draining_ = congested_ = cnp_due_ = false;
   state_ = IBV_QPS_RESET;
 }
 

@@ -7,8 +7,8 @@
 
 namespace rdmapmd::transport {
 
-// A requester, a responder, and the state that they share.
-// The caller has checked that each state change is legal.
+// A queue pair: a requester, a responder, and the QP state machine. The caller has already checked that each
+// state transition is legal.
 class QueuePair : public ListNode<QueuePair>, Timer {
  public:
   using ListNode<QueuePair>::unlink;
@@ -17,7 +17,7 @@ class QueuePair : public ListNode<QueuePair>, Timer {
     uint32_t number;
     PdId pd;
     SendQueue::Options send;
-    // An XRC initiator has only the first of these, and a target has `domain` in place of all three.
+    // An XRC initiator has only `send_cq`. An XRC target has `domain` in place of all three queues.
     CompletionQueue* send_cq;
     CompletionQueue* receive_cq;
     ReceiveQueue* receives;
@@ -30,78 +30,81 @@ class QueuePair : public ListNode<QueuePair>, Timer {
   ~QueuePair();
 
   [[nodiscard]] ibv_qp_state state() const { return state_; }
-  [[nodiscard]] bool initiates_xrc() const { return !takes_requests_; }
+  [[nodiscard]] bool initiates_xrc() const { return !has_responder_; }
+  // True in SQD until the WQEs in progress have completed.
   [[nodiscard]] bool draining() const { return draining_; }
   [[nodiscard]] const Pacer& pacer() const { return pacer_; }
+  // The sq_psn and the rq_psn that ibv_query_qp() reports.
   [[nodiscard]] wire::Psn send_psn() const { return requester_.next_psn(); }
-  [[nodiscard]] wire::Psn unacknowledged_psn() const { return requester_.unacknowledged_psn(); }
   [[nodiscard]] wire::Psn receive_psn() const { return responder_.expected_psn(); }
+  // The oldest PSN that the peer has not acknowledged.
+  [[nodiscard]] wire::Psn unacknowledged_psn() const { return requester_.unacknowledged_psn(); }
 
-  // `attributes` holds all that was set so far. Throws std::bad_alloc, and then changes nothing.
+  // `attributes` holds every attribute that has been set so far. On std::bad_alloc nothing changes.
   void modify(const ibv_qp_attr& attributes);
-  // The QP is silent, and its timers stand still, until it has a route.
-  void set_route(const wire::Route* route, BackPressure* gate = nullptr);
-  // Queues a last ACK if the peer is owed one. Transmit before resetting or destroying the QP.
+  // The QP sends nothing, and its timers do not start, until it has a route.
+  void set_route(const wire::Route* route, BackPressure* back_pressure = nullptr);
+  // Queues a last ACK if the peer is owed one. Transmit it before resetting or destroying the QP.
   void settle();
-  // For an XRC target: the SRQ is about to go.
+  // Tells an XRC target that the SRQ is about to be destroyed.
   void forget(const ReceiveQueue& srq);
 
-  // The second reads what the first loads.
+  // Call prefetch() first: prefetch_next_request() reads the fields that it loads.
   void prefetch() const { prefetch_bytes(this, kHotBytes); }
-  void prefetch_next_request() const { requester_.prefetch_next_request(); }
+  void prefetch_next_request() const { requester_.prefetch_next_wqe(); }
 
-  // These post in order up to the first failure, and return how many they posted.
-  size_t post_send(std::span<const ibv_send_wr> requests, int& error, bool all_or_none = false);
-  size_t post_receive(std::span<const ibv_recv_wr> requests, int& error);
+  // These post WRs in order up to the first failure, and return how many they posted.
+  size_t post_send(std::span<const ibv_send_wr> wrs, int& error, bool all_or_none = false);
+  size_t post_receive(std::span<const ibv_recv_wr> wrs, int& error);
 
   void on_packet(const wire::Packet& packet, Time now);
 
  private:
   friend class Scheduler;
   friend class Target;
-  // A send or a receive touches nothing after the start of the responder's log of fetches.
+  // A send or a receive touches no member after the start of the responder resources.
   static constexpr size_t kHotBytes = 5 * kCacheLine;
 
   void fill(Batch& batch, Time now);
   void on_timer(Time now);
-  void on_fault_of(const ReceiveQueue& srq);
+  void on_srq_error(const ReceiveQueue& srq);
 
-  void react();
+  void reschedule();
   void set_timer(Time time) { scheduler_.timers_.set(*this, time); }
-  void on_rare_condition();
+  void on_failure_or_drain();
   void enter_error();
   void remove_completions();
   void reset();
-  void on_unusual(const wire::Packet& packet, Stat cause, Time now);
+  void on_cnp_or_drop(const wire::Packet& packet, Stat cause, Time now);
 
   // congestion.cpp
-  void on_mark(const wire::Packet& packet, Time now);
-  void on_notification(Time now);
+  void on_ecn_mark(const wire::Packet& packet, Time now);
+  void on_cnp(Time now);
   [[gnu::noinline]] void fill_congested(Batch& batch, Time now);
 
   ibv_qp_state state_ = IBV_QPS_RESET;
-  const bool takes_requests_;
-  bool established_ = false;
+  const bool has_responder_;  // false for an XRC initiator
+  bool established_ = false;  // IBV_EVENT_COMM_EST has been raised
   bool draining_ = false;
-  bool tells_of_drain_ = false;
-  bool congested_ = false;  // it is paced, or has a notification to send
-  bool notification_due_ = false;
-  BackPressure* gate_ = nullptr;
+  bool notifies_sq_drained_ = false;  // en_sqd_async_notify
+  bool congested_ = false;            // the QP is rate-limited, or has a CNP to send
+  bool cnp_due_ = false;
+  BackPressure* back_pressure_ = nullptr;
   Scheduler& scheduler_;
   Connection connection_;
   Requester requester_;
   Responder responder_;
   Listener& listener_;
   Pacer pacer_;
-  Time next_notification_{};
+  Time next_cnp_{};  // the earliest time for another CNP
 };
 
 // The data path, which is inlined into its callers.
 
-inline size_t QueuePair::post_send(std::span<const ibv_send_wr> requests, int& error, bool all_or_none) {
+inline size_t QueuePair::post_send(std::span<const ibv_send_wr> wrs, int& error, bool all_or_none) {
   size_t posted = 0;
   error = state_ >= IBV_QPS_RTS ? 0 : EINVAL;
-  while (posted < requests.size() && error == 0 && (error = requester_.post(requests[posted])) == 0) ++posted;
+  while (posted < wrs.size() && error == 0 && (error = requester_.post(wrs[posted])) == 0) ++posted;
   for (; error != 0 && all_or_none && posted != 0; --posted) requester_.retract();
   if (state_ >= IBV_QPS_SQE) [[unlikely]]
     requester_.flush();
@@ -111,41 +114,43 @@ inline size_t QueuePair::post_send(std::span<const ibv_send_wr> requests, int& e
 }
 
 inline void QueuePair::on_packet(const wire::Packet& packet, Time now) {
-  const bool request = !wire::is_response(packet.traits.operation);
-  const bool listening =
-      (request ? takes_requests_ && state_ >= IBV_QPS_RTR : state_ >= IBV_QPS_RTS) && state_ != IBV_QPS_ERR;
-  if (!listening || packet.traits.service != connection_.service) [[unlikely]]
-    return on_unusual(packet, listening ? Stat::rx_drop_service : Stat::rx_drop_qp_state, now);
-  const bool checks_itself = request && connection_.reliable();
-  if (!(checks_itself ? responder_.on_request(packet) : packet.icrc_ok()))
+  const bool is_request = !wire::is_response(packet.traits.operation);
+  const bool accepts =
+      (is_request ? has_responder_ && state_ >= IBV_QPS_RTR : state_ >= IBV_QPS_RTS) && state_ != IBV_QPS_ERR;
+  if (!accepts || packet.traits.service != connection_.service) [[unlikely]]
+    return on_cnp_or_drop(packet, accepts ? Stat::rx_drop_service : Stat::rx_drop_qp_state, now);
+  // A reliable responder checks the ICRC itself, so that it can do so while it copies the payload.
+  const bool responder_checks_icrc = is_request && connection_.reliable();
+  if (!(responder_checks_icrc ? responder_.on_request(packet) : packet.icrc_ok()))
     return connection_.stats.add(Stat::rx_drop_icrc);
   if (packet.ecn_marked) [[unlikely]]
-    on_mark(packet, now);
-  if (!request)
+    on_ecn_mark(packet, now);
+  if (!is_request)
     requester_.on_response(packet, now);
-  else if (!checks_itself)
+  else if (!responder_checks_icrc)
     responder_.on_unreliable(packet);
   if (state_ == IBV_QPS_RTR && connection_.service != wire::Service::ud && !std::exchange(established_, true))
     listener_.on_event(IBV_EVENT_COMM_EST);
-  react();
+  reschedule();
 }
 
-// Responses go first: a requester that never pauses must not keep the peer waiting for its ACKs.
-// They take half the turn, so that a long read leaves room for this QP's own requests.
+// Responses go first, so that a requester that always has work does not delay the peer's ACKs. They take at
+// most half of the turn, so that the response to a long read leaves room for this QP's own requests.
 inline void QueuePair::fill(Batch& batch, Time now) {
   if (responder_.has_output()) responder_.fill(batch, (batch.room() + 1) / 2);
   if (connection_.service == wire::Service::rc) [[likely]]
     requester_.fill(batch, now);
-  else if (BackPressure* gate = connection_.is_xrc() ? requester_.fill_xrc(batch, now)
-                                                     : requester_.fill_unreliably(batch, now))
-    gate->waiting.push_back(*this);
-  react();
+  else if (BackPressure* back_pressure = connection_.is_xrc() ? requester_.fill_xrc(batch, now)
+                                                              : requester_.fill_unreliably(batch, now))
+    back_pressure->waiting.push_back(*this);
+  reschedule();
 }
 
-// Acts on what the two halves have just done.
-inline void QueuePair::react() {
+// Call this after anything that may have changed the requester or the responder. It handles failures, sets
+// the timer, and puts the QP on the ready list if it has packets to send.
+inline void QueuePair::reschedule() {
   if (requester_.failed() || responder_.failed() || draining_) [[unlikely]]
-    on_rare_condition();
+    on_failure_or_drain();
   if (requester_.deadline() < expiry) set_timer(requester_.deadline());
   if (connection_.route != nullptr && (requester_.has_output() || responder_.has_output()))
     scheduler_.ready_.push_back(*this);

@@ -11,36 +11,36 @@ ReceiveQueue::~ReceiveQueue() { clear(); }
 
 void ReceiveQueue::resize(uint32_t capacity) {
   if (capacity > slots_) {
-    const size_t stride = sizeof(Receive) + options_.max_sge * sizeof(ibv_sge);
+    const size_t stride = sizeof(RecvWqe) + options_.max_sge * sizeof(ibv_sge);
     const uint32_t added = capacity - slots_;
     const Storage& chunk = chunks_.emplace_front(memory_, added * stride);
-    for (size_t i = added; i-- > 0;) release(chunk.at<Receive>(i * stride));
+    for (size_t i = added; i-- > 0;) release(chunk.at<RecvWqe>(i * stride));
     slots_ = capacity;
   }
   room_ = capacity - in_use();
   options_.capacity = capacity;
 }
 
-void ReceiveQueue::abandon(Receive& receive) {
-  forget(receive.wr_id);
-  release(receive);
+void ReceiveQueue::abandon(RecvWqe& wqe) {
+  reclaim_slot(wqe.wr_id);
+  release(wqe);
 }
 
-void ReceiveQueue::discard(const CompletionQueue::Entry& entry) {
-  if (entry.room == &room_) forget(entry.wc.wr_id);
+void ReceiveQueue::discard(const CompletionQueue::Cqe& cqe) {
+  if (cqe.room == &room_) reclaim_slot(cqe.wc.wr_id);
 }
 
 void ReceiveQueue::remove_completions(CompletionQueue& cq) {
   cq.remove(CompletionQueue::owner_of_xrc_srq(&room_),
-            [this](const CompletionQueue::Entry& entry) { forget(entry.wc.wr_id); });
+            [this](const CompletionQueue::Cqe& cqe) { reclaim_slot(cqe.wc.wr_id); });
 }
 
 void ReceiveQueue::clear() {
   limit_ = 0;
-  while (Receive* receive = take()) abandon(*receive);
+  while (RecvWqe* wqe = take()) abandon(*wqe);
 }
 
-void ReceiveQueue::forget(uint64_t wr_id) {
+void ReceiveQueue::reclaim_slot(uint64_t wr_id) {
   if (options_.reclaim != nullptr) options_.reclaim(wr_id);
   ++room_;
 }

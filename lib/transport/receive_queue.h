@@ -9,28 +9,30 @@
 
 namespace rdmapmd::transport {
 
-// A posted receive. Its scatter list follows it in memory.
-struct Receive {
-  Receive* next;
+// A receive WQE. Its SGEs follow it in memory.
+struct RecvWqe {
+  RecvWqe* next;
   uint64_t wr_id;
-  uint64_t capacity;
+  uint64_t capacity;  // the sum of the SGEs' lengths
 
-  ibv_sge* scatter_list() { return reinterpret_cast<ibv_sge*>(this + 1); }
+  ibv_sge* sges() { return reinterpret_cast<ibv_sge*>(this + 1); }
 };
 
-// The receives of one QP, or of all the QPs on an SRQ. Several QPs hold receives at once and finish in any
-// order, so slots are linked, not kept in a ring.
+// The receive queue of one QP, or an SRQ. The QPs on an SRQ each hold a WQE while a message arrives and
+// complete them in any order, so WQEs are kept in linked lists and not in a ring.
 class alignas(kCacheLine) ReceiveQueue : NonMovable {
  public:
   struct Options {
     PdId pd;
     uint32_t capacity;
     uint32_t max_sge;
-    Listener* listener = nullptr;  // an SRQ has one
-    unsigned wc_flags = 0;         // set in every completion
-    // Gets the receives whose completions the application will never see.
+    Listener* listener = nullptr;  // only an SRQ has one
+    unsigned wc_flags = 0;         // set in every CQE
+
+    // Called for each WQE whose CQE the application will never see.
     void (*reclaim)(uint64_t wr_id) = nullptr;
-    // Swaps a receive's buffer with a frame's, in which the message begins at `data`, if that can be done.
+    // Zero-copy receive: swaps the WQE's buffer with the frame's, in which the message begins at `data`.
+    // Returns false if the two cannot be swapped.
     bool (*exchange)(uint64_t& wr_id, void*& buffer, const uint8_t* data) = nullptr;
   };
 
@@ -39,9 +41,10 @@ class alignas(kCacheLine) ReceiveQueue : NonMovable {
 
   [[nodiscard]] PdId pd() const { return options_.pd; }
   [[nodiscard]] bool shared() const { return options_.listener != nullptr; }
+  // How many more WRs can be posted. A WQE's slot is in use until its CQE is polled.
   [[nodiscard]] uint32_t room() const { return room_; }
   [[nodiscard]] uint32_t in_use() const { return options_.capacity - room_; }
-  // Posted and not yet taken.
+  // The WQEs that are posted and that no QP has taken yet.
   [[nodiscard]] uint32_t waiting() const { return waiting_; }
   [[nodiscard]] uint32_t limit() const { return limit_; }
 
@@ -49,89 +52,93 @@ class alignas(kCacheLine) ReceiveQueue : NonMovable {
     return waiting_ != 0 && oldest_->capacity < size;
   }
 
+  // Sets the SRQ limit. IBV_EVENT_SRQ_LIMIT_REACHED is raised once, when fewer WQEs than this are waiting.
   void arm(uint32_t limit) { limit_ = limit; }
-  // Needs `capacity` >= in_use(). Shrinking frees no memory, since QPs point to the receives that they hold.
+  // `capacity` must be at least in_use(). Shrinking frees no memory, since QPs point to the WQEs that they
+  // hold.
   void resize(uint32_t capacity);
-  void raise_fault() const { options_.listener->on_event(IBV_EVENT_SRQ_ERR); }
+  void raise_srq_error() const { options_.listener->on_event(IBV_EVENT_SRQ_ERR); }
 
-  // 0 or an errno.
-  int post(const ibv_recv_wr& request) {
-    if (static_cast<uint32_t>(request.num_sge) > options_.max_sge) return EINVAL;
+  // Returns 0 or an errno.
+  int post(const ibv_recv_wr& wr) {
+    if (static_cast<uint32_t>(wr.num_sge) > options_.max_sge) return EINVAL;
     if (room_ == 0) return ENOMEM;
-    Receive& receive = *free_;
-    free_ = receive.next;
-    receive = {.next = nullptr, .wr_id = request.wr_id, .capacity = 0};
-    for (ibv_sge* to = receive.scatter_list(); const PackedSge& sge : sges_of(request)) {
+    RecvWqe& wqe = *free_;
+    free_ = wqe.next;
+    wqe = {.next = nullptr, .wr_id = wr.wr_id, .capacity = 0};
+    for (ibv_sge* to = wqe.sges(); const PackedSge& sge : sges_of(wr)) {
       *to++ = {sge.addr, sge.length, sge.lkey};
-      receive.capacity += sge.length;
+      wqe.capacity += sge.length;
     }
-    (waiting_ == 0 ? oldest_ : newest_->next) = &receive;
-    newest_ = &receive;
+    (waiting_ == 0 ? oldest_ : newest_->next) = &wqe;
+    newest_ = &wqe;
     ++waiting_;
     --room_;
     return 0;
   }
 
-  // Stops at the first failure, and returns how many it posted.
-  size_t post(std::span<const ibv_recv_wr> requests, int& error) {
+  // Posts WRs in order up to the first failure, and returns how many it posted.
+  size_t post(std::span<const ibv_recv_wr> wrs, int& error) {
     size_t posted = 0;
-    for (error = 0; posted < requests.size() && (error = post(requests[posted])) == 0;) ++posted;
+    for (error = 0; posted < wrs.size() && (error = post(wrs[posted])) == 0;) ++posted;
     return posted;
   }
 
-  // The oldest receive, or null. The caller holds it until complete() or abandon().
-  Receive* take() {
+  // Takes the oldest WQE, or returns null. The caller holds it until complete() or abandon().
+  RecvWqe* take() {
     if (waiting_ == 0) return nullptr;
-    Receive* receive = oldest_;
-    oldest_ = receive->next;
+    RecvWqe* wqe = oldest_;
+    oldest_ = wqe->next;
     if (--waiting_ < limit_) [[unlikely]] {
       limit_ = 0;
       options_.listener->on_event(IBV_EVENT_SRQ_LIMIT_REACHED);
     }
-    return receive;
+    return wqe;
   }
 
-  // For a whole message in one packet. If this succeeds, it needs no copy.
-  bool exchange(Receive& receive, const wire::Packet& packet, const uint8_t* data) const {
+  // Tries a zero-copy receive of a single-packet message. If it fails, the caller copies the payload.
+  bool exchange(RecvWqe& wqe, const wire::Packet& packet, const uint8_t* data) const {
     return options_.exchange != nullptr && packet.buffer != nullptr &&
-           options_.exchange(receive.wr_id, *packet.buffer, data);
+           options_.exchange(wqe.wr_id, *packet.buffer, data);
   }
 
-  // Returns the completion for the caller to add to, or null if the CQ has overrun. Errors count as
-  // solicited.
-  ibv_wc* complete(Receive& receive, CompletionQueue& cq, uint32_t qp_number, ibv_wc_status status,
+  // Adds the WQE's CQE and returns it for the caller to finish, or returns null if the CQ has overrun. A CQE
+  // with an error counts as solicited.
+  ibv_wc* complete(RecvWqe& wqe, CompletionQueue& cq, uint32_t qp_number, ibv_wc_status status,
                    bool solicited = true) {
     ibv_wc* wc = cq.push(room_, 1, solicited);
     if (wc == nullptr) [[unlikely]] {
-      abandon(receive);
+      abandon(wqe);
       return nullptr;
     }
-    wc->wr_id = receive.wr_id;
+    wc->wr_id = wqe.wr_id;
     wc->status = status;
     wc->opcode = IBV_WC_RECV;
     wc->qp_num = qp_number;
     wc->wc_flags = options_.wc_flags;
-    release(receive);
+    release(wqe);
     return wc;
   }
 
-  void abandon(Receive& receive);
-  // Frees the slot of a completion that was removed from its CQ, if the slot is one of ours.
-  void discard(const CompletionQueue::Entry& entry);
-  // Of an XRC SRQ.
+  // Frees a WQE without a CQE.
+  void abandon(RecvWqe& wqe);
+  // Frees the slot of a CQE that was removed from its CQ, if the CQE is this queue's.
+  void discard(const CompletionQueue::Cqe& cqe);
+  // Removes the CQEs of an XRC SRQ from its CQ.
   void remove_completions(CompletionQueue& cq);
+  // Abandons every waiting WQE.
   void clear();
 
  private:
-  void release(Receive& receive) {
-    receive.next = free_;
-    free_ = &receive;
+  void release(RecvWqe& wqe) {
+    wqe.next = free_;
+    free_ = &wqe;
   }
-  void forget(uint64_t wr_id);
+  void reclaim_slot(uint64_t wr_id);
 
-  Receive* oldest_ = nullptr;
-  Receive* newest_ = nullptr;
-  Receive* free_ = nullptr;
+  RecvWqe* oldest_ = nullptr;
+  RecvWqe* newest_ = nullptr;
+  RecvWqe* free_ = nullptr;
   uint32_t waiting_ = 0;
   uint32_t room_;
   uint32_t limit_ = 0;

@@ -1,182 +1,173 @@
-// The requester's way out: work requests into packets.
+// The requester's send side on RC and XRC: WQEs become request packets.
 #include "transport/requester.h"
 
 namespace rdmapmd::transport {
-namespace {
 
 using wire::Opcode;
 
-// So that the window moves during a long run of unsignaled packets.
-constexpr uint32_t kAckInterval = Requester::kWindow / 4;
-
-}  // namespace
-
 void Requester::start(wire::Psn first) {
-  unacknowledged_ = next_ = unsent_ = unasked_ = unassigned_ = first;
+  window_.start(first);
   failed_ = stalled_ = paused_ = false;
 }
 
+// The drain ends only when all is acknowledged, so it does not wait for the probe timer.
 void Requester::pause(bool paused) {
   paused_ = paused;
   stalled_ = false;
-  probe_due_ |= paused && connection_.reliable();
+  if (paused && connection_.reliable()) timer_.set_probe_due(true);
 }
 
 void Requester::configure(const ibv_qp_attr& attributes) {
-  max_fetches_ = attributes.max_rd_atomic;
-  max_retries_ = attributes.retry_cnt;
+  max_rd_atomic_ = attributes.max_rd_atomic;
   max_rnr_retries_ = attributes.rnr_retry;
-  timeout_log2_ = attributes.timeout;
+  timer_.configure(attributes);
 }
 
 [[gnu::flatten]] void Requester::fill(Batch& batch, Time now) {
-  while (!stalled_ && sending_ != queue_.tail() && !batch.full()) send_next(batch, now);
-  if (probe_due_ && !batch.full()) send_probe(batch, now);
+  while (has_wqe_to_send() && !batch.full()) send_next(batch, now);
+  if (timer_.probe_due() && !batch.full()) send_probe(batch, now);
 }
 
-// Two poll groups answer by different ways, and an ACK that overtook the response to a read would cost a
-// retry. So a request for another group's SRQ is fenced.
+// The responses of two poll groups at the target can overtake each other, and an ACK that overtook a read
+// response would cost a retry. So a WQE for another group's SRQ is fenced behind the reads and atomics.
 [[gnu::flatten]] BackPressure* Requester::fill_xrc(Batch& batch, Time now) {
-  BackPressure* closed = nullptr;
-  for (bool first = true; !stalled_ && sending_ != queue_.tail() && !batch.full(); first = false) {
-    if (const uint32_t srq = queue_.srq_of(sending_);
-        (first || srq != srq_) && !queue_[sending_].is_local()) {
-      stalled_ = fetches_ != 0 && (srq ^ srq_) >> config::kIndexBits != 0;
-      if (stalled_ || (closed = queue_.back_pressure_to(srq)) != nullptr) break;
+  BackPressure* blocked_by = nullptr;
+  for (bool first = true; has_wqe_to_send() && !batch.full(); first = false) {
+    if (const uint32_t srq = queue_.srq_of(next_wqe_);
+        (first || srq != srq_) && !queue_[next_wqe_].is_local()) {
+      stalled_ = rd_atomics_ != 0 && (srq ^ srq_) >> config::kIndexBits != 0;
+      if (stalled_ || (blocked_by = queue_.back_pressure_to(srq)) != nullptr) break;
       srq_ = srq;
     }
     send_next(batch, now);
   }
-  if (probe_due_ && !batch.full()) send_probe(batch, now);
-  return closed;
+  if (timer_.probe_due() && !batch.full()) send_probe(batch, now);
+  return blocked_by;
 }
 
 void Requester::send_next(Batch& batch, Time now) {
-  SendRequest& request = queue_[sending_];
-  if (!may_send(request)) [[unlikely]]
+  SendWqe& wqe = queue_[next_wqe_];
+  if (!may_send(wqe)) [[unlikely]]
     stalled_ = true;
-  else if (!send(request, batch, now)) [[unlikely]]
-    on_local_fault();
+  else if (!send(wqe, batch, now)) [[unlikely]]
+    on_protection_error();
 }
 
-// A message of one packet gets a copy of send_data() in which its place is a constant.
-bool Requester::send(SendRequest& request, Batch& batch, Time now) {
-  if (!request.carries_data()) [[unlikely]] {
-    if (request.fetches()) return send_fetch(request, batch, now);
-    run_local(request);
+// Sends the WQE's next packet, or returns false on a bad lkey. A single-packet message has a call of its own,
+// so that its inlined copy of send_data() has a constant offset.
+bool Requester::send(SendWqe& wqe, Batch& batch, Time now) {
+  if (!wqe.is_send_or_write()) [[unlikely]] {
+    if (wqe.is_rd_atomic()) return send_rd_atomic(wqe, batch, now);
+    execute_local(wqe);
     return true;
   }
-  if (request.length <= connection_.mtu()) [[likely]]
-    return send_data(request, 0, request.length, batch, now);
-  const uint32_t offset = (next_ - request.first_psn) << connection_.mtu_log2;
-  return send_data(request, offset, std::min(connection_.mtu(), request.length - offset), batch, now);
+  if (wqe.length <= connection_.mtu()) [[likely]]
+    return send_data(wqe, 0, wqe.length, batch, now);
+  const uint32_t offset = (window_.next() - wqe.first_psn) << connection_.mtu_log2;
+  return send_data(wqe, offset, std::min(connection_.mtu(), wqe.length - offset), batch, now);
 }
 
-bool Requester::may_send(const SendRequest& request) const {
-  const uint32_t in_flight = next_ - unacknowledged_;
-  if (in_flight >= (cautious_ ? 1 : kWindow) || timer_ == Timer::rnr) return false;
-  if (paused_ && request.first_psn == unsent_) return false;
-  if (request.has(IBV_SEND_FENCE) && fetches_ != 0) return false;
-  return !request.fetches() ||
-         (fetches_ < max_fetches_ && in_flight + packets_of(request) <= wire::Psn::kHalfRange);
+bool Requester::may_send(const SendWqe& wqe) const {
+  if (window_.is_full() || timer_.mode() == TimerMode::rnr) return false;
+  if (paused_ && wqe.first_psn == window_.first_unsent()) return false;
+  if (wqe.has(IBV_SEND_FENCE) && rd_atomics_ != 0) return false;
+  return !wqe.is_rd_atomic() || (rd_atomics_ < max_rd_atomic_ && window_.has_range_for(packets_of(wqe)));
 }
 
-bool Requester::send_data(SendRequest& request, uint32_t offset, uint32_t size, Batch& batch, Time now) {
-  const bool last = offset + size == request.length;
-  const bool ends_retransmission = next_ + 1 == unsent_;
-  const bool ask = (last && request.has(IBV_SEND_SIGNALED)) ||
-                   next_.value() % kAckInterval == kAckInterval - 1 || cautious_ || ends_retransmission;
-  wire::TxPacket* packet = add_data(request, offset, size, ask, batch);
+bool Requester::send_data(SendWqe& wqe, uint32_t offset, uint32_t size, Batch& batch, Time now) {
+  const bool last = offset + size == wqe.length;
+  const bool ack_request = (last && wqe.has(IBV_SEND_SIGNALED)) || window_.needs_ack_request();
+  wire::TxPacket* packet = add_data(wqe, offset, size, ack_request, batch);
   if (packet == nullptr) return false;
-  if (next_ != unsent_) [[unlikely]]
+  if (window_.is_retransmitting()) [[unlikely]]
     packet->retransmitted = true;
-  if (last) ++sending_;
-  on_sent(1, ask, now);
+  if (last) ++next_wqe_;
+  on_sent(1, ack_request, now);
   return true;
 }
 
-// It waits for all before it, so that it runs once and in order whatever is sent again.
-[[gnu::noinline]] void Requester::run_local(SendRequest& request) {
-  if (sending_ != queue_.head()) return await_earlier_requests();
-  const auto& window = *request.body<SendRequest::Window>();
-  const bool binds = request.work == Work::bind;
-  const bool done = binds ? connection_.keys.bind(connection_.pd, connection_.number,
-                                                  {request.rkey, window.region_key, window.access,
-                                                   request.remote_address, window.length})
-                          : connection_.keys.invalidate(connection_.pd, connection_.number,
-                                                        static_cast<uint32_t>(request.operand));
+// A bind or a local invalidate waits until every earlier WQE has completed. So it executes once and in order,
+// whatever is retransmitted.
+[[gnu::noinline]] void Requester::execute_local(SendWqe& wqe) {
+  if (next_wqe_ != queue_.head()) return await_earlier_wqes();
+  const auto& bind = *wqe.body<SendWqe::Bind>();
+  const bool done =
+      wqe.opcode == WqeOpcode::bind
+          ? connection_.keys.bind(connection_.pd, connection_.number,
+                                  {wqe.rkey, bind.region_key, bind.access, wqe.remote_address, bind.length})
+          : connection_.keys.invalidate(connection_.pd, connection_.number,
+                                        static_cast<uint32_t>(wqe.operand));
   if (!done) return fail(IBV_WC_MW_BIND_ERR);
-  ++sending_;
-  if (!queue_.retire(IBV_WC_SUCCESS, connection_.number)) failed_ = overran_cq_ = stalled_ = true;
+  ++next_wqe_;
+  if (!queue_.complete(IBV_WC_SUCCESS, connection_.number)) failed_ = overran_cq_ = stalled_ = true;
 }
 
-// A read that is retried asks only for what is missing.
-[[gnu::noinline]] bool Requester::send_fetch(SendRequest& request, Batch& batch, Time now) {
-  const uint32_t index = next_ - request.first_psn;
+// A retried RDMA read asks only for the bytes that are still missing.
+[[gnu::noinline]] bool Requester::send_rd_atomic(SendWqe& wqe, Batch& batch, Time now) {
+  const wire::Psn psn = window_.next();
+  const uint32_t index = psn - wqe.first_psn;
   const uint32_t offset = index << connection_.mtu_log2;
-  const uint32_t length = request.length - offset;
-  if (request.work != Work::atomic_write &&
-      !connection_.keys.walk(connection_.pd, request.body<ibv_sge>(), offset, length, IBV_ACCESS_LOCAL_WRITE,
-                             [](auto) {}))
+  const uint32_t length = wqe.length - offset;
+  if (wqe.opcode != WqeOpcode::atomic_write &&
+      !connection_.keys.for_each_segment(connection_.pd, wqe.body<ibv_sge>(), offset, length,
+                                         IBV_ACCESS_LOCAL_WRITE, [](auto) {}))
     return false;
 
-  if (request.work == Work::atomic_write) {
+  if (wqe.opcode == WqeOpcode::atomic_write) {
     add(batch, {.opcode = Opcode::atomic_write,
-                .psn = next_,
-                .payload = request.body<uint8_t>(),
+                .psn = psn,
+                .payload = wqe.body<uint8_t>(),
                 .payload_size = length,
                 .ack_requested = true})
-        .append(wire::Reth{request.remote_address, request.rkey, length});
-  } else if (request.work == Work::read) {
-    add(batch, {.opcode = Opcode::read_request, .psn = next_, .ack_requested = true})
-        .append(wire::Reth{request.remote_address + offset, request.rkey, length});
+        .append(wire::Reth{wqe.remote_address, wqe.rkey, length});
+  } else if (wqe.opcode == WqeOpcode::read) {
+    add(batch, {.opcode = Opcode::read_request, .psn = psn, .ack_requested = true})
+        .append(wire::Reth{wqe.remote_address + offset, wqe.rkey, length});
   } else {
-    const auto& atomic = *request.body<SendRequest::Atomic>();
-    const Opcode opcode = request.work == Work::fetch_add ? Opcode::fetch_add : Opcode::compare_swap;
-    add(batch, {.opcode = opcode, .psn = next_, .ack_requested = true})
-        .append(wire::AtomicEth{request.remote_address, request.rkey, atomic.swap_or_add, request.operand});
+    const auto& atomic = *wqe.body<SendWqe::Atomic>();
+    const Opcode opcode = wqe.opcode == WqeOpcode::fetch_add ? Opcode::fetch_add : Opcode::compare_swap;
+    add(batch, {.opcode = opcode, .psn = psn, .ack_requested = true})
+        .append(wire::AtomicEth{wqe.remote_address, wqe.rkey, atomic.swap_or_add, wqe.operand});
   }
-  ++fetches_;
-  ++sending_;
-  on_sent(packets_of(request) - index, true, now);
+  ++rd_atomics_;
+  ++next_wqe_;
+  on_sent(packets_of(wqe) - index, true, now);
   return true;
 }
 
-// Unsignaled packets ask for no ACK, so the last of them would never be confirmed. An empty write with a
-// sequence number that is already acknowledged is a duplicate: the peer ignores it, and repeats its latest
-// ACK. Unlike a real retransmission it needs no buffer, and it costs no retry.
+// Sends an ACK probe. The packets of unsignaled WQEs have no AckReq, so the last of them might never be
+// acknowledged. The probe is a zero-length RDMA write with a PSN that is already acknowledged. The responder
+// takes it for a duplicate, does not execute it, and repeats its latest ACK (duplicate_request() in Linux's
+// rxe_resp.c). Unlike a real retransmission it needs no buffer and costs no retry.
 [[gnu::noinline]] void Requester::send_probe(Batch& batch, Time now) {
-  probe_due_ = false;
-  if (timer_ != Timer::probe) return;
-  add(batch, {.opcode = Opcode::write_only, .psn = unacknowledged_ - 1, .ack_requested = true})
+  timer_.set_probe_due(false);
+  if (timer_.mode() != TimerMode::probe) return;
+  add(batch, {.opcode = Opcode::write_only, .psn = window_.oldest() - 1, .ack_requested = true})
       .append(wire::Reth{0, 0, 0});
   connection_.stats.add(Stat::tx_ack_probes);
-  unasked_ = next_;
-  arm(Timer::ack, now);
+  window_.on_ack_requested();
+  timer_.start(true, now);
 }
 
-void Requester::on_sent(uint32_t packets, bool asked, Time now) {
-  const bool fresh = next_ == unsent_;
-  next_ += packets;
-  if (fresh)
-    unsent_ = next_;
-  else
-    connection_.stats.add(Stat::tx_retransmits);
-
-  if (asked) unasked_ = next_;
-  // Only a tail needs a probe. Thousands of QPs that take turns would else spend the link on them.
-  if (timer_ == Timer::off || timer_ == Timer::probe) arm(asked ? Timer::ack : Timer::probe, now);
+void Requester::on_sent(uint32_t packets, bool ack_requested, Time now) {
+  const bool retransmitted = window_.is_retransmitting();
+  window_.on_sent(packets, ack_requested);
+  if (retransmitted) connection_.stats.add(Stat::tx_retransmits);
+  // Each packet restarts the probe timer, so only the last packet of a run is probed. Otherwise thousands of
+  // QPs that take turns would fill the link with probes.
+  if (timer_.mode() == TimerMode::off || timer_.mode() == TimerMode::probe) timer_.start(ack_requested, now);
 }
 
-// Completions keep their order, so the fault is reported once all that came before it is acknowledged.
-void Requester::on_local_fault() {
-  if (sending_ == queue_.head()) return fail(IBV_WC_LOC_PROT_ERR);
-  await_earlier_requests();
+// WQEs complete in order, so a local protection error is reported only after all earlier WQEs are
+// acknowledged.
+void Requester::on_protection_error() {
+  if (next_wqe_ == queue_.head()) return fail(IBV_WC_LOC_PROT_ERR);
+  await_earlier_wqes();
 }
 
-void Requester::await_earlier_requests() {
+void Requester::await_earlier_wqes() {
   stalled_ = true;
-  probe_due_ = true;
+  timer_.set_probe_due(true);
 }
 
 }  // namespace rdmapmd::transport

@@ -1,4 +1,5 @@
-// The responder's sequencing: which requests run, and what is said about them.
+// The responder's sequencing: the PSN check, duplicates, ACKs and NAKs. Linux's Soft-RoCE shows the same
+// rules in check_psn() and duplicate_request() (rxe_resp.c).
 #include "transport/responder.h"
 
 namespace rdmapmd::transport {
@@ -7,7 +8,7 @@ using wire::Operation;
 using wire::Syndrome;
 
 void Responder::start(const ibv_qp_attr& attributes) {
-  fetches_.reset(attributes.max_dest_rd_atomic);
+  resources_.reset(attributes.max_dest_rd_atomic);
   expected_ = wire::Psn(attributes.rq_psn);
 }
 
@@ -17,7 +18,7 @@ void Responder::configure(const ibv_qp_attr& attributes) {
 }
 
 bool Responder::on_request(const wire::Packet& packet) {
-  uint8_t* destination = fused_destination(packet);
+  uint8_t* destination = early_copy_destination(packet);
   bool intact = false;
   if (destination != nullptr && !without_fault([&] { intact = packet.copy_and_check_icrc(destination); }))
     destination = nullptr;
@@ -32,51 +33,53 @@ bool Responder::on_request(const wire::Packet& packet) {
     on_duplicate(packet);
   else {
     connection_.stats.add(Stat::rx_drop_out_of_sequence);
-    report_gap();
+    nak_sequence_error();
   }
   return true;
 }
 
-// A payload is copied before its ICRC is known only into the unfilled part of a receive that this QP holds.
-// The application cannot be reading that, and the retransmission overwrites it.
-uint8_t* Responder::fused_destination(const wire::Packet& packet) const {
+// Returns where the payload may be copied while its ICRC is computed, or null. Unchecked bytes go only into
+// the unfilled part of a receive WQE that this QP already holds. The application cannot be reading that, and
+// if the ICRC is wrong the retransmission overwrites it.
+uint8_t* Responder::early_copy_destination(const wire::Packet& packet) const {
   if (message_ != Message::send || !packet.can_check_while_copying()) return nullptr;
   if (packet.traits.operation != Operation::send || packet.bth().psn() != expected_ || faulted_ ||
-      !in_order(packet, Message::send) || received_ + uint64_t{packet.size} > held_->capacity)
+      !is_valid_in_message(packet, Message::send) || received_ + uint64_t{packet.size} > wqe_->capacity)
     return nullptr;
   uint8_t* destination = nullptr;
-  connection_.keys.walk(receives_->pd(), held_->scatter_list(), received_, packet.size,
-                        IBV_ACCESS_LOCAL_WRITE, [&](std::span<uint8_t> part) {
-                          if (part.size() == packet.size) destination = part.data();
-                        });
+  connection_.keys.for_each_segment(receives_->pd(), wqe_->sges(), received_, packet.size,
+                                    IBV_ACCESS_LOCAL_WRITE, [&](std::span<uint8_t> segment) {
+                                      if (segment.size() == packet.size) destination = segment.data();
+                                    });
   return destination;
 }
 
+// A duplicate read or atomic gets its response again. Any other duplicate is acknowledged and not executed.
 void Responder::on_duplicate(const wire::Packet& packet) {
   connection_.stats.add(Stat::rx_drop_duplicate);
   const Operation operation = packet.traits.operation;
   if (operation >= Operation::read && operation <= Operation::atomic_write)
-    fetches_.repeat(packet, connection_);
+    resources_.replay(packet, connection_);
   else if (!reply_)
     reply_ = Syndrome::ack();
 }
 
-void Responder::report_gap() {
-  if (std::exchange(awaiting_retry_, true)) return;
+void Responder::nak_sequence_error() {
+  if (std::exchange(nak_sent_, true)) return;
   connection_.stats.add(Stat::tx_sequence_naks);
   reply_ = Syndrome::nak(wire::Nak::sequence);
 }
 
 void Responder::skip_to(Position position) {
-  on_awaited();
+  on_expected_psn();
   expected_ = position.expected;
   msn_ = position.msn;
 }
 
-// The rest of a message that has begun has nowhere to go.
-void Responder::forget(const ReceiveQueue& srq) {
+// If a message into this SRQ is in progress, the rest of it has nowhere to go, and the QP fails.
+void Responder::detach_srq(const ReceiveQueue& srq) {
   if (receives_ != &srq) return;
-  if (held_ != nullptr) receives_->abandon(*std::exchange(held_, nullptr));
+  if (wqe_ != nullptr) receives_->abandon(*std::exchange(wqe_, nullptr));
   if (message_ != Message::none) fault({.nak = wire::Nak::remote_operation, .event = IBV_EVENT_QP_FATAL});
   message_ = Message::none;
   receives_ = nullptr;
@@ -84,19 +87,19 @@ void Responder::forget(const ReceiveQueue& srq) {
   srq_ = kNoSrq;
 }
 
-void Responder::not_ready() {
-  if (!connection_.reliable()) return abandon_message(Stat::rx_drop_no_receive);
+// No receive WQE is posted. A reliable QP sends an RNR NAK, and an unreliable one drops the message.
+void Responder::on_receiver_not_ready() {
+  if (!connection_.reliable()) return drop_message(Stat::rx_drop_no_receive);
   connection_.stats.add(Stat::tx_rnr_naks);
-  awaiting_retry_ = true;
+  nak_sent_ = true;
   reply_ = Syndrome::rnr(rnr_timer_);
 }
 
-// An unreliable QP outlives a bad request.
 void Responder::refuse(const Fault& cause, Stat if_unreliable) {
   if (connection_.reliable())
     fault(cause);
   else
-    abandon_message(if_unreliable);
+    drop_message(if_unreliable);
 }
 
 void Responder::fault(const Fault& fault) {
@@ -108,15 +111,15 @@ void Responder::fault(const Fault& fault) {
 }
 
 void Responder::fill(Batch& batch, uint32_t responses) {
-  if (fetches_.has_output()) {
-    if (const auto refused = fetches_.fill(batch, connection_, responses)) {
-      fetches_.abandon();
+  if (resources_.has_output()) {
+    if (const auto refused = resources_.fill(batch, connection_, responses)) {
+      resources_.abandon();
       expected_ = *refused;
       refuse_access();
     }
   }
-  // An ACK that overtook a response would tell the requester that the response was lost.
-  if (!reply_ || fetches_.has_output() || batch.full()) return;
+  // An ACK must not overtake a read or atomic response: the requester would take that response for lost.
+  if (!reply_ || resources_.has_output() || batch.full()) return;
   const wire::Psn psn = *reply_ == Syndrome::ack() ? expected_ - 1 : expected_;
   batch.add(connection_, {.opcode = wire::Opcode::acknowledge, .psn = psn})
       .append(wire::Aeth::of(*reply_, msn_));
@@ -124,8 +127,8 @@ void Responder::fill(Batch& batch, uint32_t responses) {
   unacknowledged_ = false;
 }
 
-void Responder::settle() {
-  fetches_.abandon();
+void Responder::queue_final_ack() {
+  resources_.abandon();
   acknowledge_all();
 }
 
@@ -133,26 +136,26 @@ void Responder::acknowledge_all() {
   if (unacknowledged_ && !reply_ && connection_.reliable()) reply_ = Syndrome::ack();
 }
 
-// Only a QP's own queue is flushed. An SRQ's receives stay for its other QPs.
+// Only a QP's own receive queue is flushed. An SRQ keeps its WQEs for its other QPs.
 void Responder::flush() {
-  settle();
-  if (held_ != nullptr)
-    receives_->complete(*std::exchange(held_, nullptr), *cq_, connection_.number,
+  queue_final_ack();
+  if (wqe_ != nullptr)
+    receives_->complete(*std::exchange(wqe_, nullptr), *cq_, connection_.number,
                         faulted_ ? fault_.receive_status : IBV_WC_WR_FLUSH_ERR);
   message_ = Message::none;
   if (receives_ == nullptr || receives_->shared()) return;
-  while (Receive* receive = receives_->take())
-    receives_->complete(*receive, *cq_, connection_.number, IBV_WC_WR_FLUSH_ERR);
+  while (RecvWqe* wqe = receives_->take())
+    receives_->complete(*wqe, *cq_, connection_.number, IBV_WC_WR_FLUSH_ERR);
 }
 
 void Responder::reset() {
-  if (held_ != nullptr) receives_->abandon(*std::exchange(held_, nullptr));
+  if (wqe_ != nullptr) receives_->abandon(*std::exchange(wqe_, nullptr));
   if (receives_ != nullptr && !receives_->shared()) receives_->clear();
-  fetches_.reset(0);
+  resources_.reset(0);
   msn_ = 0;
   message_ = Message::none;
   reply_.reset();
-  awaiting_retry_ = unacknowledged_ = faulted_ = false;
+  nak_sent_ = unacknowledged_ = faulted_ = false;
 }
 
 }  // namespace rdmapmd::transport

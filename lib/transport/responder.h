@@ -2,16 +2,16 @@
 
 #include <optional>
 
-#include "transport/fetch_log.h"
 #include "transport/receive_queue.h"
+#include "transport/responder_resources.h"
 
 namespace rdmapmd::transport {
 
-// The SRQs that the requests of an XRC target can name.
+// An XRC domain as a target QP sees it: the SRQs that an XRCETH can name, by SRQ number.
 class XrcDomain {
  public:
   struct Srq {
-    PdId pd;  // for reads, writes and atomics
+    PdId pd;  // checked for RDMA reads, RDMA writes and atomics
     ReceiveQueue& receives;
     CompletionQueue& cq;
   };
@@ -22,121 +22,128 @@ class XrcDomain {
   ~XrcDomain() = default;
 };
 
-// The half of a QP that runs the peer's requests. A reliable one runs each once and in order, and answers
-// them.
+// The half of a QP that executes the peer's requests. On RC and XRC it executes each once and in PSN order,
+// and answers with ACKs, NAKs, and read and atomic responses.
 class Responder {
  public:
-  // Why the QP must enter the error state.
+  // An error that moves the QP to the error state, and how it is reported.
   struct Fault {
     wire::Nak nak;
-    ibv_wc_status receive_status = IBV_WC_WR_FLUSH_ERR;
-    // For a fault that no completion reports.
+    ibv_wc_status receive_status = IBV_WC_WR_FLUSH_ERR;  // for the receive WQE in progress
+    // The asynchronous event, for an error that no CQE reports.
     std::optional<ibv_event_type> event = std::nullopt;
   };
 
-  // Where it is in the peer's requests.
+  // The expected PSN and the MSN (message sequence number).
   struct Position {
     wire::Psn expected;
     uint32_t msn;
   };
 
-  // An XRC initiator has no queues. Nor has a target, which finds them in `domain`.
+  // An XRC initiator has no receive queue or CQ. Nor has an XRC target, which looks them up in `domain`.
   Responder(Connection& connection, std::pmr::memory_resource& memory, ReceiveQueue* receives,
             CompletionQueue* cq, XrcDomain* domain)
-      : connection_(connection), receives_(receives), cq_(cq), fetches_(memory), domain_(domain) {}
+      : connection_(connection), receives_(receives), cq_(cq), resources_(memory), domain_(domain) {}
 
-  [[nodiscard]] bool has_output() const { return reply_.has_value() || fetches_.has_output(); }
-  // Reads that came before the faulty request are answered first.
-  [[nodiscard]] bool failed() const { return faulted_ && !fetches_.has_output(); }
+  [[nodiscard]] bool has_output() const { return reply_.has_value() || resources_.has_output(); }
+  // The QP must enter the error state. The reads and atomics before the bad request are answered first.
+  [[nodiscard]] bool failed() const { return faulted_ && !resources_.has_output(); }
   [[nodiscard]] std::optional<ibv_event_type> fault_event() const {
     return faulted_ ? fault_.event : std::nullopt;
   }
   [[nodiscard]] wire::Psn expected_psn() const { return expected_; }
   [[nodiscard]] Position position() const { return {expected_, msn_}; }
-  // It is between messages, and owes no response to a read or an atomic.
-  [[nodiscard]] bool at_rest() const {
-    return message_ == Message::none && !fetches_.has_output() && !faulted_;
+  // True between messages, when no read or atomic response is owed and no error has occurred.
+  [[nodiscard]] bool is_idle() const {
+    return message_ == Message::none && !resources_.has_output() && !faulted_;
   }
   [[nodiscard]] ReceiveQueue* receives() const { return receives_; }
   [[nodiscard]] CompletionQueue* cq() const { return cq_; }
 
-  // Throws std::bad_alloc, and then changes nothing.
+  // Enters RTR. On std::bad_alloc nothing changes.
   void start(const ibv_qp_attr& attributes);
   void configure(const ibv_qp_attr& attributes);
-  // False, with nothing done, if the packet's ICRC is wrong.
+  // Handles an RC or XRC request. Returns false, and ignores the packet, if its ICRC is wrong.
   bool on_request(const wire::Packet& packet);
+  // Handles a UC or UD packet whose ICRC has been checked.
   void on_unreliable(const wire::Packet& packet);
-  // Asks once for the expected packet.
-  void report_gap();
-  // For an XRC target: another thread has run the requests before `position`.
+  // Queues a PSN sequence error NAK, unless a NAK for the expected PSN has been queued before.
+  void nak_sequence_error();
+  // Tells an XRC target that another shard has executed the requests before `position`.
   void skip_to(Position position);
-  // For an XRC target: the SRQ is about to go.
-  void forget(const ReceiveQueue& srq);
+  // Tells an XRC target that the SRQ is about to be destroyed.
+  void detach_srq(const ReceiveQueue& srq);
+  // Queues an ACK for the packets that were executed without AckReq, if there are any.
   void acknowledge_all();
-  // With at most `responses` packets for reads and atomics.
+  // Adds at most `responses` packets of read and atomic responses, and then the ACK or NAK that is due.
   void fill(Batch& batch, uint32_t responses);
-  // Acknowledges what was run without a request for an ACK, because there will be no later chance.
-  void settle();
+  // Drops the unsent read and atomic responses and acknowledges the rest, because the QP is about to stop.
+  void queue_final_ack();
   void flush();
   void reset();
 
  private:
+  // The kind of multi-packet message that is in progress.
   enum class Message : uint8_t { none, send, write };
 
   // responder.cpp
-  uint8_t* fused_destination(const wire::Packet& packet) const;
+  uint8_t* early_copy_destination(const wire::Packet& packet) const;
   void on_duplicate(const wire::Packet& packet);
-  // A NAK that has not left yet is then out of date, but the ACK that it implied may have been asked for.
-  void on_awaited() {
-    if (std::exchange(awaiting_retry_, false) && reply_) reply_ = wire::Syndrome::ack();
+  // The expected PSN has arrived, so a NAK that is still queued is out of date. It becomes an ACK, because it
+  // may have replaced one that the requester asked for.
+  void on_expected_psn() {
+    if (std::exchange(nak_sent_, false) && reply_) reply_ = wire::Syndrome::ack();
   }
-  void not_ready();
+  void on_receiver_not_ready();
+  // A bad request fails a reliable QP with a NAK. An unreliable QP only drops the message, and counts it.
   void refuse(const Fault& cause, Stat if_unreliable = Stat::rx_drop_refused);
+  // Fails a QP of any service.
   void fault(const Fault& fault);
+  // Advances the expected PSN, and at the end of a message the MSN, past a send or write packet.
   void accept(const wire::Packet& packet);
 
   // responder_execute.cpp
   void execute(const wire::Packet& packet, bool placed);
-  bool turn_to(uint32_t srq);
-  bool in_order(const wire::Packet& packet, Message message) const;
+  bool select_srq(uint32_t srq);
+  bool is_valid_in_message(const wire::Packet& packet, Message message) const;
   void on_send(const wire::Packet& packet, bool placed);
   void on_write(const wire::Packet& packet);
   void refuse_write(const wire::Packet& packet);
   void on_read(const wire::Packet& packet);
   void on_atomic(const wire::Packet& packet);
   void on_atomic_write(const wire::Packet& packet);
-  uint64_t* word_for(const wire::Packet& packet, uint32_t key, uint64_t address, unsigned access,
-                     uint32_t size);
-  bool take_receive();
+  uint64_t* atomic_target(const wire::Packet& packet, uint32_t key, uint64_t address, unsigned access,
+                          uint32_t size);
+  bool take_wqe();
   ibv_wc* complete(const wire::Packet& packet, ibv_wc_opcode opcode);
   bool allows(const wire::Reth& reth, unsigned access) const;
   void refuse_invalid() { refuse({.nak = wire::Nak::invalid_request, .event = IBV_EVENT_QP_REQ_ERR}); }
   void refuse_access() { refuse({.nak = wire::Nak::remote_access, .event = IBV_EVENT_QP_ACCESS_ERR}); }
 
   // unreliable.cpp
-  void on_datagram(const wire::Packet& packet);
-  void abandon_message(Stat cause);
+  void on_ud_send(const wire::Packet& packet);
+  void drop_message(Stat cause);
 
   static constexpr uint32_t kNoSrq = UINT32_MAX;
 
   Connection& connection_;
   ReceiveQueue* receives_;
   CompletionQueue* cq_;
-  Receive* held_ = nullptr;
+  RecvWqe* wqe_ = nullptr;  // the receive WQE of the message in progress
   wire::Psn expected_;
   uint32_t msn_ = 0;
-  uint32_t received_ = 0;  // of the message in progress
-  uint32_t srq_ = kNoSrq;  // the number of `receives_`, in an XRC target
+  uint32_t received_ = 0;  // the bytes so far of the message in progress
+  uint32_t srq_ = kNoSrq;  // in an XRC target, the SRQ number of `receives_`
   Message message_ = Message::none;
-  // One reply serves a whole burst: its sequence number is taken when it is sent.
+  // The ACK or NAK to send. ACKs are coalesced: one serves a whole burst, and takes its PSN when it is sent.
   std::optional<wire::Syndrome> reply_;
-  bool awaiting_retry_ = false;  // after a NAK, later packets are dropped in silence
-  bool unacknowledged_ = false;
+  bool nak_sent_ = false;        // later PSNs are dropped silently until the expected one arrives
+  bool unacknowledged_ = false;  // a packet has been executed since the last ACK or NAK
   bool faulted_ = false;
   uint8_t rnr_timer_ = 0;
-  uint8_t access_ = 0;
-  FetchLog fetches_;
-  wire::Reth write_{};  // of the write in progress
+  uint8_t access_ = 0;  // qp_access_flags
+  ResponderResources resources_;
+  wire::Reth reth_{};  // the RETH of the RDMA write in progress
   Fault fault_{};
   XrcDomain* domain_;
 };

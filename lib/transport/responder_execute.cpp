@@ -1,4 +1,4 @@
-// The responder's work: each kind of request, once it is known to be intact and in sequence.
+// The responder's execution of each kind of request, once its ICRC and its PSN have been checked.
 #include "transport/responder.h"
 
 namespace rdmapmd::transport {
@@ -9,7 +9,7 @@ using wire::Syndrome;
 
 namespace {
 
-// Programs watch the last byte of a write, and memcpy() may store that first.
+// Applications poll the last byte of an RDMA write, so it is stored last. memcpy() alone may store it first.
 RDMAPMD_MAY_FAULT void write_in_order(uint8_t* to, const uint8_t* from, uint32_t size) {
   std::memcpy(to, from, size - 1);
   __atomic_store_n(&to[size - 1], from[size - 1], __ATOMIC_RELEASE);
@@ -19,17 +19,18 @@ RDMAPMD_MAY_FAULT void store_word(uint64_t* word, uint64_t value) {
   __atomic_store_n(word, value, __ATOMIC_RELEASE);
 }
 
-// Returns what the word held before.
-RDMAPMD_MAY_FAULT uint64_t change_word(uint64_t* word, bool adds, uint64_t compare, uint64_t swap_or_add) {
+// Executes a fetch-and-add or a compare-and-swap, and returns the original value.
+RDMAPMD_MAY_FAULT uint64_t execute_atomic(uint64_t* word, bool adds, uint64_t compare, uint64_t swap_or_add) {
   if (adds) return __atomic_fetch_add(word, swap_or_add, __ATOMIC_SEQ_CST);
   return __sync_val_compare_and_swap(word, compare, swap_or_add);
 }
 
 }  // namespace
 
+// `placed` says that the payload was already copied while its ICRC was checked.
 [[gnu::flatten]] void Responder::execute(const wire::Packet& packet, bool placed) {
-  on_awaited();
-  if (packet.traits.has_xrceth && packet.srq() != srq_ && !turn_to(packet.srq())) [[unlikely]]
+  on_expected_psn();
+  if (packet.traits.has_xrceth && packet.srq() != srq_ && !select_srq(packet.srq())) [[unlikely]]
     return refuse_invalid();
   switch (packet.traits.operation) {
     case Operation::send: return on_send(packet, placed);
@@ -42,7 +43,8 @@ RDMAPMD_MAY_FAULT uint64_t change_word(uint64_t* word, bool adds, uint64_t compa
   }
 }
 
-[[gnu::noinline]] bool Responder::turn_to(uint32_t srq) {
+// An XRC target can change its SRQ only between messages.
+[[gnu::noinline]] bool Responder::select_srq(uint32_t srq) {
   const auto found = message_ == Message::none ? domain_->find(srq) : std::nullopt;
   if (!found) return false;
   srq_ = srq;
@@ -52,8 +54,8 @@ RDMAPMD_MAY_FAULT uint64_t change_word(uint64_t* word, bool adds, uint64_t compa
   return true;
 }
 
-// Whether a packet's place in its message, and its size, are legal.
-bool Responder::in_order(const wire::Packet& packet, Message message) const {
+// Checks the opcode sequence (first, middle, last), and that the payload's length suits the packet's place.
+bool Responder::is_valid_in_message(const wire::Packet& packet, Message message) const {
   if (message_ != (packet.traits.first ? Message::none : message)) return false;
   if (!packet.traits.last) return packet.size == connection_.mtu();
   return packet.size <= connection_.mtu() && (packet.size != 0 || packet.traits.first);
@@ -68,27 +70,27 @@ void Responder::accept(const wire::Packet& packet) {
   ++msn_;
 }
 
-// An unreliable QP keeps the receive of a message that it abandoned.
-bool Responder::take_receive() {
-  if (held_ == nullptr) held_ = receives_->take();
-  if (held_ == nullptr) not_ready();
-  return held_ != nullptr;
+// An unreliable QP may still hold the WQE of a message that it dropped, and then uses it again.
+bool Responder::take_wqe() {
+  if (wqe_ == nullptr) wqe_ = receives_->take();
+  if (wqe_ == nullptr) on_receiver_not_ready();
+  return wqe_ != nullptr;
 }
 
 void Responder::on_send(const wire::Packet& packet, bool placed) {
-  if (!in_order(packet, Message::send)) return refuse_invalid();
+  if (!is_valid_in_message(packet, Message::send)) return refuse_invalid();
   if (packet.traits.first) {
-    if (!take_receive()) return;
+    if (!take_wqe()) return;
     message_ = Message::send;
     received_ = 0;
   }
-  if (received_ + uint64_t{packet.size} > std::min(held_->capacity, config::kMaxMessageSize))
+  if (received_ + uint64_t{packet.size} > std::min(wqe_->capacity, config::kMaxMessageSize))
     return refuse({.nak = Nak::invalid_request, .receive_status = IBV_WC_LOC_LEN_ERR},
                   Stat::rx_drop_too_long);
-  if (packet.traits.first && packet.traits.last && receives_->exchange(*held_, packet, packet.payload))
+  if (packet.traits.first && packet.traits.last && receives_->exchange(*wqe_, packet, packet.payload))
     connection_.stats.add(Stat::rx_in_place);
-  else if (!placed && !connection_.keys.scatter(receives_->pd(), held_->scatter_list(), received_,
-                                                packet.payload, packet.size))
+  else if (!placed &&
+           !connection_.keys.scatter(receives_->pd(), wqe_->sges(), received_, packet.payload, packet.size))
     return fault({.nak = Nak::remote_operation, .receive_status = IBV_WC_LOC_PROT_ERR});
   received_ += packet.size;
   if (packet.traits.invalidate &&
@@ -97,9 +99,10 @@ void Responder::on_send(const wire::Packet& packet, bool placed) {
   if (!packet.traits.last || complete(packet, IBV_WC_RECV) != nullptr) accept(packet);
 }
 
-// A message whose completion finds no room is not acknowledged, so that its sender learns of the loss.
+// Returns null if the CQ has overrun. The message is then not acknowledged, so the requester learns of the
+// loss.
 ibv_wc* Responder::complete(const wire::Packet& packet, ibv_wc_opcode opcode) {
-  ibv_wc* wc = receives_->complete(*std::exchange(held_, nullptr), *cq_, connection_.number, IBV_WC_SUCCESS,
+  ibv_wc* wc = receives_->complete(*std::exchange(wqe_, nullptr), *cq_, connection_.number, IBV_WC_SUCCESS,
                                    packet.bth().solicited());
   if (wc == nullptr) [[unlikely]] {
     fault({.nak = Nak::remote_operation, .event = IBV_EVENT_QP_FATAL});
@@ -118,33 +121,35 @@ ibv_wc* Responder::complete(const wire::Packet& packet, ibv_wc_opcode opcode) {
   return wc;
 }
 
-// The key of an empty request is not checked.
+// The rkey of a zero-length request is not checked.
 [[gnu::flatten]] bool Responder::allows(const wire::Reth& reth, unsigned access) const {
   return reth.length == 0 || connection_.remote(reth.rkey, reth.address, reth.length, access) != nullptr;
 }
 
-// A packet with immediate data is meant for a receive, which then reports the error in place of an event.
+// An RDMA write with immediate data consumes a receive WQE, whose CQE then reports the error in place of an
+// asynchronous event.
 [[gnu::noinline]] void Responder::refuse_write(const wire::Packet& packet) {
-  if (packet.traits.immediate && connection_.reliable() && held_ == nullptr) held_ = receives_->take();
-  if (held_ == nullptr) return refuse_access();
+  if (packet.traits.immediate && connection_.reliable() && wqe_ == nullptr) wqe_ = receives_->take();
+  if (wqe_ == nullptr) return refuse_access();
   refuse({.nak = Nak::remote_access, .receive_status = IBV_WC_LOC_ACCESS_ERR});
 }
 
 void Responder::on_write(const wire::Packet& packet) {
-  if (!in_order(packet, Message::write) || (access_ & IBV_ACCESS_REMOTE_WRITE) == 0) return refuse_invalid();
+  if (!is_valid_in_message(packet, Message::write) || (access_ & IBV_ACCESS_REMOTE_WRITE) == 0)
+    return refuse_invalid();
   if (packet.traits.first) {
-    write_ = packet.extension<wire::Reth>();
+    reth_ = packet.extension<wire::Reth>();
     received_ = 0;
-    if (write_.length > config::kMaxMessageSize) return refuse_invalid();
+    if (reth_.length > config::kMaxMessageSize) return refuse_invalid();
   }
-  const uint32_t left = write_.length - received_;
+  const uint32_t left = reth_.length - received_;
   if (packet.traits.last ? packet.size != left : packet.size >= left) return refuse_invalid();
 
-  // All that is left is checked each time, so nothing is written if any of it is out of bounds.
+  // Each packet checks the whole rest of the message, so nothing is written if any of it is out of bounds.
   uint8_t* destination =
-      connection_.remote(write_.rkey, write_.address + received_, left, IBV_ACCESS_REMOTE_WRITE);
+      connection_.remote(reth_.rkey, reth_.address + received_, left, IBV_ACCESS_REMOTE_WRITE);
   if (destination == nullptr && left != 0) return refuse_write(packet);
-  if (packet.traits.immediate && !take_receive()) return;
+  if (packet.traits.immediate && !take_wqe()) return;
   if (left != 0 && !without_fault([&] { opaque(write_in_order)(destination, packet.payload, packet.size); }))
     return refuse_access();
   message_ = Message::write;
@@ -155,21 +160,21 @@ void Responder::on_write(const wire::Packet& packet) {
 [[gnu::noinline]] void Responder::on_read(const wire::Packet& packet) {
   const auto& reth = packet.extension<wire::Reth>();
   if (message_ != Message::none || packet.size != 0 || reth.length > config::kMaxMessageSize ||
-      (access_ & IBV_ACCESS_REMOTE_READ) == 0 || !fetches_.has_room())
+      (access_ & IBV_ACCESS_REMOTE_READ) == 0 || !resources_.has_room())
     return refuse_invalid();
   if (!allows(reth, IBV_ACCESS_REMOTE_READ)) return refuse_access();
   const uint32_t packets = connection_.packets_for(reth.length);
-  fetches_.add_read(expected_, ++msn_, connection_.pd, reth, packets);
+  resources_.add_read(expected_, ++msn_, connection_.pd, reth, packets);
   expected_ += packets;
 }
 
-// Null if the request is refused.
-uint64_t* Responder::word_for(const wire::Packet& packet, uint32_t key, uint64_t address, unsigned access,
-                              uint32_t size) {
+// Checks an atomic or an atomic write, and returns the word that it addresses, or null after a NAK.
+uint64_t* Responder::atomic_target(const wire::Packet& packet, uint32_t key, uint64_t address,
+                                   unsigned access, uint32_t size) {
   uint8_t* target = connection_.remote(key, address, sizeof(uint64_t), access);
   const bool aligned = (address | reinterpret_cast<uintptr_t>(target)) % sizeof(uint64_t) == 0;
   if (message_ != Message::none || packet.size != size || !aligned || (access_ & access) == 0 ||
-      !fetches_.has_room()) {
+      !resources_.has_room()) {
     refuse_invalid();
     return nullptr;
   }
@@ -179,26 +184,27 @@ uint64_t* Responder::word_for(const wire::Packet& packet, uint32_t key, uint64_t
 
 [[gnu::noinline]] void Responder::on_atomic_write(const wire::Packet& packet) {
   const auto& reth = packet.extension<wire::Reth>();
-  uint64_t* target = word_for(packet, reth.rkey, reth.address, IBV_ACCESS_REMOTE_WRITE, sizeof(uint64_t));
+  uint64_t* target =
+      atomic_target(packet, reth.rkey, reth.address, IBV_ACCESS_REMOTE_WRITE, sizeof(uint64_t));
   if (target == nullptr) return;
   uint64_t value = 0;
   std::memcpy(&value, packet.payload, sizeof value);
   if (!without_fault([=] { opaque(store_word)(target, value); })) return refuse_access();
-  fetches_.add_atomic_write(expected_, ++msn_);
+  resources_.add_atomic_write(expected_, ++msn_);
   expected_ += 1;
 }
 
 [[gnu::noinline]] void Responder::on_atomic(const wire::Packet& packet) {
   const auto& request = packet.extension<wire::AtomicEth>();
-  uint64_t* target = word_for(packet, request.rkey, request.address, IBV_ACCESS_REMOTE_ATOMIC, 0);
+  uint64_t* target = atomic_target(packet, request.rkey, request.address, IBV_ACCESS_REMOTE_ATOMIC, 0);
   if (target == nullptr) return;
 
   const bool adds = packet.traits.operation == Operation::fetch_add;
   uint64_t original = 0;
   if (!without_fault(
-          [&] { original = opaque(change_word)(target, adds, request.compare, request.swap_or_add); }))
+          [&] { original = opaque(execute_atomic)(target, adds, request.compare, request.swap_or_add); }))
     return refuse_access();
-  fetches_.add_atomic(expected_, ++msn_, original);
+  resources_.add_atomic(expected_, ++msn_, original);
   expected_ += 1;
 }
 

@@ -1,4 +1,4 @@
-// What the transport needs of a link.
+// The interface through which the transport asks a link for routes and meets its back-pressure.
 #pragma once
 
 #include "support/list.h"
@@ -10,36 +10,39 @@ namespace rdmapmd::transport {
 
 class QueuePair;
 
-// Holds back the QPs that send to one place, while the link cannot take their packets. The others go on.
+// Back-pressure from one destination. While the link cannot take packets for it, `open` is false and the QPs
+// that send there wait in the list. Other QPs go on sending. Scheduler::open() ends the wait.
 struct BackPressure {
   bool open = true;
   List<QueuePair> waiting;
 };
 
+// The contents of an address handle.
 struct Destination {
   wire::Address address;
   wire::Route::Options options;
 };
 
-// Datagrams have a destination each, and XRC requests an SRQ.
+// Finds routes for the QPs that have more than one: each UD WQE has its own destination, and each XRC WQE its
+// own SRQ.
 class Router {
  public:
   struct RouteLookup {
-    const wire::Route* route;        // good until the batch is sent
-    BackPressure* closed = nullptr;  // in its place
+    const wire::Route* route;            // valid until the batch has been sent
+    BackPressure* blocked_by = nullptr;  // set in place of `route` if the QP must wait
   };
 
-  // Null unless the handle is of `pd`.
+  // Returns null unless the address handle belongs to `pd`.
   [[nodiscard]] virtual const Destination* destination_of(const ibv_ah& handle, PdId pd) const = 0;
-  // For packet `index` of a batch.
+  // Finds the route of a datagram to `qp`, which will be packet `index` of the batch.
   virtual RouteLookup route_to(const Destination& destination, uint32_t qp, uint32_t index, Time now) = 0;
 
-  // The gate that holds back requests to an SRQ, if there is one and it is closed.
+  // Returns the back-pressure that now holds back XRC requests to this SRQ, or null.
   virtual BackPressure* back_pressure_to(uint32_t /*srq*/) { return nullptr; }
 
-  // What the link knows of a peer whose ACK is overdue. A network knows nothing, and shared memory does.
+  // What the link knows of a peer process whose ACK is overdue. Only a shared-memory link knows anything.
   enum class PeerState : uint8_t { unknown, running, paused, exited };
-  // `srq` is that of an XRC initiator's oldest request.
+  // For an XRC initiator, `srq` is the SRQ number of the oldest WQE.
   virtual PeerState state_of_peer(const wire::Route& /*route*/, uint32_t /*srq*/) {
     return PeerState::unknown;
   }

@@ -5,14 +5,15 @@
 namespace rdmapmd::transport {
 
 [[gnu::flatten]] void Scheduler::fill(Batch& batch, Time now) {
-  // While others wait, so that a bulk transfer delays a small message by this many packets at most.
-  constexpr uint32_t kTurn = 8;
+  // The quantum of a QP while others are ready. A bulk transfer delays a small message by at most this many
+  // packets.
+  constexpr uint32_t kQuantum = 8;
   while (has_output() && batch.size() != Batch::kCapacity) {
     QueuePair& qp = ready_.front();
     qp.unlink();
-    batch.allow(has_output() ? kTurn : Batch::kCapacity);
-    if (qp.gate_ != nullptr && !qp.gate_->open) [[unlikely]]
-      qp.gate_->waiting.push_back(qp);
+    batch.allow(has_output() ? kQuantum : Batch::kCapacity);
+    if (qp.back_pressure_ != nullptr && !qp.back_pressure_->open) [[unlikely]]
+      qp.back_pressure_->waiting.push_back(qp);
     else if (qp.congested_) [[unlikely]]
       qp.fill_congested(batch, now);
     else
@@ -20,9 +21,9 @@ namespace rdmapmd::transport {
   }
 }
 
-void Scheduler::open(BackPressure& gate) {
-  gate.open = true;
-  ready_.take_all_of(gate.waiting);
+void Scheduler::open(BackPressure& back_pressure) {
+  back_pressure.open = true;
+  ready_.take_all_of(back_pressure.waiting);
 }
 
 void Scheduler::run_timers(Time now) {
@@ -36,8 +37,8 @@ void Scheduler::run_timers(Time now) {
 }
 
 void Scheduler::fail(const ReceiveQueue& srq) {
-  srq.raise_fault();
-  timers_.for_each([&](Timer& timer) { static_cast<QueuePair&>(timer).on_fault_of(srq); });
+  srq.raise_srq_error();
+  timers_.for_each([&](Timer& timer) { static_cast<QueuePair&>(timer).on_srq_error(srq); });
 }
 
 }  // namespace rdmapmd::transport

@@ -9,7 +9,8 @@ namespace rdmapmd::transport {
 class QueuePair;
 class ReceiveQueue;
 
-// Gives the QPs of one thread their turns to send, and runs their timers. Idle QPs cost it nothing.
+// Schedules the QPs of one thread: gives those with packets to send their turns, round robin, and runs their
+// timers. An idle QP costs nothing.
 class Scheduler : NonMovable {
  public:
   Scheduler(std::pmr::memory_resource& memory, KeyTable& keys, Stats& stats)
@@ -19,10 +20,13 @@ class Scheduler : NonMovable {
   // No timer expires before this.
   [[nodiscard]] Time deadline() const { return timers_.deadline(); }
 
+  // Adds the packets of ready QPs until the batch is full or no QP has any left.
   void fill(Batch& batch, Time now);
   void run_timers(Time now);
-  void open(BackPressure& gate);
-  // A fault of the SRQ itself, which takes its QPs with it.
+  // Ends the back-pressure, and makes the QPs that waited for it ready.
+  void open(BackPressure& back_pressure);
+  // Raises IBV_EVENT_SRQ_ERR and moves the SRQ's QPs to the error state, as after a catastrophic SRQ error. A
+  // software SRQ cannot fail by itself, so this is only for fault injection. It is not on the data path.
   void fail(const ReceiveQueue& srq);
 
  private:
@@ -32,7 +36,7 @@ class Scheduler : NonMovable {
   std::pmr::memory_resource& memory_;
   KeyTable& keys_;
   Stats& stats_;
-  TimerWheel timers_;  // has every QP
+  TimerWheel timers_;  // holds every QP, even one whose timer is off
 };
 
 }  // namespace rdmapmd::transport

@@ -8,39 +8,37 @@
 namespace rdmapmd::transport {
 namespace {
 
-// By Work.
-constexpr std::array kCompletionOpcodes{IBV_WC_SEND,      IBV_WC_RDMA_WRITE, IBV_WC_RDMA_READ,
-                                        IBV_WC_COMP_SWAP, IBV_WC_FETCH_ADD,  IBV_WC_ATOMIC_WRITE,
-                                        IBV_WC_BIND_MW,   IBV_WC_LOCAL_INV};
+// Indexed by WqeOpcode.
+constexpr std::array kWcOpcodes{IBV_WC_SEND,      IBV_WC_RDMA_WRITE,   IBV_WC_RDMA_READ, IBV_WC_COMP_SWAP,
+                                IBV_WC_FETCH_ADD, IBV_WC_ATOMIC_WRITE, IBV_WC_BIND_MW,   IBV_WC_LOCAL_INV};
 
-bool offers(wire::Service service, const SendRequest& request) {
+bool supports(wire::Service service, const SendWqe& wqe) {
   if (service == wire::Service::rc || service == wire::Service::xrc) return true;
-  if (request.ending == wire::Ending::invalidate) return false;
-  return service == wire::Service::uc ? !request.fetches() : request.work == Work::send;
+  if (wqe.imm_or_inv == wire::ImmOrInv::invalidate) return false;
+  return service == wire::Service::uc ? !wqe.is_rd_atomic() : wqe.opcode == WqeOpcode::send;
 }
 
 size_t trailer_size(wire::Service service) {
   if (service == wire::Service::ud) return sizeof(Destination);
-  return service == wire::Service::xrc ? alignof(SendRequest) : 0;
+  return service == wire::Service::xrc ? alignof(SendWqe) : 0;
 }
 
-int prepare_atomic(const ibv_send_wr& wr, SendRequest& request) {
-  if (wr.num_sge != 1 || request.length != sizeof(uint64_t)) return EINVAL;
-  const bool adds = request.work == Work::fetch_add;
-  request.remote_address = wr.wr.atomic.remote_addr;
-  request.rkey = wr.wr.atomic.rkey;
-  request.operand = adds ? 0 : wr.wr.atomic.compare_add;
-  request.body<SendRequest::Atomic>()->swap_or_add = adds ? wr.wr.atomic.compare_add : wr.wr.atomic.swap;
+int prepare_atomic(const ibv_send_wr& wr, SendWqe& wqe) {
+  if (wr.num_sge != 1 || wqe.length != sizeof(uint64_t)) return EINVAL;
+  const bool adds = wqe.opcode == WqeOpcode::fetch_add;
+  wqe.remote_address = wr.wr.atomic.remote_addr;
+  wqe.rkey = wr.wr.atomic.rkey;
+  wqe.operand = adds ? 0 : wr.wr.atomic.compare_add;
+  wqe.body<SendWqe::Atomic>()->swap_or_add = adds ? wr.wr.atomic.compare_add : wr.wr.atomic.swap;
   return 0;
 }
 
-int prepare_bind(const ibv_send_wr& wr, SendRequest& request) {
+int prepare_bind(const ibv_send_wr& wr, SendWqe& wqe) {
   if (!is_valid_bind(wr)) return EINVAL;
   const ibv_mw_bind_info& info = wr.bind_mw.bind_info;
-  request.rkey = key_after_bind(wr);
-  request.remote_address = info.addr;
-  *request.body<SendRequest::Window>() = {info.mr != nullptr ? info.mr->lkey : 0, info.mw_access_flags,
-                                          info.length};
+  wqe.rkey = key_after_bind(wr);
+  wqe.remote_address = info.addr;
+  *wqe.body<SendWqe::Bind>() = {info.mr != nullptr ? info.mr->lkey : 0, info.mw_access_flags, info.length};
   return 0;
 }
 
@@ -55,69 +53,69 @@ SendQueue::SendQueue(std::pmr::memory_resource& memory, const Options& options, 
                      CompletionQueue* cq)
     : room_(options.capacity),
       mask_(std::bit_ceil(options.capacity) - 1),
-      stride_(static_cast<uint16_t>(sizeof(SendRequest) + inline_room(options) + trailer_size(service))),
+      stride_(static_cast<uint16_t>(sizeof(SendWqe) + inline_room(options) + trailer_size(service))),
       max_sge_(static_cast<uint8_t>(options.max_sge)),
       forced_flags_(options.signal_all ? IBV_SEND_SIGNALED : 0),
       cq_(cq),
-      entries_(memory, (size_t{mask_} + 1) * stride_),
+      wqes_(memory, (size_t{mask_} + 1) * stride_),
       capacity_(options.capacity),
       max_inline_(inline_room(options)),
       router_(options.router) {
-  static_assert(sizeof(Destination) % alignof(SendRequest) == 0);
+  static_assert(sizeof(Destination) % alignof(SendWqe) == 0);
 }
 
 uint32_t SendQueue::inline_room(const Options& options) {
-  constexpr uint32_t kAlignment = alignof(SendRequest);
+  constexpr uint32_t kAlignment = alignof(SendWqe);
   return std::max({(options.max_inline + kAlignment - 1) & -kAlignment,
-                   options.max_sge * uint32_t{sizeof(ibv_sge)}, uint32_t{sizeof(SendRequest::Atomic)}});
+                   options.max_sge * uint32_t{sizeof(ibv_sge)}, uint32_t{sizeof(SendWqe::Atomic)}});
 }
 
-// The inline flag means nothing where no data goes out, and cards ignore it there.
-int SendQueue::prepare_unusual(const ibv_send_wr& wr, const Connection& connection,
-                               SendRequest& request) const {
-  if (request.work == Work::unknown) return EOPNOTSUPP;
-  if (!offers(connection.service, request)) return EINVAL;
-  switch (request.work) {
-    case Work::compare_swap:
-    case Work::fetch_add: return prepare_atomic(wr, request);
-    case Work::bind: return prepare_bind(wr, request);
-    case Work::atomic_write:
-      if (request.length != sizeof(uint64_t)) return EINVAL;
-      copy_inline(wr, request.body<uint8_t>());
+// Finishes every WQE but a reliable QP's plain send, write or read. IBV_SEND_INLINE is ignored on a WR that
+// sends no payload, as HCAs ignore it.
+int SendQueue::prepare_slow(const ibv_send_wr& wr, const Connection& connection, SendWqe& wqe) const {
+  if (wqe.opcode == WqeOpcode::unknown) return EOPNOTSUPP;
+  if (!supports(connection.service, wqe)) return EINVAL;
+  switch (wqe.opcode) {
+    case WqeOpcode::compare_swap:
+    case WqeOpcode::fetch_add: return prepare_atomic(wr, wqe);
+    case WqeOpcode::bind: return prepare_bind(wr, wqe);
+    case WqeOpcode::atomic_write:
+      if (wqe.length != sizeof(uint64_t)) return EINVAL;
+      copy_inline(wr, wqe.body<uint8_t>());
       return 0;
-    case Work::send:
-    case Work::write: break;
+    case WqeOpcode::send:
+    case WqeOpcode::write: break;
     default: return 0;
   }
-  if (request.ending == wire::Ending::invalidate) request.operand = htobe32(wr.invalidate_rkey);
-  if (request.has(IBV_SEND_INLINE)) {
-    if (request.length > max_inline_) return EINVAL;
-    copy_inline(wr, request.body<uint8_t>());
+  if (wqe.imm_or_inv == wire::ImmOrInv::invalidate) wqe.operand = htobe32(wr.invalidate_rkey);
+  if (wqe.has(IBV_SEND_INLINE)) {
+    if (wqe.length > max_inline_) return EINVAL;
+    copy_inline(wr, wqe.body<uint8_t>());
   }
-  return connection.service == wire::Service::ud ? prepare_datagram(wr, connection, request) : 0;
+  return connection.service == wire::Service::ud ? prepare_datagram(wr, connection, wqe) : 0;
 }
 
-// The destination is copied, so that its handle can go at once.
-int SendQueue::prepare_datagram(const ibv_send_wr& wr, const Connection& connection,
-                                SendRequest& request) const {
+// The address handle's contents are copied, so that the application may destroy it at once.
+int SendQueue::prepare_datagram(const ibv_send_wr& wr, const Connection& connection, SendWqe& wqe) const {
   constexpr uint32_t kUseOwnQkey = 1U << 31;
   const auto& [handle, qp, qkey] = wr.wr.ud;
   const Destination* destination =
       handle != nullptr ? router_->destination_of(*handle, connection.pd) : nullptr;
-  if (destination == nullptr || request.length > connection.mtu()) return EINVAL;
+  if (destination == nullptr || wqe.length > connection.mtu()) return EINVAL;
   destination_of(tail_) = *destination;
-  request.remote_address = qp & wire::kQpNumberMask;
-  request.rkey = (qkey & kUseOwnQkey) != 0 ? connection.qkey : qkey;
+  wqe.remote_address = qp & wire::kQpNumberMask;
+  wqe.rkey = (qkey & kUseOwnQkey) != 0 ? connection.qkey : qkey;
   return 0;
 }
 
-bool SendQueue::report(const SendRequest& request, ibv_wc_status status, uint32_t qp_number) {
+// The CQE also frees the slots of the unsignaled WQEs before this one.
+bool SendQueue::push_cqe(const SendWqe& wqe, ibv_wc_status status, uint32_t qp_number) {
   ibv_wc* wc = cq_->push(room_, head_ - std::exchange(reported_, head_), status != IBV_WC_SUCCESS);
   if (wc == nullptr) return false;
-  wc->wr_id = request.wr_id;
+  wc->wr_id = wqe.wr_id;
   wc->status = status;
-  wc->opcode = kCompletionOpcodes[static_cast<size_t>(request.work)];
-  wc->byte_len = request.length;
+  wc->opcode = kWcOpcodes[static_cast<size_t>(wqe.opcode)];
+  wc->byte_len = wqe.length;
   wc->qp_num = qp_number;
   return true;
 }

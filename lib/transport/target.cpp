@@ -6,9 +6,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A packet that is further ahead, or past the thread's limit, is dropped and comes again.
-constexpr uint32_t kFurthestAhead = 4096;
-constexpr uint32_t kMostEarlyPackets = 16384;
+// A packet that is further ahead of the expected PSN, or that exceeds the thread's limit of buffered packets,
+// is dropped. The requester retransmits it.
+constexpr uint32_t kMaxPsnsAhead = 4096;
+constexpr uint32_t kMaxEarlyPackets = 16384;
 
 }  // namespace
 
@@ -27,9 +28,9 @@ void ReorderQueue::run(Time now) {
 }
 
 Target::Target(Scheduler& scheduler, ReorderQueue& reorder_queue, Owner& owner, uint32_t number,
-               std::atomic<ResponderSequence>& baton, uint32_t epoch, ibv_qp_attr attributes)
+               std::atomic<ResponderSequence>& shared, uint32_t epoch, ibv_qp_attr attributes)
     : qp(scheduler, {.number = number, .listener = owner, .service = wire::Service::xrc, .domain = &owner}),
-      baton_(baton),
+      shared_(shared),
       seen_(first_sequence(epoch, attributes.rq_psn)),
       reorder_queue_(reorder_queue),
       owner_(owner),
@@ -50,38 +51,39 @@ void Target::modify(const ibv_qp_attr& attributes) {
 }
 
 [[gnu::flatten]] void Target::on_packet(const wire::Packet& packet, Time now) {
-  if (!look_at_baton()) [[unlikely]]
+  if (!load_shared()) [[unlikely]]
     return qp.connection_.stats.add(Stat::rx_drop_qp_state);
   if (must_wait(packet.bth().psn())) [[unlikely]]
-    return keep(packet, now);
+    return buffer_early(packet, now);
   qp.on_packet(packet, now);
-  // The baton moves once for a whole burst.
+  // The shared sequence is written once for a whole burst, when the reorder queue runs.
   reorder_queue_.busy_.push_back(*this);
 }
 
 void Target::forget(const ReceiveQueue& srq) {
   qp.forget(srq);
-  if (look_at_baton()) publish();
+  if (load_shared()) publish();
 }
 
-bool Target::look_at_baton() {
-  const ResponderSequence baton = baton_.load(std::memory_order_acquire);
-  if (baton == seen_) [[likely]]
+bool Target::load_shared() {
+  const ResponderSequence current = shared_.load(std::memory_order_acquire);
+  if (current == seen_) [[likely]]
     return true;
-  if (baton.epoch != seen_.epoch) return false;
-  seen_ = baton;
-  held_elsewhere_ = baton.held != 0;
+  if (current.epoch != seen_.epoch) return false;
+  seen_ = current;
+  busy_elsewhere_ = current.busy != 0;
   waiting_since_ = kNever;
-  qp.responder_.skip_to({wire::Psn(baton.expected), static_cast<uint32_t>(baton.msn)});
+  qp.responder_.skip_to({wire::Psn(current.expected), static_cast<uint32_t>(current.msn)});
   return true;
 }
 
+// Whether a packet must wait for other shards. A duplicate need not.
 bool Target::must_wait(wire::Psn psn) const {
   const wire::Psn expected = qp.responder_.expected_psn();
-  return psn == expected ? held_elsewhere_ : psn - expected < kFurthestAhead;
+  return psn == expected ? busy_elsewhere_ : psn - expected < kMaxPsnsAhead;
 }
 
-[[gnu::noinline]] void Target::keep(const wire::Packet& packet, Time now) {
+[[gnu::noinline]] void Target::buffer_early(const wire::Packet& packet, Time now) {
   Stats& stats = qp.connection_.stats;
   if (!packet.icrc_ok()) return stats.add(Stat::rx_drop_icrc);
   if (failed_) return stats.add(Stat::rx_drop_qp_state);
@@ -90,10 +92,11 @@ bool Target::must_wait(wire::Psn psn) const {
   while (after != early_.begin() && psn.precedes(std::prev(after)->bth.psn())) --after;
   if (after != early_.begin() && std::prev(after)->bth.psn() == psn)
     return stats.add(Stat::rx_drop_duplicate);
-  if (reorder_queue_.early_packets_ == kMostEarlyPackets) return stats.add(Stat::rx_drop_out_of_sequence);
+  if (reorder_queue_.early_packets_ == kMaxEarlyPackets) return stats.add(Stat::rx_drop_out_of_sequence);
   if (early_.empty()) waiting_since_ = kNever;
   try {
-    Early early{packet.bth(), {}, {packet.payload, packet.payload + packet.size, &reorder_queue_.memory_}};
+    EarlyPacket early{
+        packet.bth(), {}, {packet.payload, packet.payload + packet.size, &reorder_queue_.memory_}};
     std::copy_n(packet.extensions(), packet.traits.extension_size, early.extension.begin());
     early_.insert(after, std::move(early));
   } catch (const std::bad_alloc&) {
@@ -110,20 +113,21 @@ void Target::drop_early() {
   early_.clear();
 }
 
-// Only a part that has just run the expected packet, or that holds the baton, may write it. So the exchange
-// fails only if the QP was reset meanwhile, or if the peer gave two parts the same sequence number.
+// Only a shard that has just executed the expected packet, or that marked the sequence busy, may write it. So
+// the compare-and-swap fails only if the QP was reset meanwhile, or if the peer sent the same PSN to two
+// shards.
 void Target::publish() {
   const Responder& responder = qp.responder_;
   const auto [expected, msn] = responder.position();
-  if (expected.value() != seen_.expected || (seen_.held != 0 && !held_elsewhere_)) {
+  if (expected.value() != seen_.expected || (seen_.busy != 0 && !busy_elsewhere_)) {
     const ResponderSequence next{expected.value() & wire::Psn::kMask, msn & wire::Psn::kMask,
-                                 !responder.at_rest(), seen_.epoch};
-    if (ResponderSequence before = seen_; next != seen_ && baton_.compare_exchange_strong(before, next)) {
+                                 !responder.is_idle(), seen_.epoch};
+    if (ResponderSequence before = seen_; next != seen_ && shared_.compare_exchange_strong(before, next)) {
       seen_ = next;
       waiting_since_ = kNever;
     }
   }
-  if (!responder.at_rest()) [[unlikely]] {
+  if (!responder.is_idle()) [[unlikely]] {
     if (responder.has_output()) reorder_queue_.busy_.push_back(*this);
     if (qp.state() != IBV_QPS_ERR || std::exchange(failed_, true)) return;
     drop_early();
@@ -131,12 +135,13 @@ void Target::publish() {
   }
 }
 
-// The sender's request for an ACK may have been answered while these packets waited, so they get another.
+// Executes the buffered packets whose turn has come. Each is acknowledged even without AckReq, because
+// another shard may have answered the requester's AckReq while it waited.
 void Target::resume(Time now) {
-  if (!look_at_baton()) return drop_early();
+  if (!load_shared()) return drop_early();
   publish();
   while (!early_.empty() && !must_wait(early_.front().bth.psn())) {
-    const Early early = std::move(early_.front());
+    const EarlyPacket early = std::move(early_.front());
     early_.pop_front();
     --reorder_queue_.early_packets_;
     if (early.bth.psn() != qp.responder_.expected_psn()) continue;
@@ -148,10 +153,10 @@ void Target::resume(Time now) {
   }
   if (waiting_since_ == kNever) reorder_queue_.last_change_ = waiting_since_ = now;
   if (!early_.empty()) {
-    if (now - waiting_since_ >= reorder_queue_.patience_) qp.responder_.report_gap();
+    if (now - waiting_since_ >= reorder_queue_.gap_timeout_) qp.responder_.nak_sequence_error();
     reorder_queue_.busy_.push_back(*this);
   }
-  qp.react();
+  qp.reschedule();
 }
 
 }  // namespace rdmapmd::transport

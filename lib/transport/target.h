@@ -1,4 +1,5 @@
-// An XRC target QP, whose requests are run by whichever threads or processes own the SRQs that they name.
+// An XRC target QP. Its requests are executed by whichever threads or processes own the SRQs that they name,
+// so it is split into shards, one for each such thread. The shards share only the expected PSN and the MSN.
 #pragma once
 
 #include <atomic>
@@ -8,13 +9,13 @@
 
 namespace rdmapmd::transport {
 
-// All that the parts of a target share as they work: where the connection is, in one word. Only one part is
-// given the expected packet, so only one writes at a time, and none that dies or stops holds a lock.
+// The expected PSN and the MSN that the shards of an XRC target share, in one atomic word. Only one shard
+// receives the expected packet, so only one writes at a time, and a shard that dies or stops holds no lock.
 struct ResponderSequence {
   uint64_t expected : 24;
   uint64_t msn : 24;
-  uint64_t held : 1;    // its writer is in mid-message, or has responses to send
-  uint64_t epoch : 15;  // tells a connection from the last one of the same QP
+  uint64_t busy : 1;    // the shard that wrote this is in mid-message, or has responses to send
+  uint64_t epoch : 15;  // tells this connection from earlier ones of the same QP
 
   bool operator==(const ResponderSequence&) const = default;
 };
@@ -22,35 +23,37 @@ static_assert(std::atomic<ResponderSequence>::is_always_lock_free);
 
 class Target;
 
-// One thread's parts that wait for others, or that others may wait for. Run it after giving them packets, and
-// after they have sent.
+// The shards of one thread that have buffered packets, or progress to publish for other shards. Run it after
+// giving packets to the shards, and again after they have sent.
 class ReorderQueue : NonMovable {
  public:
-  // A packet that stays early for `patience` is taken to follow a lost one.
-  explicit ReorderQueue(Time patience) : patience_(patience) {}
+  // If the expected PSN stands still for `gap_timeout` while later packets wait, its packet counts as lost
+  // and is NAKed.
+  explicit ReorderQueue(Time gap_timeout) : gap_timeout_(gap_timeout) {}
 
   [[nodiscard]] bool busy() const { return !busy_.empty(); }
-  // Nothing signals that a baton has come, so a busy relay must be run again within this.
+  // How long the thread may sleep. Nothing signals that another shard has advanced the expected PSN, so a
+  // busy queue must be polled.
   [[nodiscard]] Time longest_sleep(Time now) const;
   void run(Time now);
 
  private:
   friend class Target;
 
-  const Time patience_;
+  const Time gap_timeout_;
   Time last_change_{};
   uint32_t early_packets_ = 0;
   std::pmr::unsynchronized_pool_resource memory_;
   List<Target> busy_;
 };
 
-// One thread's part of a target QP. Packets for different threads take different ways, so it keeps those that
-// come before their turn.
+// One thread's shard of an XRC target QP. Packets for different threads travel by different queues, so a
+// shard buffers those that arrive before their PSN is the expected one.
 class Target : public ListNode<Target> {
  public:
   class Owner : public XrcDomain, public Listener {
    public:
-    // This part has put the QP into the error state.
+    // This shard has moved the QP to the error state.
     virtual void on_failure() = 0;
 
    protected:
@@ -59,16 +62,17 @@ class Target : public ListNode<Target> {
 
   // `attributes` are those of RTR or a later state.
   Target(Scheduler& scheduler, ReorderQueue& reorder_queue, Owner& owner, uint32_t number,
-         std::atomic<ResponderSequence>& baton, uint32_t epoch, ibv_qp_attr attributes);
+         std::atomic<ResponderSequence>& shared, uint32_t epoch, ibv_qp_attr attributes);
   ~Target();
 
+  // The shared sequence of a connection that starts at `psn`.
   static ResponderSequence first_sequence(uint32_t epoch, uint32_t psn) {
     return {psn & wire::Psn::kMask, 0, 0, epoch & 0x7fffU};
   }
 
   void modify(const ibv_qp_attr& attributes);
   void on_packet(const wire::Packet& packet, Time now);
-  // The SRQ is about to go.
+  // Tells the shard that the SRQ is about to be destroyed.
   void forget(const ReceiveQueue& srq);
 
   QueuePair qp;
@@ -76,28 +80,29 @@ class Target : public ListNode<Target> {
  private:
   friend class ReorderQueue;
 
-  struct Early {
+  // A copy of a packet that arrived before its turn.
+  struct EarlyPacket {
     wire::Bth bth;
     std::array<uint8_t, wire::kMaxExtensionSize> extension;
     std::pmr::vector<uint8_t> payload;
   };
 
-  // False if the QP has begun another connection.
-  bool look_at_baton();
+  // Catches up with the other shards. Returns false if the QP has since been reset for another connection.
+  bool load_shared();
   [[nodiscard]] bool must_wait(wire::Psn psn) const;
-  void keep(const wire::Packet& packet, Time now);
+  void buffer_early(const wire::Packet& packet, Time now);
   void drop_early();
   void publish();
   void resume(Time now);
 
-  std::atomic<ResponderSequence>& baton_;
-  ResponderSequence seen_;
-  bool held_elsewhere_ = false;
+  std::atomic<ResponderSequence>& shared_;
+  ResponderSequence seen_;  // the shared sequence as this shard last read or wrote it
+  bool busy_elsewhere_ = false;
   bool failed_ = false;
   ReorderQueue& reorder_queue_;
   Owner& owner_;
-  Time waiting_since_{};
-  std::pmr::list<Early> early_;  // in order
+  Time waiting_since_{};               // when the expected PSN last moved, or kNever if it just has
+  std::pmr::list<EarlyPacket> early_;  // in PSN order
 };
 
 }  // namespace rdmapmd::transport

@@ -7,21 +7,24 @@
 
 namespace rdmapmd::transport {
 
+// An entry of a TimerWheel.
 struct Timer : ListNode<Timer> {
   Time expiry = kNever;
 };
 
-// A hierarchical timing wheel, whose operations take constant time and allocate nothing. An alarm is filed
-// under the highest digit in which its time differs from the present, and rings as that digit comes up. So it
-// may ring early, and its owner sets it again. That suits deadlines that move on with every ACK.
+// A hierarchical timing wheel, whose operations take constant time and allocate nothing. A timer is filed
+// under the highest base-64 digit in which its expiry differs from the present, and fires when that digit
+// comes up. So it may fire early, and its owner then sets it again.
+//
+// That suits retransmission timers: an ACK only moves the QP's deadline, and does not touch the wheel.
 class TimerWheel : NonMovable {
  public:
-  // None rings before this.
+  // No timer fires before this.
   [[nodiscard]] Time deadline() const { return deadline_; }
 
-  // It stays a member even with kNever, until it is destroyed.
+  // Sets or moves a timer. With kNever it is off, but for_each() visits it until it is destroyed.
   void set(Timer& timer, Time time);
-  // Null if there is none. It rings until it is set again.
+  // Returns a timer that has fired, or null. The same timer is returned until it is set again.
   Timer* expired(Time now);
 
   template <class Visit>
@@ -37,7 +40,7 @@ class TimerWheel : NonMovable {
   static constexpr size_t kSlots = 1U << kDigitBits;
 
   struct Level {
-    uint64_t used = 0;  // a bit for each slot, which may have emptied since
+    uint64_t used = 0;  // a bit for each slot that may hold timers
     std::array<List<Timer>, kSlots> slots;
   };
 

@@ -1,88 +1,89 @@
-// The unreliable services, UC and UD: nothing is acknowledged or sent again.
+// The unreliable services, UC and UD: nothing is acknowledged or retransmitted.
 #include "transport/requester.h"
 #include "transport/responder.h"
 
 namespace rdmapmd::transport {
 
-// A request completes before the link has copied its packet, but no CQ is polled between the two.
+// A WQE completes before the link has copied its payload. That is safe because no CQ is polled in between.
 BackPressure* Requester::fill_unreliably(Batch& batch, Time now) {
-  while (!stalled_ && sending_ != queue_.tail() && !batch.full()) {
-    SendRequest& request = queue_[sending_];
-    if (paused_ && request.first_psn == next_)
+  while (has_wqe_to_send() && !batch.full()) {
+    SendWqe& wqe = queue_[next_wqe_];
+    if (paused_ && wqe.first_psn == window_.next())
       stalled_ = true;
-    else if (request.is_local())
-      run_local(request);
-    else if (BackPressure* gate = send_unreliably(request, batch, now))
-      return gate;
+    else if (wqe.is_local())
+      execute_local(wqe);
+    else if (BackPressure* back_pressure = send_unreliably(wqe, batch, now))
+      return back_pressure;
   }
   return nullptr;
 }
 
-BackPressure* Requester::send_unreliably(SendRequest& request, Batch& batch, Time now) {
+BackPressure* Requester::send_unreliably(SendWqe& wqe, Batch& batch, Time now) {
   const bool datagram = connection_.service == wire::Service::ud;
-  const auto qp = static_cast<uint32_t>(request.remote_address);
-  const Router::RouteLookup way =
-      datagram ? queue_.router().route_to(queue_.destination_of(sending_), qp, batch.size(), now)
+  const auto qp = static_cast<uint32_t>(wqe.remote_address);
+  const Router::RouteLookup lookup =
+      datagram ? queue_.router().route_to(queue_.destination_of(next_wqe_), qp, batch.size(), now)
                : Router::RouteLookup{connection_.route};
-  if (way.closed != nullptr) return way.closed;
+  if (lookup.blocked_by != nullptr) return lookup.blocked_by;
 
-  const uint32_t offset = (next_ - request.first_psn) << connection_.mtu_log2;
-  const uint32_t size = std::min(connection_.mtu(), request.length - offset);
-  const wire::Deth deth{request.rkey, connection_.number};
-  wire::TxPacket* packet = add_data(request, offset, size, false, batch, datagram ? &deth : nullptr);
+  const uint32_t offset = (window_.next() - wqe.first_psn) << connection_.mtu_log2;
+  const uint32_t size = std::min(connection_.mtu(), wqe.length - offset);
+  const wire::Deth deth{wqe.rkey, connection_.number};
+  wire::TxPacket* packet = add_data(wqe, offset, size, false, batch, datagram ? &deth : nullptr);
   if (packet == nullptr) {
     fail(IBV_WC_LOC_PROT_ERR);
     return nullptr;
   }
-  packet->route = way.route;
+  packet->route = lookup.route;
   if (datagram) packet->bth.congestion_and_qp = qp;
-  unacknowledged_ = unsent_ = next_ += 1;
-  if (offset + size != request.length) return nullptr;
-  ++sending_;
-  if (!queue_.retire(IBV_WC_SUCCESS, connection_.number)) failed_ = overran_cq_ = stalled_ = true;
+  window_.on_sent_unreliably();
+  if (offset + size != wqe.length) return nullptr;
+  ++next_wqe_;
+  if (!queue_.complete(IBV_WC_SUCCESS, connection_.number)) failed_ = overran_cq_ = stalled_ = true;
   return nullptr;
 }
 
-// A message that lacks a packet is dropped whole, and the next first packet sets the sequence.
+// UC drops the whole of a message that lacks a packet, and takes its expected PSN from the next first packet.
+// So does check_psn() in Linux's rxe_resp.c.
 void Responder::on_unreliable(const wire::Packet& packet) {
-  if (connection_.service == wire::Service::ud) return on_datagram(packet);
+  if (connection_.service == wire::Service::ud) return on_ud_send(packet);
   const wire::Psn psn = packet.bth().psn();
   if (packet.traits.first) {
     message_ = Message::none;
     expected_ = psn;
   } else if (psn != expected_ || message_ == Message::none) {
-    return abandon_message(Stat::rx_drop_out_of_sequence);
+    return drop_message(Stat::rx_drop_out_of_sequence);
   }
   execute(packet, false);
 }
 
-void Responder::on_datagram(const wire::Packet& packet) {
+void Responder::on_ud_send(const wire::Packet& packet) {
   const auto& deth = packet.extension<wire::Deth>();
   if (deth.qkey != connection_.qkey) return connection_.stats.add(Stat::rx_drop_qkey);
   received_ = uint32_t{sizeof(wire::Grh)} + packet.size;
-  // Any host can send this, so it must neither fail the QP nor take a receive from an SRQ.
+  // Any host can send a datagram that is too long, so that must neither fail the QP nor consume a WQE.
   if (receives_->next_is_shorter_than(received_)) [[unlikely]]
     return connection_.stats.add(Stat::rx_drop_too_long);
-  if (!take_receive()) return;
+  if (!take_wqe()) return;
   const wire::Grh grh = wire::grh_of(packet.ip());
   const KeyTable& keys = connection_.keys;
-  const bool in_place = receives_->exchange(*held_, packet, packet.payload - sizeof grh);
+  const bool in_place = receives_->exchange(*wqe_, packet, packet.payload - sizeof grh);
   if (in_place)
     connection_.stats.add(Stat::rx_in_place);
-  else if (!keys.scatter(receives_->pd(), held_->scatter_list(), 0, grh.data(), sizeof grh) ||
-           !keys.scatter(receives_->pd(), held_->scatter_list(), sizeof grh, packet.payload, packet.size))
+  else if (!keys.scatter(receives_->pd(), wqe_->sges(), 0, grh.data(), sizeof grh) ||
+           !keys.scatter(receives_->pd(), wqe_->sges(), sizeof grh, packet.payload, packet.size))
     return fault({.receive_status = IBV_WC_LOC_PROT_ERR});
   if (ibv_wc* wc = complete(packet, IBV_WC_RECV)) {
     wc->src_qp = deth.source_qp & wire::kQpNumberMask;
     wc->wc_flags |= IBV_WC_GRH;
-    // RoCE has no service level. Cards give the version of IP in its place, and UCX relies on that.
+    // RoCE has no service level. HCAs report the IP version in its place, and UCX relies on that.
     wc->sl = packet.ip().is_v6() ? 1 : 2;
-    // Last, since it takes the place of the headers.
+    // The GRH is written last, because it overwrites the packet's headers.
     if (in_place) std::ranges::copy(grh, const_cast<uint8_t*>(packet.payload) - sizeof grh);
   }
 }
 
-void Responder::abandon_message(Stat cause) {
+void Responder::drop_message(Stat cause) {
   connection_.stats.add(cause);
   message_ = Message::none;
 }

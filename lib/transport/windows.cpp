@@ -1,4 +1,5 @@
-// Memory windows. The data path changes them, so each change is fenced by the entry's key.
+// Memory windows. Binds and invalidations run on the data path of any thread, so each first claims the entry
+// by swapping its key for kChangingWindow.
 #include <utility>
 
 #include "transport/regions.h"
@@ -8,80 +9,81 @@ namespace {
 
 constexpr uint64_t kKeyBits = UINT32_MAX;
 constexpr uint64_t kFixedKeyBits = kKeyBits & ~uint64_t{0xff};
-constexpr unsigned kChanges = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+constexpr unsigned kWriteAccess = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 
 }  // namespace
 
 uint32_t RegionTable::add_window(PdId pd, ibv_mw_type type) {
-  const uint32_t key = draw_key();
+  const uint32_t key = allocate_key();
   Entry& window = entries_[slot_of(key)];
   window.region = {.pd = pd};
   window.type = type;
-  window.key = kShutWindow | key;
+  window.key = kUnboundWindow | key;
   return key;
 }
 
-// One of type 1 is bound again as it is, and shut by a length of 0. One of type 2 is invalidated first.
+// A type 1 MW can be bound again at any time, and a length of 0 unbinds it. A type 2 MW must be invalidated
+// first, and refuses a length of 0. Linux shows the rules for type 2 in rxe_check_bind_mw().
 bool RegionTable::bind(PdId pd, uint32_t qp, const WindowBind& binding) {
   Entry& window = entries_[slot_of(binding.key)];
   uint64_t state = window.key;
   const uint64_t kind = state & ~kKeyBits;
-  if (((state ^ binding.key) & kFixedKeyBits) != 0 || (kind != kShutWindow && kind != kOpenWindow))
+  if (((state ^ binding.key) & kFixedKeyBits) != 0 || (kind != kUnboundWindow && kind != kBoundWindow))
     return false;
-  const bool shuts = binding.length == 0;
-  if (window.region.pd != pd || (window.type == IBV_MW_TYPE_2 && (kind == kOpenWindow || shuts)))
+  const bool unbinds = binding.length == 0;
+  if (window.region.pd != pd || (window.type == IBV_MW_TYPE_2 && (kind == kBoundWindow || unbinds)))
     return false;
   if (!window.key.compare_exchange_strong(state, kChangingWindow)) return false;
 
-  const uint8_t* host = shuts ? nullptr : hold_parent(pd, binding);
-  if (shuts || host != nullptr) {
-    release_parent(window);
+  const uint8_t* host = unbinds ? nullptr : attach_to_region(pd, binding);
+  if (unbinds || host != nullptr) {
+    detach_from_region(window);
     window.region = {.pd = pd,
                      .access = binding.access,
                      .iova = (binding.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : binding.address,
                      .length = binding.length,
                      .host = reinterpret_cast<uintptr_t>(host)};
-    window.parent_key = shuts ? 0 : binding.region_key;
+    window.parent_key = unbinds ? 0 : binding.region_key;
     window.qp = qp;
-    state = (shuts ? kShutWindow : kOpenWindow) | binding.key;
+    state = (unbinds ? kUnboundWindow : kBoundWindow) | binding.key;
   }
   uint64_t unless_suspended = kChangingWindow;
   window.key.compare_exchange_strong(unless_suspended, state);
-  return shuts || host != nullptr;
+  return unbinds || host != nullptr;
 }
 
 bool RegionTable::invalidate(PdId pd, uint32_t qp, uint32_t key) {
   Entry& window = entries_[slot_of(key)];
   uint64_t state = window.key;
-  if (state != (kOpenWindow | key) && state != (kShutWindow | key)) return false;
+  if (state != (kBoundWindow | key) && state != (kUnboundWindow | key)) return false;
   if (window.region.pd != pd || window.type != IBV_MW_TYPE_2) return false;
-  if (state == (kOpenWindow | key) && window.qp != qp) return false;
+  if (state == (kBoundWindow | key) && window.qp != qp) return false;
   if (!window.key.compare_exchange_strong(state, kChangingWindow)) return false;
-  release_parent(window);
+  detach_from_region(window);
   state = kChangingWindow;
-  window.key.compare_exchange_strong(state, kShutWindow | key);
+  window.key.compare_exchange_strong(state, kUnboundWindow | key);
   return true;
 }
 
-uint8_t* RegionTable::through_window(PdId pd, uint32_t qp, uint32_t key, uint64_t iova, uint64_t length,
-                                     unsigned access) const {
+uint8_t* RegionTable::translate_window(PdId pd, uint32_t qp, uint32_t key, uint64_t iova, uint64_t length,
+                                       unsigned access) const {
   const Entry& window = entries_[slot_of(key)];
-  if (window.key != (kOpenWindow | key) || (window.type == IBV_MW_TYPE_2 && window.qp != qp)) return nullptr;
-  uint8_t* bytes = locate(window.region, pd, iova, length, access);
-  // Another group may have bound it meanwhile.
+  if (window.key != (kBoundWindow | key) || (window.type == IBV_MW_TYPE_2 && window.qp != qp)) return nullptr;
+  uint8_t* bytes = check_access(window.region, pd, iova, length, access);
+  // Check the key again, because another poll group may have bound the MW anew meanwhile.
   __atomic_signal_fence(__ATOMIC_SEQ_CST);
-  return window.key == (kOpenWindow | key) ? bytes : nullptr;
+  return window.key == (kBoundWindow | key) ? bytes : nullptr;
 }
 
-uint8_t* RegionTable::hold_parent(PdId pd, const WindowBind& binding) {
+uint8_t* RegionTable::attach_to_region(PdId pd, const WindowBind& binding) {
   const unsigned needed =
-      IBV_ACCESS_MW_BIND | ((binding.access & kChanges) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0);
+      IBV_ACCESS_MW_BIND | ((binding.access & kWriteAccess) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0);
   uint8_t* host = translate(pd, binding.region_key, binding.address, binding.length, needed);
   if (host != nullptr) ++entries_[slot_of(binding.region_key)].windows;
   return host;
 }
 
-void RegionTable::release_parent(Entry& window) {
+void RegionTable::detach_from_region(Entry& window) {
   if (const uint32_t key = std::exchange(window.parent_key, 0); key != 0) --entries_[slot_of(key)].windows;
 }
 

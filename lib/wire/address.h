@@ -13,7 +13,7 @@ namespace rdmapmd::wire {
 using Mac = std::array<uint8_t, 6>;
 using Ipv4Address = uint32_t;  // in host order
 
-// An IP address as a GID has it: IPv6, or IPv4 as ::ffff:a.b.c.d.
+// An IP address in the form of a RoCEv2 GID: IPv6, or IPv4 as ::ffff:a.b.c.d.
 struct Address {
   std::array<uint8_t, 16> bytes;
 
@@ -34,7 +34,7 @@ struct Address {
     return !is_any() && (is_ipv4() ? bytes[12] < 0xe0 : bytes[0] != 0xff);
   }
 
-  // RFC 1112 and RFC 2464.
+  // The MAC address of a multicast group (RFC 1112 and RFC 2464).
   [[nodiscard]] Mac multicast_mac() const {
     if (is_ipv4()) return {0x01, 0x00, 0x5e, static_cast<uint8_t>(bytes[13] & 0x7f), bytes[14], bytes[15]};
     return {0x33, 0x33, bytes[12], bytes[13], bytes[14], bytes[15]};
@@ -43,7 +43,7 @@ struct Address {
   auto operator<=>(const Address&) const = default;
 };
 
-// One end of a link. An address that it lacks is zero.
+// The MAC and IP addresses of one Ethernet interface. An address that it lacks is zero.
 struct LocalAddresses {
   Mac mac;
   Ipv4Address ip;

@@ -30,7 +30,7 @@ struct ArpFrame {
     return make(kReply, to.mac, from, to);
   }
 
-  // Null unless the frame is a request or a reply from a single station.
+  // Returns null unless the frame is an ARP request or reply whose sender has a unicast MAC address.
   static const ArpFrame* parse(std::span<const uint8_t> frame) {
     if (frame.size() < sizeof(ArpFrame)) return nullptr;
     const auto& arp = view<ArpFrame>(frame.data());

@@ -7,13 +7,16 @@ namespace {
 
 constexpr size_t kIpAt = sizeof(Ethernet);
 
-bool fuses(const TxPacket& packet) { return packet.segment_count == 0 && IcrcKernel::can_copy(packet.size); }
+// Whether the payload is copied in the same pass that computes the ICRC.
+bool copies_with_icrc(const TxPacket& packet) {
+  return packet.segment_count == 0 && IcrcKernel::can_copy(packet.size);
+}
 
 void write_headers(const TxPacket& packet, uint8_t* frame) {
   packet.route->write(frame, frame_size(packet));
   uint8_t* bth = frame + packet.route->size();
   view<Bth>(bth) = packet.bth;
-  // Most extensions are one word, which needs no call.
+  // Most extension headers are one word, which is copied without a call to memcpy().
   if (packet.extension_size == sizeof(uint32_t)) {
     std::memcpy(bth + sizeof(Bth), packet.extension.data(), sizeof(uint32_t));
   } else if (packet.extension_size != 0) {
@@ -25,26 +28,28 @@ void write_headers(const TxPacket& packet, uint8_t* frame) {
 
 void gather_payload(const TxPacket& packet, uint8_t* to) {
   packet.copy_payload(to);
-  std::memset(to + packet.size, 0, kIcrcSize);  // the padding; what is too much lies where the ICRC goes
+  // Zero the padding. Any excess falls where the ICRC is written later.
+  std::memset(to + packet.size, 0, kIcrcSize);
 }
 
-// Enough for the CPU's own prefetching to take over.
+// Prefetches enough of the frame for the CPU's hardware prefetcher to take over.
 void prefetch_payload(const TxPacket& packet, uint8_t* frame) {
   for (size_t at = 2 * kCacheLine; at < std::min<size_t>(packet.size, 1024); at += kCacheLine)
     prefetch_for_writing(frame + at);
 }
 
-void seal(const TxPacket& packet, uint8_t* frame, const IcrcKernel& icrc) {
+// Also copies the payload, if gather_payload() has not.
+void write_icrc(const TxPacket& packet, uint8_t* frame, const IcrcKernel& icrc) {
   const size_t headers = headers_size(packet);
   const size_t end = frame_size(packet) - kIcrcSize;
-  const uint32_t crc =
-      fuses(packet) ? icrc.copy(frame + kIpAt, headers - kIpAt, frame + headers, packet.payload, packet.size)
-                    : icrc.compute(frame + kIpAt, end - kIpAt);
+  const uint32_t crc = copies_with_icrc(packet) ? icrc.copy(frame + kIpAt, headers - kIpAt, frame + headers,
+                                                            packet.payload, packet.size)
+                                                : icrc.compute(frame + kIpAt, end - kIpAt);
   std::memcpy(frame + end, &crc, sizeof crc);
 }
 
-// For a payload that went away while it was copied. The ICRC is wrong, so that the receiver drops the frame.
-[[gnu::noinline]] void spoil(const TxPacket& packet, uint8_t* frame, const IcrcKernel& icrc) {
+// For a packet whose payload was unmapped while it was copied. The wrong ICRC makes the receiver drop it.
+[[gnu::noinline]] void write_with_bad_icrc(const TxPacket& packet, uint8_t* frame, const IcrcKernel& icrc) {
   const size_t end = frame_size(packet) - kIcrcSize;
   write_headers(packet, frame);
   std::fill(frame + headers_size(packet), frame + end, 0);
@@ -52,7 +57,7 @@ void seal(const TxPacket& packet, uint8_t* frame, const IcrcKernel& icrc) {
   std::memcpy(frame + end, &crc, sizeof crc);
 }
 
-// Two passes, because a vector load of bytes that were just stored in smaller pieces stalls.
+// This takes two passes, because a vector load of bytes that were just stored in smaller pieces stalls.
 void write_whole_frames(std::span<const TxPacket> packets, uint8_t* const* frames, const IcrcKernel& icrc) {
   for (size_t i = 0; i < packets.size(); ++i) {
     if (i + kPrefetchFrames < packets.size()) {
@@ -60,19 +65,21 @@ void write_whole_frames(std::span<const TxPacket> packets, uint8_t* const* frame
       prefetch_for_writing(frames[i + kPrefetchFrames] + kCacheLine);
     }
     write_headers(packets[i], frames[i]);
-    if (!fuses(packets[i])) gather_payload(packets[i], frames[i] + headers_size(packets[i]));
+    if (!copies_with_icrc(packets[i])) gather_payload(packets[i], frames[i] + headers_size(packets[i]));
   }
   for (size_t i = 0; i < packets.size(); ++i) {
-    if (i + 1 < packets.size() && fuses(packets[i + 1])) prefetch_payload(packets[i + 1], frames[i + 1]);
-    seal(packets[i], frames[i], icrc);
+    if (i + 1 < packets.size() && copies_with_icrc(packets[i + 1]))
+      prefetch_payload(packets[i + 1], frames[i + 1]);
+    write_icrc(packets[i], frames[i], icrc);
   }
 }
 
+// After a memory fault in a burst, finds the packets that caused it.
 [[gnu::noinline]] void write_one_by_one(std::span<const TxPacket> packets, uint8_t* const* frames,
                                         const IcrcKernel& icrc) {
   for (size_t i = 0; i < packets.size(); ++i)
     if (!without_fault([&] { write_whole_frames(packets.subspan(i, 1), &frames[i], icrc); }))
-      spoil(packets[i], frames[i], icrc);
+      write_with_bad_icrc(packets[i], frames[i], icrc);
 }
 
 }  // namespace
@@ -110,11 +117,11 @@ FrameKind parse_other_frame(std::span<const uint8_t> frame, const LocalAddresses
   }
 
   const Address to = view<IpHeader>(reinterpret_cast<const uint8_t*>(&ethernet + 1)).destination();
-  const bool to_group = to.is_multicast();
-  if (!to_group && (to != self.ip6 || ethernet.destination != self.mac)) return misaddressed;
+  const bool is_multicast = to.is_multicast();
+  if (!is_multicast && (to != self.ip6 || ethernet.destination != self.mac)) return misaddressed;
   const FrameKind kind = parse_ip_packet(frame.subspan(sizeof(Ethernet)),
                                          (v6 ? sizeof(Ipv6) : sizeof(Ipv4)) + sizeof(Udp), icrc, packet);
-  return kind == roce && to_group ? multicast : kind;
+  return kind == roce && is_multicast ? multicast : kind;
 }
 
 }  // namespace rdmapmd::wire

@@ -1,4 +1,4 @@
-// RoCEv2 frames: packets into frames, and frames into packets.
+// Builds RoCEv2 Ethernet frames from packets, and parses frames into packets.
 #pragma once
 
 #include <span>
@@ -8,7 +8,8 @@
 
 namespace rdmapmd::wire {
 
-// The most that an IP packet adds to a path MTU of payload: an XRC write with immediate data, in one packet.
+// The most bytes that an IP packet adds to a path MTU of payload. The worst case is an XRC RDMA WRITE Only
+// with Immediate.
 constexpr uint32_t max_ip_overhead(bool v6) {
   return (v6 ? sizeof(Ipv6) : sizeof(Ipv4)) + sizeof(Udp) + sizeof(Bth) + sizeof(Xrceth) + sizeof(Reth) +
          sizeof(uint32_t) + kIcrcSize;
@@ -22,29 +23,30 @@ inline size_t frame_size(const TxPacket& packet) {
   return headers_size(packet) + packet.size + padding_for(packet.size) + kIcrcSize;
 }
 
-// The caller of write_frames() has prefetched the start of this many, and it does the rest as it goes.
+// The caller of write_frames() prefetches the start of this many frames, and write_frames() prefetches the
+// rest.
 inline constexpr size_t kPrefetchFrames = 8;
 
-// Writes each packet, with its ICRC, to the frame of the same index. A frame has room for frame_size() bytes.
+// Writes each packet, with its ICRC, to the frame of the same index, which must hold frame_size() bytes.
 void write_frames(std::span<const TxPacket> packets, uint8_t* const* frames, const IcrcKernel& icrc);
 
-// For a frame in parts: writes all that comes before the payload, and returns the ICRC.
-// IcrcKernel::can_copy() holds for the payload, which is in one place.
+// For a zero-copy frame in several segments: writes the headers, and returns the ICRC of the whole packet.
+// The payload must be contiguous, and of a size that IcrcKernel::can_copy() accepts.
 uint32_t write_headers_with_icrc(const TxPacket& packet, uint8_t* headers, const IcrcKernel& icrc);
 
-// The first two are RoCE.
+// What the parser found. Only for the first two does it fill in the Packet.
 enum class FrameKind : uint8_t {
   roce,
   multicast,
-  discovery,
+  discovery,  // ARP, or ICMPv6, which may be neighbour discovery
   other_protocol,
-  misaddressed,
+  misaddressed,  // for another host
   malformed,
   wrong_pkey
 };
 
-// Parses RoCEv2 from the UDP header on, whatever link has carried it. `ip` is a whole IP packet whose header
-// is valid, and `bth_at` is the size of that header and of UDP's.
+// Parses a RoCEv2 packet from the UDP header on, whatever link carried it. `ip` is a whole IP packet with a
+// valid header, and `bth_at` is the offset of the BTH in it.
 inline FrameKind parse_ip_packet(std::span<const uint8_t> ip, size_t bth_at, const IcrcKernel& icrc,
                                  Packet& packet) {
   using enum FrameKind;
@@ -58,7 +60,7 @@ inline FrameKind parse_ip_packet(std::span<const uint8_t> ip, size_t bth_at, con
   const size_t headers = bth_at + sizeof(Bth) + traits.extension_size;
   const size_t overhead = headers + bth.padding() + kIcrcSize;
   if (size < overhead || bth.version() != 0) return malformed;
-  // Full and limited members of the default partition may both talk to us.
+  // Accept the P_Key of both full and limited members of the default partition.
   if ((bth.pkey | 0x8000) != kDefaultPkey) return wrong_pkey;
 
   packet = {ip.data(),
@@ -71,11 +73,11 @@ inline FrameKind parse_ip_packet(std::span<const uint8_t> ip, size_t bth_at, con
   return roce;
 }
 
-// For all but a unicast IPv4 frame to `self`.
+// The slow path of parse_frame(), for all but a unicast IPv4 frame to `self`.
 FrameKind parse_other_frame(std::span<const uint8_t> frame, const LocalAddresses& self,
                             const IcrcKernel& icrc, Packet& packet);
 
-// Sorts a frame that `self` received, and describes it in `packet` if it is RoCE.
+// Classifies a frame that `self` received, and describes it in `packet` if it is RoCE.
 inline FrameKind parse_frame(std::span<const uint8_t> frame, const LocalAddresses& self,
                              const IcrcKernel& icrc, Packet& packet) {
   using enum FrameKind;

@@ -1,4 +1,4 @@
-// InfiniBand's transport headers.
+// InfiniBand's transport headers: the BTH and the extended transport headers.
 #pragma once
 
 #include <array>
@@ -19,18 +19,18 @@ inline constexpr uint16_t kDefaultPkey = 0xffff;
 // Payloads are padded to whole 32-bit words.
 constexpr uint32_t padding_for(uint32_t payload_size) { return -payload_size & 3U; }
 
-// The base transport header.
+// The base transport header, with which every packet begins.
 struct Bth {
   static constexpr uint8_t kSolicited = 0x80;
   static constexpr unsigned kPaddingShift = 4;
-  static constexpr uint32_t kAckRequest = 1U << 31;
-  static constexpr uint32_t kBackwardCongestion = 1U << 30;
+  static constexpr uint32_t kAckRequest = 1U << 31;  // AckReq
+  static constexpr uint32_t kBecn = 1U << 30;        // BECN, which a CNP sets
 
   Opcode opcode;
   uint8_t flags;  // solicited, migration, padding (2 bits), version (4 bits)
   Be16 pkey;
-  Be32 congestion_and_qp;
-  Be32 ack_and_psn;
+  Be32 congestion_and_qp;  // FECN, BECN, 6 reserved bits, and the destination QP
+  Be32 ack_and_psn;        // AckReq, 7 reserved bits, and the PSN
 
   [[nodiscard]] uint32_t padding() const { return (flags >> kPaddingShift) & 3U; }
   [[nodiscard]] bool solicited() const { return (flags & kSolicited) != 0; }
@@ -41,7 +41,7 @@ struct Bth {
 };
 static_assert(sizeof(Bth) == 12);
 
-// Names the memory of a read or a write.
+// The RDMA extended transport header: the remote memory of an RDMA read or write.
 struct Reth {
   Be64 address;
   Be32 rkey;
@@ -49,17 +49,19 @@ struct Reth {
 };
 static_assert(sizeof(Reth) == 16);
 
-// Says who sent a datagram.
+// The datagram extended transport header of a UD packet.
 struct Deth {
   Be32 qkey;
   Be32 source_qp;
 };
 
-// Names the SRQ of an XRC request. Every packet of the request has it, before any other extension.
+// The XRC extended transport header: the target's SRQ. Every packet of an XRC request has it, before any
+// other extension header.
 struct Xrceth {
   Be32 srq;  // the low 24 bits
 };
 
+// The atomic extended transport header.
 struct AtomicEth {
   Be64 address;
   Be32 rkey;
@@ -68,15 +70,18 @@ struct AtomicEth {
 };
 static_assert(sizeof(AtomicEth) == 28);
 
+// The NAK codes: PSN sequence error, invalid request, remote access error and remote operational error.
 enum class Nak : uint8_t { sequence, invalid_request, remote_access, remote_operation };
 
-// What an acknowledgement says: three bits of kind and five of detail.
+// The AETH's syndrome: three bits say ACK, RNR NAK or NAK, and five hold a credit count, an RNR timer code or
+// a NAK code. Linux lists the values in rxe_hdr.h.
 class Syndrome {
  public:
   enum class Kind : uint8_t { ack = 0, rnr = 1, nak = 3 };
 
   constexpr explicit Syndrome(uint8_t bits) : bits_(bits) {}
-  // The detail says "no credit count": with an SRQ there is none to give.
+  // An ACK never advertises end-to-end credits, since a QP on an SRQ has none to give. Linux calls this value
+  // AETH_ACK_UNLIMITED.
   static constexpr Syndrome ack() { return Syndrome(0x1f); }
   static constexpr Syndrome rnr(uint8_t timer) { return Syndrome(0x20 | timer); }
   static constexpr Syndrome nak(Nak cause) { return Syndrome(0x60 | static_cast<uint8_t>(cause)); }
@@ -86,7 +91,8 @@ class Syndrome {
   [[nodiscard]] constexpr Nak cause() const { return static_cast<Nak>(bits_ & 0x1f); }
 
   [[nodiscard]] constexpr std::chrono::microseconds rnr_delay() const {
-    // In tens of microseconds the codes from 2 stand for 2, 3, 4, 6, 8, 12 and so on, and 0 follows 31.
+    // In tens of microseconds the codes from 2 stand for 2, 3, 4, 6, 8, 12 and so on, and code 0 follows
+    // code 31. Linux has the table as rnrnak_usec in rxe_comp.c.
     const int code = (bits_ & 0x1f) == 0 ? 32 : bits_ & 0x1f;
     const int tens = code == 1 ? 1 : (2 + code % 2) << (code / 2 - 1);
     return std::chrono::microseconds(10 * tens);
@@ -98,6 +104,7 @@ class Syndrome {
   uint8_t bits_;
 };
 
+// The ACK extended transport header: a syndrome and the responder's MSN (message sequence number).
 struct Aeth {
   Be32 syndrome_and_msn;
 
@@ -108,14 +115,15 @@ struct Aeth {
   [[nodiscard]] uint32_t msn() const { return syndrome_and_msn & 0xffffffU; }
 };
 
+// The headers of an ATOMIC Acknowledge: the AETH and the AtomicAckETH.
 struct AtomicAck {
   Aeth aeth;
   Be64 original;
 };
 static_assert(sizeof(AtomicAck) == 12);
 
-// What follows the BTH of a congestion notification.
-using Reserved16 = std::array<uint8_t, 16>;
+// The reserved bytes that follow the BTH of a CNP (congestion notification packet).
+using CnpReserved = std::array<uint8_t, 16>;
 
 inline constexpr size_t kMaxExtensionSize = sizeof(Xrceth) + sizeof(AtomicEth);
 

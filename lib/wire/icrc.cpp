@@ -22,14 +22,14 @@ uint32_t portable_compute(const uint8_t* ip, size_t size) {
   return masked_crc(0, kIcrcMask, {ip + kMaskedStart, ip + size});
 }
 
-uint32_t portable_compute_apart(const uint8_t* ip, size_t headers_size, const uint8_t* payload, size_t size) {
+uint32_t portable_compute_split(const uint8_t* ip, size_t headers_size, const uint8_t* payload, size_t size) {
   return crc32_gzip_refl(portable_compute(ip, headers_size), payload, size);
 }
 
 uint32_t portable_copy(const uint8_t* ip, size_t headers_size, uint8_t* to, const uint8_t* from,
                        size_t size) {
   std::memcpy(to, from, size);
-  return portable_compute_apart(ip, headers_size, to, size);
+  return portable_compute_split(ip, headers_size, to, size);
 }
 
 std::vector<IcrcKernel> usable_kernels() {
@@ -41,7 +41,7 @@ std::vector<IcrcKernel> usable_kernels() {
   }
   if (__builtin_cpu_supports("pclmul")) kernels.push_back(folding_kernel<128>());
 #endif
-  kernels.push_back({"isal", portable_compute, portable_copy, portable_compute_apart});
+  kernels.push_back({"isal", portable_compute, portable_copy, portable_compute_split});
   return kernels;
 }
 

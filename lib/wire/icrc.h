@@ -1,5 +1,5 @@
-// RoCEv2's invariant CRC: CRC-32 over eight bytes of ones and the IP packet, in which the fields that a
-// router may change count as ones.
+// RoCEv2's invariant CRC (ICRC): CRC-32 over eight bytes of ones, which stand for InfiniBand's LRH, and the
+// IP packet. The fields that a router may change count as ones. Linux shows them in rxe_icrc_hdr().
 #pragma once
 
 #include <cstddef>
@@ -10,28 +10,29 @@ namespace rdmapmd::wire {
 
 inline constexpr size_t kIcrcSize = 4;
 
-// The kernels load this many bytes before the IP header, and mask them. Any link header will do.
+// The kernels load this many bytes before the IP header and mask them, so those bytes must be readable. Any
+// link header provides them.
 inline constexpr size_t kIcrcHeadroom = 8;
 
-// The ICRC for one instruction set. `ip` points to an IP header, which UDP and the BTH follow, and sizes
-// count from there.
+// An implementation of the ICRC for one instruction set. `ip` points to the IP header, which the UDP header
+// and the BTH follow, and sizes count from there.
 struct IcrcKernel {
-  // Copying less than this and computing afterwards is as fast.
+  // For a shorter payload it is as fast to copy first and compute afterwards.
   static constexpr size_t kMinCopy = 256;
 
   const char* name;
-  // `size` counts up to the place of the ICRC.
+  // Returns the ICRC of a contiguous packet. `size` does not include the ICRC.
   uint32_t (*compute)(const uint8_t* ip, size_t size);
-  // The ICRC of the headers and of a payload, which is copied in the same pass.
-  // `size` is kMinCopy or more, and a multiple of four.
+  // Returns the ICRC of the headers and a payload, and copies the payload in the same pass. can_copy() must
+  // accept `size`.
   uint32_t (*copy)(const uint8_t* ip, size_t headers_size, uint8_t* to, const uint8_t* from, size_t size);
-  // The same for a payload that stays where it is.
+  // The same without the copy, for a payload that does not follow its headers.
   uint32_t (*compute_split)(const uint8_t* ip, size_t headers_size, const uint8_t* payload, size_t size);
 
   static constexpr bool can_copy(size_t size) { return size >= kMinCopy && size % 4 == 0; }
 };
 
-// The kernels that this CPU runs, fastest first.
+// The kernels that this CPU can run, fastest first.
 std::span<const IcrcKernel> icrc_kernels();
 
 }  // namespace rdmapmd::wire

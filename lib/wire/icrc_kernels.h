@@ -1,4 +1,4 @@
-// What the ICRC kernels share.
+// The masks of the variant fields, which every ICRC kernel uses.
 #pragma once
 
 #include <array>
@@ -7,8 +7,8 @@
 
 namespace rdmapmd::wire {
 
-// The eight leading ones take the place of the headroom, so that all masked bytes lie in one run of 48, which
-// ends with the BTH. Offsets count from the IP header.
+// The eight leading bytes of ones are masked over the headroom, so that all masked bytes lie in one run of
+// 48, which ends with the BTH. Offsets count from the IP header.
 inline constexpr ptrdiff_t kMaskedStart = -ptrdiff_t{kIcrcHeadroom};
 inline constexpr ptrdiff_t kMaskedEnd = 40;
 
@@ -19,7 +19,7 @@ alignas(16) inline constexpr std::array<uint8_t, kMaskedEnd - kMaskedStart> kIcr
     0, 0, 0, 0, 0, 0, 0xff, 0xff,                                            // UDP: checksum
     0, 0, 0, 0, 0xff, 0, 0, 0, 0, 0, 0, 0};                                  // BTH: congestion bits
 
-// Over IPv6 the run is 64 bytes, with four leading ones. The other four cancel the CRC's initial value.
+// For IPv6 the run is 64 bytes, with four leading bytes of ones. The other four cancel the CRC's initial value.
 inline constexpr ptrdiff_t kMaskedStart6 = -4;
 inline constexpr ptrdiff_t kMaskedEnd6 = 60;
 
@@ -32,7 +32,7 @@ alignas(16) inline constexpr std::array<uint8_t, kMaskedEnd6 - kMaskedStart6> kI
     0, 0, 0, 0, 0xff, 0, 0, 0, 0, 0, 0, 0};          // BTH: congestion bits
 // clang-format on
 
-// icrc_x86.cpp, compiled once for each vector width.
+// Defined in icrc_x86.cpp, which is compiled once for each vector width.
 template <unsigned kBits>
 IcrcKernel folding_kernel();
 

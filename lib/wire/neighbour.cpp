@@ -5,14 +5,15 @@
 namespace rdmapmd::wire {
 namespace {
 
+// An IPv6 neighbour solicitation or advertisement, with a link-layer address option.
 struct NdFrame {
   static constexpr uint8_t kSolicitation = 135;
   static constexpr uint8_t kAdvertisement = 136;
   static constexpr uint32_t kSolicitedAndOverride = 0x60000000;
-  static constexpr uint8_t kNeverRouted = 255;
+  static constexpr uint8_t kHopLimit = 255;  // a lower hop limit shows that a router forwarded the frame
 
   struct MacOption {
-    uint8_t type;  // 1 for a question's source, and 2 for an answer's target
+    uint8_t type;  // 1 for a solicitation's source, 2 for an advertisement's target
     uint8_t length_in_eights;
     Mac mac;
   };
@@ -28,7 +29,7 @@ struct NdFrame {
 
   [[nodiscard]] uint8_t option_type() const { return type == kSolicitation ? 1 : 2; }
 
-  // Over the addresses, the length, the protocol, and as much as the IP header says that there is.
+  // The ICMPv6 ones' complement sum, over the pseudo-header and payload_length bytes.
   [[nodiscard]] uint16_t sum() const {
     uint32_t total = uint32_t{ip.payload_length} + Ipv6::kIcmp;
     const auto* bytes =
@@ -51,7 +52,7 @@ ControlFrame nd_frame(uint8_t type, const LocalAddresses& self, const Mac& mac, 
                       const Address& target) {
   NdFrame nd{.ethernet = {mac, self.mac, Ethernet::kIpv6},
              .ip = {Ipv6::kVersion6, sizeof(NdFrame) - offsetof(NdFrame, type), Ipv6::kIcmp,
-                    NdFrame::kNeverRouted, self.ip6, to},
+                    NdFrame::kHopLimit, self.ip6, to},
              .type = type,
              .checksum = 0,
              .flags = type == NdFrame::kAdvertisement ? NdFrame::kSolicitedAndOverride : 0,
@@ -65,16 +66,16 @@ std::optional<NeighbourMessage> parse_nd(std::span<const uint8_t> frame) {
   if (frame.size() < offsetof(NdFrame, option)) return std::nullopt;
   const auto& nd = view<NdFrame>(frame.data());
   const size_t size = offsetof(NdFrame, type) + nd.ip.payload_length;
-  const bool asks = nd.type == NdFrame::kSolicitation;
-  if (nd.ethernet.type != Ethernet::kIpv6 || (!asks && nd.type != NdFrame::kAdvertisement) || nd.code != 0 ||
-      nd.ip.hop_limit != NdFrame::kNeverRouted || size < offsetof(NdFrame, option) || size > frame.size() ||
-      nd.ip.payload_length % 8 != 0 || nd.sum() != 0xffff || !nd.ip.source.is_unicast() ||
-      nd.target.is_ipv4())
+  const bool is_solicitation = nd.type == NdFrame::kSolicitation;
+  if (nd.ethernet.type != Ethernet::kIpv6 || (!is_solicitation && nd.type != NdFrame::kAdvertisement) ||
+      nd.code != 0 || nd.ip.hop_limit != NdFrame::kHopLimit || size < offsetof(NdFrame, option) ||
+      size > frame.size() || nd.ip.payload_length % 8 != 0 || nd.sum() != 0xffff ||
+      !nd.ip.source.is_unicast() || nd.target.is_ipv4())
     return std::nullopt;
-  const bool names_mac = size >= sizeof nd && nd.option.type == nd.option_type();
-  const Mac& mac = names_mac ? nd.option.mac : nd.ethernet.source;
+  const bool has_mac_option = size >= sizeof nd && nd.option.type == nd.option_type();
+  const Mac& mac = has_mac_option ? nd.option.mac : nd.ethernet.source;
   if ((mac[0] & 1) != 0) return std::nullopt;
-  return asks ? NeighbourMessage{nd.ip.source, mac, nd.target} : NeighbourMessage{nd.target, mac};
+  return is_solicitation ? NeighbourMessage{nd.ip.source, mac, nd.target} : NeighbourMessage{nd.target, mac};
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Finding a neighbour's MAC address: ARP for IPv4, and neighbour discovery (RFC 4861) for IPv6.
+// Address resolution: ARP for IPv4, and neighbour discovery (RFC 4861) for IPv6.
 #pragma once
 
 #include <optional>
@@ -18,16 +18,16 @@ struct ControlFrame {
 
 // An ARP request or reply, or a neighbour solicitation or advertisement.
 struct NeighbourMessage {
-  // Nothing unless the frame is a valid message whose sender has a unicast MAC address.
+  // Returns nothing unless the frame is a valid message whose sender has a unicast MAC address.
   static std::optional<NeighbourMessage> parse(std::span<const uint8_t> frame);
   static ControlFrame request(const LocalAddresses& self, const Address& target_ip);
-  // Nothing unless this is a request for an address of `self`.
+  // Returns nothing unless this is a request for an address of `self`.
   [[nodiscard]] std::optional<ControlFrame> reply(const LocalAddresses& self) const;
 
   // The sender's addresses.
   Address address;
   Mac mac;
-  std::optional<Address> target_ip;  // of a request
+  std::optional<Address> target_ip;  // set only in a request
 };
 
 }  // namespace rdmapmd::wire

@@ -45,7 +45,7 @@ struct Ipv4 {
   Be32 source;
   Be32 destination;
 
-  // The header's ones' complement sum, which is 0xffff where the checksum is right.
+  // The header's ones' complement sum, which is 0xffff if the checksum is right.
   [[nodiscard]] uint16_t sum() const {
     const auto word = [this](size_t index) {
       uint32_t value = 0;
@@ -81,6 +81,7 @@ struct IpHeader {
   [[nodiscard]] bool is_v6() const { return version_and_more >> 4 == 6; }
   [[nodiscard]] const Ipv4& v4() const { return view<Ipv4>(&version_and_more); }
   [[nodiscard]] const Ipv6& v6() const { return view<Ipv6>(&version_and_more); }
+  // Whether the ECN field says Congestion Experienced (CE).
   [[nodiscard]] bool congested() const {
     return ((is_v6() ? v6().version_class_and_flow >> 20 : v4().type_of_service) & kEcnCongested) ==
            kEcnCongested;
@@ -91,7 +92,8 @@ struct IpHeader {
   }
 };
 
-// What verbs puts before a datagram: an IPv6 header, or one of IPv4 at the end.
+// The 40 bytes that verbs puts before a UD message in place of InfiniBand's global route header. For RoCEv2
+// they are the IPv6 header, or end with the IPv4 header.
 using Grh = std::array<uint8_t, sizeof(Ipv6)>;
 
 inline Grh grh_of(const IpHeader& ip) {
@@ -101,7 +103,8 @@ inline Grh grh_of(const IpHeader& ip) {
   return grh;
 }
 
-// A card leaves anything before an IPv4 header, so only its checksum tells it from the end of an IPv6 one.
+// An HCA leaves the 20 bytes before an IPv4 header undefined, so they may look like IPv6. Only the checksum
+// then tells the two apart, as in Linux's ib_get_rdma_header_version().
 inline bool has_ipv4_header(const uint8_t* grh) {
   const auto& v4 = view<Ipv4>(grh + sizeof(Grh) - sizeof(Ipv4));
   return !view<IpHeader>(grh).is_v6() ||
@@ -115,7 +118,7 @@ struct Udp {
   Be16 checksum;
 };
 
-// All that comes before the BTH.
+// The headers before the BTH of a RoCEv2 frame.
 struct Ipv4UdpHeaders {
   Ethernet ethernet;
   Ipv4 ip;

@@ -1,4 +1,4 @@
-// The opcodes, and what each says about its packet.
+// The BTH's opcodes, and what each says about its packet.
 #pragma once
 
 #include <array>
@@ -6,6 +6,7 @@
 
 namespace rdmapmd::wire {
 
+// All but the last two are RC's. in_service() gives the opcode of another service.
 enum class Opcode : uint8_t {
   send_first,
   send_middle,
@@ -35,9 +36,10 @@ enum class Opcode : uint8_t {
   congestion_notification = 0x81,
 };
 
-// An opcode's high three bits. Those above are the reliable connection's, but for the last two.
+// The transport service, which is the high three bits of an opcode.
 enum class Service : uint8_t { rc = 0, uc = 0x20, ud = 0x60, xrc = 0xa0, other = 0xff };
 
+// What an opcode does, whatever its service and its place in a message. Requests come before responses.
 enum class Operation : uint8_t {
   send,
   write,
@@ -56,12 +58,12 @@ constexpr bool is_response(Operation operation) { return operation >= Operation:
 
 struct alignas(4) OpcodeTraits {
   Operation operation = Operation::unsupported_request;
-  uint8_t extension_size = 0;  // of the headers between the BTH and the payload
+  uint8_t extension_size = 0;  // the bytes of extension headers between the BTH and the payload
   bool first : 1 = true;
   bool last : 1 = true;
-  bool immediate : 1 = false;   // the extension ends with it
-  bool invalidate : 1 = false;  // or with a key
-  bool has_xrceth : 1 = false;  // it begins with an XRCETH
+  bool immediate : 1 = false;   // the extension headers end with an ImmDt
+  bool invalidate : 1 = false;  // they end with an IETH
+  bool has_xrceth : 1 = false;  // they begin with an XRCETH
   Service service = Service::other;
 };
 
@@ -119,16 +121,16 @@ constexpr Opcode in_service(Service service, Opcode opcode) {
   return static_cast<Opcode>(static_cast<uint8_t>(service) | static_cast<uint8_t>(opcode));
 }
 
-// What the last packet of a message carries beside its payload.
-enum class Ending : uint8_t { plain, immediate, invalidate };
+// Whether the last packet of a message has an ImmDt (immediate data) or an IETH (an rkey to invalidate).
+enum class ImmOrInv : uint8_t { none, immediate, invalidate };
 
-// The opcode of one packet of a send or a write. Both have six, in the same order.
-constexpr Opcode message_opcode(bool writes, bool first, bool last, Ending ending) {
+// The opcode of one packet of a send or an RDMA write. Each has six opcodes, in the same order.
+constexpr Opcode message_opcode(bool writes, bool first, bool last, ImmOrInv imm_or_inv) {
   const auto base = static_cast<int>(writes ? Opcode::write_first : Opcode::send_first);
   if (!last) return static_cast<Opcode>(base + (first ? 0 : 1));
-  if (ending == Ending::invalidate)
+  if (imm_or_inv == ImmOrInv::invalidate)
     return first ? Opcode::send_only_invalidate : Opcode::send_last_invalidate;
-  return static_cast<Opcode>(base + (first ? 4 : 2) + static_cast<int>(ending));
+  return static_cast<Opcode>(base + (first ? 4 : 2) + static_cast<int>(imm_or_inv));
 }
 
 constexpr Opcode read_response_opcode(bool first, bool last) {

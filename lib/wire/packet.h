@@ -1,4 +1,4 @@
-// Packets as the transport takes and gives them, apart from the frames that carry them.
+// Packets as the transport receives and sends them, independent of the frames that carry them.
 #pragma once
 
 #include <algorithm>
@@ -13,17 +13,17 @@
 
 namespace rdmapmd::wire {
 
-// A packet that has arrived, and whose lengths agree. Its ICRC is not checked yet, so that the transport
-// can check it while it copies the payload.
+// A received packet whose lengths have been checked. Its ICRC has not, so that the transport can check that
+// while it copies the payload.
 struct Packet {
-  const uint8_t* ip_header;  // in shared memory only a datagram has one
-  const IcrcKernel* icrc;    // null on a link that cannot damage a packet
-  const Bth* header;         // its extension follows it
+  const uint8_t* ip_header;  // on a shared-memory link only a UD packet has one
+  const IcrcKernel* icrc;    // null on a link that cannot corrupt a packet
+  const Bth* header;         // the extension headers follow it
   const uint8_t* payload;
   uint32_t size;  // of the payload, without padding
   OpcodeTraits traits;
-  bool ecn_marked = false;  // by a congested switch
-  void** buffer = nullptr;  // the link's handle for the frame, where a receive may give its own in exchange
+  bool ecn_marked = false;  // a switch has set ECN's Congestion Experienced
+  void** buffer = nullptr;  // the link's buffer (an mbuf), which a zero-copy receive may swap
 
   [[nodiscard]] const IpHeader& ip() const { return view<IpHeader>(ip_header); }
   [[nodiscard]] const Bth& bth() const { return *header; }
@@ -36,7 +36,7 @@ struct Packet {
     return view<Header>(extensions() + (traits.has_xrceth ? sizeof(Xrceth) : 0));
   }
 
-  // The immediate data or the key to invalidate. In network order, as verbs has the first.
+  // The ImmDt or the IETH. It is in network byte order, as verbs keeps immediate data.
   [[nodiscard]] uint32_t last_word() const {
     return word_at(extensions() + traits.extension_size - sizeof(uint32_t));
   }
@@ -47,7 +47,7 @@ struct Packet {
   }
 
   [[nodiscard]] bool can_check_while_copying() const { return IcrcKernel::can_copy(size) && icrc != nullptr; }
-  // `to` is written whatever the answer. Throws MemoryFault.
+  // Writes `to` even if the ICRC is wrong. Throws MemoryFault.
   [[nodiscard]] bool copy_and_check_icrc(uint8_t* to) const {
     return icrc->copy(ip_header, static_cast<size_t>(payload - ip_header), to, payload, size) ==
            word_at(payload + size);
@@ -61,18 +61,19 @@ struct Packet {
   }
 };
 
+// One contiguous piece of a payload.
 using Segment = std::span<const uint8_t>;
 
 class Route;
 
-// A packet to be sent. Its payload is still in the application's memory.
+// A packet to transmit. Its payload is still in the application's memory.
 struct TxPacket {
   const Route* route;
   Bth bth;
   std::array<uint8_t, kMaxExtensionSize> extension;
   uint8_t extension_size;
-  uint8_t segment_count : 7;  // 0 for the usual payload, which is in one place
-  bool retransmitted : 1;     // a request's data that was sent before
+  uint8_t segment_count : 7;  // 0 for the usual, contiguous payload
+  bool retransmitted : 1;     // a send or write packet that was sent before
   uint16_t size;              // of the payload
   union {
     const uint8_t* payload;
@@ -85,10 +86,11 @@ struct TxPacket {
       fallible_copy(to, payload, size);
       return;
     }
-    for (const Segment& piece : std::span(segments, segment_count))
-      fallible_copy(std::exchange(to, to + piece.size()), piece.data(), piece.size());
+    for (const Segment& segment : std::span(segments, segment_count))
+      fallible_copy(std::exchange(to, to + segment.size()), segment.data(), segment.size());
   }
 
+  // Adds an extension header.
   template <class Header>
   void append(const Header& header) {
     std::memcpy(extension.data() + extension_size, &header, sizeof header);

@@ -4,11 +4,12 @@
 
 namespace rdmapmd::wire {
 
-// A packet sequence number: 24 bits that wrap.
+// A packet sequence number (PSN): 24 bits that wrap.
 class Psn {
  public:
   static constexpr uint32_t kMask = 0xffffff;
-  // A requester has at most this many packets unacknowledged, and a responder takes as many for duplicates.
+  // A requester has at most this many PSNs outstanding, and a responder takes this many before its expected
+  // PSN for duplicates.
   static constexpr uint32_t kHalfRange = 1U << 23;
 
   constexpr Psn() = default;
@@ -20,7 +21,7 @@ class Psn {
   constexpr Psn operator+(uint32_t packets) const { return Psn(value_ + packets); }
   constexpr Psn operator-(uint32_t packets) const { return Psn(value_ - packets); }
   constexpr Psn& operator+=(uint32_t packets) { return *this = *this + packets; }
-  // The distance forwards from `earlier`.
+  // The number of PSNs from `earlier` forwards to this one.
   constexpr uint32_t operator-(Psn earlier) const { return (value_ - earlier.value_) & kMask; }
   constexpr bool operator==(const Psn&) const = default;
 

@@ -2,7 +2,7 @@
 
 namespace rdmapmd::wire {
 
-// The UDP checksum is 0 in both versions, as RoCEv2 has it: the ICRC covers the same bytes.
+// The UDP checksum is 0 over both IPv4 and IPv6, as RoCEv2 has it: the ICRC covers the same bytes.
 Route::Route(const LocalAddresses& from, const Address& to, const Options& options) : is_v6_(!to.is_ipv4()) {
   const Udp udp{options.source_port, kRocePort, 0, 0};
   if (is_v6_) {
@@ -18,26 +18,26 @@ Route::Route(const LocalAddresses& from, const Address& to, const Options& optio
         .udp = udp};
     return;
   }
-  auto& envelope = view<Ipv4UdpHeaders>(bytes_.data());
-  envelope = {.ethernet = {{}, from.mac, Ethernet::kIpv4},
-              .ip = {.version_and_size = Ipv4::kVersion4NoOptions,
-                     .type_of_service = options.type_of_service,
-                     .length = 0,
-                     .id = 0,  // RFC 6864: any value will do where fragments are forbidden
-                     .fragment = Ipv4::kDontFragment,
-                     .time_to_live = options.time_to_live,
-                     .protocol = Ipv4::kUdp,
-                     .checksum = 0,
-                     .source = from.ip,
-                     .destination = to.ipv4()},
-              .udp = udp};
-  ip_sum_ = envelope.ip.sum();
+  auto& headers = view<Ipv4UdpHeaders>(bytes_.data());
+  headers = {.ethernet = {{}, from.mac, Ethernet::kIpv4},
+             .ip = {.version_and_size = Ipv4::kVersion4NoOptions,
+                    .type_of_service = options.type_of_service,
+                    .length = 0,
+                    .id = 0,  // RFC 6864: any value will do where fragments are forbidden
+                    .fragment = Ipv4::kDontFragment,
+                    .time_to_live = options.time_to_live,
+                    .protocol = Ipv4::kUdp,
+                    .checksum = 0,
+                    .source = from.ip,
+                    .destination = to.ipv4()},
+             .udp = udp};
+  ip_sum_ = headers.ip.sum();
 }
 
 void Route::write_v6(uint8_t* frame, size_t frame_size) const {
-  auto& envelope = view<Ipv6UdpHeaders>(frame);
-  envelope = view<Ipv6UdpHeaders>(bytes_.data());
-  envelope.ip.payload_length = envelope.udp.length =
+  auto& headers = view<Ipv6UdpHeaders>(frame);
+  headers = view<Ipv6UdpHeaders>(bytes_.data());
+  headers.ip.payload_length = headers.udp.length =
       static_cast<uint16_t>(frame_size - sizeof(Ethernet) - sizeof(Ipv6));
 }
 

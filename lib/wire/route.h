@@ -4,7 +4,7 @@
 
 namespace rdmapmd::wire {
 
-// The envelope of one connection's frames, built once.
+// The Ethernet, IP and UDP headers for the frames to one destination, built once as a template.
 class Route {
  public:
   struct Options {
@@ -20,25 +20,27 @@ class Route {
   [[nodiscard]] size_t size() const { return is_v6_ ? sizeof(Ipv6UdpHeaders) : sizeof(Ipv4UdpHeaders); }
   void set_next_hop(const Mac& mac) { view<Ethernet>(bytes_.data()).destination = mac; }
 
+  // Whether a received packet comes from this route's destination.
   [[nodiscard]] bool matches_source(const IpHeader& ip) const {
     if (is_v6_ || ip.is_v6()) [[unlikely]]
       return is_v6_ && ip.source() == view<Ipv6UdpHeaders>(bytes_.data()).ip.destination;
     return ip.v4().source == view<Ipv4UdpHeaders>(bytes_.data()).ip.destination;
   }
 
+  // Copies the headers to a frame, and fills in the lengths and the IPv4 checksum.
   void write(uint8_t* frame, size_t frame_size) const {
     if (is_v6_) [[unlikely]]
       return write_v6(frame, frame_size);
     const auto ip_length = static_cast<uint16_t>(frame_size - sizeof(Ethernet));
-    auto& envelope = view<Ipv4UdpHeaders>(frame);
-    envelope = view<Ipv4UdpHeaders>(bytes_.data());
-    envelope.ip.length = ip_length;
-    envelope.ip.checksum = static_cast<uint16_t>(~Ipv4::fold(uint32_t{ip_sum_} + ip_length));
-    envelope.udp.length = static_cast<uint16_t>(ip_length - sizeof(Ipv4));
+    auto& headers = view<Ipv4UdpHeaders>(frame);
+    headers = view<Ipv4UdpHeaders>(bytes_.data());
+    headers.ip.length = ip_length;
+    headers.ip.checksum = static_cast<uint16_t>(~Ipv4::fold(uint32_t{ip_sum_} + ip_length));
+    headers.udp.length = static_cast<uint16_t>(ip_length - sizeof(Ipv4));
   }
 
   void set_cnp_dscp(uint8_t dscp) { cnp_dscp_ = dscp; }
-  // After write(), for a congestion notification: it has a class of its own, so as not to wait in a full
+  // Call this after write() for a CNP. A CNP has a DSCP of its own, so that it does not wait in the congested
   // queue.
   void write_cnp_class(uint8_t* frame) const;
 
@@ -47,7 +49,7 @@ class Route {
 
   bool is_v6_ = false;
   uint8_t cnp_dscp_ = 0;
-  uint16_t ip_sum_ = 0;
+  uint16_t ip_sum_ = 0;  // the IPv4 header's sum with a length of 0
   std::array<uint8_t, sizeof(Ipv6UdpHeaders)> bytes_{};
 };
 

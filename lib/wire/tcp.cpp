@@ -6,16 +6,17 @@ namespace rdmapmd::wire {
 
 namespace {
 
-// The ones that mark an address as IPv4's add nothing to such a sum.
+// The ones' complement sum of a segment and its pseudo-header. The 0xffff of an IPv4-mapped address adds
+// nothing to such a sum, so one loop serves both IP versions.
 uint16_t tcp_sum(const IpHeader& ip, std::span<const uint8_t> segment) {
   auto total = static_cast<uint32_t>(Tcp::kProtocol + segment.size());
   const Address source = ip.source(), destination = ip.destination();
-  for (const std::span<const uint8_t> part : {segment, {source.bytes}, {destination.bytes}})
-    for (size_t i = 0; i < part.size(); ++i) total += uint32_t{part[i]} << (i % 2 == 0 ? 8 : 0);
+  for (const std::span<const uint8_t> bytes : {segment, {source.bytes}, {destination.bytes}})
+    for (size_t i = 0; i < bytes.size(); ++i) total += uint32_t{bytes[i]} << (i % 2 == 0 ? 8 : 0);
   return Ipv4::fold(total);
 }
 
-// Empty unless the frame has all of one.
+// Returns the frame's TCP segment, or an empty span unless it holds a whole one.
 std::span<const uint8_t> segment_in(std::span<const uint8_t> frame, const IpHeader& ip) {
   const bool v6 = ip.is_v6();
   const size_t start = sizeof(Ethernet) + (v6 ? sizeof(Ipv6) : sizeof(Ipv4));

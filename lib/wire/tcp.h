@@ -1,4 +1,4 @@
-// The little of TCP that a driver needs where the card runs the connections.
+// The little TCP that an iWARP driver needs, whose card runs the connections itself.
 #pragma once
 
 #include "wire/neighbour.h"
@@ -14,8 +14,8 @@ struct Tcp {
   Be16 window, checksum, urgent;
 };
 
-// The reset for a segment that belongs to no connection (RFC 9293, 3.10.7.1). Nothing unless the frame is
-// such a segment for `self`, and not itself a reset.
+// Builds the RST for a segment that belongs to no connection (RFC 9293, 3.10.7.1). Returns nothing unless the
+// frame is a valid segment for `self`, and not itself an RST.
 std::optional<ControlFrame> refuse_tcp(std::span<const uint8_t> frame, const LocalAddresses& self);
 
 }  // namespace rdmapmd::wire

@@ -1,4 +1,4 @@
-// Simulated time, so the figures are the same on any machine.
+// DCQCN and the scheduler's fairness. Time is simulated, so the figures are the same on any machine.
 #include <gtest/gtest.h>
 
 #include "sim/traffic.h"
@@ -8,16 +8,16 @@ namespace {
 
 using namespace std::chrono_literals;
 
-Traffic::Outcome shown(const Traffic& traffic) {
+Traffic::Outcome run_and_print(const Traffic& traffic) {
   const Traffic::Outcome outcome = traffic.run();
   std::cout << int{traffic.senders} << " into 1: " << outcome.share_of_link << " of the link, fairness "
-            << outcome.fairness << ", " << outcome.dropped << " frames dropped, " << outcome.notifications
-            << " notifications\n";
+            << outcome.fairness << ", " << outcome.dropped << " frames dropped, " << outcome.cnps
+            << " CNPs\n";
   return outcome;
 }
 
 void expect_shared_well(const Traffic& traffic) {
-  const auto outcome = shown(traffic);
+  const auto outcome = run_and_print(traffic);
   EXPECT_GE(outcome.share_of_link, 0.85);
   EXPECT_GE(outcome.fairness, 0.95);
   EXPECT_EQ(outcome.failures, 0);
@@ -31,24 +31,24 @@ TEST(Congestion, ResponsesToReadsArePacedToo) {
 
 TEST(Congestion, TwoWritersShareALink) { expect_shared_well({.senders = 2, .duration = 50ms}); }
 
-TEST(Congestion, WithoutMarksTheSameWritersWasteTheLink) {
-  EXPECT_LT(shown({.senders = 32, .duration = 5ms, .network = {.marks = false}}).share_of_link, 0.5);
+TEST(Congestion, WithoutEcnTheSameWritersWasteTheLink) {
+  EXPECT_LT(run_and_print({.senders = 32, .duration = 5ms, .network = {.marks = false}}).share_of_link, 0.5);
 }
 
 TEST(Congestion, OneFlowIsNotSlowed) {
-  const auto outcome = shown({.duration = 5ms});
+  const auto outcome = run_and_print({.duration = 5ms});
   EXPECT_GE(outcome.share_of_link, 0.97);
-  EXPECT_EQ(outcome.notifications, 0);
+  EXPECT_EQ(outcome.cnps, 0);
 }
 
 TEST(Congestion, OneFlowKeepsMostOfALossyLink) {
-  const auto outcome = shown({.duration = 200ms, .network = {.loss_per_million = 1000}});
+  const auto outcome = run_and_print({.duration = 200ms, .network = {.loss_per_million = 1000}});
   EXPECT_GE(outcome.share_of_link, 0.75);
   EXPECT_GT(outcome.dropped, 400);
   EXPECT_EQ(outcome.failures, 0);
 }
 
-TEST(Turns, ASmallMessageWaitsForEightPacketsOfEachBulkTransfer) {
+TEST(Scheduler, ASmallMessageWaitsForEightPacketsOfEachBulkTransfer) {
   Host host(0, 1);
   ibv_sge bulk = host.allocate(1 << 20), small = host.allocate(64);
   for (uint32_t number : {1U, 2U, 3U}) {

@@ -1,6 +1,6 @@
 #include "sim/connections.h"
 
-#include "sim/managed_host.h"
+#include "sim/cm_host.h"
 #include "support/connecting.h"
 
 namespace rdmapmd::test {
@@ -8,10 +8,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-class Connections {
+// One run of simulate_connections().
+class ConnectionsRun {
  public:
-  Connections(Dice& dice, const Weather& weather)
-      : dice_(dice), network_(weather, dice), pairs_(dice.between(1, 4)) {
+  ConnectionsRun(Dice& dice, const Impairments& impairments)
+      : dice_(dice), network_(impairments, dice), pairs_(dice.between(1, 4)) {
     listener_ = make_endpoint(kServer, nullptr);
     require(rdmapmd_cm_bind(listener_, address_) == 0 && rdmapmd_cm_listen(listener_, 2) == 0,
             "a server can listen");
@@ -19,10 +20,10 @@ class Connections {
       for (const size_t side : {kClient, kServer})
         pairs_[i][side] = {
             .side = side, .number = static_cast<uint32_t>(2 + i), .peer = &pairs_[i][1 - side]};
-      later(1ms, [this, &end = pairs_[i][kClient]] { connect(end); });
+      schedule(1ms, [this, &end = pairs_[i][kClient]] { connect(end); });
     }
   }
-  ~Connections() {
+  ~ConnectionsRun() {
     for (auto& pair : pairs_)
       for (const End& end : pair)
         if (end.cm != nullptr) rdmapmd_cm_destroy(end.cm);
@@ -32,20 +33,23 @@ class Connections {
   void run(ConnectionsOutcome& outcome) {
     for (Time next{}; next != transport::kNever; next = next_event()) {
       now_ = next;
-      require(now_ < 1h, "the hosts come to rest");
+      require(now_ < 1h, "the hosts become idle");
       network_.deliver(now_);
-      while (!plans_.empty() && plans_.begin()->first <= now_) plans_.extract(plans_.begin()).mapped()();
+      while (!actions_.empty() && actions_.begin()->first <= now_)
+        actions_.extract(actions_.begin()).mapped()();
       for (const size_t side : {kClient, kServer}) step(side);
     }
-    for (const auto& [client, server] : pairs_) conclude(client, server, outcome);
+    for (const auto& [client, server] : pairs_) check_at_end(client, server, outcome);
   }
 
  private:
   static constexpr size_t kClient = 0, kServer = 1;
 
+  // One end of a connection: its CM id, its QP, and what has happened to it.
   struct End {
     [[nodiscard]] bool saw(rdma_cm_event_type type) const { return (events >> type & 1) != 0; }
-    [[nodiscard]] std::string word() const { return fmt::format("side {} of {}", side, number); }
+    // The text of this end's private data and of its message.
+    [[nodiscard]] std::string text() const { return fmt::format("side {} of {}", side, number); }
 
     size_t side = 0;
     uint32_t number = 0;  // of its QP
@@ -53,8 +57,8 @@ class Connections {
     rdmapmd_cm* cm = nullptr;
     transport::QueuePair* qp = nullptr;
     uint32_t events = 0;
-    bool has_agreed = false, has_rejected = false, is_destroyed = false;
-    bool has_received = false, knows_delivery = false;
+    bool has_accepted = false, has_rejected = false, is_destroyed = false;
+    bool has_received = false, send_completed = false;
   };
 
   rdmapmd_cm* make_endpoint(size_t side, End* context) {
@@ -62,33 +66,34 @@ class Connections {
     return rdmapmd_cm_create(&hosts_[side], &init);
   }
 
-  static rdmapmd_cm_param terms_of(const End& end, const std::string& word) {
-    rdmapmd_cm_param param = offer(nullptr, word);
+  static rdmapmd_cm_param conn_param_of(const End& end, const std::string& text) {
+    rdmapmd_cm_param param = offer(nullptr, text);
     param.qp_type = IBV_QPT_RC;
     param.conn.qp_num = end.number;
     param.ack_timeout = 18;
     return param;
   }
 
-  void later(Time most, std::function<void()> plan) {
-    plans_.emplace(now_ + most * dice_.below(1000) / 1000, std::move(plan));
+  // Schedules an action after a random delay of at most `most`.
+  void schedule(Time most, std::function<void()> action) {
+    actions_.emplace(now_ + most * dice_.below(1000) / 1000, std::move(action));
   }
 
   void connect(End& end) {
-    const std::string word = end.word();
-    const rdmapmd_cm_param param = terms_of(end, word);
+    const std::string text = end.text();
+    const rdmapmd_cm_param param = conn_param_of(end, text);
     end.cm = make_endpoint(kClient, &end);
     require(rdmapmd_cm_resolve(end.cm, address_) == 0 && rdmapmd_cm_connect(end.cm, &param) == 0,
             "a client can connect");
-    if (dice_.percent(10)) later(3s, [&end] { destroy(end); });
+    if (dice_.percent(10)) schedule(3s, [&end] { destroy(end); });
   }
 
-  // Either call is refused if the client has given up meanwhile.
-  void answer(End& end) {
-    const std::string word = end.word();
-    const rdmapmd_cm_param param = terms_of(end, word);
+  // The accept or the reject fails if the client has given up meanwhile.
+  void accept_or_reject(End& end) {
+    const std::string text = end.text();
+    const rdmapmd_cm_param param = conn_param_of(end, text);
     if (dice_.percent(15))
-      end.has_rejected = rdmapmd_cm_reject(end.cm, word.data(), static_cast<uint8_t>(word.size())) == 0;
+      end.has_rejected = rdmapmd_cm_reject(end.cm, text.data(), static_cast<uint8_t>(text.size())) == 0;
     else if (rdmapmd_cm_accept(end.cm, &param) == 0)
       make_qp(end);
   }
@@ -99,23 +104,24 @@ class Connections {
     require(rdmapmd_cm_qp_attr(end.cm, &attributes, &mask) == 0 && attributes.dest_qp_num == end.number,
             "an end learns its peer's QP");
     end.qp = &hosts_[end.side].host.connect(end.number, attributes);
-    end.has_agreed = true;
+    end.has_accepted = true;
   }
 
-  void talk(End& end) {
-    const std::string word = end.word();
-    ibv_sge sge{reinterpret_cast<uintptr_t>(word.data()), static_cast<uint32_t>(word.size())};
+  // Sends this end's message, and schedules a disconnect or a destroy.
+  void send_message(End& end) {
+    const std::string text = end.text();
+    ibv_sge sge{reinterpret_cast<uintptr_t>(text.data()), static_cast<uint32_t>(text.size())};
     const ibv_send_wr wr{.wr_id = UINT64_MAX,
                          .sg_list = &sge,
                          .num_sge = 1,
                          .opcode = IBV_WR_SEND,
                          .send_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE};
     int error = 0;
-    require(end.qp->post_send({&wr, 1}, error) == 1, "a connected QP takes a request");
+    require(end.qp->post_send({&wr, 1}, error) == 1, "a connected QP takes a WR");
     if (end.side == kServer && dice_.percent(50)) return;
-    later(dice_.among<Time>({100us, 10s}), [this, &end] {
+    schedule(dice_.among<Time>({100us, 10s}), [this, &end] {
       if (dice_.percent(30)) return destroy(end);
-      require(end.cm == nullptr || rdmapmd_cm_disconnect(end.cm) == 0, "a connection can be left");
+      require(end.cm == nullptr || rdmapmd_cm_disconnect(end.cm) == 0, "a connection can be disconnected");
       fail_qp(end);
     });
   }
@@ -131,13 +137,13 @@ class Connections {
   }
 
   void step(size_t side) {
-    ManagedHost& own = hosts_[side];
+    CmHost& own = hosts_[side];
     own.step([&](const ibv_wc& wc, std::span<const uint8_t> bytes) {
       End& end = pairs_.at(wc.qp_num - 2)[side];
       if (wc.status != IBV_WC_SUCCESS) return;
-      if (wc.opcode == IBV_WC_SEND) return void(end.knows_delivery = true);
+      if (wc.opcode == IBV_WC_SEND) return void(end.send_completed = true);
       require(!std::exchange(end.has_received, true) &&
-                  std::string(bytes.begin(), bytes.end()) == end.peer->word(),
+                  std::string(bytes.begin(), bytes.end()) == end.peer->text(),
               "a message arrives once, intact and on its own connection");
     });
     for (rdmapmd_cm_event event{}; rdmapmd_poll_cm_events(&own, &event, 1) == 1;)
@@ -150,58 +156,60 @@ class Connections {
   void on_event(End& end, const rdmapmd_cm_event& event) {
     const End& peer = *end.peer;
     require(!end.saw(event.type),
-            "nothing happens twice to a connection, and a repeated request makes no other");
+            "nothing happens twice to a connection, and a duplicate REQ makes no other");
     end.events |= 1U << event.type;
     switch (event.type) {
       case RDMA_CM_EVENT_CONNECT_REQUEST:
-        require(text_of(event) == peer.word(), "a request has its private data");
+        require(text_of(event) == peer.text(), "a REQ has its private data");
         rdmapmd_cm_set_context(end.cm = event.cm, &end);
-        return later(dice_.among<Time>({10us, 2s}), [this, &end] { answer(end); });
+        return schedule(dice_.among<Time>({10us, 2s}), [this, &end] { accept_or_reject(end); });
       case RDMA_CM_EVENT_CONNECT_RESPONSE:
-        require(peer.has_agreed && text_of(event) == peer.word(),
-                "a response is the server's, with its private data");
+        require(peer.has_accepted && text_of(event) == peer.text(),
+                "a REP is the server's, with its private data");
         make_qp(end);
-        // It is refused if the server has given up since.
-        if (rdmapmd_cm_establish(end.cm) == 0) talk(end);
+        // This fails if the server has given up since it sent its REP.
+        if (rdmapmd_cm_establish(end.cm) == 0) send_message(end);
         return;
       case RDMA_CM_EVENT_ESTABLISHED:
-        require(end.has_agreed && peer.has_agreed,
-                "a connection is established only if both ends have agreed");
-        return talk(end);
+        require(end.has_accepted && peer.has_accepted,
+                "a connection is established only if both ends have accepted");
+        return send_message(end);
       case RDMA_CM_EVENT_REJECTED:
-        require(peer.has_rejected ? text_of(event) == peer.word()
+        require(peer.has_rejected ? text_of(event) == peer.text()
                                   : peer.is_destroyed || peer.saw(RDMA_CM_EVENT_UNREACHABLE) ||
                                         peer.saw(RDMA_CM_EVENT_REJECTED),
-                "a rejection has a cause, and its private data");
+                "a REJ has a cause, and its private data");
         return fail_qp(end);
       case RDMA_CM_EVENT_UNREACHABLE:
-        require(network_.harmed() > cm::Agent::kMaxRetries,
-                "an end gives up only when all of its tries were harmed");
+        require(network_.impaired() > cm::Agent::kMaxRetries,
+                "an end gives up only when all of its retries were impaired");
         return fail_qp(end);
       default: return fail_qp(end);
     }
   }
 
   [[nodiscard]] Time next_event() const {
-    Time next = std::min(network_.next_arrival(), plans_.empty() ? transport::kNever : plans_.begin()->first);
-    for (const ManagedHost& each : hosts_) {
+    Time next =
+        std::min(network_.next_arrival(), actions_.empty() ? transport::kNever : actions_.begin()->first);
+    for (const CmHost& each : hosts_) {
       next = std::min(next, each.next_timer());
       if (each.host.scheduler.has_output() || each.host.has_completions()) next = std::min(next, now_ + 1us);
     }
     return std::max(next, now_);
   }
 
-  // A rejection is sent once, so a server that has not answered may miss it. Its own answer then finds out.
-  void conclude(const End& client, const End& server, ConnectionsOutcome& outcome) const {
+  // A REJ is sent only once, so a server that has not yet replied may miss it. Its REP is then rejected in
+  // turn.
+  void check_at_end(const End& client, const End& server, ConnectionsOutcome& outcome) const {
     const auto has_ended = [](const End& end) {
       return end.is_destroyed || end.has_rejected || end.saw(RDMA_CM_EVENT_REJECTED) ||
              end.saw(RDMA_CM_EVENT_UNREACHABLE) || end.saw(RDMA_CM_EVENT_TIMEWAIT_EXIT);
     };
     require(has_ended(client), "a client always learns how its attempt has ended");
-    require(has_ended(server) || server.events == 0 || network_.harmed() > cm::Agent::kMaxRetries,
-            "a server learns of the end, unless every farewell was harmed");
+    require(has_ended(server) || server.events == 0 || network_.impaired() > cm::Agent::kMaxRetries,
+            "a server learns of the end, unless every DREQ was impaired");
     for (const End* end : {&client, &server}) {
-      require(!end->knows_delivery || end->peer->has_received, "a message that succeeded has arrived");
+      require(!end->send_completed || end->peer->has_received, "a message that succeeded has arrived");
       outcome.messages += end->has_received ? 1 : 0;
     }
     ++outcome.attempts;
@@ -213,17 +221,17 @@ class Connections {
   Dice& dice_;
   Network network_;
   Time now_{};
-  std::array<ManagedHost, 2> hosts_{{{kClient, now_}, {kServer, now_}}};
-  const SocketAddress address_{ManagedHost::address_of(kServer).gid()};
+  std::array<CmHost, 2> hosts_{{{kClient, now_}, {kServer, now_}}};
+  const SocketAddress address_{CmHost::address_of(kServer).gid()};
   rdmapmd_cm* listener_ = nullptr;
   std::vector<std::array<End, 2>> pairs_;
-  std::multimap<Time, std::function<void()>> plans_;
+  std::multimap<Time, std::function<void()>> actions_;
 };
 
 }  // namespace
 
-void simulate_connections(Dice& dice, const Weather& weather, ConnectionsOutcome& outcome) {
-  Connections(dice, weather).run(outcome);
+void simulate_connections(Dice& dice, const Impairments& impairments, ConnectionsOutcome& outcome) {
+  ConnectionsRun(dice, impairments).run(outcome);
 }
 
 }  // namespace rdmapmd::test

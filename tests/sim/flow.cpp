@@ -6,8 +6,8 @@ namespace rdmapmd::test {
 namespace {
 
 constexpr uint32_t kRemoteSize = 16'000;
-constexpr uint32_t kLargestInline = 400;
-constexpr size_t kMostOutstanding = 64;
+constexpr uint32_t kMaxInline = 400;
+constexpr size_t kMaxOutstanding = 64;
 
 bool is_atomic(ibv_wr_opcode opcode) { return opcode > IBV_WR_RDMA_READ; }
 bool is_send(ibv_wr_opcode opcode) { return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM; }
@@ -36,26 +36,26 @@ Flow::Flow(Host& from, Host& to, transport::QueuePair& qp, const Plan& plan, Dic
       dice_(dice),
       remote_(to.allocate(kRemoteSize)),
       model_(kRemoteSize),
-      poisoned_at_(plan.poisoned ? dice.below(plan.requests) : SIZE_MAX) {
+      bad_wr_at_(plan.has_bad_wr ? dice.below(plan.requests) : SIZE_MAX) {
   dice.fill(model_);
   std::ranges::copy(model_, to.bytes(remote_).begin());
 }
 
 void Flow::post_some() {
   for (uint32_t count = dice_.between(1, 12);
-       count != 0 && !all_posted() && requests_.size() - completed_ < kMostOutstanding; --count) {
-    Request& request = requests_.emplace_back(invent(requests_.size() + 1 == plan_.requests));
+       count != 0 && !all_posted() && requests_.size() - completed_ < kMaxOutstanding; --count) {
+    Request& request = requests_.emplace_back(random_request(requests_.size() + 1 == plan_.requests));
     std::vector list =
         is_atomic(request.wr.opcode) ? std::vector{request.local} : split(request.local, dice_);
     request.wr.sg_list = list.data();
     request.wr.num_sge = static_cast<int>(list.size());
     int error = 0;
-    require(qp_.post_send({&request.wr, 1}, error) == 1, "a queue with room takes a request");
+    require(qp_.post_send({&request.wr, 1}, error) == 1, "a queue with room takes a WR");
     if ((request.wr.send_flags & IBV_SEND_INLINE) != 0) dice_.fill(from_.bytes(request.local));
   }
 }
 
-Flow::Request Flow::invent(bool last) {
+Flow::Request Flow::random_request(bool last) {
   Request request;
   ibv_send_wr& wr = request.wr;
   wr.wr_id = requests_.size();
@@ -65,24 +65,24 @@ Flow::Request Flow::invent(bool last) {
   const uint32_t size =
       is_atomic(wr.opcode)
           ? 8
-          : std::min(kLargestMessage,
-                     dice_.among({0U, dice_.below(70), dice_.below(3 * uint64_t{plan_.mtu}),
-                                  plan_.mtu * dice_.between(1, 3), dice_.below(kLargestMessage)}));
+          : std::min(kMaxMessage, dice_.among({0U, dice_.below(70), dice_.below(3 * uint64_t{plan_.mtu}),
+                                               plan_.mtu * dice_.between(1, 3), dice_.below(kMaxMessage)}));
   request.local = from_.allocate(size);
   if (last || wr.wr_id % 32 == 31 || dice_.percent(40)) wr.send_flags |= IBV_SEND_SIGNALED;
-  if (!request.fetches() && size <= kLargestInline && dice_.percent(30)) wr.send_flags |= IBV_SEND_INLINE;
+  if (!request.is_rd_atomic() && size <= kMaxInline && dice_.percent(30)) wr.send_flags |= IBV_SEND_INLINE;
 
-  // Without a fence a read may see what a later request writes, and could not be predicted.
+  // Without a fence an RDMA read may see what a later WR writes, so its result could not be predicted.
   if (wr.opcode == IBV_WR_RDMA_READ)
     reading_ = true;
   else if (!is_send(wr.opcode) && std::exchange(reading_, false))
     wr.send_flags |= IBV_SEND_FENCE;
 
   predict(request, is_atomic(wr.opcode) ? 8 * dice_.below(4) : dice_.below(kRemoteSize - size));
-  if (wr.wr_id == poisoned_at_) poison(request);
+  if (wr.wr_id == bad_wr_at_) make_bad(request);
   return request;
 }
 
+// Chooses the WR's data and operands, and applies it to the model of the remote memory.
 void Flow::predict(Request& request, uint32_t offset) {
   ibv_send_wr& wr = request.wr;
   const std::span target = std::span(model_).subspan(offset, request.local.length);
@@ -95,60 +95,61 @@ void Flow::predict(Request& request, uint32_t offset) {
     wr.wr.atomic = {remote_.addr + offset, operand, ~value, remote_.lkey};
     value = wr.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ? value + operand : value == operand ? ~value : value;
     std::memcpy(target.data(), &value, sizeof value);
-  } else if (!request.fetches()) {
+  } else if (!request.is_rd_atomic()) {
     dice_.fill(request.data);
     std::ranges::copy(request.data, from_.bytes(request.local).begin());
     if (!is_send(wr.opcode)) std::ranges::copy(request.data, target.begin());
   }
 }
 
-void Flow::poison(Request& request) {
+void Flow::make_bad(Request& request) {
   ibv_send_wr& wr = request.wr;
   wr.send_flags &= ~unsigned{IBV_SEND_INLINE};
-  request.due = dice_.among({IBV_WC_LOC_PROT_ERR, IBV_WC_REM_ACCESS_ERR, IBV_WC_REM_INV_REQ_ERR});
-  wr.opcode = request.due == IBV_WC_REM_INV_REQ_ERR ? IBV_WR_SEND
-                                                    : dice_.among({IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ});
-  request.local = from_.allocate(kLargestMessage + 1);
+  request.expected = dice_.among({IBV_WC_LOC_PROT_ERR, IBV_WC_REM_ACCESS_ERR, IBV_WC_REM_INV_REQ_ERR});
+  wr.opcode = request.expected == IBV_WC_REM_INV_REQ_ERR ? IBV_WR_SEND
+                                                         : dice_.among({IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ});
+  request.local = from_.allocate(kMaxMessage + 1);
   wr.wr.rdma = {remote_.addr, remote_.lkey};
-  if (request.due == IBV_WC_LOC_PROT_ERR) request.local.lkey ^= 1;
-  if (request.due == IBV_WC_REM_ACCESS_ERR) wr.wr.rdma.remote_addr += kRemoteSize - kLargestMessage;
+  if (request.expected == IBV_WC_LOC_PROT_ERR) request.local.lkey ^= 1;
+  if (request.expected == IBV_WC_REM_ACCESS_ERR) wr.wr.rdma.remote_addr += kRemoteSize - kMaxMessage;
 }
 
-void Flow::on_sent(const ibv_wc& wc) {
-  require(wc.wr_id >= completed_ && wc.wr_id < requests_.size(), "requests complete once, and in order");
+void Flow::on_send_cqe(const ibv_wc& wc) {
+  require(wc.wr_id >= completed_ && wc.wr_id < requests_.size(), "WRs complete once, and in order");
   for (; completed_ < wc.wr_id; ++completed_) {
     require(!failure_ && (requests_[completed_].wr.send_flags & IBV_SEND_SIGNALED) == 0,
             "only an unsignaled success has no completion");
-    succeed(completed_);
+    check_success(completed_);
   }
   const Request& request = requests_[completed_++];
   if (failure_) return require(wc.status == IBV_WC_WR_FLUSH_ERR, "all that follows a failure is flushed");
   if (wc.status == IBV_WC_SUCCESS) {
     require((request.wr.send_flags & IBV_SEND_SIGNALED) != 0, "an unsignaled success has no completion");
-    return succeed(wc.wr_id);
+    return check_success(wc.wr_id);
   }
   failure_ = wc.status;
-  require(wc.status == request.due || wc.status == IBV_WC_RETRY_EXC_ERR || wc.status == IBV_WC_WR_FLUSH_ERR,
-          "a request fails with the status of its fault");
+  require(
+      wc.status == request.expected || wc.status == IBV_WC_RETRY_EXC_ERR || wc.status == IBV_WC_WR_FLUSH_ERR,
+      "a WR fails with the status of its fault");
 }
 
-void Flow::succeed(size_t index) {
+void Flow::check_success(size_t index) {
   const Request& request = requests_[index];
-  require(request.due == IBV_WC_SUCCESS, "a faulty request fails");
-  require(!request.fetches() || std::ranges::equal(from_.bytes(request.local), request.data),
+  require(request.expected == IBV_WC_SUCCESS, "a bad WR fails");
+  require(!request.is_rd_atomic() || std::ranges::equal(from_.bytes(request.local), request.data),
           "a read or an atomic returns what the memory held in its turn");
   ++succeeded_;
 }
 
-void Flow::on_received(const ibv_wc& wc, size_t srq, std::span<const uint8_t> buffer) {
+void Flow::on_receive_cqe(const ibv_wc& wc, size_t srq, std::span<const uint8_t> buffer) {
   while (received_ < requests_.size() && !requests_[received_].takes_receive()) ++received_;
   require(received_ < requests_.size(), "only what was sent arrives");
   const Request& request = requests_[received_];
   if (wc.status != IBV_WC_SUCCESS)
     return require(wc.status == IBV_WC_WR_FLUSH_ERR ||
-                       (wc.status == IBV_WC_LOC_LEN_ERR && request.due == IBV_WC_REM_INV_REQ_ERR),
+                       (wc.status == IBV_WC_LOC_LEN_ERR && request.expected == IBV_WC_REM_INV_REQ_ERR),
                    "a receive fails with the status of its fault");
-  require(received_++ < poisoned_at_, "nothing runs after a faulty request");
+  require(received_++ < bad_wr_at_, "nothing runs after a bad WR");
   require(Host::number_of_srq(srq) == request.wr.qp_type.xrc.remote_srqn,
           "a message arrives in the SRQ that it names");
   const bool sent = is_send(request.wr.opcode);
@@ -162,7 +163,7 @@ void Flow::on_received(const ibv_wc& wc, size_t srq, std::span<const uint8_t> bu
 }
 
 void Flow::check_at_end() const {
-  require(completed_ == plan_.requests, "every request completes or is flushed");
+  require(completed_ == plan_.requests, "every WR completes or is flushed");
   for (size_t i = received_; i < succeeded_; ++i)
     require(!requests_[i].takes_receive(), "a message that succeeded has arrived");
   require(failure_ || std::ranges::equal(to_.bytes(remote_), model_),

@@ -9,27 +9,27 @@
 
 namespace rdmapmd::test {
 
-// One to three elements that cover `whole`. Some may be empty.
+// Splits a buffer into one to three SGEs. Some may be empty.
 std::vector<ibv_sge> split(const ibv_sge& whole, Dice& dice);
 
-// One direction of a connection: random requests, and the checker of what becomes of them. It knows only
-// what verbs promises, and throws when a promise is broken.
+// One direction of a connection: it posts random WRs, and checks their completions and effects. It knows only
+// what verbs guarantees, and throws when a guarantee is broken.
 class Flow {
  public:
-  static constexpr uint32_t kLargestMessage = 12'000;
+  static constexpr uint32_t kMaxMessage = 12'000;
 
   struct Plan {
     uint32_t requests;
     uint32_t mtu;
     bool xrc;
-    bool poisoned;  // one request is faulty
+    bool has_bad_wr;  // one WR is made to fail
   };
 
   Flow(Host& from, Host& to, transport::QueuePair& qp, const Plan& plan, Dice& dice);
 
   void post_some();
-  void on_sent(const ibv_wc& wc);
-  void on_received(const ibv_wc& wc, size_t srq, std::span<const uint8_t> buffer);
+  void on_send_cqe(const ibv_wc& wc);
+  void on_receive_cqe(const ibv_wc& wc, size_t srq, std::span<const uint8_t> buffer);
   void check_at_end() const;
 
   [[nodiscard]] bool all_posted() const { return requests_.size() == plan_.requests; }
@@ -40,17 +40,17 @@ class Flow {
   struct Request {
     ibv_send_wr wr{};
     ibv_sge local{};
-    Bytes data;  // that it sends, or must fetch
-    ibv_wc_status due = IBV_WC_SUCCESS;
+    Bytes data;  // what it sends, or what it must read
+    ibv_wc_status expected = IBV_WC_SUCCESS;
 
     [[nodiscard]] bool takes_receive() const;
-    [[nodiscard]] bool fetches() const { return wr.opcode >= IBV_WR_RDMA_READ; }
+    [[nodiscard]] bool is_rd_atomic() const { return wr.opcode >= IBV_WR_RDMA_READ; }
   };
 
-  Request invent(bool last);
+  Request random_request(bool last);
   void predict(Request& request, uint32_t offset);
-  void poison(Request& request);
-  void succeed(size_t index);
+  void make_bad(Request& request);
+  void check_success(size_t index);
 
   Host& from_;
   Host& to_;
@@ -58,13 +58,13 @@ class Flow {
   Plan plan_;
   Dice& dice_;
   ibv_sge remote_;
-  Bytes model_;  // the remote memory, once all that is posted has run
-  size_t poisoned_at_;
-  bool reading_ = false;  // since the last fence
+  Bytes model_;  // the remote memory after every posted WR has executed
+  size_t bad_wr_at_;
+  bool reading_ = false;  // an RDMA read has been posted since the last fence
   std::vector<Request> requests_;
   size_t completed_ = 0;
   size_t succeeded_ = 0;
-  size_t received_ = 0;  // requests before this have arrived, or take no receive
+  size_t received_ = 0;  // the WRs before this index have arrived, or consume no receive
   std::optional<ibv_wc_status> failure_;
 };
 

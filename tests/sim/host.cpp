@@ -12,7 +12,7 @@ constexpr uint32_t kSendDepth = 64;
 
 std::pmr::memory_resource& heap() { return *std::pmr::new_delete_resource(); }
 
-// One for all hosts, because it is large.
+// All hosts share one table, because it is large.
 transport::RegionTable& regions() {
   static transport::RegionTable table{std::mt19937()};
   return table;
@@ -77,17 +77,17 @@ transport::QueuePair& Host::connect(uint32_t number, ibv_qp_attr attributes, wir
   if (!xrc) return qp;
   sequences_[number] = transport::Target::first_sequence(0, attributes.rq_psn);
   for (size_t index = 0; index < 2; ++index)
-    parts_.try_emplace({number, number_of_srq(index)}, *this, index, number, attributes)
+    shards_.try_emplace({number, number_of_srq(index)}, *this, index, number, attributes)
         .first->second.target.qp.set_route(&route);
   return qp;
 }
 
-bool Host::refuses(uint32_t number) const {
+bool Host::has_failed(uint32_t number) const {
   return sequences_.contains(number) ? failed_targets_.contains(number)
                                      : qps_.at(number).state() == IBV_QPS_ERR;
 }
 
-std::optional<transport::XrcDomain::Srq> Host::Part::find(uint32_t number) {
+std::optional<transport::XrcDomain::Srq> Host::Shard::find(uint32_t number) {
   if (number != number_of_srq(index)) return std::nullopt;
   return Srq{kPd, index == 0 ? host.srq : host.other_srq, host.cq_};
 }
@@ -110,8 +110,8 @@ void Host::deliver(const Frame& frame, Time now) {
     return;
   const uint32_t number = packet.bth().destination_qp();
   if (packet.traits.has_xrceth) {
-    if (const auto part = parts_.find({number, packet.srq()}); part != parts_.end())
-      part->second.target.on_packet(packet, now);
+    if (const auto shard = shards_.find({number, packet.srq()}); shard != shards_.end())
+      shard->second.target.on_packet(packet, now);
   } else if (const auto qp = qps_.find(number); qp != qps_.end()) {
     qp->second.on_packet(packet, now);
   }

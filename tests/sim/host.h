@@ -12,8 +12,8 @@ namespace rdmapmd::test {
 
 using transport::Time;
 
-// The transport with no DPDK below it: QPs on one CQ, which take and give frames. RC uses the first SRQ, and
-// XRC both, as if two threads had one each.
+// A simulated host: the transport without DPDK. Its QPs share one CQ, and receive and emit frames. RC uses
+// the first SRQ. XRC uses both, each with its own shard of the target, as if two threads had one each.
 class Host final : transport::Listener, transport::Router, NonMovable {
  public:
   static constexpr unsigned kAllAccess =
@@ -23,15 +23,15 @@ class Host final : transport::Listener, transport::Router, NonMovable {
   Host(uint8_t index, uint32_t srq_size);
   ~Host();
 
-  // Zeroed memory with every right. Its address is `iova`, or its real one.
+  // Registers zeroed memory with every access right. Its IOVA is `iova`, or else its virtual address.
   ibv_sge allocate(uint32_t size, uint64_t iova = 0);
   [[nodiscard]] std::span<uint8_t> bytes(const ibv_sge& sge) const;
 
-  // A QP that is ready to send to host 0, or from there to `sender`.
+  // Makes a QP in RTS. On host 0 it is connected to host `sender`, and on any other host to host 0.
   transport::QueuePair& connect(uint32_t number, ibv_qp_attr attributes,
                                 wire::Service service = wire::Service::rc, uint8_t sender = 1);
-  // Whether the QP, or for XRC the target, of that number has failed.
-  [[nodiscard]] bool refuses(uint32_t number) const;
+  // Whether the QP of that number, or for XRC its target, is in the error state.
+  [[nodiscard]] bool has_failed(uint32_t number) const;
   static uint32_t number_of_srq(size_t index) { return static_cast<uint32_t>(index << config::kIndexBits); }
 
   std::vector<Frame> emit(Time now);
@@ -45,8 +45,8 @@ class Host final : transport::Listener, transport::Router, NonMovable {
   transport::ReorderQueue reorder_queue{std::chrono::microseconds(100)};
 
  private:
-  struct Part final : transport::Target::Owner {
-    Part(Host& owner, size_t own_index, uint32_t number, const ibv_qp_attr& attributes)
+  struct Shard final : transport::Target::Owner {
+    Shard(Host& owner, size_t own_index, uint32_t number, const ibv_qp_attr& attributes)
         : host(owner),
           index(own_index),
           number_of_qp(number),
@@ -63,17 +63,17 @@ class Host final : transport::Listener, transport::Router, NonMovable {
   };
 
   void on_event(ibv_event_type /*event*/) override {}
-  // A datagram goes the way of the host's first QP, whatever its handle.
+  // Every datagram takes the route of the host's first QP, whatever its address handle.
   [[nodiscard]] const transport::Destination* destination_of(const ibv_ah& /*handle*/,
                                                              transport::PdId /*pd*/) const override {
-    return &anywhere_;
+    return &any_destination_;
   }
   RouteLookup route_to(const transport::Destination& /*to*/, uint32_t /*qp*/, uint32_t /*index*/,
                        Time /*now*/) override {
     return {&routes_.begin()->second};
   }
 
-  transport::Destination anywhere_{};
+  transport::Destination any_destination_{};
   wire::LocalAddresses self_;
   uint8_t index_;
   std::map<uint32_t, wire::Route> routes_;
@@ -82,7 +82,7 @@ class Host final : transport::Listener, transport::Router, NonMovable {
   std::map<uint32_t, transport::QueuePair> qps_;
   std::map<uint32_t, std::atomic<transport::ResponderSequence>> sequences_;
   std::set<uint32_t> failed_targets_;
-  std::map<std::pair<uint32_t, uint32_t>, Part> parts_;  // by the numbers of the QP and the SRQ
+  std::map<std::pair<uint32_t, uint32_t>, Shard> shards_;  // by QP number and SRQ number
 };
 
 }  // namespace rdmapmd::test

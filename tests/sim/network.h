@@ -5,54 +5,53 @@
 
 namespace rdmapmd::test {
 
-// What may happen to a frame, in percent.
-struct Weather {
+// What the network does to frames. The first four are chances in percent.
+struct Impairments {
   uint32_t loss = 0;
   uint32_t duplication = 0;
   uint32_t reordering = 0;
   uint32_t corruption = 0;
-  Time cut_from = transport::kNever;  // in between, every frame is lost
-  Time cut_until = transport::kNever;
-  // No harm: what is for the second SRQ of XRC takes this much longer.
+  Time partition_from = transport::kNever;  // from then until `partition_until`, every frame is lost
+  Time partition_until = transport::kNever;
+  // The extra latency of requests to XRC's second SRQ. It does not count as an impairment.
   Time lag{};
 };
 
-// Frames on their way between two hosts.
+// The frames in flight between two hosts.
 class Network {
  public:
   static constexpr Time kLatency = std::chrono::microseconds(5);
 
-  Network(const Weather& weather, Dice& dice) : weather_(weather), dice_(dice) {}
+  Network(const Impairments& impairments, Dice& dice) : impairments_(impairments), dice_(dice) {}
 
   [[nodiscard]] Time next_arrival() const {
-    return flying_.empty() ? transport::kNever : flying_.begin()->first;
+    return in_flight_.empty() ? transport::kNever : in_flight_.begin()->first;
   }
-  // Frames that were lost, damaged, repeated or delayed.
-  [[nodiscard]] uint32_t harmed() const { return harmed_; }
-
-  [[nodiscard]] uint32_t repeated() const { return repeated_; }
+  // The number of times that a frame was lost, corrupted, duplicated or delayed.
+  [[nodiscard]] uint32_t impaired() const { return impaired_; }
+  [[nodiscard]] uint32_t duplicated() const { return duplicated_; }
 
   void send(Frame frame, Host& to, Time now) {
-    const bool cut = now >= weather_.cut_from && now < weather_.cut_until;
-    if (befalls(cut ? 100 : weather_.loss)) return;
-    if (befalls(weather_.duplication)) {
-      ++repeated_;
-      flying_.emplace(now + detour(), Flight{frame, &to});
+    const bool partitioned = now >= impairments_.partition_from && now < impairments_.partition_until;
+    if (impair(partitioned ? 100 : impairments_.loss)) return;
+    if (impair(impairments_.duplication)) {
+      ++duplicated_;
+      in_flight_.emplace(now + long_latency(), FrameInFlight{frame, &to});
     }
-    if (befalls(weather_.corruption))
+    if (impair(impairments_.corruption))
       frame.bytes[dice_.below(frame.bytes.size())] ^= static_cast<uint8_t>(dice_.between(1, 255));
-    if (is_for_second_srq(frame)) now += weather_.lag;
-    flying_.emplace(now + (befalls(weather_.reordering) ? detour() : kLatency),
-                    Flight{std::move(frame), &to});
+    if (is_for_second_srq(frame)) now += impairments_.lag;
+    in_flight_.emplace(now + (impair(impairments_.reordering) ? long_latency() : kLatency),
+                       FrameInFlight{std::move(frame), &to});
   }
 
   void deliver(Time now) {
-    for (; next_arrival() <= now; flying_.erase(flying_.begin()))
-      flying_.begin()->second.to->deliver(flying_.begin()->second.frame, now);
+    for (; next_arrival() <= now; in_flight_.erase(in_flight_.begin()))
+      in_flight_.begin()->second.to->deliver(in_flight_.begin()->second.frame, now);
   }
 
  private:
-  struct Flight {
+  struct FrameInFlight {
     Frame frame;
     Host* to;
   };
@@ -63,18 +62,19 @@ class Network {
            view<wire::Xrceth>(bth + sizeof(wire::Bth)).srq != 0;
   }
 
-  bool befalls(uint32_t chance) {
-    const bool befallen = dice_.percent(chance);
-    harmed_ += befallen ? 1 : 0;
-    return befallen;
+  // Decides at random whether an impairment happens, and counts it.
+  bool impair(uint32_t chance) {
+    const bool happens = dice_.percent(chance);
+    impaired_ += happens ? 1 : 0;
+    return happens;
   }
-  // Some detours outlast the ACK timeout.
-  Time detour() { return kLatency * dice_.between(1, dice_.among({3U, 20U, 400U})); }
+  // The latency of a reordered or duplicated frame. Some exceed the ACK timeout.
+  Time long_latency() { return kLatency * dice_.between(1, dice_.among({3U, 20U, 400U})); }
 
-  Weather weather_;
+  Impairments impairments_;
   Dice& dice_;
-  uint32_t harmed_ = 0, repeated_ = 0;
-  std::multimap<Time, Flight> flying_;
+  uint32_t impaired_ = 0, duplicated_ = 0;
+  std::multimap<Time, FrameInFlight> in_flight_;
 };
 
 }  // namespace rdmapmd::test

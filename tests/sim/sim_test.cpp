@@ -1,4 +1,4 @@
-// The transport and connection management, in every weather.
+// The transport and the CM on simulated networks that lose, duplicate, reorder and corrupt frames.
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
@@ -18,7 +18,7 @@ void for_each_seed(const std::function<void(Dice&)>& run) {
       Dice dice(seed);
       run(dice);
     } catch (const std::exception& broken) {
-      FAIL() << "seed " << seed << " breaks the promise that " << broken.what();
+      FAIL() << "seed " << seed << " breaks the guarantee that " << broken.what();
     }
   }
 }
@@ -27,91 +27,93 @@ class Simulated : public testing::TestWithParam<wire::Service> {};
 INSTANTIATE_TEST_SUITE_P(, Simulated, testing::Values(wire::Service::rc, wire::Service::xrc),
                          [](const auto& each) { return each.param == wire::Service::rc ? "rc" : "xrc"; });
 
-Simulation::Outcome simulate(Weather (*forecast)(Dice&), bool poisoned = false) {
+Simulation::Outcome simulate(Impairments (*choose)(Dice&), bool has_bad_wr = false) {
   Simulation::Outcome outcome;
   for_each_seed([&](Dice& dice) {
-    Weather weather = forecast(dice);
-    weather.lag = 1us * dice.among({0U, dice.below(20), dice.below(150)});
-    Simulation(dice, weather, Simulated::GetParam(), poisoned).run(outcome);
+    Impairments impairments = choose(dice);
+    impairments.lag = 1us * dice.among({0U, dice.below(20), dice.below(150)});
+    Simulation(dice, impairments, Simulated::GetParam(), has_bad_wr).run(outcome);
   });
   return outcome;
 }
 
-Weather calm(Dice& /*dice*/) { return {}; }
+Impairments no_impairments(Dice& /*dice*/) { return {}; }
 
 template <uint32_t kMost>
-Weather up_to(Dice& dice) {
+Impairments up_to(Dice& dice) {
   return {dice.between(0, kMost), dice.between(0, kMost), dice.between(0, kMost), dice.between(0, kMost)};
 }
 
-// Every harm, from a little to a storm, and in half of the runs a partition that may or may not heal.
+// Every impairment, from light to heavy, and in half of the runs a partition that may or may not heal.
 template <int kMicroseconds>
-Weather any(Dice& dice) {
-  Weather weather = dice.among<Weather (*)(Dice&)>({&up_to<3>, &up_to<10>, &up_to<30>})(dice);
-  if (dice.percent(50)) return weather;
-  weather.cut_from = 1us * dice.below(kMicroseconds);
-  if (dice.percent(75)) weather.cut_until = weather.cut_from + 1us * dice.below(uint64_t{20} * kMicroseconds);
-  return weather;
+Impairments any(Dice& dice) {
+  Impairments impairments = dice.among<Impairments (*)(Dice&)>({&up_to<3>, &up_to<10>, &up_to<30>})(dice);
+  if (dice.percent(50)) return impairments;
+  impairments.partition_from = 1us * dice.below(kMicroseconds);
+  if (dice.percent(75))
+    impairments.partition_until = impairments.partition_from + 1us * dice.below(uint64_t{20} * kMicroseconds);
+  return impairments;
 }
 
 const std::map<ibv_wc_status, uint64_t> kNone;
 
 TEST_P(Simulated, OnAPerfectNetworkEverythingSucceeds) {
-  const auto outcome = simulate(calm);
+  const auto outcome = simulate(no_impairments);
   EXPECT_EQ(outcome.failures, kNone);
   EXPECT_GT(outcome.rnr_naks, 0);
   EXPECT_EQ(outcome.kept_early > 0, GetParam() == wire::Service::xrc);
 }
 
 TEST_P(Simulated, DuplicationAloneNeverFailsAConnection) {
-  EXPECT_EQ(simulate([](Dice& dice) { return Weather{.duplication = dice.between(1, 50)}; }).failures, kNone);
+  EXPECT_EQ(simulate([](Dice& dice) { return Impairments{.duplication = dice.between(1, 50)}; }).failures,
+            kNone);
 }
 
-TEST_P(Simulated, AFewPercentOfEveryHarmIsRepaired) {
+TEST_P(Simulated, AFewPercentOfEveryImpairmentIsRepaired) {
   const auto outcome = simulate(up_to<3>);
   EXPECT_EQ(outcome.failures, kNone);
   EXPECT_GT(outcome.retransmits, 0);
 }
 
-TEST_P(Simulated, InAStormMessagesArriveOrTheSenderIsTold) {
+TEST_P(Simulated, UnderHeavyImpairmentMessagesArriveOrTheirWrsFail) {
   auto outcome = simulate(up_to<30>);
   EXPECT_GT(outcome.failures[IBV_WC_RETRY_EXC_ERR], 0);
   EXPECT_GT(outcome.successes, 10 * outcome.failures[IBV_WC_RETRY_EXC_ERR]);
 }
 
-TEST_P(Simulated, ACutShorterThanTheRetriesIsSurvived) {
+TEST_P(Simulated, APartitionShorterThanTheRetriesIsSurvived) {
   const auto outcome = simulate([](Dice& dice) {
     const Time from = 1us * dice.below(1000);
-    return Weather{.cut_from = from, .cut_until = from + 1us * dice.below(8000)};
+    return Impairments{.partition_from = from, .partition_until = from + 1us * dice.below(8000)};
   });
   EXPECT_EQ(outcome.failures, kNone);
 }
 
-TEST_P(Simulated, ALastingCutEndsInRetryErrors) {
-  auto outcome = simulate([](Dice& dice) { return Weather{.cut_from = 1us * dice.below(1000)}; });
+TEST_P(Simulated, ALastingPartitionEndsInRetryErrors) {
+  auto outcome = simulate([](Dice& dice) { return Impairments{.partition_from = 1us * dice.below(1000)}; });
   EXPECT_GT(outcome.failures[IBV_WC_RETRY_EXC_ERR], 0);
 }
 
-TEST_P(Simulated, AFaultyRequestFailsWithItsOwnStatus) {
-  for (const auto weather : {calm, up_to<5>}) {
-    auto outcome = simulate(weather, true);
+TEST_P(Simulated, ABadWrFailsWithItsOwnStatus) {
+  for (const auto impairments : {no_impairments, up_to<5>}) {
+    auto outcome = simulate(impairments, true);
     for (const ibv_wc_status status : {IBV_WC_LOC_PROT_ERR, IBV_WC_REM_ACCESS_ERR, IBV_WC_REM_INV_REQ_ERR})
       EXPECT_GT(outcome.failures[status], 0) << status;
   }
 }
 
-TEST_P(Simulated, InAnyWeather) {
+TEST_P(Simulated, UnderAnyImpairments) {
   auto outcome = simulate(any<1000>);
   EXPECT_GT(outcome.successes, outcome.failures[IBV_WC_RETRY_EXC_ERR]);
-  fmt::print("{} requests succeeded, {} packets were sent again, and {} QPs gave up\n", outcome.successes,
+  fmt::print("{} WRs succeeded, {} packets were retransmitted, and {} QPs gave up\n", outcome.successes,
              outcome.retransmits, outcome.failures[IBV_WC_RETRY_EXC_ERR]);
 }
 
 class Unreliable : public testing::TestWithParam<wire::Service> {
  protected:
-  static UnreliableOutcome simulate(Weather (*forecast)(Dice&)) {
+  static UnreliableOutcome simulate(Impairments (*choose)(Dice&)) {
     UnreliableOutcome outcome;
-    for_each_seed([&](Dice& dice) { simulate_unreliable(dice, forecast(dice), GetParam(), outcome); });
+    for_each_seed([&](Dice& dice) { simulate_unreliable(dice, choose(dice), GetParam(), outcome); });
     return outcome;
   }
 };
@@ -119,38 +121,40 @@ INSTANTIATE_TEST_SUITE_P(, Unreliable, testing::Values(wire::Service::uc, wire::
                          [](const auto& each) { return each.param == wire::Service::uc ? "uc" : "ud"; });
 
 TEST_P(Unreliable, OnAPerfectNetworkOnlyAnEmptySrqLosesAMessage) {
-  const auto outcome = simulate(calm);
+  const auto outcome = simulate(no_impairments);
   EXPECT_GT(outcome.arrived, outcome.sent * 9 / 10);
-  EXPECT_EQ(outcome.doubled + outcome.overtaken, 0U);
+  EXPECT_EQ(outcome.duplicated + outcome.reordered, 0U);
 }
 
-TEST_P(Unreliable, InAnyWeather) {
-  const auto [sent, arrived, doubled, overtaken] = simulate(any<1000>);
+TEST_P(Unreliable, UnderAnyImpairments) {
+  const auto [sent, arrived, duplicated, reordered] = simulate(any<1000>);
   EXPECT_TRUE(arrived > sent / 3 && arrived < sent);
-  fmt::print("{} of {} messages arrived, {} again and {} late\n", arrived, sent, doubled, overtaken);
+  fmt::print("{} of {} messages arrived, {} duplicated and {} reordered\n", arrived, sent, duplicated,
+             reordered);
 }
 
-ConnectionsOutcome connect_in(Weather (*forecast)(Dice&)) {
+ConnectionsOutcome connect_in(Impairments (*choose)(Dice&)) {
   ConnectionsOutcome outcome;
-  for_each_seed([&](Dice& dice) { simulate_connections(dice, forecast(dice), outcome); });
+  for_each_seed([&](Dice& dice) { simulate_connections(dice, choose(dice), outcome); });
   return outcome;
 }
 
-TEST(Managed, AFewPercentOfEveryHarmMakesNoPeerUnreachable) {
+TEST(SimulatedCm, AFewPercentOfEveryImpairmentMakesNoPeerUnreachable) {
   const auto outcome = connect_in(up_to<3>);
   EXPECT_EQ(outcome.unreachable, 0U);
   EXPECT_GT(outcome.established, outcome.attempts * 2 / 3);
   EXPECT_GT(outcome.messages, outcome.established);
 }
 
-// In this run a late copy of the reply reaches a client that has gone, and is no answer to its farewell.
-TEST(Managed, AFarewellIsRepeatedUntilItIsAnswered) {
+// With this seed a late duplicate REP reaches a client that has destroyed its id. It must not be taken for
+// the DREP.
+TEST(SimulatedCm, ADreqIsRetransmittedUntilItsDrepArrives) {
   Dice dice(24293);
   ConnectionsOutcome outcome;
   EXPECT_NO_THROW(simulate_connections(dice, any<3'000'000>(dice), outcome));
 }
 
-TEST(Managed, InAnyWeather) {
+TEST(SimulatedCm, UnderAnyImpairments) {
   const auto [attempts, established, rejected, unreachable, messages] = connect_in(any<3'000'000>);
   EXPECT_TRUE(established > 0 && rejected > 0 && unreachable > 0);
   fmt::print("{} attempts: {} established, {} rejected and {} unreachable, with {} messages\n", attempts,

@@ -7,11 +7,12 @@ namespace rdmapmd::test {
 namespace {
 
 constexpr size_t kSharedBuffer = 1 << 20;
-// The chance of a mark grows from none to kMarkPercent between these depths of a queue, and then is certain.
+// RED marking: between these queue depths the chance of an ECN mark grows from 0 to kMarkPercent. Above them
+// every frame is marked.
 constexpr size_t kMarkFrom = 100'000, kMarkAllFrom = 400'000;
 constexpr size_t kMarkPercent = 20;
 
-// With the check sequence, the preamble and the gap.
+// A frame's time on the link, with the FCS, the preamble and the inter-frame gap.
 Time wire_time(const Frame& frame) {
   return Time(
       std::llround(std::ceil(static_cast<double>(frame.bytes.size() + 24) / Switch::kBytesPerNanosecond)));
@@ -25,7 +26,7 @@ void Switch::step(Time now) {
     Port& port = ports_[index];
     Host& host = hosts_[index];
     for (; !port.waiting.empty() && port.waiting.front().time <= now; port.waiting.pop_front()) {
-      Flight& left = port.waiting.front();
+      FrameInFlight& left = port.waiting.front();
       port.waiting_bytes -= left.frame.bytes.size();
       buffered_ -= left.frame.bytes.size();
       port.to_host.push_back({left.time + cable, std::move(left.frame)});
@@ -39,14 +40,14 @@ void Switch::step(Time now) {
       port.to_switch.push_back({port.host_busy_until + cable, std::move(frame)});
     }
   }
-  // No port is always first at the buffer.
+  // Start at a random port, so that none always gets the shared buffer first.
   for (size_t first = dice_.below(ports_.size()), i = 0; i < ports_.size(); ++i)
-    for (auto& flights = ports_[(first + i) % ports_.size()].to_switch;
-         !flights.empty() && flights.front().time <= now; flights.pop_front())
-      admit(std::move(flights.front()));
+    for (auto& frames = ports_[(first + i) % ports_.size()].to_switch;
+         !frames.empty() && frames.front().time <= now; frames.pop_front())
+      admit(std::move(frames.front()));
 }
 
-void Switch::admit(Flight flight) {
+void Switch::admit(FrameInFlight flight) {
   const size_t size = flight.frame.bytes.size();
   if (buffered_ + size > kSharedBuffer || dice_.below(1'000'000) < settings_.loss_per_million) {
     ++dropped;

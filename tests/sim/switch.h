@@ -1,4 +1,4 @@
-// Hosts around one switch, on links of 100 Gb/s that send no pause frames.
+// Hosts around one ECN-marking switch with a shared buffer, on links of 100 Gb/s without PFC.
 #pragma once
 
 #include "sim/host.h"
@@ -25,18 +25,19 @@ class Switch {
   uint64_t dropped = 0;
 
  private:
-  struct Flight {
+  // A frame, and the time at which it reaches its next stage.
+  struct FrameInFlight {
     Time time;
     Frame frame;
   };
   struct Port {
     Time host_busy_until{};
     Time busy_until{};
-    std::deque<Flight> to_switch, waiting, to_host;
+    std::deque<FrameInFlight> to_switch, waiting, to_host;
     size_t waiting_bytes = 0;
   };
 
-  void admit(Flight flight);
+  void admit(FrameInFlight flight);
 
   std::deque<Host>& hosts_;
   const Settings settings_;

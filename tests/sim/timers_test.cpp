@@ -10,7 +10,7 @@ using namespace std::chrono_literals;
 using transport::kNever;
 using transport::Timer;
 
-// From a nanosecond to about 18 minutes, with as many of each order of magnitude.
+// A delay from a nanosecond to about 18 minutes, with each order of magnitude equally likely.
 Time any_delay(Dice& dice) { return Time(int64_t{dice.between(1, 1000)} << dice.below(31)); }
 
 TEST(TimerWheel, NoneIsLateAndFewAreEarly) {
@@ -38,7 +38,7 @@ TEST(TimerWheel, NoneIsLateAndFewAreEarly) {
   EXPECT_EQ(members, all.size());
 }
 
-TEST(Probes, FollowOnlyTheLastOfATrickleOfUnsignaledSends) {
+TEST(AckProbes, FollowOnlyTheLastOfATrickleOfUnsignaledSends) {
   Host host(0, 1);
   transport::QueuePair& qp = host.connect(1, {.path_mtu = IBV_MTU_4096, .dest_qp_num = 1, .timeout = 14});
   const auto frames_at = [&](Time now) {

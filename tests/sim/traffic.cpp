@@ -72,7 +72,7 @@ Traffic::Outcome Traffic::run() const {
   outcome.share_of_link = sum / static_cast<double>(duration.count()) / Switch::kBytesPerNanosecond;
   outcome.fairness = sum * sum / (senders * squares);
   outcome.dropped = fabric.dropped;
-  outcome.notifications = hosts.front().stats[transport::Stat::tx_cnps];
+  outcome.cnps = hosts.front().stats[transport::Stat::tx_cnps];
   return outcome;
 }
 

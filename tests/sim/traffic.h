@@ -1,4 +1,4 @@
-// Bulk transfers through the switch, from every other host into the first.
+// An incast: bulk transfers through the switch from every other host to the first.
 #pragma once
 
 #include "sim/switch.h"
@@ -7,18 +7,18 @@ namespace rdmapmd::test {
 
 struct Traffic {
   uint8_t senders = 1;
-  ibv_wr_opcode opcode = IBV_WR_RDMA_WRITE;  // reads are made by the first host
+  ibv_wr_opcode opcode = IBV_WR_RDMA_WRITE;  // the first host posts RDMA reads
   Time duration{};
   Switch::Settings network{};
   uint64_t seed = 1;
 
-  // From the first packet on, with no time to settle.
+  // Measured from the first packet on, with no warm-up.
   struct Outcome {
-    double share_of_link;  // of payload that has completed
+    double share_of_link;  // counts the payload of completed WRs
     double fairness;       // Jain's index
     uint32_t failures;
     uint64_t dropped;
-    uint64_t notifications;
+    uint64_t cnps;
   };
   [[nodiscard]] Outcome run() const;
 };

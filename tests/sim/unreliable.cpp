@@ -5,12 +5,13 @@
 namespace rdmapmd::test {
 namespace {
 
-class Datagrams {
+// One run of simulate_unreliable().
+class UnreliableRun {
  public:
-  Datagrams(Dice& dice, const Weather& weather, wire::Service service)
+  UnreliableRun(Dice& dice, const Impairments& impairments, wire::Service service)
       : dice_(dice),
         is_ud_(service == wire::Service::ud),
-        network_(weather, dice),
+        network_(impairments, dice),
         attributes_{.path_mtu = static_cast<ibv_mtu>(dice.between(IBV_MTU_256, IBV_MTU_1024)),
                     .rq_psn = 0xffffff - dice.below(60),
                     .dest_qp_num = kNumber},
@@ -20,7 +21,7 @@ class Datagrams {
     receiver_.connect(kNumber, attributes_, service);
     for (uint64_t id = 0; id < kReceives; ++id) {
       buffers_.push_back(receiver_.allocate(largest_ + kGrh));
-      spent_.push_back(id);
+      to_repost_.push_back(id);
     }
   }
 
@@ -28,9 +29,9 @@ class Datagrams {
     using namespace std::chrono_literals;
     const uint32_t count = dice_.between(1, 40);
     for (Time now{}; now != transport::kNever;) {
-      for (; !spent_.empty() && dice_.percent(90); spent_.pop_back())
+      for (; !to_repost_.empty() && dice_.percent(90); to_repost_.pop_back())
         require(receiver_.srq.post(
-                    {.wr_id = spent_.back(), .sg_list = &buffers_[spent_.back()], .num_sge = 1}) == 0,
+                    {.wr_id = to_repost_.back(), .sg_list = &buffers_[to_repost_.back()], .num_sge = 1}) == 0,
                 "a polled receive's slot is free");
       if (messages_.size() < count) post();
       for (Frame& frame : sender_.emit(now)) network_.send(std::move(frame), receiver_, now);
@@ -38,17 +39,17 @@ class Datagrams {
         require(wc.status == IBV_WC_SUCCESS && wc.wr_id == completed_++,
                 "each send completes, once and in order");
       network_.deliver(now);
-      for (const ibv_wc& wc : receiver_.poll()) on_received(wc);
+      for (const ibv_wc& wc : receiver_.poll()) on_receive_cqe(wc);
       now = messages_.size() < count ? now + 1us * dice_.below(50) : network_.next_arrival();
     }
-    conclude(outcome);
+    check_at_end(outcome);
   }
 
  private:
   static constexpr uint32_t kNumber = 2, kReceives = 8, kGrh = 40;
 
   struct Message {
-    ibv_sge source, target;  // the second for a write
+    ibv_sge source, target;  // `target` is only for an RDMA write
     uint32_t arrivals = 0;
   };
 
@@ -68,10 +69,10 @@ class Datagrams {
     if (is_ud_) wr.wr.ud = {&handle, kNumber, 0};
     if (writes) wr.wr.rdma = {message.target.addr, message.target.lkey};
     int error = 0;
-    require(qp_->post_send({&wr, 1}, error) == 1, "a queue with room takes a request");
+    require(qp_->post_send({&wr, 1}, error) == 1, "a queue with room takes a WR");
   }
 
-  void on_received(const ibv_wc& wc) {
+  void on_receive_cqe(const ibv_wc& wc) {
     require(wc.status == IBV_WC_SUCCESS && wc.imm_data < messages_.size(), "only what was sent arrives");
     Message& message = messages_[wc.imm_data];
     const std::span arrived =
@@ -79,27 +80,27 @@ class Datagrams {
             ? receiver_.bytes(message.target)
             : receiver_.bytes(buffers_.at(wc.wr_id)).first(wc.byte_len).subspan(is_ud_ ? kGrh : 0);
     require(std::ranges::equal(arrived, sender_.bytes(message.source)), "a message arrives whole and intact");
-    if (message.arrivals++ == 0 && wc.imm_data < latest_) ++overtaken_;
+    if (message.arrivals++ == 0 && wc.imm_data < latest_) ++reordered_;
     latest_ = std::max(latest_, wc.imm_data);
-    spent_.push_back(wc.wr_id);
+    to_repost_.push_back(wc.wr_id);
   }
 
-  // On UC a stray frame also ends the message that it cuts into.
-  void conclude(UnreliableOutcome& outcome) const {
-    uint64_t lost = 0, doubled = 0;
+  // On UC an impaired frame can lose two messages: its own, and the one that it interrupts.
+  void check_at_end(UnreliableOutcome& outcome) const {
+    uint64_t lost = 0, duplicated = 0;
     for (const Message& message : messages_) {
       lost += message.arrivals == 0 ? 1 : 0;
-      doubled += std::max(message.arrivals, 1U) - 1;
+      duplicated += std::max(message.arrivals, 1U) - 1;
     }
     require(completed_ == messages_.size(), "every send completes");
-    require(doubled <= network_.repeated(), "only a frame that the network repeats doubles a message");
-    require(overtaken_ <= network_.harmed(),
-            "only a frame that the network delays lets a message be overtaken");
-    require(
-        lost <= (is_ud_ ? 1U : 2U) * network_.harmed() + receiver_.stats[transport::Stat::rx_drop_no_receive],
-        "a message is lost only by harm, or is counted as dropped");
+    require(duplicated <= network_.duplicated(),
+            "only a frame that the network duplicates can duplicate a message");
+    require(reordered_ <= network_.impaired(), "only a frame that the network delays can reorder a message");
+    require(lost <= (is_ud_ ? 1U : 2U) * network_.impaired() +
+                        receiver_.stats[transport::Stat::rx_drop_no_receive],
+            "a message is lost only by an impairment, or is counted as dropped");
     outcome = {outcome.sent + messages_.size(), outcome.arrived + messages_.size() - lost,
-               outcome.doubled + doubled, outcome.overtaken + overtaken_};
+               outcome.duplicated + duplicated, outcome.reordered + reordered_};
   }
 
   Dice& dice_;
@@ -110,17 +111,17 @@ class Datagrams {
   Host sender_{0, 1}, receiver_{1, kReceives};
   transport::QueuePair* qp_ = nullptr;
   std::vector<ibv_sge> buffers_;
-  std::vector<uint64_t> spent_;
+  std::vector<uint64_t> to_repost_;
   std::vector<Message> messages_;
-  uint64_t completed_ = 0, overtaken_ = 0;
+  uint64_t completed_ = 0, reordered_ = 0;
   uint32_t latest_ = 0;
 };
 
 }  // namespace
 
-void simulate_unreliable(Dice& dice, const Weather& weather, wire::Service service,
+void simulate_unreliable(Dice& dice, const Impairments& impairments, wire::Service service,
                          UnreliableOutcome& outcome) {
-  Datagrams(dice, weather, service).run(outcome);
+  UnreliableRun(dice, impairments, service).run(outcome);
 }
 
 }  // namespace rdmapmd::test

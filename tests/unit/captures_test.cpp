@@ -1,4 +1,4 @@
-// Our frames against those of Linux's Soft-RoCE, in tests/captures.
+// Compares our frames with those of Linux's Soft-RoCE in tests/captures.
 #include <gtest/gtest.h>
 #include <pcap/pcap.h>
 
@@ -45,6 +45,7 @@ TEST(Captures, EveryFrameParsesAndItsIcrcMatches) {
   EXPECT_EQ(checked, 123);
 }
 
+// One WR of a capture.
 struct Step {
   ibv_wr_opcode opcode;
   uint32_t size;
@@ -52,6 +53,7 @@ struct Step {
   uint64_t swap = 0;
 };
 
+// The WRs behind a capture, and how to provoke its NAKs.
 struct Script {
   const char* name;
   std::vector<Step> steps;
@@ -60,7 +62,7 @@ struct Script {
   size_t frames_before_receives = 0;
 };
 
-// Runs a capture's requests between two of our hosts, which have its QP numbers and addresses.
+// Replays a capture's WRs between two simulated hosts, which have its QP numbers and addresses.
 class Replay : public testing::TestWithParam<Script> {
  protected:
   Replay() {
@@ -78,8 +80,8 @@ class Replay : public testing::TestWithParam<Script> {
     qp = &requester.connect(std::exchange(attributes.dest_qp_num, theirs[0].bth().destination_qp()),
                             attributes);
 
-    remote = responder.allocate(kBufferSize,
-                                names_memory(theirs[0]) ? +theirs[0].extension<wire::Reth>().address : 0);
+    remote = responder.allocate(
+        kBufferSize, has_remote_address(theirs[0]) ? +theirs[0].extension<wire::Reth>().address : 0);
     for (const std::span bytes : {requester.bytes(local), responder.bytes(remote)})
       for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<uint8_t>(i % 251);
     if (script.steps[0].opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
@@ -87,7 +89,7 @@ class Replay : public testing::TestWithParam<Script> {
   }
 
   static bool is_request(Frame& frame) { return frame.envelope().ip.source == kRequesterIp; }
-  static bool names_memory(Frame& frame) {
+  static bool has_remote_address(Frame& frame) {
     return wire::traits_of(frame.bth().opcode).extension_size >= sizeof(wire::Reth);
   }
 
@@ -104,32 +106,31 @@ class Replay : public testing::TestWithParam<Script> {
       if (ours.size() >= script.frames_before_receives)
         responder.srq.post({.sg_list = &remote, .num_sge = 1});
       requester.scheduler.run_timers(now);
-      carry(requester, responder);
-      carry(responder, requester);
+      forward(requester, responder);
+      forward(responder, requester);
       responder.poll();
       for (const ibv_wc& wc : requester.poll()) return wc.status;
     }
     return IBV_WC_GENERAL_ERR;
   }
 
-  void carry(Host& from, Host& to) {
+  void forward(Host& from, Host& to) {
     for (const Frame& frame : from.emit(now)) to.deliver(ours.emplace_back(frame), now);
   }
 
-  // The IP ID, the source port, keys, and whether to ask for an ACK in mid-message are the sender's to
-  // choose.
-  static Bytes without_choices(Frame frame) {
+  // Clears the fields that a sender may choose freely: the IP ID, the UDP source port, the rkey, and AckReq
+  // in mid-message.
+  static Bytes normalised(Frame frame) {
     if (!wire::traits_of(frame.bth().opcode).last) frame.bth().ack_and_psn = frame.psn();
     frame.envelope().ip.id = 0;
     frame.envelope().udp.source_port = 0;
-    if (names_memory(frame)) frame.extension<wire::Reth>().rkey = 0;
+    if (has_remote_address(frame)) frame.extension<wire::Reth>().rkey = 0;
     return frame.seal().bytes;
   }
 
   const Script& script = GetParam();
-  std::vector<Frame> theirs = read_capture(std::string(RDMAPMD_SOURCE "/tests/captures"
-                                                                      "/") +
-                                           script.name + ".pcap");
+  std::vector<Frame> theirs =
+      read_capture(std::string(RDMAPMD_SOURCE "/tests/captures/") + script.name + ".pcap");
   std::vector<Frame> ours;
   Host requester{0, 1};
   Host responder{1, 1};
@@ -143,7 +144,7 @@ TEST_P(Replay, OurFramesAreTheSame) {
   for (const Step& step : script.steps) ASSERT_EQ(run(step), script.status);
   ASSERT_EQ(ours.size(), theirs.size());
   for (size_t i = 0; i < ours.size(); ++i)
-    EXPECT_EQ(without_choices(ours[i]), without_choices(theirs[i])) << "frame " << i + 1;
+    EXPECT_EQ(normalised(ours[i]), normalised(theirs[i])) << "frame " << i + 1;
 }
 
 INSTANTIATE_TEST_SUITE_P(

@@ -18,7 +18,7 @@ constexpr std::array kVersions{Version{4, sizeof(wire::Ipv4UdpHeaders) + sizeof(
 
 constexpr size_t kIpAt = sizeof(wire::Ethernet);
 
-void mark(std::span<uint8_t> frame, const Version& version) {
+void set_ip_version(std::span<uint8_t> frame, const Version& version) {
   uint8_t& first = frame[kIpAt];
   first = static_cast<uint8_t>(version.number << 4 | (first & 0xf));
 }
@@ -32,7 +32,7 @@ class Icrc : public testing::TestWithParam<const char*> {
     kernel = *found;
   }
 
-  // Exactly as long as asked, so that a sanitizer sees any read past the end.
+  // The buffer is exactly as long as asked, so that a sanitizer sees any read past its end.
   Bytes random_bytes(size_t size) {
     Bytes bytes(size);
     dice.fill(bytes);
@@ -49,7 +49,7 @@ TEST_P(Icrc, AgreesWithZlibAtEveryLength) {
       const size_t misalignment = dice.below(64);
       Bytes bytes = random_bytes(misalignment + size);
       const auto frame = std::span(bytes).subspan(misalignment);
-      mark(frame, version);
+      set_ip_version(frame, version);
       ASSERT_EQ(kernel.compute(&frame[kIpAt], size - kIpAt), reference_icrc(frame)) << size;
     }
   }
@@ -61,15 +61,15 @@ TEST_P(Icrc, CopiesExactlyThePayloadThatItSums) {
       for (const size_t extension : {0U, 4U, 8U, 12U, 16U, 20U}) {
         const size_t headers = version.shortest + extension;
         Bytes frame = random_bytes(headers + size);
-        mark(frame, version);
+        set_ip_version(frame, version);
         const uint32_t misalignment = dice.below(64);
         Bytes to = random_bytes(size + 128);
-        Bytes due = to;
-        std::copy_n(&frame[headers], size, &due[misalignment]);
+        Bytes expected = to;
+        std::copy_n(&frame[headers], size, &expected[misalignment]);
         ASSERT_EQ(kernel.copy(&frame[kIpAt], headers - kIpAt, &to[misalignment], &frame[headers], size),
                   reference_icrc(frame))
             << headers << " + " << size;
-        ASSERT_EQ(to, due) << headers << " + " << size;
+        ASSERT_EQ(to, expected) << headers << " + " << size;
         ASSERT_EQ(kernel.compute_split(&frame[kIpAt], headers - kIpAt, &to[misalignment], size),
                   reference_icrc(frame))
             << headers << " + " << size;

@@ -24,7 +24,6 @@ Frame send_of(const Bytes& payload, const wire::Route::Options& options = {}) {
                               .bth = {.opcode = wire::Opcode::send_only,
                                       .flags = static_cast<uint8_t>(wire::padding_for(size) << 4),
                                       .pkey = wire::kDefaultPkey},
-
                               .size = size,
                               .payload = payload.data()};
   Frame frame{Bytes(wire::frame_size(packet))};
@@ -46,9 +45,9 @@ RC_GTEST_PROP(Psn, OrderHoldsAcrossTheWrap, (uint32_t start)) {
   RC_ASSERT((earlier + distance) - earlier == distance);
 }
 
-RC_GTEST_PROP(Frame, ReadsBackAsItWasWritten, (uint16_t port, uint8_t service, uint8_t hops)) {
+RC_GTEST_PROP(Frame, ReadsBackAsItWasWritten, (uint16_t port, uint8_t tos, uint8_t ttl)) {
   const auto payload = *rc::gen::container<Bytes>(*rc::gen::inRange(0U, 600U), rc::gen::arbitrary<uint8_t>());
-  const Frame frame = send_of(payload, {port, service, hops});
+  const Frame frame = send_of(payload, {port, tos, ttl});
   wire::Packet packet{};
   RC_ASSERT(parse(frame.bytes, packet) == FrameKind::roce);
   RC_ASSERT(packet.icrc_ok());
@@ -89,22 +88,22 @@ TEST(Frame, ShowsEveryFlippedBitThatMatters) {
   const Bytes good = send_of(Bytes(61, 7)).bytes;
   for (size_t bit = 0; bit < good.size() * 8; ++bit) {
     const size_t at = bit / 8;
-    // The source MAC, the UDP checksum and the congestion byte.
-    const bool harmless = (at >= 6 && at < 12) || at == 40 || at == 41 || at == 46;
+    // No check covers the source MAC address, the UDP checksum or the BTH's FECN and BECN byte.
+    const bool unchecked = (at >= 6 && at < 12) || at == 40 || at == 41 || at == 46;
     Bytes frame = good;
     frame[at] ^= static_cast<uint8_t>(1U << bit % 8);
     wire::Packet packet{};
-    ASSERT_EQ(parse(frame, packet) == FrameKind::roce && packet.icrc_ok(), harmless) << "byte " << at;
+    ASSERT_EQ(parse(frame, packet) == FrameKind::roce && packet.icrc_ok(), unchecked) << "byte " << at;
   }
 }
 
-TEST(Syndrome, RnrCodesStandForTheDelaysOfVerbs) {
+TEST(Syndrome, RnrTimerCodesStandForTheDelaysOfVerbs) {
   const std::vector<std::pair<uint8_t, std::chrono::microseconds>> delays{
       {1, 10us}, {2, 20us}, {3, 30us}, {5, 60us}, {12, 640us}, {26, 81920us}, {31, 491520us}, {0, 655360us}};
   for (const auto& [code, delay] : delays) EXPECT_EQ(wire::Syndrome::rnr(code).rnr_delay(), delay) << +code;
 }
 
-TEST(Arp, RefusesWhatIsShortOrFromAGroupAddress) {
+TEST(Arp, RejectsAShortFrameOrAMulticastSender) {
   const auto bytes_of = [](const wire::ArpFrame& arp) {
     return std::bit_cast<std::array<uint8_t, sizeof arp>>(arp);
   };

@@ -6,12 +6,13 @@
 
 namespace rdmapmd::test {
 
-// A host with connection management on its QP 1, behind as much of a device and a poll group as that needs.
-class ManagedHost final : Device, public Group, cm::Routing, cm::PortSpace, cm::MadTransport {
+// A simulated host with a CM agent on its QP1, and stubs for as much of a device and a poll group as the CM
+// needs.
+class CmHost final : Device, public Group, cm::Routing, cm::PortSpace, cm::MadTransport {
  public:
   static constexpr uint32_t kReceives = 32, kGrh = 40;
 
-  ManagedHost(uint8_t index, const Time& clock)
+  CmHost(uint8_t index, const Time& clock)
       : Device({.attr = {.max_qp_rd_atom = 16, .max_qp_init_rd_atom = 16}}),
         Group(static_cast<Device&>(*this)),
         host(index, kReceives),
@@ -29,7 +30,8 @@ class ManagedHost final : Device, public Group, cm::Routing, cm::PortSpace, cm::
     return wire::Address::of(0xc0000201U + static_cast<uint32_t>(index));
   }
 
-  // Runs the timers, and shows `take` the completions of all but QP 1, with a receive's bytes.
+  // Runs the timers, gives QP1's MADs to the CM, and passes every other CQE to `take`, with the bytes of a
+  // receive.
   void step(const std::function<void(const ibv_wc&, std::span<const uint8_t>)>& take) {
     host.scheduler.run_timers(now_);
     for (const ibv_wc& wc : host.poll()) {
