@@ -33,7 +33,7 @@ support = declare_dependency(
 add_project_arguments('-fno-tree-slp-vectorize', '-fno-plt', language: 'cpp')
 if get_option('fuzzers')
   add_project_arguments('-fsanitize=fuzzer-no-link', '-Wno-deprecated-declarations',  # in GCC 12's stable_sort
-    '-fsanitize-coverage-ignorelist=' + meson.current_source_dir() / 'tests/fuzz/unguided', language: 'cpp')
+    '-fsanitize-coverage-ignorelist=' + meson.current_source_dir() / 'tests/fuzz/coverage-ignorelist', language: 'cpp')
 endif
 internal = {'pic': true, 'gnu_symbol_visibility': 'inlineshidden', 'implicit_include_directories': false}
 if meson.is_subproject()

@@ -12,22 +12,22 @@ namespace {
 constexpr uint32_t kVendorId = 0x027264;
 constexpr uint32_t kPartId = 1;
 
-rdmapmd_device_info describe(const Medium::Facts& facts) {
+rdmapmd_device_info describe(const Medium::Properties& properties) {
   return {.size = sizeof(rdmapmd_device_info),
-          .driver = facts.driver,
-          .socket_id = facts.socket,
-          .max_groups = facts.groups,
+          .driver = properties.driver,
+          .socket_id = properties.socket,
+          .max_groups = properties.groups,
           .max_inline_data = config::kMaxInline,
           .transport = IBV_TRANSPORT_IB,
           .attr = {.fw_ver = RDMAPMD_VERSION,
-                   .node_guid = guid_of(facts.local_addresses.mac),
-                   .sys_image_guid = guid_of(facts.local_addresses.mac),
+                   .node_guid = guid_of(properties.local_addresses.mac),
+                   .sys_image_guid = guid_of(properties.local_addresses.mac),
                    .max_mr_size = UINT64_MAX,
                    .page_size_cap = -static_cast<uint64_t>(getpagesize()),
                    .vendor_id = kVendorId,
                    .vendor_part_id = kPartId,
                    .max_qp = static_cast<int>(config::kMaxQps *
-                                              (facts.slots == config::kMaxGroups ? 1 : facts.slots)),
+                                              (properties.slots == config::kMaxGroups ? 1 : properties.slots)),
                    .max_qp_wr = config::kMaxQpEntries,
                    .device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
                                        IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
@@ -60,22 +60,22 @@ rdmapmd_device_info describe(const Medium::Facts& facts) {
 }  // namespace
 
 Device::Device(std::unique_ptr<Medium> opened)
-    : rdmapmd::Device(describe(opened->facts)),
+    : rdmapmd::Device(describe(opened->properties)),
       medium(std::move(opened)),
       memory(medium->memory()),
-      keys(medium->facts.slots),
-      stats_of_slot(medium->facts.slots),
-      slots(medium->facts.slots) {}
+      keys(medium->properties.slots),
+      slot_stats(medium->properties.slots),
+      slots(medium->properties.slots) {}
 
 Result<ibv_port_attr> Device::query_port(uint8_t /*number*/) {
   // Nominal: programs only rank devices by these.
   constexpr uint8_t kFourLanes = 2, k25GbitPerLane = 32;
   ibv_port_attr port = ethernet_port(medium->up());
-  port.active_mtu = medium->facts.path_mtu;
+  port.active_mtu = medium->properties.path_mtu;
   port.max_msg_sz = config::kMaxMessageSize;
   port.active_width = kFourLanes;
   port.active_speed = k25GbitPerLane;
-  if (medium->facts.all_local) {
+  if (medium->properties.all_local) {
     port.lid = 1;  // for programs that name their peer by LID alone
     port.flags = 0;
   }
@@ -83,11 +83,11 @@ Result<ibv_port_attr> Device::query_port(uint8_t /*number*/) {
 }
 
 Result<ibv_gid_entry> Device::query_gid(uint8_t /*number*/, uint32_t index) {
-  return gid_entry(medium->facts.gids, index, IBV_GID_TYPE_ROCE_V2);
+  return gid_entry(medium->properties.gids, index, IBV_GID_TYPE_ROCE_V2);
 }
 
 std::vector<rdmapmd_xstat> Device::xstats() {
-  std::vector<rdmapmd_xstat> all = sum_of(stats_of_slot);
+  std::vector<rdmapmd_xstat> all = sum_xstats(slot_stats);
   all.push_back({"rx_drop_port_full", medium->missed()});
   const Medium::Errors errors = medium->errors();
   all.push_back({"rx_drop_port_error", errors.rx});

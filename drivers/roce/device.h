@@ -28,7 +28,7 @@ class Device final : public rdmapmd::Device {
   std::pmr::memory_resource& memory;
   Keys keys;
   // A group's slot is the high bits of its QP numbers. On a port it is also its queue.
-  std::vector<GroupStats> stats_of_slot;
+  std::vector<GroupStats> slot_stats;
   std::vector<UseCount> slots;
 
  private:

@@ -19,7 +19,7 @@ class FrameMedium : public Medium {
   const Addressing addressing;
 
  protected:
-  FrameMedium(Facts known, const std::string& name, Addressing place)
+  FrameMedium(Properties known, const std::string& name, Addressing place)
       : Medium(std::move(known), name), addressing(std::move(place)) {}
 };
 
@@ -69,7 +69,7 @@ class FrameLink : public Link {
  private:
   const Addressing& addressing_;
   const uint8_t cnp_dscp_;
-  std::array<roce::Way, transport::Batch::kCapacity> datagram_ways_;
+  std::array<Route, transport::Batch::kCapacity> datagram_routes_;
 };
 
 }  // namespace rdmapmd::roce

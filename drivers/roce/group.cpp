@@ -21,8 +21,8 @@ constexpr Time kRetryInterval = 100us;
 Group::Group(Device& owner, uint16_t own_slot, const std::function<std::unique_ptr<Link>(Group&)>& make_link)
     : rdmapmd::Group(owner),
       adapter(owner),
-      stats(owner.stats_of_slot[own_slot]),
-      clock(owner.medium->facts.clock),
+      stats(owner.slot_stats[own_slot]),
+      clock(owner.medium->properties.clock),
       slot(own_slot),
       scheduler(owner.memory, owner.keys.table(), stats.transport),
       qps(owner.memory, slot),
@@ -39,7 +39,7 @@ void Group::progress() {
   mailbox->run();
   check_removal();
   const Time now = clock.now();
-  if (targets.in_use()) targets.read_news(now);
+  if (targets.in_use()) targets.poll_table(now);
   const Activity::Access scope(activity_);
   pool_fed_srqs.for_each([](Srq& srq) { srq.refill(); });
   link->poll(now);
@@ -59,7 +59,7 @@ void Group::flush() {
 size_t Group::input(std::span<rte_mbuf*> mbufs) {
   if (mbufs.empty()) return 0;
   const Time now = clock.now();
-  if (targets.in_use()) targets.read_news(now);
+  if (targets.in_use()) targets.poll_table(now);
   const Activity::Access scope(activity_);
   pool_fed_srqs.for_each([](Srq& srq) { srq.refill(); });
   return link->input(mbufs, now);
@@ -139,7 +139,7 @@ rdmapmd_wait Group::prepare_wait() {
       deadline != transport::kNever)
     timeout = std::clamp<Time>(deadline - now, 0ns, timeout);
   timeout = std::min(timeout, targets.longest_sleep(now));
-  if (is_lead && !adapter.medium->facts.all_local) timeout = std::min(timeout, kPortCheckInterval);
+  if (is_lead && !adapter.medium->properties.all_local) timeout = std::min(timeout, kPortCheckInterval);
   if (qp1.has_output()) timeout = std::min(timeout, kRetryInterval);
   if (scheduler.has_output() && link->can_send(now)) timeout = 0ns;
   return {.fd = fd, .timeout_ns = timeout == transport::kNever ? -1 : timeout.count()};
@@ -157,8 +157,8 @@ void Group::on_removal() {
 
 void Group::collect_events() {
   check_removal();
-  if (targets.in_use()) targets.read_news(clock.now());
-  if (!is_lead || adapter.medium->facts.all_local) return;
+  if (targets.in_use()) targets.poll_table(clock.now());
+  if (!is_lead || adapter.medium->properties.all_local) return;
   const Time now = clock.now();
   if (now < next_port_check_) return;
   next_port_check_ = now + kPortCheckInterval;
@@ -181,10 +181,10 @@ Made<rdmapmd::Srq> Group::create_srq(rdmapmd_srq_init& init) {
 Made<rdmapmd::Qp> Group::create_qp(rdmapmd_qp_init& init) {
   if (init.type == IBV_QPT_XRC_RECV) return TargetQp::open(*this, init, std::nullopt);
   // In shared memory it is the sender's group that refuses an SRQ whose group is gone.
-  if (init.type == IBV_QPT_XRC_SEND && adapter.medium->facts.all_local) adapter.xrc_table();
+  if (init.type == IBV_QPT_XRC_SEND && adapter.medium->properties.all_local) adapter.xrc_table();
   const auto number = qps.free_number();
   if (!number) return fail(ENOMEM, "the poll group has its limit of {} QPs", config::kMaxQps);
-  Qp::grant(init);
+  Qp::round_up_caps(init);
   return std::make_unique<Qp>(*this, init, *number);
 }
 

@@ -55,7 +55,7 @@ class Group final : public rdmapmd::Group {
   const std::unique_ptr<Link> link;
   MadSender mad_sender{*this};
   Qp1 qp1;
-  Targets targets;
+  XrcTargets targets;
 
  private:
   void check_removal() {

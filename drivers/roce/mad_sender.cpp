@@ -12,7 +12,7 @@ const cm::Mad* mad_in(const wire::Packet& packet) {
 
 void MadSender::fill(transport::Batch& batch, Time now) {
   transport::Connection connection{group_.adapter.keys.table(), group_.stats.transport};
-  const uint8_t traffic_class = group_.adapter.medium->facts.marking.class_for(0, false);
+  const uint8_t traffic_class = group_.adapter.medium->properties.marking.class_for(0, false);
   group_.qp1.drain(now, [&](const Qp1::TxMad& next) {
     if (batch.full()) return Qp1::Sent::no_room;
     const auto [route, blocked] = group_.link->route_to({next.gid, {.type_of_service = traffic_class}},
@@ -43,7 +43,7 @@ void MadSender::on_queued() {
 // Shared memory has no neighbours, so there it is a full ring that blocks a MAD.
 void MadSender::count_drop(Qp1::Drop cause) {
   const bool stalled = cause == Qp1::Drop::queue_full ||
-                       (cause == Qp1::Drop::blocked && group_.adapter.medium->facts.all_local);
+                       (cause == Qp1::Drop::blocked && group_.adapter.medium->properties.all_local);
   group_.stats.link.add(stalled ? LinkStat::tx_drop_port_stalled : LinkStat::tx_drop_no_neighbour);
 }
 

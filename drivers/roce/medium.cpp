@@ -17,13 +17,13 @@ Result<> Medium::require_present() const {
 // Switches spread flows over their paths by the UDP source port.
 Result<transport::Destination> Medium::destination_of(const ibv_ah_attr& attributes, uint32_t flow) const {
   const ibv_global_route& grh = attributes.grh;
-  if (attributes.is_global == 0 && facts.all_local) return transport::Destination{facts.gids.front()};
+  if (attributes.is_global == 0 && properties.all_local) return transport::Destination{properties.gids.front()};
   RDMAPMD_TRY(check(attributes));
   const auto address = wire::Address::of(grh.dgid);
   transport::Destination destination{
       address,
       {.source_port = ibv_flow_label_to_udp_sport(grh.flow_label != 0 ? grh.flow_label : flow),
-       .type_of_service = facts.marking.class_for(grh.traffic_class, false),
+       .type_of_service = properties.marking.class_for(grh.traffic_class, false),
        .flow_label = grh.flow_label}};
   if (grh.hop_limit != 0) destination.options.time_to_live = grh.hop_limit;
   return destination;
@@ -31,11 +31,11 @@ Result<transport::Destination> Medium::destination_of(const ibv_ah_attr& attribu
 
 Result<transport::Destination> Medium::peer_of(const ibv_qp_attr& attributes, uint32_t number) const {
   RDMAPMD_TRY(require_present());
-  RDMAPMD_TRY(check_path_mtu(attributes.path_mtu, facts.path_mtu));
+  RDMAPMD_TRY(check_path_mtu(attributes.path_mtu, properties.path_mtu));
   auto peer = destination_of(attributes.ah_attr, number * 31 + attributes.dest_qp_num);
   if (peer && peer->address.is_multicast())
     return fail(EINVAL, "only a UD QP can send to a multicast address");
-  if (peer) peer->options.type_of_service = facts.marking.class_for(peer->options.type_of_service, true);
+  if (peer) peer->options.type_of_service = properties.marking.class_for(peer->options.type_of_service, true);
   return peer;
 }
 

@@ -12,7 +12,7 @@ class Device;
 // What carries a device's packets: a DPDK port, or shared memory.
 class Medium : public cm::Routing, NonMovable {
  public:
-  struct Facts {
+  struct Properties {
     const char* driver;
     wire::LocalAddresses local_addresses;
     std::vector<wire::Address> gids;
@@ -42,7 +42,7 @@ class Medium : public cm::Routing, NonMovable {
     uint64_t rx, tx;
   };
   [[nodiscard]] virtual Errors errors() const { return {}; }
-  [[nodiscard]] ibv_mtu path_mtu() const final { return facts.path_mtu; }
+  [[nodiscard]] ibv_mtu path_mtu() const final { return properties.path_mtu; }
   [[nodiscard]] virtual Result<> check(const ibv_ah_attr& attributes) const = 0;
   virtual Made<rdmapmd::Group> create_group(Device& device) = 0;
 
@@ -53,12 +53,12 @@ class Medium : public cm::Routing, NonMovable {
   // Where a connected QP with these attributes sends.
   [[nodiscard]] Result<transport::Destination> peer_of(const ibv_qp_attr& attributes, uint32_t number) const;
 
-  const Facts facts;
+  const Properties properties;
   // Where the device's processes meet. That of a device which is not shared has a name that no one knows.
   const Directory directory;
 
  protected:
-  Medium(Facts known, const std::string& name) : facts(std::move(known)), directory(name) {}
+  Medium(Properties known, const std::string& name) : properties(std::move(known)), directory(name) {}
 };
 
 }  // namespace rdmapmd::roce

@@ -42,7 +42,7 @@ class Mr final : public rdmapmd::Mr {
   [[nodiscard]] Result<> require_unused() const {
     if (keys_.table().has_windows(lkey))
       return fail(EBUSY, "a window is bound to the region: invalidate or free it first");
-    if (keys_.is_lent(registration()))
+    if (keys_.is_referenced_by_port(registration()))
       return fail(EBUSY, "the port may still be sending from the region: poll its groups, and try again");
     return {};
   }
@@ -75,7 +75,7 @@ Result<> Keys::check_kernel() {
 Keys::Keys(uint32_t groups)
     : table_(arc4random),
       activity_(groups),
-      loans_(groups),
+      extbuf_refs_(groups),
       pool_key_(table_.add(
           {.pd = kPoolPd, .access = IBV_ACCESS_LOCAL_WRITE, .iova = 0, .length = UINT64_MAX, .host = 0})) {}
 
@@ -86,9 +86,9 @@ void Keys::suspend(uint32_t key) {
   wait_for_groups();
 }
 
-bool Keys::is_lent(const Registration& registration) const {
-  return std::ranges::any_of(loans_, [&](const Loans& loans) {
-    return loans.reach_into(registration.address, registration.length);
+bool Keys::is_referenced_by_port(const Registration& registration) const {
+  return std::ranges::any_of(extbuf_refs_, [&](const ExtbufRefs& extbuf_refs) {
+    return extbuf_refs.any_within(registration.address, registration.length);
   });
 }
 

@@ -3,7 +3,7 @@
 
 #include "rdmadev/driver.h"
 #include "roce/activity.h"
-#include "roce/loans.h"
+#include "roce/extbuf_refs.h"
 #include "roce/medium.h"
 #include "transport/regions.h"
 
@@ -24,8 +24,8 @@ class Keys {
   [[nodiscard]] uint32_t pool_key() const { return pool_key_; }
   Activity& activity(uint32_t group) { return activity_[group]; }
 
-  Loans& loans(uint32_t group) { return loans_[group]; }
-  [[nodiscard]] bool is_lent(const Registration& registration) const;
+  ExtbufRefs& extbuf_refs(uint32_t group) { return extbuf_refs_[group]; }
+  [[nodiscard]] bool is_referenced_by_port(const Registration& registration) const;
   transport::PdId new_pd();
   // Returns when each group's present call has ended. Its next sees all that this thread has written.
   void wait_for_groups(Activity::Deadline deadline = Activity::Deadline::max()) const;
@@ -35,7 +35,7 @@ class Keys {
  private:
   transport::RegionTable table_;
   std::vector<Activity> activity_;
-  std::vector<Loans> loans_;
+  std::vector<ExtbufRefs> extbuf_refs_;
   uint32_t pool_key_;
   transport::PdId last_pd_ = kPoolPd;
 };

@@ -13,16 +13,16 @@ NextHops::NextHops(const wire::LocalAddresses& self, decltype(NeighbourTable::Ho
       own_mac_(self.mac),
       scheduler_(scheduler) {}
 
-bool NextHops::NextHop::direct(Way& way) const {
+bool NextHops::NextHop::direct(Route& route) const {
   const auto [mac, resolved, failed] = state();
-  way.exit = resolved ? Way::Exit::link : Way::Exit::nowhere;
-  way.set_next_hop(mac);
+  route.egress = resolved ? Egress::link : Egress::drop;
+  route.set_next_hop(mac);
   return resolved || failed;
 }
 
-void NextHops::loop_back(Way& way) const {
-  way.exit = Way::Exit::loopback;
-  way.set_next_hop(own_mac_);
+void NextHops::loop_back(Route& route) const {
+  route.egress = Egress::loopback;
+  route.set_next_hop(own_mac_);
 }
 
 void NextHops::on_change(NextHop& next_hop) {
@@ -48,16 +48,16 @@ void NextHops::attach(Path& path, const wire::Address& next_hop) {
   path.qp.set_route(&path);
 }
 
-transport::BackPressure* NextHops::direct(Way& way, const wire::Address& next_hop, Time now) {
+transport::BackPressure* NextHops::direct(Route& route, const wire::Address& next_hop, Time now) {
   if (table.is_local(next_hop)) {
-    loop_back(way);
+    loop_back(route);
     return nullptr;
   }
   transport::BackPressure* blocked = nullptr;
   // Without memory for an entry the datagram gets no exit, and is dropped.
   try_quietly([&] {
     auto& entry = static_cast<NextHop&>(*table.lookup(next_hop, now).first);
-    if (!entry.direct(way)) blocked = &entry.datagrams;
+    if (!entry.direct(route)) blocked = &entry.datagrams;
   });
   return blocked;
 }

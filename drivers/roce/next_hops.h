@@ -16,7 +16,7 @@ class NextHops {
   // After resolve(). The path's QP gets its route once the next hop is resolved or has failed.
   void attach(Path& path, const wire::Address& next_hop);
   // For a datagram: completes `way`, or returns where its QP must wait.
-  transport::BackPressure* direct(Way& way, const wire::Address& next_hop, Time now);
+  transport::BackPressure* direct(Route& route, const wire::Address& next_hop, Time now);
 
   NeighbourTable table;
 
@@ -24,13 +24,13 @@ class NextHops {
   struct NextHop final : Neighbour {
     [[nodiscard]] bool in_use() const override { return !paths.empty() || !datagrams.waiting.empty(); }
     // False while it is being resolved.
-    bool direct(Way& way) const;
+    bool direct(Route& route) const;
 
     List<Path> paths;
     transport::BackPressure datagrams;
   };
 
-  void loop_back(Way& way) const;
+  void loop_back(Route& route) const;
   void on_change(NextHop& next_hop);
 
   const wire::Mac own_mac_;

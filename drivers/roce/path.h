@@ -13,25 +13,25 @@ inline constexpr transport::Time kStallLimit = std::chrono::milliseconds(500);
 struct Departure {
   enum class Exit : uint8_t { nowhere, link, loopback, multicast, srq, exited_peer };
 
-  Exit exit = Exit::nowhere;
+  Exit egress = Exit::nowhere;
   uint8_t slot = 0;  // of the peer, in shared memory
 };
 
 // A route, and what a link needs beside it. Every packet's route is one of these. In this order, IPv4 uses
 // one cache line.
-struct Way : Departure, wire::Route {
-  Way() = default;
-  Way(const wire::LocalAddresses& from, const transport::Destination& to)
+struct Route : Departure, wire::Route {
+  Route() = default;
+  Route(const wire::LocalAddresses& from, const transport::Destination& to)
       : wire::Route(from, to.address, to.options) {}
 };
 
-inline const Way& way_of(const wire::TxPacket& packet) { return static_cast<const Way&>(*packet.route); }
+inline const Route& route_of(const wire::TxPacket& packet) { return static_cast<const Route&>(*packet.route); }
 
 // A connected QP's way to its peer. It is in the list of its next hop, or of its peer's slot.
-struct Path : Way, rdmapmd::ListNode<Path> {
+struct Path : Route, rdmapmd::ListNode<Path> {
   explicit Path(transport::QueuePair& owner) : qp(owner) {}
 
-  void set_way(const Way& way) { static_cast<Way&>(*this) = way; }
+  void set_route(const Route& route) { static_cast<Route&>(*this) = route; }
 
   transport::QueuePair& qp;
   // In shared memory, for Outbound::is_stalled(): a position in the ring to `marked_slot`.

@@ -14,12 +14,12 @@ transport::SendQueue::Options send_options(const rdmapmd_qp_init& init, transpor
           .router = router};
 }
 
-bool has_own_receives(const rdmapmd_qp_init& init) {
+bool has_own_rq(const rdmapmd_qp_init& init) {
   return init.srq == nullptr && init.type != IBV_QPT_XRC_SEND;
 }
 
-std::unique_ptr<transport::ReceiveQueue> receives_for(Group& group, const rdmapmd_qp_init& init) {
-  if (!has_own_receives(init)) return nullptr;
+std::unique_ptr<transport::ReceiveQueue> make_rq(Group& group, const rdmapmd_qp_init& init) {
+  if (!has_own_rq(init)) return nullptr;
   return std::make_unique<transport::ReceiveQueue>(
       group.adapter.memory, transport::ReceiveQueue::Options{.pd = static_cast<Pd*>(init.pd)->id,
                                                              .capacity = init.cap.max_recv_wr,
@@ -37,15 +37,15 @@ wire::Service service_of(ibv_qp_type type) {
 
 }  // namespace
 
-void Qp::grant(rdmapmd_qp_init& init) {
+void Qp::round_up_caps(rdmapmd_qp_init& init) {
   init.cap.max_send_sge = std::max(init.cap.max_send_sge, 1U);
-  if (has_own_receives(init)) init.cap.max_recv_sge = std::max(init.cap.max_recv_sge, 1U);
+  if (has_own_rq(init)) init.cap.max_recv_sge = std::max(init.cap.max_recv_sge, 1U);
   init.cap.max_inline_data = transport::SendQueue::inline_room(send_options(init));
 }
 
 Qp::Qp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number)
     : rdmapmd::Qp(owner, init, qp_number),
-      own_receives_(receives_for(owner, init)),
+      own_rq_(make_rq(owner, init)),
       group_(owner),
 
       transport_(owner.scheduler,
@@ -54,7 +54,7 @@ Qp::Qp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number)
                   .send = send_options(init, owner.link.get()),
                   .send_cq = &static_cast<Cq*>(init.send_cq)->queue,
                   .receive_cq = &static_cast<Cq*>(init.recv_cq)->queue,
-                  .receives = init.srq != nullptr ? &static_cast<Srq*>(init.srq)->queue : own_receives_.get(),
+                  .receives = init.srq != nullptr ? &static_cast<Srq*>(init.srq)->queue : own_rq_.get(),
                   .listener = *this,
                   .service = service_of(init.type)}) {
   owner.qps.add(number, *this);
@@ -90,9 +90,9 @@ Result<> Qp::modify(const ibv_qp_attr& next, int /*mask*/) {
 
 Result<> Qp::connect(const ibv_qp_attr& next) {
   const Medium& medium = *group_.adapter.medium;
-  if (takes_datagrams()) {
+  if (is_ud()) {
     ibv_qp_attr with_mtu = next;
-    with_mtu.path_mtu = medium.facts.path_mtu;
+    with_mtu.path_mtu = medium.properties.path_mtu;
     transport_.modify(with_mtu);
     transport_.set_route(&path_);
     return {};
@@ -109,9 +109,9 @@ Result<> Qp::connect(const ibv_qp_attr& next) {
 void Qp::disconnect() {
   transport_.settle();
   group_.flush();
-  group_.adapter.keys.loans(group_.slot).on_disconnected(path_);
+  group_.adapter.keys.extbuf_refs(group_.slot).on_disconnected(path_);
   path_.unlink();
-  path_.set_way({});
+  path_.set_route({});
 }
 
 std::optional<uint32_t> Qp::paced_rate() const {
@@ -123,7 +123,7 @@ std::optional<uint32_t> Qp::paced_rate() const {
 Result<> Qp::refresh(ibv_qp_attr& current) {
   current.qp_state = transport_.state();
   current.sq_draining = transport_.draining() ? 1 : 0;
-  if (takes_datagrams()) return {};
+  if (is_ud()) return {};
   if (current.qp_state == IBV_QPS_RTS) current.sq_psn = transport_.send_psn().value();
   if (current.qp_state == IBV_QPS_RTS || current.qp_state == IBV_QPS_RTR)
     current.rq_psn = transport_.receive_psn().value();

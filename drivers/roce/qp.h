@@ -9,7 +9,7 @@ namespace rdmapmd::roce {
 class Qp final : public rdmapmd::Qp, transport::Listener {
  public:
   // Rounds the sizes in `init` up to those that a QP really has.
-  static void grant(rdmapmd_qp_init& init);
+  static void round_up_caps(rdmapmd_qp_init& init);
 
   Qp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number);
   ~Qp() override;
@@ -23,7 +23,7 @@ class Qp final : public rdmapmd::Qp, transport::Listener {
   void detach(const ibv_gid& gid) override { group_.leave(wire::Address::of(gid), *this); }
 
   [[nodiscard]] const Path& path() const { return path_; }
-  [[nodiscard]] bool takes_datagrams() const { return type == IBV_QPT_UD; }
+  [[nodiscard]] bool is_ud() const { return type == IBV_QPT_UD; }
   void prefetch() const override {
     transport_.prefetch();
     __builtin_prefetch(&path_);
@@ -36,7 +36,7 @@ class Qp final : public rdmapmd::Qp, transport::Listener {
   Result<> connect(const ibv_qp_attr& next);
   void disconnect();
 
-  std::unique_ptr<transport::ReceiveQueue> own_receives_;
+  std::unique_ptr<transport::ReceiveQueue> own_rq_;
   Group& group_;
   // With many QPs each cache line that a message touches is a miss.
   alignas(kCacheLine) transport::QueuePair transport_;
@@ -46,7 +46,7 @@ class Qp final : public rdmapmd::Qp, transport::Listener {
 template <class IsFromPeer>
 void Group::deliver(const wire::Packet& packet, Time now, IsFromPeer is_from_peer) {
   if (packet.traits.has_xrceth) {
-    Targets::Part* part = targets.find(packet.bth().destination_qp());
+    XrcTargets::Shard* part = targets.find(packet.bth().destination_qp());
     if (part == nullptr) return drop(packet, LinkStat::rx_drop_unknown_qp);
     if (!is_from_peer(part->path)) return drop(packet, LinkStat::rx_drop_wrong_peer);
     return part->target.on_packet(packet, now);
@@ -54,7 +54,7 @@ void Group::deliver(const wire::Packet& packet, Time now, IsFromPeer is_from_pee
   Qp* qp = qps[packet.bth().destination_qp()];
   if (qp == nullptr) [[unlikely]]
     return deliver_without_qp(packet);
-  if (!is_from_peer(qp->path()) && !qp->takes_datagrams()) [[unlikely]]
+  if (!is_from_peer(qp->path()) && !qp->is_ud()) [[unlikely]]
     return drop(packet, LinkStat::rx_drop_wrong_peer);
   qp->on_packet(packet, now);
 }

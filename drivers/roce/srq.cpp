@@ -10,7 +10,7 @@ namespace {
 // The frame's mbuf must be one that the application could have got anyway.
 bool exchange_mbufs(uint64_t& wr_id, void*& buffer, const uint8_t* data) {
   auto *posted = reinterpret_cast<rte_mbuf*>(wr_id), *frame = static_cast<rte_mbuf*>(buffer);
-  if (frame->pool != posted->pool || !is_plain(*frame)) return false;
+  if (frame->pool != posted->pool || !is_exclusive_direct(*frame)) return false;
   frame->data_off = static_cast<uint16_t>(data - static_cast<const uint8_t*>(frame->buf_addr));
   frame->ol_flags = 0;
   frame->packet_type = 0;

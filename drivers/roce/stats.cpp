@@ -47,7 +47,7 @@ void append(std::vector<rdmapmd_xstat>& xstats, std::span<const GroupStats> grou
 
 }  // namespace
 
-std::vector<rdmapmd_xstat> sum_of(std::span<const GroupStats> groups) {
+std::vector<rdmapmd_xstat> sum_xstats(std::span<const GroupStats> groups) {
   std::vector<rdmapmd_xstat> xstats;
   append(xstats, groups, &GroupStats::link, kLinkNames);
   append(xstats, groups, &GroupStats::transport, kTransportNames);

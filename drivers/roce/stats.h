@@ -40,6 +40,6 @@ struct alignas(kCacheLine) GroupStats {
   transport::Stats transport;
 };
 
-std::vector<rdmapmd_xstat> sum_of(std::span<const GroupStats> groups);
+std::vector<rdmapmd_xstat> sum_xstats(std::span<const GroupStats> groups);
 
 }  // namespace rdmapmd::roce

@@ -1,5 +1,5 @@
 // A card that lies in its completions, its events and its messages, and a subnet manager that talks nonsense.
-#include "fuzz/scene.h"
+#include "fuzz/scenario.h"
 #include "fuzz/targets.h"
 #include "support/card_fabric.h"
 
@@ -17,30 +17,30 @@ std::unique_ptr<CardFabric> choose_cards(Input& input) {
 }
 
 // Changes what the card writes, or repeats something older. The last byte says whose an entry is.
-class Liar {
+class DmaCorrupter {
  public:
-  explicit Liar(Input& input) : input_(input) {}
+  explicit DmaCorrupter(Input& input) : input_(input) {}
 
   void operator()(Bytes& bytes) {
-    constexpr size_t kMostTold = 64, kHead = 160;
-    if (told_.size() < kMostTold) told_.push_back(bytes);
+    constexpr size_t kMaxHistory = 64, kHead = 160;
+    if (history_.size() < kMaxHistory) history_.push_back(bytes);
     const uint32_t choice = input_.below(32);
-    if (choice > 29) input_.spoil(std::span(bytes).first(std::min(bytes.size(), kHead)));
+    if (choice > 29) input_.mutate(std::span(bytes).first(std::min(bytes.size(), kHead)));
     if (choice != 29) return;
-    const Bytes& older = told_[input_.below(told_.size())];
+    const Bytes& older = history_[input_.below(history_.size())];
     if (older.size() == bytes.size()) std::copy(older.begin(), older.end() - 1, bytes.begin());
   }
 
  private:
   Input& input_;
-  std::vector<Bytes> told_;
+  std::vector<Bytes> history_;
 };
 
-void manage_subnet(model::SubnetManager& manager, Input& input) {
+void send_mutated_smp(model::SubnetManager& manager, Input& input) {
   using Manager = model::SubnetManager;
   model::Block mad = manager.request(
       input.among({Manager::kNodeInfo, Manager::kPortInfo, Manager::kPkeys, Manager::kLanes}));
-  input.spoil(mad.bytes);
+  input.mutate(mad.bytes);
   manager.send(mad);
 }
 
@@ -50,15 +50,15 @@ void adapter(Input& input) {
   const Pool pool(63, 1100);
   auto fabric = choose_cards(input);
   CardFabric& cards = *fabric;
-  Stage stage(std::move(fabric), pool);
-  Scene scene(stage, input);
-  for (const Side side : {Side::a, Side::b}) cards.socket(side).card.garble = Liar(input);
-  const bool infiniband = stage.a.is_infiniband();
-  scene.play([&] {
-    if (infiniband && input.one_in(2)) manage_subnet(cards.manager(Side::b), input);
-    scene.turn();
+  Testbed testbed(std::move(fabric), pool);
+  Scenario scenario(testbed, input);
+  for (const Side side : {Side::a, Side::b}) cards.socket(side).card.garble = DmaCorrupter(input);
+  const bool infiniband = testbed.a.is_infiniband();
+  scenario.run([&] {
+    if (infiniband && input.one_in(2)) send_mutated_smp(cards.manager(Side::b), input);
+    scenario.turn();
   });
-  scene.conclude(false);
+  scenario.finish(false);
 }
 
 }  // namespace rdmapmd::test::fuzz

@@ -37,7 +37,7 @@ class Input {
   }
 
   // Changes are relative where they can be, since keys and numbers differ from run to run.
-  void spoil(std::span<uint8_t> bytes) {
+  void mutate(std::span<uint8_t> bytes) {
     if (bytes.empty()) return;
     do {
       const std::span place = bytes.subspan(below(bytes.size()));

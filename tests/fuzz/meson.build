@@ -1,5 +1,5 @@
 # Any compiler builds this, so that it is linted with the rest. Only Clang links it.
-fuzz_targets = static_library('fuzz', 'adapter.cpp', 'main.cpp', 'rings.cpp', 'scene.cpp', 'text.cpp', 'wire.cpp',
+fuzz_targets = static_library('fuzz', 'adapter.cpp', 'main.cpp', 'rings.cpp', 'scenario.cpp', 'text.cpp', 'wire.cpp',
   include_directories: [driver_headers, testrdma_headers], dependencies: [nodes_deps, testrdma_deps],
   build_by_default: false)
 

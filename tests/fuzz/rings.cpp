@@ -3,21 +3,21 @@
 #include <sys/mman.h>
 #include <sys/shm.h>
 
-#include "fuzz/scene.h"
+#include "fuzz/scenario.h"
 #include "fuzz/targets.h"
 #include "rdmapmd_config.h"
 #include "roce/shm/ring.h"
 
 namespace {
 
-struct Shared {
+struct Mapping {
   std::span<uint8_t> bytes;
   bool is_ring;
 };
-std::vector<Shared> mapped;
+std::vector<Mapping> mapped;
 
 void forget_mapping(const void* address) {
-  std::erase_if(mapped, [address](const Shared& each) { return each.bytes.data() == address; });
+  std::erase_if(mapped, [address](const Mapping& each) { return each.bytes.data() == address; });
 }
 
 }  // namespace
@@ -53,17 +53,17 @@ namespace rdmapmd::test::fuzz {
 namespace {
 
 // Its counts, or the start of a record that is not yet read.
-std::span<uint8_t> place_in_ring(std::span<uint8_t> bytes, Input& input) {
+std::span<uint8_t> pick_in_ring(std::span<uint8_t> bytes, Input& input) {
   using roce::Ring;
   if (input.one_in(6)) return bytes.subspan(input.below(3) * 2 * kCacheLine, sizeof(uint64_t));
   auto& ring = *reinterpret_cast<Ring*>(bytes.data());
-  const size_t capacity = bytes.size() == sizeof(Ring) ? Ring::kForFrames : Ring::kForPackets;
-  const uint64_t position = ring.read + kCacheLine * (input.one_in(2) ? input.below(32) : 0);
+  const size_t capacity = bytes.size() == sizeof(Ring) ? Ring::kFrameRingSize : Ring::kPacketRingSize;
+  const uint64_t position = ring.consumer + kCacheLine * (input.one_in(2) ? input.below(32) : 0);
   return std::span(ring.bytes).subspan(position % capacity, 2 * kCacheLine);
 }
 
 // The head of the table, or its first targets, which follow the domains.
-std::span<uint8_t> place_in_segment(std::span<uint8_t> bytes, Input& input) {
+std::span<uint8_t> pick_in_segment(std::span<uint8_t> bytes, Input& input) {
   constexpr size_t kWindow = 1024, kDomains = 40 * config::kMaxXrcDomains;
   return bytes.size() < kDomains ? bytes : bytes.subspan(input.one_in(4) ? 0 : kDomains, kWindow);
 }
@@ -72,17 +72,17 @@ std::span<uint8_t> place_in_segment(std::span<uint8_t> bytes, Input& input) {
 
 void rings(Input& input) {
   static const Pool& pool = *new Pool(63, 1100);
-  Stage stage(input.one_in(8) ? make_joined_fabric() : make_shm_fabric(), pool);
-  Scene scene(stage, input);
-  scene.play([&] {
+  Testbed testbed(input.one_in(8) ? make_joined_fabric() : make_shm_fabric(), pool);
+  Scenario scenario(testbed, input);
+  scenario.run([&] {
     if (!mapped.empty()) {
       const auto [bytes, is_ring] = mapped[input.below(mapped.size())];
-      input.spoil(is_ring ? place_in_ring(bytes, input) : place_in_segment(bytes, input));
+      input.mutate(is_ring ? pick_in_ring(bytes, input) : pick_in_segment(bytes, input));
     }
-    stage.a.wake();
-    stage.b.wake();
+    testbed.a.wake();
+    testbed.b.wake();
   });
-  scene.conclude(true);
+  scenario.finish(true);
 }
 
 }  // namespace rdmapmd::test::fuzz

@@ -4,7 +4,7 @@
 
 #include "common/neighbours.h"
 #include "common/vlan.h"
-#include "fuzz/scene.h"
+#include "fuzz/scenario.h"
 #include "fuzz/targets.h"
 #include "support/require.h"
 #include "support/ring_port.h"
@@ -13,7 +13,7 @@
 namespace rdmapmd::test::fuzz {
 namespace {
 
-constexpr size_t kHeaders = 128, kMostSeen = 32;
+constexpr size_t kHeaders = 128, kMaxSeen = 32;
 
 wire::LocalAddresses addresses_of(size_t side) {
   const auto last = static_cast<uint8_t>(side + 1);
@@ -23,9 +23,9 @@ wire::LocalAddresses addresses_of(size_t side) {
 }
 
 // Two ring ports. While it has an input, that decides what becomes of each frame.
-class Wire final : public Fabric {
+class MutatingFabric final : public Fabric {
  public:
-  explicit Wire(uint32_t own_vlan) : vlan(own_vlan) {}
+  explicit MutatingFabric(uint32_t own_vlan) : vlan(own_vlan) {}
 
   [[nodiscard]] std::string devargs(Side side) const override {
     return fmt::format("roce,port={},descriptors=256,{}{}", RingPort::id(side), place_of(side),
@@ -41,10 +41,10 @@ class Wire final : public Fabric {
           give(1 - from, *frame);
           continue;
         }
-        if (seen_.size() < kMostSeen) seen_.emplace_back(1 - from, *frame);
+        if (seen_.size() < kMaxSeen) seen_.emplace_back(1 - from, *frame);
         const uint32_t fate = input->below(8);
         if (fate < 5) give(1 - from, *frame);
-        if (fate == 4 || fate > 5) give(1 - from, spoilt(*frame));
+        if (fate == 4 || fate > 5) give(1 - from, mutated(*frame));
       }
     }
   }
@@ -56,40 +56,40 @@ class Wire final : public Fabric {
   }
 
   // One that has passed, changed or not, or one of the input's own.
-  void forge() {
+  void inject_frame() {
     const std::span own = input->take(seen_.empty() || input->one_in(8) ? input->byte() : 0);
-    if (!own.empty()) return give(input->below(2), sealed({own.begin(), own.end()}));
+    if (!own.empty()) return give(input->below(2), with_checksums({own.begin(), own.end()}));
     if (seen_.empty()) return;
     const auto& [side, frame] = seen_[input->below(seen_.size())];
     port(side).piece_size = input->among<size_t>({SIZE_MAX, 100, 30});
     port(side).pool = input->one_in(4) ? pool : nullptr;
-    give(side, input->one_in(4) ? frame : spoilt(frame));
+    give(side, input->one_in(4) ? frame : mutated(frame));
     port(side).piece_size = SIZE_MAX;
     port(side).pool = nullptr;
   }
 
   // ARP and its kin trust anyone, so each side is told the truth again.
-  void calm_down() {
+  void restore_neighbours() {
     input = nullptr;
     seen_.clear();
     for (const size_t side : {0U, 1U})
       for (const wire::Address& address :
            {wire::Address::of(addresses_of(side).ip), addresses_of(side).ip6}) {
-        const auto question = wire::NeighbourMessage::request(addresses_of(1 - side), address);
-        give(side, tagged({question.bytes.data(), question.size}, vlan));
+        const auto request = wire::NeighbourMessage::request(addresses_of(1 - side), address);
+        give(side, tagged({request.bytes.data(), request.size}, vlan));
       }
   }
 
   const uint32_t vlan;
   Input* input = nullptr;
-  bool aims_at_payloads = false;
+  bool mutates_payloads = false;
   rte_mempool* pool = nullptr;
 
  private:
   RingPort& port(size_t side) { return side == 0 ? ports_.a : ports_.b; }
 
   // Mostly with right sums, or little would get past them.
-  [[nodiscard]] Bytes sealed(Bytes bytes) const {
+  [[nodiscard]] Bytes with_checksums(Bytes bytes) const {
     if (bytes.size() < sizeof(wire::Ipv6UdpHeaders) + sizeof(wire::Bth) &&
         bytes.size() > sizeof(wire::Ethernet) && (bytes[12] == 0x86 || bytes[14] >> 4 == 6))
       return bytes;
@@ -99,13 +99,13 @@ class Wire final : public Fabric {
     return Frame{std::move(bytes)}.seal().bytes;
   }
 
-  [[nodiscard]] Bytes spoilt(Bytes frame) const {
+  [[nodiscard]] Bytes mutated(Bytes frame) const {
     if (input->one_in(6))
       frame.resize(input->one_in(4) ? input->below(4400) : frame.size() + input->below(33) - 16);
-    const size_t envelope = std::min(frame.size(), input->one_in(8) ? 0 : sizeof(wire::Ipv4UdpHeaders));
-    const std::span rest = std::span(frame).subspan(envelope);
-    input->spoil(aims_at_payloads ? rest : rest.first(std::min(rest.size(), kHeaders / 2)));
-    return sealed(std::move(frame));
+    const size_t skipped = std::min(frame.size(), input->one_in(8) ? 0 : sizeof(wire::Ipv4UdpHeaders));
+    const std::span rest = std::span(frame).subspan(skipped);
+    input->mutate(mutates_payloads ? rest : rest.first(std::min(rest.size(), kHeaders / 2)));
+    return with_checksums(std::move(frame));
   }
 
   RingPorts ports_;
@@ -113,58 +113,58 @@ class Wire final : public Fabric {
 };
 
 // The devices stay open from input to input. It is never destroyed, since EAL may end first.
-struct Live {
-  explicit Live(uint32_t vlan) : wire(*new Wire(vlan)), stage(std::unique_ptr<Fabric>(&wire), pool) {
+struct PersistentTestbed {
+  explicit PersistentTestbed(uint32_t vlan) : wire(*new MutatingFabric(vlan)), testbed(std::unique_ptr<Fabric>(&wire), pool) {
     wire.pool = pool;
   }
 
-  void expect_to_work() {
-    wire.calm_down();
-    stage.turn();
-    const std::array before{stage.a.objects(), stage.b.objects()};
-    std::ignore = stage.b.cm_events();
+  void check_still_works() {
+    wire.restore_neighbours();
+    testbed.turn();
+    const std::array before{testbed.a.objects(), testbed.b.objects()};
+    std::ignore = testbed.b.cm_events();
     for (const uint8_t gid_index : {uint8_t{0}, uint8_t{1}}) {
-      const Pair pair{stage.a.make_qp(), stage.b.make_qp()};
-      stage.join(stage.a, stage.b, pair, {.gid_index = gid_index});
+      const Pair pair{testbed.a.make_qp(), testbed.b.make_qp()};
+      testbed.join(testbed.a, testbed.b, pair, {.gid_index = gid_index});
       post(pair.a, {.opcode = IBV_WR_RDMA_WRITE,
-                    .local = {stage.sides[0].sealed.part(0, 8)},
-                    .remote = stage.sides[1].open.at(0)});
+                    .local = {testbed.sides[0].read_only.part(0, 8)},
+                    .remote = testbed.sides[1].writable.at(0)});
       ibv_wc wc{};
-      stage.until([&] { return rdmapmd_poll_cq(stage.a.cq, &wc, 1) == 1; });
-      require(wc.status == IBV_WC_SUCCESS && stage.sides[1].open.word() == stage.sides[0].sealed.word(),
+      testbed.until([&] { return rdmapmd_poll_cq(testbed.a.cq, &wc, 1) == 1; });
+      require(wc.status == IBV_WC_SUCCESS && testbed.sides[1].writable.word() == testbed.sides[0].read_only.word(),
               "a new connection works");
     }
-    stage.a.destroy_since(before[0]);
-    stage.b.destroy_since(before[1]);
+    testbed.a.destroy_since(before[0]);
+    testbed.b.destroy_since(before[1]);
     // A turn takes one burst of what has been forged.
-    for (int turns = 0; !wire.has_all_mbufs(); stage.turn()) require(++turns < 100, "every frame is freed");
+    for (int turns = 0; !wire.has_all_mbufs(); testbed.turn()) require(++turns < 100, "every frame is freed");
   }
 
   Pool pool{1023, 4600};
-  Wire& wire;
-  Stage stage;
+  MutatingFabric& wire;
+  Testbed testbed;
 };
 
-void fuzz_wire(Input& input, bool of_connections) {
-  static Live& live = *new Live(0);
+void fuzz_wire(Input& input, bool cm_only) {
+  static PersistentTestbed& state = *new PersistentTestbed(0);
   {
-    Scene scene(live.stage, input);
-    live.wire.input = &input;
-    live.wire.aims_at_payloads = of_connections;
-    while (of_connections && !input.has_ended()) {
-      if (input.one_in(4)) live.wire.forge();
-      scene.manage_a_connection();
-      scene.turn();
+    Scenario scenario(state.testbed, input);
+    state.wire.input = &input;
+    state.wire.mutates_payloads = cm_only;
+    while (cm_only && !input.has_ended()) {
+      if (input.one_in(4)) state.wire.inject_frame();
+      scenario.cm_step();
+      scenario.turn();
     }
-    scene.play([] { live.wire.forge(); });
-    live.wire.calm_down();
-    scene.conclude(true);
+    scenario.run([] { state.wire.inject_frame(); });
+    state.wire.restore_neighbours();
+    scenario.finish(true);
   }
-  live.expect_to_work();
+  state.check_still_works();
 }
 
 // Over the addresses, the length and the protocol, as for any ICMPv6.
-void seal_icmp(Bytes& frame) {
+void fix_icmpv6_checksum(Bytes& frame) {
   constexpr size_t kSourceAt = 22, kMessageAt = 54, kSumAt = 56;
   if (frame.size() < kSumAt + 2) return;
   view<Be16>(&frame[kSumAt]) = 0;
@@ -177,16 +177,16 @@ void seal_icmp(Bytes& frame) {
 Bytes discovery_frame(Input& input) {
   const wire::LocalAddresses a = addresses_of(0), b = addresses_of(1);
   const bool v6 = input.one_in(2);
-  const auto asked_by_b = wire::NeighbourMessage::request(b, v6 ? a.ip6 : wire::Address::of(a.ip));
-  const auto answer =
-      wire::NeighbourMessage::parse({asked_by_b.bytes.data(), asked_by_b.size}).value().answer(a);
+  const auto request_of_b = wire::NeighbourMessage::request(b, v6 ? a.ip6 : wire::Address::of(a.ip));
+  const auto reply =
+      wire::NeighbourMessage::parse({request_of_b.bytes.data(), request_of_b.size}).value().reply(a);
   const auto frame = input.one_in(2)
-                         ? answer.value()
+                         ? reply.value()
                          : wire::NeighbourMessage::request(a, v6 ? b.ip6 : wire::Address::of(b.ip));
   Bytes bytes(frame.bytes.data(), frame.bytes.data() + frame.size);
   if (input.one_in(4)) bytes.resize(input.below(kHeaders));
-  input.spoil(bytes);
-  if (v6 && !input.one_in(8)) seal_icmp(bytes);
+  input.mutate(bytes);
+  if (v6 && !input.one_in(8)) fix_icmpv6_checksum(bytes);
   return bytes;
 }
 
@@ -198,7 +198,7 @@ void cm(Input& input) { fuzz_wire(input, true); }
 
 // To the software adapter, and to what the cards' drivers have in its place.
 void discovery(Input& input) {
-  static Live& live = *new Live(5);
+  static PersistentTestbed& state = *new PersistentTestbed(5);
   static const Log log("fuzz");
   const wire::LocalAddresses self = addresses_of(1);
   NeighbourTable neighbours(self, {[](const wire::ControlFrame& sent, Time) {
@@ -209,19 +209,19 @@ void discovery(Input& input) {
   const NeighbourRef held = neighbours.resolve(addresses_of(0).ip6, {}).first;
   for (Time now{}; !input.has_ended(); now += std::chrono::milliseconds(50) * input.byte()) {
     Bytes frame = discovery_frame(input);
-    if (frame.size() >= sizeof(wire::Ethernet)) frame = tagged(frame, live.wire.vlan);
-    if (input.one_in(8)) input.spoil(frame);
-    live.wire.give(1, frame);
-    live.stage.turn();
+    if (frame.size() >= sizeof(wire::Ethernet)) frame = tagged(frame, state.wire.vlan);
+    if (input.one_in(8)) input.mutate(frame);
+    state.wire.give(1, frame);
+    state.testbed.turn();
 
-    const Bytes bare = untagged(frame, live.wire.vlan),
+    const Bytes bare = untagged(frame, state.wire.vlan),
                 exact(bare.begin(), bare.end());  // with no spare room
     if (const auto message = wire::NeighbourMessage::parse(exact)) neighbours.reply_and_update(*message, now);
     std::ignore = wire::refuse_tcp(exact, self);
     if (neighbours.deadline() <= now) neighbours.run_timers(now);
     require((held->state().mac[0] & 1) == 0, "a neighbour is no group");
   }
-  live.expect_to_work();
+  state.check_still_works();
 }
 
 }  // namespace rdmapmd::test::fuzz

@@ -64,9 +64,9 @@ class JoinedFabric final : public HeapFabric {
   Cable& cable() override { return ports_.cable(); }
 
   void pump() override {
-    serve();
+    poll_owners();
     ports_.pump();
-    serve();
+    poll_owners();
   }
 
  private:
@@ -74,7 +74,7 @@ class JoinedFabric final : public HeapFabric {
     return fmt::format("test{}{}", getpid(), side == Side::a ? 'a' : 'b');
   }
 
-  void serve() {
+  void poll_owners() {
     for (Node* owner : {&a_, &b_}) {
       owner->wake();
       owner->progress();
@@ -106,10 +106,10 @@ class ShmFabric final : public HeapFabric {
 }  // namespace
 
 void Fabric::starve(const std::function<void()>& call) {
-  std::vector<void*> hoard;
-  while (void* block = rte_malloc(nullptr, 1 << 20, 0)) hoard.push_back(block);
+  std::vector<void*> blocks;
+  while (void* block = rte_malloc(nullptr, 1 << 20, 0)) blocks.push_back(block);
   call();
-  std::ranges::for_each(hoard, rte_free);
+  std::ranges::for_each(blocks, rte_free);
 }
 
 void Fabric::set_link(bool up) {

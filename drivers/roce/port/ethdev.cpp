@@ -12,16 +12,16 @@ constexpr std::array kRemovalEvents{RTE_ETH_EVENT_INTR_RMV, RTE_ETH_EVENT_RECOVE
                                     RTE_ETH_EVENT_DESTROY};
 
 // A callback that is running cannot be unregistered, so callbacks find their objects here.
-struct Watched {
+struct WatchedPorts {
   std::mutex mutex;
   List<Ethdev> ports;
   bool has_device_callback = false;
 };
 
 // Never destroyed: an exit handler may clean up EAL, which closes the ports.
-Watched& watched() {
-  alignas(Watched) static std::array<std::byte, sizeof(Watched)> storage;
-  static auto* const all = new (storage.data()) Watched;
+WatchedPorts& watched() {
+  alignas(WatchedPorts) static std::array<std::byte, sizeof(WatchedPorts)> storage;
+  static auto* const all = new (storage.data()) WatchedPorts;
   return *all;
 }
 

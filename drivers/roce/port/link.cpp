@@ -8,7 +8,7 @@ using namespace std::chrono_literals;
 using wire::FrameKind;
 
 // A port has no descriptor to sleep on, so a sleeper looks this often.
-constexpr Time kLongestSleep = 100us;
+constexpr Time kMaxSleep = 100us;
 constexpr Time kLinkCheckInterval = 1s;
 
 }  // namespace
@@ -16,30 +16,30 @@ constexpr Time kLinkCheckInterval = 1s;
 PortLink::PortLink(PortMedium& medium, Group& group)
     : FrameLink(medium, group),
       medium_(medium),
-      guests_(group.is_lead ? medium.guests.get() : nullptr),
+      guests_(group.is_lead ? medium.joined.get() : nullptr),
       icrc_(*medium.settings.icrc),
-      borrowed_(medium.settings.borrowed),
-      inboxes_(*medium.port, group.adapter.slots, group.slot, stats_),
+      app_owned_(medium.settings.app_owned),
+      handover_(*medium.port, group.adapter.slots, group.slot, stats_),
       intake_(*medium.port, group.slot, medium.settings, stats_, group.tap),
-      outlet_(*medium.port, medium.settings, group, inboxes_),
+      outlet_(*medium.port, medium.settings, group, handover_),
       shared_services_(medium.directory, group.slot) {}
 
 void PortLink::poll(Time now) {
-  if (!borrowed_) poll_queues(now);
-  if (const Intake::Burst mbufs = intake_.from_inbox(); !mbufs.empty()) receive(mbufs, false, now);
+  if (!app_owned_) poll_queues(now);
+  if (const RxQueue::Burst mbufs = intake_.from_handover_ring(); !mbufs.empty()) receive(mbufs, false, now);
   if (next_hops_.table.deadline() <= now) next_hops_.table.run_timers(now);
   if (guests_ != nullptr) serve_guests(now);
-  if (outlet_.loans != nullptr) outlet_.collect_loans(now);
+  if (outlet_.extbuf_refs != nullptr) outlet_.reclaim_extbufs(now);
   if (outlet_.backlogged()) outlet_.can_send(now);
 }
 
 // RSS fills the queues that have no group too, so the first group looks at one of those each time.
 void PortLink::poll_queues(Time now) {
-  if (const Intake::Burst mbufs = intake_.from_queue(group_.slot); !mbufs.empty()) receive(mbufs, true, now);
-  if (!group_.is_lead || medium_.port->lanes() == 1) return;
-  if (++spare_queue_ == medium_.port->lanes()) spare_queue_ = 1;
-  if (inboxes_.has_group(spare_queue_)) return;
-  if (const Intake::Burst mbufs = intake_.from_queue(spare_queue_); !mbufs.empty()) receive(mbufs, true, now);
+  if (const RxQueue::Burst mbufs = intake_.from_queue(group_.slot); !mbufs.empty()) receive(mbufs, true, now);
+  if (!group_.is_lead || medium_.port->queue_count() == 1) return;
+  if (++spare_queue_ == medium_.port->queue_count()) spare_queue_ = 1;
+  if (handover_.has_group(spare_queue_)) return;
+  if (const RxQueue::Burst mbufs = intake_.from_queue(spare_queue_); !mbufs.empty()) receive(mbufs, true, now);
 }
 
 size_t PortLink::input(std::span<rte_mbuf*> mbufs, Time now) {
@@ -52,9 +52,9 @@ size_t PortLink::input(std::span<rte_mbuf*> mbufs, Time now) {
 }
 
 Link::Wait PortLink::prepare_wait(Time /*now*/) {
-  if (guests_ == nullptr) return {-1, kLongestSleep};
+  if (guests_ == nullptr) return {-1, kMaxSleep};
   const Wait wait = guests_->prepare_wait();
-  return {wait.fd, outlet_.backlogged() ? kLongestSleep : std::min(wait.timeout, kLongestSleep)};
+  return {wait.fd, outlet_.backlogged() ? kMaxSleep : std::min(wait.timeout, kMaxSleep)};
 }
 
 [[gnu::flatten]] void PortLink::receive(std::span<rte_mbuf*> mbufs, bool from_port, Time now) {
@@ -64,7 +64,7 @@ Link::Wait PortLink::prepare_wait(Time /*now*/) {
   const bool many_qps = group_.qps.many();
   wire::Packet packet{};
   for (rte_mbuf*& mbuf : mbufs) {
-    Intake::look_ahead(mbufs, mbuf);
+    RxQueue::prefetch_ahead(mbufs, mbuf);
     if (many_qps) prefetch_qp_ahead(mbufs, mbuf);
     const std::span<const uint8_t> frame = bytes_of(*mbuf);
     if (const FrameKind kind = wire::parse_frame(frame, self_, icrc_, packet); kind != FrameKind::roce)
@@ -79,12 +79,12 @@ Link::Wait PortLink::prepare_wait(Time /*now*/) {
   }
   stats_.add(LinkStat::rx_frames, frames);
   stats_.add(LinkStat::rx_bytes, bytes);
-  Intake::release(mbufs, from_port);
+  RxQueue::release(mbufs, from_port);
 }
 
 // It reads where IPv4 has the QP's number. A wrong guess costs only the prefetch.
 void PortLink::prefetch_qp_ahead(std::span<rte_mbuf*> mbufs, rte_mbuf* const& current) {
-  const auto next = static_cast<size_t>(&current - mbufs.data()) + Intake::kAhead / 2;
+  const auto next = static_cast<size_t>(&current - mbufs.data()) + RxQueue::kPrefetchOffset / 2;
   if (next >= mbufs.size() || mbufs[next]->data_len < sizeof(wire::Ipv4UdpHeaders) + sizeof(wire::Bth))
     return;
   const auto& bth = view<wire::Bth>(bytes_of(*mbufs[next]).data() + sizeof(wire::Ipv4UdpHeaders));
@@ -98,24 +98,24 @@ void PortLink::deliver(wire::Packet& packet, rte_mbuf*& mbuf, Time now) {
     return pass_on(slot, packet, mbuf, now);
   packet.buffer = reinterpret_cast<void**>(&mbuf);
   deliver_here(packet, now);
-  if (outlet_.loans != nullptr && wire::is_response(packet.traits.operation)) [[unlikely]]
+  if (outlet_.extbuf_refs != nullptr && wire::is_response(packet.traits.operation)) [[unlikely]]
     end_loans(packet);
 }
 
 [[gnu::noinline]] void PortLink::end_loans(const wire::Packet& packet) {
   if (const Qp* qp = group_.qps[packet.bth().destination_qp()])
-    outlet_.loans->on_acknowledged(qp->path(), qp->path().qp.unacknowledged_psn());
+    outlet_.extbuf_refs->on_acknowledged(qp->path(), qp->path().qp.unacknowledged_psn());
 }
 
 // Any group can refuse a management message or an XRC request that is for none.
 [[gnu::noinline]] void PortLink::pass_on(uint32_t slot, const wire::Packet& packet, rte_mbuf*& mbuf,
                                          Time now) {
-  const bool is_own = inboxes_.has_group(slot);
+  const bool is_own = handover_.has_group(slot);
   if (notifies_target(packet)) {
     notify_target(packet, now);
     share(*mbuf);
-  } else if (is_own || (medium_.guests && guests_ == nullptr)) {
-    if (inboxes_.give(mbuf, is_own ? slot : 0)) mbuf = nullptr;
+  } else if (is_own || (medium_.joined && guests_ == nullptr)) {
+    if (handover_.give(mbuf, is_own ? slot : 0)) mbuf = nullptr;
   } else if (guests_ != nullptr && guests_->has(slot)) {
     stats_.add(guests_->give(slot, bytes_of(*mbuf)) ? LinkStat::rx_handed_over : LinkStat::rx_drop_hand_over);
   } else if (packet.traits.has_xrceth || packet.bth().destination_qp() == wire::kGsiQp) {
@@ -134,7 +134,7 @@ void PortLink::deliver(wire::Packet& packet, rte_mbuf*& mbuf, Time now) {
   }
   const cm::Recipient recipient = cm::Recipient::of(*mad);
   std::optional<uint32_t> slot = medium_.services.slot_for(recipient);
-  if (slot || !medium_.guests) return slot.value_or(group_.slot);
+  if (slot || !medium_.joined) return slot.value_or(group_.slot);
   if (guests_ == nullptr) return 0;  // the first group knows the other processes
   try_quietly([&] {
     slot = shared_services_.slot_for(recipient, [this](uint32_t each) { return guests_->has(each); });
@@ -154,7 +154,7 @@ void PortLink::deliver(wire::Packet& packet, rte_mbuf*& mbuf, Time now) {
 
 // What concerns every group is copied by the one that it came to, and to guests by the first.
 void PortLink::share(const rte_mbuf& mbuf) {
-  if (from_port_ || !Inboxes::is_copy(mbuf)) inboxes_.copy_to_others(mbuf);
+  if (from_port_ || !Handover::is_copy(mbuf)) handover_.copy_to_others(mbuf);
   if (guests_ != nullptr) stats_.add(LinkStat::rx_drop_hand_over, guests_->give_all(bytes_of(mbuf)));
 }
 
@@ -167,7 +167,7 @@ void PortLink::serve_guests(Time now) {
     const wire::Mac to = view<wire::Ethernet>(frame.data()).destination;
     const bool to_members =
         (to[0] & 1) != 0 && wire::parse_frame(frame, self_, icrc_, packet) == FrameKind::multicast;
-    using enum roce::Way::Exit;
+    using enum Egress;
     outlet_.forward(frame, to == self_.mac ? loopback : to_members ? multicast : link);
     return true;
   });
@@ -179,7 +179,7 @@ void PortLink::serve_guests(Time now) {
 
 Result<cm::Claim> PortLink::claim(const cm::Binding& binding, const cm::Binding* old) {
   auto own = medium_.services.claim(binding, old, group_.slot);
-  if (!own || !medium_.guests) return own;
+  if (!own || !medium_.joined) return own;
   return shared_services_.claim(binding, old).map([&](cm::Claim shared) -> cm::Claim {
     return std::make_shared<std::pair<cm::Claim, cm::Claim>>(std::move(*own), std::move(shared));
   });

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "roce/port/intake.h"
+#include "roce/port/rx_queue.h"
 #include "roce/port/medium.h"
-#include "roce/port/outlet.h"
-#include "roce/shm/services.h"
+#include "roce/port/tx_queue.h"
+#include "roce/shm/port_space.h"
 
 namespace rdmapmd::roce {
 
@@ -22,10 +22,10 @@ class PortLink final : public FrameLink {
   Wait prepare_wait(Time now) override;
   void wake() override {}  // its sleeps are short
   void on_removal() override {
-    if (medium_.guests) medium_.guests->set_removed();
+    if (medium_.joined) medium_.joined->set_removed();
   }
   size_t input(std::span<rte_mbuf*> mbufs, Time now) override;
-  size_t output(std::span<rte_mbuf*> mbufs) override { return borrowed_ ? outlet_.take(mbufs) : 0; }
+  size_t output(std::span<rte_mbuf*> mbufs) override { return app_owned_ ? outlet_.take(mbufs) : 0; }
   Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old) override;
 
  private:
@@ -44,15 +44,15 @@ class PortLink final : public FrameLink {
   void serve_guests(Time now);
 
   PortMedium& medium_;
-  Guests* const guests_;  // for the first group alone
+  JoinedProcesses* const guests_;  // for the first group alone
   const wire::IcrcKernel& icrc_;
-  const bool borrowed_;
+  const bool app_owned_;
   bool from_port_ = false;  // the burst in hand
   uint16_t spare_queue_ = 0;
-  Inboxes inboxes_;
-  Intake intake_;
-  Outlet outlet_;
-  Services shared_services_;
+  Handover handover_;
+  RxQueue intake_;
+  TxQueue outlet_;
+  SharedPortSpace shared_services_;
   Time next_link_check_{};
 };
 

@@ -6,7 +6,7 @@
 namespace rdmapmd::roce {
 namespace {
 
-Medium::Facts facts_of(const Settings& settings, const Port& port) {
+Medium::Properties properties_of(const Settings& settings, const Port& port) {
   return {
       "roce",          port.local_addresses(), settings.gids(), port.path_mtu(), port.socket(),
       settings.groups, settings.groups,        Clock::of_eal(), false,           settings.share.has_value(),
@@ -23,24 +23,24 @@ Made<rdmapmd::Device> open_on_port(Devargs& devargs) {
   RDMAPMD_TRY(port);
   kLog(RTE_LOG_INFO, "{} on port {}, path MTU {}, ICRC by {}", to_text(settings->subnets.front().address),
        settings->port, 128U << (*port)->path_mtu(), settings->icrc->name);
-  auto guests = settings->share
-                    ? std::make_unique<Guests>(*settings->share, *settings, (*port)->local_addresses(),
+  auto joined = settings->share
+                    ? std::make_unique<JoinedProcesses>(*settings->share, *settings, (*port)->local_addresses(),
                                                (*port)->path_mtu(), settings->marking, settings->groups)
                     : nullptr;
   auto device =
-      std::make_unique<Device>(std::make_unique<PortMedium>(*settings, std::move(*port), std::move(guests)));
+      std::make_unique<Device>(std::make_unique<PortMedium>(*settings, std::move(*port), std::move(joined)));
   // It is the owner that refuses an XRC request for the SRQ of a guest that is gone.
   if (settings->share) device->xrc_table();
   return device;
 }
 
-PortMedium::PortMedium(Settings chosen, std::unique_ptr<Port> opened, std::unique_ptr<Guests> others)
-    : FrameMedium(facts_of(chosen, *opened),
+PortMedium::PortMedium(Settings chosen, std::unique_ptr<Port> opened, std::unique_ptr<JoinedProcesses> others)
+    : FrameMedium(properties_of(chosen, *opened),
                   others ? others->device_name() : fmt::format("/{:x}{:08x}", getpid(), arc4random()),
                   chosen),
       settings(std::move(chosen)),
       port(std::move(opened)),
-      guests(std::move(others)),
+      joined(std::move(others)),
       memory_(port->socket()) {
   std::ignore = PortMedium::up();
 }
@@ -48,7 +48,7 @@ PortMedium::PortMedium(Settings chosen, std::unique_ptr<Port> opened, std::uniqu
 // Guests learn of it too.
 bool PortMedium::up() const {
   const bool is_up = port->link().link_status == RTE_ETH_LINK_UP;
-  if (guests) guests->set_up(is_up);
+  if (joined) joined->set_up(is_up);
   return is_up;
 }
 

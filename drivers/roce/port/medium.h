@@ -4,13 +4,13 @@
 #include "rdmadev/eal_memory.h"
 #include "roce/frame_link.h"
 #include "roce/port/port.h"
-#include "roce/share/guests.h"
+#include "roce/share/joined_processes.h"
 
 namespace rdmapmd::roce {
 
 class PortMedium final : public FrameMedium {
  public:
-  PortMedium(Settings chosen, std::unique_ptr<Port> opened, std::unique_ptr<Guests> others);
+  PortMedium(Settings chosen, std::unique_ptr<Port> opened, std::unique_ptr<JoinedProcesses> others);
 
   std::pmr::memory_resource& memory() override { return memory_; }
   [[nodiscard]] bool up() const override;
@@ -24,7 +24,7 @@ class PortMedium final : public FrameMedium {
 
   const Settings settings;
   const std::unique_ptr<Port> port;
-  const std::unique_ptr<Guests> guests;  // null unless the port is shared
+  const std::unique_ptr<JoinedProcesses> joined;  // null unless the port is shared
   ServiceTable services;
 
  private:

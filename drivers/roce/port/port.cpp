@@ -10,7 +10,7 @@ namespace rdmapmd::roce {
 namespace {
 
 // What one group can hold outside the rings: the caches of its lcore and of a peer's, and its bursts.
-constexpr uint32_t kHeldByGroup = 2 * Lane::kPoolCache * 3 / 2 + 4 * config::kBurst;
+constexpr uint32_t kHeldByGroup = 2 * QueuePools::kPoolCache * 3 / 2 + 4 * config::kBurst;
 
 constexpr uint32_t bytes_of(ibv_mtu mtu) { return 128U << mtu; }
 
@@ -18,27 +18,27 @@ constexpr uint32_t bytes_of(ibv_mtu mtu) { return 128U << mtu; }
 
 Result<std::unique_ptr<Port>> Port::open(const Settings& settings) {
   std::unique_ptr<Port> port(new Port(settings));
-  if (!settings.borrowed) RDMAPMD_TRY(port->claim());
+  if (!settings.app_owned) RDMAPMD_TRY(port->claim());
   const auto mtu = port->choose_mtu(settings);
   RDMAPMD_TRY(mtu);
   port->rx_descriptors_ = port->tx_descriptors_ = static_cast<uint16_t>(settings.descriptors);
-  RDMAPMD_TRY(settings.borrowed ? port->check_offloads(settings) : port->configure(settings, *mtu));
+  RDMAPMD_TRY(settings.app_owned ? port->check_offloads(settings) : port->configure(settings, *mtu));
   RDMAPMD_TRY(port->allocate(settings));
-  if (!settings.borrowed) RDMAPMD_TRY(port->start(settings));
-  RDMAPMD_TRY(port->read_station(settings));
+  if (!settings.app_owned) RDMAPMD_TRY(port->start(settings));
+  RDMAPMD_TRY(port->read_addresses(settings));
   return port;
 }
 
 Port::~Port() {
   ethdev_.stop_watching();
   const bool running = started_ && !ethdev_.removed();
-  if (steering_ && !running) steering_->forget_rules();
-  steering_.reset();
-  for (uint16_t queue = 0; queue < lanes(); ++queue) {
+  if (flow_rules_ && !running) flow_rules_->forget_rules();
+  flow_rules_.reset();
+  for (uint16_t queue = 0; queue < queue_count(); ++queue) {
     std::array<rte_mbuf*, config::kBurst> mbufs{};
     for (uint32_t left = running ? rx_descriptors_ / config::kBurst : 0; left != 0; --left)
       rte_pktmbuf_free_bulk(mbufs.data(), rte_eth_rx_burst(id_, queue, mbufs.data(), config::kBurst));
-    std::ignore = lane(queue).drain_inbox();
+    std::ignore = pools(queue).drain_handover_ring();
   }
   if (running) rte_eth_dev_stop(id_);
   // The owner is ethdev's own record, and a new port with this id has another.
@@ -68,7 +68,7 @@ Result<uint32_t> Port::choose_mtu(const Settings& settings) {
   // More than the largest path MTU needs would only call for larger buffers.
   const uint32_t mtu =
       std::min<uint32_t>(settings.mtu != 0 ? settings.mtu : current, bytes_of(IBV_MTU_4096) + overhead);
-  if (settings.borrowed && mtu > current)
+  if (settings.app_owned && mtu > current)
     return fail(EINVAL, "mtu={} is more than the application has set on port {}: {}", settings.mtu, id_,
                 current);
   for (const ibv_mtu larger : {IBV_MTU_512, IBV_MTU_1024, IBV_MTU_2048, IBV_MTU_4096})
@@ -93,7 +93,7 @@ Result<> Port::configure(const Settings& settings, uint32_t mtu) {
   if ((configuration.txmode.offloads & ~info.tx_offload_capa) != 0)
     return fail(EOPNOTSUPP, "zero_copy needs frames of several mbufs, which port {} cannot send", id_);
   configuration.intr_conf.rmv = (*info.dev_flags & RTE_ETH_DEV_INTR_RMV) != 0;
-  if (settings.groups > 1 && settings.rss != 0) Steering::spread(info, configuration);
+  if (settings.groups > 1 && settings.rss != 0) FlowRules::enable_rss(info, configuration);
   const auto queues = static_cast<uint16_t>(settings.groups);
   RDMAPMD_TRY(check(rte_eth_dev_configure(id_, queues, queues, &configuration), "configure"));
   return check(rte_eth_dev_adjust_nb_rx_tx_desc(id_, &rx_descriptors_, &tx_descriptors_),
@@ -137,22 +137,22 @@ Result<> Port::allocate(const Settings& settings) {
   if (settings.receive_pool != nullptr && rte_pktmbuf_data_room_size(settings.receive_pool) < needed)
     return fail(EINVAL, "the mbufs of pool= need a data room of {} bytes for this MTU", needed);
   // Where the port receives into another pool, that share is for the frames that wait to leave.
-  const Lane::Sizes sizes{.frames = rx_descriptors_ + tx_descriptors_ + settings.descriptors + kHeldByGroup,
-                          .frame_room = static_cast<uint16_t>(room),
-                          .inbox = settings.descriptors,
+  const QueuePools::Sizes sizes{.frames = rx_descriptors_ + tx_descriptors_ + settings.descriptors + kHeldByGroup,
+                          .data_room = static_cast<uint16_t>(room),
+                          .handover_ring = settings.descriptors,
                           .small_mbufs = settings.zero_copy * 3 * (tx_descriptors_ + kHeldByGroup)};
-  while (lanes_.size() < settings.groups) {
-    auto made = Lane::create(sizes, socket());
+  while (pools_by_queue_.size() < settings.groups) {
+    auto made = QueuePools::create(sizes, socket());
     RDMAPMD_TRY(made);
-    lanes_.push_back(std::move(*made));
+    pools_by_queue_.push_back(std::move(*made));
   }
   return {};
 }
 
 Result<> Port::start(const Settings& settings) {
   const auto node = static_cast<unsigned>(socket());
-  for (uint16_t queue = 0; queue < lanes(); ++queue) {
-    rte_mempool* pool = settings.receive_pool != nullptr ? settings.receive_pool : lane(queue).frames;
+  for (uint16_t queue = 0; queue < queue_count(); ++queue) {
+    rte_mempool* pool = settings.receive_pool != nullptr ? settings.receive_pool : pools(queue).frames;
     RDMAPMD_TRY(check(rte_eth_rx_queue_setup(id_, queue, rx_descriptors_, node, nullptr, pool),
                       "set up reception on"));
     RDMAPMD_TRY(
@@ -165,24 +165,24 @@ Result<> Port::start(const Settings& settings) {
   // For neighbour discovery and multicast groups. A port that refuses has no such filter, or cannot have
   // them.
   std::ignore = rte_eth_allmulticast_enable(id_);
-  if (lanes() > 1) steering_.emplace(id_, settings);
+  if (queue_count() > 1) flow_rules_.emplace(id_, settings);
   return {};
 }
 
-Result<> Port::read_station(const Settings& settings) {
+Result<> Port::read_addresses(const Settings& settings) {
   rte_ether_addr mac{};
   RDMAPMD_TRY(check(rte_eth_macaddr_get(id_, &mac), "read the MAC address of"));
-  station_ = {std::bit_cast<wire::Mac>(mac)};
+  local_addresses_ = {std::bit_cast<wire::Mac>(mac)};
   for (const Subnet& subnet : settings.subnets) {
     if (subnet.address.is_ipv4())
-      station_.ip = subnet.address.ipv4();
+      local_addresses_.ip = subnet.address.ipv4();
     else
-      station_.ip6 = subnet.address;
+      local_addresses_.ip6 = subnet.address;
   }
   if (rte_is_valid_assigned_ether_addr(&mac) == 0) {
     // A virtual port has no address and no filter. It gets a local one, as unique as its IP address.
-    station_.mac = {RTE_ETHER_LOCAL_ADMIN_ADDR};
-    view<Be32>(&station_.mac[2]) = settings.subnets.front().address.ipv4();
+    local_addresses_.mac = {RTE_ETHER_LOCAL_ADMIN_ADDR};
+    view<Be32>(&local_addresses_.mac[2]) = settings.subnets.front().address.ipv4();
   }
   return {};
 }
@@ -211,15 +211,15 @@ Port::Drops Port::drops() {
 void Port::restart_tx_queue(uint16_t queue) const {
   if (ethdev_.call(rte_eth_dev_tx_queue_stop, queue) == 0 &&
       ethdev_.call(rte_eth_dev_tx_queue_start, queue) != 0)
-    give_up("a TX queue did not start again");
+    fail_device("a TX queue did not start again");
 }
 
 void Port::restart() const {
   if (ethdev_.call(rte_eth_dev_stop) == 0 && ethdev_.call(rte_eth_dev_start) != 0)
-    give_up("it did not start again");
+    fail_device("it did not start again");
 }
 
-void Port::give_up(std::string_view cause) const {
+void Port::fail_device(std::string_view cause) const {
   kLog(RTE_LOG_ERR, "port {} is no longer used: {}", id_, cause);
   ethdev_.abandon();
 }

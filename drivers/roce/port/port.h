@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "roce/port/ethdev.h"
-#include "roce/port/lane.h"
+#include "roce/port/queue_pools.h"
 #include "roce/port/settings.h"
-#include "roce/port/steering.h"
+#include "roce/port/flow_rules.h"
 #include "support/non_movable.h"
 
 namespace rdmapmd::roce {
@@ -23,10 +23,10 @@ class Port : NonMovable {
 
   [[nodiscard]] const Ethdev& ethdev() const { return ethdev_; }
   [[nodiscard]] int socket() const { return rte_eth_dev_socket_id(id_); }
-  [[nodiscard]] const wire::LocalAddresses& local_addresses() const { return station_; }
+  [[nodiscard]] const wire::LocalAddresses& local_addresses() const { return local_addresses_; }
   [[nodiscard]] ibv_mtu path_mtu() const { return path_mtu_; }
-  [[nodiscard]] uint16_t lanes() const { return static_cast<uint16_t>(lanes_.size()); }
-  [[nodiscard]] Lane& lane(uint32_t slot) const { return *lanes_[slot]; }
+  [[nodiscard]] uint16_t queue_count() const { return static_cast<uint16_t>(pools_by_queue_.size()); }
+  [[nodiscard]] QueuePools& pools(uint32_t slot) const { return *pools_by_queue_[slot]; }
 
   [[nodiscard]] rte_eth_link link() const;
   // Frames that the NIC has dropped since it was opened.
@@ -42,7 +42,7 @@ class Port : NonMovable {
   void restart_tx_queue(uint16_t queue) const;
   void restart() const;
   // The device then fails, as if the port had been removed.
-  void give_up(std::string_view cause) const;
+  void fail_device(std::string_view cause) const;
 
  private:
   explicit Port(const Settings& settings) : id_(settings.port), ethdev_(id_, settings.groups) {}
@@ -53,7 +53,7 @@ class Port : NonMovable {
   [[nodiscard]] Result<> check_offloads(const Settings& settings) const;
   Result<> allocate(const Settings& settings);
   Result<> start(const Settings& settings);
-  Result<> read_station(const Settings& settings);
+  Result<> read_addresses(const Settings& settings);
   Result<> check(int status, std::string_view step) const;
 
   uint16_t id_;
@@ -64,10 +64,10 @@ class Port : NonMovable {
   bool started_ = false;
   Drops drops_{};
   Drops last_read_{};
-  wire::LocalAddresses station_{};
+  wire::LocalAddresses local_addresses_{};
   ibv_mtu path_mtu_ = IBV_MTU_256;
-  std::vector<std::unique_ptr<Lane>> lanes_;
-  std::optional<Steering> steering_;
+  std::vector<std::unique_ptr<QueuePools>> pools_by_queue_;
+  std::optional<FlowRules> flow_rules_;
 };
 
 }  // namespace rdmapmd::roce

@@ -39,20 +39,20 @@ Result<> read_icrc(const std::optional<std::string>& text, Settings& settings) {
 }
 
 Result<> read_owner(const std::optional<std::string>& text, Settings& settings) {
-  settings.borrowed = text == "app";
-  if (!text || settings.borrowed || text == "driver") return {};
+  settings.app_owned = text == "app";
+  if (!text || settings.app_owned || text == "driver") return {};
   return fail(EINVAL, "devarg owner is {:?}: give driver or app", *text);
 }
 
 Result<> read_rss(Devargs& devargs, Settings& settings) {
-  if (!settings.borrowed) return devargs.take_number("rss", 0, 1, settings.rss);
+  if (!settings.app_owned) return devargs.take_number("rss", 0, 1, settings.rss);
   if (!devargs.take("rss")) return {};
   return fail(EINVAL, "with owner=app the application configures RSS: leave out rss=");
 }
 
 Result<> read_pool(const std::optional<std::string>& text, Settings& settings) {
   if (!text) return {};
-  if (settings.borrowed)
+  if (settings.app_owned)
     return fail(EINVAL, "with owner=app the port has its pools already: leave out pool=");
   settings.receive_pool = rte_mempool_lookup(text->c_str());
   if (settings.receive_pool == nullptr) return fail(ENOENT, "there is no mempool {:?}", *text);

@@ -17,7 +17,7 @@ struct Settings : Addressing {
   uint32_t descriptors = 1024;
   uint32_t rss = 1;
   uint32_t zero_copy = 0;
-  bool borrowed = false;  // the application keeps the port, and carries its frames
+  bool app_owned = false;  // the application keeps the port, and carries its frames
   rte_mempool* receive_pool = nullptr;
   Marking marking{.ecn = 1};
   const wire::IcrcKernel* icrc = nullptr;

@@ -13,19 +13,19 @@ namespace rdmapmd::roce {
 namespace {
 
 // Who the writer is, with the ring's descriptor attached.
-struct Offer {
+struct Handshake {
   SlotOwner writer;
-  iovec part{&writer, sizeof writer};
+  iovec iov{&writer, sizeof writer};
   alignas(cmsghdr) std::array<uint8_t, CMSG_SPACE(sizeof(int))> control{};
-  msghdr message{.msg_iov = &part,
+  msghdr message{.msg_iov = &iov,
                  .msg_iovlen = 1,
                  .msg_control = control.data(),
                  .msg_controllen = CMSG_LEN(sizeof(int))};
 
-  cmsghdr& attachment() { return *reinterpret_cast<cmsghdr*>(control.data()); }
+  cmsghdr& cmsg() { return *reinterpret_cast<cmsghdr*>(control.data()); }
 };
 
-MappedRing map(const Descriptor& file, size_t size) {
+MappedRing map(const FileDescriptor& file, size_t size) {
   void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (address == MAP_FAILED) return nullptr;
   MappedRing ring(static_cast<Ring*>(address), {size});
@@ -39,57 +39,57 @@ void Unmap::operator()(Ring* ring) const {
 }
 
 // The seals keep the peer from shrinking the file, which would make our next access a SIGBUS.
-std::optional<Outbound> Outbound::open(Descriptor socket, SlotOwner self, uint64_t capacity) {
+std::optional<TxChannel> TxChannel::open(FileDescriptor socket, SlotOwner self, uint64_t capacity) {
   if (!socket) return std::nullopt;
-  const Descriptor file(memfd_create("rdmapmd", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  const FileDescriptor file(memfd_create("rdmapmd", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   const int fd = file.get();
   const size_t size = Ring::size_for(capacity);
   if (ftruncate(fd, static_cast<off_t>(size)) != 0 ||
       fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
     return std::nullopt;
   MappedRing ring = map(file, size);
-  Offer offer{.writer = self};
-  offer.attachment() = {.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-  std::memcpy(CMSG_DATA(&offer.attachment()), &fd, sizeof fd);
-  if (!ring || sendmsg(socket.get(), &offer.message, MSG_NOSIGNAL) < 0) return std::nullopt;
-  return Outbound(std::move(socket), std::move(ring), capacity);
+  Handshake handshake{.writer = self};
+  handshake.cmsg() = {.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+  std::memcpy(CMSG_DATA(&handshake.cmsg()), &fd, sizeof fd);
+  if (!ring || sendmsg(socket.get(), &handshake.message, MSG_NOSIGNAL) < 0) return std::nullopt;
+  return TxChannel(std::move(socket), std::move(ring), capacity);
 }
 
-void Outbound::wake_reader() {
-  ring_->reader_sleeps = 0;
+void TxChannel::wake_reader() {
+  ring_->wake_up_requested = 0;
   send(socket_.get(), "", 1, MSG_NOSIGNAL);
 }
 
 // A refusal is the only message that a reader sends. recv() would first report the reset of the connection.
-bool Outbound::was_refused() const {
+bool TxChannel::was_refused() const {
   int unread = 0;
   return ioctl(socket_.get(), FIONREAD, &unread) == 0 && unread != 0;
 }
 
-void Inbound::refuse(int socket) { send(socket, "", 1, MSG_NOSIGNAL); }
+void RxChannel::refuse(int socket) { send(socket, "", 1, MSG_NOSIGNAL); }
 
-bool Inbound::read_socket() {
-  if (!ring_) return take_offer();
+bool RxChannel::read_socket() {
+  if (!ring_) return receive_handshake();
   char wake_up = 0;
   const ssize_t size = recv(socket_.get(), &wake_up, 1, 0);
   return size > 0 || (size < 0 && errno == EAGAIN);
 }
 
-bool Inbound::take_offer() {
-  Offer offer;
-  const ssize_t size = recvmsg(socket_.get(), &offer.message, MSG_CMSG_CLOEXEC);
+bool RxChannel::receive_handshake() {
+  Handshake handshake;
+  const ssize_t size = recvmsg(socket_.get(), &handshake.message, MSG_CMSG_CLOEXEC);
   if (size < 0) return errno == EAGAIN;
-  if (offer.attachment().cmsg_type != SCM_RIGHTS || offer.attachment().cmsg_len != CMSG_LEN(sizeof(int)))
+  if (handshake.cmsg().cmsg_type != SCM_RIGHTS || handshake.cmsg().cmsg_len != CMSG_LEN(sizeof(int)))
     return false;
   int fd = -1;
-  std::memcpy(&fd, CMSG_DATA(&offer.attachment()), sizeof fd);
-  const Descriptor file(fd);
+  std::memcpy(&fd, CMSG_DATA(&handshake.cmsg()), sizeof fd);
+  const FileDescriptor file(fd);
   struct stat status{};
   const int seals = fcntl(fd, F_GET_SEALS);
-  if (size != sizeof offer.writer || offer.writer.slot >= config::kMaxGroups || seals < 0 ||
+  if (size != sizeof handshake.writer || handshake.writer.slot >= config::kMaxGroups || seals < 0 ||
       (seals & F_SEAL_SHRINK) == 0 || fstat(fd, &status) != 0 || status.st_size != static_cast<off_t>(size_))
     return false;
-  writer_ = offer.writer;
+  writer_ = handshake.writer;
   ring_ = map(file, size_);
   return ring_ != nullptr;
 }

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "roce/shm/descriptor.h"
+#include "roce/shm/file_descriptor.h"
 #include "roce/shm/ring.h"
 #include "support/prefetch.h"
 #include "transport/context.h"
@@ -24,10 +24,10 @@ struct SlotOwner {
   uint32_t nonce = 0;
 };
 
-class Outbound {
+class TxChannel {
  public:
   // Makes the ring and offers it. The peer need not be running.
-  static std::optional<Outbound> open(Descriptor socket, SlotOwner self, uint64_t capacity);
+  static std::optional<TxChannel> open(FileDescriptor socket, SlotOwner self, uint64_t capacity);
 
   [[nodiscard]] int fd() const { return socket_.get(); }
 
@@ -36,17 +36,17 @@ class Outbound {
 
   // Whether the reader has yet to get past what was written at the last call with this `mark`.
   bool is_stalled(uint64_t& mark) const {
-    const uint64_t read = ring_->read.load(std::memory_order_acquire);
-    const bool stalled = read < written_ && read <= mark;
-    mark = stalled ? std::min(mark, written_) : written_;
+    const uint64_t read = ring_->consumer.load(std::memory_order_acquire);
+    const bool stalled = read < producer_ && read <= mark;
+    mark = stalled ? std::min(mark, producer_) : producer_;
     return stalled;
   }
 
   // A reader that claims more than was written only loses its own packets.
   bool has_room(uint64_t size) {
-    if (written_ + size - read_ > capacity_)
-      read_ = std::min(ring_->read.load(std::memory_order_acquire), written_);
-    return written_ + size - read_ <= capacity_;
+    if (producer_ + size - consumer_ > capacity_)
+      consumer_ = std::min(ring_->consumer.load(std::memory_order_acquire), producer_);
+    return producer_ + size - consumer_ <= capacity_;
   }
 
   // False if the ring is full.
@@ -54,47 +54,47 @@ class Outbound {
     if (!has_room(Ring::kMaxRecord)) return false;
     const wire::OpcodeTraits traits = wire::traits_of(packet.bth.opcode);
     const Ring::Layout layout(traits, packet.size);
-    uint8_t* record = ring_->at(written_);
-    *reinterpret_cast<Ring::Head*>(record) = {packet.size, packet.bth, packet.extension};
+    uint8_t* record = ring_->at(producer_);
+    *reinterpret_cast<Ring::RecordHeader*>(record) = {packet.size, packet.bth, packet.extension};
     if (traits.service == wire::Service::ud)
-      packet.route->write(record + layout.envelope, wire::frame_size(packet));
+      packet.route->write(record + layout.datagram_headers, wire::frame_size(packet));
     packet.copy_payload(record + layout.payload);
-    written_ += layout.end;
+    producer_ += layout.end;
     return true;
   }
 
   // Room for a frame of up to Ring::kMaxFrame bytes, or null if the ring is full.
   uint8_t* add_frame(size_t size) {
     if (!has_room(Ring::kMaxRecord)) return nullptr;
-    uint8_t* record = ring_->frame_at(std::exchange(written_, written_ + Ring::frame_record(size)));
+    uint8_t* record = ring_->frame_at(std::exchange(producer_, producer_ + Ring::frame_record_size(size)));
     *reinterpret_cast<uint32_t*>(record) = static_cast<uint32_t>(size);
     return record + sizeof(uint32_t);
   }
 
   // There is no fence between the store and the load: the reader's first sleep is short instead.
   void publish() {
-    ring_->written.store(written_, std::memory_order_release);
-    if (ring_->reader_sleeps.load(std::memory_order_relaxed) != 0) wake_reader();
+    ring_->producer.store(producer_, std::memory_order_release);
+    if (ring_->wake_up_requested.load(std::memory_order_relaxed) != 0) wake_reader();
     // The reader still has these lines from the last lap. It would take back any nearer ones.
     for (size_t line = 2; line < 4; ++line)
-      prefetch_for_writing(&ring_->bytes[(written_ + line * kCacheLine) & (capacity_ - 1)]);
+      prefetch_for_writing(&ring_->bytes[(producer_ + line * kCacheLine) & (capacity_ - 1)]);
   }
 
  private:
-  Outbound(Descriptor socket, MappedRing ring, uint64_t capacity)
+  TxChannel(FileDescriptor socket, MappedRing ring, uint64_t capacity)
       : socket_(std::move(socket)), ring_(std::move(ring)), capacity_(capacity) {}
   void wake_reader();
 
-  Descriptor socket_;
+  FileDescriptor socket_;
   MappedRing ring_;
   uint64_t capacity_;
-  uint64_t written_ = 0;
-  uint64_t read_ = 0;
+  uint64_t producer_ = 0;
+  uint64_t consumer_ = 0;
 };
 
-class Inbound {
+class RxChannel {
  public:
-  Inbound(Descriptor socket, uint64_t capacity)
+  RxChannel(FileDescriptor socket, uint64_t capacity)
       : socket_(std::move(socket)), size_(Ring::size_for(capacity)) {}
 
   [[nodiscard]] int fd() const { return socket_.get(); }
@@ -104,7 +104,7 @@ class Inbound {
   }
   [[nodiscard]] SlotOwner writer() const { return writer_; }
   [[nodiscard]] bool has_packets() const {
-    return ring_ && ring_->written.load(std::memory_order_acquire) != read_;
+    return ring_ && ring_->producer.load(std::memory_order_acquire) != consumer_;
   }
 
   // Takes the offer, or wake-ups. False if the peer has gone, or has broken the rules.
@@ -112,7 +112,7 @@ class Inbound {
   // Before a reader that lives on closes a socket. The writer will offer another ring.
   static void refuse(int socket);
   // True if the writer may not have seen the request yet.
-  bool ask_for_wake_up() { return ring_ && ring_->reader_sleeps.exchange(1) == 0; }
+  bool request_wake_up() { return ring_ && ring_->wake_up_requested.exchange(1) == 0; }
 
   // Shows `take` up to `limit` packets. False if the ring holds garbage.
   template <class Take>
@@ -122,58 +122,58 @@ class Inbound {
   template <class Take>
   bool read_frames(uint32_t limit, Take take);
 
-  transport::Time resting_until{};
+  transport::Time next_poll{};
   bool ended = false;  // nothing more will be written
 
  private:
-  bool take_offer();
+  bool receive_handshake();
 
-  Descriptor socket_;
+  FileDescriptor socket_;
   MappedRing ring_;
   size_t size_;
   SlotOwner writer_;
-  uint64_t read_ = 0;
+  uint64_t consumer_ = 0;
 };
 
 // Headers are copied before they are checked, since the writer can still change them.
 template <class Take>
-bool Inbound::read(uint32_t limit, Take take) {
-  const uint64_t written = ring_->written.load(std::memory_order_acquire);
-  if (written - read_ > Ring::kForPackets) return false;
-  for (uint64_t ahead = 0; ahead < std::min<uint64_t>(written - read_, 16 * kCacheLine); ahead += kCacheLine)
-    __builtin_prefetch(ring_->at(read_ + ahead));
-  Ring::Envelope envelope{};
-  for (; read_ != written && limit != 0; --limit) {
-    const uint8_t* record = ring_->at(read_);
-    const Ring::Head head = *reinterpret_cast<const Ring::Head*>(record);
+bool RxChannel::read(uint32_t limit, Take take) {
+  const uint64_t producer = ring_->producer.load(std::memory_order_acquire);
+  if (producer - consumer_ > Ring::kPacketRingSize) return false;
+  for (uint64_t ahead = 0; ahead < std::min<uint64_t>(producer - consumer_, 16 * kCacheLine); ahead += kCacheLine)
+    __builtin_prefetch(ring_->at(consumer_ + ahead));
+  Ring::DatagramHeaders datagram_headers{};
+  for (; consumer_ != producer && limit != 0; --limit) {
+    const uint8_t* record = ring_->at(consumer_);
+    const Ring::RecordHeader header = *reinterpret_cast<const Ring::RecordHeader*>(record);
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    const wire::OpcodeTraits traits = wire::traits_of(head.bth.opcode);
-    const Ring::Layout layout(traits, head.size);
-    if (head.size > Ring::kMaxPayload || layout.end > written - read_ || head.bth.pkey != wire::kDefaultPkey)
+    const wire::OpcodeTraits traits = wire::traits_of(header.bth.opcode);
+    const Ring::Layout layout(traits, header.size);
+    if (header.size > Ring::kMaxPayload || layout.end > producer - consumer_ || header.bth.pkey != wire::kDefaultPkey)
       return false;
     if (traits.service == wire::Service::ud)
-      std::memcpy(envelope.data(), record + layout.envelope, sizeof envelope);
-    take(wire::Packet{&envelope[sizeof(wire::Ethernet)], nullptr, &head.bth, record + layout.payload,
-                      head.size, traits});
-    read_ += layout.end;
+      std::memcpy(datagram_headers.data(), record + layout.datagram_headers, sizeof datagram_headers);
+    take(wire::Packet{&datagram_headers[sizeof(wire::Ethernet)], nullptr, &header.bth, record + layout.payload,
+                      header.size, traits});
+    consumer_ += layout.end;
   }
-  ring_->read.store(read_, std::memory_order_release);
+  ring_->consumer.store(consumer_, std::memory_order_release);
   return true;
 }
 
 template <class Take>
-bool Inbound::read_frames(uint32_t limit, Take take) {
-  const uint64_t written = ring_->written.load(std::memory_order_acquire);
-  if (written - read_ > Ring::kForFrames) return false;
-  for (; read_ != written && limit != 0; --limit) {
-    const uint8_t* record = ring_->frame_at(read_);
+bool RxChannel::read_frames(uint32_t limit, Take take) {
+  const uint64_t producer = ring_->producer.load(std::memory_order_acquire);
+  if (producer - consumer_ > Ring::kFrameRingSize) return false;
+  for (; consumer_ != producer && limit != 0; --limit) {
+    const uint8_t* record = ring_->frame_at(consumer_);
     const uint32_t size = *reinterpret_cast<const volatile uint32_t*>(record);
-    if (size < sizeof(wire::Ethernet) || size > Ring::kMaxFrame || Ring::frame_record(size) > written - read_)
+    if (size < sizeof(wire::Ethernet) || size > Ring::kMaxFrame || Ring::frame_record_size(size) > producer - consumer_)
       return false;
     if (!take(std::span(record + sizeof size, size))) break;
-    read_ += Ring::frame_record(size);
+    consumer_ += Ring::frame_record_size(size);
   }
-  ring_->read.store(read_, std::memory_order_release);
+  ring_->consumer.store(consumer_, std::memory_order_release);
   return true;
 }
 

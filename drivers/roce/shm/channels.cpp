@@ -17,9 +17,9 @@ using namespace std::chrono_literals;
 // How soon a group that never sleeps sees a peer come or go.
 constexpr Time kSocketInterval = 1ms;
 constexpr Time kFirstSleep = 1ms;
-constexpr size_t kMostInbound = 2 * (config::kMaxGroups + 1);
+constexpr size_t kMaxRxChannels = 2 * (config::kMaxGroups + 1);
 
-uint64_t key_of(const Inbound& channel) { return reinterpret_cast<uintptr_t>(&channel); }
+uint64_t key_of(const RxChannel& channel) { return reinterpret_cast<uintptr_t>(&channel); }
 
 }  // namespace
 
@@ -40,8 +40,8 @@ bool Channels::watch(int fd, uint64_t key) {
 }
 
 void Channels::open(uint32_t slot) {
-  std::optional<Outbound>& channel = outbound_[slot] = std::nullopt;
-  channel = Outbound::open(directory_.connect(slot), {slot_.number, nonce_}, capacity_);
+  std::optional<TxChannel>& channel = tx_[slot] = std::nullopt;
+  channel = TxChannel::open(directory_.connect(slot), {slot_.number, nonce_}, capacity_);
   if (channel && !watch(channel->fd(), slot)) channel.reset();
   next_socket_check_ = {};  // the peer may be this very slot
 }
@@ -49,11 +49,11 @@ void Channels::open(uint32_t slot) {
 void Channels::refresh(uint32_t slot) {
   if (inherited()) return;
   close_if_hung_up(slot);
-  if (!outbound_[slot]) open(slot);
+  if (!tx_[slot]) open(slot);
 }
 
 void Channels::close_if_hung_up(uint32_t slot) {
-  std::optional<Outbound>& channel = outbound_[slot];
+  std::optional<TxChannel>& channel = tx_[slot];
   if (!channel) return;
   if (pollfd socket{channel->fd(), POLLIN}; ::poll(&socket, 1, 0) <= 0) return;
   if (on_reader_exit_ && !channel->was_refused()) on_reader_exit_(slot);
@@ -64,35 +64,35 @@ void Channels::close_if_hung_up(uint32_t slot) {
 // one.
 void Channels::read_sockets(Time now) {
   next_socket_check_ = now + kSocketInterval;
-  std::array<epoll_event, kMostInbound + kListener + 1> events;
+  std::array<epoll_event, kMaxRxChannels + kListener + 1> events;
   const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
-  bool has_newcomers = false;
+  bool has_new_peers = false;
   for (const epoll_event& event : std::span(events).first(static_cast<size_t>(std::max(count, 0)))) {
     const uint64_t key = event.data.u64;
     if (key < kListener) {
       close_if_hung_up(static_cast<uint32_t>(key));
     } else if (key == kListener) {
       try_quietly([this] { accept_all(); });
-      has_newcomers = true;
-    } else if (const auto channel = std::ranges::find(inbound_, key, key_of); channel != inbound_.end()) {
-      has_newcomers |= !channel->slot();
+      has_new_peers = true;
+    } else if (const auto channel = std::ranges::find(rx_, key, key_of); channel != rx_.end()) {
+      has_new_peers |= !channel->slot();
       channel->ended = channel->ended || !channel->read_socket();
     }
   }
-  if (has_newcomers) end_superseded();
+  if (has_new_peers) end_superseded();
 }
 
 void Channels::accept_all() {
   for (;;) {
-    Descriptor socket = Directory::accept(slot_.listener);
+    FileDescriptor socket = Directory::accept(slot_.listener);
     if (!socket) return;
-    Rollback refusal([&socket] { Inbound::refuse(socket.get()); });
-    if (inbound_.size() == kMostInbound) continue;
-    Inbound& channel = inbound_.emplace_back(std::move(socket), capacity_);
+    Rollback refusal([&socket] { RxChannel::refuse(socket.get()); });
+    if (rx_.size() == kMaxRxChannels) continue;
+    RxChannel& channel = rx_.emplace_back(std::move(socket), capacity_);
     refusal.cancel();
     if (watch(channel.fd(), key_of(channel)) && channel.read_socket()) continue;
-    Inbound::refuse(channel.fd());
-    inbound_.pop_back();
+    RxChannel::refuse(channel.fd());
+    rx_.pop_back();
   }
 }
 
@@ -100,7 +100,7 @@ void Channels::accept_all() {
 // earlier in the list, and poll() reports its end before it reads the first packet of the new owner.
 void Channels::end_superseded() {
   std::bitset<config::kMaxGroups> seen;
-  for (Inbound& channel : inbound_ | std::views::reverse) {
+  for (RxChannel& channel : rx_ | std::views::reverse) {
     if (!channel.slot()) channel.ended = channel.ended || !channel.read_socket();
     const std::optional<uint32_t> slot = channel.slot();
     if (!slot) continue;
@@ -113,10 +113,10 @@ Link::Wait Channels::prepare_wait() {
   if (inherited()) return {-1, transport::kNever};
   next_socket_check_ = {};
   Time timeout = transport::kNever;
-  for (Inbound& channel : inbound_) {
-    channel.resting_until = {};
+  for (RxChannel& channel : rx_) {
+    channel.next_poll = {};
     if (channel.has_packets()) return {epoll_.number(), 0ns};
-    if (channel.ask_for_wake_up()) timeout = std::min(timeout, channel.has_packets() ? 0ns : kFirstSleep);
+    if (channel.request_wake_up()) timeout = std::min(timeout, channel.has_packets() ? 0ns : kFirstSleep);
   }
   return {epoll_.number(), timeout};
 }

@@ -21,9 +21,9 @@ class Channels : NonMovable {
            std::function<void(uint32_t)> on_reader_exit = {});
 
   // They belong to the parent of this process.
-  [[nodiscard]] bool inherited() const { return generation_ != fork_generation(); }
+  [[nodiscard]] bool inherited() const { return fork_generation_ != fork_generation(); }
 
-  std::optional<Outbound>& to(uint32_t slot) { return outbound_[slot]; }
+  std::optional<TxChannel>& to(uint32_t slot) { return tx_[slot]; }
   // Leaves it empty if nobody has the slot. Throws std::bad_alloc.
   void open(uint32_t slot);
   // The same, unless the channel leads to the slot's present owner already.
@@ -35,14 +35,14 @@ class Channels : NonMovable {
   void poll(Time now, Read read, Gone on_gone) {
     if (inherited()) return;
     if (now >= next_socket_check_) read_sockets(now);
-    for (auto next = inbound_.begin(); next != inbound_.end();) {
+    for (auto next = rx_.begin(); next != rx_.end();) {
       const auto channel = next++;
-      const bool due = (channel->resting_until <= now || channel->ended) && channel->has_packets();
-      const bool sound = !due || read(*channel, channel->ended ? UINT32_MAX : config::kBurst);
-      if (sound && !(channel->ended && !channel->has_packets())) continue;
+      const bool due = (channel->next_poll <= now || channel->ended) && channel->has_packets();
+      const bool valid = !due || read(*channel, channel->ended ? UINT32_MAX : config::kBurst);
+      if (valid && !(channel->ended && !channel->has_packets())) continue;
       const auto writer = channel->slot() ? std::optional(channel->writer()) : std::nullopt;
-      Inbound::refuse(channel->fd());
-      inbound_.erase(channel);
+      RxChannel::refuse(channel->fd());
+      rx_.erase(channel);
       if (writer) on_gone(*writer);
     }
   }
@@ -63,15 +63,15 @@ class Channels : NonMovable {
   void close_if_hung_up(uint32_t slot);
 
   const Directory& directory_;
-  const unsigned generation_ = fork_generation();
+  const unsigned fork_generation_ = fork_generation();
   const Directory::Slot slot_;
   const uint32_t nonce_ = arc4random();
   const uint64_t capacity_;
-  const Descriptor epoll_;
+  const FileDescriptor epoll_;
   const std::function<void(uint32_t)> on_reader_exit_;
   Time next_socket_check_{};
-  std::list<Inbound> inbound_;
-  std::array<std::optional<Outbound>, config::kMaxGroups + 1> outbound_;  // the last slot is nobody's
+  std::list<RxChannel> rx_;
+  std::array<std::optional<TxChannel>, config::kMaxGroups + 1> tx_;  // the last slot is nobody's
 };
 
 }  // namespace rdmapmd::roce

@@ -17,7 +17,7 @@ namespace {
 constexpr int kProtocolVersion = 2;
 
 // `call` is bind or connect.
-bool with_name(int (*call)(int, const sockaddr*, socklen_t), const Descriptor& socket,
+bool with_name(int (*call)(int, const sockaddr*, socklen_t), const FileDescriptor& socket,
                const std::string& name) {
   sockaddr_un address{.sun_family = AF_UNIX};
   const size_t size = name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
@@ -25,18 +25,18 @@ bool with_name(int (*call)(int, const sockaddr*, socklen_t), const Descriptor& s
               static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + size)) == 0;
 }
 
-Descriptor make_socket(int type) {
-  return Descriptor(socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+FileDescriptor make_socket(int type) {
+  return FileDescriptor(socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
-Result<Descriptor> bound_socket(int type, const std::string& name) {
-  Descriptor socket = make_socket(type);
+Result<FileDescriptor> bound_socket(int type, const std::string& name) {
+  FileDescriptor socket = make_socket(type);
   if (socket && with_name(bind, socket, name)) return socket;
   const int error = errno;
   return fail(error, "cannot claim {}: {}", name, std::strerror(error));
 }
 
-bool is_same_user(const Descriptor& socket) {
+bool is_same_user(const FileDescriptor& socket) {
   ucred peer{};
   socklen_t size = sizeof peer;
   return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
@@ -48,8 +48,8 @@ Directory::Directory(const std::string& device)
     : prefix_(fmt::format("rdmapmd/{}/{}/{}/", kProtocolVersion, geteuid(), device)) {}
 
 Result<> Directory::check_name(std::string_view key, const std::string& name) {
-  if (!name.empty() && name.size() <= kLongestName && name.find('/') == std::string::npos) return {};
-  return fail(EINVAL, "devarg {} is {:?}: give 1 to {} characters, and no slash", key, name, kLongestName);
+  if (!name.empty() && name.size() <= kMaxNameLength && name.find('/') == std::string::npos) return {};
+  return fail(EINVAL, "devarg {} is {:?}: give 1 to {} characters, and no slash", key, name, kMaxNameLength);
 }
 
 // Each would otherwise think itself alone, and its peers absent. The kernel lists abstract names with an @.
@@ -89,24 +89,24 @@ Result<Directory::Slot> Directory::claim_slot(uint16_t number) const {
   return Slot{number, std::move(*socket)};
 }
 
-Descriptor Directory::connect(uint32_t slot) const {
-  Descriptor socket = make_socket(SOCK_SEQPACKET);
+FileDescriptor Directory::connect(uint32_t slot) const {
+  FileDescriptor socket = make_socket(SOCK_SEQPACKET);
   const bool connected = socket && with_name(::connect, socket, fmt::format("{}slot/{}", prefix_, slot));
-  return connected && is_same_user(socket) ? std::move(socket) : Descriptor();
+  return connected && is_same_user(socket) ? std::move(socket) : FileDescriptor();
 }
 
 bool Directory::is_vacant(uint32_t slot) const {
-  const Descriptor socket = make_socket(SOCK_SEQPACKET);
+  const FileDescriptor socket = make_socket(SOCK_SEQPACKET);
   return socket && !with_name(::connect, socket, fmt::format("{}slot/{}", prefix_, slot)) &&
          errno == ECONNREFUSED;
 }
 
-Descriptor Directory::accept(const Descriptor& listener) {
-  Descriptor socket(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-  return socket && is_same_user(socket) ? std::move(socket) : Descriptor();
+FileDescriptor Directory::accept(const FileDescriptor& listener) {
+  FileDescriptor socket(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  return socket && is_same_user(socket) ? std::move(socket) : FileDescriptor();
 }
 
-Result<Descriptor> Directory::claim(const std::string& name) const {
+Result<FileDescriptor> Directory::claim(const std::string& name) const {
   return bound_socket(SOCK_DGRAM, prefix_ + name);
 }
 
@@ -114,7 +114,7 @@ bool Directory::is_claimed(const std::string& name) const {
   return with_name(::connect, make_socket(SOCK_DGRAM), prefix_ + name) || errno != ECONNREFUSED;
 }
 
-Result<Descriptor> Directory::hold(const std::string& name, uint32_t slot) const {
+Result<FileDescriptor> Directory::hold(const std::string& name, uint32_t slot) const {
   return claim(fmt::format("{}/{}", name, slot));
 }
 
@@ -128,7 +128,7 @@ bool Directory::Probe::is_held(const std::string& name, uint32_t slot) const {
 
 std::vector<uint8_t> Directory::holders(const std::string& name) const {
   std::vector<uint8_t> found;
-  const Descriptor probe = make_socket(SOCK_DGRAM);
+  const FileDescriptor probe = make_socket(SOCK_DGRAM);
   for (uint32_t slot = 0; slot < config::kMaxGroups; ++slot)
     if (with_name(::connect, probe, fmt::format("{}{}/{}", prefix_, name, slot)))
       found.push_back(static_cast<uint8_t>(slot));

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "roce/shm/descriptor.h"
+#include "roce/shm/file_descriptor.h"
 #include "support/result.h"
 
 namespace rdmapmd::roce {
@@ -13,7 +13,7 @@ namespace rdmapmd::roce {
 // user.
 class Directory {
  public:
-  static constexpr size_t kLongestName = 24;
+  static constexpr size_t kMaxNameLength = 24;
 
   explicit Directory(const std::string& device);
 
@@ -31,28 +31,28 @@ class Directory {
 
    private:
     const Directory& directory_;
-    Descriptor socket_;
+    FileDescriptor socket_;
   };
 
   struct Slot {
     uint16_t number;
-    Descriptor listener;
+    FileDescriptor listener;
   };
 
   // Starts at a random one, so that a dead process's is seldom taken again soon.
   [[nodiscard]] Result<Slot> claim_slot() const;
   [[nodiscard]] Result<Slot> claim_slot(uint16_t number) const;
   // These do not block. Empty if there is nobody, or only a stranger.
-  [[nodiscard]] Descriptor connect(uint32_t slot) const;
-  static Descriptor accept(const Descriptor& listener);
+  [[nodiscard]] FileDescriptor connect(uint32_t slot) const;
+  static FileDescriptor accept(const FileDescriptor& listener);
   // Tells an empty slot from the other reasons why connect() fails.
   [[nodiscard]] bool is_vacant(uint32_t slot) const;
 
   // The name is the caller's alone while the descriptor lives.
-  [[nodiscard]] Result<Descriptor> claim(const std::string& name) const;
+  [[nodiscard]] Result<FileDescriptor> claim(const std::string& name) const;
   [[nodiscard]] bool is_claimed(const std::string& name) const;
   // Puts `slot` among the holders of `name`.
-  [[nodiscard]] Result<Descriptor> hold(const std::string& name, uint32_t slot) const;
+  [[nodiscard]] Result<FileDescriptor> hold(const std::string& name, uint32_t slot) const;
   [[nodiscard]] std::vector<uint8_t> holders(const std::string& name) const;
 
  private:

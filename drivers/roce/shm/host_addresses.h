@@ -4,7 +4,7 @@
 #include <ifaddrs.h>
 
 #include "cm/address.h"
-#include "roce/shm/descriptor.h"
+#include "roce/shm/file_descriptor.h"
 #include "support/file.h"
 
 namespace rdmapmd::roce {
@@ -26,7 +26,7 @@ inline uint32_t host_scope_of(const cm::SocketAddress& address) {
 inline bool host_has(const wire::Address& ip) {
   if (cm::is_link_local(ip)) return host_scope_of({ip}) != 0;
   const sockaddr_storage address = cm::SocketAddress{ip}.to_storage();
-  const Descriptor probe(socket(address.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const FileDescriptor probe(socket(address.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   return ip.is_unicast() &&
          bind(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
 }

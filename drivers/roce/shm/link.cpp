@@ -13,9 +13,9 @@ using namespace std::chrono_literals;
 
 constexpr Time kMembersLifetime = 5ms;
 // Each look at a ring stalls its writer, so a reader that has caught up with a stream lets it run ahead.
-constexpr uint32_t kStream = 3;
-constexpr Time kRest = 500ns;
-constexpr Time kLongestFullRingInterval = 10ms;
+constexpr uint32_t kStreamThreshold = 3;
+constexpr Time kStreamPollDelay = 500ns;
+constexpr Time kMaxFullRingInterval = 10ms;
 
 std::string group_name(const wire::Address& address) {
   return fmt::format("group/{:02x}", fmt::join(address.bytes, ""));
@@ -27,8 +27,8 @@ ShmLink::ShmLink(Group& group, Directory::Slot slot)
     : directory_(group.adapter.medium->directory),
       group_(group),
       stats_(group.stats.link),
-      self_(group.adapter.medium->facts.local_addresses),
-      channels_(directory_, std::move(slot), Ring::kForPackets,
+      self_(group.adapter.medium->properties.local_addresses),
+      channels_(directory_, std::move(slot), Ring::kPacketRingSize,
                 [this](uint32_t peer) { on_peer_exit(peer); }),
       services_(directory_, group.slot) {
   in_batch_.reserve(peers_.size());
@@ -37,66 +37,66 @@ ShmLink::ShmLink(Group& group, Directory::Slot slot)
 
 void ShmLink::poll(Time now) {
   channels_.poll(
-      now, [&](Inbound& channel, uint32_t limit) { return receive(channel, limit, now); },
+      now, [&](RxChannel& channel, uint32_t limit) { return receive(channel, limit, now); },
       [this](SlotOwner owner) { group_.qp1.agent.on_slot_gone(owner.slot, owner.nonce); });
-  if (!full_.empty()) reopen_gates(now);
+  if (!full_.empty()) release_back_pressure(now);
 }
 
 // An XRC initiator is answered by whichever groups have its SRQs.
-[[gnu::flatten]] bool ShmLink::receive(Inbound& channel, uint32_t limit, Time now) {
+[[gnu::flatten]] bool ShmLink::receive(RxChannel& channel, uint32_t limit, Time now) {
   const uint32_t from = channel.writer().slot;
   group_.qp1.agent.sender_nonce = channel.writer().nonce;
   uint32_t count = 0;
-  const bool sound = channel.read(limit, [&](const wire::Packet& packet) {
+  const bool valid = channel.read(limit, [&](const wire::Packet& packet) {
     ++count;
     stats_.add(LinkStat::rx_bytes, packet.size);
     if (group_.tap.show != nullptr && from != group_.slot) [[unlikely]]
-      show(packet);
+      capture(packet);
     if (QpTable::slot_of(packet.bth().destination_qp()) == group_.slot || packet.traits.has_xrceth) [[likely]]
       group_.deliver(packet, now, [from](const Path& path) {
-        return (path.slot == from && path.exit != roce::Way::Exit::nowhere) ||
-               path.exit == roce::Way::Exit::srq;
+        return (path.peer_slot == from && path.egress != Egress::drop) ||
+               path.egress == Egress::xrc_srq;
       });
     else
       group_.deliver_to_members(packet, now);
   });
   stats_.add(LinkStat::rx_frames, count);
-  if (count >= kStream && count < limit) channel.resting_until = now + kRest;
-  if (!sound) [[unlikely]]
+  if (count >= kStreamThreshold && count < limit) channel.next_poll = now + kStreamPollDelay;
+  if (!valid) [[unlikely]]
     stats_.add(LinkStat::rx_drop_broken_ring);
-  return sound;
+  return valid;
 }
 
 [[gnu::flatten]] void ShmLink::send(std::span<const wire::TxPacket> packets, Time now) {
   for (const wire::TxPacket& packet : packets) {
     if (group_.tap.show != nullptr) [[unlikely]]
-      show(packet);
-    if (way_of(packet).exit == roce::Way::Exit::link) [[likely]]
-      write(packet, channel_to(way_of(packet).slot));
-    else if (way_of(packet).exit == roce::Way::Exit::srq)
+      capture(packet);
+    if (route_of(packet).egress == Egress::link) [[likely]]
+      write(packet, channel_to(route_of(packet).peer_slot));
+    else if (route_of(packet).egress == Egress::xrc_srq)
       write_to_srq(packet);
-    else if (way_of(packet).exit == roce::Way::Exit::multicast)
-      try_quietly([&] { write_to_members(packet, now); });
+    else if (route_of(packet).egress == Egress::multicast)
+      try_quietly([&] { write_multicast(packet, now); });
     else
       stats_.add(LinkStat::tx_drop_no_neighbour);
   }
   for (const uint32_t slot : in_batch_) {
     Peer& peer = peers_[slot];
-    std::optional<Outbound>& channel = channels_.to(slot);
+    std::optional<TxChannel>& channel = channels_.to(slot);
     peer.in_batch = false;
     if (!channel) continue;
     channel->publish();
     if (peer.full_since != transport::kNever || channel->has_room(kBatchRoom)) continue;
     peer.full_since = now;
-    peer.gate.open = peer.datagram_gate.open = false;
+    peer.back_pressure.open = peer.ud_back_pressure.open = false;
     full_.push_back(slot);
   }
   in_batch_.clear();
 }
 
 // For a packet of this batch. Null if nobody has the slot.
-inline Outbound* ShmLink::channel_to(uint32_t slot) {
-  std::optional<Outbound>& channel = channels_.to(slot);
+inline TxChannel* ShmLink::channel_to(uint32_t slot) {
+  std::optional<TxChannel>& channel = channels_.to(slot);
   if (!std::exchange(peers_[slot].in_batch, true)) {
     in_batch_.push_back(slot);
     if (!channel) [[unlikely]]
@@ -105,7 +105,7 @@ inline Outbound* ShmLink::channel_to(uint32_t slot) {
   return channel ? &*channel : nullptr;
 }
 
-void ShmLink::write(const wire::TxPacket& packet, Outbound* channel) {
+void ShmLink::write(const wire::TxPacket& packet, TxChannel* channel) {
   if (channel == nullptr) return stats_.add(LinkStat::tx_drop_no_neighbour);
   bool written = false;
   if (!without_fault([&] { written = channel->write(packet); }))
@@ -117,13 +117,13 @@ void ShmLink::write(const wire::TxPacket& packet, Outbound* channel) {
 
 // A request for an SRQ whose group is gone comes back to this group, which refuses it in the target's name.
 void ShmLink::write_to_srq(const wire::TxPacket& packet) {
-  Outbound* channel = channel_to(QpTable::slot_of(view<wire::Xrceth>(packet.extension.data()).srq));
+  TxChannel* channel = channel_to(QpTable::slot_of(view<wire::Xrceth>(packet.extension.data()).srq));
   write(packet, channel != nullptr ? channel : channel_to(group_.slot));
 }
 
-[[gnu::noinline]] void ShmLink::write_to_members(const wire::TxPacket& packet, Time now) {
+[[gnu::noinline]] void ShmLink::write_multicast(const wire::TxPacket& packet, Time now) {
   const wire::Address& address =
-      datagram_addresses_[static_cast<size_t>(&way_of(packet) - datagram_ways_.data())];
+      datagram_addresses_[static_cast<size_t>(&route_of(packet) - datagram_routes_.data())];
   if (members_.size() > config::kMaxMulticastGroups) members_.clear();
   Members& members = members_[address];
   if (members.expiry <= now) members = {directory_.holders(group_name(address)), now + kMembersLifetime};
@@ -135,18 +135,18 @@ void ShmLink::on_peer_exit(uint32_t slot) {
   Peer& peer = peers_[slot];
   for (; !peer.paths.empty(); peer.paths.front().unlink()) {
     Path& path = peer.paths.front();
-    path.exit = roce::Way::Exit::exited_peer;
+    path.egress = Egress::exited_peer;
     path.qp.set_route(&path);
   }
 }
 
-void ShmLink::reopen_gates(Time now) {
+void ShmLink::release_back_pressure(Time now) {
   std::erase_if(full_, [&](uint32_t slot) {
     Peer& peer = peers_[slot];
     const bool drained = !channels_.to(slot) || channels_.to(slot)->has_room(kBatchRoom);
-    if (drained || now - peer.full_since > kStallLimit) group_.scheduler.open(peer.datagram_gate);
+    if (drained || now - peer.full_since > kStallLimit) group_.scheduler.open(peer.ud_back_pressure);
     if (drained) {
-      group_.scheduler.open(peer.gate);
+      group_.scheduler.open(peer.back_pressure);
       peer.full_since = transport::kNever;
     }
     return drained;
@@ -158,59 +158,59 @@ Link::Wait ShmLink::prepare_wait(Time now) {
   Wait wait = channels_.prepare_wait();
   for (const uint32_t slot : full_)
     wait.timeout = std::min(wait.timeout, std::clamp((now - peers_[slot].full_since) / 8, kFullRingInterval,
-                                                     kLongestFullRingInterval));
+                                                     kMaxFullRingInterval));
   return wait;
 }
 
 void ShmLink::connect(Path& path, const transport::Destination& peer, uint32_t peer_qp) {
-  path.set_way({self_, peer});
-  path.slot = static_cast<uint8_t>(QpTable::slot_of(peer_qp));
-  path.exit = path.qp.initiates_xrc() ? roce::Way::Exit::srq : roce::Way::Exit::link;
-  path.qp.set_route(&path, &peers_[path.slot].gate);
+  path.set_route({self_, peer});
+  path.peer_slot = static_cast<uint8_t>(QpTable::slot_of(peer_qp));
+  path.egress = path.qp.initiates_xrc() ? Egress::xrc_srq : Egress::link;
+  path.qp.set_route(&path, &peers_[path.peer_slot].back_pressure);
   if (path.qp.initiates_xrc()) return;
   // The QP is tied to whoever owns the slot now.
   path.unlink();
   bool is_vacant = false;
   try_quietly([&] {
-    channels_.refresh(path.slot);
-    is_vacant = !channels_.to(path.slot) && directory_.is_vacant(path.slot);
+    channels_.refresh(path.peer_slot);
+    is_vacant = !channels_.to(path.peer_slot) && directory_.is_vacant(path.peer_slot);
   });
-  peers_[path.slot].paths.push_back(path);
-  if (is_vacant) on_peer_exit(path.slot);
+  peers_[path.peer_slot].paths.push_back(path);
+  if (is_vacant) on_peer_exit(path.peer_slot);
 }
 
 transport::Router::PeerState ShmLink::state_of_peer(const wire::Route& route, uint32_t srq) {
-  const auto& path = static_cast<const Path&>(static_cast<const roce::Way&>(route));
-  const uint32_t slot = path.exit == roce::Way::Exit::srq ? QpTable::slot_of(srq) : path.slot;
+  const auto& path = static_cast<const Path&>(static_cast<const Route&>(route));
+  const uint32_t slot = path.egress == Egress::xrc_srq ? QpTable::slot_of(srq) : path.peer_slot;
   if (std::exchange(path.marked_slot, slot) != slot) path.ring_mark = 0;
-  const std::optional<Outbound>& channel = channels_.to(slot);
-  if (path.exit == roce::Way::Exit::exited_peer || !channel) return PeerState::exited;
+  const std::optional<TxChannel>& channel = channels_.to(slot);
+  if (path.egress == Egress::exited_peer || !channel) return PeerState::exited;
   return channel->is_stalled(path.ring_mark) ? PeerState::paused : PeerState::running;
 }
 
 bool ShmLink::is_paused(const cm::Recipient& recipient, uint64_t& mark) {
-  const std::optional<Outbound>& channel = channels_.to(QpTable::slot_of(management_qp(recipient)));
+  const std::optional<TxChannel>& channel = channels_.to(QpTable::slot_of(management_qp(recipient)));
   return channel && channel->is_stalled(mark);
 }
 
 transport::Router::RouteLookup ShmLink::route_to(const transport::Destination& destination, uint32_t qp,
                                                  uint32_t index, Time /*now*/) {
-  roce::Way& way = datagram_ways_[index] = {self_, destination};
+  Route& route = datagram_routes_[index] = {self_, destination};
   datagram_addresses_[index] = destination.address;
-  way.exit = destination.address.is_multicast() ? roce::Way::Exit::multicast : roce::Way::Exit::link;
-  way.slot = static_cast<uint8_t>(QpTable::slot_of(qp));
-  transport::BackPressure& gate = peers_[way.slot].datagram_gate;
-  return {&way, gate.open ? nullptr : &gate};
+  route.egress = destination.address.is_multicast() ? Egress::multicast : Egress::link;
+  route.peer_slot = static_cast<uint8_t>(QpTable::slot_of(qp));
+  transport::BackPressure& back_pressure = peers_[route.peer_slot].ud_back_pressure;
+  return {&route, back_pressure.open ? nullptr : &back_pressure};
 }
 
 transport::BackPressure* ShmLink::back_pressure_to(uint32_t srq) {
-  transport::BackPressure& gate = peers_[QpTable::slot_of(srq)].gate;
-  return gate.open ? nullptr : &gate;
+  transport::BackPressure& back_pressure = peers_[QpTable::slot_of(srq)].back_pressure;
+  return back_pressure.open ? nullptr : &back_pressure;
 }
 
 Result<> ShmLink::join(const wire::Address& address) {
   members_.erase(address);
-  return directory_.hold(group_name(address), group_.slot).map([&](Descriptor held) {
+  return directory_.hold(group_name(address), group_.slot).map([&](FileDescriptor held) {
     memberships_[address] = std::move(held);
   });
 }
@@ -232,17 +232,17 @@ uint32_t ShmLink::management_qp(cm::Recipient recipient) {
 }
 
 // A tap sees the frame that a port would have carried.
-[[gnu::noinline]] void ShmLink::show(const wire::TxPacket& packet) const {
+[[gnu::noinline]] void ShmLink::capture(const wire::TxPacket& packet) const {
   std::array<uint8_t, Ring::kMaxRecord> frame;
   uint8_t* const place = frame.data();
   wire::write_frames({&packet, 1}, &place, wire::icrc_kernels().front());
   group_.tap.show(group_.tap.context, place, wire::frame_size(packet));
 }
 
-[[gnu::noinline]] void ShmLink::show(const wire::Packet& packet) const {
+[[gnu::noinline]] void ShmLink::capture(const wire::Packet& packet) const {
   const bool datagram = packet.traits.service == wire::Service::ud;
   const wire::Route route(self_, datagram ? packet.ip().destination() : wire::Address::of(self_.ip), {});
-  show(wire::TxPacket{.route = &route,
+  capture(wire::TxPacket{.route = &route,
                       .bth = packet.bth(),
                       .extension = view<decltype(wire::TxPacket::extension)>(packet.extensions()),
                       .extension_size = packet.traits.extension_size,

@@ -2,7 +2,7 @@
 
 #include "roce/group.h"
 #include "roce/shm/channels.h"
-#include "roce/shm/services.h"
+#include "roce/shm/port_space.h"
 
 namespace rdmapmd::roce {
 
@@ -37,7 +37,7 @@ class ShmLink final : public Link {
  private:
   struct Peer {
     List<Path> paths;  // to the present owner of the slot
-    transport::BackPressure gate, datagram_gate;
+    transport::BackPressure back_pressure, ud_back_pressure;
     Time full_since = transport::kNever;
     bool in_batch = false;
   };
@@ -47,27 +47,27 @@ class ShmLink final : public Link {
     Time expiry{};
   };
 
-  bool receive(Inbound& channel, uint32_t limit, Time now);
-  Outbound* channel_to(uint32_t slot);
+  bool receive(RxChannel& channel, uint32_t limit, Time now);
+  TxChannel* channel_to(uint32_t slot);
   void write_to_srq(const wire::TxPacket& packet);
-  void write(const wire::TxPacket& packet, Outbound* channel);
-  void write_to_members(const wire::TxPacket& packet, Time now);
+  void write(const wire::TxPacket& packet, TxChannel* channel);
+  void write_multicast(const wire::TxPacket& packet, Time now);
   void on_peer_exit(uint32_t slot);
-  void reopen_gates(Time now);
-  void show(const wire::TxPacket& packet) const;
-  void show(const wire::Packet& packet) const;
+  void release_back_pressure(Time now);
+  void capture(const wire::TxPacket& packet) const;
+  void capture(const wire::Packet& packet) const;
 
   const Directory& directory_;
   Group& group_;
   Counters<LinkStat>& stats_;
   const wire::LocalAddresses self_;
   Channels channels_;
-  Services services_;
+  SharedPortSpace services_;
   std::array<Peer, config::kMaxGroups + 1> peers_;  // the last slot is nobody's
   std::vector<uint32_t> in_batch_, full_;           // slots
-  std::array<roce::Way, transport::Batch::kCapacity> datagram_ways_;
+  std::array<Route, transport::Batch::kCapacity> datagram_routes_;
   std::array<wire::Address, transport::Batch::kCapacity> datagram_addresses_{};
-  std::map<wire::Address, Descriptor> memberships_;
+  std::map<wire::Address, FileDescriptor> memberships_;
   std::map<wire::Address, Members> members_;
 };
 

@@ -2,21 +2,21 @@
 #include <rte_memory.h>
 
 #include "rdmadev/devargs.h"
-#include "roce/share/guest.h"
+#include "roce/share/join.h"
 #include "roce/shm/host_addresses.h"
 #include "roce/shm/link.h"
 
 namespace rdmapmd::roce {
 namespace {
 
-constexpr wire::LocalAddresses kStation{{2, 0x72, 0x64, 0, 0, 1}, INADDR_LOOPBACK};
+constexpr wire::LocalAddresses kLocalAddresses{{2, 0x72, 0x64, 0, 0, 1}, INADDR_LOOPBACK};
 
 class ShmMedium final : public Medium {
  public:
   explicit ShmMedium(const std::string& name)
       : Medium({"shm",
-                kStation,
-                {wire::Address::of(kStation.ip)},
+                kLocalAddresses,
+                {wire::Address::of(kLocalAddresses.ip)},
                 IBV_MTU_4096,
                 SOCKET_ID_ANY,
                 config::kMaxGroups,
@@ -35,7 +35,7 @@ class ShmMedium final : public Medium {
   }
 
   [[nodiscard]] Result<cm::Path> path_to(const wire::Address& ip) const override {
-    const wire::Address& gid = facts.gids.front();
+    const wire::Address& gid = properties.gids.front();
     const wire::Address loopback = cm::loopback(ip.is_ipv4());
     if (ip.is_multicast()) return cm::Path{gid, ip, 0, loopback};
     if (owns(ip)) return cm::Path{gid, gid, 0, ip.is_any() ? loopback : ip};

@@ -8,7 +8,7 @@ namespace rdmapmd::roce {
 Made<rdmapmd::Qp> TargetQp::open(Group& group, const rdmapmd_qp_init& init, std::optional<uint32_t> number) {
   const auto& xrcd = *static_cast<Xrcd*>(init.xrcd);
   const Result<uint32_t> held =
-      number ? xrcd.table.hold_target(xrcd.domain.id, *number).map([&] { return *number; })
+      number ? xrcd.table.open_target(xrcd.domain.id, *number).map([&] { return *number; })
              : xrcd.table.add_target(xrcd.domain.id);
   RDMAPMD_TRY(held);
   Rollback hold([&] { xrcd.table.release(xrcd.table.entry(*held)); });

@@ -15,7 +15,7 @@ struct XrcTable::Shared {
     Holders holders;
   };
 
-  alignas(kCacheLine) std::atomic<uint32_t> news;
+  alignas(kCacheLine) std::atomic<uint32_t> generation;
   alignas(kCacheLine) Holders members;
   uint64_t last_domain;
   uint32_t salt;         // so that the numbers of a new table are not those of the last
@@ -29,7 +29,7 @@ struct XrcTable::Shared {
 };
 
 XrcTable::XrcTable(const Directory& directory) : directory_(directory) {
-  const Descriptor locked = lock();
+  const FileDescriptor locked = lock();
   segment_ =
       Segment::find(sizeof(Shared), [this](int id) { return !directory_.holders(members_name(id)).empty(); });
   if (!segment_) {
@@ -42,7 +42,7 @@ XrcTable::XrcTable(const Directory& directory) : directory_(directory) {
     auto held = directory_.hold(members_name(segment_->id), member_);
     if (!held && held.error().code == EADDRINUSE) continue;
     membership_ = value_of(std::move(held));
-    bury(member_);
+    reap(member_);
     shared_->members.add(member_);
     return;
   }
@@ -54,7 +54,7 @@ XrcTable::~XrcTable() {
 }
 
 // It is a name, which the kernel frees if its holder dies.
-Descriptor XrcTable::lock() const {
+FileDescriptor XrcTable::lock() const {
   for (const auto limit = std::chrono::steady_clock::now() + 10s; !inherited();
        std::this_thread::sleep_for(20us)) {
     auto claimed = directory_.claim("xrc/lock");
@@ -71,12 +71,12 @@ uint32_t XrcTable::targets_used() const {
   return std::min(shared_->targets_used.load(), config::kMaxTargets);
 }
 
-uint32_t XrcTable::news() const { return shared_->news.load(std::memory_order_acquire); }
+uint32_t XrcTable::generation() const { return shared_->generation.load(std::memory_order_acquire); }
 
 Result<XrcTable::Domain> XrcTable::open_domain(const DomainKey& key) {
-  const Descriptor locked = lock();
+  const FileDescriptor locked = lock();
   if (!key.inode) return Domain{++shared_->last_domain, nullptr};
-  sweep();
+  reap_dead_members();
   const std::span files = shared_->used_files();
   auto file =
       std::ranges::find_if(files, [&](auto& each) { return each.inode == key.inode && each.holders.any(); });
@@ -90,41 +90,41 @@ Result<XrcTable::Domain> XrcTable::open_domain(const DomainKey& key) {
     file->inode = *key.inode;
     file->domain = ++shared_->last_domain;
   }
-  take(file->holders);
+  add_ref(file->holders);
   return Domain{file->domain, &file->holders};
 }
 
 void XrcTable::close(const Domain& domain) {
-  if (domain.holders != nullptr) let_go(*domain.holders);
+  if (domain.holders != nullptr) drop_ref(*domain.holders);
 }
 
 Result<uint32_t> XrcTable::add_target(uint64_t domain) {
-  const Descriptor locked = lock();
+  const FileDescriptor locked = lock();
   for (uint32_t tried = 0; tried < config::kMaxTargets; ++tried) {
     const uint32_t index = shared_->next_target++ % config::kMaxTargets;
     Target& target = shared_->targets[index];
     if (target.holders.any()) continue;
     shared_->targets_used = std::max(targets_used(), index + 1);
     write(target, {.domain = domain, .epoch = read(target).epoch + 1});
-    take(target.holders);
+    add_ref(target.holders);
     return config::kTargetSlot << config::kIndexBits | (index + salt_) % config::kMaxTargets;
   }
-  sweep();
+  reap_dead_members();
   return fail(ENOMEM, "the device has its limit of {} XRC target QPs", config::kMaxTargets);
 }
 
-Result<> XrcTable::hold_target(uint64_t domain, uint32_t number) {
-  const Descriptor locked = lock();
-  sweep();
+Result<> XrcTable::open_target(uint64_t domain, uint32_t number) {
+  const FileDescriptor locked = lock();
+  reap_dead_members();
   Target* target = find(number);
   if (target == nullptr || read(*target).domain != domain)
     return fail(EINVAL, "the XRC domain has no target QP {:#x}", number);
-  take(target->holders);
+  add_ref(target->holders);
   return {};
 }
 
 void XrcTable::release(Target& target) {
-  if (let_go(target.holders)) announce(target);
+  if (drop_ref(target.holders)) advance_generation(target);
 }
 
 XrcTable::Target& XrcTable::entry(uint32_t number) const { return shared_->targets[index_of(number)]; }
@@ -136,93 +136,93 @@ XrcTable::Target* XrcTable::find(uint32_t number) const {
   return known && entry(number).holders.any() ? &entry(number) : nullptr;
 }
 
-XrcTable::Terms XrcTable::read(const Target& target) {
-  Terms terms{};
+XrcTable::Context XrcTable::read(const Target& target) {
+  Context context{};
   uint32_t before = 0;
   do {
-    before = target.changes;
-    terms = target.terms[target.current % 2];
+    before = target.version;
+    context = target.context[target.current % 2];
     std::atomic_thread_fence(std::memory_order_acquire);
-  } while (before != target.changes);
-  ibv_qp_attr& attributes = terms.attributes;
+  } while (before != target.version);
+  ibv_qp_attr& attributes = context.attributes;
   const auto in_range = [](const auto& value, uint32_t least, uint32_t most) {
     uint32_t bits = 0;  // since even a load of an enum that is out of range is undefined
     std::memcpy(&bits, &value, sizeof bits);
     return bits - least <= most - least;
   };
   const uint64_t events = target.events;
-  const bool sound = in_range(attributes.qp_state, IBV_QPS_RESET, IBV_QPS_INIT) ||
+  const bool valid = in_range(attributes.qp_state, IBV_QPS_RESET, IBV_QPS_INIT) ||
                      (in_range(attributes.qp_state, IBV_QPS_RTR, IBV_QPS_ERR) &&
                       in_range(attributes.path_mtu, IBV_MTU_256, IBV_MTU_4096));
-  if (!sound || !in_range(attributes.path_mtu, 0, IBV_MTU_4096)) attributes.path_mtu = IBV_MTU_256;
-  if (!sound || (events >> 32 == terms.epoch && (events & Target::kFailed) != 0))
+  if (!valid || !in_range(attributes.path_mtu, 0, IBV_MTU_4096)) attributes.path_mtu = IBV_MTU_256;
+  if (!valid || (events >> 32 == context.epoch && (events & Target::kFailed) != 0))
     attributes.qp_state = IBV_QPS_ERR;
-  for (uint8_t* fetches : {&attributes.max_rd_atomic, &attributes.max_dest_rd_atomic})
-    *fetches = std::min<uint8_t>(*fetches, config::kMaxFetches);
+  for (uint8_t* rd_atomic : {&attributes.max_rd_atomic, &attributes.max_dest_rd_atomic})
+    *rd_atomic = std::min<uint8_t>(*rd_atomic, config::kMaxFetches);
   for (uint8_t* time : {&attributes.timeout, &attributes.min_rnr_timer}) *time %= 32;
   for (uint8_t* retries : {&attributes.retry_cnt, &attributes.rnr_retry}) *retries %= 8;
   attributes.dest_qp_num &= wire::kQpNumberMask;
-  return terms;
+  return context;
 }
 
 void XrcTable::modify(Target& target, const ibv_qp_attr& next) {
-  const Descriptor locked = lock();
-  Terms terms = read(target);
-  if (next.qp_state == IBV_QPS_RESET) ++terms.epoch;
+  const FileDescriptor locked = lock();
+  Context context = read(target);
+  if (next.qp_state == IBV_QPS_RESET) ++context.epoch;
   if (next.qp_state == IBV_QPS_RTR)
-    target.sequence = transport::Target::first_sequence(terms.epoch, next.rq_psn);
-  terms.attributes = next;
-  write(target, terms);
-  if (next.qp_state == IBV_QPS_RESET || next.qp_state == IBV_QPS_ERR) announce(target);
+    target.sequence = transport::Target::first_sequence(context.epoch, next.rq_psn);
+  context.attributes = next;
+  write(target, context);
+  if (next.qp_state == IBV_QPS_RESET || next.qp_state == IBV_QPS_ERR) advance_generation(target);
 }
 
-void XrcTable::write(Target& target, const Terms& terms) {
+void XrcTable::write(Target& target, const Context& context) {
   const uint32_t other = (target.current + 1) % 2;
-  target.terms[other] = terms;
-  if (target.events >> 32 != terms.epoch) target.events = uint64_t{terms.epoch} << 32;
+  target.context[other] = context;
+  if (target.events >> 32 != context.epoch) target.events = uint64_t{context.epoch} << 32;
   target.current = other;
-  ++target.changes;
+  ++target.version;
 }
 
 void XrcTable::report(Target& target, uint32_t epoch, uint32_t events) {
   for (uint64_t before = target.events; before >> 32 == epoch && (before | events) != before;)
-    if (target.events.compare_exchange_weak(before, before | events)) return announce(target);
+    if (target.events.compare_exchange_weak(before, before | events)) return advance_generation(target);
 }
 
-void XrcTable::announce(Target& target) {
-  ++target.changes;
-  ++shared_->news;
+void XrcTable::advance_generation(Target& target) {
+  ++target.version;
+  ++shared_->generation;
 }
 
-void XrcTable::take(Holders& holders) {
+void XrcTable::add_ref(Holders& holders) {
   const std::scoped_lock lock(mutex_);
-  ++holds_[&holders];
+  ++ref_counts_[&holders];
   holders.add(member_);
 }
 
 // True if no one holds it any more.
-bool XrcTable::let_go(Holders& holders) {
+bool XrcTable::drop_ref(Holders& holders) {
   const std::scoped_lock lock(mutex_);
-  if (inherited() || --holds_.at(&holders) != 0) return false;
-  holds_.erase(&holders);
+  if (inherited() || --ref_counts_.at(&holders) != 0) return false;
+  ref_counts_.erase(&holders);
   holders.remove(member_);
   return !holders.any();
 }
 
 // Whoever has a member's name has the right to its holds.
-void XrcTable::sweep() {
+void XrcTable::reap_dead_members() {
   for (uint32_t member = 0; member < config::kMaxGroups && !inherited(); ++member) {
     if (member == member_ || !shared_->members.has(member)) continue;
-    if (const auto name = directory_.hold(members_name(segment_->id), member)) bury(member);
+    if (const auto name = directory_.hold(members_name(segment_->id), member)) reap(member);
   }
 }
 
-void XrcTable::bury(uint32_t member) {
+void XrcTable::reap(uint32_t member) {
   for (Shared::File& file : shared_->used_files()) file.holders.remove(member);
   for (Target& target : std::span(shared_->targets).first(targets_used())) {
     if (!target.holders.has(member)) continue;
     target.holders.remove(member);
-    announce(target);
+    advance_generation(target);
   }
   shared_->members.remove(member);
 }

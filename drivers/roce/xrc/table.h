@@ -32,7 +32,7 @@ class XrcTable : NonMovable {
     Holders* holders;  // null for a private one
   };
 
-  struct Terms {
+  struct Context {
     uint64_t domain;
     uint32_t epoch;  // counts the entry's connections
     ibv_qp_attr attributes;
@@ -43,11 +43,11 @@ class XrcTable : NonMovable {
     static constexpr uint32_t kFailed = 1U << 31;
 
     std::atomic<transport::ResponderSequence> sequence;
-    std::atomic<uint32_t> changes;  // to all that follows
+    std::atomic<uint32_t> version;  // to all that follows
     std::atomic<uint32_t> current;  // of `terms`: a writer that dies leaves the other copy whole
     std::atomic<uint64_t> events;
     Holders holders;
-    std::array<Terms, 2> terms;
+    std::array<Context, 2> context;
   };
 
   // Joins the device's table, or makes it. Throws Failure.
@@ -59,7 +59,7 @@ class XrcTable : NonMovable {
 
   // Each gives the caller a hold on a target, until release().
   Result<uint32_t> add_target(uint64_t domain);
-  Result<> hold_target(uint64_t domain, uint32_t number);
+  Result<> open_target(uint64_t domain, uint32_t number);
   void release(Target& target);
 
   [[nodiscard]] uint32_t index_of(uint32_t number) const { return (number - salt_) % config::kMaxTargets; }
@@ -67,37 +67,37 @@ class XrcTable : NonMovable {
   // Null unless a target has that number.
   [[nodiscard]] Target* find(uint32_t number) const;
   // With the state that traffic has left it in, and every value in range.
-  static Terms read(const Target& target);
+  static Context read(const Target& target);
   void modify(Target& target, const ibv_qp_attr& next);
   void report(Target& target, uint32_t epoch, uint32_t events);
 
   // It moves when a target's connection ends, or has an event.
-  [[nodiscard]] uint32_t news() const;
+  [[nodiscard]] uint32_t generation() const;
   // Lets go of all that dead members held.
-  void sweep();
+  void reap_dead_members();
 
  private:
   struct Shared;
 
-  [[nodiscard]] Descriptor lock() const;
+  [[nodiscard]] FileDescriptor lock() const;
   [[nodiscard]] std::string members_name(int segment) const;
-  [[nodiscard]] bool inherited() const { return generation_ != fork_generation(); }
+  [[nodiscard]] bool inherited() const { return fork_generation_ != fork_generation(); }
   [[nodiscard]] uint32_t targets_used() const;
-  void write(Target& target, const Terms& terms);
-  void take(Holders& holders);
-  bool let_go(Holders& holders);
-  void bury(uint32_t member);
-  void announce(Target& target);
+  void write(Target& target, const Context& context);
+  void add_ref(Holders& holders);
+  bool drop_ref(Holders& holders);
+  void reap(uint32_t member);
+  void advance_generation(Target& target);
 
   const Directory& directory_;
-  const unsigned generation_ = fork_generation();
+  const unsigned fork_generation_ = fork_generation();
   std::unique_ptr<Segment> segment_;
   Shared* shared_ = nullptr;
   uint32_t salt_ = 0;
   uint32_t member_ = 0;
-  Descriptor membership_;
+  FileDescriptor membership_;
   std::mutex mutex_;
-  std::map<Holders*, uint32_t> holds_;
+  std::map<Holders*, uint32_t> ref_counts_;
 };
 
 }  // namespace rdmapmd::roce

@@ -9,124 +9,124 @@ namespace {
 using namespace std::chrono_literals;
 
 // How soon a group that sleeps learns of news, and any group of a holder's death.
-constexpr Time kSweepInterval = 100ms;
+constexpr Time kReapInterval = 100ms;
 // News makes a group look at all that it has. With many targets it looks less often.
-constexpr Time kRestPerTarget = 100ns;
+constexpr Time kScanDelayPerTarget = 100ns;
 
 // Shared memory loses nothing, and with one group nothing takes another way.
-Time patience_on(const Medium::Facts& facts) {
-  return facts.all_local ? transport::kNever : facts.slots == 1 && !facts.shared ? 0ms : 1ms;
+Time reorder_timeout_for(const Medium::Properties& properties) {
+  return properties.all_local ? transport::kNever : properties.slots == 1 && !properties.shared ? 0ms : 1ms;
 }
 
 }  // namespace
 
-Targets::Part::Part(Targets& all, uint32_t own_number, uint32_t changes, const XrcTable::Terms& terms,
+XrcTargets::Shard::Shard(XrcTargets& owner, uint32_t own_number, uint32_t version, const XrcTable::Context& context,
                     const transport::Destination& peer)
     : number(own_number),
-      changes_(changes),
-      entry_(all.table_->entry(number)),
-      all_(all),
-      domain_(terms.domain),
-      epoch_(terms.epoch),
-      target(all.group_.scheduler, all.reorder_queue, *this, number, entry_.sequence, epoch_,
-             terms.attributes) {
-  all.group_.link->look_for(peer.address, all.group_.clock.now());
-  all.group_.link->connect(path, peer, terms.attributes.dest_qp_num);
+      version_(version),
+      entry_(owner.table_->entry(number)),
+      owner_(owner),
+      domain_(context.domain),
+      epoch_(context.epoch),
+      target(owner.group_.scheduler, owner.reorder_queue, *this, number, entry_.sequence, epoch_,
+             context.attributes) {
+  owner.group_.link->look_for(peer.address, owner.group_.clock.now());
+  owner.group_.link->connect(path, peer, context.attributes.dest_qp_num);
 }
 
 // A receive that it holds is flushed, since its SRQ's owner may know nothing of the QP.
-Targets::Part::~Part() { target.modify({.qp_state = IBV_QPS_ERR}); }
+XrcTargets::Shard::~Shard() { target.modify({.qp_state = IBV_QPS_ERR}); }
 
-bool Targets::Part::update() {
-  const uint32_t changes = entry_.changes;
-  const XrcTable::Terms terms = XrcTable::read(entry_);
-  const bool lasts =
-      entry_.holders.any() && terms.epoch == epoch_ && terms.attributes.qp_state >= IBV_QPS_RTR;
-  target.modify(lasts ? terms.attributes : ibv_qp_attr{.qp_state = IBV_QPS_ERR});
-  if (lasts) changes_ = changes;
-  return lasts;
+bool XrcTargets::Shard::update() {
+  const uint32_t version = entry_.version;
+  const XrcTable::Context context = XrcTable::read(entry_);
+  const bool connected =
+      entry_.holders.any() && context.epoch == epoch_ && context.attributes.qp_state >= IBV_QPS_RTR;
+  target.modify(connected ? context.attributes : ibv_qp_attr{.qp_state = IBV_QPS_ERR});
+  if (connected) version_ = version;
+  return connected;
 }
 
-std::optional<transport::XrcDomain::Srq> Targets::Part::find(uint32_t srq) {
-  const auto found = all_.srqs_.find(srq);
-  if (found == all_.srqs_.end() || found->second.domain != domain_) return std::nullopt;
+std::optional<transport::XrcDomain::Srq> XrcTargets::Shard::find(uint32_t srq) {
+  const auto found = owner_.srqs_.find(srq);
+  if (found == owner_.srqs_.end() || found->second.domain != domain_) return std::nullopt;
   return found->second.srq;
 }
 
-void Targets::Part::on_event(ibv_event_type event) {
+void XrcTargets::Shard::on_event(ibv_event_type event) {
   if (event == IBV_EVENT_SQ_DRAINED) return;
-  all_.table_->report(entry_, epoch_,
+  owner_.table_->report(entry_, epoch_,
                       1U << event | (event != IBV_EVENT_COMM_EST ? XrcTable::Target::kFailed : 0));
 }
 
-void Targets::Part::on_failure() { all_.table_->report(entry_, epoch_, XrcTable::Target::kFailed); }
+void XrcTargets::Shard::on_failure() { owner_.table_->report(entry_, epoch_, XrcTable::Target::kFailed); }
 
-Targets::Targets(Group& group) : reorder_queue(patience_on(group.adapter.medium->facts)), group_(group) {}
+XrcTargets::XrcTargets(Group& group) : reorder_queue(reorder_timeout_for(group.adapter.medium->properties)), group_(group) {}
 
-uint32_t Targets::add(uint64_t domain, const transport::XrcDomain::Srq& srq) {
+uint32_t XrcTargets::add(uint64_t domain, const transport::XrcDomain::Srq& srq) {
   static_assert(config::kMaxSrqs < 1U << config::kIndexBits);
   table_ = group_.adapter.joined_xrc_table();
   for (;;) {
     const uint32_t number =
         uint32_t{group_.slot} << config::kIndexBits | ++last_srq_ % (1U << config::kIndexBits);
-    if (srqs_.try_emplace(number, Member{domain, srq}).second) return number;
+    if (srqs_.try_emplace(number, SrqEntry{domain, srq}).second) return number;
   }
 }
 
-void Targets::remove(uint32_t number) {
+void XrcTargets::remove(uint32_t number) {
   const transport::XrcDomain::Srq srq = srqs_.extract(number).mapped().srq;
-  for (const std::unique_ptr<Part>& part : parts_)
-    if (part) part->target.forget(srq.receives);
+  for (const std::unique_ptr<Shard>& shard : shards_)
+    if (shard) shard->target.forget(srq.receives);
   srq.receives.remove_completions(srq.cq);
   group_.flush();
 }
 
-void Targets::watch(TargetQp& handle) {
+void XrcTargets::watch(TargetQp& handle) {
   table_ = group_.adapter.joined_xrc_table();
   handles_.push_back(handle);
 }
 
 // Short of memory the packet is dropped, and comes again.
-[[gnu::noinline]] Targets::Part* Targets::look_up(uint32_t number) try {
+[[gnu::noinline]] XrcTargets::Shard* XrcTargets::look_up(uint32_t number) try {
   table_ = group_.adapter.joined_xrc_table();
   const XrcTable::Target* entry = table_ != nullptr ? table_->find(number) : nullptr;
   if (entry == nullptr) return nullptr;
-  parts_.resize(std::max<size_t>(parts_.size(), table_->index_of(number) + 1));
-  std::unique_ptr<Part>& part = parts_[table_->index_of(number)];
-  if (part && part->update()) return part.get();
-  part.reset();
-  const uint32_t changes = entry->changes;
-  const XrcTable::Terms terms = XrcTable::read(*entry);
-  if (terms.attributes.qp_state < IBV_QPS_RTR || terms.attributes.qp_state == IBV_QPS_ERR) return nullptr;
-  if (const auto peer = group_.adapter.medium->peer_of(terms.attributes, number))
-    part = std::make_unique<Part>(*this, number, changes, terms, *peer);
-  return part.get();
+  shards_.resize(std::max<size_t>(shards_.size(), table_->index_of(number) + 1));
+  std::unique_ptr<Shard>& shard = shards_[table_->index_of(number)];
+  if (shard && shard->update()) return shard.get();
+  shard.reset();
+  const uint32_t version = entry->version;
+  const XrcTable::Context context = XrcTable::read(*entry);
+  if (context.attributes.qp_state < IBV_QPS_RTR || context.attributes.qp_state == IBV_QPS_ERR) return nullptr;
+  if (const auto peer = group_.adapter.medium->peer_of(context.attributes, number))
+    shard = std::make_unique<Shard>(*this, number, version, context, *peer);
+  return shard.get();
 } catch (const std::bad_alloc&) {
   return nullptr;
 }
 
 // A part whose connection has ended gets one more turn, to acknowledge what it has run.
-void Targets::read_news(Time now) {
-  if (now >= next_sweep_) [[unlikely]] {
-    next_sweep_ = now + kSweepInterval;
-    try_quietly([this] { table_->sweep(); });
+void XrcTargets::poll_table(Time now) {
+  if (now >= next_reap_) [[unlikely]] {
+    next_reap_ = now + kReapInterval;
+    try_quietly([this] { table_->reap_dead_members(); });
   }
-  const uint32_t news = table_->news();
-  if (news == news_ || now < next_reading_) [[likely]]
+  const uint32_t generation = table_->generation();
+  if (generation == seen_generation_ || now < next_scan_) [[likely]]
     return;
-  news_ = news;
-  next_reading_ = now + kRestPerTarget * (group_.users.count() + parts_.size() / 16);
+  seen_generation_ = generation;
+  next_scan_ = now + kScanDelayPerTarget * (group_.users.count() + shards_.size() / 16);
   handles_.for_each([](TargetQp& handle) { handle.collect_events(); });
-  for (std::unique_ptr<Part>& part : parts_) {
-    if (!part || part->is_current() || part->update()) continue;
+  for (std::unique_ptr<Shard>& shard : shards_) {
+    if (!shard || shard->is_current() || shard->update()) continue;
     group_.flush();
-    part.reset();
+    shard.reset();
   }
 }
 
-Time Targets::longest_sleep(Time now) const {
+Time XrcTargets::max_sleep(Time now) const {
   if (table_ == nullptr) return transport::kNever;
-  const Time next = table_->news() != news_ ? next_reading_ : next_sweep_;
+  const Time next = table_->generation() != seen_generation_ ? next_scan_ : next_reap_;
   return std::clamp<Time>(next - now, 0ns, reorder_queue.longest_sleep(now));
 }
 

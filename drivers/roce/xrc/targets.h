@@ -10,17 +10,17 @@ namespace rdmapmd::roce {
 
 // One poll group's share in XRC: its SRQs by number, and its part of each target QP that has named one of
 // them.
-class Targets : NonMovable {
+class XrcTargets : NonMovable {
  public:
   // It is made when the first packet comes, and lasts for one connection.
-  class Part final : transport::Target::Owner {
+  class Shard final : transport::Target::Owner {
    public:
-    Part(Targets& all, uint32_t own_number, uint32_t changes, const XrcTable::Terms& terms,
+    Shard(XrcTargets& owner, uint32_t own_number, uint32_t version, const XrcTable::Context& context,
          const transport::Destination& peer);
-    ~Part();
+    ~Shard();
 
     [[nodiscard]] bool is_current() const {
-      return entry_.changes.load(std::memory_order_acquire) == changes_;
+      return entry_.version.load(std::memory_order_acquire) == version_;
     }
     // False if its connection has ended.
     bool update();
@@ -32,9 +32,9 @@ class Targets : NonMovable {
     void on_event(ibv_event_type event) override;
     void on_failure() override;
 
-    uint32_t changes_;
+    uint32_t version_;
     XrcTable::Target& entry_;
-    Targets& all_;
+    XrcTargets& owner_;
     const uint64_t domain_;
     const uint32_t epoch_;
 
@@ -43,7 +43,7 @@ class Targets : NonMovable {
     Path path{target.qp};
   };
 
-  explicit Targets(Group& group);
+  explicit XrcTargets(Group& group);
 
   // Returns its number.
   uint32_t add(uint64_t domain, const transport::XrcDomain::Srq& srq);
@@ -51,35 +51,35 @@ class Targets : NonMovable {
   void watch(TargetQp& handle);
 
   // Null unless the number is that of a target that takes packets.
-  Part* find(uint32_t number) {
+  Shard* find(uint32_t number) {
     const size_t index = table_ != nullptr ? table_->index_of(number) : SIZE_MAX;
-    Part* part = index < parts_.size() ? parts_[index].get() : nullptr;
-    return part != nullptr && part->number == number && part->is_current() ? part : look_up(number);
+    Shard* shard = index < shards_.size() ? shards_[index].get() : nullptr;
+    return shard != nullptr && shard->number == number && shard->is_current() ? shard : look_up(number);
   }
 
   [[nodiscard]] bool in_use() const { return table_ != nullptr; }
   // Follows what other groups have done to the targets.
-  void read_news(Time now);
-  [[nodiscard]] Time longest_sleep(Time now) const;
+  void poll_table(Time now);
+  [[nodiscard]] Time max_sleep(Time now) const;
 
   transport::ReorderQueue reorder_queue;
 
  private:
-  struct Member {
+  struct SrqEntry {
     uint64_t domain;
     transport::XrcDomain::Srq srq;
   };
 
-  Part* look_up(uint32_t number);
+  Shard* look_up(uint32_t number);
 
   Group& group_;
   XrcTable* table_ = nullptr;
-  uint32_t news_ = 0;
-  Time next_reading_{}, next_sweep_{};
+  uint32_t seen_generation_ = 0;
+  Time next_scan_{}, next_reap_{};
   uint32_t last_srq_ = arc4random();
-  std::unordered_map<uint32_t, Member> srqs_;
+  std::unordered_map<uint32_t, SrqEntry> srqs_;
   List<TargetQp> handles_;
-  std::vector<std::unique_ptr<Part>> parts_;  // by the table's index
+  std::vector<std::unique_ptr<Shard>> shards_;  // by the table's index
 };
 
 }  // namespace rdmapmd::roce

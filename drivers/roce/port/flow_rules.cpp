@@ -1,4 +1,4 @@
-#include "roce/port/steering.h"
+#include "roce/port/flow_rules.h"
 
 #include "rdmapmd_config.h"
 #include "roce/log.h"
@@ -7,7 +7,7 @@
 namespace rdmapmd::roce {
 
 // A connection keeps its UDP source port, so its frames keep their order.
-void Steering::spread(const rte_eth_dev_info& info, rte_eth_conf& configuration) {
+void FlowRules::enable_rss(const rte_eth_dev_info& info, rte_eth_conf& configuration) {
   const uint64_t hashes =
       info.flow_type_rss_offloads & (RTE_ETH_RSS_NONFRAG_IPV4_UDP | RTE_ETH_RSS_NONFRAG_IPV6_UDP);
   if (hashes == 0) return;
@@ -15,19 +15,19 @@ void Steering::spread(const rte_eth_dev_info& info, rte_eth_conf& configuration)
   configuration.rx_adv_conf.rss_conf.rss_hf = hashes;
 }
 
-Steering::Steering(uint16_t port, const Settings& settings) : port_(port) {
+FlowRules::FlowRules(uint16_t port, const Settings& settings) : port_(port) {
   rules_.reserve(settings.subnets.size() * settings.groups);
   for (const Subnet& subnet : settings.subnets)
     for (uint32_t slot = 0; slot < settings.groups; ++slot)
       if (!add_rule(static_cast<uint16_t>(slot), !subnet.address.is_ipv4(), settings.vlan != 0)) break;
 }
 
-Steering::~Steering() {
+FlowRules::~FlowRules() {
   for (rte_flow* rule : rules_) rte_flow_destroy(port_, rule, nullptr);
 }
 
 // The slot is the top of the QP's number. NICs match whole 16-bit words, so the byte before it comes too.
-bool Steering::add_rule(uint16_t slot, bool v6, bool tagged) {
+bool FlowRules::add_rule(uint16_t slot, bool v6, bool tagged) {
   constexpr unsigned kShift = config::kIndexBits - 16;
   const std::array<uint8_t, 2> wanted{0, static_cast<uint8_t>(slot << kShift)},
       compared{0, uint8_t{0xff} >> kShift << kShift};

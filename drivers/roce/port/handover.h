@@ -7,9 +7,9 @@
 namespace rdmapmd::roce {
 
 // One poll group's way to the others of its port.
-class Inboxes {
+class Handover {
  public:
-  Inboxes(const Port& port, std::span<const UseCount> slots, uint16_t own_slot, Counters<LinkStat>& stats)
+  Handover(const Port& port, std::span<const UseCount> slots, uint16_t own_slot, Counters<LinkStat>& stats)
       : port_(port), slots_(slots), own_slot_(own_slot), stats_(stats) {}
 
   [[nodiscard]] bool has_group(uint32_t slot) const {
@@ -18,13 +18,13 @@ class Inboxes {
 
   // False if the group has no room.
   bool give(rte_mbuf* mbuf, uint32_t slot) {
-    const bool taken = rte_ring_mp_enqueue(port_.lane(slot).inbox, mbuf) == 0;
+    const bool taken = rte_ring_mp_enqueue(port_.pools(slot).handover_ring, mbuf) == 0;
     stats_.add(taken ? LinkStat::rx_handed_over : LinkStat::rx_drop_hand_over);
     return taken;
   }
 
   void give_copy(const rte_mbuf& mbuf, uint32_t slot) {
-    rte_mbuf* copy = rte_pktmbuf_copy(&mbuf, port_.lane(own_slot_).frames, 0, mbuf.data_len);
+    rte_mbuf* copy = rte_pktmbuf_copy(&mbuf, port_.pools(own_slot_).frames, 0, mbuf.data_len);
     if (copy == nullptr) return stats_.add(LinkStat::rx_drop_hand_over);
     copy->ol_flags = kCopy;
     if (!give(copy, slot)) rte_pktmbuf_free(copy);

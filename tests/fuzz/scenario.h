@@ -7,19 +7,19 @@
 namespace rdmapmd::test::fuzz {
 
 // Two nodes, with what lasts from one input to the next.
-class Stage : public TwoNodes {
+class Testbed : public TwoNodes {
  public:
   struct Side {
     Side(Node& own, rte_mempool* own_pool);
 
     Node& node;
     rte_mempool* pool;
-    Buffer& open;
-    Buffer& sealed;  // no one may write to it
-    const Bytes as_sealed;
+    Buffer& writable;
+    Buffer& read_only;  // no one may write to it
+    const Bytes read_only_original;
   };
 
-  Stage(std::unique_ptr<Fabric> joined, rte_mempool* pool)
+  Testbed(std::unique_ptr<Fabric> joined, rte_mempool* pool)
       : TwoNodes(std::move(joined)), sides{Side(a, pool), Side(b, pool)} {}
 
   std::array<Side, 2> sides;
@@ -27,21 +27,21 @@ class Stage : public TwoNodes {
 
 // Connections of every kind that the nodes have, on which the input makes traffic while a target meddles.
 // Whatever comes of that, nothing completes twice or without having been posted.
-class Scene : NonMovable {
+class Scenario : NonMovable {
  public:
-  Scene(Stage& stage, Input& input);
-  ~Scene();
+  Scenario(Testbed& testbed, Input& input);
+  ~Scenario();
 
-  void post_something();
-  void manage_a_connection();
+  void post_any();
+  void cm_step();
   // Lets the input choose among those two, a few rarer steps and `meddle`, until it ends.
-  void play(const std::function<void()>& meddle);
+  void run(const std::function<void()>& inject_fault);
   void turn();
   // Fails every QP. Unless an adapter lies, every request has then completed.
-  void conclude(bool completely);
+  void finish(bool expect_all_complete);
 
  private:
-  struct End {
+  struct QpInfo {
     rdmapmd_qp* qp;
     ibv_qp_type type;
     size_t side;
@@ -54,24 +54,24 @@ class Scene : NonMovable {
     ibv_qp_type type;
   };
 
-  Node& node(size_t side) { return stage_.sides.at(side).node; }
+  Node& node(size_t side) { return testbed_.sides.at(side).node; }
   rdmapmd_qp* make_qp(size_t side, ibv_qp_type type, rdmapmd_srq* srq = nullptr);
   void add_pair(ibv_qp_type type, rdmapmd_srq* srq, uint8_t gid_index);
-  void add_datagrams();
+  void add_ud_pair();
   void add_xrc();
-  void send(const End& end);
-  void receive_some();
-  void disturb();
+  void post_send(const QpInfo& info);
+  void post_receives();
+  void control_step();
   void poll();
   void on_completion(const ibv_wc& wc);
-  void answer(const Endpoint& endpoint);
+  void act_on_endpoint(const Endpoint& infopoint);
 
-  Stage& stage_;
+  Testbed& testbed_;
   Input& input_;
   const std::array<size_t, 2> objects_before_;
-  std::vector<End> ends_;
+  std::vector<QpInfo> qps_;
   std::vector<rdmapmd_srq*> srqs_;  // of node b
-  std::vector<Endpoint> endpoints_;
+  std::vector<Endpoint> infopoints_;
   std::map<uint64_t, bool> outstanding_;  // by id: whether it must complete
   uint64_t last_id_ = 0;
 };

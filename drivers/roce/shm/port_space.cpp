@@ -1,4 +1,4 @@
-#include "roce/shm/services.h"
+#include "roce/shm/port_space.h"
 
 #include <fmt/ranges.h>
 
@@ -40,7 +40,7 @@ std::string binding_name(const Binding& binding) {
 
 // All the bindings that can take a request for `ip`, or conflict with one to it if it is no wildcard.
 // Listeners come first.
-std::vector<Binding> bindings_near(uint64_t service, const wire::Address& ip, uint32_t scope) {
+std::vector<Binding> bindings_covering(uint64_t service, const wire::Address& ip, uint32_t scope) {
   using enum Binding::Use;
   std::vector<Binding> all;
   for (const Binding::Use use : {listening, exclusive, reusable}) {
@@ -64,7 +64,7 @@ bool uses_port(const Directory::Probe& probe, uint64_t service, uint32_t slot) {
 // There is no lock, since its holder could be stopped. Each process takes its names before it looks for
 // rivals, so two that race cannot both win. Each then gives its names up and looks again, so they cannot both
 // lose.
-Result<cm::Claim> Services::claim(const Binding& binding, const Binding* old) {
+Result<cm::Claim> SharedPortSpace::claim(const Binding& binding, const Binding* old) {
   const Directory::Probe probe(directory_);
   auto own = own_.claim(binding, old, slot_);
   RDMAPMD_TRY(own);
@@ -78,20 +78,20 @@ Result<cm::Claim> Services::claim(const Binding& binding, const Binding* old) {
   }
 }
 
-Result<> Services::check_other_slots(const Binding& binding, const Directory::Probe& probe) const {
-  const std::vector<Binding> rivals = binding.ip.is_any()
+Result<> SharedPortSpace::check_other_slots(const Binding& binding, const Directory::Probe& probe) const {
+  const std::vector<Binding> candidates = binding.ip.is_any()
                                           ? all_summaries(binding.service)
-                                          : bindings_near(binding.service, binding.ip, binding.scope);
+                                          : bindings_covering(binding.service, binding.ip, binding.scope);
   for (uint32_t slot = 0; slot < config::kMaxGroups; ++slot) {
     if (slot == slot_ || !uses_port(probe, binding.service, slot)) continue;
-    for (const Binding& rival : rivals)
-      if (Result<> result = binding.check_beside(rival); !result && probe.is_held(binding_name(rival), slot))
+    for (const Binding& candidate : candidates)
+      if (Result<> result = binding.check_beside(candidate); !result && probe.is_held(binding_name(candidate), slot))
         return result;
   }
   return {};
 }
 
-cm::Claim Services::hold(const std::string& name) {
+cm::Claim SharedPortSpace::hold(const std::string& name) {
   auto entry = names_.find(name);
   if (entry == names_.end()) entry = names_.emplace(name, Name{value_of(directory_.hold(name, slot_))}).first;
   ++entry->second.users;
@@ -101,21 +101,21 @@ cm::Claim Services::hold(const std::string& name) {
 }
 
 // The last answer is tried first, since a search takes a system call for each slot.
-std::optional<uint32_t> Services::slot_for(const cm::Recipient& recipient,
+std::optional<uint32_t> SharedPortSpace::slot_for(const cm::Recipient& recipient,
                                            const std::function<bool(uint32_t)>& exists) {
   const Directory::Probe probe(directory_);
-  std::vector<Binding> takers = bindings_near(recipient.service, recipient.ip, recipient.scope);
-  std::erase_if(takers, [&](const Binding& each) { return !each.matches(recipient.ip, recipient.scope); });
-  for (const Binding& taker : takers)
-    if (taker.use == Binding::Use::listening && probe.is_held(binding_name(taker), last_found_))
+  std::vector<Binding> matching = bindings_covering(recipient.service, recipient.ip, recipient.scope);
+  std::erase_if(matching, [&](const Binding& each) { return !each.matches(recipient.ip, recipient.scope); });
+  for (const Binding& binding : matching)
+    if (binding.use == Binding::Use::listening && probe.is_held(binding_name(binding), last_found_))
       return last_found_;
 
   std::vector<uint32_t> users;
   for (uint32_t slot = 0; slot < config::kMaxGroups; ++slot)
     if (exists(slot) && uses_port(probe, recipient.service, slot)) users.push_back(slot);
-  for (const Binding& taker : takers)
+  for (const Binding& binding : matching)
     for (const uint32_t slot : users)
-      if (probe.is_held(binding_name(taker), slot)) return last_found_ = slot;
+      if (probe.is_held(binding_name(binding), slot)) return last_found_ = slot;
   return std::nullopt;
 }
 

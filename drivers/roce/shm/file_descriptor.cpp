@@ -1,4 +1,4 @@
-#include "roce/shm/descriptor.h"
+#include "roce/shm/file_descriptor.h"
 
 #include <pthread.h>
 
@@ -39,7 +39,7 @@ Registry& registry() {
 
 unsigned fork_generation() { return generation; }
 
-Descriptor::Descriptor(int fd) : fd_(mark_own_fd(fd)) {
+FileDescriptor::FileDescriptor(int fd) : fd_(mark_own_fd(fd)) {
   if (fd_ < 0) return;
   Rollback opened([fd] { close_own_fd(fd); });
   const std::scoped_lock lock(registry().mutex);
@@ -47,10 +47,10 @@ Descriptor::Descriptor(int fd) : fd_(mark_own_fd(fd)) {
   opened.cancel();
 }
 
-int Descriptor::get() const { return generation_ == generation ? checked_own_fd(fd_) : -1; }
+int FileDescriptor::get() const { return fork_generation_ == generation ? checked_own_fd(fd_) : -1; }
 
-Descriptor::~Descriptor() {
-  if (fd_ < 0 || generation_ != generation) return;
+FileDescriptor::~FileDescriptor() {
+  if (fd_ < 0 || fork_generation_ != generation) return;
   const std::scoped_lock lock(registry().mutex);
   const auto held = registry().open.find(fd_);
   if (held == registry().open.end() || held->second != serial_) return;

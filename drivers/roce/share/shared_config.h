@@ -9,8 +9,8 @@
 namespace rdmapmd::roce {
 
 // What the owner of a port tells its guests, in a segment that they can find while it is busy or stopped.
-struct Board {
-  struct Place {
+struct SharedConfig {
+  struct GidEntry {
     wire::Address address;  // zero if there is none, as for the gateway
     wire::Address gateway;
     uint32_t prefix;
@@ -24,14 +24,14 @@ struct Board {
   static constexpr const char* kOwner = "owner";
 
   wire::LocalAddresses local_addresses;
-  std::array<Place, 2> places;  // by GID index
+  std::array<GidEntry, 2> gids;  // by GID index
   uint32_t path_mtu;
   Marking marking;
-  uint32_t owners_slots;
+  uint32_t owner_slots;
   std::atomic<uint32_t> up;
   std::atomic<bool> removed;
   // How often each slot has been taken, so that the owner calls only where someone may be.
-  std::array<std::atomic<uint32_t>, config::kMaxGroups + 1> arrivals;
+  std::array<std::atomic<uint32_t>, config::kMaxGroups + 1> slot_claims;
 };
 
 }  // namespace rdmapmd::roce

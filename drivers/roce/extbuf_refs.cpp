@@ -1,53 +1,53 @@
-#include "roce/loans.h"
+#include "roce/extbuf_refs.h"
 
 #include <rte_mbuf.h>
 
 namespace rdmapmd::roce {
 
-void Loans::add(const wire::TxPacket& packet, rte_mbuf& attached) {
+void ExtbufRefs::add(const wire::TxPacket& packet, rte_mbuf& attached) {
   const uint32_t tail = tail_.load(std::memory_order_relaxed);
-  Loan& loan = at(tail);
+  Ref& ref = at(tail);
   rte_mbuf_refcnt_set(&attached, 2);
-  loan.payload.store(reinterpret_cast<uintptr_t>(packet.payload), std::memory_order_relaxed);
-  loan.attached.store(&attached, std::memory_order_relaxed);
-  loan.route = packet.route;
-  loan.psn = packet.bth.psn();
+  ref.payload.store(reinterpret_cast<uintptr_t>(packet.payload), std::memory_order_relaxed);
+  ref.attached.store(&attached, std::memory_order_relaxed);
+  ref.route = packet.route;
+  ref.psn = packet.bth.psn();
   tail_.store(tail + 1, std::memory_order_release);
 }
 
-void Loans::on_acknowledged(const wire::Route& route, wire::Psn unacknowledged) {
+void ExtbufRefs::on_acknowledged(const wire::Route& route, wire::Psn unacknowledged) {
   uint32_t end = head_;
   for (uint32_t index = end, tail = tail_; index != tail; ++index) {
     if (at(index).route != &route) continue;
     if (!at(index).psn.precedes(unacknowledged)) break;
     end = index + 1;
   }
-  end_before(end);
+  release_before(end);
 }
 
-void Loans::on_disconnected(const wire::Route& route) {
+void ExtbufRefs::on_disconnected(const wire::Route& route) {
   for (uint32_t index = head_, tail = tail_; index != tail; ++index)
     if (at(index).route == &route) at(index).route = nullptr;
 }
 
-void Loans::collect() {
+void ExtbufRefs::collect() {
   uint32_t end = head_;
   while (end != tail_ && rte_mbuf_refcnt_read(at(end).attached) == 1) ++end;
-  end_before(end);
+  release_before(end);
   if (wants_padding() && empty()) padding_ = 0;
 }
 
-void Loans::end_before(uint32_t end) {
+void ExtbufRefs::release_before(uint32_t end) {
   for (uint32_t index = head_; index != end; ++index) rte_pktmbuf_free_seg(at(index).attached);
   head_.store(end, std::memory_order_release);
 }
 
 // An entry that is overwritten meanwhile had ended. The mbuf is read too, since the group may be gone.
-bool Loans::reach_into(const void* start, size_t length) const {
+bool ExtbufRefs::any_within(const void* start, size_t length) const {
   for (uint32_t index = head_, tail = tail_; index != tail; ++index) {
-    const Loan& loan = ring_[index & (ring_.size() - 1)];
-    if (loan.payload - reinterpret_cast<uintptr_t>(start) >= length ||
-        rte_mbuf_refcnt_read(loan.attached) == 1)
+    const Ref& ref = ring_[index & (ring_.size() - 1)];
+    if (ref.payload - reinterpret_cast<uintptr_t>(start) >= length ||
+        rte_mbuf_refcnt_read(ref.attached) == 1)
       continue;
     padding_ = static_cast<uint32_t>(ring_.size());
     return true;

@@ -7,8 +7,8 @@
 
 namespace rdmapmd::roce {
 
-bool is_worth_attaching(const wire::TxPacket& packet);
+bool suits_zero_copy(const wire::TxPacket& packet);
 // Null unless the port can reach the payload, and the pool has mbufs.
-rte_mbuf* attach(const wire::TxPacket& packet, rte_mempool& pool, const wire::IcrcKernel& icrc);
+rte_mbuf* attach_payload(const wire::TxPacket& packet, rte_mempool& pool, const wire::IcrcKernel& icrc);
 
 }  // namespace rdmapmd::roce

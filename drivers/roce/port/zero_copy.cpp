@@ -1,4 +1,4 @@
-#include "roce/port/attached.h"
+#include "roce/port/zero_copy.h"
 
 #include <rte_memory.h>
 
@@ -23,15 +23,15 @@ rte_iova_t iova_of(const uint8_t* bytes, size_t size) {
 
 // Only the first transmission of a reliable request is known to have left when the request completes. What
 // could be inline data is too small to gain anything.
-bool is_worth_attaching(const wire::TxPacket& packet) {
+bool suits_zero_copy(const wire::TxPacket& packet) {
   if (packet.size <= config::kMaxInline || packet.segment_count != 0 || packet.retransmitted) return false;
   const wire::OpcodeTraits traits = wire::traits_of(packet.bth.opcode);
   return (traits.service == wire::Service::rc || traits.service == wire::Service::xrc) &&
          !wire::is_response(traits.operation) && wire::IcrcKernel::can_copy(packet.size) &&
-         way_of(packet).exit == Way::Exit::link;
+         route_of(packet).egress == Egress::link;
 }
 
-rte_mbuf* attach(const wire::TxPacket& packet, rte_mempool& pool, const wire::IcrcKernel& icrc) {
+rte_mbuf* attach_payload(const wire::TxPacket& packet, rte_mempool& pool, const wire::IcrcKernel& icrc) {
   const rte_iova_t iova = iova_of(packet.payload, packet.size);
   std::array<rte_mbuf*, 3> mbufs{};
   if (iova == RTE_BAD_IOVA || rte_pktmbuf_alloc_bulk(&pool, mbufs.data(), mbufs.size()) != 0) return nullptr;

@@ -12,13 +12,13 @@ namespace rdmapmd::roce {
 
 // Rules that bring each frame to the queue of its QP's poll group. Without them it crosses a ring, so a NIC
 // may refuse any.
-class Steering : NonMovable {
+class FlowRules : NonMovable {
  public:
   // By RSS, which shares out the work of receiving where there are no rules.
-  static void spread(const rte_eth_dev_info& info, rte_eth_conf& configuration);
+  static void enable_rss(const rte_eth_dev_info& info, rte_eth_conf& configuration);
 
-  Steering(uint16_t port, const Settings& settings);
-  ~Steering();
+  FlowRules(uint16_t port, const Settings& settings);
+  ~FlowRules();
 
   // For a port that was removed, and took its rules with it.
   void forget_rules() { rules_.clear(); }

@@ -15,13 +15,13 @@ namespace rdmapmd::roce {
 // A loan ends when the port frees its mbuf, however long that takes. Ports do that as late as they like, so
 // it also ends when its packet or a later one is acknowledged: a queue sends in order. Loans can outlive
 // their group.
-class alignas(kCacheLine) Loans : NonMovable {
+class alignas(kCacheLine) ExtbufRefs : NonMovable {
  public:
-  ~Loans() { end_before(tail_); }
+  ~ExtbufRefs() { release_before(tail_); }
 
   // The group's own thread.
   void open(uint32_t capacity) {
-    if (ring_.empty()) ring_ = std::vector<Loan>(std::bit_ceil(capacity));
+    if (ring_.empty()) ring_ = std::vector<Ref>(std::bit_ceil(capacity));
   }
   [[nodiscard]] bool empty() const {
     return head_.load(std::memory_order_relaxed) == tail_.load(std::memory_order_relaxed);
@@ -41,20 +41,20 @@ class alignas(kCacheLine) Loans : NonMovable {
   void on_padding(uint32_t frames) { padding_ -= std::min(frames, padding_.load()); }
 
   // Any thread. True if the port may still read any of this memory, and then asks for padding.
-  [[nodiscard]] bool reach_into(const void* start, size_t length) const;
+  [[nodiscard]] bool any_within(const void* start, size_t length) const;
 
  private:
-  struct Loan {
+  struct Ref {
     std::atomic<uintptr_t> payload;
     std::atomic<rte_mbuf*> attached;
     const wire::Route* route;
     wire::Psn psn;
   };
 
-  Loan& at(uint32_t index) { return ring_[index & (ring_.size() - 1)]; }
-  void end_before(uint32_t end);
+  Ref& at(uint32_t index) { return ring_[index & (ring_.size() - 1)]; }
+  void release_before(uint32_t end);
 
-  std::vector<Loan> ring_;
+  std::vector<Ref> ring_;
   std::atomic<uint32_t> head_ = 0;
   std::atomic<uint32_t> tail_ = 0;
   mutable std::atomic<uint32_t> padding_ = 0;  // frames still to send

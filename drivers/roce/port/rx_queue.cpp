@@ -1,4 +1,4 @@
-#include "roce/port/intake.h"
+#include "roce/port/rx_queue.h"
 
 #include "wire/neighbour.h"
 
@@ -7,11 +7,11 @@ namespace {
 
 constexpr uint16_t kVlanIds = 4096;
 
-enum class Interest : uint8_t { none, unicast, multicast, discovery };
+enum class FrameClass : uint8_t { none, unicast, multicast, discovery };
 
 // Only the first mbuf of a frame is read, and nothing is changed.
-Interest interest_in(const rte_mbuf& mbuf, const wire::LocalAddresses& self, uint16_t vlan) {
-  using enum Interest;
+FrameClass classify(const rte_mbuf& mbuf, const wire::LocalAddresses& self, uint16_t vlan) {
+  using enum FrameClass;
   using namespace wire;
   std::span frame = bytes_of(mbuf);
   uint16_t tag = (mbuf.ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0 ? mbuf.vlan_tci : 0;
@@ -41,46 +41,46 @@ Interest interest_in(const rte_mbuf& mbuf, const wire::LocalAddresses& self, uin
 
 }  // namespace
 
-Intake::Intake(const Port& port, uint16_t slot, const Settings& settings, Counters<LinkStat>& stats,
+RxQueue::RxQueue(const Port& port, uint16_t slot, const Settings& settings, Counters<LinkStat>& stats,
                const Tap& tap)
     : self_(port.local_addresses()),
       ethdev_(port.ethdev()),
       slot_(slot),
       vlan_(static_cast<uint16_t>(settings.vlan)),
       tap_(tap),
-      lane_(port.lane(slot)),
-      pool_(*lane_.frames),
-      inbox_(*lane_.inbox),
+      pools_(port.pools(slot)),
+      pool_(*pools_.frames),
+      handover_ring_(*pools_.handover_ring),
       stats_(stats) {
-  stats_.add(LinkStat::rx_drop_hand_over, lane_.drain_inbox());
+  stats_.add(LinkStat::rx_drop_hand_over, pools_.drain_handover_ring());
 }
 
-Intake::~Intake() { stats_.add(LinkStat::rx_drop_hand_over, lane_.drain_inbox()); }
+RxQueue::~RxQueue() { stats_.add(LinkStat::rx_drop_hand_over, pools_.drain_handover_ring()); }
 
-void Intake::prefetch_start(Burst mbufs) {
-  for (rte_mbuf* mbuf : mbufs.first(std::min(mbufs.size(), kAhead))) prefetch(mbuf);
+void RxQueue::prefetch_start(Burst mbufs) {
+  for (rte_mbuf* mbuf : mbufs.first(std::min(mbufs.size(), kPrefetchOffset))) prefetch(mbuf);
   for (const rte_mbuf* mbuf : mbufs) rte_prefetch0(mbuf);
 }
 
-Intake::Burst Intake::dequeue() {
-  const Burst mbufs(burst_.data(), rte_ring_sc_dequeue_burst(&inbox_, reinterpret_cast<void**>(burst_.data()),
+RxQueue::Burst RxQueue::dequeue() {
+  const Burst mbufs(burst_.data(), rte_ring_sc_dequeue_burst(&handover_ring_, reinterpret_cast<void**>(burst_.data()),
                                                              config::kBurst, nullptr));
   prefetch_start(mbufs);
   return mbufs;
 }
 
-Intake::Burst Intake::from_application(Burst mbufs, rte_mbuf**& left, bool with_discovery) {
+RxQueue::Burst RxQueue::from_application(Burst mbufs, rte_mbuf**& left, bool with_discovery) {
   uint32_t count = 0;
   prefetch_start(mbufs);
   for (rte_mbuf* const& mbuf : mbufs) {
-    look_ahead(mbufs, mbuf);
-    const Interest interest = interest_in(*mbuf, self_, vlan_);
-    if (interest == Interest::unicast) [[likely]] {
+    prefetch_ahead(mbufs, mbuf);
+    const FrameClass frame_class = classify(*mbuf, self_, vlan_);
+    if (frame_class == FrameClass::unicast) [[likely]] {
       burst_[count++] = mbuf;
       continue;
     }
     *left++ = mbuf;
-    if (interest == Interest::none || (interest == Interest::discovery && !with_discovery)) continue;
+    if (frame_class == FrameClass::none || (frame_class == FrameClass::discovery && !with_discovery)) continue;
     if (rte_mbuf* copy = rte_pktmbuf_copy(mbuf, &pool_, 0, UINT32_MAX))
       burst_[count++] = copy;
     else
@@ -89,18 +89,18 @@ Intake::Burst Intake::from_application(Burst mbufs, rte_mbuf**& left, bool with_
   return admit(count);
 }
 
-Intake::Burst Intake::admit(uint32_t count) {
+RxQueue::Burst RxQueue::admit(uint32_t count) {
   const Burst mbufs(burst_.data(), count);
   prefetch_start(mbufs);
   if (std::ranges::any_of(mbufs, [](const rte_mbuf* mbuf) { return mbuf->nb_segs != 1; })) [[unlikely]]
-    count = join_pieces(count);
+    count = linearize(count);
   if (vlan_ != 0 || tap_.show != nullptr) [[unlikely]]
-    count = untag(count);
+    count = capture_and_strip_vlan(count);
   return mbufs.first(count);
 }
 
 // A frame that does not fit one of our mbufs is then too short for its IP length, and is dropped.
-uint32_t Intake::join_pieces(uint32_t count) {
+uint32_t RxQueue::linearize(uint32_t count) {
   uint32_t kept = 0;
   for (rte_mbuf* mbuf : std::span(burst_).first(count)) {
     rte_mbuf* whole =
@@ -117,7 +117,7 @@ uint32_t Intake::join_pieces(uint32_t count) {
 }
 
 // Keeps the frames of our VLAN. An application's port may have stripped the tag already.
-uint32_t Intake::untag(uint32_t count) {
+uint32_t RxQueue::capture_and_strip_vlan(uint32_t count) {
   uint32_t kept = 0;
   for (rte_mbuf* mbuf : std::span(burst_).first(count)) {
     if (tap_.show != nullptr) tap_.show(tap_.context, bytes_of(*mbuf).data(), mbuf->data_len);
@@ -136,7 +136,7 @@ uint32_t Intake::untag(uint32_t count) {
 }
 
 // rte_pktmbuf_free_bulk() reads each mbuf's second cache line, which plain ones do not need.
-void Intake::release(Burst mbufs, bool through_cache) {
+void RxQueue::release(Burst mbufs, bool through_cache) {
   rte_mempool* pool = nullptr;
   unsigned plain = 0;
   const auto put = [&] {
@@ -146,7 +146,7 @@ void Intake::release(Burst mbufs, bool through_cache) {
   };
   for (rte_mbuf* mbuf : mbufs) {
     if (mbuf == nullptr) continue;
-    if (!is_plain(*mbuf)) [[unlikely]] {
+    if (!is_exclusive_direct(*mbuf)) [[unlikely]] {
       rte_pktmbuf_free(mbuf);
       continue;
     }

@@ -2,9 +2,9 @@
 
 #include "common/clock.h"
 #include "rdmadev/driver.h"
-#include "roce/loans.h"
-#include "roce/port/inboxes.h"
-#include "roce/port/spares.h"
+#include "roce/extbuf_refs.h"
+#include "roce/port/handover.h"
+#include "roce/port/mbuf_cache.h"
 #include "transport/connection.h"
 #include "wire/neighbour.h"
 
@@ -13,25 +13,25 @@ namespace rdmapmd::roce {
 class Group;
 
 // The frames that one poll group sends: to its queue of the port, or to the application that has the port.
-class Outlet : NonMovable {
+class TxQueue : NonMovable {
  public:
-  Outlet(const Port& port, const Settings& settings, Group& group, Inboxes& inboxes);
-  ~Outlet();
+  TxQueue(const Port& port, const Settings& settings, Group& group, Handover& handover);
+  ~TxQueue();
 
-  bool can_send(Time now) { return (!backlogged() || push_backlog(now)) && spares_.restock(); }
+  bool can_send(Time now) { return (!backlogged() || push_backlog(now)) && mbuf_cache_.refill(); }
   void send(std::span<const wire::TxPacket> packets, Time now);
   bool send(const wire::ControlFrame& frame, Time now);
 
   // A frame that was made elsewhere joins the backlog, which can_send() then pushes.
   bool can_forward(Time now) {
-    return (!spares_.empty() && to_port_.count + to_self_.count < kBatch) || can_send(now);
+    return (!mbuf_cache_.empty() && to_port_.count + to_self_.count < kBatch) || can_send(now);
   }
-  void forward(std::span<const uint8_t> frame, Way::Exit exit);
+  void forward(std::span<const uint8_t> frame, Egress egress);
 
   // With zero_copy, at each poll.
-  void collect_loans(Time now) {
-    loans->collect();
-    if (loans->wants_padding()) [[unlikely]]
+  void reclaim_extbufs(Time now) {
+    extbuf_refs->collect();
+    if (extbuf_refs->wants_padding()) [[unlikely]]
       send_padding(now);
   }
 
@@ -39,49 +39,49 @@ class Outlet : NonMovable {
   size_t take(std::span<rte_mbuf*> mbufs);
   [[nodiscard]] bool backlogged() const { return (to_port_.count | to_self_.count) != 0; }
 
-  Loans* const loans;  // null without zero_copy
+  ExtbufRefs* const extbuf_refs;  // null without zero_copy
 
  private:
   static constexpr uint32_t kBatch = transport::Batch::kCapacity;
   // An application takes frames once in its loop, and all that the calls before that have made must wait.
-  static constexpr uint32_t kMostForApplication = 4 * kBatch;
+  static constexpr uint32_t kMaxForApplication = 4 * kBatch;
 
   // With one more batch, and room for discovery beside it.
   struct Backlog {
     uint32_t count = 0;
-    std::array<rte_mbuf*, kMostForApplication + 2 * kBatch> mbufs{};
+    std::array<rte_mbuf*, kMaxForApplication + 2 * kBatch> mbufs{};
 
     void remove_first(uint32_t sent);
     void clear();
   };
 
   void send_copies(std::span<const wire::TxPacket> packets);
-  void send_lending(std::span<const wire::TxPacket> packets);
+  void send_zero_copy(std::span<const wire::TxPacket> packets);
   bool send_attached(const wire::TxPacket& packet);
   void send_padding(Time now);
-  void take_back_loans();
+  void drain_extbufs();
   bool push_backlog(Time now);
   void drop_backlog();
   void queue_for_port(rte_mbuf* mbuf);
-  void show(const rte_mbuf& mbuf) const;
-  void send_elsewhere(rte_mbuf* mbuf, Way::Exit exit);
+  void capture(const rte_mbuf& mbuf) const;
+  void send_special(rte_mbuf* mbuf, Egress egress);
 
   const Port& port_;
   const Group& group_;
   const uint16_t slot_;
   const uint16_t vlan_;
-  const bool borrowed_;
+  const bool app_owned_;
   bool offloads_checked_ = false;
   const Tap& tap_;
   const Clock& clock_;
-  const Lane& lane_;
+  const QueuePools& pools_;
   rte_mempool& pool_;
-  Inboxes& inboxes_;
+  Handover& handover_;
   const wire::IcrcKernel& icrc_;
   Counters<LinkStat>& stats_;
   Time stalled_since_ = transport::kNever;
   Time next_padding_{};
-  Spares spares_{pool_};
+  MbufCache mbuf_cache_{pool_};
   Backlog to_port_;
   Backlog to_self_;
 };

@@ -1,11 +1,11 @@
-#include "roce/share/guest.h"
+#include "roce/share/join.h"
 
 #include <rte_memory.h>
 
 #include "roce/frame_link.h"
-#include "roce/share/board.h"
+#include "roce/share/shared_config.h"
 #include "roce/shm/channels.h"
-#include "roce/shm/services.h"
+#include "roce/shm/port_space.h"
 
 namespace rdmapmd::roce {
 
@@ -13,27 +13,27 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr uint32_t kOwnersSlot = 0;
+constexpr uint32_t kOwnerSlot = 0;
 
 // It makes and checks whole frames, so that the owner has only to copy them.
-class GuestLink final : public FrameLink {
+class JoinedLink final : public FrameLink {
  public:
-  GuestLink(const FrameMedium& medium, Group& group, Directory::Slot slot)
+  JoinedLink(const FrameMedium& medium, Group& group, Directory::Slot slot)
       : FrameLink(medium, group),
-        channels_(medium.directory, std::move(slot), Ring::kForFrames),
+        channels_(medium.directory, std::move(slot), Ring::kFrameRingSize),
         services_(medium.directory, group.slot) {
-    channels_.open(kOwnersSlot);
+    channels_.open(kOwnerSlot);
     if (!out_) throw Failure(ENETDOWN, "the owner of the port has gone: open the device again");
   }
 
   void poll(Time now) override {
-    const auto read = [&](Inbound& channel, uint32_t limit) {
-      const bool sound = channel.read_frames(limit, [&](std::span<const uint8_t> frame) {
+    const auto read = [&](RxChannel& channel, uint32_t limit) {
+      const bool valid = channel.read_frames(limit, [&](std::span<const uint8_t> frame) {
         receive({copy_.data(), std::ranges::copy(frame, copy_.data()).out}, now);
         return true;
       });
-      if (!sound) stats_.add(LinkStat::rx_drop_broken_ring);
-      return sound;
+      if (!valid) stats_.add(LinkStat::rx_drop_broken_ring);
+      return valid;
     };
     channels_.poll(now, read, [](SlotOwner) {});
     if (next_hops_.table.deadline() <= now) next_hops_.table.run_timers(now);
@@ -48,14 +48,14 @@ class GuestLink final : public FrameLink {
   void send(std::span<const wire::TxPacket> packets, Time /*now*/) override {
     for (const wire::TxPacket& packet : packets) {
       const size_t size = wire::frame_size(packet);
-      const bool has_way = out_ && way_of(packet).exit != roce::Way::Exit::nowhere;
-      uint8_t* const frame = has_way ? out_->add_frame(size) : nullptr;
+      const bool has_route = out_ && route_of(packet).egress != Egress::drop;
+      uint8_t* const frame = has_route ? out_->add_frame(size) : nullptr;
       if (frame == nullptr) {
-        stats_.add(has_way ? LinkStat::tx_drop_port_stalled : LinkStat::tx_drop_no_neighbour);
+        stats_.add(has_route ? LinkStat::tx_drop_port_stalled : LinkStat::tx_drop_no_neighbour);
         continue;
       }
       wire::write_frames({&packet, 1}, &frame, icrc_);
-      show({frame, size});
+      capture({frame, size});
       stats_.add(LinkStat::tx_frames);
       stats_.add(LinkStat::tx_bytes, size);
     }
@@ -81,14 +81,14 @@ class GuestLink final : public FrameLink {
     uint8_t* frame = out_->add_frame(question.size);
     if (frame == nullptr) return false;
     std::copy_n(question.bytes.begin(), question.size, frame);
-    show({frame, question.size});
+    capture({frame, question.size});
     stats_.add(LinkStat::tx_arp);
     out_->publish();
     return true;
   }
 
   void receive(std::span<const uint8_t> frame, Time now) {
-    show(frame);
+    capture(frame);
     wire::Packet packet;
     if (const auto kind = wire::parse_frame(frame, self_, icrc_, packet); kind != wire::FrameKind::roce) {
       if (on_other(kind, packet, frame, now)) stats_.add(LinkStat::rx_arp);
@@ -104,42 +104,42 @@ class GuestLink final : public FrameLink {
       group_.drop(packet, LinkStat::rx_drop_unknown_qp);
   }
 
-  void show(std::span<const uint8_t> frame) const {
+  void capture(std::span<const uint8_t> frame) const {
     if (group_.tap.show != nullptr) group_.tap.show(group_.tap.context, frame.data(), frame.size());
   }
 
   const wire::IcrcKernel& icrc_ = wire::icrc_kernels().front();
   Channels channels_;
-  std::optional<Outbound>& out_ = channels_.to(kOwnersSlot);
-  Services services_;
+  std::optional<TxChannel>& out_ = channels_.to(kOwnerSlot);
+  SharedPortSpace services_;
   Time full_since_ = transport::kNever;
   alignas(kCacheLine) std::array<uint8_t, Ring::kMaxFrame> copy_{};
 };
 
-class GuestMedium final : public FrameMedium {
+class JoinedMedium final : public FrameMedium {
  public:
-  GuestMedium(const std::string& name, std::unique_ptr<Segment> segment, const Addressing& place,
+  JoinedMedium(const std::string& name, std::unique_ptr<Segment> segment, const Addressing& entry,
               ibv_mtu path_mtu)
-      : FrameMedium({"roce", segment->as<Board>().local_addresses, place.gids(), path_mtu, SOCKET_ID_ANY,
+      : FrameMedium({"roce", segment->as<SharedConfig>().local_addresses, entry.gids(), path_mtu, SOCKET_ID_ANY,
                      config::kMaxGroups,
-                     config::kMaxGroups - std::min(segment->as<Board>().owners_slots, config::kMaxGroups),
-                     Clock::of_system(), false, true, segment->as<Board>().marking},
-                    Board::device_name(name, segment->id), place),
+                     config::kMaxGroups - std::min(segment->as<SharedConfig>().owner_slots, config::kMaxGroups),
+                     Clock::of_system(), false, true, segment->as<SharedConfig>().marking},
+                    SharedConfig::device_name(name, segment->id), entry),
         segment_(std::move(segment)) {}
 
   std::pmr::memory_resource& memory() override { return *std::pmr::get_default_resource(); }
   [[nodiscard]] bool up() const override {
-    return segment_->as<Board>().up != 0 && !removed() && directory.is_claimed(Board::kOwner);
+    return segment_->as<SharedConfig>().up != 0 && !removed() && directory.is_claimed(SharedConfig::kOwner);
   }
-  [[nodiscard]] const std::atomic<bool>& removed() const override { return segment_->as<Board>().removed; }
+  [[nodiscard]] const std::atomic<bool>& removed() const override { return segment_->as<SharedConfig>().removed; }
   [[nodiscard]] uint64_t missed() const override { return 0; }
 
   Made<rdmapmd::Group> create_group(Device& device) override {
     auto slot = directory.claim_slot();
     RDMAPMD_TRY(slot);
-    ++segment_->as<Board>().arrivals[slot->number];
+    ++segment_->as<SharedConfig>().slot_claims[slot->number];
     return std::make_unique<Group>(device, slot->number, [&](Group& group) {
-      return std::make_unique<GuestLink>(*this, group, std::move(*slot));
+      return std::make_unique<JoinedLink>(*this, group, std::move(*slot));
     });
   }
 
@@ -150,22 +150,22 @@ class GuestMedium final : public FrameMedium {
 }  // namespace
 
 Made<rdmapmd::Device> join_port(const std::string& name) {
-  auto segment = Segment::find(sizeof(Board), [&](int id) {
-    return Directory(Board::device_name(name, id)).is_claimed(Board::kOwner);
+  auto segment = Segment::find(sizeof(SharedConfig), [&](int id) {
+    return Directory(SharedConfig::device_name(name, id)).is_claimed(SharedConfig::kOwner);
   });
   if (!segment)
     return fail(ENODEV, "no process of this user shares a port as {:?}: open one with share=", name);
   Addressing addressing;
-  for (const Board::Place place : segment->as<Board>().places) {
-    if (!place.address.is_unicast() || place.prefix > 128) break;
+  for (const SharedConfig::GidEntry entry : segment->as<SharedConfig>().gids) {
+    if (!entry.address.is_unicast() || entry.prefix > 128) break;
     addressing.subnets.push_back(
-        {place.address, place.prefix, place.gateway.is_any() ? std::nullopt : std::optional(place.gateway)});
+        {entry.address, entry.prefix, entry.gateway.is_any() ? std::nullopt : std::optional(entry.gateway)});
   }
-  const uint32_t path_mtu = segment->as<Board>().path_mtu;
+  const uint32_t path_mtu = segment->as<SharedConfig>().path_mtu;
   if (addressing.subnets.empty() || path_mtu < IBV_MTU_256 || path_mtu > IBV_MTU_4096)
     return fail(EPROTO, "the owner of {:?} describes its port wrongly", name);
   return std::make_unique<Device>(
-      std::make_unique<GuestMedium>(name, std::move(segment), addressing, static_cast<ibv_mtu>(path_mtu)));
+      std::make_unique<JoinedMedium>(name, std::move(segment), addressing, static_cast<ibv_mtu>(path_mtu)));
 }
 
 }  // namespace rdmapmd::roce

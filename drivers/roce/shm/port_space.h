@@ -10,9 +10,9 @@ namespace rdmapmd::roce {
 // Another process may be stopped, so all that it can be asked is whether it holds a name. A slot holds two
 // names for each binding: one spells it out, and one sums it up. A question is answered by trying the
 // names of the few bindings that would matter.
-class Services : NonMovable {
+class SharedPortSpace : NonMovable {
  public:
-  Services(const Directory& directory, uint32_t slot) : directory_(directory), slot_(slot) {}
+  SharedPortSpace(const Directory& directory, uint32_t slot) : directory_(directory), slot_(slot) {}
 
   // As cm::LocalPort::Enter. Throws Failure.
   Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old);
@@ -23,7 +23,7 @@ class Services : NonMovable {
 
  private:
   struct Name {
-    Descriptor socket;
+    FileDescriptor socket;
     uint32_t users = 0;
   };
 

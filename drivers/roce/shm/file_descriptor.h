@@ -10,20 +10,20 @@ unsigned fork_generation();
 
 // A descriptor that is closed in a forked child, so that the child neither keeps its parent's names alive nor
 // takes its messages.
-class Descriptor {
+class FileDescriptor {
  public:
-  Descriptor() = default;
+  FileDescriptor() = default;
   // -1 makes an empty one.
-  explicit Descriptor(int fd);
-  Descriptor(Descriptor&& other) noexcept
-      : fd_(std::exchange(other.fd_, -1)), generation_(other.generation_), serial_(other.serial_) {}
-  Descriptor& operator=(Descriptor other) noexcept {
+  explicit FileDescriptor(int fd);
+  FileDescriptor(FileDescriptor&& other) noexcept
+      : fd_(std::exchange(other.fd_, -1)), fork_generation_(other.fork_generation_), serial_(other.serial_) {}
+  FileDescriptor& operator=(FileDescriptor other) noexcept {
     std::swap(fd_, other.fd_);
-    std::swap(generation_, other.generation_);
+    std::swap(fork_generation_, other.fork_generation_);
     std::swap(serial_, other.serial_);
     return *this;
   }
-  ~Descriptor();
+  ~FileDescriptor();
 
   // -1 in a forked child, or once the program has closed it. Every call on it then fails with EBADF.
   [[nodiscard]] int get() const;
@@ -33,7 +33,7 @@ class Descriptor {
 
  private:
   int fd_ = -1;
-  unsigned generation_ = fork_generation();
+  unsigned fork_generation_ = fork_generation();
   uint64_t serial_ = 0;
 };
 
