@@ -10,12 +10,14 @@
 
 namespace rdmapmd::roce {
 
-// Shows other threads when a poll group may be touching registered memory. It costs the group only plain
-// stores: whoever waits supplies the memory barrier, with membarrier(2).
+// Marks the calls in which a poll group may touch registered memory, like an RCU read-side critical section.
+// The group pays only for two plain stores, because the waiting thread supplies the barrier with
+// membarrier(2).
 class alignas(kCacheLine) Activity {
  public:
   using Deadline = std::chrono::steady_clock::time_point;
 
+  // Marks one call, for as long as it lives.
   class Scope : NonMovable {
    public:
     explicit Scope(Activity& activity)
@@ -30,18 +32,18 @@ class alignas(kCacheLine) Activity {
     uint64_t before_;
   };
 
-  // A poll group's call, in which a fault in registered memory is caught.
+  // A Scope in which a fault in registered memory is also caught, and thrown as MemoryFault.
   class Access : Scope {
    public:
     explicit Access(Activity& activity) : Scope(activity) { access_scope = &activity; }
     ~Access() { access_scope = nullptr; }
   };
 
-  // On the group's own thread.
+  // Only the group's own thread may call this.
   [[nodiscard]] bool in_call() const { return count_.load(std::memory_order_relaxed) % 2 != 0; }
 
-  // Returns at once if the group is idle or this thread runs it, and otherwise when its present call has
-  // ended.
+  // Waits for the group's current call to end. It returns at once if the group is idle, or if this thread is
+  // in that call.
   void wait_for_call(Deadline deadline = Deadline::max()) const {
     const uint64_t seen = access_scope == this ? 0 : count_.load(std::memory_order_acquire);
     while (seen % 2 != 0 && count_.load(std::memory_order_acquire) == seen &&

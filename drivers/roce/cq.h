@@ -6,16 +6,19 @@
 
 namespace rdmapmd::roce {
 
+// A CQ of the software adapter. The transport writes ibv_wc entries to it directly, so there is no CQE
+// format.
 class Cq final : public rdmapmd::Cq, transport::Listener {
  public:
   Cq(Group& owner, const rdmapmd_cq_init& init)
-      : rdmapmd::Cq(owner, init), queue(owner.adapter.memory, init.entries, *this), group_(owner) {}
+      : rdmapmd::Cq(owner, init), queue(owner.context().device.memory, init.entries, *this), group_(owner) {}
 
-  // An application that is behind takes in no more frames, which slows its senders without an RNR.
+  // The group is polled only if the CQ cannot fill the request. An application that falls behind therefore
+  // receives no more frames, which slows its senders without an RNR NAK.
   size_t poll(std::span<ibv_wc> completions) override {
     if (queue.size() < completions.size()) group_.progress();
     const size_t count = queue.poll(completions);
-    if (!group_.pool_fed_srqs.empty()) set_mbuf_lengths(completions.first(count));
+    if (group_.has_pool_fed_srqs()) set_mbuf_lengths(completions.first(count));
     return count;
   }
 

@@ -8,7 +8,7 @@
 namespace rdmapmd::roce {
 namespace {
 
-// A locally administered OUI: some programs take 0 and 0xffffff for Linux's Soft-RoCE.
+// This is a locally administered OUI, because some programs take 0 and 0xffffff to mean Linux's Soft-RoCE.
 constexpr uint32_t kVendorId = 0x027264;
 constexpr uint32_t kPartId = 1;
 
@@ -20,14 +20,14 @@ rdmapmd_device_info describe(const Medium::Properties& properties) {
           .max_inline_data = config::kMaxInline,
           .transport = IBV_TRANSPORT_IB,
           .attr = {.fw_ver = RDMAPMD_VERSION,
-                   .node_guid = guid_of(properties.local_addresses.mac),
-                   .sys_image_guid = guid_of(properties.local_addresses.mac),
+                   .node_guid = properties.node_guid,
+                   .sys_image_guid = properties.node_guid,
                    .max_mr_size = UINT64_MAX,
                    .page_size_cap = -static_cast<uint64_t>(getpagesize()),
                    .vendor_id = kVendorId,
                    .vendor_part_id = kPartId,
-                   .max_qp = static_cast<int>(config::kMaxQps *
-                                              (properties.slots == config::kMaxGroups ? 1 : properties.slots)),
+                   .max_qp = static_cast<int>(
+                       config::kMaxQps * (properties.slots == config::kMaxGroups ? 1 : properties.slots)),
                    .max_qp_wr = config::kMaxQpEntries,
                    .device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
                                        IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
@@ -42,8 +42,7 @@ rdmapmd_device_info describe(const Medium::Properties& properties) {
                    .max_qp_rd_atom = config::kMaxFetches,
                    .max_res_rd_atom = config::kMaxFetches * config::kMaxQps,
                    .max_qp_init_rd_atom = config::kMaxFetches,
-                   .atomic_cap = IBV_ATOMIC_HCA,  // they are global too, but UCX takes only this for a yes
-
+                   .atomic_cap = IBV_ATOMIC_HCA,  // they are global too, but UCX accepts only this value
                    .max_mw = Keys::kMaxWindows,
                    .max_mcast_grp = config::kMaxMulticastGroups,
                    .max_mcast_qp_attach = config::kMaxMulticastQps,
@@ -68,13 +67,13 @@ Device::Device(std::unique_ptr<Medium> opened)
       slots(medium->properties.slots) {}
 
 Result<ibv_port_attr> Device::query_port(uint8_t /*number*/) {
-  // Nominal: programs only rank devices by these.
-  constexpr uint8_t kFourLanes = 2, k25GbitPerLane = 32;
+  // The width and speed are nominal: programs use them only to rank devices.
+  constexpr uint8_t kWidth4x = 2, kSpeedEdr = 32;
   ibv_port_attr port = ethernet_port(medium->up());
   port.active_mtu = medium->properties.path_mtu;
   port.max_msg_sz = config::kMaxMessageSize;
-  port.active_width = kFourLanes;
-  port.active_speed = k25GbitPerLane;
+  port.active_width = kWidth4x;
+  port.active_speed = kSpeedEdr;
   if (medium->properties.all_local) {
     port.lid = 1;  // for programs that name their peer by LID alone
     port.flags = 0;
@@ -114,13 +113,13 @@ Result<> Device::expect_faults() {
   return {};
 }
 
-// The caller may be an allocator that holds a lock which a group is waiting for.
+// The wait is bounded, because the caller may be an allocator that holds a lock which a group is waiting for.
 void Device::quiesce() { keys.wait_for_groups(Activity::Deadline::clock::now() + std::chrono::seconds(1)); }
 
 XrcTable& Device::xrc_table() {
-  const std::scoped_lock lock(joining_);
-  if (!xrc_table_) joined_ = &xrc_table_.emplace(medium->directory);
-  return *joined_;
+  const std::scoped_lock lock(xrc_mutex_);
+  if (!xrc_table_) attached_xrc_table_ = &xrc_table_.emplace(medium->directory);
+  return *attached_xrc_table_;
 }
 
 }  // namespace rdmapmd::roce

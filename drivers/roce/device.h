@@ -6,7 +6,7 @@
 
 namespace rdmapmd::roce {
 
-// A RoCEv2 adapter in software: the transport, joined to a medium.
+// The software adapter: a RoCEv2 device that runs lib/transport over a Medium.
 class Device final : public rdmapmd::Device {
  public:
   explicit Device(std::unique_ptr<Medium> opened);
@@ -20,23 +20,26 @@ class Device final : public rdmapmd::Device {
   Result<> expect_faults() override;
   void quiesce() override;
 
-  // Any thread. The first joins the table if need be, and throws Failure.
+  // Any thread may call these two. xrc_table() attaches the table on first use, and throws Failure. The other
+  // returns null until then.
   XrcTable& xrc_table();
-  [[nodiscard]] XrcTable* joined_xrc_table() const { return joined_; }
+  [[nodiscard]] XrcTable* attached_xrc_table() const { return attached_xrc_table_; }
 
   const std::unique_ptr<Medium> medium;
   std::pmr::memory_resource& memory;
   Keys keys;
-  // A group's slot is the high bits of its QP numbers. On a port it is also its queue.
+  // Both are indexed by slot. A slot is a poll group's number within the device, and forms the high bits of
+  // its QP numbers. On a port it is also the index of the group's RX and TX queues.
   std::vector<GroupStats> slot_stats;
   std::vector<UseCount> slots;
 
  private:
-  std::mutex joining_;
+  std::mutex xrc_mutex_;
   std::optional<XrcTable> xrc_table_;
-  std::atomic<XrcTable*> joined_ = nullptr;
+  std::atomic<XrcTable*> attached_xrc_table_ = nullptr;
 };
 
+// These open the drivers "roce" and "shm".
 Made<rdmapmd::Device> open_on_port(Devargs& devargs);
 Made<rdmapmd::Device> open_on_shared_memory(Devargs& devargs);
 

@@ -42,12 +42,12 @@ void ExtbufRefs::release_before(uint32_t end) {
   head_.store(end, std::memory_order_release);
 }
 
-// An entry that is overwritten meanwhile had ended. The mbuf is read too, since the group may be gone.
+// The group may overwrite an entry during this scan, but only one that has ended. The mbuf's reference count
+// is checked too, because the group that would call collect() may be gone.
 bool ExtbufRefs::any_within(const void* start, size_t length) const {
   for (uint32_t index = head_, tail = tail_; index != tail; ++index) {
     const Ref& ref = ring_[index & (ring_.size() - 1)];
-    if (ref.payload - reinterpret_cast<uintptr_t>(start) >= length ||
-        rte_mbuf_refcnt_read(ref.attached) == 1)
+    if (ref.payload - reinterpret_cast<uintptr_t>(start) >= length || rte_mbuf_refcnt_read(ref.attached) == 1)
       continue;
     padding_ = static_cast<uint32_t>(ring_.size());
     return true;

@@ -10,16 +10,16 @@ struct rte_mbuf;
 
 namespace rdmapmd::roce {
 
-// The payloads that one poll group has attached to frames, and that the port may still read, oldest first.
+// One poll group's references to the payloads that it has attached to mbufs as external buffers (zero_copy),
+// oldest first. The port may still read such a payload, so its MR cannot be deregistered.
 //
-// A loan ends when the port frees its mbuf, however long that takes. Ports do that as late as they like, so
-// it also ends when its packet or a later one is acknowledged: a queue sends in order. Loans can outlive
-// their group.
+// A reference ends when the PMD frees the mbuf, which it may do arbitrarily late. So it also ends when its
+// packet or a later one is acknowledged, because a TX queue sends in order. References can outlive the group.
 class alignas(kCacheLine) ExtbufRefs : NonMovable {
  public:
   ~ExtbufRefs() { release_before(tail_); }
 
-  // The group's own thread.
+  // All but any_within() are for the group's own thread.
   void open(uint32_t capacity) {
     if (ring_.empty()) ring_ = std::vector<Ref>(std::bit_ceil(capacity));
   }
@@ -29,18 +29,22 @@ class alignas(kCacheLine) ExtbufRefs : NonMovable {
   [[nodiscard]] bool full() const {
     return tail_.load(std::memory_order_relaxed) - head_.load(std::memory_order_relaxed) == ring_.size();
   }
-  // Takes a reference of its own to the mbuf that the payload is attached to.
+  // `attached` is the mbuf that has the payload as its external buffer. Its reference count is raised.
   void add(const wire::TxPacket& packet, rte_mbuf& attached);
   void on_acknowledged(const wire::Route& route, wire::Psn unacknowledged);
-  // The route's connection has ended. ACKs of the next one at its address say nothing about these loans.
+  // The route's connection has ended, so the ACKs of a later connection at that address must not end its
+  // references.
   void on_disconnected(const wire::Route& route);
+  // Ends the oldest references whose mbufs the PMD has freed.
   void collect();
 
-  // Whether a thread waits for loans, and the group should make the port free them by sending more frames.
+  // True if a thread waits for references to end. The group then sends padding frames, which make the PMD
+  // free its older mbufs.
   [[nodiscard]] bool wants_padding() const { return padding_.load(std::memory_order_relaxed) != 0; }
   void on_padding(uint32_t frames) { padding_ -= std::min(frames, padding_.load()); }
 
-  // Any thread. True if the port may still read any of this memory, and then asks for padding.
+  // Returns whether the port may still read any of this memory, and if so requests padding. Any thread may
+  // call it.
   [[nodiscard]] bool any_within(const void* start, size_t length) const;
 
  private:

@@ -2,29 +2,30 @@
 
 #include <functional>
 
-#include "roce/device.h"
-#include "roce/mad_sender.h"
-#include "roce/qp_table.h"
-#include "roce/xrc/targets.h"
+#include "roce/demux.h"
+#include "roce/group_context.h"
+#include "roce/link.h"
 
 namespace rdmapmd::roce {
 
 class Srq;
 
-// The loop that one lcore runs: packets in, timers, packets out.
+// A poll group of the software adapter. Each poll receives packets, runs timers, and transmits.
 class Group final : public rdmapmd::Group {
  public:
-  Group(Device& owner, uint16_t own_slot, const std::function<std::unique_ptr<Link>(Group&)>& make_link);
+  using MakeLink = std::function<std::unique_ptr<Link>(GroupContext&)>;
+
+  Group(Device& owner, uint16_t slot, const MakeLink& make_link);
 
   void progress() override;
   void flush() override;
   rdmapmd_wait prepare_wait() override;
-  void wake() override { link->wake(); }
+  void wake() override { link_->wake(); }
   void collect_events() override;
   size_t input(std::span<rte_mbuf*> mbufs) override;
   size_t output(std::span<rte_mbuf*> mbufs) override;
-  Result<> set_resolver(Resolver resolver) override { return link->set_resolver(resolver, clock.now()); }
-  Result<> set_tap(Tap next) override;
+  Result<> set_resolver(Resolver resolver) override;
+  Result<> set_tap(Tap tap) override;
 
   Made<rdmapmd::Cq> create_cq(rdmapmd_cq_init& init) override;
   Made<rdmapmd::Srq> create_srq(rdmapmd_srq_init& init) override;
@@ -32,30 +33,14 @@ class Group final : public rdmapmd::Group {
   Made<rdmapmd::Qp> open_qp(const rdmapmd_qp_init& init, uint32_t number) override;
   Made<rdmapmd::Cm> create_cm(const rdmapmd_cm_init& init) override;
 
-  [[nodiscard]] bool in_call() const { return activity_.in_call(); }
-
-  // For the link. The packet is for this group's slot, or names an SRQ whose group is gone.
-  // `is_from_peer` judges a connected QP's path.
-  template <class IsFromPeer>
-  void deliver(const wire::Packet& packet, Time now, IsFromPeer is_from_peer);
-  void deliver_to_members(const wire::Packet& packet, Time now);
-  void drop(const wire::Packet& packet, LinkStat cause);
-
-  Result<> join(const wire::Address& address, Qp& qp);
-  void leave(const wire::Address& address, Qp& qp);
-
-  Device& adapter;
-  GroupStats& stats;
-  const Clock clock;
-  const uint16_t slot;
-  Tap tap{};
-  transport::Scheduler scheduler;
-  QpTable qps;
-  List<Srq> pool_fed_srqs;
-  const std::unique_ptr<Link> link;
-  MadSender mad_sender{*this};
-  Qp1 qp1;
-  XrcTargets targets;
+  // The group's QPs, SRQs and CQs use the rest of this interface.
+  GroupContext& context() { return context_; }
+  Router& router() { return link_->router(); }
+  Demux& demux() { return demux_; }
+  XrcTargets& xrc_targets() { return xrc_targets_; }
+  // Each poll refills the SRQ from its mempool, until the SRQ is destroyed.
+  void add_pool_fed(Srq& srq);
+  [[nodiscard]] bool has_pool_fed_srqs() const { return !pool_fed_srqs_.empty(); }
 
  private:
   void check_removal() {
@@ -63,17 +48,22 @@ class Group final : public rdmapmd::Group {
       on_removal();
   }
   void on_removal();
-  void deliver_without_qp(const wire::Packet& packet);
   void transmit(uint32_t batches, Time now);
+  [[nodiscard]] bool watches_port_state() const { return is_lead && !context_.medium().properties.all_local; }
 
-  Activity& activity_;
-  const std::atomic<bool>& removed_ = adapter.medium->removed();
-  Use of_slot_;
+  GroupContext context_;
+  List<Srq> pool_fed_srqs_;
+  const std::unique_ptr<Link> link_;
+  GsiQp gsi_qp_;
+  XrcTargets xrc_targets_;
+  Demux demux_;
+  const std::atomic<bool>& removed_;
+  // Other groups hand packets to this one while it holds its slot, so this must come after the link.
+  Use slot_use_;
   EventSource port_events_;
   bool port_up_;
   bool failed_ = false;
   Time next_port_check_{};
-  std::map<wire::Address, std::vector<Qp*>> members_;
   transport::Batch batch_;
 };
 

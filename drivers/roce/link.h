@@ -1,53 +1,44 @@
 #pragma once
 
-#include "cm/agent.h"
-#include "common/clock.h"
-#include "rdmadev/driver.h"
-#include "roce/path.h"
+#include "roce/router.h"
 
 namespace rdmapmd::roce {
 
-// One poll group's share of the medium.
-class alignas(kCacheLine) Link : public transport::Router, public cm::PortSpace, NonMovable {
+class Demux;
+
+// Moves one poll group's packets over a medium. Packets cross this interface as wire::Packet and
+// wire::TxPacket, so their framing is the link's own concern.
+//
+// A link is built from a GroupContext, before the rest of its group. It reaches the group's QPs only through
+// the Demux that poll() and input() are given. All calls but wake() come from the group's thread.
+class alignas(kCacheLine) Link : NonMovable {
  public:
   virtual ~Link() = default;
 
-  // Gives a bounded number of packets to the group, and runs the link's own timers.
-  virtual void poll(Time now) = 0;
-  // A full link holds the transport back and loses nothing, so send() a batch only if this says yes.
+  // Both objects live as long as the link.
+  virtual Router& router() = 0;
+  virtual cm::PortSpace& port_space() = 0;
+
+  // Delivers a bounded number of received packets, and runs the link's timers.
+  virtual void poll(Demux& demux, Time now) = 0;
+  // A full link applies back-pressure instead of dropping, so each send() must follow a true can_send().
   virtual bool can_send(Time now) = 0;
   virtual void send(std::span<const wire::TxPacket> packets, Time now) = 0;
 
-  // As in the API.
-  virtual size_t input(std::span<rte_mbuf*> mbufs, Time /*now*/) { return mbufs.size(); }
+  // These exchange mbufs with an application that owns the port, as rdmapmd_input() and rdmapmd_output() say.
+  virtual size_t input(Demux& /*demux*/, std::span<rte_mbuf*> mbufs, Time /*now*/) { return mbufs.size(); }
   virtual size_t output(std::span<rte_mbuf*> /*mbufs*/) { return 0; }
-  virtual Result<> set_resolver(Resolver /*resolver*/, Time /*now*/) { return unsupported("neighbours"); }
 
+  // The group may sleep until `fd` is readable, for `timeout` at most. An `fd` of -1 means none.
   struct Wait {
     int fd;
     Time timeout;
   };
   virtual Wait prepare_wait(Time now) = 0;
-  // Any thread.
+  // Ends that sleep. Any thread may call it.
   virtual void wake() = 0;
-  // The group has seen that its port was removed.
+  // The group calls this once it has noticed that the port was removed.
   virtual void on_removal() {}
-
-  // The first may throw std::bad_alloc, and leaves no trace. The second gives the QP its route, now or later.
-  virtual void look_for(const wire::Address& peer, Time now) = 0;
-  virtual void connect(Path& path, const transport::Destination& peer, uint32_t peer_qp) = 0;
-
-  // For the group's first and last QP in a multicast group.
-  virtual Result<> join(const wire::Address& address) = 0;
-  virtual void leave(const wire::Address& address) = 0;
-
-  // As in cm::MadTransport.
-  virtual bool is_paused(const cm::Recipient& /*recipient*/, uint64_t& /*mark*/) { return false; }
-  // The number of the management QP that takes a message.
-  virtual uint32_t management_qp(cm::Recipient recipient) = 0;
-
-  [[nodiscard]] const transport::Destination* destination_of(const ibv_ah& handle,
-                                                             transport::PdId pd) const final;
 };
 
 }  // namespace rdmapmd::roce

@@ -6,7 +6,8 @@
 
 namespace rdmapmd::roce {
 
-// From the layout of a pool without private data, so that the mbuf need not be read first.
+// Computes where the data starts without reading the mbuf. It assumes the default headroom and no private
+// area.
 inline uint8_t* default_data_of(rte_mbuf* mbuf) {
   return reinterpret_cast<uint8_t*>(mbuf + 1) + RTE_PKTMBUF_HEADROOM;
 }
@@ -15,6 +16,7 @@ inline std::span<const uint8_t> bytes_of(const rte_mbuf& mbuf) {
   return {rte_pktmbuf_mtod(&mbuf, const uint8_t*), mbuf.data_len};
 }
 
+// True for a direct mbuf of one segment and one reference, which can go straight back to its pool.
 inline bool is_exclusive_direct(const rte_mbuf& mbuf) {
   return mbuf.nb_segs == 1 && RTE_MBUF_DIRECT(&mbuf) && rte_mbuf_refcnt_read(&mbuf) == 1;
 }

@@ -1,6 +1,7 @@
 #include "roce/medium.h"
 
 #include "roce/memory.h"
+#include "roce/router.h"
 
 namespace rdmapmd::roce {
 
@@ -14,10 +15,12 @@ Result<> Medium::require_present() const {
   return fail(ENODEV, "the device's port was removed: close the device, and open another");
 }
 
-// Switches spread flows over their paths by the UDP source port.
+// Switches hash the UDP source port to choose among equal paths (ECMP). It is derived from the flow label, by
+// rdma-core's ibv_flow_label_to_udp_sport().
 Result<transport::Destination> Medium::destination_of(const ibv_ah_attr& attributes, uint32_t flow) const {
   const ibv_global_route& grh = attributes.grh;
-  if (attributes.is_global == 0 && properties.all_local) return transport::Destination{properties.gids.front()};
+  if (attributes.is_global == 0 && properties.all_local)
+    return transport::Destination{properties.gids.front()};
   RDMAPMD_TRY(check(attributes));
   const auto address = wire::Address::of(grh.dgid);
   transport::Destination destination{
@@ -39,7 +42,7 @@ Result<transport::Destination> Medium::peer_of(const ibv_qp_attr& attributes, ui
   return peer;
 }
 
-const transport::Destination* Link::destination_of(const ibv_ah& handle, transport::PdId pd) const {
+const transport::Destination* Router::destination_of(const ibv_ah& handle, transport::PdId pd) const {
   const auto& own = static_cast<const Ah&>(handle);
   return own.pd_id == pd ? &own.destination : nullptr;
 }

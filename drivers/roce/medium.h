@@ -1,64 +1,70 @@
 #pragma once
 
 #include "common/addressing.h"
-#include "roce/link.h"
+#include "common/clock.h"
+#include "rdmadev/driver.h"
 #include "roce/marking.h"
 #include "roce/shm/directory.h"
+#include "transport/router.h"
 
 namespace rdmapmd::roce {
 
 class Device;
 
-// What carries a device's packets: a DPDK port, or shared memory.
+// What carries a device's packets: a DPDK port, shared memory, or the port of another process. The medium has
+// the device's addresses and port state, and gives each poll group a Link.
 class Medium : public cm::Routing, NonMovable {
  public:
   struct Properties {
     const char* driver;
-    wire::LocalAddresses local_addresses;
+    __be64 node_guid;
     std::vector<wire::Address> gids;
     ibv_mtu path_mtu;
     int socket;
-    uint32_t slots;
-    uint32_t groups;  // of those, how many this process can have
+    uint32_t slots;   // the most poll groups over all of the device's processes
+    uint32_t groups;  // the most in this process
     Clock clock;
-    // Every peer has the device's own address, so none needs naming.
-    bool all_local;
-    // Other processes may be behind the device.
-    bool shared;
+    // Every peer has the device's own GID, so an address needs no GRH.
+    bool all_local = false;
+    // Other processes may use the device too.
+    bool shared = false;
     Marking marking{};
   };
 
   virtual ~Medium() = default;
 
+  // Queues and tables are allocated from this.
   virtual std::pmr::memory_resource& memory() = 0;
   [[nodiscard]] virtual bool up() const = 0;
-  // Any thread sets it, for good. Each group then fails at its next poll.
+  // Any thread may set this flag, and it stays set. Each group then fails at its next poll.
   [[nodiscard]] virtual const std::atomic<bool>& removed() const;
   [[nodiscard]] Result<> require_present() const;
-  // Frames that found no room before the driver saw them.
+  // Counts the frames that the NIC dropped for lack of RX descriptors or mbufs.
   [[nodiscard]] virtual uint64_t missed() const = 0;
-  // Frames that a NIC dropped as faulty.
+  // Counts the frames that the NIC dropped as faulty.
   struct Errors {
     uint64_t rx, tx;
   };
   [[nodiscard]] virtual Errors errors() const { return {}; }
   [[nodiscard]] ibv_mtu path_mtu() const final { return properties.path_mtu; }
+  // Fails unless a QP or an AH can have this address.
   [[nodiscard]] virtual Result<> check(const ibv_ah_attr& attributes) const = 0;
+  // Picks a free slot, and creates a Group with this medium's Link.
   virtual Made<rdmapmd::Group> create_group(Device& device) = 0;
 
-  // `flow` stands in for a flow label of 0.
+  // `flow` is used in place of a flow label of 0.
   [[nodiscard]] Result<transport::Destination> destination_of(const ibv_ah_attr& attributes,
                                                               uint32_t flow) const;
 
-  // Where a connected QP with these attributes sends.
+  // Returns the destination of the connected QP `number`, which is moving to RTR with these attributes.
   [[nodiscard]] Result<transport::Destination> peer_of(const ibv_qp_attr& attributes, uint32_t number) const;
 
   const Properties properties;
-  // Where the device's processes meet. That of a device which is not shared has a name that no one knows.
+  // The device's processes find each other here. A device that is not shared has a random name.
   const Directory directory;
 
  protected:
-  Medium(Properties known, const std::string& name) : properties(std::move(known)), directory(name) {}
+  Medium(Properties own, const std::string& name) : properties(std::move(own)), directory(name) {}
 };
 
 }  // namespace rdmapmd::roce

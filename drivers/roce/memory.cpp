@@ -29,7 +29,8 @@ class Mr final : public rdmapmd::Mr {
   void revoke_pages(uintptr_t begin, uintptr_t end) override { keys_.table().punch(lkey, begin, end); }
   void restore_pages() override { keys_.table().fill_hole(lkey); }
 
-  // A bind or a loan may be under way, so they are counted again once the groups have let go.
+  // A group may be binding an MW or attaching a payload right now, so the check is repeated after the key is
+  // suspended.
   Result<> revoke() override {
     RDMAPMD_TRY(require_unused());
     keys_.suspend(lkey);

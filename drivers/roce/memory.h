@@ -1,4 +1,4 @@
-// Protection domains, and what they make.
+// The software adapter's PDs, MRs, MWs and AHs.
 #pragma once
 
 #include "rdmadev/driver.h"
@@ -9,14 +9,16 @@
 
 namespace rdmapmd::roce {
 
-// A device's keys, which all of its groups read.
+// A device's lkeys and rkeys, which all of its groups read without a lock, and the means to revoke one
+// safely.
 class Keys {
  public:
-  // The PD and key that mempool-fed SRQs use. No QP is in that PD, and the key has no remote rights.
+  // Mempool-fed SRQs use this PD and pool_key(). No QP is in this PD, and the key allows no remote access.
   static constexpr transport::PdId kPoolPd = 1;
   static constexpr uint32_t kMaxWindows = 1U << 14;
   static constexpr uint32_t kMaxRegions = config::kMaxRegions - kMaxWindows - 1;
 
+  // Fails unless membarrier(2) is available.
   static Result<> check_kernel();
   explicit Keys(uint32_t groups);
 
@@ -27,9 +29,9 @@ class Keys {
   ExtbufRefs& extbuf_refs(uint32_t group) { return extbuf_refs_[group]; }
   [[nodiscard]] bool is_referenced_by_port(const Registration& registration) const;
   transport::PdId new_pd();
-  // Returns when each group's present call has ended. Its next sees all that this thread has written.
+  // Waits until each group's current call has ended. Its next call sees all that this thread has written.
   void wait_for_groups(Activity::Deadline deadline = Activity::Deadline::max()) const;
-  // Returns when no group can be using the key.
+  // Makes the key invalid, and waits until no group can still be using it.
   void suspend(uint32_t key);
 
  private:

@@ -1,7 +1,10 @@
 sources = files(
-  'device.cpp', 'frame_link.cpp', 'group.cpp', 'extbuf_refs.cpp', 'mad_sender.cpp', 'medium.cpp', 'memory.cpp',
-  'next_hops.cpp', 'qp.cpp', 'srq.cpp', 'stats.cpp', 'port/zero_copy.cpp', 'port/ethdev.cpp', 'port/rx_queue.cpp',
-  'port/queue_pools.cpp', 'port/link.cpp', 'port/medium.cpp', 'port/tx_queue.cpp', 'port/port.cpp', 'port/settings.cpp',
-  'port/flow_rules.cpp', 'share/join.cpp', 'share/joined_processes.cpp', 'shm/channel.cpp', 'shm/channels.cpp',
-  'shm/file_descriptor.cpp', 'shm/directory.cpp', 'shm/link.cpp', 'shm/medium.cpp', 'shm/segment.cpp', 'shm/port_space.cpp',
+  'demux.cpp', 'device.cpp', 'ethernet_router.cpp', 'extbuf_refs.cpp', 'group.cpp', 'gsi_qp.cpp', 'medium.cpp',
+  'memory.cpp', 'qp.cpp', 'srq.cpp', 'stats.cpp',
+  'port/cm_steering.cpp', 'port/ethdev.cpp', 'port/flow_rules.cpp', 'port/forwarder.cpp', 'port/link.cpp',
+  'port/medium.cpp', 'port/port.cpp', 'port/queue_pools.cpp', 'port/rx_queue.cpp', 'port/settings.cpp',
+  'port/tx_queue.cpp', 'port/zero_copy.cpp',
+  'share/join.cpp', 'share/joined_processes.cpp',
+  'shm/channel.cpp', 'shm/channels.cpp', 'shm/directory.cpp', 'shm/file_descriptor.cpp', 'shm/link.cpp',
+  'shm/medium.cpp', 'shm/port_space.cpp', 'shm/segment.cpp',
   'xrc/handles.cpp', 'xrc/table.cpp', 'xrc/targets.cpp')

@@ -1,6 +1,7 @@
 #include "roce/qp.h"
 
 #include "roce/cq.h"
+#include "roce/group.h"
 #include "roce/srq.h"
 
 namespace rdmapmd::roce {
@@ -14,16 +15,14 @@ transport::SendQueue::Options send_options(const rdmapmd_qp_init& init, transpor
           .router = router};
 }
 
-bool has_own_rq(const rdmapmd_qp_init& init) {
-  return init.srq == nullptr && init.type != IBV_QPT_XRC_SEND;
-}
+bool has_own_rq(const rdmapmd_qp_init& init) { return init.srq == nullptr && init.type != IBV_QPT_XRC_SEND; }
 
 std::unique_ptr<transport::ReceiveQueue> make_rq(Group& group, const rdmapmd_qp_init& init) {
   if (!has_own_rq(init)) return nullptr;
   return std::make_unique<transport::ReceiveQueue>(
-      group.adapter.memory, transport::ReceiveQueue::Options{.pd = static_cast<Pd*>(init.pd)->id,
-                                                             .capacity = init.cap.max_recv_wr,
-                                                             .max_sge = init.cap.max_recv_sge});
+      group.context().device.memory, transport::ReceiveQueue::Options{.pd = static_cast<Pd*>(init.pd)->id,
+                                                                      .capacity = init.cap.max_recv_wr,
+                                                                      .max_sge = init.cap.max_recv_sge});
 }
 
 wire::Service service_of(ibv_qp_type type) {
@@ -47,41 +46,39 @@ Qp::Qp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number)
     : rdmapmd::Qp(owner, init, qp_number),
       own_rq_(make_rq(owner, init)),
       group_(owner),
-
-      transport_(owner.scheduler,
+      transport_(owner.context().scheduler,
                  {.number = qp_number,
                   .pd = static_cast<Pd*>(init.pd)->id,
-                  .send = send_options(init, owner.link.get()),
+                  .send = send_options(init, &owner.router()),
                   .send_cq = &static_cast<Cq*>(init.send_cq)->queue,
                   .receive_cq = &static_cast<Cq*>(init.recv_cq)->queue,
                   .receives = init.srq != nullptr ? &static_cast<Srq*>(init.srq)->queue : own_rq_.get(),
                   .listener = *this,
                   .service = service_of(init.type)}) {
-  owner.qps.add(number, *this);
+  owner.demux().qps().add(number, *this);
 }
 
 Qp::~Qp() {
   disconnect();
-  group_.qps.remove(number);
+  group_.demux().qps().remove(number);
 }
 
-[[gnu::flatten]] Posted Qp::post_send(std::span<const ibv_send_wr> requests, unsigned flags) {
+[[gnu::flatten]] Posted Qp::post_send(std::span<const ibv_send_wr> wrs, unsigned flags) {
   int error = 0;
-
-  const size_t count = transport_.post_send(requests, error, (flags & RDMAPMD_ALL_OR_NONE) != 0);
+  const size_t count = transport_.post_send(wrs, error, (flags & RDMAPMD_ALL_OR_NONE) != 0);
   if ((flags & RDMAPMD_MORE) == 0) group_.flush();
   return {count, error};
 }
 
-Posted Qp::post_receive(std::span<const ibv_recv_wr> requests) {
+Posted Qp::post_receive(std::span<const ibv_recv_wr> wrs) {
   int error = 0;
-  const size_t count = transport_.post_receive(requests, error);
+  const size_t count = transport_.post_receive(wrs, error);
   return {count, error};
 }
 
 Result<> Qp::modify(const ibv_qp_attr& next, int /*mask*/) {
   if (next.qp_state != IBV_QPS_RESET && next.qp_state != IBV_QPS_ERR)
-    RDMAPMD_TRY(group_.adapter.medium->require_present());
+    RDMAPMD_TRY(group_.context().medium().require_present());
   if (next.qp_state == IBV_QPS_RTR) return connect(next);
   if (next.qp_state == IBV_QPS_RESET) disconnect();
   transport_.modify(next);
@@ -89,7 +86,7 @@ Result<> Qp::modify(const ibv_qp_attr& next, int /*mask*/) {
 }
 
 Result<> Qp::connect(const ibv_qp_attr& next) {
-  const Medium& medium = *group_.adapter.medium;
+  const Medium& medium = group_.context().medium();
   if (is_ud()) {
     ibv_qp_attr with_mtu = next;
     with_mtu.path_mtu = medium.properties.path_mtu;
@@ -99,20 +96,26 @@ Result<> Qp::connect(const ibv_qp_attr& next) {
   }
   auto peer = medium.peer_of(next, number);
   RDMAPMD_TRY(peer);
-  // Both steps can run out of memory, so the one that leaves no trace goes first.
-  group_.link->look_for(peer->address, group_.clock.now());
+  // Both steps can run out of memory, so the one that needs no undoing goes first.
+  group_.router().resolve(peer->address, group_.context().clock.now());
   transport_.modify(next);
-  group_.link->connect(path_, *peer, next.dest_qp_num);
+  group_.router().connect(path_, *peer, next.dest_qp_num);
   return {};
 }
 
 void Qp::disconnect() {
   transport_.settle();
   group_.flush();
-  group_.adapter.keys.extbuf_refs(group_.slot).on_disconnected(path_);
+  group_.context().extbuf_refs().on_disconnected(path_);
   path_.unlink();
   path_.set_route({});
 }
+
+Result<> Qp::attach(const ibv_gid& gid) {
+  return group_.demux().attach_multicast(wire::Address::of(gid), *this);
+}
+
+void Qp::detach(const ibv_gid& gid) { group_.demux().detach_multicast(wire::Address::of(gid), *this); }
 
 std::optional<uint32_t> Qp::paced_rate() const {
   constexpr float kMegabitsInBytePerNanosecond = 8000;

@@ -12,20 +12,20 @@ namespace rdmapmd::roce {
 
 class Qp;
 
-// One poll group's QPs by number. Numbers start at random and are reused last, so that a stray frame of an
-// old connection rarely finds a new QP.
+// One poll group's QPs by QP number. Numbers start at random and are allocated round-robin, so that a late
+// packet of an old connection rarely hits a new QP.
 class QpTable {
  public:
   QpTable(std::pmr::memory_resource& memory, uint32_t slot) : slot_(slot), qps_(kSize, &memory) {}
 
   static uint32_t slot_of(uint32_t number) { return number >> config::kIndexBits; }
 
-  // An XRC request is for the group of the SRQ that it names.
+  // Returns the slot that handles a packet. An XRC request goes to the group of the SRQ in its XRCETH.
   static uint32_t slot_for(const wire::Packet& packet) {
     return slot_of(packet.traits.has_xrceth ? packet.srq() : packet.bth().destination_qp());
   }
 
-  // For a number of this table's slot.
+  // The slot bits of `number` are not checked.
   Qp* operator[](uint32_t number) const { return qps_[number % kSize]; }
   void add(uint32_t number, Qp& qp) {
     qps_[number % kSize] = &qp;
@@ -35,8 +35,8 @@ class QpTable {
     qps_[number % kSize] = nullptr;
     --count_;
   }
-  // More than stay in a core's cache.
-  [[nodiscard]] bool many() const { return count_ > 256; }
+  // True if there are more QPs than stay in a core's cache, so that prefetching them pays.
+  [[nodiscard]] bool exceeds_cache() const { return count_ > 256; }
 
   std::optional<uint32_t> free_number() {
     for (uint32_t tried = 0; tried < kSize; ++tried) {

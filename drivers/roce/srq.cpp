@@ -7,7 +7,8 @@
 namespace rdmapmd::roce {
 namespace {
 
-// The frame's mbuf must be one that the application could have got anyway.
+// Receives without a copy, by swapping the frame's mbuf with the posted one. The frame's must be one that the
+// application could have got anyway: from the same pool, direct and unshared.
 bool exchange_mbufs(uint64_t& wr_id, void*& buffer, const uint8_t* data) {
   auto *posted = reinterpret_cast<rte_mbuf*>(wr_id), *frame = static_cast<rte_mbuf*>(buffer);
   if (frame->pool != posted->pool || !is_exclusive_direct(*frame)) return false;
@@ -37,25 +38,26 @@ transport::ReceiveQueue::Options options_for(const rdmapmd_srq_init& init, trans
 
 Srq::Srq(Group& owner, const rdmapmd_srq_init& init)
     : rdmapmd::Srq(owner, init),
-      queue(owner.adapter.memory, options_for(init, *this)),
+      queue(owner.context().device.memory, options_for(init, *this)),
       group_(owner),
       pool_(init.pool),
       max_sge_(init.attr.max_sge) {
   if (type == IBV_SRQT_XRC)
-    number_ = owner.targets.add(static_cast<Xrcd*>(init.xrcd)->domain.id,
-                                {static_cast<Pd*>(init.pd)->id, queue, static_cast<Cq*>(init.cq)->queue});
+    number_ =
+        owner.xrc_targets().add_srq(static_cast<Xrcd*>(init.xrcd)->domain.id,
+                                    {static_cast<Pd*>(init.pd)->id, queue, static_cast<Cq*>(init.cq)->queue});
   if (pool_ == nullptr) return;
-  owner.pool_fed_srqs.push_back(*this);
+  owner.add_pool_fed(*this);
   refill();
 }
 
 Srq::~Srq() {
-  if (type == IBV_SRQT_XRC) group_.targets.remove(number_);
+  if (type == IBV_SRQT_XRC) group_.xrc_targets().remove_srq(number_);
 }
 
-Posted Srq::post(std::span<const ibv_recv_wr> requests) {
+Posted Srq::post(std::span<const ibv_recv_wr> wrs) {
   int error = EINVAL;
-  const size_t count = pool_ == nullptr ? queue.post(requests, error) : 0;
+  const size_t count = pool_ == nullptr ? queue.post(wrs, error) : 0;
   return {count, error};
 }
 
@@ -76,9 +78,9 @@ Result<ibv_srq_attr> Srq::query() {
 
 void Srq::refill() {
   if (queue.room() == 0) return;
-  feed_from_pool(*pool_, queue.room(), group_.adapter.keys.pool_key(),
+  feed_from_pool(*pool_, queue.room(), group_.context().device.keys.pool_key(),
                  [this](const ibv_recv_wr& wr) { queue.post(wr); });
-  if (queue.room() != 0) group_.stats.link.add(LinkStat::srq_pool_empty);
+  if (queue.room() != 0) group_.context().stats.link.add(LinkStat::srq_pool_empty);
 }
 
 }  // namespace rdmapmd::roce

@@ -9,6 +9,7 @@
 
 namespace rdmapmd::roce {
 
+// The counters below the transport. stats.cpp lists their xstat names in the same order.
 enum class LinkStat : uint8_t {
   rx_frames,
   rx_bytes,
@@ -34,7 +35,7 @@ enum class LinkStat : uint8_t {
   count,
 };
 
-// One poll group's counters. They outlive it, so that the device's never go back.
+// The counters of one slot. They outlive its poll group, so that the device's totals never decrease.
 struct alignas(kCacheLine) GroupStats {
   Counters<LinkStat> link;
   transport::Stats transport;

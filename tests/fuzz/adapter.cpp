@@ -1,4 +1,4 @@
-// A card that lies in its completions, its events and its messages, and a subnet manager that talks nonsense.
+// Fuzzes the card drivers with corrupt CQEs, EQEs and other DMA writes, and with malformed SMPs.
 #include "fuzz/scenario.h"
 #include "fuzz/targets.h"
 #include "support/card_fabric.h"
@@ -16,7 +16,8 @@ std::unique_ptr<CardFabric> choose_cards(Input& input) {
   }
 }
 
-// Changes what the card writes, or repeats something older. The last byte says whose an entry is.
+// Mutates what the card writes, or replays an older write. A replay keeps the last byte, which has the owner
+// bit.
 class DmaCorrupter {
  public:
   explicit DmaCorrupter(Input& input) : input_(input) {}

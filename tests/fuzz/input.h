@@ -8,7 +8,7 @@
 
 namespace rdmapmd::test::fuzz {
 
-// A fuzzer's bytes, read as choices. Past the end every choice is 0.
+// Reads the fuzzer's bytes as a sequence of choices. Past the end of the input, every choice is 0.
 class Input {
  public:
   explicit Input(std::span<const uint8_t> bytes) : rest_(bytes) {}
@@ -20,7 +20,7 @@ class Input {
     const uint32_t low = byte();
     return static_cast<uint32_t>((bound > 256 ? low | uint32_t{byte()} << 8 : low) % bound);
   }
-  // Never past the end.
+  // This is always false past the end of the input.
   bool one_in(uint32_t odds) { return below(odds) == odds - 1; }
   template <class T>
   T among(std::initializer_list<T> choices) {
@@ -36,7 +36,7 @@ class Input {
     return {all.begin(), all.end()};
   }
 
-  // Changes are relative where they can be, since keys and numbers differ from run to run.
+  // Most mutations are relative to the old value, because keys and QP numbers differ from run to run.
   void mutate(std::span<uint8_t> bytes) {
     if (bytes.empty()) return;
     do {

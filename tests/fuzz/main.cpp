@@ -1,4 +1,4 @@
-// All targets in one program for libFuzzer, which passes over --target=NAME.
+// One libFuzzer program for all targets. --target=NAME chooses one, and libFuzzer ignores that option.
 #include <gtest/gtest.h>
 #include <rte_eal.h>
 #include <rte_malloc.h>
@@ -16,11 +16,12 @@ static std::mt19937 engine;
 
 extern "C" {
 
-// The library's keys and numbers follow from the input alone.
+// These make the library's random keys and numbers depend on the input alone.
 uint32_t __wrap_arc4random() { return static_cast<uint32_t>(engine()); }
 uint32_t __wrap_arc4random_uniform(uint32_t bound) { return __wrap_arc4random() % bound; }
 
-// ASan cannot see into EAL's heap. So queues come from the ordinary one, and what a card needs gets a guard.
+// ASan cannot check EAL's heap. So queues come from malloc, and a card's DMA memory gets a poisoned guard
+// area.
 void* __wrap_rte_malloc_socket(const char* /*type*/, size_t size, unsigned alignment, int /*socket*/) {
   void* memory = nullptr;
   return posix_memalign(&memory, std::max(alignment, 64U), size) == 0 ? memory : nullptr;

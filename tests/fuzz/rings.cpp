@@ -1,5 +1,5 @@
-// A process that writes what it likes to the memory that it shares: rings of packets, rings of frames, the
-// board of a shared port and the table of XRC targets.
+// Fuzzes shared memory as a faulty process would corrupt it: packet rings, frame rings, the configuration of
+// a shared port, and the XRC table.
 #include <sys/mman.h>
 #include <sys/shm.h>
 
@@ -52,7 +52,7 @@ int __wrap_shmdt(const void* address) { return forget_mapping(address), __real_s
 namespace rdmapmd::test::fuzz {
 namespace {
 
-// Its counts, or the start of a record that is not yet read.
+// Picks one of the ring's control words, or the start of an unread record.
 std::span<uint8_t> pick_in_ring(std::span<uint8_t> bytes, Input& input) {
   using roce::Ring;
   if (input.one_in(6)) return bytes.subspan(input.below(3) * 2 * kCacheLine, sizeof(uint64_t));
@@ -62,7 +62,8 @@ std::span<uint8_t> pick_in_ring(std::span<uint8_t> bytes, Input& input) {
   return std::span(ring.bytes).subspan(position % capacity, 2 * kCacheLine);
 }
 
-// The head of the table, or its first targets, which follow the domains.
+// Picks all of a port's configuration. Of the XRC table it picks the header, or the first targets, which
+// follow the domains.
 std::span<uint8_t> pick_in_segment(std::span<uint8_t> bytes, Input& input) {
   constexpr size_t kWindow = 1024, kDomains = 40 * config::kMaxXrcDomains;
   return bytes.size() < kDomains ? bytes : bytes.subspan(input.one_in(4) ? 0 : kDomains, kWindow);

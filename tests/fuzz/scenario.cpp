@@ -24,7 +24,8 @@ Scenario::Scenario(Testbed& testbed, Input& input)
     : testbed_(testbed), input_(input), objects_before_{testbed.a.objects(), testbed.b.objects()} {
   const uint8_t kinds = input.byte();
   ibv_gid_entry second{};
-  const uint8_t gid_index = (kinds & 1) != 0 && rdmapmd_query_gid(testbed.a.device, 1, 1, &second) == 0 ? 1 : 0;
+  const uint8_t gid_index =
+      (kinds & 1) != 0 && rdmapmd_query_gid(testbed.a.device, 1, 1, &second) == 0 ? 1 : 0;
   rdmapmd_srq_init fed = testbed.b.srq_init(kDepth);
   fed.pool = testbed.sides[1].pool;
   add_pair(IBV_QPT_RC, nullptr, gid_index);
@@ -52,7 +53,7 @@ rdmapmd_qp* Scenario::make_qp(size_t side, ibv_qp_type type, rdmapmd_srq* srq) {
 void Scenario::add_pair(ibv_qp_type type, rdmapmd_srq* srq, uint8_t gid_index) {
   const Pair pair{check(make_qp(0, type)), check(make_qp(1, type, srq))};
   testbed_.join(testbed_.a, testbed_.b, pair,
-              {.mtu = IBV_MTU_256, .psn = 0xfffff8, .retries = 2, .type = type, .gid_index = gid_index});
+                {.mtu = IBV_MTU_256, .psn = 0xfffff8, .retries = 2, .type = type, .gid_index = gid_index});
   qps_.push_back({pair.a, type, 0});
   qps_.push_back({pair.b, type, 1});
 }
@@ -99,14 +100,15 @@ void Scenario::post_send(const QpInfo& info) {
                                     IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_SEND_WITH_INV, IBV_WR_ATOMIC_WRITE});
   const bool is_rd_atomic = opcode >= IBV_WR_RDMA_READ && opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD;
   const uint32_t size = input_.among({8U, 0U, 3U, 256U, 600U, 1024U});
-  // At the ends of the buffers, where one byte too many shows.
-  Request request{.id = ++last_id_,
-                  .opcode = opcode,
-                  .local = {(is_rd_atomic ? own.writable : own.read_only).part(kBufferSize - size, size)},
-                  .remote = (opcode == IBV_WR_RDMA_READ ? peer.read_only : peer.writable).at(kBufferSize - size),
-                  .flags = input_.below(16) ^ IBV_SEND_SIGNALED,
-                  .destination = info.address,
-                  .srq = info.peer};
+  // The SGEs end where the buffers do, so that ASan catches an overrun of one byte.
+  Request request{
+      .id = ++last_id_,
+      .opcode = opcode,
+      .local = {(is_rd_atomic ? own.writable : own.read_only).part(kBufferSize - size, size)},
+      .remote = (opcode == IBV_WR_RDMA_READ ? peer.read_only : peer.writable).at(kBufferSize - size),
+      .flags = input_.below(16) ^ IBV_SEND_SIGNALED,
+      .destination = info.address,
+      .srq = info.peer};
   if (info.type == IBV_QPT_UD) request.remote = {info.peer, kQkey};
   if (try_post(info.qp, request) == 0) outstanding_[request.id] = (request.flags & IBV_SEND_SIGNALED) != 0;
 }
@@ -122,7 +124,7 @@ void Scenario::post_receives() {
     if (try_receive(srq, ++last_id_, list(1)) == 0) outstanding_[last_id_] = false;
 }
 
-// Any of these may be refused.
+// Any of these calls may fail.
 void Scenario::control_step() {
   const QpInfo& info = qps_[input_.below(qps_.size())];
   ibv_qp_attr attributes{.qp_state = input_.among({IBV_QPS_SQD, IBV_QPS_RTS, IBV_QPS_ERR})};
@@ -139,8 +141,9 @@ void Scenario::control_step() {
 }
 
 void Scenario::cm_step() {
-  if (!infopoints_.empty() && !input_.one_in(3)) return act_on_endpoint(infopoints_[input_.below(infopoints_.size())]);
-  if (infopoints_.size() >= kMaxEndpoints) return;
+  if (!endpoints_.empty() && !input_.one_in(3))
+    return act_on_endpoint(endpoints_[input_.below(endpoints_.size())]);
+  if (endpoints_.size() >= kMaxEndpoints) return;
   const auto type = testbed_.a.is_iwarp() ? IBV_QPT_RC : input_.among({IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD});
   rdmapmd_cm* cm = testbed_.a.make_cm(type == IBV_QPT_UD ? RDMA_PS_UDP : RDMA_PS_TCP);
   const ibv_path_record path = path_to(testbed_.b.gid());
@@ -149,26 +152,26 @@ void Scenario::cm_step() {
   rdmapmd_cm_resolve(cm, SocketAddress(testbed_.b.gid()));
   rdmapmd_cm_set_path(cm, &path);
   rdmapmd_cm_connect(cm, &param);
-  infopoints_.push_back({cm, 0, type});
+  endpoints_.push_back({cm, 0, type});
 }
 
-// Most calls are out of place, and refused.
-void Scenario::act_on_endpoint(const Endpoint& infopoint) {
+// Most of these calls are invalid in the endpoint's state, and fail.
+void Scenario::act_on_endpoint(const Endpoint& endpoint) {
   ibv_qp_attr attributes{.qp_state = IBV_QPS_RTR};
   int mask = 0;
   switch (input_.below(8)) {
-    case 0: rdmapmd_cm_reject(infopoint.cm, "no", 2); break;
-    case 1: rdmapmd_cm_disconnect(infopoint.cm); break;
-    case 2: rdmapmd_cm_establish(infopoint.cm); break;
-    case 3: rdmapmd_cm_qp_attr(infopoint.cm, &attributes, &mask); break;
+    case 0: rdmapmd_cm_reject(endpoint.cm, "no", 2); break;
+    case 1: rdmapmd_cm_disconnect(endpoint.cm); break;
+    case 2: rdmapmd_cm_establish(endpoint.cm); break;
+    case 3: rdmapmd_cm_qp_attr(endpoint.cm, &attributes, &mask); break;
     case 4:
-      require(node(infopoint.side).destroy(infopoint.cm) == 0, "an endpoint can always be destroyed");
-      std::erase_if(infopoints_, [cm = infopoint.cm](const Endpoint& each) { return each.cm == cm; });
+      require(node(endpoint.side).destroy(endpoint.cm) == 0, "an endpoint can always be destroyed");
+      std::erase_if(endpoints_, [cm = endpoint.cm](const Endpoint& each) { return each.cm == cm; });
       break;
     default:
-      if (node(infopoint.side).objects() > objects_before_.at(infopoint.side) + 4 * kMaxEndpoints) break;
-      const rdmapmd_cm_param param = offer(make_qp(infopoint.side, infopoint.type), "welcome");
-      rdmapmd_cm_accept(infopoint.cm, &param);
+      if (node(endpoint.side).objects() > objects_before_.at(endpoint.side) + 4 * kMaxEndpoints) break;
+      const rdmapmd_cm_param param = offer(make_qp(endpoint.side, endpoint.type), "welcome");
+      rdmapmd_cm_accept(endpoint.cm, &param);
   }
 }
 
@@ -187,7 +190,7 @@ void Scenario::poll() {
     std::ignore = node(side).events();
     for (const rdmapmd_cm_event& event : node(side).cm_events()) {
       require(event.conn.private_data_len <= sizeof event.private_data, "private data fits its event");
-      if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) infopoints_.push_back({event.cm, side, event.qp_type});
+      if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) endpoints_.push_back({event.cm, side, event.qp_type});
     }
   }
 }
@@ -204,10 +207,11 @@ void Scenario::finish(bool expect_all_complete) {
   const ibv_qp_attr error{.qp_state = IBV_QPS_ERR};
   for (const QpInfo& info : qps_) rdmapmd_modify_qp(info.qp, &error, IBV_QP_STATE);
   for (int i = 0; i < 2; ++i) turn();
-  require(!expect_all_complete || std::ranges::none_of(outstanding_, [](const auto& each) { return each.second; }),
-          "every request completes or is flushed");
+  require(!expect_all_complete ||
+              std::ranges::none_of(outstanding_, [](const auto& each) { return each.second; }),
+          "every WR completes or is flushed");
   for (const Testbed::Side& side : testbed_.sides)
-    require(side.read_only.bytes == side.read_only_original, "memory without the right to write stays as it is");
+    require(side.read_only.bytes == side.read_only_original, "memory without write access is unchanged");
 }
 
 }  // namespace rdmapmd::test::fuzz

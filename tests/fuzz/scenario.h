@@ -6,7 +6,7 @@
 
 namespace rdmapmd::test::fuzz {
 
-// Two nodes, with what lasts from one input to the next.
+// Two nodes and their buffers, which can be reused from one input to the next.
 class Testbed : public TwoNodes {
  public:
   struct Side {
@@ -15,7 +15,7 @@ class Testbed : public TwoNodes {
     Node& node;
     rte_mempool* pool;
     Buffer& writable;
-    Buffer& read_only;  // no one may write to it
+    Buffer& read_only;  // its MR allows no writes
     const Bytes read_only_original;
   };
 
@@ -25,8 +25,8 @@ class Testbed : public TwoNodes {
   std::array<Side, 2> sides;
 };
 
-// Connections of every kind that the nodes have, on which the input makes traffic while a target meddles.
-// Whatever comes of that, nothing completes twice or without having been posted.
+// Connects QPs of every type that the nodes support. The input drives traffic on them while a fuzz target
+// injects faults. Whatever happens, no WR may complete twice or without having been posted.
 class Scenario : NonMovable {
  public:
   Scenario(Testbed& testbed, Input& input);
@@ -34,10 +34,10 @@ class Scenario : NonMovable {
 
   void post_any();
   void cm_step();
-  // Lets the input choose among those two, a few rarer steps and `meddle`, until it ends.
+  // Until the input ends, lets it choose among those two steps, a few rarer ones, and `inject_fault`.
   void run(const std::function<void()>& inject_fault);
   void turn();
-  // Fails every QP. Unless an adapter lies, every request has then completed.
+  // Moves every QP to the error state. Every WR must then have completed, unless the CQEs were corrupted.
   void finish(bool expect_all_complete);
 
  private:
@@ -45,7 +45,7 @@ class Scenario : NonMovable {
     rdmapmd_qp* qp;
     ibv_qp_type type;
     size_t side;
-    uint32_t peer = 0;  // a QP for UD, and an SRQ for XRC
+    uint32_t peer = 0;  // the remote QP number for UD, or SRQ number for XRC
     ibv_ah* address = nullptr;
   };
   struct Endpoint {
@@ -64,15 +64,15 @@ class Scenario : NonMovable {
   void control_step();
   void poll();
   void on_completion(const ibv_wc& wc);
-  void act_on_endpoint(const Endpoint& infopoint);
+  void act_on_endpoint(const Endpoint& endpoint);
 
   Testbed& testbed_;
   Input& input_;
   const std::array<size_t, 2> objects_before_;
   std::vector<QpInfo> qps_;
   std::vector<rdmapmd_srq*> srqs_;  // of node b
-  std::vector<Endpoint> infopoints_;
-  std::map<uint64_t, bool> outstanding_;  // by id: whether it must complete
+  std::vector<Endpoint> endpoints_;
+  std::map<uint64_t, bool> outstanding_;  // by wr_id: whether the WR must complete
   uint64_t last_id_ = 0;
 };
 

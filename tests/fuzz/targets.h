@@ -1,4 +1,4 @@
-// Each target runs one input, and throws or crashes if a promise is broken.
+// Each fuzz target runs one input, and throws or crashes if an invariant is broken.
 #pragma once
 
 #include "fuzz/input.h"

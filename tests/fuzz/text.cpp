@@ -1,4 +1,4 @@
-// The targets whose input is what a person types.
+// The fuzz targets for text input: devargs, and testrdma's commands.
 #include <rte_errno.h>
 
 #include <iostream>
@@ -22,7 +22,7 @@ bool is_one_line(std::string_view text) {
   return !text.empty() && std::ranges::none_of(text, [](unsigned char byte) { return byte < ' '; });
 }
 
-// An end with no adapter, since real ones would make an input last seconds.
+// A stub for one end of a testrdma session. A real adapter would make each input take seconds.
 testrdma::Ask idle_end() {
   return [workload = Json()](const Json& request) mutable {
     if (request.at("do") == "create") workload = request.at("workload").get<testrdma::Workload>();
@@ -34,7 +34,7 @@ testrdma::Ask idle_end() {
 
 }  // namespace
 
-// The only PCI devices that it can name are models, and the only ports are rings.
+// The input can name only models as PCI devices, and only net_ring ports.
 void devargs(Input& input) {
   const wire::Mac mac{2, 0, 0, 0, 1, 1};
   const model::Rack rack(
@@ -43,7 +43,8 @@ void devargs(Input& input) {
   RingPort::id(Side::a);
   rdmapmd_device* device = rdmapmd_open(input.text().c_str());
   if (device == nullptr)
-    return require(rte_errno != 0 && is_one_line(rdmapmd_error()), "a refusal has a cause, in one line");
+    return require(rte_errno != 0 && is_one_line(rdmapmd_error()),
+                   "a failure sets rte_errno and a one-line message");
   if (rdmapmd_group* group = rdmapmd_create_group(device)) {
     rdmapmd_progress(group);
     check(rdmapmd_destroy_group(group));
@@ -62,7 +63,7 @@ void commands(Input& input) {
     testrdma::run_prompt(session, [&] { return session.summary(); });
   } catch (const testrdma::Failure& failure) {
     require(is_one_line(failure.what()) && std::string_view(failure.what()).starts_with("line "),
-            "a refusal names its line");
+            "an error names its line");
   }
   std::cin.rdbuf(own);
 }

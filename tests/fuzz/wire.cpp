@@ -1,4 +1,4 @@
-// The targets whose input comes to the software adapter from the wire.
+// The fuzz targets for frames that the software adapter receives from the network.
 #include <fmt/format.h>
 #include <rte_ethdev.h>
 
@@ -22,7 +22,8 @@ wire::LocalAddresses addresses_of(size_t side) {
           wire::Address::of(gid_of(fmt::format("2001:db8::{}", last)))};
 }
 
-// Two ring ports. While it has an input, that decides what becomes of each frame.
+// Connects two net_ring ports. While `input` is set, it decides whether each frame is delivered, dropped or
+// mutated.
 class MutatingFabric final : public Fabric {
  public:
   explicit MutatingFabric(uint32_t own_vlan) : vlan(own_vlan) {}
@@ -31,7 +32,7 @@ class MutatingFabric final : public Fabric {
     return fmt::format("roce,port={},descriptors=256,{}{}", RingPort::id(side), place_of(side),
                        vlan != 0 ? fmt::format(",vlan={}", vlan) : "");
   }
-  Cable& cable() override { throw std::logic_error("it has none"); }
+  Cable& cable() override { throw std::logic_error("this fabric has no cable"); }
   void break_srq(rdmapmd_srq* /*srq*/) override {}
 
   void pump() override {
@@ -55,7 +56,7 @@ class MutatingFabric final : public Fabric {
     return ports_.a.has_all_mbufs() && ports_.b.has_all_mbufs() && rte_mempool_full(pool) != 0;
   }
 
-  // One that has passed, changed or not, or one of the input's own.
+  // Injects an earlier frame, usually mutated, or one that is taken from the input.
   void inject_frame() {
     const std::span own = input->take(seen_.empty() || input->one_in(8) ? input->byte() : 0);
     if (!own.empty()) return give(input->below(2), with_checksums({own.begin(), own.end()}));
@@ -68,7 +69,8 @@ class MutatingFabric final : public Fabric {
     port(side).pool = nullptr;
   }
 
-  // ARP and its kin trust anyone, so each side is told the truth again.
+  // ARP and neighbour discovery trust any sender, so this ends the fuzzing and tells each side the true MAC
+  // address.
   void restore_neighbours() {
     input = nullptr;
     seen_.clear();
@@ -88,7 +90,7 @@ class MutatingFabric final : public Fabric {
  private:
   RingPort& port(size_t side) { return side == 0 ? ports_.a : ports_.b; }
 
-  // Mostly with right sums, or little would get past them.
+  // Most frames get a valid IP checksum and ICRC, or few would get past those checks.
   [[nodiscard]] Bytes with_checksums(Bytes bytes) const {
     if (bytes.size() < sizeof(wire::Ipv6UdpHeaders) + sizeof(wire::Bth) &&
         bytes.size() > sizeof(wire::Ethernet) && (bytes[12] == 0x86 || bytes[14] >> 4 == 6))
@@ -109,12 +111,14 @@ class MutatingFabric final : public Fabric {
   }
 
   RingPorts ports_;
-  std::vector<std::pair<size_t, Bytes>> seen_;  // with the side that it is for
+  std::vector<std::pair<size_t, Bytes>> seen_;  // each with its destination side
 };
 
-// The devices stay open from input to input. It is never destroyed, since EAL may end first.
+// Keeps the devices open from one input to the next. It is never destroyed, because EAL may be cleaned up
+// first.
 struct PersistentTestbed {
-  explicit PersistentTestbed(uint32_t vlan) : wire(*new MutatingFabric(vlan)), testbed(std::unique_ptr<Fabric>(&wire), pool) {
+  explicit PersistentTestbed(uint32_t vlan)
+      : wire(*new MutatingFabric(vlan)), testbed(std::unique_ptr<Fabric>(&wire), pool) {
     wire.pool = pool;
   }
 
@@ -131,12 +135,13 @@ struct PersistentTestbed {
                     .remote = testbed.sides[1].writable.at(0)});
       ibv_wc wc{};
       testbed.until([&] { return rdmapmd_poll_cq(testbed.a.cq, &wc, 1) == 1; });
-      require(wc.status == IBV_WC_SUCCESS && testbed.sides[1].writable.word() == testbed.sides[0].read_only.word(),
+      require(wc.status == IBV_WC_SUCCESS &&
+                  testbed.sides[1].writable.word() == testbed.sides[0].read_only.word(),
               "a new connection works");
     }
     testbed.a.destroy_since(before[0]);
     testbed.b.destroy_since(before[1]);
-    // A turn takes one burst of what has been forged.
+    // Each turn receives only one burst of the injected frames.
     for (int turns = 0; !wire.has_all_mbufs(); testbed.turn()) require(++turns < 100, "every frame is freed");
   }
 
@@ -163,7 +168,7 @@ void fuzz_wire(Input& input, bool cm_only) {
   state.check_still_works();
 }
 
-// Over the addresses, the length and the protocol, as for any ICMPv6.
+// The ICMPv6 checksum also covers the pseudo-header: the addresses, the length and the protocol.
 void fix_icmpv6_checksum(Bytes& frame) {
   constexpr size_t kSourceAt = 22, kMessageAt = 54, kSumAt = 56;
   if (frame.size() < kSumAt + 2) return;
@@ -173,7 +178,7 @@ void fix_icmpv6_checksum(Bytes& frame) {
   view<Be16>(&frame[kSumAt]) = static_cast<uint16_t>(~wire::Ipv4::fold(sum));
 }
 
-// A question or an answer of side a's, to side b.
+// Returns a mutated ARP or neighbour discovery message from side a to side b, either a request or a reply.
 Bytes discovery_frame(Input& input) {
   const wire::LocalAddresses a = addresses_of(0), b = addresses_of(1);
   const bool v6 = input.one_in(2);
@@ -196,13 +201,14 @@ void frames(Input& input) { fuzz_wire(input, false); }
 
 void cm(Input& input) { fuzz_wire(input, true); }
 
-// To the software adapter, and to what the cards' drivers have in its place.
+// Feeds the software adapter, and also a bare neighbour table and the TCP reset code, as the card drivers use
+// them.
 void discovery(Input& input) {
   static PersistentTestbed& state = *new PersistentTestbed(5);
   static const Log log("fuzz");
   const wire::LocalAddresses self = addresses_of(1);
   NeighbourTable neighbours(self, {[](const wire::ControlFrame& sent, Time) {
-                                     require(sent.size <= sent.bytes.size(), "an answer fits its frame");
+                                     require(sent.size <= sent.bytes.size(), "a reply fits its frame");
                                      return true;
                                    },
                                    [](Neighbour&) {}, log});
@@ -215,11 +221,11 @@ void discovery(Input& input) {
     state.testbed.turn();
 
     const Bytes bare = untagged(frame, state.wire.vlan),
-                exact(bare.begin(), bare.end());  // with no spare room
+                exact(bare.begin(), bare.end());  // no spare capacity, so ASan sees overruns
     if (const auto message = wire::NeighbourMessage::parse(exact)) neighbours.reply_and_update(*message, now);
     std::ignore = wire::refuse_tcp(exact, self);
     if (neighbours.deadline() <= now) neighbours.run_timers(now);
-    require((held->state().mac[0] & 1) == 0, "a neighbour is no group");
+    require((held->state().mac[0] & 1) == 0, "a neighbour's MAC address is unicast");
   }
   state.check_still_works();
 }

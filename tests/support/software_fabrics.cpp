@@ -11,14 +11,16 @@
 namespace rdmapmd::test {
 namespace {
 
+// The base of the fabrics that run the software adapter.
 class SoftwareFabric : public Fabric {
  public:
   void break_srq(rdmapmd_srq* handle) override {
     auto& srq = *static_cast<roce::Srq*>(handle);
-    static_cast<roce::Group&>(srq.group).scheduler.fail(srq.queue);
+    static_cast<roce::Group&>(srq.group).context().scheduler.fail(srq.queue);
   }
 };
 
+// Two devices on net_ring ports, joined by a cable.
 class RoceFabric final : public SoftwareFabric {
  public:
   [[nodiscard]] std::string devargs(Side side) const override {
@@ -31,7 +33,7 @@ class RoceFabric final : public SoftwareFabric {
   RingCable cable_;
 };
 
-// For devices that take their memory from the heap.
+// The base for devices that allocate from the default memory resource, which starve() makes fail.
 class HeapFabric : public SoftwareFabric, std::pmr::memory_resource {
  public:
   HeapFabric() { std::pmr::set_default_resource(this); }
@@ -58,6 +60,7 @@ class HeapFabric : public SoftwareFabric, std::pmr::memory_resource {
   bool starving_ = false;
 };
 
+// Each side joins a shared port. This fabric has the two owners, and polls them.
 class JoinedFabric final : public HeapFabric {
  public:
   [[nodiscard]] std::string devargs(Side side) const override { return "shm,join=" + name_of(side); }
@@ -78,7 +81,7 @@ class JoinedFabric final : public HeapFabric {
     for (Node* owner : {&a_, &b_}) {
       owner->wake();
       owner->progress();
-      std::ignore = owner->events();  // by which it looks at the link
+      std::ignore = owner->events();  // which makes the owner check the link state
     }
   }
 
@@ -87,6 +90,7 @@ class JoinedFabric final : public HeapFabric {
   Node b_{ports_.devargs(Side::b) + ",share=" + name_of(Side::b)};
 };
 
+// Both sides open the same shared-memory device.
 class ShmFabric final : public HeapFabric {
  public:
   [[nodiscard]] std::string devargs(Side /*side*/) const override {
@@ -95,7 +99,7 @@ class ShmFabric final : public HeapFabric {
   void pump() override {}
   Cable& cable() override {
     [] { GTEST_SKIP() << "shared memory has no cable to lose or hold a packet"; }();
-    // GoogleTest takes this one for a result that it has been told of.
+    // GoogleTest treats this exception as a result that is already reported, and just ends the test.
     throw testing::AssertionException({testing::TestPartResult::kSkip, __FILE__, __LINE__, ""});
   }
 

@@ -11,14 +11,14 @@ namespace {
 constexpr std::array kRemovalEvents{RTE_ETH_EVENT_INTR_RMV, RTE_ETH_EVENT_RECOVERY_FAILED,
                                     RTE_ETH_EVENT_DESTROY};
 
-// A callback that is running cannot be unregistered, so callbacks find their objects here.
+// DPDK cannot unregister a callback while it runs, so callbacks look their Ethdev up in this list.
 struct WatchedPorts {
   std::mutex mutex;
   List<Ethdev> ports;
   bool has_device_callback = false;
 };
 
-// Never destroyed: an exit handler may clean up EAL, which closes the ports.
+// The list is never destroyed, because an exit handler may call rte_eal_cleanup(), which closes the ports.
 WatchedPorts& watched() {
   alignas(WatchedPorts) static std::array<std::byte, sizeof(WatchedPorts)> storage;
   static auto* const all = new (storage.data()) WatchedPorts;
@@ -32,8 +32,8 @@ Ethdev::Ethdev(uint16_t port_id, uint32_t groups) : id(port_id), bursts_(groups)
     device_name_ = rte_dev_name(info.device);
   std::unique_lock lock(watched().mutex);
   watched().ports.push_back(*this);
-  // VFIO and uevents report a removal to EAL, not to the PMD. This callback stays for good, since
-  // rte_dev_event_callback_unregister() also removes the application's.
+  // VFIO and uevents report a removal to EAL, not to the PMD. This callback is never unregistered, because
+  // rte_dev_event_callback_unregister() would also remove the application's.
   if (!watched().has_device_callback)
     watched().has_device_callback = rte_dev_event_callback_register(nullptr, on_device_event, nullptr) == 0;
   bool registered = watched().has_device_callback;
@@ -48,7 +48,7 @@ Ethdev::Ethdev(uint16_t port_id, uint32_t groups) : id(port_id), bursts_(groups)
 Ethdev::~Ethdev() { stop_watching(); }
 
 void Ethdev::stop_watching() {
-  // The callbacks outlive a closed port, whose id is then refused.
+  // This uses RTE_ETH_ALL, because callbacks outlive a closed port and ethdev then rejects its id.
   for (const rte_eth_event_type type : kRemovalEvents)
     rte_eth_dev_callback_unregister(RTE_ETH_ALL, type, on_port_event, this);
   const std::scoped_lock lock(watched().mutex);

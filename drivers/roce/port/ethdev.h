@@ -11,11 +11,11 @@
 
 namespace rdmapmd::roce {
 
-// Guards the calls to a DPDK port against its removal. A removed port's queues are freed, and its id goes to
-// the next port that is probed, so it must not be called again.
+// Guards the calls to a DPDK port against its hot removal. A removed port's queues are freed, and its id goes
+// to the next port that is probed, so it must never be called again.
 //
-// DPDK's notice of a removal returns only when the calls in progress have ended. The application can then
-// stop and close the port while the poll groups go on.
+// The removal callback returns only when the calls in progress have ended. The application can then stop and
+// close the port while the poll groups keep running.
 class Ethdev : public rdmapmd::ListNode<Ethdev> {
  public:
   // Throws Failure.
@@ -23,12 +23,13 @@ class Ethdev : public rdmapmd::ListNode<Ethdev> {
   ~Ethdev();
 
   [[nodiscard]] const std::atomic<bool>& removed() const { return removed_; }
-  // For a port that is still there, but cannot be used.
+  // Treats a port that is present but unusable as removed.
   void abandon() const { removed_ = true; }
-  // After this no removal waits for a call. Stopping a port can wait for the thread that reports removals.
+  // After this, no removal callback waits for a call. Call it before stopping the port, which can wait for
+  // the thread that runs those callbacks.
   void stop_watching();
 
-  // For the thread of the group in `slot`. After a removal they take and give nothing.
+  // Only the thread of the group in `slot` may call these. After a removal they return 0.
   uint16_t rx_burst(uint16_t slot, uint16_t queue, rte_mbuf** mbufs, uint16_t count) const {
     const Activity::Scope scope(bursts_[slot]);
     return removed_.load(std::memory_order_relaxed) ? 0 : rte_eth_rx_burst(id, queue, mbufs, count);
@@ -38,7 +39,7 @@ class Ethdev : public rdmapmd::ListNode<Ethdev> {
     return removed_.load(std::memory_order_relaxed) ? 0 : rte_eth_tx_burst(id, slot, mbufs, count);
   }
 
-  // Any thread. Calls an ethdev control function on the port, or gives -ENODEV after a removal.
+  // Calls an ethdev control function on the port, or returns -ENODEV after a removal. Any thread may call it.
   template <class Function, class... Args>
   int call(Function function, Args... args) const {
     ++control_calls_;

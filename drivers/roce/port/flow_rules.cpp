@@ -6,7 +6,7 @@
 
 namespace rdmapmd::roce {
 
-// A connection keeps its UDP source port, so its frames keep their order.
+// A connection keeps its UDP source port, so RSS does not reorder its frames.
 void FlowRules::enable_rss(const rte_eth_dev_info& info, rte_eth_conf& configuration) {
   const uint64_t hashes =
       info.flow_type_rss_offloads & (RTE_ETH_RSS_NONFRAG_IPV4_UDP | RTE_ETH_RSS_NONFRAG_IPV6_UDP);
@@ -26,21 +26,22 @@ FlowRules::~FlowRules() {
   for (rte_flow* rule : rules_) rte_flow_destroy(port_, rule, nullptr);
 }
 
-// The slot is the top of the QP's number. NICs match whole 16-bit words, so the byte before it comes too.
+// The rule matches the slot, which is the top bits of the BTH's destination QP. NICs match whole 16-bit
+// words, so the pattern includes the byte before, masked out.
 bool FlowRules::add_rule(uint16_t slot, bool v6, bool tagged) {
   constexpr unsigned kShift = config::kIndexBits - 16;
-  const std::array<uint8_t, 2> wanted{0, static_cast<uint8_t>(slot << kShift)},
-      compared{0, uint8_t{0xff} >> kShift << kShift};
+  const std::array<uint8_t, 2> spec{0, static_cast<uint8_t>(slot << kShift)},
+      mask{0, uint8_t{0xff} >> kShift << kShift};
   const rte_flow_item_raw bth{.relative = 1,
                               .offset = offsetof(wire::Bth, congestion_and_qp),
-                              .length = wanted.size(),
-                              .pattern = wanted.data()};
+                              .length = spec.size(),
+                              .pattern = spec.data()};
   const rte_flow_item_raw bth_mask{.relative = 1,
                                    .search = 1,
                                    .offset = -1,
                                    .limit = UINT16_MAX,
                                    .length = UINT16_MAX,
-                                   .pattern = compared.data()};
+                                   .pattern = mask.data()};
   const rte_flow_item_udp udp{{.dst_port = RTE_BE16(wire::kRocePort)}}, udp_mask{{.dst_port = UINT16_MAX}};
   const std::array<rte_flow_item, 6> pattern{
       {{.type = RTE_FLOW_ITEM_TYPE_ETH},
@@ -58,7 +59,7 @@ bool FlowRules::add_rule(uint16_t slot, bool v6, bool tagged) {
   if (rule != nullptr)
     rules_.push_back(rule);
   else
-    kLog(RTE_LOG_INFO, "port {} cannot steer by QP number, so frames will cross rings: {}", port_,
+    kLog(RTE_LOG_INFO, "port {} cannot steer by QP number, so groups will hand frames over: {}", port_,
          error.message != nullptr ? error.message : "");
   return rule != nullptr;
 }

@@ -10,17 +10,17 @@
 
 namespace rdmapmd::roce {
 
-// Rules that bring each frame to the queue of its QP's poll group. Without them it crosses a ring, so a NIC
-// may refuse any.
+// The rte_flow rules that steer each frame to the RX queue of its QP's poll group. They are optional: if the
+// NIC rejects them, frames reach their group through its handover ring.
 class FlowRules : NonMovable {
  public:
-  // By RSS, which shares out the work of receiving where there are no rules.
+  // RSS spreads the work of receiving over the groups where no rule matches.
   static void enable_rss(const rte_eth_dev_info& info, rte_eth_conf& configuration);
 
   FlowRules(uint16_t port, const Settings& settings);
   ~FlowRules();
 
-  // For a port that was removed, and took its rules with it.
+  // Call this if the port was removed, which has destroyed its rules.
   void forget_rules() { rules_.clear(); }
 
  private:

@@ -1,59 +1,67 @@
 #pragma once
 
-#include "roce/port/rx_queue.h"
+#include "roce/ethernet_router.h"
+#include "roce/link.h"
+#include "roce/port/cm_steering.h"
+#include "roce/port/forwarder.h"
 #include "roce/port/medium.h"
+#include "roce/port/rx_queue.h"
 #include "roce/port/tx_queue.h"
-#include "roce/shm/port_space.h"
+#include "roce/qp_table.h"
 
 namespace rdmapmd::roce {
 
-// Sorts the frames that come to one poll group of a port. The first group also carries those of any guests.
-class PortLink final : public FrameLink {
+// One poll group's link on a DPDK port. It parses each received frame, and passes it to the group's Demux, to
+// the EthernetRouter if it is ARP or neighbour discovery, or to the Forwarder if it is for another group.
+class PortLink final : public Link {
  public:
-  PortLink(PortMedium& medium, Group& group);
-  // An owner may close its device after a removal without another poll.
+  PortLink(PortMedium& medium, GroupContext& context);
+  // Joined processes must learn of a removal even if the owner closes its device without another poll.
   ~PortLink() override {
     if (medium_.removed()) PortLink::on_removal();
   }
 
-  void poll(Time now) override;
-  bool can_send(Time now) override { return outlet_.can_send(now); }
-  void send(std::span<const wire::TxPacket> packets, Time now) override { outlet_.send(packets, now); }
+  Router& router() override { return router_; }
+  cm::PortSpace& port_space() override { return cm_steering_; }
+
+  void poll(Demux& demux, Time now) override;
+  bool can_send(Time now) override { return tx_queue_.can_send(now); }
+  void send(std::span<const wire::TxPacket> packets, Time now) override { tx_queue_.send(packets, now); }
+  size_t input(Demux& demux, std::span<rte_mbuf*> mbufs, Time now) override;
+  size_t output(std::span<rte_mbuf*> mbufs) override { return app_owned_ ? tx_queue_.dequeue(mbufs) : 0; }
+
   Wait prepare_wait(Time now) override;
-  void wake() override {}  // its sleeps are short
+  void wake() override {}  // prepare_wait() allows only short sleeps
   void on_removal() override {
     if (medium_.joined) medium_.joined->set_removed();
   }
-  size_t input(std::span<rte_mbuf*> mbufs, Time now) override;
-  size_t output(std::span<rte_mbuf*> mbufs) override { return app_owned_ ? outlet_.take(mbufs) : 0; }
-  Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old) override;
 
  private:
-  bool send_probe(const wire::ControlFrame& question, Time now) override {
-    return outlet_.send(question, now);
-  }
-  void poll_queues(Time now);
-  void receive(std::span<rte_mbuf*> mbufs, bool from_port, Time now);
-  void end_loans(const wire::Packet& packet);
-  void prefetch_qp_ahead(std::span<rte_mbuf*> mbufs, rte_mbuf* const& current);
-  void deliver(wire::Packet& packet, rte_mbuf*& mbuf, Time now);
-  void pass_on(uint32_t slot, const wire::Packet& packet, rte_mbuf*& mbuf, Time now);
-  uint32_t slot_for_management(const wire::Packet& packet, const rte_mbuf& mbuf);
-  void sort_other(wire::FrameKind kind, const wire::Packet& packet, const rte_mbuf& mbuf, Time now);
-  void share(const rte_mbuf& mbuf);
-  void serve_guests(Time now);
+  void poll_port(Demux& demux, Time now);
+  void receive(Demux& demux, RxQueue::Burst mbufs, bool from_port, Time now);
+  void receive_unicast(Demux& demux, wire::Packet& packet, rte_mbuf*& mbuf, Time now);
+  void receive_for_other_slot(Demux& demux, uint32_t slot, const wire::Packet& packet, rte_mbuf*& mbuf,
+                              Time now);
+  void receive_other(Demux& demux, wire::FrameKind kind, const wire::Packet& packet, const rte_mbuf& mbuf,
+                     Time now);
+  uint32_t steer_mad(const wire::Packet& packet, const rte_mbuf& mbuf);
+  void release_acknowledged(const QpTable& qps, const wire::Packet& response);
 
   PortMedium& medium_;
-  JoinedProcesses* const guests_;  // for the first group alone
+  Counters<LinkStat>& stats_;
   const wire::IcrcKernel& icrc_;
+  const wire::LocalAddresses self_;
+  const uint16_t slot_;
+  const bool is_lead_;
   const bool app_owned_;
-  bool from_port_ = false;  // the burst in hand
-  uint16_t spare_queue_ = 0;
+  bool from_port_ = false;  // false while the current burst is from the handover ring
+  uint16_t unowned_queue_ = 0;
   Handover handover_;
-  RxQueue intake_;
-  TxQueue outlet_;
-  SharedPortSpace shared_services_;
-  Time next_link_check_{};
+  RxQueue rx_queue_;
+  TxQueue tx_queue_;
+  Forwarder forwarder_;
+  EthernetRouter router_;
+  CmSteering cm_steering_;
 };
 
 }  // namespace rdmapmd::roce

@@ -7,7 +7,8 @@
 
 namespace rdmapmd::roce {
 
-// Raw mbufs that are claimed ahead of their use and used in order, so that there is time to prefetch them.
+// A FIFO of raw mbufs for transmission. They are allocated ahead of their use, so there is time to prefetch
+// them.
 class MbufCache : NonMovable {
  public:
   explicit MbufCache(rte_mempool& pool) : pool_(pool) {}
@@ -17,7 +18,8 @@ class MbufCache : NonMovable {
 
   rte_mbuf* const* take(uint32_t count) { return &mbufs_[std::exchange(first_, first_ + count)]; }
 
-  // True if there are enough for a batch. Call it after the frames have left, since it waits for memory.
+  // Returns true if it then holds a full batch. It stalls on cache misses, so call it after the frames have
+  // left.
   bool refill() {
     const uint32_t held = end_ - first_;
     if (held == kTarget) return true;

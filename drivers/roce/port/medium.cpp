@@ -1,5 +1,6 @@
 #include "roce/port/medium.h"
 
+#include "roce/group.h"
 #include "roce/log.h"
 #include "roce/port/link.h"
 
@@ -7,10 +8,16 @@ namespace rdmapmd::roce {
 namespace {
 
 Medium::Properties properties_of(const Settings& settings, const Port& port) {
-  return {
-      "roce",          port.local_addresses(), settings.gids(), port.path_mtu(), port.socket(),
-      settings.groups, settings.groups,        Clock::of_eal(), false,           settings.share.has_value(),
-      settings.marking};
+  return {.driver = "roce",
+          .node_guid = guid_of(port.local_addresses().mac),
+          .gids = settings.gids(),
+          .path_mtu = port.path_mtu(),
+          .socket = port.socket(),
+          .slots = settings.groups,
+          .groups = settings.groups,
+          .clock = Clock::of_eal(),
+          .shared = settings.share.has_value(),
+          .marking = settings.marking};
 }
 
 }  // namespace
@@ -23,21 +30,21 @@ Made<rdmapmd::Device> open_on_port(Devargs& devargs) {
   RDMAPMD_TRY(port);
   kLog(RTE_LOG_INFO, "{} on port {}, path MTU {}, ICRC by {}", to_text(settings->subnets.front().address),
        settings->port, 128U << (*port)->path_mtu(), settings->icrc->name);
-  auto joined = settings->share
-                    ? std::make_unique<JoinedProcesses>(*settings->share, *settings, (*port)->local_addresses(),
-                                               (*port)->path_mtu(), settings->marking, settings->groups)
-                    : nullptr;
+  auto joined = settings->share ? std::make_unique<JoinedProcesses>(
+                                      *settings->share, *settings, (*port)->local_addresses(),
+                                      (*port)->path_mtu(), settings->marking, settings->groups)
+                                : nullptr;
   auto device =
       std::make_unique<Device>(std::make_unique<PortMedium>(*settings, std::move(*port), std::move(joined)));
-  // It is the owner that refuses an XRC request for the SRQ of a guest that is gone.
+  // The owner NAKs an XRC request for the SRQ of a joined process that has exited, which needs the table.
   if (settings->share) device->xrc_table();
   return device;
 }
 
 PortMedium::PortMedium(Settings chosen, std::unique_ptr<Port> opened, std::unique_ptr<JoinedProcesses> others)
-    : FrameMedium(properties_of(chosen, *opened),
-                  others ? others->device_name() : fmt::format("/{:x}{:08x}", getpid(), arc4random()),
-                  chosen),
+    : EthernetMedium(properties_of(chosen, *opened),
+                     others ? others->device_name() : fmt::format("/{:x}{:08x}", getpid(), arc4random()),
+                     chosen, opened->local_addresses()),
       settings(std::move(chosen)),
       port(std::move(opened)),
       joined(std::move(others)),
@@ -45,7 +52,7 @@ PortMedium::PortMedium(Settings chosen, std::unique_ptr<Port> opened, std::uniqu
   std::ignore = PortMedium::up();
 }
 
-// Guests learn of it too.
+// This also publishes the link state to joined processes.
 bool PortMedium::up() const {
   const bool is_up = port->link().link_status == RTE_ETH_LINK_UP;
   if (joined) joined->set_up(is_up);
@@ -54,9 +61,10 @@ bool PortMedium::up() const {
 
 Made<rdmapmd::Group> PortMedium::create_group(Device& device) {
   const auto slot = std::ranges::find(device.slots, 0U, &UseCount::count) - device.slots.begin();
-  auto group = std::make_unique<Group>(device, static_cast<uint16_t>(slot),
-                                       [this](Group& own) { return std::make_unique<PortLink>(*this, own); });
-  // The first group has polled this one's queue so far.
+  auto group = std::make_unique<Group>(device, static_cast<uint16_t>(slot), [this](GroupContext& context) {
+    return std::make_unique<PortLink>(*this, context);
+  });
+  // The lead group has polled this slot's RX queue until now, and may still be in that call.
   device.keys.wait_for_groups();
   return group;
 }

@@ -2,13 +2,17 @@
 
 #include "common/service_table.h"
 #include "rdmadev/eal_memory.h"
-#include "roce/frame_link.h"
+#include "roce/ethernet.h"
 #include "roce/port/port.h"
 #include "roce/share/joined_processes.h"
 
 namespace rdmapmd::roce {
 
-class PortMedium final : public FrameMedium {
+// The lead group is the first to be created and the last to be destroyed, so it always has this slot.
+inline constexpr uint32_t kLeadSlot = 0;
+
+// A DPDK port as a medium. Each poll group has the RX and TX queues whose index is its slot.
+class PortMedium final : public EthernetMedium {
  public:
   PortMedium(Settings chosen, std::unique_ptr<Port> opened, std::unique_ptr<JoinedProcesses> others);
 

@@ -9,10 +9,11 @@
 namespace rdmapmd::roce {
 namespace {
 
-// What one group can hold outside the rings: the caches of its lcore and of a peer's, and its bursts.
+// The mbufs that one group can hold outside the rings: in its lcore's mempool cache, in a peer's, and in
+// bursts.
 constexpr uint32_t kHeldByGroup = 2 * QueuePools::kPoolCache * 3 / 2 + 4 * config::kBurst;
 
-constexpr uint32_t bytes_of(ibv_mtu mtu) { return 128U << mtu; }
+constexpr uint32_t mtu_bytes(ibv_mtu mtu) { return 128U << mtu; }
 
 }  // namespace
 
@@ -41,7 +42,7 @@ Port::~Port() {
     std::ignore = pools(queue).drain_handover_ring();
   }
   if (running) rte_eth_dev_stop(id_);
-  // The owner is ethdev's own record, and a new port with this id has another.
+  // The owner is compared first, because after a removal a new port may have this id.
   rte_eth_dev_owner owner{};
   if (owner_ != RTE_ETH_DEV_NO_OWNER && rte_eth_dev_is_valid_port(id_) != 0 &&
       rte_eth_dev_owner_get(id_, &owner) == 0 && owner.id == owner_)
@@ -65,17 +66,17 @@ Result<uint32_t> Port::choose_mtu(const Settings& settings) {
   const uint32_t overhead = wire::max_ip_overhead(settings.has_ipv6());
   uint16_t current = 0;
   RDMAPMD_TRY(check(rte_eth_dev_get_mtu(id_, &current), "read the MTU of"));
-  // More than the largest path MTU needs would only call for larger buffers.
+  // An MTU above what the largest path MTU needs would only require larger mbufs.
   const uint32_t mtu =
-      std::min<uint32_t>(settings.mtu != 0 ? settings.mtu : current, bytes_of(IBV_MTU_4096) + overhead);
+      std::min<uint32_t>(settings.mtu != 0 ? settings.mtu : current, mtu_bytes(IBV_MTU_4096) + overhead);
   if (settings.app_owned && mtu > current)
     return fail(EINVAL, "mtu={} is more than the application has set on port {}: {}", settings.mtu, id_,
                 current);
   for (const ibv_mtu larger : {IBV_MTU_512, IBV_MTU_1024, IBV_MTU_2048, IBV_MTU_4096})
-    if (bytes_of(larger) + overhead <= mtu) path_mtu_ = larger;
+    if (mtu_bytes(larger) + overhead <= mtu) path_mtu_ = larger;
   if (settings.zero_copy != 0 && path_mtu_ < IBV_MTU_2048)
     return fail(EINVAL, "zero_copy needs an MTU of {} or more: smaller payloads are faster to copy",
-                bytes_of(IBV_MTU_2048) + overhead);
+                mtu_bytes(IBV_MTU_2048) + overhead);
   return mtu;
 }
 
@@ -105,11 +106,11 @@ Result<> Port::check_offloads(const Settings& settings) const {
   RDMAPMD_TRY(check(rte_eth_dev_conf_get(id_, &configuration), "read the configuration of"));
   if (settings.zero_copy != 0 && (configuration.txmode.offloads & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) == 0)
     return fail(EINVAL, "zero_copy needs port {} to be configured with TX_OFFLOAD_MULTI_SEGS", id_);
-  return refuse_fast_free();
+  return reject_fast_free();
 }
 
-// The application chooses the queue for our frames, so none may have it.
-Result<> Port::refuse_fast_free() const {
+// The application chooses the TX queue for our frames, so every queue is checked.
+Result<> Port::reject_fast_free() const {
   constexpr uint64_t kFastFree = RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
   rte_eth_conf configuration{};
   RDMAPMD_TRY(check(ethdev_.call(rte_eth_dev_conf_get, &configuration), "read the configuration of"));
@@ -129,18 +130,19 @@ Result<> Port::refuse_fast_free() const {
 }
 
 Result<> Port::allocate(const Settings& settings) {
-  // NICs count buffer sizes in KiB. The odd cache line spreads the frames over all cache sets.
+  // NICs count buffer sizes in whole KiB. The extra cache line spreads the frames over all cache sets.
   const uint32_t room = RTE_PKTMBUF_HEADROOM +
-                        std::max<uint32_t>(RTE_MBUF_DEFAULT_DATAROOM, bytes_of(path_mtu_) + 1024) +
+                        std::max<uint32_t>(RTE_MBUF_DEFAULT_DATAROOM, mtu_bytes(path_mtu_) + 1024) +
                         RTE_CACHE_LINE_SIZE;
   const uint32_t needed = room - RTE_CACHE_LINE_SIZE;
   if (settings.receive_pool != nullptr && rte_pktmbuf_data_room_size(settings.receive_pool) < needed)
     return fail(EINVAL, "the mbufs of pool= need a data room of {} bytes for this MTU", needed);
-  // Where the port receives into another pool, that share is for the frames that wait to leave.
-  const QueuePools::Sizes sizes{.frames = rx_descriptors_ + tx_descriptors_ + settings.descriptors + kHeldByGroup,
-                          .data_room = static_cast<uint16_t>(room),
-                          .handover_ring = settings.descriptors,
-                          .small_mbufs = settings.zero_copy * 3 * (tx_descriptors_ + kHeldByGroup)};
+  // If the port receives into another pool, the RX descriptors' share serves the TX backlog instead.
+  const QueuePools::Sizes sizes{
+      .frames = rx_descriptors_ + tx_descriptors_ + settings.descriptors + kHeldByGroup,
+      .data_room = static_cast<uint16_t>(room),
+      .handover_ring = settings.descriptors,
+      .small_mbufs = settings.zero_copy * 3 * (tx_descriptors_ + kHeldByGroup)};
   while (pools_by_queue_.size() < settings.groups) {
     auto made = QueuePools::create(sizes, socket());
     RDMAPMD_TRY(made);
@@ -154,16 +156,16 @@ Result<> Port::start(const Settings& settings) {
   for (uint16_t queue = 0; queue < queue_count(); ++queue) {
     rte_mempool* pool = settings.receive_pool != nullptr ? settings.receive_pool : pools(queue).frames;
     RDMAPMD_TRY(check(rte_eth_rx_queue_setup(id_, queue, rx_descriptors_, node, nullptr, pool),
-                      "set up reception on"));
+                      "set up an RX queue of"));
     RDMAPMD_TRY(
-        check(rte_eth_tx_queue_setup(id_, queue, tx_descriptors_, node, nullptr), "set up transmission on"));
+        check(rte_eth_tx_queue_setup(id_, queue, tx_descriptors_, node, nullptr), "set up a TX queue of"));
   }
   RDMAPMD_TRY(check(rte_eth_dev_start(id_), "start"));
   started_ = true;
   std::ignore = drops();
   drops_ = {};
-  // For neighbour discovery and multicast groups. A port that refuses has no such filter, or cannot have
-  // them.
+  // Neighbour discovery and multicast groups need all-multicast mode. A failure is ignored: such a port
+  // either has no filter, or cannot support them anyway.
   std::ignore = rte_eth_allmulticast_enable(id_);
   if (queue_count() > 1) flow_rules_.emplace(id_, settings);
   return {};
@@ -180,7 +182,8 @@ Result<> Port::read_addresses(const Settings& settings) {
       local_addresses_.ip6 = subnet.address;
   }
   if (rte_is_valid_assigned_ether_addr(&mac) == 0) {
-    // A virtual port has no address and no filter. It gets a local one, as unique as its IP address.
+    // A virtual port has no MAC address and no filter. It gets a locally administered one, made from its IP
+    // address.
     local_addresses_.mac = {RTE_ETHER_LOCAL_ADMIN_ADDR};
     view<Be32>(&local_addresses_.mac[2]) = settings.subnets.front().address.ipv4();
   }
@@ -197,7 +200,7 @@ rte_eth_link Port::link() const {
   return ethdev_.call(rte_eth_link_get_nowait, &link) == 0 ? link : rte_eth_link{};
 }
 
-// The port's own count starts again when the application resets it, and ends with the port.
+// The totals are kept here, because the application can reset the port's counters and a removal ends them.
 Port::Drops Port::drops() {
   rte_eth_stats stats{};
   if (!started_ || ethdev_.call(rte_eth_stats_get, &stats) != 0) return drops_;

@@ -7,15 +7,15 @@
 #include <vector>
 
 #include "roce/port/ethdev.h"
+#include "roce/port/flow_rules.h"
 #include "roce/port/queue_pools.h"
 #include "roce/port/settings.h"
-#include "roce/port/flow_rules.h"
 #include "support/non_movable.h"
 
 namespace rdmapmd::roce {
 
-// An Ethernet port, with a lane for each poll group. Unless it is borrowed, it is owned and running, and has
-// a queue pair for each too.
+// A DPDK port, with mempools for each poll group. Unless the application owns the port (owner=app), this
+// claims, configures and starts it, with an RX and a TX queue for each group.
 class Port : NonMovable {
  public:
   static Result<std::unique_ptr<Port>> open(const Settings& settings);
@@ -29,19 +29,19 @@ class Port : NonMovable {
   [[nodiscard]] QueuePools& pools(uint32_t slot) const { return *pools_by_queue_[slot]; }
 
   [[nodiscard]] rte_eth_link link() const;
-  // Frames that the NIC has dropped since it was opened.
+  // Counts of the frames that the NIC has dropped since the device was opened.
   struct Drops {
     uint64_t missed, rx_errors, tx_errors;
   };
-  // One thread at a time.
+  // Only one thread at a time may call this.
   [[nodiscard]] Drops drops();
-  // A PMD with that offload frees all the mbufs of a TX queue into one pool.
-  [[nodiscard]] Result<> refuse_fast_free() const;
+  // Fails if the port has MBUF_FAST_FREE, with which a PMD frees all mbufs of a TX queue into one pool.
+  [[nodiscard]] Result<> reject_fast_free() const;
 
-  // Both make the PMD free the frames that it has not sent. Not every PMD can restart a single queue.
+  // Both make the PMD free the mbufs that it still holds. Not every PMD can restart a single queue.
   void restart_tx_queue(uint16_t queue) const;
   void restart() const;
-  // The device then fails, as if the port had been removed.
+  // Logs the cause, and makes the device fail as if the port had been removed.
   void fail_device(std::string_view cause) const;
 
  private:

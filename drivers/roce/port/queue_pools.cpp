@@ -8,8 +8,8 @@
 namespace rdmapmd::roce {
 namespace {
 
-// A virtual port such as net_ring passes the mbufs themselves to its peer, which may hold some still.
-// So a pool is freed only when all are back, now or at a later close.
+// A virtual port such as net_ring passes the mbufs themselves to its peer, which may still hold some. So a
+// pool is freed only when all its mbufs are back, either now or when a later device closes.
 void retire(std::list<rte_mempool*>& pools) {
   static std::mutex mutex;
   static std::list<rte_mempool*> retired;
@@ -29,10 +29,11 @@ Result<std::unique_ptr<QueuePools>> QueuePools::create(const Sizes& sizes, int s
   const std::string name = fmt::format("rdmapmd{:x}_{}", getpid(), made++);
   std::unique_ptr<QueuePools> pools(new QueuePools);
   pools->frames = rte_pktmbuf_pool_create(name.c_str(), sizes.frames, kPoolCache, 0, sizes.data_room, socket);
-  pools->handover_ring = rte_ring_create(name.c_str(), sizes.handover_ring, socket, RING_F_SC_DEQ | RING_F_EXACT_SZ);
+  pools->handover_ring =
+      rte_ring_create(name.c_str(), sizes.handover_ring, socket, RING_F_SC_DEQ | RING_F_EXACT_SZ);
   if (sizes.small_mbufs != 0)
     pools->small_mbufs = rte_pktmbuf_pool_create((name + 's').c_str(), sizes.small_mbufs, kPoolCache, 0,
-                                                2 * RTE_PKTMBUF_HEADROOM, socket);
+                                                 2 * RTE_PKTMBUF_HEADROOM, socket);
   if (pools->frames != nullptr && pools->handover_ring != nullptr &&
       (sizes.small_mbufs == 0 || pools->small_mbufs != nullptr))
     return pools;

@@ -12,7 +12,8 @@
 
 namespace rdmapmd::roce {
 
-// The memory of one poll group on a port. It outlives the group, since the port may hold its mbufs.
+// The mempools and the handover ring of one queue of a port. They outlive the queue's poll group, because the
+// port may still hold their mbufs.
 class QueuePools : NonMovable {
  public:
   struct Sizes {
@@ -27,19 +28,20 @@ class QueuePools : NonMovable {
   static Result<std::unique_ptr<QueuePools>> create(const Sizes& sizes, int socket);
   ~QueuePools();
 
-  // Returns how many frames it freed.
+  // Frees the mbufs in the ring, and returns their number.
   [[nodiscard]] uint32_t drain_handover_ring() const;
 
   rte_mempool* frames = nullptr;
-  // For the parts of frames whose payload is attached. Null without zero_copy.
+  // Zero-copy frames are chained from these. It is null without zero_copy.
   rte_mempool* small_mbufs = nullptr;
-  // Frames for the group that did not come on its own queue.
+  // Other groups put here the frames for this one that arrived on their queues. Looped-back frames come here
+  // too.
   rte_ring* handover_ring = nullptr;
 
  private:
   QueuePools() = default;
 
-  std::list<rte_mempool*> retire_nodes_{2};  // so that the destructor allocates nothing
+  std::list<rte_mempool*> retire_nodes_{2};  // allocated now, so that the destructor cannot fail
 };
 
 }  // namespace rdmapmd::roce

@@ -7,9 +7,10 @@ namespace {
 
 constexpr uint16_t kVlanIds = 4096;
 
+// What one of the application's frames is to this device.
 enum class FrameClass : uint8_t { none, unicast, multicast, discovery };
 
-// Only the first mbuf of a frame is read, and nothing is changed.
+// This reads only the first segment, and changes nothing, because the frame may stay with the application.
 FrameClass classify(const rte_mbuf& mbuf, const wire::LocalAddresses& self, uint16_t vlan) {
   using enum FrameClass;
   using namespace wire;
@@ -42,7 +43,7 @@ FrameClass classify(const rte_mbuf& mbuf, const wire::LocalAddresses& self, uint
 }  // namespace
 
 RxQueue::RxQueue(const Port& port, uint16_t slot, const Settings& settings, Counters<LinkStat>& stats,
-               const Tap& tap)
+                 const Tap& tap)
     : self_(port.local_addresses()),
       ethdev_(port.ethdev()),
       slot_(slot),
@@ -63,8 +64,9 @@ void RxQueue::prefetch_start(Burst mbufs) {
 }
 
 RxQueue::Burst RxQueue::dequeue() {
-  const Burst mbufs(burst_.data(), rte_ring_sc_dequeue_burst(&handover_ring_, reinterpret_cast<void**>(burst_.data()),
-                                                             config::kBurst, nullptr));
+  const Burst mbufs(burst_.data(),
+                    rte_ring_sc_dequeue_burst(&handover_ring_, reinterpret_cast<void**>(burst_.data()),
+                                              config::kBurst, nullptr));
   prefetch_start(mbufs);
   return mbufs;
 }
@@ -80,7 +82,8 @@ RxQueue::Burst RxQueue::from_application(Burst mbufs, rte_mbuf**& left, bool wit
       continue;
     }
     *left++ = mbuf;
-    if (frame_class == FrameClass::none || (frame_class == FrameClass::discovery && !with_discovery)) continue;
+    if (frame_class == FrameClass::none || (frame_class == FrameClass::discovery && !with_discovery))
+      continue;
     if (rte_mbuf* copy = rte_pktmbuf_copy(mbuf, &pool_, 0, UINT32_MAX))
       burst_[count++] = copy;
     else
@@ -99,24 +102,26 @@ RxQueue::Burst RxQueue::admit(uint32_t count) {
   return mbufs.first(count);
 }
 
-// A frame that does not fit one of our mbufs is then too short for its IP length, and is dropped.
+// Copies each chained frame into one mbuf. One that does not fit is truncated, and later dropped as
+// malformed.
 uint32_t RxQueue::linearize(uint32_t count) {
   uint32_t kept = 0;
   for (rte_mbuf* mbuf : std::span(burst_).first(count)) {
-    rte_mbuf* whole =
+    rte_mbuf* linear =
         mbuf->nb_segs == 1
             ? mbuf
             : rte_pktmbuf_copy(mbuf, &pool_, 0, rte_pktmbuf_data_room_size(&pool_) - RTE_PKTMBUF_HEADROOM);
-    if (whole != mbuf) rte_pktmbuf_free(mbuf);
-    if (whole != nullptr)
-      burst_[kept++] = whole;
+    if (linear != mbuf) rte_pktmbuf_free(mbuf);
+    if (linear != nullptr)
+      burst_[kept++] = linear;
     else
       stats_.add(LinkStat::rx_drop_hand_over);
   }
   return kept;
 }
 
-// Keeps the frames of our VLAN. An application's port may have stripped the tag already.
+// Shows each frame to the tap, and keeps those of the device's VLAN. An application's port may have stripped
+// the tag already.
 uint32_t RxQueue::capture_and_strip_vlan(uint32_t count) {
   uint32_t kept = 0;
   for (rte_mbuf* mbuf : std::span(burst_).first(count)) {
@@ -135,13 +140,13 @@ uint32_t RxQueue::capture_and_strip_vlan(uint32_t count) {
   return kept;
 }
 
-// rte_pktmbuf_free_bulk() reads each mbuf's second cache line, which plain ones do not need.
+// This avoids rte_pktmbuf_free_bulk(), which needlessly reads the second cache line of each simple mbuf.
 void RxQueue::release(Burst mbufs, bool through_cache) {
   rte_mempool* pool = nullptr;
-  unsigned plain = 0;
+  unsigned batched = 0;
   const auto put = [&] {
-    if (plain == 0) return;
-    rte_mempool_generic_put(pool, reinterpret_cast<void**>(mbufs.data()), std::exchange(plain, 0),
+    if (batched == 0) return;
+    rte_mempool_generic_put(pool, reinterpret_cast<void**>(mbufs.data()), std::exchange(batched, 0),
                             through_cache ? rte_mempool_default_cache(pool, rte_lcore_id()) : nullptr);
   };
   for (rte_mbuf* mbuf : mbufs) {
@@ -154,7 +159,7 @@ void RxQueue::release(Burst mbufs, bool through_cache) {
       put();
       pool = mbuf->pool;
     }
-    mbufs[plain++] = mbuf;
+    mbufs[batched++] = mbuf;
   }
   put();
 }

@@ -8,14 +8,14 @@
 
 namespace rdmapmd::roce {
 
-// The mbufs that come to one poll group, a burst at a time. Each is in one piece, and has no VLAN tag. They
-// are the caller's until release().
+// One poll group's receive side: bursts of mbufs from an RX queue of the port, from its handover ring, or
+// from the application. Each mbuf has one segment and no VLAN tag, and is the caller's until release().
 class RxQueue : NonMovable {
  public:
   using Burst = std::span<rte_mbuf*>;
 
   RxQueue(const Port& port, uint16_t slot, const Settings& settings, Counters<LinkStat>& stats,
-         const Tap& tap);
+          const Tap& tap);
   ~RxQueue();
 
   Burst from_queue(uint16_t queue) {
@@ -23,23 +23,25 @@ class RxQueue : NonMovable {
     return count == 0 ? Burst() : admit(count);
   }
   Burst from_handover_ring() { return rte_ring_empty(&handover_ring_) != 0 ? Burst() : dequeue(); }
-  // Takes our frames from a burst at most, and copies those that concern the application too. What it does
-  // not take goes to `left`, which moves on.
+  // Takes the device's RoCE frames from up to one burst of the application's mbufs. The rest are written to
+  // `left`, which advances. Multicast, and with `with_discovery` ARP and neighbour discovery, go to both.
   Burst from_application(Burst mbufs, rte_mbuf**& left, bool with_discovery);
 
   static constexpr size_t kPrefetchOffset = 8;
 
-  // Call this for each mbuf in turn. Prefetching a whole burst at once would stall until most of it had come.
+  // Call this for each mbuf in turn. Prefetching a whole burst at once would stall until most of it had
+  // loaded.
   static void prefetch_ahead(Burst mbufs, rte_mbuf* const& current) {
     if (const auto next = static_cast<size_t>(&current - mbufs.data()) + kPrefetchOffset; next < mbufs.size())
       prefetch(mbufs[next]);
   }
 
-  // Null entries were handed over. Another group's mbufs must not gather in this lcore's cache.
+  // Frees the mbufs, skipping the null entries of those that were handed over. `through_cache` must be false
+  // for another group's mbufs, or they would pile up in this lcore's mempool cache.
   static void release(Burst mbufs, bool through_cache);
 
  private:
-  // Where the data nearly always is. A wrong guess costs only the prefetch.
+  // This prefetches where the data nearly always is. A wrong guess only wastes the prefetch.
   static void prefetch(rte_mbuf* mbuf) {
     rte_prefetch0(default_data_of(mbuf));
     rte_prefetch0(default_data_of(mbuf) + RTE_CACHE_LINE_SIZE);

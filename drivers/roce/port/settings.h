@@ -12,12 +12,12 @@ namespace rdmapmd::roce {
 // The devargs of the software adapter on a port.
 struct Settings : Addressing {
   uint16_t port = 0;
-  uint32_t mtu = 0;  // 0 keeps the port's
+  uint32_t mtu = 0;  // 0 keeps the port's MTU
   uint32_t groups = 1;
   uint32_t descriptors = 1024;
   uint32_t rss = 1;
   uint32_t zero_copy = 0;
-  bool app_owned = false;  // the application keeps the port, and carries its frames
+  bool app_owned = false;  // owner=app: the application runs the port, and passes frames in and out
   rte_mempool* receive_pool = nullptr;
   Marking marking{.ecn = 1};
   const wire::IcrcKernel* icrc = nullptr;

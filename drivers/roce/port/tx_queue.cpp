@@ -1,14 +1,12 @@
 #include "roce/port/tx_queue.h"
 
-#include "roce/device.h"
-#include "roce/group.h"
 #include "roce/mbufs.h"
 #include "roce/port/zero_copy.h"
 
 namespace rdmapmd::roce {
 namespace {
 
-// Makes a raw mbuf hold a frame of `size` bytes, and returns the place for them.
+// Sets up a raw mbuf for a frame of `size` bytes, padded to Ethernet's minimum, and returns its data.
 uint8_t* prepare(rte_mbuf& mbuf, size_t size, size_t shift = 0) {
   uint8_t* frame = default_data_of(&mbuf) + shift;
   const auto offset = static_cast<uint16_t>(RTE_PKTMBUF_HEADROOM + shift);
@@ -16,7 +14,8 @@ uint8_t* prepare(rte_mbuf& mbuf, size_t size, size_t shift = 0) {
     std::memset(frame, 0, wire::kMinFrameSize);
     size = wire::kMinFrameSize;
   }
-  // An mbuf that is right already stays shared with whoever last read it.
+  // The stores are skipped if they would change nothing, so that the cache line stays shared with its last
+  // reader.
   if (mbuf.pkt_len != size || mbuf.data_len != size || mbuf.data_off != offset || mbuf.ol_flags != 0) {
     mbuf.data_off = offset;
     mbuf.ol_flags = 0;
@@ -26,26 +25,26 @@ uint8_t* prepare(rte_mbuf& mbuf, size_t size, size_t shift = 0) {
 }
 
 [[gnu::noinline]] void capture_chain(const Tap& tap, const rte_mbuf& mbuf) {
-  std::array<uint8_t, 8192> joined;
-  tap.show(tap.context, rte_pktmbuf_read(&mbuf, 0, mbuf.pkt_len, joined.data()), mbuf.pkt_len);
+  std::array<uint8_t, 8192> linear;
+  tap.show(tap.context, rte_pktmbuf_read(&mbuf, 0, mbuf.pkt_len, linear.data()), mbuf.pkt_len);
 }
 
 }  // namespace
 
-TxQueue::TxQueue(const Port& port, const Settings& settings, Group& group, Handover& handover)
-    : extbuf_refs(settings.zero_copy != 0 ? &group.adapter.keys.extbuf_refs(group.slot) : nullptr),
+TxQueue::TxQueue(const Port& port, const Settings& settings, GroupContext& context, Handover& handover)
+    : extbuf_refs(settings.zero_copy != 0 ? &context.extbuf_refs() : nullptr),
       port_(port),
-      group_(group),
-      slot_(group.slot),
+      context_(context),
+      slot_(context.slot),
       vlan_(static_cast<uint16_t>(settings.vlan)),
       app_owned_(settings.app_owned),
-      tap_(group.tap),
-      clock_(group.clock),
+      tap_(context.tap),
+      clock_(context.clock),
       pools_(port.pools(slot_)),
       pool_(*pools_.frames),
       handover_(handover),
       icrc_(*settings.icrc),
-      stats_(group.stats.link) {
+      stats_(context.stats.link) {
   if (extbuf_refs != nullptr) extbuf_refs->open(settings.descriptors);
 }
 
@@ -57,21 +56,21 @@ TxQueue::~TxQueue() {
   to_self_.clear();
 }
 
-// No one else transmits on this queue, so the port would keep its last frames, and their regions, for ever.
+// Nothing else transmits on this queue, so the PMD would keep its last mbufs, and their MRs busy, for ever.
 void TxQueue::drain_extbufs() {
   const Time deadline = clock_.now() + kStallLimit;
   for (; extbuf_refs->any_within(nullptr, SIZE_MAX) && !port_.ethdev().removed() && clock_.now() < deadline;
        std::this_thread::yield())
     reclaim_extbufs(clock_.now());
   if (extbuf_refs->any_within(nullptr, SIZE_MAX)) port_.restart_tx_queue(slot_);
-  // The first group is the last to end.
-  if (group_.is_lead && group_.adapter.keys.is_referenced_by_port({.length = SIZE_MAX})) port_.restart();
+  // The lead group is the last to be destroyed, so restarting the port disturbs no other.
+  if (context_.is_lead && context_.device.keys.is_referenced_by_port({.length = SIZE_MAX})) port_.restart();
   extbuf_refs->collect();
 }
 
 // Most PMDs free sent mbufs only when they need the descriptors again, and rte_eth_tx_done_cleanup() is
-// missing or leaves the last few. So more frames follow. A switch drops them, since they are for their
-// sender.
+// either missing or leaves the last few. So padding frames use up the descriptors. They are addressed to the
+// port's own MAC address, so a switch drops them.
 [[gnu::noinline]] void TxQueue::send_padding(Time now) {
   constexpr uint16_t kLoopbackEtherType = 0x9000;
   if (now < next_padding_ || !can_send(now)) return;
@@ -92,7 +91,7 @@ void TxQueue::capture(const rte_mbuf& mbuf) const {
     capture_chain(tap_, mbuf);
 }
 
-// The tag goes into the headroom of one of our own mbufs, which cannot fail.
+// rte_vlan_insert() cannot fail here, because the mbuf is our own and has headroom.
 void TxQueue::queue_for_port(rte_mbuf* mbuf) {
   if (vlan_ != 0) [[unlikely]] {
     mbuf->vlan_tci = vlan_;
@@ -113,8 +112,7 @@ void TxQueue::send(std::span<const wire::TxPacket> packets, Time now) {
 
 void TxQueue::send_zero_copy(std::span<const wire::TxPacket> packets) {
   while (!packets.empty()) {
-    const auto copied =
-        static_cast<size_t>(std::ranges::find_if(packets, suits_zero_copy) - packets.begin());
+    const auto copied = static_cast<size_t>(std::ranges::find_if(packets, suits_zero_copy) - packets.begin());
     const size_t count = std::max<size_t>(copied, 1);
     if (copied != 0 || !send_attached(packets.front())) send_copies(packets.first(count));
     packets = packets.subspan(count);
@@ -139,7 +137,7 @@ bool TxQueue::send_attached(const wire::TxPacket& packet) {
   rte_mbuf* const* mbufs = mbuf_cache_.take(static_cast<uint32_t>(packets.size()));
   for (size_t i = 0; i < packets.size(); ++i) {
     const size_t size = wire::frame_size(packets[i]);
-    // A vector store that straddles cache lines is several times slower.
+    // A large payload is aligned, because a vector store that straddles cache lines is several times slower.
     const size_t shift =
         packets[i].size >= wire::IcrcKernel::kMinCopy ? -wire::headers_size(packets[i]) % kCacheLine : 0;
     frames[i] = prepare(*mbufs[i], size, shift);
@@ -168,12 +166,13 @@ void TxQueue::forward(std::span<const uint8_t> frame, Egress egress) {
     send_special(mbuf, egress);
 }
 
+// Handles a frame that is looped back, is multicast, or has no resolved next hop.
 [[gnu::noinline]] void TxQueue::send_special(rte_mbuf* mbuf, Egress egress) {
   if (egress == Egress::loopback) {
     capture(*mbuf);
     to_self_.mbufs[to_self_.count++] = mbuf;
   } else if (egress == Egress::multicast) {
-    handover_.give_copy(*mbuf, slot_);
+    handover_.enqueue_copy(*mbuf, slot_);
     handover_.copy_to_others(*mbuf);
     queue_for_port(mbuf);
   } else {
@@ -192,11 +191,11 @@ bool TxQueue::send(const wire::ControlFrame& frame, Time now) {
   return true;
 }
 
-size_t TxQueue::take(std::span<rte_mbuf*> mbufs) {
+size_t TxQueue::dequeue(std::span<rte_mbuf*> mbufs) {
   if (to_port_.count == 0) return 0;
   // The application may have set up its TX queues after it opened the device.
   if (!std::exchange(offloads_checked_, true) && !port_.ethdev().removed()) [[unlikely]] {
-    if (try_quietly([this] { value_of(port_.refuse_fast_free()); }) != 0)
+    if (try_quietly([this] { value_of(port_.reject_fast_free()); }) != 0)
       port_.fail_device("it has MBUF_FAST_FREE, and would free our frames into the wrong pool");
   }
   if (port_.ethdev().removed()) [[unlikely]]
@@ -207,7 +206,7 @@ size_t TxQueue::take(std::span<rte_mbuf*> mbufs) {
   return count;
 }
 
-// True if there is room for a batch.
+// Returns true if the backlog then has room for a batch.
 bool TxQueue::push_backlog(Time now) {
   if (to_self_.count != 0)
     to_self_.remove_first(rte_ring_mp_enqueue_burst(

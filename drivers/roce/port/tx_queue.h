@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "rdmadev/driver.h"
 #include "roce/extbuf_refs.h"
+#include "roce/group_context.h"
 #include "roce/port/handover.h"
 #include "roce/port/mbuf_cache.h"
 #include "transport/connection.h"
@@ -10,43 +11,44 @@
 
 namespace rdmapmd::roce {
 
-class Group;
-
-// The frames that one poll group sends: to its queue of the port, or to the application that has the port.
+// One poll group's transmit side. It builds frames in mbufs, and keeps them in a backlog until the group's TX
+// queue takes them. With owner=app the application takes them instead.
 class TxQueue : NonMovable {
  public:
-  TxQueue(const Port& port, const Settings& settings, Group& group, Handover& handover);
+  TxQueue(const Port& port, const Settings& settings, GroupContext& context, Handover& handover);
   ~TxQueue();
 
+  // Pushes the backlog, and returns whether there are room and mbufs for one more batch.
   bool can_send(Time now) { return (!backlogged() || push_backlog(now)) && mbuf_cache_.refill(); }
   void send(std::span<const wire::TxPacket> packets, Time now);
+  // Sends an ARP or neighbour discovery frame, and returns false if there is no room.
   bool send(const wire::ControlFrame& frame, Time now);
 
-  // A frame that was made elsewhere joins the backlog, which can_send() then pushes.
+  // forward() copies a joined process's frame into the backlog, which the next can_send() pushes.
   bool can_forward(Time now) {
     return (!mbuf_cache_.empty() && to_port_.count + to_self_.count < kBatch) || can_send(now);
   }
   void forward(std::span<const uint8_t> frame, Egress egress);
 
-  // With zero_copy, at each poll.
+  // With zero_copy, each poll must call this.
   void reclaim_extbufs(Time now) {
     extbuf_refs->collect();
     if (extbuf_refs->wants_padding()) [[unlikely]]
       send_padding(now);
   }
 
-  // For the application.
-  size_t take(std::span<rte_mbuf*> mbufs);
+  // With owner=app, gives the application the frames that it must transmit.
+  size_t dequeue(std::span<rte_mbuf*> mbufs);
   [[nodiscard]] bool backlogged() const { return (to_port_.count | to_self_.count) != 0; }
 
   ExtbufRefs* const extbuf_refs;  // null without zero_copy
 
  private:
   static constexpr uint32_t kBatch = transport::Batch::kCapacity;
-  // An application takes frames once in its loop, and all that the calls before that have made must wait.
+  // The application takes frames only once per loop, so the backlog must hold those of several calls.
   static constexpr uint32_t kMaxForApplication = 4 * kBatch;
 
-  // With one more batch, and room for discovery beside it.
+  // Frames that wait to leave. Beyond that limit it has room for one more batch, and for control frames.
   struct Backlog {
     uint32_t count = 0;
     std::array<rte_mbuf*, kMaxForApplication + 2 * kBatch> mbufs{};
@@ -67,7 +69,7 @@ class TxQueue : NonMovable {
   void send_special(rte_mbuf* mbuf, Egress egress);
 
   const Port& port_;
-  const Group& group_;
+  const GroupContext& context_;
   const uint16_t slot_;
   const uint16_t vlan_;
   const bool app_owned_;

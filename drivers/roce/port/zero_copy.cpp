@@ -9,7 +9,7 @@
 namespace rdmapmd::roce {
 namespace {
 
-// EAL maps its own memory for every port. External memory may be mapped for none.
+// EAL maps its own memory for DMA by every port. External memory may not be mapped, so it is not used.
 rte_iova_t iova_of(const uint8_t* bytes, size_t size) {
   const rte_memseg_list* list = rte_mem_virt2memseg_list(bytes);
   if (list == nullptr || list->external != 0) return RTE_BAD_IOVA;
@@ -21,8 +21,8 @@ rte_iova_t iova_of(const uint8_t* bytes, size_t size) {
 
 }  // namespace
 
-// Only the first transmission of a reliable request is known to have left when the request completes. What
-// could be inline data is too small to gain anything.
+// Only the first transmission of a reliable request is sure to have left the port when its WR completes. A
+// payload that is small enough to be inline data is faster to copy.
 bool suits_zero_copy(const wire::TxPacket& packet) {
   if (packet.size <= config::kMaxInline || packet.segment_count != 0 || packet.retransmitted) return false;
   const wire::OpcodeTraits traits = wire::traits_of(packet.bth.opcode);
@@ -37,7 +37,8 @@ rte_mbuf* attach_payload(const wire::TxPacket& packet, rte_mempool& pool, const 
   if (iova == RTE_BAD_IOVA || rte_pktmbuf_alloc_bulk(&pool, mbufs.data(), mbufs.size()) != 0) return nullptr;
   const auto [head, body, tail] = mbufs;
 
-  // In the room that the mbuf has no use for meanwhile, so that it lasts as long as the mbuf does.
+  // The shared info goes in the mbuf's own data room, which is unused while attached and lives as long as the
+  // mbuf.
   auto* shared = new (body->buf_addr) rte_mbuf_ext_shared_info{.free_cb = [](void*, void*) {}, .refcnt = 1};
   rte_pktmbuf_attach_extbuf(body, const_cast<uint8_t*>(packet.payload), iova, packet.size, shared);
   body->data_len = packet.size;

@@ -2,7 +2,8 @@
 
 #include <rte_memory.h>
 
-#include "roce/frame_link.h"
+#include "roce/ethernet_router.h"
+#include "roce/group.h"
 #include "roce/share/shared_config.h"
 #include "roce/shm/channels.h"
 #include "roce/shm/port_space.h"
@@ -15,28 +16,36 @@ using namespace std::chrono_literals;
 
 constexpr uint32_t kOwnerSlot = 0;
 
-// It makes and checks whole frames, so that the owner has only to copy them.
-class JoinedLink final : public FrameLink {
+// One poll group's link in a joined process: a pair of frame rings to the owner's lead group. It builds and
+// checks whole Ethernet frames itself, so the owner only has to copy them.
+class JoinedLink final : public Link {
  public:
-  JoinedLink(const FrameMedium& medium, Group& group, Directory::Slot slot)
-      : FrameLink(medium, group),
+  JoinedLink(const EthernetMedium& medium, GroupContext& context, Directory::Slot slot)
+      : context_(context),
+        stats_(context.stats.link),
+        self_(medium.local_addresses),
+        router_(medium, context,
+                [this](const wire::ControlFrame& frame, Time) { return send_control(frame); }),
         channels_(medium.directory, std::move(slot), Ring::kFrameRingSize),
-        services_(medium.directory, group.slot) {
+        port_space_(medium.directory, context.slot) {
     channels_.open(kOwnerSlot);
     if (!out_) throw Failure(ENETDOWN, "the owner of the port has gone: open the device again");
   }
 
-  void poll(Time now) override {
+  Router& router() override { return router_; }
+  cm::PortSpace& port_space() override { return port_space_; }
+
+  void poll(Demux& demux, Time now) override {
     const auto read = [&](RxChannel& channel, uint32_t limit) {
       const bool valid = channel.read_frames(limit, [&](std::span<const uint8_t> frame) {
-        receive({copy_.data(), std::ranges::copy(frame, copy_.data()).out}, now);
+        receive(demux, {copy_.data(), std::ranges::copy(frame, copy_.data()).out}, now);
         return true;
       });
       if (!valid) stats_.add(LinkStat::rx_drop_broken_ring);
       return valid;
     };
     channels_.poll(now, read, [](SlotOwner) {});
-    if (next_hops_.table.deadline() <= now) next_hops_.table.run_timers(now);
+    router_.run_timers(now);
   }
 
   bool can_send(Time now) override {
@@ -65,81 +74,97 @@ class JoinedLink final : public FrameLink {
   Wait prepare_wait(Time now) override {
     Wait wait = channels_.prepare_wait();
     if (!can_send(now)) wait.timeout = std::min(wait.timeout, kFullRingInterval);
-    wait.timeout = std::clamp<Time>(next_hops_.table.deadline() - now, 0ns, wait.timeout);
+    wait.timeout = std::clamp<Time>(router_.deadline() - now, 0ns, wait.timeout);
     return wait;
   }
 
   void wake() override { channels_.wake(); }
 
-  Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old) override {
-    return services_.claim(binding, old);
-  }
-
  private:
-  bool send_probe(const wire::ControlFrame& question, Time /*now*/) override {
+  bool send_control(const wire::ControlFrame& control) {
     if (!out_ || channels_.inherited()) return true;
-    uint8_t* frame = out_->add_frame(question.size);
+    uint8_t* frame = out_->add_frame(control.size);
     if (frame == nullptr) return false;
-    std::copy_n(question.bytes.begin(), question.size, frame);
-    capture({frame, question.size});
+    std::copy_n(control.bytes.begin(), control.size, frame);
+    capture({frame, control.size});
     stats_.add(LinkStat::tx_arp);
     out_->publish();
     return true;
   }
 
-  void receive(std::span<const uint8_t> frame, Time now) {
+  // The owner replies to ARP requests and neighbour solicitations, so this link only learns from them.
+  void receive(Demux& demux, std::span<const uint8_t> frame, Time now) {
     capture(frame);
     wire::Packet packet;
-    if (const auto kind = wire::parse_frame(frame, self_, icrc_, packet); kind != wire::FrameKind::roce) {
-      if (on_other(kind, packet, frame, now)) stats_.add(LinkStat::rx_arp);
-      return;
-    }
+    const wire::FrameKind kind = wire::parse_frame(frame, self_, icrc_, packet);
+    if (kind == wire::FrameKind::multicast) return demux.deliver_multicast(packet, now);
+    if (kind != wire::FrameKind::roce)
+      return stats_.add(router_.learn(kind, frame, now) ? LinkStat::rx_arp : drop_counter_for(kind, frame));
     stats_.add(LinkStat::rx_frames);
     stats_.add(LinkStat::rx_bytes, frame.size());
-    if (QpTable::slot_for(packet) == group_.slot || packet.bth().destination_qp() == wire::kGsiQp)
-      deliver_here(packet, now);
-    else if (notifies_target(packet))
-      notify_target(packet, now);
+    if (QpTable::slot_for(packet) == context_.slot || packet.bth().destination_qp() == wire::kGsiQp)
+      demux.deliver(packet, now);
+    else if (Demux::is_xrc_target_cnp(packet))
+      demux.deliver_xrc_target_cnp(packet, now);
     else
-      group_.drop(packet, LinkStat::rx_drop_unknown_qp);
+      demux.drop(packet, LinkStat::rx_drop_unknown_qp);
   }
 
   void capture(std::span<const uint8_t> frame) const {
-    if (group_.tap.show != nullptr) group_.tap.show(group_.tap.context, frame.data(), frame.size());
+    if (context_.tap.show != nullptr) context_.tap.show(context_.tap.context, frame.data(), frame.size());
   }
 
+  const GroupContext& context_;
+  Counters<LinkStat>& stats_;
+  const wire::LocalAddresses self_;
   const wire::IcrcKernel& icrc_ = wire::icrc_kernels().front();
+  EthernetRouter router_;
   Channels channels_;
   std::optional<TxChannel>& out_ = channels_.to(kOwnerSlot);
-  SharedPortSpace services_;
+  SharedPortSpace port_space_;
   Time full_since_ = transport::kNever;
   alignas(kCacheLine) std::array<uint8_t, Ring::kMaxFrame> copy_{};
 };
 
-class JoinedMedium final : public FrameMedium {
+Medium::Properties joined_properties(const SharedConfig& shared, const Addressing& subnets,
+                                     ibv_mtu path_mtu) {
+  return {.driver = "roce",
+          .node_guid = guid_of(shared.local_addresses.mac),
+          .gids = subnets.gids(),
+          .path_mtu = path_mtu,
+          .socket = SOCKET_ID_ANY,
+          .slots = config::kMaxGroups,
+          .groups = config::kMaxGroups - std::min(shared.owner_slots, config::kMaxGroups),
+          .clock = Clock::of_system(),
+          .shared = true,
+          .marking = shared.marking};
+}
+
+// The port of another process as a medium. Its addresses and state come from the owner's SharedConfig.
+class JoinedMedium final : public EthernetMedium {
  public:
-  JoinedMedium(const std::string& name, std::unique_ptr<Segment> segment, const Addressing& entry,
-              ibv_mtu path_mtu)
-      : FrameMedium({"roce", segment->as<SharedConfig>().local_addresses, entry.gids(), path_mtu, SOCKET_ID_ANY,
-                     config::kMaxGroups,
-                     config::kMaxGroups - std::min(segment->as<SharedConfig>().owner_slots, config::kMaxGroups),
-                     Clock::of_system(), false, true, segment->as<SharedConfig>().marking},
-                    SharedConfig::device_name(name, segment->id), entry),
+  JoinedMedium(const std::string& name, std::unique_ptr<Segment> segment, const Addressing& subnets,
+               ibv_mtu path_mtu)
+      : EthernetMedium(joined_properties(segment->as<SharedConfig>(), subnets, path_mtu),
+                       SharedConfig::device_name(name, segment->id), subnets,
+                       segment->as<SharedConfig>().local_addresses),
         segment_(std::move(segment)) {}
 
   std::pmr::memory_resource& memory() override { return *std::pmr::get_default_resource(); }
   [[nodiscard]] bool up() const override {
     return segment_->as<SharedConfig>().up != 0 && !removed() && directory.is_claimed(SharedConfig::kOwner);
   }
-  [[nodiscard]] const std::atomic<bool>& removed() const override { return segment_->as<SharedConfig>().removed; }
+  [[nodiscard]] const std::atomic<bool>& removed() const override {
+    return segment_->as<SharedConfig>().removed;
+  }
   [[nodiscard]] uint64_t missed() const override { return 0; }
 
   Made<rdmapmd::Group> create_group(Device& device) override {
     auto slot = directory.claim_slot();
     RDMAPMD_TRY(slot);
     ++segment_->as<SharedConfig>().slot_claims[slot->number];
-    return std::make_unique<Group>(device, slot->number, [&](Group& group) {
-      return std::make_unique<JoinedLink>(*this, group, std::move(*slot));
+    return std::make_unique<Group>(device, slot->number, [&](GroupContext& context) {
+      return std::make_unique<JoinedLink>(*this, context, std::move(*slot));
     });
   }
 

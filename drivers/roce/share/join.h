@@ -4,7 +4,7 @@
 
 namespace rdmapmd::roce {
 
-// The software adapter behind the port that another process shares under `name`. It needs no EAL.
+// Opens the software adapter on the port that another process shares under `name`. It needs no EAL.
 Made<rdmapmd::Device> join_port(const std::string& name);
 
 }  // namespace rdmapmd::roce

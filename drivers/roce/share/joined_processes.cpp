@@ -16,8 +16,8 @@ FileDescriptor claim_name(const std::string& name) {
 }  // namespace
 
 JoinedProcesses::JoinedProcesses(const std::string& name, const Addressing& addressing,
-               const wire::LocalAddresses& local_addresses, ibv_mtu path_mtu, const Marking& marking,
-               uint32_t own_slots)
+                                 const wire::LocalAddresses& local_addresses, ibv_mtu path_mtu,
+                                 const Marking& marking, uint32_t own_slots)
     : name_(claim_name(name)),
       segment_(Segment::create(sizeof(SharedConfig))),
       config_(segment_->as<SharedConfig>()),
@@ -44,7 +44,7 @@ bool JoinedProcesses::has(uint32_t slot) {
   return channels_.to(slot).has_value();
 }
 
-bool JoinedProcesses::give(uint32_t slot, std::span<const uint8_t> frame) {
+bool JoinedProcesses::enqueue(uint32_t slot, std::span<const uint8_t> frame) {
   uint8_t* entry = frame.size() <= Ring::kMaxFrame ? channels_.to(slot)->add_frame(frame.size()) : nullptr;
   if (entry == nullptr) return false;
   std::ranges::copy(frame, entry);
@@ -52,11 +52,11 @@ bool JoinedProcesses::give(uint32_t slot, std::span<const uint8_t> frame) {
   return true;
 }
 
-uint32_t JoinedProcesses::give_all(std::span<const uint8_t> frame) {
-  uint32_t refused = 0;
+uint32_t JoinedProcesses::broadcast(std::span<const uint8_t> frame) {
+  uint32_t dropped = 0;
   for (uint32_t slot = 0; slot < config::kMaxGroups; ++slot)
-    refused += has(slot) && !give(slot, frame) ? 1U : 0U;
-  return refused;
+    dropped += has(slot) && !enqueue(slot, frame) ? 1U : 0U;
+  return dropped;
 }
 
 void JoinedProcesses::publish() {

@@ -5,32 +5,35 @@
 
 namespace rdmapmd::roce {
 
-// The owner's side of a shared port: a ring of frames to and from each poll group of the other processes.
-// But for set_up() and set_removed(), only the first group uses it.
+// The owner's side of a shared port: a frame ring to and from each poll group of the joined processes. Only
+// the lead group uses it, except for set_up() and set_removed().
 class JoinedProcesses : NonMovable {
  public:
-  // The owner's groups have the first `own_slots`. Throws Failure.
-  JoinedProcesses(const std::string& name, const Addressing& addressing, const wire::LocalAddresses& local_addresses,
-         ibv_mtu path_mtu, const Marking& marking, uint32_t own_slots);
+  // The first `own_slots` slots are reserved for the owner's groups. Throws Failure.
+  JoinedProcesses(const std::string& name, const Addressing& addressing,
+                  const wire::LocalAddresses& local_addresses, ibv_mtu path_mtu, const Marking& marking,
+                  uint32_t own_slots);
 
   [[nodiscard]] const std::string& device_name() const { return device_name_; }
   void set_up(bool up) { config_.up = up ? 1 : 0; }
   void set_removed() { config_.removed = true; }
 
+  // Returns whether a joined process has the slot, and connects to it if it is new.
   [[nodiscard]] bool has(uint32_t slot);
-  // For a slot that it has. False if the guest has no room.
-  bool give(uint32_t slot, std::span<const uint8_t> frame);
-  // Returns how many had no room.
-  uint32_t give_all(std::span<const uint8_t> frame);
+  // Copies a frame into the ring of a slot for which has() is true. Returns false if the ring is full.
+  bool enqueue(uint32_t slot, std::span<const uint8_t> frame);
+  // Copies a frame into every ring, and returns how many were full.
+  uint32_t broadcast(std::span<const uint8_t> frame);
+  // Makes the enqueued frames visible to their readers.
   void publish();
 
-  // Shows `take` the frames that guests have sent, until it returns false. Returns how many rings were
-  // broken.
-  template <class Take>
-  uint32_t poll(Time now, Take take) {
+  // Passes the frames of the joined processes to `consume`, until it returns false. Returns how many rings
+  // were corrupt.
+  template <class Consume>
+  uint32_t poll(Time now, Consume consume) {
     uint32_t broken = 0;
     const auto read = [&](RxChannel& channel, uint32_t limit) {
-      const bool valid = channel.read_frames(limit, take);
+      const bool valid = channel.read_frames(limit, consume);
       broken += valid ? 0 : 1;
       return valid;
     };
@@ -49,7 +52,7 @@ class JoinedProcesses : NonMovable {
   Channels channels_;
   std::vector<Directory::Slot> other_slots_;
   FileDescriptor owner_;
-  std::array<uint32_t, config::kMaxGroups + 1> connected_at_claim_{};  // a count of arrivals
+  std::array<uint32_t, config::kMaxGroups + 1> connected_at_claim_{};  // slot_claims at the last attempt
   std::vector<uint32_t> unpublished_;
 };
 

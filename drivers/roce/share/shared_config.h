@@ -8,19 +8,20 @@
 
 namespace rdmapmd::roce {
 
-// What the owner of a port tells its guests, in a segment that they can find while it is busy or stopped.
+// What the owner of a shared port (share=NAME) publishes to the processes that join it (shm,join=NAME). It is
+// in a Segment, so they can read it while the owner is busy or stopped.
 struct SharedConfig {
   struct GidEntry {
-    wire::Address address;  // zero if there is none, as for the gateway
-    wire::Address gateway;
+    wire::Address address;  // zero if the entry is unused
+    wire::Address gateway;  // zero if there is none
     uint32_t prefix;
   };
 
-  // Each owner has names of its own, so that the guests of a dead one never meet its heir's.
+  // The name includes the segment's id, so that those who joined a dead owner never reach the next one.
   static std::string device_name(const std::string& name, int segment) {
     return fmt::format("{}/{}", name, segment);
   }
-  // The owner claims this once the board is written, and for as long as it lives.
+  // The owner claims this name once the configuration is written, and holds it for as long as it lives.
   static constexpr const char* kOwner = "owner";
 
   wire::LocalAddresses local_addresses;
@@ -30,7 +31,7 @@ struct SharedConfig {
   uint32_t owner_slots;
   std::atomic<uint32_t> up;
   std::atomic<bool> removed;
-  // How often each slot has been taken, so that the owner calls only where someone may be.
+  // Counts the claims of each slot, so that the owner tries to connect only after a new one.
   std::array<std::atomic<uint32_t>, config::kMaxGroups + 1> slot_claims;
 };
 

@@ -12,7 +12,7 @@
 namespace rdmapmd::roce {
 namespace {
 
-// Who the writer is, with the ring's descriptor attached.
+// A channel's first message: the writer's identity, with the ring's memfd attached by SCM_RIGHTS.
 struct Handshake {
   SlotOwner writer;
   iovec iov{&writer, sizeof writer};
@@ -60,13 +60,14 @@ void TxChannel::wake_reader() {
   send(socket_.get(), "", 1, MSG_NOSIGNAL);
 }
 
-// A refusal is the only message that a reader sends. recv() would first report the reset of the connection.
-bool TxChannel::was_refused() const {
+// A rejection is the only message that a reader sends. recv() cannot show it, because it first reports
+// ECONNRESET.
+bool TxChannel::was_rejected() const {
   int unread = 0;
   return ioctl(socket_.get(), FIONREAD, &unread) == 0 && unread != 0;
 }
 
-void RxChannel::refuse(int socket) { send(socket, "", 1, MSG_NOSIGNAL); }
+void RxChannel::reject(int socket) { send(socket, "", 1, MSG_NOSIGNAL); }
 
 bool RxChannel::read_socket() {
   if (!ring_) return receive_handshake();

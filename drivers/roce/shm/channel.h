@@ -1,4 +1,5 @@
-// One direction between two poll groups: a ring, and a socket that carries wake-ups and shows an end.
+// A channel is one direction between two poll groups. It is a ring in a memfd, and a Unix socket that passes
+// the memfd, carries wake-ups, and hangs up when the peer exits.
 #pragma once
 
 #include <memory>
@@ -11,6 +12,7 @@
 
 namespace rdmapmd::roce {
 
+// A forked child does not inherit the mapping, so it must not unmap the address.
 struct Unmap {
   void operator()(Ring* ring) const;
   size_t size = 0;
@@ -18,23 +20,25 @@ struct Unmap {
 };
 using MappedRing = std::unique_ptr<Ring, Unmap>;
 
-// The nonce tells a slot's successive owners apart.
+// Identifies a poll group. The nonce tells the successive owners of a slot apart.
 struct SlotOwner {
   uint32_t slot = 0;
   uint32_t nonce = 0;
 };
 
+// The producer's end of a channel.
 class TxChannel {
  public:
-  // Makes the ring and offers it. The peer need not be running.
+  // Creates the ring, and sends its memfd in a handshake. The peer need not be running.
   static std::optional<TxChannel> open(FileDescriptor socket, SlotOwner self, uint64_t capacity);
 
   [[nodiscard]] int fd() const { return socket_.get(); }
 
-  // After a hang-up. A reader that did not refuse the ring has exited.
-  [[nodiscard]] bool was_refused() const;
+  // After a hang-up, tells a reader that rejected the ring from one that has exited.
+  [[nodiscard]] bool was_rejected() const;
 
-  // Whether the reader has yet to get past what was written at the last call with this `mark`.
+  // True if there is unread data, and the reader has not passed what was written at the last call with this
+  // `mark`.
   bool is_stalled(uint64_t& mark) const {
     const uint64_t read = ring_->consumer.load(std::memory_order_acquire);
     const bool stalled = read < producer_ && read <= mark;
@@ -42,14 +46,14 @@ class TxChannel {
     return stalled;
   }
 
-  // A reader that claims more than was written only loses its own packets.
+  // The consumer index is untrusted. A reader that advances it too far only loses its own packets.
   bool has_room(uint64_t size) {
     if (producer_ + size - consumer_ > capacity_)
       consumer_ = std::min(ring_->consumer.load(std::memory_order_acquire), producer_);
     return producer_ + size - consumer_ <= capacity_;
   }
 
-  // False if the ring is full.
+  // Returns false if the ring is full.
   bool write(const wire::TxPacket& packet) {
     if (!has_room(Ring::kMaxRecord)) return false;
     const wire::OpcodeTraits traits = wire::traits_of(packet.bth.opcode);
@@ -63,7 +67,7 @@ class TxChannel {
     return true;
   }
 
-  // Room for a frame of up to Ring::kMaxFrame bytes, or null if the ring is full.
+  // Returns room for a frame of up to Ring::kMaxFrame bytes, or null if the ring is full.
   uint8_t* add_frame(size_t size) {
     if (!has_room(Ring::kMaxRecord)) return nullptr;
     uint8_t* record = ring_->frame_at(std::exchange(producer_, producer_ + Ring::frame_record_size(size)));
@@ -71,11 +75,13 @@ class TxChannel {
     return record + sizeof(uint32_t);
   }
 
-  // There is no fence between the store and the load: the reader's first sleep is short instead.
+  // Makes the records visible, and wakes a sleeping reader. With no fence between the store and the load, a
+  // wake-up can be missed, so the reader keeps its first sleep short.
   void publish() {
     ring_->producer.store(producer_, std::memory_order_release);
     if (ring_->wake_up_requested.load(std::memory_order_relaxed) != 0) wake_reader();
-    // The reader still has these lines from the last lap. It would take back any nearer ones.
+    // The reader's cache still holds these lines from the last lap. Nearer ones are skipped, because the
+    // reader would pull them back.
     for (size_t line = 2; line < 4; ++line)
       prefetch_for_writing(&ring_->bytes[(producer_ + line * kCacheLine) & (capacity_ - 1)]);
   }
@@ -92,13 +98,14 @@ class TxChannel {
   uint64_t consumer_ = 0;
 };
 
+// The consumer's end of a channel.
 class RxChannel {
  public:
   RxChannel(FileDescriptor socket, uint64_t capacity)
       : socket_(std::move(socket)), size_(Ring::size_for(capacity)) {}
 
   [[nodiscard]] int fd() const { return socket_.get(); }
-  // Nothing until the offer has come.
+  // Returns the writer's slot, once the handshake has arrived.
   [[nodiscard]] std::optional<uint32_t> slot() const {
     return ring_ ? std::optional(writer_.slot) : std::nullopt;
   }
@@ -107,23 +114,24 @@ class RxChannel {
     return ring_ && ring_->producer.load(std::memory_order_acquire) != consumer_;
   }
 
-  // Takes the offer, or wake-ups. False if the peer has gone, or has broken the rules.
+  // Reads the handshake or a wake-up. Returns false if the peer has gone or has broken the protocol.
   bool read_socket();
-  // Before a reader that lives on closes a socket. The writer will offer another ring.
-  static void refuse(int socket);
-  // True if the writer may not have seen the request yet.
+  // A reader that is not exiting calls this before it closes a socket. The writer then opens a new channel.
+  static void reject(int socket);
+  // Returns true if the request is new, so that the writer may not have seen it yet.
   bool request_wake_up() { return ring_ && ring_->wake_up_requested.exchange(1) == 0; }
 
-  // Shows `take` up to `limit` packets. False if the ring holds garbage.
-  template <class Take>
-  bool read(uint32_t limit, Take take);
+  // Passes up to `limit` packets to `consume`. Returns false if the ring is corrupt.
+  template <class Consume>
+  bool read(uint32_t limit, Consume consume);
 
-  // The same for a ring of frames, which `take` must copy before it checks them. It refuses one with false.
-  template <class Take>
-  bool read_frames(uint32_t limit, Take take);
+  // Does the same for a frame ring. `consume` must copy a frame before it checks it, and returns false to
+  // leave it in the ring.
+  template <class Consume>
+  bool read_frames(uint32_t limit, Consume consume);
 
-  transport::Time next_poll{};
-  bool ended = false;  // nothing more will be written
+  transport::Time next_poll{};  // the ring is not read before this
+  bool ended = false;           // nothing more will be written
 
  private:
   bool receive_handshake();
@@ -136,11 +144,12 @@ class RxChannel {
 };
 
 // Headers are copied before they are checked, since the writer can still change them.
-template <class Take>
-bool RxChannel::read(uint32_t limit, Take take) {
+template <class Consume>
+bool RxChannel::read(uint32_t limit, Consume consume) {
   const uint64_t producer = ring_->producer.load(std::memory_order_acquire);
   if (producer - consumer_ > Ring::kPacketRingSize) return false;
-  for (uint64_t ahead = 0; ahead < std::min<uint64_t>(producer - consumer_, 16 * kCacheLine); ahead += kCacheLine)
+  for (uint64_t ahead = 0; ahead < std::min<uint64_t>(producer - consumer_, 16 * kCacheLine);
+       ahead += kCacheLine)
     __builtin_prefetch(ring_->at(consumer_ + ahead));
   Ring::DatagramHeaders datagram_headers{};
   for (; consumer_ != producer && limit != 0; --limit) {
@@ -149,28 +158,30 @@ bool RxChannel::read(uint32_t limit, Take take) {
     std::atomic_signal_fence(std::memory_order_seq_cst);
     const wire::OpcodeTraits traits = wire::traits_of(header.bth.opcode);
     const Ring::Layout layout(traits, header.size);
-    if (header.size > Ring::kMaxPayload || layout.end > producer - consumer_ || header.bth.pkey != wire::kDefaultPkey)
+    if (header.size > Ring::kMaxPayload || layout.end > producer - consumer_ ||
+        header.bth.pkey != wire::kDefaultPkey)
       return false;
     if (traits.service == wire::Service::ud)
       std::memcpy(datagram_headers.data(), record + layout.datagram_headers, sizeof datagram_headers);
-    take(wire::Packet{&datagram_headers[sizeof(wire::Ethernet)], nullptr, &header.bth, record + layout.payload,
-                      header.size, traits});
+    consume(wire::Packet{&datagram_headers[sizeof(wire::Ethernet)], nullptr, &header.bth,
+                         record + layout.payload, header.size, traits});
     consumer_ += layout.end;
   }
   ring_->consumer.store(consumer_, std::memory_order_release);
   return true;
 }
 
-template <class Take>
-bool RxChannel::read_frames(uint32_t limit, Take take) {
+template <class Consume>
+bool RxChannel::read_frames(uint32_t limit, Consume consume) {
   const uint64_t producer = ring_->producer.load(std::memory_order_acquire);
   if (producer - consumer_ > Ring::kFrameRingSize) return false;
   for (; consumer_ != producer && limit != 0; --limit) {
     const uint8_t* record = ring_->frame_at(consumer_);
     const uint32_t size = *reinterpret_cast<const volatile uint32_t*>(record);
-    if (size < sizeof(wire::Ethernet) || size > Ring::kMaxFrame || Ring::frame_record_size(size) > producer - consumer_)
+    if (size < sizeof(wire::Ethernet) || size > Ring::kMaxFrame ||
+        Ring::frame_record_size(size) > producer - consumer_)
       return false;
-    if (!take(std::span(record + sizeof size, size))) break;
+    if (!consume(std::span(record + sizeof size, size))) break;
     consumer_ += Ring::frame_record_size(size);
   }
   ring_->consumer.store(consumer_, std::memory_order_release);

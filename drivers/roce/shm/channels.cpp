@@ -14,8 +14,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// How soon a group that never sleeps sees a peer come or go.
+// A group that never sleeps checks its sockets this often, to see peers connect and exit.
 constexpr Time kSocketInterval = 1ms;
+// This bounds the delay of a wake-up that TxChannel::publish() has missed.
 constexpr Time kFirstSleep = 1ms;
 constexpr size_t kMaxRxChannels = 2 * (config::kMaxGroups + 1);
 
@@ -56,12 +57,11 @@ void Channels::close_if_hung_up(uint32_t slot) {
   std::optional<TxChannel>& channel = tx_[slot];
   if (!channel) return;
   if (pollfd socket{channel->fd(), POLLIN}; ::poll(&socket, 1, 0) <= 0) return;
-  if (on_reader_exit_ && !channel->was_refused()) on_reader_exit_(slot);
+  if (on_reader_exit_ && !channel->was_rejected()) on_reader_exit_(slot);
   channel.reset();
 }
 
-// All events are taken at once, so that a slot's new owner is not answered through the channel to the old
-// one.
+// All events are handled at once, so that a slot's new owner is never answered on the channel to the old one.
 void Channels::read_sockets(Time now) {
   next_socket_check_ = now + kSocketInterval;
   std::array<epoll_event, kMaxRxChannels + kListener + 1> events;
@@ -86,18 +86,19 @@ void Channels::accept_all() {
   for (;;) {
     FileDescriptor socket = Directory::accept(slot_.listener);
     if (!socket) return;
-    Rollback refusal([&socket] { RxChannel::refuse(socket.get()); });
+    Rollback rejection([&socket] { RxChannel::reject(socket.get()); });
     if (rx_.size() == kMaxRxChannels) continue;
     RxChannel& channel = rx_.emplace_back(std::move(socket), capacity_);
-    refusal.cancel();
+    rejection.cancel();
     if (watch(channel.fd(), key_of(channel)) && channel.read_socket()) continue;
-    RxChannel::refuse(channel.fd());
+    RxChannel::reject(channel.fd());
     rx_.pop_back();
   }
 }
 
-// A slot's owner has one channel to us at a time, so any older one from that slot is a former owner's. It is
-// earlier in the list, and poll() reports its end before it reads the first packet of the new owner.
+// A slot's owner has one channel to us at a time, so an older one from that slot belongs to a former owner.
+// The older one is earlier in the list, so poll() reports its end before it reads the new owner's first
+// packet.
 void Channels::end_superseded() {
   std::bitset<config::kMaxGroups> seen;
   for (RxChannel& channel : rx_ | std::views::reverse) {

@@ -13,7 +13,7 @@
 namespace rdmapmd::roce {
 namespace {
 
-// Part of every name, so that libraries whose rings or names differ never meet.
+// The version is part of every name, so that libraries with different ring layouts or names never connect.
 constexpr int kProtocolVersion = 2;
 
 // `call` is bind or connect.
@@ -52,7 +52,8 @@ Result<> Directory::check_name(std::string_view key, const std::string& name) {
   return fail(EINVAL, "devarg {} is {:?}: give 1 to {} characters, and no slash", key, name, kMaxNameLength);
 }
 
-// Each would otherwise think itself alone, and its peers absent. The kernel lists abstract names with an @.
+// Without this check, processes of two versions would each run as if the other were absent. /proc lists
+// abstract names with a leading @.
 Result<> Directory::check_version(const std::string& device) {
   constexpr std::string_view kStart = " @rdmapmd/";
   const std::string own = std::to_string(kProtocolVersion), rest = fmt::format("/{}/{}/", geteuid(), device);

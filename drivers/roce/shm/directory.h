@@ -8,21 +8,21 @@
 
 namespace rdmapmd::roce {
 
-// How the poll groups behind one device find each other: by the names of abstract Unix sockets, which the
-// kernel frees when their process dies. Such sockets have no permissions, so both ends check the other's
-// user.
+// The name service by which a device's poll groups find each other. A name is that of an abstract Unix
+// socket, which the kernel frees when its process dies. Such sockets have no permissions, so both ends check
+// the other's user id.
 class Directory {
  public:
   static constexpr size_t kMaxNameLength = 24;
 
   explicit Directory(const std::string& device);
 
-  // Refuses a devarg that cannot name a device.
+  // Fails if the value of devarg `key` is not a valid device name.
   static Result<> check_name(std::string_view key, const std::string& name);
-  // Refuses a device that processes of another version of the protocol are using.
+  // Fails if a process uses the device with another version of the shared-memory protocol.
   static Result<> check_version(const std::string& device);
 
-  // Asks who holds names, with one socket for all its questions.
+  // Tests whether slots hold names, with one socket for all tests.
   class Probe {
    public:
     // Throws Failure.
@@ -34,24 +34,25 @@ class Directory {
     FileDescriptor socket_;
   };
 
+  // A claimed slot, with the socket on which its owner accepts channels.
   struct Slot {
     uint16_t number;
     FileDescriptor listener;
   };
 
-  // Starts at a random one, so that a dead process's is seldom taken again soon.
+  // The search starts at a random slot, so that a dead process's slot is seldom reused soon.
   [[nodiscard]] Result<Slot> claim_slot() const;
   [[nodiscard]] Result<Slot> claim_slot(uint16_t number) const;
-  // These do not block. Empty if there is nobody, or only a stranger.
+  // These do not block. The result is empty if there is no peer, or if it belongs to another user.
   [[nodiscard]] FileDescriptor connect(uint32_t slot) const;
   static FileDescriptor accept(const FileDescriptor& listener);
-  // Tells an empty slot from the other reasons why connect() fails.
+  // True only if nobody owns the slot. connect() can also fail for other reasons.
   [[nodiscard]] bool is_vacant(uint32_t slot) const;
 
-  // The name is the caller's alone while the descriptor lives.
+  // Claims a name exclusively, for as long as the returned descriptor lives.
   [[nodiscard]] Result<FileDescriptor> claim(const std::string& name) const;
   [[nodiscard]] bool is_claimed(const std::string& name) const;
-  // Puts `slot` among the holders of `name`.
+  // Adds `slot` to the holders of `name`, of which there may be many.
   [[nodiscard]] Result<FileDescriptor> hold(const std::string& name, uint32_t slot) const;
   [[nodiscard]] std::vector<uint8_t> holders(const std::string& name) const;
 

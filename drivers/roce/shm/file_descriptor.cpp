@@ -15,12 +15,12 @@ unsigned generation = 0;
 
 struct Registry {
   std::mutex mutex;
-  // With the serial number of its holder. If the program closes one, a later Descriptor may get its number.
+  // Maps each descriptor to its owner's serial number, because one that the application closes may be reused.
   std::map<int, uint64_t> open;
   uint64_t last_serial = 0;
 };
 
-// Never destroyed, since threads may use it while the process exits.
+// The registry is never destroyed, because threads may use it while the process exits.
 Registry& registry() {
   static Registry* const instance = [] {
     auto* made = new Registry;

@@ -5,15 +5,16 @@
 
 namespace rdmapmd::roce {
 
-// Counts the forks between the first process and this one. What was made under another count is the parent's.
+// Counts the forks between the first process and this one. An object made under another count is the
+// parent's.
 unsigned fork_generation();
 
-// A descriptor that is closed in a forked child, so that the child neither keeps its parent's names alive nor
-// takes its messages.
+// Owns a file descriptor, and closes it in a forked child. The child then neither keeps its parent's socket
+// names alive nor takes its messages.
 class FileDescriptor {
  public:
   FileDescriptor() = default;
-  // -1 makes an empty one.
+  // An `fd` of -1 makes an empty object.
   explicit FileDescriptor(int fd);
   FileDescriptor(FileDescriptor&& other) noexcept
       : fd_(std::exchange(other.fd_, -1)), fork_generation_(other.fork_generation_), serial_(other.serial_) {}
@@ -25,9 +26,10 @@ class FileDescriptor {
   }
   ~FileDescriptor();
 
-  // -1 in a forked child, or once the program has closed it. Every call on it then fails with EBADF.
+  // Returns -1 in a forked child, or once the application has closed the descriptor. System calls then give
+  // EBADF.
   [[nodiscard]] int get() const;
-  // Only to tell descriptors apart. It makes no system call.
+  // Returns the number without get()'s check, which is a system call. Use it only to identify the descriptor.
   [[nodiscard]] int number() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }
 

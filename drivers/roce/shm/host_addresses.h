@@ -1,4 +1,4 @@
-// The addresses of this host, for all of which shared memory answers.
+// The host's IP addresses, all of which are local addresses of the shared-memory device.
 #pragma once
 
 #include <ifaddrs.h>
@@ -9,7 +9,8 @@
 
 namespace rdmapmd::roce {
 
-// The interface that has a link-local address, or 0. A scope of 0 finds the first. Throws Failure.
+// Returns the index of the interface with this link-local address, or 0. A scope of 0 matches any. Throws
+// Failure.
 inline uint32_t host_scope_of(const cm::SocketAddress& address) {
   ifaddrs* first = nullptr;
   checked(getifaddrs(&first), "list the host's addresses");
@@ -22,7 +23,8 @@ inline uint32_t host_scope_of(const cm::SocketAddress& address) {
   return 0;
 }
 
-// They are those that a socket can be bound to. A link-local one takes a scope for that, so it is looked up.
+// An address is the host's if a socket can bind to it. A link-local one would need a scope, so it is looked
+// up.
 inline bool host_has(const wire::Address& ip) {
   if (cm::is_link_local(ip)) return host_scope_of({ip}) != 0;
   const sockaddr_storage address = cm::SocketAddress{ip}.to_storage();

@@ -2,8 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include "roce/log.h"
-#include "roce/qp.h"
+#include "roce/demux.h"
 #include "roce/shm/host_addresses.h"
 
 namespace rdmapmd::roce {
@@ -11,8 +10,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
+// A cached list of multicast members is valid for this long.
 constexpr Time kMembersLifetime = 5ms;
-// Each look at a ring stalls its writer, so a reader that has caught up with a stream lets it run ahead.
+// Each read of the producer index stalls the writer. So a reader that has drained a stream, which is this
+// many packets or more, waits a little before it reads again.
 constexpr uint32_t kStreamThreshold = 3;
 constexpr Time kStreamPollDelay = 500ns;
 constexpr Time kMaxFullRingInterval = 10ms;
@@ -23,42 +24,43 @@ std::string group_name(const wire::Address& address) {
 
 }  // namespace
 
-ShmLink::ShmLink(Group& group, Directory::Slot slot)
-    : directory_(group.adapter.medium->directory),
-      group_(group),
-      stats_(group.stats.link),
-      self_(group.adapter.medium->properties.local_addresses),
+ShmLink::ShmLink(GroupContext& context, const wire::LocalAddresses& self, Directory::Slot slot)
+    : directory_(context.medium().directory),
+      context_(context),
+      stats_(context.stats.link),
+      self_(self),
       channels_(directory_, std::move(slot), Ring::kPacketRingSize,
                 [this](uint32_t peer) { on_peer_exit(peer); }),
-      services_(directory_, group.slot) {
+      port_space_(directory_, context.slot) {
   in_batch_.reserve(peers_.size());
   full_.reserve(peers_.size());
 }
 
-void ShmLink::poll(Time now) {
+void ShmLink::poll(Demux& demux, Time now) {
   channels_.poll(
-      now, [&](RxChannel& channel, uint32_t limit) { return receive(channel, limit, now); },
-      [this](SlotOwner owner) { group_.qp1.agent.on_slot_gone(owner.slot, owner.nonce); });
+      now, [&](RxChannel& channel, uint32_t limit) { return receive(demux, channel, limit, now); },
+      [&demux](SlotOwner owner) { demux.cm_agent().on_slot_gone(owner.slot, owner.nonce); });
   if (!full_.empty()) release_back_pressure(now);
 }
 
-// An XRC initiator is answered by whichever groups have its SRQs.
-[[gnu::flatten]] bool ShmLink::receive(RxChannel& channel, uint32_t limit, Time now) {
+// A packet must come from the peer's slot. An XRC initiator accepts any slot, because the SRQ's group
+// responds.
+[[gnu::flatten]] bool ShmLink::receive(Demux& demux, RxChannel& channel, uint32_t limit, Time now) {
   const uint32_t from = channel.writer().slot;
-  group_.qp1.agent.sender_nonce = channel.writer().nonce;
+  demux.cm_agent().sender_nonce = channel.writer().nonce;
   uint32_t count = 0;
   const bool valid = channel.read(limit, [&](const wire::Packet& packet) {
     ++count;
     stats_.add(LinkStat::rx_bytes, packet.size);
-    if (group_.tap.show != nullptr && from != group_.slot) [[unlikely]]
+    if (context_.tap.show != nullptr && from != context_.slot) [[unlikely]]
       capture(packet);
-    if (QpTable::slot_of(packet.bth().destination_qp()) == group_.slot || packet.traits.has_xrceth) [[likely]]
-      group_.deliver(packet, now, [from](const Path& path) {
-        return (path.peer_slot == from && path.egress != Egress::drop) ||
-               path.egress == Egress::xrc_srq;
+    if (QpTable::slot_of(packet.bth().destination_qp()) == context_.slot || packet.traits.has_xrceth)
+        [[likely]]
+      demux.deliver(packet, now, [from](const Path& path) {
+        return (path.peer_slot == from && path.egress != Egress::drop) || path.egress == Egress::xrc_srq;
       });
     else
-      group_.deliver_to_members(packet, now);
+      demux.deliver_multicast(packet, now);
   });
   stats_.add(LinkStat::rx_frames, count);
   if (count >= kStreamThreshold && count < limit) channel.next_poll = now + kStreamPollDelay;
@@ -69,7 +71,7 @@ void ShmLink::poll(Time now) {
 
 [[gnu::flatten]] void ShmLink::send(std::span<const wire::TxPacket> packets, Time now) {
   for (const wire::TxPacket& packet : packets) {
-    if (group_.tap.show != nullptr) [[unlikely]]
+    if (context_.tap.show != nullptr) [[unlikely]]
       capture(packet);
     if (route_of(packet).egress == Egress::link) [[likely]]
       write(packet, channel_to(route_of(packet).peer_slot));
@@ -94,7 +96,8 @@ void ShmLink::poll(Time now) {
   in_batch_.clear();
 }
 
-// For a packet of this batch. Null if nobody has the slot.
+// Returns the channel to a slot, and notes that this batch must publish it. It is null if nobody owns the
+// slot.
 inline TxChannel* ShmLink::channel_to(uint32_t slot) {
   std::optional<TxChannel>& channel = channels_.to(slot);
   if (!std::exchange(peers_[slot].in_batch, true)) {
@@ -115,10 +118,11 @@ void ShmLink::write(const wire::TxPacket& packet, TxChannel* channel) {
   stats_.add(LinkStat::tx_bytes, packet.size);
 }
 
-// A request for an SRQ whose group is gone comes back to this group, which refuses it in the target's name.
+// A request for an SRQ whose group is gone is looped back to this group, which NAKs it on the target's
+// behalf.
 void ShmLink::write_to_srq(const wire::TxPacket& packet) {
   TxChannel* channel = channel_to(QpTable::slot_of(view<wire::Xrceth>(packet.extension.data()).srq));
-  write(packet, channel != nullptr ? channel : channel_to(group_.slot));
+  write(packet, channel != nullptr ? channel : channel_to(context_.slot));
 }
 
 [[gnu::noinline]] void ShmLink::write_multicast(const wire::TxPacket& packet, Time now) {
@@ -130,7 +134,8 @@ void ShmLink::write_to_srq(const wire::TxPacket& packet) {
   for (const uint8_t slot : members.slots) write(packet, channel_to(slot));
 }
 
-// What the peer had sent is still delivered, but nothing more goes to its slot, which another may take.
+// The peer's last packets are still delivered. Its QPs send no more to the slot, which another process may
+// take.
 void ShmLink::on_peer_exit(uint32_t slot) {
   Peer& peer = peers_[slot];
   for (; !peer.paths.empty(); peer.paths.front().unlink()) {
@@ -144,16 +149,16 @@ void ShmLink::release_back_pressure(Time now) {
   std::erase_if(full_, [&](uint32_t slot) {
     Peer& peer = peers_[slot];
     const bool drained = !channels_.to(slot) || channels_.to(slot)->has_room(kBatchRoom);
-    if (drained || now - peer.full_since > kStallLimit) group_.scheduler.open(peer.ud_back_pressure);
+    if (drained || now - peer.full_since > kStallLimit) context_.scheduler.open(peer.ud_back_pressure);
     if (drained) {
-      group_.scheduler.open(peer.back_pressure);
+      context_.scheduler.open(peer.back_pressure);
       peer.full_since = transport::kNever;
     }
     return drained;
   });
 }
 
-// The longer a ring has been full, the less often it is looked at, so that a paused peer costs no CPU time.
+// The longer a ring has been full, the less often it is checked, so that a stopped peer costs no CPU time.
 Link::Wait ShmLink::prepare_wait(Time now) {
   Wait wait = channels_.prepare_wait();
   for (const uint32_t slot : full_)
@@ -168,7 +173,7 @@ void ShmLink::connect(Path& path, const transport::Destination& peer, uint32_t p
   path.egress = path.qp.initiates_xrc() ? Egress::xrc_srq : Egress::link;
   path.qp.set_route(&path, &peers_[path.peer_slot].back_pressure);
   if (path.qp.initiates_xrc()) return;
-  // The QP is tied to whoever owns the slot now.
+  // The QP is connected to the slot's current owner, and not to any later one.
   path.unlink();
   bool is_vacant = false;
   try_quietly([&] {
@@ -189,7 +194,7 @@ transport::Router::PeerState ShmLink::state_of_peer(const wire::Route& route, ui
 }
 
 bool ShmLink::is_paused(const cm::Recipient& recipient, uint64_t& mark) {
-  const std::optional<TxChannel>& channel = channels_.to(QpTable::slot_of(management_qp(recipient)));
+  const std::optional<TxChannel>& channel = channels_.to(QpTable::slot_of(gsi_qp_for(recipient)));
   return channel && channel->is_stalled(mark);
 }
 
@@ -208,14 +213,14 @@ transport::BackPressure* ShmLink::back_pressure_to(uint32_t srq) {
   return back_pressure.open ? nullptr : &back_pressure;
 }
 
-Result<> ShmLink::join(const wire::Address& address) {
+Result<> ShmLink::join_multicast(const wire::Address& address) {
   members_.erase(address);
-  return directory_.hold(group_name(address), group_.slot).map([&](FileDescriptor held) {
+  return directory_.hold(group_name(address), context_.slot).map([&](FileDescriptor held) {
     memberships_[address] = std::move(held);
   });
 }
 
-void ShmLink::leave(const wire::Address& address) { memberships_.erase(address); }
+void ShmLink::leave_multicast(const wire::Address& address) { memberships_.erase(address); }
 
 Result<uint32_t> ShmLink::scope_of(const cm::SocketAddress& address) const {
   if (!cm::is_link_local(address.ip)) return 0;
@@ -223,31 +228,32 @@ Result<uint32_t> ShmLink::scope_of(const cm::SocketAddress& address) const {
   return fail(EADDRNOTAVAIL, "interface {} does not have {}", address.scope, to_text(address.ip));
 }
 
-// A request that nobody listens for comes back to this group, which refuses it.
-uint32_t ShmLink::management_qp(cm::Recipient recipient) {
+// A REQ or SIDR_REQ that has no listener is looped back to this group, which rejects it.
+uint32_t ShmLink::gsi_qp_for(cm::Recipient recipient) {
   const uint32_t slot =
-      recipient.id != 0 ? recipient.id >> cm::IdTable::kSlotShift
-                        : services_.slot_for(recipient, [](uint32_t) { return true; }).value_or(group_.slot);
+      recipient.id != 0
+          ? recipient.id >> cm::IdTable::kSlotShift
+          : port_space_.slot_for(recipient, [](uint32_t) { return true; }).value_or(context_.slot);
   return slot << config::kIndexBits | wire::kGsiQp;
 }
 
-// A tap sees the frame that a port would have carried.
+// The rings hold no frames, so the tap is shown the frame that a port would have carried.
 [[gnu::noinline]] void ShmLink::capture(const wire::TxPacket& packet) const {
   std::array<uint8_t, Ring::kMaxRecord> frame;
   uint8_t* const place = frame.data();
   wire::write_frames({&packet, 1}, &place, wire::icrc_kernels().front());
-  group_.tap.show(group_.tap.context, place, wire::frame_size(packet));
+  context_.tap.show(context_.tap.context, place, wire::frame_size(packet));
 }
 
 [[gnu::noinline]] void ShmLink::capture(const wire::Packet& packet) const {
   const bool datagram = packet.traits.service == wire::Service::ud;
   const wire::Route route(self_, datagram ? packet.ip().destination() : wire::Address::of(self_.ip), {});
   capture(wire::TxPacket{.route = &route,
-                      .bth = packet.bth(),
-                      .extension = view<decltype(wire::TxPacket::extension)>(packet.extensions()),
-                      .extension_size = packet.traits.extension_size,
-                      .size = static_cast<uint16_t>(packet.size),
-                      .payload = packet.payload});
+                         .bth = packet.bth(),
+                         .extension = view<decltype(wire::TxPacket::extension)>(packet.extensions()),
+                         .extension_size = packet.traits.extension_size,
+                         .size = static_cast<uint16_t>(packet.size),
+                         .payload = packet.payload});
 }
 
 }  // namespace rdmapmd::roce

@@ -2,6 +2,7 @@
 #include <rte_memory.h>
 
 #include "rdmadev/devargs.h"
+#include "roce/group.h"
 #include "roce/share/join.h"
 #include "roce/shm/host_addresses.h"
 #include "roce/shm/link.h"
@@ -11,19 +12,20 @@ namespace {
 
 constexpr wire::LocalAddresses kLocalAddresses{{2, 0x72, 0x64, 0, 0, 1}, INADDR_LOOPBACK};
 
+// Shared memory as a medium. Every peer has the GID of the loopback address, and is found by its QP number.
 class ShmMedium final : public Medium {
  public:
   explicit ShmMedium(const std::string& name)
-      : Medium({"shm",
-                kLocalAddresses,
-                {wire::Address::of(kLocalAddresses.ip)},
-                IBV_MTU_4096,
-                SOCKET_ID_ANY,
-                config::kMaxGroups,
-                config::kMaxGroups,
-                Clock::of_system(),
-                true,
-                true},
+      : Medium({.driver = "shm",
+                .node_guid = guid_of(kLocalAddresses.mac),
+                .gids = {wire::Address::of(kLocalAddresses.ip)},
+                .path_mtu = IBV_MTU_4096,
+                .socket = SOCKET_ID_ANY,
+                .slots = config::kMaxGroups,
+                .groups = config::kMaxGroups,
+                .clock = Clock::of_system(),
+                .all_local = true,
+                .shared = true},
                name) {}
 
   std::pmr::memory_resource& memory() override { return *std::pmr::get_default_resource(); }
@@ -51,8 +53,8 @@ class ShmMedium final : public Medium {
   Made<rdmapmd::Group> create_group(Device& device) override {
     auto slot = directory.claim_slot();
     RDMAPMD_TRY(slot);
-    return std::make_unique<Group>(device, slot->number, [&](Group& group) {
-      return std::make_unique<ShmLink>(group, std::move(*slot));
+    return std::make_unique<Group>(device, slot->number, [&](GroupContext& context) {
+      return std::make_unique<ShmLink>(context, kLocalAddresses, std::move(*slot));
     });
   }
 };

@@ -9,11 +9,11 @@ namespace {
 
 using cm::Binding;
 
-// Held by each slot that has any binding, so that a search passes over the others quickly.
+// Each slot with any binding holds this name, so that a search can skip the others quickly.
 constexpr const char* kHasBindings = "cm";
 
-// A wildcard conflicts with addresses that it cannot guess. So each binding also holds the name of its
-// summary, which keeps only what decides a conflict with a wildcard, and has an address that no device has.
+// A wildcard conflicts with bindings whose addresses it cannot enumerate. So each binding also holds the name
+// of its summary, which keeps only what decides such a conflict, and has an address that no device has.
 Binding summary_of(const Binding& binding) {
   using enum Binding::Use;
   const wire::Address ip =
@@ -30,7 +30,7 @@ std::vector<Binding> all_summaries(uint64_t service) {
   return all;
 }
 
-// A socket's name has room for no more than this, so a scope goes where a link-local address has zeros.
+// A socket's name has no room for another field, so the scope replaces zero bytes of the link-local address.
 std::string binding_name(const Binding& binding) {
   wire::Address ip = binding.ip;
   if (binding.scope != 0) view<Be32>(&ip.bytes[4]) = binding.scope;
@@ -38,8 +38,8 @@ std::string binding_name(const Binding& binding) {
                      2 * fmt::underlying(binding.use) + (binding.af_only ? 1 : 0), fmt::join(ip.bytes, ""));
 }
 
-// All the bindings that can take a request for `ip`, or conflict with one to it if it is no wildcard.
-// Listeners come first.
+// Returns every binding that could take a request for `ip`, or conflict with a binding to it unless it is a
+// wildcard. Listeners come first.
 std::vector<Binding> bindings_covering(uint64_t service, const wire::Address& ip, uint32_t scope) {
   using enum Binding::Use;
   std::vector<Binding> all;
@@ -61,8 +61,8 @@ bool uses_port(const Directory::Probe& probe, uint64_t service, uint32_t slot) {
 
 }  // namespace
 
-// There is no lock, since its holder could be stopped. Each process takes its names before it looks for
-// rivals, so two that race cannot both win. Each then gives its names up and looks again, so they cannot both
+// There is no lock, because its holder could be stopped. Each process takes its names before it checks for
+// conflicts, so two that race cannot both win. A loser releases its names and checks again, so both cannot
 // lose.
 Result<cm::Claim> SharedPortSpace::claim(const Binding& binding, const Binding* old) {
   const Directory::Probe probe(directory_);
@@ -80,12 +80,13 @@ Result<cm::Claim> SharedPortSpace::claim(const Binding& binding, const Binding* 
 
 Result<> SharedPortSpace::check_other_slots(const Binding& binding, const Directory::Probe& probe) const {
   const std::vector<Binding> candidates = binding.ip.is_any()
-                                          ? all_summaries(binding.service)
-                                          : bindings_covering(binding.service, binding.ip, binding.scope);
+                                              ? all_summaries(binding.service)
+                                              : bindings_covering(binding.service, binding.ip, binding.scope);
   for (uint32_t slot = 0; slot < config::kMaxGroups; ++slot) {
     if (slot == slot_ || !uses_port(probe, binding.service, slot)) continue;
     for (const Binding& candidate : candidates)
-      if (Result<> result = binding.check_beside(candidate); !result && probe.is_held(binding_name(candidate), slot))
+      if (Result<> result = binding.check_beside(candidate);
+          !result && probe.is_held(binding_name(candidate), slot))
         return result;
   }
   return {};
@@ -100,9 +101,9 @@ cm::Claim SharedPortSpace::hold(const std::string& name) {
           }};
 }
 
-// The last answer is tried first, since a search takes a system call for each slot.
+// The last slot found is tried first, because a search costs a system call for each slot.
 std::optional<uint32_t> SharedPortSpace::slot_for(const cm::Recipient& recipient,
-                                           const std::function<bool(uint32_t)>& exists) {
+                                                  const std::function<bool(uint32_t)>& exists) {
   const Directory::Probe probe(directory_);
   std::vector<Binding> matching = bindings_covering(recipient.service, recipient.ip, recipient.scope);
   std::erase_if(matching, [&](const Binding& each) { return !each.matches(recipient.ip, recipient.scope); });

@@ -5,19 +5,19 @@
 
 namespace rdmapmd::roce {
 
-// One slot's bindings of connection management, among those of all the processes behind its device.
+// One slot's CM bindings, in a port space that all of the device's processes share.
 //
-// Another process may be stopped, so all that it can be asked is whether it holds a name. A slot holds two
-// names for each binding: one spells it out, and one sums it up. A question is answered by trying the
-// names of the few bindings that would matter.
-class SharedPortSpace : NonMovable {
+// Another process may be stopped, so it cannot be asked anything except whether it holds a name in the
+// Directory. A slot holds two names for each binding: the exact binding, and a summary without its address. A
+// lookup probes the names of the few bindings that could match.
+class SharedPortSpace final : public cm::PortSpace, NonMovable {
  public:
   SharedPortSpace(const Directory& directory, uint32_t slot) : directory_(directory), slot_(slot) {}
 
-  // As cm::LocalPort::Enter. Throws Failure.
-  Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old);
-  // The slot that takes a request. `exists` spares the system call for a slot that is known to be empty.
   // Throws Failure.
+  Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old) override;
+  // Returns the slot whose binding takes a REQ or SIDR_REQ. `exists` returns false for a slot that is known
+  // to be empty, which saves a system call. Throws Failure.
   std::optional<uint32_t> slot_for(const cm::Recipient& recipient,
                                    const std::function<bool(uint32_t)>& exists);
 

@@ -22,7 +22,7 @@ std::unique_ptr<Segment> attach(int id) {
 
 std::unique_ptr<Segment> Segment::create(size_t size) {
   const int id = checked(shmget(IPC_PRIVATE, size, SHM_NORESERVE | 0600), "make a shared memory segment");
-  const Rollback name([id] { shmctl(id, IPC_RMID, nullptr); });  // whatever happens
+  const Rollback remove([id] { shmctl(id, IPC_RMID, nullptr); });  // runs on success too
   std::unique_ptr<Segment> segment = attach(id);
   if (!segment) throw Failure(ENOMEM, "cannot map {} KiB of shared memory", size >> 10);
   return segment;

@@ -23,11 +23,11 @@ TargetQp::TargetQp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number
       table_(static_cast<Xrcd*>(init.xrcd)->table),
       target_(table_.entry(qp_number)),
       seen_events_(target_.events) {
-  owner.targets.watch(*this);
+  owner.xrc_targets().watch(*this);
 }
 
 Result<> TargetQp::modify(const ibv_qp_attr& next, int /*mask*/) {
-  if (next.qp_state == IBV_QPS_RTR) RDMAPMD_TRY(group_.adapter.medium->peer_of(next, number));
+  if (next.qp_state == IBV_QPS_RTR) RDMAPMD_TRY(group_.context().medium().peer_of(next, number));
   table_.modify(target_, next);
   return {};
 }
@@ -40,9 +40,9 @@ Result<> TargetQp::refresh(ibv_qp_attr& current) {
 }
 
 void TargetQp::collect_events() {
-  const uint64_t now = target_.events;
-  const uint64_t before = std::exchange(seen_events_, now);
-  const uint64_t fresh = now >> 32 == before >> 32 ? now & ~before : now;
+  const uint64_t current = target_.events;
+  const uint64_t before = std::exchange(seen_events_, current);
+  const uint64_t fresh = current >> 32 == before >> 32 ? current & ~before : current;
   for (const ibv_event_type event :
        {IBV_EVENT_COMM_EST, IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR, IBV_EVENT_QP_FATAL})
     if ((fresh >> event & 1) != 0) events.raise(event);

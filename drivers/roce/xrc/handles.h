@@ -1,4 +1,5 @@
-// What the application has of XRC domains and target QPs: holds on the entries of the device's table.
+// The application's handles of XRC domains and XRC target QPs. Each is a reference to an entry of the
+// XrcTable.
 #pragma once
 
 #include "roce/xrc/table.h"
@@ -19,7 +20,7 @@ class Xrcd final : public rdmapmd::Xrcd {
 
 class TargetQp final : public rdmapmd::TargetQp, public rdmapmd::ListNode<TargetQp> {
  public:
-  // Without a number it makes the target.
+  // Opens the target QP with this number, or creates one if there is no number.
   static Made<rdmapmd::Qp> open(Group& group, const rdmapmd_qp_init& init, std::optional<uint32_t> number);
 
   TargetQp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number);
@@ -27,6 +28,7 @@ class TargetQp final : public rdmapmd::TargetQp, public rdmapmd::ListNode<Target
 
   Result<> modify(const ibv_qp_attr& next, int mask) override;
   Result<> refresh(ibv_qp_attr& current) override;
+  // Raises the target's asynchronous events that this handle has not yet seen.
   void collect_events();
 
  private:

@@ -8,7 +8,9 @@ namespace rdmapmd::roce {
 
 using namespace std::chrono_literals;
 
+// The layout of the shared segment.
 struct XrcTable::Shared {
+  // A domain that is shared by the inode of a file.
   struct File {
     DomainKey::Inode inode;
     uint64_t domain;
@@ -18,8 +20,8 @@ struct XrcTable::Shared {
   alignas(kCacheLine) std::atomic<uint32_t> generation;
   alignas(kCacheLine) Holders members;
   uint64_t last_domain;
-  uint32_t salt;         // so that the numbers of a new table are not those of the last
-  uint32_t next_target;  // entries are reused last
+  uint32_t salt;         // makes a new table's QP numbers differ from the last one's
+  uint32_t next_target;  // entries are allocated round-robin
   std::atomic<uint32_t> targets_used;
   std::atomic<uint32_t> files_used;
   std::array<File, config::kMaxXrcDomains> files;
@@ -31,7 +33,7 @@ struct XrcTable::Shared {
 XrcTable::XrcTable(const Directory& directory) : directory_(directory) {
   const FileDescriptor locked = lock();
   segment_ =
-      Segment::find(sizeof(Shared), [this](int id) { return !directory_.holders(members_name(id)).empty(); });
+      Segment::find(sizeof(Shared), [this](int id) { return !directory_.holders(member_name(id)).empty(); });
   if (!segment_) {
     segment_ = Segment::create(sizeof(Shared));
     segment_->as<Shared>().salt = arc4random();
@@ -39,7 +41,7 @@ XrcTable::XrcTable(const Directory& directory) : directory_(directory) {
   shared_ = &segment_->as<Shared>();
   salt_ = shared_->salt;
   for (; member_ < config::kMaxGroups; ++member_) {
-    auto held = directory_.hold(members_name(segment_->id), member_);
+    auto held = directory_.hold(member_name(segment_->id), member_);
     if (!held && held.error().code == EADDRINUSE) continue;
     membership_ = value_of(std::move(held));
     reap(member_);
@@ -53,7 +55,7 @@ XrcTable::~XrcTable() {
   if (!inherited()) shared_->members.remove(member_);
 }
 
-// It is a name, which the kernel frees if its holder dies.
+// The lock is a name in the Directory, so the kernel releases it if its holder dies.
 FileDescriptor XrcTable::lock() const {
   for (const auto limit = std::chrono::steady_clock::now() + 10s; !inherited();
        std::this_thread::sleep_for(20us)) {
@@ -65,7 +67,7 @@ FileDescriptor XrcTable::lock() const {
   throw Failure(EIO, "the parent of this process has the device");
 }
 
-std::string XrcTable::members_name(int segment) const { return fmt::format("xrc/{}", segment); }
+std::string XrcTable::member_name(int segment) const { return fmt::format("xrc/{}", segment); }
 
 uint32_t XrcTable::targets_used() const {
   return std::min(shared_->targets_used.load(), config::kMaxTargets);
@@ -136,17 +138,17 @@ XrcTable::Target* XrcTable::find(uint32_t number) const {
   return known && entry(number).holders.any() ? &entry(number) : nullptr;
 }
 
-XrcTable::Context XrcTable::read(const Target& target) {
-  Context context{};
+XrcTable::QpContext XrcTable::read(const Target& target) {
+  QpContext context{};
   uint32_t before = 0;
   do {
     before = target.version;
-    context = target.context[target.current % 2];
+    context = target.contexts[target.current % 2];
     std::atomic_thread_fence(std::memory_order_acquire);
   } while (before != target.version);
   ibv_qp_attr& attributes = context.attributes;
   const auto in_range = [](const auto& value, uint32_t least, uint32_t most) {
-    uint32_t bits = 0;  // since even a load of an enum that is out of range is undefined
+    uint32_t bits = 0;  // even loading an enum that is out of range is undefined
     std::memcpy(&bits, &value, sizeof bits);
     return bits - least <= most - least;
   };
@@ -167,7 +169,7 @@ XrcTable::Context XrcTable::read(const Target& target) {
 
 void XrcTable::modify(Target& target, const ibv_qp_attr& next) {
   const FileDescriptor locked = lock();
-  Context context = read(target);
+  QpContext context = read(target);
   if (next.qp_state == IBV_QPS_RESET) ++context.epoch;
   if (next.qp_state == IBV_QPS_RTR)
     target.sequence = transport::Target::first_sequence(context.epoch, next.rq_psn);
@@ -176,9 +178,9 @@ void XrcTable::modify(Target& target, const ibv_qp_attr& next) {
   if (next.qp_state == IBV_QPS_RESET || next.qp_state == IBV_QPS_ERR) advance_generation(target);
 }
 
-void XrcTable::write(Target& target, const Context& context) {
+void XrcTable::write(Target& target, const QpContext& context) {
   const uint32_t other = (target.current + 1) % 2;
-  target.context[other] = context;
+  target.contexts[other] = context;
   if (target.events >> 32 != context.epoch) target.events = uint64_t{context.epoch} << 32;
   target.current = other;
   ++target.version;
@@ -200,7 +202,7 @@ void XrcTable::add_ref(Holders& holders) {
   holders.add(member_);
 }
 
-// True if no one holds it any more.
+// Returns true if that was the last reference of any member.
 bool XrcTable::drop_ref(Holders& holders) {
   const std::scoped_lock lock(mutex_);
   if (inherited() || --ref_counts_.at(&holders) != 0) return false;
@@ -209,11 +211,11 @@ bool XrcTable::drop_ref(Holders& holders) {
   return !holders.any();
 }
 
-// Whoever has a member's name has the right to its holds.
+// A member's name can be taken only after its death, and holding it keeps others from reaping or reusing it.
 void XrcTable::reap_dead_members() {
   for (uint32_t member = 0; member < config::kMaxGroups && !inherited(); ++member) {
     if (member == member_ || !shared_->members.has(member)) continue;
-    if (const auto name = directory_.hold(members_name(segment_->id), member)) reap(member);
+    if (const auto name = directory_.hold(member_name(segment_->id), member)) reap(member);
   }
 }
 

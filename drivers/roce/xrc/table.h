@@ -10,12 +10,12 @@
 
 namespace rdmapmd::roce {
 
-// A device's XRC domains and target QPs, in memory that all of its processes share, so that each outlives its
-// creator. An entry lives while it has a holder. Any thread may use it, and only making, opening and changing
-// an entry take a lock.
+// A device's XRC domains and target QPs. They are in memory that all of its processes share, so an entry can
+// outlive its creator: it lives while any process holds a reference. Any thread may use the table. Only
+// creating, opening and modifying an entry take a lock.
 class XrcTable : NonMovable {
  public:
-  // A set of members, of which each open device is one.
+  // A bitmap of members. A member is one open device that has attached the table.
   class Holders {
    public:
     [[nodiscard]] bool any() const { return (words_[0] | words_[1]) != 0; }
@@ -28,62 +28,67 @@ class XrcTable : NonMovable {
   };
 
   struct Domain {
-    uint64_t id;       // never used twice
-    Holders* holders;  // null for a private one
+    uint64_t id;       // never reused
+    Holders* holders;  // null for a domain without a file
   };
 
-  struct Context {
+  // The state of a target QP that only ibv_modify_qp() changes.
+  struct QpContext {
     uint64_t domain;
-    uint32_t epoch;  // counts the entry's connections
+    uint32_t epoch;  // advances at each reset or reuse of the entry
     ibv_qp_attr attributes;
   };
 
   struct alignas(kCacheLine) Target {
-    // In `events`, above the bit of each ibv_event_type and below the epoch.
+    // `events` has a bit for each ibv_event_type, then this bit for the error state, and the epoch in its
+    // high half.
     static constexpr uint32_t kFailed = 1U << 31;
 
     std::atomic<transport::ResponderSequence> sequence;
-    std::atomic<uint32_t> version;  // to all that follows
-    std::atomic<uint32_t> current;  // of `terms`: a writer that dies leaves the other copy whole
+    std::atomic<uint32_t> version;  // advances when any field below changes
+    std::atomic<uint32_t> current;  // indexes `contexts`, so a writer that dies leaves a valid copy
     std::atomic<uint64_t> events;
     Holders holders;
-    std::array<Context, 2> context;
+    std::array<QpContext, 2> contexts;
   };
 
-  // Joins the device's table, or makes it. Throws Failure.
+  // Attaches the device's table, or creates it. Throws Failure.
   explicit XrcTable(const Directory& directory);
   ~XrcTable();
 
   Result<Domain> open_domain(const DomainKey& key);
   void close(const Domain& domain);
 
-  // Each gives the caller a hold on a target, until release().
+  // Both give the caller a reference to the target, which release() drops. add_target() returns the QP
+  // number.
   Result<uint32_t> add_target(uint64_t domain);
   Result<> open_target(uint64_t domain, uint32_t number);
   void release(Target& target);
 
   [[nodiscard]] uint32_t index_of(uint32_t number) const { return (number - salt_) % config::kMaxTargets; }
   [[nodiscard]] Target& entry(uint32_t number) const;
-  // Null unless a target has that number.
+  // Returns null unless a live target has that QP number.
   [[nodiscard]] Target* find(uint32_t number) const;
-  // With the state that traffic has left it in, and every value in range.
-  static Context read(const Target& target);
+  // Returns a consistent copy, in the error state if traffic has failed the QP. Every value is forced into
+  // range, because another process may have corrupted it.
+  static QpContext read(const Target& target);
   void modify(Target& target, const ibv_qp_attr& next);
+  // Sets bits in the target's `events`, unless its connection is no longer that of `epoch`.
   void report(Target& target, uint32_t epoch, uint32_t events);
 
-  // It moves when a target's connection ends, or has an event.
+  // The generation advances whenever a target's connection ends or has an event.
   [[nodiscard]] uint32_t generation() const;
-  // Lets go of all that dead members held.
+  // Drops all references of members whose processes have died.
   void reap_dead_members();
 
  private:
   struct Shared;
 
   [[nodiscard]] FileDescriptor lock() const;
-  [[nodiscard]] std::string members_name(int segment) const;
+  [[nodiscard]] std::string member_name(int segment) const;
   [[nodiscard]] bool inherited() const { return fork_generation_ != fork_generation(); }
   [[nodiscard]] uint32_t targets_used() const;
-  void write(Target& target, const Context& context);
+  void write(Target& target, const QpContext& context);
   void add_ref(Holders& holders);
   bool drop_ref(Holders& holders);
   void reap(uint32_t member);

@@ -1,48 +1,47 @@
 #include "roce/xrc/targets.h"
 
-#include "roce/group.h"
-
 namespace rdmapmd::roce {
 
 namespace {
 
 using namespace std::chrono_literals;
 
-// How soon a group that sleeps learns of news, and any group of a holder's death.
+// This bounds how late a sleeping group sees a new generation, and how late any group sees a process's death.
 constexpr Time kReapInterval = 100ms;
-// News makes a group look at all that it has. With many targets it looks less often.
+// A new generation makes a group scan all of its targets, so a group with many scans less often.
 constexpr Time kScanDelayPerTarget = 100ns;
 
-// Shared memory loses nothing, and with one group nothing takes another way.
+// Returns how long an early packet waits before the missing one counts as lost. Shared memory loses nothing,
+// and a port with a single group reorders nothing.
 Time reorder_timeout_for(const Medium::Properties& properties) {
   return properties.all_local ? transport::kNever : properties.slots == 1 && !properties.shared ? 0ms : 1ms;
 }
 
 }  // namespace
 
-XrcTargets::Shard::Shard(XrcTargets& owner, uint32_t own_number, uint32_t version, const XrcTable::Context& context,
-                    const transport::Destination& peer)
+XrcTargets::Shard::Shard(XrcTargets& owner, uint32_t own_number, uint32_t version,
+                         const XrcTable::QpContext& qp_context, const transport::Destination& peer)
     : number(own_number),
       version_(version),
       entry_(owner.table_->entry(number)),
       owner_(owner),
-      domain_(context.domain),
-      epoch_(context.epoch),
-      target(owner.group_.scheduler, owner.reorder_queue, *this, number, entry_.sequence, epoch_,
-             context.attributes) {
-  owner.group_.link->look_for(peer.address, owner.group_.clock.now());
-  owner.group_.link->connect(path, peer, context.attributes.dest_qp_num);
+      domain_(qp_context.domain),
+      epoch_(qp_context.epoch),
+      target(owner.context_.scheduler, owner.reorder_queue, *this, number, entry_.sequence, epoch_,
+             qp_context.attributes) {
+  owner.router_.resolve(peer.address, owner.context_.clock.now());
+  owner.router_.connect(path, peer, qp_context.attributes.dest_qp_num);
 }
 
-// A receive that it holds is flushed, since its SRQ's owner may know nothing of the QP.
+// The error state flushes a receive WQE that the shard holds, because the SRQ's owner may not know of the QP.
 XrcTargets::Shard::~Shard() { target.modify({.qp_state = IBV_QPS_ERR}); }
 
 bool XrcTargets::Shard::update() {
   const uint32_t version = entry_.version;
-  const XrcTable::Context context = XrcTable::read(entry_);
+  const XrcTable::QpContext qp_context = XrcTable::read(entry_);
   const bool connected =
-      entry_.holders.any() && context.epoch == epoch_ && context.attributes.qp_state >= IBV_QPS_RTR;
-  target.modify(connected ? context.attributes : ibv_qp_attr{.qp_state = IBV_QPS_ERR});
+      entry_.holders.any() && qp_context.epoch == epoch_ && qp_context.attributes.qp_state >= IBV_QPS_RTR;
+  target.modify(connected ? qp_context.attributes : ibv_qp_attr{.qp_state = IBV_QPS_ERR});
   if (connected) version_ = version;
   return connected;
 }
@@ -56,24 +55,28 @@ std::optional<transport::XrcDomain::Srq> XrcTargets::Shard::find(uint32_t srq) {
 void XrcTargets::Shard::on_event(ibv_event_type event) {
   if (event == IBV_EVENT_SQ_DRAINED) return;
   owner_.table_->report(entry_, epoch_,
-                      1U << event | (event != IBV_EVENT_COMM_EST ? XrcTable::Target::kFailed : 0));
+                        1U << event | (event != IBV_EVENT_COMM_EST ? XrcTable::Target::kFailed : 0));
 }
 
 void XrcTargets::Shard::on_failure() { owner_.table_->report(entry_, epoch_, XrcTable::Target::kFailed); }
 
-XrcTargets::XrcTargets(Group& group) : reorder_queue(reorder_timeout_for(group.adapter.medium->properties)), group_(group) {}
+XrcTargets::XrcTargets(rdmapmd::Group& group, GroupContext& context, Router& router)
+    : reorder_queue(reorder_timeout_for(context.medium().properties)),
+      group_(group),
+      context_(context),
+      router_(router) {}
 
-uint32_t XrcTargets::add(uint64_t domain, const transport::XrcDomain::Srq& srq) {
+uint32_t XrcTargets::add_srq(uint64_t domain, const transport::XrcDomain::Srq& srq) {
   static_assert(config::kMaxSrqs < 1U << config::kIndexBits);
-  table_ = group_.adapter.joined_xrc_table();
+  table_ = context_.device.attached_xrc_table();
   for (;;) {
     const uint32_t number =
-        uint32_t{group_.slot} << config::kIndexBits | ++last_srq_ % (1U << config::kIndexBits);
+        uint32_t{context_.slot} << config::kIndexBits | ++last_srq_ % (1U << config::kIndexBits);
     if (srqs_.try_emplace(number, SrqEntry{domain, srq}).second) return number;
   }
 }
 
-void XrcTargets::remove(uint32_t number) {
+void XrcTargets::remove_srq(uint32_t number) {
   const transport::XrcDomain::Srq srq = srqs_.extract(number).mapped().srq;
   for (const std::unique_ptr<Shard>& shard : shards_)
     if (shard) shard->target.forget(srq.receives);
@@ -82,13 +85,13 @@ void XrcTargets::remove(uint32_t number) {
 }
 
 void XrcTargets::watch(TargetQp& handle) {
-  table_ = group_.adapter.joined_xrc_table();
+  table_ = context_.device.attached_xrc_table();
   handles_.push_back(handle);
 }
 
-// Short of memory the packet is dropped, and comes again.
+// If there is no memory for a shard, the packet is dropped, and the requester retransmits it.
 [[gnu::noinline]] XrcTargets::Shard* XrcTargets::look_up(uint32_t number) try {
-  table_ = group_.adapter.joined_xrc_table();
+  table_ = context_.device.attached_xrc_table();
   const XrcTable::Target* entry = table_ != nullptr ? table_->find(number) : nullptr;
   if (entry == nullptr) return nullptr;
   shards_.resize(std::max<size_t>(shards_.size(), table_->index_of(number) + 1));
@@ -96,16 +99,17 @@ void XrcTargets::watch(TargetQp& handle) {
   if (shard && shard->update()) return shard.get();
   shard.reset();
   const uint32_t version = entry->version;
-  const XrcTable::Context context = XrcTable::read(*entry);
-  if (context.attributes.qp_state < IBV_QPS_RTR || context.attributes.qp_state == IBV_QPS_ERR) return nullptr;
-  if (const auto peer = group_.adapter.medium->peer_of(context.attributes, number))
-    shard = std::make_unique<Shard>(*this, number, version, context, *peer);
+  const XrcTable::QpContext qp_context = XrcTable::read(*entry);
+  if (qp_context.attributes.qp_state < IBV_QPS_RTR || qp_context.attributes.qp_state == IBV_QPS_ERR)
+    return nullptr;
+  if (const auto peer = context_.medium().peer_of(qp_context.attributes, number))
+    shard = std::make_unique<Shard>(*this, number, version, qp_context, *peer);
   return shard.get();
 } catch (const std::bad_alloc&) {
   return nullptr;
 }
 
-// A part whose connection has ended gets one more turn, to acknowledge what it has run.
+// An ended shard gets one last flush, so that it acknowledges the requests that it has executed.
 void XrcTargets::poll_table(Time now) {
   if (now >= next_reap_) [[unlikely]] {
     next_reap_ = now + kReapInterval;

@@ -3,26 +3,27 @@
 #include <unordered_map>
 
 #include "common/clock.h"
-#include "roce/path.h"
+#include "roce/group_context.h"
+#include "roce/router.h"
 #include "roce/xrc/handles.h"
 
 namespace rdmapmd::roce {
 
-// One poll group's share in XRC: its SRQs by number, and its part of each target QP that has named one of
-// them.
+// One poll group's responder side of XRC: its XRC SRQs by number, and its shard of each target QP that has
+// received a request for one of them.
 class XrcTargets : NonMovable {
  public:
-  // It is made when the first packet comes, and lasts for one connection.
+  // One group's share of a target QP. The first packet creates it, and it lasts for one connection.
   class Shard final : transport::Target::Owner {
    public:
-    Shard(XrcTargets& owner, uint32_t own_number, uint32_t version, const XrcTable::Context& context,
-         const transport::Destination& peer);
+    Shard(XrcTargets& owner, uint32_t own_number, uint32_t version, const XrcTable::QpContext& qp_context,
+          const transport::Destination& peer);
     ~Shard();
 
     [[nodiscard]] bool is_current() const {
       return entry_.version.load(std::memory_order_acquire) == version_;
     }
-    // False if its connection has ended.
+    // Reloads the QP's attributes from the table. Returns false if the connection has ended.
     bool update();
 
     const uint32_t number;
@@ -43,14 +44,15 @@ class XrcTargets : NonMovable {
     Path path{target.qp};
   };
 
-  explicit XrcTargets(Group& group);
+  XrcTargets(rdmapmd::Group& group, GroupContext& context, Router& router);
 
-  // Returns its number.
-  uint32_t add(uint64_t domain, const transport::XrcDomain::Srq& srq);
-  void remove(uint32_t number);
+  // Returns the new SRQ's number.
+  uint32_t add_srq(uint64_t domain, const transport::XrcDomain::Srq& srq);
+  void remove_srq(uint32_t number);
+  // poll_table() then raises the handle's events, until the handle is destroyed.
   void watch(TargetQp& handle);
 
-  // Null unless the number is that of a target that takes packets.
+  // Returns null unless the number is that of a target QP that can receive.
   Shard* find(uint32_t number) {
     const size_t index = table_ != nullptr ? table_->index_of(number) : SIZE_MAX;
     Shard* shard = index < shards_.size() ? shards_[index].get() : nullptr;
@@ -58,7 +60,7 @@ class XrcTargets : NonMovable {
   }
 
   [[nodiscard]] bool in_use() const { return table_ != nullptr; }
-  // Follows what other groups have done to the targets.
+  // Applies the changes that other groups have made to the targets, and reaps dead processes.
   void poll_table(Time now);
   [[nodiscard]] Time max_sleep(Time now) const;
 
@@ -72,7 +74,9 @@ class XrcTargets : NonMovable {
 
   Shard* look_up(uint32_t number);
 
-  Group& group_;
+  rdmapmd::Group& group_;
+  GroupContext& context_;
+  Router& router_;
   XrcTable* table_ = nullptr;
   uint32_t seen_generation_ = 0;
   Time next_scan_{}, next_reap_{};

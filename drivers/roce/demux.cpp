@@ -1,0 +1,72 @@
+#include "roce/demux.h"
+
+#include "support/rollback.h"
+
+namespace rdmapmd::roce {
+
+Demux::Demux(GroupContext& context, Router& router, GsiQp& gsi_qp, XrcTargets& xrc_targets)
+    : qps_(context.device.memory, context.slot),
+      xrc_targets_(xrc_targets),
+      gsi_qp_(gsi_qp),
+      router_(router),
+      stats_(context.stats) {}
+
+// In shared memory each slot has a QP1 of its own, so only the index of the number is compared.
+void Demux::deliver_without_qp(const wire::Packet& packet) {
+  const bool is_gsi = packet.bth().destination_qp() % (1U << config::kIndexBits) == wire::kGsiQp;
+  const cm::Mad* mad = is_gsi ? mad_in(packet) : nullptr;
+  if (mad == nullptr) return drop(packet, LinkStat::rx_drop_unknown_qp);
+  // The CM gets a copy, because a peer can still change a MAD that is in shared memory.
+  cm_agent().on_message(cm::Mad(*mad), packet.ip().source());
+}
+
+void Demux::deliver_multicast(const wire::Packet& packet, Time now) {
+  const auto found = packet.traits.service == wire::Service::ud
+                         ? multicast_qps_.find(packet.ip().destination())
+                         : multicast_qps_.end();
+  if (found == multicast_qps_.end() || packet.bth().destination_qp() != wire::kMulticastQp)
+    return drop(packet, LinkStat::rx_drop_misaddressed);
+  for (Qp* qp : found->second) qp->on_packet(packet, now);
+}
+
+void Demux::deliver_xrc_target_cnp(const wire::Packet& packet, Time now) {
+  XrcTargets::Shard* shard = xrc_targets_.find(packet.bth().destination_qp());
+  if (shard == nullptr) return drop(packet, LinkStat::rx_drop_unknown_qp);
+  if (!shard->path.matches_source(packet.ip())) return drop(packet, LinkStat::rx_drop_wrong_peer);
+  shard->target.qp.on_packet(packet, now);
+}
+
+// A packet with a bad ICRC counts as an ICRC error, because the corruption probably caused the other fault.
+void Demux::drop(const wire::Packet& packet, LinkStat cause) {
+  if (packet.icrc_ok())
+    stats_.link.add(cause);
+  else
+    stats_.transport.add(transport::Stat::rx_drop_icrc);
+}
+
+Result<> Demux::attach_multicast(const wire::Address& address, Qp& qp) {
+  if (!address.is_multicast()) return fail(EINVAL, "{} is not a multicast address", to_text(address));
+  const auto found = multicast_qps_.find(address);
+  if (found != multicast_qps_.end()) {
+    if (found->second.size() == config::kMaxMulticastQps)
+      return fail(ENOMEM, "the multicast group has its limit of {} QPs", config::kMaxMulticastQps);
+    found->second.push_back(&qp);
+    return {};
+  }
+  if (multicast_qps_.size() == config::kMaxMulticastGroups)
+    return fail(ENOMEM, "the poll group has its limit of {} multicast groups", config::kMaxMulticastGroups);
+  RDMAPMD_TRY(router_.join_multicast(address));
+  Rollback membership([&] { router_.leave_multicast(address); });
+  multicast_qps_.emplace(address, std::vector{&qp});
+  membership.cancel();
+  return {};
+}
+
+void Demux::detach_multicast(const wire::Address& address, Qp& qp) {
+  std::erase(multicast_qps_.at(address), &qp);
+  if (!multicast_qps_.at(address).empty()) return;
+  multicast_qps_.erase(address);
+  router_.leave_multicast(address);
+}
+
+}  // namespace rdmapmd::roce
