@@ -6,8 +6,7 @@
 
 namespace rdmapmd::roce {
 
-// A CQ of the software adapter. The transport writes ibv_wc entries to it directly, so there is no CQE
-// format.
+// A CQ of the software adapter: the transport's CompletionQueue, and the poll group that fills it.
 class Cq final : public rdmapmd::Cq, transport::Listener {
  public:
   Cq(Group& owner, const rdmapmd_cq_init& init)

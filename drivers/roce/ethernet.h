@@ -3,6 +3,7 @@
 
 #include "roce/medium.h"
 #include "roce/stats.h"
+#include "wire/frame.h"
 
 namespace rdmapmd::roce {
 

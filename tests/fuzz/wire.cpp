@@ -8,6 +8,7 @@
 #include "fuzz/targets.h"
 #include "support/require.h"
 #include "support/ring_port.h"
+#include "wire/frame.h"
 #include "wire/tcp.h"
 
 namespace rdmapmd::test::fuzz {
