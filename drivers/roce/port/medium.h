@@ -2,15 +2,19 @@
 
 #include "common/service_table.h"
 #include "rdmadev/eal_memory.h"
-#include "roce/frame_link.h"
+#include "roce/ethernet.h"
 #include "roce/port/port.h"
-#include "roce/share/guests.h"
+#include "roce/share/joined_processes.h"
 
 namespace rdmapmd::roce {
 
-class PortMedium final : public FrameMedium {
+// The lead group is the first to be created and the last to be destroyed, so it always has this slot.
+inline constexpr uint32_t kLeadSlot = 0;
+
+// A DPDK port as a medium. Each poll group has the RX and TX queues whose index is its slot.
+class PortMedium final : public EthernetMedium {
  public:
-  PortMedium(Settings chosen, std::unique_ptr<Port> opened, std::unique_ptr<Guests> others);
+  PortMedium(Settings chosen, std::unique_ptr<Port> opened, std::unique_ptr<JoinedProcesses> others);
 
   std::pmr::memory_resource& memory() override { return memory_; }
   [[nodiscard]] bool up() const override;
@@ -24,7 +28,7 @@ class PortMedium final : public FrameMedium {
 
   const Settings settings;
   const std::unique_ptr<Port> port;
-  const std::unique_ptr<Guests> guests;  // null unless the port is shared
+  const std::unique_ptr<JoinedProcesses> joined;  // null unless the port is shared
   ServiceTable services;
 
  private:

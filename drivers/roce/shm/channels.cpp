@@ -14,12 +14,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// How soon a group that never sleeps sees a peer come or go.
+// A group that never sleeps checks its sockets this often, to see peers connect and exit.
 constexpr Time kSocketInterval = 1ms;
+// This bounds the delay of a wake-up that TxChannel::publish() has missed.
 constexpr Time kFirstSleep = 1ms;
-constexpr size_t kMostInbound = 2 * (config::kMaxGroups + 1);
+constexpr size_t kMaxRxChannels = 2 * (config::kMaxGroups + 1);
 
-uint64_t key_of(const Inbound& channel) { return reinterpret_cast<uintptr_t>(&channel); }
+uint64_t key_of(const RxChannel& channel) { return reinterpret_cast<uintptr_t>(&channel); }
 
 }  // namespace
 
@@ -40,8 +41,8 @@ bool Channels::watch(int fd, uint64_t key) {
 }
 
 void Channels::open(uint32_t slot) {
-  std::optional<Outbound>& channel = outbound_[slot] = std::nullopt;
-  channel = Outbound::open(directory_.connect(slot), {slot_.number, nonce_}, capacity_);
+  std::optional<TxChannel>& channel = tx_[slot] = std::nullopt;
+  channel = TxChannel::open(directory_.connect(slot), {slot_.number, nonce_}, capacity_);
   if (channel && !watch(channel->fd(), slot)) channel.reset();
   next_socket_check_ = {};  // the peer may be this very slot
 }
@@ -49,58 +50,58 @@ void Channels::open(uint32_t slot) {
 void Channels::refresh(uint32_t slot) {
   if (inherited()) return;
   close_if_hung_up(slot);
-  if (!outbound_[slot]) open(slot);
+  if (!tx_[slot]) open(slot);
 }
 
 void Channels::close_if_hung_up(uint32_t slot) {
-  std::optional<Outbound>& channel = outbound_[slot];
+  std::optional<TxChannel>& channel = tx_[slot];
   if (!channel) return;
   if (pollfd socket{channel->fd(), POLLIN}; ::poll(&socket, 1, 0) <= 0) return;
-  if (on_reader_exit_ && !channel->was_refused()) on_reader_exit_(slot);
+  if (on_reader_exit_ && !channel->was_rejected()) on_reader_exit_(slot);
   channel.reset();
 }
 
-// All events are taken at once, so that a slot's new owner is not answered through the channel to the old
-// one.
+// All events are handled at once, so that a slot's new owner is never answered on the channel to the old one.
 void Channels::read_sockets(Time now) {
   next_socket_check_ = now + kSocketInterval;
-  std::array<epoll_event, kMostInbound + kListener + 1> events;
+  std::array<epoll_event, kMaxRxChannels + kListener + 1> events;
   const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
-  bool has_newcomers = false;
+  bool has_new_peers = false;
   for (const epoll_event& event : std::span(events).first(static_cast<size_t>(std::max(count, 0)))) {
     const uint64_t key = event.data.u64;
     if (key < kListener) {
       close_if_hung_up(static_cast<uint32_t>(key));
     } else if (key == kListener) {
       try_quietly([this] { accept_all(); });
-      has_newcomers = true;
-    } else if (const auto channel = std::ranges::find(inbound_, key, key_of); channel != inbound_.end()) {
-      has_newcomers |= !channel->slot();
+      has_new_peers = true;
+    } else if (const auto channel = std::ranges::find(rx_, key, key_of); channel != rx_.end()) {
+      has_new_peers |= !channel->slot();
       channel->ended = channel->ended || !channel->read_socket();
     }
   }
-  if (has_newcomers) end_superseded();
+  if (has_new_peers) end_superseded();
 }
 
 void Channels::accept_all() {
   for (;;) {
-    Descriptor socket = Directory::accept(slot_.listener);
+    FileDescriptor socket = Directory::accept(slot_.listener);
     if (!socket) return;
-    Rollback refusal([&socket] { Inbound::refuse(socket.get()); });
-    if (inbound_.size() == kMostInbound) continue;
-    Inbound& channel = inbound_.emplace_back(std::move(socket), capacity_);
-    refusal.cancel();
+    Rollback rejection([&socket] { RxChannel::reject(socket.get()); });
+    if (rx_.size() == kMaxRxChannels) continue;
+    RxChannel& channel = rx_.emplace_back(std::move(socket), capacity_);
+    rejection.cancel();
     if (watch(channel.fd(), key_of(channel)) && channel.read_socket()) continue;
-    Inbound::refuse(channel.fd());
-    inbound_.pop_back();
+    RxChannel::reject(channel.fd());
+    rx_.pop_back();
   }
 }
 
-// A slot's owner has one channel to us at a time, so any older one from that slot is a former owner's. It is
-// earlier in the list, and poll() reports its end before it reads the first packet of the new owner.
+// A slot's owner has one channel to us at a time, so an older one from that slot belongs to a former owner.
+// The older one is earlier in the list, so poll() reports its end before it reads the new owner's first
+// packet.
 void Channels::end_superseded() {
   std::bitset<config::kMaxGroups> seen;
-  for (Inbound& channel : inbound_ | std::views::reverse) {
+  for (RxChannel& channel : rx_ | std::views::reverse) {
     if (!channel.slot()) channel.ended = channel.ended || !channel.read_socket();
     const std::optional<uint32_t> slot = channel.slot();
     if (!slot) continue;
@@ -113,10 +114,10 @@ Link::Wait Channels::prepare_wait() {
   if (inherited()) return {-1, transport::kNever};
   next_socket_check_ = {};
   Time timeout = transport::kNever;
-  for (Inbound& channel : inbound_) {
-    channel.resting_until = {};
+  for (RxChannel& channel : rx_) {
+    channel.next_poll = {};
     if (channel.has_packets()) return {epoll_.number(), 0ns};
-    if (channel.ask_for_wake_up()) timeout = std::min(timeout, channel.has_packets() ? 0ns : kFirstSleep);
+    if (channel.request_wake_up()) timeout = std::min(timeout, channel.has_packets() ? 0ns : kFirstSleep);
   }
   return {epoll_.number(), timeout};
 }

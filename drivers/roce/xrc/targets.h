@@ -3,26 +3,27 @@
 #include <unordered_map>
 
 #include "common/clock.h"
-#include "roce/path.h"
+#include "roce/group_context.h"
+#include "roce/router.h"
 #include "roce/xrc/handles.h"
 
 namespace rdmapmd::roce {
 
-// One poll group's share in XRC: its SRQs by number, and its part of each target QP that has named one of
-// them.
-class Targets : NonMovable {
+// One poll group's responder side of XRC: its XRC SRQs by number, and its shard of each target QP that has
+// received a request for one of them.
+class XrcTargets : NonMovable {
  public:
-  // It is made when the first packet comes, and lasts for one connection.
-  class Part final : transport::Target::Owner {
+  // One group's share of a target QP. The first packet creates it, and it lasts for one connection.
+  class Shard final : transport::Target::Owner {
    public:
-    Part(Targets& all, uint32_t own_number, uint32_t changes, const XrcTable::Terms& terms,
-         const transport::Destination& peer);
-    ~Part();
+    Shard(XrcTargets& owner, uint32_t own_number, uint32_t version, const XrcTable::QpContext& qp_context,
+          const transport::Destination& peer);
+    ~Shard();
 
     [[nodiscard]] bool is_current() const {
-      return entry_.changes.load(std::memory_order_acquire) == changes_;
+      return entry_.version.load(std::memory_order_acquire) == version_;
     }
-    // False if its connection has ended.
+    // Reloads the QP's attributes from the table. Returns false if the connection has ended.
     bool update();
 
     const uint32_t number;
@@ -32,9 +33,9 @@ class Targets : NonMovable {
     void on_event(ibv_event_type event) override;
     void on_failure() override;
 
-    uint32_t changes_;
+    uint32_t version_;
     XrcTable::Target& entry_;
-    Targets& all_;
+    XrcTargets& owner_;
     const uint64_t domain_;
     const uint32_t epoch_;
 
@@ -43,43 +44,46 @@ class Targets : NonMovable {
     Path path{target.qp};
   };
 
-  explicit Targets(Group& group);
+  XrcTargets(rdmapmd::Group& group, GroupContext& context, Router& router);
 
-  // Returns its number.
-  uint32_t add(uint64_t domain, const transport::XrcDomain::Srq& srq);
-  void remove(uint32_t number);
+  // Returns the new SRQ's number.
+  uint32_t add_srq(uint64_t domain, const transport::XrcDomain::Srq& srq);
+  void remove_srq(uint32_t number);
+  // poll_table() then raises the handle's events, until the handle is destroyed.
   void watch(TargetQp& handle);
 
-  // Null unless the number is that of a target that takes packets.
-  Part* find(uint32_t number) {
+  // Returns null unless the number is that of a target QP that can receive.
+  Shard* find(uint32_t number) {
     const size_t index = table_ != nullptr ? table_->index_of(number) : SIZE_MAX;
-    Part* part = index < parts_.size() ? parts_[index].get() : nullptr;
-    return part != nullptr && part->number == number && part->is_current() ? part : look_up(number);
+    Shard* shard = index < shards_.size() ? shards_[index].get() : nullptr;
+    return shard != nullptr && shard->number == number && shard->is_current() ? shard : look_up(number);
   }
 
   [[nodiscard]] bool in_use() const { return table_ != nullptr; }
-  // Follows what other groups have done to the targets.
-  void read_news(Time now);
-  [[nodiscard]] Time longest_sleep(Time now) const;
+  // Applies the changes that other groups have made to the targets, and reaps dead processes.
+  void poll_table(Time now);
+  [[nodiscard]] Time max_sleep(Time now) const;
 
   transport::ReorderQueue reorder_queue;
 
  private:
-  struct Member {
+  struct SrqEntry {
     uint64_t domain;
     transport::XrcDomain::Srq srq;
   };
 
-  Part* look_up(uint32_t number);
+  Shard* look_up(uint32_t number);
 
-  Group& group_;
+  rdmapmd::Group& group_;
+  GroupContext& context_;
+  Router& router_;
   XrcTable* table_ = nullptr;
-  uint32_t news_ = 0;
-  Time next_reading_{}, next_sweep_{};
+  uint32_t seen_generation_ = 0;
+  Time next_scan_{}, next_reap_{};
   uint32_t last_srq_ = arc4random();
-  std::unordered_map<uint32_t, Member> srqs_;
+  std::unordered_map<uint32_t, SrqEntry> srqs_;
   List<TargetQp> handles_;
-  std::vector<std::unique_ptr<Part>> parts_;  // by the table's index
+  std::vector<std::unique_ptr<Shard>> shards_;  // by the table's index
 };
 
 }  // namespace rdmapmd::roce

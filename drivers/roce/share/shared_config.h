@@ -1,0 +1,38 @@
+#pragma once
+
+#include "common/addressing.h"
+#include "rdmapmd_config.h"
+#include "roce/marking.h"
+#include "roce/shm/directory.h"
+#include "roce/shm/segment.h"
+
+namespace rdmapmd::roce {
+
+// What the owner of a shared port (share=NAME) publishes to the processes that join it (shm,join=NAME). It is
+// in a Segment, so they can read it while the owner is busy or stopped.
+struct SharedConfig {
+  struct GidEntry {
+    wire::Address address;  // zero if the entry is unused
+    wire::Address gateway;  // zero if there is none
+    uint32_t prefix;
+  };
+
+  // The name includes the segment's id, so that those who joined a dead owner never reach the next one.
+  static std::string device_name(const std::string& name, int segment) {
+    return fmt::format("{}/{}", name, segment);
+  }
+  // The owner claims this name once the configuration is written, and holds it for as long as it lives.
+  static constexpr const char* kOwner = "owner";
+
+  wire::LocalAddresses local_addresses;
+  std::array<GidEntry, 2> gids;  // by GID index
+  uint32_t path_mtu;
+  Marking marking;
+  uint32_t owner_slots;
+  std::atomic<uint32_t> up;
+  std::atomic<bool> removed;
+  // Counts the claims of each slot, so that the owner tries to connect only after a new one.
+  std::array<std::atomic<uint32_t>, config::kMaxGroups + 1> slot_claims;
+};
+
+}  // namespace rdmapmd::roce
