@@ -1,2 +1,2 @@
 sources = files(
-  'addressing.cpp', 'neighbours.cpp', 'qp1.cpp')
+  'addressing.cpp', 'event_router.cpp', 'neighbours.cpp', 'port_services.cpp', 'qp1.cpp', 'roce_services.cpp')

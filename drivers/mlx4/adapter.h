@@ -8,23 +8,25 @@
 
 namespace rdmapmd::mlx4 {
 
-class Target;
-struct Domain;
+class XrcTarget;
+struct XrcDomain;
 
+// The shared state of a ConnectX-3 device. Its port runs Ethernet or InfiniBand.
 class Adapter final : public mellanox::Adapter {
  public:
   Adapter(std::unique_ptr<pci::Device> device, const Settings& settings);
 
-  std::unique_ptr<mellanox::QueuePair> make_queue_pair(const mellanox::QueuePair::Ties& ties) override;
-  [[nodiscard]] DatagramSegment segment_for(const ibv_ah_attr& address, uint32_t pd) const override;
+  std::unique_ptr<mellanox::HwQp> make_hw_qp(const mellanox::HwQp::Attr& attr) override;
+  [[nodiscard]] DatagramSegment address_vector(const ibv_ah_attr& address, uint32_t pd) const override;
 
-  Hca& card = static_cast<Hca&>(hca);
+  Hca& mlx4_hca = static_cast<Hca&>(hca);
   const bool uses_blue_flame;
 
-  // Under the device's mutex.
-  std::map<DomainKey::Inode, std::weak_ptr<Domain>> xrc_domains;
-  std::mutex waiting_mutex;
-  std::list<std::weak_ptr<Target>> waiting_targets;
+  // The XRC domains that have an inode. The device's mutex guards the map.
+  std::map<DomainKey::Inode, std::weak_ptr<XrcDomain>> xrc_domains;
+  // The XRC target QPs that wait for a next hop's MAC address.
+  std::mutex unresolved_mutex;
+  std::list<std::weak_ptr<XrcTarget>> unresolved_targets;
 };
 
 }  // namespace rdmapmd::mlx4

@@ -2,43 +2,45 @@
 
 #include "common/mellanox/cq.h"
 #include "common/mellanox/qp.h"
-#include "mlx4/base/entries.h"
+#include "mlx4/base/descriptors.h"
 #include "mlx4/group.h"
 
 namespace rdmapmd::mlx4 {
 
+// A ConnectX CQ, which adds the decoding of CQEs.
 class Cq final : public mellanox::Cq {
  public:
-  Cq(Group& owner, rdmapmd_cq_init& init) : mellanox::Cq(owner, init), adapter_(owner.own_adapter) {}
+  Cq(Group& owner, rdmapmd_cq_init& init) : mellanox::Cq(owner, init), adapter_(owner.mlx4_adapter) {}
 
   [[gnu::flatten]] size_t poll(std::span<ibv_wc> completions) override {
-    const auto take = [&, find = mellanox::qp_finder(group_)](const uint8_t* entry, size_t i) {
-      const auto& cqe = view<Cqe>(entry);
-      mellanox::Qp* const qp = find(cqe.qp());
-      return qp != nullptr ? complete(cqe, *qp, completions[i]) : complete_for_target(cqe, completions[i]);
+    const auto handle = [&, find = mellanox::qp_finder(group_)](const uint8_t* raw_cqe, size_t i) {
+      const auto& cqe = view<Cqe>(raw_cqe);
+      mellanox::Qp* const qp = find(cqe.qpn());
+      return qp != nullptr ? complete(cqe, *qp, completions[i]) : complete_xrc(cqe, completions[i]);
     };
-    return end_poll(ring.drain<Family::connectx>(completions.size(), take), completions);
+    return end_poll(hw.drain<Family::connectx>(completions.size(), handle), completions);
   }
 
  private:
   bool complete(const Cqe& cqe, mellanox::Qp& qp, ibv_wc& wc) const {
     wc = {.qp_num = qp.number};
-    if (cqe.is_of_send()) {
-      describe_send(cqe, wc);
-      return qp.sends->complete(cqe.index, wc);
+    if (cqe.is_send()) {
+      decode_send(cqe, wc);
+      return qp.sq->complete(cqe.wqe_index, wc);
     }
-    describe_receive(cqe, wc);
-    if (qp.type == IBV_QPT_UD) describe_sender(cqe, adapter_.port->is_infiniband, wc);
-    return qp.srq != nullptr ? qp.srq->complete<Family::connectx>(cqe.index, wc) : qp.complete_receive(wc);
+    decode_receive(cqe, wc);
+    if (qp.type == IBV_QPT_UD) decode_ud_source(cqe, adapter_.port->is_infiniband, wc);
+    return qp.srq != nullptr ? qp.srq->complete<Family::connectx>(cqe.wqe_index, wc)
+                             : qp.complete_receive(wc);
   }
 
-  // An XRC target is in no group's table.
-  bool complete_for_target(const Cqe& cqe, ibv_wc& wc) const {
-    mellanox::Srq* const srq = cqe.srq() < group_.xrc_srqs.size() ? group_.xrc_srqs[cqe.srq()] : nullptr;
-    if (!cqe.is_of_target() || cqe.is_of_send() || srq == nullptr) return false;
-    wc = {.qp_num = cqe.qp()};
-    describe_receive(cqe, wc);
-    return srq->complete<Family::connectx>(cqe.index, wc);
+  // An XRC target QP is in no poll group's table, so its CQEs are matched by their SRQN.
+  bool complete_xrc(const Cqe& cqe, ibv_wc& wc) const {
+    mellanox::Srq* const srq = cqe.srqn() < group_.xrc_srqs.size() ? group_.xrc_srqs[cqe.srqn()] : nullptr;
+    if (!cqe.is_xrc_target() || cqe.is_send() || srq == nullptr) return false;
+    wc = {.qp_num = cqe.qpn()};
+    decode_receive(cqe, wc);
+    return srq->complete<Family::connectx>(cqe.wqe_index, wc);
   }
 
   const Adapter& adapter_;

@@ -10,32 +10,35 @@ class Device final : public mellanox::Device {
   explicit Device(std::unique_ptr<Adapter> opened) : mellanox::Device(std::move(opened), "mlx4") {}
 
   std::vector<rdmapmd_xstat> xstats() override;
-  Made<rdmapmd::Group> create_group() override { return std::make_unique<Group>(*this, vacant_slot()); }
+  Made<rdmapmd::Group> create_group() override { return std::make_unique<Group>(*this, free_slot()); }
   Made<rdmapmd::Xrcd> open_xrcd(const DomainKey& key) override { return Xrcd::open(*this, key); }
 
  private:
-  // What they were when the card last answered.
-  std::array<Be64, 6> traffic_{};
-  std::array<Be32, 66> diagnostics_{};
+  // The last outputs of QUERY_IF_STAT (mlx4_get_counter_stats) and DIAG_RPRT (mlx4_query_diag_counters). They
+  // are kept, so that a failed device still has counters.
+  std::array<Be64, 6> if_stat_{};
+  std::array<Be32, 66> diag_counters_{};
 };
 
 std::vector<rdmapmd_xstat> Device::xstats() {
   constexpr uint8_t kTransportErrors = 2;
-  Commands& commands = adapter->hca.commands;
-  if (static_cast<Hca&>(adapter->hca).has.counters && !commands.has_given_up()) {
-    traffic_ = commands.ask<decltype(traffic_)>({Opcode::QUERY_IF_STAT, adapter->port->number - 1U});
-    diagnostics_ = commands.ask<decltype(diagnostics_)>({Opcode::DIAG_RPRT, 0, kTransportErrors});
+  Hcr& hcr = adapter->hca.hcr;
+  if (static_cast<Hca&>(adapter->hca).features.counters && !hcr.has_failed()) {
+    if_stat_ = hcr.query<decltype(if_stat_)>({Opcode::QUERY_IF_STAT, adapter->port->number - 1U});
+    diag_counters_ = hcr.query<decltype(diag_counters_)>({Opcode::DIAG_RPRT, 0, kTransportErrors});
   }
-  const auto diagnostic = [this](size_t offset) { return uint64_t{diagnostics_.at(offset / sizeof(Be32))}; };
-  return {{"rx_frames", traffic_[2]},
-          {"rx_bytes", traffic_[3]},
-          {"tx_frames", traffic_[4]},
-          {"tx_bytes", traffic_[5]},
+  const auto diagnostic = [this](size_t offset) {
+    return uint64_t{diag_counters_.at(offset / sizeof(Be32))};
+  };
+  return {{"rx_frames", if_stat_[2]},
+          {"rx_bytes", if_stat_[3]},
+          {"tx_frames", if_stat_[4]},
+          {"tx_bytes", if_stat_[5]},
           {"tx_rnr_naks", diagnostic(0x68)},
           {"rx_rnr_naks", diagnostic(0x6c)},
           {"tx_sequence_naks", diagnostic(0x100)},
           {"rx_sequence_naks", diagnostic(0x104)},
-          {"srq_pool_empty", adapter->empty_pools},
+          {"srq_pool_empty", adapter->srq_pool_empty},
           {"tx_drop_no_neighbour", adapter->services->mads_without_neighbour},
           {"rx_drop_hand_over", adapter->services->mads_not_handed_over}};
 }

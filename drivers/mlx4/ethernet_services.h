@@ -1,40 +1,37 @@
 #pragma once
 
-#include "common/mellanox/raw_qp.h"
-#include "mlx4/base/queue_pair.h"
+#include "common/mellanox/mlx_qp.h"
+#include "common/roce_services.h"
+#include "mlx4/base/hw_qp.h"
 
 namespace rdmapmd::mlx4 {
 
-// ARP, neighbour discovery, and carrying the letters of connection management.
-class EthernetServices final : public Services {
+// The queues behind a RoCE port's services: an Ethernet QP for ARP and neighbour discovery, and QP1 for the
+// CM. QP1 receives both versions of RoCE but sends only v1, so on v2 a third QP sends the MADs.
+class EthernetServices final : public RoceServices {
  public:
   EthernetServices(mellanox::Adapter& adapter, const EthernetPort& port);
 
-  NeighbourRef neighbour_for(const wire::Address& gid, bool patient) override;
   void send(const cm::Mad& mad, const wire::Address& gid, const wire::Mac& next_hop) override;
-  void serve(Time now) override {
-    if (ethernet_.has_arrivals() || qp1_.has_arrivals() || deadline() <= now) [[unlikely]]
-      work();
+  void poll(Time now) override {
+    if (ethernet_qp_.has_received() || qp1_.has_received() || deadline() <= now) [[unlikely]]
+      process();
   }
   void arm() override;
-  [[nodiscard]] Time deadline() const override { return neighbours_.deadline(); }
 
  private:
-  void work();
-  void on_frame(std::span<const uint8_t> frame);
-  void on_datagram(std::span<const uint8_t> datagram);
-  void send_frame(const wire::ControlFrame& frame);
-  [[nodiscard]] QueuePair::Frame frame_to(const wire::Mac& to, std::span<const uint8_t> headers) const;
-  [[nodiscard]] std::vector<uint8_t> headers_to(const wire::Address& gid, const wire::Mac& next_hop);
+  void receive() override;
+  void send_frame(std::span<const uint8_t> frame) override;
+  [[nodiscard]] wire::Address multicast_dgid(const wire::Address& gid) const override {
+    return port_.wire_gid(gid);
+  }
+  [[nodiscard]] HwQp::MlxPacket packet_to(const wire::Mac& to, std::span<const uint8_t> headers) const;
+  [[nodiscard]] std::vector<uint8_t> mad_headers(const wire::Address& gid, const wire::Mac& next_hop);
 
   const EthernetPort& port_;
-  const wire::LocalAddresses self_;
-  const Clock clock_ = Clock::of_eal();
-  std::mutex mutex_;
-  RawQp ethernet_, qp1_;
-  std::optional<RawQp> v2_sender_;
-  std::deque<Steering::Member> steered_;
-  NeighbourTable neighbours_;
+  MlxQp ethernet_qp_, qp1_;
+  std::optional<MlxQp> v2_sender_;
+  std::deque<McgTable::Member> steering_rules_;
   uint32_t psn_ = 0;
 };
 

@@ -11,28 +11,27 @@ Made<rdmapmd::Cq> Group::create_cq(rdmapmd_cq_init& init) { return std::make_uni
 Made<rdmapmd::Srq> Group::create_srq(rdmapmd_srq_init& init) {
   if (init.type != IBV_SRQT_XRC) return mellanox::Group::create_srq(init);
   const auto domain = static_cast<uint32_t>(static_cast<const Xrcd*>(init.xrcd)->domain->number.start());
-  xrc_srqs.resize(adapter.hca.layout.srqs.entries);
+  xrc_srqs.resize(adapter.hca.profile.srqs.entries);
   return std::make_unique<mellanox::Srq>(*this, init, domain);
 }
 
 Made<rdmapmd::Qp> Group::create_qp(rdmapmd_qp_init& init) {
-  return init.type == IBV_QPT_XRC_RECV ? TargetQp::open(*this, init, std::nullopt)
+  return init.type == IBV_QPT_XRC_RECV ? XrcTargetHandle::open(*this, init, std::nullopt)
                                        : mellanox::Group::create_qp(init);
 }
 
 Made<rdmapmd::Qp> Group::open_qp(const rdmapmd_qp_init& init, uint32_t number) {
-  return TargetQp::open(*this, init, number);
+  return XrcTargetHandle::open(*this, init, number);
 }
 
-std::unique_ptr<mellanox::SendQueue> Group::make_send_queue(mellanox::QueuePair& qp,
-                                                            const rdmapmd_qp_init& init) {
-  return std::make_unique<SendQueue>(*this, static_cast<QueuePair&>(qp), init,
-                                     own_adapter.uses_blue_flame ? &next_blue_flame_buffer_ : nullptr);
+std::unique_ptr<mellanox::SendQueue> Group::make_send_queue(mellanox::HwQp& qp, const rdmapmd_qp_init& init) {
+  return std::make_unique<SendQueue>(*this, static_cast<HwQp&>(qp), init,
+                                     mlx4_adapter.uses_blue_flame ? &next_blue_flame_buffer_ : nullptr);
 }
 
-// The targets are first, since a letter must not overtake the readiness of its QP.
+// The XRC target QPs go first, because a CM MAD must not overtake the transition of its QP.
 void Group::resume() {
-  Target::resume_all(own_adapter);
+  XrcTarget::resume_all(mlx4_adapter);
   mellanox::Group::resume();
 }
 

@@ -4,6 +4,7 @@
 
 namespace rdmapmd::mlx4 {
 
+// A ConnectX poll group, which adds XRC and BlueFlame.
 class Group final : public mellanox::Group {
  public:
   Group(mellanox::Device& owner, uint32_t slot) : mellanox::Group(owner, slot) {}
@@ -12,11 +13,11 @@ class Group final : public mellanox::Group {
   Made<rdmapmd::Srq> create_srq(rdmapmd_srq_init& init) override;
   Made<rdmapmd::Qp> create_qp(rdmapmd_qp_init& init) override;
   Made<rdmapmd::Qp> open_qp(const rdmapmd_qp_init& init, uint32_t number) override;
-  std::unique_ptr<mellanox::SendQueue> make_send_queue(mellanox::QueuePair& qp,
+  std::unique_ptr<mellanox::SendQueue> make_send_queue(mellanox::HwQp& qp,
                                                        const rdmapmd_qp_init& init) override;
   void resume() override;
 
-  Adapter& own_adapter = static_cast<Adapter&>(adapter);
+  Adapter& mlx4_adapter = static_cast<Adapter&>(adapter);
 
  private:
   bool next_blue_flame_buffer_ = false;

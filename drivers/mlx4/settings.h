@@ -9,7 +9,7 @@ namespace rdmapmd::mlx4 {
 struct Settings : mellanox::Settings {
   static Result<Settings> read(Devargs& devargs);
 
-  std::optional<bool> infiniband;  // or as the card prefers
+  std::optional<bool> infiniband;  // unset means the link layer that the card suggests
   EthernetSettings ethernet;
   uint32_t cqe_size = 64;
   uint32_t blue_flame = 0;

@@ -1,67 +1,69 @@
-// XRC domains and target QPs. The card runs the targets, so their handles may be in any groups.
+// XRC domains and target QPs. The HCA runs a target QP by itself, so any poll group may have a handle to it.
 #pragma once
 
 #include "common/mellanox/qp.h"
-#include "mlx4/base/queue_pair.h"
+#include "mlx4/base/hw_qp.h"
 #include "mlx4/group.h"
 
 namespace rdmapmd::mlx4 {
 
-class Target;
+class XrcTarget;
 
-struct Domain : NonMovable {
-  explicit Domain(Adapter& adapter);
+// An XRC domain in the HCA. All the Xrcd handles that open the same inode share it.
+struct XrcDomain : NonMovable {
+  explicit XrcDomain(Adapter& adapter);
 
-  const Number number;
-  // A target's context must name a CQ, though nothing completes there.
-  const CompletionRing cq;
+  const ResourceId number;
+  // A target QP's context must name a CQ, though its CQEs go to the CQs of the SRQs.
+  const HwCq cq;
   std::mutex mutex;
-  std::map<uint32_t, std::weak_ptr<Target>> targets;
+  std::map<uint32_t, std::weak_ptr<XrcTarget>> targets;  // by QPN
 };
 
 class Xrcd final : public rdmapmd::Xrcd {
  public:
   static Made<rdmapmd::Xrcd> open(mellanox::Device& device, const DomainKey& key);
 
-  Xrcd(mellanox::Device& owner, std::shared_ptr<Domain> opened)
+  Xrcd(mellanox::Device& owner, std::shared_ptr<XrcDomain> opened)
       : rdmapmd::Xrcd(owner), domain(std::move(opened)) {}
 
-  const std::shared_ptr<Domain> domain;
+  const std::shared_ptr<XrcDomain> domain;
 };
 
-// Any thread may use it.
-class Target : public std::enable_shared_from_this<Target>, NonMovable {
+// An XRC target QP (IBV_QPT_XRC_RECV). It exists while it has a handle. Any thread may use it.
+class XrcTarget : public std::enable_shared_from_this<XrcTarget>, NonMovable {
  public:
-  // Goes on with the targets that wait for a neighbour.
+  // Retries the transitions of all the target QPs that wait for a next hop's MAC address.
   static void resume_all(Adapter& adapter);
 
-  Target(Adapter& adapter, std::shared_ptr<Domain> domain);
-  ~Target();
+  XrcTarget(Adapter& adapter, std::shared_ptr<XrcDomain> domain);
+  ~XrcTarget();
 
-  [[nodiscard]] uint32_t number() const { return card_.ties.number; }
-  Result<> modify(const Step& step, bool patient);
+  [[nodiscard]] uint32_t number() const { return hw_.attr.number; }
+  Result<> modify(const QpModify& change, bool may_block);
   ibv_qp_attr query();
 
  private:
-  // True while it still waits.
+  // Returns true if the QP still waits for its next hop.
   bool resume();
   void reset() noexcept;
 
   Adapter& adapter_;
-  const std::shared_ptr<Domain> domain_;
+  const std::shared_ptr<XrcDomain> domain_;
   std::mutex mutex_;
-  Number index_;
-  QueuePair card_;
-  QpStates states_;
+  ResourceId index_;
+  HwQp hw_;
+  QpStateMachine state_machine_;
   ibv_qp_attr attributes_{};
 };
 
-class TargetQp final : public rdmapmd::TargetQp, Subject {
+// One poll group's handle to a target QP, from creating or opening it. Each handle gets the QP's events.
+class XrcTargetHandle final : public rdmapmd::TargetQp, HwEventHandler {
  public:
-  // Without a number it makes the target.
+  // Opens the target QP with this QPN, or creates one if there is no `number`.
   static Made<rdmapmd::Qp> open(Group& group, const rdmapmd_qp_init& init, std::optional<uint32_t> number);
 
-  TargetQp(Group& owner, const rdmapmd_qp_init& init, std::shared_ptr<Target> target);
+  XrcTargetHandle(Group& owner, const rdmapmd_qp_init& init, std::shared_ptr<XrcTarget> target);
 
   Result<> modify(const ibv_qp_attr& next, int mask) override {
     return target_->modify({next, mask}, cm == nullptr);
@@ -69,9 +71,9 @@ class TargetQp final : public rdmapmd::TargetQp, Subject {
   Result<> refresh(ibv_qp_attr& current) override;
 
  private:
-  void on_event(EventType event) override;
+  void on_event(HwEvent event) override;
 
-  const std::shared_ptr<Target> target_;
+  const std::shared_ptr<XrcTarget> target_;
   EventRouter::Subscription subscription_;
 };
 

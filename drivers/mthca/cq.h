@@ -2,33 +2,36 @@
 
 #include "common/mellanox/cq.h"
 #include "common/mellanox/qp.h"
-#include "mthca/base/queue_pair.h"
+#include "mthca/base/hw_qp.h"
 
 namespace rdmapmd::mthca {
 
+// An InfiniHost CQ, which adds the decoding of CQEs.
 class Cq final : public mellanox::Cq {
  public:
   Cq(mellanox::Group& owner, rdmapmd_cq_init& init) : mellanox::Cq(owner, init) {}
 
   [[gnu::flatten]] size_t poll(std::span<ibv_wc> completions) override {
-    const auto take = [&, find = mellanox::qp_finder(group_)](const uint8_t* entry, size_t i) {
-      const auto& cqe = view<Cqe>(entry);
-      mellanox::Qp* const qp = find(cqe.qp);
+    const auto handle = [&, find = mellanox::qp_finder(group_)](const uint8_t* raw_cqe, size_t i) {
+      const auto& cqe = view<Cqe>(raw_cqe);
+      mellanox::Qp* const qp = find(cqe.my_qpn);
       return qp != nullptr && complete(cqe, *qp, completions[i]);
     };
-    return end_poll(ring.drain<Family::infinihost>(completions.size(), take), completions);
+    return end_poll(hw.drain<Family::infinihost>(completions.size(), handle), completions);
   }
 
  private:
-  // A QP's own receives are counted, since some firmware gives the last of the ring a wrong offset.
+  // An RQ's WQEs are completed by counting, not by the CQE's offset, because some firmware reports a wrong
+  // offset for the last WQE of the queue (see mthca_poll_one).
   static bool complete(const Cqe& cqe, mellanox::Qp& qp, ibv_wc& wc) {
     wc = {.qp_num = qp.number};
-    if (cqe.is_of_send()) {
-      describe_send(cqe, wc);
-      return qp.sends->complete(static_cast<const QueuePair&>(*qp.card).send_at(cqe.offset), wc);
+    if (cqe.is_send()) {
+      decode_send(cqe, wc);
+      return qp.sq->complete(static_cast<const HwQp&>(*qp.hw).send_wqe_index(cqe.wqe_offset), wc);
     }
-    describe_receive(cqe, qp.type == IBV_QPT_UD, wc);
-    return qp.srq != nullptr ? qp.srq->complete<Family::infinihost>(cqe.offset, wc) : qp.complete_receive(wc);
+    decode_receive(cqe, qp.type == IBV_QPT_UD, wc);
+    return qp.srq != nullptr ? qp.srq->complete<Family::infinihost>(cqe.wqe_offset, wc)
+                             : qp.complete_receive(wc);
   }
 };
 

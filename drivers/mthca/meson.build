@@ -1,2 +1,2 @@
 sources = files(
-  'device.cpp', 'send_queue.cpp', 'base/hca.cpp', 'base/queue_pair.cpp')
+  'device.cpp', 'send_queue.cpp', 'base/hca.cpp', 'base/hw_qp.cpp')

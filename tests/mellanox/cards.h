@@ -7,7 +7,7 @@
 
 namespace rdmapmd::test {
 
-// Two nodes on models, with the models within reach.
+// Two nodes, each on a model of a card that the test can inspect and break.
 class Cards : public testing::Test, protected TwoNodes {
  protected:
   explicit Cards(bool pro = true, const std::string& devargs = "")
@@ -18,8 +18,9 @@ class Cards : public testing::Test, protected TwoNodes {
   model::Function& card(Side side) { return cards().socket(side).card; }
 };
 
-struct Kind {
-  // `devargs` count only on Ethernet.
+// A card and its link layer, as the parameter of a test.
+struct CardType {
+  // `devargs` apply only on Ethernet.
   [[nodiscard]] std::unique_ptr<CardFabric> make(const std::string& devargs = "") const {
     return infiniband ? std::make_unique<CardFabric>(*infiniband)
                       : std::make_unique<CardFabric>(pro, devargs);
@@ -30,14 +31,15 @@ struct Kind {
   bool pro = false;
 };
 
-inline std::ostream& operator<<(std::ostream& out, const Kind& kind) { return out << kind.name; }
+inline std::ostream& operator<<(std::ostream& out, const CardType& kind) { return out << kind.name; }
 
-inline constexpr Kind kPro{"pro", {}, true}, kPlain{"plain"}, kMlx4Ib{"mlx4_ib", Infiniband::connectx3};
-inline constexpr Kind kLx{"mthca_lx", Infiniband::infinihost_lx}, kEx{"mthca_ex", Infiniband::infinihost_ex};
+inline constexpr CardType kPro{"pro", {}, true}, kPlain{"plain"}, kMlx4Ib{"mlx4_ib", Infiniband::connectx3};
+inline constexpr CardType kLx{"mthca_lx", Infiniband::infinihost_lx},
+    kEx{"mthca_ex", Infiniband::infinihost_ex};
 
-class EachKind : public Cards, public testing::WithParamInterface<Kind> {
+class EachCardType : public Cards, public testing::WithParamInterface<CardType> {
  protected:
-  EachKind() : Cards(GetParam().make()) {}
+  EachCardType() : Cards(GetParam().make()) {}
 };
 
 #define RDMAPMD_FOR_CARDS(Suite, ...) \

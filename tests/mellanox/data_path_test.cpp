@@ -1,4 +1,4 @@
-// What the data path asks of the card, and how a sleeper is woken.
+// The data path: register accesses, inline data, counter wrap-around, doorbells, and waking a poll group.
 #include <poll.h>
 
 #include "cards.h"
@@ -6,7 +6,7 @@
 namespace rdmapmd::test {
 namespace {
 
-class DataPath : public EachKind {
+class DataPath : public EachCardType {
  protected:
   static int prepare_to_sleep(rdmapmd_group* group) {
     rdmapmd_wait wait{};
@@ -29,7 +29,7 @@ class DataPath : public EachKind {
 };
 RDMAPMD_FOR_CARDS(DataPath, kPro, kLx);
 
-TEST_P(DataPath, ReadsNoRegisterAndRingsOnceForABurst) {
+TEST_P(DataPath, ReadsNoRegisterAndRingsOneDoorbellPerBurst) {
   rdmapmd_srq* srq = b.make_srq(32);
   const Pair pair = connect(srq);
   const auto accesses = [this](Side side) {
@@ -75,7 +75,7 @@ TEST_P(DataPath, CarriesInlineDataOfEverySize) {
   }
 }
 
-TEST_P(DataPath, OutlastsTheCardsCountersOf16Bits) {
+TEST_P(DataPath, WqeCountersWrapAt16Bits) {
   rdmapmd_srq* srq = b.make_srq(64);
   for (const Pair pair : {connect(), connect(srq)}) {
     for (uint64_t id = 0; id < 70'000;) {
@@ -91,7 +91,7 @@ TEST_P(DataPath, OutlastsTheCardsCountersOf16Bits) {
   }
 }
 
-TEST_P(DataPath, SendsABurstThatIsLongerThanADoorbellCounts) {
+TEST_P(DataPath, SendsMoreWqesThanOneDoorbellCanCount) {
   constexpr uint64_t kBurst = 1024;
   rdmapmd_qp_init init = a.qp_init();
   init.cap.max_send_wr = kBurst;
@@ -108,7 +108,7 @@ TEST_P(DataPath, SendsABurstThatIsLongerThanADoorbellCounts) {
   }
 }
 
-TEST_P(DataPath, AnArmedCqWakesItsOwnGroupAlone) {
+TEST_P(DataPath, AnArmedCqWakesOnlyItsOwnGroup) {
   rdmapmd_group* second = b.make_group();
   rdmapmd_qp_init init = b.qp_init();
   init.send_cq = init.recv_cq = b.make_cq(8, second);
@@ -116,20 +116,20 @@ TEST_P(DataPath, AnArmedCqWakesItsOwnGroupAlone) {
   for (int round = 0; round < 6; ++round) {
     receive(pair.b, 1);
     rdmapmd_req_notify_cq(init.recv_cq, 0);
-    const std::pair signals{prepare_to_sleep(b.group), prepare_to_sleep(second)};
+    const std::pair event_fds{prepare_to_sleep(b.group), prepare_to_sleep(second)};
     post(pair.a, {.flags = 0});
     pump();
-    EXPECT_FALSE(is_readable(signals.first));
-    EXPECT_TRUE(is_readable(signals.second));
+    EXPECT_FALSE(is_readable(event_fds.first));
+    EXPECT_TRUE(is_readable(event_fds.second));
     void* context = nullptr;
     EXPECT_EQ(rdmapmd_poll_notifications(second, &context, 1), 1);
     EXPECT_EQ(outcomes(init.recv_cq, 1), Outcomes{{1}});
   }
 }
 
-TEST_P(DataPath, QuestionsAndEventsWakeTheLead) {
+TEST_P(DataPath, SmpsArpAndPortEventsWakeTheLeadGroup) {
   for (int round = 0; round < 6; ++round) {
-    const int signal = prepare_to_sleep(b.group);
+    const int event_fd = prepare_to_sleep(b.group);
     if (model::SubnetManager& manager = cards().manager(Side::b); round % 2 != 0)
       card(Side::b).set_link(false), card(Side::b).set_link(true);
     else if (b.is_infiniband())
@@ -137,7 +137,7 @@ TEST_P(DataPath, QuestionsAndEventsWakeTheLead) {
     else
       a.make_ah(gid_of("192.0.2." + std::to_string(10 + round)));
     pump();
-    EXPECT_TRUE(is_readable(signal)) << round;
+    EXPECT_TRUE(is_readable(event_fd)) << round;
   }
 }
 

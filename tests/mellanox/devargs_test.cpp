@@ -1,9 +1,10 @@
+// The devargs of mlx4 and mthca, and the limits that the devices report.
 #include "cards.h"
 
 namespace rdmapmd::test {
 namespace {
 
-TEST(CardDevargs, ThatAreWrongGetTheCauseAndLeaveTheCardFree) {
+TEST(CardDevargs, InvalidValuesAreExplainedAndLeaveTheCardShutDown) {
   CardFabric fabric(false);
   for (const auto& [devargs, cause] : {std::pair{"port=2", "the card has 1"},
                                        {"roce=2", "needs a ConnectX-3 Pro"},
@@ -20,14 +21,14 @@ TEST(CardDevargs, ThatAreWrongGetTheCauseAndLeaveTheCardFree) {
   }
 }
 
-TEST(CardDevargs, ChooseTheLinkOfAPortThatHasBoth) {
+TEST(CardDevargs, SelectTheLinkLayerOfAVpiPort) {
   const CardFabric fabric(Infiniband::connectx3);
   for (const auto& [devargs, infiniband] :
        {std::pair{"", true}, {",link=ib", true}, {",link=eth", false}, {",ip=192.0.2.1/24", false}})
     EXPECT_EQ(Node(fabric.devargs(Side::a) + devargs).is_infiniband(), infiniband) << devargs;
 }
 
-TEST(CardDevargs, CannotGiveAPortALinkThatItLacks) {
+TEST(CardDevargs, CannotSelectAnUnsupportedLinkLayer) {
   {
     const CardFabric fabric(false);
     EXPECT_EQ(refusal(rdmapmd_open((model::Rack::address_of(0) + ",link=ib").c_str())), ENODEV);
@@ -37,7 +38,7 @@ TEST(CardDevargs, CannotGiveAPortALinkThatItLacks) {
   EXPECT_EQ(refusal(rdmapmd_open((fabric.devargs(Side::a) + ",ip=192.0.2.1/24").c_str())), EINVAL);
 }
 
-TEST(CardDevargs, CanBeLeftOut) {
+TEST(CardDevargs, AreAllOptional) {
   const CardFabric fabric(false);
   const Node node(model::Rack::address_of(0));
   EXPECT_EQ(wire::Address::of(node.gid()), wire::Address::of(gid_of("fe80::ff:fe00:101")));
@@ -47,16 +48,16 @@ TEST(CardDevargs, CanBeLeftOut) {
   EXPECT_EQ(port.active_mtu, IBV_MTU_1024);
 }
 
-using CardLimits = EachKind;
+using CardLimits = EachCardType;
 RDMAPMD_FOR_CARDS(CardLimits, kPro, kLx);
 
 TEST_P(CardLimits, CanAllBeReached) {
   rdmapmd_qp_init init = a.qp_init();
-  const auto most = static_cast<uint32_t>(a.limits().max_qp_wr);
-  const auto parts = static_cast<uint32_t>(a.limits().max_sge);
-  init.cap = {most, most, parts, parts, a.info.max_inline_data};
+  const auto max_wr = static_cast<uint32_t>(a.limits().max_qp_wr);
+  const auto sges = static_cast<uint32_t>(a.limits().max_sge);
+  init.cap = {max_wr, max_wr, sges, sges, a.info.max_inline_data};
   const Pair pair = connect({a.make_qp(init), b.make_qp()});
-  for (uint32_t i = 0; i < most; ++i) receive(pair.a, i);
+  for (uint32_t i = 0; i < max_wr; ++i) receive(pair.a, i);
   EXPECT_EQ(try_receive(pair.a, 0), ENOMEM);
 
   init.cap = {};

@@ -1,10 +1,10 @@
-// A card that fails, at any moment.
+// Failures of the card, at each step of bring-up and shutdown, and during traffic.
 #include "cards.h"
 
 namespace rdmapmd::test {
 namespace {
 
-class BringUp : public testing::TestWithParam<Kind> {
+class BringUp : public testing::TestWithParam<CardType> {
  protected:
   const std::unique_ptr<CardFabric> made = GetParam().make(",vlan=5");
   CardFabric& fabric = *made;
@@ -17,7 +17,7 @@ TEST_P(BringUp, UnwindsFromEachCommandThatFails) {
   EXPECT_TRUE(socket.card.is_shut_down());
 }
 
-TEST_P(BringUp, GivesUpOnEachCommandThatHangs) {
+TEST_P(BringUp, TimesOutOnEachCommandThatHangs) {
   EXPECT_GT(fail_each_step(fabric, socket.card.hang_after, "got no answer in 60 s", false), 40U);
 }
 
@@ -32,7 +32,7 @@ TEST_P(BringUp, UnwindsWhenMemoryRunsOut) {
 
 TEST_P(BringUp, ShutsDownWhicheverCommandFails) { fail_each_step_of_closing(fabric); }
 
-class Faults : public EachKind {
+class Faults : public EachCardType {
  protected:
   void expect_flush_after(const std::function<void()>& fault) {
     rdmapmd_srq* srq = a.make_srq(4);
@@ -72,13 +72,13 @@ class Faults : public EachKind {
 };
 RDMAPMD_FOR_CARDS(Faults, kPro, kMlx4Ib, kLx);
 
-TEST_P(Faults, AFatalErrorInMidTrafficFlushesAll) {
+TEST_P(Faults, ACatastrophicErrorFlushesAllWrs) {
   expect_flush_after([this] { card(Side::a).crashed = true; });
   EXPECT_TRUE(error_has("fatal error 0xdead0001")) << rdmapmd_error();
   expect_to_work_when_opened_again();
 }
 
-TEST_P(Faults, AHungCommandInMidTrafficFlushesAll) {
+TEST_P(Faults, ACommandTimeoutFlushesAllWrs) {
   expect_flush_after([this] {
     card(Side::a).hang_after = 0;
     ibv_port_attr port{};
@@ -89,25 +89,25 @@ TEST_P(Faults, AHungCommandInMidTrafficFlushesAll) {
   expect_to_work_when_opened_again();
 }
 
-TEST_P(Faults, AnObjectThatTheCardRefusesLeavesItWorking) {
+TEST_P(Faults, AFailedCreateCommandLeavesTheCardWorking) {
   const ibv_gid group = a.multicast_gid();
   rdmapmd_qp* member = a.make_datagram_qp();
-  std::vector<std::function<void()>> makers{
+  std::vector<std::function<void()>> creators{
       [&] { a.make_group(); },       [&] { a.make_cq(8); },
       [&] { a.make_srq(8); },        [&] { a.make_buffer(8); },
       [&] { a.make_datagram_qp(); }, [&] { check(rdmapmd_attach_mcast(member, &group)); }};
-  if (a.limits().max_mw != 0) makers.emplace_back([&] { a.make_window(IBV_MW_TYPE_2); });
+  if (a.limits().max_mw != 0) creators.emplace_back([&] { a.make_window(IBV_MW_TYPE_2); });
   std::optional<unsigned>& fault = card(Side::a).fail_after;
-  for (const auto& make : makers) {
-    unsigned refusals = 0;
-    for (; fault.reset(), refusals < 20; ++refusals) try {
-        fault = refusals;
+  for (const auto& make : creators) {
+    unsigned failures = 0;
+    for (; fault.reset(), failures < 20; ++failures) try {
+        fault = failures;
         make();
         break;
       } catch (const std::runtime_error&) {
         EXPECT_TRUE(error_has("an internal error")) << rdmapmd_error();
       }
-    EXPECT_GT(refusals, 0U);
+    EXPECT_GT(failures, 0U);
     EXPECT_TRUE(std::exchange(fault, std::nullopt).has_value());
   }
   EXPECT_EQ(rdmapmd_detach_mcast(member, &group), 0);

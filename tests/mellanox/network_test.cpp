@@ -1,4 +1,4 @@
-// A card on Ethernet: neighbours, VLANs, multicast, its link, and the software adapter as its peer.
+// ConnectX on Ethernet: ARP, VLANs, multicast, link events, and interoperation with the software adapter.
 #include <random>
 
 #include "cards.h"
@@ -10,7 +10,7 @@ namespace {
 
 using Network = Cards;
 
-TEST_F(Network, RequestsWaitForASlowNeighbour) {
+TEST_F(Network, WrsWaitForASlowArpReply) {
   cable().carries_arp = false;
   const Pair pair = connect();
   const Pair datagrams{a.make_datagram_qp(), b.make_datagram_qp()};
@@ -30,7 +30,7 @@ TEST_F(Network, RequestsWaitForASlowNeighbour) {
   EXPECT_EQ(arrived, (Outcomes{{2}, {3}}));
 }
 
-TEST_F(Network, RequestsToNoOneEndAndLaterOnesGoOn) {
+TEST_F(Network, WrsToAnAbsentHostCompleteAndDoNotBlockLaterOnes) {
   rdmapmd_qp* connected = a.make_qp();
   bring_up(connected, Terms{.timeout = 8}.attributes(gid_of("192.0.2.99"), 5));
   const Pair datagrams{a.make_datagram_qp(), b.make_datagram_qp()};
@@ -42,16 +42,16 @@ TEST_F(Network, RequestsToNoOneEndAndLaterOnesGoOn) {
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{9}});
 }
 
-TEST_F(Network, CmMessagesThatFindTooManyWaitingAreCounted) {
-  constexpr uint32_t kMostWaiting = 1024;
+TEST_F(Network, MadsDroppedWhileArpIsPendingAreCounted) {
+  constexpr uint32_t kMaxBlockedMads = 1024;
   const rdmapmd_cm_param param{.size = sizeof param, .qp_type = IBV_QPT_RC, .conn = {.qp_num = 5}};
   EXPECT_EQ(a.xstat("tx_drop_no_neighbour"), 0U);
-  for (uint32_t i = 0; i < kMostWaiting + 3; ++i)
+  for (uint32_t i = 0; i < kMaxBlockedMads + 3; ++i)
     dial(a.make_cm(), SocketAddress(gid_of("192.0.2.99")), param);
   EXPECT_GE(a.xstat("tx_drop_no_neighbour"), 3U);
 }
 
-TEST_F(Network, RequestsThatWaitForANeighbourCanBeFlushed) {
+TEST_F(Network, WrsThatWaitForArpCanBeFlushed) {
   cable().carries_arp = false;
   const std::array qps{connect().a, a.make_datagram_qp()};
   post(qps[0], {.id = 1});
@@ -60,7 +60,7 @@ TEST_F(Network, RequestsThatWaitForANeighbourCanBeFlushed) {
   EXPECT_EQ(outcomes(a.cq, 2), (Outcomes{{1, IBV_WC_WR_FLUSH_ERR}, {2, IBV_WC_WR_FLUSH_ERR}}));
 }
 
-TEST_F(Network, TheLinkRaisesEvents) {
+TEST_F(Network, LinkChangesRaisePortEvents) {
   for (const bool up : {false, true}) {
     card(Side::a).set_link(up);
     settle();
@@ -68,8 +68,8 @@ TEST_F(Network, TheLinkRaisesEvents) {
   }
 }
 
-// The model's hash has four values, so these share chains.
-TEST_F(Network, MulticastGroupsComeAndGoInAnyOrder) {
+// The model's MGID_HASH has only four values, so these groups share AMGM chains.
+TEST_F(Network, MulticastAttachAndDetachWorkInAnyOrder) {
   rdmapmd_qp* sender = a.make_datagram_qp();
   rdmapmd_qp* member = b.make_datagram_qp();
   const Buffer& to = b.make_buffer(40);
@@ -96,7 +96,7 @@ TEST_F(Network, MulticastGroupsComeAndGoInAnyOrder) {
   for (const size_t which : joined) check(rdmapmd_detach_mcast(member, &groups[which].first));
 }
 
-// A card as a, and the software adapter as b.
+// Node a has a card, and node b the software adapter.
 class MixedFabric final : public Fabric {
  public:
   explicit MixedFabric(std::string more_devargs) : more_devargs_(std::move(more_devargs)) {}
@@ -126,14 +126,14 @@ struct Peers {
 
 std::ostream& operator<<(std::ostream& out, const Peers& peers) { return out << peers.name; }
 
-class Between : public testing::TestWithParam<Peers>, protected TwoNodes {
+class Interop : public testing::TestWithParam<Peers>, protected TwoNodes {
  protected:
-  Between() : TwoNodes(GetParam().make()) {}
+  Interop() : TwoNodes(GetParam().make()) {}
 };
 
 using Made = std::unique_ptr<Fabric>;
 INSTANTIATE_TEST_SUITE_P(
-    , Between,
+    , Interop,
     testing::Values(Peers{"card_and_software", []() -> Made { return std::make_unique<MixedFabric>(""); }},
                     Peers{"card_and_software_on_a_vlan",
                           []() -> Made { return std::make_unique<MixedFabric>(",vlan=7"); }},
@@ -141,7 +141,7 @@ INSTANTIATE_TEST_SUITE_P(
                           []() -> Made { return std::make_unique<CardFabric>(true, ",roce=1,vlan=7"); }}),
     testing::PrintToStringParamName());
 
-TEST_P(Between, ConnectionsAndDatagramsWorkBothWaysOnBothVersionsOfIp) {
+TEST_P(Interop, ConnectionsAndDatagramsWorkBothWaysOnBothVersionsOfIp) {
   for (uint8_t gid_index = 0; gid_index < 2; ++gid_index)
     for (const auto& [from, to] : {std::pair{&a, &b}, {&b, &a}}) {
       const SocketAddress address(to->gid(gid_index), kCmPort + gid_index);

@@ -1,4 +1,4 @@
-// What only an InfiniBand port has: a subnet manager, LIDs, partitions and paths.
+// What only an InfiniBand port has: a subnet manager (SM), LIDs, partitions and path records.
 #include "cards.h"
 #include "cm/messages.h"
 #include "support/connecting.h"
@@ -9,11 +9,11 @@ namespace {
 using model::Block;
 using Manager = model::SubnetManager;
 
-constexpr model::Field kLid{16, 2}, kManagerLid{18, 2}, kState{32, 1}, kLmc{34, 1};
+constexpr model::Field kLid{16, 2}, kSmLid{18, 2}, kState{32, 1}, kLmc{34, 1};
 
-class Subnets : public EachKind {
+class Subnets : public EachCardType {
  protected:
-  // Returns the events that it causes.
+  // The SM sets an attribute. Returns the asynchronous events that this causes.
   Events set(Side side, uint32_t attribute, const Block& data) {
     cards().manager(side).ask(attribute, data);
     settle();
@@ -23,13 +23,13 @@ class Subnets : public EachKind {
     return set(side, Manager::kPortInfo,
                cards().manager(side).ask(Manager::kPortInfo).set(kState, 0).set(field, value));
   }
-  // At index 5, beside the default one.
+  // Puts the P_Key at index 5, and keeps the default one at index 0.
   Events join_partition(Side side, uint16_t pkey) {
     return set(side, Manager::kPkeys, Block(64).set({0, 2}, 0xffff).set({10, 2}, pkey));
   }
 
-  // The answers of b's port.
-  std::deque<Block> answers_to(const Block& mad, uint16_t to = 0xffff) {
+  // The SM sends a MAD to b's port. Returns the responses.
+  std::deque<Block> responses_to(const Block& mad, uint16_t to = 0xffff) {
     manager.send(mad, to);
     settle();
     return std::exchange(manager.received, {});
@@ -41,7 +41,7 @@ class Subnets : public EachKind {
     return qp;
   }
 
-  // The completions at `to`, of b.
+  // Sends one datagram from a to b. Returns b's completions.
   std::vector<ibv_wc> send_datagram(rdmapmd_qp* from, rdmapmd_qp* to, const ibv_ah_attr& address) {
     receive(to, 1, {b.make_buffer(64).all()});
     EXPECT_EQ(
@@ -55,7 +55,7 @@ class Subnets : public EachKind {
 };
 RDMAPMD_FOR_CARDS(Subnets, kMlx4Ib, kLx, kEx);
 
-TEST_P(Subnets, APortWaitsForItsManagerAlsoAfterItsLinkWasDown) {
+TEST_P(Subnets, APortNeedsTheSmAgainAfterLinkDown) {
   card(Side::b).set_link(false);
   settle();
   EXPECT_EQ(b.events(), Events{{IBV_EVENT_PORT_ERR}});
@@ -69,10 +69,10 @@ TEST_P(Subnets, APortWaitsForItsManagerAlsoAfterItsLinkWasDown) {
   EXPECT_EQ(run(connect(), {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
 }
 
-TEST_P(Subnets, EachChangeOfThePortIsOneEvent) {
+TEST_P(Subnets, EachPortChangeRaisesOneEvent) {
   EXPECT_EQ(set_port(Side::b, kLid, lid), Events{});
   EXPECT_EQ(set_port(Side::b, kLid, 77), Events{{IBV_EVENT_LID_CHANGE}});
-  EXPECT_EQ(set_port(Side::b, kManagerLid, 78), Events{{IBV_EVENT_SM_CHANGE}});
+  EXPECT_EQ(set_port(Side::b, kSmLid, 78), Events{{IBV_EVENT_SM_CHANGE}});
   EXPECT_EQ(set_port(Side::b, {14, 2}, 79), Events{{IBV_EVENT_GID_CHANGE}});
   EXPECT_EQ(set_port(Side::b, {51, 1, 7}, 1), Events{{IBV_EVENT_CLIENT_REREGISTER}});
   EXPECT_EQ(join_partition(Side::b, 0x8123), Events{{IBV_EVENT_PKEY_CHANGE}});
@@ -83,7 +83,7 @@ TEST_P(Subnets, EachChangeOfThePortIsOneEvent) {
   EXPECT_EQ(rdmapmd_query_pkey(b.device, 1, b.port().pkey_tbl_len, &pkey), -EINVAL);
 }
 
-TEST_P(Subnets, ADatagramNamesItsSenderByLid) {
+TEST_P(Subnets, AUdCompletionReportsSlidSlAndPkeyIndex) {
   for (const Side side : {Side::a, Side::b})
     set_port(side, kLid, side == Side::a ? 8 : 16), set_port(side, kLmc, 2), join_partition(side, 0x8123);
   const auto found = send_datagram(make_datagram_qp_in(a, 5), make_datagram_qp_in(b, 5),
@@ -94,7 +94,7 @@ TEST_P(Subnets, ADatagramNamesItsSenderByLid) {
             std::tuple(11, 9, 1, 5, 0U, 40U));
 }
 
-TEST_P(Subnets, PartitionsKeepStrangersApartAndTheManagerHearsOfThem) {
+TEST_P(Subnets, APkeyViolationIsDroppedAndSendsATrap) {
   const ibv_ah_attr address{.dlid = lid, .port_num = 1};
   join_partition(Side::a, 0x0123);
   rdmapmd_qp* limited = make_datagram_qp_in(a, 5);
@@ -107,46 +107,46 @@ TEST_P(Subnets, PartitionsKeepStrangersApartAndTheManagerHearsOfThem) {
   EXPECT_EQ(send_datagram(limited, make_datagram_qp_in(b, 5), address).size(), 1U);
 }
 
-TEST_P(Subnets, ThePortAnswersByLidAndTellsItsCounters) {
-  const auto by_lid = answers_to(manager.request(Manager::kPortInfo).set({1, 1}, 1).set({6, 2}, 0), lid);
+TEST_P(Subnets, ThePortAnswersLidRoutedSmpsAndPmaQueries) {
+  const auto by_lid = responses_to(manager.request(Manager::kPortInfo).set({1, 1}, 1).set({6, 2}, 0), lid);
   ASSERT_EQ(by_lid.size(), 1U);
   EXPECT_EQ((by_lid[0][{64 + kLid.offset, 2}]), lid);
-  const auto counters = answers_to(
+  const auto counters = responses_to(
       manager.request(0x12).set({1, 1}, 4).set({6, 2}, 0).set({65, 1}, by_lid[0][{64 + 28, 1}]), lid);
   ASSERT_EQ(counters.size(), 1U);
   EXPECT_EQ((counters[0][{64 + 36, 4}]), b.xstat("rx_frames"));
 }
 
-TEST_P(Subnets, WhatIsNotForTheAgentGetsNoAnswer) {
+TEST_P(Subnets, SmpsThatAreNotForTheSmaGetNoResponse) {
   set_port(Side::b, {0, 8}, 0x5ec2e7);
   const Block get = manager.request(Manager::kPortInfo);
   const auto changed = [&](model::Field field, uint64_t value) { return Block(get).set(field, value); };
-  // A route that goes on, or is too long, or returns. A response, a manager's attribute, and a change without
-  // the key.
+  // In order: a route with more hops, one that is too long, a returning SMP, a DrDLID that is not permissive,
+  // a response, SMInfo, and a Set without the M_Key.
   for (const Block& mad :
        {changed({7, 1}, 2), changed({6, 2}, 0xffff), changed({4, 2}, 0x8000), changed({34, 2}, 9),
         changed({3, 1}, 0x81), changed({16, 2}, 0x20), manager.request(Manager::kPortInfo, Block(64))})
-    EXPECT_EQ(answers_to(mad).size(), 0U);
-  EXPECT_EQ(answers_to(get).size(), 1U);
+    EXPECT_EQ(responses_to(mad).size(), 0U);
+  EXPECT_EQ(responses_to(get).size(), 1U);
   EXPECT_EQ(b.port().lid, lid);
 }
 
-TEST_P(Subnets, ALetterWithImmediateDataIsDropped) {
+TEST_P(Subnets, AMadWithImmediateDataIsDropped) {
   rdmapmd_qp* sender = a.make_qp(a.qp_init(nullptr, IBV_QPT_UD));
   bring_up(sender, {.qkey = cm::kGsiQkey, .port_num = 1}, IBV_QPS_RTS, IBV_QPT_UD);
-  Buffer& letter = a.make_buffer(sizeof(cm::Mad));
-  view<cm::Mad>(letter.bytes.data()) = cm::Mad::of(cm::Req{.ids = {7, 0}}, 1);
+  Buffer& mad = a.make_buffer(sizeof(cm::Mad));
+  view<cm::Mad>(mad.bytes.data()) = cm::Mad::of(cm::Req{.ids = {7, 0}}, 1);
   for (const ibv_wr_opcode opcode : {IBV_WR_SEND_WITH_IMM, IBV_WR_SEND}) {
     run({sender, nullptr}, {.opcode = opcode,
-                            .local = {letter.all()},
+                            .local = {mad.all()},
                             .remote = {1, cm::kGsiQkey},
                             .immediate = UINT32_MAX,
                             .destination = a.make_ah(b.gid())});
-    EXPECT_EQ(cable().take_log(Side::b).size(), opcode == IBV_WR_SEND ? 1U : 0U);  // a rejection
+    EXPECT_EQ(cable().take_log(Side::b).size(), opcode == IBV_WR_SEND ? 1U : 0U);  // a REJ
   }
 }
 
-TEST_P(Subnets, AnAddressThatIsWrongGetsTheCause) {
+TEST_P(Subnets, AnInvalidAhAttrIsExplained) {
   for (const auto& [address, cause] :
        {std::pair{ibv_ah_attr{.is_global = 1}, "set ah_attr.dlid"},
         {{.dlid = 2, .sl = 16}, "less than 16"},
@@ -159,7 +159,7 @@ TEST_P(Subnets, AnAddressThatIsWrongGetsTheCause) {
   }
 }
 
-TEST_P(Subnets, AConnectionFollowsItsPath) {
+TEST_P(Subnets, AConnectionUsesItsPathRecord) {
   for (const Side side : {Side::a, Side::b}) join_partition(side, 0x8123);
   set(Side::b, Manager::kLanes, Block(64).set({3, 1, 4}, 2));
   const SocketAddress address(b.gid());
@@ -188,7 +188,7 @@ TEST_P(Subnets, AConnectionFollowsItsPath) {
   EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
   std::deque<Frame> sent = cable().take_log(Side::b);
   for (Frame& frame : sent) EXPECT_EQ(frame.bth().pkey, 0x8123);
-  EXPECT_EQ(sent.at(0).bytes.at(sizeof(wire::Ethernet)) >> 4, 2);  // the reply's lane
+  EXPECT_EQ(sent.at(0).bytes.at(sizeof(wire::Ethernet)) >> 4, 2);  // the VL of the REP
 }
 
 }  // namespace

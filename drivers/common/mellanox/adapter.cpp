@@ -1,30 +1,30 @@
 #include "common/mellanox/adapter.h"
 
 #include "common/mellanox/base/log.h"
-#include "common/mellanox/subnet_services.h"
+#include "common/mellanox/infiniband_services.h"
 #include "common/sleep.h"
 
 namespace rdmapmd::mellanox {
 
 Adapter::Adapter(std::unique_ptr<Hca> running, const Settings& settings)
     : owned_hca_(std::move(running)),
-      own_uar_(owned_hca_->uars),
+      driver_uar_(owned_hca_->uars),
       hca(*owned_hca_),
-      inboxes(make_sleepers<Inbox>(hca.dma.device, settings.groups)),
-      router(hca),
-      own_key(hca, hca.own_pd()),
-      steering(hca) {}
+      event_queues(make_sleepers<GroupEventQueue>(hca.dma.device, settings.groups)),
+      async_eq(hca),
+      driver_mpt(hca, hca.driver_pd()),
+      mcg(hca) {}
 
-void Adapter::start_infiniband(const Settings& settings) {
+void Adapter::init_ib_port(const Settings& settings) {
   port = std::make_unique<InfinibandPort>(hca, settings.port);
-  services = std::make_unique<SubnetServices>(*this, static_cast<InfinibandPort&>(*port));
+  services = std::make_unique<InfinibandServices>(*this, static_cast<InfinibandPort&>(*port));
 }
 
-void Adapter::await_port(const Settings& settings) {
+void Adapter::wait_for_port(const Settings& settings) {
   const Clock clock = Clock::of_eal();
   ibv_port_state state{};
   const auto is_active = [&] {
-    services->serve(clock.now());
+    services->poll(clock.now());
     return (state = port->query().state) == IBV_PORT_ACTIVE;
   };
   if (settings.wait == 0 || pci::wait_until(std::chrono::seconds(settings.wait), is_active)) return;

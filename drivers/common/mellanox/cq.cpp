@@ -6,19 +6,20 @@ namespace rdmapmd::mellanox {
 
 Cq::Cq(Group& owner, rdmapmd_cq_init& init)
     : rdmapmd::Cq(owner, init),
-      ring(owner.adapter.hca, init.entries,
-           {owner.uar(), owner.eq(), owner.adapter.router.eq(), owner.adapter.port->is_infiniband}),
+      hw(owner.adapter.hca, init.entries,
+         {owner.uar(), owner.comp_eqn(), owner.adapter.async_eq.eqn(), owner.adapter.port->is_infiniband}),
       group_(owner),
-      subscription_(owner.adapter.router, {EventRouter::Kind::cq, ring.number()}, owner.inbox, *this) {
-  // Any notification with this number is of an earlier CQ.
+      subscription_(owner.adapter.async_eq, {EventRouter::Kind::cq, hw.number()}, owner.event_queue, *this) {
+  // A completion event with this CQN that is still in the EQ belongs to a destroyed CQ, and is dropped here.
   owner.collect_notifications();
-  owner.cqs[ring.number()] = this;
-  init.entries = ring.capacity();
+  owner.cqs[hw.number()] = this;
+  init.entries = hw.capacity();
 }
 
-Cq::~Cq() { group_.cqs.erase(ring.number()); }
+Cq::~Cq() { group_.cqs.erase(hw.number()); }
 
-size_t Cq::poll_idly(std::span<ibv_wc> completions) {
+// After the device has failed, the driver makes the flush completions itself.
+size_t Cq::on_empty_poll(std::span<ibv_wc> completions) {
   size_t count = 0;
   if (group_.has_failed()) [[unlikely]]
     for (const auto& [number, qp] : group_.qps)
@@ -28,23 +29,23 @@ size_t Cq::poll_idly(std::span<ibv_wc> completions) {
 }
 
 Result<> Cq::resize(uint32_t& entries) {
-  if (const uint32_t waiting = ring.waiting(); waiting > entries)
-    return fail(EINVAL, "entries is {}, but {} completions are waiting", entries, waiting);
-  ring.resize(entries);
-  entries = ring.capacity();
+  if (const uint32_t pending = hw.pending(); pending > entries)
+    return fail(EINVAL, "entries is {}, but {} completions are waiting", entries, pending);
+  hw.resize(entries);
+  entries = hw.capacity();
   return {};
 }
 
-// The card ignores a request that does not follow its last answer.
+// The HCA ignores an arm request with a stale sequence number, so pending completion events are read first.
 void Cq::arm(bool solicited_only) {
   group_.collect_notifications();
   armed_ = true;
-  ring.arm(solicited_only, ring.occupied());
+  hw.arm(solicited_only, hw.occupied());
 }
 
-void Cq::on_event(EventType type) {
-  if (type == EventType::cq_error) return events.raise(IBV_EVENT_CQ_ERR);
-  ring.note_event();
+void Cq::on_event(HwEvent type) {
+  if (type == HwEvent::cq_error) return events.raise(IBV_EVENT_CQ_ERR);
+  hw.on_completion_event();
   notify();
 }
 

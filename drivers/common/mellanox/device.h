@@ -4,7 +4,7 @@
 
 namespace rdmapmd::mellanox {
 
-// One port of a card.
+// The rdmapmd device, which is one port of an HCA.
 class Device : public rdmapmd::Device {
  public:
   Result<ibv_port_attr> query_port(uint8_t /*number*/) final { return adapter->port->query(); }
@@ -19,8 +19,8 @@ class Device : public rdmapmd::Device {
  protected:
   Device(std::unique_ptr<Adapter> opened, const char* driver);
 
-  // For a new group.
-  [[nodiscard]] uint32_t vacant_slot() const;
+  // Returns a slot that no poll group has.
+  [[nodiscard]] uint32_t free_slot() const;
 };
 
 }  // namespace rdmapmd::mellanox

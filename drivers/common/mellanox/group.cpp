@@ -14,22 +14,22 @@ constexpr Time kHealthInterval = 1s;
 
 }  // namespace
 
-// A CQ has one notification on its way at most.
+// An armed CQ raises one event, so the completion EQ needs one entry for each CQ.
 Group::Group(Device& owner, uint32_t slot)
     : rdmapmd::Group(owner),
       adapter(*owner.adapter),
-      inbox(adapter.inboxes[slot]),
-      qps_by_index(adapter.hca.layout.qps.entries),
-      reads_inbox_(&inbox.readers),
+      event_queue(adapter.event_queues[slot]),
+      qps_by_index(adapter.hca.profile.qps.entries),
+      event_queue_use_(&event_queue.readers),
       uar_(adapter.hca.uars),
-      notifications_(adapter.hca, adapter.hca.layout.cqs.entries, slot),
+      comp_eq_(adapter.hca, adapter.hca.profile.cqs.entries, slot),
       port_space_(adapter.services->table, slot),
       qp1_(*this, {slot, *adapter.port, port_space_, *this, clock}),
       device_events_(events, {.element = {.port = 1}}) {
   if (!is_lead) return;
-  port_events_.emplace(adapter.router, EventRouter::Name{EventRouter::Kind::port, 0}, inbox,
-                       static_cast<Subject&>(*this));
-  adapter.port->news();
+  port_events_.emplace(adapter.async_eq, EventRouter::Key{EventRouter::Kind::port, 0}, event_queue,
+                       static_cast<HwEventHandler&>(*this));
+  adapter.port->poll_changes();
 }
 
 void Group::progress() {
@@ -42,33 +42,33 @@ void Group::advance(Time now) {
   flush();
   mailbox->run();
   pool_fed_srqs.for_each([](Srq& srq) { srq.refill(); });
-  adapter.router.route();
-  if (is_lead) adapter.services->serve(now);
-  if (inbox.has_news()) [[unlikely]]
-    take_news();
+  adapter.async_eq.poll();
+  if (is_lead) adapter.services->poll(now);
+  if (event_queue.has_work()) [[unlikely]]
+    process_event_queue();
   if (qp1_.agent.deadline() <= now) [[unlikely]]
     qp1_.agent.run_timers(now);
 }
 
 void Group::flush() {
-  while (!unrung.empty()) unrung.front().ring();
+  while (!doorbell_pending.empty()) doorbell_pending.front().ring_doorbell();
 }
 
-void Group::take_news() {
-  inbox.clear_news();
+void Group::process_event_queue() {
+  event_queue.clear_work();
   deliver_events();
   resume();
-  while (const auto letter = inbox.next_letter()) qp1_.agent.on_message(letter->mad, letter->from);
+  while (const auto received = event_queue.next_mad()) qp1_.agent.on_message(received->mad, received->from);
 }
 
 void Group::deliver_events() {
-  adapter.router.route();
-  while (const auto event = inbox.next_event()) event->subject->on_event(event->type);
+  adapter.async_eq.poll();
+  while (const auto event = event_queue.next_event()) event->handler->on_event(event->type);
 }
 
 void Group::resume() {
   List<Qp> due;
-  for (due.take_all_of(waiting); !due.empty();) due.front().resume();
+  for (due.take_all_of(resolving_qps); !due.empty();) due.front().resume();
   flush();
   send_mads();
 }
@@ -93,42 +93,42 @@ void Group::send_mads() {
 
 void Group::collect_events() {
   check_health(clock.now());
-  adapter.router.route();
-  if (inbox.has_news()) deliver_events();
+  adapter.async_eq.poll();
+  if (event_queue.has_work()) deliver_events();
 }
 
 void Group::collect_notifications() {
-  notifications_.drain([this](const Eqe& event) {
-    if (const auto cq = cqs.find(event.number & wire::kQpNumberMask); cq != cqs.end())
-      cq->second->on_event(event.type);
+  comp_eq_.drain([this](const Eqe& eqe) {
+    if (const auto cq = cqs.find(eqe.number & wire::kQpNumberMask); cq != cqs.end())
+      cq->second->on_event(event_of(eqe));
   });
 }
 
-// The signal is cleared before anything is armed or looked at, so that nothing falls between.
+// The eventfd is cleared before the EQs are armed and checked, so that no wake-up is lost.
 rdmapmd_wait Group::prepare_wait() {
   eventfd_t count = 0;
-  eventfd_read(inbox.signal, &count);
+  eventfd_read(event_queue.signal, &count);
   flush();
   const Time now = clock.now();
   Time deadline = std::min(qp1_.agent.deadline(), failed_ ? Time::max() : next_health_check_);
-  notifications_.arm();
+  comp_eq_.arm();
   if (is_lead) {
-    adapter.router.arm();
+    adapter.async_eq.arm();
     adapter.services->arm();
     deadline = std::min(deadline, adapter.services->deadline());
   }
-  adapter.router.route();
-  if (inbox.has_news() || notifications_.has_event()) deadline = now;
-  return wait_on(inbox.signal, deadline, now);
+  adapter.async_eq.poll();
+  if (event_queue.has_work() || comp_eq_.has_eqe()) deadline = now;
+  return wait_on(event_queue.signal, deadline, now);
 }
 
 void Group::check_health(Time now) {
-  Commands& commands = adapter.hca.commands;
+  Hcr& hcr = adapter.hca.hcr;
   if (now >= next_health_check_) {
     next_health_check_ = now + kHealthInterval;
-    commands.check_health();
+    hcr.poll_catas();
   }
-  if (commands.has_given_up() && !failed_) [[unlikely]]
+  if (hcr.has_failed() && !failed_) [[unlikely]]
     fail();
 }
 
@@ -140,9 +140,10 @@ void Group::fail() {
   for (const auto& [number, cq] : cqs) cq->notify();
 }
 
-void Group::on_event(EventType /*type*/) {
+// The port has changed. The lead group queries it to find out how.
+void Group::on_event(HwEvent /*type*/) {
   try_quietly([this] {
-    for (const ibv_event_type type : adapter.port->news()) device_events_.raise(type);
+    for (const ibv_event_type type : adapter.port->poll_changes()) device_events_.raise(type);
   });
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/mellanox/device.h"
-#include "common/mellanox/services.h"
+#include "common/port_services.h"
 #include "common/qp1.h"
 
 namespace rdmapmd::mellanox {
@@ -11,13 +11,14 @@ class Qp;
 class SendQueue;
 class Srq;
 
-// A poll group has a page of doorbells, an event queue for its CQs' notifications, and an interrupt.
-class Group : public rdmapmd::Group, Subject, Qp1::Driver {
+// A poll group. It has its own UAR, completion EQ and MSI-X vector, so its data path takes no lock. The lead
+// group also runs the port's services, and reports port events.
+class Group : public rdmapmd::Group, HwEventHandler, Qp1::Driver {
  public:
   void progress() override;
   void flush() override;
   rdmapmd_wait prepare_wait() override;
-  void wake() override { eventfd_write(inbox.signal, 1); }
+  void wake() override { eventfd_write(event_queue.signal, 1); }
   void collect_events() override;
   void collect_notifications() override;
 
@@ -25,46 +26,48 @@ class Group : public rdmapmd::Group, Subject, Qp1::Driver {
   Made<rdmapmd::Qp> create_qp(rdmapmd_qp_init& init) override;
   Made<rdmapmd::Cm> create_cm(const rdmapmd_cm_init& init) override;
 
-  virtual std::unique_ptr<SendQueue> make_send_queue(QueuePair& qp, const rdmapmd_qp_init& init) = 0;
+  virtual std::unique_ptr<SendQueue> make_send_queue(HwQp& qp, const rdmapmd_qp_init& init) = 0;
 
-  // All of progress() but the look at the card's health, which reads a register.
+  // Does the work of progress() except the health check, which reads a register.
   void advance(Time now);
+  // Passes the pending asynchronous events to their QPs, SRQs and CQs.
   void deliver_events();
-  // Goes on with all that waits for a neighbour.
+  // Retries the QP transitions, UD sends and MADs that wait for a next hop's MAC address.
   virtual void resume();
   [[nodiscard]] bool has_failed() const { return failed_; }
   [[nodiscard]] uint32_t uar() const { return static_cast<uint32_t>(uar_.start()); }
-  [[nodiscard]] uint32_t eq() const { return notifications_.number(); }
+  [[nodiscard]] uint32_t comp_eqn() const { return comp_eq_.number(); }
 
   Adapter& adapter;
-  Inbox& inbox;
+  GroupEventQueue& event_queue;
   const Clock clock = Clock::of_eal();
   std::map<uint32_t, Cq*> cqs;
   std::map<uint32_t, Qp*> qps;
-  // For completions. Each group has its own, so that a wrong number finds nothing of another thread's.
+  // Finds the QP of a CQE by its QPN's low bits. Each group has its own table, so that a wrong QPN cannot
+  // lead to another thread's QP.
   std::vector<Qp*> qps_by_index;
-  std::vector<Srq*> xrc_srqs;
-  List<SendQueue> unrung;
-  List<Qp> waiting;
+  std::vector<Srq*> xrc_srqs;        // by SRQN
+  List<SendQueue> doorbell_pending;  // those with WQEs posted since their last doorbell
+  List<Qp> resolving_qps;            // those that wait for a next hop's MAC address
   List<Srq> pool_fed_srqs;
 
  protected:
   Group(Device& owner, uint32_t slot);
 
  private:
-  void on_event(EventType type) override;
+  void on_event(HwEvent type) override;
   bool address(Qp1::TxMad& mad, const cm::Recipient& recipient) override;
   // A REP must not overtake the transition of its QP, which may be waiting for the same next hop.
   void on_queued() override { resume(); }
   void count_drop(Qp1::Drop /*cause*/) override { ++adapter.services->mads_without_neighbour; }
   void send_mads();
-  void take_news();
+  void process_event_queue();
   void check_health(Time now);
   void fail();
 
-  Use reads_inbox_;
-  Number uar_;
-  EventRing notifications_;
+  Use event_queue_use_;
+  ResourceId uar_;
+  Eq comp_eq_;
   ServiceTable::Client port_space_;
   Qp1 qp1_;
   EventSource device_events_;

@@ -1,4 +1,4 @@
-// PDs, and what they make.
+// Protection domains, and the MRs, MWs and AHs that belong to them.
 #pragma once
 
 #include "common/mellanox/device.h"
@@ -19,15 +19,15 @@ class Pd final : public rdmapmd::Pd {
 
  private:
   Adapter& adapter_;
-  Number number_;
+  ResourceId number_;
 };
 
-// The card has no handles: each request carries a copy of the address.
+// An address handle. The HCA has no object for it: each UD WQE carries a copy of the address vector.
 struct Ah final : rdmapmd::Ah {
   Ah(Pd& owner, const DatagramSegment& address, NeighbourRef neighbour)
-      : rdmapmd::Ah(owner), domain(owner), segment(address), next_hop(std::move(neighbour)) {}
+      : rdmapmd::Ah(owner), parent_pd(owner), segment(address), next_hop(std::move(neighbour)) {}
 
-  const Pd& domain;
+  const Pd& parent_pd;
   const DatagramSegment segment;
   const NeighbourRef next_hop;
 };

@@ -1,6 +1,5 @@
 sources = files(
-  'adapter.cpp', 'cq.cpp', 'device.cpp', 'event_router.cpp', 'group.cpp', 'memory.cpp', 'qp.cpp', 'qp_states.cpp',
-  'raw_qp.cpp', 'send_queue.cpp', 'srq.cpp', 'subnet_services.cpp', 'base/chip.cpp', 'base/commands.cpp',
-  'base/completion_ring.cpp', 'base/context_memory.cpp', 'base/firmware.cpp', 'base/hca.cpp',
-  'base/infiniband_port.cpp', 'base/qp_change.cpp', 'base/queue_pair.cpp', 'base/steering.cpp',
-  'base/translation.cpp')
+  'adapter.cpp', 'async_eq.cpp', 'cq.cpp', 'device.cpp', 'group.cpp', 'infiniband_services.cpp', 'memory.cpp',
+  'mlx_qp.cpp', 'qp.cpp', 'qp_state_machine.cpp', 'send_queue.cpp', 'srq.cpp', 'base/chip.cpp', 'base/firmware.cpp',
+  'base/hca.cpp', 'base/hcr.cpp', 'base/hw_cq.cpp', 'base/hw_qp.cpp', 'base/icm.cpp', 'base/infiniband_port.cpp',
+  'base/mcg.cpp', 'base/mr.cpp', 'base/qp_context.cpp')

@@ -7,57 +7,56 @@ namespace {
 
 using namespace std::chrono_literals;
 
-QueuePair::Ties ties_of(const Group& group, const rdmapmd_qp_init& init, uint32_t number, Shape send) {
+HwQp::Attr hw_attr(const Group& group, const rdmapmd_qp_init& init, uint32_t number, WqSize sq_size) {
   const ibv_qp_cap& cap = init.cap;
   return {.number = number,
           .type = init.type,
           .pd = Pd::number_of(init.pd),
           .uar = group.uar(),
-          .send_cq = static_cast<Cq*>(init.send_cq)->ring.number(),
-          .receive_cq = static_cast<Cq*>(init.recv_cq)->ring.number(),
-          .send = send,
-          .receive = cap.max_recv_wr == 0
-                         ? Shape{}
-                         : receive_shape(group.adapter.hca.can, cap.max_recv_wr, cap.max_recv_sge),
+          .send_cq = static_cast<Cq*>(init.send_cq)->hw.number(),
+          .recv_cq = static_cast<Cq*>(init.recv_cq)->hw.number(),
+          .sq = sq_size,
+          .rq = cap.max_recv_wr == 0 ? WqSize{}
+                                     : rq_size_for(group.adapter.hca.caps, cap.max_recv_wr, cap.max_recv_sge),
           .srq = init.srq != nullptr ? std::optional(static_cast<Srq*>(init.srq)->number()) : std::nullopt};
 }
 
 }  // namespace
 
-ibv_event_type verbs_event_of(EventType event) {
+ibv_event_type to_verbs_event(HwEvent event) {
   switch (event) {
-    case EventType::established: return IBV_EVENT_COMM_EST;
-    case EventType::drained: return IBV_EVENT_SQ_DRAINED;
-    case EventType::invalid_request: return IBV_EVENT_QP_REQ_ERR;
-    case EventType::access_error: return IBV_EVENT_QP_ACCESS_ERR;
+    case HwEvent::comm_est: return IBV_EVENT_COMM_EST;
+    case HwEvent::sq_drained: return IBV_EVENT_SQ_DRAINED;
+    case HwEvent::qp_req_error: return IBV_EVENT_QP_REQ_ERR;
+    case HwEvent::qp_access_error: return IBV_EVENT_QP_ACCESS_ERR;
     default: return IBV_EVENT_QP_FATAL;
   }
 }
 
 Made<rdmapmd::Qp> Qp::create(Group& group, rdmapmd_qp_init& init) {
   if (init.srq == nullptr && init.type != IBV_QPT_XRC_SEND) {
-    const Capabilities& can = group.adapter.hca.can;
+    const Capabilities& caps = group.adapter.hca.caps;
     const ibv_device_attr& limits = group.device.info.attr;
-    const Shape shape = receive_shape(can, init.cap.max_recv_wr, init.cap.max_recv_sge);
-    init.cap.max_recv_wr = std::min(shape.entries, static_cast<uint32_t>(limits.max_qp_wr));
+    const WqSize wq_size = rq_size_for(caps, init.cap.max_recv_wr, init.cap.max_recv_sge);
+    init.cap.max_recv_wr = std::min(wq_size.entries, static_cast<uint32_t>(limits.max_qp_wr));
     init.cap.max_recv_sge =
-        std::min((shape.stride - can.receive_header) / 16, static_cast<uint32_t>(limits.max_sge));
+        std::min((wq_size.stride - caps.recv_wqe_header) / 16, static_cast<uint32_t>(limits.max_sge));
   }
-  const Shape send = SendQueue::grant(group, init);
-  return std::make_unique<Qp>(group, init, send, std::make_unique<Number>(group.adapter.hca.qps));
+  const WqSize sq_size = SendQueue::size_queue(group, init);
+  return std::make_unique<Qp>(group, init, sq_size, std::make_unique<ResourceId>(group.adapter.hca.qps));
 }
 
-Qp::Qp(Group& owner, const rdmapmd_qp_init& init, Shape send, std::unique_ptr<Number> index)
-    : rdmapmd::Qp(owner, init, owner.adapter.qp_number_for(*index)),
+Qp::Qp(Group& owner, const rdmapmd_qp_init& init, WqSize sq_size, std::unique_ptr<ResourceId> index)
+    : rdmapmd::Qp(owner, init, owner.adapter.make_qpn(*index)),
       srq(static_cast<Srq*>(init.srq)),
       index_(std::move(index)),
-      card(owner.adapter.make_queue_pair(ties_of(owner, init, number, send))),
-      sends(owner.make_send_queue(*card, init)),
+      hw(owner.adapter.make_hw_qp(hw_attr(owner, init, number, sq_size))),
+      sq(owner.make_send_queue(*hw, init)),
       group_(owner),
       send_cq_(*static_cast<Cq*>(init.send_cq)),
-      receive_cq_(*static_cast<Cq*>(init.recv_cq)),
-      subscription_(owner.adapter.router, {EventRouter::Kind::qp, number}, owner.inbox, *this),
-      states_(owner.adapter, *card) {
+      recv_cq_(*static_cast<Cq*>(init.recv_cq)),
+      subscription_(owner.adapter.async_eq, {EventRouter::Kind::qp, number}, owner.event_queue, *this),
+      state_machine_(owner.adapter, *hw) {
   owner.qps[number] = this;
   owner.qps_by_index[index_->start()] = this;
 }
@@ -68,30 +67,29 @@ Qp::~Qp() {
   group_.qps_by_index[index_->start()] = nullptr;
 }
 
-Posted Qp::post_send(std::span<const ibv_send_wr> requests, unsigned flags) {
-  const Posted posted = attributes.qp_state < IBV_QPS_RTS
-                            ? Posted{0, EINVAL}
-                            : sends->post(requests, (flags & RDMAPMD_ALL_OR_NONE) != 0);
-  if (linked() || sends->holds_datagrams()) [[unlikely]]
+Posted Qp::post_send(std::span<const ibv_send_wr> wrs, unsigned flags) {
+  const Posted posted = attributes.qp_state < IBV_QPS_RTS ? Posted{0, EINVAL}
+                                                          : sq->post(wrs, (flags & RDMAPMD_ALL_OR_NONE) != 0);
+  if (linked() || sq->holds_datagrams()) [[unlikely]]
     resume();
   if ((flags & RDMAPMD_MORE) == 0) group_.flush();
   return posted;
 }
 
-Posted Qp::post_receive(std::span<const ibv_recv_wr> requests) {
+Posted Qp::post_receive(std::span<const ibv_recv_wr> wrs) {
   if (has_srq || type == IBV_QPT_XRC_SEND || attributes.qp_state == IBV_QPS_RESET) return {0, EINVAL};
   Posted posted{};
-  for (const ibv_recv_wr& wr : requests) {
+  for (const ibv_recv_wr& wr : wrs) {
     if (static_cast<uint32_t>(wr.num_sge) > attributes.cap.max_recv_sge)
       posted.error = EINVAL;
-    else if (card->receives.waiting() == attributes.cap.max_recv_wr)
+    else if (hw->rq.outstanding() == attributes.cap.max_recv_wr)
       posted.error = ENOMEM;
     if (posted.error != 0) [[unlikely]]
       break;
-    card->receives.post(wr);
+    hw->rq.post(wr);
     ++posted.count;
   }
-  card->publish_receives();
+  hw->update_rq_db();
   return posted;
 }
 
@@ -101,103 +99,104 @@ Result<> Qp::modify(const ibv_qp_attr& next, int mask) {
   else if (next.qp_state == IBV_QPS_ERR)
     enter_error();
   else
-    RDMAPMD_TRY(states_.advance({next, mask}, cm == nullptr));
-  if (states_.waits()) group_.waiting.push_back(*this);
-  ring_if_due();
+    RDMAPMD_TRY(state_machine_.advance({next, mask}, cm == nullptr));
+  if (state_machine_.is_resolving()) group_.resolving_qps.push_back(*this);
+  ring_if_posted();
   return {};
 }
 
-void Qp::ring_if_due() {
-  if (!sends->is_empty()) sends->ring();
+void Qp::ring_if_posted() {
+  if (!sq->is_empty()) sq->ring_doorbell();
 }
 
-// A peer that stays silent is waited for until there is something to send. That then times out.
+// If ARP gets no answer, the QP keeps waiting until it has a WR to send. It then connects without a MAC
+// address, and the WR fails by timeout.
 void Qp::resume() {
   unlink();
-  sends->release_datagrams(false);
-  if (sends->holds_datagrams()) return group_.waiting.push_back(*this);
-  const bool waited = states_.waits();
-  if (!states_.resume(!sends->is_empty())) events.raise(IBV_EVENT_QP_FATAL);
-  if (states_.waits()) return group_.waiting.push_back(*this);
-  if (waited) ring_if_due();
+  sq->release_datagrams(false);
+  if (sq->holds_datagrams()) return group_.resolving_qps.push_back(*this);
+  const bool was_resolving = state_machine_.is_resolving();
+  if (!state_machine_.resume(!sq->is_empty())) events.raise(IBV_EVENT_QP_FATAL);
+  if (state_machine_.is_resolving()) return group_.resolving_qps.push_back(*this);
+  if (was_resolving) ring_if_posted();
 }
 
 void Qp::enter_error() {
-  states_.enter_error();
+  state_machine_.enter_error();
   unlink();
-  sends->release_datagrams(true);
+  sq->release_datagrams(true);
 }
 
 void Qp::reset() noexcept {
-  if (srq != nullptr && card->state() >= QpState::rtr) {
-    if (const int error = try_quietly([this] { recover_held_receive(); }); error != 0)
-      kLog(RTE_LOG_WARNING, "QP {:#x} may take a receive of its SRQ with it: {}", number,
-           std::strerror(error));
+  if (srq != nullptr && hw->state() >= QpState::rtr) {
+    if (const int error = try_quietly([this] { flush_held_srq_wqe(); }); error != 0)
+      kLog(RTE_LOG_WARNING, "QP {:#x} may have lost a WQE of its SRQ: {}", number, std::strerror(error));
   }
-  card->reset();
-  remove_completions();
-  states_.stop_waiting();
+  hw->reset();
+  clean_cqs();
+  state_machine_.cancel_deferred();
   unlink();
-  sends->clear();
+  sq->clear();
   group_.deliver_events();
   saw_last_wqe_ = resetting_ = false;
 }
 
-// A reset would lose the receive of a message in progress. The error state flushes it, for which the CQ needs
-// room.
-void Qp::recover_held_receive() {
-  const Commands& commands = group_.adapter.hca.commands;
-  if (commands.has_given_up()) return;
+// A QP that is in the middle of a message holds a WQE of its SRQ, which a reset would lose. So the QP goes to
+// ERR first, which flushes that WQE, and waits for the last WQE event. The CQ is cleaned to make room for the
+// flush.
+void Qp::flush_held_srq_wqe() {
+  const Hcr& hcr = group_.adapter.hca.hcr;
+  if (hcr.has_failed()) return;
   resetting_ = true;
-  remove_completions();
+  clean_cqs();
   enter_error();
   const auto is_done = [&] {
     group_.deliver_events();
-    return saw_last_wqe_ || commands.has_given_up();
+    return saw_last_wqe_ || hcr.has_failed();
   };
-  if (!pci::wait_until(10s, is_done)) throw Failure(ETIMEDOUT, "the card reports no last receive");
+  if (!pci::wait_until(10s, is_done)) throw Failure(ETIMEDOUT, "the card raised no last WQE event");
 }
 
-void Qp::remove_completions() {
-  const auto discard = [this](const Completion& completion) {
-    if (srq != nullptr && !completion.of_send) srq->discard(completion.place);
+void Qp::clean_cqs() {
+  const auto discard = [this](const DecodedCqe& completion) {
+    if (srq != nullptr && !completion.is_send) srq->discard(completion.wqe_id);
   };
-  receive_cq_.ring.remove_of_qp(number, discard);
-  if (&send_cq_ != &receive_cq_) send_cq_.ring.remove_of_qp(number, discard);
+  recv_cq_.hw.clean_qp(number, discard);
+  if (&send_cq_ != &recv_cq_) send_cq_.hw.clean_qp(number, discard);
 }
 
 Result<> Qp::refresh(ibv_qp_attr& current) {
-  states_.refresh(current);
+  state_machine_.refresh(current);
   return {};
 }
 
 Result<> Qp::attach(const ibv_gid& gid) {
   const auto address = wire::Address::of(gid);
-  return group_.adapter.port->group_of(address).map([&](const wire::Address& known_as) {
-    memberships_.try_emplace(address, group_.adapter.steering, Steering::Destination{known_as}, number);
+  return group_.adapter.port->mgid_of(address).map([&](const wire::Address& mgid) {
+    mcast_groups_.try_emplace(address, group_.adapter.mcg, McgTable::Destination{mgid}, number);
   });
 }
 
-void Qp::detach(const ibv_gid& gid) { memberships_.erase(wire::Address::of(gid)); }
+void Qp::detach(const ibv_gid& gid) { mcast_groups_.erase(wire::Address::of(gid)); }
 
-void Qp::on_event(EventType event) {
-  if (event != EventType::last_wqe)
-    events.raise(verbs_event_of(event));
+void Qp::on_event(HwEvent event) {
+  if (event != HwEvent::last_wqe)
+    events.raise(to_verbs_event(event));
   else if (!std::exchange(saw_last_wqe_, true) && !resetting_)
     events.raise(IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
 void Qp::on_device_failure() {
-  states_.stop_waiting();
-  sends->release_datagrams(true);
-  if (srq != nullptr && attributes.qp_state != IBV_QPS_RESET) on_event(EventType::last_wqe);
+  state_machine_.cancel_deferred();
+  sq->release_datagrams(true);
+  if (srq != nullptr && attributes.qp_state != IBV_QPS_RESET) on_event(HwEvent::last_wqe);
 }
 
 bool Qp::flush_one(const Cq& cq, ibv_wc& wc) {
-  const bool of_send = &cq == &send_cq_ && !sends->is_empty();
-  if (!of_send && (&cq != &receive_cq_ || card->receives.waiting() == 0)) return false;
-  wc = {.status = IBV_WC_WR_FLUSH_ERR, .opcode = of_send ? IBV_WC_SEND : IBV_WC_RECV, .qp_num = number};
-  return of_send ? sends->complete(card->sends.tail, wc) : complete_receive(wc);
+  const bool is_send = &cq == &send_cq_ && !sq->is_empty();
+  if (!is_send && (&cq != &recv_cq_ || hw->rq.outstanding() == 0)) return false;
+  wc = {.status = IBV_WC_WR_FLUSH_ERR, .opcode = is_send ? IBV_WC_SEND : IBV_WC_RECV, .qp_num = number};
+  return is_send ? sq->complete(hw->sq.tail, wc) : complete_receive(wc);
 }
 
 }  // namespace rdmapmd::mellanox

@@ -1,69 +1,71 @@
 #pragma once
 
 #include "common/mellanox/cq.h"
-#include "common/mellanox/qp_states.h"
+#include "common/mellanox/qp_state_machine.h"
 #include "common/mellanox/send_queue.h"
 #include "common/mellanox/srq.h"
 
 namespace rdmapmd::mellanox {
 
-// Of all the events of a QP but the last WQE.
-ibv_event_type verbs_event_of(EventType event);
+// Converts any QP event but last_wqe, which needs more handling.
+ibv_event_type to_verbs_event(HwEvent event);
 
-// While it waits for a neighbour it is in its group's `waiting`.
-class Qp final : public rdmapmd::Qp, public ListNode<Qp>, Subject {
+// The verbs QP. While it waits for a next hop's MAC address, it is linked in its group's `resolving_qps`.
+class Qp final : public rdmapmd::Qp, public ListNode<Qp>, HwEventHandler {
  public:
   static Made<rdmapmd::Qp> create(Group& group, rdmapmd_qp_init& init);
-  Qp(Group& owner, const rdmapmd_qp_init& init, Shape send, std::unique_ptr<Number> index);
+  Qp(Group& owner, const rdmapmd_qp_init& init, WqSize sq_size, std::unique_ptr<ResourceId> index);
   ~Qp() override;
 
-  Posted post_send(std::span<const ibv_send_wr> requests, unsigned flags) override;
-  Posted post_receive(std::span<const ibv_recv_wr> requests) override;
+  Posted post_send(std::span<const ibv_send_wr> wrs, unsigned flags) override;
+  Posted post_receive(std::span<const ibv_recv_wr> wrs) override;
   Result<> modify(const ibv_qp_attr& next, int mask) override;
   Result<> refresh(ibv_qp_attr& current) override;
   Result<> attach(const ibv_gid& gid) override;
   void detach(const ibv_gid& gid) override;
 
+  // Retries the transitions and UD sends that wait for a next hop.
   void resume();
   void on_device_failure();
-  // Gives `wc` the id of its oldest receive. False if it has none.
+  // Completes the oldest WQE of the RQ, and sets wc.wr_id. Returns false if the RQ is empty.
   bool complete_receive(ibv_wc& wc) {
-    if (card->receives.waiting() == 0) [[unlikely]]
+    if (hw->rq.outstanding() == 0) [[unlikely]]
       return false;
-    wc.wr_id = card->receives.complete();
+    wc.wr_id = hw->rq.complete();
     return true;
   }
-  // In place of a card that has failed. False if nothing is left for this CQ.
+  // Makes one flush completion in software, after the device has failed. Returns false if the QP has no more
+  // for this CQ.
   bool flush_one(const Cq& cq, ibv_wc& wc);
 
   Srq* const srq;
 
  private:
-  std::unique_ptr<Number> index_;
+  std::unique_ptr<ResourceId> index_;
 
  public:
-  const std::unique_ptr<QueuePair> card;
-  const std::unique_ptr<SendQueue> sends;
+  const std::unique_ptr<HwQp> hw;
+  const std::unique_ptr<SendQueue> sq;
 
  private:
-  void on_event(EventType event) override;
-  void ring_if_due();
+  void on_event(HwEvent event) override;
+  void ring_if_posted();
   void enter_error();
   void reset() noexcept;
-  void recover_held_receive();
-  void remove_completions();
+  void flush_held_srq_wqe();
+  void clean_cqs();
 
   Group& group_;
   Cq& send_cq_;
-  Cq& receive_cq_;
+  Cq& recv_cq_;
   EventRouter::Subscription subscription_;
-  QpStates states_;
-  std::map<wire::Address, Steering::Member> memberships_;
+  QpStateMachine state_machine_;
+  std::map<wire::Address, McgTable::Member> mcast_groups_;
   bool saw_last_wqe_ = false, resetting_ = false;
 };
 
-// Finds the QP that a completion names, or null. It stays in registers, where any store to a completion might
-// change the group's members.
+// Returns a function from a CQE's QPN to its QP, or to null. The function copies the table's address and
+// mask, so that they stay in registers while work completions are stored.
 inline auto qp_finder(const Group& group) {
   return [qps = group.qps_by_index.data(), mask = group.qps_by_index.size() - 1](uint32_t number) {
     Qp* const qp = qps[number & mask];

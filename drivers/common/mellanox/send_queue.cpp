@@ -6,96 +6,93 @@ namespace rdmapmd::mellanox {
 namespace {
 
 uint32_t headers_size(ibv_qp_type type) {
-  return kFirstSegment + (type == IBV_QPT_UD ? sizeof(DatagramSegment) : sizeof(RemoteSegment));
+  return kWqeHeaderSize + (type == IBV_QPT_UD ? sizeof(DatagramSegment) : sizeof(RaddrSegment));
 }
 
 }  // namespace
 
-uint32_t SendQueue::inline_room(const Capabilities& card, ibv_qp_type type, uint32_t size) {
+uint32_t SendQueue::max_inline_for(const Capabilities& caps, ibv_qp_type type, uint32_t size) {
   const uint32_t start = headers_size(type);
-  return size <= start
-             ? 0
-             : size - start -
-                   uint32_t{sizeof(Be32)} * ((size - 1) / card.inline_reach - start / card.inline_reach + 1);
+  return size <= start ? 0
+                       : size - start -
+                             uint32_t{sizeof(Be32)} *
+                                 ((size - 1) / caps.inline_boundary - start / caps.inline_boundary + 1);
 }
 
-Shape SendQueue::grant(const Group& group, rdmapmd_qp_init& init) {
+WqSize SendQueue::size_queue(const Group& group, rdmapmd_qp_init& init) {
   const rdmapmd_device_info& info = group.device.info;
-  const Capabilities& card = group.adapter.hca.can;
-  const uint32_t longest = card.send_size;
+  const Capabilities& caps = group.adapter.hca.caps;
+  const uint32_t max_wqe_size = caps.max_send_wqe_size;
   ibv_qp_cap& cap = init.cap;
   uint32_t size =
-      std::bit_ceil(std::max(kLeastRequest, headers_size(init.type) + 16 * std::max(cap.max_send_sge, 1U)));
-  while (inline_room(card, init.type, std::min(size, longest)) < cap.max_inline_data) size *= 2;
-  const Shape shape = send_shape(card, cap.max_send_wr, size);
-  size = std::min(size, longest);
-  cap.max_send_wr =
-      std::min(shape.entries - headroom(card, shape.stride), static_cast<uint32_t>(info.attr.max_qp_wr));
+      std::bit_ceil(std::max(kMinSendWqeSize, headers_size(init.type) + 16 * std::max(cap.max_send_sge, 1U)));
+  while (max_inline_for(caps, init.type, std::min(size, max_wqe_size)) < cap.max_inline_data) size *= 2;
+  const WqSize wq_size = sq_size_for(caps, cap.max_send_wr, size);
+  size = std::min(size, max_wqe_size);
+  cap.max_send_wr = std::min(wq_size.entries - sq_headroom(caps, wq_size.stride),
+                             static_cast<uint32_t>(info.attr.max_qp_wr));
   cap.max_send_sge =
       std::min((size - headers_size(init.type)) / 16, static_cast<uint32_t>(info.attr.max_sge));
-  cap.max_inline_data = std::min(inline_room(card, init.type, size), info.max_inline_data);
-  return shape;
+  cap.max_inline_data = std::min(max_inline_for(caps, init.type, size), info.max_inline_data);
+  return wq_size;
 }
 
-SendQueue::SendQueue(Group& group, QueuePair& qp, const rdmapmd_qp_init& init)
+SendQueue::SendQueue(Group& group, HwQp& qp, const rdmapmd_qp_init& init)
     : group_(group),
       qp_(qp),
-      ring_(qp.sends),
-      datagrams_(init.type == IBV_QPT_UD),
+      ring_(qp.sq),
+      is_ud_(init.type == IBV_QPT_UD),
       forced_flags_(init.sq_sig_all != 0 ? IBV_SEND_SIGNALED : 0),
-      ids_(ring_.shape.entries),
+      wr_ids_(ring_.wq_size.entries),
       pd_(init.pd),
-      known_(static_cast<uint32_t>(group.device.info.send_ops)),
-      offered_(known_ & (datagrams_                ? kSends
-                         : init.type == IBV_QPT_UC ? kSends | kWrites | kLocal
-                                                   : UINT32_MAX)),
-      unusual_(datagrams_ ? kSends : kAtomics | bits({IBV_WR_BIND_MW})),
+      device_opcodes_(static_cast<uint32_t>(group.device.info.send_ops)),
+      qp_opcodes_(device_opcodes_ & (is_ud_                    ? kSends
+                                     : init.type == IBV_QPT_UC ? kSends | kWrites | kLocal
+                                                               : UINT32_MAX)),
+      extra_check_opcodes_(is_ud_ ? kSends : kAtomics | opcode_mask({IBV_WR_BIND_MW})),
       max_sge_(init.cap.max_send_sge),
-      max_length_(datagrams_ ? 128U << group.adapter.port->path_mtu()
-                             : 1U << group.adapter.hca.can.log_message),
+      max_length_(is_ud_ ? 128U << group.adapter.port->path_mtu() : 1U << group.adapter.hca.caps.log_max_msg),
       max_inline_(std::min(init.cap.max_inline_data, max_length_)) {
   ring_.capacity = std::min(ring_.capacity, init.cap.max_send_wr);
 }
 
 inline int SendQueue::check(const ibv_send_wr& wr) const {
   const uint32_t opcode = std::min<uint32_t>(wr.opcode, 31);
-  if ((offered_ >> opcode & 1) == 0) [[unlikely]]
-    return (known_ >> opcode & 1) != 0 ? EINVAL : EOPNOTSUPP;
+  if ((qp_opcodes_ >> opcode & 1) == 0) [[unlikely]]
+    return (device_opcodes_ >> opcode & 1) != 0 ? EINVAL : EOPNOTSUPP;
   if (static_cast<uint32_t>(wr.num_sge) > max_sge_) [[unlikely]]
     return EINVAL;
   uint64_t length = 0;
-  for (const ibv_sge& part : parts_of(wr)) length += part.length;
+  for (const ibv_sge& sge : sges_of(wr)) length += sge.length;
   if (length > (is_inline(wr) ? max_inline_ : max_length_)) [[unlikely]]
     return EINVAL;
-  return (unusual_ >> opcode & 1) != 0 ? check_unusual(wr, length) : 0;
+  return (extra_check_opcodes_ >> opcode & 1) != 0 ? check_extra(wr, length) : 0;
 }
 
-int SendQueue::check_unusual(const ibv_send_wr& wr, uint64_t length) const {
+int SendQueue::check_extra(const ibv_send_wr& wr, uint64_t length) const {
   if (wr.opcode == IBV_WR_BIND_MW) return is_valid_bind(wr) ? 0 : EINVAL;
-  if (!datagrams_) return wr.num_sge == 1 && length == sizeof(uint64_t) ? 0 : EINVAL;
-  const auto* handle = static_cast<const rdmapmd::Ah*>(wr.wr.ud.ah);
-  return handle != nullptr && &handle->device == &group_.device &&
-                 &static_cast<const Ah*>(handle)->domain == pd_
+  if (!is_ud_) return wr.num_sge == 1 && length == sizeof(uint64_t) ? 0 : EINVAL;
+  const auto* ah = static_cast<const rdmapmd::Ah*>(wr.wr.ud.ah);
+  return ah != nullptr && &ah->device == &group_.device && &static_cast<const Ah*>(ah)->parent_pd == pd_
              ? 0
              : EINVAL;
 }
 
-Posted SendQueue::post(std::span<const ibv_send_wr> requests, bool all_or_none) {
-  Posted posted{0, requests.size() > ring_.room() ? ENOMEM : 0};
+Posted SendQueue::post(std::span<const ibv_send_wr> wrs, bool all_or_none) {
+  Posted posted{0, wrs.size() > ring_.free_wqes() ? ENOMEM : 0};
   if (all_or_none) [[unlikely]] {
-    for (size_t i = 0; i < requests.size() && posted.error == 0; ++i) posted.error = check(requests[i]);
+    for (size_t i = 0; i < wrs.size() && posted.error == 0; ++i) posted.error = check(wrs[i]);
     if (posted.error != 0) return posted;
   }
-  for (requests = requests.first(std::min<size_t>(requests.size(), ring_.room()));;
-       write(requests[posted.count++])) {
-    if (!datagrams_) posted.count += write_usual(requests.subspan(posted.count));
-    if (posted.count == requests.size()) break;
-    if (const int error = check(requests[posted.count]); error != 0) [[unlikely]] {
+  for (wrs = wrs.first(std::min<size_t>(wrs.size(), ring_.free_wqes()));; write_wqe(wrs[posted.count++])) {
+    if (!is_ud_) posted.count += write_fast_path(wrs.subspan(posted.count));
+    if (posted.count == wrs.size()) break;
+    if (const int error = check(wrs[posted.count]); error != 0) [[unlikely]] {
       posted.error = error;
       break;
     }
   }
-  if (posted.count != 0) group_.unrung.push_back(*this);
+  if (posted.count != 0) group_.doorbell_pending.push_back(*this);
   return posted;
 }
 

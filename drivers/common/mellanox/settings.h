@@ -5,7 +5,7 @@
 
 namespace rdmapmd::mellanox {
 
-// The devargs of both families. The drivers' pages in doc/ describe them.
+// The devargs that both families take. doc/mlx4.md and doc/mthca.md describe them.
 struct Settings {
   Result<> read_common(Devargs& devargs) {
     RDMAPMD_TRY(devargs.take_number("port", 1, 2, port));

@@ -5,41 +5,42 @@
 
 namespace rdmapmd::mellanox {
 
-// Receives complete in any order, so the free entries are a linked list. The card follows it, and one entry
-// stays in it as its end. ConnectX names an entry by its index. InfiniHost names it by its offset, and sets
-// bit 0 in a link.
-class Srq final : public rdmapmd::Srq, public ListNode<Srq>, Subject {
+// A shared receive queue. Its WQEs complete in any order, so the free ones form a linked list, which the HCA
+// follows. One WQE always stays in the list as its tail. ConnectX identifies a WQE by its index
+// (mlx4_ib_free_srq_wqe). InfiniHost uses its offset, and sets bit 0 in a link (mthca_free_srq_wqe).
+class Srq final : public rdmapmd::Srq, public ListNode<Srq>, HwEventHandler {
  public:
   Srq(Group& owner, rdmapmd_srq_init& init, uint32_t xrc_domain = 0);
 
   ~Srq() override;
 
-  Posted post(std::span<const ibv_recv_wr> requests) override;
+  Posted post(std::span<const ibv_recv_wr> wrs) override;
   Result<> modify(const ibv_srq_attr& attributes, int mask) override;
   Result<ibv_srq_attr> query() override;
 
   [[nodiscard]] uint32_t number() const override { return static_cast<uint32_t>(number_.start()); }
   [[nodiscard]] bool is_pool_fed() const { return pool_ != nullptr; }
+  // Posts mbufs from the pool to all the free WQEs.
   void refill();
 
-  // Frees the entry that has completed, and gives `wc` its id. `wc` has its length. False if it is not
-  // posted.
+  // Frees a completed WQE, and sets wc.wr_id. wc.byte_len must be set already. Returns false if the WQE is
+  // not posted.
   template <Family kFamily>
-  bool complete(uint32_t place, ibv_wc& wc) {
-    const uint32_t index = kFamily == Family::connectx ? place : place >> place_shift_;
+  bool complete(uint32_t wqe_id, ibv_wc& wc) {
+    const uint32_t index = kFamily == Family::connectx ? wqe_id : wqe_id >> wqe_id_shift_;
     if (!is_posted(index)) [[unlikely]]
       return false;
-    wc.wr_id = release(index, kFamily == Family::connectx ? index : place | 1);
+    wc.wr_id = free_wqe(index, kFamily == Family::connectx ? index : wqe_id | 1);
     if (!is_pool_fed()) return true;
     wc.wc_flags |= RDMAPMD_WC_MBUF;
     set_mbuf_lengths({&wc, 1});
     return true;
   }
-  // For a completion that no one will see.
-  void discard(uint32_t place);
+  // Frees the WQE of a CQE that is removed from its CQ.
+  void discard(uint32_t wqe_id);
 
  private:
-  // A pool's memory, as the card knows it.
+  // The DMA mappings of a mempool. address_of() converts a virtual address to a DMA address.
   class PoolMemory {
    public:
     PoolMemory(pci::DmaSpace& space, rte_mempool* pool);
@@ -47,12 +48,13 @@ class Srq final : public rdmapmd::Srq, public ListNode<Srq>, Subject {
 
    private:
     std::deque<pci::DmaSpace::Mapping> mappings_;
-    std::vector<std::pair<uint64_t, uint64_t>> shifts_;  // from each start on, what to add
+    std::vector<std::pair<uint64_t, uint64_t>> offsets_;  // a virtual address, and the offset from there on
   };
 
-  // It outlives the card's hold on the mbufs that it names.
-  struct Ids {
-    ~Ids();
+  // The wr_id of each WQE. The destructor frees the mbufs that are still posted, so it must run after
+  // HW2SW_SRQ.
+  struct WrIds {
+    ~WrIds();
     struct Slot {
       uint64_t id;
       bool is_posted;
@@ -61,50 +63,51 @@ class Srq final : public rdmapmd::Srq, public ListNode<Srq>, Subject {
     bool are_mbufs;
   };
 
-  // Once the card has let go of an XRC SRQ, its completions leave their CQ.
-  struct XrcTie {
-    ~XrcTie();
+  // Removes an XRC SRQ's CQEs from its CQ. Its destructor runs after HW2SW_SRQ, when no more can arrive.
+  struct XrcCqCleaner {
+    ~XrcCqCleaner();
 
     Cq* cq;
     uint32_t number;
   };
 
-  void on_event(EventType event) override;
-  [[nodiscard]] uint8_t* entry_at(uint32_t index) const {
-    return ring_.data() + size_t{index} * shape_.stride;
+  void on_event(HwEvent event) override;
+  [[nodiscard]] uint8_t* wqe_at(uint32_t index) const {
+    return buffer_.data() + size_t{index} * wq_size_.stride;
   }
   [[nodiscard]] bool is_posted(uint32_t index) const {
-    return index < shape_.entries && ids_.all[index].is_posted;
+    return index < wq_size_.entries && wr_ids_.all[index].is_posted;
   }
-  uint64_t release(uint32_t index, uint32_t link) {
-    Ids::Slot& slot = ids_.all[index];
-    uint8_t* const last = entry_at(std::exchange(tail_, index));
-    ++room_;
+  uint64_t free_wqe(uint32_t index, uint32_t link) {
+    WrIds::Slot& slot = wr_ids_.all[index];
+    uint8_t* const last = wqe_at(std::exchange(tail_, index));
+    ++free_wqes_;
     slot.is_posted = false;
     view<Be32>(last) = link;
     return slot.id;
   }
   [[nodiscard]] uint32_t link_to(uint32_t index) const {
-    return index << place_shift_ | (place_shift_ != 0 ? 1 : 0);
+    return index << wqe_id_shift_ | (wqe_id_shift_ != 0 ? 1 : 0);
   }
   void push(const ibv_recv_wr& wr);
-  Lease hand_over(const Group& owner, uint32_t xrc_domain);
+  ScopedCommand sw2hw(const Group& owner, uint32_t xrc_domain);
 
   Group& group_;
   Adapter& adapter_;
   rte_mempool* pool_;
-  Shape shape_;
-  uint32_t place_shift_, max_sge_, room_, pd_, head_ = 0, tail_;
-  uint16_t posted_ = 0;
+  WqSize wq_size_;
+  uint32_t wqe_id_shift_, max_sge_, free_wqes_, pd_, head_ = 0, tail_;
+  uint16_t wqe_counter_ = 0;
   PoolMemory pool_memory_;
-  // An XRC SRQ's PD also judges reads and writes, so it cannot be the driver's own.
-  std::optional<PhysicalKey> pool_key_;
-  Ids ids_;
-  Ring ring_;
-  Number number_;
-  std::unique_ptr<Record> record_;
-  XrcTie xrc_;
-  Lease lease_;
+  // The lkey of a pool-fed XRC SRQ. Its PD also authorises remote reads and writes, so it cannot use the
+  // driver's PD and lkey.
+  std::optional<PhysicalMpt> pool_mpt_;
+  WrIds wr_ids_;
+  QueueBuffer buffer_;
+  ResourceId number_;
+  std::unique_ptr<DoorbellRecord> db_;
+  XrcCqCleaner xrc_;
+  ScopedCommand hw_owned_;
   EventRouter::Subscription subscription_;
 };
 

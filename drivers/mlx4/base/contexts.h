@@ -1,23 +1,25 @@
-// What firmware commands take and give for queues. Only the fields that are used have names.
+// ConnectX's EQ, CQ, SRQ and QP contexts (struct mlx4_eq_context and its like in Linux). Only the fields that
+// the driver uses have names.
 #pragma once
 
 #include <infiniband/verbs.h>
 
-#include "common/mellanox/base/translation.h"
+#include "common/mellanox/base/mr.h"
 
 namespace rdmapmd::mlx4 {
 
 using namespace mellanox;
 
-// Where a ring lies: the size of its pages, as 4 KiB times a power of two, and its first MTT entry.
-struct Placement {
-  static Placement of(const Ring& ring) {
-    return {.mtt_high = static_cast<uint8_t>(ring.page_table() >> 32),
-            .mtt_low = static_cast<uint32_t>(ring.page_table())};
+// The fields that locate a queue's buffer: log2 of its page size minus 12, and the offset of its first MTT
+// entry.
+struct MttAddress {
+  static MttAddress of(const QueueBuffer& buffer) {
+    return {.mtt_high = static_cast<uint8_t>(buffer.mtt_offset() >> 32),
+            .mtt_low = static_cast<uint32_t>(buffer.mtt_offset())};
   }
 
   uint8_t log_page_size;
-  Unused<2> unused;
+  Reserved<2> reserved;
   uint8_t mtt_high;
   Be32 mtt_low;
 };
@@ -26,100 +28,105 @@ struct EqContext {
   static constexpr uint32_t kArmed = 9 << 8;
 
   Be32 flags;
-  Unused<8> unused0;
-  uint8_t log_entries;
-  Unused<10> unused1;
+  Reserved<8> reserved0;
+  uint8_t log_eq_size;
+  Reserved<10> reserved1;
   uint8_t vector;
-  Placement placement;
+  MttAddress mtt;
 };
-static_assert(offsetof(EqContext, placement) == 0x18);
+static_assert(offsetof(EqContext, mtt) == 0x18);
 
 struct CqContext {
-  Unused<12> unused0;
-  Be32 log_entries_and_uar;
-  Unused<7> unused1;
-  uint8_t eq;
-  Placement placement;
-  Unused<24> unused2;
-  Be64 record;
+  Reserved<12> reserved0;
+  Be32 logsize_usrpage;
+  Reserved<7> reserved1;
+  uint8_t comp_eqn;
+  MttAddress mtt;
+  Reserved<24> reserved2;
+  Be64 db_rec_addr;
 };
 static_assert(sizeof(CqContext) == 0x40);
 
 struct SrqContext {
-  Be32 log_entries_and_number;
+  Be32 state_logsize_srqn;
   uint8_t log_stride;  // in units of 16 bytes
-  Unused<1> unused0;
-  Be16 xrc_domain;
+  Reserved<1> reserved0;
+  Be16 xrcd;
   Be32 cq;  // for XRC
-  Unused<4> unused2;
-  Placement placement;
+  Reserved<4> reserved2;
+  MttAddress mtt;
   Be32 pd;
   Be16 limit;
-  Unused<10> unused1;
-  Be64 record;
+  Reserved<10> reserved1;
+  Be64 db_rec_addr;
 };
 static_assert(sizeof(SrqContext) == 0x30);
 
+// struct mlx4_qp_path.
 struct QpPath {
-  static constexpr uint8_t kTagged = 0x40, kGlobal = 0x80, kEthernet = 1, kUsualSchedule = 0x83,
-                           kQp0Schedule = 0x3f;
-  static constexpr uint8_t kManagement = 0x80, kForcePriority = 0x40, kForceVlan = 0x20;
+  static constexpr uint8_t kVlanPresent = 0x40, kGrh = 0x80, kLinkTypeEthernet = 1, kDefaultSchedQueue = 0x83,
+                           kQp0SchedQueue = 0x3f;
+  // In `feup`. Linux has MLX4_FVL_FORCE_ETH_VLAN at 0x08, and calls 0x20 MLX4_FSM_FORCE_ETH_SRC_MAC.
+  static constexpr uint8_t kNoForcedSourceMac = 0x80, kForceEthUp = 0x40, kForceEthVlan = 0x20;
 
   uint8_t flags;
-  Unused<2> unused0;
+  Reserved<2> reserved0;
   uint8_t pkey_index, counter;
-  uint8_t global_and_source;  // which is the index of a MAC address, or the low bits of a LID
+  uint8_t grh_mylmc;  // kGrh, and the index of the source MAC address or the source path bits
   Be16 lid;
-  uint8_t timeout_and_link_type, gid_index, rate, hop_limit;
-  Be32 class_and_flow;
+  uint8_t ackto;  // the ACK timeout in the top five bits, and the link type
+  uint8_t gid_index, rate, hop_limit;
+  Be32 tclass_flowlabel;
   wire::Address gid;
-  uint8_t schedule, vlan_index, forced;
-  Unused<3> unused2;
+  uint8_t sched_queue, vlan_index, feup;
+  Reserved<3> reserved2;
   wire::Mac mac;
 };
 static_assert(sizeof(QpPath) == 44);
 
 struct QpContext {
   static constexpr uint8_t kRoceV2 = 2 << 6;
-  static constexpr uint32_t kAckFrequency = 8U << 28;  // in `requester`
-  static constexpr uint32_t kKeepVlanTags = 1 << 30;
+  static constexpr uint32_t kAckReqFreq = 8U << 28;   // in `params1`
+  static constexpr uint32_t kKeepVlanTags = 1 << 30;  // in `param3`
 
-  uint8_t state;  // in the high half
-  uint8_t service;
+  uint8_t state;  // in the high nibble
+  uint8_t service_type;
   Be16 flags;
   Be32 pd;
-  uint8_t mtu_and_log_message, receive_shape, send_shape, roce_mode;
-  Be32 uar, number, peer;
-  QpPath path;
-  Unused<44> alternate_path;
-  Be32 requester;
-  Unused<4> unused0;
-  Be32 send_psn, send_cq;
-  Be16 source_port;
-  Unused<14> unused1;
-  Be32 responder, rnr_timer_and_psn, xrc_domain, receive_cq;
-  Be64 record;
-  Be32 qkey, srq;
-  Unused<16> unused2;
-  Be32 ethernet_flags;
-  Unused<4> unused3;
-  Placement placement;
+  uint8_t mtu_msgmax, rq_size_stride, sq_size_stride, roce_mode;
+  Be32 usr_page, local_qpn, remote_qpn;
+  QpPath pri_path;
+  Reserved<44> alt_path;
+  Be32 params1;
+  Reserved<4> reserved0;
+  Be32 next_send_psn, cqn_send;
+  Be16 roce_entropy;
+  Reserved<14> reserved1;
+  Be32 params2, rnr_nextrecvpsn, xrcd, cqn_recv;
+  Be64 db_rec_addr;
+  Be32 qkey, srqn;
+  Reserved<16> reserved2;
+  Be32 param3;
+  Reserved<4> reserved3;
+  MttAddress mtt;
 };
-static_assert(offsetof(QpContext, requester) == 0x70 && offsetof(QpContext, placement) == 0xc8);
+static_assert(offsetof(QpContext, params1) == 0x70 && offsetof(QpContext, mtt) == 0xc8);
 
-// Options of a transition that are ConnectX's own.
-inline constexpr uint32_t kRnrRetriesOption = 1 << 13, kCounterOption = 1 << 20;
+// The bits of the optional parameter mask that differ from InfiniHost's.
+inline constexpr uint32_t kOptparRnrRetry = 1 << 13, kOptparCounterIndex = 1 << 20;
 
-// The card knows the static rates up to 40 Gb/s. Any other is no limit for it.
-inline uint8_t rate_of(const ibv_ah_attr& address) {
+// ConnectX has codes for the static rates up to 40 Gb/s. Any other rate gives 0, which means no limit.
+inline uint8_t static_rate_code(const ibv_ah_attr& address) {
   const bool limits = address.static_rate >= IBV_RATE_2_5_GBPS && address.static_rate <= IBV_RATE_40_GBPS;
   return limits ? static_cast<uint8_t>(address.static_rate + 5) : 0;
 }
 
-// Switches spread connections over their links by the UDP source port. Both ends choose the same.
-inline uint16_t source_port_for(uint32_t own, uint32_t peer) {
+// The UDP source port of a RoCE v2 connection, which switches hash to choose a link. Both ends compute the
+// same one (mlx4_qp_roce_entropy).
+inline uint16_t roce_entropy_for(uint32_t local_qpn, uint32_t remote_qpn) {
   const auto folded = [](uint32_t number) { return number ^ number >> 16; };
-  return static_cast<uint16_t>(0xc000 | (folded(own) ^ (own != peer ? folded(peer) : 0)));
+  return static_cast<uint16_t>(0xc000 |
+                               (folded(local_qpn) ^ (local_qpn != remote_qpn ? folded(remote_qpn) : 0)));
 }
 
 }  // namespace rdmapmd::mlx4

@@ -1,101 +1,106 @@
 #include "mlx4/base/hca.h"
 
 #include "mlx4/base/port.h"
-#include "mlx4/base/send_ring.h"
+#include "mlx4/base/send_wqe.h"
 
 namespace rdmapmd::mlx4 {
 namespace {
 
-// The doorbells of EQs lie in the UARs before this one, four in each.
-constexpr uint32_t kFirstUar = 128, kEqsInUar = 4;
-// A CQ names its EQ in one byte.
-constexpr uint32_t kNamedEqs = 256;
+// The UARs before kFirstUar hold the EQ doorbells, four in each (mlx4_get_eq_uar).
+constexpr uint32_t kFirstUar = 128, kEqsPerUar = 4;
+// A CQ context has only 8 bits for its EQN.
+constexpr uint32_t kMaxCompEqs = 256;
 
-struct Parameters {
-  static constexpr uint8_t kVersion = 2, kLinesOf64Bytes = 0x50, kSteerUnicast = 8, kWindows = 0x80,
+// The mailbox of INIT_HCA. Most of it gives the places of the ICM tables.
+struct InitHcaInput {
+  static constexpr uint8_t kVersion = 2, kCacheLine64 = 0x50, kSteerUnicast = 8, kWindows = 0x80,
                            kSystemEqs = 0x1f;
-  static constexpr uint32_t kCheckDatagramPort = 1, kCounters = 1 << 4, kWideCqes = 1 << 30;
+  static constexpr uint32_t kCheckUdAvPort = 1, kCounters = 1 << 4, kCqe64 = 1 << 30;
 
   uint8_t version;
-  Unused<13> unused0;
+  Reserved<13> reserved0;
   uint8_t cache_line;
-  Unused<5> unused1;
+  Reserved<5> reserved1;
   Be32 flags;
-  Unused<24> unused2;
-  Be64 qps;  // in this and the like, the low five bits are the log of the size
-  Unused<16> unused3;
+  Reserved<24> reserved2;
+  Be64 qps;  // see IcmTable::base_and_size()
+  Reserved<16> reserved3;
   Be64 srqs, cqs;
   Be32 entry_sizes;
-  Unused<4> unused4;
-  Be64 alternate;
-  Unused<8> unused5;
-  Be64 aux;
-  Unused<8> unused6;
+  Reserved<4> reserved4;
+  Be64 altc;
+  Reserved<8> reserved5;
+  Be64 auxc;
+  Reserved<8> reserved6;
   Be64 eqs;
   Be32 system_eqs;
-  Unused<4> unused7;
-  Be64 fetches;
-  Unused<40> unused8;
-  Be64 multicast;
-  Unused<8> unused9;
-  Be32 log_multicast_entry_size, log_multicast_buckets;
-  uint8_t steering;
-  Unused<2> unused10;
-  uint8_t log_multicast_entries;
-  Unused<20> unused11;
-  Be64 keys;
+  Reserved<4> reserved7;
+  Be64 rdmarc;
+  Reserved<40> reserved8;
+  Be64 mcg;
+  Reserved<8> reserved9;
+  Be32 log_mgm_entry_size, log_mgm_hash_size;
+  uint8_t uc_steering;
+  Reserved<2> reserved10;
+  uint8_t log_mcg_entries;
+  Reserved<20> reserved11;
+  Be64 mpts;
   uint8_t windows;
-  Unused<2> unused12;
-  uint8_t log_keys;
-  Unused<4> unused13;
-  Be64 mtts, control;
-  Unused<26> unused14;
+  Reserved<2> reserved12;
+  uint8_t log_mpts;
+  Reserved<4> reserved13;
+  Be64 mtts, cmpt;
+  Reserved<26> reserved14;
   uint8_t log_uars;
 };
-static_assert(offsetof(Parameters, eqs) == 0x80 && offsetof(Parameters, keys) == 0xf0 &&
-              offsetof(Parameters, log_uars) == 0x12a);
+static_assert(offsetof(InitHcaInput, eqs) == 0x80 && offsetof(InitHcaInput, mpts) == 0xf0 &&
+              offsetof(InitHcaInput, log_uars) == 0x12a);
 
-bool has_more(const CapabilityPage& page, unsigned bit) {
-  return (view<Be32>(&page.bytes[0x94]) >> bit & 1) != 0;
+// Bit numbers in QUERY_DEV_CAP's flags for the base memory management extensions (BMME).
+constexpr unsigned kBmmeWindowType2b = 1, kBmmeType2Window = 9, kBmmeRoceV1V2 = 19;
+
+bool has_bmme_flag(const DevCap& dev_cap, unsigned bit) {
+  return (view<Be32>(&dev_cap.bytes[0x94]) >> bit & 1) != 0;
 }
 
-Hca::Features features_in(const CapabilityPage& page) {
-  return {.system_eqs = page.half(0x26) & 0xfff,
-          .blue_flame_size = page.bytes[0x4c] >= 0x80 ? page.power(0x4d, 0x1f) / 2 : 0,
-          .counters = page.has(48),
-          .roce_v2 = has_more(page, 19)};
+Hca::Features parse_features(const DevCap& dev_cap) {
+  return {.system_eqs = dev_cap.be16_at(0x26) & 0xfff,
+          .blue_flame_size = dev_cap.bytes[0x4c] >= 0x80 ? dev_cap.pow2_at(0x4d, 0x1f) / 2 : 0,
+          .counters = dev_cap.has(DevCap::kCounters),
+          .roce_v2 = has_bmme_flag(dev_cap, kBmmeRoceV1V2)};
 }
 
-Capabilities capabilities_in(const CapabilityPage& page, bool wide_cqes) {
-  constexpr uint32_t kMostEqs = 512;
-  page.require(41, "unicast steering");
-  page.require(42, "multicast steering");
-  Capabilities can = page.common();
-  const uint32_t system_eqs = features_in(page).system_eqs;
-  can.eqs.most = system_eqs != 0 ? std::bit_ceil(system_eqs) : std::min(can.eqs.most, kMostEqs);
-  can.uars.reserved = std::max(can.uars.reserved, kFirstUar);
-  can.xrc = page.has(3);
-  if (can.xrc) can.xrc_domains = {page.high(0x66), std::min(page.power(0x67, 0x1f), 1U << 16)};
-  can.aux_entry_size = page.half(0x84);
-  can.alternate_entry_size = page.half(0x86);
-  can.fetch_entry_size = page.half(0x80);
-  can.control_entry_size = page.half(0x8e);
-  can.multicast_entry_size = 1024;
-  if (wide_cqes && page.has(62)) can.cqe_size = 64;
-  can.read_ahead = 2048;
-  can.inline_reach = kChunk;
-  can.least_receive_stride = sizeof(DataSegment);
-  can.log_message = page.bytes[0x38] & 0x1f;
-  can.windows = page.has(16);
-  can.windows_2b = has_more(page, 1) && has_more(page, 9);
-  return can;
+Capabilities parse_caps(const DevCap& dev_cap, bool wants_cqe64) {
+  constexpr uint32_t kMaxEqs = 512;
+  dev_cap.require(DevCap::kUcSteering, "unicast steering");
+  dev_cap.require(DevCap::kMcSteering, "multicast steering");
+  Capabilities caps = dev_cap.common();
+  const uint32_t system_eqs = parse_features(dev_cap).system_eqs;
+  caps.eqs.max = system_eqs != 0 ? std::bit_ceil(system_eqs) : std::min(caps.eqs.max, kMaxEqs);
+  caps.uars.reserved = std::max(caps.uars.reserved, kFirstUar);
+  caps.xrc = dev_cap.has(DevCap::kXrc);
+  if (caps.xrc)
+    caps.xrc_domains = {dev_cap.high_nibble_at(0x66), std::min(dev_cap.pow2_at(0x67, 0x1f), 1U << 16)};
+  caps.auxc_entry_size = dev_cap.be16_at(0x84);
+  caps.altc_entry_size = dev_cap.be16_at(0x86);
+  caps.rdmarc_entry_size = dev_cap.be16_at(0x80);
+  caps.cmpt_entry_size = dev_cap.be16_at(0x8e);
+  caps.mgm_entry_size = 1024;
+  if (wants_cqe64 && dev_cap.has(DevCap::kCqe64)) caps.cqe_size = 64;
+  caps.sq_prefetch = 2048;
+  caps.inline_boundary = kPrefetchChunk;
+  caps.min_rq_stride = sizeof(DataSegment);
+  caps.log_max_msg = dev_cap.bytes[0x38] & 0x1f;
+  caps.windows = dev_cap.has(DevCap::kMemWindow);
+  caps.windows_2b = has_bmme_flag(dev_cap, kBmmeWindowType2b) && has_bmme_flag(dev_cap, kBmmeType2Window);
+  return caps;
 }
 
-// In a cache line of its own.
-struct LoneRecord final : Record {
-  explicit LoneRecord(pci::DmaSpace& space) : memory(space, kCacheLine, kCacheLine) {
+// A ConnectX doorbell record can be anywhere in DMA memory. Each gets its own cache line.
+struct DmaDoorbellRecord final : DoorbellRecord {
+  explicit DmaDoorbellRecord(pci::DmaSpace& space) : memory(space, kCacheLine, kCacheLine) {
     words = &view<Be32>(memory.data());
-    name = memory.address();
+    address_or_index = memory.address();
   }
 
   pci::DmaBuffer memory;
@@ -103,121 +108,119 @@ struct LoneRecord final : Record {
 
 }  // namespace
 
-Hca::Hca(std::unique_ptr<pci::Device> device, uint32_t queues, bool wide_cqes)
+Hca::Hca(std::unique_ptr<pci::Device> device, uint32_t queues, bool wants_cqe64)
     : mellanox::Hca(std::move(device), Family::connectx, queues,
-                    [=](const CapabilityPage& page) { return capabilities_in(page, wide_cqes); }),
-      has(features_in(firmware.page)),
-      running_(initialize()) {
-  const auto [first, end] = own_eqs();
-  eqs.add(first, std::min(end, kNamedEqs));
-  commands.run({Opcode::CONF_SPECIAL_QP, special_qp(0, 1)});
+                    [=](const DevCap& dev_cap) { return parse_caps(dev_cap, wants_cqe64); }),
+      features(parse_features(firmware.dev_cap)),
+      init_hca_(init_hca()) {
+  const auto [first, end] = query_eq_range();
+  eqs.add(first, std::min(end, kMaxCompEqs));
+  hcr.run({Opcode::CONF_SPECIAL_QP, special_qp(0, 1)});
 }
 
-Lease Hca::initialize() {
-  const Parameters parameters{
-      .version = Parameters::kVersion,
-      .cache_line = Parameters::kLinesOf64Bytes,
-      .flags = Parameters::kCheckDatagramPort | (has.counters ? Parameters::kCounters : 0),
-      .qps = layout.qps.base_and_size(),
-      .srqs = layout.srqs.base_and_size(),
-      .cqs = layout.cqs.base_and_size(),
-      .entry_sizes = can.cqe_size == 64 ? Parameters::kWideCqes : 0,
-      .alternate = layout.alternate.base,
-      .aux = layout.aux.base,
-      .eqs = layout.eqs.base_and_size() | (has.system_eqs != 0 ? Parameters::kSystemEqs : 0),
-      .system_eqs = has.system_eqs,
-      .fetches = layout.fetches.base | Layout::kLogFetches,
-      .multicast = layout.multicast.base,
-      .log_multicast_entry_size = log2_of(layout.multicast.entry_size),
-      .log_multicast_buckets = log2_of(layout.multicast.entries / 2),
-      .steering = Parameters::kSteerUnicast,
-      .log_multicast_entries = log2_of(layout.multicast.entries),
-      .keys = layout.keys.base,
-      .windows = can.windows ? Parameters::kWindows : uint8_t{0},
-      .log_keys = log2_of(layout.keys.entries),
-      .mtts = layout.mtts.base,
-      .control = layout.control.base,
-      .log_uars = log2_of(can.uars.most)};
-  return {commands, {Opcode::INIT_HCA}, bytes_of(parameters), {Opcode::CLOSE_HCA}};
+ScopedCommand Hca::init_hca() {
+  const InitHcaInput input{
+      .version = InitHcaInput::kVersion,
+      .cache_line = InitHcaInput::kCacheLine64,
+      .flags = InitHcaInput::kCheckUdAvPort | (features.counters ? InitHcaInput::kCounters : 0),
+      .qps = profile.qps.base_and_size(),
+      .srqs = profile.srqs.base_and_size(),
+      .cqs = profile.cqs.base_and_size(),
+      .entry_sizes = caps.cqe_size == 64 ? InitHcaInput::kCqe64 : 0,
+      .altc = profile.altc.base,
+      .auxc = profile.auxc.base,
+      .eqs = profile.eqs.base_and_size() | (features.system_eqs != 0 ? InitHcaInput::kSystemEqs : 0),
+      .system_eqs = features.system_eqs,
+      .rdmarc = profile.rdmarc.base | IcmProfile::kLogRdmarcPerQp,
+      .mcg = profile.mcg.base,
+      .log_mgm_entry_size = log2_of(profile.mcg.entry_size),
+      .log_mgm_hash_size = log2_of(profile.mcg.entries / 2),
+      .uc_steering = InitHcaInput::kSteerUnicast,
+      .log_mcg_entries = log2_of(profile.mcg.entries),
+      .mpts = profile.mpts.base,
+      .windows = caps.windows ? InitHcaInput::kWindows : uint8_t{0},
+      .log_mpts = log2_of(profile.mpts.entries),
+      .mtts = profile.mtts.base,
+      .cmpt = profile.cmpt.base,
+      .log_uars = log2_of(caps.uars.max)};
+  return {hcr, {Opcode::INIT_HCA}, bytes_of(input), {Opcode::CLOSE_HCA}};
 }
 
-std::pair<uint32_t, uint32_t> Hca::own_eqs() {
-  if (has.system_eqs == 0)
-    return {std::max(kEqsInUar * firmware.page.high(0x48), can.eqs.reserved), layout.eqs.entries};
-  const auto words = commands.ask<std::array<Be16, 4>>({Opcode::QUERY_FUNC});
+// Returns the first EQN that the driver may use, and the end of the range.
+std::pair<uint32_t, uint32_t> Hca::query_eq_range() {
+  if (features.system_eqs == 0)
+    return {std::max(kEqsPerUar * firmware.dev_cap.high_nibble_at(0x48), caps.eqs.reserved),
+            profile.eqs.entries};
+  const auto words = hcr.query<std::array<Be16, 4>>({Opcode::QUERY_FUNC});
   return {words[2], words[3]};
 }
 
-// A CQ's alarm is the second word of its consumer's record.
-std::unique_ptr<Record> Hca::make_record(Record::Kind kind, uint32_t /*uar*/, uint32_t /*queue*/) {
-  return kind == Record::Kind::alarm ? nullptr : std::make_unique<LoneRecord>(dma);
+// A CQ has no separate record for arming: it uses the second word of its consumer index's record.
+std::unique_ptr<DoorbellRecord> Hca::alloc_db_record(DoorbellRecord::Kind kind, uint32_t /*uar*/,
+                                                     uint32_t /*queue*/) {
+  return kind == DoorbellRecord::Kind::cq_arm ? nullptr : std::make_unique<DmaDoorbellRecord>(dma);
 }
 
-Lease Hca::hand_over(const EqTerms& eq) {
+ScopedCommand Hca::sw2hw(const EqAttr& eq) {
   const EqContext context{.flags = EqContext::kArmed,
-                          .log_entries = log2_of(eq.entries),
+                          .log_eq_size = log2_of(eq.entries),
                           .vector = static_cast<uint8_t>(eq.vector),
-                          .placement = Placement::of(eq.ring)};
-  return {
-      commands, {Opcode::SW2HW_EQ, eq.number}, bytes_of(context), withdrawal(Opcode::HW2SW_EQ, eq.number)};
+                          .mtt = MttAddress::of(eq.buffer)};
+  return {hcr, {Opcode::SW2HW_EQ, eq.number}, bytes_of(context), hw2sw_command(Opcode::HW2SW_EQ, eq.number)};
 }
 
-Lease Hca::hand_over(const CqTerms& cq) {
-  const CqContext context{.log_entries_and_uar = uint32_t{log2_of(cq.entries)} << 24 | cq.uar,
-                          .eq = static_cast<uint8_t>(cq.eq),
-                          .placement = Placement::of(cq.ring),
-                          .record = cq.consumer.name};
-  return {
-      commands, {Opcode::SW2HW_CQ, cq.number}, bytes_of(context), withdrawal(Opcode::HW2SW_CQ, cq.number)};
+ScopedCommand Hca::sw2hw(const CqAttr& cq) {
+  const CqContext context{.logsize_usrpage = uint32_t{log2_of(cq.entries)} << 24 | cq.uar,
+                          .comp_eqn = static_cast<uint8_t>(cq.eq),
+                          .mtt = MttAddress::of(cq.buffer),
+                          .db_rec_addr = cq.set_ci_db.address_or_index};
+  return {hcr, {Opcode::SW2HW_CQ, cq.number}, bytes_of(context), hw2sw_command(Opcode::HW2SW_CQ, cq.number)};
 }
 
-Lease Hca::hand_over(const SrqTerms& srq) {
-  const SrqContext context{.log_entries_and_number = uint32_t{log2_of(srq.entries)} << 24 | srq.number,
+ScopedCommand Hca::sw2hw(const SrqAttr& srq) {
+  const SrqContext context{.state_logsize_srqn = uint32_t{log2_of(srq.entries)} << 24 | srq.number,
                            .log_stride = log2_of(srq.stride / 16),
-                           .xrc_domain = static_cast<uint16_t>(srq.xrc_domain),
+                           .xrcd = static_cast<uint16_t>(srq.xrc_domain),
                            .cq = srq.xrc_cq,
-                           .placement = Placement::of(srq.ring),
+                           .mtt = MttAddress::of(srq.buffer),
                            .pd = srq.pd,
-                           .record = srq.record.name};
-  return {commands,
-          {Opcode::SW2HW_SRQ, srq.number},
-          bytes_of(context),
-          withdrawal(Opcode::HW2SW_SRQ, srq.number)};
+                           .db_rec_addr = srq.db.address_or_index};
+  return {
+      hcr, {Opcode::SW2HW_SRQ, srq.number}, bytes_of(context), hw2sw_command(Opcode::HW2SW_SRQ, srq.number)};
 }
 
-void Hca::resize_cq(uint32_t number, uint32_t entries, const Ring& ring) {
-  commands.run({Opcode::MODIFY_CQ, number},
-               bytes_of(CqContext{.log_entries_and_uar = uint32_t{log2_of(entries)} << 24,
-                                  .placement = Placement::of(ring)}));
+void Hca::resize_cq(uint32_t number, uint32_t entries, const QueueBuffer& buffer) {
+  hcr.run({Opcode::MODIFY_CQ, number}, bytes_of(CqContext{.logsize_usrpage = uint32_t{log2_of(entries)} << 24,
+                                                          .mtt = MttAddress::of(buffer)}));
 }
 
-void Hca::ring_eq(uint32_t number, uint32_t consumed, bool arms) {
-  doorbells.write(pci::Register32{number / kEqsInUar * kUarSize + 0x800 + number % kEqsInUar * size_t{8}},
-                  (arms ? 1U << 31 : 0) | (consumed & 0xffffff));
+void Hca::set_eq_ci(uint32_t number, uint32_t consumer_index, bool arm) {
+  doorbells.write(pci::Register32{number / kEqsPerUar * kUarSize + 0x800 + number % kEqsPerUar * size_t{8}},
+                  (arm ? 1U << 31 : 0) | (consumer_index & 0xffffff));
 }
 
-Completion Hca::read_completion(const uint8_t* entry, bool infiniband) const {
-  const auto& cqe = view<Cqe>(entry);
-  Completion completion{{.qp_num = cqe.qp()}, cqe.is_of_send(), cqe.index};
-  if (completion.of_send) return describe_send(cqe, completion.wc), completion;
-  describe_receive(cqe, completion.wc);
-  describe_sender(cqe, infiniband, completion.wc);
-  if (cqe.is_of_target()) completion.xrc_srq = cqe.srq();
+DecodedCqe Hca::decode_cqe(const uint8_t* raw_cqe, bool infiniband) const {
+  const auto& cqe = view<Cqe>(raw_cqe);
+  DecodedCqe completion{{.qp_num = cqe.qpn()}, cqe.is_send(), cqe.wqe_index};
+  if (completion.is_send) return decode_send(cqe, completion.wc), completion;
+  decode_receive(cqe, completion.wc);
+  decode_ud_source(cqe, infiniband, completion.wc);
+  if (cqe.is_xrc_target()) completion.xrc_srq = cqe.srqn();
   return completion;
 }
 
-// This command's variant is what makes the port an InfiniBand one. Its buffers may not do for 8 lanes at the
-// largest MTU.
-std::unique_ptr<Lease> Hca::start_infiniband(uint8_t port, uint32_t capabilities) {
-  constexpr uint32_t kSetsMtuAndLanes = 3 << 21;
-  const uint32_t mtu = PortFacts::of(*this, port).path_mtu & 0xfU;
-  for (uint32_t lanes = 8;; lanes /= 2) try {
-      commands.run({Opcode::SET_PORT, port},
-                   bytes_of(std::array<Be32, 2>{kSetsMtuAndLanes | mtu << 12 | lanes << 4, capabilities}));
-      return std::make_unique<Lease>(commands, Command{Opcode::INIT_PORT, port}, Input{},
-                                     Command{Opcode::CLOSE_PORT, port});
+// SET_PORT with opcode modifier 0 makes the port an InfiniBand port. The port's buffers may be too small for
+// 8 VLs at the largest MTU, so the number of VLs is halved until it fits (mlx4_SET_PORT).
+std::unique_ptr<ScopedCommand> Hca::init_ib_port(uint8_t port, uint32_t cap_mask) {
+  constexpr uint32_t kChangeMtuAndVlCap = 3 << 21;
+  const uint32_t mtu = PortCaps::query(*this, port).path_mtu & 0xfU;
+  for (uint32_t vl_cap = 8;; vl_cap /= 2) try {
+      hcr.run({Opcode::SET_PORT, port},
+              bytes_of(std::array<Be32, 2>{kChangeMtuAndVlCap | mtu << 12 | vl_cap << 4, cap_mask}));
+      return std::make_unique<ScopedCommand>(hcr, Command{Opcode::INIT_PORT, port}, InMailbox{},
+                                             Command{Opcode::CLOSE_PORT, port});
     } catch (const Failure& failure) {
-      if (failure.code != ENOMEM || lanes == 1) throw;
+      if (failure.code != ENOMEM || vl_cap == 1) throw;
     }
 }
 

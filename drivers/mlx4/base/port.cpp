@@ -5,57 +5,62 @@
 namespace rdmapmd::mlx4 {
 namespace {
 
-constexpr size_t kTableSize = 128;
-// The two before it stand for no tag, and for an unknown one.
+constexpr size_t kGidTableSize = 128;
+// Entries 0 and 1 of the VLAN table are reserved, for untagged frames and for unknown VLANs.
 constexpr uint8_t kVlanIndex = 2;
-constexpr uint32_t kGeneralPart = 0, kMacsPart = 2, kVlansPart = 3, kGidsPart = 5, kTypedGidsPart = 0xd;
+// SET_PORT's input modifier selects what it sets on an Ethernet port.
+constexpr uint32_t kSetPortGeneral = 0, kSetPortMacTable = 2, kSetPortVlanTable = 3, kSetPortGidTable = 5,
+                   kSetPortRoceAddr = 0xd;
 
-struct General {
+// struct mlx4_set_port_general_context. `pptx` and `pprx` enable sending and honouring pause frames.
+struct PortGeneralContext {
   static constexpr uint8_t kMtuAndPause = 7, kRoceMode = 0x10, kBothVersions = 0x20, kPause = 0x80;
 
-  Unused<3> unused0;
-  uint8_t given, roce_mode, unused1;
+  Reserved<3> reserved0;
+  uint8_t update_flags, roce_mode, reserved1;
   Be16 frame_size;
-  uint8_t send_pause;
-  Unused<3> unused2;
-  uint8_t heed_pause;
+  uint8_t pptx;
+  Reserved<3> reserved2;
+  uint8_t pprx;
 };
 
-struct TypedGid {
+// An entry of the GID table of a card that has RoCE v2 (mlx4_ib_update_gids_v1_v2).
+struct RoceAddrEntry {
   wire::Address gid;
-  Unused<10> unused0;
+  Reserved<10> reserved0;
   uint8_t is_ipv6, version;
-  Unused<4> unused1;
+  Reserved<4> reserved1;
 };
 
-struct DeviceSettings {
+struct ConfigDevInput {
   static constexpr uint32_t kRocePort = 1 << 3;
 
-  Be32 given;
-  Unused<18> unused;
+  Be32 update_flags;
+  Reserved<18> reserved;
   Be16 roce_port;
 };
 
 }  // namespace
 
-EthernetPort::EthernetPort(Hca& hca, uint32_t own_number, EthernetSettings wanted)
-    : Port(hca, own_number, false),
+EthernetPort::EthernetPort(Hca& hca, uint32_t port_number, EthernetSettings wanted)
+    : CardPort(hca.checked_port(port_number), false),
       hca_(hca),
-      mac(PortFacts::of(hca, number).mac),
-      settings(completed(std::move(wanted))),
+      mac(PortCaps::query(hca, number).mac),
+      settings(validated(std::move(wanted))),
       path_mtu_(largest_path_mtu()),
-      running_(start()) {}
+      init_port_(init_port()) {}
 
-EthernetSettings EthernetPort::completed(EthernetSettings wanted) const {
-  const auto facts = PortFacts::of(hca_, number);
-  hca_.firmware.page.require(30, "RoCE");
-  if ((facts.flags & PortFacts::kEthernet) == 0) throw Failure(ENODEV, "port {} cannot run Ethernet", number);
-  if (wanted.mtu + kFrameOverhead > facts.mtu)
+EthernetSettings EthernetPort::validated(EthernetSettings wanted) const {
+  const auto port_caps = PortCaps::query(hca_, number);
+  hca_.firmware.dev_cap.require(DevCap::kIboe, "RoCE");
+  if ((port_caps.flags & PortCaps::kEthernet) == 0)
+    throw Failure(ENODEV, "port {} cannot run Ethernet", number);
+  if (wanted.mtu + kFrameOverhead > port_caps.mtu)
     throw Failure(EINVAL, "devarg mtu is {}, and the port carries {}", wanted.mtu,
-                  facts.mtu - kFrameOverhead);
-  if (wanted.roce == 2 && !hca_.has.roce_v2)
+                  port_caps.mtu - kFrameOverhead);
+  if (wanted.roce == 2 && !hca_.features.roce_v2)
     throw Failure(EINVAL, "this card has no RoCE v2: that needs a ConnectX-3 Pro");
-  if (wanted.roce == 0) wanted.roce = hca_.has.roce_v2 ? 2 : 1;
+  if (wanted.roce == 0) wanted.roce = hca_.features.roce_v2 ? 2 : 1;
   if (!wanted.has_ipv6()) wanted.subnets.push_back(Subnet::link_local(mac));
   return wanted;
 }
@@ -63,70 +68,80 @@ EthernetSettings EthernetPort::completed(EthernetSettings wanted) const {
 ibv_mtu EthernetPort::largest_path_mtu() const {
   const auto fitting = std::bit_width(settings.mtu - wire::max_ip_overhead(true)) - 8;
   return std::min(static_cast<ibv_mtu>(std::min<int>(static_cast<int>(fitting), IBV_MTU_4096)),
-                  static_cast<ibv_mtu>(PortFacts::of(hca_, number).path_mtu & 0xf));
+                  static_cast<ibv_mtu>(PortCaps::query(hca_, number).path_mtu & 0xf));
 }
 
-template <class Layout>
-void EthernetPort::set(uint32_t part, const Layout& layout) {
-  constexpr uint8_t kEthernet = 1;
-  hca_.commands.run({Opcode::SET_PORT, part << 8 | number, kEthernet}, bytes_of(layout));
+template <class Mailbox>
+void EthernetPort::set_port(uint32_t table, const Mailbox& mailbox) {
+  constexpr uint8_t kEthOpModifier = 1;
+  hca_.hcr.run({Opcode::SET_PORT, table << 8 | number, kEthOpModifier}, bytes_of(mailbox));
 }
 
 void EthernetPort::set_gids() {
-  std::array<wire::Address, kTableSize> plain{};
-  std::array<TypedGid, kTableSize> typed{};
+  std::array<wire::Address, kGidTableSize> gid_table{};
+  std::array<RoceAddrEntry, kGidTableSize> roce_addr_table{};
   for (size_t i = 0; i < settings.subnets.size(); ++i) {
-    plain[i] = typed[i].gid = settings.subnets[i].address;
-    typed[i].is_ipv6 = speaks_v2() && !plain[i].is_ipv4();
-    typed[i].version = speaks_v2() ? 2 : 0;
+    gid_table[i] = roce_addr_table[i].gid = settings.subnets[i].address;
+    roce_addr_table[i].is_ipv6 = is_roce_v2() && !gid_table[i].is_ipv4();
+    roce_addr_table[i].version = is_roce_v2() ? 2 : 0;
   }
-  if (hca_.has.roce_v2)
-    set(kTypedGidsPart, typed);
+  if (hca_.features.roce_v2)
+    set_port(kSetPortRoceAddr, roce_addr_table);
   else
-    set(kGidsPart, plain);
+    set_port(kSetPortGidTable, gid_table);
 }
 
-// Pause frames are on, as under Linux: these cards recover slowly from loss.
-Lease EthernetPort::start() {
+// Brings the port up with these commands:
+// 1. SET_PORT for the MTU, pause frames and RoCE versions (mlx4_SET_PORT_general). Pause frames are on, as
+//    under Linux, because these cards recover slowly from loss.
+// 2. SET_PORT for the MAC, VLAN and GID tables (mlx4_set_port_mac_table, mlx4_set_port_vlan_table,
+//    mlx4_ib_update_gids).
+// 3. CONFIG_DEV for the UDP port of RoCE v2 (mlx4_config_roce_v2_port).
+// 4. SET_MCAST_FLTR to turn the multicast filter off (mlx4_SET_MCAST_FLTR).
+// 5. INIT_PORT (mlx4_INIT_PORT).
+ScopedCommand EthernetPort::init_port() {
   constexpr uint8_t kNoFilter = 1;
-  const bool both = hca_.has.roce_v2;
-  set(kGeneralPart,
-      General{.given = static_cast<uint8_t>(General::kMtuAndPause | (both ? General::kRoceMode : 0)),
-              .roce_mode = both ? General::kBothVersions : uint8_t{0},
-              .frame_size = static_cast<uint16_t>(settings.mtu + kFrameOverhead),
-              .send_pause = General::kPause,
-              .heed_pause = General::kPause});
-  set(kMacsPart, std::array<uint8_t, 8>{0x80, 0, mac[0], mac[1], mac[2], mac[3], mac[4], mac[5]});
-  if (settings.vlan != 0) set(kVlansPart, std::array<Be32, kVlanIndex + 1>{0, 0, 1U << 31 | settings.vlan});
+  const bool has_v2 = hca_.features.roce_v2;
+  set_port(
+      kSetPortGeneral,
+      PortGeneralContext{.update_flags = static_cast<uint8_t>(PortGeneralContext::kMtuAndPause |
+                                                              (has_v2 ? PortGeneralContext::kRoceMode : 0)),
+                         .roce_mode = has_v2 ? PortGeneralContext::kBothVersions : uint8_t{0},
+                         .frame_size = static_cast<uint16_t>(settings.mtu + kFrameOverhead),
+                         .pptx = PortGeneralContext::kPause,
+                         .pprx = PortGeneralContext::kPause});
+  set_port(kSetPortMacTable, std::array<uint8_t, 8>{0x80, 0, mac[0], mac[1], mac[2], mac[3], mac[4], mac[5]});
+  if (settings.vlan != 0)
+    set_port(kSetPortVlanTable, std::array<Be32, kVlanIndex + 1>{0, 0, 1U << 31 | settings.vlan});
   set_gids();
-  if (both)
-    hca_.commands.run({Opcode::CONFIG_DEV}, bytes_of(DeviceSettings{.given = DeviceSettings::kRocePort,
-                                                                    .roce_port = wire::kRocePort}));
-  hca_.commands.run({Opcode::SET_MCAST_FLTR, number, kNoFilter});
-  return {hca_.commands, {Opcode::INIT_PORT, number}, {}, {Opcode::CLOSE_PORT, number}};
+  if (has_v2)
+    hca_.hcr.run({Opcode::CONFIG_DEV}, bytes_of(ConfigDevInput{.update_flags = ConfigDevInput::kRocePort,
+                                                               .roce_port = wire::kRocePort}));
+  hca_.hcr.run({Opcode::SET_MCAST_FLTR, number, kNoFilter});
+  return {hca_.hcr, {Opcode::INIT_PORT, number}, {}, {Opcode::CLOSE_PORT, number}};
 }
 
 ibv_port_attr EthernetPort::query() {
-  constexpr uint8_t kOneLane = 1, kFourLanes = 2, k10GbitPerLane = 4, k14GbitPerLane = 16;
-  const auto facts = PortFacts::of(hca_, number);
-  ibv_port_attr port = ethernet_port((facts.flags & PortFacts::kUp) != 0);
-  port.max_mtu = static_cast<ibv_mtu>(facts.path_mtu & 0xf);
+  constexpr uint8_t kWidth1x = 1, kWidth4x = 2, k10GbitPerLane = 4, k14GbitPerLane = 16;
+  const auto port_caps = PortCaps::query(hca_, number);
+  ibv_port_attr port = ethernet_port((port_caps.flags & PortCaps::kUp) != 0);
+  port.max_mtu = static_cast<ibv_mtu>(port_caps.path_mtu & 0xf);
   port.active_mtu = path_mtu_;
-  port.max_msg_sz = 1U << hca_.can.log_message;
+  port.max_msg_sz = 1U << hca_.caps.log_max_msg;
   port.active_width =
-      facts.speed == PortFacts::k40Gbit || facts.speed == PortFacts::k56Gbit ? kFourLanes : kOneLane;
-  port.active_speed = facts.speed == PortFacts::k56Gbit ? k14GbitPerLane : k10GbitPerLane;
+      port_caps.speed == PortCaps::k40Gbit || port_caps.speed == PortCaps::k56Gbit ? kWidth4x : kWidth1x;
+  port.active_speed = port_caps.speed == PortCaps::k56Gbit ? k14GbitPerLane : k10GbitPerLane;
   return port;
 }
 
-std::vector<ibv_event_type> EthernetPort::news() {
+std::vector<ibv_event_type> EthernetPort::poll_changes() {
   const bool up = query().state == IBV_PORT_ACTIVE;
   if (std::exchange(was_up_, up) == up) return {};
   return {up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR};
 }
 
 Result<ibv_gid_entry> EthernetPort::gid(uint32_t index) const {
-  return gid_entry(settings.gids(), index, speaks_v2() ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_ROCE_V1);
+  return gid_entry(settings.gids(), index, is_roce_v2() ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_ROCE_V1);
 }
 
 Result<> EthernetPort::check_path(const ibv_qp_attr& attributes) const {
@@ -137,20 +152,20 @@ Result<> EthernetPort::check_path(const ibv_qp_attr& attributes) const {
   return {};
 }
 
-Result<wire::Address> EthernetPort::group_of(const wire::Address& gid) const {
+Result<wire::Address> EthernetPort::mgid_of(const wire::Address& gid) const {
   if (!gid.is_multicast()) return fail(EINVAL, "{} is not a multicast address", to_text(gid));
-  return on_wire(gid);
+  return wire_gid(gid);
 }
 
-void EthernetPort::tag(QpPath& path) const {
+void EthernetPort::set_vlan(QpPath& path) const {
   if (settings.vlan == 0) return;
-  path.flags |= QpPath::kTagged;
-  path.forced |= QpPath::kForceVlan;
+  path.flags |= QpPath::kVlanPresent;
+  path.feup |= QpPath::kForceEthVlan;
   path.vlan_index = kVlanIndex;
 }
 
-wire::Address EthernetPort::on_wire(wire::Address gid) const {
-  if (!speaks_v2() && gid.is_ipv4() && gid.is_multicast()) view<Be16>(gid.bytes.data()) = 0xff0e;
+wire::Address EthernetPort::wire_gid(wire::Address gid) const {
+  if (!is_roce_v2() && gid.is_ipv4() && gid.is_multicast()) view<Be16>(gid.bytes.data()) = 0xff0e;
   return gid;
 }
 

@@ -1,26 +1,27 @@
 #pragma once
 
 #include "common/addressing.h"
-#include "common/mellanox/base/port.h"
+#include "common/card_port.h"
 #include "mlx4/base/hca.h"
 
 namespace rdmapmd::mlx4 {
 
-struct PortFacts {
-  static constexpr uint8_t kUp = 0x80, kInfiniband = 1, kEthernet = 2, kPrefersEthernet = 8;
+// The output of QUERY_PORT (mlx4_QUERY_PORT).
+struct PortCaps {
+  static constexpr uint8_t kUp = 0x80, kInfiniband = 1, kEthernet = 2, kSuggestsEthernet = 8;
   static constexpr uint8_t k56Gbit = 0x20, k40Gbit = 0x40;
 
-  static PortFacts of(Hca& hca, uint32_t port) {
-    return hca.commands.ask<PortFacts>({Opcode::QUERY_PORT, Port::checked_number(hca, port)});
+  static PortCaps query(Hca& hca, uint32_t port) {
+    return hca.hcr.query<PortCaps>({Opcode::QUERY_PORT, hca.checked_port(port)});
   }
 
   uint8_t flags, path_mtu;
   Be16 mtu;
-  uint8_t unused0, speed;
-  Unused<12> unused1;
+  uint8_t reserved0, speed;
+  Reserved<12> reserved1;
   wire::Mac mac;
 };
-static_assert(offsetof(PortFacts, mac) == 0x12);
+static_assert(offsetof(PortCaps, mac) == 0x12);
 
 struct EthernetSettings : Addressing {
   uint32_t mtu = 1500;
@@ -28,30 +29,31 @@ struct EthernetSettings : Addressing {
 };
 
 // A running Ethernet port, with one MAC address, a GID for each IP address, and at most one VLAN.
-class EthernetPort final : public Port {
+class EthernetPort final : public CardPort {
  public:
-  static constexpr uint32_t kFrameOverhead = 26;  // the header, two tags and the checksum
+  static constexpr uint32_t kFrameOverhead = 26;  // the Ethernet header, two VLAN tags and the FCS
 
-  EthernetPort(Hca& hca, uint32_t own_number, EthernetSettings wanted);
+  EthernetPort(Hca& hca, uint32_t port_number, EthernetSettings wanted);
 
   ibv_port_attr query() override;
-  std::vector<ibv_event_type> news() override;
+  std::vector<ibv_event_type> poll_changes() override;
   [[nodiscard]] Result<ibv_gid_entry> gid(uint32_t index) const override;
   [[nodiscard]] std::vector<uint16_t> pkeys() const override { return {0xffff}; }
   [[nodiscard]] __be64 node_guid() const override { return guid_of(mac); }
   [[nodiscard]] ibv_mtu path_mtu() const override { return path_mtu_; }
   [[nodiscard]] Result<> check(const ibv_ah_attr& address) const override { return settings.check(address); }
   [[nodiscard]] Result<> check_path(const ibv_qp_attr& attributes) const override;
-  [[nodiscard]] Result<wire::Address> group_of(const wire::Address& gid) const override;
+  [[nodiscard]] Result<wire::Address> mgid_of(const wire::Address& gid) const override;
   [[nodiscard]] bool owns(const wire::Address& ip) const override { return settings.owns(ip); }
   [[nodiscard]] Result<cm::Path> path_to(const wire::Address& ip) const override {
     return settings.path_to(ip);
   }
 
-  [[nodiscard]] bool speaks_v2() const { return settings.roce == 2; }
-  void tag(QpPath& path) const;
-  // RoCE v1 has its own prefix for the groups of IPv4.
-  [[nodiscard]] wire::Address on_wire(wire::Address gid) const;
+  [[nodiscard]] bool is_roce_v2() const { return settings.roce == 2; }
+  // Adds the port's VLAN, if it has one, to a QP's path.
+  void set_vlan(QpPath& path) const;
+  // The DGID that packets to `gid` carry. RoCE v1 gives an IPv4 multicast group the prefix ff0e.
+  [[nodiscard]] wire::Address wire_gid(wire::Address gid) const;
 
  private:
   Hca& hca_;
@@ -61,15 +63,16 @@ class EthernetPort final : public Port {
   const EthernetSettings settings;
 
  private:
-  [[nodiscard]] EthernetSettings completed(EthernetSettings wanted) const;
+  // Checks the devargs against the port, and fills in the defaults.
+  [[nodiscard]] EthernetSettings validated(EthernetSettings wanted) const;
   [[nodiscard]] ibv_mtu largest_path_mtu() const;
-  template <class Layout>
-  void set(uint32_t part, const Layout& layout);
+  template <class Mailbox>
+  void set_port(uint32_t table, const Mailbox& mailbox);
   void set_gids();
-  Lease start();
+  ScopedCommand init_port();
 
   const ibv_mtu path_mtu_;
-  Lease running_;
+  ScopedCommand init_port_;
   bool was_up_ = false;
 };
 

@@ -4,11 +4,13 @@
 
 namespace rdmapmd::mellanox {
 
-// ConnectX grew out of InfiniHost. Where the two differ in a bit or a step, this chooses. Their drivers have
-// the rest.
+// The family of an HCA: InfiniHost III (mthca) or ConnectX-3 (mlx4). Their command interfaces are nearly the
+// same, so shared code tests this where they differ in a bit or a command. Larger differences are in the two
+// drivers.
 enum class Family : uint8_t { infinihost, connectx };
 
-// Takes the card from whoever had it, and resets it. At the end it may do no more DMA.
+// The first step of bring-up: resets the HCA, takes ownership of it and enables bus mastering. The destructor
+// disables bus mastering, which stops all DMA.
 class Chip : NonMovable {
  public:
   Chip(std::unique_ptr<pci::Device> opened, Family family);
@@ -19,7 +21,7 @@ class Chip : NonMovable {
  private:
   void reset();
 
-  bool has_locks_;
+  bool has_semaphores_;
 };
 
 }  // namespace rdmapmd::mellanox

@@ -4,87 +4,90 @@ namespace rdmapmd::mellanox {
 
 namespace {
 
-Firmware::Facts facts_of(pci::Device& device, Commands& commands, Family family) {
-  constexpr uint16_t kInterface = 3;
-  const auto facts = commands.ask<Firmware::Facts>({Opcode::QUERY_FW});
+Firmware::Info query_fw(pci::Device& device, Hcr& hcr, Family family) {
+  constexpr uint16_t kCommandInterface = 3;
+  const auto info = hcr.query<Firmware::Info>({Opcode::QUERY_FW});
   const bool connectx = family == Family::connectx;
-  if (connectx && facts.interface != kInterface)
+  if (connectx && info.cmd_interface != kCommandInterface)
     throw Failure(ENODEV, "the firmware's command interface is {}, and the driver knows {}",
-                  uint16_t{facts.interface}, kInterface);
-  pci::Bar& bar = device.bar(connectx ? 2U * (facts.error_bar >> 6) : 0);
-  commands.watch(bar, facts.error_offset % bar.size());
-  return facts;
+                  uint16_t{info.cmd_interface}, kCommandInterface);
+  pci::Bar& bar = device.bar(connectx ? 2U * (info.catas_bar >> 6) : 0);
+  hcr.set_catas_buffer(bar, info.catas_offset % bar.size());
+  return info;
 }
 
-// Some InfiniHost cards have memory of their own, which the firmware uses as a cache.
-std::unique_ptr<Lease> enable_own_memory(Commands& commands) try {
-  return std::make_unique<Lease>(commands, Command{.opcode = Opcode::ENABLE_LAM, .answers = true}, Input{},
-                                 Command{Opcode::SYS_DIS});
+// Some InfiniHost cards have locally attached memory (LAM), which the firmware uses as a cache. The others
+// fail the command (mthca_ENABLE_LAM). SYS_DIS undoes it (mthca_DISABLE_LAM).
+std::unique_ptr<ScopedCommand> enable_lam(Hcr& hcr) try {
+  return std::make_unique<ScopedCommand>(hcr, Command{.opcode = Opcode::ENABLE_LAM, .has_outbox = true},
+                                         InMailbox{}, Command{Opcode::SYS_DIS});
 } catch (const Failure& failure) {
   if (failure.code != ENXIO) throw;
   return nullptr;
 }
 
-CapabilityPage start(Commands& commands, Family family) {
-  commands.run({Opcode::RUN_FW});
-  constexpr std::array<uint8_t, 4> kPagesOf4KiB{0, 0, 1, 0};
-  if (family == Family::connectx) commands.run({Opcode::MOD_STAT_CFG}, bytes_of(kPagesOf4KiB));
-  const auto page = commands.ask<CapabilityPage>({Opcode::QUERY_DEV_CAP});
-  for (const auto& [feature, name] : {std::pair{0U, "RC"}, {1U, "UC"}, {2U, "UD"}, {6U, "SRQs"}})
-    page.require(feature, name);
-  return page;
+DevCap run_fw(Hcr& hcr, Family family) {
+  hcr.run({Opcode::RUN_FW});
+  constexpr std::array<uint8_t, 4> kLogPageSize4KiB{0, 0, 1, 0};
+  if (family == Family::connectx) hcr.run({Opcode::MOD_STAT_CFG}, bytes_of(kLogPageSize4KiB));
+  const auto dev_cap = hcr.query<DevCap>({Opcode::QUERY_DEV_CAP});
+  for (const auto& [flag, name] :
+       {std::pair{DevCap::kRc, "RC"}, {DevCap::kUc, "UC"}, {DevCap::kUd, "UD"}, {DevCap::kSrq, "SRQs"}})
+    dev_cap.require(flag, name);
+  return dev_cap;
 }
 
 }  // namespace
 
-void CapabilityPage::require(unsigned feature, std::string_view name) const {
-  if (!has(feature)) throw Failure(ENODEV, "the card's firmware lacks {}: update it", name);
+void DevCap::require(Flag flag, std::string_view name) const {
+  if (!has(flag)) throw Failure(ENODEV, "the card's firmware lacks {}: update it", name);
 }
 
-Capabilities CapabilityPage::common() const {
-  return {.qps = {power(0x12, 0xf), power(0x13, 0x1f), half(0x82)},
-          .srqs = {1U << high(0x14), power(0x15, 0x1f), half(0x8c)},
-          .cqs = {power(0x1a, 0xf), power(0x1b, 0x1f), half(0x8a)},
-          .eqs = {power(0x1e, 0xf), power(0x1f, 0xf), half(0x88)},
-          .keys = {power(0x22, 0xf), power(0x1d, 0x3f), half(0x92)},
-          .mtts = {1U << high(0x20), 1 << 26, sizeof(Be64)},
-          .pds = {high(0x64), power(0x65, 0x3f)},
-          .uars = {high(0x48), power(0x49, 0x3f) << 8},
-          .qp_entries = power(0x11, 0x1f),
-          .srq_entries = power(0x10, 0x1f),
-          .cq_entries = power(0x19, 0x1f),
-          .send_sges = bytes[0x51],
-          .receive_sges = bytes[0x55],
-          .send_size = std::min(half(0x52), 1008U),
-          .fetches_out = power(0x29, 0x3f),
-          .fetches_in = power(0x2b, 0x3f),
+Capabilities DevCap::common() const {
+  return {.qps = {pow2_at(0x12, 0xf), pow2_at(0x13, 0x1f), be16_at(0x82)},
+          .srqs = {1U << high_nibble_at(0x14), pow2_at(0x15, 0x1f), be16_at(0x8c)},
+          .cqs = {pow2_at(0x1a, 0xf), pow2_at(0x1b, 0x1f), be16_at(0x8a)},
+          .eqs = {pow2_at(0x1e, 0xf), pow2_at(0x1f, 0xf), be16_at(0x88)},
+          .mpts = {pow2_at(0x22, 0xf), pow2_at(0x1d, 0x3f), be16_at(0x92)},
+          .mtts = {1U << high_nibble_at(0x20), 1 << 26, sizeof(Be64)},
+          .pds = {high_nibble_at(0x64), pow2_at(0x65, 0x3f)},
+          .uars = {high_nibble_at(0x48), pow2_at(0x49, 0x3f) << 8},
+          .max_wqes = pow2_at(0x11, 0x1f),
+          .max_srq_wqes = pow2_at(0x10, 0x1f),
+          .max_cqes = pow2_at(0x19, 0x1f),
+          .max_sq_sges = bytes[0x51],
+          .max_rq_sges = bytes[0x55],
+          .max_send_wqe_size = std::min(be16_at(0x52), 1008U),
+          .max_init_rd_atom = pow2_at(0x29, 0x3f),
+          .max_dest_rd_atom = pow2_at(0x2b, 0x3f),
           .cqe_size = 32,
           .ports = static_cast<uint8_t>(bytes[0x37] & 0xf),
           .ack_delay = static_cast<uint8_t>(bytes[0x35] & 0x1f),
-          .context_bytes = view<Be64>(&bytes[0xa0]),
-          .atomics = has(18)};
+          .max_icm_size = view<Be64>(&bytes[0xa0]),
+          .atomics = has(kAtomic)};
 }
 
-Loan::Loan(pci::DmaSpace& space, Commands& commands, Opcode give, uint64_t place)
-    : memory_(space, kLoanSize, kLoanSize) {
-  const std::array<Be64, 2> run{place, memory_.address() | log2_of(kLoanSize / pci::DmaBuffer::kPage)};
-  commands.run({give, 1}, bytes_of(run));
+IcmChunk::IcmChunk(pci::DmaSpace& space, Hcr& hcr, Opcode setup, uint64_t icm_address)
+    : memory_(space, kIcmChunkSize, kIcmChunkSize) {
+  const std::array<Be64, 2> mapping{icm_address,
+                                    memory_.address() | log2_of(kIcmChunkSize / pci::DmaBuffer::kPage)};
+  hcr.run({setup, 1}, bytes_of(mapping));
 }
 
-Area::Area(pci::DmaSpace& space, Commands& commands, Opcode give, Opcode take_back, uint64_t pages)
-    : loans_(commands, take_back) {
-  while (loans_.size() * kLoanSize < pages * pci::DmaBuffer::kPage)
-    loans_.emplace_back(space, commands, give);
+FirmwareArea::FirmwareArea(pci::DmaSpace& space, Hcr& hcr, Opcode setup, Opcode teardown, uint64_t pages)
+    : chunks_(hcr, teardown) {
+  while (chunks_.size() * kIcmChunkSize < pages * pci::DmaBuffer::kPage)
+    chunks_.emplace_back(space, hcr, setup);
 }
 
-Firmware::Firmware(pci::DmaSpace& space, Commands& commands, Family family)
-    : facts(facts_of(space.device, commands, family)),
-      own_memory_(family == Family::infinihost ? enable_own_memory(commands) : nullptr),
-      area_(space, commands, Opcode::MAP_FA, Opcode::UNMAP_FA, facts.pages),
-      page(start(commands, family)) {}
+Firmware::Firmware(pci::DmaSpace& space, Hcr& hcr, Family family)
+    : info(query_fw(space.device, hcr, family)),
+      lam_(family == Family::infinihost ? enable_lam(hcr) : nullptr),
+      fw_area_(space, hcr, Opcode::MAP_FA, Opcode::UNMAP_FA, info.pages),
+      dev_cap(run_fw(hcr, family)) {}
 
 std::string Firmware::version() const {
-  return fmt::format("{}.{}.{}", uint16_t{facts.major}, uint16_t{facts.minor}, uint16_t{facts.subminor});
+  return fmt::format("{}.{}.{}", uint16_t{info.major}, uint16_t{info.minor}, uint16_t{info.subminor});
 }
 
 }  // namespace rdmapmd::mellanox

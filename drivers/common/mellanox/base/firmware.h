@@ -1,105 +1,134 @@
-// Starting the firmware, and what it says of the card.
+// Starts the firmware, and reads the HCA's capabilities.
 #pragma once
 
 #include <deque>
 
-#include "common/mellanox/base/commands.h"
 #include "common/mellanox/base/contexts.h"
+#include "common/mellanox/base/hcr.h"
 
 namespace rdmapmd::mellanox {
 
-// Memory goes to the firmware in pieces of this size, each aligned to it.
-inline constexpr size_t kLoanSize = 256 << 10;
+// Host memory is given to the firmware in chunks of this size, each aligned to its size.
+inline constexpr size_t kIcmChunkSize = 256 << 10;
 
-// One such piece. `place` is where it lies in context memory.
-class Loan : NonMovable {
+// One chunk. `setup` maps it, and is MAP_FA, MAP_ICM_AUX or MAP_ICM (mlx4_map_cmd). Only MAP_ICM has an
+// `icm_address`.
+class IcmChunk : NonMovable {
  public:
-  Loan(pci::DmaSpace& space, Commands& commands, Opcode give, uint64_t place = 0);
+  IcmChunk(pci::DmaSpace& space, Hcr& hcr, Opcode setup, uint64_t icm_address = 0);
   [[nodiscard]] uint8_t* data() const { return memory_.data(); }
 
  private:
   pci::DmaBuffer memory_;
 };
 
-// Pages that the firmware uses as it likes, and gives back all at once.
-class Area : NonMovable {
+// Memory for the firmware's private use: the firmware area (MAP_FA) or the auxiliary ICM (MAP_ICM_AUX). It is
+// mapped a chunk at a time, and one `teardown` command unmaps all of it.
+class FirmwareArea : NonMovable {
  public:
-  Area(pci::DmaSpace& space, Commands& commands, Opcode give, Opcode take_back, uint64_t pages);
+  FirmwareArea(pci::DmaSpace& space, Hcr& hcr, Opcode setup, Opcode teardown, uint64_t pages);
 
  private:
-  // A member, so that it runs also when the constructor fails halfway.
-  struct Loans : std::deque<Loan> {
-    Loans(Commands& channel, Opcode opcode) : commands(channel), take_back(opcode) {}
-    ~Loans() {
-      if (!empty()) commands.insist({take_back});
+  // The unmapping is in a member's destructor, so that it also happens when the constructor fails halfway.
+  struct Chunks : std::deque<IcmChunk> {
+    Chunks(Hcr& owner, Opcode opcode) : hcr(owner), teardown(opcode) {}
+    ~Chunks() {
+      if (!empty()) hcr.run_teardown({teardown});
     }
-    Commands& commands;
-    Opcode take_back;
-  } loans_;
+    Hcr& hcr;
+    Opcode teardown;
+  } chunks_;
 };
 
+// The HCA's limits, from QUERY_DEV_CAP and from what the driver knows of its family.
 struct Capabilities {
-  // The firmware keeps the first `reserved` for itself.
+  // A kind of numbered object. The firmware keeps the numbers below `reserved` for itself.
   struct Resource {
-    uint32_t reserved, most, entry_size;
+    uint32_t reserved, max, entry_size;
   };
 
-  Resource qps, srqs, cqs, eqs, keys, mtts, pds, xrc_domains, uars;
-  // Of the other tables in context memory. One that the card lacks has 0.
-  uint32_t aux_entry_size, alternate_entry_size, fetch_entry_size, control_entry_size, multicast_entry_size;
-  uint32_t uar_context_size, uar_scratch_size, ee_entry_size;
-  uint32_t qp_entries, srq_entries, cq_entries, send_sges, receive_sges, send_size, fetches_out, fetches_in;
+  Resource qps, srqs, cqs, eqs, mpts, mtts, pds, xrc_domains, uars;
+  // The entry sizes of the other ICM tables (see IcmProfile). A table that the family lacks has 0.
+  uint32_t auxc_entry_size, altc_entry_size, rdmarc_entry_size, cmpt_entry_size, mgm_entry_size;
+  uint32_t uarc_size, uar_scratch_size, eec_entry_size;
+  uint32_t max_wqes, max_srq_wqes, max_cqes, max_sq_sges, max_rq_sges, max_send_wqe_size, max_init_rd_atom,
+      max_dest_rd_atom;
   uint32_t cqe_size;
-  uint32_t read_ahead;      // bytes of a send queue, which must hold nothing stale
-  uint32_t inline_reach;    // no inline segment crosses a multiple of this
-  uint32_t receive_header;  // bytes before the scatter list of a QP's own receive
-  uint32_t least_receive_stride;
-  uint8_t ports, log_message, ack_delay;
-  uint64_t context_bytes;
+  uint32_t sq_prefetch;      // how far ahead the HCA reads a send queue, in bytes
+  uint32_t inline_boundary;  // no inline segment may cross a multiple of this
+  uint32_t recv_wqe_header;  // bytes before the scatter list in an RQ's WQE
+  uint32_t min_rq_stride;
+  uint8_t ports, log_max_msg, ack_delay;
+  uint64_t max_icm_size;
   bool xrc, atomics, windows, windows_2b;
 };
 
-// The answer to QUERY_DEV_CAP.
-struct CapabilityPage {
-  [[nodiscard]] uint32_t power(size_t at, unsigned mask) const {
-    return uint32_t{1} << std::min(bytes[at] & mask, 31U);
+// The output of QUERY_DEV_CAP, which mthca calls QUERY_DEV_LIM. mlx4_QUERY_DEV_CAP and mthca_QUERY_DEV_LIM
+// show the offsets.
+struct DevCap {
+  // Bit numbers in the 64 bits of capability flags. Those from kIboe on are ConnectX's alone.
+  enum Flag : uint8_t {
+    kRc = 0,
+    kUc = 1,
+    kUd = 2,
+    kXrc = 3,
+    kSrq = 6,
+    kMemWindow = 16,
+    kAtomic = 18,
+    kIboe = 30,
+    kUcSteering = 41,
+    kMcSteering = 42,
+    kCounters = 48,
+    kCqe64 = 62,
+  };
+
+  // Reads a limit that is stored as its log2.
+  [[nodiscard]] uint32_t pow2_at(size_t offset, unsigned mask) const {
+    return uint32_t{1} << std::min(bytes[offset] & mask, 31U);
   }
-  [[nodiscard]] uint32_t half(size_t at) const { return view<Be16>(&bytes[at]); }
-  [[nodiscard]] uint32_t high(size_t at) const { return uint32_t{bytes[at]} >> 4; }
-  [[nodiscard]] bool has(unsigned feature) const { return (view<Be64>(&bytes[0x40]) >> feature & 1) != 0; }
-  // Throws Failure.
-  void require(unsigned feature, std::string_view name) const;
-  // Those that both families give in the same place.
+  [[nodiscard]] uint32_t be16_at(size_t offset) const { return view<Be16>(&bytes[offset]); }
+  [[nodiscard]] uint32_t high_nibble_at(size_t offset) const { return uint32_t{bytes[offset]} >> 4; }
+  [[nodiscard]] bool has(Flag flag) const { return (view<Be64>(&bytes[0x40]) >> flag & 1) != 0; }
+  // Throws Failure if the flag is clear.
+  void require(Flag flag, std::string_view name) const;
+  // Parses the fields that have the same offset in both families.
   [[nodiscard]] Capabilities common() const;
 
   std::array<uint8_t, 256> bytes;
 };
 
+// The running firmware. The constructor issues these commands, as mlx4_init_fw and mthca_init_arbel do:
+// 1. QUERY_FW, for the version, the size of the firmware area and the catastrophic error buffer.
+// 2. ENABLE_LAM, on InfiniHost.
+// 3. MAP_FA and RUN_FW (mlx4_load_fw, mthca_load_fw).
+// 4. MOD_STAT_CFG, on ConnectX, to select pages of 4 KiB.
+// 5. QUERY_DEV_CAP.
 class Firmware : NonMovable {
  public:
-  struct Facts {
+  // The output of QUERY_FW (mlx4_QUERY_FW, mthca_QUERY_FW).
+  struct Info {
     Be16 pages, major, subminor, minor;
-    Unused<2> unused0;
-    Be16 interface;
-    Unused<36> unused1;
-    Be64 error_offset;
-    Be32 error_words;
-    uint8_t error_bar;  // halved, in the top two bits
-    Unused<3> unused2;
-    Be64 eq_arm_offset, eq_consumer_offset;  // of InfiniHost
+    Reserved<2> reserved0;
+    Be16 cmd_interface;
+    Reserved<36> reserved1;
+    Be64 catas_offset;
+    Be32 catas_words;
+    uint8_t catas_bar;  // the top two bits are half of the BAR's number
+    Reserved<3> reserved2;
+    Be64 eq_arm_offset, eq_set_ci_offset;  // InfiniHost's EQ registers
   };
 
-  Firmware(pci::DmaSpace& space, Commands& commands, Family family);
+  Firmware(pci::DmaSpace& space, Hcr& hcr, Family family);
   [[nodiscard]] std::string version() const;
 
-  const Facts facts;
+  const Info info;
 
  private:
-  std::unique_ptr<Lease> own_memory_;
-  Area area_;
+  std::unique_ptr<ScopedCommand> lam_;
+  FirmwareArea fw_area_;
 
  public:
-  const CapabilityPage page;
+  const DevCap dev_cap;
 };
 
 }  // namespace rdmapmd::mellanox

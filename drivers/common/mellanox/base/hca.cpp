@@ -4,52 +4,57 @@ namespace rdmapmd::mellanox {
 
 namespace {
 
-// QP 0 and QP 1 of each port, and four that ConnectX pairs with them.
+// QP0 and QP1 of two ports, and four more QPNs that ConnectX reserves with them (mlx4_init_qp_table).
 constexpr uint32_t kSpecialQps = 8;
 
 }  // namespace
 
 Hca::Hca(std::unique_ptr<pci::Device> device, Family kind, uint32_t queues,
-         const std::function<Capabilities(const CapabilityPage&)>& read)
+         const std::function<Capabilities(const DevCap&)>& read_caps)
     : family(kind),
       chip(std::move(device), family),
       dma(*chip.device),
-      commands(dma, family),
-      firmware(dma, commands, family),
-      can(read(firmware.page)),
-      layout(can, queues),
-      memory(dma, commands, layout),
+      hcr(dma, family),
+      firmware(dma, hcr, family),
+      caps(read_caps(firmware.dev_cap)),
+      profile(caps, queues),
+      icm(dma, hcr, profile),
       doorbells(dma.device.bar(2)),
-      qps("QPs", can.qps.reserved, layout.qps.entries),
-      srqs("SRQs", can.srqs.reserved, layout.srqs.entries),
-      cqs("CQs", can.cqs.reserved, layout.cqs.entries),
-      keys("keys", can.keys.reserved, layout.keys.entries),
-      mtts("page table entries", can.mtts.reserved, layout.mtts.entries),
-      pds("PDs", can.pds.reserved, can.pds.most),
-      // The first that is not reserved is for SRQs that are in none.
-      xrc_domains("XRC domains", can.xrc_domains.reserved + 1, can.xrc_domains.most),
-      uars("doorbell pages", can.uars.reserved, can.uars.most),
+      qps("QPs", caps.qps.reserved, profile.qps.entries),
+      srqs("SRQs", caps.srqs.reserved, profile.srqs.entries),
+      cqs("CQs", caps.cqs.reserved, profile.cqs.entries),
+      mpts("MPT entries", caps.mpts.reserved, profile.mpts.entries),
+      mtts("MTT entries", caps.mtts.reserved, profile.mtts.entries),
+      pds("PDs", caps.pds.reserved, caps.pds.max),
+      // The first XRCD after the reserved ones is kept for SRQs that are in no XRC domain.
+      xrc_domains("XRC domains", caps.xrc_domains.reserved + 1, caps.xrc_domains.max),
+      uars("UARs", caps.uars.reserved, caps.uars.max),
       special_qps_(qps, kSpecialQps, kSpecialQps),
-      own_pd_(pds) {
-  provide_queues(layout.qps, 0, special_qps_.start() + kSpecialQps);
-  provide_queues(layout.srqs, 0, can.srqs.reserved);
-  provide_queues(layout.cqs, 0, can.cqs.reserved);
-  provide_queues(layout.eqs, 0, layout.eqs.entries);
-  memory.provide(layout.keys, 0, can.keys.reserved);
-  memory.provide(layout.mtts, 0, can.mtts.reserved);
-  memory.provide(layout.multicast, 0, layout.multicast.entries);
+      driver_pd_(pds) {
+  map_contexts(profile.qps, 0, special_qps_.start() + kSpecialQps);
+  map_contexts(profile.srqs, 0, caps.srqs.reserved);
+  map_contexts(profile.cqs, 0, caps.cqs.reserved);
+  map_contexts(profile.eqs, 0, profile.eqs.entries);
+  icm.map(profile.mpts, 0, caps.mpts.reserved);
+  icm.map(profile.mtts, 0, caps.mtts.reserved);
+  icm.map(profile.mcg, 0, profile.mcg.entries);
 }
 
-void Hca::provide_queues(const Table& table, uint64_t first, uint64_t count) {
-  memory.provide(table, first, count);
-  memory.provide(layout.control_of(table), first, count);
-  if (&table != &layout.qps) return;
-  for (const Table& more : {layout.aux, layout.alternate, layout.fetches}) memory.provide(more, first, count);
+void Hca::map_contexts(const IcmTable& table, uint64_t first, uint64_t count) {
+  icm.map(table, first, count);
+  icm.map(profile.cmpt_of(table), first, count);
+  if (&table != &profile.qps) return;
+  for (const IcmTable& more : {profile.auxc, profile.altc, profile.rdmarc}) icm.map(more, first, count);
 }
 
-Command Hca::withdrawal(Opcode opcode, uint32_t number) const {
-  if (family == Family::connectx) return {opcode, number, kNoAnswer};
-  return {.opcode = opcode, .modifier = number, .answers = true};
+uint8_t Hca::checked_port(uint32_t port) const {
+  if (port > caps.ports) throw Failure(EINVAL, "devarg port is {}, and the card has {}", port, caps.ports);
+  return static_cast<uint8_t>(port);
+}
+
+Command Hca::hw2sw_command(Opcode opcode, uint32_t number) const {
+  if (family == Family::connectx) return {opcode, number, kNoOutbox};
+  return {.opcode = opcode, .in_modifier = number, .has_outbox = true};
 }
 
 }  // namespace rdmapmd::mellanox

@@ -2,105 +2,121 @@
 
 #include <infiniband/verbs.h>
 
-#include "common/mellanox/base/context_memory.h"
-#include "common/mellanox/base/entries.h"
+#include "common/mellanox/base/descriptors.h"
+#include "common/mellanox/base/icm.h"
 
 namespace rdmapmd::mellanox {
 
-using Number = RangePool::Range;
+// A number or a range of numbers (QPN, CQN, MPT index, MTT entries) that returns to its pool when destroyed.
+using ResourceId = RangePool::Range;
 
-class Ring;
+class QueueBuffer;
 
-// Counters that the card reads from memory.
-class Record : NonMovable {
+// A doorbell record: words in host memory from which the HCA reads a queue's producer or consumer index.
+class DoorbellRecord : NonMovable {
  public:
-  enum class Kind : uint8_t { consumer = 1, alarm, sends, receives, shared_receives };
+  // The values are InfiniHost's codes (enum mthca_db_type).
+  enum class Kind : uint8_t { cq_set_ci = 1, cq_arm, sq, rq, srq };
 
-  virtual ~Record() = default;
+  virtual ~DoorbellRecord() = default;
   void set(uint32_t value, size_t word = 0) { publish(words[word], value); }
 
   Be32* words = nullptr;
-  uint64_t name = 0;  // by which a context knows it
+  uint64_t address_or_index = 0;  // for the context: a DMA address on ConnectX, an index on InfiniHost
 };
 
-struct EqTerms {
+// What SW2HW_EQ, SW2HW_CQ and SW2HW_SRQ need. Each family encodes these in its own contexts.
+struct EqAttr {
   uint32_t number, entries;
-  const Ring& ring;
+  const QueueBuffer& buffer;
   unsigned vector;
 };
 
-struct CqTerms {
+struct CqAttr {
   uint32_t number, entries;
-  const Ring& ring;
+  const QueueBuffer& buffer;
   uint32_t uar, eq, error_eq;
-  const Record& consumer;
-  const Record* alarm;
+  const DoorbellRecord& set_ci_db;
+  const DoorbellRecord* arm_db;  // null on ConnectX
 };
 
-struct SrqTerms {
+struct SrqAttr {
   uint32_t number, entries, stride;
-  const Ring& ring;
+  const QueueBuffer& buffer;
   uint32_t uar, pd, eq, xrc_domain, xrc_cq;
-  const Record& record;
+  const DoorbellRecord& db;
 };
 
-// A completion in no family's form, for all but the data path.
-struct Completion {
+// A CQE in a form that is the same for both families. The data path reads raw CQEs instead.
+struct DecodedCqe {
   ibv_wc wc;
-  bool of_send;
-  uint32_t place;  // of its request, as the card names it
+  bool is_send;
+  uint32_t wqe_id;  // the WQE's index on ConnectX, and its offset on InfiniHost
   std::optional<uint32_t> xrc_srq;
 };
 
-// A running card. Its members, and then a family's, are the steps of bring-up, and unwind as the steps of
-// shutdown.
+// A running HCA. Its members, and then those of the family's class, are the steps of bring-up in order, and
+// their destructors shut it down in reverse:
+// 1. Chip resets the card.
+// 2. Firmware issues QUERY_FW, MAP_FA, RUN_FW and QUERY_DEV_CAP.
+// 3. IcmProfile lays out the ICM tables (mlx4_make_profile).
+// 4. Icm issues SET_ICM_SIZE and MAP_ICM_AUX, and MAP_ICM for the reserved entries (mlx4_init_icm).
+// 5. The family issues INIT_HCA and CONF_SPECIAL_QP.
 class Hca : NonMovable {
  public:
   static constexpr size_t kUarSize = 4096;
 
   virtual ~Hca() = default;
 
-  // Gives context memory to some QPs, SRQs, CQs or EQs.
-  void provide_queues(const Table& table, uint64_t first, uint64_t count = 1);
-  // The command that takes a queue back.
-  [[nodiscard]] Command withdrawal(Opcode opcode, uint32_t number) const;
-  [[nodiscard]] uint32_t pass_bit(uint32_t entries) const { return family == Family::connectx ? entries : 0; }
-  // QP 0 or QP 1.
+  // Maps ICM for some QPs, SRQs, CQs or EQs, in `table` and in the tables that go with it
+  // (__mlx4_qp_alloc_icm).
+  void map_contexts(const IcmTable& table, uint64_t first, uint64_t count = 1);
+  // Builds the HW2SW command for an EQ, a CQ or an SRQ. InfiniHost always writes the context to a mailbox.
+  [[nodiscard]] Command hw2sw_command(Opcode opcode, uint32_t number) const;
+  // See is_sw_owned().
+  [[nodiscard]] uint32_t wrap_bit(uint32_t entries) const { return family == Family::connectx ? entries : 0; }
+  // The real QPN of a port's QP0 or QP1.
   [[nodiscard]] uint32_t special_qp(uint32_t which, uint8_t port) const {
     return static_cast<uint32_t>(special_qps_.start()) + 2 * which + port - 1;
   }
-  // A PD that no application has.
-  [[nodiscard]] uint32_t own_pd() const { return static_cast<uint32_t>(own_pd_.start()); }
+  // Returns the value of the devarg `port`. Throws Failure if the card has no such port.
+  [[nodiscard]] uint8_t checked_port(uint32_t port) const;
+  // The PD of the driver's own queues and buffers. No application has it.
+  [[nodiscard]] uint32_t driver_pd() const { return static_cast<uint32_t>(driver_pd_.start()); }
 
-  // Null for a kind that the card has no use for.
-  virtual std::unique_ptr<Record> make_record(Record::Kind kind, uint32_t uar, uint32_t queue) = 0;
-  virtual Lease hand_over(const EqTerms& eq) = 0;
-  virtual Lease hand_over(const CqTerms& cq) = 0;
-  virtual Lease hand_over(const SrqTerms& srq) = 0;
-  virtual void resize_cq(uint32_t number, uint32_t entries, const Ring& ring) = 0;
-  virtual void ring_eq(uint32_t number, uint32_t consumed, bool arms) = 0;
-  [[nodiscard]] virtual Completion read_completion(const uint8_t* entry, bool infiniband) const = 0;
-  // `capabilities` is the mask that the port shows its subnet.
-  virtual std::unique_ptr<Lease> start_infiniband(uint8_t port, uint32_t capabilities) = 0;
+  // Returns null for a kind of record that the family does not have.
+  virtual std::unique_ptr<DoorbellRecord> alloc_db_record(DoorbellRecord::Kind kind, uint32_t uar,
+                                                          uint32_t queue) = 0;
+  // Each passes a queue to the HCA with its SW2HW command, and returns an object that issues the HW2SW
+  // command.
+  virtual ScopedCommand sw2hw(const EqAttr& eq) = 0;
+  virtual ScopedCommand sw2hw(const CqAttr& cq) = 0;
+  virtual ScopedCommand sw2hw(const SrqAttr& srq) = 0;
+  virtual void resize_cq(uint32_t number, uint32_t entries, const QueueBuffer& buffer) = 0;
+  // Writes an EQ's consumer index, and with `arm` requests an interrupt.
+  virtual void set_eq_ci(uint32_t number, uint32_t consumer_index, bool arm) = 0;
+  [[nodiscard]] virtual DecodedCqe decode_cqe(const uint8_t* raw_cqe, bool infiniband) const = 0;
+  // Brings up an InfiniBand port with SET_PORT and INIT_PORT. `cap_mask` is PortInfo's CapabilityMask.
+  virtual std::unique_ptr<ScopedCommand> init_ib_port(uint8_t port, uint32_t cap_mask) = 0;
 
   const Family family;
   Chip chip;
   pci::DmaSpace dma;
-  Commands commands;
+  Hcr hcr;
   const Firmware firmware;
-  const Capabilities can;
-  const Layout layout;
-  ContextMemory memory;
-  pci::Bar& doorbells;
-  RangePool qps, srqs, cqs, eqs{"event queues"}, keys, mtts, pds, xrc_domains, uars;
+  const Capabilities caps;
+  const IcmProfile profile;
+  Icm icm;
+  pci::Bar& doorbells;  // the user access regions (UARs), a page each
+  RangePool qps, srqs, cqs, eqs{"EQs"}, mpts, mtts, pds, xrc_domains, uars;
 
  protected:
-  // The family goes on with INIT_HCA, and adds its EQs.
+  // The family's constructor then issues INIT_HCA, and adds the usable EQ numbers to `eqs`.
   Hca(std::unique_ptr<pci::Device> device, Family kind, uint32_t queues,
-      const std::function<Capabilities(const CapabilityPage&)>& read);
+      const std::function<Capabilities(const DevCap&)>& read_caps);
 
  private:
-  const Number special_qps_, own_pd_;
+  const ResourceId special_qps_, driver_pd_;
 };
 
 }  // namespace rdmapmd::mellanox

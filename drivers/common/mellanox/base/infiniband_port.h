@@ -1,57 +1,60 @@
 #pragma once
 
-#include "common/mellanox/base/port.h"
-#include "common/mellanox/base/subnet.h"
+#include "common/card_port.h"
+#include "common/mellanox/base/hca.h"
+#include "common/mellanox/base/mad.h"
 
 namespace rdmapmd::mellanox {
 
-// A port that a subnet manager configures, through the agent in the card's firmware. It offers its first GID
-// alone.
-class InfinibandPort final : public Port {
+// An InfiniBand port. The subnet manager (SM) configures it through the subnet management agent (SMA) in the
+// firmware, which the driver reaches with MAD_IFC. Only the port's first GID is offered.
+class InfinibandPort final : public CardPort {
  public:
-  InfinibandPort(Hca& hca, uint32_t own_number);
+  InfinibandPort(Hca& hca, uint32_t port_number);
 
-  // Lets the link come up. QP 0 must be ready.
-  [[nodiscard]] std::unique_ptr<Lease> start();
-  // Hands the agent a request that came in as `wc` says. Throws Failure where it has no answer.
-  Smp answer(const Smp& request, const ibv_wc& wc);
+  // Issues INIT_PORT, which lets the link come up. QP0 must be ready to receive.
+  [[nodiscard]] std::unique_ptr<ScopedCommand> start();
+  // Passes a received MAD to the firmware's SMA or performance agent (PMA), and returns the response
+  // (mlx4_MAD_IFC, mthca_MAD_IFC). Throws Failure if the firmware has none.
+  Smp process_mad(const Smp& request, const ibv_wc& wc);
   PortCounters counters();
-  // As it was last seen.
-  [[nodiscard]] ibv_port_attr attributes() const { return seen().attributes; }
-  [[nodiscard]] uint8_t lane_of(uint8_t level) const { return seen().lanes >> (60 - 4 * level) & 0xf; }
+  // These two use the cached values, and issue no command.
+  [[nodiscard]] ibv_port_attr attributes() const { return cached().attributes; }
+  [[nodiscard]] uint8_t sl_to_vl(uint8_t sl) const { return cached().sl2vl >> (60 - 4 * sl) & 0xf; }
 
-  ibv_port_attr query() override { return look().attributes; }
-  std::vector<ibv_event_type> news() override;
+  ibv_port_attr query() override { return refresh().attributes; }
+  std::vector<ibv_event_type> poll_changes() override;
   [[nodiscard]] Result<ibv_gid_entry> gid(uint32_t index) const override;
-  [[nodiscard]] std::vector<uint16_t> pkeys() const override { return seen().pkeys; }
-  [[nodiscard]] __be64 node_guid() const override { return htobe64(node_.node_guid); }
+  [[nodiscard]] std::vector<uint16_t> pkeys() const override { return cached().pkeys; }
+  [[nodiscard]] __be64 node_guid() const override { return htobe64(node_info_.node_guid); }
   [[nodiscard]] ibv_mtu path_mtu() const override { return attributes().max_mtu; }
   [[nodiscard]] Result<> check(const ibv_ah_attr& address) const override;
   [[nodiscard]] Result<> check_path(const ibv_qp_attr& attributes) const override;
-  [[nodiscard]] Result<wire::Address> group_of(const wire::Address& gid) const override;
-  [[nodiscard]] bool owns(const wire::Address& ip) const override { return ip == seen().gid; }
+  [[nodiscard]] Result<wire::Address> mgid_of(const wire::Address& gid) const override;
+  [[nodiscard]] bool owns(const wire::Address& ip) const override { return ip == cached().gid; }
   [[nodiscard]] Result<cm::Path> path_to(const wire::Address& ip) const override;
   [[nodiscard]] Result<cm::Path> path_back(const wire::Address& from) const override;
   [[nodiscard]] Result<cm::Path> path_of(const ibv_path_record& record) const override;
 
  private:
-  struct Setup {
+  struct Snapshot {
     ibv_port_attr attributes;
     wire::Address gid;
     std::vector<uint16_t> pkeys;
-    uint64_t lanes = 0;
+    uint64_t sl2vl = 0;
   };
 
+  // Reads an attribute of this port from the firmware's agent.
   template <class Attribute>
-  Attribute ask(Smp request = {});
-  Setup look();
-  [[nodiscard]] Setup seen() const;
-  [[nodiscard]] cm::Path path_along(const cm::LidAddress& route, const wire::Address& gid) const;
+  Attribute get(Smp request = {});
+  Snapshot refresh();
+  [[nodiscard]] Snapshot cached() const;
+  [[nodiscard]] cm::Path make_path(const cm::LidAddress& route, const wire::Address& gid) const;
 
   Hca& hca_;
-  const NodeInfo node_;
+  const NodeInfo node_info_;
   mutable std::mutex mutex_;
-  Setup seen_{}, reported_{};
+  Snapshot cached_{}, reported_{};  // the second is what poll_changes() last saw
   std::atomic<bool> must_reregister_ = false;
 };
 
