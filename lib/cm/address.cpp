@@ -44,8 +44,8 @@ uint16_t random_port() {
   return static_cast<uint16_t>(kFirstEphemeralPort + arc4random_uniform(kEphemeralPorts));
 }
 
-IpHeader make_ip_header(const SocketAddress& source, const Address& destination) {
-  IpHeader header{0, 6 << 4, source.port, source.ip, destination};
+IpCmHeader make_ip_cm_header(const SocketAddress& source, const Address& destination) {
+  IpCmHeader header{0, 6 << 4, source.port, source.ip, destination};
   if (!destination.is_ipv4()) return header;
   header.ip_version = 4 << 4;
   for (Address* field : {&header.source, &header.destination}) view<Be16>(&field->bytes[10]) = 0;

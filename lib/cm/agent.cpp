@@ -6,8 +6,9 @@
 namespace rdmapmd::cm {
 namespace {
 
-// Sooner than a peer must answer, since a repeat does no harm and a loss should cost little.
-constexpr Time kFirstInterval = time_of(16);
+// The first retry comes after 268 ms, well before the CM response timeout. A duplicate does no harm, and a
+// lost MAD then costs little.
+constexpr Time kFirstRetryInterval = time_of(16);
 
 }  // namespace
 
@@ -16,29 +17,31 @@ Made<Cm> Agent::create(const rdmapmd_cm_init& init) {
 }
 
 void Agent::on_message(const Mad& mad, const Address& from) {
-  if (mad.preamble == Mad::kCmSend) try_quietly([&] { dispatch(mad, from); });
+  if (mad.version_class_method == Mad::kCmSend) try_quietly([&] { dispatch(mad, from); });
 }
 
-// A peer that repeats its request, or gives up before our reply, does not know our id.
+// A duplicate REQ, or a REJ sent before our REP arrived, does not carry our communication ID. Such a MAD is
+// looked up by its sender's address and ID.
 void Agent::dispatch(const Mad& mad, const Address& from) {
   const uint32_t id = Recipient::of(mad).id;
   const Record* record = id != 0 ? ids_.find(id) : ids_.find({from, mad.as<CommIds>().sender});
-  if (id == 0 && record != nullptr && record->new_owner) return pass_on(*record->new_owner, mad, from);
+  if (id == 0 && record != nullptr && record->new_owner) return forward(*record->new_owner, mad, from);
   Endpoint* endpoint = record != nullptr ? record->endpoint : nullptr;
   if (mad.attribute_id() == AttributeId::req || mad.attribute_id() == AttributeId::sidr_req) {
     if (record == nullptr) return on_request(mad, from);
-    return endpoint != nullptr ? endpoint->on_repeated_request() : refuse(mad, from, RejReason::stale);
+    return endpoint != nullptr ? endpoint->on_duplicate_request()
+                               : send_stateless_rej(mad, from, RejReason::stale_conn);
   }
-  if (endpoint != nullptr && endpoint->talks_to(mad, from))
+  if (endpoint != nullptr && endpoint->is_from_peer(mad, from))
     endpoint->on_message(mad);
   else
-    on_stray(mad, from);
+    on_unmatched(mad, from);
 }
 
-// A group that is not polled must not gather copies without end.
-void Agent::pass_on(const IdTable::NewOwner& new_owner, const Mad& mad, const Address& from) {
-  constexpr size_t kMostWaiting = 1024;
-  if (new_owner.mailbox->waiting() >= kMostWaiting) return;
+// The mailbox is bounded, so that duplicates do not pile up at a group that is not being polled.
+void Agent::forward(const IdTable::NewOwner& new_owner, const Mad& mad, const Address& from) {
+  constexpr size_t kMaxForwarded = 1024;
+  if (new_owner.mailbox->waiting() >= kMaxForwarded) return;
   new_owner.mailbox->post([mad, from, agent = new_owner.agent](Group& /*own*/) {
     if (*agent != nullptr) (*agent)->on_message(mad, from);
   });
@@ -53,87 +56,91 @@ void Agent::on_request(const Mad& mad, const Address& from) {
       if (each.member.binding().matches(wanted.ip, wanted.scope)) listener = &each.member;
     });
   if (listener == nullptr) {
-    // Programs tell a peer their port before they listen on it. A request that is so early will come again.
-    if (port != ports_.end() && transport.now() - port->second.bound_at < kFirstInterval) return;
-    return refuse(mad, from, RejReason::no_listener);
+    // Programs tell a peer their port between bind and listen. A REQ that arrives just after the bind is
+    // dropped and not rejected, so that its retransmission finds the listener.
+    if (port != ports_.end() && transport.now() - port->second.bound_at < kFirstRetryInterval) return;
+    return send_stateless_rej(mad, from, RejReason::invalid_service_id);
   }
-  if (const auto reason = listener->objection_to(mad, from)) return refuse(mad, from, *reason);
+  if (const auto reason = listener->check_request(mad, from)) return send_stateless_rej(mad, from, *reason);
   if (half_open_.count() >= config::kMaxHalfOpen || group.endpoints.count() >= config::kMaxEndpoints)
-    return refuse(mad, from, RejReason::no_resources);
-  if (!listener->backlog_is_full()) listener->spawn(mad, from);
+    return send_stateless_rej(mad, from, RejReason::no_resources);
+  if (!listener->backlog_is_full()) listener->create_child(mad, from);
 }
 
-void Agent::on_stray(const Mad& mad, const Address& from) {
+// A DREQ for an unknown connection still gets its DREP (Linux: cm_issue_drep).
+void Agent::on_unmatched(const Mad& mad, const Address& from) {
   const auto [sender, recipient] = mad.as<CommIds>();
   if (mad.attribute_id() == AttributeId::dreq)
-    send({Mad::of(CommIds{recipient, sender}, mad.transaction, AttributeId::drep), from, {sender}});
-  if (mad.attribute_id() == AttributeId::rep) refuse(mad, from, RejReason::invalid_id);
-  // Only these show that the farewell of an endpoint that is gone is needed no more.
+    send({Mad::of(CommIds{recipient, sender}, mad.transaction_id, AttributeId::drep), from, {sender}});
+  if (mad.attribute_id() == AttributeId::rep) send_stateless_rej(mad, from, RejReason::invalid_comm_id);
+  // A destroyed endpoint may still be retransmitting its DREQ. The peer's DREQ, DREP or REJ ends that.
   if (mad.attribute_id() != AttributeId::dreq && mad.attribute_id() != AttributeId::drep &&
       mad.attribute_id() != AttributeId::rej)
     return;
   Record* record = ids_.find(recipient);
-  if (record != nullptr && record->endpoint == nullptr && record->repeated && record->repeated->gid == from)
-    let_fade(*record);
+  if (record != nullptr && record->endpoint == nullptr && record->retransmit &&
+      record->retransmit->gid == from)
+    linger(*record);
 }
 
-void Agent::refuse(const Mad& mad, const Address& from, RejReason reason) {
-  const uint32_t asker = mad.as<CommIds>().sender;
-  const Rej rejection{.ids = {0, asker},
-                      .about = mad.attribute_id() == AttributeId::rep ? About::reply : About::request,
-                      .reason = static_cast<uint16_t>(reason)};
+void Agent::send_stateless_rej(const Mad& mad, const Address& from, RejReason reason) {
+  const uint32_t remote_id = mad.as<CommIds>().sender;
+  const Rej rej{.ids = {0, remote_id},
+                .response_to = mad.attribute_id() == AttributeId::rep ? ResponseTo::rep : ResponseTo::req,
+                .reason = static_cast<uint16_t>(reason)};
   using enum SidrRep::Status;
-  const SidrRep not_found{.id = asker,
-                          .status = reason == RejReason::no_resources ? no_qp : no_listener,
-                          .service = Recipient::of(mad).service};
-  send({mad.attribute_id() == AttributeId::sidr_req ? Mad::of(not_found, mad.transaction)
-                                                    : Mad::of(rejection, mad.transaction),
+  const SidrRep sidr_rep{.id = remote_id,
+                         .status = reason == RejReason::no_resources ? no_qp : unsupported,
+                         .service_id = Recipient::of(mad).service};
+  send({mad.attribute_id() == AttributeId::sidr_req ? Mad::of(sidr_rep, mad.transaction_id)
+                                                    : Mad::of(rej, mad.transaction_id),
         from,
-        {asker}});
+        {remote_id}});
 }
 
-void Agent::send(const OutgoingMad& letter) {
-  try_quietly([&] { transport.send(letter.mad, letter.gid, letter.recipient); });
+void Agent::send(const OutgoingMad& outgoing) {
+  try_quietly([&] { transport.send(outgoing.mad, outgoing.gid, outgoing.recipient); });
 }
 
-void Agent::send_until_answered(Record& record, const OutgoingMad& letter, uint8_t retries) {
-  start_timer(record, transport.now() + kFirstInterval);
-  record.repeated = letter;
-  record.interval = kFirstInterval;
+void Agent::send_with_retries(Record& record, const OutgoingMad& outgoing, uint8_t retries) {
+  start_timer(record, transport.now() + kFirstRetryInterval);
+  record.retransmit = outgoing;
+  record.interval = kFirstRetryInterval;
   record.retries = retries;
-  send(letter);
+  send(outgoing);
 }
 
 void Agent::start_timer(Record& record, Time deadline) {
-  record.repeated.reset();
+  record.retransmit.reset();
   ids_.set_timer(record, deadline);
 }
 
-// The peer of a request that was handed on may repeat it for as long as it has retries.
-void Agent::let_fade(Record& record) {
+// After a hand-over this record forwards duplicate REQs, which can come for as long as the peer has retries.
+void Agent::linger(Record& record) {
   if (!record.request) return ids_.erase(record);
   start_timer(record, transport.now() + (record.new_owner ? kMaxRetries + 1 : 2) * time_of(kResponseTimeout));
 }
 
-// A few at a time, so that a crowd that falls due at once does not hold up the group's traffic.
+// One call runs a burst of timers at most, so that many that expire together do not stall the group's
+// traffic.
 void Agent::run_timers(Time now) {
   for (uint32_t budget = config::kBurst; budget != 0; --budget) {
     Record* record = ids_.due(now);
     if (record == nullptr) return;
-    if (record->repeated && recipient_is_paused(*record)) {
-      // The message may have found its ring full, so one repeat is kept for when the recipient runs again.
+    if (record->retransmit && recipient_is_paused(*record)) {
+      // The MAD may have been dropped at a full ring, so keep one retry for when the recipient runs again.
       record->retries = std::max<uint8_t>(record->retries, 1);
       ids_.set_timer(*record, now + record->interval);
-    } else if (record->repeated && record->retries != 0) {
+    } else if (record->retransmit && record->retries != 0) {
       --record->retries;
       record->interval = std::min(2 * record->interval, time_of(kResponseTimeout));
       ids_.set_timer(*record, now + record->interval);
-      send(*record->repeated);
+      send(*record->retransmit);
     } else if (record->endpoint != nullptr) {
       start_timer(*record, Time::max());
       record->endpoint->on_timeout();
-    } else if (record->repeated) {
-      let_fade(*record);
+    } else if (record->retransmit) {
+      linger(*record);
     } else {
       ids_.erase(*record);
     }
@@ -142,7 +149,7 @@ void Agent::run_timers(Time now) {
 
 bool Agent::recipient_is_paused(Record& record) {
   bool paused = false;
-  try_quietly([&] { paused = transport.is_paused(record.repeated->recipient, record.mark); });
+  try_quietly([&] { paused = transport.is_paused(record.retransmit->recipient, record.mark); });
   return paused;
 }
 

@@ -58,7 +58,7 @@ Result<> LocalPort::set_af_only(bool on, bool is_idle) {
   return {};
 }
 
-// A port that is chosen at random must not be one that is shared by REUSEADDR.
+// An ephemeral port is first bound exclusively, so that it is never one that others share by REUSEADDR.
 Result<> LocalPort::bind(const SocketAddress& address) {
   const bool v4 = address.ip.is_ipv4(), shares = reuses_address_ && address.port != 0;
   Binding next{.ip = is_wildcard(address.ip) ? wildcard(v4) : address.ip,

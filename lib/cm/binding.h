@@ -1,4 +1,5 @@
-// Who may share a port, and whose a request is. The rules are those of Linux's cma.c.
+// Port binding in the RDMA CM: which endpoints may share a port, and which listener gets a connection
+// request. The rules are those of Linux's cma.c.
 #pragma once
 
 #include <memory>
@@ -7,35 +8,37 @@
 
 namespace rdmapmd::cm {
 
-// What an endpoint is bound to.
+// The address and port that an endpoint is bound to, with the options that govern sharing.
 struct Binding {
-  // Where several match a request, the later of these comes first.
+  // When several bindings match a connection request, the one with the greatest value wins.
   enum class Use : uint8_t { reusable, exclusive, listening };
 
-  // As cma_check_port.
+  // Fails if this binding conflicts with another of the same port (Linux: cma_check_port).
   [[nodiscard]] Result<> check_beside(const Binding& other) const;
-  // As cma_match_private_data, for the address that a request asks for. A scope of 0 is any.
+  // Whether a request for this destination belongs to the binding (Linux: cma_match_private_data). A scope of
+  // 0 matches any.
   [[nodiscard]] bool matches(const Address& destination, uint32_t destination_scope) const;
-  // Linux checks at a bind, and again when an endpoint that could share its port begins to listen.
+  // Whether conflicts must be checked when this replaces `old`. Linux checks at bind, and again when a
+  // REUSEADDR endpoint begins to listen.
   [[nodiscard]] bool needs_check(const Binding* old) const {
     return old == nullptr || (old->use == Use::reusable && use == Use::listening);
   }
 
   auto operator<=>(const Binding&) const = default;
 
-  uint64_t service = 0;  // the port space and the port
-  Address ip{};          // a loopback address is kept as the wildcard of its version
+  uint64_t service = 0;  // the service ID: the port space and the port
+  Address ip{};          // a loopback address is stored as the wildcard of its IP version
   uint32_t scope = 0;    // of a link-local address, on a device that has several links
   bool af_only = false;
   Use use = Use::reusable;
 };
 
-// A binding's entry in its device's table, which goes with the last copy of this.
+// A reference to a binding's entry in the device's port table. The entry is removed with the last reference.
 using Claim = std::shared_ptr<const void>;
 
 class PortSpace;
 
-// An endpoint's port, with the options that say who may share it. A call that fails changes nothing.
+// An endpoint's local port, with its REUSEADDR and AFONLY options. A call that fails changes nothing.
 class LocalPort {
  public:
   LocalPort(PortSpace& space, uint64_t space_id) : binding_{space_id << 16}, space_(&space) {}
@@ -48,9 +51,9 @@ class LocalPort {
   // `is_idle` says that the endpoint neither listens nor has a peer.
   Result<> set_reuse_address(bool on, bool is_idle);
   Result<> set_af_only(bool on, bool is_idle);
-  // For one that is not bound. Port 0 chooses one.
+  // The port must not be bound yet. Port 0 chooses an ephemeral port.
   Result<> bind(const SocketAddress& address);
-  // Binds 0.0.0.0 first, if it is not bound.
+  // If the port is not bound, this binds it to 0.0.0.0 first.
   Result<> listen();
 
  private:

@@ -1,4 +1,4 @@
-// An endpoint's calls.
+// The application's side of the CM state machine: the calls that send REQ, REP, RTU, REJ and DREQ.
 #include "cm/endpoint.h"
 
 #include "rdmadev/qp_rules.h"
@@ -19,7 +19,7 @@ void move_quietly(Qp& qp, ibv_qp_state state) {
 }
 
 template <size_t kSize>
-Result<> put(std::span<const uint8_t> private_data, Bytes<kSize>& field) {
+Result<> copy_private_data(std::span<const uint8_t> private_data, Bytes<kSize>& field) {
   if (private_data.size() > kSize)
     return fail(EINVAL, "there are {} bytes of private data, and room for {}", private_data.size(), kSize);
   std::ranges::copy(private_data, field.begin());
@@ -28,36 +28,37 @@ Result<> put(std::span<const uint8_t> private_data, Bytes<kSize>& field) {
 
 }  // namespace
 
-// The sequence number that an end announces is the first that it expects.
+// The starting PSN in a REQ or REP is the first that its sender expects to receive, so it is our rq_psn.
 Endpoint::Endpoint(Agent& agent, void* own_context, rdma_port_space port_space)
     : IpEndpoint(agent.group, own_context, agent.routing, agent.port_space, port_space),
       agent_(agent),
       port_space_(port_space),
-      terms_{.path_mtu = agent.routing.path_mtu(),
-             .qkey = RDMA_UDP_QKEY,
-             .rq_psn = arc4random() & wire::Psn::kMask,
-             .min_rnr_timer = kRnrTimer,
-             .port_num = 1,
-             .timeout = kDefaultAckTimeout},
+      qp_attr_{.path_mtu = agent.routing.path_mtu(),
+               .qkey = RDMA_UDP_QKEY,
+               .rq_psn = arc4random() & wire::Psn::kMask,
+               .min_rnr_timer = kRnrTimer,
+               .port_num = 1,
+               .timeout = kDefaultAckTimeout},
       record_(agent.ids_.open(*this)),
       qp_type_(port_space == RDMA_PS_UDP || port_space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC) {}
 
+// The peer gets a REJ or a DREQ, depending on the state (Linux: cm_destroy_id).
 Endpoint::~Endpoint() {
   if (state_ == State::req_rcvd || state_ == State::rep_sent || state_ == State::rep_rcvd)
-    send_rejection(RejReason::consumer);
-  if (state_ == State::req_sent && qp_type_ != IBV_QPT_UD) send_rejection(RejReason::timeout);
-  if (state_ == State::established) send_disconnect();
-  among_listeners_.reset();
+    send_rej(RejReason::consumer_defined);
+  if (state_ == State::req_sent && qp_type_ != IBV_QPT_UD) send_rej(RejReason::timeout);
+  if (state_ == State::established) send_dreq();
+  listener_link_.reset();
   if (port_.is_bound() && --agent_.ports_.find(binding().service)->second.endpoints == 0)
     agent_.ports_.erase(binding().service);
   agent_.ids_.end(record_);
-  if (state_ != State::dreq_sent) agent_.let_fade(record_);
+  if (state_ != State::dreq_sent) agent_.linger(record_);
 }
 
 std::string_view Endpoint::state_text() const {
-  constexpr std::array kNames{"has no peer",      "is listening",    "has not connected", "is connecting",
-                              "has a request",    "has accepted",    "has a response",    "is connected",
-                              "is disconnecting", "is disconnected", "is finished"};
+  constexpr std::array kNames{"has no peer",        "is listening",    "has not connected",  "is connecting",
+                              "has received a REQ", "has accepted",    "has received a REP", "is connected",
+                              "is disconnecting",   "is disconnected", "is finished"};
   return kNames[static_cast<size_t>(state_)];
 }
 
@@ -73,7 +74,7 @@ void Endpoint::on_bind(const LocalPort& next, const Address& ip) {
 }
 
 void Endpoint::on_listen(const LocalPort& next) {
-  among_listeners_.emplace(*this, use_port(next).listeners);
+  listener_link_.emplace(*this, use_port(next).listeners);
   state_ = State::listening;
 }
 
@@ -86,8 +87,8 @@ Agent::Port& Endpoint::use_port(const LocalPort& next) {
   return port;
 }
 
-// As in cma_resolve_loopback, the device's own GID carries what is for a loopback address. One of the same
-// version of IP is preferred.
+// A connection to a loopback address uses the device's own GID (Linux: cma_resolve_loopback). A GID of the
+// same IP version is preferred.
 Result<Path> Endpoint::find_path(Address& peer) const {
   if (!is_wildcard(peer)) return agent_.routing.path_to(peer);
   const bool v4 = peer.is_ipv4();
@@ -112,17 +113,17 @@ Result<> Endpoint::follow(const ibv_path_record& path) {
 void Endpoint::set_path(const Path& path) {
   constexpr uint32_t kFlowLabels = 1U << 20;
   path_ = path;
-  terms_.ah_attr = {.grh = {.dgid = path.destination_gid.gid(),
-                            .flow_label = arc4random_uniform(kFlowLabels),
-                            .sgid_index = path.gid_index,
-                            .hop_limit = 64},
-                    .is_global = 1,
-                    .port_num = 1};
+  qp_attr_.ah_attr = {.grh = {.dgid = path.destination_gid.gid(),
+                              .flow_label = arc4random_uniform(kFlowLabels),
+                              .sgid_index = path.gid_index,
+                              .hop_limit = 64},
+                      .is_global = 1,
+                      .port_num = 1};
   if (!path.subnet) return;
   const LidAddress& route = path.subnet->route;
-  terms_.ah_attr = {.dlid = route.lid, .sl = route.level, .static_rate = path.subnet->rate, .port_num = 1};
-  terms_.pkey_index = route.pkey_index;
-  terms_.path_mtu = path.subnet->mtu;
+  qp_attr_.ah_attr = {.dlid = route.lid, .sl = route.level, .static_rate = path.subnet->rate, .port_num = 1};
+  qp_attr_.pkey_index = route.pkey_index;
+  qp_attr_.path_mtu = path.subnet->mtu;
 }
 
 Result<> Endpoint::connect(const rdmapmd_cm_param& param) {
@@ -132,32 +133,32 @@ Result<> Endpoint::connect(const rdmapmd_cm_param& param) {
     return fail(EHOSTUNREACH, "on InfiniBand, give the path to the peer first");
   if (param.qp_type == IBV_QPT_XRC_RECV)
     return fail(EINVAL, "an XRC target accepts, and its initiator connects");
-  SidrReq lookup{.id = id_,
-                 .pkey = path_.pkey(),
-                 .service = service_at(peer_.port),
-                 .ip = make_ip_header(local_, peer_.ip)};
-  Req request = make_request(param);
-  const bool datagrams = param.qp_type == IBV_QPT_UD;
-  RDMAPMD_TRY(datagrams ? put(private_data_of(param), lookup.private_data)
-                        : put(private_data_of(param), request.private_data));
+  SidrReq sidr_req{.id = local_id_,
+                   .pkey = path_.pkey(),
+                   .service_id = service_id_of(peer_.port),
+                   .ip = make_ip_cm_header(local_, peer_.ip)};
+  Req req = make_req(param);
+  const bool is_ud = param.qp_type == IBV_QPT_UD;
+  RDMAPMD_TRY(is_ud ? copy_private_data(private_data_of(param), sidr_req.private_data)
+                    : copy_private_data(private_data_of(param), req.private_data));
 
-  auto changes = keep_terms();
+  auto rollback = save_qp_parameters();
   qp_type_ = param.qp_type;
-  qp_number_ = param.conn.qp_num;
-  retries_ = request.cm_retries_and_srq >> 4;
-  terms_.timeout = request.ack_timeout >> 3;
-  terms_.retry_cnt = param.conn.retry_count;
-  terms_.ah_attr.grh.traffic_class = param.traffic_class;
-  RDMAPMD_TRY(raise_qp(static_cast<Qp*>(param.qp), datagrams ? IBV_QPS_RTS : IBV_QPS_INIT));
-  changes.cancel();
-  agent_.send_until_answered(
-      record_, letter(datagrams ? Mad::of(lookup, transaction_) : with_ece(Mad::of(request, transaction_))),
-      retries_);
+  local_qpn_ = param.conn.qp_num;
+  max_cm_retries_ = req.cm_retries_and_srq >> 4;
+  qp_attr_.timeout = req.ack_timeout >> 3;
+  qp_attr_.retry_cnt = param.conn.retry_count;
+  qp_attr_.ah_attr.grh.traffic_class = param.traffic_class;
+  RDMAPMD_TRY(bring_up_qp(static_cast<Qp*>(param.qp), is_ud ? IBV_QPS_RTS : IBV_QPS_INIT));
+  rollback.cancel();
+  agent_.send_with_retries(
+      record_, to_peer(is_ud ? Mad::of(sidr_req, transaction_id_) : with_ece(Mad::of(req, transaction_id_))),
+      max_cm_retries_);
   state_ = State::req_sent;
   return {};
 }
 
-Req Endpoint::make_request(const rdmapmd_cm_param& param) const {
+Req Endpoint::make_req(const rdmapmd_cm_param& param) const {
   constexpr uint8_t kTimeout = Agent::kResponseTimeout << 3;
   constexpr uint32_t kPermissiveLids = 0xffffffff;
   constexpr uint8_t kSubnetLocal = 8;
@@ -167,15 +168,15 @@ Req Endpoint::make_request(const rdmapmd_cm_param& param) const {
   const bool xrc = param.qp_type == IBV_QPT_XRC_SEND;
   const int type = xrc ? Req::kExtended : param.qp_type == IBV_QPT_UC ? Req::kUc : Req::kRc;
   const auto byte = [](int bits) { return static_cast<uint8_t>(bits); };
-  return {.ids = {id_, ece.vendor_id},
-          .service = service_at(peer_.port),
+  return {.ids = {local_id_, ece.vendor_id},
+          .service_id = service_id_of(peer_.port),
           .guid = guid(),
-          .qp_and_responder_resources = conn.qp_num << 8 | (xrc ? 0U : conn.responder_resources),
+          .qpn_and_responder_resources = conn.qp_num << 8 | (xrc ? 0U : conn.responder_resources),
           .initiator_depth = conn.initiator_depth,
           .timeout_type_and_flow_control = byte(kTimeout | type << 1 | (conn.flow_control & 1)),
-          .psn_timeout_and_retries = terms_.rq_psn << 8 | kTimeout | conn.retry_count,
+          .psn_timeout_and_retries = qp_attr_.rq_psn << 8 | kTimeout | conn.retry_count,
           .pkey = path_.pkey(),
-          .mtu_and_rnr_retries = byte(terms_.path_mtu << 4 | conn.rnr_retry_count),
+          .mtu_and_rnr_retries = byte(qp_attr_.path_mtu << 4 | conn.rnr_retry_count),
           .cm_retries_and_srq = byte((param.cm_retries != 0 ? param.cm_retries : Agent::kMaxRetries) << 4 |
                                      (xrc             ? Req::kXrc
                                       : conn.srq != 0 ? 8
@@ -183,63 +184,65 @@ Req Endpoint::make_request(const rdmapmd_cm_param& param) const {
           .lids = subnet ? uint32_t{subnet->source_lid} << 16 | subnet->route.lid : kPermissiveLids,
           .source_gid = path_.source_gid,
           .destination_gid = path_.destination_gid,
-          .flow_label_and_rate = terms_.ah_attr.grh.flow_label << 12 | rate,
+          .flow_label_and_rate = qp_attr_.ah_attr.grh.flow_label << 12 | rate,
           .traffic_class = param.traffic_class,
-          .hop_limit = terms_.ah_attr.grh.hop_limit,
-          .service_level = byte(subnet ? subnet->route.level << 4 | kSubnetLocal : 0),
+          .hop_limit = qp_attr_.ah_attr.grh.hop_limit,
+          .sl_and_subnet_local = byte(subnet ? subnet->route.level << 4 | kSubnetLocal : 0),
           .ack_timeout = byte(chosen(param.ack_timeout, kDefaultAckTimeout) << 3),
-          .ip = make_ip_header(local_, peer_.ip)};
+          .ip = make_ip_cm_header(local_, peer_.ip)};
 }
 
 Result<> Endpoint::accept(const rdmapmd_cm_param& param) {
   RDMAPMD_TRY(require_state(State::req_rcvd, "accept"));
   if (param.qp_type != qp_type_) return fail(EINVAL, "the request is for another type of QP");
   const rdma_conn_param& conn = param.conn;
-  const bool datagrams = qp_type_ == IBV_QPT_UD;
-  SidrRep found{
-      .id = peer_id_, .qp = conn.qp_num << 8, .service = service_at(local_.port), .qkey = terms_.qkey};
+  const bool is_ud = qp_type_ == IBV_QPT_UD;
+  SidrRep sidr_rep{.id = remote_id_,
+                   .qpn = conn.qp_num << 8,
+                   .service_id = service_id_of(local_.port),
+                   .qkey = qp_attr_.qkey};
   const bool xrc = qp_type_ == IBV_QPT_XRC_RECV;
-  Rep reply{.ids = ids(),
-            .qp = xrc ? 0 : conn.qp_num << 8,
-            .xrc_target = xrc ? conn.qp_num << 8 : 0,
-            .psn = terms_.rq_psn << 8,
-            .responder_resources = conn.responder_resources,
-            .initiator_depth = std::min(conn.initiator_depth, terms_.max_rd_atomic),
-            .delay_and_flow_control = static_cast<uint8_t>(terms_.timeout << 3 | (conn.flow_control & 1)),
-            .rnr_retries_and_srq =
-                static_cast<uint8_t>(conn.rnr_retry_count << 5 | (conn.srq != 0 || xrc ? 0x10 : 0)),
-            .guid = guid()};
-  reply.add_vendor_id(peer_ece.vendor_id);
-  RDMAPMD_TRY(datagrams ? put(private_data_of(param), found.private_data)
-                        : put(private_data_of(param), reply.private_data));
+  Rep rep{.ids = ids(),
+          .qpn = xrc ? 0 : conn.qp_num << 8,
+          .eecn = xrc ? conn.qp_num << 8 : 0,
+          .starting_psn = qp_attr_.rq_psn << 8,
+          .responder_resources = conn.responder_resources,
+          .initiator_depth = std::min(conn.initiator_depth, qp_attr_.max_rd_atomic),
+          .delay_and_flow_control = static_cast<uint8_t>(qp_attr_.timeout << 3 | (conn.flow_control & 1)),
+          .rnr_retries_and_srq =
+              static_cast<uint8_t>(conn.rnr_retry_count << 5 | (conn.srq != 0 || xrc ? 0x10 : 0)),
+          .guid = guid()};
+  rep.add_vendor_id(peer_ece.vendor_id);
+  RDMAPMD_TRY(is_ud ? copy_private_data(private_data_of(param), sidr_rep.private_data)
+                    : copy_private_data(private_data_of(param), rep.private_data));
 
-  auto changes = keep_terms();
-  qp_number_ = conn.qp_num;
-  terms_.max_dest_rd_atomic = reply.responder_resources;
-  terms_.max_rd_atomic = reply.initiator_depth;
-  terms_.timeout = chosen(param.ack_timeout, terms_.timeout);
-  RDMAPMD_TRY(raise_qp(static_cast<Qp*>(param.qp), IBV_QPS_RTS));
-  changes.cancel();
-  enter(datagrams ? State::closed : State::rep_sent);
-  last_answer_ = datagrams ? Mad::of(found, transaction_) : with_ece(Mad::of(reply, transaction_));
-  agent_.send_until_answered(record_, letter(*last_answer_), datagrams ? 0 : retries_);
+  auto rollback = save_qp_parameters();
+  local_qpn_ = conn.qp_num;
+  qp_attr_.max_dest_rd_atomic = rep.responder_resources;
+  qp_attr_.max_rd_atomic = rep.initiator_depth;
+  qp_attr_.timeout = chosen(param.ack_timeout, qp_attr_.timeout);
+  RDMAPMD_TRY(bring_up_qp(static_cast<Qp*>(param.qp), IBV_QPS_RTS));
+  rollback.cancel();
+  enter(is_ud ? State::closed : State::rep_sent);
+  last_response_ = is_ud ? Mad::of(sidr_rep, transaction_id_) : with_ece(Mad::of(rep, transaction_id_));
+  agent_.send_with_retries(record_, to_peer(*last_response_), is_ud ? 0 : max_cm_retries_);
   return {};
 }
 
 Result<> Endpoint::reject(uint16_t reason, std::span<const uint8_t> private_data) {
   if (state_ != State::rep_rcvd) RDMAPMD_TRY(require_state(State::req_rcvd, "reject"));
-  SidrRep lookup_reply{};
-  Rej rejection{};
-  RDMAPMD_TRY(qp_type_ == IBV_QPT_UD ? put(private_data, lookup_reply.private_data)
-                                     : put(private_data, rejection.private_data));
-  send_rejection(RejReason{reason}, private_data);
+  SidrRep sidr_rep{};
+  Rej rej{};
+  RDMAPMD_TRY(qp_type_ == IBV_QPT_UD ? copy_private_data(private_data, sidr_rep.private_data)
+                                     : copy_private_data(private_data, rej.private_data));
+  send_rej(RejReason{reason}, private_data);
   enter(State::closed);
   return {};
 }
 
 Result<> Endpoint::establish() {
   RDMAPMD_TRY(require_state(State::rep_rcvd, "establish"));
-  answer(Mad::of(ids(), transaction_, AttributeId::rtu));
+  send_response(Mad::of(ids(), transaction_id_, AttributeId::rtu));
   enter(State::established);
   return {};
 }
@@ -252,26 +255,26 @@ Result<> Endpoint::notify_established() {
 Result<> Endpoint::disconnect() {
   if (state_ < State::rep_sent || qp_type_ == IBV_QPT_UD)
     return fail(EINVAL, "the endpoint has no connection");
-  fail_qp();
+  move_qp_to_error();
   if (state_ > State::established) return {};
-  send_disconnect();
+  send_dreq();
   return {};
 }
 
 Result<int> Endpoint::qp_attributes(ibv_qp_attr& attributes) const {
   const ibv_qp_state state = attributes.qp_state;
-  if (state != IBV_QPS_INIT && peer_id_ == 0 && qp_type_ != IBV_QPT_UD)
-    return fail(EINVAL, "the peer has not named its QP yet");
-  attributes = terms_;
+  if (state != IBV_QPS_INIT && remote_id_ == 0 && qp_type_ != IBV_QPT_UD)
+    return fail(EINVAL, "the peer's QPN is not known yet");
+  attributes = qp_attr_;
   attributes.qp_state = state;
   attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
-  if (terms_.max_dest_rd_atomic != 0)
+  if (qp_attr_.max_dest_rd_atomic != 0)
     attributes.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
-  const bool rights_are_new = state == IBV_QPS_RTR && qp_type_ != IBV_QPT_UD;
-  // A QP that was in INIT already may be in another partition.
-  const bool partition_is_new = state == IBV_QPS_RTR && path_.subnet;
-  return required_attributes(qp_type_, state) | (rights_are_new ? IBV_QP_ACCESS_FLAGS : 0) |
-         (partition_is_new ? IBV_QP_PKEY_INDEX : 0);
+  const bool sets_access_flags = state == IBV_QPS_RTR && qp_type_ != IBV_QPT_UD;
+  // A QP that was already in INIT may have another P_Key index.
+  const bool sets_pkey_index = state == IBV_QPS_RTR && path_.subnet;
+  return required_attributes(qp_type_, state) | (sets_access_flags ? IBV_QP_ACCESS_FLAGS : 0) |
+         (sets_pkey_index ? IBV_QP_PKEY_INDEX : 0);
 }
 
 rdma_addr Endpoint::addresses() const {
@@ -282,65 +285,68 @@ rdma_addr Endpoint::addresses() const {
   return found;
 }
 
-Result<> Endpoint::raise_qp(Qp* subject, ibv_qp_state last) {
-  if (subject == nullptr) return {};
-  RDMAPMD_TRY(subject->refresh(subject->attributes));
-  if (subject->attributes.qp_state > (qp_type_ == IBV_QPT_UD ? IBV_QPS_RTS : IBV_QPS_INIT))
+Result<> Endpoint::bring_up_qp(Qp* target_qp, ibv_qp_state last) {
+  if (target_qp == nullptr) return {};
+  RDMAPMD_TRY(target_qp->refresh(target_qp->attributes));
+  if (target_qp->attributes.qp_state > (qp_type_ == IBV_QPT_UD ? IBV_QPS_RTS : IBV_QPS_INIT))
     return fail(EINVAL, "the QP has been connected before: reset it");
-  // Only the steps to INIT and RTR need memory, so a QP that was in INIT, and may have receives, stays there.
-  Rollback steps([subject, first = subject->attributes.qp_state] {
-    if (first == IBV_QPS_RESET) move_quietly(*subject, IBV_QPS_RESET);
+  // Only the transitions to INIT and RTR allocate, and so can fail. A QP that began in INIT is then still
+  // there, and keeps its posted receives.
+  Rollback steps([target_qp, first = target_qp->attributes.qp_state] {
+    if (first == IBV_QPS_RESET) move_quietly(*target_qp, IBV_QPS_RESET);
   });
-  for (int state = subject->attributes.qp_state + 1; state <= last; ++state) {
+  for (int state = target_qp->attributes.qp_state + 1; state <= last; ++state) {
     ibv_qp_attr attributes{.qp_state = static_cast<ibv_qp_state>(state)};
     RDMAPMD_TRY(
-        qp_attributes(attributes).and_then([&](int mask) { return subject->change(attributes, mask); }));
+        qp_attributes(attributes).and_then([&](int mask) { return target_qp->change(attributes, mask); }));
   }
   steps.cancel();
   return {};
 }
 
-// It fails only for a QP in RESET, which has nothing to flush.
-void Endpoint::fail_qp() {
+// The transition fails only for a QP in RESET, which has nothing to flush.
+void Endpoint::move_qp_to_error() {
   if (qp != nullptr) move_quietly(*qp, IBV_QPS_ERR);
 }
 
-void Endpoint::answer(const Mad& mad) {
-  last_answer_ = mad;
-  agent_.send(letter(mad));
+void Endpoint::send_response(const Mad& mad) {
+  last_response_ = mad;
+  agent_.send(to_peer(mad));
 }
 
-void Endpoint::send_rejection(RejReason reason, std::span<const uint8_t> private_data) {
+void Endpoint::send_rej(RejReason reason, std::span<const uint8_t> private_data) {
   if (qp_type_ == IBV_QPT_UD) {
-    SidrRep reply{.id = peer_id_, .status = SidrRep::Status::rejected, .service = service_at(local_.port)};
-    std::ranges::copy(private_data, reply.private_data.begin());
-    return answer(Mad::of(reply, transaction_));
+    SidrRep rep{
+        .id = remote_id_, .status = SidrRep::Status::reject, .service_id = service_id_of(local_.port)};
+    std::ranges::copy(private_data, rep.private_data.begin());
+    return send_response(Mad::of(rep, transaction_id_));
   }
-  const About about = state_ == State::req_rcvd   ? About::request
-                      : state_ == State::rep_rcvd ? About::reply
-                                                  : About::other;
-  Rej rejection{.ids = ids(), .about = about, .reason = static_cast<uint16_t>(reason)};
+  const ResponseTo response_to = state_ == State::req_rcvd   ? ResponseTo::req
+                                 : state_ == State::rep_rcvd ? ResponseTo::rep
+                                                             : ResponseTo::other;
+  Rej rej{.ids = ids(), .response_to = response_to, .reason = static_cast<uint16_t>(reason)};
   if (reason == RejReason::timeout) {
-    rejection.detail_size = sizeof rejection.guid << 1;
-    rejection.guid = guid();
+    rej.ari_length = sizeof rej.guid << 1;
+    rej.guid = guid();
   }
-  std::ranges::copy(private_data, rejection.private_data.begin());
-  answer(Mad::of(rejection, transaction_));
+  std::ranges::copy(private_data, rej.private_data.begin());
+  send_response(Mad::of(rej, transaction_id_));
 }
 
-void Endpoint::send_disconnect() {
+void Endpoint::send_dreq() {
   enter(State::dreq_sent);
-  transaction_ = uint64_t{1} << 32 | id_;
-  agent_.send_until_answered(record_, letter(Mad::of(Dreq{ids(), terms_.dest_qp_num << 8}, transaction_)),
-                             retries_);
+  transaction_id_ = uint64_t{1} << 32 | local_id_;
+  agent_.send_with_retries(record_, to_peer(Mad::of(Dreq{ids(), qp_attr_.dest_qp_num << 8}, transaction_id_)),
+                           max_cm_retries_);
 }
 
-// After time-wait none of the connection's packets is left in the network, and its QP can be used again.
+// TIMEWAIT lasts until no packet of the connection can be left in the network, so that its QP can be used
+// again (Linux: cm_enter_timewait).
 void Endpoint::enter(State state) {
   state_ = state;
   if (state > State::rep_sent) half_open_.reset();
-  const Time time_wait = 2 * time_of(terms_.timeout != 0 ? terms_.timeout : kDefaultAckTimeout);
-  agent_.start_timer(record_, state == State::time_wait ? agent_.transport.now() + time_wait : Time::max());
+  const Time timewait = 2 * time_of(qp_attr_.timeout != 0 ? qp_attr_.timeout : kDefaultAckTimeout);
+  agent_.start_timer(record_, state == State::timewait ? agent_.transport.now() + timewait : Time::max());
 }
 
 }  // namespace rdmapmd::cm

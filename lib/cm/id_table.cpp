@@ -10,7 +10,7 @@ IdTable::Record* IdTable::find(uint32_t id) {
   return found == records_.end() ? nullptr : &found->second;
 }
 
-IdTable::Record* IdTable::find(const Remote& request) {
+IdTable::Record* IdTable::find(const RemoteId& request) {
   const auto found = requests_.find(request);
   return found == requests_.end() ? nullptr : found->second;
 }
@@ -26,7 +26,7 @@ IdTable::Record& IdTable::open(Endpoint& endpoint) {
   return record;
 }
 
-void IdTable::note_request(Record& record, const Remote& request) {
+void IdTable::index_request(Record& record, const RemoteId& request) {
   requests_[request] = &record;
   record.request = request;
 }
@@ -45,7 +45,7 @@ void IdTable::end(Record& record) {
   ++ended_count_;
 }
 
-// A request that was handed on may have come back, under a new id.
+// A request may have been handed over and back again. Its remote ID then belongs to a newer record.
 void IdTable::erase(Record& record) {
   if (record.request && find(*record.request) == &record) requests_.erase(*record.request);
   set_timer(record, Time::max());

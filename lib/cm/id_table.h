@@ -10,62 +10,67 @@ namespace rdmapmd::cm {
 class Agent;
 class Endpoint;
 
+// A MAD with its destination.
 struct OutgoingMad {
   Mad mad;
   Address gid;
   Recipient recipient;
 };
 
-using Remote = std::pair<Address, uint32_t>;  // a GID, and an id there
+using RemoteId = std::pair<Address, uint32_t>;  // a peer's GID and its communication ID
 
-// All that a poll group knows under each of its ids. An id outlives its endpoint, to repeat a farewell and so
-// that a late copy of a request makes no second connection. Only open() and note_request() allocate.
+// The CM state of one poll group, by local communication ID. An ID outlives its endpoint, so that a DREQ can
+// be retransmitted and a late duplicate REQ makes no second connection. Only open() and index_request()
+// allocate.
 class IdTable : NonMovable {
  public:
-  // An id's high bits are its group's slot, by which a driver finds the group.
+  // The high bits of an ID are its poll group's slot, by which a driver steers a MAD to the group.
   static constexpr unsigned kSlotShift = 25;
 
-  // The group that a request was handed to. Its peer's repeats still come here.
+  // The group that a connection request was handed over to. Duplicate REQs still arrive here, and are
+  // forwarded.
   struct NewOwner {
     std::shared_ptr<Mailbox> mailbox;
-    std::shared_ptr<Agent*> agent;  // set by that group
+    std::shared_ptr<Agent*> agent;  // set by that group when it has taken the request
   };
   struct Record : ListNode<Record> {
     uint32_t id = 0;
-    Endpoint* endpoint = nullptr;
-    std::optional<Remote> request;  // that made it
+    Endpoint* endpoint = nullptr;     // null once the endpoint is destroyed
+    std::optional<RemoteId> request;  // on the passive side, the REQ's sender
     std::optional<NewOwner> new_owner;
-    std::optional<OutgoingMad> repeated;
-    Time interval{};
-    uint64_t mark = 0;  // for MadTransport::is_paused()
+    std::optional<OutgoingMad> retransmit;  // the MAD that awaits a response
+    Time interval{};                        // between retransmissions
+    uint64_t mark = 0;                      // for MadTransport::is_paused()
     uint8_t retries = 0;
-    Time deadline = Time::max();  // by set_timer()
+    Time deadline = Time::max();  // changed only by set_timer()
   };
 
   explicit IdTable(uint32_t slot) : slot_(slot) {}
 
   [[nodiscard]] Time deadline() const { return deadline_; }
-  // Null if there is none.
+  // These three return null if there is no such record.
   Record* find(uint32_t id);
-  Record* find(const Remote& request);
+  Record* find(const RemoteId& request);
   Record* due(Time now) { return deadline_ <= now ? find(timers_.begin()->second) : nullptr; }
 
+  // Allocates a communication ID.
   Record& open(Endpoint& endpoint);
-  void note_request(Record& record, const Remote& request);
+  // Lets find() locate the record by its remote ID.
+  void index_request(Record& record, const RemoteId& request);
   void set_timer(Record& record, Time deadline);
-  // Its endpoint has gone. The oldest of too many such is erased.
+  // Notes that the record's endpoint is destroyed. If there are too many such records, the oldest is erased.
   void end(Record& record);
-  // One that has ended.
+  // The record must have been passed to end().
   void erase(Record& record);
 
  private:
   const uint32_t slot_;
   uint32_t last_id_ = arc4random();
   std::map<uint32_t, Record> records_;
-  std::map<Remote, Record*> requests_;
-  std::set<std::pair<Time, uint32_t>> timers_;  // one for each record, running or not
+  std::map<RemoteId, Record*> requests_;
+  std::set<std::pair<Time, uint32_t>> timers_;  // one for each record, even if it is not running
   Time deadline_ = Time::max();
-  List<Record> ended_;
+  List<Record> ended_;  // oldest first
   uint32_t ended_count_ = 0;
 };
 

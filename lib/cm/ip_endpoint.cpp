@@ -47,7 +47,8 @@ Result<> IpEndpoint::resolve(const sockaddr& peer) {
   const auto scope = space_.scope_of(wanted);
   if (!scope) return fail(ENETUNREACH, "{}", scope.error().message);
   if (!port_.is_bound()) RDMAPMD_TRY(choose_port(*path).map([this](uint16_t port) { local_.port = port; }));
-  // A loopback address means nothing to another host.
+  // A loopback source address is replaced unless the peer is on this device, as another host could not use
+  // it.
   const bool is_local = path->source_gid == path->destination_gid;
   if (local_.ip.is_any() || (is_wildcard(local_.ip) && !is_local)) {
     local_.ip = is_wildcard(wanted.ip) ? wanted.ip : path->source_ip;
