@@ -9,6 +9,7 @@
 
 namespace rdmapmd {
 
+// A driver's PCI id table and its probe function, as in DPDK's rte_pci_driver.
 struct CardDriver {
   std::span<const pci::Id> ids;
   Made<Device> (*probe)(std::unique_ptr<pci::Device> card, Devargs& devargs);
@@ -20,7 +21,8 @@ inline constexpr std::array kCardDrivers{
     CardDriver{mthca::kPciIds, mthca::probe},
 };
 
-// Null if no driver knows the card. It uses only the id tables, so a tool needs no driver's code to call it.
+// Returns null if no driver lists the card. Only the id tables are used, so a caller need not link the
+// drivers.
 inline const pci::Id* find_card(const pci::Identity& function) {
   static constexpr auto kTables = [] {
     std::array<std::span<const pci::Id>, kCardDrivers.size()> tables;

@@ -1,3 +1,5 @@
+// The drivers that rdmapmd_open() chooses from by device name. A PCI address is matched with the id tables in
+// cards.h.
 #include <array>
 
 #include <linux/pci_regs.h>
@@ -16,7 +18,7 @@ static Made<Device> open_card(Devargs& devargs) {
     if (id == nullptr) continue;
     if (!id->is_supported()) return fail(ENODEV, "{} is not ready: {}", function.address, id->refusal());
     auto card = bus.open(function.address);
-    // A card that has failed reads as all ones.
+    // The config space of a card that has failed reads as all ones.
     if (card->read_config(PCI_VENDOR_ID, 2) != function.vendor)
       return fail(ENODEV, "{} does not answer as a card that has a driver", function.address);
     return driver.probe(std::move(card), devargs);

@@ -7,6 +7,7 @@
 namespace rdmapmd {
 namespace {
 
+// What differs between the devargs of IPv4 and IPv6.
 struct Version {
   int family;
   uint32_t bits;
@@ -108,7 +109,7 @@ Subnet Subnet::link_local(const wire::Mac& mac) {
   return {wire::Address::of(ibv_gid{.global = {htobe64(uint64_t{0xfe80} << 48), guid_of(mac)}}), 64};
 }
 
-// A link-local address, which a router usually has, is always near.
+// A link-local address, which is what an IPv6 gateway usually has, is always on-link.
 bool Subnet::contains(const wire::Address& other) const {
   const auto number = [](const wire::Address& of) {
     return __uint128_t{view<Be64>(&of.bytes[0])} << 64 | view<Be64>(&of.bytes[8]);

@@ -8,8 +8,8 @@ namespace rdmapmd {
 
 using Time = std::chrono::nanoseconds;
 
-// The time stamp counter where EAL has measured it, or the system's clock.
-// Each thread needs its own copy.
+// A monotonic clock. It reads the TSC if EAL has measured its frequency, and otherwise the system's steady
+// clock. Each thread needs its own copy.
 class Clock {
  public:
   static Clock of_eal() { return Clock((uint64_t{std::nano::den} << kFractionBits) / rte_get_tsc_hz()); }
@@ -26,7 +26,7 @@ class Clock {
 
   explicit Clock(uint64_t nanoseconds_per_tick) : nanoseconds_per_tick_(nanoseconds_per_tick) {}
 
-  // The system's clock waits for every load before it, so a busy loop reads it about once a microsecond.
+  // Reading the system's clock waits for all earlier loads, so its value is cached for about a microsecond.
   Time system_time() const {
     constexpr uint64_t kFreshTicks = 2048;
     if (const uint64_t tick = rte_rdtsc(); tick - read_at_tick_ > kFreshTicks) {

@@ -37,7 +37,8 @@ void NeighbourTable::update(const wire::NeighbourMessage& message, Time now) {
   if (found != entries_.end() && !has_resolver()) on_resolved(*found->second, message.mac, now);
 }
 
-// A host that asks for us is about to send, and a card's QP receives nothing until it has its peer's MAC.
+// A host that asks for our MAC is about to send. Its own is learned now, because a card's QP receives nothing
+// until it has its peer's MAC.
 void NeighbourTable::reply_and_update(const wire::NeighbourMessage& message, Time now) {
   constexpr size_t kMaxUnsolicitedEntries = 4096;
   if (const auto reply = message.reply(self_)) {
@@ -57,7 +58,7 @@ void NeighbourTable::run_timers(Time now) {
     if (neighbour->next_probe_ <= now) probe(address, *neighbour, now);
     deadline_ = std::min(deadline(), neighbour->next_probe_);
   }
-  // This looks at every entry, so a large table waits for longer, and takes its timers in batches.
+  // Each call scans the whole table, so a larger table is scanned less often and its timers run in batches.
   constexpr Time kDelayPerEntry = std::chrono::microseconds(2);
   deadline_ = std::max(deadline(), now + std::ssize(entries_) * kDelayPerEntry);
 }
@@ -70,7 +71,7 @@ void NeighbourTable::set_resolver(Resolver resolver, Time now) {
   }
 }
 
-// A probe that finds no room does not count, so that a busy port does not make a neighbour fail.
+// A probe that finds the TX queue full is not counted, so that a busy port does not make a neighbour fail.
 void NeighbourTable::probe(const wire::Address& address, Neighbour& neighbour, Time now) {
   bool counts = true;
   if (has_resolver()) {

@@ -13,14 +13,15 @@
 
 namespace rdmapmd {
 
-// One next hop. Any thread may read its state. A driver may derive from it, to keep what waits for it.
+// The entry of one next hop. Any thread may read its state. A driver may derive from it, to hold the traffic
+// that waits for resolution.
 class Neighbour {
  public:
   struct alignas(uint64_t) State {
     wire::Mac mac;  // zero until it is resolved
     bool resolved;
-    // Traffic waits until the next hop is resolved or has failed. Then it is dropped, so that it can time
-    // out.
+    // The next hop has not answered. Traffic waits while neither flag is set. After a failure it is dropped,
+    // so that its QP can time out.
     bool failed;
 
     bool operator==(const State&) const = default;
@@ -35,7 +36,7 @@ class Neighbour {
  private:
   friend class NeighbourTable;
 
-  // Whether it is in use by something that holds no NeighbourRef.
+  // Whether something that holds no NeighbourRef still needs the entry.
   [[nodiscard]] virtual bool in_use() const { return false; }
 
   std::atomic<State> state_;
@@ -45,14 +46,14 @@ class Neighbour {
 
 using NeighbourRef = std::shared_ptr<const Neighbour>;
 
-// An entry is probed quickly at first, slowly once it has failed, and now and then once it is resolved. It is
-// removed when a probe is due and nothing uses it. One thread at a time uses the table.
+// An entry is probed every 100 ms at first, every second once it has failed, and every 30 s once it is
+// resolved. It is removed when a probe is due and nothing uses it. One thread at a time uses the table.
 class NeighbourTable {
  public:
   struct Hooks {
-    // False if there is no room for the frame.
+    // Sends an ARP or neighbour discovery frame. Returns false if the TX queue has no room.
     std::function<bool(const wire::ControlFrame&, Time now)> send;
-    // The entry has a new MAC address, or has failed.
+    // Called when an entry has a new MAC address, or has failed.
     std::function<void(Neighbour&)> on_change;
     const Log& log;
     std::function<std::shared_ptr<Neighbour>()> create = [] { return std::make_shared<Neighbour>(); };
@@ -60,26 +61,26 @@ class NeighbourTable {
 
   NeighbourTable(const wire::LocalAddresses& self, Hooks hooks) : self_(self), hooks_(std::move(hooks)) {}
 
-  // Any thread may ask.
+  // When run_timers() must next be called. Any thread may ask.
   [[nodiscard]] Time deadline() const { return deadline_.load(std::memory_order_relaxed); }
   [[nodiscard]] bool is_local(const wire::Address& address) const {
     return address == wire::Address::of(self_.ip) || address == self_.ip6;
   }
 
-  // The entry of another host, and whether it is new. Throws std::bad_alloc.
+  // Finds or creates the entry of another host, and says whether it is new. Throws std::bad_alloc.
   std::pair<const std::shared_ptr<Neighbour>&, bool> lookup(const wire::Address& next_hop, Time now);
-  // The same for a new connection or address handle, and for any address. It starts a failed entry again, as
-  // the host may have come up since.
+  // Like lookup(), for a new connection or AH. It also accepts local and multicast addresses, and it probes a
+  // failed entry afresh, because the host may have come up since.
   std::pair<NeighbourRef, bool> resolve(const wire::Address& next_hop, Time now);
-  // An entry that exists.
+  // The entry must exist.
   Neighbour& at(const wire::Address& next_hop) { return *entries_.at(next_hop); }
-  // Takes the sender's MAC address, if the table has an entry for it.
+  // Learns the sender's MAC address, if the table has an entry for the sender.
   void update(const wire::NeighbourMessage& message, Time now);
   // Replies to a request for a local address, makes an entry for its sender, and calls update().
   void reply_and_update(const wire::NeighbourMessage& message, Time now);
   void run_timers(Time now);
 
-  // With a resolver the application does ARP, and the table asks it instead of the network.
+  // With a resolver the application does ARP, and the table asks it instead of sending probes.
   [[nodiscard]] bool has_resolver() const { return resolver_.resolve != nullptr; }
   void set_resolver(Resolver resolver, Time now);
 

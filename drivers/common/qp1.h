@@ -24,21 +24,22 @@ class Qp1 final : cm::MadTransport {
   // What differs between the adapters that have a QP1.
   class Driver {
    public:
-    // Completes a MAD that has a path, before it is queued. False if it has no next hop.
+    // Fills in the destination QP and next hop of a MAD, before it is queued. Returns false if there is no
+    // next hop.
     virtual bool address(TxMad& mad, const cm::Recipient& recipient) = 0;
     // A MAD was queued. The driver calls drain(), now or later.
     virtual void on_queued() = 0;
     virtual void count_drop(Drop cause) = 0;
-    // As in cm::MadTransport.
+    // See cm::MadTransport::is_paused().
     virtual bool is_paused(const cm::Recipient& /*recipient*/, uint64_t& /*mark*/) { return false; }
 
    protected:
     ~Driver() = default;
   };
 
-  // What became of an attempt to send one MAD.
+  // The result of an attempt to send one MAD.
   enum class Sent : uint8_t {
-    yes,      // or the driver has dropped and counted it
+    yes,      // sent, or dropped and counted by the driver
     no_room,  // the driver takes no more in this call
     blocked,  // its destination takes nothing now, as when the next hop is unresolved
   };

@@ -9,10 +9,11 @@
 
 namespace rdmapmd {
 
-// Which of a device's poll groups is bound to which port and address. Any thread may use it.
+// A device's RDMA CM bindings, by service ID (port space and port), each with the poll group that holds it.
+// It detects conflicting binds, and steers a received MAD to its group. Any thread may use it.
 class ServiceTable {
  public:
-  // The table as the poll group in one slot uses it.
+  // One poll group's view of the table.
   class Client final : public cm::PortSpace {
    public:
     Client(ServiceTable& table, uint32_t slot) : table_(table), slot_(slot) {}
@@ -26,7 +27,7 @@ class ServiceTable {
     uint32_t slot_;
   };
 
-  // As cm::PortSpace::claim().
+  // Implements cm::PortSpace::claim() for the group in `slot`.
   Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old, uint32_t slot) {
     std::unique_lock lock(mutex_);
     if (binding.needs_check(old))
@@ -42,7 +43,8 @@ class ServiceTable {
     });
   }
 
-  // The group that a message names, which may not exist.
+  // The slot of the group that a MAD is for. A communication ID comes from the wire, so the slot may be
+  // empty.
   std::optional<uint32_t> slot_for(const cm::Recipient& recipient) {
     if (recipient.id != 0) return recipient.id >> cm::IdTable::kSlotShift;
     const std::scoped_lock lock(mutex_);
@@ -55,8 +57,8 @@ class ServiceTable {
   }
 
  private:
-  using Key = std::pair<cm::Binding, uint32_t>;  // with its slot
-  using Entries = std::map<Key, uint32_t>;       // how many endpoints have it
+  using Key = std::pair<cm::Binding, uint32_t>;  // a binding and its group's slot
+  using Entries = std::map<Key, uint32_t>;       // the number of endpoints with each key
 
   std::ranges::subrange<Entries::iterator> entries_of(uint64_t service) {
     return {entries_.lower_bound({{service}, 0}), entries_.lower_bound({{service + 1}, 0})};

@@ -1,4 +1,4 @@
-// How the poll groups of a card sleep. Group i has interrupt vector i.
+// Interrupt mode for the poll groups of a card. Group i sleeps on an eventfd that MSI-X vector i signals.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +11,8 @@
 
 namespace rdmapmd {
 
-// One for each group, whose eventfd `signal` gets that group's interrupt. Throws Failure.
+// Makes one object for each group, and routes the group's MSI-X vector to its eventfd member `signal`. Throws
+// Failure.
 template <class Sleeper>
 std::deque<Sleeper> make_sleepers(pci::Device& device, uint32_t groups) {
   if (const unsigned vectors = device.interrupt_vectors(); groups > vectors)
@@ -23,6 +24,7 @@ std::deque<Sleeper> make_sleepers(pci::Device& device, uint32_t groups) {
   return sleepers;
 }
 
+// Tells the application to sleep on the eventfd `signal`, until `deadline` at the latest.
 inline rdmapmd_wait wait_on(int signal, Time deadline, Time now) {
   return {.fd = signal,
           .timeout_ns = deadline == Time::max() ? -1 : std::max(deadline - now, Time(0)).count()};

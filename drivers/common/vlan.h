@@ -1,4 +1,5 @@
-// VLAN tags, for a card's driver that puts them on and takes them off itself. VLAN 0 is none.
+// Insertion and stripping of 802.1Q tags in software, for the frames that a card's driver handles itself.
+// VLAN 0 means no tag.
 #pragma once
 
 #include <span>
@@ -15,6 +16,7 @@ struct VlanTag {
   Be16 type, priority_and_vlan;
 };
 
+// Returns a copy of the frame with the tag inserted.
 inline std::vector<uint8_t> tagged(std::span<const uint8_t> frame, uint32_t vlan) {
   std::vector<uint8_t> bytes(frame.begin(), frame.end());
   if (vlan == 0) return bytes;
@@ -23,7 +25,7 @@ inline std::vector<uint8_t> tagged(std::span<const uint8_t> frame, uint32_t vlan
   return bytes;
 }
 
-// Empty if the frame is of another VLAN.
+// Returns a copy of the frame without its tag, or an empty vector if the frame belongs to another VLAN.
 inline std::vector<uint8_t> untagged(std::span<const uint8_t> frame, uint32_t vlan) {
   if (frame.size() < sizeof(wire::Ethernet) + sizeof(VlanTag)) return {};
   const auto& tag = view<VlanTag>(&frame[VlanTag::kAt]);

@@ -1,4 +1,4 @@
-// How a connection ends.
+// The dispatch of a connection's CPL messages, and its teardown: close, abort and TERMINATE.
 #include "cxgb4/connection.h"
 
 #include "cxgb4/endpoint.h"
@@ -8,71 +8,74 @@ namespace rdmapmd::cxgb4 {
 
 namespace {
 
-constexpr std::chrono::seconds kClosingPatience(60);
+constexpr std::chrono::seconds kCloseTimeout(60);
 
-// The card only warns that the peer is slow to answer.
-bool is_advice(uint8_t status) { return status >= 0x23 && status <= 0x25; }
+// Negative advice only warns that the peer is slow to answer (Linux: cxgb_is_neg_adv).
+bool is_negative_advice(uint8_t status) {
+  return status >= CPL_ERR_RTX_NEG_ADVICE && status <= CPL_ERR_KEEPALV_NEG_ADVICE;
+}
 
 }  // namespace
 
 void Connection::on_message(const Message& message) {
-  if (const int error = try_quietly([&] { take(message); }); error != 0) abort(error);
+  if (const int error = try_quietly([&] { dispatch(message); }); error != 0) abort(error);
 }
 
-void Connection::take(const Message& message) {
+void Connection::dispatch(const Message& message) {
   constexpr size_t kDataAt = 16;
-  switch (message.kind) {
-    case Message::open_failed: return is_advice(message.bytes[7]) ? void() : on_open_failed(message);
-    case Message::opened:
-    case Message::accepted: on_established(message); break;
-    case Message::data: on_data(message.part(kDataAt, message.at<Be16>(6))); break;
-    case Message::firmware:
+  switch (message.opcode) {
+    case CPL_ACT_OPEN_RPL: return is_negative_advice(message.bytes[7]) ? void() : on_act_open_rpl(message);
+    case CPL_ACT_ESTABLISH:
+    case CPL_PASS_ESTABLISH: on_established(message); break;
+    case CPL_RX_DATA: on_data(message.slice(kDataAt, message.at<Be16>(6))); break;
+    case CPL_FW6_MSG:
       if (rdma_ == Rdma::starting)
         on_rdma_started(message.bytes[14]);
       else if (rdma_ == Rdma::stopping)
         rdma_ = Rdma::stopped;
       break;
-    case Message::terminated: owner_.group.stats.add(Stat::rx_terminates); return abort(ECONNABORTED);
-    case Message::peer_closed: peer_closed_ = true; return close();
-    case Message::closed:
+    case CPL_RDMA_TERMINATE: owner_.group.stats.add(Stat::rx_terminates); return abort(ECONNABORTED);
+    case CPL_PEER_CLOSE: peer_closed_ = true; return close();
+    case CPL_CLOSE_CON_RPL:
       if (close_ == Step::sent) close_ = Step::done;
       break;
-    case Message::aborted:
-    case Message::aborted_by_peer: on_abort(message); break;
-    case Message::state: on_state(message); break;
+    case CPL_ABORT_RPL_RSS:
+    case CPL_ABORT_REQ_RSS: on_abort(message); break;
+    case CPL_GET_TCB_RPL: on_tcb(message); break;
     default: return;
   }
   advance();
 }
 
+// Both abort messages can carry the SRQ index above their status (Linux: peer_abort).
 void Connection::on_abort(const Message& message) {
-  constexpr uint8_t kReset = 0x14;
   const uint8_t status = message.bytes[7];
-  if (message.kind == Message::aborted_by_peer && is_advice(status)) return;
-  if (const uint32_t held = message.at<Be32>(4) >> 8; held != 0) held_ = held;
-  if (message.kind == Message::aborted) {
+  if (message.opcode == CPL_ABORT_REQ_RSS && is_negative_advice(status)) return;
+  if (const uint32_t srq_index = message.at<Be32>(4) >> 8; srq_index != 0) srq_index_ = srq_index;
+  if (message.opcode == CPL_ABORT_RPL_RSS) {
     if (abort_ == Step::sent) abort_ = Step::done;
     return;
   }
-  peer_aborted_ = owes_abort_reply_ = true;
-  if (cause_ == 0) cause_ = status == kReset ? ECONNRESET : ETIMEDOUT;
+  peer_aborted_ = owes_abort_rpl_ = true;
+  if (cause_ == 0) cause_ = status == CPL_ERR_CONN_RESET ? ECONNRESET : ETIMEDOUT;
 }
 
-// While an FPDU is on its way through the card the index is not settled, so the state is read once more.
-void Connection::on_state(const Message& message) {
-  constexpr size_t kReceiveIndexAt = 8 + 4, kFlagsAt = 8 + 116;
+// The TCB's RQ_START field is the SRQ index. It is not settled while the flag RX_PDU_OUT shows an FPDU on its
+// way through the card, so the TCB is then read once more (Linux: read_tcb_rpl).
+void Connection::on_tcb(const Message& message) {
+  constexpr size_t kTcbRqStartAt = 8 + 4, kTcbFlagsAt = 8 + 116;
   if (std::exchange(awaits_round_trip_, false)) return;
-  const bool is_unsettled = (message.at<Be64>(kFlagsAt) >> 49 & 1) != 0;
-  if (is_unsettled && !std::exchange(has_read_state_, true)) return offload_.read_state(*tid_);
-  if (held_ == 0) held_ = message.at<Be32>(kReceiveIndexAt) & 0x3ffffff;
-  state_read_ = Step::done;
+  const bool rx_pdu_out = (message.at<Be64>(kTcbFlagsAt) >> 49 & 1) != 0;
+  if (rx_pdu_out && !std::exchange(has_reread_tcb_, true)) return offload_.get_tcb(*tid_);
+  if (srq_index_ == 0) srq_index_ = message.at<Be32>(kTcbRqStartAt) & 0x3ffffff;
+  get_tcb_ = Step::done;
 }
 
 void Connection::close() {
-  if (phase_ < Phase::exchanging) return abort();
-  if (close_ == Step::none && phase_ != Phase::finished) {
+  if (state_ < State::mpa_wait) return abort();
+  if (close_ == Step::none && state_ != State::dead) {
     close_ = Step::wanted;
-    wait_at_most(kClosingPatience);
+    start_timer(kCloseTimeout);
   }
   advance();
 }
@@ -92,64 +95,67 @@ void Connection::abort(int cause) {
   advance();
 }
 
-// Takes the next step towards the end that does not wait for the card.
+// Takes every step of the teardown that need not wait for the card. Each reply of the card calls it again.
 void Connection::advance() {
-  const bool dies = is_aborting();
-  if (phase_ == Phase::finished || !is_ending()) return;
+  const bool aborting = is_aborting();
+  if (state_ == State::dead || !is_ending()) return;
   if (qp_ != nullptr) qp_->on_stopping();
-  if (phase_ == Phase::routing) return report_end(cause_), finish();
-  // An attempt cannot be called back, so it runs its course without anyone.
+  if (state_ == State::resolving) return report_end(cause_), finish();
+  // An active open cannot be cancelled. The endpoint is told now, and the teardown resumes when the open
+  // ends.
   if (!tid_) return report_end(cause_);
-  describe();
-  if (!dies && rdma_ == Rdma::on) offload_.stop_rdma(*tid_), rdma_ = Rdma::stopping;
-  if (!dies && (rdma_ == Rdma::starting || rdma_ == Rdma::stopping)) return;
-  if (!learn_held_receive()) return;
-  if (std::exchange(owes_abort_reply_, false)) answer_abort();
+  send_flowc();
+  if (!aborting && rdma_ == Rdma::on) offload_.ri_fini(*tid_), rdma_ = Rdma::stopping;
+  if (!aborting && (rdma_ == Rdma::starting || rdma_ == Rdma::stopping)) return;
+  if (!find_srq_index()) return;
+  if (std::exchange(owes_abort_rpl_, false)) send_abort_rpl();
   if (abort_ == Step::wanted && !peer_aborted_) offload_.abort(*tid_), abort_ = Step::sent;
   if (abort_ == Step::sent) return;
-  let_go_of_qp();
-  if (!dies && close_ == Step::wanted) offload_.close(*tid_), close_ = Step::sent;
-  if (dies || peer_closed_) report_end(cause_);
-  if (!awaits_round_trip_ && (dies || (peer_closed_ && close_ == Step::done))) finish();
+  release_qp();
+  if (!aborting && close_ == Step::wanted) offload_.close(*tid_), close_ = Step::sent;
+  if (aborting || peer_closed_) report_end(cause_);
+  if (!awaits_round_trip_ && (aborting || (peer_closed_ && close_ == Step::done))) finish();
 }
 
-// The tid's release takes another queue, and would overtake the answer if it did not wait for a round trip.
-void Connection::answer_abort() {
-  offload_.answer_abort(*tid_);
-  offload_.read_state(*tid_);
+// CPL_TID_RELEASE goes on the control queue, and could overtake this reply on the offload queue. So the
+// release waits for the round trip of a CPL_GET_TCB.
+void Connection::send_abort_rpl() {
+  offload_.send_abort_rpl(*tid_);
+  offload_.get_tcb(*tid_);
   awaits_round_trip_ = true;
 }
 
-// An abort may fail to name the receive that the QP holds, and a close never does. True once that is known.
-bool Connection::learn_held_receive() {
-  if (state_read_ == Step::none && qp_ != nullptr && qp_->srq != nullptr && rdma_ != Rdma::off &&
-      held_ == 0) {
-    offload_.read_state(*tid_);
-    state_read_ = Step::sent;
+// An abort may omit the index of the SRQ receive that the QP holds, and a close always does, so it is read
+// from the TCB. Returns false while that read is outstanding.
+bool Connection::find_srq_index() {
+  if (get_tcb_ == Step::none && qp_ != nullptr && qp_->srq != nullptr && rdma_ != Rdma::off &&
+      srq_index_ == 0) {
+    offload_.get_tcb(*tid_);
+    get_tcb_ = Step::sent;
   }
-  return state_read_ != Step::sent;
+  return get_tcb_ != Step::sent;
 }
 
-void Connection::let_go_of_qp() {
-  if (qp_ != nullptr) std::exchange(qp_, nullptr)->on_stopped(held_);
+void Connection::release_qp() {
+  if (qp_ != nullptr) std::exchange(qp_, nullptr)->on_stopped(srq_index_);
 }
 
 void Connection::report_end(int cause) {
-  let_go_of_qp();
+  release_qp();
   if (endpoint_ != nullptr) endpoint_->on_ended(cause);
 }
 
 void Connection::finish() {
-  if (attempt_) owner_.by_attempt.erase(static_cast<uint32_t>(attempt_->start()));
-  if (tid_) owner_.by_tid.erase(*tid_), offload_.release(*tid_);
-  phase_ = Phase::finished;
+  if (atid_) owner_.by_atid.erase(static_cast<uint32_t>(atid_->start()));
+  if (tid_) owner_.by_tid.erase(*tid_), offload_.release_tid(*tid_);
+  state_ = State::dead;
   half_open_.reset();
-  attempt_.reset();
-  route_.reset();
+  atid_.reset();
+  l2t_.reset();
   port_.reset();
   in_backlog.reset();
   unlink();
-  wait_at_most(endpoint_ != nullptr ? time_wait : Time(0));
+  start_timer(endpoint_ != nullptr ? time_wait : Time(0));
 }
 
 void Connection::forget_endpoint() {
@@ -157,16 +163,16 @@ void Connection::forget_endpoint() {
   close();
 }
 
-void Connection::wait_at_most(Time patience) { owner_.set_timer(*this, owner_.group.clock.now() + patience); }
+void Connection::start_timer(Time timeout) { owner_.set_timer(*this, owner_.group.clock.now() + timeout); }
 
 void Connection::on_deadline() {
   owner_.set_timer(*this, Time::max());
-  if (phase_ != Phase::finished) return abort(ETIMEDOUT);
+  if (state_ != State::dead) return abort(ETIMEDOUT);
   if (endpoint_ != nullptr) std::exchange(endpoint_, nullptr)->on_time_wait_over();
 }
 
 void Connection::on_device_failure() {
-  if (phase_ == Phase::finished) return;
+  if (state_ == State::dead) return;
   report_end(EIO);
   finish();
 }

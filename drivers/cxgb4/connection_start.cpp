@@ -1,4 +1,4 @@
-// How a connection begins: the route, the handshake, the MPA exchange and the change to RDMA.
+// A connection's set-up: the L2T entry, the TCP handshake, the MPA exchange and the change to RDMA mode.
 #include "cxgb4/base/log.h"
 #include "cxgb4/endpoint.h"
 #include "cxgb4/qp.h"
@@ -7,209 +7,212 @@ namespace rdmapmd::cxgb4 {
 
 namespace {
 
-constexpr std::chrono::seconds kPassivePatience(60);
+constexpr std::chrono::seconds kMpaTimeout(60);
 
-void write_first_request(RdmaMode& mode, MpaFrame::Readiness readiness) {
-  uint8_t* place = mode.first_request.data();
-  if (readiness == MpaFrame::Readiness::read)
-    view<ReadRequest>(place) = {.head = {WorkHead::kRead, 0, 0, 3},
-                                .local_key = kReadinessKey,
-                                .local_address = 1,
-                                .remote_key = kReadinessKey,
-                                .remote_address = 1};
-  if (readiness == MpaFrame::Readiness::write)
-    view<Transfer>(place) = {.head = {WorkHead::kWrite, 0, 0, 3},
-                             .remote_key = kReadinessKey,
-                             .remote_address = 1,
-                             .data = {DataHead::kInline}};
+// The ready-to-receive message is a read or a write of zero bytes (Linux: build_rtr_msg).
+void write_rtr_wqe(RiInit& init, MpaFrame::Rtr rtr) {
+  uint8_t* wqe = init.rtr_wqe.data();
+  if (rtr == MpaFrame::Rtr::read)
+    view<ReadWqe>(wqe) = {.header = {FW_RI_RDMA_READ_WR, 0, 0, 3},
+                          .stag_sink = kRtrStag,
+                          .to_sink = 1,
+                          .stag_src = kRtrStag,
+                          .to_src = 1};
+  if (rtr == MpaFrame::Rtr::write)
+    view<SendWriteWqe>(wqe) = {.header = {FW_RI_RDMA_WRITE_WR, 0, 0, 3},
+                               .stag_sink = kRtrStag,
+                               .to_sink = 1,
+                               .data = {DataHeader::kInline}};
 }
 
 }  // namespace
 
-Connection::Connection(Connections& owner, const Offload::Path& own_path)
+Connection::Connection(ConnectionTable& owner, const Offload::Path& own_path)
     : path(own_path),
       owner_(owner),
       offload_(owner.offload),
-      awaiting_route_(*this, owner.awaiting_routes),
-      route_(owner.group.adapter.network.route_to(path.peer.ip)) {
-  path.route = static_cast<uint32_t>(route_->index.start());
+      awaiting_l2t_(*this, owner.awaiting_l2t),
+      l2t_(owner.group.adapter.network.l2t_entry_for(path.peer.ip)) {
+  path.l2t_index = static_cast<uint32_t>(l2t_->index.start());
 }
 
-void Connection::open(Endpoint& own, Qp& qp, MpaFrame request, Time patience,
+void Connection::open(Endpoint& own, Qp& qp, MpaFrame request, Time timeout,
                       std::shared_ptr<const void> port) {
-  attempt_.emplace(owner_.attempts);
-  owner_.by_attempt[static_cast<uint32_t>(attempt_->start())] = this;
+  atid_.emplace(owner_.atids);
+  owner_.by_atid[static_cast<uint32_t>(atid_->start())] = this;
   is_active_ = true;
   endpoint_ = &own;
-  ours_ = std::move(request);
+  local_mpa_ = std::move(request);
   port_ = std::move(port);
   (qp_ = &qp)->join(*this);
-  wait_at_most(patience);
+  start_timer(timeout);
   resume();
 }
 
-void Connection::answer_syn(Endpoint& listener, uint32_t tid) {
+void Connection::accept_syn(Endpoint& listener, uint32_t tid) {
   owner_.by_tid[tid] = this;
   tid_ = tid;
   listener_ = &listener;
   half_open_.emplace(&owner_.half_open);
-  wait_at_most(kPassivePatience);
+  start_timer(kMpaTimeout);
   resume();
 }
 
 void Connection::take_over(Endpoint& own, const Request& request) {
-  theirs_ = request.frame;
+  peer_mpa_ = request.frame;
   owner_.by_tid[request.tid] = this;
   tid_ = request.tid;
   endpoint_ = &own;
-  flow_ = request.flow;
+  tcp_ = request.tcp;
   half_open_.emplace(&owner_.half_open);
-  phase_ = Phase::asked;
-  is_undescribed_ = true;
+  state_ = State::mpa_req_rcvd;
+  needs_flowc_ = true;
   owner_.set_timer(*this, request.deadline);
 }
 
-void Connection::give_up() {
+void Connection::detach() {
   owner_.by_tid.erase(*std::exchange(tid_, std::nullopt));
   endpoint_ = nullptr;
   finish();
 }
 
 void Connection::resume() {
-  if (phase_ != Phase::routing) return;
-  if (!route_->is_ready) {
-    if (route_->neighbour->state().failed) return abort(EHOSTUNREACH);
-    return owner_.awaiting_routes.push_back(awaiting_route_);
+  if (state_ != State::resolving) return;
+  if (!l2t_->is_ready) {
+    if (l2t_->neighbour->state().failed) return abort(EHOSTUNREACH);
+    return owner_.awaiting_l2t.push_back(awaiting_l2t_);
   }
-  phase_ = Phase::shaking_hands;
+  state_ = State::connecting;
   if (is_active_)
-    offload_.open(static_cast<uint32_t>(attempt_->start()), path);
+    offload_.act_open(static_cast<uint32_t>(atid_->start()), path);
   else
-    offload_.accept(*tid_, path);
+    offload_.pass_accept(*tid_, path);
 }
 
-void Connection::on_open_failed(const Message& message) {
-  constexpr uint8_t kReset = 0x14, kTimedOut = 0x1e, kNoNeighbour = 0x17;
+void Connection::on_act_open_rpl(const Message& message) {
   const uint8_t status = message.bytes[7];
-  // The card had no room for it, or knows these addresses already.
-  const bool has_no_tid = status <= 3 || status == 0x15 || status == 0x16;
-  if (!has_no_tid && owner_.by_tid.contains(message.id)) return owner_.on_double_tid();
+  // The card allocates no TID if its TCAM has no room, or if the connection exists already.
+  const bool has_no_tid =
+      status <= CPL_ERR_TCAM_FULL || status == CPL_ERR_CONN_EXIST_SYNRECV || status == CPL_ERR_CONN_EXIST;
+  if (!has_no_tid && owner_.by_tid.contains(message.id)) return owner_.on_duplicate_tid();
   if (!has_no_tid) tid_ = message.id;
-  report_end(status == kReset         ? ECONNREFUSED
-             : status == kTimedOut    ? ETIMEDOUT
-             : status == kNoNeighbour ? EHOSTUNREACH
-             : status <= 3            ? ENOMEM
-                                      : EADDRINUSE);
+  report_end(status == CPL_ERR_CONN_RESET      ? ECONNREFUSED
+             : status == CPL_ERR_CONN_TIMEDOUT ? ETIMEDOUT
+             : status == CPL_ERR_ARP_MISS      ? EHOSTUNREACH
+             : status <= CPL_ERR_TCAM_FULL     ? ENOMEM
+                                               : EADDRINUSE);
   finish();
 }
 
 void Connection::on_established(const Message& message) {
-  if (phase_ != Phase::shaking_hands) return;
+  if (state_ != State::connecting) return;
   if (is_active_) {
-    if (owner_.by_tid.contains(message.id)) return owner_.on_double_tid();
-    auto entry = owner_.by_attempt.extract(static_cast<uint32_t>(attempt_->start()));
+    if (owner_.by_tid.contains(message.id)) return owner_.on_duplicate_tid();
+    auto entry = owner_.by_atid.extract(static_cast<uint32_t>(atid_->start()));
     tid_ = entry.key() = message.id;
     owner_.by_tid.insert(std::move(entry));
-    attempt_.reset();
+    atid_.reset();
   }
-  flow_ = {message.at<Be32>(16), message.at<Be32>(20), message.at<Be16>(14)};
-  phase_ = Phase::exchanging;
+  // These are snd_isn, rcv_isn and tcp_opt of Linux's struct cpl_act_establish.
+  tcp_ = {message.at<Be32>(16), message.at<Be32>(20), message.at<Be16>(14)};
+  state_ = State::mpa_wait;
   if (is_aborting()) return;
-  is_undescribed_ = true;
-  if (is_active_) send(ours_);
+  needs_flowc_ = true;
+  if (is_active_) send(local_mpa_);
 }
 
-// It names the queue for the firmware's replies once and for all, so it waits until the group is certain.
-void Connection::describe() {
-  if (std::exchange(is_undescribed_, false)) offload_.describe(*tid_, path, flow_);
+// The FLOWC fixes the IQ for the firmware's replies, so it is put off until the connection can no longer be
+// handed to another group.
+void Connection::send_flowc() {
+  if (std::exchange(needs_flowc_, false)) offload_.send_flowc(*tid_, path, tcp_);
 }
 
 void Connection::send(const MpaFrame& frame) {
-  describe();
-  MpaFrame::Room room{};
-  const std::span bytes = frame.encode(!is_active_, room);
-  flow_.send_sequence += static_cast<uint32_t>(bytes.size());
+  send_flowc();
+  MpaFrame::Buffer buffer{};
+  const std::span bytes = frame.encode(!is_active_, buffer);
+  tcp_.snd_seq += static_cast<uint32_t>(bytes.size());
   offload_.send(*tid_, bytes);
 }
 
-// Before both ends are in RDMA mode, a peer may send nothing but its frame.
+// Until both ends are in RDMA mode, the peer may send nothing but its MPA frame.
 void Connection::on_data(std::span<const uint8_t> bytes) {
   if (is_ending()) return;
-  if (phase_ != Phase::exchanging) return abort(EPROTO);
-  offload_.give_credits(*tid_, static_cast<uint32_t>(bytes.size()));
-  flow_.receive_sequence += static_cast<uint32_t>(bytes.size());
-  arrived_.insert(arrived_.end(), bytes.begin(), bytes.end());
-  auto frame = MpaFrame::parse(arrived_, is_active_);
+  if (state_ != State::mpa_wait) return abort(EPROTO);
+  offload_.return_rx_credits(*tid_, static_cast<uint32_t>(bytes.size()));
+  tcp_.rcv_seq += static_cast<uint32_t>(bytes.size());
+  mpa_bytes_.insert(mpa_bytes_.end(), bytes.begin(), bytes.end());
+  auto frame = MpaFrame::parse(mpa_bytes_, is_active_);
   if (!frame) {
     kLog(RTE_LOG_WARNING, "the connection with {} ends: {}", to_text(path.peer.ip), frame.error().message);
     return abort(EPROTO);
   }
   if (!*frame) return;
-  theirs_ = std::move(**frame);
-  if (is_active_) return on_reply();
+  peer_mpa_ = std::move(**frame);
+  if (is_active_) return on_mpa_reply();
   endpoint_ = std::exchange(listener_, nullptr)->on_request(*this);
-  phase_ = Phase::asked;
+  state_ = State::mpa_req_rcvd;
   in_backlog.reset();
   unlink();
 }
 
-void Connection::on_reply() {
-  phase_ = Phase::agreed;
-  if (theirs_.rejects) return abort(ECONNREFUSED);
-  ours_.readiness = theirs_.readiness;
-  if (theirs_.has_terms) {
-    ours_.reads_out = std::min(ours_.reads_out, theirs_.reads_in);
-    ours_.reads_in = theirs_.reads_out;
+// Our ORD must not exceed the peer's IRD, and our IRD must cover its ORD.
+void Connection::on_mpa_reply() {
+  state_ = State::mpa_done;
+  if (peer_mpa_.rejects) return abort(ECONNREFUSED);
+  local_mpa_.rtr = peer_mpa_.rtr;
+  if (peer_mpa_.is_enhanced) {
+    local_mpa_.ord = std::min(local_mpa_.ord, peer_mpa_.ird);
+    local_mpa_.ird = peer_mpa_.ord;
   }
-  const bool cannot_begin = ours_.readiness == MpaFrame::Readiness::read && ours_.reads_out == 0;
-  if (cannot_begin || ours_.reads_in > owner_.group.device.info.attr.max_qp_rd_atom) return abort(EPROTO);
+  const bool cannot_send_rtr = local_mpa_.rtr == MpaFrame::Rtr::read && local_mpa_.ord == 0;
+  if (cannot_send_rtr || local_mpa_.ird > owner_.group.device.info.attr.max_qp_rd_atom) return abort(EPROTO);
   start_rdma();
 }
 
 void Connection::accept(Qp& qp, MpaFrame reply) {
-  ours_ = std::move(reply);
-  phase_ = Phase::agreed;
+  local_mpa_ = std::move(reply);
+  state_ = State::mpa_done;
   (qp_ = &qp)->join(*this);
   start_rdma();
 }
 
 void Connection::reject(MpaFrame reply) {
-  phase_ = Phase::agreed;
+  state_ = State::mpa_done;
   send(reply);
   close();
 }
 
 void Connection::start_rdma() {
-  using enum MpaFrame::Readiness;
-  constexpr uint8_t kReadsWritesAndBinds = 7;
-  const uint8_t readiness = ours_.readiness == read    ? RdmaMode::kReadyByRead
-                            : ours_.readiness == write ? RdmaMode::kReadyByWrite
-                                                       : RdmaMode::kNoneReady;
-  RdmaMode mode{
-      .role_and_readiness = static_cast<uint8_t>((is_active_ ? RdmaMode::kInitiator : 0) | readiness),
-      .framing = static_cast<uint8_t>(RdmaMode::kIetf | RdmaMode::kCrc |
-                                      (theirs_.wants_markers ? RdmaMode::kSendsMarkers : 0)),
-      .rights = kReadsWritesAndBinds,
-      .reads_out = ours_.reads_out,
-      .reads_in = ours_.reads_in,
-      .send_sequence = flow_.send_sequence,
-      .receive_sequence = flow_.receive_sequence};
-  qp_->describe(mode);
-  if (is_active_) write_first_request(mode, ours_.readiness);
-  describe();
-  offload_.start_rdma(*tid_, mode);
+  using enum MpaFrame::Rtr;
+  constexpr uint8_t kReadWriteAndBind = 7;
+  const uint8_t rtr = local_mpa_.rtr == read    ? RiInit::kRtrRead
+                      : local_mpa_.rtr == write ? RiInit::kRtrWrite
+                                                : RiInit::kRtrDisabled;
+  RiInit init{.initiator_and_p2p_type = static_cast<uint8_t>((is_active_ ? RiInit::kInitiator : 0) | rtr),
+              .mpa_attrs = static_cast<uint8_t>(RiInit::kIetf | RiInit::kCrc |
+                                                (peer_mpa_.wants_markers ? RiInit::kTxMarkers : 0)),
+              .qp_caps = kReadWriteAndBind,
+              .ord = local_mpa_.ord,
+              .ird = local_mpa_.ird,
+              .snd_seq = tcp_.snd_seq,
+              .rcv_seq = tcp_.rcv_seq};
+  qp_->fill_ri_init(init);
+  if (is_active_) write_rtr_wqe(init, local_mpa_.rtr);
+  send_flowc();
+  offload_.ri_init(*tid_, init);
   rdma_ = Rdma::starting;
 }
 
-// A responder is in RDMA mode before its reply lets the initiator send.
+// The responder enters RDMA mode before it sends the MPA reply, which allows the initiator to send FPDUs.
 void Connection::on_rdma_started(int status) {
   rdma_ = status == 0 ? Rdma::on : Rdma::off;
   if (status != 0) return abort(status);
   if (is_ending()) return;
-  if (!is_active_) send(ours_);
+  if (!is_active_) send(local_mpa_);
   owner_.set_timer(*this, Time::max());
   half_open_.reset();
-  qp_->on_started(static_cast<uint8_t>(ours_.reads_out), static_cast<uint8_t>(ours_.reads_in));
+  qp_->on_started(static_cast<uint8_t>(local_mpa_.ord), static_cast<uint8_t>(local_mpa_.ird));
   if (endpoint_ != nullptr) endpoint_->on_established();
 }
 

@@ -6,7 +6,7 @@ namespace rdmapmd::cxgb4 {
 
 namespace {
 
-// Reads that are not signaled take entries too, so the ring has twice the room that is asked for.
+// Unsignaled reads produce CQEs too, so the ring has twice the size that was asked for.
 uint32_t size_for(uint32_t entries) { return std::clamp((2 * (entries + 2) + 15) & ~15U, 64U, 65520U); }
 
 }  // namespace
@@ -16,37 +16,37 @@ Cq::Cq(Group& owner, rdmapmd_cq_init& init)
       group_(owner),
       number_(owner.adapter.hca.cqs),
       ring_(owner.adapter.hca, size_for(init.entries)) {
-  constexpr uint32_t kNotifiesAQueue = 1 << 15 | 1 << 12;
-  constexpr uint16_t kBareEntriesThatMayOverrun = 1 << 15 | 2 << 12 | 1 << 3;
+  constexpr uint32_t kNotifyThroughIq = 1 << 15 | 1 << 12;
+  constexpr uint16_t kDropRssAndAllowOverflow = 1 << 15 | 2 << 12 | 1 << 3;
   Control& control = owner.adapter.control;
   ring_.attach(number());
-  control.change({.kind = Resource::cq,
-                  .number = number(),
-                  .ring = ring_.placement(kNotifiesAQueue | owner.messages.absolute_number(),
-                                          kBareEntriesThatMayOverrun)});
-  end_.emplace(owner.adapter.hca.chip, [this, &control] {
-    control.change({.kind = Resource::cq, .ends = true, .number = number()});
+  control.write_resource(
+      {.type = RiResource::cq,
+       .qid = number(),
+       .ring = ring_.config(kNotifyThroughIq | owner.iq.abs_id(), kDropRssAndAllowOverflow)});
+  free_.emplace(owner.adapter.hca.chip, [this, &control] {
+    control.write_resource({.type = RiResource::cq, .reset = true, .qid = number()});
   });
   owner.cqs[number()] = this;
 }
 
-// Only a poll that finds nothing has the time to see whether the card still lives.
+// Only an empty poll checks the card's health, because that reads a register.
 size_t Cq::poll(std::span<ibv_wc> completions) {
-  size_t count = backlog.empty() ? 0 : take_backlog(completions);
+  size_t count = software_cq.empty() ? 0 : poll_software_cq(completions);
   const std::span<Qp* const> qps = group_.qps_by_number;
-  const size_t most = is_broken() ? count : completions.size();
-  while (count < most) {
+  const size_t limit = check_overrun() ? count : completions.size();
+  while (count < limit) {
     const uint8_t* entry = ring_.peek();
     if (entry == nullptr) break;
     const auto& cqe = view<Cqe>(entry);
     Qp* const qp = cqe.qp() < qps.size() ? qps[cqe.qp()] : nullptr;
-    if (qp != nullptr && qp->complete_plainly(*this, cqe, completions[count])) [[likely]] {
+    if (qp != nullptr && qp->complete_fast(*this, cqe, completions[count])) [[likely]] {
       ring_.pop();
       ++count;
       continue;
     }
-    absorb_one(cqe);
-    count += take_backlog(completions.subspan(count));
+    drain_one(cqe);
+    count += poll_software_cq(completions.subspan(count));
   }
   ring_.release();
   if (count != 0)
@@ -56,33 +56,33 @@ size_t Cq::poll(std::span<ibv_wc> completions) {
   return count;
 }
 
-size_t Cq::take_backlog(std::span<ibv_wc> completions) {
+size_t Cq::poll_software_cq(std::span<ibv_wc> completions) {
   size_t count = 0;
-  while (count < completions.size() && !backlog.empty()) {
-    const Done done = backlog.pop();
-    completions[count++] = done.qp->hand_out(done);
+  while (count < completions.size() && !software_cq.empty()) {
+    const SoftwareCqe sw_cqe = software_cq.pop();
+    completions[count++] = sw_cqe.qp->retire(sw_cqe);
   }
   return count;
 }
 
-void Cq::absorb() {
-  for (const uint8_t* entry = nullptr; !is_broken() && (entry = ring_.peek()) != nullptr;)
-    absorb_one(view<Cqe>(entry));
+void Cq::drain() {
+  for (const uint8_t* entry = nullptr; !check_overrun() && (entry = ring_.peek()) != nullptr;)
+    drain_one(view<Cqe>(entry));
   ring_.release();
 }
 
-void Cq::absorb_one(const Cqe& cqe) {
+void Cq::drain_one(const Cqe& cqe) {
   const Cqe copy = cqe;
   ring_.pop();
-  if (const auto qp = group_.qps.find(copy.qp()); qp != group_.qps.end()) qp->second->absorb(copy);
+  if (const auto qp = group_.qps.find(copy.qp()); qp != group_.qps.end()) qp->second->process_cqe(copy);
 }
 
-void Cq::add(const Done& done) {
-  backlog.push(done);
-  if (done.wc.status != IBV_WC_SUCCESS) notify();
+void Cq::add(const SoftwareCqe& sw_cqe) {
+  software_cq.push(sw_cqe);
+  if (sw_cqe.wc.status != IBV_WC_SUCCESS) notify();
 }
 
-bool Cq::is_broken() {
+bool Cq::check_overrun() {
   if (has_overrun_ || !ring_.has_overrun()) [[likely]]
     return has_overrun_;
   has_overrun_ = true;
@@ -91,10 +91,11 @@ bool Cq::is_broken() {
   return true;
 }
 
-// An empty ring leaves the card no doubt about what is new. What comes while it is being armed may be missed.
+// The ring is drained first, so that the card and the driver agree on which CQEs are new. The card may miss a
+// CQE that arrives during the arming, so the ring is checked again afterwards.
 void Cq::arm(bool solicited_only) {
   group_.collect_notifications();
-  absorb();
+  drain();
   armed_ = true;
   if (has_overrun_) return;
   ring_.arm_notification(solicited_only);

@@ -3,8 +3,8 @@
 #include <linux/pci_regs.h>
 
 #include "common/sleep.h"
-#include "cxgb4/base/entries.h"
 #include "cxgb4/base/log.h"
+#include "cxgb4/base/wqe.h"
 #include "cxgb4/group.h"
 #include "cxgb4/memory.h"
 #include "cxgb4/probe.h"
@@ -13,18 +13,18 @@ namespace rdmapmd::cxgb4 {
 
 namespace {
 
-rdmapmd_device_info describe(Adapter& adapter) {
+rdmapmd_device_info device_info_of(Adapter& adapter) {
   constexpr uint32_t kChelsioOui = 0x000743;
-  const Facts& facts = adapter.hca.facts;
+  const AdapterParams& params = adapter.hca.params;
   pci::Device& card = *adapter.hca.chip.device;
   const auto number = [](uint32_t value) { return static_cast<int>(value); };
-  const int reads = number(std::min(facts.reads_per_qp, 128U));
+  const int max_ordird = number(std::min(params.max_ordird_qp, 128U));
   rdmapmd_device_info info{
       .size = sizeof info,
       .driver = "cxgb4",
       .socket_id = card.socket(),
-      .max_groups = static_cast<uint32_t>(adapter.bells.size()),
-      .max_inline_data = Device::kMostInline,
+      .max_groups = static_cast<uint32_t>(adapter.wakeups.size()),
+      .max_inline_data = Device::kMaxInline,
       .transport = IBV_TRANSPORT_IWARP,
       .attr = {.node_guid = guid_of(adapter.port.mac),
                .sys_image_guid = guid_of(adapter.port.mac),
@@ -33,28 +33,28 @@ rdmapmd_device_info describe(Adapter& adapter) {
                .vendor_id = kChelsioOui,
                .vendor_part_id = card.read_config(PCI_DEVICE_ID, 2),
                .hw_ver = card.read_config(PCI_REVISION_ID, 1),
-               .max_qp = number(std::min(facts.queues.size() / 2, facts.connections)),
-               .max_qp_wr = Device::kMostRequests,
+               .max_qp = number(std::min(params.qids.size() / 2, params.ntids)),
+               .max_qp_wr = Device::kMaxWrs,
                .device_cap_flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID,
-               .max_sge = kMostParts,
+               .max_sge = kMaxSges,
                .max_sge_rd = 1,
-               .max_cq = number(facts.cqs.size()),
+               .max_cq = number(params.cqs.size()),
                .max_cqe = 65518,
-               .max_mr = number(facts.key_table.size() / Hca::kKeyBytes - 1),
-               .max_pd = Hca::kPds - 1,
-               .max_qp_rd_atom = reads,
-               .max_res_rd_atom = number(facts.reads_in_all),
-               .max_qp_init_rd_atom = reads,
-               .max_srq = number(facts.srqs.size()),
-               .max_srq_wr = Device::kMostRequests + 1,
-               .max_srq_sge = kMostParts,
+               .max_mr = number(params.tpt.size() / Hca::kTptEntrySize - 1),
+               .max_pd = Hca::kMaxPds - 1,
+               .max_qp_rd_atom = max_ordird,
+               .max_res_rd_atom = number(params.max_ird_adapter),
+               .max_qp_init_rd_atom = max_ordird,
+               .max_srq = number(params.srqs.size()),
+               .max_srq_wr = Device::kMaxWrs + 1,
+               .max_srq_sge = kMaxSges,
                .max_pkeys = 1,
                .phys_port_cnt = 1},
       .send_ops = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ |
                   IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_SEND_WITH_INV |
-                  (facts.writes_immediate ? uint64_t{IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM} : 0)};
-  fmt::format_to(info.attr.fw_ver, "{}.{}.{}", facts.version >> 24, facts.version >> 16 & 0xff,
-                 facts.version >> 8 & 0xff);
+                  (params.has_write_with_imm ? uint64_t{IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM} : 0)};
+  fmt::format_to(info.attr.fw_ver, "{}.{}.{}", params.fw_version >> 24, params.fw_version >> 16 & 0xff,
+                 params.fw_version >> 8 & 0xff);
   return info;
 }
 
@@ -62,34 +62,35 @@ rdmapmd_device_info describe(Adapter& adapter) {
 
 Adapter::Adapter(std::unique_ptr<pci::Device> device, const Settings& settings)
     : hca(std::move(device), settings.combine != 0),
-      bells(make_sleepers<Bell>(*hca.chip.device, settings.groups)),
+      wakeups(make_sleepers<Wakeup>(*hca.chip.device, settings.groups)),
       stats(settings.groups),
       port(hca, settings.port),
       control(hca, port),
-      network(hca, port, control, [this] { std::ranges::for_each(bells, &Bell::ring); }) {
+      network(hca, port, control, [this] { std::ranges::for_each(wakeups, &Wakeup::ring); }) {
   if (!pci::wait_until(std::chrono::seconds(10), [this] { return port.status().up; }))
     kLog(RTE_LOG_WARNING,
          "port {} has no link: check its cable, or choose another with port=", settings.port.number);
 }
 
 Device::Device(std::unique_ptr<Adapter> opened)
-    : rdmapmd::Device(describe(*opened)),
+    : rdmapmd::Device(device_info_of(*opened)),
       adapter(std::move(opened)),
-      traffic_at_open_(adapter->port.traffic()) {}
+      traffic_at_open_(adapter->port.mac_counters()) {}
 
 Result<ibv_port_attr> Device::query_port(uint8_t /*number*/) {
   const Port::Status status = adapter->port.status();
 
   ibv_port_attr port = ethernet_port(status.up);
   port.active_mtu = adapter->port.path_mtu();
-  port.max_msg_sz = kLongestMessage;
+  port.max_msg_sz = kMaxMessageSize;
   port.active_width = status.width;
   port.active_speed = status.speed;
   port.flags = 0;
   return port;
 }
 
-// iWARP has no GIDs. These are the device's addresses, so that a program can name a peer in the same way.
+// iWARP has no GIDs. The table holds the device's IP addresses, so that a program can name a peer as it does
+// on RoCE.
 Result<ibv_gid_entry> Device::query_gid(uint8_t /*number*/, uint32_t index) {
   return gid_entry(adapter->port.settings.gids(), index, IBV_GID_TYPE_IB);
 }
@@ -98,7 +99,7 @@ std::vector<rdmapmd_xstat> Device::xstats() {
   std::vector<rdmapmd_xstat> all{
       {"rx_frames"},      {"rx_bytes"},      {"tx_frames"},     {"tx_bytes"},     {"srq_parked_receives"},
       {"srq_pool_empty"}, {"rx_no_receive"}, {"rx_terminates"}, {"tx_terminates"}};
-  const std::array traffic = adapter->port.traffic();
+  const std::array traffic = adapter->port.mac_counters();
   for (size_t i = 0; i < traffic.size(); ++i) all[i].value = traffic[i] - traffic_at_open_[i];
   for (const Counters<Stat>& counters : adapter->stats)
     for (size_t i = 0; i < counters.kCount; ++i)
@@ -108,8 +109,8 @@ std::vector<rdmapmd_xstat> Device::xstats() {
 
 Made<rdmapmd::Group> Device::create_group() {
   const auto vacant =
-      std::ranges::find(adapter->bells, 0U, [](const Bell& bell) { return bell.groups.count(); });
-  return std::make_unique<Group>(*this, static_cast<uint32_t>(vacant - adapter->bells.begin()));
+      std::ranges::find(adapter->wakeups, 0U, [](const Wakeup& wakeup) { return wakeup.groups.count(); });
+  return std::make_unique<Group>(*this, static_cast<uint32_t>(vacant - adapter->wakeups.begin()));
 }
 
 Made<rdmapmd::Pd> Device::alloc_pd() { return std::make_unique<Pd>(*this); }

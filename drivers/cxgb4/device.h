@@ -17,18 +17,19 @@ struct Settings {
   uint32_t combine = 1;
 };
 
-// How any thread gets a poll group's attention. Its interrupt goes here too.
-struct Bell {
+// Wakes a poll group from any thread. The group's MSI-X vector signals the same eventfd.
+struct Wakeup {
   void ring() {
-    has_rung = true;
+    is_pending = true;
     eventfd_write(signal, 1);
   }
 
   const File signal{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd"};
-  std::atomic<bool> has_rung = false;
-  UseCount groups;
+  std::atomic<bool> is_pending = false;
+  UseCount groups;  // 1 while a group has this slot
 };
 
+// The driver's own xstats.
 enum class Stat : uint8_t {
   srq_parked_receives,
   srq_pool_empty,
@@ -38,26 +39,26 @@ enum class Stat : uint8_t {
   count
 };
 
-// All that a device's poll groups share, in the order in which it comes up.
+// All that a device's poll groups share. The members are in the order of bring-up.
 struct Adapter : NonMovable {
   Adapter(std::unique_ptr<pci::Device> device, const Settings& settings);
 
   Hca hca;
-  // By slot. Group i has interrupt vector i, and the lead has slot 0.
-  std::deque<Bell> bells;
+  // These two are indexed by a group's slot. Group i has MSI-X vector i, and the lead group has slot 0.
+  std::deque<Wakeup> wakeups;
   std::deque<Counters<Stat>> stats;
   Port port;
   Control control;
   Network network;
   ServiceTable tcp_ports;
-  // Held while the card knows of a connection's new group, and that group does not.
+  // Held during a hand-over, while the card may steer a connection to a group that does not know of it yet.
   std::mutex moving;
 };
 
 // One port of a Terminator 6.
 class Device final : public rdmapmd::Device {
  public:
-  static constexpr uint32_t kLongestMessage = 1U << 31, kMostRequests = 8190, kMostInline = 280;
+  static constexpr uint32_t kMaxMessageSize = 1U << 31, kMaxWrs = 8190, kMaxInline = 280;
 
   explicit Device(std::unique_ptr<Adapter> opened);
 

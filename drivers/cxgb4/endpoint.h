@@ -5,7 +5,8 @@
 
 namespace rdmapmd::cxgb4 {
 
-// The calls and events of connection management, over TCP and MPA.
+// A connection management endpoint over TCP and MPA, which is what iw_cm provides in Linux. It has the
+// application's calls and events, and its Connection talks to the card.
 class Endpoint final : public cm::IpEndpoint {
  public:
   Endpoint(Group& owner, void* own_context);
@@ -23,36 +24,40 @@ class Endpoint final : public cm::IpEndpoint {
   Result<int> qp_attributes(ibv_qp_attr& attributes) const override;
   [[nodiscard]] rdma_addr addresses() const override;
 
-  // Of a listener.
+  // These three are a listener's: whether its backlog has room, a SYN has arrived, and an MPA request has
+  // arrived.
   [[nodiscard]] bool has_room() const;
   void on_syn(Connection& connection, uint32_t tid);
   Endpoint* on_request(Connection& connection);
 
   void on_established();
-  // With an errno, or 0 for an orderly close. Only the first counts.
+  // `cause` is an errno, or 0 for an orderly close. Only the first call has an effect.
   void on_ended(int cause);
   void on_time_wait_over();
 
  private:
+  // Named after Linux's enum iw_cm_state where that has the state. Code compares them, so their order
+  // matters.
   enum class State : uint8_t {
     idle,
     listening,
     resolved,
-    connecting,
-    asked,
-    accepting,
-    connected,
+    conn_sent,
+    conn_recv,
+    accepting,  // accept() waits for RDMA mode
+    established,
     disconnected,
     finished
   };
 
+  // A listening server in the card, for one local address.
   struct Server {
     Server(Group& owner, const cm::SocketAddress& address, Endpoint& listener);
-    ~Server() { group.connections.unlisten(static_cast<uint32_t>(number.start()), v6); }
+    ~Server() { group.connections.unlisten(static_cast<uint32_t>(stid.start()), v6); }
 
     Group& group;
     bool v6;
-    Number number;
+    Allocation stid;
   };
 
   [[nodiscard]] bool is_idle() const override { return state_ == State::idle; }
@@ -64,17 +69,17 @@ class Endpoint final : public cm::IpEndpoint {
   void on_resolved(const cm::Path& path, uint32_t peer_scope) override;
 
   Result<> require_state(State state, std::string_view call) const;
-  void announce(Connection& connection);
+  void raise_connect_request(Connection& connection);
   Result<Qp*> qp_for(const rdmapmd_cm_param& param) const;
-  Result<MpaFrame> reply_with(std::span<const uint8_t> private_data) const;
-  void raise(rdma_cm_event_type type, int status = 0, bool with_terms = false);
+  Result<MpaFrame> make_reply(std::span<const uint8_t> private_data) const;
+  void raise(rdma_cm_event_type type, int status = 0, bool with_conn_param = false);
 
   Group& group_;
   State state_ = State::idle;
   Connection* connection_ = nullptr;
   std::list<Server> servers_;
-  List<Connection> unannounced_;
-  UseCount unannounced_count_;
+  List<Connection> awaiting_mpa_;  // a listener's connections that have sent no MPA request yet
+  UseCount awaiting_mpa_count_;
 };
 
 }  // namespace rdmapmd::cxgb4

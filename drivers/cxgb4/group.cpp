@@ -11,19 +11,19 @@ Group::Group(Device& owner, uint32_t own_slot)
       adapter(*owner.adapter),
       slot(own_slot),
       stats(adapter.stats[slot]),
-      messages(adapter.hca, adapter.port, IngressQueue::Role::with_buffers, slot),
+      iq(adapter.hca, adapter.port, IngressQueue::Role::with_free_list, slot),
       connections(*this),
-      qps_by_number(adapter.hca.facts.queues.end),
-      bell_(adapter.bells[slot]),
-      has_bell_(&bell_.groups),
+      qps_by_number(adapter.hca.params.qids.end),
+      wakeup_(adapter.wakeups[slot]),
+      wakeup_use_(&wakeup_.groups),
       device_events_(events, {.element = {.port = 1}}),
       port_up_(adapter.port.status().up) {}
 
-// A connection that is still closing has what it sent on its way, and gets a moment for that.
+// Connections that are still closing get 200 ms to deliver what they have sent, and are then aborted.
 Group::~Group() {
-  pci::wait_until(std::chrono::milliseconds(200), [this] { return progress(), connections.are_quiet(); });
+  pci::wait_until(std::chrono::milliseconds(200), [this] { return progress(), connections.has_no_tids(); });
   connections.abort_all();
-  await([this] { return connections.are_quiet(); });
+  await([this] { return connections.has_no_tids(); });
 }
 
 void Group::progress() {
@@ -35,16 +35,16 @@ void Group::progress() {
 void Group::advance(Time now) {
   flush();
   mailbox->run();
-  if (!watched_srqs.empty()) watched_srqs.for_each([](Srq& srq) { srq.tend(); });
+  if (!watched_srqs.empty()) watched_srqs.for_each([](Srq& srq) { srq.after_poll(); });
   if (is_lead) {
-    adapter.network.serve(now);
-    if (adapter.control.take_port_news()) [[unlikely]]
+    adapter.network.poll(now);
+    if (adapter.control.take_port_event()) [[unlikely]]
       check_port();
   }
-  if (messages.has_news()) [[unlikely]]
-    take_messages();
-  if (bell_.has_rung.load(std::memory_order_relaxed)) [[unlikely]] {
-    bell_.has_rung = false;
+  if (iq.has_entries()) [[unlikely]]
+    poll_iq();
+  if (wakeup_.is_pending.load(std::memory_order_relaxed)) [[unlikely]] {
+    wakeup_.is_pending = false;
     connections.resume();
   }
   if (connections.deadline() <= now) [[unlikely]]
@@ -52,16 +52,16 @@ void Group::advance(Time now) {
 }
 
 void Group::flush() {
-  while (!unrung.empty()) unrung.front().ring();
+  while (!pending_doorbells.empty()) pending_doorbells.front().ring();
 }
 
-void Group::take_messages() {
-  while (const auto message = messages.next()) {
-    if (message->kind == Message::notification) {
+void Group::poll_iq() {
+  while (const auto message = iq.next()) {
+    if (message->opcode == Message::kCqNotification) {
       if (const auto cq = cqs.find(message->id); cq != cqs.end()) cq->second->notify();
-    } else if (message->kind == Message::firmware && message->bytes[1] == Message::kFault) {
-      const auto& fault = message->at<Cqe>(8);
-      if (const auto qp = qps.find(fault.qp()); qp != qps.end()) qp->second->on_fault(fault);
+    } else if (message->opcode == CPL_FW6_MSG && message->bytes[1] == FW6_TYPE_CQE) {
+      const auto& error = message->at<Cqe>(8);
+      if (const auto qp = qps.find(error.qp()); qp != qps.end()) qp->second->on_error_cqe(error);
     } else {
       connections.on_message(*message);
     }
@@ -69,41 +69,42 @@ void Group::take_messages() {
 }
 
 void Group::await(const std::function<bool()>& done) {
-  const auto look = [&] {
+  const auto poll_once = [&] {
     adapter.hca.chip.check_health();
     check_health(clock.now());
     mailbox->run();
-    take_messages();
+    poll_iq();
     return done();
   };
-  if (done() || pci::wait_until(std::chrono::seconds(10), look)) return;
-  adapter.hca.chip.give_up("a request about a connection got no answer in 10 s");
-  look();
+  if (done() || pci::wait_until(std::chrono::seconds(10), poll_once)) return;
+  adapter.hca.chip.mark_failed("a connection's CPL message or WR got no answer in 10 s");
+  poll_once();
 }
 
-// The card knows nothing of limits, so what has completed is counted here, also if no one has polled it.
+// The card has no SRQ limit event, so the driver counts the completed receives, including those not yet
+// polled.
 void Group::collect_events() {
   check_health(clock.now());
-  take_messages();
-  if (is_lead && adapter.control.take_port_news()) check_port();
+  poll_iq();
+  if (is_lead && adapter.control.take_port_event()) check_port();
   watched_srqs.for_each([](Srq& srq) { srq.check_limit_ahead_of_polls(); });
 }
 
-// The signal is cleared before anything is armed or looked at, so that nothing falls between.
+// The eventfd is cleared before any queue is armed or checked, so that no wake-up is lost.
 rdmapmd_wait Group::prepare_wait() {
   eventfd_t count = 0;
-  eventfd_read(bell_.signal, &count);
+  eventfd_read(wakeup_.signal, &count);
   flush();
   const Time now = clock.now();
   Time deadline = std::min(connections.deadline(), failed_ ? Time::max() : next_health_check_);
-  messages.arm();
+  iq.arm();
   if (is_lead) {
     adapter.control.arm();
     adapter.network.arm();
     deadline = std::min(deadline, adapter.network.deadline());
   }
-  if (messages.has_news() || bell_.has_rung) deadline = now;
-  return wait_on(bell_.signal, deadline, now);
+  if (iq.has_entries() || wakeup_.is_pending) deadline = now;
+  return wait_on(wakeup_.signal, deadline, now);
 }
 
 void Group::check_health(Time now) {
@@ -112,7 +113,7 @@ void Group::check_health(Time now) {
     next_health_check_ = now + std::chrono::seconds(1);
     chip.check_health();
   }
-  if (!chip.has_given_up() || std::exchange(failed_, true)) [[likely]]
+  if (!chip.has_failed() || std::exchange(failed_, true)) [[likely]]
     return;
   device_events_.raise(IBV_EVENT_DEVICE_FATAL);
   connections.on_device_failure();

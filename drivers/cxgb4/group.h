@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cxgb4/connections.h"
+#include "cxgb4/connection_table.h"
 
 namespace rdmapmd::cxgb4 {
 
@@ -10,7 +10,8 @@ class Qp;
 class SendQueue;
 class Srq;
 
-// A poll group has an interrupt, and an ingress queue for its connections and its CQs' notifications.
+// A poll group. It has an MSI-X vector, and an IQ for its connections' CPL messages and its CQs'
+// notifications.
 class Group final : public rdmapmd::Group {
  public:
   Group(Device& owner, uint32_t own_slot);
@@ -19,19 +20,19 @@ class Group final : public rdmapmd::Group {
   void progress() override;
   void flush() override;
   rdmapmd_wait prepare_wait() override;
-  void wake() override { bell_.ring(); }
+  void wake() override { wakeup_.ring(); }
   void collect_events() override;
-  void collect_notifications() override { take_messages(); }
+  void collect_notifications() override { poll_iq(); }
 
   Made<rdmapmd::Cq> create_cq(rdmapmd_cq_init& init) override;
   Made<rdmapmd::Srq> create_srq(rdmapmd_srq_init& init) override;
   Made<rdmapmd::Qp> create_qp(rdmapmd_qp_init& init) override;
   Made<rdmapmd::Cm> create_cm(const rdmapmd_cm_init& init) override;
 
-  // All of progress() but the look at the card's health, which reads a register.
+  // Like progress(), but without the health check, which reads a register.
   void advance(Time now);
-  // Takes the card's messages until `done`, which must hold once the card has failed. Not for a message's
-  // handler.
+  // Polls the IQ until `done` returns true, which it must do once the card has failed. A message handler must
+  // not call this.
   void await(const std::function<bool()>& done);
   [[nodiscard]] bool has_failed() const { return failed_; }
 
@@ -40,24 +41,24 @@ class Group final : public rdmapmd::Group {
   ServiceTable::Client tcp_ports{adapter.tcp_ports, slot};
   Counters<Stat>& stats;
   const Clock clock = Clock::of_eal();
-  IngressQueue messages;
-  Connections connections;
+  IngressQueue iq;
+  ConnectionTable connections;
   std::map<uint32_t, Cq*> cqs;
   std::map<uint32_t, Qp*> qps;
-  // For completions. Each group has its own, so that a wrong number finds nothing of another thread's.
+  // Finds a CQE's QP. Each group has its own table, so that a wrong QPID cannot reach another thread's QP.
   std::vector<Qp*> qps_by_number;
-  List<SendQueue> unrung;
-  // Those that are fed from a pool, or have a limit.
+  List<SendQueue> pending_doorbells;  // SQs with WQEs that the card has not been told of
+  // The SRQs that are fed from a mempool, or have had a limit set.
   List<Srq> watched_srqs;
-  size_t srq_places = 0;  // the capacity of all of its SRQs
+  size_t srq_capacity = 0;  // of all its SRQs together
 
  private:
-  void take_messages();
+  void poll_iq();
   void check_health(Time now);
   void check_port();
 
-  Bell& bell_;
-  Use has_bell_;
+  Wakeup& wakeup_;
+  Use wakeup_use_;
   EventSource device_events_;
   bool port_up_, failed_ = false;
   Time next_health_check_{};

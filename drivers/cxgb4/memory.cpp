@@ -1,6 +1,6 @@
 #include "cxgb4/memory.h"
 
-#include "cxgb4/base/region.h"
+#include "cxgb4/base/tpt.h"
 
 namespace rdmapmd::cxgb4 {
 
@@ -9,17 +9,17 @@ namespace {
 class Mr final : public rdmapmd::Mr {
  public:
   Mr(Adapter& adapter, const Registration& first)
-      : rdmapmd::Mr(first), region_(adapter.hca, adapter.control, first, Pd::number_of(first.pd)) {
-    lkey = rkey = region_.key();
+      : rdmapmd::Mr(first), stag_(adapter.hca, adapter.control, first, Pd::number_of(first.pd)) {
+    lkey = rkey = stag_.value();
   }
 
   Result<> change(const Registration& next) override {
-    return attempt([&] { region_.change(next, Pd::number_of(next.pd)); });
+    return attempt([&] { stag_.change(next, Pd::number_of(next.pd)); });
   }
   Result<> revoke() override { return {}; }
 
  private:
-  Region region_;
+  Stag stag_;
 };
 
 }  // namespace

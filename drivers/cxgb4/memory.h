@@ -4,6 +4,7 @@
 
 namespace rdmapmd::cxgb4 {
 
+// A protection domain is only a PDID, which TPT entries, QPs and SRQs carry.
 class Pd final : public rdmapmd::Pd {
  public:
   explicit Pd(Device& owner) : rdmapmd::Pd(owner), adapter_(*owner.adapter), number_(adapter_.hca.pds) {}
@@ -16,7 +17,7 @@ class Pd final : public rdmapmd::Pd {
 
  private:
   Adapter& adapter_;
-  Number number_;
+  Allocation number_;
 };
 
 }  // namespace rdmapmd::cxgb4

@@ -12,44 +12,45 @@ Network::Network(Hca& hca, Port& port, Control& control, std::function<void()> o
       control_(control),
       on_change_(std::move(on_change)),
       self_(port.settings.local_addresses(port.mac)),
-      arrivals_(hca, port, IngressQueue::Role::with_buffers, 0),
-      departures_(hca, port, Opcode::EQ_ETH, arrivals_),
-      stop_port_(port.start(arrivals_.absolute_number())),
+      rx_queue_(hca, port, IngressQueue::Role::with_free_list, 0),
+      tx_queue_(hca, port, CmdOpcode::EQ_ETH, rx_queue_),
+      stop_port_(port.start(rx_queue_.abs_id())),
       neighbours_(self_, {[this](const auto& frame, Time) { return send(frame), true; },
-                          [this](Neighbour&) { refresh_routes(); }, kLog}) {}
+                          [this](Neighbour&) { refresh_l2t(); }, kLog}) {}
 
-std::shared_ptr<const Route> Network::route_to(const wire::Address& address) {
+std::shared_ptr<const L2tEntry> Network::l2t_entry_for(const wire::Address& address) {
   const std::scoped_lock lock(mutex_);
   const wire::Address next_hop = port_.settings.next_hop(address);
   const NeighbourRef neighbour = neighbours_.resolve(next_hop, clock_.now()).first;
-  std::shared_ptr<Route> route = routes_[next_hop].lock();
-  if (route && route->is_ready) return route;
-  if (!route) routes_[next_hop] = route = std::make_shared<Route>(hca_, neighbour);
-  refresh_routes();
-  return route;
+  std::shared_ptr<L2tEntry> entry = l2t_entries_[next_hop].lock();
+  if (entry && entry->is_ready) return entry;
+  if (!entry) l2t_entries_[next_hop] = entry = std::make_shared<L2tEntry>(hca_, neighbour);
+  refresh_l2t();
+  return entry;
 }
 
-// An entry that the card refuses is tried again at the next change. Its connections time out meanwhile.
-void Network::refresh_routes() {
-  std::erase_if(routes_, [](const auto& each) { return each.second.expired(); });
-  for (const auto& [address, held] : routes_) {
-    const std::shared_ptr<Route> route = held.lock();
-    const Neighbour::State state = route ? route->neighbour->state() : Neighbour::State{};
-    if (!state.resolved || state.mac == route->written) continue;
+// An entry that the card refuses is written again at the next change. Until then its connections may time
+// out.
+void Network::refresh_l2t() {
+  std::erase_if(l2t_entries_, [](const auto& each) { return each.second.expired(); });
+  for (const auto& [address, weak_entry] : l2t_entries_) {
+    const std::shared_ptr<L2tEntry> entry = weak_entry.lock();
+    const Neighbour::State state = entry ? entry->neighbour->state() : Neighbour::State{};
+    if (!state.resolved || state.mac == entry->written_mac) continue;
     const int error = try_quietly([&, &to = address] {
-      write_route(control_, port_, static_cast<uint32_t>(route->index.start()), to, state.mac);
+      write_l2t_entry(control_, port_, static_cast<uint32_t>(entry->index.start()), to, state.mac);
     });
     if (error != 0) continue;
-    route->written = state.mac;
-    route->is_ready = true;
+    entry->written_mac = state.mac;
+    entry->is_ready = true;
   }
   on_change_();
 }
 
-void Network::work() {
+void Network::process() {
   const std::scoped_lock lock(mutex_);
-  while (const auto message = arrivals_.next()) {
-    if (message->kind == Message::frame)
+  while (const auto message = rx_queue_.next()) {
+    if (message->opcode == CPL_RX_PKT)
       try_quietly([&] { on_frame(untagged(message->bytes, port_.settings.vlan)); });
   }
   if (const Time now = clock_.now(); deadline() <= now) neighbours_.run_timers(now);
@@ -64,26 +65,27 @@ void Network::on_frame(std::span<const uint8_t> frame) {
 
 void Network::arm() {
   const std::scoped_lock lock(mutex_);
-  arrivals_.arm();
+  rx_queue_.arm();
 }
 
+// FW_ETH_TX_PKT_WR with CPL_TX_PKT_XT and the frame inline.
 void Network::send(const wire::ControlFrame& frame) {
-  constexpr uint32_t kSendsFrame = 0xeeU << 24;
+  constexpr uint32_t kTxPkt = uint32_t{CPL_TX_PKT_XT} << 24;
   constexpr uint64_t kNoChecksums = uint64_t{3} << 62;
-  struct Request {
-    RequestHead head;
+  struct Wr {
+    WrHeader header;
     Be64 unused;
-    Be32 exit, length;
-    Be64 offloads;
+    Be32 ctrl0, length;
+    Be64 ctrl1;
     std::array<uint8_t, wire::ControlFrame::kMaxSize + 4> frame;
   };
   const std::vector<uint8_t> bytes = tagged({frame.bytes.data(), frame.size}, port_.settings.vlan);
-  const size_t size = offsetof(Request, frame) + bytes.size();
-  Request request{RequestHead::of(RequestHead::frame, size, size - offsetof(Request, exit)), 0,
-                  kSendsFrame | uint32_t{port_.channel} << 16 | Head::kOwnFunction,
-                  static_cast<uint32_t>(bytes.size()), kNoChecksums};
-  std::ranges::copy(bytes, request.frame.begin());
-  departures_.post(bytes_of(request).first(size));
+  const size_t size = offsetof(Wr, frame) + bytes.size();
+  Wr wr{WrHeader::of(FW_ETH_TX_PKT_WR, size, size - offsetof(Wr, ctrl0)), 0,
+        kTxPkt | uint32_t{port_.channel} << 16 | CmdHeader::kOwnPf, static_cast<uint32_t>(bytes.size()),
+        kNoChecksums};
+  std::ranges::copy(bytes, wr.frame.begin());
+  tx_queue_.post(bytes_of(wr).first(size));
 }
 
 }  // namespace rdmapmd::cxgb4

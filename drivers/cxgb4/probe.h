@@ -12,7 +12,8 @@ namespace rdmapmd::cxgb4 {
 inline constexpr uint32_t kVendor = 0x1425;
 
 inline constexpr std::array kPciIds{
-    // The second hex digit is the function, and function 4 has the offload engines.
+    // In a device ID, the first hex digit is the chip's generation and the second is the PF. PF 4 has the
+    // offload engines.
     pci::Id{.vendor = kVendor, .device = 0x6400, .name = "Terminator 6", .device_mask = 0xff00},
 };
 

@@ -7,36 +7,37 @@ namespace rdmapmd::cxgb4 {
 
 namespace {
 
-bool is_about_a_key(Status status) { return status >= Status::key && status <= Status::key_with_window; }
-
-bool is_of_receive(const Cqe& cqe) { return !cqe.is_of_send() && cqe.operation() >= Operation::send; }
-
-// What the request that caused the fault completes with. Nothing if the peer alone caused it.
-std::optional<ibv_wc_status> status_of(const Cqe& fault) {
-  const bool is_peers =
-      fault.operation() == (fault.is_of_send() ? Operation::read_response : Operation::write);
-  if (is_peers || (!fault.is_of_send() && fault.operation() == Operation::read)) return std::nullopt;
-  if (is_about_a_key(fault.status())) return IBV_WC_LOC_PROT_ERR;
-  if (fault.is_of_send()) return IBV_WC_LOC_QP_OP_ERR;
-  return is_of_receive(fault) && fault.status() == Status::too_long ? std::optional(IBV_WC_LOC_LEN_ERR)
-                                                                    : std::nullopt;
+bool is_stag_error(CqeStatus status) {
+  return status >= CqeStatus::stag && status <= CqeStatus::invalidate_mr_with_mw;
 }
 
-// The layer and type of the error, and its code (RFC 5040, 4.8).
-std::array<uint8_t, 2> reason_for(const Cqe& fault) {
-  constexpr uint8_t kProtection = 0x01, kUntagged = 0x12, kFraming = 0x20;
-  if (status_of(fault) && fault.status() != Status::too_long) return {};  // a local catastrophe
-  switch (fault.status()) {
-    case Status::key: return {kProtection, 0};
-    case Status::bound: return {kProtection, 1};
-    case Status::right: return {kProtection, 2};
-    case Status::domain:
-    case Status::other_qp: return {kProtection, 3};
-    case Status::wrap: return {kProtection, 4};
-    case Status::no_receive: return {kUntagged, 2};
-    case Status::sequence: return {kUntagged, 3};
-    case Status::too_long: return {kUntagged, 5};
-    case Status::crc: return {kFraming, 2};
+bool is_for_rqe(const Cqe& cqe) { return !cqe.is_sq() && cqe.opcode() >= RiOpcode::send; }
+
+// The status of the local WR that caused the error, or nothing if only the peer caused it.
+std::optional<ibv_wc_status> status_of(const Cqe& error) {
+  const bool is_peers_access = error.opcode() == (error.is_sq() ? RiOpcode::read_response : RiOpcode::write);
+  if (is_peers_access || (!error.is_sq() && error.opcode() == RiOpcode::read)) return std::nullopt;
+  if (is_stag_error(error.status())) return IBV_WC_LOC_PROT_ERR;
+  if (error.is_sq()) return IBV_WC_LOC_QP_OP_ERR;
+  return is_for_rqe(error) && error.status() == CqeStatus::pdu_length ? std::optional(IBV_WC_LOC_LEN_ERR)
+                                                                      : std::nullopt;
+}
+
+// The layer and error type, and the error code, of the TERMINATE (RFC 5040, 4.8; Linux: build_term_codes).
+std::array<uint8_t, 2> terminate_codes(const Cqe& error) {
+  constexpr uint8_t kRdmapRemoteProtection = 0x01, kDdpUntagged = 0x12, kLlp = 0x20;
+  if (status_of(error) && error.status() != CqeStatus::pdu_length) return {};  // local catastrophic error
+  switch (error.status()) {
+    case CqeStatus::stag: return {kRdmapRemoteProtection, 0};
+    case CqeStatus::bound: return {kRdmapRemoteProtection, 1};
+    case CqeStatus::access: return {kRdmapRemoteProtection, 2};
+    case CqeStatus::pdid:
+    case CqeStatus::qpid: return {kRdmapRemoteProtection, 3};
+    case CqeStatus::wrap: return {kRdmapRemoteProtection, 4};
+    case CqeStatus::out_of_rqe: return {kDdpUntagged, 2};
+    case CqeStatus::msn: return {kDdpUntagged, 3};
+    case CqeStatus::pdu_length: return {kDdpUntagged, 5};
+    case CqeStatus::crc: return {kLlp, 2};
     default: return {};
   }
 }
@@ -44,58 +45,58 @@ std::array<uint8_t, 2> reason_for(const Cqe& fault) {
 }  // namespace
 
 Qp::Qp(Group& owner, rdmapmd_qp_init& init)
-    : QpNumber{Number(owner.adapter.hca.queues)},
+    : QpNumber{Allocation(owner.adapter.hca.qids)},
       rdmapmd::Qp(owner, init, static_cast<uint32_t>(own_number.start())),
       srq(static_cast<Srq*>(init.srq)),
       group_(owner),
       send_cq_(*static_cast<Cq*>(init.send_cq)),
       receive_cq_(*static_cast<Cq*>(init.recv_cq)),
       pd_(Pd::number_of(init.pd)),
-      sends_(owner, *this, send_cq_, init.cap, init.sq_sig_all != 0) {
-  if (srq == nullptr) receives_.emplace(owner.adapter.hca, init.cap);
+      sq_(owner, *this, send_cq_, init.cap, init.sq_sig_all != 0) {
+  if (srq == nullptr) rq_.emplace(owner.adapter.hca, init.cap);
   attributes.cap = init.cap;
   if (srq != nullptr) completed_while_stopping_.resize(srq->capacity() + 1);
-  make_room_in_backlogs();
-  Rollback listed([&, place = owner.qps.emplace(number, this).first] { owner.qps.erase(place); });
-  make_queues();
+  reserve_software_cqes();
+  Rollback listed([&, position = owner.qps.emplace(number, this).first] { owner.qps.erase(position); });
+  init_queues();
   listed.cancel();
   owner.qps_by_number[number] = this;
-  send_cq_.own_places += attributes.cap.max_send_wr;
-  receive_cq_.own_places += receive_places();
+  send_cq_.wq_capacity += attributes.cap.max_send_wr;
+  receive_cq_.wq_capacity += rq_capacity();
 }
 
 Qp::~Qp() {
   if (connection != nullptr) connection->close();
   stop();
-  forget_completions();
+  discard_completions();
   group_.qps.erase(number);
   group_.qps_by_number[number] = nullptr;
-  send_cq_.own_places -= attributes.cap.max_send_wr;
-  receive_cq_.own_places -= receive_places();
+  send_cq_.wq_capacity -= attributes.cap.max_send_wr;
+  receive_cq_.wq_capacity -= rq_capacity();
 }
 
-void Qp::make_room_in_backlogs() {
-  const size_t more = attributes.cap.max_send_wr + receive_places() + group_.srq_places;
-  for (Cq* cq : {&send_cq_, &receive_cq_}) cq->backlog.reserve(cq->own_places + more);
+void Qp::reserve_software_cqes() {
+  const size_t more = attributes.cap.max_send_wr + rq_capacity() + group_.srq_capacity;
+  for (Cq* cq : {&send_cq_, &receive_cq_}) cq->software_cq.reserve(cq->wq_capacity + more);
 }
 
-void Qp::make_queues() {
-  group_.adapter.control.change(sends_.describe(number));
-  if (receives_) group_.adapter.control.change(receives_->describe(receive_cq_.number()));
+void Qp::init_queues() {
+  group_.adapter.control.write_resource(sq_.reset(number));
+  if (rq_) group_.adapter.control.write_resource(rq_->reset(receive_cq_.number()));
 }
 
-Posted Qp::post_send(std::span<const ibv_send_wr> requests, unsigned flags) {
+Posted Qp::post_send(std::span<const ibv_send_wr> wrs, unsigned flags) {
   if (state_ < IBV_QPS_RTS) return {0, EINVAL};
-  const Posted posted = sends_.post(requests, flags, reads_out_ != 0 || state_ == IBV_QPS_ERR);
+  const Posted posted = sq_.post(wrs, flags, ord_ != 0 || state_ == IBV_QPS_ERR);
   if (state_ == IBV_QPS_ERR) [[unlikely]]
-    sends_.flush();
+    sq_.flush();
   if ((flags & RDMAPMD_MORE) == 0) group_.flush();
   return posted;
 }
 
-Posted Qp::post_receive(std::span<const ibv_recv_wr> requests) {
-  if (!receives_ || state_ == IBV_QPS_RESET) return {0, EINVAL};
-  const Posted posted = receives_->post(requests, state_ != IBV_QPS_ERR);
+Posted Qp::post_receive(std::span<const ibv_recv_wr> wrs) {
+  if (!rq_ || state_ == IBV_QPS_RESET) return {0, EINVAL};
+  const Posted posted = rq_->post(wrs, state_ != IBV_QPS_ERR);
   if (state_ == IBV_QPS_ERR) [[unlikely]]
     flush_receives(IBV_WC_WR_FLUSH_ERR);
   return posted;
@@ -110,20 +111,20 @@ Result<> Qp::modify(const ibv_qp_attr& next, int /*mask*/) {
   if (connection != nullptr) connection->abort();
   stop();
   if (!std::exchange(resetting_, false)) return {};
-  forget_completions();
-  make_queues();
+  discard_completions();
+  init_queues();
   state_ = IBV_QPS_RESET;
-  next_sequence_ = 1;
-  reads_out_ = reads_in_ = 0;
-  fault_.reset();
+  next_msn_ = 1;
+  ord_ = ird_ = 0;
+  error_cqe_.reset();
   return {};
 }
 
 Result<> Qp::refresh(ibv_qp_attr& current) {
   group_.collect_notifications();
   current.qp_state = state_;
-  current.max_rd_atomic = reads_out_;
-  current.max_dest_rd_atomic = reads_in_;
+  current.max_rd_atomic = ord_;
+  current.max_dest_rd_atomic = ird_;
   return {};
 }
 
@@ -132,40 +133,40 @@ void Qp::stop() {
   on_stopped(0);
 }
 
-void Qp::forget_completions() {
+void Qp::discard_completions() {
   for (Cq* cq : {&send_cq_, &receive_cq_})
-    cq->backlog.remove(*this, [this](const Done& done) {
-      if (!done.is_of_send && srq != nullptr) srq->discard(done.index);
+    cq->software_cq.remove(*this, [this](const SoftwareCqe& sw_cqe) {
+      if (!sw_cqe.is_sq && srq != nullptr) srq->discard(sw_cqe.index);
     });
 }
 
-void Qp::absorb(const Cqe& cqe) {
-  using enum Operation;
-  const Operation operation = cqe.operation();
-  if (state_ == IBV_QPS_ERR || state_ == IBV_QPS_RESET || operation == terminate) return;
-  if (cqe.status() != Status::success) return on_fault(cqe);
-  if (cqe.is_of_send()) return sends_.on_completion(cqe.request_index());
-  if (operation == read_response) return cqe.key != kReadinessKey ? sends_.on_read_response() : void();
+void Qp::process_cqe(const Cqe& cqe) {
+  using enum RiOpcode;
+  const RiOpcode opcode = cqe.opcode();
+  if (state_ == IBV_QPS_ERR || state_ == IBV_QPS_RESET || opcode == terminate) return;
+  if (cqe.status() != CqeStatus::success) return on_error_cqe(cqe);
+  if (cqe.is_sq()) return sq_.on_completion(cqe.sq_index());
+  if (opcode == read_response) return cqe.stag != kRtrStag ? sq_.on_read_response() : void();
   const auto slot = report_receive(cqe);
-  if (!slot) return on_fault({.header = cqe.header | uint32_t{fmt::underlying(Status::sequence)} << 5});
-  ++next_sequence_;
-  ibv_wc wc{.opcode = operation == immediate ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
+  if (!slot) return on_error_cqe({.header = cqe.header | uint32_t{fmt::underlying(CqeStatus::msn)} << 5});
+  ++next_msn_;
+  ibv_wc wc{.opcode = opcode == write_immediate ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
             .byte_len = cqe.length};
-  if (operation == immediate)
+  if (opcode == write_immediate)
     std::tie(wc.wc_flags, wc.imm_data) = std::pair(IBV_WC_WITH_IMM, std::bit_cast<uint32_t>(cqe.immediate));
-  if (operation == send_invalidate || operation == send_solicited_invalidate)
-    std::tie(wc.wc_flags, wc.invalidated_rkey) = std::pair(IBV_WC_WITH_INV, uint32_t{cqe.key});
-  if (!is_plain_ && srq != nullptr) completed_while_stopping_[*slot] = true;
+  if (opcode == send_with_inv || opcode == send_with_se_inv)
+    std::tie(wc.wc_flags, wc.invalidated_rkey) = std::pair(IBV_WC_WITH_INV, uint32_t{cqe.stag});
+  if (!fast_path_ && srq != nullptr) completed_while_stopping_[*slot] = true;
   receive_cq_.add({this, false, *slot, wc});
 }
 
-ibv_wc Qp::hand_out(const Done& done) {
-  ibv_wc wc = done.wc;
+ibv_wc Qp::retire(const SoftwareCqe& sw_cqe) {
+  ibv_wc wc = sw_cqe.wc;
   wc.qp_num = number;
-  if (done.is_of_send)
-    sends_.hand_out(done.index, wc);
+  if (sw_cqe.is_sq)
+    sq_.retire(sw_cqe.index, wc);
   else
-    name_receive(done.index, wc);
+    retire_receive(sw_cqe.index, wc);
   return wc;
 }
 
@@ -175,17 +176,17 @@ void Qp::on_overrun(const Cq& cq) {
   abort();
 }
 
-void Qp::on_fault(const Cqe& cqe) {
-  if (connection == nullptr || fault_) return;
-  fault_ = cqe;
-  if (cqe.status() == Status::receive_table && srq != nullptr) return srq->on_fault(), abort();
-  if (cqe.status() == Status::no_receive) {
+void Qp::on_error_cqe(const Cqe& cqe) {
+  if (connection == nullptr || error_cqe_) return;
+  error_cqe_ = cqe;
+  if (cqe.status() == CqeStatus::rqe_address_bound && srq != nullptr) return srq->on_error(), abort();
+  if (cqe.status() == CqeStatus::out_of_rqe) {
     group_.stats.add(Stat::rx_no_receive);
     kLog(RTE_LOG_WARNING, "a message found no receive on QP {:#x}, which ends an iWARP connection", number);
   }
   if (!status_of(cqe))
-    events.raise(is_about_a_key(cqe.status()) ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_FATAL);
-  connection->terminate(reason_for(cqe));
+    events.raise(is_stag_error(cqe.status()) ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_FATAL);
+  connection->terminate(terminate_codes(cqe));
 }
 
 void Qp::abort() {
@@ -195,47 +196,49 @@ void Qp::abort() {
     on_stopped(0);
 }
 
-void Qp::describe(RdmaMode& mode) const {
-  mode.pd = pd_;
-  mode.qp = mode.send_queue = number;
-  mode.send_cq = send_cq_.number();
-  mode.receive_cq = receive_cq_.number();
-  if (receives_)
-    receives_->describe(mode);
+void Qp::fill_ri_init(RiInit& init) const {
+  init.pd = pd_;
+  init.qp = init.sq_eqid = number;
+  init.send_cq = send_cq_.number();
+  init.receive_cq = receive_cq_.number();
+  if (rq_)
+    rq_->fill_ri_init(init);
   else
-    mode.receive_queue = RdmaMode::kSrq | srq->number();
+    init.rq_eqid = RiInit::kSrq | srq->number();
 }
 
-void Qp::on_started(uint8_t reads_out, uint8_t reads_in) {
+void Qp::on_started(uint8_t ord, uint8_t ird) {
   state_ = IBV_QPS_RTS;
-  is_plain_ = true;
-  reads_out_ = reads_out;
-  reads_in_ = reads_in;
+  fast_path_ = true;
+  ord_ = ord;
+  ird_ = ird;
   std::fill(completed_while_stopping_.begin(), completed_while_stopping_.end(), false);
 }
 
-void Qp::on_stopped(uint32_t held) {
+void Qp::on_stopped(uint32_t srq_index) {
   connection = nullptr;
-  is_plain_ = false;
+  fast_path_ = false;
   if (state_ == IBV_QPS_ERR || state_ == IBV_QPS_RESET) return;
-  send_cq_.absorb();
-  receive_cq_.absorb();
+  send_cq_.drain();
+  receive_cq_.drain();
   if (std::exchange(state_, IBV_QPS_ERR) == IBV_QPS_ERR) return;
-  const ibv_wc_status status = (fault_ ? status_of(*fault_) : std::nullopt).value_or(IBV_WC_WR_FLUSH_ERR);
-  const bool of_receive = status != IBV_WC_WR_FLUSH_ERR && is_of_receive(*fault_);
-  if (status == IBV_WC_WR_FLUSH_ERR || of_receive)
-    sends_.flush();
+  const ibv_wc_status status =
+      (error_cqe_ ? status_of(*error_cqe_) : std::nullopt).value_or(IBV_WC_WR_FLUSH_ERR);
+  const bool is_rqe_error = status != IBV_WC_WR_FLUSH_ERR && is_for_rqe(*error_cqe_);
+  if (status == IBV_WC_WR_FLUSH_ERR || is_rqe_error)
+    sq_.flush();
   else
-    sends_.flush(fault_->is_of_send() ? fault_->request_index() : sends_.oldest_read(), status);
-  if (srq == nullptr) return flush_receives(of_receive ? status : IBV_WC_WR_FLUSH_ERR);
-  if (const auto slot = srq->slot_of(held); slot && !completed_while_stopping_[*slot] && srq->report(held))
+    sq_.flush(error_cqe_->is_sq() ? error_cqe_->sq_index() : sq_.oldest_read(), status);
+  if (srq == nullptr) return flush_receives(is_rqe_error ? status : IBV_WC_WR_FLUSH_ERR);
+  if (const auto slot = srq->slot_of(srq_index);
+      slot && !completed_while_stopping_[*slot] && srq->report(srq_index))
     receive_cq_.add(
-        {this, false, *slot, {.status = of_receive ? status : IBV_WC_WR_FLUSH_ERR, .opcode = IBV_WC_RECV}});
+        {this, false, *slot, {.status = is_rqe_error ? status : IBV_WC_WR_FLUSH_ERR, .opcode = IBV_WC_RECV}});
   if (!resetting_) events.raise(IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
 void Qp::flush_receives(ibv_wc_status first) {
-  for (; receives_->report(); first = IBV_WC_WR_FLUSH_ERR)
+  for (; rq_->report(); first = IBV_WC_WR_FLUSH_ERR)
     receive_cq_.add({this, false, 0, {.status = first, .opcode = IBV_WC_RECV}});
 }
 

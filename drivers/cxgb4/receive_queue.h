@@ -4,54 +4,56 @@
 
 namespace rdmapmd::cxgb4 {
 
-// The receives of a QP that has no SRQ. They complete in order.
+// The RQ of a QP that has no SRQ. Its receives complete in order.
 class ReceiveQueue : NonMovable {
  public:
-  // Writes the real sizes back.
+  // Writes the actual capacities back to `sizes`.
   ReceiveQueue(Hca& hca, ibv_qp_cap& sizes)
-      : depth_(std::max(sizes.max_recv_wr, Hca::kLeastReceives - 1)),
-        ids_(std::bit_ceil(depth_ + 1)),
-        number_(hca.queues),
-        table_(hca.receives, ids_.size(), Hca::kLeastReceives),
+      : depth_(std::max(sizes.max_recv_wr, Hca::kMinRqtEntries - 1)),
+        wr_ids_(std::bit_ceil(depth_ + 1)),
+        qid_(hca.qids),
+        rqt_(hca.rqt, wr_ids_.size(), Hca::kMinRqtEntries),
         ring_(hca, 2 * (depth_ + 1)) {
     sizes.max_recv_wr = depth_;
-    sizes.max_recv_sge = kMostParts;
-    ring_.attach(number());
+    sizes.max_recv_sge = kMaxSges;
+    ring_.attach(qid());
   }
 
-  // It is then empty.
-  Resource describe(uint32_t cq) {
+  // Empties the RQ, and returns the FW_RI_RES_WR body that creates it in the card.
+  RiResource reset(uint32_t cq) {
     posted_ = reported_ = freed_ = 0;
     ring_.rewind({});
-    return {.kind = Resource::receive_queue, .number = number(), .ring = ring_.placement(cq, kWorkBursts)};
+    return {.type = RiResource::rq, .qid = qid(), .ring = ring_.config(cq, kWqFetchBursts)};
   }
 
-  void describe(RdmaMode& mode) const {
-    mode.receive_queue = number();
-    mode.receives = static_cast<uint32_t>(ids_.size());
-    mode.first_receive_byte = static_cast<uint32_t>(table_.start()) * Hca::kReceiveBytes;
+  void fill_ri_init(RiInit& init) const {
+    init.rq_eqid = qid();
+    init.rqt_size = static_cast<uint32_t>(wr_ids_.size());
+    init.rqt_address = static_cast<uint32_t>(rqt_.start()) * Hca::kRqtEntrySize;
   }
 
-  Posted post(std::span<const ibv_recv_wr> requests, bool for_card) {
+  // For a QP in the error state `for_card` is false, and the WRs are only recorded, to be flushed.
+  Posted post(std::span<const ibv_recv_wr> wrs, bool for_card) {
     const Posted posted =
-        post_receives(requests, depth_ - (posted_ - freed_), kMostParts, [&](const ibv_recv_wr& wr) {
-          ids_[posted_++ & (ids_.size() - 1)] = wr.wr_id;
-          if (for_card) ring_.push([&](uint8_t* place) { return write_receive(place, wr); });
+        post_receives(wrs, depth_ - (posted_ - freed_), kMaxSges, [&](const ibv_recv_wr& wr) {
+          wr_ids_[posted_++ & (wr_ids_.size() - 1)] = wr.wr_id;
+          if (for_card) ring_.push([&](uint8_t* wqe) { return write_recv_wqe(wqe, wr); });
         });
     ring_.ring();
     return posted;
   }
 
-  // Notes that the oldest receive has completed. False if there is none.
+  // Marks the oldest outstanding receive as completed. Returns false if there is none.
   bool report() { return reported_ != posted_ && (++reported_, true); }
-  uint64_t release() { return ids_[freed_++ & (ids_.size() - 1)]; }
+  // Frees the oldest completed receive, and returns its wr_id.
+  uint64_t release() { return wr_ids_[freed_++ & (wr_ids_.size() - 1)]; }
 
  private:
-  [[nodiscard]] uint32_t number() const { return static_cast<uint32_t>(number_.start()); }
+  [[nodiscard]] uint32_t qid() const { return static_cast<uint32_t>(qid_.start()); }
 
   uint32_t depth_;
-  std::vector<uint64_t> ids_;
-  Number number_, table_;
+  std::vector<uint64_t> wr_ids_;
+  Allocation qid_, rqt_;
   EgressRing ring_;
   uint32_t posted_ = 0, reported_ = 0, freed_ = 0;
 };

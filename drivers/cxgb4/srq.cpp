@@ -5,42 +5,42 @@
 
 namespace rdmapmd::cxgb4 {
 
-Srq::Books::~Books() {
-  if (has_mbufs) for_each_id(return_to_pool);
+Srq::OwningRing::~OwningRing() {
+  if (has_mbufs) for_each_wr_id(return_to_pool);
 }
 
 Srq::Srq(Group& owner, rdmapmd_srq_init& init)
     : rdmapmd::Srq(owner, init),
       group_(owner),
       pool_(init.pool),
-      books_{SrqRing(std::bit_ceil(std::max(init.attr.max_wr + 1, Hca::kLeastReceives))), is_pool_fed()},
+      slots_{SrqRing(std::bit_ceil(std::max(init.attr.max_wr + 1, Hca::kMinRqtEntries))), is_pool_fed()},
       number_(owner.adapter.hca.srqs),
-      queue_(owner.adapter.hca.queues),
-      table_(owner.adapter.hca.receives, books_.capacity() + 1, Hca::kLeastReceives),
-      first_index_(static_cast<uint32_t>(table_.start())),
-      ring_(owner.adapter.hca, 2 * (books_.capacity() + 1)) {
+      qid_(owner.adapter.hca.qids),
+      rqt_(owner.adapter.hca.rqt, slots_.capacity() + 1, Hca::kMinRqtEntries),
+      rqt_base_(static_cast<uint32_t>(rqt_.start())),
+      ring_(owner.adapter.hca, 2 * (slots_.capacity() + 1)) {
   Control& control = owner.adapter.control;
-  const auto queue = static_cast<uint32_t>(queue_.start());
+  const auto qid = static_cast<uint32_t>(qid_.start());
   if (is_pool_fed()) register_pool(Pd::number_of(init.pd));
-  ring_.attach(queue);
-  control.change({.kind = Resource::srq,
-                  .number = queue,
-                  .ring = ring_.placement(0, kWorkBursts),
-                  .srq_number = number(),
-                  .pd = Pd::number_of(init.pd),
-                  .receives = books_.capacity() + 1,
-                  .first_receive_byte = first_index_ * Hca::kReceiveBytes});
-  end_.emplace(owner.adapter.hca.chip, [this, &control, queue] {
-    control.change({.kind = Resource::srq, .ends = true, .number = queue, .srq_number = number()});
+  ring_.attach(qid);
+  control.write_resource({.type = RiResource::srq,
+                          .qid = qid,
+                          .ring = ring_.config(0, kWqFetchBursts),
+                          .srqid = number(),
+                          .pd = Pd::number_of(init.pd),
+                          .rqt_size = slots_.capacity() + 1,
+                          .rqt_address = rqt_base_ * Hca::kRqtEntrySize});
+  free_.emplace(owner.adapter.hca.chip, [this, &control, qid] {
+    control.write_resource({.type = RiResource::srq, .reset = true, .qid = qid, .srqid = number()});
   });
   init.attr = *query();
-  owner.srq_places += capacity();
+  owner.srq_capacity += capacity();
   if (!is_pool_fed()) return;
   owner.watched_srqs.push_back(*this);
   refill();
 }
 
-// The card's key for all memory would be open to every request of the QPs, so the pool gets keys of its own.
+// The card's STag for all memory would be open to every WR of the QPs, so the mempool gets STags of its own.
 void Srq::register_pool(uint32_t pd) {
   require_own_buffers(*pool_);
   std::map<uint64_t, size_t> chunks;
@@ -52,38 +52,38 @@ void Srq::register_pool(uint32_t pd) {
     uint64_t end = start;
     for (; chunk != chunks.end() && chunk->first - end < pci::DmaBuffer::kPage; ++chunk)
       end = chunk->first + chunk->second;
-    pool_regions_.try_emplace(
+    pool_stags_.try_emplace(
         start, group_.adapter.hca, group_.adapter.control,
         Registration{nullptr, reinterpret_cast<void*>(start), end - start, start, IBV_ACCESS_LOCAL_WRITE},
         pd);
   }
 }
 
-inline void Srq::take(const ibv_recv_wr& wr) {
-  if (books_.parks()) [[unlikely]] {
+inline void Srq::post_one(const ibv_recv_wr& wr) {
+  if (slots_.parks()) [[unlikely]] {
     group_.stats.add(Stat::srq_parked_receives);
-    return books_.park(wr);
+    return slots_.park(wr);
   }
-  books_.occupy(wr.wr_id);
-  give(wr);
+  slots_.occupy(wr.wr_id);
+  write_wqe(wr);
 }
 
-Posted Srq::post(std::span<const ibv_recv_wr> requests) {
+Posted Srq::post(std::span<const ibv_recv_wr> wrs) {
   if (is_pool_fed()) return {0, EINVAL};
   const Posted posted =
-      post_receives(requests, books_.room(), kMostParts, [this](const ibv_recv_wr& wr) { take(wr); });
+      post_receives(wrs, slots_.room(), kMaxSges, [this](const ibv_recv_wr& wr) { post_one(wr); });
   ring_.ring();
   return posted;
 }
 
 void Srq::refill() {
-  if (books_.room() == 0) return;
-  feed_from_pool(*pool_, books_.room(), 0, [this](const ibv_recv_wr& wr) {
-    wr.sg_list->lkey = std::prev(pool_regions_.upper_bound(wr.sg_list->addr))->second.key();
-    take(wr);
+  if (slots_.room() == 0) return;
+  feed_from_pool(*pool_, slots_.room(), 0, [this](const ibv_recv_wr& wr) {
+    wr.sg_list->lkey = std::prev(pool_stags_.upper_bound(wr.sg_list->addr))->second.value();
+    post_one(wr);
   });
   ring_.ring();
-  if (books_.room() != 0) group_.stats.add(Stat::srq_pool_empty);
+  if (slots_.room() != 0) group_.stats.add(Stat::srq_pool_empty);
 }
 
 void Srq::discard(uint32_t slot) {
@@ -99,7 +99,7 @@ Result<> Srq::modify(const ibv_srq_attr& attributes, int mask) {
   return {};
 }
 
-void Srq::tend() {
+void Srq::after_poll() {
   if (limit_ != 0) check_limit(0);
   if (is_pool_fed()) refill();
 }
@@ -111,9 +111,9 @@ void Srq::check_limit_ahead_of_polls() {
 uint32_t Srq::count_unpolled() {
   ptrdiff_t count = 0;
   for (const auto& [number, cq] : group_.cqs) {
-    cq->absorb();
-    count += std::ranges::count_if(cq->backlog.waiting(), [this](const Done& done) {
-      return done.qp != nullptr && !done.is_of_send && done.qp->srq == this;
+    cq->drain();
+    count += std::ranges::count_if(cq->software_cq.waiting(), [this](const SoftwareCqe& sw_cqe) {
+      return sw_cqe.qp != nullptr && !sw_cqe.is_sq && sw_cqe.qp->srq == this;
     });
   }
   return static_cast<uint32_t>(count);
@@ -121,12 +121,12 @@ uint32_t Srq::count_unpolled() {
 
 void Srq::check_limit(uint32_t unpolled) {
   const bool one_was_taken = static_cast<int32_t>(released_ + unpolled - taken_when_armed_) > 0;
-  if (!one_was_taken || books_.capacity() - books_.room() - unpolled >= limit_) return;
+  if (!one_was_taken || slots_.capacity() - slots_.room() - unpolled >= limit_) return;
   limit_ = 0;
   events.raise(IBV_EVENT_SRQ_LIMIT_REACHED);
 }
 
-void Srq::on_fault() {
+void Srq::on_error() {
   if (std::exchange(has_failed_, true)) return;
   events.raise(IBV_EVENT_SRQ_ERR);
   for (const auto& [number, qp] : group_.qps)

@@ -1,4 +1,4 @@
-// Ordering between the CPU and a device. Each barrier is named for its purpose.
+// Memory barriers between the CPU and a device. Each is named for its purpose.
 #pragma once
 
 namespace rdmapmd::pci {
@@ -7,9 +7,9 @@ namespace rdmapmd::pci {
 
 // Earlier stores to memory reach the device before later ones, and before a store to a register.
 inline void publish_to_device() { asm volatile("" ::: "memory"); }
-// Later loads and stores come after the load that showed an entry to be ours.
+// Orders later loads and stores after the load that showed a CQE or EQE to be owned by software.
 inline void observe_from_device() { asm volatile("" ::: "memory"); }
-// Before and after a burst to a register that may combine writes.
+// Goes before and after a burst of stores to a register that may be write-combining.
 inline void fence_combined_writes() { asm volatile("sfence" ::: "memory"); }
 
 #elif defined(__aarch64__)

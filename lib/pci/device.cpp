@@ -15,9 +15,9 @@ Bus& Bus::current() { return chosen_bus != nullptr ? *chosen_bus : vfio_bus(); }
 void Bus::use(Bus* bus) { chosen_bus = bus; }
 
 unsigned Device::find_capability(uint8_t id) {
-  constexpr int kMostCapabilities = 48;
+  constexpr int kMaxCapabilities = 48;
   unsigned link = PCI_CAPABILITY_LIST;
-  for (int i = 0; i < kMostCapabilities; ++i) {
+  for (int i = 0; i < kMaxCapabilities; ++i) {
     const unsigned at = read_config(link, 1) & ~3U;
     if (at == 0 || read_config(at + PCI_CAP_LIST_ID, 1) == id) return at;
     link = at + PCI_CAP_LIST_NEXT;

@@ -1,5 +1,5 @@
-// All that a native driver sees of the machine: config space, registers, the IOMMU and interrupts.
-// Control operations throw Failure.
+// A card driver's interface to a PCI function: config space, BARs, the IOMMU and interrupts. VFIO implements
+// it, and so do the tests' models. Control operations throw Failure.
 #pragma once
 
 #include <endian.h>
@@ -25,10 +25,12 @@ struct Register {
 using Register32 = Register<uint32_t>;
 using Register64 = Register<uint64_t>;
 
-struct LittleRegister {
+// A little-endian 32-bit register.
+struct RegisterLe32 {
   size_t offset;
 };
 
+// A memory BAR. A register write is ordered after earlier stores to memory, and a read before later loads.
 class Bar : NonMovable {
  public:
   uint32_t read(Register32 which) {
@@ -48,12 +50,12 @@ class Bar : NonMovable {
     store(which.offset, {&word, 1});
   }
 
-  uint32_t read(LittleRegister which) { return __builtin_bswap32(read(Register32{which.offset})); }
-  void write(LittleRegister which, uint32_t value) {
+  uint32_t read(RegisterLe32 which) { return __builtin_bswap32(read(Register32{which.offset})); }
+  void write(RegisterLe32 which, uint32_t value) {
     write(Register32{which.offset}, __builtin_bswap32(value));
   }
 
-  // The bytes as they are, in ascending order.
+  // Copies the words in ascending order and without byte swapping, as for a write-combining doorbell.
   void write_burst(size_t offset, std::span<const uint64_t> words) {
     fence_combined_writes();
     store(offset, words);
@@ -70,22 +72,24 @@ class Bar : NonMovable {
 };
 
 struct IommuLimits {
-  std::vector<std::pair<uint64_t, uint64_t>> ranges;  // of usable addresses, from start to end
-  uint32_t mappings;
+  std::vector<std::pair<uint64_t, uint64_t>> ranges;  // the usable IOVAs, as [start, end)
+  uint32_t mappings;                                  // how many more DMA mappings VFIO allows
 };
 
+// An open PCI function.
 class Device : NonMovable {
  public:
   virtual ~Device() = default;
 
+  // The NUMA node.
   [[nodiscard]] virtual int socket() const = 0;
 
-  // In the CPU's byte order. `size` is 1, 2 or 4.
+  // Values are in the CPU's byte order. `size` is 1, 2 or 4.
   virtual uint32_t read_config(unsigned offset, unsigned size) = 0;
   virtual void write_config(unsigned offset, unsigned size, uint32_t value) = 0;
-  // The offset of a capability, or 0.
+  // Returns the capability's offset in config space, or 0 if there is none.
   unsigned find_capability(uint8_t id);
-  // The device answers at its BARs, and may or may not start DMA.
+  // Enables memory space in the command register, and sets or clears Bus Master Enable.
   void enable(bool bus_master);
   // Resets the function, if the platform has a way to.
   virtual void try_reset() = 0;
@@ -93,16 +97,17 @@ class Device : NonMovable {
   virtual Bar& bar(unsigned index) = 0;
 
   virtual IommuLimits iommu_limits() = 0;
-  // Whole pages.
+  // Pins whole pages, and maps them in the IOMMU at the IOVA `address`.
   virtual void map(uint64_t address, void* memory, size_t size, bool writable) = 0;
   virtual void unmap(uint64_t address, size_t size) noexcept = 0;
 
+  // The number of MSI-X vectors.
   virtual unsigned interrupt_vectors() = 0;
   // MSI-X vector i signals the eventfd at index i.
   virtual void route_interrupts(std::span<const int> eventfds) = 0;
 };
 
-// Where devices come from. By default that is VFIO.
+// Finds and opens PCI functions. The default bus is VFIO, and tests install one that has models.
 class Bus {
  public:
   static Bus& current();
@@ -111,14 +116,14 @@ class Bus {
 
   virtual Identity identify(const std::string& address) = 0;
   virtual std::unique_ptr<Device> open(const std::string& address) = 0;
-  // A driver measures its time-outs by the sum of these.
+  // Sleeps. A driver measures its timeouts by the sum of its pauses, so a test's bus can skip the wait.
   virtual void pause(std::chrono::microseconds time) = 0;
 
  protected:
   ~Bus() = default;
 };
 
-// Calls `done` until it is true or `limit` is over, and says which.
+// Polls `done` with exponential back-off. Returns false if it is still false after `limit`.
 template <class Done>
 bool wait_until(std::chrono::milliseconds limit, Done done) {
   using namespace std::chrono_literals;

@@ -1,4 +1,4 @@
-// The addresses by which a device knows memory.
+// DMA memory, and the IOVAs by which a device addresses it.
 #pragma once
 
 #include <optional>
@@ -10,26 +10,27 @@ struct rte_memseg_list;
 
 namespace rdmapmd::pci {
 
-// Any thread may use it.
+// The IOVA space of one device. Any thread may use it.
 class DmaSpace : NonMovable {
-  struct Span;
+  struct IommuMapping;
 
  public:
-  // While it lives, the memory is pinned, and lies unbroken at address(). EAL's memory is mapped once,
-  // however many of these cover it. Any other gets a range of its own. Throws Failure.
+  // Keeps memory pinned and IOVA-contiguous at address(). EAL's memory is mapped in the IOMMU only once,
+  // however many Mappings cover it. Other memory gets an IOVA range of its own. Throws Failure.
   class Mapping : NonMovable {
    public:
     Mapping(DmaSpace& space, void* memory, size_t size, bool writable = true);
     ~Mapping();
 
     [[nodiscard]] uint64_t address() const { return address_; }
-    // The memory is unbroken, so its pages can be as large as address() and `alias` agree. Throws Failure.
-    [[nodiscard]] unsigned page_shift_as(uint64_t alias, unsigned most) const;
+    // The log2 of the largest page size, up to `max_shift`, for an MR that starts at `mr_iova`. The mapping
+    // is contiguous, so the only limit is how many low bits address() and `mr_iova` share. Throws Failure.
+    [[nodiscard]] unsigned page_shift_as(uint64_t mr_iova, unsigned max_shift) const;
 
    private:
     DmaSpace& space_;
     std::optional<RangePool::Range> own_range_;
-    std::vector<std::shared_ptr<Span>> spans_;
+    std::vector<std::shared_ptr<IommuMapping>> iommu_mappings_;
     uint64_t address_;
   };
 
@@ -38,17 +39,19 @@ class DmaSpace : NonMovable {
   Device& device;
 
  private:
-  std::shared_ptr<Span> share(uint64_t address, uintptr_t memory, size_t size);
+  // Returns the IOMMU mapping of one EAL page, which it makes if there is none.
+  std::shared_ptr<IommuMapping> share(uint64_t address, uintptr_t memory, size_t size);
+  // The first IOVA of the range that is reserved for a memseg list.
   uint64_t window_of(const rte_memseg_list& list);
 
   std::mutex mutex_;
-  RangePool addresses_{"IOMMU addresses"};
+  RangePool iovas_{"IOVAs"};
   uint32_t mappings_left_;
   std::map<const rte_memseg_list*, RangePool::Range> windows_;
-  std::map<uint64_t, std::weak_ptr<Span>> shared_;
+  std::map<uint64_t, std::weak_ptr<IommuMapping>> shared_;  // by IOVA
 };
 
-// Zeroed memory from EAL, on the device's NUMA node. Throws std::bad_alloc or Failure.
+// Zeroed EAL memory on the device's NUMA node, mapped for DMA. Throws std::bad_alloc or Failure.
 class DmaBuffer : NonMovable {
  public:
   static constexpr size_t kPage = 4096;

@@ -9,7 +9,7 @@
 
 namespace rdmapmd::pci {
 
-// What a function's config space says that it is.
+// The address and ids of a PCI function.
 struct Identity {
   std::string address;  // in full, as in 0000:03:00.0
   uint32_t vendor, device;
@@ -24,7 +24,8 @@ struct Id {
 
   uint32_t vendor, device;
   std::string_view name;
-  // Why the driver cannot run this close relative of its cards. The row exists to tell the user that.
+  // Empty for a supported card. Otherwise the row is for a related card, and this tells the user why the
+  // driver cannot run it.
   std::string_view limitation{};
   uint32_t device_mask = 0xffff;
 };

@@ -44,7 +44,7 @@ std::vector<std::string> names_in(const fs::path& directory) {
   return names;
 }
 
-// By driver_override, since dpdk-devbind.py does not know InfiniBand's class.
+// The command uses driver_override, because dpdk-devbind.py does not know InfiniBand's PCI class.
 std::string binding_command(const Function& function) {
   const std::string unbind =
       function.kernel_driver.empty() ? "" : "echo {0} > /sys/bus/pci/devices/{0}/driver/unbind && ";
@@ -55,7 +55,7 @@ std::string binding_command(const Function& function) {
       function.address);
 }
 
-// VFIO lets a group through if none of its other members can start DMA.
+// VFIO accepts an IOMMU group only if no other member is bound to a driver that can start DMA.
 bool blocks_its_group(const Function& member) {
   const std::string& driver = member.kernel_driver;
   return !driver.empty() && driver != "vfio-pci" && driver != "pci-stub" && driver != "pcieport";

@@ -1,4 +1,5 @@
-// What sysfs says about network devices, and what keeps this process from driving them. It changes nothing.
+// Reads sysfs to list network devices, and to find what prevents this process from opening them with VFIO. It
+// changes nothing.
 #pragma once
 
 #include <cstdint>
@@ -10,29 +11,31 @@
 
 namespace rdmapmd::pci {
 
+// Something in the host's set-up that prevents the use of a device, as `testrdma --list` reports it.
 struct Obstacle {
   std::string reason;
   std::string fix;  // a shell command, or empty where there is none
 };
 
+// A PCI function, as sysfs describes it.
 struct Function : Identity {
-  // Throws Failure if there is none. The domain may be left out.
+  // Throws Failure if there is no such function. The address may omit the PCI domain.
   static Function at(const std::string& address);
-  // Ethernet and InfiniBand devices, by address.
+  // All Ethernet and InfiniBand functions, sorted by address.
   static std::vector<Function> all();
 
-  // In the order in which to remove them.
+  // The obstacles are in the order in which the user should fix them.
   [[nodiscard]] std::vector<Obstacle> obstacles() const;
 
   [[nodiscard]] std::string group_node() const { return "/dev/vfio/" + group; }
 
-  uint32_t device_class;      // with its subclass
-  std::string kernel_driver;  // empty for none, as is the next
-  std::string group;
-  int socket;
+  uint32_t device_class;      // the class and subclass codes
+  std::string kernel_driver;  // empty if none is bound
+  std::string group;          // the IOMMU group, or empty if there is none
+  int socket;                 // the NUMA node
 };
 
-// What stands in the way of every device.
+// The obstacles that affect every device: no free hugepages, or a low RLIMIT_MEMLOCK.
 std::vector<Obstacle> memory_obstacles();
 
 }  // namespace rdmapmd::pci

@@ -28,7 +28,7 @@ class MappedBar final : public Bar {
         base_(mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_SHARED, device,
                    static_cast<off_t>(region.offset))) {
     checked(base_ == MAP_FAILED ? -1 : 0, "map the device's registers");
-    // A child that wrote to them would spoil its parent's queues.
+    // A forked child that rang a doorbell would corrupt its parent's queues.
     madvise(base_, size_, MADV_DONTFORK);
   }
   ~MappedBar() { munmap(base_, size_); }
@@ -79,7 +79,7 @@ class VfioDevice final : public Device {
 
   [[nodiscard]] int socket() const override { return socket_; }
 
-  // As on the bus, a read that fails gives ones.
+  // A read that fails returns all ones, as it does on a PCI bus.
   uint32_t read_config(unsigned offset, unsigned size) override {
     uint32_t value = 0;
     return pread(device_, &value, size, config_ + offset) == size ? le32toh(value) : UINT32_MAX;
@@ -98,7 +98,8 @@ class VfioDevice final : public Device {
   }
 
   IommuLimits iommu_limits() override {
-    // What holds for a kernel that does not say: the narrowest IOMMU, above the window for interrupts.
+    // These defaults are for a kernel that reports no limits: 39 address bits, as in the narrowest IOMMU, and
+    // nothing below 4 GiB, where the MSI window lies.
     IommuLimits limits{{{uint64_t{1} << 32, uint64_t{1} << 39}}, 65535};
     alignas(vfio_iommu_type1_info) std::array<char, 4096> bytes{};
     auto& info = reinterpret_cast<vfio_iommu_type1_info&>(bytes);
@@ -147,14 +148,14 @@ class VfioDevice final : public Device {
     set->start = 0;
     set->count = static_cast<uint32_t>(eventfds.size());
     std::memcpy(set->data, eventfds.data(), eventfds.size_bytes());
-    // A positive result is how many vectors there would have been.
+    // A positive result is a failure too: it is the number of vectors that are available.
     if (checked(ioctl(device_, VFIO_DEVICE_SET_IRQS, set), "enable MSI-X") != 0)
       throw Failure(ENOSPC, "the system has fewer than {} interrupt vectors for the card: lower groups=",
                     eventfds.size());
   }
 
  private:
-  // Older kernels do not align the capabilities.
+  // Older kernels do not align the capability structures, so they are copied out.
   template <class Layout>
   static Layout read(const char* bytes) {
     Layout layout;

@@ -4,7 +4,7 @@
 
 namespace rdmapmd::pci {
 
-// Each device gets a container, and so an address space, of its own.
+// The bus of real devices. Each device gets a VFIO container, and so an IOVA space, of its own.
 Bus& vfio_bus();
 
 }  // namespace rdmapmd::pci

@@ -1,12 +1,12 @@
-// What iWARP and this card do in their own way.
-#include "terminators.h"
+// Behaviour that is particular to iWARP and to the Terminator 6.
+#include "t6_pair.h"
 
 namespace rdmapmd::test {
 namespace {
 
-class Iwarp : public Terminators {};
+class Iwarp : public T6Pair {};
 
-TEST_F(Iwarp, ASendCompletesAfterTheReadBeforeItThoughTheCardSaysOtherwise) {
+TEST_F(Iwarp, ASendCompletesAfterAnEarlierReadEvenIfItsCqeComesFirst) {
   const Pair pair = connect();
   receive(pair.b, 1);
   cable().judge(Side::b, [](Frame& frame) { return frame.bytes.size() > 100 ? hold : pass; });
@@ -18,7 +18,7 @@ TEST_F(Iwarp, ASendCompletesAfterTheReadBeforeItThoughTheCardSaysOtherwise) {
   EXPECT_EQ(outcomes(a.cq, 2), (Outcomes{{1}, {2}}));
 }
 
-TEST_F(Iwarp, EitherEndInvalidatesAKeyButAPeerNoneThatIsOnlyLocal) {
+TEST_F(Iwarp, EitherEndInvalidatesAnStagButAPeerNeedsRemoteAccess) {
   const auto write_to = [this](const Buffer& target) {
     return Request{.opcode = IBV_WR_RDMA_WRITE, .local = {from.part(0, 8)}, .remote = target.at(0)};
   };
@@ -37,7 +37,7 @@ TEST_F(Iwarp, EitherEndInvalidatesAKeyButAPeerNoneThatIsOnlyLocal) {
   EXPECT_EQ(std::tuple(b.xstat("tx_terminates"), a.xstat("rx_terminates")), std::tuple(3, 3));
 }
 
-TEST_F(Iwarp, WhatItLacksIsNotSupported) {
+TEST_F(Iwarp, RtrAddressHandlesXrcAndTheUdpPortSpaceAreNotSupported) {
   rdmapmd_qp* qp = a.make_qp();
   ibv_qp_attr attributes = Terms{}.attributes(b.gid(), 1);
   bring_up(qp, attributes, IBV_QPS_INIT);
@@ -61,10 +61,10 @@ TEST_F(Iwarp, ACallerMayNameItsQpByNumber) {
   EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
 }
 
-TEST_F(Iwarp, APeerThatDoesNotSpeakMpaIsResetAndNeverAnnounced) {
+TEST_F(Iwarp, ABadMpaRequestIsResetWithoutAConnectRequestEvent) {
   listen_on(b.make_cm(), SocketAddress(b.gid()));
   cable().judge(Side::a, [](Frame& frame) {
-    // Two words change places, which leaves the checksum right.
+    // Swapping two 16-bit words of the MPA key leaves the TCP checksum valid.
     if (frame.bytes.size() >= 74) std::swap_ranges(&frame.bytes[54], &frame.bytes[56], &frame.bytes[56]);
     return pass;
   });
@@ -78,9 +78,9 @@ TEST_F(Iwarp, APeerThatDoesNotAnswerArpIsUnreachable) {
   EXPECT_EQ(await(a, RDMA_CM_EVENT_UNREACHABLE).status, -EHOSTUNREACH);
 }
 
-class OnAVlan : public Terminators {
+class OnAVlan : public T6Pair {
  protected:
-  OnAVlan() : Terminators(",vlan=5,combine=0", 9000) {}
+  OnAVlan() : T6Pair(",vlan=5,combine=0", 9000) {}
 };
 
 TEST_F(OnAVlan, BothVersionsOfIpConnectAndAreRefused) {

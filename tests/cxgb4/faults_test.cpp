@@ -1,5 +1,5 @@
-// A card that fails, at any moment.
-#include "terminators.h"
+// Failures of the card, at each step of bring-up and during traffic.
+#include "t6_pair.h"
 
 namespace rdmapmd::test {
 namespace {
@@ -33,9 +33,9 @@ TEST_P(T6BringUp, RefusesAPortThatItLacksAndAnUnknownDevarg) {
   EXPECT_TRUE(socket.card.is_shut_down());
 }
 
-class T6Faults : public Terminators {
+class T6Faults : public T6Pair {
  protected:
-  void expect_all_to_end_after(const std::function<void()>& fault) {
+  void expect_device_fatal_after(const std::function<void()>& fault) {
     const Pair pair = connect();
     const Pair on_srq = connect({a.make_qp(a.make_srq(4)), b.make_qp()});
     receive(pair.a, 1);
@@ -56,12 +56,12 @@ class T6Faults : public Terminators {
   }
 };
 
-TEST_F(T6Faults, AFatalErrorInMidTrafficEndsAll) {
-  expect_all_to_end_after([this] { card(Side::a).crashed = true; });
+TEST_F(T6Faults, AFatalFirmwareErrorFlushesEveryQp) {
+  expect_device_fatal_after([this] { card(Side::a).crashed = true; });
 }
 
-TEST_F(T6Faults, AHungRequestInMidTrafficEndsAll) {
-  expect_all_to_end_after([this] {
+TEST_F(T6Faults, AHungControlWrFlushesEveryQp) {
+  expect_device_fatal_after([this] {
     card(Side::a).hang_after = 0;
     EXPECT_ANY_THROW(a.make_cq(8));
   });
@@ -80,7 +80,7 @@ TEST_F(T6Faults, AnObjectThatTheCardRefusesLeavesItWorking) {
   EXPECT_EQ(run(connect(), {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
 }
 
-TEST_F(T6Faults, AnOverrunFailsTheQpsOfItsCq) {
+TEST_F(T6Faults, ACqOverrunFailsItsQps) {
   rdmapmd_qp_init init = b.qp_init();
   init.recv_cq = b.make_cq(2);
   const Pair pair = connect({a.make_qp(), b.make_qp(init)});
@@ -90,7 +90,7 @@ TEST_F(T6Faults, AnOverrunFailsTheQpsOfItsCq) {
   EXPECT_EQ(b.events(), (Events{{IBV_EVENT_CQ_ERR, init.recv_cq}, {IBV_EVENT_QP_FATAL, pair.b}}));
 }
 
-TEST_F(T6Faults, TheLinkGoesAndComesBack) {
+TEST_F(T6Faults, LinkChangesRaisePortEvents) {
   for (const bool up : {false, true}) {
     card(Side::a).set_link(up);
     EXPECT_EQ(a.events(), (Events{{up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR}}));

@@ -1,14 +1,15 @@
-// An SRQ whose ring can have no holes.
+// The SRQ's handling of receives that complete out of order. cxgb4::SrqRing explains holes and parking.
 #include <deque>
 #include <random>
 
 #include "cxgb4/srq_ring.h"
-#include "terminators.h"
+#include "t6_pair.h"
 
 namespace rdmapmd::test {
 namespace {
 
-// A card and an application as plain containers, around the ring's books.
+// Drives an SrqRing with random posts and completions. Plain containers stand for the card and the
+// application.
 class RingTrial {
  public:
   explicit RingTrial(unsigned seed) : random_(seed) {}
@@ -21,7 +22,7 @@ class RingTrial {
       else if (choice < 6)
         take();
       else
-        complete();  // a flush too is the end of a held receive
+        complete();  // this stands for a flush too
       ASSERT_EQ(ring_.room(), ring_.capacity() - unreturned_.size());
     }
     while (!at_card_.empty() || !held_.empty()) take(), complete();
@@ -30,17 +31,17 @@ class RingTrial {
 
  private:
   void post() {
-    ibv_sge part{.addr = ++posted_};
-    const ibv_recv_wr wr{.wr_id = posted_, .sg_list = &part, .num_sge = 1};
+    ibv_sge sge{.addr = ++posted_};
+    const ibv_recv_wr wr{.wr_id = posted_, .sg_list = &sge, .num_sge = 1};
     unreturned_.insert(posted_);
     if (ring_.parks()) return ring_.park(wr);
     ring_.occupy(wr.wr_id);
-    give(wr);
+    write_wqe(wr);
   }
 
-  void give(const ibv_recv_wr& wr) {
-    const uint32_t slot = given_++ % kEntries;
-    EXPECT_EQ(wr.sg_list->addr, given_);
+  void write_wqe(const ibv_recv_wr& wr) {
+    const uint32_t slot = written_++ % kEntries;
+    EXPECT_EQ(wr.sg_list->addr, written_);
     EXPECT_TRUE(in_slot_.emplace(slot, wr.wr_id).second) << "slot " << slot << " is overwritten";
     at_card_.push_back(slot);
   }
@@ -57,18 +58,19 @@ class RingTrial {
     const uint32_t slot = *which;
     held_.erase(which);
     const uint64_t due = in_slot_.extract(slot).mapped();
-    const uint32_t before = given_;
+    const uint32_t before = written_;
     int doorbells = 0;
     EXPECT_TRUE(ring_.is_outstanding(slot));
-    EXPECT_EQ(ring_.release(slot, [this](const ibv_recv_wr& wr) { give(wr); }, [&] { ++doorbells; }), due);
-    EXPECT_EQ(doorbells, given_ != before ? 1 : 0);
+    EXPECT_EQ(
+        ring_.release(slot, [this](const ibv_recv_wr& wr) { write_wqe(wr); }, [&] { ++doorbells; }), due);
+    EXPECT_EQ(doorbells, written_ != before ? 1 : 0);
     EXPECT_EQ(unreturned_.erase(due), 1U);
   }
 
   static constexpr uint32_t kEntries = 16;
   std::minstd_rand random_;
   cxgb4::SrqRing ring_{kEntries};
-  uint32_t posted_ = 0, given_ = 0;
+  uint32_t posted_ = 0, written_ = 0;
   std::set<uint64_t> unreturned_;
   std::map<uint32_t, uint64_t> in_slot_;
   std::deque<uint32_t> at_card_, held_;
@@ -81,13 +83,13 @@ TEST(SrqRing, ReturnsEachIdOnceInAnyOrderAndHasTheRoomThatItReports) {
   }
 }
 
-class Holes : public Terminators {
+class SrqHoles : public T6Pair {
  protected:
-  Holes() {
+  SrqHoles() {
     while (try_receive(srq, posted, {to.all()}) == 0) ++posted;
   }
 
-  // Each receive is posted again, under a new id.
+  // Sends `count` messages, and posts each consumed receive again under a new wr_id.
   void deliver(Pair pair, uint64_t count) {
     for (uint64_t i = 0; i < count; ++i) {
       ASSERT_EQ(run(pair, {}), IBV_WC_SUCCESS);
@@ -101,7 +103,7 @@ class Holes : public Terminators {
   const Pair slow = connect(srq), quick = connect(srq);
 };
 
-TEST_F(Holes, ParkNewReceivesAndGiveThemWithOneDoorbellWhenTheyClose) {
+TEST_F(SrqHoles, ParkNewReceivesAndPostThemWithOneDoorbellWhenTheyClose) {
   stall(slow);
   deliver(quick, 14);
   EXPECT_EQ(b.xstat("srq_parked_receives"), 14U);
@@ -115,7 +117,7 @@ TEST_F(Holes, ParkNewReceivesAndGiveThemWithOneDoorbellWhenTheyClose) {
   deliver(quick, 40);
 }
 
-TEST_F(Holes, ThatStayOpenLetTheCardRunDryWhichEndsTheNextSender) {
+TEST_F(SrqHoles, ThatStayOpenExhaustTheRqesAndTerminateTheNextSender) {
   stall(slow);
   deliver(quick, 14);
   EXPECT_TRUE(is_refused(quick, {}, {}));
@@ -128,8 +130,8 @@ TEST_F(Holes, ThatStayOpenLetTheCardRunDryWhichEndsTheNextSender) {
   deliver(connect(srq), 40);
 }
 
-// The model's aborts name the held receive on one of the two connections, and not on the other.
-TEST_F(Holes, CloseWhenAPeerAbortsInMidMessage) {
+// The model's abort carries the SRQ index on one of the two connections, and omits it on the other.
+TEST_F(SrqHoles, CloseWhenAPeerAbortsInMidMessage) {
   stall(slow);
   stall(quick);
   cable().judge(Side::a, nullptr);
@@ -142,13 +144,13 @@ TEST_F(Holes, CloseWhenAPeerAbortsInMidMessage) {
   deliver(connect(srq), 40);
 }
 
-TEST_F(Holes, DoNotKeepReceivesOfTwoSlotsFromWrappingAroundTheRing) {
+TEST_F(SrqHoles, DoNotKeepWqesOfTwoDescriptorsFromWrappingAroundTheRing) {
   srq = b.make_srq(15, 4);
   const Pair pair = connect(srq);
   for (uint64_t id = 0; id < 60; ++id) {
     std::ranges::fill(to.bytes, 0);
-    std::vector<ibv_sge> parts{to.part(0, 1), to.part(1, 2), to.part(3, 3), to.part(6, 4090)};
-    receive(srq, id, id % 7 == 0 ? std::vector{to.all()} : parts);
+    std::vector<ibv_sge> sges{to.part(0, 1), to.part(1, 2), to.part(3, 3), to.part(6, 4090)};
+    receive(srq, id, id % 7 == 0 ? std::vector{to.all()} : sges);
     ASSERT_EQ(run(pair, {.local = {from.all()}}), IBV_WC_SUCCESS);
     ASSERT_EQ(outcomes(b.cq, 1), Outcomes{{id}});
     ASSERT_EQ(to.bytes, from.bytes);

@@ -8,48 +8,58 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr pci::LittleRegister kWhoAmI{0x19400}, kChipReset{0x19428}, kFirmwareState{0x30b8};
-constexpr size_t kMailbox = 0x1e240 + 0x400 * kFunction;
-constexpr pci::LittleRegister kMailboxControl{kMailbox + 64};
-constexpr uint32_t kOwnerBits = 3, kFirmwareOwns = 1, kDriverOwns = 2, kHasMessage = 8;
-constexpr uint32_t kFirmwareFailed = 1U << 31, kFirmwareIsReady = 1U << 30;
+// The registers PL_WHOAMI, PL_RST and PCIE_FW, and then CIM_PF_MAILBOX_DATA and CIM_PF_MAILBOX_CTRL.
+constexpr pci::RegisterLe32 kPlWhoAmI{0x19400}, kPlRst{0x19428}, kPcieFw{0x30b8};
+constexpr size_t kMailboxData = 0x1e240 + 0x400 * kPf;
+constexpr pci::RegisterLe32 kMailboxControl{kMailboxData + 64};
+constexpr uint32_t kOwnerMask = 3, kFirmwareOwns = 1, kDriverOwns = 2, kMessageValid = 8;
+constexpr uint32_t kPcieFwErr = 1U << 31, kPcieFwInit = 1U << 30;
 
-// Each 8 bytes of a command are one little-endian register.
-pci::LittleRegister mailbox_word(size_t index) { return {kMailbox + 4 * (index ^ 1)}; }
+// The mailbox is an array of 64-bit little-endian registers, so each pair of 32-bit words is swapped.
+pci::RegisterLe32 mailbox_word(size_t index) { return {kMailboxData + 4 * (index ^ 1)}; }
 
-const char* name_of(Opcode opcode) {
-  using enum Opcode;
+const char* name_of(CmdOpcode opcode) {
+  using enum CmdOpcode;
   switch (opcode) {
-    case RESET:
-    case HELLO:
-    case BYE:
-    case INITIALIZE:
-    case CAPS_CONFIG: return "start-up";
-    case PARAMS: return "parameter";
-    case IQ:
-    case EQ_ETH:
-    case EQ_CTRL:
-    case EQ_OFLD: return "queue";
-    default: return "port";
+    case RESET: return "FW_RESET_CMD";
+    case HELLO: return "FW_HELLO_CMD";
+    case BYE: return "FW_BYE_CMD";
+    case INITIALIZE: return "FW_INITIALIZE_CMD";
+    case CAPS_CONFIG: return "FW_CAPS_CONFIG_CMD";
+    case PARAMS: return "FW_PARAMS_CMD";
+    case IQ: return "FW_IQ_CMD";
+    case EQ_ETH: return "FW_EQ_ETH_CMD";
+    case EQ_CTRL: return "FW_EQ_CTRL_CMD";
+    case VI: return "FW_VI_CMD";
+    case VI_MAC: return "FW_VI_MAC_CMD";
+    case VI_RXMODE: return "FW_VI_RXMODE_CMD";
+    case VI_ENABLE: return "FW_VI_ENABLE_CMD";
+    case PORT: return "FW_PORT_CMD";
+    case EQ_OFLD: return "FW_EQ_OFLD_CMD";
+    case RSS_VI_CONFIG: return "FW_RSS_VI_CONFIG_CMD";
+    case CLIP: return "FW_CLIP_CMD";
   }
+  return "an unknown command";
 }
 
 }  // namespace
 
+// Waits until PL_WHOAMI can be read (Linux: t4_wait_dev_ready), and checks that this is the right PF.
 Chip::Chip(std::unique_ptr<pci::Device> opened) : device(std::move(opened)), registers(device->bar(0)) {
-  constexpr uint32_t kNotYet = 0xeeeeeeee, kResetAll = 3;
+  constexpr uint32_t kCimPfNoAccess = 0xeeeeeeee, kPioReset = 3;
   device->enable(false);
-  uint32_t identity = 0;
+  uint32_t whoami = 0;
   if (!pci::wait_until(
-          1s, [&] { return (identity = registers.read(kWhoAmI)) != UINT32_MAX && identity != kNotYet; }))
+          1s, [&] { return (whoami = registers.read(kPlWhoAmI)) != UINT32_MAX && whoami != kCimPfNoAccess; }))
     throw Failure(ENODEV, "the card does not answer");
-  if ((identity >> 9 & 7) != kFunction)
+  if ((whoami >> 9 & 7) != kPf)
     throw Failure(ENODEV, "this is function {} of the card: give the address that ends in .{}",
-                  identity >> 9 & 7, kFunction);
-  // A firmware that has failed or hangs serves no other function either.
-  if ((registers.read(kFirmwareState) & kFirmwareFailed) != 0 ||
-      (registers.read(kMailboxControl) & kOwnerBits) == kFirmwareOwns) {
-    registers.write(kChipReset, kResetAll);
+                  whoami >> 9 & 7, kPf);
+  // Firmware that has failed or hangs serves no other PF either, so the whole chip may be reset through
+  // PL_RST (Linux: t4_fw_restart).
+  if ((registers.read(kPcieFw) & kPcieFwErr) != 0 ||
+      (registers.read(kMailboxControl) & kOwnerMask) == kFirmwareOwns) {
+    registers.write(kPlRst, kPioReset);
     pci::Bus::current().pause(2s);
   }
   device->enable(true);
@@ -59,60 +69,59 @@ Chip::~Chip() {
   try_quietly([this] { device->enable(false); });
 }
 
-int Chip::exchange(std::span<std::byte> command) {
+// Writes the command to the mailbox, passes ownership to the firmware, and polls for the reply, which
+// replaces the command. Returns the reply's status (Linux: t4_wr_mbox_meat_timeout).
+int Chip::execute(std::span<std::byte> command) {
   const std::scoped_lock lock(mutex_);
   std::array<Be32, 16> words{};
   const size_t count = (command.size() + 15) / 16 * 4;
-  const auto opcode = static_cast<Opcode>(command[0]);
-  command[offsetof(Head, sixteenths)] = static_cast<std::byte>(count / 4);
+  const auto opcode = static_cast<CmdOpcode>(command[0]);
+  command[offsetof(CmdHeader, len16)] = static_cast<std::byte>(count / 4);
   std::memcpy(static_cast<void*>(words.data()), command.data(), command.size());
   const auto await = [&](uint32_t bits, uint32_t wanted) {
     if (!pci::wait_until(10s, [&] {
-          return check_health(), has_given_up() || (registers.read(kMailboxControl) & bits) == wanted;
+          return check_health(), has_failed() || (registers.read(kMailboxControl) & bits) == wanted;
         }))
-      give_up(fmt::format("the {} command {:#x} got no answer in 10 s", name_of(opcode),
-                          fmt::underlying(opcode)));
-    require_life();
+      mark_failed(fmt::format("{} got no answer in 10 s", name_of(opcode)));
+    throw_if_failed();
   };
-  await(kOwnerBits, kDriverOwns);
+  await(kOwnerMask, kDriverOwns);
   for (size_t i = 0; i < count; ++i) registers.write(mailbox_word(i), words[i]);
-  registers.write(kMailboxControl, kHasMessage | kFirmwareOwns);
-  await(kOwnerBits | kHasMessage, kDriverOwns | kHasMessage);
+  registers.write(kMailboxControl, kMessageValid | kFirmwareOwns);
+  await(kOwnerMask | kMessageValid, kDriverOwns | kMessageValid);
   for (size_t i = 0; i < count; ++i) words[i] = registers.read(mailbox_word(i));
   registers.write(kMailboxControl, 0);
   std::memcpy(command.data(), words.data(), command.size());
-  return static_cast<int>(command[offsetof(Head, status)]);
+  return static_cast<int>(command[offsetof(CmdHeader, retval)]);
 }
 
-// The firmware's numbers are Linux's.
-Failure Chip::refusal(Opcode opcode, int status) {
-  return {status == ENOMEM ? ENOMEM : EIO, "the card refuses the {} command {:#x}: {}", name_of(opcode),
-          fmt::underlying(opcode), std::strerror(status)};
+// The firmware's status codes are Linux's errno values.
+Failure Chip::command_error(CmdOpcode opcode, int status) {
+  return {status == ENOMEM ? ENOMEM : EIO, "the card refuses {}: {}", name_of(opcode), std::strerror(status)};
 }
 
-bool Chip::is_initialised() { return (registers.read(kFirmwareState) & kFirmwareIsReady) != 0; }
+bool Chip::is_initialised() { return (registers.read(kPcieFw) & kPcieFwInit) != 0; }
 
 void Chip::check_health() {
-  if (has_given_up()) return;
-  const uint32_t state = registers.read(kFirmwareState);
-  if ((state & kFirmwareFailed) == 0) return;
+  if (has_failed()) return;
+  const uint32_t state = registers.read(kPcieFw);
+  if ((state & kPcieFwErr) == 0) return;
   std::array<char, 64> cause{};
   std::snprintf(cause.data(), cause.size(), "its firmware reports the fatal error %u", state >> 24 & 7);
-  give_up(cause.data());
+  mark_failed(cause.data());
 }
 
-void Chip::give_up(std::string_view cause) noexcept {
-  std::call_once(giving_up_, [&] {
+void Chip::mark_failed(std::string_view cause) noexcept {
+  std::call_once(failing_, [&] {
     cause.copy(cause_.data(), cause_.size() - 1);
     kLog(RTE_LOG_ERR, "the card has failed: {}", cause);
     try_quietly([this] { device->enable(false); });
-    given_up_ = true;
+    failed_ = true;
   });
 }
 
-void Chip::require_life() const {
-  if (has_given_up())
-    throw Failure(EIO, "the card has failed, so close and open it again: {}", cause_.data());
+void Chip::throw_if_failed() const {
+  if (has_failed()) throw Failure(EIO, "the card has failed, so close and open it again: {}", cause_.data());
 }
 
 }  // namespace rdmapmd::cxgb4

@@ -1,11 +1,11 @@
-// The firmware's commands.
+// The firmware's mailbox commands. Linux has them in t4fw_api.h, as FW_HELLO_CMD, struct fw_iq_cmd and so on.
 #pragma once
 
 #include "wire/address.h"
 
 namespace rdmapmd::cxgb4 {
 
-enum class Opcode : uint8_t {
+enum class CmdOpcode : uint8_t {
   RESET = 0x03,
   HELLO = 0x04,
   BYE = 0x05,
@@ -25,98 +25,109 @@ enum class Opcode : uint8_t {
   CLIP = 0x28,
 };
 
-// The physical function that has the offload engines.
-inline constexpr uint16_t kFunction = 4;
+// The physical function (PF) that has the offload engines. Its mailbox has the same number.
+inline constexpr uint16_t kPf = 4;
 
-struct Head {
-  static constexpr uint8_t kRead = 0xc0, kWrite = 0xa0, kExecute = 0x90, kMake = kWrite | kExecute;
-  static constexpr uint16_t kOwnFunction = kFunction << 8;
-  static constexpr uint16_t kAllocate = 0x8000, kFree = 0x4000, kStart = 0x1000;
+// The first 8 bytes of a command, and of its reply.
+struct CmdHeader {
+  // Values of `flags`. Each includes the REQUEST bit.
+  static constexpr uint8_t kRead = 0xc0, kWrite = 0xa0, kExec = 0x90, kWriteExec = kWrite | kExec;
+  static constexpr uint16_t kOwnPf = kPf << 8;
+  // Values of `action`, for a queue, a VI or a CLIP entry.
+  static constexpr uint16_t kAlloc = 0x8000, kFree = 0x4000, kStart = 0x1000;
 
-  Opcode opcode;
-  uint8_t access;
-  Be16 subject;
+  CmdOpcode opcode;
+  uint8_t flags;
+  Be16 target;  // a PF and VF, a VIID or a port, depending on the command
   Be16 action;
-  uint8_t status;
-  uint8_t sixteenths;
+  uint8_t retval;
+  uint8_t len16;  // the command's length in units of 16 bytes
 };
 
+// The body of a short command, or a name and its value in a list.
 struct Words {
   Be32 first, second;
 };
 
-struct Capabilities {
+struct CapsConfigCmd {
   std::array<uint8_t, 18> others;
-  Be16 tcp, rdma;
+  Be16 ofldcaps, rdmacaps;
   std::array<uint8_t, 18> rest;
 };
 
-// By kind and number. The last of a range follows its first, except for the receive table.
-enum class Parameter : uint32_t {
-  ports = 0x0101'0000,
-  connections = 0x0102'0000,
-  version = 0x010b'0000,
-  reads_per_qp = 0x0113'0000,
-  reads_in_all = 0x0114'0000,
-  write_immediate = 0x0121'0000,
-  names_source_mac = 0x0127'0000,
+// What FW_PARAMS_CMD can name: FW_PARAMS_PARAM_DEV_* (0x01) and FW_PARAMS_PARAM_PFVF_* (0x02). Each _END
+// parameter directly follows its _START, except for the RQT's.
+enum class FwParam : uint32_t {
+  portvec = 0x0101'0000,
+  ntid = 0x0102'0000,
+  fwrev = 0x010b'0000,
+  max_ordird_qp = 0x0113'0000,
+  max_ird_adapter = 0x0114'0000,
+  rdma_write_with_imm = 0x0121'0000,
+  opaque_viid_smt_extn = 0x0127'0000,
   filter_mode = 0x012e'0100,
-  first_server = 0x0207'0000,
-  first_key = 0x020d'0000,
-  last_receive = 0x0210'0000,
-  first_page_list = 0x0211'0000,
-  first_route = 0x0213'0000,
-  first_queue = 0x0215'0000,
-  first_cq = 0x0217'0000,
-  first_srq = 0x0219'0000,
-  first_receive = 0x021f'0000,
-  wide_port_capabilities = 0x023a'0000,
+  server_start = 0x0207'0000,
+  stag_start = 0x020d'0000,
+  rq_end = 0x0210'0000,
+  pbl_start = 0x0211'0000,
+  l2t_start = 0x0213'0000,
+  sqrq_start = 0x0215'0000,
+  cq_start = 0x0217'0000,
+  srq_start = 0x0219'0000,
+  rq_start = 0x021f'0000,
+  port_caps32 = 0x023a'0000,
 };
 
-// Where a ring lies, and how the card goes about it.
-struct Placement {
-  Be32 mode;
-  Be16 bursts;
-  Be16 size;
+// The 16 bytes that describe a ring in every command or WR that creates a queue.
+struct RingConfig {
+  Be32 mode;     // among other things, where the queue's interrupts or completions go
+  Be16 options;  // fetch burst sizes for an egress ring, and the entry size for an ingress ring
+  Be16 size;     // in entries, with the status page
   Be64 address;
 };
 
-struct IngressCommand {
-  Be16 absolute_number, number, free_list, second_free_list;
-  Placement ring, buffers, second_buffers;
+// An ingress queue (IQ), with up to two free lists (FL) of buffers.
+struct IqCmd {
+  Be16 physiqid, iqid, fl0id, fl1id;
+  RingConfig iq, fl0, fl1;
 };
 
-struct EgressCommand {
-  Be32 replies_and_number, absolute_number;
-  Placement ring;
+// A control or offload egress queue (EQ).
+struct EqCmd {
+  Be32 cmpliqid_and_eqid, physeqid;
+  RingConfig ring;
 };
 
-struct EthernetEgressCommand {
-  EgressCommand common;
-  Be32 interface;
+struct EqEthCmd {
+  EqCmd common;
+  Be32 flags_and_viid;
   std::array<Be32, 3> unused;
 };
 
-struct InterfaceCommand {
-  Be16 number;
+// A virtual interface (VI) on a port.
+struct ViCmd {
+  Be16 viid;
   wire::Mac mac;
   uint8_t port;
   std::array<uint8_t, 47> unused;
 };
 
-struct MacCommand {
+struct ViMacCmd {
   Be16 mode_and_index;
   wire::Mac mac;
 };
 
-struct PortCommand {
-  static constexpr uint16_t kConfigure = 0x09, kDescribe = 0x0a;
+struct PortCmd {
+  static constexpr uint16_t kL1Cfg32 = 0x09, kGetPortInfo32 = 0x0a;
 
-  Be32 state;  // or the capabilities that are asked for
-  Be32 mtu, in_use, possible, advertised, of_partner;
+  Be32 state;  // for kL1Cfg32, the requested capabilities
+  // Capability masks after the MTU: of the link as it is, of the port, as advertised, and of the link
+  // partner.
+  Be32 mtu, linkattr, pcaps, acaps, lpacaps;
 };
 
-struct AddressCommand {
+// An entry of the CLIP table, which holds the local IPv6 addresses.
+struct ClipCmd {
   wire::Address address;
   Be64 unused;
 };

@@ -6,104 +6,124 @@ namespace rdmapmd::cxgb4 {
 
 namespace {
 
-constexpr pci::LittleRegister kEngineControl{0x1008}, kPageSizes{0x100c}, kEgressPerPage{0x1010},
-    kFirstBufferSize{0x1044}, kIngressPerPage{0x10f4}, kMtuTable{0x7de4};
-constexpr uint32_t kLongStatus = 1 << 17;
+// The names are those of Linux's t4_regs.h, where the first is SGE_CONTROL_A.
+constexpr pci::RegisterLe32 kSgeControl{0x1008}, kSgeHostPageSize{0x100c}, kSgeEgressQueuesPerPage{0x1010},
+    kSgeFlBufferSize0{0x1044}, kSgeIngressQueuesPerPage{0x10f4}, kTpMtuTable{0x7de4};
+constexpr uint32_t kEgrStatusPageSize = 1 << 17;
 
-using Parameters = std::array<Words, 7>;
+using ParamsCmd = std::array<Words, 7>;
 
-std::optional<uint32_t> try_get(Chip& chip, Parameter which) {
-  const auto answer = chip.try_run(EINVAL, {Opcode::PARAMS, Head::kRead, Head::kOwnFunction},
-                                   Parameters{{{fmt::underlying(which)}}});
+// FW_PARAMS_CMD (Linux: t4_query_params_rw). Returns nothing if the firmware does not know the parameter.
+std::optional<uint32_t> try_query_param(Chip& chip, FwParam which) {
+  const auto answer = chip.try_run(EINVAL, {CmdOpcode::PARAMS, CmdHeader::kRead, CmdHeader::kOwnPf},
+                                   ParamsCmd{{{fmt::underlying(which)}}});
   return answer ? std::optional<uint32_t>(answer->front().second) : std::nullopt;
 }
 
-uint32_t get(Chip& chip, Parameter which) {
-  if (const auto value = try_get(chip, which)) return *value;
+uint32_t query_param(Chip& chip, FwParam which) {
+  if (const auto value = try_query_param(chip, which)) return *value;
   throw Failure(ENODEV, "the card's firmware lacks the parameter {:#x}: flash version 1.23 or later",
                 fmt::underlying(which));
 }
 
-Span span_from(Chip& chip, Parameter first) {
-  return {get(chip, first), get(chip, Parameter{fmt::underlying(first) + 0x10000}) + 1};
+// Reads a _START parameter and the inclusive _END that follows it.
+Interval query_interval(Chip& chip, FwParam first) {
+  return {query_param(chip, first), query_param(chip, FwParam{fmt::underlying(first) + 0x10000}) + 1};
 }
 
-// With the configuration in flash, or else the firmware's own.
+// The master PF's initialisation of a cold card (Linux: adap_init0_config).
 void initialise(Chip& chip) {
-  constexpr uint16_t kInFlash = 1 << 11 | 4 << 8 | 31;
-  constexpr uint32_t kResetAll = 3, kPagesOf4Kib = 0x22222222;
-  chip.run({Opcode::RESET, Head::kWrite}, Words{kResetAll});
-  auto capabilities = chip.try_run(ENOENT, {Opcode::CAPS_CONFIG, Head::kRead, 0, kInFlash}, Capabilities{});
-  if (!capabilities) capabilities = chip.run({Opcode::CAPS_CONFIG, Head::kRead}, Capabilities{}).body;
-  chip.run({Opcode::CAPS_CONFIG, Head::kWrite}, *capabilities);
-  chip.registers.write(kPageSizes, kPagesOf4Kib);
-  chip.registers.write(kFirstBufferSize, pci::DmaBuffer::kPage);
-  chip.registers.write(kEngineControl, chip.registers.read(kEngineControl) & ~kLongStatus);
-  chip.run({Opcode::INITIALIZE, Head::kWrite});
+  constexpr uint16_t kConfigFileInFlash = 1 << 11 | 4 << 8 | 31;
+  constexpr uint32_t kPioReset = 3, kPagesOf4Kib = 0x22222222;
+  // FW_RESET_CMD (Linux: t4_fw_reset).
+  chip.run({CmdOpcode::RESET, CmdHeader::kWrite}, Words{kPioReset});
+  // FW_CAPS_CONFIG_CMD reads the configuration file in flash, or else the firmware's default. Writing the
+  // capabilities back selects them.
+  auto capabilities = chip.try_run(ENOENT, {CmdOpcode::CAPS_CONFIG, CmdHeader::kRead, 0, kConfigFileInFlash},
+                                   CapsConfigCmd{});
+  if (!capabilities)
+    capabilities = chip.run({CmdOpcode::CAPS_CONFIG, CmdHeader::kRead}, CapsConfigCmd{}).body;
+  chip.run({CmdOpcode::CAPS_CONFIG, CmdHeader::kWrite}, *capabilities);
+  // The host's page and buffer sizes (Linux: t4_fixup_host_params).
+  chip.registers.write(kSgeHostPageSize, kPagesOf4Kib);
+  chip.registers.write(kSgeFlBufferSize0, pci::DmaBuffer::kPage);
+  chip.registers.write(kSgeControl, chip.registers.read(kSgeControl) & ~kEgrStatusPageSize);
+  // FW_INITIALIZE_CMD (Linux: t4_fw_initialize).
+  chip.run({CmdOpcode::INITIALIZE, CmdHeader::kWrite});
 }
 
-uint32_t greet(Chip& chip) {
-  constexpr uint32_t kAnyMaster = 0xf << 24, kNewsHere = kFunction << 20, kStartAnewIfAlone = 1 << 16;
-  return chip.run({Opcode::HELLO, Head::kWrite}, Words{kAnyMaster | kNewsHere | kStartAnewIfAlone})
+// FW_HELLO_CMD (Linux: t4_fw_hello). The reply says which PF is the master, and whether the card is
+// initialised.
+uint32_t hello(Chip& chip) {
+  constexpr uint32_t kAnyMaster = 0xf << 24, kAsyncNotifyMailbox = kPf << 20, kClearInit = 1 << 16;
+  return chip.run({CmdOpcode::HELLO, CmdHeader::kWrite}, Words{kAnyMaster | kAsyncNotifyMailbox | kClearInit})
       .body.first;
 }
 
-void join(Chip& chip, uint32_t greeting) {
-  const bool is_cold = (greeting >> 30 & 1) == 0, is_master = (greeting >> 24 & 0xf) == kFunction;
+// Initialises the card or waits for the master PF to do so, checks for TCP offload and RDMA, and asks for
+// 32-bit port capabilities.
+void attach_to_firmware(Chip& chip, uint32_t hello_reply) {
+  const bool is_cold = (hello_reply >> 30 & 1) == 0, is_master = (hello_reply >> 24 & 0xf) == kPf;
   if (is_cold && is_master)
     initialise(chip);
   else if (is_cold && !pci::wait_until(std::chrono::seconds(30), [&] { return chip.is_initialised(); }))
-    throw Failure(EBUSY, "function {} of the card does not finish initialising it", greeting >> 24 & 0xf);
-  const Capabilities can = chip.run({Opcode::CAPS_CONFIG, Head::kRead}, Capabilities{}).body;
-  if (can.tcp == 0 || can.rdma == 0)
+    throw Failure(EBUSY, "function {} of the card does not finish initialising it", hello_reply >> 24 & 0xf);
+  const CapsConfigCmd caps = chip.run({CmdOpcode::CAPS_CONFIG, CmdHeader::kRead}, CapsConfigCmd{}).body;
+  if (caps.ofldcaps == 0 || caps.rdmacaps == 0)
     throw Failure(ENODEV, "the card's configuration has no TCP offload or no RDMA");
-  chip.run({Opcode::PARAMS, Head::kWrite, Head::kOwnFunction},
-           Parameters{{{fmt::underlying(Parameter::wide_port_capabilities), 1}}});
+  chip.run({CmdOpcode::PARAMS, CmdHeader::kWrite, CmdHeader::kOwnPf},
+           ParamsCmd{{{fmt::underlying(FwParam::port_caps32), 1}}});
 }
 
-Facts learn(Chip& chip, uint32_t greeting) {
-  using enum Parameter;
-  join(chip, greeting);
-  const auto own_nibble = [&](pci::LittleRegister which) {
-    return chip.registers.read(which) >> 4 * kFunction & 0xf;
+// Finishes the bring-up after FW_HELLO_CMD, and reads the parameters and the SGE's settings (Linux:
+// adap_init0, t4_init_sge_params).
+AdapterParams bring_up(Chip& chip, uint32_t hello_reply) {
+  using enum FwParam;
+  attach_to_firmware(chip, hello_reply);
+  const auto own_nibble = [&](pci::RegisterLe32 which) {
+    return chip.registers.read(which) >> 4 * kPf & 0xf;
   };
-  const uint32_t control = chip.registers.read(kEngineControl);
-  Facts facts{.version = get(chip, version),
-              .ports = get(chip, ports),
-              .connections = get(chip, connections),
-              .reads_per_qp = get(chip, reads_per_qp),
-              .reads_in_all = get(chip, reads_in_all),
-              .filter_mode = get(chip, filter_mode) >> 16,
-              .writes_immediate = try_get(chip, write_immediate).value_or(0) != 0,
-              .names_source_mac = try_get(chip, names_source_mac).value_or(0) != 0,
-              .servers = span_from(chip, first_server),
-              .routes = span_from(chip, first_route),
-              .queues = span_from(chip, first_queue),
-              .cqs = span_from(chip, first_cq),
-              .srqs = try_get(chip, first_srq) ? span_from(chip, first_srq) : Span{},
-              .key_table = span_from(chip, first_key),
-              .page_lists = span_from(chip, first_page_list),
-              .receive_table = {get(chip, first_receive), get(chip, last_receive) + 1},
-              .status_slots = (control & kLongStatus) != 0 ? 2U : 1U,
-              .packet_shift = control >> 10 & 7,
-              .buffer_size = chip.registers.read(kFirstBufferSize),
-              .log_page_size = own_nibble(kPageSizes) + 10,
-              .log_egress_per_page = own_nibble(kEgressPerPage),
-              .log_ingress_per_page = own_nibble(kIngressPerPage)};
-  for (uint32_t i = 0; i < facts.mtus.size(); ++i) {
-    chip.registers.write(kMtuTable, 0xffU << 24 | i);
-    facts.mtus[i] = chip.registers.read(kMtuTable) & 0x3fff;
+  const uint32_t control = chip.registers.read(kSgeControl);
+  AdapterParams params{
+      .fw_version = query_param(chip, fwrev),
+      .portvec = query_param(chip, portvec),
+      .ntids = query_param(chip, ntid),
+      .max_ordird_qp = query_param(chip, max_ordird_qp),
+      .max_ird_adapter = query_param(chip, max_ird_adapter),
+      .filter_mode = query_param(chip, filter_mode) >> 16,
+      .has_write_with_imm = try_query_param(chip, rdma_write_with_imm).value_or(0) != 0,
+      .has_viid_smt_extn = try_query_param(chip, opaque_viid_smt_extn).value_or(0) != 0,
+      .stids = query_interval(chip, server_start),
+      .l2t = query_interval(chip, l2t_start),
+      .qids = query_interval(chip, sqrq_start),
+      .cqs = query_interval(chip, cq_start),
+      .srqs = try_query_param(chip, srq_start) ? query_interval(chip, srq_start) : Interval{},
+      .tpt = query_interval(chip, stag_start),
+      .pbl = query_interval(chip, pbl_start),
+      .rqt = {query_param(chip, rq_start), query_param(chip, rq_end) + 1},
+      .status_descs = (control & kEgrStatusPageSize) != 0 ? 2U : 1U,
+      .packet_shift = control >> 10 & 7,
+      .fl_buffer_size = chip.registers.read(kSgeFlBufferSize0),
+      .log_page_size = own_nibble(kSgeHostPageSize) + 10,
+      .log_egress_per_page = own_nibble(kSgeEgressQueuesPerPage),
+      .log_ingress_per_page = own_nibble(kSgeIngressQueuesPerPage)};
+  // An index of 0xff makes the write select an entry for reading (Linux: t4_read_mtu_tbl).
+  for (uint32_t i = 0; i < params.mtus.size(); ++i) {
+    chip.registers.write(kTpMtuTable, 0xffU << 24 | i);
+    params.mtus[i] = chip.registers.read(kTpMtuTable) & 0x3fff;
   }
-  return facts;
+  return params;
 }
 
 }  // namespace
 
+// FW_BYE_CMD (Linux: t4_fw_bye) is sent when the Hca is destroyed, and also if the rest of the bring-up
+// fails.
 Hca::Hca(std::unique_ptr<pci::Device> device, bool combine_writes)
     : chip(std::move(device)),
       combines_writes(combine_writes),
-      greeting_(greet(chip)),
-      farewell_(chip, [this] { chip.run({Opcode::BYE, Head::kWrite}); }),
-      facts(learn(chip, greeting_)) {}
+      hello_reply_(hello(chip)),
+      bye_(chip, [this] { chip.run({CmdOpcode::BYE, CmdHeader::kWrite}); }),
+      params(bring_up(chip, hello_reply_)) {}
 
 }  // namespace rdmapmd::cxgb4

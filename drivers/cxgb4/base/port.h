@@ -5,12 +5,13 @@
 
 namespace rdmapmd::cxgb4 {
 
+// The devargs that concern the port.
 struct PortSettings : Addressing {
   uint32_t number = 1;
   uint32_t mtu = 1500;
 };
 
-// One of the card's ports, with a virtual interface on it.
+// One of the card's ports, with the virtual interface (VI) that this driver allocates on it.
 class Port final : public cm::Routing, NonMovable {
  public:
   struct Status {
@@ -20,11 +21,11 @@ class Port final : public cm::Routing, NonMovable {
 
   Port(Hca& hca, const PortSettings& given);
 
-  // Frames that are not offloaded then go to the ingress queue.
-  Undo start(uint16_t queue);
+  // Enables the VI and the link. Frames that are not offloaded then go to the IQ with this absolute ID.
+  Undo start(uint16_t iq);
   [[nodiscard]] Status status() const;
-  // The frames and the bytes that arrived, and then those that left, since the card was reset.
-  [[nodiscard]] std::array<uint64_t, 4> traffic() const;
+  // RX frames, RX bytes, TX frames and TX bytes since the card was reset (Linux: t4_get_port_stats).
+  [[nodiscard]] std::array<uint64_t, 4> mac_counters() const;
 
   [[nodiscard]] ibv_mtu path_mtu() const override {
     return static_cast<ibv_mtu>(std::bit_width(std::min(settings.mtu, 4096U) >> 8));
@@ -38,15 +39,15 @@ class Port final : public cm::Routing, NonMovable {
 
  private:
   Hca& hca_;
-  const InterfaceCommand interface_;
-  Undo free_interface_;
-  std::optional<Undo> free_address_;
+  const ViCmd vi_;
+  Undo free_vi_;
+  std::optional<Undo> free_clip_;
 
  public:
-  const uint16_t interface = interface_.number & 0xfff;
-  const wire::Mac mac = interface_.mac;
+  const uint16_t viid = vi_.viid & 0xfff;
+  const wire::Mac mac = vi_.mac;
   PortSettings settings;
-  uint8_t source_mac_index = 0;
+  uint8_t smt_index = 0;  // the MAC address's entry in the source MAC table (SMT)
 };
 
 }  // namespace rdmapmd::cxgb4

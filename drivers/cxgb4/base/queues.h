@@ -1,103 +1,87 @@
-// The queues that the mailbox makes. One thread at a time uses each.
+// The ingress and egress queues that mailbox commands create. One thread at a time uses each.
 #pragma once
 
+#include "cxgb4/base/opcodes.h"
 #include "cxgb4/base/port.h"
 #include "cxgb4/base/rings.h"
 
 namespace rdmapmd::cxgb4 {
 
-// Something that the card has to say. It is valid until the next is taken.
+// A CPL message or a CQ notification, from an ingress queue. It is valid until the next call of next().
 struct Message {
-  enum Kind : uint8_t {
-    // Not the card's: the id is a CQ that has been armed.
-    notification = 0,
-    unlistened = 0x20,
-    state = 0x22,
-    route_written = 0x23,
-    listening = 0x24,
-    open_failed = 0x25,
-    peer_closed = 0x26,
-    aborted_by_peer = 0x2b,
-    aborted = 0x2d,
-    closed = 0x32,
-    data = 0x39,
-    moved = 0x3a,
-    frame = 0x3b,
-    opened = 0x40,
-    accepted = 0x41,
-    syn = 0x44,
-    terminated = 0xa2,
-    firmware = 0xe0,
-  };
-  // The second byte of a message of the firmware. Any other is news of the port.
-  static constexpr uint8_t kReply = 1, kFault = 2;
+  // Not a CPL opcode: it marks the notification of an armed CQ, whose CQID is in `id`.
+  static constexpr CplOpcode kCqNotification{0};
+  // The room for a message in an IQ entry. Shorter messages are padded to it, except for frames.
+  static constexpr size_t kInlineSize = 44;
 
-  // Any but a frame or a notification has so many bytes.
-  static constexpr size_t kShortest = 44;
-
-  // These two throw Failure if it is too short.
-  [[nodiscard]] std::span<const uint8_t> part(size_t offset, size_t size) const {
-    if (offset + size > bytes.size()) throw Failure(EPROTO, "a message of the card's is too short");
+  // These two throw Failure if the message is too short.
+  [[nodiscard]] std::span<const uint8_t> slice(size_t offset, size_t size) const {
+    if (offset + size > bytes.size()) throw Failure(EPROTO, "a CPL message is too short");
     return bytes.subspan(offset, size);
   }
   template <class Layout>
   [[nodiscard]] const Layout& at(size_t offset) const {
-    return view<Layout>(part(offset, sizeof(Layout)).data());
+    return view<Layout>(slice(offset, sizeof(Layout)).data());
   }
 
-  Kind kind;
-  uint32_t id;
-  std::span<const uint8_t> bytes;  // from its opcode on; of a frame, only the frame
+  CplOpcode opcode;
+  uint32_t id;                     // usually a TID
+  std::span<const uint8_t> bytes;  // from the opcode on; for CPL_RX_PKT, only the frame
 };
 
+// An ingress queue (IQ), by which the card sends messages to the host. One with a free list (FL) of buffers
+// can also take frames and messages that are too long for an entry.
 class IngressQueue : NonMovable {
  public:
-  enum class Role : uint8_t { news, with_buffers };
+  enum class Role : uint8_t { firmware_events, with_free_list };
 
+  // `vector` is the MSI-X vector that it signals when it is armed.
   IngressQueue(Hca& hca, const Port& port, Role role, uint32_t vector);
 
-  [[nodiscard]] bool has_news() const { return ring_.has_news(); }
+  [[nodiscard]] bool has_entries() const { return ring_.has_entries(); }
 
   std::optional<Message> next();
   void arm() { ring_.arm_interrupt(); }
 
-  [[nodiscard]] uint16_t number() const { return made_.number; }
-  // By which connections know it.
-  [[nodiscard]] uint16_t absolute_number() const { return made_.absolute_number; }
+  // The ID within this PF.
+  [[nodiscard]] uint16_t id() const { return context_.iqid; }
+  // The ID within the card, by which connections, CQs and RSS name the queue.
+  [[nodiscard]] uint16_t abs_id() const { return context_.physiqid; }
 
  private:
-  static constexpr uint32_t kLongestMessage = 1 << 16;
-  static constexpr uint32_t kBuffers = 256, kBuffersInASlot = kSlot / sizeof(Be64);
+  static constexpr uint32_t kMaxMessageSize = 1 << 16;
+  static constexpr uint32_t kBuffers = 256, kBuffersPerDesc = kDescSize / sizeof(Be64);
 
-  IngressCommand make(const Port& port, Role role, uint32_t vector);
+  IqCmd allocate(const Port& port, Role role, uint32_t vector);
   void copy_from_buffers(uint32_t size);
-  void give_buffers();
+  void refill_free_list();
 
   Hca& hca_;
   IngressRing ring_;
   std::optional<EgressRing> free_list_;
   std::optional<pci::DmaBuffer> buffers_;
-  uint32_t given_ = 0, taken_ = 0;
+  uint32_t fl_pidx_ = 0, fl_cidx_ = 0;
   std::vector<uint8_t> bytes_;
-  const IngressCommand made_;
+  const IqCmd context_;
   Undo free_;
 };
 
+// An egress queue (EQ), by which the host sends WRs to the card.
 class EgressQueue : NonMovable {
  public:
-  // `kind` is the command that makes it.
-  EgressQueue(Hca& hca, const Port& port, Opcode kind, const IngressQueue& replies);
+  // `kind` is the command that creates it: EQ_CTRL, EQ_OFLD or EQ_ETH.
+  EgressQueue(Hca& hca, const Port& port, CmdOpcode kind, const IngressQueue& replies);
 
-  // It waits for room. A card that has failed gets nothing.
-  void post(std::span<const std::byte> request);
+  // Waits for room in the ring. If the card has failed, the WR is dropped.
+  void post(std::span<const std::byte> wr);
 
  private:
-  uint32_t make(const Port& port, const IngressQueue& replies);
+  uint32_t allocate(const Port& port, const IngressQueue& replies);
 
   Hca& hca_;
-  Opcode kind_;
+  CmdOpcode kind_;
   EgressRing ring_;
-  const uint32_t number_;
+  const uint32_t eqid_;
   Undo free_;
 };
 

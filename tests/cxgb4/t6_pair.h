@@ -7,17 +7,17 @@
 
 namespace rdmapmd::test {
 
-// Two nodes on models, with the models within reach.
-class Terminators : public testing::Test, protected TwoNodes {
+// Two nodes on Terminator 6 models, with access to the models.
+class T6Pair : public testing::Test, protected TwoNodes {
  protected:
-  explicit Terminators(const std::string& devargs = "", unsigned mtu = 1500)
+  explicit T6Pair(const std::string& devargs = "", unsigned mtu = 1500)
       : TwoNodes(std::make_unique<CardFabric>(kColdT6, kInitialisedT6, devargs, mtu)) {}
 
   model::t6::Card& card(Side side) {
     return static_cast<model::t6::Card&>(static_cast<CardFabric&>(*fabric).socket(side).card);
   }
 
-  // The first packet arrives, and the rest when the cable is released.
+  // Sends a message of which only the first packet arrives. The rest follows when the cable is released.
   void stall(Pair pair) {
     stall_next_message();
     post(pair.a, {.local = {from.all()}, .flags = 0});
