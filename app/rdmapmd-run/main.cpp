@@ -1,5 +1,5 @@
-// Runs a verbs program on the facade. It ends in an exec, so signals, output and status are the program's
-// own.
+// rdmapmd-run: runs a verbs program on the facade, which is our own libibverbs and librdmacm. It ends in an
+// exec, so signals, output and exit status are the program's own.
 #include <dlfcn.h>
 #include <getopt.h>
 #include <pcap/pcap.h>
@@ -16,8 +16,8 @@ namespace {
 using namespace rdmapmd::verbs;
 namespace fs = std::filesystem;
 
-// As env and its kin have them.
-constexpr int kOwnFailure = 125;
+// These exit statuses are the ones that env(1) uses.
+constexpr int kLauncherFailure = 125;
 constexpr int kCannotRun = 126;
 constexpr int kNotFound = 127;
 
@@ -29,34 +29,38 @@ Runs an RDMA program on rdmapmd, which it sees as the device rdmapmd0.
 )";
 
 template <class... Args>
-[[noreturn]] void give_up(int status, fmt::format_string<Args...> format, Args&&... args) {
+[[noreturn]] void die(int status, fmt::format_string<Args...> format, Args&&... args) {
   fmt::print(stderr, "rdmapmd-run: {}\n", fmt::format(format, std::forward<Args>(args)...));
   std::exit(status);
 }
 
-// In a child, since EAL can start only once in a process. The facade prints the cause.
-void try_device() {
+// Exits unless the device can be opened. The facade prints the cause. The attempt is made in a child, since
+// EAL can start only once in a process.
+void probe_device() {
   const pid_t child = fork();
   if (child == 0) {
     dup2(STDERR_FILENO, STDOUT_FILENO);
     ibv_context* context = ibv_open_device(*ibv_get_device_list(nullptr));
     _exit(context != nullptr && ibv_close_device(context) == 0 ? 0 : 1);
   }
-  if (int status = 1; child < 0 || waitpid(child, &status, 0) != child || status != 0) std::exit(kOwnFailure);
+  if (int status = 1; child < 0 || waitpid(child, &status, 0) != child || status != 0)
+    std::exit(kLauncherFailure);
 }
 
+// Creates the pcap file with its header. The command's processes append their frames to it.
 void start_capture(const std::string& path) {
   constexpr uint32_t kNanosecondMagic = 0xa1b23c4d;
   const pcap_file_header header{kNanosecondMagic, PCAP_VERSION_MAJOR, PCAP_VERSION_MINOR, 0, 0,
                                 UINT16_MAX,       DLT_EN10MB};
   if (!std::ofstream(path).write(reinterpret_cast<const char*>(&header), sizeof header).flush())
-    give_up(kOwnFailure, "cannot write {:?} ({}): give --pcap another file", path, std::strerror(errno));
+    die(kLauncherFailure, "cannot write {:?} ({}): give --pcap another file", path, std::strerror(errno));
   setenv(kCaptureVariable, fs::absolute(path).c_str(), 1);
 }
 
-// Both variables, since a program's own RPATH beats the first, and dlopen needs it. A sanitizer's runtime
-// must stay the first that is preloaded.
-void stand_in() {
+// Makes the command load the facade. LD_LIBRARY_PATH is needed for dlopen(), and LD_PRELOAD because a
+// program's own RPATH comes before LD_LIBRARY_PATH. The facade goes last in LD_PRELOAD, since a sanitizer's
+// runtime must stay first.
+void preload_facade() {
   Dl_info library{};
   dladdr(dlsym(RTLD_NEXT, "ibv_open_device"), &library);
   const std::string directory = fs::canonical(library.dli_fname).parent_path();
@@ -85,21 +89,21 @@ int main(int argc, char** argv) try {
       case 'd': device_given = setenv(kDeviceVariable, optarg, 1) == 0; break;
       case 'e': setenv(kEalVariable, optarg, 1); break;
       case 'p': capture = optarg; break;
-      case 'h': return std::fputs(kUsage, stdout) < 0 ? kOwnFailure : 0;
-      case 'v': return std::puts(RDMAPMD_VERSION) < 0 ? kOwnFailure : 0;
-      default: return kOwnFailure;
+      case 'h': return std::fputs(kUsage, stdout) < 0 ? kLauncherFailure : 0;
+      case 'v': return std::puts(RDMAPMD_VERSION) < 0 ? kLauncherFailure : 0;
+      default: return kLauncherFailure;
     }
   }
   char** command = argv + optind;
-  if (*command == nullptr) give_up(kOwnFailure, "there is no command: see rdmapmd-run --help");
-  if (device_given) try_device();
+  if (*command == nullptr) die(kLauncherFailure, "there is no command: see rdmapmd-run --help");
+  if (device_given) probe_device();
   if (capture != nullptr) start_capture(capture);
-  stand_in();
+  preload_facade();
   execvp(*command, command);
   const int error = errno;
-  give_up(error == ENOENT ? kNotFound : kCannotRun, "cannot run {:?}: {}", std::string_view(*command),
-          std::strerror(error));
+  die(error == ENOENT ? kNotFound : kCannotRun, "cannot run {:?}: {}", std::string_view(*command),
+      std::strerror(error));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "rdmapmd-run: %s\n", error.what());
-  return kOwnFailure;
+  return kLauncherFailure;
 }

@@ -1,4 +1,4 @@
-# It uses only standard verbs, so it runs on the facade and on Linux's stack alike.
+# The library uses only standard verbs, so it runs on the facade and on Linux's stack alike.
 install_headers('include/infiniband/verbs.h', subdir: 'rdmapmd-ofed/infiniband')
 ofed_lib = shared_library('rdmapmd-ofed', 'xrc.cpp',
   include_directories: 'include', dependencies: [verbs, dependency('threads')],

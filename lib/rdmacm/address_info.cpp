@@ -1,4 +1,4 @@
-// rdma_getaddrinfo. Over RoCE it is getaddrinfo, and no route is needed.
+// rdma_getaddrinfo. On RoCE it only needs getaddrinfo(), and returns no routing data.
 #include <netdb.h>
 
 #include "rdmacm/id.h"
@@ -7,17 +7,19 @@ using namespace rdmapmd::rdmacm;
 
 namespace {
 
-// From malloc(), as in librdmacm, since programs replace an rdma_addrinfo's addresses with their own.
-bool copy_address(const sockaddr* address, socklen_t size, sockaddr*& place, socklen_t& place_size) {
+// The copy comes from malloc(), as in librdmacm, since programs replace an rdma_addrinfo's addresses with
+// their own.
+bool copy_address(const sockaddr* address, socklen_t size, sockaddr*& copy, socklen_t& copy_size) {
   if (address == nullptr || size == 0) return true;
-  place = static_cast<sockaddr*>(malloc(size));
-  if (place == nullptr) return false;
-  std::memcpy(place, address, size);
-  place_size = size;
+  copy = static_cast<sockaddr*>(malloc(size));
+  if (copy == nullptr) return false;
+  std::memcpy(copy, address, size);
+  copy_size = size;
   return true;
 }
 
-// getaddrinfo refuses a QP type and a port space that do not go together.
+// Maps the QP type to a socket type and the port space to a protocol, so that getaddrinfo() rejects a pair
+// that does not match.
 addrinfo socket_hints(const rdma_addrinfo& hints) {
   const bool udp = hints.ai_port_space == RDMA_PS_UDP || hints.ai_port_space == RDMA_PS_IPOIB;
   return {.ai_flags = ((hints.ai_flags & RAI_PASSIVE) != 0 ? AI_PASSIVE : 0) |
@@ -30,8 +32,9 @@ addrinfo socket_hints(const rdma_addrinfo& hints) {
                                                               : 0};
 }
 
-// A host with both versions of IP is given by its IPv4 address, where a server that names none listens.
-int look_up(const char* node, const char* service, const addrinfo& wanted, rdma_addrinfo& info) {
+// If the host has both IPv4 and IPv6 addresses, IPv4 is chosen, since a server that binds to no address
+// listens there.
+int resolve_name(const char* node, const char* service, const addrinfo& wanted, rdma_addrinfo& info) {
   addrinfo* list = nullptr;
   if (const int error = getaddrinfo(node, service, &wanted, &list); error != 0) return error;
   const addrinfo* chosen = list;
@@ -43,21 +46,21 @@ int look_up(const char* node, const char* service, const addrinfo& wanted, rdma_
           ? copy_address(chosen->ai_addr, chosen->ai_addrlen, info.ai_src_addr, info.ai_src_len)
           : copy_address(chosen->ai_addr, chosen->ai_addrlen, info.ai_dst_addr, info.ai_dst_len);
   freeaddrinfo(list);
-  return copied ? 0 : result_of(ENOMEM);
+  return copied ? 0 : to_cm_result(ENOMEM);
 }
 
 }  // namespace
 
-RDMAPMD_EXPORT int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo* given,
+RDMAPMD_EXPORT int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo* user_hints,
                                     rdma_addrinfo** result) {
   const bool named = node != nullptr || service != nullptr;
-  if ((!named && given == nullptr) || result == nullptr) return result_of(EINVAL);
-  const rdma_addrinfo hints = given != nullptr ? *given : rdma_addrinfo{};
+  if ((!named && user_hints == nullptr) || result == nullptr) return to_cm_result(EINVAL);
+  const rdma_addrinfo hints = user_hints != nullptr ? *user_hints : rdma_addrinfo{};
   const addrinfo wanted = socket_hints(hints);
   const bool datagrams = wanted.ai_socktype == SOCK_DGRAM;
   std::unique_ptr<rdma_addrinfo, decltype(&rdma_freeaddrinfo)> info(
       static_cast<rdma_addrinfo*>(malloc(sizeof(rdma_addrinfo))), rdma_freeaddrinfo);
-  if (!info) return result_of(ENOMEM);
+  if (!info) return to_cm_result(ENOMEM);
   *info = {.ai_flags = hints.ai_flags,
            .ai_family = hints.ai_family,
            .ai_qp_type = hints.ai_qp_type != 0 ? hints.ai_qp_type
@@ -67,11 +70,11 @@ RDMAPMD_EXPORT int rdma_getaddrinfo(const char* node, const char* service, const
                             : datagrams              ? RDMA_PS_UDP
                                                      : RDMA_PS_TCP};
 
-  if (const int error = named ? look_up(node, service, wanted, *info) : 0; error != 0) return error;
+  if (const int error = named ? resolve_name(node, service, wanted, *info) : 0; error != 0) return error;
   if ((!named && !copy_address(hints.ai_dst_addr, hints.ai_dst_len, info->ai_dst_addr, info->ai_dst_len)) ||
       (info->ai_src_len == 0 &&
        !copy_address(hints.ai_src_addr, hints.ai_src_len, info->ai_src_addr, info->ai_src_len)))
-    return result_of(ENOMEM);
+    return to_cm_result(ENOMEM);
   for (const sockaddr* address : {info->ai_dst_addr, info->ai_src_addr})
     if (info->ai_family == AF_UNSPEC && address != nullptr) info->ai_family = address->sa_family;
   *result = info.release();
@@ -80,10 +83,10 @@ RDMAPMD_EXPORT int rdma_getaddrinfo(const char* node, const char* service, const
 
 RDMAPMD_EXPORT void rdma_freeaddrinfo(rdma_addrinfo* info) {
   while (info != nullptr) {
-    for (void* part :
+    for (void* member :
          std::initializer_list<void*>{info->ai_src_addr, info->ai_dst_addr, info->ai_src_canonname,
                                       info->ai_dst_canonname, info->ai_route, info->ai_connect})
-      free(part);
+      free(member);
     free(std::exchange(info, info->ai_next));
   }
 }

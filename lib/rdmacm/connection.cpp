@@ -5,56 +5,62 @@ using namespace rdmapmd::rdmacm;
 
 namespace {
 
-constexpr int kUsualBacklog = 1024;
-constexpr uint8_t kMostRetries = 7;
-constexpr uint16_t kConsumerReject = 28, kVendorOptionNotSupported = 35;
+// Linux's max_backlog in ucma.c has the same default.
+constexpr int kDefaultBacklog = 1024;
+constexpr uint8_t kMaxRetryCount = 7;
+// Reason codes of a REJ.
+constexpr uint16_t kRejConsumerDefined = 28, kRejVendorOptionNotSupported = 35;
 
-// In the native API, 0 chooses.
-uint8_t literally(uint8_t value) { return value != 0 ? value : RDMAPMD_CM_NONE; }
+// In the native API, 0 selects the default, and RDMAPMD_CM_NONE means a real zero.
+uint8_t zero_as_none(uint8_t value) { return value != 0 ? value : RDMAPMD_CM_NONE; }
 
-// `usual` stands for missing terms, and for depths of 0xff.
-rdmapmd_cm_param terms_of(const Id& id, const rdma_conn_param* given, const rdma_conn_param& usual) {
+// Builds the native connection parameters. `defaults` is used if the caller gave none, and for a
+// responder_resources or initiator_depth of 0xff.
+rdmapmd_cm_param make_cm_param(const Id& id, const rdma_conn_param* user_param,
+                               const rdma_conn_param& defaults) {
   rdmapmd_cm_param param{.size = sizeof param,
                          .qp = id.qp != nullptr ? rdmapmd::verbs::Qp::of(id.qp).native : nullptr,
                          .qp_type = id.qp_type,
-                         .conn = given != nullptr ? *given : usual,
+                         .conn = user_param != nullptr ? *user_param : defaults,
                          .traffic_class = id.traffic_class,
-                         .ack_timeout = id.ack_timeout ? literally(*id.ack_timeout) : uint8_t{0}};
-  param.conn.retry_count = literally(std::min(param.conn.retry_count, kMostRetries));
-  param.conn.rnr_retry_count = literally(std::min(param.conn.rnr_retry_count, kMostRetries));
+                         .ack_timeout = id.ack_timeout ? zero_as_none(*id.ack_timeout) : uint8_t{0}};
+  param.conn.retry_count = zero_as_none(std::min(param.conn.retry_count, kMaxRetryCount));
+  param.conn.rnr_retry_count = zero_as_none(std::min(param.conn.rnr_retry_count, kMaxRetryCount));
   if (param.conn.responder_resources == RDMA_MAX_RESP_RES)
-    param.conn.responder_resources = usual.responder_resources;
-  if (param.conn.initiator_depth == RDMA_MAX_INIT_DEPTH) param.conn.initiator_depth = usual.initiator_depth;
+    param.conn.responder_resources = defaults.responder_resources;
+  if (param.conn.initiator_depth == RDMA_MAX_INIT_DEPTH)
+    param.conn.initiator_depth = defaults.initiator_depth;
   return param;
 }
 
-// `step` is the native call that connects or accepts.
-int start_connection(Id& id, const rdmapmd_cm_param& param, decltype(rdmapmd_cm_connect) step) {
+int start_connection(Id& id, const rdmapmd_cm_param& param, decltype(rdmapmd_cm_connect) connect_or_accept) {
   for (auto& spare : id.spare_events)
     if (!spare) spare = make_event();
-  if (const int status = disconnect_at_exit(*id.home); status != 0) return status;
-  id.watch_qp();
-  const int status = step(id.native, &param);
-  if (status == 0) id.stage = Id::Stage::active;
+  if (const int status = disconnect_at_exit(*id.cm_device); status != 0) return status;
+  id.track_qp();
+  const int status = connect_or_accept(id.native, &param);
+  if (status == 0) id.state = Id::State::active;
   return status;
 }
 
-bool names_no_qp(const Id& id, const rdma_conn_param* given) {
-  return id.qp == nullptr && given == nullptr && id.qp_type != IBV_QPT_UD;
+// A connection needs the id's own QP, or parameters that give a QPN.
+bool lacks_qp(const Id& id, const rdma_conn_param* user_param) {
+  return id.qp == nullptr && user_param == nullptr && id.qp_type != IBV_QPT_UD;
 }
 
-int send_request(Id& id, const rdma_conn_param* given) {
-  if (id.route.num_paths == 0 || names_no_qp(id, given)) return -EINVAL;
+int send_connect_request(Id& id, const rdma_conn_param* user_param) {
+  if (id.route.num_paths == 0 || lacks_qp(id, user_param)) return -EINVAL;
   rdmapmd_device_info info{.size = sizeof info};
-  rdmapmd_query_device(id.home->adapter().device, &info);
-  rdmapmd_cm_param param = terms_of(id, given,
-                                    {.responder_resources = static_cast<uint8_t>(info.attr.max_qp_rd_atom),
-                                     .initiator_depth = static_cast<uint8_t>(info.attr.max_qp_init_rd_atom),
-                                     .retry_count = kMostRetries,
-                                     .rnr_retry_count = kMostRetries});
+  rdmapmd_query_device(id.cm_device->adapter().device, &info);
+  rdmapmd_cm_param param =
+      make_cm_param(id, user_param,
+                    {.responder_resources = static_cast<uint8_t>(info.attr.max_qp_rd_atom),
+                     .initiator_depth = static_cast<uint8_t>(info.attr.max_qp_init_rd_atom),
+                     .retry_count = kMaxRetryCount,
+                     .rnr_retry_count = kMaxRetryCount});
   std::vector<uint8_t> data = id.connect_data;
-  if (const auto* own = static_cast<const uint8_t*>(param.conn.private_data))
-    data.insert(data.end(), own, own + param.conn.private_data_len);
+  if (const auto* user_data = static_cast<const uint8_t*>(param.conn.private_data))
+    data.insert(data.end(), user_data, user_data + param.conn.private_data_len);
   if (data.size() > UINT8_MAX) return -EINVAL;
   param.conn.private_data = data.data();
   param.conn.private_data_len = static_cast<uint8_t>(data.size());
@@ -64,77 +70,80 @@ int send_request(Id& id, const rdma_conn_param* given) {
 int reject(rdma_cm_id* handle, uint16_t reason, const void* private_data, uint8_t length) {
   return control(handle, [=](Id& id) {
     const int status = rdmapmd_cm_reject_with_reason(id.native, reason, private_data, length);
-    if (status == 0 && id.stage == Id::Stage::active) id.stage = Id::Stage::ended;
+    if (status == 0 && id.state == Id::State::active) id.state = Id::State::ended;
     return status;
   });
 }
 
 }  // namespace
 
-// The native backlog counts only the requests that have not yet reached the channel.
-int Id::count_unseen_requests(int change) {
-  unseen_requests += change;
+// The native backlog counts only the requests that have not yet reached the channel, so those on the channel
+// are subtracted from it.
+int Id::update_backlog(int change) {
+  queued_requests += change;
   return rdmapmd_cm_listen(native,
-                           unseen_requests < backlog ? backlog - unseen_requests : RDMAPMD_CM_BACKLOG_FULL);
+                           queued_requests < backlog ? backlog - queued_requests : RDMAPMD_CM_BACKLOG_FULL);
 }
 
 RDMAPMD_EXPORT int rdma_listen(rdma_cm_id* handle, int backlog) {
   return control(handle, [=](Id& id) {
-    id.backlog = backlog > 0 ? backlog : kUsualBacklog;
-    const int status = id.count_unseen_requests(0);
+    id.backlog = backlog > 0 ? backlog : kDefaultBacklog;
+    const int status = id.update_backlog(0);
     return status != 0 ? status : rdmapmd_cm_query(id.native, &id.route.addr);
   });
 }
 
 // After a failure the listener keeps the event, so that the caller can still reject the request.
-RDMAPMD_EXPORT int rdma_get_request(rdma_cm_id* handle, rdma_cm_id** made) {
-  if (!is_known(handle) || !Id::of(handle).synchronous || made == nullptr) return result_of(EINVAL);
+RDMAPMD_EXPORT int rdma_get_request(rdma_cm_id* handle, rdma_cm_id** created) {
+  if (!is_registered(handle) || !Id::of(handle).synchronous || created == nullptr)
+    return to_cm_result(EINVAL);
   Id& listener = Id::of(handle);
   if (listener.complete() != 0) return -1;
-  if (listener.event->event != RDMA_CM_EVENT_CONNECT_REQUEST) return result_of(EINVAL);
+  if (listener.event->event != RDMA_CM_EVENT_CONNECT_REQUEST) return to_cm_result(EINVAL);
   Id& id = Id::of(listener.event->id);
-  std::optional<ibv_qp_init_attr> attr = listener.qp_for_requests;
+  std::optional<ibv_qp_init_attr> attr = listener.qp_init_attr;
   if (attr && rdma_create_qp(&id, listener.pd, &*attr) != 0) return -1;
 
-  // The new id keeps the event, and may outlive its listener.
+  // The event and its pending acknowledgement move to the new id, which may outlive the listener.
   id.event = std::exchange(listener.event, nullptr);
-  id.receipts.owe();
-  std::exchange(static_cast<Event*>(id.event)->receipts, &id.receipts)->pay(1);
-  *made = &id;
+  id.unacked.count_reported();
+  std::exchange(static_cast<Event*>(id.event)->unacked, &id.unacked)->acknowledge(1);
+  *created = &id;
   return 0;
 }
 
-RDMAPMD_EXPORT int rdma_connect(rdma_cm_id* handle, rdma_conn_param* given) {
-  if (control(handle, [=](Id& id) { return send_request(id, given); }) != 0) return -1;
-  return Id::of(handle).complete(/*past_routing=*/true);
+RDMAPMD_EXPORT int rdma_connect(rdma_cm_id* handle, rdma_conn_param* user_param) {
+  if (control(handle, [=](Id& id) { return send_connect_request(id, user_param); }) != 0) return -1;
+  return Id::of(handle).complete(/*skip_route_event=*/true);
 }
 
-RDMAPMD_EXPORT int rdma_accept(rdma_cm_id* handle, rdma_conn_param* given) {
+RDMAPMD_EXPORT int rdma_accept(rdma_cm_id* handle, rdma_conn_param* user_param) {
   const int result = control(handle, [=](Id& id) {
-    if (names_no_qp(id, given)) return -EINVAL;
-    const rdmapmd_cm_param param = terms_of(id, given,
-                                            {.responder_resources = id.requested.responder_resources,
-                                             .initiator_depth = id.requested.initiator_depth,
-                                             .rnr_retry_count = kMostRetries});
+    if (lacks_qp(id, user_param)) return -EINVAL;
+    const rdmapmd_cm_param param = make_cm_param(id, user_param,
+                                                 {.responder_resources = id.request_param.responder_resources,
+                                                  .initiator_depth = id.request_param.initiator_depth,
+                                                  .rnr_retry_count = kMaxRetryCount});
     const int status = start_connection(id, param, rdmapmd_cm_accept);
     if (status == 0 && id.qp != nullptr) id.qp->state = IBV_QPS_RTS;
     return status;
   });
   if (result != 0) return result;
   if (handle->qp_type != IBV_QPT_UD) return Id::of(handle).complete();
-  Id::of(handle).ack_kept_event();  // no event follows a SIDR reply
+  Id::of(handle).ack_last_event();  // no event follows a SIDR_REP
   return 0;
 }
 
 RDMAPMD_EXPORT int rdma_reject(rdma_cm_id* handle, const void* private_data, uint8_t length) {
-  return reject(handle, kConsumerReject, private_data, length);
+  return reject(handle, kRejConsumerDefined, private_data, length);
 }
 
 RDMAPMD_EXPORT int rdma_reject_ece(rdma_cm_id* handle, const void* private_data, uint8_t length) {
-  return reject(handle, kVendorOptionNotSupported, private_data, length);
+  return reject(handle, kRejVendorOptionNotSupported, private_data, length);
 }
 
-// These two are for a QP that the caller moves.
+// The two calls for ECE (enhanced connection establishment) are only for an id without a QP, whose caller
+// makes the QP's state transitions itself.
 RDMAPMD_EXPORT int rdma_set_local_ece(rdma_cm_id* handle, ibv_ece* ece) {
   return control(handle, [=](Id& id) {
     if (id.qp != nullptr || ece == nullptr || ece->vendor_id == 0 || ece->comp_mask != 0) return -EINVAL;
@@ -155,8 +164,8 @@ RDMAPMD_EXPORT int rdma_notify(rdma_cm_id* handle, ibv_event_type event) {
   return control(handle, [=](Id& id) { return rdmapmd_cm_notify(id.native, event); });
 }
 
-// Programs also call it to flush a QP whose connection has failed, or is not made yet. Only an id that never
-// had a peer gets an error.
+// Programs also call this to flush a QP whose connection has failed, or is not established yet. Only an id
+// that never had a peer gets an error.
 RDMAPMD_EXPORT int rdma_disconnect(rdma_cm_id* handle) {
   bool had_connection = false;
   const int result = control(handle, [&had_connection](Id& id) {
@@ -167,22 +176,22 @@ RDMAPMD_EXPORT int rdma_disconnect(rdma_cm_id* handle) {
       if (!had_connection) rdmapmd_modify_qp(rdmapmd::verbs::Qp::of(id.qp).native, &flush, IBV_QP_STATE);
       id.qp->state = IBV_QPS_ERR;
     }
-    return status == -EINVAL && id.stage != Id::Stage::idle ? 0 : status;
+    return status == -EINVAL && id.state != Id::State::idle ? 0 : status;
   });
   if (result != 0 || !had_connection) return result;
   // A synchronous id whose connection has ended already has nothing to wait for.
-  const rdma_cm_event* kept = handle->event;
-  const bool connected = kept != nullptr && (kept->event == RDMA_CM_EVENT_ESTABLISHED ||
-                                             kept->event == RDMA_CM_EVENT_CONNECT_RESPONSE);
+  const rdma_cm_event* last_event = handle->event;
+  const bool connected = last_event != nullptr && (last_event->event == RDMA_CM_EVENT_ESTABLISHED ||
+                                                   last_event->event == RDMA_CM_EVENT_CONNECT_RESPONSE);
   return connected ? Id::of(handle).complete() : 0;
 }
 
-// As on Linux, a QP has no remote rights until it has a peer.
+// A QP has no remote access flags until it has a peer, as in Linux's cma_ib_init_qp_attr.
 RDMAPMD_EXPORT int rdma_init_qp_attr(rdma_cm_id* handle, ibv_qp_attr* attr, int* mask) {
   return control(handle, [=](Id& id) {
     const int status = id.verbs != nullptr ? rdmapmd_cm_qp_attr(id.native, attr, mask) : -EINVAL;
     if (status != 0) return status;
-    if (id.stage == Id::Stage::idle) attr->qp_access_flags = 0;
+    if (id.state == Id::State::idle) attr->qp_access_flags = 0;
     if (id.ack_timeout) attr->timeout = *id.ack_timeout;
     return 0;
   });

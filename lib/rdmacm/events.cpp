@@ -1,4 +1,4 @@
-// Event channels, and the waiting of synchronous ids.
+// Event channels, event delivery, and the waits of synchronous ids.
 #include "rdmacm/id.h"
 
 using namespace rdmapmd::rdmacm;
@@ -18,10 +18,11 @@ void translate(const rdmapmd_cm_event& native, Event& event) {
   std::copy_n(native.private_data, length, event.data.begin());
 }
 
-// UD and iWARP have no path to give.
-void take_route_of_request(Id& id) {
-  id.take_device();
-  id.take_route();
+// Fills in the route of a connection request's new id. The path comes from the QP's RTR attributes, which
+// have no address vector for UD or iWARP.
+void fill_route_of_request(Id& id) {
+  id.attach_device();
+  id.fill_path_record();
   ibv_qp_attr attr{.qp_state = IBV_QPS_RTR};
   int mask = 0;
   if (rdmapmd_cm_qp_attr(id.native, &attr, &mask) != 0 || (mask & IBV_QP_AV) == 0) return;
@@ -32,50 +33,52 @@ void take_route_of_request(Id& id) {
   id.path.mtu = static_cast<uint8_t>(attr.path_mtu);
 }
 
-// A request for which there is no memory is rejected.
-void adopt_request(Id& listener, const rdmapmd_cm_event& request) try {
+// Creates the new id of a connection request, and queues the event on the listener. The request is rejected
+// if there is no memory.
+void process_connect_request(Id& listener, const rdmapmd_cm_event& request) try {
   auto id = std::make_unique<Id>();
-  id->home = listener.home;
+  id->cm_device = listener.cm_device;
   id->native = request.cm;
-  id->stage = Id::Stage::requested;
+  id->state = Id::State::unaccepted;
   id->context = listener.context;
   id->ps = listener.ps;
   id->qp_type = request.qp_type;
-  id->requested = request.conn;
+  id->request_param = request.conn;
   id->traffic_class = listener.traffic_class;
   id->ack_timeout = listener.ack_timeout;
-  id->set_channel(listener.own_channel());
-  take_route_of_request(*id);
+  id->set_channel(listener.event_channel());
+  fill_route_of_request(*id);
   rdmapmd_cm_set_context(request.cm, id.get());
 
   EventSlot slot = make_event({.id = id.get(), .listen_id = &listener});
   translate(request, *slot->event);
-  enrol(*id);
-  listener.raise(std::move(slot));
-  listener.count_unseen_requests(1);
+  register_id(*id);
+  listener.queue_event(std::move(slot));
+  listener.update_backlog(1);
   std::ignore = id.release();
 } catch (const std::bad_alloc&) {
   rdmapmd_cm_destroy(request.cm);
 }
 
-// The request of a synchronous listener is synchronous too, so it needs a channel of its own.
-int hand_out_request(Event& event) {
-  const rdmapmd::NoCancellation whole;
-  control(event.listen_id, [](Id& listener) { return listener.count_unseen_requests(-1); });
+// Runs when the application reads a connection request, which frees a place in the backlog. The new id of a
+// synchronous listener is synchronous too, so it gets a private channel.
+int report_connect_request(Event& event) {
+  const rdmapmd::NoCancellation no_cancel;
+  control(event.listen_id, [](Id& listener) { return listener.update_backlog(-1); });
   if (!Id::of(event.listen_id).synchronous || rdma_migrate_id(event.id, nullptr) == 0) return 0;
   const int error = errno;
   rdma_destroy_id(event.id);
   rdma_ack_cm_event(&event);
-  return result_of(error);
+  return to_cm_result(error);
 }
 
-Channel* make_channel(Home& home) try {
-  const rdmapmd::NoCancellation whole;
-  const auto channel = std::make_shared<Channel>();
-  channel->home = &home;
+EventChannel* make_channel(CmDevice& cm_device) try {
+  const rdmapmd::NoCancellation no_cancel;
+  const auto channel = std::make_shared<EventChannel>();
+  channel->cm_device = &cm_device;
   channel->fd = channel->events.fd();
   if (channel->fd < 0) return nullptr;
-  enrol(channel);
+  register_channel(channel);
   return channel.get();
 } catch (const std::bad_alloc&) {
   errno = ENOMEM;
@@ -85,19 +88,20 @@ Channel* make_channel(Home& home) try {
 }  // namespace
 
 EventSlot rdmapmd::rdmacm::make_event(const rdma_cm_event& details) {
-  auto slot = std::make_unique<Events::Slot>();
+  auto slot = std::make_unique<CmEventQueue::Slot>();
   slot->event = std::make_unique<Event>(Event{details});
   return slot;
 }
 
 void rdmapmd::rdmacm::on_native_event(const rdmapmd_cm_event& event) {
   Id& id = *static_cast<Id*>(event.context);
-  if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) return adopt_request(id, event);
-  // As on Linux, a request has no events until it is accepted. If its client gives up, rdma_accept fails.
-  if (id.stage == Id::Stage::requested) return;
+  if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) return process_connect_request(id, event);
+  // As in Linux's ucma_event_handler, the new id of a request gets no events until it is accepted. If the
+  // client gives up before that, rdma_accept fails.
+  if (id.state == Id::State::unaccepted) return;
   const bool established = event.type == RDMA_CM_EVENT_ESTABLISHED;
   if (established ? id.qp_type == IBV_QPT_UD : event.type != RDMA_CM_EVENT_CONNECT_RESPONSE)
-    id.stage = Id::Stage::ended;
+    id.state = Id::State::ended;
   if (id.qp != nullptr && established) id.qp->state = IBV_QPS_RTS;
   if (id.qp != nullptr && (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL ||
                            event.type == RDMA_CM_EVENT_REJECTED || event.type == RDMA_CM_EVENT_CONNECT_ERROR))
@@ -106,85 +110,86 @@ void rdmapmd::rdmacm::on_native_event(const rdmapmd_cm_event& event) {
   auto& spare = id.spare_events.at(id.spares_used++);
   spare->event->id = &id;
   translate(event, *spare->event);
-  id.raise(std::move(spare));
+  id.queue_event(std::move(spare));
 }
 
-void Id::set_channel(Channel& next) {
+void Id::set_channel(EventChannel& next) {
   channel = &next;
   unlink();
   next.ids.push_back(*this);
 }
 
-void Id::raise(EventSlot slot) {
-  slot->event->receipts = &receipts;
-  own_channel().events.put(std::move(slot), &receipts);
+void Id::queue_event(EventSlot slot) {
+  slot->event->unacked = &unacked;
+  event_channel().events.push(std::move(slot), &unacked);
 }
 
-void Id::raise(rdma_cm_event_type type, int status) {
-  raise(make_event({.id = this, .event = type, .status = status}));
+void Id::queue_event(rdma_cm_event_type type, int status) {
+  queue_event(make_event({.id = this, .event = type, .status = status}));
 }
 
-void Id::move_to(Channel& next, const Membership* cancelled) {
-  List<verbs::OfMailbox> waiting;
-  while (EventSlot slot = own_channel().events.withdraw(receipts))
+void Id::migrate_to(EventChannel& next, const Membership* cancelled) {
+  List<verbs::QueueLink> queued;
+  while (EventSlot slot = event_channel().events.remove_oldest_of(unacked))
     if (cancelled == nullptr || slot->event->membership.get() != cancelled)
-      waiting.push_back(static_cast<verbs::OfMailbox&>(*slot.release()));
+      queued.push_back(static_cast<verbs::QueueLink&>(*slot.release()));
   set_channel(next);
-  while (!waiting.empty()) {
-    EventSlot slot(&static_cast<Events::Slot&>(waiting.front()));
-    waiting.front().unlink();
+  while (!queued.empty()) {
+    EventSlot slot(&static_cast<CmEventQueue::Slot&>(queued.front()));
+    queued.front().unlink();
     if (slot->event->listen_id != nullptr) of(slot->event->id).set_channel(next);
-    raise(std::move(slot));
+    queue_event(std::move(slot));
   }
 }
 
-void Id::ack_kept_event() {
+void Id::ack_last_event() {
   if (event != nullptr) rdma_ack_cm_event(std::exchange(event, nullptr));
 }
 
-// rdma_set_option leaves the event of a path in the channel, and a connection does not take it for its own.
-int Id::complete(bool past_routing) {
+// Setting a path with rdma_set_option leaves a ROUTE_RESOLVED event on the channel. rdma_connect skips it, so
+// as not to take it for its own result.
+int Id::complete(bool skip_route_event) {
   if (!synchronous) return 0;
   do {
-    ack_kept_event();
+    ack_last_event();
     if (rdma_get_cm_event(channel, &event) != 0) return -1;
-  } while (event->event == RDMA_CM_EVENT_ROUTE_RESOLVED && past_routing);
-  return result_of(event->event == RDMA_CM_EVENT_REJECTED ? ECONNREFUSED : std::abs(event->status));
+  } while (event->event == RDMA_CM_EVENT_ROUTE_RESOLVED && skip_route_event);
+  return to_cm_result(event->event == RDMA_CM_EVENT_REJECTED ? ECONNREFUSED : std::abs(event->status));
 }
 
 RDMAPMD_EXPORT rdma_event_channel* rdma_create_event_channel() {
-  Home* home = Home::get();
-  return home != nullptr ? make_channel(*home) : nullptr;
+  CmDevice* cm_device = CmDevice::get();
+  return cm_device != nullptr ? make_channel(*cm_device) : nullptr;
 }
 
-// As when the kernel's file is closed, the ids that are left on it lose their ports and connections.
+// As in Linux's ucma_close, the ids that are left on the channel lose their ports and connections.
 RDMAPMD_EXPORT void rdma_destroy_event_channel(rdma_event_channel* handle) {
-  const rdmapmd::NoCancellation whole;
-  const std::shared_ptr<Channel> channel = find_channel(handle);
+  const rdmapmd::NoCancellation no_cancel;
+  const std::shared_ptr<EventChannel> channel = find_channel(handle);
   if (!channel) return;
-  with_group(*channel->home, [&] {
+  with_group_lock(*channel->cm_device, [&] {
     while (!channel->ids.empty()) {
       channel->ids.front().synchronous = false;
-      channel->ids.front().retire();
+      channel->ids.front().destroy_endpoint();
     }
-    forget(handle);
+    unregister_channel(handle);
     return 0;
   });
 }
 
 RDMAPMD_EXPORT int rdma_get_cm_event(rdma_event_channel* handle, rdma_cm_event** out) {
-  if (handle == nullptr || out == nullptr) return result_of(EINVAL);
-  const std::shared_ptr<Channel> channel = find_channel(handle);
+  if (handle == nullptr || out == nullptr) return to_cm_result(EINVAL);
+  const std::shared_ptr<EventChannel> channel = find_channel(handle);
   if (!channel) {
-    // A thread that loops on this call may come back to it while the program ends, as rping's does. A quick
-    // refusal would make it exit with an error first.
+    // A thread that loops on this call, as rping's does, may come back to it while the program ends. An
+    // immediate failure would make it exit with an error first.
     sleep(1);  // NOLINT(clang-analyzer-unix.BlockInCriticalSection): no lock is held
-    return result_of(EINVAL);
+    return to_cm_result(EINVAL);
   }
-  while (auto taken = channel->events.take()) {
+  while (auto taken = channel->events.pop()) {
     Event& event = *taken->release();
-    if (event.listen_id != nullptr && hand_out_request(event) != 0) return -1;
-    if (!event.membership || finish_join(event)) {
+    if (event.listen_id != nullptr && report_connect_request(event) != 0) return -1;
+    if (!event.membership || process_join(event)) {
       *out = &event;
       return 0;
     }
@@ -194,27 +199,27 @@ RDMAPMD_EXPORT int rdma_get_cm_event(rdma_event_channel* handle, rdma_cm_event**
 }
 
 RDMAPMD_EXPORT int rdma_ack_cm_event(rdma_cm_event* handle) {
-  if (handle == nullptr) return result_of(EINVAL);
+  if (handle == nullptr) return to_cm_result(EINVAL);
   const std::unique_ptr<Event> event(static_cast<Event*>(handle));
-  if (event->membership) event->membership->receipts.pay(1);
-  event->receipts->pay(1);
+  if (event->membership) event->membership->unacked.acknowledge(1);
+  event->unacked->acknowledge(1);
   return 0;
 }
 
 RDMAPMD_EXPORT int rdma_migrate_id(rdma_cm_id* handle, rdma_event_channel* wanted) {
-  if (!is_known(handle)) return result_of(EINVAL);
+  if (!is_registered(handle)) return to_cm_result(EINVAL);
   Id& id = Id::of(handle);
-  if (wanted != nullptr ? !find_channel(wanted) : id.synchronous) return result_of(EINVAL);
-  if (wanted == id.channel && id.synchronous) return result_of(EINVAL);
-  id.ack_kept_event();
-  id.receipts.wait_until_paid();
+  if (wanted != nullptr ? !find_channel(wanted) : id.synchronous) return to_cm_result(EINVAL);
+  if (wanted == id.channel && id.synchronous) return to_cm_result(EINVAL);
+  id.ack_last_event();
+  id.unacked.wait_until_acked();
 
-  Channel* next = wanted != nullptr ? static_cast<Channel*>(wanted) : make_channel(*id.home);
+  EventChannel* next = wanted != nullptr ? static_cast<EventChannel*>(wanted) : make_channel(*id.cm_device);
   if (next == nullptr) return -1;
   rdma_event_channel* unused = wanted == nullptr ? next : nullptr;
   const int result = control(handle, [&](Id&) {
     unused = std::exchange(id.synchronous, wanted == nullptr) ? id.channel : nullptr;
-    id.move_to(*next);
+    id.migrate_to(*next);
     return 0;
   });
   if (unused != nullptr) rdma_destroy_event_channel(unused);

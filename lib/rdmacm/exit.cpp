@@ -1,7 +1,8 @@
-// When a process exits, Linux disconnects the ids that it has left. On a port or a card, this does.
+// Disconnecting at exit. When a process exits, Linux sends a DREQ for each connection that it leaves. On a
+// DPDK port or a card there is no kernel to do that, so this file does.
 //
-// A thread of its own does the work. The thread that exits may be in a signal handler that has interrupted
-// any call, so it only wakes that thread and waits for a limited time.
+// A dedicated thread does the work. The exiting thread may be in a signal handler that has interrupted any
+// call, so it only wakes that thread and waits for a limited time.
 #include <semaphore.h>
 #include <sys/syscall.h>
 
@@ -15,23 +16,25 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-// For the DREQs of ids that were just destroyed to leave the NIC.
-constexpr auto kShortestStay = 5ms;
-// After the latest DREP. A DREQ that was lost is repeated in this time.
-constexpr auto kWaitForReplies = 600ms;
-// The group is never free if the exiting thread was interrupted while it had it.
-constexpr auto kWaitForGroup = 1s;
-constexpr auto kLongestStay = 10s;
+// How long the DREQs of ids that were just destroyed are given to leave the NIC.
+constexpr auto kMinLinger = 5ms;
+// How long to wait for the next DREP. A lost DREQ is retransmitted within this time.
+constexpr auto kDrepTimeout = 600ms;
+// How long to wait for the group lock. It is never released if the exiting thread was interrupted while
+// holding it.
+constexpr auto kLockTimeout = 1s;
+constexpr auto kMaxLinger = 10s;
 
-enum class Exit : uint8_t { not_begun, disconnecting, done };
+enum class ExitStage : uint8_t { not_begun, disconnecting, done };
 
-std::atomic<pid_t> connected_process = 0;  // a child of fork or vfork is not it
-std::atomic<Exit> exit_stage = Exit::not_begun;
+// The process that has the connections. A child of fork() or vfork() must not disconnect them.
+std::atomic<pid_t> connected_pid = 0;
+std::atomic<ExitStage> exit_stage = ExitStage::not_begun;
 std::atomic<Adapter*> connected_adapter = nullptr;
 sem_t exit_requested;
 
-// Returns how many connections have ended.
-int poll_for_ends(rdmapmd_group* group) {
+// Polls the group, rejects new connection requests, and returns how many connections have ended.
+int poll_disconnects(rdmapmd_group* group) {
   rdmapmd_progress(group);
   int ended = 0;
   for (rdmapmd_cm_event event; rdmapmd_poll_cm_events(group, &event, 1) == 1;) {
@@ -41,20 +44,21 @@ int poll_for_ends(rdmapmd_group* group) {
   return ended;
 }
 
-// Destroying the other endpoints rejects the requests that are on their way.
+// Disconnects each active id, and waits for the DREPs. The other endpoints are destroyed, which rejects
+// connection requests in progress.
 void disconnect_all(const Adapter& adapter) {
   rdmapmd_group* group = adapter.group;
   int open = 0;
   for_each_id([&](const Id& id) {
-    if (id.native == nullptr || &id.home->adapter() != &adapter) return;
-    if (id.stage == Id::Stage::active && rdmapmd_cm_disconnect(id.native) == 0)
+    if (id.native == nullptr || &id.cm_device->adapter() != &adapter) return;
+    if (id.state == Id::State::active && rdmapmd_cm_disconnect(id.native) == 0)
       ++open;
     else
       rdmapmd_cm_destroy(id.native);
-    open -= poll_for_ends(group);
+    open -= poll_disconnects(group);
   });
-  for (auto latest = Clock::now(); Clock::now() - latest < (open > 0 ? kWaitForReplies : kShortestStay);) {
-    const int ended = poll_for_ends(group);
+  for (auto latest = Clock::now(); Clock::now() - latest < (open > 0 ? kDrepTimeout : kMinLinger);) {
+    const int ended = poll_disconnects(group);
     open -= ended;
     if (ended != 0)
       latest = Clock::now();
@@ -63,47 +67,50 @@ void disconnect_all(const Adapter& adapter) {
   }
 }
 
-// It keeps the group for good. Threads that still run stop at their next call, and see no error to act on.
-void serve_exit() {
+// This thread never releases the group lock. Threads that still run block in their next call, and so see no
+// error to act on.
+void run_exit_thread() {
   pthread_setname_np(pthread_self(), "rdmapmd-exit");
   while (sem_wait(&exit_requested) != 0) continue;
   const Adapter::Call call(*connected_adapter);
-  exit_stage = Exit::disconnecting;
+  exit_stage = ExitStage::disconnecting;
   disconnect_all(*connected_adapter);
-  exit_stage = Exit::done;
+  exit_stage = ExitStage::done;
   for (;;) pause();
 }
 
 void before_exit() {
-  if (connected_process != getpid() || !connected_adapter.load()->usable()) return;
-  const rdmapmd::NoCancellation whole;
+  if (connected_pid != getpid() || !connected_adapter.load()->usable()) return;
+  const rdmapmd::NoCancellation no_cancel;
   sem_post(&exit_requested);
-  for (const auto start = Clock::now(); exit_stage != Exit::done; std::this_thread::sleep_for(1ms))
-    if (Clock::now() - start > (exit_stage == Exit::not_begun ? kWaitForGroup : kLongestStay)) return;
+  for (const auto start = Clock::now(); exit_stage != ExitStage::done; std::this_thread::sleep_for(1ms))
+    if (Clock::now() - start > (exit_stage == ExitStage::not_begun ? kLockTimeout : kMaxLinger)) return;
 }
 
-// A handler that is registered now runs after all other handlers and destructors, which may make verbs calls.
+// An exit handler that is registered from a destructor function runs after all other handlers and
+// destructors, which may still make verbs calls.
 [[gnu::destructor]] void register_last_exit_handler() {
-  if (connected_process == getpid()) on_exit([](int, void*) { before_exit(); }, nullptr);
+  if (connected_pid == getpid()) on_exit([](int, void*) { before_exit(); }, nullptr);
 }
 
 [[gnu::constructor]] void register_quick_exit_handler() { at_quick_exit(before_exit); }
 
 }  // namespace
 
-// On shared memory the kernel tells the peers, by closing this process's sockets.
-int rdmapmd::rdmacm::disconnect_at_exit(Home& home) {
-  if (home.is_loopback) return 0;
-  connected_adapter = &home.adapter();
-  if (connected_process == getpid()) return 0;
+// On shared memory nothing is needed: the kernel closes this process's sockets, which tells the peers.
+int rdmapmd::rdmacm::disconnect_at_exit(CmDevice& cm_device) {
+  if (cm_device.is_loopback) return 0;
+  connected_adapter = &cm_device.adapter();
+  if (connected_pid == getpid()) return 0;
   sem_init(&exit_requested, 0, 0);
-  exit_stage = Exit::not_begun;
-  const int error = try_quietly([] { verbs::start_deaf_thread(serve_exit).detach(); });
-  if (error == 0) connected_process = getpid();
+  exit_stage = ExitStage::not_begun;
+  const int error = try_quietly([] { verbs::start_thread_with_signals_blocked(run_exit_thread).detach(); });
+  if (error == 0) connected_pid = getpid();
   return -error;
 }
 
-// Forked workers, such as fio's and Python's, end with these.
+// These two are interposed because forked workers, such as fio's and Python's, end with them and run no exit
+// handlers.
 RDMAPMD_EXPORT void _exit(int status) {
   before_exit();
   for (;;) syscall(SYS_exit_group, status);

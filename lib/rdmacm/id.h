@@ -1,4 +1,5 @@
-// librdmacm's objects, on the native API's endpoints.
+// The objects of our librdmacm. An rdma_cm_id wraps an endpoint of the native API (rdmapmd_cm), which runs
+// the CM protocol.
 #pragma once
 
 #include <rdma/rdma_cma.h>
@@ -12,141 +13,163 @@ namespace rdmapmd::rdmacm {
 
 using verbs::Adapter;
 
-// The process's context and default PD. As in librdmacm, they stay open.
-struct Home {
-  std::shared_ptr<Adapter> shared_adapter;  // since programs close the context, though it is not theirs
+// The verbs context and default PD that the ids of a process share, like librdmacm's cma_device. They are
+// never closed.
+struct CmDevice {
+  // Keeps the adapter open, since some programs close `context` although it is not theirs.
+  std::shared_ptr<Adapter> shared_adapter;
   ibv_context* context;
   ibv_pd* pd;
-  ibv_xrcd* xrcd = nullptr;  // made when it is first needed
+  ibv_xrcd* xrcd = nullptr;  // the default XRCD, opened on first use
   bool is_loopback = false;  // the device reaches only this host, as shared memory does
-  Home* replaced = nullptr;  // which stays, for the ids that have it
+  // The CmDevice that this one replaced. It is kept for the ids that still point to it.
+  CmDevice* replaced = nullptr;
 
-  // Null, with errno set, if the device cannot be opened.
-  static Home* get();
+  // Returns the process's device, which is opened on first use. Returns null, with errno set, if that fails.
+  static CmDevice* get();
   [[nodiscard]] Adapter& adapter() const { return *shared_adapter; }
 };
 
-// One call of rdma_join_multicast.
+// An id's membership of a multicast group, from one call of rdma_join_multicast.
 struct Membership {
   ibv_gid gid;
-  bool receives;
-  verbs::Receipts receipts;
+  bool full_member;  // false for a send-only member, whose QP is not attached
+  verbs::UnackedEvents unacked;
 };
 
+// An rdma_cm_event with the storage for its private data, like librdmacm's cma_event.
 struct Event : rdma_cm_event {
   std::array<uint8_t, sizeof(rdmapmd_cm_event::private_data)> data;
-  verbs::Receipts* receipts;  // of the id that waits for its acknowledgement
-  std::shared_ptr<Membership> membership;
+  verbs::UnackedEvents* unacked;           // the count of the id that waits for this acknowledgement
+  std::shared_ptr<Membership> membership;  // set for the event of a join
 };
 
-using Events = verbs::Mailbox<std::unique_ptr<Event>>;
-// An event with the memory that queues it.
-using EventSlot = std::unique_ptr<Events::Slot>;
+using CmEventQueue = verbs::EventQueue<std::unique_ptr<Event>>;
+// An event, together with the memory that links it into a queue.
+using EventSlot = std::unique_ptr<CmEventQueue::Slot>;
 EventSlot make_event(const rdma_cm_event& details = {});
 
 struct Id;
 
-struct Channel : rdma_event_channel {
-  Home* home;
-  Events events;
-  List<Id> ids;  // needs the group
+struct EventChannel : rdma_event_channel {
+  CmDevice* cm_device;
+  CmEventQueue events;
+  List<Id> ids;  // guarded by the group lock
 };
 
+// An rdma_cm_id with its private state, like librdmacm's cma_id_private.
 struct Id : rdma_cm_id, ListNode<Id> {
-  enum class Stage : uint8_t {
-    idle,       // or listening
-    requested,  // made by a request that is not accepted
-    active,     // from rdma_connect or rdma_accept until the event that ends the connection
+  enum class State : uint8_t {
+    idle,        // no connection has been started; a listener stays here
+    unaccepted,  // created by a connection request that has not been accepted
+    active,      // from rdma_connect or rdma_accept until the event that ends the connection
     ended
   };
 
-  Home* home = nullptr;
-  rdmapmd_cm* native = nullptr;  // null once the id is retired
-  verbs::Receipts receipts;
-  std::optional<ListItem<ibv_qp*>> qp_field;  // needs the group
-  Stage stage = Stage::idle;
-  bool synchronous = false;  // it has a channel of its own, on which its calls wait
+  CmDevice* cm_device = nullptr;
+  rdmapmd_cm* native = nullptr;  // null after destroy_endpoint()
+  verbs::UnackedEvents unacked;
+  // The link by which the QP clears `qp` when it is destroyed. It is guarded by the group lock.
+  std::optional<ListItem<ibv_qp*>> qp_field;
+  State state = State::idle;
+  bool synchronous = false;  // the id has a private channel, on which its calls wait
   ibv_sa_path_rec path{};
   uint8_t traffic_class = 0;
   std::optional<uint8_t> ack_timeout;
-  rdma_conn_param requested{};
-  std::vector<uint8_t> connect_data;  // an rdma_addrinfo's, which goes before the caller's private data
-  std::optional<ibv_qp_init_attr> qp_for_requests;
-  int backlog = 0, unseen_requests = 0;
-  // Delivery cannot report a lack of memory. Any id may get DEVICE_REMOVAL, and a connection four events
-  // more.
+  rdma_conn_param request_param{};  // from the connection request that created this id
+  // The ai_connect of an rdma_addrinfo, which is sent before the caller's private data.
+  std::vector<uint8_t> connect_data;
+  // Set on a listener by rdma_create_ep. rdma_get_request creates the QP of each new id with it.
+  std::optional<ibv_qp_init_attr> qp_init_attr;
+  // A listener's backlog, and its connection requests that are queued on the channel and not yet read.
+  int backlog = 0, queued_requests = 0;
+  // Preallocated events, since delivery cannot report a lack of memory. Any id may get DEVICE_REMOVAL, and a
+  // connection up to four more events.
   std::array<EventSlot, 5> spare_events{make_event()};
   uint8_t spares_used = 0;
-  std::mutex memberships_mutex;  // taken before the group
+  std::mutex memberships_mutex;  // taken before the group lock
   std::vector<std::shared_ptr<Membership>> memberships;
 
   static Id& of(rdma_cm_id* id) { return *static_cast<Id*>(id); }
-  [[nodiscard]] Channel& own_channel() const { return *static_cast<Channel*>(channel); }
+  [[nodiscard]] EventChannel& event_channel() const { return *static_cast<EventChannel*>(channel); }
 
-  // These need the group.
-  void take_device();
-  // Programs destroy an id's QP with ibv_destroy_qp too, and some set `qp` themselves.
-  void watch_qp();
-  void take_route();
-  void set_channel(Channel& next);
-  void raise(EventSlot slot);
-  void raise(rdma_cm_event_type type, int status = 0);
-  // With its waiting events, but for that of a cancelled join. A listener's unseen requests move too.
-  void move_to(Channel& next, const Membership* cancelled = nullptr);
-  // Of a listener. Tells the endpoint how much room the backlog has left.
-  int count_unseen_requests(int change);
-  // Ends the endpoint, and frees the requests that the application will now never see.
-  void retire();
+  // The functions from here to destroy_endpoint() need the group lock.
 
-  // A synchronous id waits for its next event, and keeps it. Returns 0 or -1.
-  int complete(bool past_routing = false);
-  void ack_kept_event();
+  // Sets the id's context, port, default PD and addresses.
+  void attach_device();
+  // Arranges for `qp` to be cleared when that QP is destroyed. Programs also destroy an id's QP with
+  // ibv_destroy_qp, and some set `qp` themselves.
+  void track_qp();
+  // Builds the id's one path record from its addresses and the port's attributes.
+  void fill_path_record();
+  void set_channel(EventChannel& next);
+  void queue_event(EventSlot slot);
+  void queue_event(rdma_cm_event_type type, int status = 0);
+  // Moves the id and its queued events to a channel, and drops the event of the `cancelled` join. The new ids
+  // of a listener's queued requests move too.
+  void migrate_to(EventChannel& next, const Membership* cancelled = nullptr);
+  // Adds `change` to a listener's `queued_requests`, and tells the endpoint how much of the backlog is left.
+  int update_backlog(int change);
+  // Destroys the native endpoint, and the new ids of queued requests, which the application will now never
+  // see.
+  void destroy_endpoint();
+
+  // On a synchronous id, waits for the next event and stores it in `event`, like librdmacm's ucma_complete.
+  // Returns 0, or -1 with errno set.
+  int complete(bool skip_route_event = false);
+  void ack_last_event();
 };
 
+// Turns a native CM event into an event on its id's channel. It runs under the group lock.
 void on_native_event(const rdmapmd_cm_event& event);
-// Attaches the id's QP. False if the id has left the group meanwhile.
-bool finish_join(Event& event);
-// Call it before a connection is made, so that the peer hears of this process's exit. 0 or -errno.
-int disconnect_at_exit(Home& home);
+// Attaches the id's QP to the multicast group when the join's event is read. Returns false if the id has left
+// the group meanwhile.
+bool process_join(Event& event);
+// Arranges for the process's connections to be disconnected when it exits. Call it before a connection is
+// made. Returns 0 or a negative errno.
+int disconnect_at_exit(CmDevice& cm_device);
 
-// The objects of this process. A thread that waits on a channel keeps it, as it would keep the kernel's file.
-void enrol(const std::shared_ptr<Channel>& channel);
-std::shared_ptr<Channel> find_channel(const rdma_event_channel* handle);
-void forget(const rdma_event_channel* handle);
-void enrol(Id& id);
-bool is_known(const rdma_cm_id* id);
-void forget(const Id& id);
+// The registry of this process's channels and ids, by which stale handles are recognised. A thread that waits
+// on a channel holds a reference to it, as it would to the kernel's file.
+void register_channel(const std::shared_ptr<EventChannel>& channel);
+std::shared_ptr<EventChannel> find_channel(const rdma_event_channel* handle);
+void unregister_channel(const rdma_event_channel* handle);
+void register_id(Id& id);
+bool is_registered(const rdma_cm_id* id);
+void unregister_id(const Id& id);
 void for_each_id(const std::function<void(Id&)>& visit);
 
-inline int result_of(int error) {
+// Converts 0 or an errno to librdmacm's convention: 0, or -1 with errno set.
+inline int to_cm_result(int error) {
   if (error == 0) return 0;
   errno = error;
   return -1;
 }
 
-// Runs `work` with the group. It returns 0 or a negative errno, as native calls do, and this returns 0 or -1.
+// Runs `work` under the group lock. `work` returns 0 or a negative errno, as native calls do. This returns 0,
+// or -1 with errno set.
 template <class Work>
-int with_group(const Home& home, Work work) {
-  if (!home.adapter().usable()) return result_of(EIO);
+int with_group_lock(const CmDevice& cm_device, Work work) {
+  if (!cm_device.adapter().usable()) return to_cm_result(EIO);
   try {
-    const Adapter::Call call(home.adapter());
-    return result_of(-work());
+    const Adapter::Call call(cm_device.adapter());
+    return to_cm_result(-work());
   } catch (const std::bad_alloc&) {
-    return result_of(ENOMEM);
+    return to_cm_result(ENOMEM);
   }
 }
 
-// The same for an id that is neither destroyed nor retired.
+// with_group_lock() for a call on an id. It fails with EINVAL if the id or its endpoint has been destroyed.
 template <class Work>
 int control(rdma_cm_id* handle, Work work) {
-  if (!is_known(handle)) return result_of(EINVAL);
+  if (!is_registered(handle)) return to_cm_result(EINVAL);
   Id& id = Id::of(handle);
-  return with_group(*id.home, [&] { return id.native != nullptr ? work(id) : -EINVAL; });
+  return with_group_lock(*id.cm_device, [&] { return id.native != nullptr ? work(id) : -EINVAL; });
 }
 
-// The same for a call whose result is an event.
+// control() for a call whose result is an event, which a synchronous id then waits for.
 template <class Work>
-int request(rdma_cm_id* handle, Work work) {
+int control_and_complete(rdma_cm_id* handle, Work work) {
   return control(handle, work) == 0 ? Id::of(handle).complete() : -1;
 }
 

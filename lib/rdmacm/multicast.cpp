@@ -1,11 +1,12 @@
-// Over RoCE a multicast group's GID is its IP address, and no one need be asked to join it.
+// Multicast joins. On RoCEv2 a group's MGID is its IP address, as in Linux's cma_iboe_set_mgid, and there is
+// no SA to ask for the join.
 #include "rdmacm/id.h"
 
 using namespace rdmapmd::rdmacm;
 
 namespace {
 
-std::optional<ibv_gid> group_at(const sockaddr* address) {
+std::optional<ibv_gid> mgid_of(const sockaddr* address) {
   if (address != nullptr && address->sa_family == AF_INET6) {
     const in6_addr& ip = reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr;
     if (IN6_IS_ADDR_MULTICAST(&ip)) return std::bit_cast<ibv_gid>(ip);
@@ -18,10 +19,10 @@ std::optional<ibv_gid> group_at(const sockaddr* address) {
   return std::nullopt;
 }
 
-// The first GID of the group's version of IP, or else the first of all.
-uint8_t source_for(const Id& id, const ibv_gid& group) {
+// Returns the index of the port's first GID with the group's IP version, or 0 if there is none.
+uint8_t sgid_index_for(const Id& id, const ibv_gid& group) {
   ibv_gid_entry own{};
-  for (uint8_t index = 0; rdmapmd_query_gid(id.home->adapter().device, id.port_num, index, &own) == 0;
+  for (uint8_t index = 0; rdmapmd_query_gid(id.cm_device->adapter().device, id.port_num, index, &own) == 0;
        ++index)
     if (IN6_IS_ADDR_V4MAPPED(&own.gid) == IN6_IS_ADDR_V4MAPPED(&group)) return index;
   return 0;
@@ -29,32 +30,33 @@ uint8_t source_for(const Id& id, const ibv_gid& group) {
 
 }  // namespace
 
-// A QP joins its group only now, since it may have been made after the call to join.
-bool rdmapmd::rdmacm::finish_join(Event& event) {
+// The QP is attached only when the event is read, as in librdmacm's ucma_process_join, since it may have been
+// created after rdma_join_multicast.
+bool rdmapmd::rdmacm::process_join(Event& event) {
   Id& id = Id::of(event.id);
   const std::scoped_lock lock(id.memberships_mutex);
-  event.membership->receipts.owe();
+  event.membership->unacked.count_reported();
   if (std::ranges::count(id.memberships, event.membership) == 0) return false;
-  if (id.qp != nullptr && event.membership->receives)
+  if (id.qp != nullptr && event.membership->full_member)
     event.status = -ibv_attach_mcast(id.qp, &event.membership->gid, 0);
   if (event.status != 0) event.event = RDMA_CM_EVENT_MULTICAST_ERROR;
   return true;
 }
 
 RDMAPMD_EXPORT int rdma_join_multicast_ex(rdma_cm_id* handle, rdma_cm_join_mc_attr_ex* attr, void* context) {
-  if (!is_known(handle) || attr == nullptr) return result_of(EINVAL);
-  if (attr->comp_mask >= RDMA_CM_JOIN_MC_ATTR_RESERVED) return result_of(ENOTSUP);
+  if (!is_registered(handle) || attr == nullptr) return to_cm_result(EINVAL);
+  if (attr->comp_mask >= RDMA_CM_JOIN_MC_ATTR_RESERVED) return to_cm_result(ENOTSUP);
   if (attr->comp_mask != (RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS) ||
       attr->join_flags >= RDMA_MC_JOIN_FLAG_RESERVED)
-    return result_of(EINVAL);
+    return to_cm_result(EINVAL);
   std::unique_lock lock(Id::of(handle).memberships_mutex);
   const int result = control(handle, [=](Id& id) {
-    const auto group = group_at(attr->addr);
+    const auto group = mgid_of(attr->addr);
     if (!group || id.verbs == nullptr || id.qp_type != IBV_QPT_UD) return -EINVAL;
     EventSlot joined = make_event({.id = &id, .event = RDMA_CM_EVENT_MULTICAST_JOIN});
     joined->event->param.ud = {.private_data = context,
                                .ah_attr = {.grh = {.dgid = *group,
-                                                   .sgid_index = source_for(id, *group),
+                                                   .sgid_index = sgid_index_for(id, *group),
                                                    .hop_limit = 64,
                                                    .traffic_class = id.traffic_class},
                                            .is_global = 1,
@@ -63,7 +65,7 @@ RDMAPMD_EXPORT int rdma_join_multicast_ex(rdma_cm_id* handle, rdma_cm_join_mc_at
                                .qkey = RDMA_UDP_QKEY};
     joined->event->membership = id.memberships.emplace_back(
         std::make_shared<Membership>(*group, attr->join_flags == RDMA_MC_JOIN_FLAG_FULLMEMBER));
-    id.raise(std::move(joined));
+    id.queue_event(std::move(joined));
     return 0;
   });
   lock.unlock();
@@ -76,27 +78,28 @@ RDMAPMD_EXPORT int rdma_join_multicast(rdma_cm_id* id, sockaddr* address, void* 
   return rdma_join_multicast_ex(id, &attr, context);
 }
 
-// It cancels a join whose event is not yet taken, and otherwise waits for the event's acknowledgement.
+// A join whose event has not been read is cancelled. Otherwise the call waits until that event is
+// acknowledged.
 RDMAPMD_EXPORT int rdma_leave_multicast(rdma_cm_id* handle, sockaddr* address) {
-  if (!is_known(handle) || address == nullptr) return result_of(EINVAL);
-  const rdmapmd::NoCancellation whole;
+  if (!is_registered(handle) || address == nullptr) return to_cm_result(EINVAL);
+  const rdmapmd::NoCancellation no_cancel;
   Id& id = Id::of(handle);
-  const auto group = group_at(address);
+  const auto group = mgid_of(address);
   std::unique_lock lock(id.memberships_mutex);
   const auto found = std::ranges::find_if(id.memberships, [&group](const auto& each) {
     return group && std::ranges::equal(each->gid.raw, group->raw);
   });
-  if (found == id.memberships.end()) return result_of(EADDRNOTAVAIL);
+  if (found == id.memberships.end()) return to_cm_result(EADDRNOTAVAIL);
   const auto cancel_join = [&found](Id& self) {
-    self.move_to(self.own_channel(), found->get());
+    self.migrate_to(self.event_channel(), found->get());
     return 0;
   };
   if (control(handle, cancel_join) != 0) return -1;
   const std::shared_ptr<Membership> membership = std::move(*found);
   id.memberships.erase(found);
-  if (id.qp != nullptr && membership->receives) ibv_detach_mcast(id.qp, &membership->gid, 0);
+  if (id.qp != nullptr && membership->full_member) ibv_detach_mcast(id.qp, &membership->gid, 0);
   lock.unlock();
-  if (id.event != nullptr && static_cast<Event*>(id.event)->membership == membership) id.ack_kept_event();
-  membership->receipts.wait_until_paid();
+  if (id.event != nullptr && static_cast<Event*>(id.event)->membership == membership) id.ack_last_event();
+  membership->unacked.wait_until_acked();
   return 0;
 }

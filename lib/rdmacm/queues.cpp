@@ -1,4 +1,4 @@
-// The queues that librdmacm makes for an id, and the endpoints that bundle them.
+// The QPs, SRQs and CQs that librdmacm creates for an id, and rdma_create_ep.
 #include <fcntl.h>
 
 #include "rdmacm/id.h"
@@ -17,7 +17,8 @@ bool make_cq(Id& id, uint32_t entries, ibv_comp_channel*& channel, ibv_cq*& cq) 
   return cq != nullptr;
 }
 
-// One that an XRC SRQ still uses stays, and so does its channel.
+// Destroys the CQs and completion channels that were created for the id. A CQ that an XRC SRQ still uses
+// stays, and so does its channel.
 void destroy_cqs(Id& id) {
   const int error = errno;
   for (ibv_cq** cq : {&id.send_cq, &id.recv_cq})
@@ -27,16 +28,17 @@ void destroy_cqs(Id& id) {
   errno = error;
 }
 
-ibv_xrcd* default_xrcd(Home& home) {
+ibv_xrcd* default_xrcd(CmDevice& cm_device) {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   ibv_xrcd_init_attr attr{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
-  if (home.xrcd == nullptr) home.xrcd = ibv_open_xrcd(home.context, &attr);
-  return home.xrcd;
+  if (cm_device.xrcd == nullptr) cm_device.xrcd = ibv_open_xrcd(cm_device.context, &attr);
+  return cm_device.xrcd;
 }
 
-// Receives can be posted at once. A UD QP needs no peer, so it goes all the way.
-int initialise(ibv_qp* qp, uint8_t port) {
+// Moves a new QP to INIT, so that receives can be posted at once. A UD QP needs no peer, so it goes on to
+// RTS, as in librdmacm's ucma_init_ud_qp.
+int init_qp(ibv_qp* qp, uint8_t port) {
   const bool datagrams = qp->qp_type == IBV_QPT_UD;
   ibv_qp_attr attr{.qp_state = IBV_QPS_INIT, .qkey = RDMA_UDP_QKEY, .port_num = port};
   const int error = ibv_modify_qp(
@@ -44,28 +46,29 @@ int initialise(ibv_qp* qp, uint8_t port) {
       IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | (datagrams ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS));
   if (error != 0 || !datagrams) return error;
   attr.qp_state = IBV_QPS_RTR;
-  if (const int refused = ibv_modify_qp(qp, &attr, IBV_QP_STATE); refused != 0) return refused;
+  if (const int rtr_error = ibv_modify_qp(qp, &attr, IBV_QP_STATE); rtr_error != 0) return rtr_error;
   attr.qp_state = IBV_QPS_RTS;
   return ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN);
 }
 
-// Events read the field.
+// Event delivery reads `qp`, so it is set under the group lock.
 int set_qp(Id& id, ibv_qp* qp) {
-  return with_group(*id.home, [&id, qp] {
+  return with_group_lock(*id.cm_device, [&id, qp] {
     id.qp = qp;
-    id.watch_qp();
+    id.track_qp();
     return 0;
   });
 }
 
-uint32_t receives_of(const ibv_qp_init_attr_ex& attr) {
-  ibv_srq_attr shared{};
-  return attr.srq != nullptr && ibv_query_srq(attr.srq, &shared) == 0 ? shared.max_wr : attr.cap.max_recv_wr;
+uint32_t recv_cq_size(const ibv_qp_init_attr_ex& attr) {
+  ibv_srq_attr srq_attr{};
+  return attr.srq != nullptr && ibv_query_srq(attr.srq, &srq_attr) == 0 ? srq_attr.max_wr
+                                                                        : attr.cap.max_recv_wr;
 }
 
-bool complete_for_xrc(Id& id, ibv_srq_init_attr_ex& attr) {
+bool fill_xrc_defaults(Id& id, ibv_srq_init_attr_ex& attr) {
   if ((attr.comp_mask & IBV_SRQ_INIT_ATTR_XRCD) == 0 || attr.xrcd == nullptr)
-    attr.xrcd = default_xrcd(*id.home);
+    attr.xrcd = default_xrcd(*id.cm_device);
   if ((attr.comp_mask & IBV_SRQ_INIT_ATTR_CQ) == 0 || attr.cq == nullptr)
     attr.cq = id.recv_cq != nullptr || make_cq(id, attr.attr.max_wr, id.recv_cq_channel, id.recv_cq)
                   ? id.recv_cq
@@ -81,7 +84,7 @@ int resolve_route(Id& id, const rdma_addrinfo& info) {
   return id.complete();
 }
 
-int prepare_active(Id& id, const rdma_addrinfo& info, ibv_pd* pd, ibv_qp_init_attr* attr) {
+int setup_active_ep(Id& id, const rdma_addrinfo& info, ibv_pd* pd, ibv_qp_init_attr* attr) {
   const auto keep_connect_data = [&info](Id& self) {
     const auto* data = static_cast<const uint8_t*>(info.ai_connect);
     self.connect_data.assign(data, data + info.ai_connect_len);
@@ -95,45 +98,46 @@ int prepare_active(Id& id, const rdma_addrinfo& info, ibv_pd* pd, ibv_qp_init_at
   return rdma_create_qp(&id, pd, attr);
 }
 
-int prepare_passive(Id& id, const rdma_addrinfo& info, ibv_pd* pd, const ibv_qp_init_attr* attr) {
+int setup_passive_ep(Id& id, const rdma_addrinfo& info, ibv_pd* pd, const ibv_qp_init_attr* attr) {
   if (pd != nullptr) id.pd = pd;
-  if (attr != nullptr) id.qp_for_requests.emplace(*attr).qp_type = id.qp_type;
+  if (attr != nullptr) id.qp_init_attr.emplace(*attr).qp_type = id.qp_type;
   return rdma_bind_addr(&id, info.ai_src_addr);
 }
 
 }  // namespace
 
 RDMAPMD_EXPORT int rdma_create_qp_ex(rdma_cm_id* handle, ibv_qp_init_attr_ex* attr) {
-  if (!is_known(handle) || handle->verbs == nullptr || handle->qp != nullptr) return result_of(EINVAL);
+  if (!is_registered(handle) || handle->verbs == nullptr || handle->qp != nullptr)
+    return to_cm_result(EINVAL);
   Id& id = Id::of(handle);
   const auto conflict = [](const ibv_cq* own, const ibv_cq* given) {
     return own != nullptr && given != nullptr && own != given;
   };
-  if (conflict(id.send_cq, attr->send_cq) || conflict(id.recv_cq, attr->recv_cq)) return result_of(EINVAL);
+  if (conflict(id.send_cq, attr->send_cq) || conflict(id.recv_cq, attr->recv_cq)) return to_cm_result(EINVAL);
   ibv_qp_init_attr_ex full = *attr;
   if ((full.comp_mask & IBV_QP_INIT_ATTR_PD) == 0 || full.pd == nullptr) full.pd = id.pd;
-  if (full.pd->context != id.verbs) return result_of(EINVAL);
+  if (full.pd->context != id.verbs) return to_cm_result(EINVAL);
   full.comp_mask |= IBV_QP_INIT_ATTR_PD;
   if (full.srq == nullptr) full.srq = id.srq;
 
   const bool target = full.qp_type == IBV_QPT_XRC_RECV, initiator = full.qp_type == IBV_QPT_XRC_SEND;
   if (target && ((full.comp_mask & IBV_QP_INIT_ATTR_XRCD) == 0 || full.xrcd == nullptr)) {
-    full.xrcd = default_xrcd(*id.home);
+    full.xrcd = default_xrcd(*id.cm_device);
     full.comp_mask |= IBV_QP_INIT_ATTR_XRCD;
   }
   ibv_qp* qp = nullptr;
   if ((target || full.send_cq != nullptr || id.send_cq != nullptr ||
        make_cq(id, full.cap.max_send_wr, id.send_cq_channel, id.send_cq)) &&
       (target || initiator || full.recv_cq != nullptr || id.recv_cq != nullptr ||
-       make_cq(id, receives_of(full), id.recv_cq_channel, id.recv_cq))) {
+       make_cq(id, recv_cq_size(full), id.recv_cq_channel, id.recv_cq))) {
     if (full.send_cq == nullptr) full.send_cq = id.send_cq;
     if (full.recv_cq == nullptr) full.recv_cq = id.recv_cq;
     qp = ibv_create_qp_ex(id.verbs, &full);
   }
-  if (const int error = qp != nullptr ? initialise(qp, id.port_num) : errno; error != 0) {
+  if (const int error = qp != nullptr ? init_qp(qp, id.port_num) : errno; error != 0) {
     if (qp != nullptr) ibv_destroy_qp(qp);
     destroy_cqs(id);
-    return result_of(error);
+    return to_cm_result(error);
   }
   *attr = full;
   id.pd = full.pd;
@@ -151,8 +155,8 @@ RDMAPMD_EXPORT int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* 
 }
 
 RDMAPMD_EXPORT void rdma_destroy_qp(rdma_cm_id* handle) {
-  if (!is_known(handle)) return;
-  const rdmapmd::NoCancellation whole;
+  if (!is_registered(handle)) return;
+  const rdmapmd::NoCancellation no_cancel;
   Id& id = Id::of(handle);
   ibv_qp* qp = id.qp;
   if (set_qp(id, nullptr) != 0) return;
@@ -165,12 +169,12 @@ RDMAPMD_EXPORT void rdma_destroy_qp(rdma_cm_id* handle) {
 }
 
 RDMAPMD_EXPORT int rdma_create_srq_ex(rdma_cm_id* id, ibv_srq_init_attr_ex* attr) {
-  if (!is_known(id) || id->verbs == nullptr || id->srq != nullptr ||
+  if (!is_registered(id) || id->verbs == nullptr || id->srq != nullptr ||
       (attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) == 0)
-    return result_of(EINVAL);
+    return to_cm_result(EINVAL);
   if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) == 0 || attr->pd == nullptr) attr->pd = id->pd;
   attr->comp_mask |= IBV_SRQ_INIT_ATTR_PD;
-  if (attr->srq_type != IBV_SRQT_XRC || complete_for_xrc(Id::of(id), *attr))
+  if (attr->srq_type != IBV_SRQT_XRC || fill_xrc_defaults(Id::of(id), *attr))
     id->srq = ibv_create_srq_ex(id->verbs, attr);
   if (id->srq == nullptr) {
     if (attr->srq_type == IBV_SRQT_XRC) destroy_cqs(Id::of(id));
@@ -180,7 +184,7 @@ RDMAPMD_EXPORT int rdma_create_srq_ex(rdma_cm_id* id, ibv_srq_init_attr_ex* attr
 }
 
 RDMAPMD_EXPORT int rdma_create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr* attr) {
-  if (!is_known(id)) return result_of(EINVAL);
+  if (!is_registered(id)) return to_cm_result(EINVAL);
   ibv_srq_init_attr_ex extended{.srq_context = attr->srq_context,
                                 .attr = attr->attr,
                                 .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD,
@@ -192,26 +196,26 @@ RDMAPMD_EXPORT int rdma_create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr
 }
 
 RDMAPMD_EXPORT void rdma_destroy_srq(rdma_cm_id* id) {
-  if (!is_known(id) || id->srq == nullptr) return;
-  const rdmapmd::NoCancellation whole;
+  if (!is_registered(id) || id->srq == nullptr) return;
+  const rdmapmd::NoCancellation no_cancel;
   ibv_destroy_srq(std::exchange(id->srq, nullptr));
   destroy_cqs(Id::of(id));
 }
 
-RDMAPMD_EXPORT int rdma_create_ep(rdma_cm_id** made, rdma_addrinfo* info, ibv_pd* pd,
+RDMAPMD_EXPORT int rdma_create_ep(rdma_cm_id** created, rdma_addrinfo* info, ibv_pd* pd,
                                   ibv_qp_init_attr* attr) {
-  if (made == nullptr || info == nullptr) return result_of(EINVAL);
+  if (created == nullptr || info == nullptr) return to_cm_result(EINVAL);
   rdma_cm_id* id = nullptr;
   if (rdma_create_id(nullptr, &id, nullptr, static_cast<rdma_port_space>(info->ai_port_space)) != 0)
     return -1;
   if (info->ai_qp_type != 0) id->qp_type = static_cast<ibv_qp_type>(info->ai_qp_type);
-  if (((info->ai_flags & RAI_PASSIVE) != 0 ? prepare_passive(Id::of(id), *info, pd, attr)
-                                           : prepare_active(Id::of(id), *info, pd, attr)) != 0) {
+  if (((info->ai_flags & RAI_PASSIVE) != 0 ? setup_passive_ep(Id::of(id), *info, pd, attr)
+                                           : setup_active_ep(Id::of(id), *info, pd, attr)) != 0) {
     const int error = errno;
     rdma_destroy_ep(id);
-    return result_of(error);
+    return to_cm_result(error);
   }
-  *made = id;
+  *created = id;
   return 0;
 }
 

@@ -1,3 +1,4 @@
+// The adapter that lies under every ibv_context of the process, and the locking of its poll group.
 #pragma once
 
 #include <rdmapmd.h>
@@ -12,114 +13,130 @@
 
 #include "support/cancellation.h"
 #include "support/result.h"
+#include "verbs/biased_lock.h"
+#include "verbs/event_queue.h"
 #include "verbs/export.h"
-#include "verbs/lock.h"
-#include "verbs/mailbox.h"
 
 namespace rdmapmd::verbs {
 
 struct Context;
 
-// What guards the poll group.
-struct Guard {
-  Lock lock;
-  // Holding off cancellation takes two locked instructions, so data calls start to at the first
-  // pthread_cancel().
-  std::atomic<bool> threads_get_cancelled = false;
-  std::atomic<bool> calls_hold_cancellation_off = false;  // even those that began before
+// The lock of the poll group, and the state that keeps pthread_cancel() from ending a thread that holds it.
+struct GroupLock {
+  BiasedLock lock;
+  // Set by the first pthread_cancel(). Disabling cancellation costs two locked instructions, so data-path
+  // calls do it only once this is set.
+  std::atomic<bool> cancel_seen = false;
+  // Set once the calls that began before `cancel_seen` was set have had their time to return.
+  std::atomic<bool> old_calls_drained = false;
 };
 
-// The process's one native device, with one poll group behind a lock, and a thread that polls it while the
-// application does not. Every context shares it.
+// The process's one native device, which every ibv_context shares. "Native" refers to the API of rdmapmd.h.
+// The device has one poll group behind a lock, and a progress thread that polls the group while the
+// application does not.
 class RDMAPMD_SHARED Adapter : NonMovable {
  public:
-  // The device that the environment names.
-  static Result<std::shared_ptr<Adapter>> share();
+  // Returns the process's adapter. The first user opens the device that the environment names, and the last
+  // one closes it.
+  static Result<std::shared_ptr<Adapter>> acquire();
 
   Adapter(rdmapmd_device* opened, rdmapmd_group* own_group);
   ~Adapter();
 
-  // It must not be touched: it is the parent process's, or the program has closed its descriptors.
-  [[nodiscard]] bool inherited() const { return inherited_.load(std::memory_order_relaxed); }
-  // The opposite, found out afresh.
+  // True if this process must not touch the adapter again: it was inherited through fork(), or the program
+  // has closed its file descriptors. Calls then fail with EIO.
+  [[nodiscard]] bool abandoned() const { return abandoned_.load(std::memory_order_relaxed); }
+  // Checks whether the program has closed our file descriptors, and then returns !abandoned().
   bool usable();
 
-  // The group, for the length of one call. A thread cannot be cancelled while it has it.
+  // Holds the group lock for one verbs call. The thread cannot be cancelled meanwhile. Before the lock is
+  // released, pending events are delivered, and the group is polled if that is overdue.
   class Call : NonMovable {
    public:
-    // A short poll has found fewer completions than it asked for, so it has driven the group.
-    enum class Kind : uint8_t { control, data, post, refused_post, short_poll, empty_poll };
+    // What the call did. A short poll returned fewer completions than it asked for, and an empty poll none,
+    // so both have made progress on the group. `data` is any other data-path call.
+    enum class Kind : uint8_t { control, data, post, failed_post, short_poll, empty_poll };
 
     [[gnu::always_inline]] explicit Call(Adapter& adapter, Kind own_kind = Kind::control)
         : kind(own_kind), adapter_(adapter) {
-      adapter.guard_.lock.lock();
-      if (kind == Kind::control || adapter.guard_.threads_get_cancelled.load(std::memory_order_relaxed))
-        whole_.emplace();
+      adapter.group_lock_.lock.lock();
+      if (kind == Kind::control || adapter.group_lock_.cancel_seen.load(std::memory_order_relaxed))
+        no_cancel_.emplace();
     }
     [[gnu::always_inline]] ~Call() {
       adapter_.count_call(kind);
-      if (kind != Kind::post || adapter_.post_needs_more()) adapter_.after_call(kind);
-      adapter_.guard_.lock.unlock();
+      if (kind != Kind::post || adapter_.post_needs_after_call()) adapter_.after_call(kind);
+      adapter_.group_lock_.lock.unlock();
     }
 
     Kind kind;
 
    private:
     Adapter& adapter_;
-    std::optional<NoCancellation> whole_;
+    std::optional<NoCancellation> no_cancel_;
   };
 
-  // The rest is for the holder of a Call. While a CQ is armed, the application is about to sleep.
+  // Adds `change` to the number of armed CQs. While a CQ is armed, the application may be about to sleep. The
+  // caller holds the group lock.
   void count_armed_cqs(int change);
 
   rdmapmd_device* const device;
   rdmapmd_group* const group;
-  // It is the software adapter, which must be told when registered pages go.
+  // True for the software adapter, which does not pin pages and must be told when registered pages are
+  // unmapped.
   const bool unpinned;
+
+  // The next three members are guarded by the group lock.
   std::vector<Context*> contexts;
-  // One for each context, before an event is taken from the group.
-  std::vector<std::unique_ptr<Mailbox<ibv_async_event>::Slot>> event_slots;
-  // It must not throw.
+  // Preallocated queue slots. A port event goes to every context, so there is a slot for each before an
+  // asynchronous event is taken from the group.
+  std::vector<std::unique_ptr<EventQueue<ibv_async_event>::Slot>> event_slots;
+  // librdmacm's handler of native CM events. It must not throw.
   std::function<void(const rdmapmd_cm_event&)> on_cm_event;
 
  private:
-  // A thread that keeps the lock with calls that do not drive the group must answer the peers itself.
-  static constexpr uint32_t kMostCallsWithoutProgress = 64;
+  // A thread that keeps taking the lock shuts the progress thread out. After this many calls that made no
+  // progress, it polls the group itself, so that peers are still answered.
+  static constexpr uint32_t kMaxCallsWithoutProgress = 64;
 
   // Only the lock's holder writes, so this needs no locked instruction.
-  static void bump(std::atomic<uint64_t>& count) {
+  static void increment(std::atomic<uint64_t>& count) {
     count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   }
   void count_call(Call::Kind kind) {
-    if (kind != Call::Kind::empty_poll) bump(nonempty_calls_);
+    if (kind != Call::Kind::empty_poll) increment(nonempty_calls_);
     last_call_was_empty_.store(kind == Call::Kind::empty_poll, std::memory_order_relaxed);
     ++calls_since_progress_;
   }
-  // The rare event that a post raises can wait for the next poll, or for the thread, unless someone may be
-  // asleep for it.
-  [[nodiscard]] bool post_needs_more() const {
-    return calls_since_progress_ > kMostCallsWithoutProgress || thread_has_prepared_ ||
+  // A post rarely raises an event, and that event can wait for the next poll or for the progress thread. So a
+  // post skips after_call(), unless progress is overdue or a thread may be asleep.
+  [[nodiscard]] bool post_needs_after_call() const {
+    return calls_since_progress_ > kMaxCallsWithoutProgress || must_wake_thread_ ||
            armed_cqs_.load(std::memory_order_relaxed) != 0;
   }
   void after_call(Call::Kind kind);
-  bool has_event_slots();
+  bool reserve_event_slots();
   void deliver_events();
-  void serve();
+  void run_progress_thread();
   bool application_is_polling();
-  rdmapmd_wait take_turn();
+  rdmapmd_wait poll_group();
 
-  Guard& guard_;
-  std::atomic<bool> inherited_ = false;
+  GroupLock& group_lock_;
+  std::atomic<bool> abandoned_ = false;
   unsigned users_ = 0;
+  // Wakes the progress thread.
   EventFd wake_{EFD_NONBLOCK};
   uint32_t calls_since_progress_ = 0;
-  // What the thread watches. All but the last change under the lock.
+  // The progress thread reads these without the lock. All but `stopping_` are written under it.
   std::atomic<uint64_t> progress_calls_ = 0, nonempty_calls_ = 0;
   std::atomic<bool> last_call_was_empty_ = false;
   std::atomic<int> armed_cqs_ = 0;
   std::atomic<bool> stopping_ = false;
+  // The counts that the progress thread saw when it last looked.
   uint64_t progress_calls_seen_ = 0, nonempty_calls_seen_ = 0;
-  bool thread_has_prepared_ = false;  // its sleep rests on what the group said, which a call may change
+  // True if the next call must wake the progress thread, because the thread chose how long to sleep from
+  // state that a call can change.
+  bool must_wake_thread_ = false;
   std::thread thread_;
 };
 

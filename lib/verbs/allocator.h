@@ -1,3 +1,5 @@
+// The custom allocator of a parent domain (ibv_alloc_parent_domain), which supplies the memory of CQs, SRQs
+// and QPs.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -11,19 +13,20 @@ namespace rdmapmd::verbs {
 template <class Queue>
 void free_queue(Queue* queue);
 
-// The functions that a parent domain was given. Without them, or where they decline, memory is the heap's.
+// A parent domain's `alloc` and `free` callbacks. Memory comes from the heap if there are none, or if `alloc`
+// returns IBV_ALLOCATOR_USE_DEFAULT.
 struct Allocator {
-  // Verbs puts the kernel driver's id in the high half, and we have none.
+  // The upper 32 bits of a resource type are the kernel driver's id, and we have no kernel driver.
   static constexpr uint64_t kResourceType = 0;
 
-  // The queue keeps in its `allocator` how it is to be freed.
+  // Constructs a queue, whose `allocator` member records how to free it.
   template <class Queue>
   [[nodiscard]] std::unique_ptr<Queue, void (*)(Queue*)> make() const {
-    void* place = alloc != nullptr ? alloc(pd, context, sizeof(Queue), alignof(Queue), kResourceType)
-                                   : IBV_ALLOCATOR_USE_DEFAULT;
-    if (place == nullptr) throw std::bad_alloc();
-    if (place == IBV_ALLOCATOR_USE_DEFAULT) return {new Queue(), free_queue};
-    auto* queue = new (place) Queue();
+    void* memory = alloc != nullptr ? alloc(pd, context, sizeof(Queue), alignof(Queue), kResourceType)
+                                    : IBV_ALLOCATOR_USE_DEFAULT;
+    if (memory == nullptr) throw std::bad_alloc();
+    if (memory == IBV_ALLOCATOR_USE_DEFAULT) return {new Queue(), free_queue};
+    auto* queue = new (memory) Queue();
     queue->allocator = *this;
     return {queue, free_queue};
   }

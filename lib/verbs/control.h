@@ -1,41 +1,22 @@
-// What all control calls do: refuse objects that are stale or the parent process's, take the group, and keep
-// the books from which EBUSY and the clean-up of a context follow.
+// The wrappers that verbs calls share. A control-path call checks its object against the registry and takes
+// the group lock. A data-path call only takes the lock.
 #pragma once
 
 #include <rte_errno.h>
 
 #include "verbs/objects.h"
+#include "verbs/registry.h"
 
 namespace rdmapmd::verbs {
 
-struct Record {
-  ibv_context* context;
-  // Frees the native side, and returns 0 or an errno.
-  std::function<int()> retire;
-  // Frees the rest. It runs without the group, since it may wait for the application.
-  std::function<void(bool wait)> free = [](bool) {};
-  std::array<const void*, 2> needs{};
-  // When its context is closed, undoes what would make `retire` refuse.
-  void (*release)(const void* object) = nullptr;
-};
-
-// For the holder of a Call. If it throws, it has destroyed the object.
-void enrol(const void* object, Record record);
-void change_need(const void* object, const void* need);
-// Null unless the object exists.
-RDMAPMD_SHARED ibv_context* owner_of(const void* object);
-// Those that are not null.
-bool all_belong_to(ibv_context* context, std::initializer_list<const void*> objects);
-// These return 0 or an errno.
-int destroy(const void* object);
-void destroy_all_of(ibv_context* context);
-
+// Returns `error`, and also stores it in errno unless it is 0.
 inline int with_errno(int error) {
   if (error != 0) errno = error;
   return error;
 }
 
-// `work` returns 0 or an errno, and so does this.
+// Runs `work` under the group lock, and returns its result, which is 0 or an errno. An object that has been
+// destroyed gives EINVAL, and an abandoned adapter EIO.
 template <class Object, class Work>
 int control(Object* object, Work work) {
   if (owner_of(object) == nullptr) return with_errno(EINVAL);
@@ -48,34 +29,39 @@ int control(Object* object, Work work) {
   }
 }
 
-// `work` sets its argument, and returns 0 or an errno.
-template <class Made, class Object, class Work>
-Made* create(Object* owner, Work work) {
-  Made* made = nullptr;
-  return control(owner, [&] { return work(made); }) == 0 ? made : nullptr;
+// control() for a call that creates an object. `work` stores the object in its argument, and returns 0 or an
+// errno. Returns null after a failure.
+template <class Created, class Object, class Work>
+Created* create(Object* owner, Work work) {
+  Created* created = nullptr;
+  return control(owner, [&] { return work(created); }) == 0 ? created : nullptr;
 }
 
-// For data calls, which trust their object. `work` posts one request.
-template <class Object, class Request, class Work>
-int post_list(Object* queue, Request* request, Request** refused, Work work) {
+// Posts a list of WRs up to the first that fails, which is returned in `bad_wr`. `work` posts one WR, and
+// returns 1 if it succeeds. This is the data path, so the queue is not checked against the registry.
+template <class Object, class Wr, class Work>
+int post_list(Object* queue, Wr* wr, Wr** bad_wr, Work work) {
   int error = EIO;
-  if (!adapter_of(queue).inherited()) {
+  if (!adapter_of(queue).abandoned()) {
     Adapter::Call call(adapter_of(queue), Adapter::Call::Kind::post);
-    while (request != nullptr && work(request) == 1) request = request->next;
-    if (request == nullptr) return 0;
+    while (wr != nullptr && work(wr) == 1) wr = wr->next;
+    if (wr == nullptr) return 0;
     error = rte_errno;
-    call.kind = Adapter::Call::Kind::refused_post;
+    call.kind = Adapter::Call::Kind::failed_post;
   }
-  if (refused != nullptr) *refused = request;
+  if (bad_wr != nullptr) *bad_wr = wr;
   return with_errno(error);
 }
 
-// For an object that asynchronous events can name. `status` is that of the native call that destroyed it.
-inline int withdraw_events(int status, ibv_context* context, Receipts& receipts) {
-  if (status == 0) context_of(context).events.withdraw_all_of(receipts);
+// Discards the unread asynchronous events of an object if `status`, the result of its native destroy call, is
+// 0. Returns the status as an errno.
+inline int discard_async_events(int status, ibv_context* context, UnackedEvents& unacked) {
+  if (status == 0) context_of(context).events.discard_all_of(unacked);
   return -status;
 }
 
+// Makes the ObjectRecord::free of a CQ, SRQ or QP. Destroying one waits until its events are acknowledged, as
+// libibverbs' ibv_cmd_destroy_cq does.
 template <class Object>
 std::function<void(bool)> free_when_acknowledged(Object* object) {
   return [object](bool wait) {

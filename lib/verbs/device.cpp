@@ -5,7 +5,8 @@ using namespace rdmapmd::verbs;
 
 namespace {
 
-// Other providers' libraries look just past a device for a pointer of their own.
+// The one device that programs see. Other providers' libraries take it for rdma-core's verbs_device and read
+// the `ops` pointer that follows it, so it is padded with zeros.
 struct {
   ibv_device device{.node_type = IBV_NODE_CA,
                     .transport_type = IBV_TRANSPORT_IB,
@@ -14,12 +15,13 @@ struct {
                     .dev_path = "/sys/class/infiniband_verbs/rdmapmd0",
                     .ibdev_path = "/sys/class/infiniband/rdmapmd0"};
   std::array<void*, 32> zeros{};
-} only;
+} the_device;
 
-template <class Answer>
-void give(const Answer& answer, void* place, size_t size) {
-  std::memset(place, 0, size);
-  std::memcpy(place, &answer, std::min(size, sizeof answer));
+// Copies a struct to the caller, whose version of it may be shorter or longer than ours.
+template <class Value>
+void copy_to_caller(const Value& value, void* destination, size_t size) {
+  std::memset(destination, 0, size);
+  std::memcpy(destination, &value, std::min(size, sizeof value));
 }
 
 ibv_device_attr attributes_of(const Adapter& adapter) {
@@ -28,25 +30,25 @@ ibv_device_attr attributes_of(const Adapter& adapter) {
   return info.attr;
 }
 
-// Time stamps count nanoseconds.
+// Timestamps count nanoseconds, so hca_core_clock, which is in kHz, reports 1 GHz.
 int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input, ibv_device_attr_ex* attr,
                     size_t size) {
   return control(context, [=] {
     if (input != nullptr && input->comp_mask != 0) return EINVAL;
     const ibv_device_attr plain = attributes_of(adapter_of(context));
-    give(ibv_device_attr_ex{.orig_attr = plain,
-                            .completion_timestamp_mask = UINT64_MAX,
-                            .hca_core_clock = 1'000'000,
-                            .device_cap_flags_ex = plain.device_cap_flags,
-                            .phys_port_cnt_ex = plain.phys_port_cnt},
-         attr, size);
+    copy_to_caller(ibv_device_attr_ex{.orig_attr = plain,
+                                      .completion_timestamp_mask = UINT64_MAX,
+                                      .hca_core_clock = 1'000'000,
+                                      .device_cap_flags_ex = plain.device_cap_flags,
+                                      .phys_port_cnt_ex = plain.phys_port_cnt},
+                   attr, size);
     return 0;
   });
 }
 
 int query_rt_values(ibv_context* /*context*/, ibv_values_ex* values) {
   if (values->comp_mask >= IBV_VALUES_MASK_RESERVED) return with_errno(EINVAL);
-  if (values->comp_mask != 0) values->raw_clock = {0, static_cast<long>(time_stamp())};
+  if (values->comp_mask != 0) values->raw_clock = {0, static_cast<long>(read_device_clock())};
   return 0;
 }
 
@@ -54,49 +56,53 @@ int query_port(ibv_context* context, uint8_t port, ibv_port_attr* attr, size_t s
   return control(context, [=] {
     ibv_port_attr found{};
     const int error = -rdmapmd_query_port(adapter_of(context).device, port, &found);
-    if (error == 0) give(found, attr, size);
+    if (error == 0) copy_to_caller(found, attr, size);
     return error;
   });
 }
 
-// The older calls give zeros for an empty entry.
+// Reads a GID table entry for ibv_query_gid and ibv_query_gid_type, which return zeros for an empty entry
+// instead of ENODATA.
 bool read_gid(ibv_context* context, uint8_t port, uint32_t index, ibv_gid_entry& entry) {
   const int error = ibv_query_gid_ex(context, port, index, &entry, 0);
   return error == 0 || error == ENODATA;
 }
 
-// The receipts of the object that an event names, if it names one.
-Receipts* receipts_of(const ibv_async_event& event) {
+// Returns the unacknowledged events of the CQ, SRQ or QP that an event belongs to. Returns null for a port or
+// device event.
+UnackedEvents* unacked_events_of(const ibv_async_event& event) {
   switch (event.event_type) {
-    case IBV_EVENT_CQ_ERR: return &Cq::of(event.element.cq).receipts;
+    case IBV_EVENT_CQ_ERR: return &Cq::of(event.element.cq).async_events;
     case IBV_EVENT_SRQ_ERR:
-    case IBV_EVENT_SRQ_LIMIT_REACHED: return &static_cast<Srq*>(event.element.srq)->receipts;
-    case IBV_EVENT_QP_LAST_WQE_REACHED: return &Qp::of(event.element.qp).receipts;
-    default: return event.event_type <= IBV_EVENT_PATH_MIG_ERR ? &Qp::of(event.element.qp).receipts : nullptr;
+    case IBV_EVENT_SRQ_LIMIT_REACHED: return &static_cast<Srq*>(event.element.srq)->async_events;
+    case IBV_EVENT_QP_LAST_WQE_REACHED: return &Qp::of(event.element.qp).async_events;
+    default:
+      return event.event_type <= IBV_EVENT_PATH_MIG_ERR ? &Qp::of(event.element.qp).async_events : nullptr;
   }
 }
 
 }  // namespace
 
-// The native context of a queue is its struct, and each of those begins with its ibv_context.
+// The `context` of a native queue points to our Cq, Srq or Qp, and each of those begins with its ibv_context
+// pointer.
 void rdmapmd::verbs::deliver_async_event(Adapter& adapter, const rdmapmd_event& event) {
   ibv_async_event translated{.element = {.cq = static_cast<ibv_cq*>(event.context)},
                              .event_type = event.type};
-  const auto put = [&](Context& context, Receipts* receipts) {
+  const auto push = [&](Context& context, UnackedEvents* unacked) {
     adapter.event_slots.back()->event = translated;
-    context.events.put(std::move(adapter.event_slots.back()), receipts);
+    context.events.push(std::move(adapter.event_slots.back()), unacked);
     adapter.event_slots.pop_back();
   };
   if (event.context != nullptr)
-    return put(context_of(*static_cast<ibv_context**>(event.context)), receipts_of(translated));
+    return push(context_of(*static_cast<ibv_context**>(event.context)), unacked_events_of(translated));
   translated.element.port_num = event.element.port;
-  for (Context* context : adapter.contexts) put(*context, nullptr);
+  for (Context* context : adapter.contexts) push(*context, nullptr);
 }
 
-// From calloc(), since some programs, such as qperf, give the list to free().
+// The list comes from calloc(), since some programs, such as qperf, pass it to free().
 RDMAPMD_EXPORT ibv_device** ibv_get_device_list(int* num_devices) {
   auto** list = static_cast<ibv_device**>(calloc(2, sizeof(void*)));
-  if (list != nullptr) *list = &only.device;
+  if (list != nullptr) *list = &the_device.device;
   if (num_devices != nullptr) *num_devices = list != nullptr ? 1 : 0;
   return list;
 }
@@ -116,44 +122,47 @@ RDMAPMD_EXPORT __be64 ibv_get_device_guid(ibv_device* device) {
 }
 
 RDMAPMD_EXPORT ibv_context* ibv_open_device(ibv_device* device) try {
-  const rdmapmd::NoCancellation whole;
-  auto adapter = device == &only.device
-                     ? Adapter::share()
+  const rdmapmd::NoCancellation no_cancel;
+  auto adapter = device == &the_device.device
+                     ? Adapter::acquire()
                      : rdmapmd::fail(ENODEV, "the device is not one of ibv_get_device_list");
-  auto made = std::make_unique<Context>();
-  if (!adapter || made->events.fd() < 0) {
-    // A program would only say that it could not open the device.
+  auto created = std::make_unique<Context>();
+  if (!adapter || created->events.fd() < 0) {
+    // The cause is printed here, since a program would only say that it could not open the device.
     fmt::print(stderr, "rdmapmd: {}\n", adapter ? "there is no descriptor left" : adapter.error().message);
     errno = adapter ? EMFILE : adapter.error().code;
     return nullptr;
   }
-  made->adapter = *adapter;
+  created->adapter = *adapter;
   rdmapmd_device_info info{.size = sizeof info};
-  rdmapmd_query_device(made->adapter->device, &info);
-  // Only an adapter that is open says what it is.
+  rdmapmd_query_device(created->adapter->device, &info);
+  // Whether the device is an iWARP RNIC is known only once the adapter is open.
   if (device->transport_type != info.transport)
     std::tie(device->node_type, device->transport_type) = std::pair(IBV_NODE_RNIC, info.transport);
-  made->sz = sizeof(verbs_context);
-  made->context = {.device = device,
-                   .cmd_fd = made->events.fd(),  // it takes no commands, but programs duplicate it
-
-                   .async_fd = made->events.fd(),
-                   .num_comp_vectors = 1,
-                   .abi_compat = __VERBS_ABI_IS_EXTENDED};
-  made->query_device_ex = query_device_ex;
-  made->query_port = query_port;
-  made->query_rt_values = query_rt_values;
-  for (const auto offer : {offer_memory, offer_cqs, offer_srqs, offer_qps, offer_xrcds}) offer(*made);
+  created->sz = sizeof(verbs_context);
+  // There is no kernel to take commands, but programs duplicate cmd_fd, so it must be a valid descriptor.
+  created->context = {.device = device,
+                      .cmd_fd = created->events.fd(),
+                      .async_fd = created->events.fd(),
+                      .num_comp_vectors = 1,
+                      .abi_compat = __VERBS_ABI_IS_EXTENDED};
+  created->query_device_ex = query_device_ex;
+  created->query_port = query_port;
+  created->query_rt_values = query_rt_values;
+  for (const auto install :
+       {install_memory_ops, install_cq_ops, install_srq_ops, install_qp_ops, install_xrcd_ops})
+    install(*created);
 
   const Adapter::Call call(**adapter);
-  made->adapter->contexts.push_back(made.get());
-  Context* context = made.release();
-  enrol(&context->context, {&context->context,
-                            [context] {
-                              std::erase(context->adapter->contexts, context);
-                              return 0;
-                            },
-                            [context](bool) { delete context; }});
+  created->adapter->contexts.push_back(created.get());
+  Context* context = created.release();
+  const auto leave_adapter = [context] {
+    std::erase(context->adapter->contexts, context);
+    return 0;
+  };
+  register_object(&context->context, {.context = &context->context,
+                                      .destroy_native = leave_adapter,
+                                      .free = [context](bool) { delete context; }});
   return &context->context;
 } catch (const std::exception&) {
   errno = ENOMEM;
@@ -172,7 +181,7 @@ RDMAPMD_EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* attr)
   });
 }
 
-// The struct of programs that were built before it grew.
+// Programs that were built before ibv_port_attr gained port_cap_flags2 call this, with the shorter struct.
 RDMAPMD_EXPORT int(ibv_query_port)(ibv_context* context, uint8_t port, _compat_ibv_port_attr* attr) {
   return query_port(context, port, reinterpret_cast<ibv_port_attr*>(attr),
                     offsetof(ibv_port_attr, port_cap_flags2));
@@ -186,7 +195,7 @@ RDMAPMD_EXPORT int _ibv_query_gid_ex(ibv_context* context, uint32_t port, uint32
   });
 }
 
-RDMAPMD_EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, size_t room,
+RDMAPMD_EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, size_t max_entries,
                                             uint32_t flags, size_t size) {
   if (flags != 0 || size < sizeof *entries || owner_of(context) == nullptr) return -EINVAL;
   size_t count = 0;
@@ -195,8 +204,8 @@ RDMAPMD_EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry*
   for (uint8_t port = 1; query_port(context, port, &attr, sizeof attr) == 0; ++port) {
     for (uint32_t index = 0; index < static_cast<uint32_t>(attr.gid_tbl_len); ++index) {
       if (ibv_query_gid_ex(context, port, index, &entry, 0) != 0) continue;
-      if (count == room) return -EINVAL;
-      give(entry, reinterpret_cast<uint8_t*>(entries) + size * count++, size);
+      if (count == max_entries) return -EINVAL;
+      copy_to_caller(entry, reinterpret_cast<uint8_t*>(entries) + size * count++, size);
     }
   }
   return static_cast<ssize_t>(count);
@@ -209,7 +218,7 @@ RDMAPMD_EXPORT int ibv_query_gid(ibv_context* context, uint8_t port, int index, 
   return 0;
 }
 
-// Private to rdma-core, whose own programs call it. The type is 1 for RoCEv2, and otherwise 0.
+// This call is private to rdma-core, whose own programs use it. The type is 1 for RoCEv2, and otherwise 0.
 RDMAPMD_EXPORT int ibv_query_gid_type(ibv_context* context, uint8_t port, unsigned index, int* type) {
   ibv_gid_entry entry{};
   if (!read_gid(context, port, index, entry)) return -1;
@@ -234,17 +243,18 @@ RDMAPMD_EXPORT int ibv_get_pkey_index(ibv_context* context, uint8_t port, __be16
 }
 
 RDMAPMD_EXPORT int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
-  if (with_errno(adapter_of(context).inherited() ? EIO : 0) != 0) return -1;
-  const auto taken = context_of(context).events.take();
-  if (taken) *event = *taken;
-  return taken ? 0 : -1;
+  if (with_errno(adapter_of(context).abandoned() ? EIO : 0) != 0) return -1;
+  const auto next = context_of(context).events.pop();
+  if (next) *event = *next;
+  return next ? 0 : -1;
 }
 
 RDMAPMD_EXPORT void ibv_ack_async_event(ibv_async_event* event) {
-  if (Receipts* receipts = receipts_of(*event)) receipts->pay(1);
+  if (UnackedEvents* unacked = unacked_events_of(*event)) unacked->acknowledge(1);
 }
 
-// The software adapter pins no page, and fork() copies those that VFIO has pinned for a card.
+// Fork protection is not needed: the software adapter pins no page, and fork() copies the pages that VFIO has
+// pinned for a card.
 RDMAPMD_EXPORT int ibv_fork_init() { return 0; }
 RDMAPMD_EXPORT ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
 RDMAPMD_EXPORT int ibv_dontfork_range(void* /*base*/, size_t /*size*/) { return 0; }

@@ -19,13 +19,13 @@
 namespace rdmapmd::verbs {
 namespace {
 
-std::string setting(const char* name, const std::string& usual) {
+std::string getenv_or(const char* name, const std::string& fallback) {
   const char* text = std::getenv(name);
-  return text == nullptr ? usual : text;
+  return text == nullptr ? fallback : text;
 }
 
 // Without --eal, EAL probes no device but the one whose PCI address is in the devargs.
-std::string usual_eal_options(const std::string& devargs) {
+std::string default_eal_options(const std::string& devargs) {
   if (devargs.find(':') < devargs.find(','))
     return "--in-memory --no-pci";  // a card, which EAL must leave alone
   const size_t at = devargs.find("port=");
@@ -35,7 +35,7 @@ std::string usual_eal_options(const std::string& devargs) {
                                              : "--no-pci --no-huge --no-shconf -m 256";
 }
 
-// On a thread of its own, since EAL pins the one that starts it.
+// EAL is started on a temporary thread, since rte_eal_init() pins the thread that calls it to an lcore.
 Result<> start_eal(const std::string& options) {
   std::istringstream text("rdmapmd --no-telemetry " + options);
   std::vector<char*> arguments;
@@ -44,16 +44,21 @@ Result<> start_eal(const std::string& options) {
   const auto count = static_cast<int>(arguments.size());
   arguments.push_back(nullptr);
   int error = 0;
-  start_deaf_thread([&] { error = rte_eal_init(count, arguments.data()) < 0 ? rte_errno : 0; }).join();
+  start_thread_with_signals_blocked([&] {
+    error = rte_eal_init(count, arguments.data()) < 0 ? rte_errno : 0;
+  }).join();
   if (error == 0) return {};
   return fail(error, "EAL cannot start with {:?} ({}): change --eal", options, rte_strerror(error));
 }
 
+// Starts EAL if this is the first call. EAL can start only once in a process, and not again in a forked
+// child.
 Result<> require_eal(const std::string& devargs) {
   static const pid_t owner = getpid();
-  // It stands for EAL's own descriptors, which have no mark.
+  // EAL's file descriptors do not have our mark. If the program has closed this one, we assume that it has
+  // closed those too.
   static const int sentinel = mark_own_fd(eventfd(0, EFD_CLOEXEC));
-  static const Result<> started = start_eal(setting(kEalVariable, usual_eal_options(devargs)));
+  static const Result<> started = start_eal(getenv_or(kEalVariable, default_eal_options(devargs)));
   if (owner != getpid())
     return fail(EBUSY, "the parent of this process has the device: open it only after fork");
   if (started && checked_own_fd(sentinel) < 0)
@@ -63,18 +68,18 @@ Result<> require_eal(const std::string& devargs) {
 
 int capture_fd = -1;
 
-// Each frame is one append, so that the processes of a command can share the file.
-void record(void* /*context*/, const void* frame, size_t size) {
+// Appends a pcap record with a single write, so that the processes of a command can share the file.
+void capture_frame(void* /*context*/, const void* frame, size_t size) {
   timespec now{};
   clock_gettime(CLOCK_REALTIME, &now);
   const auto length = static_cast<uint32_t>(size);
   std::array header{static_cast<uint32_t>(now.tv_sec), static_cast<uint32_t>(now.tv_nsec), length, length};
-  const std::array<iovec, 2> parts{{{header.data(), sizeof header}, {const_cast<void*>(frame), size}}};
+  const std::array<iovec, 2> iov{{{header.data(), sizeof header}, {const_cast<void*>(frame), size}}};
   static bool warned = false;
-  if (writev(checked_own_fd(capture_fd), parts.data(), parts.size()) !=
+  if (writev(checked_own_fd(capture_fd), iov.data(), iov.size()) !=
           static_cast<ssize_t>(sizeof header + size) &&
       !std::exchange(warned, true))
-    std::fputs("rdmapmd: the capture is incomplete: its file takes no more\n", stderr);
+    std::fputs("rdmapmd: the capture is incomplete: a write to its file failed\n", stderr);
 }
 
 Result<> start_capture(rdmapmd_group* group) {
@@ -82,20 +87,21 @@ Result<> start_capture(rdmapmd_group* group) {
   if (path == nullptr) return {};
   if (capture_fd < 0) capture_fd = mark_own_fd(open(path, O_WRONLY | O_APPEND | O_CLOEXEC));
   if (capture_fd < 0) return fail(EIO, "cannot write the capture {:?}", std::string_view(path));
-  if (rdmapmd_set_tap(group, record, nullptr) != 0) return fail(rte_errno, "{}", rdmapmd_error());
+  if (rdmapmd_set_tap(group, capture_frame, nullptr) != 0) return fail(rte_errno, "{}", rdmapmd_error());
   return {};
 }
 
 }  // namespace
 
 Result<std::pair<rdmapmd_device*, rdmapmd_group*>> open_from_environment() {
-  // Programs find limits by trying, so refusals are not news.
+  // Programs probe for limits with calls that fail, so failures are not logged by default.
   if (std::getenv(kVerboseVariable) == nullptr) {
     rte_log_set_level_pattern("rdmapmd.rdmadev", RTE_LOG_CRIT);
     rte_log_set_level_pattern("lib.*", RTE_LOG_WARNING);
   }
-  capture_fd = checked_own_fd(capture_fd);  // before a new descriptor of ours can take its number
-  const std::string devargs = setting(kDeviceVariable, "shm");
+  // If the program has closed the capture file, notice it before a new descriptor of ours takes its number.
+  capture_fd = checked_own_fd(capture_fd);
+  const std::string devargs = getenv_or(kDeviceVariable, "shm");
   if (devargs.substr(0, devargs.find(',')) != "shm") RDMAPMD_TRY(require_eal(devargs));
 
   rdmapmd_device* device = rdmapmd_open(devargs.c_str());
@@ -111,7 +117,7 @@ void close_native(rdmapmd_device* device, rdmapmd_group* group) {
   if (device != nullptr) rdmapmd_close(device);
 }
 
-std::thread start_deaf_thread(std::function<void()> work) {
+std::thread start_thread_with_signals_blocked(std::function<void()> work) {
   sigset_t all;
   sigset_t before;
   sigfillset(&all);

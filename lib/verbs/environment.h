@@ -1,4 +1,4 @@
-// What rdmapmd-run tells the facade, through the environment.
+// Opening the native device from the environment variables that rdmapmd-run sets.
 #pragma once
 
 #include <rdmapmd.h>
@@ -13,14 +13,16 @@ namespace rdmapmd::verbs {
 
 inline constexpr const char* kDeviceVariable = "RDMAPMD_DEVICE";
 inline constexpr const char* kEalVariable = "RDMAPMD_EAL";
-inline constexpr const char* kCaptureVariable = "RDMAPMD_PCAP";  // a file with its header written
+inline constexpr const char* kCaptureVariable = "RDMAPMD_PCAP";  // a pcap file that has its header
 inline constexpr const char* kVerboseVariable = "RDMAPMD_VERBOSE";
 
+// Opens the device and one poll group. It starts EAL first if the device needs it.
 Result<std::pair<rdmapmd_device*, rdmapmd_group*>> open_from_environment();
-// Either may be null.
+// Closes what open_from_environment() opened. Either argument may be null.
 void close_native(rdmapmd_device* device, rdmapmd_group* group);
 
-// It takes none of the application's signals, and neither do the threads that it starts.
-RDMAPMD_SHARED std::thread start_deaf_thread(std::function<void()> work);
+// Starts a thread that blocks every signal but SIGSEGV and SIGBUS, so that it receives none of the
+// application's. Threads that it starts inherit the mask.
+RDMAPMD_SHARED std::thread start_thread_with_signals_blocked(std::function<void()> work);
 
 }  // namespace rdmapmd::verbs

@@ -1,7 +1,8 @@
 #pragma once
 
-// A function of the library that this one stands in for. Its version comes from the installed one.
+// Marks a function of the libibverbs or librdmacm ABI. Its symbol version is copied from the installed
+// library (see generate-stubs.sh).
 #define RDMAPMD_EXPORT extern "C" [[gnu::visibility("default")]]
 
-// What librdmacm and rdmapmd-run share with libibverbs.
+// Marks an internal symbol of our libibverbs that our librdmacm or rdmapmd-run uses.
 #define RDMAPMD_SHARED [[gnu::visibility("default")]]

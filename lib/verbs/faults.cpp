@@ -1,4 +1,5 @@
-// The handler of SIGSEGV and SIGBUS, and the C library's calls that would displace or block it.
+// Our handler of SIGSEGV and SIGBUS. The C library's calls that would replace or block it are interposed, so
+// that it stays in front of the program's handler.
 #include "verbs/faults.h"
 
 #include <pthread.h>
@@ -17,33 +18,34 @@ namespace {
 using Action = struct sigaction;
 using Handler = void (*)(int);
 
-constinit Next<int(int, const Action*, Action*)> next_sigaction("sigaction");
-constinit Next<Handler(int, Handler)> next_signal("signal"), next_sysv_signal("__sysv_signal");
-constinit Next<int(int, const sigset_t*, sigset_t*)> next_pthread_sigmask("pthread_sigmask"),
+constinit NextSymbol<int(int, const Action*, Action*)> next_sigaction("sigaction");
+constinit NextSymbol<Handler(int, Handler)> next_signal("signal"), next_sysv_signal("__sysv_signal");
+constinit NextSymbol<int(int, const sigset_t*, sigset_t*)> next_pthread_sigmask("pthread_sigmask"),
     next_sigprocmask("sigprocmask");
 
-[[gnu::constructor]] void find_signal_calls() {
-  find_all(next_sigaction, next_signal, next_sysv_signal, next_pthread_sigmask, next_sigprocmask);
+[[gnu::constructor]] void resolve_signal_symbols() {
+  resolve_all(next_sigaction, next_signal, next_sysv_signal, next_pthread_sigmask, next_sigprocmask);
 }
 
 constexpr std::array kFaults{SIGSEGV, SIGBUS};
 
-// The process whose handler is ours. A child of vfork() shares this memory, but not the handlers.
-std::atomic<pid_t> catching_process = 0;
+// The process in which our handler is installed. A child of vfork() shares this memory, but not the handlers.
+std::atomic<pid_t> handler_pid = 0;
+// The actions that the program has set for these signals, and believes to be installed.
 std::array<Action, kFaults.size()> program_actions;
 
 Action& program_action(int signal) { return program_actions[signal == kFaults[0] ? 0 : 1]; }
 
-bool is_caught(int signal) { return (signal == SIGSEGV || signal == SIGBUS) && catching_process == getpid(); }
+bool is_our_signal(int signal) { return (signal == SIGSEGV || signal == SIGBUS) && handler_pid == getpid(); }
 
-// Does what the kernel would have done without us.
+// Applies the program's own action, as the kernel would have done without our handler.
 void pass_to_program(int signal, siginfo_t* info, void* context) {
   const Action action = program_action(signal);
-  const bool sent = info->si_code <= 0;
-  if (action.sa_handler == SIG_IGN && sent) return;
+  const bool sent_by_process = info->si_code <= 0;
+  if (action.sa_handler == SIG_IGN && sent_by_process) return;
   if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
     next_signal.get()(signal, SIG_DFL);
-    if (sent) raise(signal);  // a fault comes again by itself
+    if (sent_by_process) raise(signal);  // a real fault recurs when the handler returns
     return;
   }
   if ((static_cast<unsigned>(action.sa_flags) & SA_RESETHAND) != 0) program_action(signal) = {};
@@ -61,7 +63,8 @@ void on_fault(int signal, siginfo_t* info, void* context) {
   pass_to_program(signal, info, context);
 }
 
-// SA_NODEFER, since rdmapmd_fail_access() does not return to the kernel, which would unblock the signal.
+// Installs our handler. It needs SA_NODEFER, since rdmapmd_fail_access() skips the return to the kernel that
+// would unblock the signal.
 int install(int signal) {
   Action ours{};
   ours.sa_sigaction = on_fault;
@@ -78,7 +81,8 @@ Handler set_handler(int signal, Handler handler, unsigned flags) {
   return before;
 }
 
-// A fault that is blocked ends the process, whatever its handler.
+// Changes the signal mask, but never blocks SIGSEGV or SIGBUS. A fault whose signal is blocked kills the
+// process, whatever its handler.
 template <class Call>
 int change_mask(Call* call, int how, const sigset_t* signals, sigset_t* before) {
   if (signals == nullptr || how == SIG_UNBLOCK) return call(how, signals, before);
@@ -92,14 +96,14 @@ int change_mask(Call* call, int how, const sigset_t* signals, sigset_t* before) 
 void catch_faults() {
   [[maybe_unused]] static const int installed = [] {
     for (const int signal : kFaults) next_sigaction.get()(signal, nullptr, &program_action(signal));
-    catching_process = getpid();
+    handler_pid = getpid();
     for (const int signal : kFaults) install(signal);
-    return pthread_atfork(nullptr, nullptr, [] { catching_process = getpid(); });
+    return pthread_atfork(nullptr, nullptr, [] { handler_pid = getpid(); });
   }();
 }
 
 RDMAPMD_INTERPOSE("sigaction", int interposed_sigaction(int signal, const Action* next, Action* before)) {
-  if (!is_caught(signal)) return next_sigaction.get()(signal, next, before);
+  if (!is_our_signal(signal)) return next_sigaction.get()(signal, next, before);
   const Action old = program_action(signal);
   if (next != nullptr) program_action(signal) = *next;
   if (before != nullptr) *before = old;
@@ -107,13 +111,14 @@ RDMAPMD_INTERPOSE("sigaction", int interposed_sigaction(int signal, const Action
 }
 
 RDMAPMD_INTERPOSE("signal", Handler interposed_signal(int signal, Handler handler)) {
-  return is_caught(signal) ? set_handler(signal, handler, SA_RESTART) : next_signal.get()(signal, handler);
+  return is_our_signal(signal) ? set_handler(signal, handler, SA_RESTART)
+                               : next_signal.get()(signal, handler);
 }
 
-// What signal() is in strict ISO C.
+// glibc turns signal() into this function for programs that are compiled as strict ISO C.
 RDMAPMD_INTERPOSE("__sysv_signal", Handler interposed_sysv_signal(int signal, Handler handler)) {
-  return is_caught(signal) ? set_handler(signal, handler, SA_RESETHAND | SA_NODEFER)
-                           : next_sysv_signal.get()(signal, handler);
+  return is_our_signal(signal) ? set_handler(signal, handler, SA_RESETHAND | SA_NODEFER)
+                               : next_sysv_signal.get()(signal, handler);
 }
 
 RDMAPMD_INTERPOSE("pthread_sigmask",

@@ -1,3 +1,4 @@
+// Symbol interposition: the facade is preloaded, and wraps some of the C library's functions.
 #pragma once
 
 #include <dlfcn.h>
@@ -8,38 +9,39 @@ namespace rdmapmd::verbs {
 
 // The next definition of a function that we interpose, which is usually the C library's.
 template <class Function>
-class Next {
+class NextSymbol {
  public:
-  constexpr explicit Next(const char* name) : name_(name) {}
+  constexpr explicit NextSymbol(const char* name) : name_(name) {}
 
-  // It needs no constructor to have run, since other libraries' constructors may call it first.
+  // Resolves the symbol on first use, since other libraries' constructors may call it before ours have run.
   Function* get() {
-    void* found = found_.load(std::memory_order_relaxed);
-    if (found == nullptr) [[unlikely]] {
-      found = dlsym(RTLD_NEXT, name_);
-      // Without preloading, the C library may come before us.
-      if (found == nullptr) found = dlsym(RTLD_DEFAULT, name_);
-      found_.store(found, std::memory_order_relaxed);
+    void* address = address_.load(std::memory_order_relaxed);
+    if (address == nullptr) [[unlikely]] {
+      address = dlsym(RTLD_NEXT, name_);
+      // If the facade is not preloaded, the C library may come before it in the search order.
+      if (address == nullptr) address = dlsym(RTLD_DEFAULT, name_);
+      address_.store(address, std::memory_order_relaxed);
     }
-    return reinterpret_cast<Function*>(found);
+    return reinterpret_cast<Function*>(address);
   }
-  [[nodiscard]] bool is_found() const { return found_.load(std::memory_order_relaxed) != nullptr; }
+  [[nodiscard]] bool is_resolved() const { return address_.load(std::memory_order_relaxed) != nullptr; }
 
  private:
   const char* name_;
-  std::atomic<void*> found_ = nullptr;
+  std::atomic<void*> address_ = nullptr;
 };
 
-// For a constructor, since dlsym() is not safe in an allocator or a signal handler.
+// Resolves symbols in advance. Call it from a constructor function, since dlsym() is not safe in an allocator
+// or a signal handler.
 template <class... Functions>
-void find_all(Next<Functions>&... calls) {
+void resolve_all(NextSymbol<Functions>&... calls) {
   (calls.get(), ...);
 }
 
 }  // namespace rdmapmd::verbs
 
-// Exports a function under the C library's name. Its own name differs, since that library's declarations
-// promise things of their arguments.
+// Defines a function, and exports it under the C library's symbol `name`. Its C++ name differs, since the C
+// library's declarations carry attributes, such as nonnull, that must not apply to it.
 #define RDMAPMD_INTERPOSE(name, ...)                                   \
   extern "C" [[gnu::visibility("default")]] __VA_ARGS__ __asm__(name); \
   __VA_ARGS__

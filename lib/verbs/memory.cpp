@@ -1,4 +1,5 @@
-// Domains, regions, windows and address handles. The last three are the native objects themselves.
+// PDs, parent and thread domains, MRs, MWs and AHs. An MR, MW or AH is the native object itself, with no
+// wrapper.
 #include <netinet/ip.h>
 
 #include "support/rollback.h"
@@ -11,13 +12,16 @@ using namespace rdmapmd::verbs;
 
 namespace {
 
-// Completes and enrols an object that the native API has made, or says why it has not.
+// Fills in the context and PD of a new native object, and adds it to the registry. If `object` is null,
+// returns the error of the native call.
 template <class Object>
-int adopt(Object* object, ibv_pd* pd, int (*retire)(Object*)) {
+int register_native(Object* object, ibv_pd* pd, int (*destroy_native)(Object*)) {
   if (object == nullptr) return rte_errno;
   object->context = pd->context;
   object->pd = pd;
-  enrol(object, {.context = pd->context, .retire = [=] { return -retire(object); }, .needs = {pd}});
+  register_object(object, {.context = pd->context,
+                           .destroy_native = [=] { return -destroy_native(object); },
+                           .dependencies = {pd}});
   return 0;
 }
 
@@ -28,27 +32,27 @@ int deregister(ibv_mr* mr) {
   return status;
 }
 
-int adopt_region(ibv_mr* mr, ibv_pd* pd) {
+int register_region(ibv_mr* mr, ibv_pd* pd) {
   rdmapmd::Rollback registered([mr] { rdmapmd_dereg_mr(mr); });
   if (adapter_of(pd).unpinned) {
     catch_faults();
     RegionIndex::insert(RegionIndex::make_node(), mr, adapter_of(pd).device);
   }
   registered.cancel();
-  return adopt(mr, pd, deregister);
+  return register_native(mr, pd, deregister);
 }
 
 ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
   return create<ibv_mw>(pd, [=](ibv_mw*& mw) {
-    return adopt(mw = rdmapmd_alloc_mw(native_of(pd), type), pd, rdmapmd_dealloc_mw);
+    return register_native(mw = rdmapmd_alloc_mw(native_of(pd), type), pd, rdmapmd_dealloc_mw);
   });
 }
 
 int bind_mw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) {
   ibv_send_wr wr{.wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
   wr.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info};
-  ibv_send_wr* refused = nullptr;
-  const int error = ibv_post_send(qp, &wr, &refused);
+  ibv_send_wr* bad_wr = nullptr;
+  const int error = ibv_post_send(qp, &wr, &bad_wr);
   if (error == 0) mw->rkey = wr.bind_mw.rkey;
   return error;
 }
@@ -58,7 +62,7 @@ ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* attr) {
   return create<ibv_td>(context, [=](ibv_td*& td) {
     if (attr->comp_mask != 0) return EINVAL;
     td = new ibv_td{context};
-    enrol(td, {context, [] { return 0; }, [td](bool) { delete td; }});
+    register_object(td, {.context = context, .free = [td](bool) { delete td; }});
     return 0;
   });
 }
@@ -75,35 +79,36 @@ ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* a
     pd = new Pd{{context}, native_of(attr->pd)};
     const bool has_context = (attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT) != 0;
     if (allocates) pd->allocator = {attr->alloc, attr->free, pd, has_context ? attr->pd_context : nullptr};
-    enrol(pd, {context, [] { return 0; }, [pd](bool) { delete pd; }, {attr->pd, attr->td}});
+    register_object(
+        pd, {.context = context, .free = [pd](bool) { delete pd; }, .dependencies = {attr->pd, attr->td}});
     return 0;
   });
 }
 
-ibv_gid gid_of(uint32_t ipv4) {
+ibv_gid ipv4_mapped_gid(uint32_t ipv4) {
   ibv_gid gid{.raw = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff}};
   std::memcpy(&gid.raw[12], &ipv4, sizeof ipv4);
   return gid;
 }
 
-// The GID from which to answer a datagram to `addressed`: that one, or for a multicast group the first of its
-// IP version.
-std::optional<uint8_t> index_of_source(ibv_context* context, uint8_t port, const ibv_gid& addressed) {
+// Returns the index of the source GID for a reply to a datagram that was sent to `dgid`. That is `dgid`
+// itself, or for a multicast group the port's first GID of the same IP version.
+std::optional<uint8_t> find_sgid_index(ibv_context* context, uint8_t port, const ibv_gid& dgid) {
   ibv_port_attr attr{};
   ibv_query_port(context, port, &attr);
   std::optional<uint8_t> found;
   for (int index = 0; index < attr.gid_tbl_len; ++index) {
     ibv_gid_entry own{};
     if (ibv_query_gid_ex(context, port, static_cast<uint32_t>(index), &own, 0) != 0) continue;
-    if (std::ranges::equal(own.gid.raw, addressed.raw)) return index;
-    if (!found && IN6_IS_ADDR_V4MAPPED(&own.gid) == IN6_IS_ADDR_V4MAPPED(&addressed)) found = index;
+    if (std::ranges::equal(own.gid.raw, dgid.raw)) return index;
+    if (!found && IN6_IS_ADDR_V4MAPPED(&own.gid) == IN6_IS_ADDR_V4MAPPED(&dgid)) found = index;
   }
   return found;
 }
 
 }  // namespace
 
-void rdmapmd::verbs::offer_memory(verbs_context& context) {
+void rdmapmd::verbs::install_memory_ops(verbs_context& context) {
   context.context.ops.alloc_mw = alloc_mw;
   context.context.ops.bind_mw = bind_mw;
   context.context.ops.dealloc_mw = [](ibv_mw* mw) { return destroy(mw); };
@@ -114,25 +119,27 @@ void rdmapmd::verbs::offer_memory(verbs_context& context) {
 
 RDMAPMD_EXPORT ibv_pd* ibv_alloc_pd(ibv_context* context) {
   return create<Pd>(context, [=](Pd*& pd) {
-    auto made = std::make_unique<Pd>(Pd{{context}});
-    rdmapmd_pd* native = made->native = rdmapmd_alloc_pd(adapter_of(context).device);
+    auto created = std::make_unique<Pd>(Pd{{context}});
+    rdmapmd_pd* native = created->native = rdmapmd_alloc_pd(adapter_of(context).device);
     if (native == nullptr) return rte_errno;
-    pd = made.release();
-    enrol(pd, {context, [native] { return -rdmapmd_dealloc_pd(native); }, [pd](bool) { delete pd; }});
+    pd = created.release();
+    register_object(pd, {.context = context,
+                         .destroy_native = [native] { return -rdmapmd_dealloc_pd(native); },
+                         .free = [pd](bool) { delete pd; }});
     return 0;
   });
 }
 
 RDMAPMD_EXPORT int ibv_dealloc_pd(ibv_pd* pd) { return destroy(pd); }
 
-// Faulting in a large region takes long, so that is done without the group.
+// Faulting in a large region takes long, so the registration runs without the group lock.
 RDMAPMD_EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova,
                                         unsigned access) {
   if (control(pd, [] { return 0; }) != 0) return nullptr;
-  const rdmapmd::NoCancellation whole;
+  const rdmapmd::NoCancellation no_cancel;
   ibv_mr* mr = rdmapmd_reg_mr_iova(native_of(pd), addr, length, iova, access);
   if (with_errno(mr == nullptr ? rte_errno : 0) != 0) return nullptr;
-  return control(pd, [=] { return adopt_region(mr, pd); }) == 0 ? mr : nullptr;
+  return control(pd, [=] { return register_region(mr, pd); }) == 0 ? mr : nullptr;
 }
 
 RDMAPMD_EXPORT ibv_mr*(ibv_reg_mr_iova)(ibv_pd* pd, void* addr, size_t length, uint64_t iova, int access) {
@@ -143,7 +150,7 @@ RDMAPMD_EXPORT ibv_mr*(ibv_reg_mr)(ibv_pd* pd, void* addr, size_t length, int ac
   return ibv_reg_mr_iova2(pd, addr, length, reinterpret_cast<uintptr_t>(addr), static_cast<unsigned>(access));
 }
 
-// A refusal leaves the region as it was, which is what IBV_REREG_MR_ERR_INPUT says.
+// A failure leaves the MR as it was, which is what IBV_REREG_MR_ERR_INPUT means.
 RDMAPMD_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, int access) {
   const int error = control(mr, [&] {
     if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = mr->pd;
@@ -153,7 +160,7 @@ RDMAPMD_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, s
         rdmapmd_rereg_mr(mr, flags, native_of(pd), addr, length, static_cast<unsigned>(access));
     if (node) RegionIndex::insert(std::move(node), mr, adapter_of(mr).device);
     if (status != 0) return -status;
-    change_need(mr, mr->pd = pd);
+    set_dependency(mr, mr->pd = pd);
     return 0;
   });
   return error == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;
@@ -163,13 +170,14 @@ RDMAPMD_EXPORT int ibv_dereg_mr(ibv_mr* mr) { return destroy(mr); }
 
 RDMAPMD_EXPORT ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
   return create<ibv_ah>(pd, [=](ibv_ah*& ah) {
-    return adopt(ah = rdmapmd_create_ah(native_of(pd), attr), pd, rdmapmd_destroy_ah);
+    return register_native(ah = rdmapmd_create_ah(native_of(pd), attr), pd, rdmapmd_destroy_ah);
   });
 }
 
 RDMAPMD_EXPORT int ibv_destroy_ah(ibv_ah* ah) { return destroy(ah); }
 
-// An IPv4 header lies in the second half of the GRH's place.
+// For RoCEv2 over IPv4, the IP header is in the last 20 of the GRH's 40 bytes (see libibverbs'
+// ibv_init_ah_from_wc).
 RDMAPMD_EXPORT int ibv_init_ah_from_wc(ibv_context* context, uint8_t port, ibv_wc* wc, ibv_grh* grh,
                                        ibv_ah_attr* attr) {
   *attr = {.dlid = wc->slid, .sl = wc->sl, .src_path_bits = wc->dlid_path_bits, .port_num = port};
@@ -179,11 +187,11 @@ RDMAPMD_EXPORT int ibv_init_ah_from_wc(ibv_context* context, uint8_t port, ibv_w
   std::memcpy(&v4, reinterpret_cast<uint8_t*>(grh + 1) - sizeof v4, sizeof v4);
   const bool v6 = !rdmapmd::wire::has_ipv4_header(reinterpret_cast<const uint8_t*>(grh));
   attr->is_global = 1;
-  attr->grh = {.dgid = v6 ? grh->sgid : gid_of(v4.saddr),
+  attr->grh = {.dgid = v6 ? grh->sgid : ipv4_mapped_gid(v4.saddr),
                .flow_label = v6 ? first_word & 0xfffff : 0,
                .hop_limit = 0xff,
                .traffic_class = v6 ? static_cast<uint8_t>(first_word >> 20) : v4.tos};
-  const auto index = index_of_source(context, port, v6 ? grh->dgid : gid_of(v4.daddr));
+  const auto index = find_sgid_index(context, port, v6 ? grh->dgid : ipv4_mapped_gid(v4.daddr));
   attr->grh.sgid_index = index.value_or(0);
   return with_errno(index ? 0 : EINVAL) == 0 ? 0 : -1;
 }

@@ -1,4 +1,5 @@
-// Names and rates. Programs and their tests match on the names, so they are the usual ones.
+// The strings for verbs' enums, and conversions of static rates. Programs and their tests match on the
+// strings, so they are the usual ones.
 #include <infiniband/verbs.h>
 
 #include <algorithm>
@@ -15,7 +16,7 @@ const char* name_of(int value, const std::array<const char*, kCount>& names) {
 
 struct Rate {
   ibv_rate rate;
-  int multiple;  // of 2.5 Gb/s, where it has one
+  int multiple;  // the rate as a multiple of 2.5 Gb/s, or -1
   int mbps;
 };
 

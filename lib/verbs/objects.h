@@ -1,32 +1,34 @@
-// The facade's objects. Each begins with what the application sees.
+// The facade's verbs objects. As in an rdma-core provider, each extends the struct that the application sees.
+// `native` is the object of rdmapmd.h that does the work.
 #pragma once
 
 #include <algorithm>
 
 #include "verbs/adapter.h"
 #include "verbs/allocator.h"
-#include "verbs/mailbox.h"
+#include "verbs/event_queue.h"
 
 namespace rdmapmd::verbs {
 
-struct OfContext : ListNode<OfContext> {};
+// Links an object's registry entry into its context's list.
+struct ContextLink : ListNode<ContextLink> {};
 
 struct Context : verbs_context {
   std::shared_ptr<Adapter> adapter;
-  List<OfContext> objects;
-  Mailbox<ibv_async_event> events;
+  List<ContextLink> objects;
+  EventQueue<ibv_async_event> events;
 };
 
 inline Context& context_of(ibv_context* context) { return *static_cast<Context*>(verbs_get_ctx(context)); }
 
-// Of a context, or of anything that has one.
+// Returns the adapter of a context, or of any object that has a `context` member.
 inline Adapter& adapter_of(ibv_context* context) { return *context_of(context).adapter; }
 template <class Object>
 Adapter& adapter_of(Object* object) {
   return adapter_of(object->context);
 }
 
-// A parent domain shares the native PD of the one that it extends.
+// A PD or a parent domain. A parent domain shares the native PD of the PD that it extends.
 struct Pd : ibv_pd {
   rdmapmd_pd* native;
   Allocator allocator{};
@@ -34,7 +36,7 @@ struct Pd : ibv_pd {
 
 inline rdmapmd_pd* native_of(ibv_pd* pd) { return static_cast<Pd*>(pd)->native; }
 
-// A CQ, an SRQ or a QP, in memory from the PD's allocator. `pd` may be null.
+// Constructs a CQ, an SRQ or a QP in memory from the PD's allocator. `pd` may be null.
 template <class Queue>
 auto make_queue(ibv_pd* pd) {
   return (pd != nullptr ? static_cast<Pd*>(pd)->allocator : Allocator{}).make<Queue>();
@@ -48,33 +50,34 @@ inline rdmapmd_xrcd* native_of(ibv_xrcd* xrcd) {
   return xrcd != nullptr ? static_cast<Xrcd*>(xrcd)->native : nullptr;
 }
 
-// The adapter's clock.
-inline uint64_t time_stamp() {
+// The clock of completion timestamps and ibv_query_rt_values_ex: wall-clock time in nanoseconds.
+inline uint64_t read_device_clock() {
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   return static_cast<uint64_t>(now.count());
 }
 
-struct Channel : ibv_comp_channel {
-  Mailbox<ibv_cq*> notifications;
+struct CompChannel : ibv_comp_channel {
+  EventQueue<ibv_cq*> events;
 };
 
 struct Cq : ibv_cq_ex {
   rdmapmd_cq* native = nullptr;
   Allocator allocator;
-  Receipts receipts, notifications;
-  std::unique_ptr<Mailbox<ibv_cq*>::Slot> next_notification;  // while it is armed
-  // An extended poll holds the mutex from its start to its end.
-  std::mutex polling;
+  UnackedEvents async_events, comp_events;
+  std::unique_ptr<EventQueue<ibv_cq*>::Slot> next_comp_event;  // set while the CQ is armed
+  // The state of extended polling. The mutex is held from ibv_start_poll to ibv_end_poll.
+  std::mutex poll_mutex;
   ibv_wc current{};
   uint64_t polled_at = 0;
-  bool stamps = false;
+  bool wants_timestamps = false;
 
   static Cq& of(ibv_cq* cq) { return *static_cast<Cq*>(reinterpret_cast<ibv_cq_ex*>(cq)); }
-  ibv_cq* plain() { return ibv_cq_ex_to_cq(this); }
+  ibv_cq* as_ibv_cq() { return ibv_cq_ex_to_cq(this); }
+  // Queues a completion event on the channel if the CQ is armed, and disarms the CQ.
   void notify();
   void wait_for_acknowledgements() {
-    receipts.wait_until_paid();
-    notifications.wait_until_paid();
+    async_events.wait_until_acked();
+    comp_events.wait_until_acked();
   }
 };
 
@@ -83,49 +86,51 @@ inline rdmapmd_cq* native_of(ibv_cq* cq) { return cq != nullptr ? Cq::of(cq).nat
 struct Srq : ibv_srq {
   rdmapmd_srq* native = nullptr;
   Allocator allocator;
-  Receipts receipts;
+  UnackedEvents async_events;
 
-  void wait_for_acknowledgements() { receipts.wait_until_paid(); }
+  void wait_for_acknowledgements() { async_events.wait_until_acked(); }
 };
 
-// The requests that the ibv_wr_* calls have made since ibv_wr_start.
-struct Draft {
+// The WRs that the ibv_wr_* calls have built since ibv_wr_start. The mutex is held until ibv_wr_complete or
+// ibv_wr_abort.
+struct WrBatch {
   std::mutex mutex;
-  std::vector<ibv_send_wr> requests;
-  std::vector<ibv_sge> parts;
+  std::vector<ibv_send_wr> wrs;
+  std::vector<ibv_sge> sges;
   std::vector<uint8_t> inline_data;
-  int error = 0;
+  int error = 0;  // what ibv_wr_complete will return
 };
 
 struct Qp : ibv_qp_ex {
   rdmapmd_qp* native = nullptr;
   Allocator allocator;
-  Receipts receipts;
+  UnackedEvents async_events;
   std::vector<ibv_gid> multicast_groups;
-  List<ListItem<ibv_qp*>>
-      cm_id_fields;  // the `qp` of each rdma_cm_id that has it, cleared when it is destroyed
+  // The `qp` fields of the rdma_cm_ids that point to this QP. They are cleared when it is destroyed.
+  List<ListItem<ibv_qp*>> cm_id_qp_fields;
   ibv_qp_cap cap{};
-  int signals_all = 0;
-  bool extended = false;
-  Draft draft;
+  int sq_sig_all = 0;
+  bool extended = false;  // created with send_ops_flags, so ibv_qp_to_qp_ex succeeds
+  WrBatch batch;
 
   static Qp& of(ibv_qp* qp) { return *static_cast<Qp*>(reinterpret_cast<ibv_qp_ex*>(qp)); }
-  void wait_for_acknowledgements() { receipts.wait_until_paid(); }
-  void leave_cm_ids() {
-    for (; !cm_id_fields.empty(); cm_id_fields.front().unlink())
-      if (cm_id_fields.front().member == &qp_base) cm_id_fields.front().member = nullptr;
+  void wait_for_acknowledgements() { async_events.wait_until_acked(); }
+  void clear_cm_id_qp_fields() {
+    for (; !cm_id_qp_fields.empty(); cm_id_qp_fields.front().unlink())
+      if (cm_id_qp_fields.front().member == &qp_base) cm_id_qp_fields.front().member = nullptr;
   }
 };
 
-// It takes its memory from the adapter's `event_slots`.
+// Queues a native event on its object's context, or a port or device event on every context. It uses the
+// adapter's `event_slots`.
 void deliver_async_event(Adapter& adapter, const rdmapmd_event& event);
 
-// Each file fills in the calls that verbs.h makes through the context.
-void offer_memory(verbs_context& context);
-void offer_cqs(verbs_context& context);
-void offer_srqs(verbs_context& context);
-void offer_qps(verbs_context& context);
-void offer_xrcds(verbs_context& context);
-void offer_work_requests(ibv_qp_ex& qp);
+// These fill in the function pointers that the inline functions of verbs.h call.
+void install_memory_ops(verbs_context& context);
+void install_cq_ops(verbs_context& context);
+void install_srq_ops(verbs_context& context);
+void install_qp_ops(verbs_context& context);
+void install_xrcd_ops(verbs_context& context);
+void install_wr_ops(ibv_qp_ex& qp);
 
 }  // namespace rdmapmd::verbs

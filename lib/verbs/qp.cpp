@@ -5,32 +5,32 @@ using namespace rdmapmd::verbs;
 
 namespace {
 
-// Programs send this much inline without asking, because every card takes it.
-constexpr uint32_t kLeastInline = 64;
+// Every card accepts this much inline data, so programs send it without asking for it in max_inline_data.
+constexpr uint32_t kMinInlineData = 64;
 
-uint64_t operations_of(ibv_context* context, ibv_qp_type type) {
-  constexpr uint64_t kOfUd = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
-  constexpr uint64_t kOfUc = kOfUd | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
-                             IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW;
+uint64_t supported_send_ops(ibv_context* context, ibv_qp_type type) {
+  constexpr uint64_t kUdOps = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+  constexpr uint64_t kUcOps = kUdOps | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
+                              IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW;
   rdmapmd_device_info info{.size = sizeof info};
   rdmapmd_query_device(adapter_of(context).device, &info);
-  return info.send_ops & (type == IBV_QPT_UD ? kOfUd : type == IBV_QPT_UC ? kOfUc : UINT64_MAX);
+  return info.send_ops & (type == IBV_QPT_UD ? kUdOps : type == IBV_QPT_UC ? kUcOps : UINT64_MAX);
 }
 
-int check(ibv_context* context, const ibv_qp_init_attr_ex& attr) {
+int check_init_attr(ibv_context* context, const ibv_qp_init_attr_ex& attr) {
   const auto has = [&attr](uint32_t bit) { return (attr.comp_mask & bit) != 0; };
   if (has(~uint32_t{IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
                     IBV_QP_INIT_ATTR_SEND_OPS_FLAGS}) ||
       (has(IBV_QP_INIT_ATTR_CREATE_FLAGS) && attr.create_flags != 0) ||
       (has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) &&
-       (attr.send_ops_flags & ~operations_of(context, attr.qp_type)) != 0))
+       (attr.send_ops_flags & ~supported_send_ops(context, attr.qp_type)) != 0))
     return EOPNOTSUPP;
   return has(attr.qp_type == IBV_QPT_XRC_RECV ? IBV_QP_INIT_ATTR_XRCD : IBV_QP_INIT_ATTR_PD) ? 0 : EINVAL;
 }
 
-// What its type does not use may be garbage.
-ibv_qp_init_attr_ex used_part_of(const ibv_qp_init_attr_ex& given) {
-  // An older program has a shorter struct.
+// Copies only the attributes that the QP type uses, since the others may be uninitialised.
+ibv_qp_init_attr_ex relevant_init_attr(const ibv_qp_init_attr_ex& given) {
+  // The fields are copied one by one, since an older program passes a shorter struct.
   ibv_qp_init_attr_ex attr{given.qp_context, given.send_cq,    given.recv_cq,   given.srq, given.cap,
                            given.qp_type,    given.sq_sig_all, given.comp_mask, given.pd};
   if (attr.qp_type == IBV_QPT_XRC_RECV)
@@ -39,16 +39,23 @@ ibv_qp_init_attr_ex used_part_of(const ibv_qp_init_attr_ex& given) {
   return attr;
 }
 
-void leave_multicast_groups(const void* object) {
+void detach_all_mcast(const void* object) {
   Qp& qp = Qp::of(static_cast<ibv_qp*>(const_cast<void*>(object)));
   for (const ibv_gid& group : std::exchange(qp.multicast_groups, {})) rdmapmd_detach_mcast(qp.native, &group);
 }
 
-auto is_group(const ibv_gid* gid) {
+auto equals_gid(const ibv_gid* gid) {
   return [gid](const ibv_gid& other) { return std::ranges::equal(gid->raw, other.raw); };
 }
 
-ibv_qp* adopt(Qp* qp, ibv_context* context, const ibv_qp_init_attr_ex& attr) {
+int destroy_native_qp(Qp& qp) {
+  const int status = rdmapmd_destroy_qp(qp.native);
+  if (status == 0) qp.clear_cm_id_qp_fields();
+  return discard_async_events(status, qp.qp_base.context, qp.async_events);
+}
+
+// Fills in the ibv_qp of a QP whose native object exists, and adds it to the registry.
+ibv_qp* register_qp(Qp* qp, ibv_context* context, const ibv_qp_init_attr_ex& attr) {
   qp->qp_base = {.context = context,
                  .qp_context = attr.qp_context,
                  .pd = attr.pd,
@@ -58,25 +65,21 @@ ibv_qp* adopt(Qp* qp, ibv_context* context, const ibv_qp_init_attr_ex& attr) {
                  .qp_num = rdmapmd_qp_num(qp->native),
                  .state = IBV_QPS_RESET,
                  .qp_type = attr.qp_type};
-  qp->signals_all = attr.sq_sig_all;
+  qp->sq_sig_all = attr.sq_sig_all;
   qp->extended = (attr.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
-  offer_work_requests(*qp);
-  enrol(&qp->qp_base, {context,
-                       [qp] {
-                         const int status = rdmapmd_destroy_qp(qp->native);
-                         if (status == 0) qp->leave_cm_ids();
-                         return withdraw_events(status, qp->qp_base.context, qp->receipts);
-                       },
-                       free_when_acknowledged(qp),
-                       {attr.pd},
-                       leave_multicast_groups});
+  install_wr_ops(*qp);
+  register_object(&qp->qp_base, {.context = context,
+                                 .destroy_native = [qp] { return destroy_native_qp(*qp); },
+                                 .free = free_when_acknowledged(qp),
+                                 .dependencies = {attr.pd},
+                                 .force_detach = detach_all_mcast});
   return &qp->qp_base;
 }
 
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* given) {
-  return create<ibv_qp>(context, [=](ibv_qp*& made) {
-    if (const int error = check(context, *given); error != 0) return error;
-    const ibv_qp_init_attr_ex attr = used_part_of(*given);
+  return create<ibv_qp>(context, [=](ibv_qp*& created) {
+    if (const int error = check_init_attr(context, *given); error != 0) return error;
+    const ibv_qp_init_attr_ex attr = relevant_init_attr(*given);
     if (!all_belong_to(context, {attr.pd, attr.send_cq, attr.recv_cq, attr.srq, attr.xrcd})) return EINVAL;
     auto qp = make_queue<Qp>(attr.pd);
     rdmapmd_qp_init init{.size = sizeof init,
@@ -89,17 +92,17 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* given) {
                          .srq = attr.srq != nullptr ? static_cast<Srq*>(attr.srq)->native : nullptr,
                          .cap = attr.cap,
                          .xrcd = native_of(attr.xrcd)};
-    init.cap.max_inline_data = std::max(init.cap.max_inline_data, kLeastInline);
+    init.cap.max_inline_data = std::max(init.cap.max_inline_data, kMinInlineData);
     qp->native = rdmapmd_create_qp(adapter_of(context).group, &init);
     if (qp->native == nullptr) return rte_errno;
     qp->cap = given->cap = init.cap;
-    made = adopt(qp.release(), context, attr);
+    created = register_qp(qp.release(), context, attr);
     return 0;
   });
 }
 
 ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attr) {
-  return create<ibv_qp>(context, [=](ibv_qp*& made) {
+  return create<ibv_qp>(context, [=](ibv_qp*& created) {
     constexpr uint32_t kNeeded = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
     if (attr->comp_mask >= IBV_QP_OPEN_ATTR_RESERVED) return EOPNOTSUPP;
     if ((attr->comp_mask & kNeeded) != kNeeded || attr->qp_type != IBV_QPT_XRC_RECV ||
@@ -108,16 +111,17 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attr) {
     auto qp = make_queue<Qp>(nullptr);
     qp->native = rdmapmd_open_qp(adapter_of(context).group, native_of(attr->xrcd), attr->qp_num, qp.get());
     if (qp->native == nullptr) return rte_errno;
-    void* own = (attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0 ? attr->qp_context : nullptr;
-    made = adopt(qp.release(), context, {.qp_context = own, .qp_type = IBV_QPT_XRC_RECV});
-    made->state = IBV_QPS_UNKNOWN;
+    void* qp_context = (attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0 ? attr->qp_context : nullptr;
+    created = register_qp(qp.release(), context, {.qp_context = qp_context, .qp_type = IBV_QPT_XRC_RECV});
+    created->state = IBV_QPS_UNKNOWN;
     return 0;
   });
 }
 
-// Those before a refused request have waited for a last one that will not come.
-int post_send(ibv_qp* qp, ibv_send_wr* requests, ibv_send_wr** refused) {
-  return post_list(qp, requests, refused, [qp](ibv_send_wr* wr) {
+// RDMAPMD_MORE defers the doorbell to the last WR of the list. If a WR fails, that one is never posted, so
+// the earlier WRs are sent with rdmapmd_flush().
+int post_send(ibv_qp* qp, ibv_send_wr* wr_list, ibv_send_wr** bad_wr) {
+  return post_list(qp, wr_list, bad_wr, [qp](ibv_send_wr* wr) {
     const uint16_t posted =
         rdmapmd_post_send(Qp::of(qp).native, wr, 1, wr->next != nullptr ? RDMAPMD_MORE : 0);
     if (posted == 0) rdmapmd_flush(adapter_of(qp).group);
@@ -125,14 +129,14 @@ int post_send(ibv_qp* qp, ibv_send_wr* requests, ibv_send_wr** refused) {
   });
 }
 
-int post_recv(ibv_qp* qp, ibv_recv_wr* requests, ibv_recv_wr** refused) {
-  return post_list(qp, requests, refused,
+int post_recv(ibv_qp* qp, ibv_recv_wr* wr_list, ibv_recv_wr** bad_wr) {
+  return post_list(qp, wr_list, bad_wr,
                    [qp](ibv_recv_wr* wr) { return rdmapmd_post_recv(Qp::of(qp).native, wr, 1); });
 }
 
 }  // namespace
 
-void rdmapmd::verbs::offer_qps(verbs_context& context) {
+void rdmapmd::verbs::install_qp_ops(verbs_context& context) {
   context.context.ops.post_send = post_send;
   context.context.ops.post_recv = post_recv;
   context.create_qp_ex = create_qp_ex;
@@ -160,14 +164,15 @@ RDMAPMD_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
 RDMAPMD_EXPORT int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int /*mask*/, ibv_qp_init_attr* init) {
   return control(qp, [=] {
     if (rdmapmd_query_qp(Qp::of(qp).native, attr) != 0) return rte_errno;
-    *init = {qp->qp_context, qp->send_cq, qp->recv_cq,           qp->srq,
-             attr->cap,      qp->qp_type, Qp::of(qp).signals_all};
+    *init = {qp->qp_context, qp->send_cq, qp->recv_cq,          qp->srq,
+             attr->cap,      qp->qp_type, Qp::of(qp).sq_sig_all};
     qp->state = attr->qp_state;
     return 0;
   });
 }
 
-// Only the last byte of a write is sure to land last.
+// The data of a WR is not promised to be written in order. Only the last byte of an RDMA WRITE is sure to
+// land last.
 RDMAPMD_EXPORT int ibv_query_qp_data_in_order(ibv_qp* /*qp*/, ibv_wr_opcode /*op*/, uint32_t /*flags*/) {
   return 0;
 }
@@ -179,7 +184,7 @@ RDMAPMD_EXPORT int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t /*l
     std::vector<ibv_gid>& groups = Qp::of(qp).multicast_groups;
     groups.reserve(groups.size() + 1);
     const int error = -rdmapmd_attach_mcast(Qp::of(qp).native, gid);
-    if (error == 0 && std::ranges::none_of(groups, is_group(gid))) groups.push_back(*gid);
+    if (error == 0 && std::ranges::none_of(groups, equals_gid(gid))) groups.push_back(*gid);
     return error;
   });
 }
@@ -187,7 +192,7 @@ RDMAPMD_EXPORT int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t /*l
 RDMAPMD_EXPORT int ibv_detach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t /*lid*/) {
   return control(qp, [=] {
     const int error = -rdmapmd_detach_mcast(Qp::of(qp).native, gid);
-    if (error == 0) std::erase_if(Qp::of(qp).multicast_groups, is_group(gid));
+    if (error == 0) std::erase_if(Qp::of(qp).multicast_groups, equals_gid(gid));
     return error;
   });
 }

@@ -15,7 +15,7 @@ struct Regions {
   std::shared_mutex mutex;
   std::map<RegionIndex::Key, RegionIndex::Value> sorted;
 
-  // Stops when `visit` returns false.
+  // Visits each region that overlaps [begin, end), until `visit` returns false.
   template <class Visit>
   void for_each_in(uintptr_t begin, uintptr_t end, Visit visit) {
     for (auto next = sorted.begin(); next != sorted.end();) {
@@ -30,12 +30,13 @@ struct Regions {
   }
 };
 
-std::atomic<uint64_t> latest_version = 0;
+std::atomic<uint64_t> latest_generation = 0;
 
-// Never destroyed, since threads may use it while the process exits. A forked child starts anew.
+// This is never destroyed, since threads may use it while the process exits. A forked child gets an empty
+// one.
 Regions* regions = [] {
   pthread_atfork(nullptr, nullptr, [] {
-    if (latest_version.exchange(0) != 0) regions = new Regions;
+    if (latest_generation.exchange(0) != 0) regions = new Regions;
   });
   return new Regions;
 }();
@@ -54,21 +55,21 @@ RegionIndex::Node RegionIndex::make_node() {
 
 void RegionIndex::insert(Node node, ibv_mr* region, rdmapmd_device* device) {
   node.key() = key_of(region);
-  node.mapped() = {++latest_version, device};
+  node.mapped() = {++latest_generation, device};
   const std::scoped_lock lock(regions->mutex);
   regions->sorted.insert(std::move(node));
 }
 
 RegionIndex::Node RegionIndex::extract(ibv_mr* region) {
-  if (version() == 0) return {};
+  if (generation() == 0) return {};
   const std::scoped_lock lock(regions->mutex);
   return regions->sorted.extract(key_of(region));
 }
 
-uint64_t RegionIndex::version() { return latest_version.load(std::memory_order_acquire); }
+uint64_t RegionIndex::generation() { return latest_generation.load(std::memory_order_acquire); }
 
 bool RegionIndex::overlaps(const void* address, size_t length) {
-  if (version() == 0 || length == 0) return false;
+  if (generation() == 0 || length == 0) return false;
   const auto at = reinterpret_cast<uintptr_t>(address);
   bool found = false;
   const std::shared_lock lock(regions->mutex);
@@ -77,7 +78,7 @@ bool RegionIndex::overlaps(const void* address, size_t length) {
 }
 
 void RegionIndex::revoke(const void* address, size_t length, uint64_t up_to) {
-  if (version() == 0) return;
+  if (generation() == 0) return;
   const auto page = static_cast<uintptr_t>(getpagesize());
   const uintptr_t begin = (reinterpret_cast<uintptr_t>(address) + page - 1) & -page;
   const uintptr_t end = (reinterpret_cast<uintptr_t>(address) + length + page - 1) & -page;
@@ -86,7 +87,7 @@ void RegionIndex::revoke(const void* address, size_t length, uint64_t up_to) {
   rdmapmd_device* affected = nullptr;
   const std::shared_lock lock(regions->mutex);
   regions->for_each_in(begin, end, [&](ibv_mr* region, const Value& value) {
-    if (value.version > up_to) return true;
+    if (value.generation > up_to) return true;
     if (affected != nullptr && affected != value.device) rdmapmd_quiesce(affected);
     affected = value.device;
     rdmapmd_revoke_pages(region, reinterpret_cast<void*>(begin), end - begin);

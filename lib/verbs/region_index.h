@@ -1,5 +1,5 @@
-// A card pins registered pages, so programs unmap them without harm. The software adapter cannot pin, and is
-// told instead when pages of a region go. This index finds the regions by address.
+// An index of memory regions by address. A card pins registered pages, so a program can unmap them without
+// harm. The software adapter cannot pin, so the facade revokes a region's pages when they are unmapped.
 #pragma once
 
 #include <rdmapmd.h>
@@ -9,10 +9,12 @@
 
 namespace rdmapmd::verbs {
 
-// Its calls may come from inside malloc, so it allocates and frees nothing under its lock.
+// The index of the whole process. It may be called from inside malloc(), so it allocates and frees nothing
+// under its lock.
 class RegionIndex {
  public:
-  // Regions of like length are sorted together, which bounds how far before a range one can start.
+  // Regions are sorted by the bit width of their length, and then by address. Within one width, that bounds
+  // how far before a range an overlapping region can start.
   struct Key {
     int length_bits;
     uintptr_t start;
@@ -20,21 +22,22 @@ class RegionIndex {
     auto operator<=>(const Key&) const = default;
   };
   struct Value {
-    uint64_t version;
+    uint64_t generation;  // when the region was inserted
     rdmapmd_device* device;
   };
   using Node = std::map<Key, Value>::node_type;
 
-  // Throws std::bad_alloc.
+  // Allocates the node for an insertion. Throws std::bad_alloc.
   static Node make_node();
   static void insert(Node node, ibv_mr* region, rdmapmd_device* device);
-  // Empty if the region is not there.
+  // Removes a region and returns its node, which is empty if the region is not in the index.
   static Node extract(ibv_mr* region);
 
-  // It grows with each insertion, and is 0 until the first.
-  static uint64_t version();
+  // A number that grows with each insertion, and is 0 until the first.
+  static uint64_t generation();
   static bool overlaps(const void* address, size_t length);
-  // Returns when the whole pages in the range are out of reach, for the regions of that version or before.
+  // Revokes the pages that start in the range from each region of generation `up_to` or earlier. Returns when
+  // the adapter can no longer access them.
   static void revoke(const void* address, size_t length, uint64_t up_to = UINT64_MAX);
 };
 

@@ -8,7 +8,7 @@ namespace {
 rdmapmd_srq* native_srq(ibv_srq* srq) { return static_cast<Srq*>(srq)->native; }
 
 ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* attr) {
-  return create<Srq>(context, [=](Srq*& made) {
+  return create<Srq>(context, [=](Srq*& created) {
     const auto has = [attr](uint32_t bit) { return (attr->comp_mask & bit) != 0; };
     if (attr->comp_mask >= IBV_SRQ_INIT_ATTR_RESERVED || !has(IBV_SRQ_INIT_ATTR_PD) || attr->pd == nullptr ||
         !all_belong_to(context, {attr->pd}))
@@ -30,25 +30,27 @@ ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* attr) {
     if (srq->native == nullptr) return rte_errno;
     static_cast<ibv_srq&>(*srq) = {.context = context, .srq_context = attr->srq_context, .pd = attr->pd};
     attr->attr = init.attr;
-    made = srq.release();
-    enrol(made, {context,
-                 [made] {
-                   return withdraw_events(rdmapmd_destroy_srq(made->native), made->context, made->receipts);
-                 },
-                 free_when_acknowledged(made),
-                 {attr->pd}});
+    created = srq.release();
+    const auto destroy_native = [created] {
+      return discard_async_events(rdmapmd_destroy_srq(created->native), created->context,
+                                  created->async_events);
+    };
+    register_object(created, {.context = context,
+                              .destroy_native = destroy_native,
+                              .free = free_when_acknowledged(created),
+                              .dependencies = {attr->pd}});
     return 0;
   });
 }
 
-int post_srq_recv(ibv_srq* srq, ibv_recv_wr* requests, ibv_recv_wr** refused) {
-  return post_list(srq, requests, refused,
+int post_srq_recv(ibv_srq* srq, ibv_recv_wr* wr_list, ibv_recv_wr** bad_wr) {
+  return post_list(srq, wr_list, bad_wr,
                    [srq](ibv_recv_wr* wr) { return rdmapmd_post_srq_recv(native_srq(srq), wr, 1); });
 }
 
 }  // namespace
 
-void rdmapmd::verbs::offer_srqs(verbs_context& context) {
+void rdmapmd::verbs::install_srq_ops(verbs_context& context) {
   context.context.ops.post_srq_recv = post_srq_recv;
   context.create_srq_ex = create_srq_ex;
   context.get_srq_num = [](ibv_srq* srq, uint32_t* number) {

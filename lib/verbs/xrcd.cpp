@@ -6,22 +6,23 @@ using namespace rdmapmd::verbs;
 namespace {
 
 ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* attr) {
-  return create<Xrcd>(context, [=](Xrcd*& made) {
+  return create<Xrcd>(context, [=](Xrcd*& created) {
     if (attr->comp_mask >= IBV_XRCD_INIT_ATTR_RESERVED) return EOPNOTSUPP;
     if (attr->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS)) return EINVAL;
     auto xrcd = std::make_unique<Xrcd>(Xrcd{{context}});
     xrcd->native = rdmapmd_open_xrcd(adapter_of(context).device, attr->fd, attr->oflags);
     if (xrcd->native == nullptr) return rte_errno;
-    made = xrcd.release();
-    enrol(made,
-          {context, [made] { return -rdmapmd_close_xrcd(made->native); }, [made](bool) { delete made; }});
+    created = xrcd.release();
+    register_object(created, {.context = context,
+                              .destroy_native = [created] { return -rdmapmd_close_xrcd(created->native); },
+                              .free = [created](bool) { delete created; }});
     return 0;
   });
 }
 
 }  // namespace
 
-void rdmapmd::verbs::offer_xrcds(verbs_context& context) {
+void rdmapmd::verbs::install_xrcd_ops(verbs_context& context) {
   context.open_xrcd = open_xrcd;
   context.close_xrcd = [](ibv_xrcd* xrcd) { return destroy(xrcd); };
 }

@@ -4,7 +4,8 @@
  * @file
  * verbs.h with the XRC interface of OFED 1.x, on top of the system's own.
  *
- * Three structs had more fields then, so they and the calls that take them are replaced from here on.
+ * In OFED 1.x, ibv_srq, ibv_qp_init_attr and ibv_async_event had more fields. The macros at the end of this
+ * file replace those structs, and the calls that take them, with the ibv_ofed_ versions.
  */
 #ifndef RDMAPMD_OFED_VERBS_H
 #define RDMAPMD_OFED_VERBS_H
@@ -16,11 +17,11 @@
 extern "C" {
 #endif
 
-/** It only initiates: its peer is the QP of an ibv_create_xrc_rcv_qp(). */
+/** An XRC QP only sends. Its peer is a receive QP from ibv_create_xrc_rcv_qp(). */
 #define IBV_QPT_XRC IBV_QPT_XRC_SEND
 #define xrc_remote_srq_num qp_type.xrc.remote_srqn
 
-/** In the type of an event whose element is `xrc_qp_num`. */
+/** Set in the type of an event of a receive QP, whose element is then `xrc_qp_num`. */
 #define IBV_XRC_QP_EVENT_FLAG 0x80000000
 
 struct ibv_xrc_domain {
@@ -39,7 +40,7 @@ struct ibv_ofed_srq {
   struct ibv_cq* xrc_cq;
 };
 
-/** `xrc_domain` is touched only for XRC. */
+/** `xrc_domain` is accessed only for an XRC QP, so callers may pass the shorter standard struct otherwise. */
 struct ibv_ofed_qp_init_attr {
   void* qp_context;
   struct ibv_cq* send_cq;
@@ -64,19 +65,22 @@ struct ibv_ofed_async_event {
 };
 
 struct ibv_xrc_domain* ibv_open_xrc_domain(struct ibv_context* context, int fd, int oflag);
-/** EBUSY while it has an SRQ, or the caller is registered with one of its receive QPs. */
+/** Returns EBUSY while the domain has an SRQ, or the caller is registered with one of its receive QPs. */
 int ibv_close_xrc_domain(struct ibv_xrc_domain* domain);
 struct ibv_ofed_srq* ibv_create_xrc_srq(struct ibv_pd* pd, struct ibv_xrc_domain* domain, struct ibv_cq* cq,
                                         struct ibv_srq_init_attr* init);
 
-/** It registers the caller. The QP ends when the last process has unregistered or died. */
-int ibv_create_xrc_rcv_qp(struct ibv_ofed_qp_init_attr* init, uint32_t* number);
-int ibv_modify_xrc_rcv_qp(struct ibv_xrc_domain* domain, uint32_t number, struct ibv_qp_attr* attr, int mask);
-int ibv_query_xrc_rcv_qp(struct ibv_xrc_domain* domain, uint32_t number, struct ibv_qp_attr* attr, int mask,
+/**
+ * Creates a receive QP, and registers the caller with it. The QP is destroyed when the last process has
+ * unregistered or died.
+ */
+int ibv_create_xrc_rcv_qp(struct ibv_ofed_qp_init_attr* init, uint32_t* qp_num);
+int ibv_modify_xrc_rcv_qp(struct ibv_xrc_domain* domain, uint32_t qp_num, struct ibv_qp_attr* attr, int mask);
+int ibv_query_xrc_rcv_qp(struct ibv_xrc_domain* domain, uint32_t qp_num, struct ibv_qp_attr* attr, int mask,
                          struct ibv_ofed_qp_init_attr* init);
-/** Registering twice is as registering once. */
-int ibv_reg_xrc_rcv_qp(struct ibv_xrc_domain* domain, uint32_t number);
-int ibv_unreg_xrc_rcv_qp(struct ibv_xrc_domain* domain, uint32_t number);
+/** Registers the caller with a receive QP. Registering a second time has no effect. */
+int ibv_reg_xrc_rcv_qp(struct ibv_xrc_domain* domain, uint32_t qp_num);
+int ibv_unreg_xrc_rcv_qp(struct ibv_xrc_domain* domain, uint32_t qp_num);
 
 struct ibv_ofed_srq* ibv_ofed_create_srq(struct ibv_pd* pd, struct ibv_srq_init_attr* init);
 int ibv_ofed_modify_srq(struct ibv_ofed_srq* srq, struct ibv_srq_attr* attr, int mask);

@@ -1,8 +1,9 @@
 #!/bin/bash
-# Reads the installed library that the facade stands in for, since its private version changes with each release.
-# usage: stand-in.sh LIBRARY MAP SOURCE
-#   MAP     gives each symbol the version that it has in LIBRARY
-#   SOURCE  defines each, weakly, as a refusal, so that whatever the facade lacks fails with EOPNOTSUPP
+# Generates a version script and stubs from an installed library of rdma-core that the facade replaces. The symbols are
+# read at build time, since the library's private symbol version changes with each release.
+# usage: generate-stubs.sh LIBRARY MAP SOURCE
+#   MAP     the version script to write, which gives each symbol the version that it has in LIBRARY
+#   SOURCE  the C file to write, with a weak stub for each symbol, so that a call the facade lacks fails with EOPNOTSUPP
 set -euo pipefail
 symbols=$(nm -D --defined-only "$1" | awk 'split($3, part, "@@") == 2 { print part[2], part[1], $2 }' | sort -V)
 
@@ -13,7 +14,7 @@ symbols=$(nm -D --defined-only "$1" | awk 'split($3, part, "@@") == 2 { print pa
   echo 'RDMAPMD_FACADE { global: _ZN7rdmapmd*; _ZNK7rdmapmd*; local: _Z*; };'
 } >"$2"
 
-# What a refusal returns follows from the function's name: a null pointer, -1, or the errno itself.
+# A stub's return value follows from the function's name: a null pointer, -1, or the errno itself.
 {
   echo '#include <errno.h>'
   echo '#define WEAK __attribute__((weak, visibility("default")))'

@@ -1,5 +1,5 @@
-// The C library's calls that take pages away. Each first revokes them from the regions that have them, so
-// that no access can reach what is mapped there next.
+// Interposes the C library's calls that unmap or discard pages. Each first revokes the pages from the regions
+// that cover them, so that the adapter cannot access what is mapped there next.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
@@ -18,36 +18,38 @@
 #include "verbs/interpose.h"
 #include "verbs/region_index.h"
 
-using rdmapmd::verbs::Next;
+using rdmapmd::verbs::NextSymbol;
 using rdmapmd::verbs::RegionIndex;
 
 namespace {
 
-constinit Next<void*(void*, size_t, int, int, int, off_t)> next_mmap("mmap64");
-constinit Next<int(void*, size_t)> next_munmap("munmap");
-constinit Next<void*(void*, size_t, size_t, int, ...)> next_mremap("mremap");
-constinit Next<int(void*, size_t, int)> next_madvise("madvise");
-constinit Next<void*(int, const void*, int)> next_shmat("shmat");
-constinit Next<int(const void*)> next_shmdt("shmdt");
-constinit Next<long(long, ...)> next_syscall("syscall");
+constinit NextSymbol<void*(void*, size_t, int, int, int, off_t)> next_mmap("mmap64");
+constinit NextSymbol<int(void*, size_t)> next_munmap("munmap");
+constinit NextSymbol<void*(void*, size_t, size_t, int, ...)> next_mremap("mremap");
+constinit NextSymbol<int(void*, size_t, int)> next_madvise("madvise");
+constinit NextSymbol<void*(int, const void*, int)> next_shmat("shmat");
+constinit NextSymbol<int(const void*)> next_shmdt("shmdt");
+constinit NextSymbol<long(long, ...)> next_syscall("syscall");
 
-[[gnu::constructor]] void find_unmapping_calls() {
-  find_all(next_mmap, next_munmap, next_mremap, next_madvise, next_shmat, next_shmdt, next_syscall);
+[[gnu::constructor]] void resolve_mmap_symbols() {
+  resolve_all(next_mmap, next_munmap, next_mremap, next_madvise, next_shmat, next_shmdt, next_syscall);
 }
 
+// One line of /proc/self/maps.
 struct Mapping {
   uintptr_t begin, end, offset;
   bool shared;
 };
 
-// It allocates nothing, since an allocator may be the caller. False if /proc is missing.
+// Visits each mapping of the process. It allocates nothing, since an allocator may be the caller. Returns
+// false if /proc is missing.
 template <class Visit>
 bool for_each_mapping(Visit visit) {
-  const rdmapmd::NoCancellation whole;
+  const rdmapmd::NoCancellation no_cancel;
   const int error = errno;
   const int maps = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
   std::array<char, 1024> text;
-  std::array<char, 64> line;  // its start
+  std::array<char, 64> line;  // only the start of a line is needed
   size_t used = 0;
   for (ssize_t size = 0; (size = read(maps, text.data(), text.size())) > 0;) {
     for (const char next : std::span(text).first(static_cast<size_t>(size))) {
@@ -72,9 +74,9 @@ void revoke_between(uintptr_t begin, uintptr_t end) {
   if (begin < end) RegionIndex::revoke(reinterpret_cast<void*>(begin), end - begin);
 }
 
-// The kernel refuses an address that does not start a page.
+// The kernel fails the call if the address is not page-aligned, so nothing is revoked then.
 void before_munmap(const void* address, size_t length) {
-  if (RegionIndex::version() != 0 &&
+  if (RegionIndex::generation() != 0 &&
       reinterpret_cast<uintptr_t>(address) % static_cast<size_t>(getpagesize()) == 0)
     RegionIndex::revoke(address, length);
 }
@@ -83,7 +85,8 @@ void before_mmap(const void* address, size_t length, int flags) {
   if ((flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == MAP_FIXED) before_munmap(address, length);
 }
 
-// A registered mapping is moved only if it cannot grow where it is. `call` takes the flags.
+// Runs mremap(), which `call` makes with the flags that it is given. A registered mapping is moved only if it
+// cannot grow in place.
 template <class Call>
 auto remap(void* address, size_t length, size_t new_length, int flags, void* target, Call call) {
   const bool grows = flags == MREMAP_MAYMOVE && new_length > length;
@@ -96,7 +99,7 @@ auto remap(void* address, size_t length, size_t new_length, int flags, void* tar
   return call(flags);
 }
 
-// Only MADV_REMOVE takes the pages of a shared mapping.
+// MADV_REMOVE discards the pages of a shared mapping. MADV_DONTNEED and MADV_FREE discard only private pages.
 void before_madvise(const void* address, size_t length, int advice) {
   if (advice == MADV_REMOVE) return before_munmap(address, length);
   const bool discards = advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED || advice == MADV_FREE;
@@ -114,9 +117,9 @@ void before_shmat(int id, const void* address, int flags) {
     before_munmap(address, segment.shm_segsz);
 }
 
-// Only the kernel knows how long the segment is.
+// shmdt() is given no length, so the segment's mappings are looked up.
 void before_shmdt(const void* address) {
-  if (RegionIndex::version() == 0) return;
+  if (RegionIndex::generation() == 0) return;
   for_each_mapping([start = reinterpret_cast<uintptr_t>(address)](const Mapping& mapping) {
     if (mapping.shared && mapping.begin - mapping.offset == start) revoke_between(mapping.begin, mapping.end);
   });
@@ -129,19 +132,20 @@ RDMAPMD_INTERPOSE("munmap", int interposed_munmap(void* address, size_t length))
   return next_munmap.get()(address, length);
 }
 
-RDMAPMD_INTERPOSE("mmap64", void* interposed_mmap64(void* address, size_t length, int rights, int flags,
-                                                    int fd, off_t offset)) {
+RDMAPMD_INTERPOSE("mmap64", void* interposed_mmap64(void* address, size_t length, int prot, int flags, int fd,
+                                                    off_t offset)) {
   before_mmap(address, length, flags);
-  const uint64_t version = RegionIndex::version();
-  void* mapped = next_mmap.get()(address, length, rights, flags, fd, offset);
-  // A region that has these addresses has lost its own, with a thread's stack or heap.
-  if (mapped != MAP_FAILED) RegionIndex::revoke(mapped, length, version);
+  const uint64_t generation = RegionIndex::generation();
+  void* mapped = next_mmap.get()(address, length, prot, flags, fd, offset);
+  // An older region at these addresses must have lost its pages unnoticed, when glibc unmapped a thread's
+  // stack or heap.
+  if (mapped != MAP_FAILED) RegionIndex::revoke(mapped, length, generation);
   return mapped;
 }
 
-RDMAPMD_INTERPOSE("mmap", void* interposed_mmap(void* address, size_t length, int rights, int flags, int fd,
+RDMAPMD_INTERPOSE("mmap", void* interposed_mmap(void* address, size_t length, int prot, int flags, int fd,
                                                 off_t offset)) {
-  return interposed_mmap64(address, length, rights, flags, fd, offset);
+  return interposed_mmap64(address, length, prot, flags, fd, offset);
 }
 
 RDMAPMD_INTERPOSE("mremap", void* interposed_mremap(void* address, size_t length, size_t new_length,
@@ -165,7 +169,7 @@ RDMAPMD_INTERPOSE("shmdt", int interposed_shmdt(const void* address)) {
   return next_shmdt.get()(address);
 }
 
-// Allocators, and libraries that hook the calls above, come this way.
+// Some allocators, and libraries that hook the calls above, make these calls through syscall().
 RDMAPMD_INTERPOSE("syscall", long interposed_syscall(long number, size_t a, size_t b, size_t c, size_t d,
                                                      size_t e, size_t f)) {
   const auto pointer = [](size_t word) { return reinterpret_cast<void*>(word); };

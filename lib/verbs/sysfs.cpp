@@ -1,4 +1,4 @@
-// The files of a kernel device, as far as programs look for them.
+// The sysfs calls of libibverbs, and the device node that programs expect a kernel device to have.
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/stat.h>
@@ -11,19 +11,19 @@
 
 namespace {
 
-// UCX passes over a device whose node it cannot find.
-const char* or_stand_in(const char* path) {
+// UCX skips a device whose node it cannot find, so that path is redirected to /dev/null.
+const char* redirect_device_node(const char* path) {
   return path != nullptr && std::string_view(path) == "/dev/infiniband/rdmapmd0" ? "/dev/null" : path;
 }
 
 }  // namespace
 
 RDMAPMD_INTERPOSE("stat", int interposed_stat(const char* path, struct stat* status)) {
-  return fstatat(AT_FDCWD, or_stand_in(path), status, 0);
+  return fstatat(AT_FDCWD, redirect_device_node(path), status, 0);
 }
 
 RDMAPMD_INTERPOSE("access", int interposed_access(const char* path, int mode)) {
-  return faccessat(AT_FDCWD, or_stand_in(path), mode, 0);
+  return faccessat(AT_FDCWD, redirect_device_node(path), mode, 0);
 }
 
 RDMAPMD_EXPORT const char* ibv_get_sysfs_path() { return "/sys"; }

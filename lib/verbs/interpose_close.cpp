@@ -1,4 +1,5 @@
-// The C library's calls that take descriptors away. They are only counted.
+// Interposes the C library's calls that close or replace file descriptors. They are only counted, so that
+// EventFd knows when to check its own.
 #include "verbs/event_fd.h"
 #include "verbs/interpose.h"
 
@@ -12,20 +13,21 @@ void count_close() {
 
 namespace {
 
-constinit Next<int(int)> next_close("close");
-constinit Next<void(int)> next_closefrom("closefrom");
-constinit Next<int(unsigned, unsigned, int)> next_close_range("close_range");
-constinit Next<int(int, int)> next_dup2("dup2");
-constinit Next<int(int, int, int)> next_dup3("dup3");
+constinit NextSymbol<int(int)> next_close("close");
+constinit NextSymbol<void(int)> next_closefrom("closefrom");
+constinit NextSymbol<int(unsigned, unsigned, int)> next_close_range("close_range");
+constinit NextSymbol<int(int, int)> next_dup2("dup2");
+constinit NextSymbol<int(int, int, int)> next_dup3("dup3");
 
 int counted(int result) {
   count_close();
   return result;
 }
 
-// A library that was loaded late, or behind the C library, interposes nothing.
-[[gnu::constructor]] void find_closing_calls() {
-  find_all(next_close, next_closefrom, next_close_range, next_dup2, next_dup3);
+// Counting starts only if the program's calls resolve to this library. They do not if it was loaded with
+// dlopen(), or after the C library.
+[[gnu::constructor]] void resolve_close_symbols() {
+  resolve_all(next_close, next_closefrom, next_close_range, next_dup2, next_dup3);
   Dl_info called{}, own{};
   if (dladdr(dlsym(RTLD_DEFAULT, "closefrom"), &called) != 0 && dladdr(&next_close, &own) != 0 &&
       called.dli_fbase == own.dli_fbase)
