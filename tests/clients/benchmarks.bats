@@ -5,7 +5,7 @@ source "$BATS_TEST_DIRNAME/clients.bash"
 
 # usage: perftest PROGRAM [OPTION...]
 perftest() {
-  pair "$@" -F -n 200
+  run_pair "$@" -F -n 200
   grep -qE '^ [0-9]+ +200 ' <<<"$output"
 }
 
@@ -20,9 +20,9 @@ bandwidth_and_latency() {
 # usage: fio_with VERB
 fio_with() {
   local job=(fio --name=job --ioengine=rdma --port=8998 --bs=64k --size=4m --output-format=json)
-  serve "${job[@]}" --rw=read --iodepth=16
-  # Its port belongs to a process that it forks.
-  call "${job[@]}" --rw=write --hostname=127.0.0.1 --verb="$1"
+  start_server "${job[@]}" --rw=read --iodepth=16
+  # fio's server listens in a process that it forks.
+  run_client "${job[@]}" --rw=write --hostname=127.0.0.1 --verb="$1"
   sed -n '/^{/,$p' <<<"$output" | jq -e '.jobs[0] | .error == 0 and .write.io_bytes >= 4194304'
 }
 
@@ -36,16 +36,16 @@ fio_with() {
   perftest ib_write_bw -c UC
   perftest ib_send_lat -c UD
   perftest ib_send_lat -e
-  pair ib_send_bw -F -q 16 -b -n 100
+  run_pair ib_send_bw -F -q 16 -b -n 100
 }
 
 @test "qperf" {
   local tests=({rc,uc,ud}_lat rc_bw rc_rdma_{read_bw,write_lat,write_poll_lat} ver_rc_{compare_swap,fetch_add})
-  serve qperf
-  call qperf -t 1 localhost "${tests[@]}" quit
+  start_server qperf
+  run_client qperf -t 1 localhost "${tests[@]}" quit
   (($(grep -cE '= +[0-9]' <<<"$output") == ${#tests[@]}))
-  serve qperf
-  call qperf -t 1 -cm1 localhost rc_lat quit
+  start_server qperf
+  run_client qperf -t 1 -cm1 localhost rc_lat quit
   [[ $output == *'latency  ='* ]]
 }
 

@@ -1,9 +1,9 @@
 # shellcheck shell=bash disable=SC2154  # Bats' run sets $status and $output
-# What the tests of unmodified programs share. They use an installed copy, as a user who is not root.
+# Helpers for the tests of unmodified programs. The tests run an installed copy of rdmapmd, as a user who is not root.
 bats_require_minimum_version 1.5.0
 
 setup_file() {
-  # Not under Bats' own directory, which only its owner can enter.
+  # The directory is not under Bats' own, which only its owner can enter.
   SCRATCH=$(mktemp -d)
   chmod 777 "$SCRATCH"
   meson install -C "$BUILD" --no-rebuild --quiet --destdir "$SCRATCH/installed"
@@ -25,26 +25,28 @@ teardown() {
 
 on_facade() { timeout -s KILL 120 "${as_user[@]}" rdmapmd-run "$@"; }
 
-# It has a port, or a multicast group, and has gone to sleep.
-is_waiting() {
+# The server is ready once it listens on a TCP or CM port, or has joined a multicast group, and is asleep.
+server_is_ready() {
   [[ $(ss -Hltn) || $(ss -Hxa) =~ rdmapmd/.*/(cm|group)/ ]] && [[ $(ps -o state= -p "$server") == S ]]
 }
 
-# usage: serve COMMAND...
-serve() {
+# Starts a server on the facade, and waits until it is ready.
+# usage: start_server COMMAND...
+start_server() {
   "${as_user[@]}" rdmapmd-run "$@" >"$BATS_TEST_TMPDIR/server" 2>&1 3>&- &
   server=$!
   local deadline=$((SECONDS + 60))
-  until is_waiting; do
+  until server_is_ready; do
     kill -0 "$server"
     ((SECONDS < deadline))
     sleep 0.02
   done
 }
 
-# Both ends must succeed. What they print is then in $output and $server_output.
-# usage: call COMMAND...
-call() {
+# Runs a client, and waits for the server to exit. Both must succeed. Their output is left in $output and
+# $server_output.
+# usage: run_client COMMAND...
+run_client() {
   run on_facade "$@"
   echo "$* (status $status): $(tail -n 12 <<<"$output")"
   ((status == 0))
@@ -56,8 +58,8 @@ call() {
   wait "$ended"
 }
 
-# For programs whose client is their server with a host name added.
-pair() {
-  serve "$@"
-  call "$@" localhost
+# Runs a program as the server, and again with a host name added as its client.
+run_pair() {
+  start_server "$@"
+  run_client "$@" localhost
 }

@@ -1,7 +1,7 @@
 // usage: exit_connected serve
 //        exit_connected ADDRESS HOW
 // The client makes some connections, and ends its process in one of several ways. The server succeeds once it
-// has heard of the end of each.
+// has a DISCONNECTED event for each.
 #include <poll.h>
 #include <rdma/rdma_verbs.h>
 #include <sys/wait.h>
@@ -47,15 +47,15 @@ void serve() {
   }
 }
 
-// Makes one RDMA write of no bytes, or fails the process.
-void use(rdma_cm_id* id) {
+// Makes one zero-length RDMA WRITE, and aborts if it fails.
+void write_or_abort(rdma_cm_id* id) {
   ibv_wc wc{};
   if (rdma_post_writev(id, nullptr, nullptr, 0, 0, 0, 0) != 0 || rdma_get_send_comp(id, &wc) != 1 ||
       wc.status != IBV_WC_SUCCESS)
     std::abort();
 }
 
-void end(const std::string& how) {
+void end_process(const std::string& how) {
   if (how == "_exit") _exit(0);
   if (how == "quick_exit") std::quick_exit(0);
   if (how == "signal") {
@@ -65,12 +65,12 @@ void end(const std::string& how) {
     for (rdma_cm_id* id : std::exchange(ids, {})) rdma_destroy_ep(id);
   } else if (how == "thread") {
     std::thread([id = ids.back()] {
-      for (;;) use(id);
+      for (;;) write_or_abort(id);
     }).detach();
   } else if (how == "child") {
     if (fork() == 0) _exit(0);
     wait(nullptr);
-    for (rdma_cm_id* id : ids) use(id);
+    for (rdma_cm_id* id : ids) write_or_abort(id);
   }
 }
 
@@ -79,13 +79,14 @@ void end(const std::string& how) {
 int main(int argc, char** argv) try {
   if (argc == 2) return serve(), EXIT_SUCCESS;
   if (argc != 3) throw std::invalid_argument("usage: exit_connected serve | ADDRESS HOW");
-  // It is registered before the first call of librdmacm, and must still find the connections working.
+  // This exit handler is registered before the first call of librdmacm, and must still find the connections
+  // working.
   std::atexit([] {
-    if (!ids.empty()) use(ids.front());
+    if (!ids.empty()) write_or_abort(ids.front());
   });
   for (int i = 0; i < kConnections; ++i)
     must(rdma_connect(ids.emplace_back(make_endpoint(argv[1])), nullptr) == 0);
-  end(argv[2]);
+  end_process(argv[2]);
   return EXIT_SUCCESS;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "exit_connected: %s\n", error.what());

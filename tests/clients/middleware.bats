@@ -4,7 +4,7 @@
 source "$BATS_TEST_DIRNAME/clients.bash"
 
 ucx() {
-  pair ucx_perftest -n 500 -w 50 -f "$@"
+  run_pair ucx_perftest -n 500 -w 50 -f "$@"
   grep -qE '^ +500 ' <<<"$output"
 }
 
@@ -34,14 +34,14 @@ high_level() {
   low_level ud_verbs am_bw -D bcopy -s 4000
 }
 
-# It sets its reliable connections up over UD.
+# UCX sets its RC connections up over UD.
 @test "UCX: tag and RMA tests on rc_verbs" { high_level rc_verbs,ud_verbs:aux; }
 @test "UCX: tag and RMA tests on ud_verbs" { high_level ud_verbs; }
 
 @test "fi_pingpong checks its data on each type of endpoint" {
   local type
   for type in msg rdm dgram; do
-    pair fi_pingpong -p verbs -e "$type" -I 20 -c
+    run_pair fi_pingpong -p verbs -e "$type" -I 20 -c
     grep -qE '^1k +20 +=20 ' <<<"$output"
   done
 }

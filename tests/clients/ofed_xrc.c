@@ -21,20 +21,21 @@ struct side {
   char text[32];
 };
 
-static int file, ends[2];
+static int xrcd_file, sockets[2];
 
 static void require(int holds, const char* what) {
   if (holds) return;
-  fprintf(stderr, "not so: %s (%s)\n", what, strerror(errno));
+  fprintf(stderr, "check failed: %s (%s)\n", what, strerror(errno));
   exit(1);
 }
 
-static void tell(int end, uint32_t number) { REQUIRE(write(ends[end], &number, sizeof number) > 0); }
+/* The two sides exchange numbers, and keep in step, over a socket pair. */
+static void send_word(int end, uint32_t word) { REQUIRE(write(sockets[end], &word, sizeof word) > 0); }
 
-static uint32_t hear(int end) {
-  uint32_t number = 0;
-  REQUIRE(read(ends[end], &number, sizeof number) > 0);
-  return number;
+static uint32_t recv_word(int end) {
+  uint32_t word = 0;
+  REQUIRE(read(sockets[end], &word, sizeof word) > 0);
+  return word;
 }
 
 static void open_side(struct side* side) {
@@ -43,13 +44,13 @@ static void open_side(struct side* side) {
   ibv_free_device_list(devices);
   REQUIRE(side->pd = ibv_alloc_pd(side->context));
   REQUIRE(side->cq = ibv_create_cq(side->context, 8, NULL, NULL, 0));
-  REQUIRE(side->xrc_domain = ibv_open_xrc_domain(side->context, file, O_CREAT));
+  REQUIRE(side->xrc_domain = ibv_open_xrc_domain(side->context, xrcd_file, O_CREAT));
   struct ibv_mr* mr = ibv_reg_mr(side->pd, side->text, sizeof side->text, (unsigned)IBV_ACCESS_LOCAL_WRITE);
   REQUIRE(mr);
   side->sge = (struct ibv_sge){(uintptr_t)side->text, sizeof side->text, mr->lkey};
 }
 
-static struct ibv_wc completion(struct side* side) {
+static struct ibv_wc wait_for_wc(struct side* side) {
   struct ibv_wc wc;
   while (ibv_poll_cq(side->cq, 1, &wc) == 0) usleep(1000);
   return wc;
@@ -66,34 +67,34 @@ static void* receiver(void* unused) {
   REQUIRE(ibv_post_srq_recv(srq, &wr, &bad) == 0 && ibv_modify_srq(srq, &attr, IBV_SRQ_LIMIT) == 0);
   REQUIRE(ibv_query_srq(srq, &attr) == 0 && attr.max_wr == init.attr.max_wr && attr.srq_limit == 1);
 
-  const uint32_t number = hear(1);
-  REQUIRE(ibv_reg_xrc_rcv_qp(side.xrc_domain, number ^ 1) == EINVAL);
-  REQUIRE(ibv_reg_xrc_rcv_qp(side.xrc_domain, number) == 0 &&
-          ibv_reg_xrc_rcv_qp(side.xrc_domain, number) == 0);
-  tell(1, srq->xrc_srq_num);
-  const struct ibv_wc wc = completion(&side);
-  REQUIRE(wc.status == IBV_WC_SUCCESS && wc.wr_id == 7 && wc.qp_num == number);
+  const uint32_t qp_num = recv_word(1);
+  REQUIRE(ibv_reg_xrc_rcv_qp(side.xrc_domain, qp_num ^ 1) == EINVAL);
+  REQUIRE(ibv_reg_xrc_rcv_qp(side.xrc_domain, qp_num) == 0 &&
+          ibv_reg_xrc_rcv_qp(side.xrc_domain, qp_num) == 0);
+  send_word(1, srq->xrc_srq_num);
+  const struct ibv_wc wc = wait_for_wc(&side);
+  REQUIRE(wc.status == IBV_WC_SUCCESS && wc.wr_id == 7 && wc.qp_num == qp_num);
   printf("received: %s\n", side.text);
 
   struct ibv_async_event event;
   REQUIRE(ibv_get_async_event(side.context, &event) == 0 && event.event_type == IBV_EVENT_SRQ_LIMIT_REACHED);
   REQUIRE(event.element.srq == srq && event.element.srq->srq_context == &side);
   ibv_ack_async_event(&event);
-  tell(1, 0);
+  send_word(1, 0);
   REQUIRE(ibv_get_async_event(side.context, &event) == 0);
   REQUIRE(event.event_type == (IBV_XRC_QP_EVENT_FLAG | IBV_EVENT_QP_REQ_ERR) &&
-          event.element.xrc_qp_num == number);
+          event.element.xrc_qp_num == qp_num);
   ibv_ack_async_event(&event);
 
-  hear(1);
+  recv_word(1);
   REQUIRE(ibv_destroy_srq(srq) == 0 && ibv_close_xrc_domain(side.xrc_domain) == EBUSY);
-  REQUIRE(ibv_unreg_xrc_rcv_qp(side.xrc_domain, number) == 0 &&
-          ibv_reg_xrc_rcv_qp(side.xrc_domain, number) == EINVAL);
+  REQUIRE(ibv_unreg_xrc_rcv_qp(side.xrc_domain, qp_num) == 0 &&
+          ibv_reg_xrc_rcv_qp(side.xrc_domain, qp_num) == EINVAL);
   REQUIRE(ibv_close_xrc_domain(side.xrc_domain) == 0 && ibv_close_device(side.context) == 0);
   return unused;
 }
 
-static void connect_both(struct side* side, struct ibv_qp* qp, uint32_t number) {
+static void connect_both(struct side* side, struct ibv_qp* qp, uint32_t qp_num) {
   static const int masks[] = {
       IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
       IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
@@ -107,14 +108,15 @@ static void connect_both(struct side* side, struct ibv_qp* qp, uint32_t number) 
   REQUIRE(ibv_query_gid(side->context, 1, 0, &attr.ah_attr.grh.dgid) == 0);
   for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; ++attr.qp_state) {
     const int mask = IBV_QP_STATE | masks[attr.qp_state - IBV_QPS_INIT];
-    attr.dest_qp_num = number;
+    attr.dest_qp_num = qp_num;
     REQUIRE(ibv_modify_qp(qp, &attr, mask) == 0);
     attr.dest_qp_num = qp->qp_num;
-    REQUIRE(ibv_modify_xrc_rcv_qp(side->xrc_domain, number, &attr, mask) == 0);
+    REQUIRE(ibv_modify_xrc_rcv_qp(side->xrc_domain, qp_num, &attr, mask) == 0);
   }
 }
 
-/* Code that was built before XRC has a shorter struct. Here it ends where its page does. */
+/* Code that was built before XRC has a shorter ibv_qp_init_attr. Here it is placed just before an
+ * inaccessible page, so that an access to `xrc_domain` would fault. */
 static void use_short_attributes(struct side* side) {
   const size_t page = (size_t)getpagesize();
   char* pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -142,31 +144,31 @@ static void sender(void) {
                                   .xrc_domain = side.xrc_domain},
                           found;
   struct ibv_qp* qp = ibv_create_qp(side.pd, &init);
-  uint32_t number = 0;
-  REQUIRE(qp && ibv_create_xrc_rcv_qp(&init, &number) == 0);
-  connect_both(&side, qp, number);
+  uint32_t qp_num = 0;
+  REQUIRE(qp && ibv_create_xrc_rcv_qp(&init, &qp_num) == 0);
+  connect_both(&side, qp, qp_num);
   struct ibv_qp_attr attr;
   REQUIRE(ibv_query_qp(qp, &attr, IBV_QP_STATE, &found) == 0 && found.xrc_domain == side.xrc_domain);
-  REQUIRE(ibv_query_xrc_rcv_qp(side.xrc_domain, number, &attr, IBV_QP_DEST_QPN, &found) == 0);
+  REQUIRE(ibv_query_xrc_rcv_qp(side.xrc_domain, qp_num, &attr, IBV_QP_DEST_QPN, &found) == 0);
   REQUIRE(attr.dest_qp_num == qp->qp_num && found.qp_type == IBV_QPT_XRC);
 
-  tell(0, number);
+  send_word(0, qp_num);
   struct ibv_send_wr wr = {.sg_list = &side.sge, .num_sge = 1, .opcode = IBV_WR_SEND}, *bad = NULL;
-  wr.xrc_remote_srq_num = hear(0);
-  REQUIRE(ibv_unreg_xrc_rcv_qp(side.xrc_domain, number) == 0);
-  REQUIRE(ibv_post_send(qp, &wr, &bad) == 0 && completion(&side).status == IBV_WC_SUCCESS);
-  hear(0);
+  wr.xrc_remote_srq_num = recv_word(0);
+  REQUIRE(ibv_unreg_xrc_rcv_qp(side.xrc_domain, qp_num) == 0);
+  REQUIRE(ibv_post_send(qp, &wr, &bad) == 0 && wait_for_wc(&side).status == IBV_WC_SUCCESS);
+  recv_word(0);
   wr.xrc_remote_srq_num ^= 1;
-  REQUIRE(ibv_post_send(qp, &wr, &bad) == 0 && completion(&side).status == IBV_WC_REM_INV_REQ_ERR);
-  tell(0, 0);
+  REQUIRE(ibv_post_send(qp, &wr, &bad) == 0 && wait_for_wc(&side).status == IBV_WC_REM_INV_REQ_ERR);
+  send_word(0, 0);
   REQUIRE(ibv_destroy_qp(qp) == 0 && ibv_close_xrc_domain(side.xrc_domain) == 0 &&
           ibv_close_device(side.context) == 0);
 }
 
 int main(int argc, char** argv) {
   char name[] = "xrc-XXXXXX";
-  REQUIRE(argc == 2 && (file = mkstemp(name)) >= 0 && unlink(name) == 0);
-  REQUIRE(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+  REQUIRE(argc == 2 && (xrcd_file = mkstemp(name)) >= 0 && unlink(name) == 0);
+  REQUIRE(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets) == 0);
   if (strcmp(argv[1], "threads") == 0) {
     pthread_t thread;
     REQUIRE(pthread_create(&thread, NULL, receiver, NULL) == 0);
@@ -174,7 +176,7 @@ int main(int argc, char** argv) {
     return pthread_join(thread, NULL);
   }
   const int is_child = fork() == 0;
-  close(ends[is_child ? 0 : 1]);
+  close(sockets[is_child ? 0 : 1]);
   if (is_child) return receiver(NULL) != NULL;
   sender();
   int status = 1;

@@ -17,7 +17,7 @@ unpack() {
   gunzip tests/*.gz
 }
 
-@test "pyverbs: nothing fails, and all passes that Linux 6.12's Soft-RoCE passes" {
+@test "pyverbs: nothing fails, and every test that passes on Linux 6.12's Soft-RoCE passes" {
   unpack
   run_suite
   run -0 env LC_ALL=C comm -13 passed "$BATS_TEST_DIRNAME/passed-by-rxe.txt"
@@ -25,7 +25,7 @@ unpack() {
   (($(grep -c xrc passed) == 6 && $(wc -l <passed) >= 101))
 }
 
-# These look in sysfs for the device's interface, so the scratch copy is told it.
+# These tests look in sysfs for the device's network interface, so our copy of them is patched to use `host`.
 @test "pyverbs: connection management" {
   unpack
   sed -i "s|if not os.path.exists('/sys/class/infiniband/.*|if False:|; s|self.get_net_name(dev)|'host'|" tests/base.py

@@ -7,7 +7,7 @@ pingpongs() {
   local options
   for options in '' -e '-g 0' '-e -g 0'; do
     read -ra options <<<"$options"
-    pair "ibv_$1_pingpong" -c "${options[@]}"
+    run_pair "ibv_$1_pingpong" -c "${options[@]}"
     [[ $output == *'1000 iters in'* && $server_output != *invalid* ]]
   done
 }
@@ -27,45 +27,45 @@ pingpongs() {
 @test "ibv_ud_pingpong" { pingpongs ud; }
 @test "ibv_srq_pingpong" { pingpongs srq; }
 
-@test "ibv_rc_pingpong with the ibv_wr calls, and with time stamps" {
-  pair ibv_rc_pingpong -N
-  pair ibv_rc_pingpong -t
+@test "ibv_rc_pingpong with the ibv_wr calls, and with timestamps" {
+  run_pair ibv_rc_pingpong -N
+  run_pair ibv_rc_pingpong -t
   [[ $output == *'Average receive completion clock cycles'* ]]
 }
 
 @test "rping checks its data, over IPv4 and IPv6" {
-  serve rping -s -V -C 200
-  call rping -c -V -v -C 200 -a 127.0.0.1
+  start_server rping -s -V -C 200
+  run_client rping -c -V -v -C 200 -a 127.0.0.1
   [[ $output == *rdma-ping-199* ]]
-  serve rping -s -V -C 10 -S 10000 -a ::
-  call rping -c -V -C 10 -S 10000 -a ::1
+  start_server rping -s -V -C 10 -S 10000 -a ::
+  run_client rping -c -V -C 10 -S 10000 -a ::1
 }
 
 @test "rping with a QP of its own" {
-  serve rping -s -V -C 10 -q
-  call rping -c -V -C 10 -q -a 127.0.0.1
+  start_server rping -s -V -C 10 -q
+  run_client rping -c -V -C 10 -q -a 127.0.0.1
 }
 
 @test "ucmatose, also when it migrates its ids" {
-  serve ucmatose -c 20 -m
-  call ucmatose -c 20 -m -s 192.0.2.1
+  start_server ucmatose -c 20 -m
+  run_client ucmatose -c 20 -m -s 192.0.2.1
   [[ $output == *'data transfers complete'* ]]
 }
 
 @test "udaddy" {
-  serve udaddy -c 4
-  call udaddy -c 4 -s 127.0.0.1
+  start_server udaddy -c 4
+  run_client udaddy -c 4 -s 127.0.0.1
   [[ $output == *'data transfers complete'* ]]
 }
 
 @test "mckey" {
-  serve mckey -m 239.1.2.3 -b 127.0.0.1
-  call mckey -m 239.1.2.3 -b 127.0.0.1 -s
+  start_server mckey -m 239.1.2.3 -b 127.0.0.1
+  run_client mckey -m 239.1.2.3 -b 127.0.0.1 -s
   [[ $server_output == *'data transfers complete'* ]]
 }
 
 @test "rdma_server and rdma_client" {
-  serve rdma_server
-  call rdma_client
+  start_server rdma_server
+  run_client rdma_client
   [[ $output == *'end 0' ]]
 }

@@ -34,7 +34,8 @@ on_port() {
   [[ $output == *::ffff:198.51.100.1* ]]
 }
 
-# Here the host has the addresses that they need. A port does not have the host's link-local one.
+# This network namespace has the IPv6 addresses that those tests need. A port does not have the host's link-local
+# address, so that test is left out there.
 @test "the facade's tests of addresses pass on shared memory and on a port" {
   cp "$BUILD/tests/facade/facade_test" .
   run -0 on_facade ./facade_test --gtest_filter='CmAddresses.*'
@@ -48,21 +49,21 @@ on_port() {
   [[ $output == *'domain: rdmapmd0'* ]]
 }
 
-@test "devices of different names are apart" {
-  serve --device shm,name=other rdma_server
+@test "devices with different names cannot reach each other" {
+  start_server --device shm,name=other rdma_server
   run ! on_facade rdma_client
-  call --device shm,name=other rdma_client
+  run_client --device shm,name=other rdma_client
 }
 
 @test "a capture holds both directions, as Wireshark reads them" {
-  serve rping -s -C 3
-  call --pcap ping.pcap rping -c -C 3 -a 127.0.0.1
+  start_server rping -s -C 3
+  run_client --pcap ping.pcap rping -c -C 3 -a 127.0.0.1
   run -0 tshark -r ping.pcap
   [[ $output == *ConnectRequest*ConnectReply*ReadyToUse*'RDMA Read Request'*'RDMA Write Only'* ]]
   [[ $output != *Malformed* ]]
 }
 
-@test "each symbol of the real libraries is there under its version" {
+@test "each symbol of the real libraries is exported with its version" {
   local name
   for name in ibverbs rdmacm; do
     run -0 comm -23 <(symbols "$(pkg-config --variable=libdir "lib$name")/lib$name.so") \
@@ -71,7 +72,7 @@ on_port() {
   done
 }
 
-@test "on a port, the peers of a process that exits are told" {
+@test "on a port, a process that exits disconnects its peers" {
   local how eal="--no-pci --no-huge --no-shconf -m 128 --vdev net_memif0,socket=/exit-test"
   cp "$BUILD/tests/clients/exit_connected" .
   for how in exit _exit quick_exit signal destroy thread child; do
@@ -82,7 +83,7 @@ on_port() {
       kill -0 "$server"
       sleep 0.02
     done
-    RDMAPMD_DEVICE=roce,port=0,ip=198.51.100.2/24 call --eal "$eal" ./exit_connected 198.51.100.1 "$how"
+    RDMAPMD_DEVICE=roce,port=0,ip=198.51.100.2/24 run_client --eal "$eal" ./exit_connected 198.51.100.1 "$how"
     rm "$BATS_TEST_TMPDIR/server"
   done
 }

@@ -7,11 +7,11 @@ target=iqn.2001-04.com.example:disk initiator=iqn.2001-04.com.example:host
 
 admin() { "${as_user[@]}" tgtadm --lld iser "$@"; }
 
-# Its one disk is the file `disk`. Over iSER, tgt wants an initiator allowed both by its address and by its name.
+# Starts a target whose one LUN is the file `disk`. Over iSER, tgt must allow an initiator both by address and by name.
 start_target() {
   export TGT_IPC_SOCKET=$SCRATCH/tgt
   head -c 8M /dev/urandom | "${as_user[@]}" tee disk >/dev/null
-  serve tgtd --foreground
+  start_server tgtd --foreground
   until admin --op show --mode system >/dev/null; do
     kill -0 "$server"
     sleep 0.02
@@ -22,10 +22,11 @@ start_target() {
   admin --op bind --mode target --tid 1 --initiator-name $initiator
 }
 
-# One of libiscsi's tests. It moves every length from 1 to 256 blocks.
+# Runs one of libiscsi's tests, which transfers every length from 1 to 256 blocks.
 # usage: scsi_test HOST TEST
 scsi_test() {
-  # libiscsi 1.19 expects zeros from malloc. Meson has glibc fill blocks with garbage, and this with zeros.
+  # libiscsi 1.19 expects zeros from malloc. Meson sets MALLOC_PERTURB_ to fill blocks with garbage, and 255 gives
+  # zeros.
   local -x MALLOC_PERTURB_=255
   run -0 on_facade iscsi-test-cu --initiator-name $initiator --dataloss --fail --test "SCSI.$2" "iser://$1/$target/1"
   echo "$output"

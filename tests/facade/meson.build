@@ -1,7 +1,7 @@
-# An ordinary verbs program, linked with the installed libraries.
+# The tests are an ordinary verbs program, linked with the installed libraries.
 facade_test = executable('facade_test',
-  'cm_addresses_test.cpp', 'cm_calls_test.cpp', 'cm_events_test.cpp', 'events_test.cpp', 'habits_test.cpp',
-  'objects_test.cpp', 'pinning_test.cpp', 'shortage_test.cpp', 'threads_test.cpp',
+  'allocation_test.cpp', 'cm_addresses_test.cpp', 'cm_calls_test.cpp', 'cm_events_test.cpp', 'compatibility_test.cpp',
+  'events_test.cpp', 'objects_test.cpp', 'pinning_test.cpp', 'threads_test.cpp',
   include_directories: '..', dependencies: [support, verbs, dependency('librdmacm'), gtest_main], kwargs: quick)
 
 # A sanitizer's runtime must be loaded before the facade.
@@ -13,7 +13,7 @@ test('facade', find_program('run.sh'), args: [preload, rdmapmd_run, facade_test]
 test('facade-port', find_program('run.sh'), depends: facade, kwargs: suite, args: [preload, rdmapmd_run,
   executable('facade_port_test', 'port_test.cpp', include_directories: '..',
     dependencies: [support, rdmapmd, net_ring, dependency('librdmacm'), verbs, gtest_main], kwargs: quick)])
-# A port copies payloads into frames, and checks them while it copies them out.
+# On a DPDK port, payloads take other paths: they are copied into frames, and checked as they are copied out.
 test('facade-pinning-port', find_program('run.sh'), depends: facade, kwargs: suite,
   args: [preload, rdmapmd_run, '--device', 'roce,port=0,ip=192.0.2.1/24',
     '--eal', '--no-pci --no-huge --no-shconf -m 256 --vdev net_null0,no-rx=1', facade_test, '--gtest_filter=Pinning.*'])

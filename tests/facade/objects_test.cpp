@@ -1,4 +1,4 @@
-// The lives of objects, and what bad calls get.
+// The lifetimes of verbs objects, and the errors that invalid calls return.
 #include "facade/verbs.h"
 #include "support/forked.h"
 
@@ -7,39 +7,39 @@ namespace {
 
 class Objects : public Verbs {};
 
-TEST_F(Objects, ThatAreInUseStay) {
-  ibv_qp* qp = make_loop(cq);
+TEST_F(Objects, DestroyingAnObjectInUseGivesEbusy) {
+  ibv_qp* qp = make_loopback_qp(cq);
   EXPECT_EQ(ibv_dealloc_pd(pd), EBUSY);
   EXPECT_EQ(ibv_destroy_cq(cq), EBUSY);
   EXPECT_EQ(ibv_destroy_comp_channel(channel), EBUSY);
-  done(post(qp));
+  check_ok(post(qp));
   EXPECT_EQ(next_completion(cq).status, IBV_WC_SUCCESS);
 }
 
-TEST_F(Objects, ThatAreGoneAreRefused) {
-  ibv_qp* qp = make_loop(cq);
+TEST_F(Objects, ADestroyedObjectGivesEinval) {
+  ibv_qp* qp = make_loopback_qp(cq);
   ibv_qp_attr attr{.qp_state = IBV_QPS_ERR};
-  for (const int due : {0, EINVAL}) {
-    EXPECT_EQ(ibv_modify_qp(qp, &attr, IBV_QP_STATE), due);
-    EXPECT_EQ(ibv_destroy_qp(qp), due);
-    EXPECT_EQ(ibv_resize_cq(cq, 8), due);
-    EXPECT_EQ(ibv_destroy_cq(cq), due);
-    EXPECT_EQ(ibv_dereg_mr(region), due);
+  for (const int expected : {0, EINVAL}) {
+    EXPECT_EQ(ibv_modify_qp(qp, &attr, IBV_QP_STATE), expected);
+    EXPECT_EQ(ibv_destroy_qp(qp), expected);
+    EXPECT_EQ(ibv_resize_cq(cq, 8), expected);
+    EXPECT_EQ(ibv_destroy_cq(cq), expected);
+    EXPECT_EQ(ibv_dereg_mr(words_mr), expected);
   }
   ibv_qp_init_attr init{.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC};
-  EXPECT_EQ(refusal(ibv_create_qp(pd, &init)), EINVAL);
+  EXPECT_EQ(errno_if_null(ibv_create_qp(pd, &init)), EINVAL);
   ASSERT_EQ(ibv_dealloc_pd(pd), 0);
-  EXPECT_EQ(refusal(ibv_reg_mr(pd, words.data(), 8, 0)), EINVAL);
+  EXPECT_EQ(errno_if_null(ibv_reg_mr(pd, words.data(), 8, 0)), EINVAL);
 
   rdma_cm_id* id = nullptr;
-  done(rdma_create_id(nullptr, &id, nullptr, RDMA_PS_TCP));
-  done(rdma_destroy_id(id));
+  check_ok(rdma_create_id(nullptr, &id, nullptr, RDMA_PS_TCP));
+  check_ok(rdma_destroy_id(id));
   EXPECT_EQ(rdma_listen(id, 1), -1);
   EXPECT_EQ(errno, EINVAL);
 }
 
-TEST_F(Objects, KeepTheirStateAfterABadChange) {
-  ibv_qp* qp = make_loop(cq);
+TEST_F(Objects, AFailedModifyOrResizeChangesNothing) {
+  ibv_qp* qp = make_loopback_qp(cq);
   ibv_qp_attr attr{.qp_state = IBV_QPS_INIT};
   EXPECT_EQ(ibv_modify_qp(qp, &attr, IBV_QP_STATE), EINVAL);
   EXPECT_EQ(qp->state, IBV_QPS_RTS);
@@ -48,80 +48,81 @@ TEST_F(Objects, KeepTheirStateAfterABadChange) {
   EXPECT_EQ(cq->cqe, entries);
 }
 
-TEST_F(Objects, ARegionKeepsItsMemoryAfterABadChange) {
-  EXPECT_EQ(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, reinterpret_cast<void*>(8), 8, 0),
-            IBV_REREG_MR_ERR_INPUT);
-  EXPECT_EQ(region->addr, words.data());
+TEST_F(Objects, AFailedReregLeavesTheMrUnchanged) {
+  EXPECT_EQ(
+      ibv_rereg_mr(words_mr, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, reinterpret_cast<void*>(8), 8, 0),
+      IBV_REREG_MR_ERR_INPUT);
+  EXPECT_EQ(words_mr->addr, words.data());
 }
 
-TEST_F(Objects, ThatTheFacadeLacksAreNotSupported) {
+TEST_F(Objects, MissingFeaturesGiveEopnotsupp) {
   ibv_qp_init_attr raw{.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RAW_PACKET};
-  EXPECT_EQ(refusal(ibv_create_qp(pd, &raw)), EOPNOTSUPP);
-  EXPECT_EQ(refusal(ibv_reg_dmabuf_mr(pd, 0, 8, 0, 0, 0)), EOPNOTSUPP);
-  EXPECT_EQ(refusal(ibv_import_pd(context, 0)), EOPNOTSUPP);
+  EXPECT_EQ(errno_if_null(ibv_create_qp(pd, &raw)), EOPNOTSUPP);
+  EXPECT_EQ(errno_if_null(ibv_reg_dmabuf_mr(pd, 0, 8, 0, 0, 0)), EOPNOTSUPP);
+  EXPECT_EQ(errno_if_null(ibv_import_pd(context, 0)), EOPNOTSUPP);
   ibv_alloc_dm_attr memory{.length = 8};
-  EXPECT_EQ(refusal(ibv_alloc_dm(context, &memory)), EOPNOTSUPP);
+  EXPECT_EQ(errno_if_null(ibv_alloc_dm(context, &memory)), EOPNOTSUPP);
   ibv_ece ece{};
-  EXPECT_EQ(ibv_query_ece(make_loop(cq), &ece), EOPNOTSUPP);
+  EXPECT_EQ(ibv_query_ece(make_loopback_qp(cq), &ece), EOPNOTSUPP);
 }
 
 TEST_F(Objects, AnOpcodeThatTheQpLacksIsNotSupported) {
-  EXPECT_EQ(post(make_loop(cq), IBV_WR_TSO), EOPNOTSUPP);
+  EXPECT_EQ(post(make_loopback_qp(cq), IBV_WR_TSO), EOPNOTSUPP);
 }
 
-TEST_F(Objects, AListIsPostedUpToItsBadRequest) {
+TEST_F(Objects, AWrListIsPostedUpToTheBadWr) {
   std::array<ibv_sge, 64> too_many{};
   ibv_send_wr bad{.sg_list = too_many.data(), .num_sge = too_many.size(), .opcode = IBV_WR_RDMA_WRITE};
   ibv_send_wr good{.wr_id = 1, .next = &bad, .opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
-  ibv_send_wr* refused = nullptr;
-  EXPECT_EQ(ibv_post_send(make_loop(cq), &good, &refused), EINVAL);
-  EXPECT_EQ(refused, &bad);
+  ibv_send_wr* bad_wr = nullptr;
+  EXPECT_EQ(ibv_post_send(make_loopback_qp(cq), &good, &bad_wr), EINVAL);
+  EXPECT_EQ(bad_wr, &bad);
   EXPECT_EQ(next_completion(cq).wr_id, 1U);
 }
 
-TEST_F(Objects, ADraftIsPostedWholeOrNotAtAll) {
-  ibv_qp_ex* qp = ibv_qp_to_qp_ex(make_loop(cq));
-  const auto draft = [&](uint64_t count) {
+TEST_F(Objects, AWrBatchIsPostedWholeOrNotAtAll) {
+  ibv_qp_ex* qp = ibv_qp_to_qp_ex(make_loopback_qp(cq));
+  const auto build_batch = [&](uint64_t count) {
     ibv_wr_start(qp);
     for (uint64_t i = 0; i < count; ++i) {
       qp->wr_id = count;
       qp->wr_flags = IBV_SEND_SIGNALED;
-      ibv_wr_rdma_write(qp, region->rkey, reinterpret_cast<uintptr_t>(&words[count % 8]));
+      ibv_wr_rdma_write(qp, words_mr->rkey, reinterpret_cast<uintptr_t>(&words[count % 8]));
       ibv_wr_set_inline_data(qp, &count, sizeof count);
     }
   };
-  draft(17);
+  build_batch(17);
   EXPECT_EQ(ibv_wr_complete(qp), ENOMEM);
-  draft(2);
+  build_batch(2);
   ibv_wr_abort(qp);
-  draft(3);
+  build_batch(3);
   ASSERT_EQ(ibv_wr_complete(qp), 0);
   for (int i = 0; i < 3; ++i) EXPECT_EQ(next_completion(cq).wr_id, 3U);
   EXPECT_EQ(words, (decltype(words){0, 0, 0, 3}));
 }
 
-TEST_F(Objects, CanAllBeOpenAndBusyAtTheExit) {
+TEST_F(Objects, AProcessCanExitDuringTraffic) {
   const auto exit_in_mid_traffic = [this] {
-    ibv_qp* qp = make_loop(cq);
+    ibv_qp* qp = make_loopback_qp(cq);
     std::thread([this, qp] {
       while (post(qp) == 0) next_completion(cq);
     }).detach();
-    done(post(make_loop(made(ibv_create_cq(context, 16, nullptr, nullptr, 0)))));
+    check_ok(post(make_loopback_qp(non_null(ibv_create_cq(context, 16, nullptr, nullptr, 0)))));
     std::exit(42);
   };
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   EXPECT_EXIT(exit_in_mid_traffic(), testing::ExitedWithCode(42), "");
 }
 
-TEST_F(Objects, OfAParentAreRefusedToItsChild) {
-  ibv_qp* qp = make_loop(cq);
+TEST_F(Objects, AForkedChildCannotUseItsParentsObjects) {
+  ibv_qp* qp = make_loopback_qp(cq);
   Forked child([&] {
     ibv_wc wc{};
     return post(qp) == EIO && ibv_poll_cq(cq, 1, &wc) < 0 && ibv_destroy_qp(qp) == EIO &&
            ibv_close_device(context) != 0;
   });
   EXPECT_TRUE(child.succeeds());
-  done(post(qp));
+  check_ok(post(qp));
   EXPECT_EQ(next_completion(cq).status, IBV_WC_SUCCESS);
 }
 

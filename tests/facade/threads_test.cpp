@@ -13,7 +13,7 @@ constexpr size_t kThreads = 4;
 
 class Threads : public Verbs {
  protected:
-  static void in_each(const std::function<void(size_t index)>& work) {
+  static void run_in_threads(const std::function<void(size_t index)>& work) {
     std::vector<std::future<void>> running;
     for (size_t i = 0; i < kThreads; ++i) running.push_back(std::async(std::launch::async, work, i));
     for (auto& each : running) each.get();
@@ -21,24 +21,24 @@ class Threads : public Verbs {
 };
 
 TEST_F(Threads, ShareAQpAndACq) {
-  ibv_qp* qp = make_loop(cq);
-  in_each([&](size_t index) {
+  ibv_qp* qp = make_loopback_qp(cq);
+  run_in_threads([&](size_t index) {
     for (int i = 0; i < 2000; ++i) {
-      ibv_sge result{reinterpret_cast<uintptr_t>(&words[1 + index]), 8, region->lkey};
+      ibv_sge result{reinterpret_cast<uintptr_t>(&words[1 + index]), 8, words_mr->lkey};
       ibv_send_wr add{.sg_list = &result,
                       .num_sge = 1,
                       .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD,
                       .send_flags = IBV_SEND_SIGNALED};
-      add.wr.atomic = {reinterpret_cast<uintptr_t>(words.data()), 1, 0, region->rkey};
-      ibv_send_wr* refused = nullptr;
-      done(ibv_post_send(qp, &add, &refused));
+      add.wr.atomic = {reinterpret_cast<uintptr_t>(words.data()), 1, 0, words_mr->rkey};
+      ibv_send_wr* bad_wr = nullptr;
+      check_ok(ibv_post_send(qp, &add, &bad_wr));
       ASSERT_EQ(next_completion(cq).status, IBV_WC_SUCCESS);
     }
   });
   EXPECT_EQ(words[0], kThreads * 2000);
 }
 
-// Each poll has earned the lock's favour by the time that another thread wants it.
+// The polling thread has gained the lock bias by the time that another thread wants the lock.
 TEST_F(Threads, AreCancelledBetweenCallsAndNotInThem) {
   for (int round = 0; round < 20; ++round) {
     std::atomic<int> polls = 0;
@@ -48,31 +48,31 @@ TEST_F(Threads, AreCancelledBetweenCallsAndNotInThem) {
     while (polls < 2000 + round) std::this_thread::yield();
     ASSERT_EQ(pthread_cancel(poller.native_handle()), 0);
     poller.join();
-    done(ibv_dealloc_pd(made(ibv_alloc_pd(context))));
+    check_ok(ibv_dealloc_pd(non_null(ibv_alloc_pd(context))));
   }
 }
 
-TEST_F(Threads, MakeUseAndDestroyObjectsSideBySide) {
-  in_each([&](size_t index) {
+TEST_F(Threads, CreateUseAndDestroyObjectsConcurrently) {
+  run_in_threads([&](size_t index) {
     for (uint64_t i = 0; i < 200; ++i) {
       ibv_context* other = open();
-      ibv_comp_channel* events = made(ibv_create_comp_channel(context));
-      ibv_cq* own = made(ibv_create_cq(context, 4, nullptr, events, 0));
-      ibv_mr* word = made(ibv_reg_mr(pd, &words[index], 8, kAccess));
-      ibv_qp_ex* qp = ibv_qp_to_qp_ex(make_loop(own));
-      done(ibv_req_notify_cq(own, 0));
+      ibv_comp_channel* events = non_null(ibv_create_comp_channel(context));
+      ibv_cq* own = non_null(ibv_create_cq(context, 4, nullptr, events, 0));
+      ibv_mr* word = non_null(ibv_reg_mr(pd, &words[index], 8, kAccess));
+      ibv_qp_ex* qp = ibv_qp_to_qp_ex(make_loopback_qp(own));
+      check_ok(ibv_req_notify_cq(own, 0));
       ibv_wr_start(qp);
-      qp->wr_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE;  // Soft-RoCE needs the second
+      qp->wr_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE;  // Soft-RoCE needs IBV_SEND_INLINE
       ibv_wr_rdma_write(qp, word->rkey, reinterpret_cast<uintptr_t>(word->addr));
       ibv_wr_set_inline_data(qp, &i, sizeof i);
-      done(ibv_wr_complete(qp));
+      check_ok(ibv_wr_complete(qp));
       void* unused = nullptr;
-      done(ibv_get_cq_event(events, &own, &unused));
+      check_ok(ibv_get_cq_event(events, &own, &unused));
       ibv_ack_cq_events(own, 1);
       ASSERT_EQ(next_completion(own).status, IBV_WC_SUCCESS);
       ASSERT_EQ(words[index], i);
-      done(ibv_destroy_qp(&qp->qp_base) | ibv_dereg_mr(word) | ibv_destroy_cq(own));
-      done(ibv_destroy_comp_channel(events) | ibv_close_device(other));
+      check_ok(ibv_destroy_qp(&qp->qp_base) | ibv_dereg_mr(word) | ibv_destroy_cq(own));
+      check_ok(ibv_destroy_comp_channel(events) | ibv_close_device(other));
     }
   });
 }
@@ -82,38 +82,38 @@ TEST_F(Threads, ConnectToOneListener) {
   const auto endpoint = [ip = own_ip()](int flags) {
     const rdma_addrinfo hints{.ai_flags = flags, .ai_port_space = RDMA_PS_TCP};
     rdma_addrinfo* info = nullptr;
-    done(rdma_getaddrinfo(ip.c_str(), "7471", &hints, &info));
+    check_ok(rdma_getaddrinfo(ip.c_str(), "7471", &hints, &info));
     ibv_qp_init_attr init{.cap = {1, 1, 1, 1}, .sq_sig_all = 1};
     rdma_cm_id* id = nullptr;
-    done(rdma_create_ep(&id, info, nullptr, &init));
+    check_ok(rdma_create_ep(&id, info, nullptr, &init));
     rdma_freeaddrinfo(info);
     return id;
   };
   rdma_cm_id* listener = endpoint(RAI_PASSIVE);
-  done(rdma_listen(listener, 0));
+  check_ok(rdma_listen(listener, 0));
   auto sum = std::async(std::launch::async, [listener] {
     size_t total = 0;
     for (size_t i = 0; i < kThreads * kRounds; ++i) {
       rdma_cm_id* id = nullptr;
       size_t word = 0;
       ibv_wc wc{};
-      done(rdma_get_request(listener, &id));
-      ibv_mr* place = made(rdma_reg_msgs(id, &word, sizeof word));
-      done(rdma_post_recv(id, nullptr, &word, sizeof word, place) | rdma_accept(id, nullptr));
+      check_ok(rdma_get_request(listener, &id));
+      ibv_mr* mr = non_null(rdma_reg_msgs(id, &word, sizeof word));
+      check_ok(rdma_post_recv(id, nullptr, &word, sizeof word, mr) | rdma_accept(id, nullptr));
       if (rdma_get_recv_comp(id, &wc) == 1 && wc.status == IBV_WC_SUCCESS) total += word;
-      done(rdma_disconnect(id) | rdma_dereg_mr(place));
+      check_ok(rdma_disconnect(id) | rdma_dereg_mr(mr));
       rdma_destroy_ep(id);
     }
     return total;
   });
-  in_each([&](size_t index) {
+  run_in_threads([&](size_t index) {
     for (size_t i = 0; i < kRounds; ++i) {
       rdma_cm_id* id = endpoint(0);
       ibv_wc wc{};
-      done(rdma_connect(id, nullptr));
-      done(rdma_post_send(id, nullptr, &index, sizeof index, nullptr, IBV_SEND_INLINE));
+      check_ok(rdma_connect(id, nullptr));
+      check_ok(rdma_post_send(id, nullptr, &index, sizeof index, nullptr, IBV_SEND_INLINE));
       EXPECT_TRUE(rdma_get_send_comp(id, &wc) == 1 && wc.status == IBV_WC_SUCCESS);
-      done(rdma_disconnect(id));
+      check_ok(rdma_disconnect(id));
       rdma_destroy_ep(id);
     }
   });

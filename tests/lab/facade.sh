@@ -8,17 +8,17 @@ give_to_vfio $nic
 start_rxe
 ip address add 2001:db8::1/64 dev eth0 nodad
 ip address add fe80::1/64 dev eth0 nodad
-# The variable spares a start of EAL, with which --device would try the device first.
+# Setting the variable saves one start of EAL, since --device would probe the device first.
 export RDMAPMD_DEVICE=roce,port=$nic,ip=192.0.2.2/24,ip6=2001:db8::2/64
 run=$1/app/rdmapmd-run/rdmapmd-run
 
 ours() { timeout 120 taskset -c 1 "$run" "$@"; }
 linux() { timeout 120 taskset -c 0 "$@"; }
 
-# With -R, perftest's server tells its client to connect a second time before it listens for that. Where the client
-# is the quicker, Linux rightly refuses it. Only that is tried again.
-# usage: once_linux_listens 'SERVER COMMAND' 'CLIENT COMMAND'
-once_linux_listens() {
+# With -R, perftest's server tells its client to connect a second time before it listens for that connection. If the
+# client is quicker, Linux rightly sends a REJ with reason 8 (invalid service id). Only that failure is retried.
+# usage: retry_until_linux_listens 'SERVER COMMAND' 'CLIENT COMMAND'
+retry_until_linux_listens() {
   for _ in 1 2 3 4; do
     between linux ours "$@" 2>&1 | tee /run/output && return
     [[ $1 == ib_*-R* ]] && grep -q 'REJECTED; error: 8' /run/output || return
@@ -26,10 +26,10 @@ once_linux_listens() {
   false
 }
 
-# HOST in the client's command stands for the server's last digit.
+# HOST in the client's command is replaced with the last digit of the server's address.
 # usage: both_ways NAME 'SERVER COMMAND' 'CLIENT COMMAND'
 both_ways() {
-  check "$1, with Linux as the server" once_linux_listens "$2" "${3//HOST/1}"
+  check "$1, with Linux as the server" retry_until_linux_listens "$2" "${3//HOST/1}"
   check "$1, with Linux as the client" between ours linux "$2" "${3//HOST/2}"
 }
 
@@ -40,7 +40,8 @@ perftest() {
   both_ways "$*" "$command" "$command $host"
 }
 
-# Linux judges the facade's own tests. One of them needs a route on which nobody answers.
+# The facade's own tests must also pass on Soft-RoCE, but for the listed differences. One of them needs a route on which
+# no host answers.
 differences=$(awk '/^[A-Z]/ { printf "%s:", $1 }' "$(dirname "$0")/facade-differences.txt")
 ip route add 203.0.113.0/24 dev eth0
 check_gtest Soft-RoCE timeout 300 "$1/tests/facade/facade_test" --gtest_filter="-$differences"
@@ -50,7 +51,7 @@ both_ways rping 'rping -s -V -C 20 -S 3000' 'rping -c -V -C 20 -S 3000 -a 192.0.
 both_ways 'rping over IPv6' 'rping -s -V -C 5 -a ::' 'rping -c -V -C 5 -a 2001:db8::HOST'
 both_ways udaddy udaddy 'udaddy -s 192.0.2.HOST'
 exit_connected=$1/tests/clients/exit_connected
-check 'Linux hears of a process that exits while connected' \
+check 'Linux gets a DREQ from a process that exits while connected' \
   between linux ours "$exit_connected serve" "$exit_connected 192.0.2.1 exit"
 perftest ib_send_bw -s 4096
 perftest ib_write_bw -s 4096 -R
