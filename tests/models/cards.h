@@ -1,4 +1,4 @@
-// Every model that there is.
+// The factory for all card models. The type of the options selects the card.
 #pragma once
 
 #include <memory>

@@ -9,7 +9,7 @@ namespace rdmapmd::model {
 
 Function::Function(Host& machine, const Identity& description) : host(machine), identity(description) {
   clear_config();
-  silent_reads_ = 0;
+  reads_until_ready_ = 0;
 }
 
 void Function::clear_config() {
@@ -32,12 +32,12 @@ void Function::clear_config() {
          PCI_MSIX_FLAGS_ENABLE | PCI_MSIX_FLAGS_MASKALL);
   define(kMsixCapability + PCI_MSIX_TABLE, 4, identity.msix_table);
   define(kMsixCapability + PCI_MSIX_PBA, 4, identity.msix_table + kPage);
-  if (!identity.product_data.empty()) {
+  if (!identity.vpd.empty()) {
     define(kMsixCapability + PCI_CAP_LIST_NEXT, 1, kVpdCapability);
     define(kVpdCapability, 4, PCI_CAP_ID_VPD, 0xffff0000);
   }
   vectors_.assign(identity.vectors, {});
-  silent_reads_ = 2;
+  reads_until_ready_ = 2;
 }
 
 void Function::define(unsigned offset, unsigned size, uint64_t value, uint64_t writable) {
@@ -52,24 +52,23 @@ uint64_t Function::config(unsigned offset, unsigned size) const {
 }
 
 uint32_t Function::read_config(unsigned offset, unsigned size) {
-  if (silent_reads_ == 0) return static_cast<uint32_t>(config(offset, size));
-  --silent_reads_;
+  if (reads_until_ready_ == 0) return static_cast<uint32_t>(config(offset, size));
+  --reads_until_ready_;
   return UINT32_MAX >> (32 - 8 * size);
 }
 
 void Function::write_config(unsigned offset, unsigned size, uint32_t value) {
-  if (silent_reads_ != 0) return host.complain("config space is written before the reset has ended");
+  if (reads_until_ready_ != 0) return host.complain("config space is written before the reset has ended");
   for (unsigned at = offset; at < offset + size && at < config_.size(); ++at, value >>= 8)
     config_[at] = static_cast<uint8_t>((config_[at] & ~writable_[at]) | (value & writable_[at]));
-  if (offset == kVpdCapability + PCI_VPD_ADDR && !identity.product_data.empty()) read_product_data();
+  if (offset == kVpdCapability + PCI_VPD_ADDR && !identity.vpd.empty()) read_vpd();
   deliver_interrupts();
 }
 
-void Function::read_product_data() {
+void Function::read_vpd() {
   const uint64_t address = config(kVpdCapability + PCI_VPD_ADDR, 2);
-  if (address + 4 > identity.product_data.size())
-    return host.complain("VPD is written, or read past its end");
-  std::memcpy(&config_[kVpdCapability + PCI_VPD_DATA], &identity.product_data[address], 4);
+  if (address + 4 > identity.vpd.size()) return host.complain("VPD is written, or read past its end");
+  std::memcpy(&config_[kVpdCapability + PCI_VPD_DATA], &identity.vpd[address], 4);
   define(kVpdCapability + PCI_VPD_ADDR, 2, address | PCI_VPD_ADDR_F, 0xffff);
 }
 
@@ -84,7 +83,7 @@ std::pair<unsigned, size_t> Function::decode(uint64_t address) const {
   throw Violation("no BAR is enabled at {:#x}", address);
 }
 
-uint32_t* Function::msix_word(unsigned bar, size_t offset) {
+uint32_t* Function::msix_table_word(unsigned bar, size_t offset) {
   const size_t word = (offset - identity.msix_table) / 4;
   return bar == 0 && word / 4 < vectors_.size() ? &vectors_[word / 4].words[word % 4] : nullptr;
 }
@@ -93,7 +92,7 @@ uint64_t Function::read(uint64_t address, unsigned size) try {
   const auto [bar, offset] = decode(address);
   if (size == 8 && identity.allows_wide_reads) return read(address, 4) | read(address + 4, 4) << 32;
   if (size != 4) throw Violation("{} bytes are read at {:#x} of BAR {}", size, offset, bar);
-  const uint32_t* word = msix_word(bar, offset);
+  const uint32_t* word = msix_table_word(bar, offset);
   return word != nullptr ? *word : read_register(bar, offset);
 } catch (const Violation& violation) {
   host.complain(violation.what());
@@ -102,7 +101,7 @@ uint64_t Function::read(uint64_t address, unsigned size) try {
 
 void Function::write(uint64_t address, unsigned size, uint64_t value) try {
   const auto [bar, offset] = decode(address);
-  uint32_t* word = msix_word(bar, offset);
+  uint32_t* word = msix_table_word(bar, offset);
   if (word == nullptr) return write_register(bar, offset, size, value);
   *word = static_cast<uint32_t>(value);
   deliver_interrupts();
@@ -126,34 +125,34 @@ void Function::deliver_interrupts() {
 }
 
 uint8_t* Function::locate(uint64_t address, bool writes) {
-  uint8_t* place = is_bus_master() ? host.translate(address, writes) : nullptr;
-  if (place == nullptr) throw Violation("the card may not {} at {:#x}", writes ? "write" : "read", address);
-  return place;
+  uint8_t* pointer = is_bus_master() ? host.translate(address, writes) : nullptr;
+  if (pointer == nullptr) throw Violation("the card may not {} at {:#x}", writes ? "write" : "read", address);
+  return pointer;
 }
 
 Block Function::dma_read(uint64_t address, size_t size) {
   Block block(size);
-  for (size_t done = 0, part = 0; done < size; done += part) {
-    part = std::min(size - done, kPage - (address + done) % kPage);
-    std::memcpy(&block.bytes[done], locate(address + done, false), part);
+  for (size_t done = 0, chunk = 0; done < size; done += chunk) {
+    chunk = std::min(size - done, kPage - (address + done) % kPage);
+    std::memcpy(&block.bytes[done], locate(address + done, false), chunk);
   }
   std::atomic_thread_fence(std::memory_order_acquire);
   return block;
 }
 
 void Function::dma_write(uint64_t address, std::span<const uint8_t> bytes) {
-  if (!garble || bytes.empty()) return dma_write_truly(address, bytes);
+  if (!garble || bytes.empty()) return dma_write_intact(address, bytes);
   Bytes changed(bytes.begin(), bytes.end());
   garble(changed);
-  dma_write_truly(address, changed);
+  dma_write_intact(address, changed);
 }
 
-void Function::dma_write_truly(uint64_t address, std::span<const uint8_t> bytes) {
-  for (size_t done = 0, part = 0; done < bytes.size(); done += part) {
-    part = std::min(bytes.size() - done, kPage - (address + done) % kPage);
+void Function::dma_write_intact(uint64_t address, std::span<const uint8_t> bytes) {
+  for (size_t done = 0, chunk = 0; done < bytes.size(); done += chunk) {
+    chunk = std::min(bytes.size() - done, kPage - (address + done) % kPage);
     uint8_t* to = locate(address + done, true);
-    std::memcpy(to, &bytes[done], part - 1);
-    std::atomic_ref(to[part - 1]).store(bytes[done + part - 1], std::memory_order_release);
+    std::memcpy(to, &bytes[done], chunk - 1);
+    std::atomic_ref(to[chunk - 1]).store(bytes[done + chunk - 1], std::memory_order_release);
   }
 }
 

@@ -1,4 +1,4 @@
-// What every model of a PCI device is built on, and what it needs of the machine that it sits in.
+// The base class of every PCI device model, and the interface to the machine that hosts it.
 #pragma once
 
 #include <fmt/format.h>
@@ -15,28 +15,31 @@ namespace rdmapmd::model {
 
 inline constexpr size_t kPage = 4096;
 
-// The driver did what no card would accept.
+// Thrown when the driver breaks a rule of the hardware. It becomes a complaint, which fails the test.
 struct Violation : std::runtime_error {
   template <class... Args>
   explicit Violation(fmt::format_string<Args...> format, Args&&... args)
       : runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
-// For a fault that is to come after so many chances.
+// Counts down to an injected fault. Returns true once, after `countdown` calls have returned false.
 inline bool is_due(std::optional<unsigned>& countdown) {
   if (!countdown || (*countdown)-- != 0) return false;
   countdown.reset();
   return true;
 }
 
+// The machine around a card: its IOMMU, its interrupt controller and its cable.
 class Host {
  public:
-  // Through the IOMMU, and good to the end of the page. Null if it is not mapped so.
+  // Translates an IOVA through the IOMMU. The pointer is valid to the end of the page, and is null if the
+  // IOMMU does not allow the access.
   virtual uint8_t* translate(uint64_t address, bool writes) = 0;
   virtual void interrupt(unsigned vector, uint64_t address, uint32_t data) = 0;
   virtual void transmit(Bytes frame) = 0;
+  // Reports a driver's mistake.
   virtual void complain(const std::string& what) = 0;
-  // What a driver gave the card, for comparison with another's.
+  // Adds a command or a WQE to the trace, which the lab compares between our driver and Linux's.
   virtual void record(const std::string& /*label*/, std::span<const uint8_t> /*bytes*/) {}
 
  protected:
@@ -50,10 +53,10 @@ class Function : NonMovable {
     uint16_t vendor, device;
     uint32_t class_code;
     std::array<uint64_t, 2> bar_sizes;  // of BARs 0 and 2
-    uint32_t msix_table;                // its offset in BAR 0
+    uint32_t msix_table;                // the table's offset in BAR 0
     unsigned vectors;
-    Bytes product_data{};  // for a VPD capability
-    bool allows_wide_reads = false;
+    Bytes vpd{};                     // Vital Product Data; if empty, there is no VPD capability
+    bool allows_wide_reads = false;  // whether a 64-bit MMIO read is legal
   };
 
   static constexpr unsigned kExpressCapability = 0x60, kMsixCapability = 0x9c, kVpdCapability = 0xd0;
@@ -61,38 +64,40 @@ class Function : NonMovable {
   Function(Host& machine, const Identity& description);
   virtual ~Function() = default;
 
-  // Values are as a little-endian CPU has them.
+  // Config space and MMIO accesses. Values are little-endian, as the CPU sees them.
   [[nodiscard]] uint32_t read_config(unsigned offset, unsigned size);
   void write_config(unsigned offset, unsigned size, uint32_t value);
   uint64_t read(uint64_t address, unsigned size);
   void write(uint64_t address, unsigned size, uint64_t value);
 
-  // Does a bounded amount of the work that is due. True if there is more.
+  // Does a bounded amount of pending work. Returns true if more remains.
   virtual bool step() = 0;
+  // Takes a frame from the cable.
   virtual void receive(Bytes frame) = 0;
-  // Whether the device would still use memory there without being asked to.
+  // Whether the device may still access this IOVA range on its own, as it does ICM or a live queue.
   [[nodiscard]] virtual bool holds(uint64_t address, size_t size) const = 0;
 
-  // It holds no memory, and no one owns it.
+  // Whether the driver has taken back all its memory and released the device.
   [[nodiscard]] virtual bool is_shut_down() const = 0;
 
-  // Faults. The first two meet a command, after so many others.
+  // Fault injection. The command that follows this many others fails, or never completes.
   std::optional<unsigned> fail_after, hang_after;
   bool crashed = false, hung = false;
   bool meets_hang() { return hung = hung || is_due(hang_after); }
-  // It may change all that the card writes to memory, but for the answers to commands.
+  // If set, this may corrupt any DMA write except a command's output.
   std::function<void(Bytes&)> garble;
   virtual void break_srq(uint32_t number) = 0;
   virtual void set_link(bool up) = 0;
 
+  // MMIO counters, with which tests check the cost of the data path.
   uint64_t register_reads = 0, doorbells = 0;
 
-  // For the model's own parts. The first four throw Violation.
+  // The services for the parts of a model. A DMA that bus mastering or the IOMMU forbids throws Violation.
   uint8_t* locate(uint64_t address, bool writes);
   Block dma_read(uint64_t address, size_t size);
-  // The last byte lands last.
+  // The last byte is written last, because it holds the ownership bit of a CQE or an EQE.
   void dma_write(uint64_t address, std::span<const uint8_t> bytes);
-  void dma_write_truly(uint64_t address, std::span<const uint8_t> bytes);
+  void dma_write_intact(uint64_t address, std::span<const uint8_t> bytes);
   void signal(unsigned vector);
   [[nodiscard]] bool is_bus_master() const;
 
@@ -100,28 +105,28 @@ class Function : NonMovable {
   const Identity identity;
 
  protected:
-  // These throw Violation too.
+  // MMIO outside the MSI-X table. Both throw Violation for an access that the card does not allow.
   virtual uint32_t read_register(unsigned bar, size_t offset) = 0;
   virtual void write_register(unsigned bar, size_t offset, unsigned size, uint64_t value) = 0;
-  // As a reset does. The device then answers the next few reads of config space with ones.
+  // Resets config space. The next two reads of it return all ones, as they do while a device resets.
   void clear_config();
 
  private:
   struct Vector {
-    std::array<uint32_t, 4> words{0, 0, 0, 1};  // address, its high half, data, mask
+    std::array<uint32_t, 4> words{0, 0, 0, 1};  // address low, address high, data, vector control
     bool pending = false;
   };
 
   void define(unsigned offset, unsigned size, uint64_t value, uint64_t writable = 0);
   [[nodiscard]] uint64_t config(unsigned offset, unsigned size) const;
   [[nodiscard]] std::pair<unsigned, size_t> decode(uint64_t address) const;
-  uint32_t* msix_word(unsigned bar, size_t offset);
+  uint32_t* msix_table_word(unsigned bar, size_t offset);
   void deliver_interrupts();
-  void read_product_data();
+  void read_vpd();
 
   std::array<uint8_t, 256> config_{}, writable_{};
   std::vector<Vector> vectors_;
-  unsigned silent_reads_ = 0;
+  unsigned reads_until_ready_ = 0;
 };
 
 }  // namespace rdmapmd::model

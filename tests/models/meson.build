@@ -8,12 +8,12 @@ foreach name, sources : {
   'mellanox': files(
     'subnet_manager.cpp',
     'mellanox/card.cpp', 'mellanox/connection.cpp', 'mellanox/firmware.cpp', 'mellanox/hca.cpp',
-    'mellanox/hca_commands.cpp', 'mellanox/hca_traffic.cpp', 'mellanox/infiniband_port.cpp', 'mellanox/keys.cpp',
-    'mellanox/memory.cpp', 'mellanox/qp.cpp', 'mellanox/qp_receive.cpp', 'mellanox/qp_send.cpp',
+    'mellanox/hca_commands.cpp', 'mellanox/hca_traffic.cpp', 'mellanox/infiniband_port.cpp', 'mellanox/mpt.cpp',
+    'mellanox/icm.cpp', 'mellanox/qp.cpp', 'mellanox/qp_receive.cpp', 'mellanox/qp_send.cpp',
     'mellanox/queues.cpp', 'mellanox/subnet_agent.cpp'),
   't6': files(
-    't6/card.cpp', 't6/firmware.cpp', 't6/keys.cpp', 't6/offload.cpp', 't6/offload_requests.cpp', 't6/port.cpp',
-    't6/queues.cpp', 't6/registers.cpp', 't6/resources.cpp', 't6/stream.cpp', 't6/stream_receive.cpp',
+    't6/card.cpp', 't6/firmware.cpp', 't6/tpt.cpp', 't6/offload.cpp', 't6/offload_requests.cpp', 't6/port.cpp',
+    't6/sge.cpp', 't6/registers.cpp', 't6/resources.cpp', 't6/stream.cpp', 't6/stream_receive.cpp',
     't6/stream_send.cpp', 't6/tcp.cpp'),
 }
   models += static_library(name, sources, include_directories: '..', dependencies: [transport, isal],

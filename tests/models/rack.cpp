@@ -10,13 +10,14 @@ namespace {
 
 constexpr uint64_t base_of(unsigned bar) { return uint64_t{bar + 1} << 32; }
 
-class Access {
+// Locks the rack, and marks this thread as running model code.
+class ModelLock {
  public:
-  explicit Access(std::mutex& mutex) : mutex_(mutex) {
+  explicit ModelLock(std::mutex& mutex) : mutex_(mutex) {
     Rack::is_in_model = true;
     mutex_.lock();
   }
-  ~Access() {
+  ~ModelLock() {
     mutex_.unlock();
     Rack::is_in_model = false;
   }
@@ -25,22 +26,23 @@ class Access {
   std::mutex& mutex_;
 };
 
-class Registers final : public pci::Bar {
+// A BAR whose loads and stores go to the model.
+class ModelBar final : public pci::Bar {
  public:
-  Registers(std::mutex& mutex, Function& card, unsigned bar) : mutex_(mutex), card_(card), bar_(bar) {}
+  ModelBar(std::mutex& mutex, Function& card, unsigned bar) : mutex_(mutex), card_(card), bar_(bar) {}
   [[nodiscard]] size_t size() const override { return card_.identity.bar_sizes.at(bar_ / 2); }
 
  private:
   uint32_t load(size_t offset) override {
-    const Access access(mutex_);
+    const ModelLock lock(mutex_);
     return static_cast<uint32_t>(card_.read(base_of(bar_) + offset, 4));
   }
   void store(size_t offset, uint32_t word) override {
-    const Access access(mutex_);
+    const ModelLock lock(mutex_);
     card_.write(base_of(bar_) + offset, 4, word);
   }
   void store(size_t offset, std::span<const uint64_t> words) override {
-    const Access access(mutex_);
+    const ModelLock lock(mutex_);
     for (size_t i = 0; i < words.size(); ++i) card_.write(base_of(bar_) + offset + 8 * i, 8, words[i]);
   }
 
@@ -49,10 +51,10 @@ class Registers final : public pci::Bar {
   unsigned bar_;
 };
 
-// It does for a driver what VFIO does.
-class Opened final : public pci::Device {
+// An open card. It gives the driver what a VFIO device does: config space, BARs, DMA mappings and MSI-X.
+class ModelDevice final : public pci::Device {
  public:
-  Opened(std::mutex& mutex, Socket& socket)
+  ModelDevice(std::mutex& mutex, Socket& socket)
       : mutex_(mutex),
         socket_(socket),
         card_(socket.card),
@@ -61,8 +63,8 @@ class Opened final : public pci::Device {
     socket.is_open = true;
   }
 
-  ~Opened() override {
-    const Access access(mutex_);
+  ~ModelDevice() override {
+    const ModelLock lock(mutex_);
     if (!socket_.mappings.empty()) socket_.complaints.emplace_back("memory is left mapped");
     if (card_.is_bus_master()) socket_.complaints.emplace_back("the card is left free to do DMA");
     socket_.eventfds.clear();
@@ -72,12 +74,12 @@ class Opened final : public pci::Device {
   [[nodiscard]] int socket() const override { return -1; }
 
   uint32_t read_config(unsigned offset, unsigned size) override {
-    const Access access(mutex_);
+    const ModelLock lock(mutex_);
     return card_.read_config(offset, size);
   }
 
   void write_config(unsigned offset, unsigned size, uint32_t value) override {
-    const Access access(mutex_);
+    const ModelLock lock(mutex_);
     if (offset == PCI_COMMAND && (value & PCI_COMMAND_MEMORY) != 0)
       for (const unsigned bar : {0U, 2U})
         card_.write_config(PCI_BASE_ADDRESS_1 + 4 * bar, 4, static_cast<uint32_t>(base_of(bar) >> 32));
@@ -91,7 +93,7 @@ class Opened final : public pci::Device {
   }
 
   void map(uint64_t address, void* memory, size_t size, bool writable) override {
-    const Access access(mutex_);
+    const ModelLock lock(mutex_);
     if (is_due(socket_.fail_map_after)) throw Failure(ENOMEM, "the IOMMU refuses a mapping");
     const auto next = socket_.mappings.lower_bound(address + size);
     if (next != socket_.mappings.begin() && std::prev(next)->first + std::prev(next)->second.size > address)
@@ -100,7 +102,7 @@ class Opened final : public pci::Device {
   }
 
   void unmap(uint64_t address, size_t size) noexcept override {
-    const Access access(mutex_);
+    const ModelLock lock(mutex_);
     if (card_.holds(address, size)) socket_.complaints.emplace_back("memory is unmapped under the card");
     socket_.mappings.erase(address);
   }
@@ -108,7 +110,7 @@ class Opened final : public pci::Device {
   unsigned interrupt_vectors() override { return card_.identity.vectors; }
 
   void route_interrupts(std::span<const int> eventfds) override {
-    const Access access(mutex_);
+    const ModelLock lock(mutex_);
     socket_.eventfds.assign(eventfds.begin(), eventfds.end());
     for (size_t i = 0; i < eventfds.size(); ++i)
       card_.write(
@@ -121,7 +123,7 @@ class Opened final : public pci::Device {
   std::mutex& mutex_;
   Socket& socket_;
   Function& card_;
-  Registers control_, doorbells_;
+  ModelBar control_, doorbells_;
 };
 
 }  // namespace
@@ -144,7 +146,7 @@ Rack::Rack(const std::vector<CardOptions>& cards) {
 }
 
 void Rack::step() {
-  const Access access(mutex);
+  const ModelLock lock(mutex);
   for (Socket& socket : sockets) socket.card.step();
 }
 
@@ -160,7 +162,7 @@ pci::Identity Rack::identify(const std::string& address) {
 }
 
 std::unique_ptr<pci::Device> Rack::open(const std::string& address) {
-  return std::make_unique<Opened>(mutex, free_socket(address));
+  return std::make_unique<ModelDevice>(mutex, free_socket(address));
 }
 
 }  // namespace rdmapmd::model

@@ -1,4 +1,4 @@
-// Models in the test's own process, behind the interface of lib/pci.
+// Runs card models inside the test's process, behind the interface of lib/pci.
 #pragma once
 
 #include <deque>
@@ -10,7 +10,8 @@
 
 namespace rdmapmd::model {
 
-// A card, with the IOMMU and the interrupts of its slot. Hold the rack's mutex if there are other threads.
+// One PCI slot of the rack: a card, its IOMMU mappings and its MSI-X eventfds. A test with several threads
+// holds the rack's mutex while it uses one.
 class Socket final : Host {
   std::unique_ptr<Function> owned_;
 
@@ -28,7 +29,7 @@ class Socket final : Host {
   std::vector<int> eventfds;
   std::deque<Bytes> sent;
   std::vector<std::string> complaints;
-  // The mapping after so many others fails.
+  // Fault injection: the DMA mapping that follows this many others fails.
   std::optional<unsigned> fail_map_after;
   uint32_t most_mappings = 65535;
   bool is_open = false;
@@ -38,12 +39,12 @@ class Socket final : Host {
   void interrupt(unsigned vector, uint64_t address, uint32_t data) override;
   void transmit(Bytes frame) override { sent.push_back(std::move(frame)); }
   void complain(const std::string& what) override {
-    if (!card.garble) complaints.push_back(what);  // a driver that is lied to cannot keep the rules
+    if (!card.garble) complaints.push_back(what);  // corrupt data excuses the driver's mistakes
   }
 };
 
-// While it lives it is the bus. Its cards work when they are stepped, and while a driver pauses, which takes
-// no time.
+// A set of modelled cards, which replaces VFIO as the process's PCI bus while it exists. The cards run only
+// in step(). A driver's pause calls step() and does not sleep.
 class Rack final : pci::Bus {
  public:
   explicit Rack(const std::vector<CardOptions>& cards);
@@ -51,7 +52,7 @@ class Rack final : pci::Bus {
 
   static std::string address_of(size_t socket) { return fmt::format("0000:00:{:02x}.0", socket); }
   void step();
-  // True while a model works, so that its instructions and its allocations can be told from the driver's.
+  // True while model code runs, so that benchmarks and allocation tests count only the driver's work.
   static inline thread_local volatile bool is_in_model = false;
 
   std::mutex mutex;

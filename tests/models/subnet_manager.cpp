@@ -5,56 +5,60 @@
 namespace rdmapmd::model {
 namespace {
 
-constexpr size_t kPacketAt = 14, kMadAt = 28, kMadSize = 256, kDataAt = 64;
-constexpr uint32_t kDirected = 0x81;
+constexpr size_t kLrhOffset = 14, kMadOffset = 28, kMadSize = 256, kSmpDataOffset = 64;
+constexpr uint32_t kDirectedRouteClass = 0x81;
 
 }  // namespace
 
 bool SubnetManager::takes(const Bytes& frame) {
-  if (frame.size() != kPacketAt + kMadAt + kMadSize + 4) return false;
+  if (frame.size() != kLrhOffset + kMadOffset + kMadSize + 4) return false;
   Block whole;
   whole.bytes = frame;
-  if (whole[{kPacketAt, 1, 4}] != 15 && whole[{kPacketAt + 2, 2}] != kOwnLid) return false;
-  received.emplace_back(kMadSize).put(0, whole.raw<std::array<uint8_t, kMadSize>>(kPacketAt + kMadAt));
+  if (whole[{kLrhOffset, 1, 4}] != 15 && whole[{kLrhOffset + 2, 2}] != kOwnLid) return false;
+  received.emplace_back(kMadSize).put(0, whole.raw<std::array<uint8_t, kMadSize>>(kLrhOffset + kMadOffset));
   return true;
 }
 
-// One hop, out of the manager's port 1.
+// The directed route has one hop, out of the SM's port 1.
 Block SubnetManager::request(uint32_t attribute, const std::optional<Block>& data) const {
-  Block mad = Block(kMadSize).set({0, 1}, 1).set({1, 1}, kDirected).set({2, 1}, 1).set({3, 1}, data ? 2 : 1);
+  Block mad = Block(kMadSize)
+                  .set({0, 1}, 1)
+                  .set({1, 1}, kDirectedRouteClass)
+                  .set({2, 1}, 1)
+                  .set({3, 1}, data ? 2 : 1);
   mad.set({6, 2}, 0x0101)
       .set({16, 2}, attribute)
       .set({24, 8}, mkey)
       .set({32, 4}, UINT32_MAX)
       .set({129, 1}, 1);
-  if (data) std::ranges::copy(data->bytes, &mad.bytes[kDataAt]);
+  if (data) std::ranges::copy(data->bytes, &mad.bytes[kSmpDataOffset]);
   return mad;
 }
 
 void SubnetManager::send(const Block& mad, uint16_t lid) {
-  const bool of_subnet = (mad[{1, 1}] | 0x80) == kDirected;
-  Block packet(kMadAt + kMadSize + 4);
-  packet.set({0, 1, 4}, of_subnet ? 15 : 0)
+  const bool is_smp = (mad[{1, 1}] | 0x80) == kDirectedRouteClass;
+  Block packet(kMadOffset + kMadSize + 4);
+  packet.set({0, 1, 4}, is_smp ? 15 : 0)
       .set({1, 1}, 2)
       .set({2, 2}, lid)
       .set({4, 2}, packet.bytes.size() / 4)
       .set({6, 2}, lid == 0xffff ? lid : kOwnLid);
-  packet.put(8, wire::Bth{wire::Opcode::datagram, 0, wire::kDefaultPkey, of_subnet ? 0U : 1U});
-  packet.put(20, of_subnet ? wire::Deth{} : wire::Deth{0x80010000, 1});
-  std::ranges::copy(mad.bytes, &packet.bytes[kMadAt]);
-  give_(mellanox::seal_infiniband(packet.bytes));
+  packet.put(8, wire::Bth{wire::Opcode::datagram, 0, wire::kDefaultPkey, is_smp ? 0U : 1U});
+  packet.put(20, is_smp ? wire::Deth{} : wire::Deth{0x80010000, 1});
+  std::ranges::copy(mad.bytes, &packet.bytes[kMadOffset]);
+  transmit_(mellanox::wrap_infiniband(packet.bytes));
 }
 
 Block SubnetManager::ask(uint32_t attribute, const std::optional<Block>& data) {
-  constexpr int kMostTurns = 100'000;
+  constexpr int kMaxTurns = 100'000;
   received.clear();
   send(request(attribute, data));
-  for (int i = 0; i < kMostTurns && received.empty(); ++i) turn();
-  // It is on its way back, with one hop to go.
+  for (int i = 0; i < kMaxTurns && received.empty(); ++i) turn();
+  // Expect a GetResp with the direction bit set, status 0 and a return path.
   if (received.empty() || received.front()[{3, 4}] != 0x81800001 || !received.front().has({193, 1}))
-    throw Violation("the port does not answer rightly for attribute {:#x}", attribute);
-  const Block answer = std::exchange(received, {}).front();
-  return Block(64).put(0, answer.raw<std::array<uint8_t, 64>>(kDataAt));
+    throw Violation("the port gives no valid GetResp for attribute {:#x}", attribute);
+  const Block response = std::exchange(received, {}).front();
+  return Block(64).put(0, response.raw<std::array<uint8_t, 64>>(kSmpDataOffset));
 }
 
 void SubnetManager::activate() {

@@ -8,34 +8,35 @@
 
 namespace rdmapmd::model {
 
-// Enough of a subnet manager for the one port at the other end of a cable.
+// A minimal subnet manager (SM) for the one port at the other end of a cable.
 class SubnetManager {
  public:
   static constexpr uint16_t kOwnLid = 1;
+  // SMP attribute ids: NodeInfo, PortInfo, P_KeyTable and SLtoVLMappingTable.
   static constexpr uint32_t kNodeInfo = 0x11, kPortInfo = 0x15, kPkeys = 0x16, kLanes = 0x17;
 
-  // `give` puts a frame on the cable.
-  explicit SubnetManager(std::function<void(const Bytes&)> give) : give_(std::move(give)) {}
+  // `transmit` puts a frame on the cable.
+  explicit SubnetManager(std::function<void(const Bytes&)> transmit) : transmit_(std::move(transmit)) {}
 
-  // Keeps a frame from the port if it is for the manager, and says so.
+  // If a frame from the port is a MAD for the SM, adds it to `received` and returns true.
   bool takes(const Bytes& frame);
 
-  // A request by directed route, to set `data` or else to get.
+  // Builds a directed-route SMP: a SubnSet of `data`, or without data a SubnGet.
   [[nodiscard]] Block request(uint32_t attribute, const std::optional<Block>& data = {}) const;
-  // To QP 0, or for a class that is not the subnet's to QP 1.
+  // Sends an SMP to QP0, and a MAD of any other class to QP1.
   void send(const Block& mad, uint16_t lid = 0xffff);
-  // These two call `turn` until they have their answers. The first returns the attribute, and throws if it is
-  // refused.
+  // Sends a SubnGet or SubnSet, and calls `turn` until the response arrives. Returns the attribute, and
+  // throws if the port reports an error or does not respond.
   Block ask(uint32_t attribute, const std::optional<Block>& data = {});
-  // Gives the port the low 16 bits of its GUID as its LID.
+  // Assigns the port the low 16 bits of its GUID as its LID, and moves it through ARMED to ACTIVE.
   void activate();
 
-  std::function<void()> turn;
+  std::function<void()> turn;  // runs the card and its driver once
   uint64_t mkey = 0;
-  std::deque<Block> received;  // management datagrams
+  std::deque<Block> received;  // MADs from the port
 
  private:
-  std::function<void(const Bytes&)> give_;
+  std::function<void(const Bytes&)> transmit_;
 };
 
 }  // namespace rdmapmd::model

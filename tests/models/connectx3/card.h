@@ -17,15 +17,15 @@ class Card final : public mellanox::Card {
   void write_register(unsigned bar, size_t offset, unsigned size, uint64_t value) override;
   void reset() override;
   void execute(mellanox::Command& command) override;
-  [[nodiscard]] Block firmware_facts() const override;
-  [[nodiscard]] Block capabilities() const override;
-  std::unique_ptr<mellanox::Hca> open(const mellanox::PageList& memory, uint64_t context_bytes,
-                                      mellanox::Command& command) override;
+  [[nodiscard]] Block query_fw() const override;
+  [[nodiscard]] Block query_dev_cap() const override;
+  std::unique_ptr<mellanox::Hca> init_hca(const mellanox::IcmMap& icm, uint64_t icm_bytes,
+                                          mellanox::Command& command) override;
   void check_toggle(bool toggle) override;
-  [[nodiscard]] Block port_facts(uint32_t port) const;
+  [[nodiscard]] Block query_port(uint32_t port) const;
 
   Options options_;
-  bool owned_ = false, reset_taken_ = false, toggle_ = false;
+  bool owned_ = false, reset_semaphore_taken_ = false, toggle_ = false;
 };
 
 }  // namespace rdmapmd::model::connectx3

@@ -1,4 +1,4 @@
-// An Ethernet port: its tables, and the framing of RoCE v1 and v2.
+// An Ethernet port: its MAC, VLAN and GID tables, and the framing of RoCE v1 and v2.
 #pragma once
 
 #include "models/mellanox/port.h"
@@ -7,29 +7,29 @@ namespace rdmapmd::model::connectx3 {
 
 using namespace mellanox;
 
-// Without its VLAN tag. Its ICRC is not checked.
-Arrival parse_frame(Bytes tagged);
-// Fills in the last four bytes.
-void seal(Bytes& frame);
+// Parses a frame and strips its VLAN tag. Does not check the ICRC.
+RxFrame parse_frame(Bytes tagged);
+// Fills in the ICRC of a RoCE frame.
+void fill_icrc(Bytes& frame);
 
 class EthernetPort final : public Port {
  public:
-  EthernetPort(Wiring own_wiring, bool speaks_v2, const uint16_t& v2_udp_port)
-      : Port(std::move(own_wiring)), speaks_v2_(speaks_v2), v2_udp_port_(v2_udp_port) {}
+  EthernetPort(Wiring own_wiring, bool has_v2, const uint16_t& v2_udp_port)
+      : Port(std::move(own_wiring)), has_v2_(has_v2), v2_udp_port_(v2_udp_port) {}
 
   [[nodiscard]] bool is_infiniband() const override { return false; }
   void configure(Command& command) override;
   void start() override;
-  void set_link(bool up) override { wiring.tell(wiring.has_link = up); }
-  [[nodiscard]] Bytes frame_of(const Path& path, const wire::TxPacket& packet) const override;
+  void set_link(bool up) override { wiring.raise_port_event(wiring.has_link = up); }
+  [[nodiscard]] Bytes build_frame(const Path& path, const wire::TxPacket& packet) const override;
   bool route(Bytes& frame) override;
-  std::optional<Arrival> admit(Bytes frame) override;
-  [[nodiscard]] bool came_by(const Arrival& arrival, const Path& path) const override {
-    return arrival.source == path.destination && arrival.version == version_of(path.gid_index);
+  std::optional<RxFrame> accept(Bytes frame) override;
+  [[nodiscard]] bool is_from_peer(const RxFrame& rx, const Path& path) const override {
+    return rx.source == path.destination && rx.version == roce_version_of(path.gid_index);
   }
 
   [[nodiscard]] bool owns(const wire::Mac& mac) const;
-  [[nodiscard]] unsigned version_of(uint32_t gid_index) const { return gid(gid_index).version; }
+  [[nodiscard]] unsigned roce_version_of(uint32_t gid_index) const { return gid(gid_index).version; }
   [[nodiscard]] uint16_t vlan(uint32_t index) const;
 
   bool filters_multicast = true;
@@ -41,19 +41,21 @@ class EthernetPort final : public Port {
   };
 
   [[nodiscard]] bool owns(const wire::Address& gid, unsigned version) const;
-  [[nodiscard]] bool takes(unsigned version) const { return version == 1 || (version == 2 && v2_enabled_); }
+  [[nodiscard]] bool accepts_version(unsigned version) const {
+    return version == 1 || (version == 2 && v2_enabled_);
+  }
   [[nodiscard]] bool fits(const Bytes& frame) const { return frame.size() + 4 <= mtu_; }
   [[nodiscard]] const Gid& gid(uint32_t index) const;
   [[nodiscard]] wire::Mac mac(uint32_t index) const;
   void set_gids(const Block& table, size_t stride);
 
-  bool speaks_v2_, v2_enabled_ = false;
+  bool has_v2_, v2_enabled_ = false;
   const uint16_t& v2_udp_port_;
   size_t mtu_ = 0;
   Block macs_{1024}, vlans_{512};
   std::array<Gid, 128> gids_{};
 };
 
-inline bool is_group(const wire::Mac& mac) { return (mac[0] & 1) != 0; }
+inline bool is_multicast(const wire::Mac& mac) { return (mac[0] & 1) != 0; }
 
 }  // namespace rdmapmd::model::connectx3

@@ -1,7 +1,9 @@
 #include "models/connectx3/hca.h"
 
+#include "models/connectx3/layout.h"
 #include "models/connectx3/qp.h"
 #include "models/mellanox/infiniband_port.h"
+#include "models/mellanox/layout.h"
 
 namespace rdmapmd::model::connectx3 {
 namespace {
@@ -9,41 +11,43 @@ namespace {
 constexpr size_t kUarBytes = size_t{1} << kLogUarBytes;
 constexpr uint32_t kFirstFreeUar = 128;
 
-// Linux asks even an Ethernet port's agent for its partition keys, and for the node's GUID.
-Block answer_to(Block mad, const Options& options) {
-  constexpr uint32_t kPartitionTable = 0x16;
+// Linux issues MAD_IFC even on an Ethernet port, to read the P_Key table and the node GUID.
+Block ethernet_mad_response(Block mad, const Options& options) {
+  constexpr uint32_t kPkeyTable = 0x16;
   mad.set({3, 1}, 0x81);
-  if (mad[{16, 2}] != kPartitionTable) return mad.put(64 + 14, options.mac);
+  if (mad[{16, 2}] != kPkeyTable) return mad.put(64 + 14, options.mac);
   return mad.set({64, 2}, mad.has({20, 4}) ? 0 : wire::kDefaultPkey);
 }
 
 }  // namespace
 
-Hca::Hca(Function& owner, const Options& kind, const PageList& context_memory, uint64_t context_bytes,
-         Command& command)
-    : mellanox::Hca(owner, context_memory, command),
-      log_fetches(parameters[{0x97, 1, 0, 3}]),
+Hca::Hca(Function& owner, const Options& kind, const IcmMap& icm_map, uint64_t icm_bytes, Command& command)
+    : mellanox::Hca(owner, icm_map, command),
+      log_rdmarc_per_qp(init_params[hca_param::kLogRdmarcPerQp]),
       options_(kind),
-      aux_table_{"auxiliary", parameters.wide({0x70, 8}), kAuxBytes, qp_table.entries, qp_table.reserved},
-      alt_table_{"alternate path", parameters.wide({0x60, 8}), kAltBytes, qp_table.entries,
-                 qp_table.reserved},
-      fetch_table_{"read", parameters.wide({0x90, 8}) & ~uint64_t{31},
-                   kFetchBytes << parameters[{0x97, 1, 0, 3}], qp_table.entries, qp_table.reserved},
-      eqe_size_(parameters.has({0x58, 4, 29, 1}) ? 64 : 32),
-      cqe_size_(parameters.has({0x58, 4, 30, 1}) ? 64 : 32) {
-  require(parameters[{0, 1}] == 2, "the version is wrong");
-  require(parameters.has({0xd8, 1, 3, 1}), "only steering by the multicast table is modelled");
-  require((eq_table.entries == 1U << 31) == kind.pro, "the EQs are counted in the other firmware's way");
-  // Linux names all of the system's EQs, and makes room for its own share.
-  if (kind.pro) eq_table.entries = std::min(parameters[{0x8a, 2}], kOwnEqs);
-  // Without the later way, the doorbells of the first EQs lie in the firmware's own UARs.
+      auxc_table_{"AUXC", init_params.wide(hca_param::kAuxcBase), kAuxcBytes, qp_table.entries,
+                  qp_table.reserved},
+      altc_table_{"ALTC", init_params.wide(hca_param::kAltcBase), kAltcBytes, qp_table.entries,
+                  qp_table.reserved},
+      rdmarc_table_{"RDMARC", init_params.wide(hca_param::kRdmarcBase) & ~uint64_t{31},
+                    kRdmarcBytes << init_params[hca_param::kLogRdmarcPerQp], qp_table.entries,
+                    qp_table.reserved},
+      eqe_size_(init_params.has(hca_param::kEqe64) ? 64 : 32),
+      cqe_size_(init_params.has(hca_param::kCqe64) ? 64 : 32) {
+  require(init_params[hca_param::kVersion] == 2, "the version is wrong");
+  require(init_params.has(hca_param::kUnicastSteering), "only B0 steering, by the MGM table, is modelled");
+  require((eq_table.entries == 1U << 31) == kind.pro,
+          "the EQ count does not follow this firmware's num_sys_eqs");
+  // With num_sys_eqs, Linux gives the number of EQs in the whole system, but maps ICM only for its own.
+  if (kind.pro) eq_table.entries = std::min(init_params[hca_param::kNumSysEqs], kOwnEqs);
+  // On older firmware, the doorbells of the first EQs lie in the reserved UARs, four to a UAR.
   if (!kind.pro) eq_table.reserved = 4 * uint64_t{kReservedUars};
-  check_tables({&aux_table_, &alt_table_, &fetch_table_}, {{parameters.wide({0x108, 8}), kCmptBytes << 26}},
-               context_bytes);
-  for (unsigned type = 0; type < 4; ++type) check_control_entry(type, 0);
+  check_tables({&auxc_table_, &altc_table_, &rdmarc_table_},
+               {{init_params.wide(hca_param::kCmptBase), kCmptBytes << 26}}, icm_bytes);
+  for (unsigned type = 0; type < 4; ++type) check_cmpt(type, 0);
   log_pds = kLogPds;
-  buckets = 1U << parameters[{0xd7, 1}];
-  windows_enabled = parameters.has({0xf8, 1, 7});
+  mgm_buckets = 1U << init_params[hca_param::kLogMgmHashSize];
+  windows_enabled = init_params.has(hca_param::kEnableWindows);
   for (unsigned number = 1; number <= kind.ports; ++number)
     if (kind.infiniband)
       ports.push_back(std::make_unique<InfinibandPort>(
@@ -53,10 +57,10 @@ Hca::Hca(Function& owner, const Options& kind, const PageList& context_memory, u
       ports.push_back(std::make_unique<EthernetPort>(wiring_of(number, kind.ports), kind.pro, v2_udp_port_));
 }
 
-// Each QP, SRQ, CQ and EQ has one.
-void Hca::check_control_entry(unsigned type, uint64_t index) const {
-  std::ignore =
-      memory.bus_address(parameters.wide({0x108, 8}) + ((uint64_t{type} << 24) + index) * kCmptBytes, "cMPT");
+// Every QP, SRQ, CQ and EQ has a cMPT entry, whose ICM must be mapped.
+void Hca::check_cmpt(unsigned type, uint64_t index) const {
+  std::ignore = icm.bus_address(
+      init_params.wide(hca_param::kCmptBase) + ((uint64_t{type} << 24) + index) * kCmptBytes, "cMPT");
 }
 
 void Hca::check_uar(uint32_t uar) const {
@@ -64,12 +68,12 @@ void Hca::check_uar(uint32_t uar) const {
           "UAR {} is not for queues", uar);
 }
 
-Translation Hca::translation_at(const Block& context, size_t offset) const {
-  return {card, memory, mtt_table, context.wide({offset + 3, 5}), 12 + context[{offset, 1, 0, 6}]};
+MttRange Hca::mtt_range_at(const Block& context, size_t offset) const {
+  return {card, icm, mtt_table, context.wide({offset + 3, 5}), 12 + context[{offset, 1, 0, 6}]};
 }
 
-Translation Hca::pages_of_region(const Block& context) const {
-  return {card, memory, mtt_table, context.wide({0x2c, 8}), context[{0x38, 4}]};
+MttRange Hca::mtt_range_of_mr(const Block& context) const {
+  return {card, icm, mtt_table, context.wide(dmpt::kMttAddress), context[dmpt::kEntitySize]};
 }
 
 EthernetPort& Hca::ethernet_port(unsigned number) {
@@ -77,171 +81,181 @@ EthernetPort& Hca::ethernet_port(unsigned number) {
   return static_cast<EthernetPort&>(port(number));
 }
 
-OwnedRing Hca::ring_in(const Block& context, size_t stride) const {
-  return {translation_at(context, 0x18), context[{0xc, 1, 0, 5}], stride, true};
+EntryRing Hca::ring_of(const Block& context, size_t stride) const {
+  return {mtt_range_at(context, 0x18), context[cqc::kLogSize], stride, true};
 }
 
-Record Hca::record_at(uint64_t address) const {
+DoorbellRecord Hca::doorbell_record_at(uint64_t address) const {
   card.locate(address, false);
   return [this, address] { return card.dma_read(address, 4)[{0, 4}]; };
 }
 
 Eq Hca::make_eq(Command& command) {
-  check_control_entry(3, command.modifier);
-  eq_table.check(memory, command.modifier);
-  const Block& context = command.read(64);
-  return {card, ring_in(context, eqe_size_), context[{0x17, 1}], context[{2, 1, 0, 4}] == 9};
+  check_cmpt(CMPT_EQ, command.in_modifier);
+  eq_table.check(icm, command.in_modifier);
+  const Block& context = command.read_inbox(64);
+  return {card, ring_of(context, eqe_size_), context[eqc::kVector], context[eqc::kState] == 9};
 }
 
 Cq Hca::make_cq(Command& command) {
-  check_control_entry(2, command.modifier);
-  cq_table.check(memory, command.modifier);
-  const Block& context = command.read(64);
-  const uint64_t record = context.wide({0x38, 8});
-  require(record % 8 == 0 && record_at(record)() == 0, "the doorbell record is not aligned, or not 0");
+  check_cmpt(CMPT_CQ, command.in_modifier);
+  cq_table.check(icm, command.in_modifier);
+  const Block& context = command.read_inbox(64);
+  const uint64_t record = context.wide(cqc::kDoorbellRecord);
+  require(record % 8 == 0 && doorbell_record_at(record)() == 0,
+          "the doorbell record is not aligned, or not 0");
   return {*this,
-          ring_in(context, cqe_size_),
-          {command.modifier, context[{0x17, 1}], context[{0xd, 3}], record_at(record),
-           [alarm = record_at(record + 4)](uint32_t request, uint32_t index) {
-             return alarm() == (request << 24 | index);
+          ring_of(context, cqe_size_),
+          {command.in_modifier, context[cqc::kEqn], context[cqc::kUar], doorbell_record_at(record),
+           [arm_record = doorbell_record_at(record + 4)](uint32_t command_byte, uint32_t index) {
+             return arm_record() == (command_byte << 24 | index);
            }}};
 }
 
-// Linux gives a basic SRQ the domain 0, and hands out domains from 1, whatever the firmware reserves.
+// Linux gives a basic SRQ the XRC domain 0, and allocates domains from 1, whatever the firmware reserves.
 Srq Hca::make_srq(Command& command) {
-  check_control_entry(1, command.modifier);
-  srq_table.check(memory, command.modifier);
-  const Block& context = command.read(48);
-  const uint32_t domain = context[{6, 2}], cq = context[{9, 3}];
+  check_cmpt(CMPT_SRQ, command.in_modifier);
+  srq_table.check(icm, command.in_modifier);
+  const Block& context = command.read_inbox(48);
+  const uint32_t domain = context[srq_context::kXrcd], cq = context[srq_context::kCqn];
   require(domain == 0 || cqs.contains(cq), "there is no CQ {}", cq);
   if (domain != 0) command.subject = "xrc";
   return {*this,
           command,
-          {context[{0x18, 4}], translation_at(context, 0x10), context[{4, 1, 0, 3}],
-           record_at(context.wide({0x28, 8})), [](const Block& entry) { return entry[{2, 2}]; }, domain, cq}};
+          {context[srq_context::kPd], mtt_range_at(context, 0x10), context[srq_context::kLogStride],
+           doorbell_record_at(context.wide(srq_context::kDoorbellRecord)),
+           [](const Block& entry) { return entry[{2, 2}]; }, domain, cq}};
 }
 
 std::unique_ptr<mellanox::Qp> Hca::make_qp(Command& command) {
-  const uint64_t index = command.modifier % qp_table.entries;
-  for (const Table* table : {&aux_table_, &alt_table_, &fetch_table_}) table->check(memory, index);
-  check_control_entry(0, index);
-  const Block context = context_in(command);
-  return std::make_unique<Qp>(*this, command, context, kind_in(context));
+  const uint64_t index = command.in_modifier % qp_table.entries;
+  for (const IcmTable* table : {&auxc_table_, &altc_table_, &rdmarc_table_}) table->check(icm, index);
+  check_cmpt(CMPT_QP, index);
+  const Block context = read_qpc(command);
+  return std::make_unique<Qp>(*this, command, context, kind_of(context));
 }
 
-Qp::Kind Hca::kind_in(const Block& context) const {
+Qp::Kind Hca::kind_of(const Block& context) const {
   using namespace qpc;
   using Kind = Qp::Kind;
   constexpr uint32_t kNoMtu = 7;
-  const uint32_t service = context[kService];
-  if (const auto special = special_kind(context[kNumber]))
-    return require(service == 7, "a special QP has service {}", service), *special;
-  require(context[kNumber] / 8 * 8 != special_qps[0], "the four after the special QPs are the firmware's");
-  if (service == 7) return context[kMtu] == kNoMtu ? Kind::ethernet : Kind::qp1_v2;
-  const bool marked = context[kNumber] >> 23 != 0;
-  if (service == 6) {
-    require(marked == context.has(kXrcDomain), "just an XRC target has a domain, and bit 23");
-    return marked ? Kind::xrc_target : Kind::xrc_initiator;
+  const uint32_t service = context[kServiceType];
+  if (const auto special = special_kind(context[kLocalQpn]))
+    return require(service == ST_MLX, "a special QP has service {}", service), *special;
+  require(context[kLocalQpn] / 8 * 8 != special_qps[0],
+          "the four QPNs after the special QPs are the firmware's");
+  if (service == ST_MLX) return context[kMtu] == kNoMtu ? Kind::ethernet : Kind::qp1_v2;
+  const bool has_xrc_bit = context[kLocalQpn] >> 23 != 0;
+  if (service == ST_XRC) {
+    require(has_xrc_bit == context.has(kXrcd),
+            "an XRC QP must have a domain if and only if bit 23 of its QPN is set");
+    return has_xrc_bit ? Kind::xrc_target : Kind::xrc_initiator;
   }
-  require(service == 0 || service == 1 || service == 3, "there is no service {}", service);
-  require(!marked, "bit 23 of a number is XRC's");
-  return service == 0 ? Kind::rc : service == 1 ? Kind::uc : Kind::ud;
+  require(service == ST_RC || service == ST_UC || service == ST_UD, "there is no service {}", service);
+  require(!has_xrc_bit, "bit 23 of a QPN is reserved for XRC");
+  return service == ST_RC ? Kind::rc : service == ST_UC ? Kind::uc : Kind::ud;
 }
 
-std::vector<uint32_t> Hca::members_in(const Block& group) const {
-  require(group[{5, 3}] <= group_table.entry_size / 4 - 8, "the group has too many QPs");
-  std::vector<uint32_t> members(group[{5, 3}]);
-  for (size_t i = 0; i < members.size(); ++i) members[i] = group[{33 + 4 * i, 3}];
+std::vector<uint32_t> Hca::qpns_of(const Block& mgm_entry) const {
+  require(mgm_entry[{5, 3}] <= mgm_table.entry_size / 4 - 8, "the MGM entry has too many QPs");
+  std::vector<uint32_t> members(mgm_entry[{5, 3}]);
+  for (size_t i = 0; i < members.size(); ++i) members[i] = mgm_entry[{33 + 4 * i, 3}];
   return members;
 }
 
-void Hca::on_other_frame(unsigned at, const Arrival& arrival) {
-  constexpr uint32_t kEthernetGroup = 1;
-  const wire::Mac& to = view<wire::Ethernet>(arrival.frame.data()).destination;
+void Hca::on_raw_frame(unsigned at, const RxFrame& rx) {
+  constexpr uint32_t kEthernetProtocol = 1;
+  const wire::Mac& to = view<wire::Ethernet>(rx.frame.data()).destination;
   const auto key =
-      Block(16).set({5, 1}, at).set({7, 1}, is_group(to) ? 0 : 2).put(10, to).raw<wire::Address>(0);
-  for (const uint32_t number : members_of(key, kEthernetGroup))
-    if (qps.contains(number)) static_cast<Qp&>(qp(number)).on_frame(arrival);
+      Block(16).set({5, 1}, at).set({7, 1}, is_multicast(to) ? 0 : 2).put(10, to).raw<wire::Address>(0);
+  for (const uint32_t number : members_of(key, kEthernetProtocol))
+    if (qps.contains(number)) static_cast<Qp&>(qp(number)).on_frame(rx);
 }
 
 void Hca::execute(Command& command) {
   using enum Opcode;
   using transport::Stat;
-  const unsigned number = command.modifier & 0xff;
+  const unsigned number = command.in_modifier & 0xff;
   switch (command.opcode) {
     case QUERY_FUNC:
-      return command.answer(
-          Block(256).set({4, 2}, eq_table.reserved).set({6, 2}, kOwnEqs).set({0xb, 1}, kReservedUars));
+      return command.write_outbox(Block(256)
+                                      .set(query_func::kRsvdEqs, eq_table.reserved)
+                                      .set(query_func::kMaxEqs, kOwnEqs)
+                                      .set(query_func::kRsvdUars, kReservedUars));
     case MAD_IFC:
       if (port(number).is_infiniband()) break;
-      return command.answer(answer_to(card.dma_read(command.in, 256), options_));
+      return command.write_outbox(ethernet_mad_response(card.dma_read(command.in_param, 256), options_));
     case SET_NODE: return;
     case CONF_SPECIAL_QP:
-      require(command.modifier % 8 == 0, "the special QPs are not aligned");
-      special_qps = {command.modifier, command.modifier + 2};
+      require(command.in_modifier % 8 == 0, "the special QPs are not aligned");
+      special_qps = {command.in_modifier, command.in_modifier + 2};
       return;
     case CONFIG_DEV:
       require(options_.pro, "only the Pro has it");
-      if (command.variant == 1) return command.answer(Block(132).set({0x16, 2}, v2_udp_port_));
-      if (command.read(132).has({0, 4, 3, 1})) v2_udp_port_ = static_cast<uint16_t>(command.inbox[{0x16, 2}]);
+      if (command.op_modifier == 1)
+        return command.write_outbox(Block(132).set(config_dev::kRoceV2UdpPort, v2_udp_port_));
+      if (command.read_inbox(132).has(config_dev::kSetsRoceV2Port))
+        v2_udp_port_ = static_cast<uint16_t>(command.inbox[config_dev::kRoceV2UdpPort]);
       return;
     case QUERY_IF_STAT: {
       Block counter(256);
       for (size_t i = 0; i < ports.back()->traffic.size(); ++i)
         counter.set({16 + 8 * i, 8}, ports.back()->traffic[i]);
-      return command.answer(counter);
+      return command.write_outbox(counter);
     }
     case DIAG_RPRT:
-      return command.answer(Block(0x200)
-                                .set({0x68, 4}, stats[Stat::tx_rnr_naks])
-                                .set({0x6c, 4}, stats[Stat::rx_rnr_naks])
-                                .set({0x100, 4}, stats[Stat::tx_sequence_naks])
-                                .set({0x104, 4}, stats[Stat::rx_sequence_naks]));
+      return command.write_outbox(Block(0x200)
+                                      .set({0x68, 4}, stats[Stat::tx_rnr_naks])
+                                      .set({0x6c, 4}, stats[Stat::rx_rnr_naks])
+                                      .set({0x100, 4}, stats[Stat::tx_sequence_naks])
+                                      .set({0x104, 4}, stats[Stat::rx_sequence_naks]));
     case SET_PORT:
-      // Its variant chooses the link of a port that can run either.
-      if (const Port& own = port(number); command.variant == 1 && own.is_infiniband() && !own.running)
+      // On a VPI port, the opcode modifier of SET_PORT selects the link layer.
+      if (const Port& own = port(number); command.op_modifier == 1 && own.is_infiniband() && !own.running)
         ports[number - 1] = std::make_unique<EthernetPort>(own.wiring, options_.pro, v2_udp_port_);
       break;
     case SET_MCAST_FLTR: ethernet_port(number).filters_multicast = false; return;
     case SET_VLAN_FLTR: ethernet_port(number); return;
-    case DUMP_ETH_STATS: return command.answer(Block(kPage));
+    case DUMP_ETH_STATS: return command.write_outbox(Block(kPage));
     case MODIFY_CQ:
-      require(cqs.contains(command.modifier), "there is no CQ {}", command.modifier);
-      if (command.variant != 0) return;
+      require(cqs.contains(command.in_modifier), "there is no CQ {}", command.in_modifier);
+      if (command.op_modifier != 0) return;
       command.subject = "resize";
-      return cqs.at(command.modifier).resize(ring_in(command.read(64), cqe_size_));
-    case TO_RST_QP: require(command.variant == 2, "a reset with a mailbox is not modelled"); break;
+      return cqs.at(command.in_modifier).resize(ring_of(command.read_inbox(64), cqe_size_));
+    case TO_RST_QP: require(command.op_modifier == 2, "a reset with a mailbox is not modelled"); break;
     default: break;
   }
   mellanox::Hca::execute(command);
 }
 
+// A UAR page has the send doorbell at 0x14, the CQ doorbell at 0x20, and four EQ doorbells from 0x800. The
+// BlueFlame pages follow the UARs.
 void Hca::ring(size_t offset, unsigned size, uint64_t value) {
   if (offset >= kUarBytes && size == 8) return ring_blue_flame(offset - kUarBytes, value);
   const auto uar = static_cast<uint32_t>(offset / kPage);
-  const size_t place = offset % kPage;
+  const size_t in_page = offset % kPage;
   const uint32_t word = be32toh(static_cast<uint32_t>(value));
-  if (place == 0x14 && size == 4) return static_cast<Qp&>(qp(word >> 8)).ring(uar, nullptr);
-  if (place == 0x20 && size == 8 && cqs.contains(word & 0xffffff))
+  if (in_page == 0x14 && size == 4) return static_cast<Qp&>(qp(word >> 8)).ring(uar, nullptr);
+  if (in_page == 0x20 && size == 8 && cqs.contains(word & 0xffffff))
     return cqs.at(word & 0xffffff).arm(uar, be64toh(value));
-  const auto eq = eqs.find(4 * uar + static_cast<uint32_t>(place - 0x800) / 8);
-  if (place < 0x800 || place >= 0x820 || place % 8 != 0 || size != 4 || eq == eqs.end())
-    throw Violation("{:#x} is written at {:#x} of UAR {}", value, place, uar);
+  const auto eq = eqs.find(4 * uar + static_cast<uint32_t>(in_page - 0x800) / 8);
+  if (in_page < 0x800 || in_page >= 0x820 || in_page % 8 != 0 || size != 4 || eq == eqs.end())
+    throw Violation("{:#x} is written at {:#x} of UAR {}", value, in_page, uar);
   eq->second.consume(word);
   if (word >> 31 != 0) eq->second.arm();
 }
 
-// A request arrives in ascending order, and in whole chunks of 64 bytes.
+// BlueFlame writes a WQE in ascending order, in whole chunks of 64 bytes.
 void Hca::ring_blue_flame(size_t offset, uint64_t value) {
   constexpr size_t kBuffer = (size_t{1} << kLogBlueFlameBytes) / 2;
-  Block& copy = blue_flame_[offset / kBuffer];
-  if (offset % kBuffer != copy.bytes.size())
+  Block& partial = blue_flame_[offset / kBuffer];
+  if (offset % kBuffer != partial.bytes.size())
     throw Violation("BlueFlame is written out of order, at {:#x}", offset);
-  copy.bytes.resize(copy.bytes.size() + 8);
-  copy.put(offset % kBuffer, value);
-  if (copy.bytes.size() % 64 != 0 || copy.bytes.size() < 16 * size_t{copy[{7, 1, 0, 6}]}) return;
-  const Block whole = std::exchange(copy, Block());
-  static_cast<Qp&>(qp(whole[{4, 3}])).ring(static_cast<uint32_t>(offset / kPage), &whole);
+  partial.bytes.resize(partial.bytes.size() + 8);
+  partial.put(offset % kBuffer, value);
+  if (partial.bytes.size() % 64 != 0 || partial.bytes.size() < 16 * size_t{partial[{7, 1, 0, 6}]}) return;
+  const Block wqe = std::exchange(partial, Block());
+  static_cast<Qp&>(qp(wqe[{4, 3}])).ring(static_cast<uint32_t>(offset / kPage), &wqe);
 }
 
 }  // namespace rdmapmd::model::connectx3

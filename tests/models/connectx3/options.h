@@ -7,11 +7,11 @@ namespace rdmapmd::model::connectx3 {
 
 struct Options {
   wire::Mac mac;  // of the port with the cable
-  // The Pro speaks RoCE v2, and has the later firmware's way to count EQs.
+  // The Pro has RoCE v2, and its newer firmware reports the number of system EQs (num_sys_eqs).
   bool pro = true;
-  // The last has the cable.
+  // Only the last port has a cable.
   unsigned ports = 1;
-  // Its ports can run InfiniBand too, and prefer to.
+  // The ports are VPI: they can run either link layer, and default to InfiniBand.
   bool infiniband = false;
 };
 

@@ -1,60 +1,63 @@
 #include "models/connectx3/qp.h"
 
+#include "models/connectx3/layout.h"
+
 namespace rdmapmd::model::connectx3 {
 namespace {
 
 using namespace qpc;
 
-constexpr Places kPlaces{.pd = {5, 3},
-                         .pkey_index = {0x1b, 1},
-                         .timeout = {0x20, 1, 3},
-                         .rnr_retries = {0x70, 4, 13, 3},
-                         .rnr_retries_option = 13,
-                         .path_at = 0x18,
-                         .path_size = 44,
-                         .log_message = kLogLongestMessage};
-constexpr size_t kGidAt = 0x28, kMacAt = 0x3e, kMttAt = 0xc8;
-constexpr Field kSpreads{0, 4, 13, 1}, kNoPrefetch{0xa, 1, 7}, kRoceMode{0xb, 1, 6};
-constexpr Field kTagged{0x18, 1, 6, 1}, kCounter{0x1c, 1}, kGlobal{0x1d, 1, 7}, kSource{0x1d, 1, 0, 7},
-    kLid{0x1e, 2};
-constexpr Field kLinkType{0x20, 1, 0, 3}, kGidIndex{0x21, 1}, kHops{0x23, 1}, kTrafficClass{0x24, 4, 20, 8},
-    kFlow{0x24, 4, 0, 20};
-constexpr Field kPort{0x38, 1, 6, 1}, kPriority{0x38, 1, 3, 3}, kLevel{0x38, 1, 2, 4}, kVlanIndex{0x39, 1},
+constexpr FamilyLayout kLayout{.pd = {5, 3},
+                               .pkey_index = {0x1b, 1},
+                               .timeout = {0x20, 1, 3},
+                               .rnr_retries = {0x70, 4, 13, 3},
+                               .rnr_retries_option = 13,
+                               .path_offset = 0x18,
+                               .path_size = 44,
+                               .log_message = kLogMaxMessage};
+// The QPC fields that only this family has (Linux's struct mlx4_qp_context and struct mlx4_qp_path).
+constexpr size_t kRgidOffset = 0x28, kDmacOffset = 0x3e, kMttOffset = 0xc8;
+constexpr Field kRss{0, 4, 13, 1}, kNoPrefetch{0xa, 1, 7}, kRoceMode{0xb, 1, 6};
+constexpr Field kHasVlan{0x18, 1, 6, 1}, kCounterIndex{0x1c, 1}, kGrh{0x1d, 1, 7},
+    kMlidOrSmacIndex{0x1d, 1, 0, 7}, kRlid{0x1e, 2};
+constexpr Field kLinkType{0x20, 1, 0, 3}, kGidIndex{0x21, 1}, kHopLimit{0x23, 1},
+    kTrafficClass{0x24, 4, 20, 8}, kFlowLabel{0x24, 4, 0, 20};
+constexpr Field kPort{0x38, 1, 6, 1}, kPriority{0x38, 1, 3, 3}, kSl{0x38, 1, 2, 4}, kVlanIndex{0x39, 1},
     kDefaultQp{0x41, 3};
-constexpr Field kEntropy{0x80, 2}, kRecord{0xa0, 8}, kKeepsTag{0xc0, 4, 30, 1};
+constexpr Field kEntropy{0x80, 2}, kDoorbellRecord{0xa0, 8}, kNoVlanStrip{0xc0, 4, 30, 1};
 
 constexpr size_t kChunk = 64;
-constexpr Field kOwner{0, 1, 7}, kSixteens{7, 1, 0, 6};
+// The control segment's ownership bit, and the WQE's size in units of 16 bytes.
+constexpr Field kOwner{0, 1, 7}, kDs{7, 1, 0, 6};
 
 }  // namespace
 
-// The queue with the wider entries comes first, and else the send queue.
+// The queue with the larger stride comes first in the buffer. With equal strides the send queue does.
 Qp::Qp(Hca& owner, Command& command, const Block& given, Kind own_kind)
-    : mellanox::Qp(owner, command, kPlaces, given, own_kind, owner.translation_at(given, kMttAt)),
+    : mellanox::Qp(owner, command, kLayout, given, own_kind, owner.mtt_range_at(given, kMttOffset)),
       own_hca_(owner) {
-  if (receives_.stride > sends_.stride)
-    sends_.offset = receives_.entries * receives_.stride;
+  if (rq_.stride > sq_.stride)
+    sq_.offset = rq_.entries * rq_.stride;
   else
-    receives_.offset = sends_.entries * sends_.stride;
-  // Linux gives an Ethernet queue less memory than its other half would need.
-  if (kind != Kind::ethernet)
-    pages_.check(sends_.entries * sends_.stride + receives_.entries * receives_.stride, false);
+    rq_.offset = sq_.entries * sq_.stride;
+  // Linux's Ethernet driver uses one queue of each QP, and allocates too little memory for the other.
+  if (kind != Kind::ethernet) pages_.check(sq_.entries * sq_.stride + rq_.entries * rq_.stride, false);
 }
 
 unsigned Qp::port() const { return context[kPort] + 1; }
 
-void Qp::adopt(const Block& given, uint32_t options, Opcode opcode) {
-  mellanox::Qp::adopt(given, options, opcode);
+void Qp::apply_transition(const Block& given, uint32_t optpar, Opcode opcode) {
+  mellanox::Qp::apply_transition(given, optpar, opcode);
   if (opcode == Opcode::INIT2RTR_QP) context.set(kRoceMode, given[kRoceMode]);
   if (opcode == Opcode::RTR2RTS_QP) context.set(kEntropy, given[kEntropy]);
 }
 
 void Qp::check_path() {
   mellanox::Qp::check_path();
-  require(context[kCounter] < kCounters || context[kCounter] == 0xff, "there is no counter {}",
-          context[kCounter]);
-  require(!connection_ || context[kLogFetchesIn] <= own_hca_.log_fetches,
-          "there is no context memory for so many reads");
+  require(context[kCounterIndex] < kCounters || context[kCounterIndex] == 0xff, "there is no counter {}",
+          context[kCounterIndex]);
+  require(!connection_ || context[kLogRraMax] <= own_hca_.log_rdmarc_per_qp,
+          "the RDMARC table is too small for the responder resources");
   if (is_on_infiniband())
     return require(kind <= Kind::qp1 && !context.has(kLinkType) && !context.has(kRoceMode),
                    "the path is for Ethernet");
@@ -63,145 +66,147 @@ void Qp::check_path() {
                    context[kRoceMode]);
   require(context[kLinkType] == 1, "the link type is not Ethernet");
   if (!connection_) return;
-  require(context.has(kGlobal), "the path has no GRH");
-  require((context[kRoceMode] == 2) == (own_hca_.ethernet_port(port()).version_of(context[kGidIndex]) == 2),
-          "the RoCE mode is not the GID's");
+  require(context.has(kGrh), "the path has no GRH");
+  require(
+      (context[kRoceMode] == 2) == (own_hca_.ethernet_port(port()).roce_version_of(context[kGidIndex]) == 2),
+      "the RoCE mode is not the GID's");
 }
 
 Path Qp::path() const {
   const auto byte = [this](Field field) { return static_cast<uint8_t>(context[field]); };
   Path path{.port = port(),
-            .global = context.has(kGlobal),
-            .destination = context.raw<wire::Address>(kGidAt),
+            .global = context.has(kGrh),
+            .destination = context.raw<wire::Address>(kRgidOffset),
             .gid_index = context[kGidIndex],
-            .source = context[kSource],
-            .options = {static_cast<uint16_t>(0xc000 | context[kEntropy]), byte(kTrafficClass), byte(kHops),
-                        context[kFlow]},
-            .lid = context[kLid],
-            .level = context[kLevel],
-            .pkey_index = context[places.pkey_index],
-            .next_hop = context.raw<wire::Mac>(kMacAt)};
-  if (context.has(kTagged))
-    path.tag = own_hca_.ethernet_port(port()).vlan(context[kVlanIndex]) | context[kPriority] << 13;
+            .source = context[kMlidOrSmacIndex],
+            .options = {static_cast<uint16_t>(0xc000 | context[kEntropy]), byte(kTrafficClass),
+                        byte(kHopLimit), context[kFlowLabel]},
+            .lid = context[kRlid],
+            .sl = context[kSl],
+            .pkey_index = context[layout.pkey_index],
+            .next_hop = context.raw<wire::Mac>(kDmacOffset)};
+  if (context.has(kHasVlan))
+    path.vlan_tag = own_hca_.ethernet_port(port()).vlan(context[kVlanIndex]) | context[kPriority] << 13;
   return path;
 }
 
-void Qp::finish_path(const Block& request, Path& path) const {
+void Qp::finish_path(const Block& wqe, Path& path) const {
   if (is_on_infiniband()) return;
-  path.source = context[kSource];
-  path.next_hop = request.raw<wire::Mac>(0x3a);
-  if (request.has({0x10, 1, 5, 1})) path.tag = request[{0x38, 2}];
+  path.source = context[kMlidOrSmacIndex];
+  path.next_hop = wqe.raw<wire::Mac>(0x3a);
+  if (wqe.has({0x10, 1, 5, 1})) path.vlan_tag = wqe[{0x38, 2}];
 }
 
-uint32_t Qp::posted_receives() const { return hca.card.dma_read(context.wide(kRecord), 4)[{0, 4}]; }
+uint32_t Qp::posted_receives() const { return hca.card.dma_read(context.wide(kDoorbellRecord), 4)[{0, 4}]; }
 
-// A size of 0 is how a ring that Linux's Ethernet driver has not yet been round ends.
+// On its first pass over a TX ring, Linux's Ethernet driver ends the posted WQEs with one of size 0.
 bool Qp::is_posted(uint32_t index) const {
-  if (kind == Kind::xrc_target) return false;  // Linux leaves its send queue as it was allocated
-  const Block control = pages_.read(sends_.at(index), 8);
-  return control[kOwner] == index / sends_.entries % 2 && (kind != Kind::ethernet || control.has(kSixteens));
+  if (kind == Kind::xrc_target) return false;  // Linux never initialises its SQ
+  const Block control = pages_.read(sq_.at(index), 8);
+  return control[kOwner] == index / sq_.entries % 2 && (kind != Kind::ethernet || control.has(kDs));
 }
 
-std::optional<Request> Qp::take_send() {
-  if (!is_posted(sends_.consumed)) return check_headroom(), std::nullopt;
+std::optional<SendWqe> Qp::fetch_send_wqe() {
+  if (!is_posted(sq_.consumed)) return check_stamps(), std::nullopt;
   const auto chunk = [this](size_t offset) {
-    return pages_.read(
-        sends_.offset + (sends_.consumed * sends_.stride + offset) % (sends_.entries * sends_.stride),
-        kChunk);
+    return pages_.read(sq_.offset + (sq_.consumed * sq_.stride + offset) % (sq_.entries * sq_.stride),
+                       kChunk);
   };
   const Block first = chunk(0);
-  Request request{static_cast<uint16_t>(sends_.consumed),
-                  first,
-                  static_cast<uint8_t>(first[{3, 1, 0, 5}]),
-                  first[{8, 4, 2, 2}] == 3,
-                  first.has({7, 1, 6, 1}),
-                  kChunk};
-  const size_t size = 16 * size_t{request.entry[kSixteens]};
-  if (size == 0 || (size > sends_.stride && kind != Kind::ethernet))
-    throw Violation("QP {:#x} has a request of {} bytes", number, size);
-  for (Bytes& bytes = request.entry.bytes; bytes.size() < size;)
+  SendWqe wqe{static_cast<uint16_t>(sq_.consumed),
+              first,
+              static_cast<uint8_t>(first[ctrl_seg::kOpcode]),
+              first[ctrl_seg::kCqUpdate] == 3,
+              first.has(ctrl_seg::kFence),
+              kChunk};
+  const size_t size = 16 * size_t{wqe.entry[kDs]};
+  if (size == 0 || (size > sq_.stride && kind != Kind::ethernet))
+    throw Violation("QP {:#x} has a WQE of {} bytes", number, size);
+  for (Bytes& bytes = wqe.entry.bytes; bytes.size() < size;)
     std::ranges::copy(chunk(bytes.size()).bytes, std::back_inserter(bytes));
-  request.entry.bytes.resize(size);
-  sends_.consumed += static_cast<uint32_t>((size - 1) / sends_.stride + 1);
-  return request;
+  wqe.entry.bytes.resize(size);
+  sq_.consumed += static_cast<uint32_t>((size - 1) / sq_.stride + 1);
+  return wqe;
 }
 
-// The card reads ahead, and trusts each chunk that does not start with ones.
-void Qp::check_headroom() const {
+// The card prefetches WQEs, and takes any 64-byte chunk as valid unless it starts with 0xffffffff. So the
+// driver must stamp the WQEs ahead (Linux's stamp_send_wqe).
+void Qp::check_stamps() const {
   if (!connection_ || kind == Kind::xrc_target || state == State::error || context.has(kNoPrefetch)) return;
-  for (size_t offset = kChunk; offset < sends_.stride; offset += kChunk)
-    if (pages_.read(sends_.at(sends_.consumed + 1) + offset, 4)[{0, 4}] != UINT32_MAX &&
-        !is_posted(sends_.consumed))
-      throw Violation("QP {:#x}: entry {} is not stamped", number, sends_.consumed + 1);
+  for (size_t offset = kChunk; offset < sq_.stride; offset += kChunk)
+    if (pages_.read(sq_.at(sq_.consumed + 1) + offset, 4)[{0, 4}] != UINT32_MAX && !is_posted(sq_.consumed))
+      throw Violation("QP {:#x}: WQE {} is not stamped", number, sq_.consumed + 1);
 }
 
-void Qp::ring(uint32_t uar, const Block* copy) {
+void Qp::ring(uint32_t uar, const Block* blue_flame_wqe) {
   note_doorbell(uar);
-  if (copy == nullptr) return;
-  const size_t size = std::min(16 * size_t{(*copy)[kSixteens]}, kChunk);
-  if (!std::ranges::equal(pages_.read(sends_.at((*copy)[{1, 2}]), size).bytes, copy->part(0, size)))
-    throw Violation("QP {:#x}: BlueFlame's request is not the ring's", number);
+  if (blue_flame_wqe == nullptr) return;
+  const size_t size = std::min(16 * size_t{(*blue_flame_wqe)[kDs]}, kChunk);
+  if (!std::ranges::equal(pages_.read(sq_.at((*blue_flame_wqe)[ctrl_seg::kIndex]), size).bytes,
+                          blue_flame_wqe->slice(0, size)))
+    throw Violation("QP {:#x}: the BlueFlame WQE differs from the one in the send queue", number);
 }
 
-void Qp::send_frame(const Request& request, Bytes frame) {
-  if (is_on_infiniband()) return mellanox::Qp::send_frame(request, std::move(frame));
+void Qp::send_frame(const SendWqe& wqe, Bytes frame) {
+  if (is_on_infiniband()) return mellanox::Qp::send_frame(wqe, std::move(frame));
   if (frame.size() < sizeof(wire::Ethernet)) throw Violation("a frame has {} bytes", frame.size());
   if (kind == Kind::ethernet) {
-    if (!request.solicited()) throw Violation("an Ethernet frame asks for an ICRC");
-    if (request.entry.has({8, 4, 4, 2})) throw Violation("checksum offload is not modelled");
-    if (request.entry.has({6, 1, 6, 1}))
-      frame.insert(frame.begin() + 12, {0x81, 0, request.entry.bytes[4], request.entry.bytes[5]});
+    if (!wqe.solicited()) throw Violation("an Ethernet frame asks for an ICRC");
+    if (wqe.entry.has(ctrl_seg::kChecksums)) throw Violation("checksum offload is not modelled");
+    if (wqe.entry.has(ctrl_seg::kInsertVlan))
+      frame.insert(frame.begin() + 12, {0x81, 0, wqe.entry.bytes[4], wqe.entry.bytes[5]});
   } else {
     if (parse_frame(frame).version != (kind == Kind::qp1 ? 1U : 2U))
       throw Violation("QP {:#x} does not send that version of RoCE", number);
-    const Bytes& entry = request.entry.bytes;
+    const Bytes& entry = wqe.entry.bytes;
     const wire::Mac destination{entry[8], entry[9], entry[12], entry[13], entry[14], entry[15]};
     if (destination != view<wire::Ethernet>(frame.data()).destination)
       throw Violation("the control segment lacks the frame's destination");
-    if (request.entry.has({11, 1, 0, 1}) != own_hca_.ethernet_port(port()).owns(destination))
-      throw Violation("just a frame to the port itself forces a loopback");
-    seal(frame);
+    if (wqe.entry.has(ctrl_seg::kForceLoopback) != own_hca_.ethernet_port(port()).owns(destination))
+      throw Violation("force loopback must be set if and only if the frame is for this port");
+    fill_icrc(frame);
   }
   hca.send(port(), std::move(frame));
 }
 
-void Qp::on_frame(const Arrival& arrival) {
+void Qp::on_frame(const RxFrame& rx) {
   if (kind != Kind::ethernet || state != State::rts) return;
-  if (context.has(kSpreads)) return static_cast<Qp&>(hca.qp(context[kDefaultQp])).on_frame(arrival);
-  Arrival seen = arrival;
-  if (seen.tag && context.has(kKeepsTag)) {
-    seen.frame.insert(seen.frame.begin() + 12,
-                      {0x81, 0, static_cast<uint8_t>(*seen.tag >> 8), static_cast<uint8_t>(*seen.tag)});
-    seen.tag.reset();
+  if (context.has(kRss)) return static_cast<Qp&>(hca.qp(context[kDefaultQp])).on_frame(rx);
+  RxFrame seen = rx;
+  if (seen.vlan_tag && context.has(kNoVlanStrip)) {
+    seen.frame.insert(seen.frame.begin() + 12, {0x81, 0, static_cast<uint8_t>(*seen.vlan_tag >> 8),
+                                                static_cast<uint8_t>(*seen.vlan_tag)});
+    seen.vlan_tag.reset();
   }
   scatter(seen.frame, {.opcode = IBV_WC_RECV}, false, seen);
 }
 
-Block Qp::completion_of(const Outcome& outcome) const {
+Block Qp::encode_cqe(const Completion& completion) const {
   constexpr Field kOpcode{31, 1, 0, 5}, kIndex{0x18, 2};
   constexpr uint8_t kError = 0x1e;
-  const auto& [wc, send_opcode, arrival] = outcome;
+  const auto& [wc, send_opcode, rx] = completion;
   const bool invalidates = (wc.wc_flags & IBV_WC_WITH_INV) != 0,
              immediate = (wc.wc_flags & IBV_WC_WITH_IMM) != 0;
-  const uint8_t of_receive = wc.opcode == IBV_WC_RECV_RDMA_WITH_IMM ? 0 : invalidates ? 3 : immediate ? 2 : 1;
-  Block entry = Block(32).set({1, 3}, number).set({0x14, 4}, wc.byte_len).set(kIndex, wc.wr_id);
-  entry.set({31, 1, 6, 1}, send_opcode ? 1 : 0).set(kOpcode, send_opcode.value_or(of_receive));
-  entry.set({4, 4}, invalidates ? wc.invalidated_rkey : be32toh(wc.imm_data));
-  entry.set({8, 1, 7}, (wc.wc_flags & IBV_WC_GRH) != 0 ? 1 : 0).set({9, 3}, wc.src_qp);
-  if (arrival != nullptr && is_on_infiniband()) {
-    entry.set({8, 1, 0, 7}, arrival->path_bits)
-        .set({0xc, 1, 4}, arrival->level)
-        .set({0xe, 2}, arrival->source_lid);
-    if (!immediate) entry.set({4, 4}, arrival->pkey_index);
+  const uint8_t receive_opcode = wc.opcode == IBV_WC_RECV_RDMA_WITH_IMM ? 0
+                                 : invalidates                          ? 3
+                                 : immediate                            ? 2
+                                                                        : 1;
+  Block cqe = Block(32).set(cqe::kQpn, number).set(cqe::kByteCount, wc.byte_len).set(kIndex, wc.wr_id);
+  cqe.set(cqe::kIsSend, send_opcode ? 1 : 0).set(kOpcode, send_opcode.value_or(receive_opcode));
+  cqe.set(cqe::kImmediate, invalidates ? wc.invalidated_rkey : be32toh(wc.imm_data));
+  cqe.set(cqe::kGrh, (wc.wc_flags & IBV_WC_GRH) != 0 ? 1 : 0).set(cqe::kRemoteQpn, wc.src_qp);
+  if (rx != nullptr && is_on_infiniband()) {
+    cqe.set(cqe::kPathBits, rx->path_bits).set(cqe::kSl, rx->sl).set(cqe::kRlid, rx->source_lid);
+    if (!immediate) cqe.set(cqe::kImmediate, rx->pkey_index);
   }
-  if (arrival != nullptr && arrival->source_mac) entry.put(0xe, *arrival->source_mac);
-  if (arrival != nullptr && arrival->tag) entry.set({0, 1, 5, 1}, 1).set({0xc, 2}, *arrival->tag);
+  if (rx != nullptr && rx->source_mac) cqe.put(0xe, *rx->source_mac);
+  if (rx != nullptr && rx->vlan_tag) cqe.set(cqe::kHasVlan, 1).set(cqe::kSlAndVlan, *rx->vlan_tag);
   if (wc.status != IBV_WC_SUCCESS) {
-    std::fill(&entry.bytes[4], &entry.bytes[kIndex.offset], 0xee);
-    entry.set(kOpcode, kError).set({0x1b, 1}, syndrome_of(wc.status));
+    std::fill(&cqe.bytes[4], &cqe.bytes[kIndex.offset], 0xee);
+    cqe.set(kOpcode, kError).set(cqe::kSyndrome, syndrome_of(wc.status));
   }
-  if (kind == Kind::xrc_target) entry.set({8, 4}, srq->number);
-  return entry;
+  if (kind == Kind::xrc_target) cqe.set(cqe::kXrcSrqn, srq->number);
+  return cqe;
 }
 
 }  // namespace rdmapmd::model::connectx3

@@ -1,11 +1,13 @@
 #include "models/infinihost3/card.h"
 
 #include "models/infinihost3/hca.h"
+#include "models/infinihost3/layout.h"
+#include "models/mellanox/layout.h"
 
 namespace rdmapmd::model::infinihost3 {
 namespace {
 
-constexpr size_t kEqArmAt = 0x80800, kEqConsumersAt = 0x81000;
+constexpr size_t kEqArmOffset = 0x80800, kEqSetCiOffset = 0x81000;
 
 Function::Identity identity_of(const Options& options) {
   return {0x15b3,   static_cast<uint16_t>(options.ex ? 0x6282 : 0x6274),
@@ -19,8 +21,8 @@ Card::Card(Host& machine, const Options& options)
     : mellanox::Card(machine, identity_of(options)), options_(options) {}
 
 void Card::write_register(unsigned bar, size_t offset, unsigned size, uint64_t value) {
-  const bool arms = offset == kEqArmAt + 4,
-             consumes = offset - kEqConsumersAt < size_t{8} << kLogEqs && offset % 8 == 0;
+  const bool arms = offset == kEqArmOffset + 4,
+             consumes = offset - kEqSetCiOffset < size_t{8} << kLogEqs && offset % 8 == 0;
   if (bar != 0 || size != 4 || (!arms && !consumes))
     return mellanox::Card::write_register(bar, offset, size, value);
   ++doorbells;
@@ -31,61 +33,64 @@ void Card::write_register(unsigned bar, size_t offset, unsigned size, uint64_t v
     return hca_->eqs.at(static_cast<uint32_t>(number));
   };
   const uint32_t word = be32toh(static_cast<uint32_t>(value));
-  if (consumes) return eq((offset - kEqConsumersAt) / 8).consume(word);
+  if (consumes) return eq((offset - kEqSetCiOffset) / 8).consume(word);
   for (unsigned number = 0; number < 32; ++number)
     if ((word >> number & 1) != 0) eq(number).arm();
 }
 
 void Card::reset() {
   mellanox::Card::reset();
-  uses_own_memory_ = false;
+  lam_enabled_ = false;
 }
 
 void Card::check_toggle(bool toggle) {
   if (toggle) throw Violation("this card's commands have no toggle bit");
 }
 
-// The last versions: 5.3.0 and 1.2.0. Addresses have bits above the BAR's size.
-Block Card::firmware_facts() const {
+// The firmware versions are the last released: 5.3.0 and 1.2.0. The addresses have bits set above the BAR's
+// size, which the driver must mask.
+Block Card::query_fw() const {
   constexpr uint64_t kAbove = uint64_t{0xf} << 32;
-  return mellanox::Card::firmware_facts()
-      .set({2, 2}, options_.ex ? 5 : 1)
-      .set({6, 2}, options_.ex ? 3 : 2)
-      .set({0x30, 8}, kAbove | kErrorBufferAt)
-      .set({0x40, 8}, kAbove | kEqArmAt)
-      .set({0x48, 8}, kAbove | kEqConsumersAt);
+  return mellanox::Card::query_fw()
+      .set(query_fw::kMajor, options_.ex ? 5 : 1)
+      .set(query_fw::kMinor, options_.ex ? 3 : 2)
+      .set(query_fw::kErrorBufferStart, kAbove | kErrorBufferOffset)
+      .set(eq_registers::kArmBase, kAbove | kEqArmOffset)
+      .set(eq_registers::kSetCiBase, kAbove | kEqSetCiOffset);
 }
 
-// An MTU of 2048, one or four lanes, eight virtual lanes, and every static rate.
-Block Card::capabilities() const {
-  Block page = mellanox::Card::capabilities();
-  page.set({0x15, 1}, 16).set({0x1f, 1}, kLogEqs).set({0x65, 1}, kLogPds);
-  page.set({0x36, 1}, IBV_MTU_2048 << 4 | 3).set({0x37, 1}, 4 << 4 | ports_of(options_)).set({0x3c, 2}, 0xf);
-  page.set({0x3b, 1}, kLogGids)
-      .set({0x3f, 1}, kLogPkeys)
-      .set({0x51, 1}, 30)
-      .set({0x52, 2}, 1008)
-      .set({0x55, 1}, 30);
-  return page.set({0x80, 2}, kQpBytes)
-      .set({0x84, 2}, kAuxBytes)
-      .set({0x86, 2}, kAuxBytes)
-      .set({0x8e, 2}, kScratchBytes);
+// The ports have an MTU of 2048, a width of 1x or 4x, eight VLs, and every static rate.
+Block Card::query_dev_cap() const {
+  Block page = mellanox::Card::query_dev_cap();
+  page.set(dev_cap::kLogMaxSrqs, 16).set(dev_cap::kLogMaxEqs, kLogEqs).set(dev_cap::kLogMaxPds, kLogPds);
+  page.set(dev_cap::kMtuAndWidth, IBV_MTU_2048 << 4 | 3)
+      .set(dev_cap::kVlsAndPorts, 4 << 4 | ports_of(options_))
+      .set(dev_cap::kRateSupport, 0xf);
+  page.set(dev_cap::kLogMaxGids, kLogGids)
+      .set(dev_cap::kLogMaxPkeys, kLogPkeys)
+      .set(dev_cap::kMaxSqSges, 30)
+      .set(dev_cap::kMaxSqDescSize, 1008)
+      .set(dev_cap::kMaxRqSges, 30);
+  return page.set(entry_size::kEec, kQpcBytes)
+      .set(entry_size::kEeec, kAuxcBytes)
+      .set(entry_size::kEqpc, kAuxcBytes)
+      .set(entry_size::kUarScratch, kUarScratchBytes);
 }
 
-std::unique_ptr<mellanox::Hca> Card::open(const PageList& memory, uint64_t context_bytes, Command& command) {
-  return std::make_unique<Hca>(*this, options_, memory, context_bytes, command);
+std::unique_ptr<mellanox::Hca> Card::init_hca(const IcmMap& icm, uint64_t icm_bytes, Command& command) {
+  return std::make_unique<Hca>(*this, options_, icm, icm_bytes, command);
 }
 
 void Card::execute(Command& command) {
   constexpr uint8_t kHidden = 0x10;
   if (command.opcode == Opcode::MAP_FA)
-    require(uses_own_memory_ == options_.ex, "the card's own memory is not enabled");
+    require(lam_enabled_ == options_.ex, "ENABLE_LAM has not been issued");
   if (command.opcode != Opcode::ENABLE_LAM && command.opcode != Opcode::SYS_DIS)
     return mellanox::Card::execute(command);
   require_phase(Phase::cold, Phase::cold);
-  if (!options_.ex) throw Setback{Status::no_own_memory};
-  uses_own_memory_ = command.opcode == Opcode::ENABLE_LAM;
-  if (uses_own_memory_) command.answer(Block(256).set({8, 8}, (128 << 20) - 1).set({0x13, 1}, kHidden));
+  if (!options_.ex) throw ExpectedFailure{Status::lam_not_present};
+  lam_enabled_ = command.opcode == Opcode::ENABLE_LAM;
+  if (lam_enabled_) command.write_outbox(Block(256).set({8, 8}, (128 << 20) - 1).set({0x13, 1}, kHidden));
 }
 
 }  // namespace rdmapmd::model::infinihost3

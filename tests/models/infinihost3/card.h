@@ -1,4 +1,4 @@
-// A strict model of an InfiniHost III that keeps its tables in host memory.
+// A strict model of an InfiniHost III in MemFree mode, where its contexts are in ICM.
 #pragma once
 
 #include "models/infinihost3/options.h"
@@ -10,22 +10,20 @@ class Card final : public mellanox::Card {
  public:
   Card(Host& machine, const Options& options);
 
-  [[nodiscard]] bool is_shut_down() const override {
-    return mellanox::Card::is_shut_down() && !uses_own_memory_;
-  }
+  [[nodiscard]] bool is_shut_down() const override { return mellanox::Card::is_shut_down() && !lam_enabled_; }
 
  private:
   void write_register(unsigned bar, size_t offset, unsigned size, uint64_t value) override;
   void reset() override;
   void execute(mellanox::Command& command) override;
-  [[nodiscard]] Block firmware_facts() const override;
-  [[nodiscard]] Block capabilities() const override;
-  std::unique_ptr<mellanox::Hca> open(const mellanox::PageList& memory, uint64_t context_bytes,
-                                      mellanox::Command& command) override;
+  [[nodiscard]] Block query_fw() const override;
+  [[nodiscard]] Block query_dev_cap() const override;
+  std::unique_ptr<mellanox::Hca> init_hca(const mellanox::IcmMap& icm, uint64_t icm_bytes,
+                                          mellanox::Command& command) override;
   void check_toggle(bool toggle) override;
 
   Options options_;
-  bool uses_own_memory_ = false;
+  bool lam_enabled_ = false;
 };
 
 }  // namespace rdmapmd::model::infinihost3

@@ -6,8 +6,9 @@
 namespace rdmapmd::model::infinihost3 {
 
 struct Options {
-  wire::Mac mac;  // from which its GUIDs follow
-  // The Ex has memory of its own, and two ports, of which the second has the cable. The Lx has one.
+  wire::Mac mac;  // the GUIDs are derived from it
+  // The Ex (Arbel) has locally attached memory (LAM) and two ports, of which the second has the cable. The Lx
+  // (Sinai) has no LAM and one port.
   bool ex = false;
 };
 

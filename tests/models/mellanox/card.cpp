@@ -1,13 +1,13 @@
-// The card's registers, and the running of commands.
+// The card's registers, and the execution of commands from the HCR.
 #include "models/mellanox/card.h"
 
 #include "models/mellanox/hca.h"
+#include "models/mellanox/layout.h"
 
 namespace rdmapmd::model::mellanox {
 namespace {
 
-constexpr size_t kCommandAt = 0x80680, kErrorBufferSize = 64;
-constexpr Field kStatus{24, 1}, kGo{24, 4, 23, 1}, kByEvent{24, 4, 22, 1}, kToggle{24, 4, 21, 1}, kOut{12, 8};
+constexpr size_t kHcrOffset = 0x80680, kErrorBufferSize = 64;
 
 }  // namespace
 
@@ -16,9 +16,8 @@ Card::~Card() = default;
 
 uint32_t Card::read_register(unsigned bar, size_t offset) {
   ++register_reads;
-  if (bar == 0 && offset - kCommandAt < command_.bytes.size())
-    return command_.raw<uint32_t>(offset - kCommandAt);
-  if (bar == 0 && offset - kErrorBufferAt < kErrorBufferSize) return crashed ? htobe32(0xdead0001) : 0;
+  if (bar == 0 && offset - kHcrOffset < hcr_.bytes.size()) return hcr_.raw<uint32_t>(offset - kHcrOffset);
+  if (bar == 0 && offset - kErrorBufferOffset < kErrorBufferSize) return crashed ? htobe32(0xdead0001) : 0;
   throw Violation("there is nothing to read at {:#x} of BAR {}", offset, bar);
 }
 
@@ -30,10 +29,10 @@ void Card::write_register(unsigned bar, size_t offset, unsigned size, uint64_t v
     return hca_->ring(offset, size, value);
   }
   const auto word = static_cast<uint32_t>(value);
-  if (size == 4 && offset - kCommandAt < command_.bytes.size()) {
-    if (command_.has(kGo)) throw Violation("the command register is written while it is busy");
-    command_.put(offset - kCommandAt, word);
-  } else if (size == 4 && offset == kResetAt && be32toh(word) == 1) {
+  if (size == 4 && offset - kHcrOffset < hcr_.bytes.size()) {
+    if (hcr_.has(hcr::kGo)) throw Violation("the HCR is written while its go bit is set");
+    hcr_.put(offset - kHcrOffset, word);
+  } else if (size == 4 && offset == kResetOffset && be32toh(word) == 1) {
     reset();
   } else {
     throw Violation("{:#x} may not be written at {:#x} of BAR 0", value, offset);
@@ -42,14 +41,14 @@ void Card::write_register(unsigned bar, size_t offset, unsigned size, uint64_t v
 
 void Card::reset() {
   hca_.reset();
-  for (PageList* pages : {&firmware_, &aux_, &context_memory_}) pages->clear();
+  for (IcmMap* pages : {&firmware_area_, &icm_aux_, &icm_}) pages->clear();
   phase_ = Phase::cold;
   crashed = hung = false;
-  command_ = Block(command_.bytes.size());
+  hcr_ = Block(hcr_.bytes.size());
   clear_config();
 }
 
-// What breaks a rule outside a command has no one to be refused to.
+// A violation outside a command has no status to fail with, so it is a catastrophic error.
 template <class Work>
 void Card::or_crash(Work work) try {
   if (is_alive()) work();
@@ -61,9 +60,9 @@ void Card::or_crash(Work work) try {
 bool Card::step() {
   bool more = false;
   or_crash([&] {
-    // What was rung before a command runs before it.
+    // Doorbells that were rung before a command take effect before it.
     if (hca_) more = hca_->step();
-    if (!command_.has(kGo) || meets_hang()) return;
+    if (!hcr_.has(hcr::kGo) || meets_hang()) return;
     run_command();
     if (hca_) more = hca_->step();
   });
@@ -72,29 +71,31 @@ bool Card::step() {
 
 void Card::run_command() {
   Command command{*this,
-                  static_cast<Opcode>(command_[{24, 4, 0, 12}]),
-                  command_[{24, 4, 12, 4}],
-                  command_[{8, 4}],
-                  command_.wide({0, 8}),
-                  command_.wide(kOut)};
+                  static_cast<Opcode>(hcr_[hcr::kOpcode]),
+                  hcr_[hcr::kOpModifier],
+                  hcr_[hcr::kInModifier],
+                  hcr_.wide(hcr::kInParam),
+                  hcr_.wide(hcr::kOutParam)};
   Status status{};
   try {
-    check_toggle(command_.has(kToggle));
-    if (is_due(fail_after)) throw Setback{Status::internal_error};
+    check_toggle(hcr_.has(hcr::kToggle));
+    if (is_due(fail_after)) throw ExpectedFailure{Status::internal_error};
     execute(command);
     host.record(command.name() + (command.subject.empty() ? "" : " ") + command.subject, command.inbox.bytes);
-  } catch (const Setback& setback) {
-    status = setback.status;
-  } catch (const Refusal& refusal) {
-    host.complain(command.name() + ": " + refusal.what());
-    status = refusal.status;
+  } catch (const ExpectedFailure& failure) {
+    status = failure.status;
+  } catch (const CommandError& error) {
+    host.complain(command.name() + ": " + error.what());
+    status = error.status;
   }
-  command_.set(kOut, command.out).set(kStatus, static_cast<uint8_t>(status)).set(kGo, 0);
-  if (command_.has(kByEvent) && hca_)
+  hcr_.set(hcr::kOutParam, command.out_param)
+      .set(hcr::kStatus, static_cast<uint8_t>(status))
+      .set(hcr::kGo, 0);
+  if (hcr_.has(hcr::kEvent) && hca_)
     hca_->raise(Event::command, Block(32)
-                                    .set({6, 2}, command_[{20, 2}])
-                                    .set({0xf, 1}, static_cast<uint8_t>(status))
-                                    .set({0x10, 8}, command.out));
+                                    .set(eqe::kCommandToken, hcr_[hcr::kToken])
+                                    .set(eqe::kCommandStatus, static_cast<uint8_t>(status))
+                                    .set(eqe::kCommandOutParam, command.out_param));
 }
 
 void Card::receive(Bytes frame) {
@@ -105,8 +106,8 @@ void Card::receive(Bytes frame) {
 }
 
 bool Card::holds(uint64_t address, size_t size) const {
-  return is_bus_master() && (firmware_.holds(address, size) || aux_.holds(address, size) ||
-                             context_memory_.holds(address, size));
+  return is_bus_master() &&
+         (firmware_area_.holds(address, size) || icm_aux_.holds(address, size) || icm_.holds(address, size));
 }
 
 void Card::break_srq(uint32_t number) { hca_->break_srq(number); }

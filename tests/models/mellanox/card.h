@@ -1,9 +1,9 @@
-// What the strict models of ConnectX-3 and InfiniHost III have in common.
+// What the ConnectX-3 and InfiniHost III models share: the HCR, reset, and the firmware's bring-up sequence.
 #pragma once
 
 #include <memory>
 
-#include "models/mellanox/memory.h"
+#include "models/mellanox/icm.h"
 
 namespace rdmapmd::model::mellanox {
 
@@ -21,8 +21,9 @@ class Card : public Function {
   void set_link(bool up) override;
 
  protected:
-  enum class Phase : uint8_t { cold, firmware_mapped, running, sized, aux_mapped, open };
-  static constexpr size_t kErrorBufferAt = 0x1f020, kResetAt = 0xf0010;
+  // How far bring-up has come. The phases follow MAP_FA, RUN_FW, SET_ICM_SIZE, MAP_ICM_AUX and INIT_HCA.
+  enum class Phase : uint8_t { cold, firmware_mapped, running, sized, aux_mapped, hca_open };
+  static constexpr size_t kErrorBufferOffset = 0x1f020, kResetOffset = 0xf0010;
 
   Card(Host& machine, const Identity& description);
 
@@ -34,13 +35,14 @@ class Card : public Function {
 
   // firmware.cpp
   virtual void execute(Command& command);
-  void require_phase(Phase least, Phase most = Phase::open) const;
-  // What both families say in the same places.
-  [[nodiscard]] virtual Block firmware_facts() const;
-  [[nodiscard]] virtual Block capabilities() const;
+  void require_phase(Phase least, Phase most = Phase::hca_open) const;
+  // The outputs of QUERY_FW and QUERY_DEV_CAP (QUERY_DEV_LIM in mthca). Each family adds its own fields.
+  [[nodiscard]] virtual Block query_fw() const;
+  [[nodiscard]] virtual Block query_dev_cap() const;
 
-  virtual std::unique_ptr<Hca> open(const PageList& memory, uint64_t context_bytes, Command& command) = 0;
-  // Sees the toggle bit of each command.
+  // Executes INIT_HCA.
+  virtual std::unique_ptr<Hca> init_hca(const IcmMap& icm, uint64_t icm_bytes, Command& command) = 0;
+  // Checks the HCR's toggle bit, once for each command.
   virtual void check_toggle(bool toggle) = 0;
 
   std::unique_ptr<Hca> hca_;
@@ -52,9 +54,9 @@ class Card : public Function {
   void advance(Phase from, Phase to);
 
   Phase phase_ = Phase::cold;
-  Block command_{28};
-  uint64_t context_bytes_ = 0;
-  PageList firmware_{*this}, aux_{*this}, context_memory_{*this};
+  Block hcr_{28};
+  uint64_t icm_bytes_ = 0;
+  IcmMap firmware_area_{*this}, icm_aux_{*this}, icm_{*this};
 };
 
 }  // namespace rdmapmd::model::mellanox

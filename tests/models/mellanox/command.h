@@ -1,4 +1,4 @@
-// A firmware command, as it stands in the command register.
+// A firmware command, as the driver posts it in the HCR (host command register).
 #pragma once
 
 #include "models/mellanox/limits.h"
@@ -36,21 +36,23 @@ struct Command {
     return fmt::format("command {:#x}", static_cast<int>(opcode));
   }
 
-  const Block& read(size_t size) {
-    require(in % kPage == 0, "the input mailbox is not aligned");
-    return inbox = card.dma_read(in, size);
+  // Reads the input mailbox.
+  const Block& read_inbox(size_t size) {
+    require(in_param % kPage == 0, "the input mailbox is not aligned");
+    return inbox = card.dma_read(in_param, size);
   }
 
-  void answer(const Block& outbox) const {
-    require(out % kPage == 0, "the output mailbox is not aligned");
-    card.dma_write_truly(out, outbox.bytes);
+  // Writes the output mailbox.
+  void write_outbox(const Block& outbox) const {
+    require(out_param % kPage == 0, "the output mailbox is not aligned");
+    card.dma_write_intact(out_param, outbox.bytes);
   }
 
   Function& card;
   Opcode opcode;
-  uint32_t variant, modifier;
-  uint64_t in, out;
-  // For the record: what was read, and the kind of thing that it is about.
+  uint32_t op_modifier, in_modifier;
+  uint64_t in_param, out_param;
+  // For the trace: the input mailbox, and a word for the kind of object that the command concerns.
   Block inbox{};
   std::string subject;
 };

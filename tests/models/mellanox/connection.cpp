@@ -1,4 +1,5 @@
 #include "models/mellanox/hca.h"
+#include "models/mellanox/layout.h"
 
 namespace rdmapmd::model::mellanox {
 namespace {
@@ -7,43 +8,50 @@ using namespace qpc;
 
 std::pmr::memory_resource& heap() { return *std::pmr::new_delete_resource(); }
 
-// The opcode, and the segments between control and data. Returns where they end.
-size_t decode(const Request& request, ibv_send_wr& wr) {
-  const Block& entry = request.entry;
+// Decodes a WQE's opcode and the segments between its control and data segments. Returns the offset of the
+// first data segment.
+size_t decode(const SendWqe& wqe, ibv_send_wr& wr) {
+  const Block& entry = wqe.entry;
   const auto remote = [&](ibv_wr_opcode opcode) {
     wr.opcode = opcode;
-    wr.wr.rdma = {entry.wide({16, 8}), entry[{24, 4}]};
+    wr.wr.rdma = {entry.wide(send_wqe::kRemoteAddress), entry[send_wqe::kRkey]};
     return 32U;
   };
   wr.imm_data = entry.raw<uint32_t>(12);
-  switch (request.opcode) {
-    case 0x01: wr.opcode = IBV_WR_SEND_WITH_INV, wr.invalidate_rkey = entry[{12, 4}]; return 16;
-    case 0x0a: wr.opcode = IBV_WR_SEND; return 16;
-    case 0x0b: wr.opcode = IBV_WR_SEND_WITH_IMM; return 16;
-    case 0x08: return remote(IBV_WR_RDMA_WRITE);
-    case 0x09: return remote(IBV_WR_RDMA_WRITE_WITH_IMM);
-    case 0x10: return remote(IBV_WR_RDMA_READ);
-    case 0x11:
-    case 0x12: {
-      const bool adds = request.opcode == 0x12;
+  switch (wqe.opcode) {
+    case OPCODE_SEND_INVAL:
+      wr.opcode = IBV_WR_SEND_WITH_INV, wr.invalidate_rkey = entry[send_wqe::kInvalidateKey];
+      return 16;
+    case OPCODE_SEND: wr.opcode = IBV_WR_SEND; return 16;
+    case OPCODE_SEND_IMM: wr.opcode = IBV_WR_SEND_WITH_IMM; return 16;
+    case OPCODE_RDMA_WRITE: return remote(IBV_WR_RDMA_WRITE);
+    case OPCODE_RDMA_WRITE_IMM: return remote(IBV_WR_RDMA_WRITE_WITH_IMM);
+    case OPCODE_RDMA_READ: return remote(IBV_WR_RDMA_READ);
+    case OPCODE_ATOMIC_CS:
+    case OPCODE_ATOMIC_FA: {
+      const bool adds = wqe.opcode == OPCODE_ATOMIC_FA;
       wr.opcode = adds ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP;
-      wr.wr.atomic = {entry.wide({16, 8}), entry.wide({adds ? 32U : 40U, 8}), entry.wide({32, 8}),
-                      entry[{24, 4}]};
+      wr.wr.atomic = {entry.wide(send_wqe::kRemoteAddress), entry.wide({adds ? 32U : 40U, 8}),
+                      entry.wide(send_wqe::kSwap), entry[send_wqe::kRkey]};
       return 48;
     }
-    case 0x18: {
-      const auto right = [&](Field bit, unsigned flag) { return entry.has(bit) ? flag : 0U; };
+    case OPCODE_BIND_MW: {
+      const auto access_flag = [&](Field bit, unsigned flag) { return entry.has(bit) ? flag : 0U; };
       wr.opcode = IBV_WR_BIND_MW;
-      wr.bind_mw.rkey = wr.bind_mw.mw->rkey = entry[{24, 4}];
-      wr.bind_mw.bind_info.mr->lkey = entry[{28, 4}];
-      wr.bind_mw.bind_info = {
-          wr.bind_mw.bind_info.mr, entry.wide({32, 8}), entry.wide({40, 8}),
-          right({16, 1, 5, 1}, IBV_ACCESS_REMOTE_READ) | right({16, 1, 6, 1}, IBV_ACCESS_REMOTE_WRITE) |
-              right({16, 1, 7}, IBV_ACCESS_REMOTE_ATOMIC) | right({20, 1, 6, 1}, IBV_ACCESS_ZERO_BASED)};
+      wr.bind_mw.rkey = wr.bind_mw.mw->rkey = entry[send_wqe::kRkey];
+      wr.bind_mw.bind_info.mr->lkey = entry[bind_seg::kLkey];
+      wr.bind_mw.bind_info = {wr.bind_mw.bind_info.mr, entry.wide(bind_seg::kAddress),
+                              entry.wide(bind_seg::kLength),
+                              access_flag(bind_seg::kRemoteRead, IBV_ACCESS_REMOTE_READ) |
+                                  access_flag(bind_seg::kRemoteWrite, IBV_ACCESS_REMOTE_WRITE) |
+                                  access_flag(bind_seg::kAtomic, IBV_ACCESS_REMOTE_ATOMIC) |
+                                  access_flag(bind_seg::kZeroBased, IBV_ACCESS_ZERO_BASED)};
       return 48;
     }
-    case 0x1b: wr.opcode = IBV_WR_LOCAL_INV, wr.invalidate_rkey = entry[{24, 4}]; return 48;
-    default: throw Violation("there is no opcode {:#x}", request.opcode);
+    case OPCODE_LOCAL_INVAL:
+      wr.opcode = IBV_WR_LOCAL_INV, wr.invalidate_rkey = entry[send_wqe::kRkey];
+      return 48;
+    default: throw Violation("there is no opcode {:#x}", wqe.opcode);
   }
 }
 
@@ -51,15 +59,15 @@ size_t decode(const Request& request, ibv_send_wr& wr) {
 
 Connection::Connection(Qp& qp, uint32_t entries, size_t stride)
     : qp_(qp),
-      sent_(heap(), entries, events_),
-      received_(heap(), 1, events_),
+      send_cq_(heap(), entries, events_),
+      receive_cq_(heap(), 1, events_),
       transport_(qp.hca.scheduler,
                  {.number = qp.number,
                   .pd = qp.pd(),
                   .send = {.capacity = entries, .max_sge = static_cast<uint32_t>(stride / 16)},
-                  .send_cq = &sent_,
-                  .receive_cq = &received_,
-                  .receives = qp.is_xrc() ? nullptr : &receives_in(qp.receive_pd()),
+                  .send_cq = &send_cq_,
+                  .receive_cq = &receive_cq_,
+                  .receives = qp.is_xrc() ? nullptr : &receive_queue_of(qp.receive_pd()),
                   .listener = events_,
                   .service = qp.is_xrc()               ? wire::Service::xrc
                              : qp.kind == Qp::Kind::rc ? wire::Service::rc
@@ -69,31 +77,31 @@ Connection::Connection(Qp& qp, uint32_t entries, size_t stride)
   qp.hca.connections.push_back(*this);
 }
 
-void Connection::modify(bool tells_of_drain) {
+void Connection::modify(bool notify_drained) {
   constexpr std::array kStates{IBV_QPS_RESET, IBV_QPS_INIT, IBV_QPS_RTR,
                                IBV_QPS_RTS,   IBV_QPS_SQE,  IBV_QPS_SQD};
   const Block& context = qp_.context;
   const auto byte = [&](Field field) { return static_cast<uint8_t>(context[field]); };
-  const auto right = [&](Field bit, unsigned flag) { return context.has(bit) ? flag : 0U; };
+  const auto access_flag = [&](Field bit, unsigned flag) { return context.has(bit) ? flag : 0U; };
   transport_.modify({.qp_state = kStates.at(static_cast<size_t>(qp_.state)),
                      .path_mtu = static_cast<ibv_mtu>(context[kMtu]),
                      .rq_psn = context[kReceivePsn],
                      .sq_psn = context[kSendPsn],
-                     .dest_qp_num = context[kPeer],
-                     .qp_access_flags = right(kRead, IBV_ACCESS_REMOTE_READ) |
-                                        right(kWrite, IBV_ACCESS_REMOTE_WRITE) |
-                                        right(kAtomic, IBV_ACCESS_REMOTE_ATOMIC),
-                     .en_sqd_async_notify = tells_of_drain,
-                     .max_rd_atomic = static_cast<uint8_t>(1 << context[kLogFetchesOut]),
-                     .max_dest_rd_atomic = static_cast<uint8_t>(1 << context[kLogFetchesIn]),
-                     .min_rnr_timer = byte(kRnrTimer),
-                     .timeout = byte(qp_.places.timeout),
-                     .retry_cnt = byte(kRetries),
-                     .rnr_retry = byte(qp_.places.rnr_retries)});
+                     .dest_qp_num = context[kRemoteQpn],
+                     .qp_access_flags = access_flag(kRead, IBV_ACCESS_REMOTE_READ) |
+                                        access_flag(kWrite, IBV_ACCESS_REMOTE_WRITE) |
+                                        access_flag(kAtomic, IBV_ACCESS_REMOTE_ATOMIC),
+                     .en_sqd_async_notify = notify_drained,
+                     .max_rd_atomic = static_cast<uint8_t>(1 << context[kLogSraMax]),
+                     .max_dest_rd_atomic = static_cast<uint8_t>(1 << context[kLogRraMax]),
+                     .min_rnr_timer = byte(kMinRnrTimer),
+                     .timeout = byte(qp_.layout.timeout),
+                     .retry_cnt = byte(kRetryCount),
+                     .rnr_retry = byte(qp_.layout.rnr_retries)});
   if (qp_.state == Qp::State::init) return;
   path_ = qp_.path();
   transport_.set_route(&path_);
-  settle();
+  write_completions();
 }
 
 void Connection::report(Block& context) const {
@@ -104,98 +112,97 @@ void Connection::report(Block& context) const {
 
 void Connection::fail() {
   transport_.modify({.qp_state = IBV_QPS_ERR});
-  settle();
+  write_completions();
 }
 
 void Connection::forget(const mellanox::Srq& srq) {
-  transport_.forget(receives_in(srq.pd));
-  settle();
+  transport_.forget(receive_queue_of(srq.pd));
+  write_completions();
 }
 
-transport::ReceiveQueue& Connection::receives_in(uint32_t pd) {
+transport::ReceiveQueue& Connection::receive_queue_of(uint32_t pd) {
   const transport::ReceiveQueue::Options options{
       .pd = pd, .capacity = 2, .max_sge = 32, .listener = &events_};
   return receives_.try_emplace(pd, heap(), options).first->second;
 }
 
-mellanox::Srq* Connection::srq_named(uint32_t number) const {
+mellanox::Srq* Connection::find_xrc_srq(uint32_t number) const {
   const auto found = qp_.hca.srqs.find(number);
-  return found != qp_.hca.srqs.end() && found->second.domain == qp_.context[kXrcDomain] ? &found->second
-                                                                                        : nullptr;
+  return found != qp_.hca.srqs.end() && found->second.domain == qp_.context[kXrcd] ? &found->second : nullptr;
 }
 
 std::optional<transport::XrcDomain::Srq> Connection::find(uint32_t number) {
-  mellanox::Srq* srq = srq_named(number);
+  mellanox::Srq* srq = find_xrc_srq(number);
   if (srq == nullptr) return std::nullopt;
   qp_.srq = srq;
-  return transport::XrcDomain::Srq{srq->pd, receives_in(srq->pd), received_};
+  return transport::XrcDomain::Srq{srq->pd, receive_queue_of(srq->pd), receive_cq_};
 }
 
-void Connection::post(const Request& request) {
+void Connection::post(const SendWqe& wqe) {
   ibv_mw window{};
   ibv_mr region{};
-  ibv_send_wr wr{.wr_id = request.index | uint64_t{request.opcode} << 16};
+  ibv_send_wr wr{.wr_id = wqe.index | uint64_t{wqe.opcode} << 16};
   wr.bind_mw = {&window, 0, {&region}};
-  std::vector<ibv_sge> list = request.segments(decode(request, wr));
+  std::vector<ibv_sge> list = wqe.segments(decode(wqe, wr));
   const auto inlined = static_cast<size_t>(std::ranges::count(list, 0U, &ibv_sge::lkey));
   uint64_t length = 0;
-  for (const ibv_sge& part : list) length += part.length;
-  if (inlined != 0 && inlined != list.size()) throw Violation("inline data among pointers is not modelled");
-  if (length > uint64_t{1} << qp_.context[qpc::kLogMessage])
-    throw Violation("a message has {} bytes", length);
+  for (const ibv_sge& sge : list) length += sge.length;
+  if (inlined != 0 && inlined != list.size())
+    throw Violation("a mix of inline and pointer segments is not modelled");
+  if (length > uint64_t{1} << qp_.context[qpc::kLogMsgMax]) throw Violation("a message has {} bytes", length);
   if (wr.opcode == IBV_WR_BIND_MW &&
-      (qp_.hca.keys.window_type(window.rkey) == IBV_MW_TYPE_2) != request.entry.has({20, 1, 7}))
+      (qp_.hca.mpt.window_type(window.rkey) == IBV_MW_TYPE_2) != wqe.entry.has(bind_seg::kType2))
     throw Violation("the bind is for the other type of window");
-  if (qp_.kind == Qp::Kind::xrc_target) throw Violation("XRC target {:#x} is given a request", qp_.number);
-  if (qp_.is_xrc()) wr.qp_type.xrc.remote_srqn = request.entry[{8, 3}];
+  if (qp_.kind == Qp::Kind::xrc_target) throw Violation("XRC target {:#x} is given a send WQE", qp_.number);
+  if (qp_.is_xrc()) wr.qp_type.xrc.remote_srqn = wqe.entry[send_wqe::kRemoteSrqn];
   wr.sg_list = list.data();
   wr.num_sge = static_cast<int>(list.size());
-  wr.send_flags = (request.signaled ? unsigned{IBV_SEND_SIGNALED} : 0) |
-                  (request.solicited() ? unsigned{IBV_SEND_SOLICITED} : 0) |
-                  (request.fenced ? unsigned{IBV_SEND_FENCE} : 0) |
+  wr.send_flags = (wqe.signaled ? unsigned{IBV_SEND_SIGNALED} : 0) |
+                  (wqe.solicited() ? unsigned{IBV_SEND_SOLICITED} : 0) |
+                  (wqe.fenced ? unsigned{IBV_SEND_FENCE} : 0) |
                   (inlined != 0 ? unsigned{IBV_SEND_INLINE} : 0);
   if (int error = 0; transport_.post_send({&wr, 1}, error) != 1)
-    throw Violation("QP {:#x} cannot take request {}: {}", qp_.number, request.index, std::strerror(error));
+    throw Violation("QP {:#x} cannot take WQE {}: {}", qp_.number, wqe.index, std::strerror(error));
 }
 
-void Connection::on_packet(const Arrival& arrival, const wire::Packet& packet) {
-  if (!qp_.hca.port(path_.port).came_by(arrival, path_)) return;
-  mellanox::Srq* named = packet.traits.has_xrceth ? srq_named(packet.srq()) : nullptr;
+void Connection::on_packet(const RxFrame& rx, const wire::Packet& packet) {
+  if (!qp_.hca.port(path_.port).is_from_peer(rx, path_)) return;
+  mellanox::Srq* xrc_srq = packet.traits.has_xrceth ? find_xrc_srq(packet.srq()) : nullptr;
   const bool may_receive = (packet.traits.operation == wire::Operation::send || packet.traits.immediate) &&
-                           qp_.is_xrc() == (named != nullptr);
-  transport::ReceiveQueue& receives = receives_in(named != nullptr ? named->pd : qp_.receive_pd());
-  auto next = !may_receive ? std::nullopt : named != nullptr ? named->peek() : qp_.peek_receive();
+                           qp_.is_xrc() == (xrc_srq != nullptr);
+  transport::ReceiveQueue& receives = receive_queue_of(xrc_srq != nullptr ? xrc_srq->pd : qp_.receive_pd());
+  auto next = !may_receive ? std::nullopt : xrc_srq != nullptr ? xrc_srq->peek() : qp_.peek_receive();
   if (next)
     receives.post(
         {.wr_id = next->index, .sg_list = next->list.data(), .num_sge = static_cast<int>(next->list.size())});
-  // The transport must find no room where the card has none, so that it does not acknowledge the message.
+  // If the real CQ is full, fill the transport's CQ too, so that it does not acknowledge the message.
   uint32_t unused = 0;
   const bool blocked = may_receive &&
-                       qp_.hca.cqs.at(named != nullptr ? named->cq : qp_.receive_cq()).full() &&
-                       received_.push(unused, 0, false) != nullptr;
+                       qp_.hca.cqs.at(xrc_srq != nullptr ? xrc_srq->cq : qp_.receive_cq()).full() &&
+                       receive_cq_.push(unused, 0, false) != nullptr;
   const uint64_t too_long = qp_.hca.stats[transport::Stat::rx_drop_too_long];
   transport_.on_packet(packet, Hca::now());
-  if (ibv_wc filler{}; blocked) received_.poll({&filler, 1});
+  if (ibv_wc filler{}; blocked) receive_cq_.poll({&filler, 1});
   if (next && receives.waiting() == 0) qp_.take_receive();
   // The transport drops a UC message that does not fit. A card fails the receive, and with it the QP.
   if (ibv_wc wc{}; qp_.hca.stats[transport::Stat::rx_drop_too_long] != too_long) {
     transport_.modify({.qp_state = IBV_QPS_ERR});
-    received_.poll({&wc, 1});
+    receive_cq_.poll({&wc, 1});
     wc.status = IBV_WC_LOC_LEN_ERR;
     qp_.complete_receive(wc, true);
   }
   receives.clear();
-  qp_.hca.keys.settle();
-  settle(packet.bth().solicited());
+  qp_.hca.mpt.flush_bounce_buffers();
+  write_completions(packet.bth().solicited());
 }
 
-void Connection::settle(bool solicited) {
-  for (ibv_wc wc{}; received_.poll({&wc, 1}) == 1;) qp_.complete_receive(wc, solicited);
-  for (ibv_wc wc{}; sent_.poll({&wc, 1}) == 1;)
+void Connection::write_completions(bool solicited) {
+  for (ibv_wc wc{}; receive_cq_.poll({&wc, 1}) == 1;) qp_.complete_receive(wc, solicited);
+  for (ibv_wc wc{}; send_cq_.poll({&wc, 1}) == 1;)
     qp_.complete_send(static_cast<uint16_t>(wc.wr_id), static_cast<uint8_t>(wc.wr_id >> 16), wc.status,
                       wc.byte_len);
   for (const ibv_event_type event : std::exchange(events_.seen, {})) raise(event);
-  if (transport_.state() == IBV_QPS_SQE && qp_.state != Qp::State::error) qp_.state = Qp::State::send_error;
+  if (transport_.state() == IBV_QPS_SQE && qp_.state != Qp::State::error) qp_.state = Qp::State::sqe;
   if (transport_.state() == IBV_QPS_ERR && qp_.state != Qp::State::error) qp_.enter_error();
 }
 
@@ -206,8 +213,8 @@ void Connection::raise(ibv_event_type event) {
     case IBV_EVENT_QP_FATAL: return hca.raise(Event::qp_fatal, qp_.number);
     case IBV_EVENT_QP_REQ_ERR: return hca.raise(Event::invalid_request, qp_.number);
     case IBV_EVENT_QP_ACCESS_ERR: return hca.raise(Event::access_error, qp_.number);
-    case IBV_EVENT_COMM_EST: return hca.raise(Event::established, qp_.number);
-    case IBV_EVENT_SQ_DRAINED: return hca.raise(Event::drained, qp_.number);
+    case IBV_EVENT_COMM_EST: return hca.raise(Event::comm_established, qp_.number);
+    case IBV_EVENT_SQ_DRAINED: return hca.raise(Event::sq_drained, qp_.number);
     default: return;
   }
 }

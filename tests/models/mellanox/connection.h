@@ -1,4 +1,4 @@
-// The protocol of an RC, UC or XRC QP: lib/transport, between the QP's rings.
+// The transport engine of an RC, UC or XRC QP.
 #pragma once
 
 #include "models/mellanox/port.h"
@@ -8,21 +8,24 @@
 namespace rdmapmd::model::mellanox {
 
 class Qp;
-struct Request;
+struct SendWqe;
 
+// Runs lib/transport for one QP. It turns WQEs into WRs, and the transport's completions and events into CQEs
+// and EQEs.
 class Connection final : public ListNode<Connection>, transport::XrcDomain {
  public:
   Connection(Qp& qp, uint32_t entries, size_t stride);
 
-  // Follows the QP's state and context.
-  void modify(bool tells_of_drain);
+  // Copies the QP's state and QPC to the transport. `notify_drained` asks for the SQ drained event.
+  void modify(bool notify_drained);
+  // Fills in the live state and PSNs for QUERY_QP.
   void report(Block& context) const;
   void fail();
   void forget(const mellanox::Srq& srq);
-  void post(const Request& request);
-  void on_packet(const Arrival& arrival, const wire::Packet& packet);
-  // Passes on what the transport has done.
-  void settle(bool solicited = false);
+  void post(const SendWqe& wqe);
+  void on_packet(const RxFrame& rx, const wire::Packet& packet);
+  // Writes the CQEs and EQEs for what the transport has completed or raised.
+  void write_completions(bool solicited = false);
 
  private:
   struct Events final : transport::Listener {
@@ -32,14 +35,15 @@ class Connection final : public ListNode<Connection>, transport::XrcDomain {
 
   void raise(ibv_event_type event);
   std::optional<transport::XrcDomain::Srq> find(uint32_t number) override;
-  [[nodiscard]] mellanox::Srq* srq_named(uint32_t number) const;
-  transport::ReceiveQueue& receives_in(uint32_t pd);
+  [[nodiscard]] mellanox::Srq* find_xrc_srq(uint32_t number) const;
+  transport::ReceiveQueue& receive_queue_of(uint32_t pd);
 
   Qp& qp_;
   Path path_{};
   Events events_;
-  transport::CompletionQueue sent_, received_;
-  // By PD. They hold the receive in progress, and for the length of a packet the next one.
+  transport::CompletionQueue send_cq_, receive_cq_;
+  // The transport's receive queues, by PD. Each holds the receive in progress and, during on_packet(), the
+  // next WQE of the RQ or SRQ.
   std::map<uint32_t, transport::ReceiveQueue> receives_;
   transport::QueuePair transport_;
 };

@@ -1,60 +1,63 @@
-// The tables of a running card, and its events.
+// INIT_HCA's checks of the ICM layout, and asynchronous events.
 #include "models/mellanox/hca.h"
+
+#include "models/mellanox/layout.h"
 
 namespace rdmapmd::model::mellanox {
 namespace {
 
-// The low five bits of a base are its table's size.
-Table table_at(const Block& parameters, size_t offset, std::string_view name, size_t entry_size,
-               unsigned log_reserved) {
-  return {name, parameters.wide({offset, 8}) & ~uint64_t{31}, entry_size,
-          uint64_t{1} << parameters[{offset + 7, 1, 0, 5}], uint64_t{1} << log_reserved};
+// INIT_HCA packs the log2 of a table's entry count into the low five bits of its base address.
+IcmTable table_at(const Block& init_params, size_t offset, std::string_view name, size_t entry_size,
+                  unsigned log_reserved) {
+  return {name, init_params.wide({offset, 8}) & ~uint64_t{31}, entry_size,
+          uint64_t{1} << init_params[{offset + 7, 1, 0, 5}], uint64_t{1} << log_reserved};
 }
 
 }  // namespace
 
-Hca::Hca(Function& owner, const PageList& context_memory, Command& command)
+Hca::Hca(Function& owner, const IcmMap& icm_map, Command& command)
     : card(owner),
-      memory(context_memory),
-      parameters(command.read(0x200)),
-      qp_table(table_at(parameters, 0x30, "QP", kQpBytes, kLogReservedQps)),
-      srq_table(table_at(parameters, 0x48, "SRQ", kSrqBytes, kLogReservedSrqs)),
-      cq_table(table_at(parameters, 0x50, "CQ", kCqBytes, kLogReservedCqs)),
-      eq_table(table_at(parameters, 0x80, "EQ", kEqBytes, kLogReservedEqs)),
-      mpt_table{"MPT", parameters.wide({0xf0, 8}), kMptBytes, uint64_t{1} << parameters[{0xfb, 1}],
-                1U << kLogReservedMpts},
-      mtt_table{"MTT", parameters.wide({0x100, 8}), kMttBytes, uint64_t{1} << 32, 1U << kLogReservedMtts},
-      group_table{"multicast", parameters.wide({0xc0, 8}), uint64_t{1} << parameters[{0xd3, 1}],
-                  uint64_t{1} << parameters[{0xdb, 1}], 0},
+      icm(icm_map),
+      init_params(command.read_inbox(0x200)),
+      qp_table(table_at(init_params, 0x30, "QP", kQpcBytes, kLogReservedQps)),
+      srq_table(table_at(init_params, 0x48, "SRQ", kSrqcBytes, kLogReservedSrqs)),
+      cq_table(table_at(init_params, 0x50, "CQ", kCqcBytes, kLogReservedCqs)),
+      eq_table(table_at(init_params, 0x80, "EQ", kEqcBytes, kLogReservedEqs)),
+      mpt_table{"MPT", init_params.wide(init_hca::kMptBase), kMptBytes,
+                uint64_t{1} << init_params[init_hca::kLogMpts], 1U << kLogReservedMpts},
+      mtt_table{"MTT", init_params.wide(init_hca::kMttBase), kMttBytes, uint64_t{1} << 32,
+                1U << kLogReservedMtts},
+      mgm_table{"MGM", init_params.wide(init_hca::kMgmBase),
+                uint64_t{1} << init_params[init_hca::kLogMgmEntrySize],
+                uint64_t{1} << init_params[init_hca::kLogMgms], 0},
 
-      scheduler(*std::pmr::new_delete_resource(), keys, stats) {
-  require(!parameters.has({0x14, 4, 1, 1}), "the byte order is wrong");
-  require(parameters[{0x12a, 1}] == kLogUarBytes - 12 && !parameters.has({0x12b, 1}),
+      scheduler(*std::pmr::new_delete_resource(), mpt, stats) {
+  require(!init_params.has(init_hca::kBigEndianHost), "the byte order is wrong");
+  require(init_params[init_hca::kLogUars] == kLogUarBytes - 12 && !init_params.has(init_hca::kUarPageSize),
           "the UARs are not as the card has them");
 }
 
-void Hca::check_tables(std::vector<const Table*> more, std::map<uint64_t, uint64_t> extents,
-                       uint64_t context_bytes) const {
-  more.insert(more.end(),
-              {&qp_table, &srq_table, &cq_table, &eq_table, &mpt_table, &mtt_table, &group_table});
-  for (const Table* table : more) {
+void Hca::check_tables(std::vector<const IcmTable*> more, std::map<uint64_t, uint64_t> extents,
+                       uint64_t icm_bytes) const {
+  more.insert(more.end(), {&qp_table, &srq_table, &cq_table, &eq_table, &mpt_table, &mtt_table, &mgm_table});
+  for (const IcmTable* table : more) {
     const uint64_t size = (table == &mtt_table ? table->reserved : table->entries) * table->entry_size;
     require(table->base % std::bit_floor(size) == 0 && extents.emplace(table->base, size).second,
             "the {} table is misplaced", table->name);
-    // The firmware's own entries.
-    std::ignore = memory.bus_address(table->base, table->name);
+    // The reserved entries are the firmware's, and must be mapped already.
+    std::ignore = icm.bus_address(table->base, table->name);
     if (table->reserved != 0)
-      std::ignore = memory.bus_address(table->base + table->reserved * table->entry_size - 1, table->name);
+      std::ignore = icm.bus_address(table->base + table->reserved * table->entry_size - 1, table->name);
   }
   uint64_t end = 0;
   for (const auto& [base, size] : extents)
     require(std::exchange(end, base + size) <= base, "tables overlap at {:#x}", base);
-  require(end <= context_bytes, "the tables end past the size of context memory");
+  require(end <= icm_bytes, "the tables end past the ICM size");
 }
 
 Port::Wiring Hca::wiring_of(unsigned number, unsigned count) {
   return {number, number == count, [this, number](bool up) {
-            raise(Event::port_change, Block(32).set({3, 1}, up ? 4 : 1).set({0xc, 1, 4}, number));
+            raise(Event::port_change, Block(32).set(eqe::kSubtype, up ? 4 : 1).set(eqe::kPort, number));
           }};
 }
 
@@ -65,9 +68,9 @@ std::optional<Qp::Kind> Hca::special_kind(uint32_t number) const {
 }
 
 void Hca::check_empty() const {
-  if (qps.size() + cqs.size() + srqs.size() + eqs.size() + keys.size() != 0)
-    card.host.complain(fmt::format("CLOSE_HCA finds {} QPs, {} CQs, {} SRQs, {} EQs and {} keys", qps.size(),
-                                   cqs.size(), srqs.size(), eqs.size(), keys.size()));
+  if (qps.size() + cqs.size() + srqs.size() + eqs.size() + mpt.size() != 0)
+    card.host.complain(fmt::format("CLOSE_HCA finds {} QPs, {} CQs, {} SRQs, {} EQs and {} MPT entries",
+                                   qps.size(), cqs.size(), srqs.size(), eqs.size(), mpt.size()));
 }
 
 void Hca::check_pd(uint32_t pd) const {
@@ -81,7 +84,7 @@ Port& Hca::port(unsigned number) {
 
 Qp& Hca::qp(uint32_t number) {
   const auto found = qps.find(number);
-  if (found == qps.end()) throw Refusal(Status::bad_qp_state, "QP {:#x} is in the reset state", number);
+  if (found == qps.end()) throw CommandError(Status::bad_qp_state, "QP {:#x} is in the reset state", number);
   return *found->second;
 }
 

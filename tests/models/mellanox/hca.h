@@ -1,13 +1,16 @@
-// All that a card has between INIT_HCA and CLOSE_HCA.
+// The state of a card between INIT_HCA and CLOSE_HCA.
 #pragma once
 
 #include <algorithm>
 
-#include "models/mellanox/keys.h"
+#include "models/mellanox/layout.h"
+#include "models/mellanox/mpt.h"
 #include "models/mellanox/qp.h"
 
 namespace rdmapmd::model::mellanox {
 
+// The HCA's ICM tables, ports, queues and transport engine. Each family derives from it to decode its own
+// contexts and doorbells.
 struct Hca : NonMovable {
   static transport::Time now() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
@@ -18,8 +21,9 @@ struct Hca : NonMovable {
   void check_pd(uint32_t pd) const;
   Port& port(unsigned number);
   Qp& qp(uint32_t number);
+  // Posts an EQE to the EQ that MAP_EQ chose for this type of event, if there is one.
   void raise(Event type, const Block& entry);
-  void raise(Event type, uint32_t number) { raise(type, Block(32).set({4, 4}, number)); }
+  void raise(Event type, uint32_t number) { raise(type, Block(32).set(eqe::kQueueNumber, number)); }
   void break_srq(uint32_t number);
 
   // hca_commands.cpp
@@ -31,21 +35,22 @@ struct Hca : NonMovable {
   void send(unsigned from, Bytes frame);
   void receive(unsigned at, Bytes frame);
 
-  // A write to the doorbells' BAR.
+  // Handles a write to the UAR BAR.
   virtual void ring(size_t offset, unsigned size, uint64_t value) = 0;
   virtual void check_uar(uint32_t uar) const = 0;
-  [[nodiscard]] virtual Translation pages_of_region(const Block& context) const = 0;
+  // Returns the MTT range that an MPT entry points to.
+  [[nodiscard]] virtual MttRange mtt_range_of_mr(const Block& context) const = 0;
 
   Function& card;
-  const PageList& memory;
-  const Block parameters;
-  Table qp_table, srq_table, cq_table, eq_table, mpt_table, mtt_table, group_table;
-  unsigned log_pds = 0, buckets = 0;
+  const IcmMap& icm;
+  const Block init_params;  // INIT_HCA's mailbox
+  IcmTable qp_table, srq_table, cq_table, eq_table, mpt_table, mtt_table, mgm_table;
+  unsigned log_pds = 0, mgm_buckets = 0;
   bool windows_enabled = false;
-  std::array<std::optional<uint32_t>, 2> special_qps;  // QP 0 and QP 1 of the first port
+  std::array<std::optional<uint32_t>, 2> special_qps;  // the QPNs of port 1's QP0 and QP1
 
-  std::vector<std::unique_ptr<Port>> ports;  // the last has the cable
-  Keys keys{*this};
+  std::vector<std::unique_ptr<Port>> ports;  // only the last has a cable
+  Mpt mpt{*this};
 
   transport::Stats stats;
   transport::Scheduler scheduler;
@@ -56,35 +61,38 @@ struct Hca : NonMovable {
   std::map<uint32_t, Cq> cqs;
   std::map<uint32_t, Srq> srqs;
   std::map<uint32_t, std::unique_ptr<Qp>> qps;
-  std::map<uint32_t, Block> groups;
-  // The QPs whose rings need a look, and those that found a CQ full.
-  std::set<uint32_t> due, overran;
+  std::map<uint32_t, Block> mgm_entries;  // by index in the MGM table
+  // The QPs whose work queues the next step must read, and those that have overrun a CQ.
+  std::set<uint32_t> pending_qps, overrun_qps;
 
  protected:
-  Hca(Function& owner, const PageList& context_memory, Command& command);
+  Hca(Function& owner, const IcmMap& icm_map, Command& command);
 
-  // Those above, and the family's own. `extents` has the places and sizes of what is no table.
-  void check_tables(std::vector<const Table*> more, std::map<uint64_t, uint64_t> extents,
-                    uint64_t context_bytes) const;
+  // Checks that the tables above and the family's `more` are aligned, mapped, disjoint and inside the ICM.
+  // `extents` gives the base and size of each ICM area that is not an IcmTable.
+  void check_tables(std::vector<const IcmTable*> more, std::map<uint64_t, uint64_t> extents,
+                    uint64_t icm_bytes) const;
   Port::Wiring wiring_of(unsigned number, unsigned count);
-  // QP 0 or QP 1, if the number is that of either.
+  // Returns qp0 or qp1 if this is a special QP's number.
   [[nodiscard]] std::optional<Qp::Kind> special_kind(uint32_t number) const;
   [[nodiscard]] std::vector<uint32_t> members_of(const wire::Address& gid, uint32_t protocol) const;
 
-  // Each checks the context memory of its number.
+  // These decode the mailboxes of SW2HW_EQ, SW2HW_CQ, SW2HW_SRQ and RST2INIT_QP. Each checks that the ICM
+  // behind the new object is mapped.
   virtual Eq make_eq(Command& command) = 0;
   virtual Cq make_cq(Command& command) = 0;
   virtual Srq make_srq(Command& command) = 0;
   virtual std::unique_ptr<Qp> make_qp(Command& command) = 0;
-  // Of an entry of the multicast table.
-  [[nodiscard]] virtual std::vector<uint32_t> members_in(const Block& group) const = 0;
-  virtual void on_other_frame(unsigned /*at*/, const Arrival& /*arrival*/) {}
+  // Returns the QPNs in an MGM entry.
+  [[nodiscard]] virtual std::vector<uint32_t> qpns_of(const Block& mgm_entry) const = 0;
+  // Handles an Ethernet frame that is not RoCE.
+  virtual void on_raw_frame(unsigned /*at*/, const RxFrame& /*rx*/) {}
 
  private:
   [[nodiscard]] uint32_t hash_of(const wire::Address& gid) const;
   void execute_on_queue(Command& command);
   void execute_on_qp(Command& command);
-  void receive_packet(unsigned at, const Arrival& arrival);
+  void receive_packet(unsigned at, const RxFrame& rx);
 };
 
 }  // namespace rdmapmd::model::mellanox

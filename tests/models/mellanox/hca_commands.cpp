@@ -1,6 +1,7 @@
-// The commands of a running card.
+// The commands that are valid between INIT_HCA and CLOSE_HCA.
 #include "models/mellanox/hca.h"
 #include "models/mellanox/infiniband_port.h"
+#include "models/mellanox/layout.h"
 
 namespace rdmapmd::model::mellanox {
 namespace {
@@ -8,51 +9,54 @@ namespace {
 template <class Object>
 Object& existing(std::map<uint32_t, Object>& objects, uint32_t number) {
   if (!objects.contains(number))
-    throw Refusal(Status::bad_resource, "the card does not own number {}", number);
+    throw CommandError(Status::bad_resource, "the card does not own number {}", number);
   return objects.at(number);
 }
 
 template <class Object>
 void create(std::map<uint32_t, Object>& objects, const Command& command, Object made) {
-  if (!objects.try_emplace(command.modifier, std::move(made)).second)
-    throw Refusal(Status::bad_resource_state, "the card owns number {} already", command.modifier);
+  if (!objects.try_emplace(command.in_modifier, std::move(made)).second)
+    throw CommandError(Status::bad_resource_state, "the card owns number {} already", command.in_modifier);
 }
 
 template <class Object, class Users, class Uses>
 void destroy(std::map<uint32_t, Object>& objects, const Command& command, const Users& users, Uses uses) {
-  existing(objects, command.modifier);
+  existing(objects, command.in_modifier);
   if (std::ranges::any_of(users, [&](const auto& user) { return uses(user.second); }))
-    throw Refusal(Status::resource_busy, "number {} is in use", command.modifier);
-  if (command.variant == 0) command.answer(Block(64));
-  objects.erase(command.modifier);
+    throw CommandError(Status::resource_busy, "number {} is in use", command.in_modifier);
+  if (command.op_modifier == 0) command.write_outbox(Block(64));
+  objects.erase(command.in_modifier);
 }
 
 }  // namespace
 
 void Hca::execute(Command& command) {
   using enum Opcode;
-  const unsigned port_number = command.modifier & 0xff;
+  const unsigned port_number = command.in_modifier & 0xff;
   switch (command.opcode) {
-    case QUERY_HCA: return command.answer(parameters);
-    case QUERY_ADAPTER: return command.answer(Block(256).put(0xf0, std::to_array("MODEL")));
+    case QUERY_HCA: return command.write_outbox(init_params);
+    case QUERY_ADAPTER: return command.write_outbox(Block(256).put(0xf0, std::to_array("MODEL")));
     case MAD_IFC:
-      return command.answer(static_cast<InfinibandPort&>(port(port_number)).agent.answer(command));
+      return command.write_outbox(static_cast<InfinibandPort&>(port(port_number)).agent.process_mad(command));
     case SET_PORT: return port(port_number).configure(command);
     case INIT_PORT: return port(port_number).start();
     case CLOSE_PORT: return port(port_number).stop();
-    case SW2HW_MPT: return keys.add(command);
-    case HW2SW_MPT: return keys.remove(command.modifier);
-    case MGID_HASH: command.out = hash_of(card.dma_read(command.in, 16).raw<wire::Address>(0)); return;
+    case SW2HW_MPT: return mpt.add(command);
+    case HW2SW_MPT: return mpt.remove(command.in_modifier);
+    case MGID_HASH:
+      command.out_param = hash_of(card.dma_read(command.in_param, 16).raw<wire::Address>(0));
+      return;
     case READ_MCG:
-      group_table.check(memory, command.modifier);
-      return command.answer(groups.contains(command.modifier) ? groups.at(command.modifier)
-                                                              : Block(group_table.entry_size));
+      mgm_table.check(icm, command.in_modifier);
+      return command.write_outbox(mgm_entries.contains(command.in_modifier)
+                                      ? mgm_entries.at(command.in_modifier)
+                                      : Block(mgm_table.entry_size));
     case WRITE_MCG:
-      group_table.check(memory, command.modifier);
-      groups[command.modifier] = command.read(group_table.entry_size);
-      command.subject = members_in(command.inbox).empty() ? "empty"
-                        : command.inbox[{4, 1, 6}] == 1   ? "ethernet"
-                                                          : "rdma";
+      mgm_table.check(icm, command.in_modifier);
+      mgm_entries[command.in_modifier] = command.read_inbox(mgm_table.entry_size);
+      command.subject = qpns_of(command.inbox).empty()       ? "empty"
+                        : command.inbox[mgm::kProtocol] == 1 ? "ethernet"
+                                                             : "rdma";
       command.inbox.bytes.resize(64);
       return;
     default: return execute_on_queue(command);
@@ -61,18 +65,18 @@ void Hca::execute(Command& command) {
 
 void Hca::execute_on_queue(Command& command) {
   using enum Opcode;
-  const uint32_t number = command.modifier;
+  const uint32_t number = command.in_modifier;
   switch (command.opcode) {
     case SW2HW_EQ: return create(eqs, command, make_eq(command));
     case HW2SW_EQ:
       require(std::ranges::none_of(eq_of_event, [=](const auto& each) { return each.second == number; }),
               "events are mapped to it");
-      return destroy(eqs, command, cqs, [=](const Cq& cq) { return cq.terms.eq == number; });
+      return destroy(eqs, command, cqs, [=](const Cq& cq) { return cq.attributes.eq == number; });
     case MAP_EQ:
       existing(eqs, number & 0x3ff);
-      command.inbox = Block(8).set({0, 8}, command.in);
+      command.inbox = Block(8).set({0, 8}, command.in_param);
       for (uint8_t type = 0; type < 64; ++type) {
-        if ((command.in >> type & 1) == 0) continue;
+        if ((command.in_param >> type & 1) == 0) continue;
         eq_of_event.erase(Event{type});
         if (number >> 31 == 0) eq_of_event[Event{type}] = number;
       }
@@ -89,30 +93,30 @@ void Hca::execute_on_queue(Command& command) {
       for (auto& [unused, user] : qps)
         if (user->is_xrc() && user->srq == &existing(srqs, number)) user->forget_srq();
       return destroy(srqs, command, qps, [&](const auto& user) { return user->srq == &srqs.at(number); });
-    case QUERY_SRQ: return command.answer(existing(srqs, number).query());
-    case ARM_SRQ: return existing(srqs, number).arm(static_cast<uint32_t>(command.in));
+    case QUERY_SRQ: return command.write_outbox(existing(srqs, number).query());
+    case ARM_SRQ: return existing(srqs, number).arm(static_cast<uint32_t>(command.in_param));
     default: return execute_on_qp(command);
   }
 }
 
-// The bits of a number above the table's size are the driver's to choose.
+// Only the low bits of a QPN index the QPC table. The driver may choose the bits above them.
 void Hca::execute_on_qp(Command& command) {
   using enum Opcode;
-  const uint32_t number = command.modifier & 0xffffff;
+  const uint32_t number = command.in_modifier & 0xffffff;
   const uint64_t index = number % qp_table.entries;
   switch (command.opcode) {
     case RST2INIT_QP:
-      qp_table.check(memory, index);
+      qp_table.check(icm, index);
       for (const auto& [other, unused] : qps)
-        require(other % qp_table.entries != index, "QP {:#x} has that context", other);
+        require(other % qp_table.entries != index, "QP {:#x} uses that QPC", other);
       qps.emplace(number, make_qp(command));
       return;
     case TO_RST_QP:
       qps.erase(number);
-      due.erase(number);
-      overran.erase(number);
+      pending_qps.erase(number);
+      overrun_qps.erase(number);
       return;
-    case QUERY_QP: return command.answer(qps.contains(number) ? qp(number).query() : Block(256));
+    case QUERY_QP: return command.write_outbox(qps.contains(number) ? qp(number).query() : Block(256));
     case INIT2INIT_QP:
     case INIT2RTR_QP:
     case RTR2RTS_QP:
@@ -122,7 +126,7 @@ void Hca::execute_on_qp(Command& command) {
     case SQD2RTS_QP:
     case SQERR2RTS_QP:
     case TO_ERR_QP: return qp(number).modify(command);
-    default: throw Refusal(Status::bad_opcode, "the card does not know it");
+    default: throw CommandError(Status::bad_opcode, "the opcode is unknown");
   }
 }
 

@@ -1,14 +1,16 @@
-// Frames on their way out of a running card, and into its QPs.
+// The HCA's main loop: it transmits packets, and steers received ones to QPs.
 #include "models/mellanox/hca.h"
+#include "models/mellanox/layout.h"
 
 namespace rdmapmd::model::mellanox {
 
 bool Hca::step() {
   constexpr int kBatches = 8;
-  for (const uint32_t number : std::exchange(due, {})) qp(number).work();
+  for (const uint32_t number : std::exchange(pending_qps, {})) qp(number).work();
   for (const auto& each : ports)
-    for (Bytes& frame : std::exchange(each->looped, {})) receive(each->wiring.number, std::move(frame));
-  // One reading of the clock, or a timer could expire unseen between two.
+    for (Bytes& frame : std::exchange(each->loopback, {})) receive(each->wiring.number, std::move(frame));
+  // Read the clock once. With two readings a timer could expire between them, and its completions would be
+  // missed.
   const transport::Time start = now();
   const bool active = scheduler.has_output() || scheduler.deadline() <= start;
   scheduler.run_timers(start);
@@ -16,18 +18,18 @@ bool Hca::step() {
     scheduler.fill(batch, now());
     send_batch();
   }
-  if (active) connections.for_each([](Connection& connection) { connection.settle(); });
-  for (const uint32_t number : std::exchange(overran, {})) qp(number).fail(Event::qp_fatal);
-  return active || std::ranges::any_of(ports, [](const auto& each) { return !each->looped.empty(); });
+  if (active) connections.for_each([](Connection& connection) { connection.write_completions(); });
+  for (const uint32_t number : std::exchange(overrun_qps, {})) qp(number).fail(Event::qp_fatal);
+  return active || std::ranges::any_of(ports, [](const auto& each) { return !each->loopback.empty(); });
 }
 
 void Hca::send_batch() {
   for (const wire::TxPacket& packet : batch.packets()) {
     const auto& path = static_cast<const Path&>(*packet.route);
-    send(path.port, port(path.port).frame_of(path, packet));
+    send(path.port, port(path.port).build_frame(path, packet));
   }
   batch.clear();
-  keys.settle();
+  mpt.flush_bounce_buffers();
 }
 
 void Hca::send(unsigned from, Bytes frame) {
@@ -40,22 +42,22 @@ void Hca::send(unsigned from, Bytes frame) {
 
 void Hca::receive(unsigned at, Bytes frame) {
   Port& own = port(at);
-  const auto arrival = own.running ? own.admit(std::move(frame)) : std::nullopt;
-  if (!arrival) return;
+  const auto rx = own.running ? own.accept(std::move(frame)) : std::nullopt;
+  if (!rx) return;
   own.traffic[0] += 1;
-  own.traffic[1] += arrival->frame.size();
-  if (arrival->headers != 0)
-    receive_packet(at, *arrival);
+  own.traffic[1] += rx->frame.size();
+  if (rx->bth_offset != 0)
+    receive_packet(at, *rx);
   else
-    on_other_frame(at, *arrival);
+    on_raw_frame(at, *rx);
 }
 
-void Hca::receive_packet(unsigned at, const Arrival& arrival) {
-  const uint8_t* frame = arrival.frame.data();
-  const auto& bth = view<wire::Bth>(frame + arrival.headers);
+void Hca::receive_packet(unsigned at, const RxFrame& rx) {
+  const uint8_t* frame = rx.frame.data();
+  const auto& bth = view<wire::Bth>(frame + rx.bth_offset);
   const wire::OpcodeTraits traits = wire::traits_of(bth.opcode);
-  const size_t start = arrival.headers + sizeof bth + traits.extension_size;
-  const size_t end = arrival.end - wire::kIcrcSize;
+  const size_t start = rx.bth_offset + sizeof bth + traits.extension_size;
+  const size_t end = rx.end - wire::kIcrcSize;
   if (start + bth.padding() > end || end - start > kPage) return;
   const wire::Packet packet{frame + sizeof(wire::Ethernet),
                             nullptr,
@@ -66,22 +68,23 @@ void Hca::receive_packet(unsigned at, const Arrival& arrival) {
 
   std::vector<uint32_t> numbers{bth.destination_qp()};
   if (bth.destination_qp() == wire::kMulticastQp)
-    numbers = members_of(arrival.destination, 0);
+    numbers = members_of(rx.destination, 0);
   else if (bth.destination_qp() <= wire::kGsiQp)
     numbers = {special_qps.at(bth.destination_qp()).value_or(0) + at - 1};
   for (const uint32_t number : numbers)
-    if (qps.contains(number) && qp(number).port() == at) qp(number).on_packet(arrival, packet);
+    if (qps.contains(number) && qp(number).port() == at) qp(number).on_packet(rx, packet);
 }
 
-// A poor hash, so that drivers have to chain.
-uint32_t Hca::hash_of(const wire::Address& gid) const { return gid.bytes.back() % 4 % buckets; }
+// MGID_HASH collides on purpose, so that drivers must chain MGM entries.
+uint32_t Hca::hash_of(const wire::Address& gid) const { return gid.bytes.back() % 4 % mgm_buckets; }
 
 std::vector<uint32_t> Hca::members_of(const wire::Address& gid, uint32_t protocol) const {
-  for (uint32_t index = hash_of(gid), steps = 0; groups.contains(index);) {
-    const Block& group = groups.at(index);
-    if (group.raw<wire::Address>(16) == gid && group[{4, 1, 6}] == protocol) return members_in(group);
-    if ((index = group[{0, 4, 6}]) == 0) break;
-    if (++steps > groups.size()) throw Violation("the multicast table has a loop");
+  for (uint32_t index = hash_of(gid), steps = 0; mgm_entries.contains(index);) {
+    const Block& mgm_entry = mgm_entries.at(index);
+    if (mgm_entry.raw<wire::Address>(16) == gid && mgm_entry[mgm::kProtocol] == protocol)
+      return qpns_of(mgm_entry);
+    if ((index = mgm_entry[mgm::kNextIndex]) == 0) break;
+    if (++steps > mgm_entries.size()) throw Violation("an MGM hash chain has a loop");
   }
   return {};
 }

@@ -4,8 +4,8 @@
 
 namespace rdmapmd::model::mellanox {
 
-// An InfiniBand port. On a cable its packets have an Ethernet header before them, of a type for experiments,
-// so that what carries frames can carry them too. They have no variant CRC.
+// An InfiniBand port. On the cable each packet follows an Ethernet header with an experimental EtherType, so
+// that the tests' Ethernet cables can carry it. Packets have no VCRC.
 class InfinibandPort final : public Port {
  public:
   static constexpr uint16_t kFrameType = 0x88b5;
@@ -18,14 +18,15 @@ class InfinibandPort final : public Port {
   void start() override;
   void stop() override;
   void set_link(bool up) override;
-  [[nodiscard]] Bytes frame_of(const Path& path, const wire::TxPacket& packet) const override;
+  [[nodiscard]] Bytes build_frame(const Path& path, const wire::TxPacket& packet) const override;
   bool route(Bytes& frame) override;
-  std::optional<Arrival> admit(Bytes frame) override;
-  [[nodiscard]] bool came_by(const Arrival& arrival, const Path& path) const override;
-  [[nodiscard]] bool is_in_partition(const Arrival& arrival, uint32_t pkey_index) const override;
+  std::optional<RxFrame> accept(Bytes frame) override;
+  [[nodiscard]] bool is_from_peer(const RxFrame& rx, const Path& path) const override;
+  [[nodiscard]] bool is_in_partition(const RxFrame& rx, uint32_t pkey_index) const override;
 
-  // Of a packet whose headers the driver wrote, and the first segment of its request.
-  [[nodiscard]] Bytes frame_of_raw(const Bytes& packet, const Block& request, bool of_qp0) const;
+  // Builds the frame for a WQE of the MLX transport (QP0 and QP1), where the driver writes the headers.
+  // Checks the WQE's MLX segment against the LRH.
+  [[nodiscard]] Bytes build_mlx_frame(const Bytes& packet, const Block& wqe, bool of_qp0) const;
 
   SubnetAgent agent;
 
@@ -33,10 +34,10 @@ class InfinibandPort final : public Port {
   [[nodiscard]] bool owns(uint32_t lid) const {
     return agent.lid() != 0 && (lid & ~agent.path_mask()) == agent.lid();
   }
-  void raise_trap(const Arrival& arrival);
+  void raise_trap(const RxFrame& rx);
 };
 
-// Puts the Ethernet header before a packet, and fills in its last four bytes.
-Bytes seal_infiniband(const Bytes& packet);
+// Prepends the Ethernet header to a packet, and fills in its ICRC.
+Bytes wrap_infiniband(const Bytes& packet);
 
 }  // namespace rdmapmd::model::mellanox

@@ -1,4 +1,4 @@
-// What a card needs of a port, on either kind of link.
+// The interface between the HCA and a port, for both InfiniBand and Ethernet.
 #pragma once
 
 #include <functional>
@@ -9,77 +9,79 @@
 
 namespace rdmapmd::model::mellanox {
 
-// Where a packet goes. The transport passes it on as a route.
+// An address vector, from a QPC's primary path or from a UD WQE. The transport carries it as a wire::Route.
 struct Path : wire::Route {
   unsigned port;
   bool global;
   wire::Address destination;
   uint32_t gid_index;
-  uint32_t source;  // the low bits of a LID, or the index of a MAC address
+  uint32_t source;  // the source LID's path bits, or an index in the MAC table
   Options options;
-  uint32_t lid, level, pkey_index;
+  uint32_t lid, sl, pkey_index;
   wire::Mac next_hop;
-  std::optional<uint16_t> tag;
+  std::optional<uint16_t> vlan_tag;
 };
 
-// A frame that a port has taken in.
-struct Arrival {
+// A frame that a port has accepted, with what the port parsed from its headers.
+struct RxFrame {
   Bytes frame;
-  size_t headers = 0,
-         end = 0;  // where the BTH starts, and where the ICRC ends. 0 for a frame that is not RDMA
+  // The offsets of the BTH and of the ICRC's end. Both are 0 for a frame that is not RDMA.
+  size_t bth_offset = 0, end = 0;
   std::optional<wire::Grh> grh;
   wire::Address source{}, destination{};
-  uint32_t source_lid = 0, path_bits = 0, level = 0, pkey_index = 0;
-  unsigned version = 0;  // of RoCE, or 0
+  uint32_t source_lid = 0, path_bits = 0, sl = 0, pkey_index = 0;
+  unsigned version = 0;  // 1 or 2, or 0 if it is not RoCE
   std::optional<wire::Mac> source_mac;
-  std::optional<uint16_t> tag;
+  std::optional<uint16_t> vlan_tag;
 };
 
+// A physical port. It adds and checks the headers below the BTH.
 class Port : NonMovable {
  public:
-  // `tell` raises the event of a port that has become active, or is no longer.
+  // How the port is connected. `raise_port_event` reports that it has become active, or has gone down.
   struct Wiring {
     unsigned number;
     bool has_link;
-    std::function<void(bool)> tell;
+    std::function<void(bool)> raise_port_event;
   };
 
   virtual ~Port() = default;
 
   [[nodiscard]] virtual bool is_infiniband() const = 0;
+  // SET_PORT, INIT_PORT and CLOSE_PORT.
   virtual void configure(Command& command) = 0;
   virtual void start() = 0;
   virtual void stop() { running = false; }
   virtual void set_link(bool up) = 0;
 
-  [[nodiscard]] virtual Bytes frame_of(const Path& path, const wire::TxPacket& packet) const = 0;
-  // Copies the frame to `looped` if it is for this port. True if it goes on the wire.
+  [[nodiscard]] virtual Bytes build_frame(const Path& path, const wire::TxPacket& packet) const = 0;
+  // Copies the frame to `loopback` if it is addressed to this port. Returns true if it also goes on the wire.
   virtual bool route(Bytes& frame) = 0;
-  // Null if it is damaged, or not for this port.
-  virtual std::optional<Arrival> admit(Bytes frame) = 0;
-  [[nodiscard]] virtual bool came_by(const Arrival& arrival, const Path& path) const = 0;
-  [[nodiscard]] virtual bool is_in_partition(const Arrival& /*arrival*/, uint32_t /*pkey_index*/) const {
+  // Parses a received frame. Returns nothing if it is damaged or is not addressed to this port.
+  virtual std::optional<RxFrame> accept(Bytes frame) = 0;
+  // Whether a packet comes from the remote end of `path`.
+  [[nodiscard]] virtual bool is_from_peer(const RxFrame& rx, const Path& path) const = 0;
+  [[nodiscard]] virtual bool is_in_partition(const RxFrame& /*rx*/, uint32_t /*pkey_index*/) const {
     return true;
   }
 
   Wiring wiring;
   bool running = false;
-  std::vector<Bytes> looped;
-  std::array<uint64_t, 4> traffic{};  // frames and bytes in, and out
+  std::vector<Bytes> loopback;
+  std::array<uint64_t, 4> traffic{};  // RX frames, RX bytes, TX frames, TX bytes
 
  protected:
   explicit Port(Wiring own_wiring) : wiring(std::move(own_wiring)) {}
 };
 
-// From the BTH to the ICRC.
+// Returns a packet's size from the start of its BTH to the end of its ICRC.
 inline size_t size_of(const wire::TxPacket& packet) {
   return sizeof(wire::Bth) + packet.extension_size + packet.size + packet.bth.padding() + wire::kIcrcSize;
 }
 
-inline void write_packet(uint8_t* place, const wire::TxPacket& packet) {
-  view<wire::Bth>(place) = packet.bth;
-  packet.copy_payload(
-      std::copy_n(packet.extension.begin(), packet.extension_size, place + sizeof(wire::Bth)));
+inline void write_packet(uint8_t* to, const wire::TxPacket& packet) {
+  view<wire::Bth>(to) = packet.bth;
+  packet.copy_payload(std::copy_n(packet.extension.begin(), packet.extension_size, to + sizeof(wire::Bth)));
 }
 
 }  // namespace rdmapmd::model::mellanox

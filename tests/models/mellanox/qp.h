@@ -1,40 +1,43 @@
-// A QP, from RST2INIT until it is reset.
+// A QP, from RST2INIT_QP until it returns to the reset state.
 #pragma once
 
 #include <memory>
 
 #include "models/mellanox/connection.h"
+#include "models/mellanox/layout.h"
 #include "models/mellanox/qp_context.h"
 
 namespace rdmapmd::model::mellanox {
 
-// A send request, as it was read from the ring.
-struct Request {
-  [[nodiscard]] bool solicited() const { return entry.has({8, 4, 1, 1}); }
-  // The data segments from `offset` on. Inline ones have no key, and point into `entry`.
+// A WQE that has been read from the send queue.
+struct SendWqe {
+  [[nodiscard]] bool solicited() const { return entry.has(send_wqe::kSolicited); }
+  // Returns the data segments from `offset` on. An inline segment has lkey 0, and points into `entry`.
   [[nodiscard]] std::vector<ibv_sge> segments(size_t offset) const;
 
   uint16_t index;
   Block entry;
   uint8_t opcode;
   bool signaled, fenced;
-  size_t inline_reach;  // no inline segment crosses a multiple of this
+  size_t inline_boundary;  // no inline segment crosses a multiple of this
 };
 
-// What a completion has to say.
-struct Outcome {
-  ibv_wc wc;  // with the request's index as its id
+// The contents of a CQE, before a family encodes them.
+struct Completion {
+  ibv_wc wc;  // wr_id is the WQE index
   std::optional<uint8_t> send_opcode;
-  const Arrival* arrival = nullptr;  // of a receive that needs no connection
+  const RxFrame* rx = nullptr;  // set for UD, special and raw Ethernet QPs
 };
 
-// Reads a transition's mailbox.
-Block context_in(Command& command);
+// Reads the QPC from the mailbox of a QP transition command.
+Block read_qpc(Command& command);
 
+// The QP behaviour that both families share. Each derives from it for its own WQE and CQE formats.
 class Qp : NonMovable {
  public:
-  enum class State : uint8_t { reset, init, rtr, rts, send_error, drained, error, draining };
-  // The last four are of the service in which the driver writes the headers.
+  // The values are those of the QPC's state field.
+  enum class State : uint8_t { reset, init, rtr, rts, sqe, sqd, error, draining };
+  // The last four use the MLX transport, in which the driver writes the packet's headers.
   enum class Kind : uint8_t { rc, uc, xrc_initiator, xrc_target, ud, qp0, qp1, qp1_v2, ethernet };
 
   virtual ~Qp() = default;
@@ -46,39 +49,40 @@ class Qp : NonMovable {
     return context[qpc::kSendCq] == cq || context[qpc::kReceiveCq] == cq;
   }
 
-  // Reads the send queue, or flushes both queues.
+  // Executes the posted send WQEs. In the error state it flushes both queues.
   void work();
-  void on_packet(const Arrival& arrival, const wire::Packet& packet);
+  void on_packet(const RxFrame& rx, const wire::Packet& packet);
 
-  // For the connection.
-  [[nodiscard]] std::optional<Receive> peek_receive() const;
+  // The interface for Connection.
+  [[nodiscard]] std::optional<ReceiveWqe> peek_receive() const;
   void take_receive();
   void complete_send(uint16_t index, uint8_t opcode, ibv_wc_status status, uint32_t length);
-  // Where `arrival` is null, `wc` has all that is known.
-  void complete_receive(const ibv_wc& wc, bool solicited, const Arrival* arrival = nullptr);
+  // `rx` supplies the source address fields of a datagram's CQE, and is null for a connected QP.
+  void complete_receive(const ibv_wc& wc, bool solicited, const RxFrame* rx = nullptr);
   void enter_error();
-  [[nodiscard]] uint32_t pd() const { return context[places.pd]; }
+  [[nodiscard]] uint32_t pd() const { return context[layout.pd]; }
   [[nodiscard]] uint32_t receive_pd() const { return srq != nullptr ? srq->pd : pd(); }
   [[nodiscard]] uint32_t receive_cq() const {
     return kind == Kind::xrc_target ? srq->cq : context[qpc::kReceiveCq];
   }
   [[nodiscard]] bool is_xrc() const { return kind == Kind::xrc_initiator || kind == Kind::xrc_target; }
-  // For an XRC target: its SRQ is about to go.
+  // Detaches an XRC target from an SRQ that is about to be destroyed.
   void forget_srq();
   [[nodiscard]] virtual unsigned port() const = 0;
-  // Of a connection.
+  // Returns the primary path of a connected QP.
   [[nodiscard]] virtual Path path() const = 0;
 
   Hca& hca;
-  const qpc::Places& places;
+  const qpc::FamilyLayout& layout;
   const uint32_t number;
   Block context;
   Kind kind;
   State state = State::init;
-  Srq* srq = nullptr;  // an XRC target has the one that was named last
+  Srq* srq = nullptr;  // for an XRC target, the SRQ that the last XRCETH named
 
  protected:
-  struct Ring {
+  // The send queue or the receive queue, within the QP's buffer.
+  struct WorkQueue {
     [[nodiscard]] uint64_t at(uint32_t index) const { return offset + index % entries * stride; }
 
     uint64_t offset;
@@ -87,38 +91,40 @@ class Qp : NonMovable {
     uint32_t consumed = 0;
   };
 
-  // The family then places the rings.
-  Qp(Hca& owner, Command& command, const qpc::Places& own_places, Block given, Kind own_kind,
-     const Translation& pages);
+  // The derived constructor must set the offsets of the two work queues.
+  Qp(Hca& owner, Command& command, const qpc::FamilyLayout& own_layout, Block given, Kind own_kind,
+     const MttRange& pages);
 
-  // Takes what is new in a transition.
-  virtual void adopt(const Block& given, uint32_t options, Opcode opcode);
+  // Copies the fields that a transition requires, and those in its optional parameter mask, into the QPC.
+  virtual void apply_transition(const Block& given, uint32_t optpar, Opcode opcode);
   virtual void check_path();
-  virtual std::optional<Request> take_send() = 0;
+  virtual std::optional<SendWqe> fetch_send_wqe() = 0;
   [[nodiscard]] virtual uint32_t posted_receives() const = 0;
   [[nodiscard]] virtual std::vector<ibv_sge> scatter_list(const Block& entry) const = 0;
-  // Fills in what the family has of its own in a datagram's address.
-  virtual void finish_path(const Block& request, Path& path) const = 0;
-  virtual void send_frame(const Request& request, Bytes frame);
-  [[nodiscard]] virtual Block completion_of(const Outcome& outcome) const = 0;
+  // Fills in the family's own fields of a UD WQE's address vector.
+  virtual void finish_path(const Block& wqe, Path& path) const = 0;
+  virtual void send_frame(const SendWqe& wqe, Bytes frame);
+  [[nodiscard]] virtual Block encode_cqe(const Completion& completion) const = 0;
 
   void note_doorbell(uint32_t uar);
-  void scatter(const Bytes& bytes, ibv_wc wc, bool solicited, const Arrival& arrival);
+  void scatter(const Bytes& bytes, ibv_wc wc, bool solicited, const RxFrame& rx);
 
-  Translation pages_;
-  Ring sends_, receives_;
+  MttRange pages_;
+  WorkQueue sq_, rq_;
   std::unique_ptr<Connection> connection_;
 
  private:
+  // The kind of QP, as the trace labels it.
   [[nodiscard]] std::string subject() const;
-  void execute(const Request& request);
-  std::optional<Bytes> gather(const Request& request, size_t offset);
-  void send_datagram(const Request& request, const Bytes& payload);
-  void complete(uint32_t cq, const Outcome& outcome, bool solicited);
+  void execute(const SendWqe& wqe);
+  std::optional<Bytes> gather(const SendWqe& wqe, size_t offset);
+  void send_datagram(const SendWqe& wqe, const Bytes& payload);
+  void complete(uint32_t cq, const Completion& completion, bool solicited);
 
-  bool rung_ = false;
+  bool doorbell_pending_ = false;
 };
 
+// Returns the syndrome that an error CQE has for this status.
 uint8_t syndrome_of(ibv_wc_status status);
 
 }  // namespace rdmapmd::model::mellanox

@@ -1,4 +1,4 @@
-// The fields of a QP's context.
+// The fields of the QPC (Linux's struct mlx4_qp_context and struct mthca_qp_context).
 #pragma once
 
 #include "models/block.h"
@@ -7,24 +7,24 @@ namespace rdmapmd::model::mellanox::qpc {
 
 inline constexpr size_t kSize = 0xf8;
 
-inline constexpr Field kState{0, 1, 4}, kService{1, 1, 0, 4}, kMtu{8, 1, 5}, kLogMessage{8, 1, 0, 5};
-inline constexpr Field kLogReceives{9, 1, 3, 4}, kLogReceiveStride{9, 1, 0, 3};
-inline constexpr Field kLogSends{0xa, 1, 3, 4}, kLogSendStride{0xa, 1, 0, 3};
-inline constexpr Field kUar{0xd, 3}, kNumber{0x11, 3}, kPeer{0x15, 3};
-inline constexpr Field kLogFetchesOut{0x70, 4, 21, 3}, kRetries{0x70, 4, 16, 3}, kSendPsn{0x79, 3},
+inline constexpr Field kState{0, 1, 4}, kServiceType{1, 1, 0, 4}, kMtu{8, 1, 5}, kLogMsgMax{8, 1, 0, 5};
+inline constexpr Field kLogRqSize{9, 1, 3, 4}, kLogRqStride{9, 1, 0, 3};
+inline constexpr Field kLogSqSize{0xa, 1, 3, 4}, kLogSqStride{0xa, 1, 0, 3};
+inline constexpr Field kUar{0xd, 3}, kLocalQpn{0x11, 3}, kRemoteQpn{0x15, 3};
+// kLogSraMax and kLogRraMax are the log2 of max_rd_atomic and max_dest_rd_atomic.
+inline constexpr Field kLogSraMax{0x70, 4, 21, 3}, kRetryCount{0x70, 4, 16, 3}, kSendPsn{0x79, 3},
     kSendCq{0x7d, 3};
-inline constexpr Field kLogFetchesIn{0x90, 4, 21, 3}, kRead{0x90, 4, 15, 1}, kWrite{0x90, 4, 14, 1},
+inline constexpr Field kLogRraMax{0x90, 4, 21, 3}, kRead{0x90, 4, 15, 1}, kWrite{0x90, 4, 14, 1},
     kAtomic{0x90, 4, 13, 1};
-inline constexpr Field kRnrTimer{0x94, 1, 0, 5}, kReceivePsn{0x95, 3}, kXrcDomain{0x9a, 2},
-    kReceiveCq{0x9d, 3};
+inline constexpr Field kMinRnrTimer{0x94, 1, 0, 5}, kReceivePsn{0x95, 3}, kXrcd{0x9a, 2}, kReceiveCq{0x9d, 3};
 inline constexpr Field kQkey{0xa8, 4}, kHasSrq{0xac, 1, 0, 1}, kSrq{0xad, 3};
 
-// Those that each family has in a place of its own.
-struct Places {
+// The fields that the two families keep at different offsets.
+struct FamilyLayout {
   Field pd, pkey_index, timeout, rnr_retries;
-  unsigned rnr_retries_option;
-  size_t path_at, path_size;
-  uint32_t log_message;  // at most
+  unsigned rnr_retries_option;  // its bit in the optional parameter mask
+  size_t path_offset, path_size;
+  uint32_t log_message;  // the largest valid kLogMsgMax
 };
 
 }  // namespace rdmapmd::model::mellanox::qpc

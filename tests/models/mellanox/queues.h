@@ -1,4 +1,4 @@
-// Event queues, completion queues and shared receive queues.
+// EQs, CQs and SRQs.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -6,16 +6,17 @@
 #include <functional>
 #include <set>
 
-#include "models/mellanox/memory.h"
+#include "models/mellanox/icm.h"
 
 namespace rdmapmd::model::mellanox {
 
 struct Hca;
 
+// The types of EQE.
 enum class Event : uint8_t {
   completion = 0x00,
-  established = 0x02,
-  drained = 0x03,
+  comm_established = 0x02,
+  sq_drained = 0x03,
   cq_error = 0x04,
   qp_fatal = 0x05,
   port_change = 0x09,
@@ -27,27 +28,28 @@ enum class Event : uint8_t {
   srq_limit = 0x14,
 };
 
-// Reads a counter that the driver keeps in memory.
-using Record = std::function<uint32_t()>;
+// Reads the counter in a doorbell record, which the driver keeps in host memory.
+using DoorbellRecord = std::function<uint32_t()>;
 
-// What EQs and CQs have in common.
-struct OwnedRing {
-  OwnedRing(const Translation& own_pages, uint32_t log_entries, size_t own_stride, bool counts_passes);
-  // `entry` goes into the last 32 bytes of its place.
+// The ring of an EQ or a CQ, whose entries pass between card and driver by an ownership bit.
+struct EntryRing {
+  EntryRing(const MttRange& own_pages, uint32_t log_entries, size_t own_stride, bool toggles);
+  // Writes the 32 bytes of `entry` at the end of the next slot, which has 32 or 64 bytes.
   void push(Block entry);
 
-  Translation pages;
+  MttRange pages;
   uint32_t entries;
   size_t stride;
-  // ConnectX gives the driver an entry by the bit of the pass. InfiniHost clears the bit, and wants it set
-  // again.
-  bool by_pass;
+  // On ConnectX the ownership bit toggles with each pass over the ring. InfiniHost clears the bit, and the
+  // driver must set it again to return the entry.
+  bool owner_toggles;
   uint32_t produced = 0;
 };
 
+// An event queue. While it is armed, an unconsumed EQE raises its MSI-X vector and disarms it.
 class Eq {
  public:
-  Eq(Function& card, const OwnedRing& ring, unsigned vector, bool armed);
+  Eq(Function& card, const EntryRing& ring, unsigned vector, bool armed);
   void push(Event type, Block entry);
   void consume(uint32_t index);
   void arm();
@@ -56,78 +58,80 @@ class Eq {
   void notify();
 
   Function& card_;
-  OwnedRing ring_;
+  EntryRing ring_;
   unsigned vector_;
   bool armed_;
   uint32_t consumed_ = 0;
 };
 
+// A completion queue. The card reads its consumer index from a doorbell record.
 class Cq {
  public:
-  struct Terms {
+  struct Attributes {
     uint32_t number, eq, uar;
-    Record consumer;
-    // Whether memory has a copy of a doorbell: its top byte, and its index.
-    std::function<bool(uint32_t, uint32_t)> is_recorded;
+    DoorbellRecord consumer;
+    // Whether the arm doorbell record matches an arm doorbell's command byte and consumer index.
+    std::function<bool(uint32_t, uint32_t)> matches_arm_record;
   };
 
-  Cq(Hca& hca, const OwnedRing& ring, Terms own_terms);
-  void resize(OwnedRing next);
+  Cq(Hca& hca, const EntryRing& ring, Attributes own_attributes);
+  void resize(EntryRing next);
   void arm(uint32_t uar, uint64_t doorbell);
 
-  // One entry is kept spare.
+  // A CQ is full when only one entry is free.
   [[nodiscard]] bool full() const;
-  // False if it has overrun.
+  // Writes a CQE. Returns false if the CQ has overrun.
   bool push(const Block& entry, bool solicited);
   void overrun();
 
-  const Terms terms;
+  const Attributes attributes;
 
  private:
-  enum class Alarm : uint8_t { off, solicited, any };
+  enum class ArmMode : uint8_t { off, solicited, any };
 
   [[nodiscard]] uint32_t since(uint32_t index) const { return (ring_.produced - index) & 0xffffff; }
   void notify();
 
   Hca& hca_;
-  OwnedRing ring_;
+  EntryRing ring_;
   bool broken_ = false;
-  Alarm alarm_ = Alarm::off;
+  ArmMode arm_mode_ = ArmMode::off;
   uint32_t sequence_ = 0;
-  std::optional<uint32_t> answered_sequence_, after_solicited_;
+  std::optional<uint32_t> fired_sequence_, after_solicited_;
 };
 
-// A posted receive.
-struct Receive {
-  // Of an entry's segments, up to the one that ends the list.
-  static std::vector<ibv_sge> list_in(const Block& entry, size_t offset);
+// A WQE that has been read from an RQ or an SRQ.
+struct ReceiveWqe {
+  // Returns the data segments from `offset` on, up to the invalid lkey that ends the list.
+  static std::vector<ibv_sge> parse_sges(const Block& entry, size_t offset);
 
   uint16_t index;
   std::vector<ibv_sge> list;
 };
 
+// A shared receive queue. Its WQEs form a linked list, and a doorbell record counts those posted.
 class Srq {
  public:
-  struct Terms {
+  struct Attributes {
     uint32_t pd;
-    Translation pages;
+    MttRange pages;
     uint32_t log_stride;
-    Record posted;
-    // The index of the entry that one links to.
-    std::function<uint32_t(const Block&)> next_in;
+    DoorbellRecord posted;
+    // Returns the index of the next WQE, from a WQE's next segment.
+    std::function<uint32_t(const Block&)> next_index;
     uint32_t domain = 0, cq = 0;
   };
 
-  Srq(Hca& hca, const Command& command, const Terms& terms);
+  Srq(Hca& hca, const Command& command, const Attributes& attributes);
   [[nodiscard]] Block query() const;
   void arm(uint32_t limit);
 
-  [[nodiscard]] std::optional<Receive> peek() const;
+  [[nodiscard]] std::optional<ReceiveWqe> peek() const;
   void take();
   void complete(uint16_t index) { held_.erase(index); }
 
   uint32_t pd;
-  // For XRC. One that is in no domain has the first number that is not reserved.
+  // The XRC domain and the CQ of an XRC SRQ. A basic SRQ has domain 0.
   uint32_t domain, cq;
   const uint32_t number;
   const size_t stride;
@@ -137,10 +141,11 @@ class Srq {
 
   Hca& hca_;
   Block context_;
-  Terms terms_;
+  Attributes attributes_;
   uint32_t entries_;
   uint16_t next_ = 0, taken_ = 0;
-  // A slot whose QP is reset stays here: no completion tells the driver of it.
+  // The WQEs that have been taken but not completed. One whose QP is reset stays here, because no CQE returns
+  // it to the driver.
   std::set<uint16_t> held_;
 };
 

@@ -4,11 +4,13 @@
 
 #include <map>
 
+#include "models/mellanox/layout.h"
 #include "models/mellanox/port.h"
 
 namespace rdmapmd::model::mellanox {
 
-// The firmware's part in managing a subnet: it keeps what the subnet manager sets, and answers for the port.
+// The firmware's subnet management agent (SMA) and performance management agent (PMA) for one port. It stores
+// the attributes that the SM sets.
 class SubnetAgent {
  public:
   struct Node {
@@ -20,36 +22,38 @@ class SubnetAgent {
 
   SubnetAgent(const Node& node, const Port& port);
 
-  // For MAD_IFC.
-  Block answer(Command& command);
-  // Of a packet in a partition that the port is not in. Null with no manager to tell.
+  // Executes MAD_IFC, and returns the response MAD.
+  Block process_mad(Command& command);
+  // Counts a P_Key violation, and returns the Bad P_Key trap. Returns nothing if no SM is known.
   std::optional<Block> note_bad_pkey(uint32_t source_lid, uint16_t pkey);
   void set_link(bool up);
-  void set_capabilities(uint32_t mask) { info_.set({20, 4}, mask); }
+  void set_capabilities(uint32_t mask) { port_info_.set(port_info::kCapabilityMask, mask); }
 
-  [[nodiscard]] ibv_port_state state() const { return static_cast<ibv_port_state>(info_[{32, 1, 0, 4}]); }
-  [[nodiscard]] uint32_t lid() const { return info_[{16, 2}]; }
-  [[nodiscard]] uint32_t path_mask() const { return (1U << info_[{34, 1, 0, 3}]) - 1; }
+  [[nodiscard]] ibv_port_state state() const {
+    return static_cast<ibv_port_state>(port_info_[port_info::kState]);
+  }
+  [[nodiscard]] uint32_t lid() const { return port_info_[port_info::kLid]; }
+  [[nodiscard]] uint32_t path_mask() const { return (1U << port_info_[port_info::kLmc]) - 1; }
   [[nodiscard]] wire::Address gid() const {
     return Block(16)
-        .set({0, 8}, info_.wide({8, 8}))
+        .set({0, 8}, port_info_.wide(port_info::kGidPrefix))
         .set({8, 8}, guid(port_.wiring.number))
         .raw<wire::Address>(0);
   }
   [[nodiscard]] uint16_t pkey(uint32_t index) const;
-  [[nodiscard]] size_t mtu() const { return size_t{128} << info_[{41, 1, 0, 4}]; }
+  [[nodiscard]] size_t mtu() const { return size_t{128} << port_info_[port_info::kMtuCap]; }
 
  private:
-  // Port 0 stands for the node.
+  // Returns a port's GUID, or the node's for port 0.
   [[nodiscard]] uint64_t guid(unsigned port) const;
-  // Null for a value that it does not take.
+  // Gets an SMP attribute, or sets it to `given`. Returns nothing for an invalid value or modifier.
   std::optional<Block> subnet_attribute(uint32_t attribute, uint32_t modifier, const Block* given);
   bool set_port_info(const Block& given);
   [[nodiscard]] Block counters(const Block& given) const;
 
   Node node_;
   const Port& port_;
-  Block info_{64};
+  Block port_info_{64};
   std::map<std::pair<uint32_t, uint32_t>, Block> tables_;  // by attribute and block
 };
 

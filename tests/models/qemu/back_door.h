@@ -1,4 +1,5 @@
-// How a test in the guest takes hold of a model's cable, and asks it for faults.
+// A test-only channel from the guest to a model, which no real card has. Through it a test takes over the
+// model's cable and injects faults.
 #pragma once
 
 #include <algorithm>
@@ -10,11 +11,13 @@
 
 namespace rdmapmd::model {
 
-// It lies in one hugepage. The guest writes its page number to kRegister of config space, and the model has
-// looked at it when that write returns. Writing 0 gives the cable back.
+// The shared state, which lies in one hugepage of the guest. The guest writes its page frame number to
+// kRegister in config space, and the model has processed it when that write returns. Writing 0 reconnects the
+// normal cable.
 struct BackDoor {
   static constexpr unsigned kRegister = 0xf8;
 
+  // A ring of frames with one producer and one consumer.
   class Frames {
    public:
     bool push(const Bytes& frame) {
@@ -45,7 +48,7 @@ struct BackDoor {
   };
 
   Frames to_card, from_card;
-  uint32_t srq_to_break;  // one more than its number
+  uint32_t srq_to_break;  // the SRQN plus one, or 0 for none
 };
 
 }  // namespace rdmapmd::model

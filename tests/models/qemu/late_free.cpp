@@ -1,6 +1,7 @@
-// Preloaded into QEMU 7.2, which can free the region of the config ports while a write to them is under way:
-// a change of the memory map leaves the write's RCU section, and the proxy then drops the big lock. The write
-// reads the region once more as it ends. So blocks of that size are kept for a while after they are freed.
+// An LD_PRELOAD workaround for a use-after-free in QEMU 7.2. QEMU can free the memory region of the PCI
+// config ports during a write to them: a change of the memory map leaves the write's RCU section, and the
+// proxy device then drops the big QEMU lock. The write reads the region once more as it ends. So this free()
+// delays the release of blocks of that size.
 #include <malloc.h>
 
 #include <array>

@@ -9,9 +9,9 @@
 namespace rdmapmd::model {
 namespace {
 
-// Up to this size, an address in the guest is an offset in the file.
+// Up to this size of RAM, a guest-physical address equals the offset in the memfd.
 constexpr size_t kMemorySize = size_t{2} << 30;
-constexpr uint64_t kIommu = 0xfed90000, kRootTable = 0x20, kInterruptTable = 0xb8, kApic = 0xfee00000;
+constexpr uint64_t kIommuBase = 0xfed90000, kRootTable = 0x20, kInterruptTable = 0xb8, kApicBase = 0xfee00000;
 constexpr uint64_t kFrameBits = 0x000ffffffffff000;
 
 uint8_t* map_memory(int file) {
@@ -33,7 +33,7 @@ Machine::Machine()
       memory_(map_memory(memory_file_)),
       qtest_(SOCK_STREAM) {}
 
-// With a thread for each CPU, QEMU drops writes to a proxy's registers.
+// TCG runs on one thread, because with a thread per vCPU QEMU drops writes to a proxy device's BARs.
 std::vector<std::string> Machine::qemu_arguments() const {
   return {"-accel",
           "tcg,thread=single",
@@ -82,26 +82,26 @@ void Machine::interrupt(uint64_t address, uint32_t data) {
   const uint64_t entry =
       word_at((iommu_register(kInterruptTable, interrupt_table_) & kFrameBits) + 16 * index);
   if ((entry & 1) == 0) return;
-  tell_qtest(fmt::format("writel {:#x} {:#x}\n", kApic | (entry >> 40 & 0xff) << 12 | (entry & 4),
+  send_qtest(fmt::format("writel {:#x} {:#x}\n", kApicBase | (entry >> 40 & 0xff) << 12 | (entry & 4),
                          entry >> 16 & 0xff));
   std::array<char, 256> acknowledgements{};
   recv(qtest_.ours(), acknowledgements.data(), acknowledgements.size(), MSG_DONTWAIT);
 }
 
-uint64_t Machine::iommu_register(uint64_t offset, std::optional<uint64_t>& known) {
-  if (known) return *known;
-  tell_qtest(fmt::format("readq {:#x}\n", kIommu + offset));
+uint64_t Machine::iommu_register(uint64_t offset, std::optional<uint64_t>& cached) {
+  if (cached) return *cached;
+  send_qtest(fmt::format("readq {:#x}\n", kIommuBase + offset));
   std::string line;
-  for (char letter = 0; !known && read(qtest_.ours(), &letter, 1) == 1;) {
-    if (letter != '\n')
-      line += letter;
+  for (char character = 0; !cached && read(qtest_.ours(), &character, 1) == 1;) {
+    if (character != '\n')
+      line += character;
     else if (const std::string reply = std::exchange(line, {}); reply.starts_with("OK 0x"))
-      known = std::stoull(reply.substr(3), nullptr, 16);
+      cached = std::stoull(reply.substr(3), nullptr, 16);
   }
-  return known.value_or(0);
+  return cached.value_or(0);
 }
 
-void Machine::tell_qtest(const std::string& command) {
+void Machine::send_qtest(const std::string& command) {
   send(qtest_.ours(), command.data(), command.size(), MSG_NOSIGNAL);
 }
 

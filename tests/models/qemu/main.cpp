@@ -1,8 +1,9 @@
 // usage: with_models DIRECTORY MODEL... -- QEMU [ARG...]
-// Runs QEMU with models of cards from slot 4 on, all on its hub 0.
-// A MODEL is connectx3, connectx3-pro, t6 or t6-initialised. Or it is connectx3-ib, infinihost3-lx or
-// infinihost3-ex, which are cabled in pairs instead. What each is given goes to DIRECTORY/trace.SLOT. The
-// status is QEMU's, or 1 if a model had a complaint.
+// Runs QEMU with card models in the PCI slots from 4 on.
+// A MODEL is connectx3, connectx3-pro, t6 or t6-initialised, which are Ethernet cards on QEMU's hub 0. Or it
+// is connectx3-ib, infinihost3-lx or infinihost3-ex, which are InfiniBand cards cabled in pairs.
+// Each card's commands and WQEs are traced to DIRECTORY/trace.SLOT. The exit status is QEMU's, or 1 if a
+// model complained.
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -27,6 +28,7 @@ CardOptions options_of(const std::string& model, const wire::Mac& mac) {
   throw Failure(EINVAL, "there is no model {}", model);
 }
 
+// Starts QEMU, serves its accesses to the models, and carries frames between the models and QEMU's hub.
 class Lab {
  public:
   Lab(const std::string& directory, std::span<const std::string> models) {
@@ -39,7 +41,7 @@ class Lab {
 
   int run(std::vector<std::string> command) {
     const pid_t qemu = start(std::move(command));
-    while (turn()) {
+    while (poll_once()) {
     }
     int status = 0;
     waitpid(qemu, &status, 0);
@@ -55,19 +57,19 @@ class Lab {
     command.insert(command.end(), {"-netdev", fmt::format("socket,id=models,fd={}", hub_.theirs()), "-netdev",
                                    "hubport,id=models_port,hubid=0,netdev=models"});
     for (const Slot& slot : slots_) command.insert(command.end(), {"-device", slot.qemu_device()});
-    std::vector<char*> words(command.size() + 1);
-    std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
+    std::vector<char*> args(command.size() + 1);
+    std::ranges::transform(command, args.begin(), [](std::string& word) { return word.data(); });
     const pid_t child = checked(fork(), "start QEMU");
     if (child == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       setenv("LD_PRELOAD", RDMAPMD_LATE_FREE, 1);
-      checked(execvp(words[0], words.data()), "run QEMU");
+      checked(execvp(args[0], args.data()), "run QEMU");
     }
     for (const Slot& slot : slots_) close(slot.proxy.theirs());
     return child;
   }
 
-  bool turn() {
+  bool poll_once() {
     std::vector<pollfd> sources;
     for (const Slot& slot : slots_) sources.push_back({slot.proxy.ours(), POLLIN});
     sources.push_back({hub_.ours(), POLLIN});
@@ -75,7 +77,7 @@ class Lab {
     for (Bytes frame(16384); sources.back().revents != 0;) {
       const ssize_t size = recv(hub_.ours(), frame.data(), frame.size(), MSG_DONTWAIT);
       if (size <= 0) break;
-      for (Slot& slot : slots_) slot.give({frame.begin(), frame.begin() + size});
+      for (Slot& slot : slots_) slot.receive_frame({frame.begin(), frame.begin() + size});
     }
     bool served = false;
     for (size_t i = 0; i < slots_.size(); ++i) {
@@ -96,11 +98,11 @@ class Lab {
       for (const Bytes& frame : slot.take_frames()) {
         busy_ = true;
         if (view<wire::Ethernet>(frame.data()).type == mellanox::InfinibandPort::kFrameType) {
-          if ((i ^ 1) < slots_.size()) slots_[i ^ 1].give(frame);
+          if ((i ^ 1) < slots_.size()) slots_[i ^ 1].receive_frame(frame);
           continue;
         }
         for (Slot& other : slots_)
-          if (&other != &slot) other.give(frame);
+          if (&other != &slot) other.receive_frame(frame);
         if (to_hub_.size() < kBacklog) to_hub_.push_back(frame);
       }
     }
@@ -120,11 +122,11 @@ class Lab {
 }  // namespace rdmapmd::model
 
 int main(int argc, char** argv) try {
-  const std::vector<std::string> words(argv, argv + argc);
-  const auto dashes = std::ranges::find(words, "--");
-  if (dashes - words.begin() < 3 || words.end() - dashes < 2)
+  const std::vector<std::string> args(argv, argv + argc);
+  const auto dashes = std::ranges::find(args, "--");
+  if (dashes - args.begin() < 3 || args.end() - dashes < 2)
     throw std::invalid_argument("usage: with_models DIRECTORY MODEL... -- QEMU [ARG...]");
-  return rdmapmd::model::Lab(words[1], {words.begin() + 2, dashes}).run({dashes + 1, words.end()});
+  return rdmapmd::model::Lab(args[1], {args.begin() + 2, dashes}).run({dashes + 1, args.end()});
 } catch (const std::exception& error) {
   std::fprintf(stderr, "with_models: %s\n", error.what());
   return EXIT_FAILURE;

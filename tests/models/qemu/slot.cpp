@@ -5,6 +5,7 @@
 namespace rdmapmd::model {
 namespace {
 
+// The messages that x-pci-proxy-dev exchanges with a device process.
 enum class Kind : int {
   memory_map,
   reply,
@@ -41,7 +42,7 @@ std::string Slot::qemu_device() const {
   return fmt::format("x-pci-proxy-dev,id=model{0},addr={0:x}.0,fd={1}", number_, proxy.theirs());
 }
 
-bool Slot::serve(const std::function<void()>& settle) {
+bool Slot::serve(const std::function<void()>& run_models) {
   Header header{};
   Body body{};
   if (recv(proxy.ours(), &header, sizeof header, MSG_WAITALL) != sizeof header || header.size > sizeof body)
@@ -59,7 +60,7 @@ bool Slot::serve(const std::function<void()>& settle) {
     case Kind::reset: break;
     default: return true;
   }
-  settle();
+  run_models();
   return send(proxy.ours(), &reply, sizeof reply, MSG_NOSIGNAL) == sizeof reply;
 }
 
@@ -79,7 +80,7 @@ bool Slot::step() {
   return more;
 }
 
-void Slot::give(const Bytes& frame) {
+void Slot::receive_frame(const Bytes& frame) {
   if (back_door_ == nullptr) card_->receive(frame);
 }
 
@@ -90,9 +91,9 @@ void Slot::complain(const std::string& what) {
 }
 
 void Slot::record(const std::string& label, std::span<const uint8_t> bytes) {
-  constexpr size_t kMostOfOneKind = 64;
+  constexpr size_t kMaxPerLabel = 64;
   std::set<Bytes>& known = recorded_[label];
-  if (known.size() < kMostOfOneKind && known.emplace(bytes.begin(), bytes.end()).second)
+  if (known.size() < kMaxPerLabel && known.emplace(bytes.begin(), bytes.end()).second)
     trace_ << fmt::format("{}:{:02x}\n", label, fmt::join(bytes, "")) << std::flush;
 }
 

@@ -20,15 +20,16 @@ class Slot final : Host {
   Slot(Machine& machine, unsigned number, const CardOptions& options, const std::string& trace_file);
 
   [[nodiscard]] std::string qemu_device() const;
-  // Takes one message from QEMU, lets `settle` run, and then answers. False once QEMU has gone.
-  bool serve(const std::function<void()>& settle);
-  // True if there is more to do.
+  // Handles one config or MMIO access from QEMU, calls `run_models`, and then replies. Returns false once
+  // QEMU has exited.
+  bool serve(const std::function<void()>& run_models);
+  // Runs the card. Returns true if it has more to do.
   bool step();
-  // Both leave the frames alone while the back door is open.
+  // The card's cable. While a test holds the back door, these two pass no frames.
   std::deque<Bytes> take_frames() {
     return back_door_ != nullptr ? std::deque<Bytes>() : std::exchange(sent_, {});
   }
-  void give(const Bytes& frame);
+  void receive_frame(const Bytes& frame);
 
   const SocketPair proxy{SOCK_STREAM};
   unsigned complaints = 0;

@@ -7,6 +7,7 @@
 
 namespace rdmapmd::model::t6 {
 
+// The card as PF 4 sees it: the mailbox, the doorbells and the firmware's commands.
 class Card final : public Function {
  public:
   Card(Host& machine, const Options& options);
@@ -22,15 +23,15 @@ class Card final : public Function {
  private:
   enum class Phase : uint8_t { cold, reset, configured, initialised };
 
-  // All that the function has between HELLO and BYE.
+  // The PF's state between FW_HELLO_CMD and FW_BYE_CMD.
   struct Session {
     Session(Function& card, Registers& registers, const Options& options)
-        : queues(card, registers, options),
-          resources(card, queues),
-          port(card, registers, queues, options),
+        : sge(card, registers, options),
+          resources(card, sge),
+          port(card, registers, sge, options),
           offload(card, registers, port, resources) {}
 
-    Queues queues;
+    Sge sge;
     Resources resources;
     Port port;
     Offload offload;
@@ -45,14 +46,14 @@ class Card final : public Function {
   void take(const Bytes& frame);
 
   // firmware.cpp
-  // Turns the command into its answer, and returns what to call it.
+  // Executes a command and overwrites it with the reply. Returns its label for the trace, or "" for none.
   std::string execute(Block& command);
-  void greet(Block& command);
-  void configure(Block& command);
-  std::string exchange_parameters(Block& command);
-  std::string change_ingress_queue(Block& command);
-  std::string change_egress_queue(Block& command, Egress::Kind kind);
-  std::string change_interface(Block& command);
+  void hello(Block& command);
+  void run_caps_config(Block& command);
+  std::string run_params(Block& command);
+  std::string run_iq_command(Block& command);
+  std::string run_eq_command(Block& command, EgressQueue::Kind kind);
+  std::string run_vi_command(Block& command);
 
   const Options options_;
   Registers registers_;

@@ -1,238 +1,256 @@
-// What the driver asks of connections.
+// The TOE's handling of the driver's WRs and CPL messages.
 #include <netinet/in.h>
 
 #include <algorithm>
 
+#include "models/t6/layout.h"
 #include "models/t6/offload.h"
 
 namespace rdmapmd::model::t6 {
 
 namespace {
 
-constexpr Field kWantsReply{0, 4, 21, 1}, kFlow{4, 4, 8, 20}, kCplOpcode{16, 1}, kCplId{16, 4, 0, 24};
+constexpr Field kWrCompletion{0, 4, 21, 1}, kFlowId{4, 4, 8, 20}, kCplOpcode{16, 1}, kCplId{16, 4, 0, 24};
 
-wire::Address address_at(const Block& request, size_t at, bool v6) {
-  return v6 ? request.raw<wire::Address>(at) : wire::Address::of(request[{at, 4}]);
+wire::Address address_at(const Block& wr, size_t at, bool v6) {
+  return v6 ? wr.raw<wire::Address>(at) : wire::Address::of(wr[{at, 4}]);
 }
 
-const std::map<uint32_t, const char*> kCplNames{
-    {0x01, "PASS_OPEN_REQ"},  {0x02, "PASS_ACCEPT_RPL"}, {0x03, "ACT_OPEN_REQ"},      {0x05, "SET_TCB_FIELD"},
-    {0x06, "GET_TCB"},        {0x08, "CLOSE_CON_REQ"},   {0x09, "CLOSE_LISTSRV_REQ"}, {0x0a, "ABORT_REQ"},
-    {0x0b, "ABORT_RPL"},      {0x0d, "RX_DATA_ACK"},     {0x12, "L2T_WRITE_REQ"},     {0x1a, "TID_RELEASE"},
-    {0x81, "PASS_OPEN_REQ6"}, {0x83, "ACT_OPEN_REQ6"}};
+const std::map<uint32_t, const char*> kCplNames{{CPL_PASS_OPEN_REQ, "PASS_OPEN_REQ"},
+                                                {CPL_PASS_ACCEPT_RPL, "PASS_ACCEPT_RPL"},
+                                                {CPL_ACT_OPEN_REQ, "ACT_OPEN_REQ"},
+                                                {CPL_SET_TCB_FIELD, "SET_TCB_FIELD"},
+                                                {CPL_GET_TCB, "GET_TCB"},
+                                                {CPL_CLOSE_CON_REQ, "CLOSE_CON_REQ"},
+                                                {CPL_CLOSE_LISTSRV_REQ, "CLOSE_LISTSRV_REQ"},
+                                                {CPL_ABORT_REQ, "ABORT_REQ"},
+                                                {CPL_ABORT_RPL, "ABORT_RPL"},
+                                                {CPL_RX_DATA_ACK, "RX_DATA_ACK"},
+                                                {CPL_L2T_WRITE_REQ, "L2T_WRITE_REQ"},
+                                                {CPL_TID_RELEASE, "TID_RELEASE"},
+                                                {CPL_PASS_OPEN_REQ6, "PASS_OPEN_REQ6"},
+                                                {CPL_ACT_OPEN_REQ6, "ACT_OPEN_REQ6"}};
 
 }  // namespace
 
-void Offload::reply(uint32_t queue, const Block& request, uint8_t status) {
-  if (!request.has(kWantsReply)) return;
-  Message message = Message::of(0xe0, 1 << 16, 40);
-  message.header.set({14, 1}, status).set({16, 8}, request.wide({8, 8}));
-  resources_.queues.deliver(queue, message);
+void Offload::reply(uint32_t queue, const Block& wr, uint8_t status) {
+  if (!wr.has(kWrCompletion)) return;
+  Message message = Message::of(CPL_FW6_MSG, 1 << 16, 40);
+  message.header.set({14, 1}, status).set({16, 8}, wr.wide({8, 8}));
+  resources_.sge.deliver(queue, message);
 }
 
-void Offload::run(const Egress& queue, const Block& request) {
-  const uint32_t kind = request[{0, 1}];
-  if (kind == 0x05) return run_cpl(queue, request);
-  if (kind != 0x04 && kind != 0x0c) {
-    require(queue.kind == Egress::Kind::offload, "a request of the kind {:#x} is on a control queue", kind);
-    return run_on_flow(look_up(connections_, request[kFlow], "connection"), request);
+void Offload::run(const EgressQueue& queue, const Block& wr) {
+  const uint32_t opcode = wr[fw_wr::kOpcode];
+  if (opcode == FW_TP_WR) return run_cpl(queue, wr);
+  if (opcode != FW_ULPTX_WR && opcode != FW_RI_RES_WR) {
+    require(queue.kind == EgressQueue::Kind::offload, "a WR with opcode {:#x} is on a control queue", opcode);
+    return run_on_flow(look_up(connections_, wr[kFlowId], "connection"), wr);
   }
-  require(queue.kind == Egress::Kind::control, "a request of the kind {:#x} is on an offload queue", kind);
+  require(queue.kind == EgressQueue::Kind::control, "a WR with opcode {:#x} is on an offload queue", opcode);
   if (card_.meets_hang()) return;
-  if (is_due(card_.fail_after)) return reply(queue.replies, request, EIO);
-  if (kind == 0x04)
-    resources_.keys.write_memory(request);
+  if (is_due(card_.fail_after)) return reply(queue.reply_queue, wr, EIO);
+  if (opcode == FW_ULPTX_WR)
+    resources_.tpt.write_memory(wr);
   else
-    resources_.change(request);
-  reply(queue.replies, request);
+    resources_.run_res_wr(wr);
+  reply(queue.reply_queue, wr);
 }
 
-void Offload::run_on_flow(Connection& connection, const Block& request) {
-  const uint32_t kind = request[{0, 1}];
-  if (kind == 0x0a) {
+void Offload::run_on_flow(Connection& connection, const Block& wr) {
+  const uint32_t opcode = wr[fw_wr::kOpcode];
+  if (opcode == FW_FLOWC_WR) {
     std::map<uint32_t, uint32_t> given;
-    for (size_t at = 8; at < 8 + 8 * request[{3, 1}]; at += 8) given[request[{at, 1}]] = request[{at + 4, 4}];
-    require(!connection.flow_queue && look_up(given, 0, "FLOWC parameter") == kFunction << 8 &&
+    for (size_t at = 8; at < 8 + 8 * wr[fw_wr::kImmediateLength]; at += 8)
+      given[wr[{at, 1}]] = wr[{at + 4, 4}];
+    require(!connection.flow_queue && look_up(given, 0, "FLOWC parameter") == kPf << 8 &&
                 look_up(given, 4, "FLOWC parameter") == connection.tcp.send_next,
-            "a FLOWC comes twice, or names another function or sequence number");
+            "a FLOWC comes twice, or names another PF or sequence number");
     connection.flow_queue = look_up(given, 3, "FLOWC parameter");
-    return card_.host.record("FLOWC", request.bytes);
+    return card_.host.record("FLOWC", wr.bytes);
   }
-  require(connection.flow_queue.has_value(), "a request of the kind {:#x} comes before FLOWC", kind);
-  if (kind == 0x0d) return change_mode(connection, request);
-  require(kind == 0x0b && request[{3, 1}] == request[{8, 4}],
-          "an offload queue has a request of the kind {:#x}", kind);
+  require(connection.flow_queue.has_value(), "a WR with opcode {:#x} comes before FLOWC", opcode);
+  if (opcode == FW_RI_INIT_WR) return run_ri_wr(connection, wr);
+  require(opcode == FW_OFLD_TX_DATA_WR && wr[fw_wr::kImmediateLength] == wr[{8, 4}],
+          "an offload queue has a WR with opcode {:#x}", opcode);
   require(!connection.fin_sent && !(connection.stream && connection.stream->has_sent()),
-          "data comes too late");
-  const auto data = request.part(16, request[{3, 1}]);
+          "TX_DATA comes after the FIN or the first FPDU");
+  const auto data = wr.slice(16, wr[fw_wr::kImmediateLength]);
   card_.host.record(fmt::format("TX_DATA {}", std::string(data.begin() + 7, data.begin() + 10)),
-                    request.part(0, 40));
+                    wr.slice(0, 40));
   if (connection.state != Connection::State::open) return;
   connection.tcp.send(Segment::kAck, {data.begin(), data.end()});
-  Message credits = Message::of(0xc3, connection.tid, 24);
-  credits.header.set({4, 1}, request[{7, 1}]);
-  if (request.has(kWantsReply)) resources_.queues.deliver(*connection.flow_queue, credits);
+  Message credits = Message::of(CPL_FW4_ACK, connection.tid, 24);
+  credits.header.set({4, 1}, wr[fw_wr::kLen16]);
+  if (wr.has(kWrCompletion)) resources_.sge.deliver(*connection.flow_queue, credits);
 }
 
-// Linux expects no answer for a connection that has been reset.
-void Offload::change_mode(Connection& connection, const Block& request) {
-  const uint32_t kind = request[{16, 1}], queue = *connection.flow_queue;
-  card_.host.record(kind == 0   ? fmt::format("RI_INIT {} {}", request.has({17, 1, 7}) ? "active" : "passive",
-                                            request.has({36, 1, 7}) ? "srq" : "rq")
-                    : kind == 1 ? "RI_FINI"
-                                : "RI_TERMINATE",
-                    request.bytes);
+// Executes a FW_RI_INIT_WR of type INIT, FINI or TERMINATE. Linux expects no reply for a connection that has
+// been reset.
+void Offload::run_ri_wr(Connection& connection, const Block& wr) {
+  const uint32_t type = wr[ri_wr::kType], queue = *connection.flow_queue;
+  card_.host.record(type == FW_RI_TYPE_INIT
+                        ? fmt::format("RI_INIT {} {}", wr.has(ri_wr::kInitiator) ? "active" : "passive",
+                                      wr.has(ri_wr::kUsesSrq) ? "srq" : "rq")
+                    : type == FW_RI_TYPE_FINI ? "RI_FINI"
+                                              : "RI_TERMINATE",
+                    wr.bytes);
   if (connection.state == Connection::State::dead) return;
-  require(connection.stream.has_value() == (kind != 0), "RI_WR of type {} is out of its turn", kind);
-  if (kind == 0 && is_due(card_.fail_after)) return reply(queue, request, EIO);
-  if (kind == 1) connection.stream->detach();
-  if (kind == 2) connection.stream->terminate(request.part(24, request[{20, 4}]));
-  if (kind == 0) {
-    const auto on_fault = [this, queue](const Block& completion) {
-      Message message = Message::of(0xe0, 2 << 16);
-      append(message.header.bytes, completion.part(0, 32));
-      resources_.queues.deliver(queue, message);
+  require(connection.stream.has_value() == (type != FW_RI_TYPE_INIT), "RI_WR of type {} is out of order",
+          type);
+  if (type == FW_RI_TYPE_INIT && is_due(card_.fail_after)) return reply(queue, wr, EIO);
+  if (type == FW_RI_TYPE_FINI) connection.stream->detach();
+  if (type == FW_RI_TYPE_TERMINATE) connection.stream->terminate(wr.slice(24, wr[ri_wr::kTerminateLength]));
+  if (type == FW_RI_TYPE_INIT) {
+    const auto on_error_cqe = [this, queue](const Block& completion) {
+      Message message = Message::of(CPL_FW6_MSG, 2 << 16);
+      append(message.header.bytes, completion.slice(0, 32));
+      resources_.sge.deliver(queue, message);
     };
     const auto on_terminate = [this, &connection](const Bytes& reason) {
-      Message message = Message::of(0xa2, connection.tid);
-      message.payload = message.header.set({6, 2}, reason.size()).bytes;
+      Message message = Message::of(CPL_RDMA_TERMINATE, connection.tid);
+      message.payload = message.header.set(cpl_reply::kLength, reason.size()).bytes;
       append(message.payload, reason);
-      tell(connection, message);
+      send_to_host(connection, message);
     };
-    connection.stream.emplace(card_.host, resources_, connection.tcp, request,
-                              Stream::Hooks{on_fault, on_terminate});
+    connection.stream.emplace(card_.host, resources_, connection.tcp, wr,
+                              Stream::Hooks{on_error_cqe, on_terminate});
   }
-  reply(queue, request);
+  reply(queue, wr);
 }
 
-void Offload::run_cpl(const Egress& queue, const Block& request) {
-  const uint32_t opcode = request[kCplOpcode], id = request[kCplId];
+void Offload::run_cpl(const EgressQueue& queue, const Block& wr) {
+  const uint32_t opcode = wr[kCplOpcode], id = wr[kCplId];
   const char* name = look_up(kCplNames, opcode, "CPL");
-  require((16 + request[{3, 1}] + 15) / 16 == request[{7, 1}], "the lengths of {} disagree", name);
-  card_.host.record(name, request.part(0, 16 + request[{3, 1}]));
-  if (opcode == 0x12) return write_route(request);
-  if ((opcode & 0x7f) == 0x01) return listen(request, opcode > 0x80);
-  if ((opcode & 0x7f) == 0x03) return open(request, opcode > 0x80);
-  if (opcode == 0x09) {
-    require(look_up(servers_, id, "server").address.is_ipv4() != request.has({20, 2, 14, 1}),
-            "server {} has the other IP", id);
+  require((16 + wr[fw_wr::kImmediateLength] + 15) / 16 == wr[fw_wr::kLen16], "the lengths of {} disagree",
+          name);
+  card_.host.record(name, wr.slice(0, 16 + wr[fw_wr::kImmediateLength]));
+  if (opcode == CPL_L2T_WRITE_REQ) return write_l2t(wr);
+  if ((opcode & 0x7f) == CPL_PASS_OPEN_REQ) return listen(wr, opcode > 0x80);
+  if ((opcode & 0x7f) == CPL_ACT_OPEN_REQ) return open(wr, opcode > 0x80);
+  if (opcode == CPL_CLOSE_LISTSRV_REQ) {
+    require(look_up(servers_, id, "server").address.is_ipv4() != wr.has(cpl_request::kListenIpv6),
+            "server {} has the other IP version", id);
     servers_.erase(id);
-    return resources_.queues.deliver(request[{20, 2, 0, 10}], Message::of(0x20, id));
+    return resources_.sge.deliver(wr[cpl_request::kReplyQueue], Message::of(CPL_CLOSE_LISTSRV_RPL, id));
   }
   Connection& connection = look_up(connections_, id, "connection");
-  require(request[kFlow] == id, "{} names two connections", name);
-  require((queue.kind == Egress::Kind::offload) == (opcode == 0x08 || opcode == 0x0a || opcode == 0x0b),
+  require(wr[kFlowId] == id, "{} names two connections", name);
+  require((queue.kind == EgressQueue::Kind::offload) ==
+              (opcode == CPL_CLOSE_CON_REQ || opcode == CPL_ABORT_REQ || opcode == CPL_ABORT_RPL),
           "{} is on the wrong kind of queue", name);
-  if (opcode == 0x02) {
-    require(connection.state == Connection::State::syn_seen, "connection {} is accepted twice", id);
-    take_options(connection, request.wide({24, 8}), request[{20, 4}], request[{32, 4}]);
-    connection.state = Connection::State::syn_answered;
+  if (opcode == CPL_PASS_ACCEPT_RPL) {
+    require(connection.state == Connection::State::syn_pending, "connection {} is accepted twice", id);
+    take_options(connection, wr.wide(cpl_request::kAcceptOpt0), wr[cpl_request::kAcceptOpt2],
+                 wr[cpl_request::kAcceptIss]);
+    connection.state = Connection::State::syn_received;
     connection.tcp.send(Segment::kSyn | Segment::kAck);
-  } else if (opcode == 0x05) {
-    require(request[{22, 2, 0, 5}] == 3 && request.wide({24, 8}) == 0x3ff,
-            "the model's TCB has only the field of the queue");
-    connection.queue = request[{36, 4, 0, 10}];
-    if (!request.has({20, 2, 15, 1}))
-      resources_.queues.deliver(request[{20, 2, 0, 10}], Message::of(0x3a, id));
-  } else if (opcode == 0x06) {
-    Message message = Message::of(0x22, id);
-    message.payload = message.header.set({6, 2}, 128).bytes;
+  } else if (opcode == CPL_SET_TCB_FIELD) {
+    require(wr[cpl_request::kTcbWord] == 3 && wr.wide(cpl_request::kTcbMask) == 0x3ff,
+            "the model's TCB has only the RSS queue field");
+    connection.queue = wr[cpl_request::kTcbRssQueue];
+    if (!wr.has(cpl_request::kNoReply))
+      resources_.sge.deliver(wr[cpl_request::kReplyQueue], Message::of(CPL_SET_TCB_RPL, id));
+  } else if (opcode == CPL_GET_TCB) {
+    Message message = Message::of(CPL_GET_TCB_RPL, id);
+    message.payload = message.header.set(cpl_reply::kLength, 128).bytes;
     append(message.payload,
            Block(128).set({4, 4}, connection.stream ? connection.stream->held_index() : 0).bytes);
-    resources_.queues.deliver(request[{20, 2, 0, 10}], message);
-  } else if (opcode != 0x0d) {
-    end(connection, opcode, request);
+    resources_.sge.deliver(wr[cpl_request::kReplyQueue], message);
+  } else if (opcode != CPL_RX_DATA_ACK) {
+    end(connection, opcode, wr);
   }
 }
 
-void Offload::end(Connection& connection, uint32_t opcode, const Block& request) {
+void Offload::end(Connection& connection, uint32_t opcode, const Block& wr) {
   using enum Connection::State;
-  if (opcode == 0x08) {
+  if (opcode == CPL_CLOSE_CON_REQ) {
     require(connection.flow_queue && !std::exchange(connection.fin_sent, true),
             "a close comes twice, or before FLOWC");
     if (connection.stream) connection.stream->detach();
     if (connection.state == open) connection.tcp.send(Segment::kFin | Segment::kAck);
-  } else if (opcode == 0x0a) {
-    require(connection.state != syn_seen, "a connection is aborted before it is accepted");
-    if (connection.state != dead && !request.has({25, 1}))
+  } else if (opcode == CPL_ABORT_REQ) {
+    require(connection.state != syn_pending, "a connection is aborted before it is accepted");
+    if (connection.state != dead && !wr.has(cpl_request::kAbortWithoutRst))
       connection.tcp.send(Segment::kReset | Segment::kAck);
     kill(connection);
-    Message message = Message::of(0x2d, connection.tid);
+    Message message = Message::of(CPL_ABORT_RPL_RSS, connection.tid);
     message.header.set({4, 4, 8}, connection.stream ? connection.stream->held_index() : 0);
-    tell(connection, message);
-  } else if (opcode == 0x0b) {
+    send_to_host(connection, message);
+  } else if (opcode == CPL_ABORT_RPL) {
     require(std::exchange(connection.awaits_abort_reply, false), "an abort is answered that never came");
   } else {
-    require(connection.state == dead || connection.state == syn_seen ||
+    require(connection.state == dead || connection.state == syn_pending ||
                 (connection.fin_acknowledged && connection.peer_closed),
-            "connection {} is released while it lives", connection.tid);
+            "connection {} is released while it is open", connection.tid);
     require(!connection.awaits_abort_reply, "connection {} is released before its abort is answered",
             connection.tid);
     kill(connection);
-    connections_.erase(request[kCplId]);
+    connections_.erase(wr[kCplId]);
   }
 }
 
-void Offload::write_route(const Block& request) {
-  const uint32_t port = request[{20, 2, 8, 3}];
-  require(kRoutes.has(request[{22, 2}]) && port % kLoopback == 0, "L2T_WRITE_REQ names no entry or no port");
-  routes_[request[{22, 2}]] = {request.raw<wire::Mac>(26), request[{24, 2}], port};
-  if (!request.has({20, 2, 15, 1}))
-    resources_.queues.deliver(request[{16, 4, 14, 10}], Message::of(0x23, request[kCplId]));
+void Offload::write_l2t(const Block& wr) {
+  const uint32_t port = wr[cpl_request::kL2tPort];
+  require(kL2tEntries.has(wr[cpl_request::kL2tIndex]) && port % kLoopback == 0,
+          "L2T_WRITE_REQ names no entry or no port");
+  l2t_[wr[cpl_request::kL2tIndex]] = {wr.raw<wire::Mac>(26), wr[cpl_request::kL2tVlan], port};
+  if (!wr.has(cpl_request::kNoReply))
+    resources_.sge.deliver(wr[cpl_request::kTidQueue], Message::of(CPL_L2T_WRITE_RPL, wr[kCplId]));
 }
 
-void Offload::listen(const Block& request, bool v6) {
-  const uint32_t number = request[kCplId];
+void Offload::listen(const Block& wr, bool v6) {
+  const uint32_t number = wr[kCplId];
   const size_t options = v6 ? 64 : 40;
-  const Server server{address_at(request, 24, v6), static_cast<uint16_t>(request[{20, 2}]),
-                      request[{options, 8, 2, 10}]};
-  require(kServers.has(number) && !servers_.contains(number) && (!v6 || number % 2 == 0),
+  const Server server{address_at(wr, 24, v6), static_cast<uint16_t>(wr[cpl_request::kLocalPort]),
+                      wr[{options, 8, 2, 10}]};
+  require(kStids.has(number) && !servers_.contains(number) && (!v6 || number % 2 == 0),
           "server {} cannot be made", number);
-  require(request[{options, 8, 22, 2}] == 1 && request.has({options, 8, 0, 1}),
-          "the model's servers always ask");
-  require(!v6 || server.address.is_any() || local_ipv6.contains(server.address),
+  require(wr[{options, 8, 22, 2}] == 1 && wr.has({options, 8, 0, 1}),
+          "only servers with CPL_CONN_POLICY_ASK are modelled");
+  require(!v6 || server.address.is_any() || clip_table.contains(server.address),
           "the CLIP table lacks a server's address");
   servers_[number] = server;
-  resources_.queues.deliver(server.queue, Message::of(0x24, number));
+  resources_.sge.deliver(server.queue, Message::of(CPL_PASS_OPEN_RPL, number));
 }
 
-void Offload::open(const Block& request, bool v6) {
-  constexpr uint8_t kTableFull = 3, kExists = 0x16;
+void Offload::open(const Block& wr, bool v6) {
+  constexpr uint8_t kErrTcamFull = 3, kErrConnExists = 0x16;
   const size_t options = v6 ? 56 : 32;
-  const Ends ends{address_at(request, 24, v6), address_at(request, v6 ? 40 : 28, v6),
-                  static_cast<uint16_t>(request[{20, 2}]), static_cast<uint16_t>(request[{22, 2}])};
-  require(!v6 || local_ipv6.contains(ends.local), "the CLIP table lacks a connection's address");
-  const auto [mac, vlan, port] = look_up(routes_, request[{options, 8, 36, 12}], "L2 entry");
-  require(request.wide({options + 16, 8, 24}) ==
+  const FourTuple tuple{address_at(wr, 24, v6), address_at(wr, v6 ? 40 : 28, v6),
+                        static_cast<uint16_t>(wr[cpl_request::kLocalPort]),
+                        static_cast<uint16_t>(wr[cpl_request::kPeerPort])};
+  require(!v6 || clip_table.contains(tuple.local), "the CLIP table lacks a connection's address");
+  const auto [mac, vlan, port] = look_up(l2t_, wr[{options, 8, 36, 12}], "L2T entry");
+  require(wr.wide({options + 16, 8, 24}) ==
               (IPPROTO_TCP << 21 | port << 1 | (vlan == Segment::kNoVlan ? 0 : (1 << 16 | vlan) << 4)),
           "ACT_OPEN_REQ's filter tuple does not follow the filter mode");
-  if (by_ends_.contains(ends) || connections_.size() > kConnections.last) {
-    Message refusal = Message::of(0x25, 0);
-    refusal.header.set({4, 4}, request[kCplId] << 8 | (by_ends_.contains(ends) ? kExists : kTableFull));
-    return resources_.queues.deliver(request[{16, 4, 14, 10}], refusal);
+  if (by_tuple_.contains(tuple) || connections_.size() > kTids.last) {
+    Message refusal = Message::of(CPL_ACT_OPEN_RPL, 0);
+    refusal.header.set({4, 4}, wr[kCplId] << 8 | (by_tuple_.contains(tuple) ? kErrConnExists : kErrTcamFull));
+    return resources_.sge.deliver(wr[cpl_request::kTidQueue], refusal);
   }
-  Connection& connection = add(ends);
-  connection.origin = request[kCplId];
+  Connection& connection = add(tuple);
+  connection.atid_or_stid = wr[kCplId];
   connection.state = Connection::State::syn_sent;
   connection.tcp.mss = UINT16_MAX;
-  take_options(connection, request.wide({options, 8}), request[{options + 12, 4}], request[{options + 8, 4}]);
+  take_options(connection, wr.wide({options, 8}), wr[{options + 12, 4}], wr[{options + 8, 4}]);
   connection.tcp.send(Segment::kSyn);
 }
 
-void Offload::take_options(Connection& connection, uint64_t first, uint32_t second, uint32_t sequence) {
-  require((first >> 8 & 0xf) == 5 && (first >> 2 & 3) == 0 && (first >> 28 & 0xff) == kSourceMacIndex,
-          "a connection has a wrong mode, channel or source address");
-  require((second >> 10 & 1) != 0 && (second >> 18 & 1) != 0,
-          "a connection lacks a queue or a sequence number");
-  connection.queue = second & 0x3ff;
-  connection.route = first >> 36 & 0xfff;
-  connection.mtu_index = static_cast<uint32_t>(first >> 60);
-  look_up(routes_, connection.route, "L2 entry");
+void Offload::take_options(Connection& connection, uint64_t opt0, uint32_t opt2, uint32_t iss) {
+  require((opt0 >> 8 & 0xf) == 5 && (opt0 >> 2 & 3) == 0 && (opt0 >> 28 & 0xff) == kSmtIndex,
+          "opt0 has a wrong ULP mode, TX channel or SMT index");
+  require((opt2 >> 10 & 1) != 0 && (opt2 >> 18 & 1) != 0, "opt2 lacks a valid RSS queue or ISS");
+  connection.queue = opt2 & 0x3ff;
+  connection.l2t_index = opt0 >> 36 & 0xfff;
+  connection.mtu_index = static_cast<uint32_t>(opt0 >> 60);
+  look_up(l2t_, connection.l2t_index, "L2T entry");
   const uint32_t mtu = registers_.mtus.at(connection.mtu_index);
   require(mtu <= port_.mtu, "a connection's MTU is above the port's");
-  connection.tcp.mss =
-      static_cast<uint16_t>(std::min<uint32_t>(connection.tcp.mss, mtu - connection.tcp.ends.header_bytes()));
-  connection.tcp.send_next = sequence;
+  connection.tcp.mss = static_cast<uint16_t>(
+      std::min<uint32_t>(connection.tcp.mss, mtu - connection.tcp.tuple.header_bytes()));
+  connection.tcp.send_next = iss;
 }
 
 }  // namespace rdmapmd::model::t6

@@ -1,4 +1,4 @@
-// What kind of card a model is, and what its firmware gives the function.
+// The T6 model's options, the resources that its firmware gives the PF, and helpers for its checks.
 #pragma once
 
 #include "models/function.h"
@@ -8,33 +8,34 @@ namespace rdmapmd::model::t6 {
 
 struct Options {
   wire::Mac mac;
-  // Another function has brought the card up, in a way of its own.
+  // Another PF is the master, and has initialised the card with its own SGE settings.
   bool initialised = false;
   bool has_configuration_in_flash = true;
-  // Only the first 32 of a page have segments of their own.
+  // The log2 of the queues per BAR2 doorbell page. Only the first 32 have their own 128-byte segment.
   unsigned log_queues_per_page = 3;
 };
 
+// An inclusive range of ids or addresses.
 struct Range {
   uint32_t first, last;
 
   [[nodiscard]] constexpr bool has(uint64_t number) const { return number >= first && number <= last; }
 };
 
-inline constexpr unsigned kFunction = 4, kVectors = 32, kInterface = 0x4c1, kSourceMacIndex = 0x23;
-inline constexpr uint32_t kFirmwareVersion = 0x01170300, kMostReads = 32;
-// Fragmentation, the kind of match, the protocol, the VLAN, the port and FCoE.
+inline constexpr unsigned kPf = 4, kVectors = 32, kViId = 0x4c1, kSmtIndex = 0x23;
+inline constexpr uint32_t kFirmwareVersion = 0x01170300, kMaxOrdIrd = 32;
+// The fields of the compressed filter tuple: fragmentation, MPS hit type, protocol, VLAN, port and FCoE.
 inline constexpr uint32_t kFilterMode = 0x32b;
 
 inline constexpr Range kIngressQueues{64, 319}, kEgressQueues{128, 639}, kRdmaQueues{1024, 5119},
     kSrqs{0, 255};
-inline constexpr Range kConnections{0, 4095}, kServers{4096, 4223}, kRoutes{0, 255};
-// In the card's memory.
-inline constexpr Range kKeyTable{0x100000, 0x13ffff}, kPageLists{0x200000, 0x5fffff},
-    kReceiveTable{0x800000, 0x17fffff};
+inline constexpr Range kTids{0, 4095}, kStids{4096, 4223}, kL2tEntries{0, 255};
+// The TPT (STag table), the PBLs (page lists) and the RQT (receive queue table), in adapter memory.
+inline constexpr Range kTptMemory{0x100000, 0x13ffff}, kPblMemory{0x200000, 0x5fffff},
+    kRqtMemory{0x800000, 0x17fffff};
 
-// A command fails with this errno, where the driver could not have known better.
-struct Setback {
+// Fails a command that a correct driver may issue, with this errno. The model does not complain.
+struct ExpectedFailure {
   uint8_t status;
 };
 
@@ -51,10 +52,10 @@ auto& look_up(Map& map, uint32_t number, std::string_view what) {
 }
 
 template <class Map>
-uint32_t vacancy_in(const Map& map, Range range) {
+uint32_t free_id_in(const Map& map, Range range) {
   for (uint32_t number = range.first; number <= range.last; ++number)
     if (!map.contains(number)) return number;
-  throw Setback{ENOMEM};
+  throw ExpectedFailure{ENOMEM};
 }
 
 inline void append(Bytes& bytes, std::span<const uint8_t> more) {

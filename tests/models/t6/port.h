@@ -2,40 +2,42 @@
 
 #include <set>
 
-#include "models/t6/queues.h"
+#include "models/t6/sge.h"
 
 namespace rdmapmd::model::t6 {
 
-// The card's one port, with the function's virtual interface on it. It has no checksum offload.
+// The card's one port, with the PF's virtual interface (VI) on it. It has no checksum offload.
 class Port {
  public:
-  Port(Function& card, Registers& registers, Queues& queues, const Options& options)
-      : own_mac(options.mac), card_(card), registers_(registers), queues_(queues) {}
+  Port(Function& card, Registers& registers, Sge& sge, const Options& options)
+      : own_mac(options.mac), card_(card), registers_(registers), sge_(sge) {}
 
   [[nodiscard]] bool is_up() const { return has_link && is_enabled; }
   [[nodiscard]] bool accepts(const Bytes& frame) const;
-  // As an answer to a command, or as news.
-  [[nodiscard]] Block describe() const;
-  void announce();
+  // Returns the port information of FW_PORT_CMD, for a reply or for an asynchronous link event.
+  [[nodiscard]] Block port_info() const;
+  void send_link_event();
 
-  void run(const Block& request);
+  // Executes a FW_ETH_TX_PKT_WR.
+  void run(const Block& wr);
   void transmit(Bytes frame);
-  void count_arrival(const Bytes& frame);
+  void count_rx(const Bytes& frame);
+  // Delivers a frame to the VI's default ingress queue, as a CPL_RX_PKT.
   void give_to_host(const Bytes& frame);
 
   const wire::Mac own_mac;
-  bool has_link = true, has_interface = false, is_enabled = false;
+  bool has_link = true, has_vi = false, is_enabled = false;
   bool takes_broadcast = false, takes_multicast = false;
   uint32_t mtu = 1500;
   std::set<wire::Mac> macs;
-  std::optional<uint32_t> default_queue, news_queue;
-  // What it has sent to itself.
-  std::vector<Bytes> looped;
+  std::optional<uint32_t> default_queue, event_queue;
+  // Frames that the TOE has sent to the loopback port.
+  std::vector<Bytes> loopback;
 
  private:
   Function& card_;
   Registers& registers_;
-  Queues& queues_;
+  Sge& sge_;
 };
 
 }  // namespace rdmapmd::model::t6

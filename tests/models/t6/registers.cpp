@@ -14,18 +14,18 @@ constexpr size_t kFlashData = 0x193f8, kFlashOperation = 0x193fc, kMtuTable = 0x
 
 Registers::Registers(const Options& options) {
   constexpr uint32_t kEachFunction = 0x11111111, kSplitPackets = 1 << 18, kLongStatus = 1 << 17;
-  values_ = {{0x19400, kFunction << 9},
-             {0x1943c, 1},
-             {kControl, kSplitPackets | (options.initialised ? kLongStatus | 2 << 10 : 0)},
-             {kPageSize, options.initialised ? 2 * kEachFunction : 0},
-             {kBufferSizes, options.initialised ? 4096 : 0},
-             {kBufferSizes + 8, 1664},
-             {kBufferSizes + 12, 9216},
-             {0x1010, options.log_queues_per_page * kEachFunction},
-             {0x10f4, options.log_queues_per_page * kEachFunction},
-             {0x1094, 16 << 16},  // how many buffers a free list needs
-             {0x1124, 1 << 16},   // packing to 64 bytes
-             {0x77c0, 128}};      // MiB of memory
+  values_ = {{0x19400, kPf << 9},  // PL_WHOAMI
+             {0x1943c, 1},         // PL_REV
+             {kSgeControl, kSplitPackets | (options.initialised ? kLongStatus | 2 << 10 : 0)},
+             {kHostPageSize, options.initialised ? 2 * kEachFunction : 0},
+             {kFlBufferSize0, options.initialised ? 4096 : 0},
+             {kFlBufferSize0 + 8, 1664},
+             {kFlBufferSize0 + 12, 9216},
+             {0x1010, options.log_queues_per_page * kEachFunction},  // SGE_EGRESS_QUEUES_PER_PAGE_PF
+             {0x10f4, options.log_queues_per_page * kEachFunction},  // SGE_INGRESS_QUEUES_PER_PAGE_PF
+             {0x1094, 16 << 16},  // SGE_CONM_CTRL: how many buffers a free list needs
+             {0x1124, 1 << 16},   // SGE_CONTROL2: packing to 64 bytes
+             {0x77c0, 128}};      // MA_EDRAM0_BAR: MiB of memory
 }
 
 uint32_t Registers::read(size_t offset) const {
@@ -54,7 +54,7 @@ void Registers::run_flash(uint32_t operation) {
   if ((operation & 1) != 0) {
     require((data & 0xff) == kReadId || (data & 0xff) == kRead, "the flash gets the command {:#x}",
             data & 0xff);
-    // A read begins with a byte that means nothing.
+    // A fast read returns a dummy byte first.
     flash_at_ = (data & 0xff) == kRead ? std::optional((be32toh(data) & 0xffffff) - 1) : std::nullopt;
     return;
   }
@@ -65,7 +65,7 @@ void Registers::run_flash(uint32_t operation) {
   if (flash_at_) *flash_at_ += (operation >> 1 & 3) + 1;
 }
 
-Bytes product_data(const Options& options) {
+Bytes vpd(const Options& options) {
   constexpr size_t kSecondCopy = 0x400;
   const auto resource = [](uint8_t tag, const std::string& body) {
     return fmt::format("{:c}{:c}{:c}{}", char(tag), char(body.size()), '\0', body);

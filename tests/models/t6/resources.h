@@ -1,46 +1,49 @@
 #pragma once
 
-#include "models/t6/keys.h"
-#include "models/t6/queues.h"
+#include "models/t6/sge.h"
+#include "models/t6/tpt.h"
 
 namespace rdmapmd::model::t6 {
 
-struct Receive {
-  std::vector<Place> places;
-  uint32_t index = 0;  // in the receive table, for one of an SRQ
+struct ReceiveWr {
+  std::vector<TaggedBuffer> sges;
+  uint32_t index = 0;  // for an SRQ, its absolute index in the RQT
 };
 
-// The card copies an SRQ's receives into a ring in its own memory, and no slot may be passed over.
-struct SharedQueue {
+// An SRQ. The card copies its WRs into a ring in the RQT, and must not wrap onto a slot that has not
+// completed.
+struct Srq {
   uint32_t egress, pd, first_index;
   std::vector<bool> busy;
   uint32_t next = 0;
-  std::deque<Receive> posted{};
+  std::deque<ReceiveWr> posted{};
   bool is_broken = false;
 };
 
-// What RDMA needs besides connections: keys, CQs, and the queues of QPs and SRQs.
+// The RDMA resources other than connections: the TPT, the CQs, and the queues of QPs and SRQs.
 class Resources {
  public:
-  Resources(Function& card, Queues& engine) : queues(engine), keys(card), card_(card) {}
+  Resources(Function& card, Sge& engine) : sge(engine), tpt(card), card_(card) {}
 
-  void change(const Block& request);
-  // Takes what has been rung on an SRQ's egress queue.
+  // Executes a FW_RI_RES_WR, which creates or frees queues.
+  void run_res_wr(const Block& wr);
+  // Copies the posted WRs of an SRQ's egress queue into the RQT.
   void load(uint32_t egress);
-  Receive parse_receive(const Block& request, const char* label);
+  ReceiveWr parse_receive(const Block& wr, const char* label);
 
-  Queues& queues;
-  Keys keys;
-  std::map<uint32_t, SharedQueue> srqs;
-  // The queues that connections use, each with how many do. An SRQ is known by its egress queue.
+  Sge& sge;
+  Tpt tpt;
+  std::map<uint32_t, Srq> srqs;
+  // How many connections use each queue. An SRQ is counted under its egress queue.
   std::map<uint32_t, int> egress_users, cq_users;
 
  private:
-  void change_srq(const Block& request, size_t at, bool makes);
+  void change_srq(const Block& wr, size_t at, bool creates);
 
   Function& card_;
 };
 
-std::vector<Place> parse_places(const Block& request, size_t at);
+// Parses the ISGL (immediate scatter-gather list) at offset `at` of a WR.
+std::vector<TaggedBuffer> parse_isgl(const Block& wr, size_t at);
 
 }  // namespace rdmapmd::model::t6

@@ -2,6 +2,8 @@
 
 #include <isa-l/crc.h>
 
+#include "models/t6/layout.h"
+
 namespace rdmapmd::model::t6 {
 
 namespace {
@@ -17,38 +19,40 @@ Stream::Stream(Host& host, Resources& resources, Tcp& tcp, const Block& init, Ho
       resources_(resources),
       tcp_(tcp),
       hooks_(std::move(hooks)),
-      pd_(init[{24, 4}]),
-      qp_(init[{28, 4}]),
-      send_queue_(init[{32, 4}]),
-      receive_queue_(init[{36, 4}]),
-      send_cq_(init[{40, 4}]),
-      receive_cq_(init[{44, 4}]),
-      most_out_(init[{48, 4}]),
-      most_in_(init[{52, 4}]),
-      may_send_(init.has({17, 1, 7})) {
-  constexpr uint32_t kIetfWithCrc = 0x0c, kShared = 1U << 31, kNoneReady = 0xf;
-  auto& egress = resources.queues.egress;
-  require(init[{20, 1}] == kIetfWithCrc, "the model's MPA has CRCs and no markers");
-  require(init[{56, 4}] == tcp.send_next && init[{60, 4}] == tcp.receive_next,
+      pd_(init[ri_wr::kPdId]),
+      qp_(init[ri_wr::kQpId]),
+      send_queue_(init[ri_wr::kSqEqId]),
+      receive_queue_(init[ri_wr::kRqEqId]),
+      send_cq_(init[ri_wr::kSendCqId]),
+      receive_cq_(init[ri_wr::kReceiveCqId]),
+      ord_(init[ri_wr::kOrd]),
+      ird_(init[ri_wr::kIrd]),
+      may_send_(init.has(ri_wr::kInitiator)) {
+  constexpr uint32_t kIetfWithCrc = 0x0c, kRqIsSrq = 1U << 31, kP2pDisabled = 0xf;
+  auto& egress = resources.sge.egress;
+  require(init[ri_wr::kMpaAttributes] == kIetfWithCrc, "the model's MPA has CRCs and no markers");
+  require(init[ri_wr::kIss] == tcp.send_next && init[ri_wr::kIrs] == tcp.receive_next,
           "RI_INIT has wrong sequence numbers");
-  require(most_out_ <= kMostReads && most_in_ <= kMostReads, "RI_INIT allows too many reads");
-  require(look_up(egress, send_queue_, "send queue").kind == Egress::Kind::send &&
+  require(ord_ <= kMaxOrdIrd && ird_ <= kMaxOrdIrd, "RI_INIT has too large an ORD or IRD");
+  require(look_up(egress, send_queue_, "send queue").kind == EgressQueue::Kind::send &&
               resources.egress_users[send_queue_] == 0,
           "RI_INIT cannot use send queue {}", send_queue_);
-  if (receive_queue_ >= kShared) {
-    srq_ = &look_up(resources.srqs, receive_queue_ - kShared, "SRQ");
+  if (receive_queue_ >= kRqIsSrq) {
+    srq_ = &look_up(resources.srqs, receive_queue_ - kRqIsSrq, "SRQ");
     receive_queue_ = srq_->egress;
   } else {
-    require(look_up(egress, receive_queue_, "receive queue").kind == Egress::Kind::receive &&
-                init[{64, 4}] * 2 >= egress.at(receive_queue_).slots &&
-                kReceiveTable.has(kReceiveTable.first + init[{68, 4}] + init[{64, 4}] * kSlot - 1),
-            "RI_INIT cannot use receive queue {}", receive_queue_);
+    require(
+        look_up(egress, receive_queue_, "receive queue").kind == EgressQueue::Kind::receive &&
+            init[ri_wr::kRqtSize] * 2 >= egress.at(receive_queue_).slots &&
+            kRqtMemory.has(kRqtMemory.first + init[ri_wr::kRqtAddress] + init[ri_wr::kRqtSize] * kSlot - 1),
+        "RI_INIT cannot use receive queue {}", receive_queue_);
   }
-  for (const uint32_t cq : {send_cq_, receive_cq_}) look_up(resources.queues.ingress, cq, "CQ");
-  // The initiator's first message tells the responder that it may send.
-  if (may_send_ && init[{17, 1, 0, 4}] != kNoneReady) {
-    require(most_out_ != 0 || init[{80, 1}] != 0x16, "RI_INIT allows no read, and begins with one");
-    append(fetched_.emplace().bytes, init.part(80, 48));
+  for (const uint32_t cq : {send_cq_, receive_cq_}) look_up(resources.sge.ingress, cq, "CQ");
+  // In MPA's peer-to-peer mode the initiator sends an RTR message first, which lets the responder send.
+  if (may_send_ && init[ri_wr::kP2pType] != kP2pDisabled) {
+    require(ord_ != 0 || init[ri_wr::kRtrOpcode] != FW_RI_RDMA_READ_WR,
+            "RI_INIT has an ORD of 0, but its RTR is a read");
+    append(fetched_.emplace().bytes, init.slice(80, 48));
   }
   use_queues(1);
 }
@@ -58,7 +62,7 @@ void Stream::use_queues(int change) {
   for (const uint32_t cq : {send_cq_, receive_cq_}) resources_.cq_users[cq] += change;
 }
 
-// The receive that it holds is then the driver's to complete.
+// The driver must then complete the SRQ WR that the stream was using.
 void Stream::detach() {
   running_ = false;
   if (!std::exchange(attached_, false)) return;
@@ -66,27 +70,29 @@ void Stream::detach() {
   use_queues(-1);
 }
 
-Block Stream::completion(Opcode opcode, bool of_send, uint32_t length) const {
-  return Block(64).set({0, 4}, qp_ << 12 | (of_send ? 0x10 : 0) | opcode).set({4, 4}, length);
+Block Stream::completion(Opcode opcode, bool of_sq, uint32_t length) const {
+  return Block(64).set(cqe::kHeader, qp_ << 12 | (of_sq ? 0x10 : 0) | opcode).set(cqe::kLength, length);
 }
 
-void Stream::fail(Block completion, Fault fault) {
+void Stream::fail(Block completion, CqeStatus status) {
   running_ = false;
-  hooks_.on_fault(completion.set({0, 4, 5, 5}, static_cast<uint8_t>(fault)));
+  hooks_.on_error_cqe(completion.set(cqe::kStatus, static_cast<uint8_t>(status)));
 }
 
 Block Stream::untagged(Opcode opcode, uint32_t queue, uint32_t offset, bool last) {
   Block header(20);
-  header.set({2, 1}, last ? 0x41 : 0x01).set({3, 1}, 0x40 | opcode).set({8, 4}, queue);
-  header.set({12, 4}, sent_sequences_.at(queue)).set({16, 4}, offset);
-  if (last) ++sent_sequences_.at(queue);
+  header.set(ddp::kControl, last ? 0x41 : 0x01)
+      .set(ddp::kRdmapControl, 0x40 | opcode)
+      .set(ddp::kQueueNumber, queue);
+  header.set(ddp::kMsn, tx_msns_.at(queue)).set(ddp::kMessageOffset, offset);
+  if (last) ++tx_msns_.at(queue);
   return header;
 }
 
 void Stream::transmit(Block header, std::span<const uint8_t> payload) {
   Block& fpdu = header;
   append(fpdu.bytes, payload);
-  fpdu.set({0, 2}, fpdu.bytes.size() - 2);
+  fpdu.set(ddp::kMpaLength, fpdu.bytes.size() - 2);
   fpdu.bytes.resize((fpdu.bytes.size() + 3) / 4 * 4);
   append(fpdu.bytes, Block(4).put(0, crc_of(fpdu.bytes)).bytes);
   has_sent_ = true;
@@ -101,20 +107,21 @@ void Stream::terminate(std::span<const uint8_t> message) {
 void Stream::on_fpdu(const Bytes& bytes) {
   if (!running_) return;
   may_send_ = true;
-  if (bytes.size() < 20) return fail(completion(kWrite, false), Fault::length);
+  if (bytes.size() < 20) return fail(completion(kWrite, false), CqeStatus::pdu_length);
   const auto opcode = static_cast<Opcode>(bytes[3] & 0xf);
   try {
     Block fpdu;
     fpdu.bytes = bytes;
-    const size_t size = 2 + fpdu[{0, 2}];
-    if ((size + 3) / 4 * 4 + 4 != bytes.size()) throw Fault::length;
-    if (crc_of({bytes.begin(), bytes.end() - 4}) != fpdu.raw<uint32_t>(bytes.size() - 4)) throw Fault::crc;
+    const size_t size = 2 + fpdu[ddp::kMpaLength];
+    if ((size + 3) / 4 * 4 + 4 != bytes.size()) throw CqeStatus::pdu_length;
+    if (crc_of({bytes.begin(), bytes.end() - 4}) != fpdu.raw<uint32_t>(bytes.size() - 4))
+      throw CqeStatus::crc;
     fpdu.bytes.resize(size);
     execute(opcode, fpdu);
-  } catch (const Fault fault) {
-    // A read whose source is bad fails as its response does.
+  } catch (const CqeStatus status) {
+    // A Read Request with a bad source is reported as a failed Read Response.
     const bool of_response = opcode == kReadRequest;
-    fail(completion(of_response ? kReadResponse : opcode, of_response), fault);
+    fail(completion(of_response ? kReadResponse : opcode, of_response), status);
   }
 }
 

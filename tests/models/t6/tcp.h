@@ -1,4 +1,5 @@
-// As much of TCP as two models need: no options but the segment size, and a fixed window.
+// The minimum of TCP that two models need: no options but the MSS, a fixed window, and go-back-N
+// retransmission.
 #pragma once
 
 #include <chrono>
@@ -9,19 +10,20 @@
 
 namespace rdmapmd::model::t6 {
 
-struct Ends {
+struct FourTuple {
   wire::Address local, peer;
   uint16_t local_port, peer_port;
 
   [[nodiscard]] uint16_t header_bytes() const { return local.is_ipv4() ? 40 : 60; }
-  auto operator<=>(const Ends&) const = default;
+  auto operator<=>(const FourTuple&) const = default;
 };
 
 struct Segment {
   static constexpr uint8_t kFin = 1, kSyn = 2, kReset = 4, kAck = 0x10;
   static constexpr uint32_t kNoVlan = 0xfff;
 
-  // As its receiver sees it. Nothing unless it is TCP, with the right checksum.
+  // Parses a frame, with `tuple` as its receiver sees it. Returns nothing unless it is TCP with a valid
+  // checksum.
   static std::optional<Segment> parse(const Bytes& frame);
   [[nodiscard]] Bytes to_frame(const wire::Mac& from, const wire::Mac& to, uint32_t vlan) const;
 
@@ -30,41 +32,42 @@ struct Segment {
     return sequence + static_cast<uint32_t>(data.size()) + (has(kSyn | kFin) ? 1 : 0);
   }
 
-  Ends ends;
+  FourTuple tuple;
   uint8_t flags;
   uint32_t sequence, ack;
   Bytes data{};
   uint16_t mss = 0;
-  size_t ip_at = 0, tcp_at = 0;  // in the frame that it came in
+  size_t ip_offset = 0, tcp_offset = 0;  // header offsets in the received frame
 };
 
+// One connection's sequence numbers and retransmission queue.
 class Tcp {
  public:
   using Clock = std::chrono::steady_clock;
 
   void send(uint8_t flags, Bytes data = {});
-  [[nodiscard]] bool has_room() const { return flight_.size() < 48; }
+  [[nodiscard]] bool has_room() const { return unacked_.size() < 48; }
   [[nodiscard]] bool is_acknowledged(uint32_t sequence) const {
-    return flight_.empty() || static_cast<int32_t>(flight_.front().sequence - sequence) >= 0;
+    return unacked_.empty() || static_cast<int32_t>(unacked_.front().sequence - sequence) >= 0;
   }
-  // Takes its acknowledgement. True if it also goes on from what has arrived.
+  // Processes a segment's ACK. Returns true if the segment also has the next data, SYN or FIN in sequence.
   bool take(const Segment& segment);
-  // False once the peer has been silent for too long.
+  // Retransmits on a timeout. Returns false once the retries are exhausted.
   bool run_timer(Clock::time_point now);
-  void forget_flight() { flight_.clear(); }
+  void drop_unacked() { unacked_.clear(); }
 
-  Ends ends{};
+  FourTuple tuple{};
   uint32_t send_next = 0, receive_next = 0;
   uint16_t mss = 0;
   std::function<void(const Segment&)> transmit;
 
  private:
-  void go_back();
+  void retransmit_all();
 
-  std::deque<Segment> flight_;
-  Clock::time_point since_;
+  std::deque<Segment> unacked_;
+  Clock::time_point timer_start_;
   unsigned timeouts_ = 0;
-  bool went_back_ = false;
+  bool fast_retransmitted_ = false;
 };
 
 }  // namespace rdmapmd::model::t6

@@ -1,0 +1,72 @@
+// ICM, the host memory that the driver lends the card for its contexts, and the MTT inside it.
+#pragma once
+
+#include <map>
+
+#include "models/mellanox/command.h"
+
+namespace rdmapmd::model::mellanox {
+
+// The chunks of host memory that MAP_FA, MAP_ICM_AUX or MAP_ICM gave the card, by their virtual address.
+class IcmMap {
+ public:
+  explicit IcmMap(Function& card) : card_(card) {}
+
+  // Only MAP_ICM gives virtual addresses. Without them, the chunks follow each other from 0.
+  void map(Command& command, bool has_virtual_addresses);
+  void unmap(uint64_t start, uint64_t pages);
+  void clear() { chunks_.clear(); }
+
+  [[nodiscard]] uint64_t pages() const;
+  [[nodiscard]] bool holds(uint64_t address, size_t size) const;
+  [[nodiscard]] uint64_t bus_address(uint64_t icm_address, std::string_view what) const;
+  void check_writable(uint64_t icm_address, std::string_view what) const {
+    card_.locate(bus_address(icm_address, what), true);
+  }
+
+ private:
+  struct Chunk {
+    uint64_t address, size;
+  };
+
+  Function& card_;
+  std::map<uint64_t, Chunk> chunks_;
+};
+
+// One of the context tables that INIT_HCA places in ICM.
+struct IcmTable {
+  // Checks that the entry is in range, is not reserved, and has writable ICM mapped behind it.
+  void check(const IcmMap& icm, uint64_t index) const;
+
+  std::string_view name;
+  uint64_t base, entry_size, entries, reserved;
+};
+
+// A buffer whose pages are listed by consecutive MTT entries. Every access reads the MTT from ICM again.
+class MttRange {
+ public:
+  MttRange(Function& card, const IcmMap& icm, const IcmTable& table, uint64_t first_entry,
+           unsigned page_shift);
+
+  [[nodiscard]] uint64_t bus_address(uint64_t offset) const;
+  [[nodiscard]] uint64_t page_size() const { return uint64_t{1} << page_shift_; }
+  void check(uint64_t size, bool writes) const;
+  // These read and write one queue entry, which must not cross a page.
+  [[nodiscard]] Block read(uint64_t offset, size_t size) const {
+    return card_->dma_read(bus_address(offset), size);
+  }
+  void write(uint64_t offset, const Block& block) const {
+    card_->dma_write(bus_address(offset), block.bytes);
+  }
+  // Sets the ownership bit of every entry, as the card does when it takes over a CQ or an EQ.
+  void set_owner_bits(uint32_t entries, size_t stride) const;
+
+ private:
+  Function* card_;
+  const IcmMap* icm_map_;
+  const IcmTable* table_;
+  uint64_t first_;
+  unsigned page_shift_;
+};
+
+}  // namespace rdmapmd::model::mellanox
