@@ -1,6 +1,7 @@
 // usage: compare_traces REASONS OURS THEIRS [OURS THEIRS]...
-// Each record that our driver gave a model must equal one that Linux's gave another under the same label, but
-// for the bits that REASONS explains. A reason that explains nothing is an error too.
+// Compares the commands and WQEs that our driver gave one model with those that Linux's driver gave another.
+// Each of our records must equal one of Linux's with the same label, except in the bits that the file REASONS
+// explains. A reason that is never needed is an error too.
 #include <fmt/ranges.h>
 #include <fnmatch.h>
 
@@ -15,7 +16,7 @@ namespace {
 
 using Bytes = std::vector<uint8_t>;
 using Trace = std::map<std::string, std::vector<Bytes>>;
-constexpr size_t kLongest = 4096;
+constexpr size_t kMaxRecordSize = 4096;
 
 std::vector<std::string> lines_of(const std::string& path) {
   std::ifstream file(path);
@@ -27,7 +28,7 @@ std::vector<std::string> lines_of(const std::string& path) {
 
 size_t hex(const std::string& digits) { return std::stoul(digits, nullptr, 16); }
 
-// A record that is shorter than another goes on with zeros, as its mailbox does.
+// Reads lines of "LABEL:HEX". Each record is padded with zeros to one length, as a mailbox is.
 Trace read_trace(const std::string& path) {
   Trace trace;
   for (const std::string& line : lines_of(path)) {
@@ -35,18 +36,19 @@ Trace read_trace(const std::string& path) {
     Bytes& record = trace[line.substr(0, colon)].emplace_back();
     for (size_t at = colon + 1; at < line.size(); at += 2)
       record.push_back(static_cast<uint8_t>(hex(line.substr(at, 2))));
-    record.resize(kLongest);
+    record.resize(kMaxRecordSize);
   }
   return trace;
 }
 
-// "PATTERN: PLACE...", where a place is FIRST[-LAST][&BITS] in hexadecimal, only-ours or only-theirs.
+// One line of REASONS: "PATTERN: PLACE...". A place is FIRST[-LAST][&BITS] in hexadecimal, only-ours or
+// only-theirs.
 struct Reason {
   explicit Reason(const std::string& line) : text(line), pattern(line.substr(0, line.find(':'))) {
     std::istringstream places(line.substr(pattern.size() + 1));
     for (std::string place; places >> place;) {
       if (place.starts_with("only-")) {
-        alone = place;
+        only_in = place;
         continue;
       }
       const size_t last = hex(place.substr(place.find('-') + 1));
@@ -56,12 +58,12 @@ struct Reason {
     }
   }
 
-  [[nodiscard]] bool is_about(const std::string& label) const {
+  [[nodiscard]] bool matches(const std::string& label) const {
     return fnmatch(pattern.c_str(), label.c_str(), FNM_EXTMATCH) == 0;
   }
 
-  std::string text, pattern, alone;
-  Bytes mask = Bytes(kLongest);
+  std::string text, pattern, only_in;
+  Bytes mask = Bytes(kMaxRecordSize);
   bool used = false;
 };
 
@@ -91,35 +93,35 @@ class Comparison {
   }
 
  private:
-  void excuse(const std::string& label, std::string_view alone) {
+  void excuse(const std::string& label, std::string_view only_in) {
     const auto reason = std::ranges::find_if(
-        reasons_, [&](const Reason& each) { return each.alone == alone && each.is_about(label); });
+        reasons_, [&](const Reason& each) { return each.only_in == only_in && each.matches(label); });
     if (reason != reasons_.end())
       reason->used = true;
     else
-      complain(fmt::format("{}: {}", label, alone));
+      complain(fmt::format("{}: {}", label, only_in));
   }
 
   void compare(const std::string& label, const Bytes& ours, const std::vector<Bytes>& candidates) {
-    Bytes explained(kLongest);
+    Bytes explained(kMaxRecordSize);
     for (const Reason& reason : reasons_)
-      if (reason.is_about(label))
+      if (reason.matches(label))
         std::ranges::transform(explained, reason.mask, explained.begin(), std::bit_or());
     const auto distance = [&](const Bytes& theirs) {
       int bits = 0;
-      for (size_t at = 0; at < kLongest; ++at)
+      for (size_t at = 0; at < kMaxRecordSize; ++at)
         bits += std::popcount(static_cast<uint8_t>((ours[at] ^ theirs[at]) & ~explained[at]));
       return bits;
     };
     const Bytes& nearest = std::ranges::min(candidates, {}, distance);
     std::vector<std::string> unexplained;
-    for (size_t at = 0; at < kLongest; ++at) {
+    for (size_t at = 0; at < kMaxRecordSize; ++at) {
       const int difference = ours[at] ^ nearest[at];
       if (difference == 0) continue;
       if ((difference & ~explained[at]) != 0)
         unexplained.push_back(fmt::format("{:x}={:02x}/{:02x}", at, ours[at], nearest[at]));
       for (Reason& reason : reasons_)
-        reason.used |= (reason.mask[at] & difference) != 0 && reason.is_about(label);
+        reason.used |= (reason.mask[at] & difference) != 0 && reason.matches(label);
     }
     ++compared_;
     if (!unexplained.empty())

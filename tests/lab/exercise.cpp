@@ -1,6 +1,6 @@
 // usage: exercise DEVICE GID-INDEX
-// A plain verbs program that makes every kind of object and posts every kind of request, between QPs of its
-// own. Run on two drivers, it makes each show its card the same things.
+// A plain verbs program that creates every kind of object and posts every kind of WR, on QPs connected to
+// themselves. The lab runs it on our driver and on Linux's, and compares the traces of their cards.
 #include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <sys/mman.h>
@@ -24,7 +24,7 @@ ibv_context* open_device(std::string_view name) {
   return made(ibv_open_device(*device));
 }
 
-// At the same address in every run, so that requests can be compared with their addresses.
+// The buffer has the same address in every run, so that the addresses in WQEs can be compared.
 std::span<uint8_t> fixed_memory() {
   void* const wanted = reinterpret_cast<void*>(0x123456789000);
   must(mmap(wanted, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) ==
@@ -35,14 +35,14 @@ std::span<uint8_t> fixed_memory() {
 class Exercise {
  public:
   Exercise(const char* device, uint8_t gid_index) : context_(open_device(device)) {
-    address_ = {.grh = {.flow_label = 0x12345, .sgid_index = gid_index, .hop_limit = 64, .traffic_class = 8},
+    ah_attr_ = {.grh = {.flow_label = 0x12345, .sgid_index = gid_index, .hop_limit = 64, .traffic_class = 8},
                 .sl = 3,
                 .is_global = 1,
                 .port_num = 1};
     ibv_port_attr port{};
     must(ibv_query_port(context_, 1, &port) == 0);
-    if (port.link_layer == IBV_LINK_LAYER_INFINIBAND) address_.dlid = port.lid;
-    must(ibv_query_gid(context_, 1, gid_index, &address_.grh.dgid) == 0);
+    if (port.link_layer == IBV_LINK_LAYER_INFINIBAND) ah_attr_.dlid = port.lid;
+    must(ibv_query_gid(context_, 1, gid_index, &ah_attr_.grh.dgid) == 0);
     must(ibv_resize_cq(cq_, 1000) == 0);
     ibv_srq_init_attr init{.attr = {.max_wr = 100, .max_sge = 2}};
     srq_ = made(ibv_create_srq(pd_, &init));
@@ -53,13 +53,13 @@ class Exercise {
   void run() {
     use_plain_qps();
     if (has(IBV_DEVICE_XRC)) use_xrc();
-    if (address_.dlid == 0) {
-      send_a_frame();
+    if (ah_attr_.dlid == 0) {
+      send_raw_frame();
     } else {
-      address_ = {.dlid = address_.dlid, .sl = 3, .port_num = 1};
+      ah_attr_ = {.dlid = ah_attr_.dlid, .sl = 3, .port_num = 1};
       use_plain_qps();
     }
-    must(ibv_destroy_srq(srq_) == 0 && ibv_dereg_mr(region_) == 0 && ibv_destroy_cq(cq_) == 0);
+    must(ibv_destroy_srq(srq_) == 0 && ibv_dereg_mr(mr_) == 0 && ibv_destroy_cq(cq_) == 0);
     must(ibv_dealloc_pd(pd_) == 0 && ibv_close_device(context_) == 0);
   }
 
@@ -79,17 +79,17 @@ class Exercise {
         connect();
         transfer();
         if (type == IBV_QPT_RC && has(IBV_DEVICE_MEM_WINDOW)) use_windows();
-        if (type == IBV_QPT_UD) join_a_group();
-        pause_and_end();
+        if (type == IBV_QPT_UD) attach_multicast();
+        drain_and_fail();
         must(ibv_destroy_qp(qp_) == 0);
       }
   }
 
-  [[nodiscard]] int of(ibv_qp_type type, int mask) const { return kind() == type ? mask : 0; }
-  // XRC takes the attributes and the requests of RC.
+  [[nodiscard]] int mask_if(ibv_qp_type type, int mask) const { return kind() == type ? mask : 0; }
+  // XRC takes the QP attributes and the WRs of RC.
   [[nodiscard]] ibv_qp_type kind() const { return target_ != nullptr ? IBV_QPT_RC : qp_->qp_type; }
 
-  void move(ibv_qp_state state, int mask = 0) {
+  void modify_to(ibv_qp_state state, int mask = 0) {
     ibv_qp_attr attr{.qp_state = state,
                      .path_mtu = IBV_MTU_1024,
                      .qkey = kQkey,
@@ -97,7 +97,7 @@ class Exercise {
                      .sq_psn = 7,
                      .dest_qp_num = qp_->qp_num,
                      .qp_access_flags = kRemote,
-                     .ah_attr = address_,
+                     .ah_attr = ah_attr_,
                      .max_rd_atomic = 3,
                      .max_dest_rd_atomic = 4,
                      .min_rnr_timer = 12,
@@ -114,20 +114,20 @@ class Exercise {
 
   void connect() {
     const bool connected = qp_->qp_type != IBV_QPT_UD;
-    const int rights = connected ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY;
-    move(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | rights);
-    move(IBV_QPS_INIT, rights);
-    move(IBV_QPS_RTR, (connected ? IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN : 0) |
-                          of(IBV_QPT_RC, IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
-    move(IBV_QPS_RTS, IBV_QP_SQ_PSN | of(IBV_QPT_RC, kPatience));
-    move(IBV_QPS_RTS, rights);
+    const int access_mask = connected ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY;
+    modify_to(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | access_mask);
+    modify_to(IBV_QPS_INIT, access_mask);
+    modify_to(IBV_QPS_RTR, (connected ? IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN : 0) |
+                               mask_if(IBV_QPT_RC, IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
+    modify_to(IBV_QPS_RTS, IBV_QP_SQ_PSN | mask_if(IBV_QPT_RC, kRcRequesterMask));
+    modify_to(IBV_QPS_RTS, access_mask);
   }
 
-  void pause_and_end() {
-    move(IBV_QPS_SQD);
-    move(IBV_QPS_SQD, of(IBV_QPT_RC, kPatience));
-    move(IBV_QPS_RTS);
-    move(IBV_QPS_ERR);
+  void drain_and_fail() {
+    modify_to(IBV_QPS_SQD);
+    modify_to(IBV_QPS_SQD, mask_if(IBV_QPT_RC, kRcRequesterMask));
+    modify_to(IBV_QPS_RTS);
+    modify_to(IBV_QPS_ERR);
   }
 
   [[nodiscard]] uint64_t at(size_t offset) const { return reinterpret_cast<uintptr_t>(&memory_[offset]); }
@@ -137,19 +137,19 @@ class Exercise {
                                 IBV_QP_EX_WITH_SEND_WITH_INV | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM) >>
                                    wr.opcode &
                                1;
-    ibv_sge buffer{at(2048), 1024, region_->lkey};
+    ibv_sge buffer{at(2048), 1024, mr_->lkey};
     ibv_recv_wr receive{.sg_list = &buffer, .num_sge = 1};
-    if (ibv_recv_wr* refused = nullptr; takes_receive)
-      must((qp_->srq != nullptr || target_ != nullptr ? ibv_post_srq_recv(srq_, &receive, &refused)
-                                                      : ibv_post_recv(qp_, &receive, &refused)) == 0);
-    std::vector<ibv_sge> parts(lengths.size());
-    for (size_t i = 0; i < parts.size(); ++i) parts[i] = {at(0), lengths[i], region_->lkey};
-    wr.sg_list = parts.data();
-    wr.num_sge = static_cast<int>(parts.size());
+    if (ibv_recv_wr* bad_wr = nullptr; takes_receive)
+      must((qp_->srq != nullptr || target_ != nullptr ? ibv_post_srq_recv(srq_, &receive, &bad_wr)
+                                                      : ibv_post_recv(qp_, &receive, &bad_wr)) == 0);
+    std::vector<ibv_sge> sges(lengths.size());
+    for (size_t i = 0; i < sges.size(); ++i) sges[i] = {at(0), lengths[i], mr_->lkey};
+    wr.sg_list = sges.data();
+    wr.num_sge = static_cast<int>(sges.size());
     wr.send_flags |= IBV_SEND_SIGNALED;
     if (target_ != nullptr) must(ibv_get_srq_num(srq_, &wr.qp_type.xrc.remote_srqn) == 0);
-    ibv_send_wr* refused = nullptr;
-    must(ibv_post_send(qp_, &wr, &refused) == 0);
+    ibv_send_wr* bad_wr = nullptr;
+    must(ibv_post_send(qp_, &wr, &bad_wr) == 0);
     await(takes_receive ? 2 : 1);
   }
 
@@ -158,27 +158,27 @@ class Exercise {
   }
 
   void transfer() {
-    ibv_ah* handle = made(ibv_create_ah(pd_, &address_));
+    ibv_ah* ah = made(ibv_create_ah(pd_, &ah_attr_));
     for (const ibv_wr_opcode opcode :
          {IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM}) {
       if (qp_->qp_type == IBV_QPT_UD && opcode == IBV_WR_RDMA_WRITE) break;
-      ibv_send_wr wr{.opcode = opcode, .imm_data = 0x01020304, .wr = {.rdma = {at(1024), region_->rkey}}};
-      if (qp_->qp_type == IBV_QPT_UD) wr.wr.ud = {handle, qp_->qp_num, kQkey};
+      ibv_send_wr wr{.opcode = opcode, .imm_data = 0x01020304, .wr = {.rdma = {at(1024), mr_->rkey}}};
+      if (qp_->qp_type == IBV_QPT_UD) wr.wr.ud = {ah, qp_->qp_num, kQkey};
       post(wr);
       post(wr, {300, 200});
       wr.send_flags = IBV_SEND_INLINE | IBV_SEND_SOLICITED | IBV_SEND_FENCE;
       post(wr, {70, 30});
     }
-    must(ibv_destroy_ah(handle) == 0);
+    must(ibv_destroy_ah(ah) == 0);
     if (kind() != IBV_QPT_RC) return;
-    post({.opcode = IBV_WR_RDMA_READ, .wr = {.rdma = {at(1024), region_->rkey}}}, {300, 200});
+    post({.opcode = IBV_WR_RDMA_READ, .wr = {.rdma = {at(1024), mr_->rkey}}}, {300, 200});
     for (const ibv_wr_opcode opcode : {IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_FETCH_AND_ADD})
-      post({.opcode = opcode, .wr = {.atomic = {at(1024), 0x1111, 0x2222, region_->rkey}}}, {8});
+      post({.opcode = opcode, .wr = {.atomic = {at(1024), 0x1111, 0x2222, mr_->rkey}}}, {8});
     std::ranges::fill(memory_, 0x5a);
   }
 
   void use_windows() {
-    const ibv_mw_bind_info range{region_, at(1024), 512, IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC};
+    const ibv_mw_bind_info range{mr_, at(1024), 512, IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC};
     ibv_mw* window = made(ibv_alloc_mw(pd_, IBV_MW_TYPE_1));
     ibv_mw_bind bind{.send_flags = IBV_SEND_SIGNALED, .bind_info = range};
     must(ibv_bind_mw(qp_, window, &bind) == 0);
@@ -209,44 +209,45 @@ class Exercise {
     qp_ = made(ibv_create_qp(pd_, &init));
     connect();
     transfer();
-    move(IBV_QPS_ERR);
+    modify_to(IBV_QPS_ERR);
     must(ibv_destroy_qp(qp_) == 0 && ibv_destroy_qp(std::exchange(target_, nullptr)) == 0);
     must(ibv_destroy_srq(std::exchange(srq_, basic)) == 0 && ibv_close_xrcd(xrcd) == 0);
   }
 
-  // rdmapmd offers no such QP, and has one of its own for ARP.
-  void send_a_frame() {
+  // Sends on a raw packet QP, so that Linux's trace has one to compare with the QP that rdmapmd uses for ARP.
+  // rdmapmd offers applications no such QP.
+  void send_raw_frame() {
     ibv_qp_init_attr init{
         .send_cq = cq_, .recv_cq = cq_, .cap = {100, 64, 1, 1}, .qp_type = IBV_QPT_RAW_PACKET};
     qp_ = ibv_create_qp(pd_, &init);
     if (qp_ == nullptr) return must(errno == EOPNOTSUPP);
-    move(IBV_QPS_INIT, IBV_QP_PORT);
-    move(IBV_QPS_RTR);
-    move(IBV_QPS_RTS);
-    ibv_sge frame{at(0), 42, region_->lkey};
+    modify_to(IBV_QPS_INIT, IBV_QP_PORT);
+    modify_to(IBV_QPS_RTR);
+    modify_to(IBV_QPS_RTS);
+    ibv_sge frame{at(0), 42, mr_->lkey};
     ibv_send_wr wr{.sg_list = &frame, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
-    ibv_send_wr* refused = nullptr;
-    must(ibv_post_send(qp_, &wr, &refused) == 0);
+    ibv_send_wr* bad_wr = nullptr;
+    must(ibv_post_send(qp_, &wr, &bad_wr) == 0);
     await(1);
     must(ibv_destroy_qp(qp_) == 0);
   }
 
-  void join_a_group() {
+  void attach_multicast() {
     const ibv_gid group{{0xff, 0x0e, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 3}};
     must(ibv_attach_mcast(qp_, &group, 0xc001) == 0 && ibv_detach_mcast(qp_, &group, 0xc001) == 0);
   }
 
-  static constexpr int kPatience =
+  static constexpr int kRcRequesterMask =
       IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
 
   std::span<uint8_t> memory_ = fixed_memory();
   ibv_context* context_;
   ibv_pd* pd_ = made(ibv_alloc_pd(context_));
-  ibv_mr* region_ = made(ibv_reg_mr(
+  ibv_mr* mr_ = made(ibv_reg_mr(
       pd_, memory_.data(), memory_.size(),
       kRemote | IBV_ACCESS_LOCAL_WRITE | (has(IBV_DEVICE_MEM_WINDOW) ? unsigned{IBV_ACCESS_MW_BIND} : 0)));
   ibv_cq* cq_ = made(ibv_create_cq(context_, 300, nullptr, nullptr, 0));
-  ibv_ah_attr address_{};
+  ibv_ah_attr ah_attr_{};
   ibv_srq* srq_ = nullptr;
   ibv_qp* qp_ = nullptr;
   ibv_qp* target_ = nullptr;

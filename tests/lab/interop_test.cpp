@@ -1,4 +1,5 @@
-// Our adapter against Linux's Soft-RoCE: each as the requester, on a clean wire and on one that loses frames.
+// Tests our software adapter against Linux's Soft-RoCE (rxe). Each is the requester in turn, with and without
+// packet loss.
 #include <gtest/gtest.h>
 #include <rte_ethdev.h>
 
@@ -8,7 +9,7 @@
 namespace rdmapmd::test {
 namespace {
 
-// Drops one frame in 20 in each direction, for as long as it lives.
+// Drops one frame in 20 in each direction while it exists.
 class Loss : NonMovable {
  public:
   Loss() = default;
@@ -20,13 +21,13 @@ class Loss : NonMovable {
   [[nodiscard]] unsigned lost() const { return lost_; }
 
  private:
-  bool strikes() { return random_() % 20 == 0 && ++lost_ != 0; }
+  bool should_drop() { return random_() % 20 == 0 && ++lost_ != 0; }
 
   static uint16_t receive(uint16_t /*port*/, uint16_t /*queue*/, rte_mbuf** mbufs, uint16_t count,
                           uint16_t /*room*/, void* self) {
     uint16_t kept = 0;
     for (rte_mbuf* mbuf : std::span(mbufs, count)) {
-      if (static_cast<Loss*>(self)->strikes())
+      if (static_cast<Loss*>(self)->should_drop())
         rte_pktmbuf_free(mbuf);
       else
         mbufs[kept++] = mbuf;
@@ -34,11 +35,11 @@ class Loss : NonMovable {
     return kept;
   }
 
-  // A frame that is left out would be offered again, so it goes to an address that nobody has.
+  // A frame that a TX callback holds back would be sent again, so this misaddresses it instead.
   static uint16_t transmit(uint16_t /*port*/, uint16_t /*queue*/, rte_mbuf** mbufs, uint16_t count,
                            void* self) {
     for (rte_mbuf* mbuf : std::span(mbufs, count))
-      if (static_cast<Loss*>(self)->strikes()) rte_pktmbuf_mtod(mbuf, uint8_t*)[4] = 0xee;
+      if (static_cast<Loss*>(self)->should_drop()) rte_pktmbuf_mtod(mbuf, uint8_t*)[4] = 0xee;
     return count;
   }
 
@@ -48,7 +49,7 @@ class Loss : NonMovable {
   const rte_eth_rxtx_callback* on_transmit_ = rte_eth_add_tx_callback(0, 0, transmit, this);
 };
 
-// One end of two connections, whichever stack it is on.
+// One end of the two RC connections, on either stack.
 struct End {
   std::function<Buffer&(size_t size)> make_buffer;
   std::function<void(size_t qp, const Request&)> post;
@@ -65,7 +66,7 @@ struct End {
 
 struct Setting {
   const char* name;
-  bool we_ask;
+  bool we_request;
   bool lossy;
 };
 
@@ -97,17 +98,17 @@ class Rxe : public testing::TestWithParam<Setting> {
     for (rdmapmd_qp* qp : our_qps_) nic().destroy(qp);
   }
 
-  [[nodiscard]] const End& asker() const { return GetParam().we_ask ? ours_ : theirs_; }
-  [[nodiscard]] const End& answerer() const { return GetParam().we_ask ? theirs_ : ours_; }
+  [[nodiscard]] const End& requester() const { return GetParam().we_request ? ours_ : theirs_; }
+  [[nodiscard]] const End& responder() const { return GetParam().we_request ? theirs_ : ours_; }
 
   // Calls `step` with a buffer at each end, for each size and on each connection.
-  void for_each_size(const std::function<void(size_t qp, const Buffer& near, const Buffer& far)>& step) {
+  void for_each_size(const std::function<void(size_t qp, const Buffer& local, const Buffer& remote)>& step) {
     for (size_t round = 0; round < kRounds; ++round)
       for (const uint32_t size : kSizes) {
-        const Buffer& near = asker().make_buffer(size);
-        const Buffer& far = answerer().make_buffer(size);
-        step(round % our_qps_.size(), near, far);
-        ASSERT_EQ(near.bytes, far.bytes) << size << " bytes";
+        const Buffer& local = requester().make_buffer(size);
+        const Buffer& remote = responder().make_buffer(size);
+        step(round % our_qps_.size(), local, remote);
+        ASSERT_EQ(local.bytes, remote.bytes) << size << " bytes";
       }
   }
 
@@ -129,60 +130,62 @@ class Rxe : public testing::TestWithParam<Setting> {
 };
 
 INSTANTIATE_TEST_SUITE_P(, Rxe,
-                         testing::Values(Setting{"we_ask", true, false}, Setting{"it_asks", false, false},
-                                         Setting{"we_ask_with_loss", true, true},
-                                         Setting{"it_asks_with_loss", false, true}),
+                         testing::Values(Setting{"we_request", true, false},
+                                         Setting{"rxe_requests", false, false},
+                                         Setting{"we_request_with_loss", true, true},
+                                         Setting{"rxe_requests_with_loss", false, true}),
                          testing::PrintToStringParamName());
 
 TEST_P(Rxe, SendsLandInTheSrq) {
-  for_each_size([this](size_t qp, const Buffer& near, const Buffer& far) {
-    answerer().receive(7, far.all());
-    asker().post(qp, {.opcode = IBV_WR_SEND_WITH_IMM, .local = {near.all()}, .immediate = 0x12345678});
-    EXPECT_EQ(asker().next().opcode, IBV_WC_SEND);
-    const ibv_wc wc = answerer().next();
-    EXPECT_EQ(std::tuple(wc.wr_id, wc.byte_len, wc.imm_data), std::tuple(7, far.bytes.size(), 0x12345678));
+  for_each_size([this](size_t qp, const Buffer& local, const Buffer& remote) {
+    responder().receive(7, remote.all());
+    requester().post(qp, {.opcode = IBV_WR_SEND_WITH_IMM, .local = {local.all()}, .immediate = 0x12345678});
+    EXPECT_EQ(requester().next().opcode, IBV_WC_SEND);
+    const ibv_wc wc = responder().next();
+    EXPECT_EQ(std::tuple(wc.wr_id, wc.byte_len, wc.imm_data), std::tuple(7, remote.bytes.size(), 0x12345678));
   });
 }
 
 TEST_P(Rxe, UnsignaledSendsWaitForAnEmptySrqAndKeepTheirOrder) {
   constexpr size_t kSize = 1500;
   constexpr size_t kCount = 40;
-  const Buffer& near = asker().make_buffer(kCount * kSize);
-  const Buffer& far = answerer().make_buffer(kCount * kSize);
-  for (size_t i = 0; i < kCount; ++i) asker().post(0, {.local = {near.part(i * kSize, kSize)}, .flags = 0});
+  const Buffer& local = requester().make_buffer(kCount * kSize);
+  const Buffer& remote = responder().make_buffer(kCount * kSize);
+  for (size_t i = 0; i < kCount; ++i)
+    requester().post(0, {.local = {local.part(i * kSize, kSize)}, .flags = 0});
   for (size_t i = 0; i < kCount; ++i) {
-    answerer().receive(i, far.part(i * kSize, kSize));
-    ASSERT_EQ(answerer().next().wr_id, i);
+    responder().receive(i, remote.part(i * kSize, kSize));
+    ASSERT_EQ(responder().next().wr_id, i);
   }
-  EXPECT_EQ(near.bytes, far.bytes);
+  EXPECT_EQ(local.bytes, remote.bytes);
 }
 
 TEST_P(Rxe, WritesLand) {
-  for_each_size([this](size_t qp, const Buffer& near, const Buffer& far) {
-    asker().post(qp, {.opcode = IBV_WR_RDMA_WRITE, .local = {near.all()}, .remote = far.at(0)});
-    EXPECT_EQ(asker().next().opcode, IBV_WC_RDMA_WRITE);
+  for_each_size([this](size_t qp, const Buffer& local, const Buffer& remote) {
+    requester().post(qp, {.opcode = IBV_WR_RDMA_WRITE, .local = {local.all()}, .remote = remote.at(0)});
+    EXPECT_EQ(requester().next().opcode, IBV_WC_RDMA_WRITE);
   });
 }
 
-TEST_P(Rxe, ReadsFetch) {
-  for_each_size([this](size_t qp, const Buffer& near, const Buffer& far) {
-    asker().post(qp, {.opcode = IBV_WR_RDMA_READ, .local = {near.all()}, .remote = far.at(0)});
-    EXPECT_EQ(asker().next().opcode, IBV_WC_RDMA_READ);
+TEST_P(Rxe, ReadsReturnTheRemoteData) {
+  for_each_size([this](size_t qp, const Buffer& local, const Buffer& remote) {
+    requester().post(qp, {.opcode = IBV_WR_RDMA_READ, .local = {local.all()}, .remote = remote.at(0)});
+    EXPECT_EQ(requester().next().opcode, IBV_WC_RDMA_READ);
   });
 }
 
 TEST_P(Rxe, AtomicsRunOnceEach) {
-  const Buffer& result = asker().make_buffer(8);
-  const Buffer& word = answerer().make_buffer(8);
+  const Buffer& result = requester().make_buffer(8);
+  const Buffer& word = responder().make_buffer(8);
   uint64_t value = word.word();
   for (int i = 0; i < 40; ++i) {
     const bool adds = i % 2 == 0;
-    asker().post(0, {.opcode = adds ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP,
-                     .local = {result.all()},
-                     .remote = word.at(0),
-                     .compare_or_add = adds ? 5 : value,
-                     .swap = ~value});
-    EXPECT_EQ(asker().next().opcode, adds ? IBV_WC_FETCH_ADD : IBV_WC_COMP_SWAP);
+    requester().post(0, {.opcode = adds ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP,
+                         .local = {result.all()},
+                         .remote = word.at(0),
+                         .compare_or_add = adds ? 5 : value,
+                         .swap = ~value});
+    EXPECT_EQ(requester().next().opcode, adds ? IBV_WC_FETCH_ADD : IBV_WC_COMP_SWAP);
     ASSERT_EQ(result.word(), value);
     value = adds ? value + 5 : ~value;
     ASSERT_EQ(word.word(), value);

@@ -64,14 +64,14 @@ void KernelNode::bring_up(ibv_qp* qp, ibv_qp_attr attributes) {
 
 void KernelNode::post(ibv_qp* qp, const Request& request) {
   ibv_send_wr wr = request.to_wr();
-  ibv_send_wr* refused = nullptr;
-  require(ibv_post_send(qp, &wr, &refused) == 0);
+  ibv_send_wr* bad_wr = nullptr;
+  require(ibv_post_send(qp, &wr, &bad_wr) == 0);
 }
 
 void KernelNode::receive(uint64_t id, ibv_sge buffer) {
   ibv_recv_wr wr{.wr_id = id, .sg_list = &buffer, .num_sge = 1};
-  ibv_recv_wr* refused = nullptr;
-  require(ibv_post_srq_recv(srq_, &wr, &refused) == 0);
+  ibv_recv_wr* bad_wr = nullptr;
+  require(ibv_post_srq_recv(srq_, &wr, &bad_wr) == 0);
 }
 
 ibv_gid KernelNode::gid() const {

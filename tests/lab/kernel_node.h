@@ -7,13 +7,13 @@
 
 namespace rdmapmd::test {
 
-// The first device of the kernel's verbs, with a PD, a CQ and an SRQ.
+// The first kernel verbs device, with a PD, a CQ and an SRQ.
 class KernelNode : NonMovable {
  public:
   static constexpr uint8_t kGidIndex = 1;
 
   KernelNode();
-  // The kernel frees all that belongs to the context.
+  // Closing the context makes the kernel free all its objects.
   ~KernelNode() { ibv_close_device(context_); }
 
   Buffer& make_buffer(size_t size);

@@ -1,4 +1,4 @@
-// For the lab's plain verbs programs, which end at the first call that fails.
+// Error checks for the lab's plain verbs programs, which exit at the first call that fails.
 #pragma once
 
 #include <fmt/format.h>

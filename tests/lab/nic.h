@@ -6,10 +6,12 @@
 
 namespace rdmapmd::test {
 
-// Our adapter on EAL's only port. It is opened once, since a NIC takes seconds to start under emulation.
+// Our software adapter on EAL's only ethdev port. It is opened once, because a NIC takes seconds to start
+// under emulation.
 Node& nic();
 
-// The kernel's calls wait for ARP, which our side answers only while it is polled.
+// Runs a kernel verbs call while polling our adapter. The call may wait for an ARP reply, which we send only
+// when polled.
 template <class Call>
 auto while_polling(Call call) {
   auto result = std::async(std::launch::async, call);

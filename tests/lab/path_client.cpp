@@ -1,6 +1,6 @@
 // usage: path_client IPV6-ADDRESS GID LID
-// Trades one message with rdma-core's rdma_server, along a path that it is given in place of a resolved
-// route.
+// Exchanges one message with rdma-core's rdma_server. It sets the path record itself (RDMA_OPTION_IB_PATH) in
+// place of rdma_resolve_route().
 #include <arpa/inet.h>
 #include <rdma/rdma_verbs.h>
 
@@ -13,19 +13,19 @@ int main(int argc, char** argv) try {
   if (argc != 4) throw std::invalid_argument("usage: path_client IPV6-ADDRESS GID LID");
   constexpr uint16_t kServersPort = 7471;
   sockaddr_in6 server{.sin6_family = AF_INET6, .sin6_port = htons(kServersPort)};
-  ibv_path_data given{.flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL,
-                      .path = {.dlid = htons(static_cast<uint16_t>(std::stoul(argv[3], nullptr, 0))),
-                               .pkey = 0xffff,
-                               .mtu = IBV_MTU_2048,
-                               .rate = IBV_RATE_10_GBPS}};
+  ibv_path_data path_data{.flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL,
+                          .path = {.dlid = htons(static_cast<uint16_t>(std::stoul(argv[3], nullptr, 0))),
+                                   .pkey = 0xffff,
+                                   .mtu = IBV_MTU_2048,
+                                   .rate = IBV_RATE_10_GBPS}};
   must(inet_pton(AF_INET6, argv[1], &server.sin6_addr) == 1 &&
-       inet_pton(AF_INET6, argv[2], &given.path.dgid) == 1);
+       inet_pton(AF_INET6, argv[2], &path_data.path.dgid) == 1);
 
   rdma_cm_id* id = nullptr;
   ibv_qp_init_attr init{.cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC, .sq_sig_all = 1};
   must(rdma_create_id(nullptr, &id, nullptr, RDMA_PS_TCP) == 0);
   must(rdma_resolve_addr(id, nullptr, reinterpret_cast<sockaddr*>(&server), 1000) == 0);
-  must(rdma_set_option(id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, &given, sizeof given) == 0);
+  must(rdma_set_option(id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, &path_data, sizeof path_data) == 0);
   must(rdma_create_qp(id, nullptr, &init) == 0);
 
   std::array<char, 16> message{};

@@ -1,4 +1,4 @@
-// The stock ibv_srq_pingpong, on Linux's Soft-RoCE, as the server.
+// Tests our software adapter as the client of an unmodified ibv_srq_pingpong on Linux's Soft-RoCE.
 #include <arpa/inet.h>
 #include <fmt/ranges.h>
 #include <gtest/gtest.h>
@@ -14,7 +14,7 @@ constexpr size_t kQps = 8;
 constexpr size_t kMessages = 400;
 constexpr size_t kSize = 3000;
 
-// Over TCP, the client sends 256 addresses, gets as many, and says "done".
+// In the program's TCP handshake, the client sends 256 QP addresses, receives as many, and sends "done".
 struct Address {
   unsigned qp = 0;
   unsigned psn = 0;
@@ -50,7 +50,7 @@ Addresses swap_addresses(const Addresses& ours, const ibv_gid& gid) {
   return theirs;
 }
 
-// The server sends from the buffer that it receives into, so its answers are echoes.
+// The server sends from the buffer that it receives into, so each reply echoes the message.
 TEST(StockSrqPingpong, EchoesOnEveryConnectionAndEndsWell) {
   Child server({"taskset", "-c", "0", "ibv_srq_pingpong", "-e", "-g", "1", "-q", std::to_string(kQps), "-n",
                 std::to_string(kMessages), "-s", std::to_string(kSize)});

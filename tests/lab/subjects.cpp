@@ -1,4 +1,5 @@
-// The conformance suite in the guest: a driver through vfio-pci, on the models in slots 4 and 5.
+// The conformance suite's subject in the guest: a card driver through vfio-pci, on the models in slots 4 and
+// 5.
 #include <fcntl.h>
 #include <rte_malloc.h>
 
@@ -16,11 +17,12 @@ namespace {
 
 using model::BackDoor;
 
-// A model needs no second to come back from a reset, and hundreds of them would add up.
-class HastyBus final : pci::Bus {
+// The VFIO bus with shortened pauses. A driver waits a second after each reset, which a model does not need
+// and which would add up over hundreds of tests.
+class ShortPauseBus final : pci::Bus {
  public:
-  HastyBus() { use(this); }
-  ~HastyBus() { use(nullptr); }
+  ShortPauseBus() { use(this); }
+  ~ShortPauseBus() { use(nullptr); }
 
  private:
   pci::Identity identify(const std::string& address) override { return pci::vfio_bus().identify(address); }
@@ -32,22 +34,23 @@ class HastyBus final : pci::Bus {
   }
 };
 
-class DoorPlug final : public Plug {
+// The end of the test's cable at a model outside the guest, reached through model::BackDoor.
+class BackDoorPlug final : public Plug {
  public:
-  explicit DoorPlug(std::string own_address)
+  explicit BackDoorPlug(std::string own_address)
       : address(std::move(own_address)),
         config_(open(("/sys/bus/pci/devices/" + address + "/config").c_str(), O_WRONLY | O_CLOEXEC),
                 "open config space") {
-    knock();
+    notify_model();
   }
-  ~DoorPlug() { write_register(0); }
+  ~BackDoorPlug() { write_register(0); }
 
-  std::optional<Bytes> take() override { return door_->from_card.pop(); }
-  bool give(const Bytes& frame) override { return has_news_ = true, door_->to_card.push(frame); }
+  std::optional<Bytes> take() override { return back_door_->from_card.pop(); }
+  bool give(const Bytes& frame) override { return has_new_frames_ = true, back_door_->to_card.push(frame); }
   void deliver() {
-    if (std::exchange(has_news_, false)) knock();
+    if (std::exchange(has_new_frames_, false)) notify_model();
   }
-  void break_srq(uint32_t number) { door_->srq_to_break = number + 1, knock(); }
+  void break_srq(uint32_t number) { back_door_->srq_to_break = number + 1, notify_model(); }
 
   const std::string address;
 
@@ -55,18 +58,19 @@ class DoorPlug final : public Plug {
   static BackDoor* allocate() {
     return static_cast<BackDoor*>(rte_zmalloc(nullptr, sizeof(BackDoor), RTE_PGSIZE_2M));
   }
-  void knock() { write_register(page_); }
+  void notify_model() { write_register(page_); }
   void write_register(uint32_t value) {
     EXPECT_EQ(pwrite(config_, &value, sizeof value, BackDoor::kRegister), 4);
   }
 
   File config_;
-  std::unique_ptr<BackDoor, decltype(&rte_free)> door_{allocate(), rte_free};
-  uint32_t page_ = static_cast<uint32_t>(rte_mem_virt2phy(door_.get()) / model::kPage);
-  bool has_news_ = false;
+  std::unique_ptr<BackDoor, decltype(&rte_free)> back_door_{allocate(), rte_free};
+  uint32_t page_ = static_cast<uint32_t>(rte_mem_virt2phy(back_door_.get()) / model::kPage);
+  bool has_new_frames_ = false;
 };
 
-// As doc/features.md names it. A ConnectX-3 that runs InfiniBand is of the class of other networks.
+// Returns the driver's name as doc/features.md has it. A ConnectX-3 that runs InfiniBand has the PCI class
+// 0x0280 (other network controller).
 const char* subject() {
   const auto card = pci::Function::at("0000:00:04.0");
   if (pci::match(mlx4::kPciIds, card) != nullptr) return card.device_class == 0x0280 ? "mlx4_ib" : "mlx4";
@@ -90,8 +94,8 @@ class VfioFabric final : public Fabric {
   void break_srq(rdmapmd_srq* srq) override { b_.break_srq(CardFabric::number_of(srq)); }
 
  private:
-  HastyBus bus_;
-  DoorPlug a_{"0000:00:04.0"}, b_{"0000:00:05.0"};
+  ShortPauseBus bus_;
+  BackDoorPlug a_{"0000:00:04.0"}, b_{"0000:00:05.0"};
   ManagedPlug managed_a_{a_}, managed_b_{b_};
   Cable cable_{managed_a_, managed_b_};
 };

@@ -1,6 +1,6 @@
 // usage: testrdma_peer ADDRESS
-// A client for `testrdma --server` on this host, on the kernel's verbs. It streams through the connection
-// manager.
+// A client for `testrdma --server` on this host, which uses the kernel's verbs. It connects its QPs through
+// librdmacm, and streams sends.
 #include <arpa/inet.h>
 #include <fmt/format.h>
 #include <rdma/rdma_verbs.h>
@@ -16,6 +16,7 @@ using Json = nlohmann::json;
 
 constexpr uint32_t kQps = 16, kSrqSize = 128, kSize = 3000, kMessages = 1024;
 
+// testrdma's control connection, which carries one JSON object on each line.
 class Server {
  public:
   Server() {
@@ -24,24 +25,24 @@ class Server {
     checked(connect(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof address), "reach testrdma");
   }
 
-  void tell(const Json& request) {
+  void send_line(const Json& request) {
     const std::string line = request.dump() + "\n";
     checked(write(socket_, line.data(), line.size()), "ask testrdma");
   }
 
-  Json hear() {
+  Json read_line() {
     std::string line;
     for (char next = 0; read(socket_, &next, 1) == 1 && next != '\n';) line += next;
     return Json::parse(line);
   }
 
-  Json ask(const Json& request) { return tell(request), hear(); }
+  Json call(const Json& request) { return send_line(request), read_line(); }
 
  private:
   File socket_{socket(AF_INET, SOCK_STREAM, 0), "make a socket"};
 };
 
-rdma_cm_id* dial(const char* host, uint16_t port, uint32_t index) {
+rdma_cm_id* connect_qp(const char* host, uint16_t port, uint32_t index) {
   const rdma_addrinfo hints{.ai_port_space = RDMA_PS_TCP};
   rdma_addrinfo* found = nullptr;
   rdma_cm_id* id = nullptr;
@@ -58,23 +59,23 @@ rdma_cm_id* dial(const char* host, uint16_t port, uint32_t index) {
 
 bool stream(const char* host) {
   Server server;
-  Json address = server.ask({{"do", "create"},
-                             {"workload",
-                              {{"mode", "stream"},
-                               {"size", kSize},
-                               {"qps", kQps},
-                               {"burst", 32},
-                               {"srq_size", kSrqSize},
-                               {"timeout", 14},
-                               {"verify", false},
-                               {"mempool", true},
-                               {"xrc", false}}}});
+  Json address = server.call({{"do", "create"},
+                              {"workload",
+                               {{"mode", "stream"},
+                                {"size", kSize},
+                                {"qps", kQps},
+                                {"burst", 32},
+                                {"srq_size", kSrqSize},
+                                {"timeout", 14},
+                                {"verify", false},
+                                {"mempool", true},
+                                {"xrc", false}}}});
   const uint16_t port = std::exchange(address.at("port"), 0);
-  server.tell({{"do", "connect"}, {"peer", address}});
+  server.send_line({{"do", "connect"}, {"peer", address}});
   std::vector<rdma_cm_id*> ids;
-  for (uint32_t i = 0; i < kQps; ++i) ids.push_back(dial(host, port, i));
-  server.hear();
-  server.ask({{"do", "start"}});
+  for (uint32_t i = 0; i < kQps; ++i) ids.push_back(connect_qp(host, port, i));
+  server.read_line();
+  server.call({{"do", "start"}});
   static std::array<uint8_t, kSize> message;
   ibv_mr* region = rdma_reg_msgs(ids[0], message.data(), kSize);
   for (uint32_t sent = 0, allowed = kSrqSize / 2; allowed < kMessages + kSrqSize / 2;
@@ -84,11 +85,11 @@ bool stream(const char* host) {
     ibv_wc credit{};
     if (rdma_get_recv_comp(ids[0], &credit) != 1 || credit.status != IBV_WC_SUCCESS) return false;
   }
-  server.ask({{"do", "rest"}});
-  const Json counters = server.ask({{"do", "counters"}});
+  server.call({{"do", "rest"}});
+  const Json counters = server.call({{"do", "counters"}});
   fmt::print("{}\n", counters.dump());
   const bool complete = counters.at("received") == kMessages && counters.at("errors") == 0;
-  server.ask({{"do", "leave"}, {"error", complete ? "" : "messages are missing"}});
+  server.call({{"do", "leave"}, {"error", complete ? "" : "messages are missing"}});
   return complete;
 }
 
