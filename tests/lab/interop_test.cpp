@@ -78,13 +78,13 @@ class Rxe : public testing::TestWithParam<Setting> {
   static constexpr size_t kRounds = 4;
 
   Rxe() {
-    const Terms terms{.psn = 0xfffff0, .timeout = 16};
+    const Terms params{.psn = 0xfffff0, .timeout = 16};
     for (size_t i = 0; i < our_qps_.size(); ++i) {
       our_qps_[i] = nic().make_qp(srq_);
       their_qps_[i] = kernel_.make_qp();
-      bring_up(our_qps_[i], terms.attributes(kernel_.gid(), their_qps_[i]->qp_num));
+      bring_up(our_qps_[i], params.attributes(kernel_.gid(), their_qps_[i]->qp_num));
       while_polling([&] {
-        KernelNode::bring_up(their_qps_[i], terms.attributes(nic().gid(), rdmapmd_qp_num(our_qps_[i])));
+        KernelNode::bring_up(their_qps_[i], params.attributes(nic().gid(), rdmapmd_qp_num(our_qps_[i])));
       });
     }
     if (GetParam().lossy) loss_ = std::make_unique<Loss>();

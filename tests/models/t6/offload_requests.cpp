@@ -226,9 +226,9 @@ void Offload::open(const Block& wr, bool v6) {
               (IPPROTO_TCP << 21 | port << 1 | (vlan == Segment::kNoVlan ? 0 : (1 << 16 | vlan) << 4)),
           "ACT_OPEN_REQ's filter tuple does not follow the filter mode");
   if (by_tuple_.contains(tuple) || connections_.size() > kTids.last) {
-    Message refusal = Message::of(CPL_ACT_OPEN_RPL, 0);
-    refusal.header.set({4, 4}, wr[kCplId] << 8 | (by_tuple_.contains(tuple) ? kErrConnExists : kErrTcamFull));
-    return resources_.sge.deliver(wr[cpl_request::kTidQueue], refusal);
+    Message failure = Message::of(CPL_ACT_OPEN_RPL, 0);
+    failure.header.set({4, 4}, wr[kCplId] << 8 | (by_tuple_.contains(tuple) ? kErrConnExists : kErrTcamFull));
+    return resources_.sge.deliver(wr[cpl_request::kTidQueue], failure);
   }
   Connection& connection = add(tuple);
   connection.atid_or_stid = wr[kCplId];
