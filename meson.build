@@ -1,5 +1,5 @@
 project('rdmapmd', 'c', 'cpp',
-  version: '0.1.0',
+  version: '0.1.0',  # lib/rdmadev/rdmapmd.h repeats it, and the build checks that they agree
   license: 'BSD-3-Clause',
   meson_version: '>= 1.0.0',
   default_options: [

@@ -37,7 +37,7 @@ append() {
 }
 
 @test "the release's flags keep their values" {
-  macros() { cc -dM -E "$1" | grep '^#define RDMAPMD_' | sort; }
+  macros() { cc -dM -E "$1" | grep '^#define RDMAPMD_' | grep -vE '_VERSION_(MAJOR|MINOR|PATCH) ' | sort; }
   macros "$BATS_TEST_DIRNAME/released/rdmapmd.h" >"$BATS_TEST_TMPDIR/released"
   [[ -s $BATS_TEST_TMPDIR/released ]]
   [[ -z $(macros "$source/lib/rdmadev/rdmapmd.h" | comm -23 "$BATS_TEST_TMPDIR/released" -) ]]

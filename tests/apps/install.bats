@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # What `meson install` gives a user.
+bats_require_minimum_version 1.5.0
 
 setup_file() {
   meson install -C "$BUILD" --no-rebuild --quiet --destdir "$BATS_FILE_TMPDIR"
@@ -25,12 +26,31 @@ setup_file() {
   c++ -x c++ -std=c++11 -Wall -Wextra -Wpedantic -Werror -fsyntax-only - <<<"#include \"$header\""
 }
 
-@test "the manual has every call, and each manual page every option" {
+@test "the version macros are those of the build, and compare in the preprocessor" {
+  local major minor patch
+  IFS=. read -r major minor patch <<<"$(pkg-config --modversion rdmapmd)"
+  cc -x c -std=c11 -Wundef -Werror -fsyntax-only - <<<"#include \"$(pkg-config --variable=includedir rdmapmd)/rdmapmd.h\"
+#if RDMAPMD_VERSION_MAJOR != $major || RDMAPMD_VERSION_MINOR != $minor || RDMAPMD_VERSION_PATCH != $patch
+#error the header has another version
+#elif !RDMAPMD_VERSION_AT_LEAST($major, $minor, $patch) || !RDMAPMD_VERSION_AT_LEAST(0, 0, 255)
+#error the header is older than itself
+#elif RDMAPMD_VERSION_AT_LEAST($major, $minor, $patch + 1) || RDMAPMD_VERSION_AT_LEAST($major + 1, 0, 0)
+#error the header is newer than itself
+#endif"
+}
+
+# Doxygen checks the parameters and return values, but cannot know that a comment must name the thread.
+@test "the header documents every exported call, with the thread that may make it" {
+  local documented
+  documented=$(awk '/^\/\*\*/ { thread = 0 } /Thread: / { thread = 1 } thread && previous == " */"; { previous = $0 }' \
+    "$(pkg-config --variable=includedir rdmapmd)/rdmapmd.h" | grep -oP '\brdmapmd_\w+(?=\()')
+  run -1 grep -vxF "$documented" \
+    <(nm -D --defined-only --without-symbol-versions "$BUILD/librdmapmd.so" | awk '$2 != "A" { print $3 }')
+}
+
+@test "each manual page has every option" {
   local prefix tool word
   prefix=$(pkg-config --variable=prefix rdmapmd)
-  while read -r word; do
-    grep -qF "\`${word#rdmapmd_}\`" "$BATS_TEST_DIRNAME/../../doc/api.md" || { echo "$word" && false; }
-  done < <(nm -D --defined-only --without-symbol-versions "$BUILD/librdmapmd.so" | awk '$2 != "A" { print $3 }')
   for tool in testrdma rdmapmd-run; do
     "$prefix/bin/$tool" --help | grep -oP -- '--[a-z][a-z-]+' >"$BATS_TEST_TMPDIR/options"
     while read -r word; do
