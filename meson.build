@@ -5,7 +5,7 @@ project('rdmapmd', 'c', 'cpp',
   default_options: [
     'cpp_std=gnu++20', 'c_std=gnu11', 'warning_level=2', 'optimization=2', 'debug=false',
     'pkgconfig.relocatable=true',
-    # Most of a file's compile time goes to its headers, so each target is compiled as one.
+    # Most of a file's compile time goes to its headers, so each target is a unity build.
     'unity=on', 'unity_size=1000',
   ],
 )
@@ -20,7 +20,8 @@ add_project_arguments(
 
 dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
 verbs = dependency('libibverbs')
-# Its types only: the real library may be in the same process, for DPDK's Mellanox PMDs.
+# The library uses only the types of libibverbs, and does not link it. The real one may be in the same
+# process, for DPDK's Mellanox PMDs.
 verbs_headers = verbs.partial_dependency(compile_args: true, includes: true)
 dependency('librdmacm')  # likewise
 isal = dependency('libisal')
@@ -29,7 +30,8 @@ support = declare_dependency(
   include_directories: include_directories('config', 'lib'),
   dependencies: [dependency('fmt', version: '>= 9'), dependency('threads')])
 
-# Merged loads of fields that were just stored one by one stall the data path.
+# SLP vectorization merges loads of fields that were just stored one by one. That defeats store-to-load
+# forwarding, and stalls the data path.
 add_project_arguments('-fno-tree-slp-vectorize', '-fno-plt', language: 'cpp')
 if get_option('fuzzers')
   add_project_arguments('-fsanitize=fuzzer-no-link', '-Wno-deprecated-declarations',  # in GCC 12's stable_sort
@@ -63,7 +65,7 @@ import('pkgconfig').generate(
   name: 'rdmapmd', description: 'RDMA as a DPDK poll-mode driver',
   libraries: ['-L${libdir}', '-lrdmapmd'], requires: 'libdpdk')
 
-# So that programs find the library under any prefix.
+# A relative rpath lets the installed programs find the library under any prefix.
 installed_rpath = '$ORIGIN/..' / get_option('libdir')
 
 # A project that has this one as its subproject gets the library alone.

@@ -7,7 +7,7 @@ using namespace rdmapmd;
 
 namespace {
 
-constexpr uint16_t kConsumerDefined = 28, kVendorOptionNotSupported = 35;  // reasons of a REJ
+constexpr uint16_t kConsumerDefined = 28, kVendorOptionNotSupported = 35;  // REJ reasons
 
 template <class Call>
 int with_endpoint(rdmapmd_cm* handle, Call call) {
@@ -23,8 +23,10 @@ Result<> check_address(const sockaddr* address) {
   return fail(EAFNOSUPPORT, "the address is neither IPv4 nor IPv6");
 }
 
-// Completes the caller's terms, and gives the endpoint its QP for as long as `step` does not fail.
-Result<> offer(Cm& cm, const rdmapmd_cm_param* given, Result<> (Cm::*step)(const rdmapmd_cm_param&)) {
+// The common part of connect and accept. It checks the parameters, fills in their defaults and calls `step`.
+// If that succeeds, it attaches the QP to the endpoint.
+Result<> connect_or_accept(Cm& cm, const rdmapmd_cm_param* given,
+                           Result<> (Cm::*step)(const rdmapmd_cm_param&)) {
   auto copied = copy_in(given);
   RDMAPMD_TRY(copied);
   rdmapmd_cm_param& param = *copied;
@@ -44,9 +46,9 @@ Result<> offer(Cm& cm, const rdmapmd_cm_param* given, Result<> (Cm::*step)(const
   if (param.ack_timeout != RDMAPMD_CM_NONE)
     RDMAPMD_TRY(require_range("ack_timeout", param.ack_timeout, 0, 31));
   RDMAPMD_TRY(require_range("cm_retries", param.cm_retries, 0, 15));
-  constexpr uint8_t kMostRetries = 7;
+  constexpr uint8_t kMaxRetryCount = 7;
   for (uint8_t* retries : {&param.conn.retry_count, &param.conn.rnr_retry_count})
-    *retries = std::min(chosen(*retries, kMostRetries), kMostRetries);
+    *retries = std::min(chosen(*retries, kMaxRetryCount), kMaxRetryCount);
   if (param.conn.private_data == nullptr) param.conn.private_data_len = 0;
   return (cm.*step)(param).map([&] { cm.set_qp(qp); });
 }
@@ -91,11 +93,11 @@ int rdmapmd_cm_bind(rdmapmd_cm* handle, const sockaddr* address) {
 
 int rdmapmd_cm_listen(rdmapmd_cm* handle, int backlog) {
   constexpr uint32_t kDefaultBacklog = 1024;
-  const uint32_t room = backlog == RDMAPMD_CM_BACKLOG_FULL ? 0
-                        : backlog > 0                      ? static_cast<uint32_t>(backlog)
-                                                           : kDefaultBacklog;
-  return with_endpoint(handle,
-                       [=](Cm& cm) { return cm.require_device().and_then([&] { return cm.listen(room); }); });
+  const uint32_t limit = backlog == RDMAPMD_CM_BACKLOG_FULL ? 0
+                         : backlog > 0                      ? static_cast<uint32_t>(backlog)
+                                                            : kDefaultBacklog;
+  return with_endpoint(
+      handle, [=](Cm& cm) { return cm.require_device().and_then([&] { return cm.listen(limit); }); });
 }
 
 int rdmapmd_cm_resolve(rdmapmd_cm* handle, const sockaddr* peer) {
@@ -124,18 +126,18 @@ int rdmapmd_cm_peer_ece(rdmapmd_cm* handle, ibv_ece* ece) {
 }
 
 int rdmapmd_cm_connect(rdmapmd_cm* handle, const rdmapmd_cm_param* param) {
-  return with_endpoint(handle, [=](Cm& cm) { return offer(cm, param, &Cm::connect); });
+  return with_endpoint(handle, [=](Cm& cm) { return connect_or_accept(cm, param, &Cm::connect); });
 }
 
 int rdmapmd_cm_accept(rdmapmd_cm* handle, const rdmapmd_cm_param* param) {
-  return with_endpoint(handle, [=](Cm& cm) { return offer(cm, param, &Cm::accept); });
+  return with_endpoint(handle, [=](Cm& cm) { return connect_or_accept(cm, param, &Cm::accept); });
 }
 
 int rdmapmd_cm_reject(rdmapmd_cm* handle, const void* private_data, uint8_t length) {
   return rdmapmd_cm_reject_with_reason(handle, kConsumerDefined, private_data, length);
 }
 
-// The other reasons are the CM's own, and a peer's CM acts on them.
+// An application may give only two REJ reasons. The others belong to the CM, and a peer's CM acts on them.
 int rdmapmd_cm_reject_with_reason(rdmapmd_cm* handle, uint16_t reason, const void* private_data,
                                   uint8_t length) {
   const std::span bytes(static_cast<const uint8_t*>(private_data), private_data != nullptr ? length : 0U);
@@ -192,7 +194,7 @@ uint16_t rdmapmd_poll_cm_events(rdmapmd_group* handle, rdmapmd_cm_event* events,
     rdmapmd_cm_event& event = events[found++] = waiting.front().event;
     auto& cm = *static_cast<Cm*>(event.cm);
     event.context = cm.context;
-    cm.on_handed_out();
+    cm.on_event_polled();
   }
   return found;
 }

@@ -31,7 +31,7 @@ Made<Device> open_device(const char* text) {
 template <class Call>
 int with_device(rdmapmd_device* handle, const void* output, Call call) {
   return status_of([&]() -> Result<> {
-    RDMAPMD_TRY(require("the device or the place for the answer", handle, output));
+    RDMAPMD_TRY(require("the device or the output argument", handle, output));
     auto& device = *static_cast<Device*>(handle);
     const std::scoped_lock lock(device.mutex);
     return call(device);
@@ -96,7 +96,8 @@ int rdmapmd_xstats_get(rdmapmd_device* handle, rdmapmd_xstat* xstats, unsigned c
   return status < 0 ? status : total;
 }
 
-// Counters are never written by a second thread: a reset only remembers where they stood.
+// Only a poll group's own thread writes its counters. So a reset records their values, which later reads
+// subtract.
 int rdmapmd_xstats_reset(rdmapmd_device* handle) {
   return with_device(handle, handle, [](Device& device) -> Result<> {
     device.xstats_at_reset = device.xstats();
@@ -117,7 +118,7 @@ int rdmapmd_dealloc_pd(rdmapmd_pd* handle) {
   return status_of([pd = static_cast<Pd*>(handle)]() -> Result<> {
     RDMAPMD_TRY(require("the PD", pd));
     const std::scoped_lock lock(pd->device.mutex);
-    RDMAPMD_TRY(require_unused(pd->users, "PD", "regions, windows, address handles, SRQs and QPs"));
+    RDMAPMD_TRY(require_unused(pd->users, "PD", "MRs, MWs, address handles, SRQs and QPs"));
     delete pd;
     return {};
   });

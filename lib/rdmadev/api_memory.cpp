@@ -1,4 +1,4 @@
-// The C API for what a PD makes: regions, windows and address handles.
+// The C API for memory regions (MRs), memory windows (MWs) and address handles.
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -9,17 +9,18 @@ using namespace rdmapmd;
 namespace {
 
 Result<> check_access(unsigned access) {
-  constexpr unsigned kChanges = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
-  constexpr unsigned kKnown = kChanges | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
+  constexpr unsigned kRemoteModify = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+  constexpr unsigned kKnown = kRemoteModify | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
                               IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB;
   if ((access & ~(kKnown | IBV_ACCESS_OPTIONAL_RANGE)) != 0)
     return fail(EOPNOTSUPP, "access flags {:#x} are not supported", access & ~kKnown);
-  if ((access & kChanges) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0)
+  if ((access & kRemoteModify) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0)
     return fail(EINVAL, "remote write and atomic access need IBV_ACCESS_LOCAL_WRITE too");
   return {};
 }
 
-// Faulting the pages in proves their rights, and keeps page faults off the data path.
+// Checks the arguments of a registration, and faults the pages in. That proves that they are mapped with the
+// needed rights, and keeps page faults off the data path.
 Result<> check(const Registration& registration) {
   const auto [pd, address, length, iova, access] = registration;
   RDMAPMD_TRY(require("the PD", pd));
@@ -60,14 +61,14 @@ ibv_mr* rdmapmd_reg_mr_iova(rdmapmd_pd* handle, void* addr, size_t length, uint6
                                     access};
     RDMAPMD_TRY(check(registration));
     const std::scoped_lock lock(pd->device.mutex);
-    RDMAPMD_TRY(require_room(pd->device.regions, pd->device.info.attr.max_mr, "regions"));
+    RDMAPMD_TRY(require_room(pd->device.regions, pd->device.info.attr.max_mr, "MRs"));
     return pd->register_memory(registration);
   });
 }
 
 int rdmapmd_rereg_mr(ibv_mr* handle, int flags, rdmapmd_pd* pd, void* addr, size_t length, unsigned access) {
   return status_of([=, mr = static_cast<Mr*>(handle)]() -> Result<> {
-    RDMAPMD_TRY(require("the region", mr));
+    RDMAPMD_TRY(require("the MR", mr));
     RDMAPMD_TRY(require_range("flags", static_cast<unsigned>(flags), 1, IBV_REREG_MR_FLAGS_SUPPORTED));
     Registration next = mr->registration();
     Device& device = next.pd->device;
@@ -80,7 +81,7 @@ int rdmapmd_rereg_mr(ibv_mr* handle, int flags, rdmapmd_pd* pd, void* addr, size
     if (&next.pd->device != &device) return fail(EINVAL, "the PD is of another device");
     const std::scoped_lock lock(device.mutex);
     return mr->change(next).map([&] {
-      mr->record(next);
+      mr->set_registration(next);
       if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0) mr->restore_pages();
     });
   });
@@ -88,7 +89,7 @@ int rdmapmd_rereg_mr(ibv_mr* handle, int flags, rdmapmd_pd* pd, void* addr, size
 
 int rdmapmd_dereg_mr(ibv_mr* handle) {
   return status_of([mr = static_cast<Mr*>(handle)]() -> Result<> {
-    RDMAPMD_TRY(require("the region", mr));
+    RDMAPMD_TRY(require("the MR", mr));
     const std::scoped_lock lock(mr->registration().pd->device.mutex);
     return mr->revoke().map([mr] { delete mr; });
   });
@@ -97,14 +98,14 @@ int rdmapmd_dereg_mr(ibv_mr* handle) {
 ibv_mw* rdmapmd_alloc_mw(rdmapmd_pd* handle, ibv_mw_type type) {
   return handle_of<Mw>([=, pd = static_cast<Pd*>(handle)]() -> Made<Mw> {
     RDMAPMD_TRY(require("the PD", pd));
-    RDMAPMD_TRY(require_range("the window's type", type, IBV_MW_TYPE_1, IBV_MW_TYPE_2));
+    RDMAPMD_TRY(require_range("the MW type", type, IBV_MW_TYPE_1, IBV_MW_TYPE_2));
     const std::scoped_lock lock(pd->device.mutex);
-    RDMAPMD_TRY(require_room(pd->device.windows, pd->device.info.attr.max_mw, "windows"));
+    RDMAPMD_TRY(require_room(pd->device.windows, pd->device.info.attr.max_mw, "memory windows"));
     return pd->alloc_window(type);
   });
 }
 
-int rdmapmd_dealloc_mw(ibv_mw* mw) { return destroy(static_cast<Mw*>(mw), "the window"); }
+int rdmapmd_dealloc_mw(ibv_mw* mw) { return destroy(static_cast<Mw*>(mw), "the MW"); }
 
 ibv_ah* rdmapmd_create_ah(rdmapmd_pd* handle, const ibv_ah_attr* attr) {
   return handle_of<Ah>([=, pd = static_cast<Pd*>(handle)]() -> Made<Ah> {

@@ -5,8 +5,9 @@ using namespace rdmapmd;
 
 namespace {
 
-// Without what the type of QP does not use.
-Result<rdmapmd_qp_init> members_of(const Group& group, rdmapmd_qp_init init) {
+// Checks the QP's type and the objects that it uses. Returns `init` without the fields that this type
+// ignores.
+Result<rdmapmd_qp_init> checked_init(const Group& group, rdmapmd_qp_init init) {
   if (init.type == IBV_QPT_XRC_SEND || init.type == IBV_QPT_XRC_RECV)
     RDMAPMD_TRY(require_xrc(group.device));
   else if (init.type != IBV_QPT_RC && init.type != IBV_QPT_UC && init.type != IBV_QPT_UD)
@@ -40,7 +41,7 @@ Result<> check_sizes(const rdmapmd_device_info& info, const ibv_qp_cap& cap) {
   return require_range("max_inline_data", cap.max_inline_data, 0, info.max_inline_data);
 }
 
-auto find_membership(Qp& qp, const ibv_gid& gid) {
+auto find_mcast_group(Qp& qp, const ibv_gid& gid) {
   return std::ranges::find_if(qp.multicast_groups,
                               [&](const ibv_gid& each) { return std::ranges::equal(each.raw, gid.raw); });
 }
@@ -50,7 +51,7 @@ auto find_membership(Qp& qp, const ibv_gid& gid) {
 rdmapmd_qp* rdmapmd_create_qp(rdmapmd_group* handle, rdmapmd_qp_init* init) {
   return handle_of<Qp>([=, group = static_cast<Group*>(handle)]() -> Made<Qp> {
     RDMAPMD_TRY(require("the group", group));
-    auto granted = copy_in(init).and_then([&](const auto& given) { return members_of(*group, given); });
+    auto granted = copy_in(init).and_then([&](const auto& given) { return checked_init(*group, given); });
     RDMAPMD_TRY(granted);
     RDMAPMD_TRY(check_sizes(group->device.info, granted->cap));
     RDMAPMD_TRY(require_room(group->device.qps, group->device.info.attr.max_qp, "QPs"));
@@ -101,7 +102,7 @@ int rdmapmd_attach_mcast(rdmapmd_qp* handle, const ibv_gid* gid) {
   return status_of([=, qp = static_cast<Qp*>(handle)]() -> Result<> {
     RDMAPMD_TRY(require("the QP or the GID", qp, gid));
     if (qp->type != IBV_QPT_UD) return fail(EINVAL, "only a UD QP can be in a multicast group");
-    if (find_membership(*qp, *gid) != qp->multicast_groups.end()) return {};
+    if (find_mcast_group(*qp, *gid) != qp->multicast_groups.end()) return {};
     qp->multicast_groups.reserve(qp->multicast_groups.size() + 1);
     return qp->attach(*gid).map([=] { qp->multicast_groups.push_back(*gid); });
   });
@@ -110,7 +111,7 @@ int rdmapmd_attach_mcast(rdmapmd_qp* handle, const ibv_gid* gid) {
 int rdmapmd_detach_mcast(rdmapmd_qp* handle, const ibv_gid* gid) {
   return status_of([=, qp = static_cast<Qp*>(handle)]() -> Result<> {
     RDMAPMD_TRY(require("the QP or the GID", qp, gid));
-    const auto membership = find_membership(*qp, *gid);
+    const auto membership = find_mcast_group(*qp, *gid);
     if (membership == qp->multicast_groups.end())
       return fail(EINVAL, "the QP is not in that multicast group");
     qp->detach(*gid);
@@ -119,18 +120,18 @@ int rdmapmd_detach_mcast(rdmapmd_qp* handle, const ibv_gid* gid) {
   });
 }
 
-uint16_t rdmapmd_post_send(rdmapmd_qp* qp, const ibv_send_wr* requests, uint16_t count, unsigned flags) {
+uint16_t rdmapmd_post_send(rdmapmd_qp* qp, const ibv_send_wr* wrs, uint16_t count, unsigned flags) {
   if ((flags & ~(RDMAPMD_MORE | RDMAPMD_ALL_OR_NONE)) != 0) return count_of({0, EINVAL});
-  return count_of(static_cast<Qp*>(qp)->post_send({requests, count}, flags));
+  return count_of(static_cast<Qp*>(qp)->post_send({wrs, count}, flags));
 }
 
-// Each pass reads what the one before has asked for, so that the misses overlap.
+// Each pass reads what the previous one has prefetched, so that the cache misses of different QPs overlap.
 void rdmapmd_prefetch_qps(rdmapmd_qp* const* qps, uint16_t count) {
   for (const rdmapmd_qp* qp : std::span(qps, count)) __builtin_prefetch(qp);
   for (const rdmapmd_qp* qp : std::span(qps, count)) static_cast<const Qp*>(qp)->prefetch();
   for (const rdmapmd_qp* qp : std::span(qps, count)) static_cast<const Qp*>(qp)->prefetch_next_request();
 }
 
-uint16_t rdmapmd_post_recv(rdmapmd_qp* qp, const ibv_recv_wr* requests, uint16_t count) {
-  return count_of(static_cast<Qp*>(qp)->post_receive({requests, count}));
+uint16_t rdmapmd_post_recv(rdmapmd_qp* qp, const ibv_recv_wr* wrs, uint16_t count) {
+  return count_of(static_cast<Qp*>(qp)->post_receive({wrs, count}));
 }

@@ -26,7 +26,7 @@ Result<> check_init(const Group& group, const rdmapmd_srq_init& init) {
   }
   if (init.type != IBV_SRQT_BASIC && init.type != IBV_SRQT_XRC)
     return fail(EOPNOTSUPP, "SRQ type {} is not supported", static_cast<int>(init.type));
-  // An XRC SRQ that gets no receives still gives reads and writes their PD.
+  // An XRC SRQ may have no receive WRs, since it also supplies the PD for RDMA reads and writes.
   RDMAPMD_TRY(
       require_range("max_wr", init.attr.max_wr, init.type == IBV_SRQT_XRC ? 0 : 1, limits.max_srq_wr));
   RDMAPMD_TRY(require_range("max_sge", init.attr.max_sge, 0, limits.max_srq_sge));
@@ -99,6 +99,6 @@ int rdmapmd_query_srq(rdmapmd_srq* handle, ibv_srq_attr* attr) {
   });
 }
 
-uint16_t rdmapmd_post_srq_recv(rdmapmd_srq* srq, const ibv_recv_wr* requests, uint16_t count) {
-  return count_of(static_cast<Srq*>(srq)->post({requests, count}));
+uint16_t rdmapmd_post_srq_recv(rdmapmd_srq* srq, const ibv_recv_wr* wrs, uint16_t count) {
+  return count_of(static_cast<Srq*>(srq)->post({wrs, count}));
 }

@@ -1,4 +1,4 @@
-// The C API for registered memory that may go away.
+// The C API for registered memory that is not pinned, and that the program may unmap.
 #include <ucontext.h>
 
 #include "rdmadev/boundary.h"
@@ -16,7 +16,8 @@ int rdmapmd_expect_faults(rdmapmd_device* handle) {
 void rdmapmd_fail_access(void* signal_context) {
   if (access_scope == nullptr) return;
 #ifdef __x86_64__
-  // The kernel resets the floating-point modes for a handler, and only its return would restore them.
+  // The kernel resets the floating-point modes for a signal handler, and restores them when it returns. This
+  // handler throws instead, so it restores them itself.
   const auto& state = *static_cast<ucontext_t*>(signal_context)->uc_mcontext.fpregs;
   asm volatile("ldmxcsr %0; fldcw %1" : : "m"(state.mxcsr), "m"(state.cwd));
 #else

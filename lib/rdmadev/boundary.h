@@ -1,4 +1,5 @@
-// Where C++ meets the C API: errors become errno values, and no exception gets out.
+// The boundary between C++ and the C API: errors become errno values, and no exception gets out. It also has
+// the checks of arguments that all calls share.
 #pragma once
 
 #include <rte_common.h>
@@ -16,6 +17,7 @@ namespace rdmapmd {
 int report(int code, std::string_view cause) noexcept;
 int report_current_exception() noexcept;
 
+// Runs a control call that returns Result<>. Returns 0 or a negative errno.
 template <class Call>
 int status_of(Call call) noexcept {
   const NoCancellation uncancellable;
@@ -27,6 +29,7 @@ int status_of(Call call) noexcept {
   }
 }
 
+// Runs a control call that creates an object. Returns the object, or null with rte_errno set.
 template <class T, class Call>
 T* handle_of(Call call) noexcept {
   T* handle = nullptr;
@@ -34,12 +37,13 @@ T* handle_of(Call call) noexcept {
   return handle;
 }
 
+// The return value of a post. It sets rte_errno if a WR was refused.
 inline uint16_t count_of(Posted posted) {
   if (posted.error != 0) rte_errno = posted.error;
   return static_cast<uint16_t>(posted.count);
 }
 
-// Inlined, so that the compiler knows what follows to have no null pointer.
+// Refuses null pointers. It is always inlined, so that the compiler knows that they are not null afterwards.
 template <class... Pointers>
 [[gnu::always_inline]] inline Result<> require(std::string_view what, const Pointers*... pointers) {
   if ((!pointers || ...)) return fail(EINVAL, "{} is NULL", what);
@@ -51,6 +55,7 @@ inline Result<> require_unused(const UseCount& usage, std::string_view what, std
   return fail(EBUSY, "the {} is in use: destroy its {} first", what, users);
 }
 
+// Refuses a new object if the device has `limit` of its kind. A limit of 0 means that it supports none.
 inline Result<> require_room(const UseCount& usage, int limit, std::string_view what) {
   if (usage.count() < static_cast<uint32_t>(limit)) return {};
   if (limit == 0) return unsupported(what);
@@ -72,8 +77,8 @@ inline Result<> require_xrcd(const Group& group, const rdmapmd_xrcd* xrcd) {
   return fail(EINVAL, "an XRC SRQ or target QP needs an XRC domain of its group's device");
 }
 
-// The size with which a struct that can grow was first released. A new field starts at or after that size,
-// since older programs leave the padding before it uninitialized. config/abi checks this.
+// The size that a growable struct had in its first release. A new field must start at or after that size,
+// because older programs leave the padding before it uninitialized. config/abi checks this.
 template <class Struct>
 inline constexpr size_t kFirstSize = sizeof(Struct);
 
@@ -93,13 +98,13 @@ RDMAPMD_FIRST_ENDED_WITH(rdmapmd_cm_param, cm_retries);
 
 template <class Struct>
 Result<> require_size(const Struct& given) {
-  constexpr size_t kLargest = 4096;  // anything larger is an uninitialized field
+  constexpr size_t kLargest = 4096;  // a larger value means that `size` was not initialized
   if (given.size >= kFirstSize<Struct> && given.size <= kLargest) return {};
   return fail(EINVAL, "size is {}: set it to the struct's sizeof", given.size);
 }
 
-// Copies the options of a caller that may be built against another version of the header. Fields that it
-// lacks become zero, and fields that this library lacks must be zero. Read only the copy.
+// Copies the options of a caller that may be built against another version of the header. Fields that the
+// caller lacks become zero, and fields that this library lacks must be zero. Read only the copy.
 template <class Options>
 Result<Options> copy_in(const Options* given) {
   RDMAPMD_TRY(require("the options argument", given));

@@ -10,7 +10,8 @@
 
 namespace rdmapmd {
 
-// "NAME,key=value,...". A driver takes the keys that it knows, and then refuses the rest.
+// Parsed devargs, of the form "NAME,key=value,...". A driver takes the keys that it knows, and then calls
+// refuse_unknown().
 class Devargs {
  public:
   static Result<Devargs> parse(std::string_view text);
@@ -28,7 +29,7 @@ class Devargs {
   std::string known_keys_;
 };
 
-// A whole decimal number, and nothing else.
+// Parses text that is exactly one unsigned decimal number.
 std::optional<uint32_t> parse_number(std::string_view text);
 
 }  // namespace rdmapmd

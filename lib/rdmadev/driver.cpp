@@ -29,34 +29,34 @@ std::vector<rdmapmd_xstat> Device::xstats_since_reset() {
   return all;
 }
 
-Mr::Mr(const Registration& registration) : ibv_mr{}, counted_(&registration.pd->device.regions) {
-  record(registration);
+Mr::Mr(const Registration& registration) : ibv_mr{}, count_ref_(&registration.pd->device.regions) {
+  set_registration(registration);
 }
 
-void Mr::record(const Registration& registration) {
+void Mr::set_registration(const Registration& registration) {
   registration_ = registration;
   addr = registration.address;
   length = registration.length;
-  of_pd_.emplace(&registration.pd->users);
+  pd_ref_.emplace(&registration.pd->users);
 }
 
 Cq::Cq(Group& owner, const rdmapmd_cq_init& init)
     : group(owner),
       context(init.context),
       events(owner.events, {.element = {.cq = this}, .context = init.context}),
-      counted_(&owner.device.cqs),
-      of_group_(&owner.users) {}
+      count_ref_(&owner.device.cqs),
+      group_ref_(&owner.users) {}
 
 Srq::Srq(Group& owner, const rdmapmd_srq_init& init)
     : group(owner),
       type(init.type),
-      serial(owner.device.srqs_made++),
+      serial(owner.device.next_srq_serial++),
       events(owner.events, {.element = {.srq = this}, .context = init.context}),
-      counted_(&owner.device.srqs),
-      of_group_(&owner.users),
-      of_pd_(users_of<Pd>(init.pd)),
-      of_xrcd_(users_of<Xrcd>(init.xrcd)),
-      of_cq_(users_of<Cq>(init.cq)) {}
+      count_ref_(&owner.device.srqs),
+      group_ref_(&owner.users),
+      pd_ref_(users_of<Pd>(init.pd)),
+      xrcd_ref_(users_of<Xrcd>(init.xrcd)),
+      cq_ref_(users_of<Cq>(init.cq)) {}
 
 Qp::Qp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number)
     : group(owner),
@@ -65,13 +65,13 @@ Qp::Qp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number)
       has_srq(init.srq != nullptr),
       events(owner.events, {.element = {.qp = this}, .context = init.context}),
       attributes{.cap = init.cap},
-      counted_(&owner.device.qps),
-      of_group_(&owner.users),
-      of_pd_(users_of<Pd>(init.pd)),
-      of_send_cq_(users_of<Cq>(init.send_cq)),
-      of_receive_cq_(users_of<Cq>(init.recv_cq)),
-      of_srq_(users_of<Srq>(init.srq)),
-      of_xrcd_(users_of<Xrcd>(init.xrcd)) {}
+      count_ref_(&owner.device.qps),
+      group_ref_(&owner.users),
+      pd_ref_(users_of<Pd>(init.pd)),
+      send_cq_ref_(users_of<Cq>(init.send_cq)),
+      recv_cq_ref_(users_of<Cq>(init.recv_cq)),
+      srq_ref_(users_of<Srq>(init.srq)),
+      xrcd_ref_(users_of<Xrcd>(init.xrcd)) {}
 
 Qp::~Qp() {
   if (cm != nullptr) cm->set_qp(nullptr);

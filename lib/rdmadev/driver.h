@@ -1,7 +1,9 @@
-// The driver interface. A driver derives from each class, here and in endpoint.h. The C API checks arguments
-// against the device's limits and the rules of verbs before it calls one, and these base classes keep the
-// counts and events. Control operations may throw std::bad_alloc or Failure, and must then have changed
-// nothing.
+// The driver interface, which is what `ib_device_ops` is to Linux. A driver derives from each class here and
+// in endpoint.h.
+//
+// Before the C API calls a driver, it checks the arguments against the device's limits and the rules of
+// verbs. These base classes keep the use counts and the event queues. A control operation may throw
+// std::bad_alloc or Failure, and must then have changed nothing.
 #pragma once
 
 #include <array>
@@ -19,7 +21,7 @@
 #include "support/file.h"
 #include "support/storage.h"
 
-// The C API's handles.
+// The C API's opaque handles. Each is the empty base of the class that implements it.
 struct rdmapmd_device {};
 struct rdmapmd_group {};
 struct rdmapmd_pd {};
@@ -43,49 +45,51 @@ class Qp;
 class Srq;
 class Xrcd;
 
+// The result of an operation that creates an object.
 template <class T>
 using Made = Result<std::unique_ptr<T>>;
 
-// What every driver's RC QPs can post.
+// The send opcodes that every driver's RC QPs support.
 inline constexpr uint64_t kCommonSendOps = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM |
                                            IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
                                            IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
                                            IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+// The send opcodes that come with memory windows.
 inline constexpr uint64_t kWindowSendOps =
     IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_SEND_WITH_INV;
 
-// How far a list of work requests got. `error` is what stopped it, or 0.
+// The result of posting an array of WRs: how many were accepted, and the errno that refused the next, or 0.
 struct Posted {
   size_t count;
   int error;
 };
 
-// Gives `take` each receive of a list, up to the first that does not fit or has too many parts.
+// Calls `take` with each receive WR. It stops after `room` WRs, or at the first that has too many SGEs.
 template <class Take>
-Posted post_receives(std::span<const ibv_recv_wr> requests, uint32_t room, uint32_t max_sge, Take take) {
-  const auto fitting = requests.first(std::min<size_t>(requests.size(), room));
+Posted post_receives(std::span<const ibv_recv_wr> wrs, uint32_t room, uint32_t max_sge, Take take) {
+  const auto fitting = wrs.first(std::min<size_t>(wrs.size(), room));
   for (const ibv_recv_wr& wr : fitting) {
     if (static_cast<uint32_t>(wr.num_sge) > max_sge) [[unlikely]]
       return {static_cast<size_t>(&wr - fitting.data()), EINVAL};
     take(wr);
   }
-  return {fitting.size(), fitting.size() < requests.size() ? ENOMEM : 0};
+  return {fitting.size(), fitting.size() < wrs.size() ? ENOMEM : 0};
 }
 
 inline auto unsupported(std::string_view what) { return fail(EOPNOTSUPP, "the adapter has no {}", what); }
 
-// Which XRC domain is wanted.
+// Identifies the XRC domain to open: the inode of its file, and the O_CREAT and O_EXCL flags.
 struct DomainKey {
-  using Inode = std::pair<uint64_t, uint64_t>;  // a file system, and a number in it
+  using Inode = std::pair<uint64_t, uint64_t>;  // st_dev and st_ino
 
-  // Whether the flags allow the open.
+  // Applies O_CREAT and O_EXCL, given whether the domain exists.
   [[nodiscard]] Result<> admit(bool exists) const;
 
   std::optional<Inode> inode;  // none for a private domain
   int flags;
 };
 
-// Its operations, and those of its PDs and what they make, are called with `mutex` held.
+// An open adapter. Its operations, and those of its PDs, MRs, MWs and AHs, are called with `mutex` held.
 class Device : public rdmapmd_device, NonMovable {
  public:
   virtual ~Device() = default;
@@ -93,14 +97,14 @@ class Device : public rdmapmd_device, NonMovable {
   virtual Result<ibv_port_attr> query_port(uint8_t port) = 0;
   virtual Result<ibv_gid_entry> query_gid(uint8_t port, uint32_t index) = 0;
   virtual std::vector<uint16_t> pkeys() { return {0xffff}; }
-  // The same names in the same order each time, counted since the device was opened.
+  // Returns the counts since the device was opened, with the same names in the same order each time.
   virtual std::vector<rdmapmd_xstat> xstats() = 0;
   virtual Made<Group> create_group() = 0;
   virtual Made<Pd> alloc_pd() = 0;
   std::vector<rdmapmd_xstat> xstats_since_reset();
-  // Only with IBV_DEVICE_XRC, as for all else of XRC.
+  // Like every XRC operation, this is called only if the device has IBV_DEVICE_XRC.
   virtual Made<Xrcd> open_xrcd(const DomainKey& /*key*/) { return unsupported("XRC"); }
-  // For an adapter that does not pin memory. These two come without `mutex`.
+  // These two are for an adapter that does not pin memory. They are called without `mutex`.
   virtual Result<> expect_faults() {
     return fail(EOPNOTSUPP, "a card pins registered memory, and cannot fault");
   }
@@ -110,13 +114,14 @@ class Device : public rdmapmd_device, NonMovable {
   std::mutex mutex;
   UseCount groups, pds, xrcds, regions, windows, address_handles, cqs, srqs, qps;
   std::vector<rdmapmd_xstat> xstats_at_reset;
-  std::vector<std::shared_ptr<Mailbox>> mailboxes;  // of its groups
-  std::atomic<uint32_t> srqs_made = 0;
+  std::vector<std::shared_ptr<Mailbox>> mailboxes;  // one for each poll group
+  std::atomic<uint32_t> next_srq_serial = 0;
 
  protected:
   explicit Device(const rdmapmd_device_info& description) : info(description) {}
 };
 
+// The arguments of a memory registration.
 struct Registration {
   Pd* pd;
   void* address;
@@ -125,6 +130,7 @@ struct Registration {
   unsigned access;
 };
 
+// A protection domain.
 class Pd : public rdmapmd_pd {
  public:
   virtual ~Pd() = default;
@@ -139,10 +145,10 @@ class Pd : public rdmapmd_pd {
   UseCount users;
 
  protected:
-  explicit Pd(Device& owner) : device(owner), counted_(&owner.pds) {}
+  explicit Pd(Device& owner) : device(owner), count_ref_(&owner.pds) {}
 
  private:
-  Use counted_;
+  Use count_ref_;
 };
 
 // One handle to an XRC domain.
@@ -152,41 +158,43 @@ class Xrcd : public rdmapmd_xrcd {
 
   Device& device;
   UseCount users;
-  // While it is open, no other file gets the number of its inode.
+  // The domain's file. While it is open, no other file can reuse its inode number.
   std::optional<File> file;
 
  protected:
-  explicit Xrcd(Device& owner) : device(owner), counted_(&owner.xrcds) {}
+  explicit Xrcd(Device& owner) : device(owner), count_ref_(&owner.xrcds) {}
 
  private:
-  Use counted_;
+  Use count_ref_;
 };
 
-// The driver sets the keys.
+// A memory region. The driver sets `lkey` and `rkey`.
 class Mr : public ibv_mr {
  public:
   virtual ~Mr() = default;
 
-  // Both return only when nothing can touch the memory as it was registered. The destructor follows revoke().
+  // change() re-registers the MR, and revoke() invalidates its keys ahead of the destructor. Both return only
+  // when the adapter can no longer touch the memory through the old registration.
   virtual Result<> change(const Registration& next) = 0;
   virtual Result<> revoke() = 0;
-  // For an adapter that does not pin memory. It comes without the device's mutex.
+  // These two are for an adapter that does not pin memory. revoke_pages() is called without the device's
+  // mutex.
   virtual void revoke_pages(uintptr_t /*begin*/, uintptr_t /*end*/) {}
   virtual void restore_pages() {}
 
   [[nodiscard]] const Registration& registration() const { return registration_; }
-  void record(const Registration& registration);
+  void set_registration(const Registration& registration);
 
  protected:
   explicit Mr(const Registration& registration);
 
  private:
   Registration registration_{};
-  Use counted_;
-  std::optional<Use> of_pd_;
+  Use count_ref_;
+  std::optional<Use> pd_ref_;
 };
 
-// The driver sets the key. Its destructor returns only when nothing can pass through the window.
+// A memory window. The driver sets `rkey`. The destructor returns only when no access can use the window.
 class Mw : public ibv_mw {
  public:
   virtual ~Mw() = default;
@@ -195,12 +203,13 @@ class Mw : public ibv_mw {
 
  protected:
   Mw(Pd& owner, ibv_mw_type kind)
-      : ibv_mw{.type = kind}, device(owner.device), counted_(&device.windows), of_pd_(&owner.users) {}
+      : ibv_mw{.type = kind}, device(owner.device), count_ref_(&device.windows), pd_ref_(&owner.users) {}
 
  private:
-  Use counted_, of_pd_;
+  Use count_ref_, pd_ref_;
 };
 
+// An address handle.
 class Ah : public ibv_ah {
  public:
   virtual ~Ah() = default;
@@ -209,28 +218,31 @@ class Ah : public ibv_ah {
 
  protected:
   explicit Ah(Pd& owner)
-      : ibv_ah{}, device(owner.device), counted_(&device.address_handles), of_pd_(&owner.users) {}
+      : ibv_ah{}, device(owner.device), count_ref_(&device.address_handles), pd_ref_(&owner.users) {}
 
  private:
-  Use counted_, of_pd_;
+  Use count_ref_, pd_ref_;
 };
 
+// The callback of rdmapmd_set_tap().
 struct Tap {
   void (*show)(void* context, const void* frame, size_t size);
   void* context;
 };
 
+// The callback of rdmapmd_set_resolver().
 struct Resolver {
   rdmapmd_resolver* resolve;
   void* context;
 };
 
-// It waits in its endpoint, so raising one allocates nothing.
+// A queued CM event. Its storage is in its endpoint, so raising one allocates nothing.
 struct CmEvent : ListNode<CmEvent> {
   rdmapmd_cm_event event;
 };
 
-// In cache lines of its own, as are its queues, since another lcore's may be allocated next.
+// A poll group: the CQs, SRQs, QPs and CM endpoints that one thread drives. It is cache-aligned, as its
+// queues are, because the next allocation may belong to another lcore.
 class alignas(kCacheLine) Group : public rdmapmd_group {
  public:
   virtual ~Group() = default;
@@ -238,11 +250,12 @@ class alignas(kCacheLine) Group : public rdmapmd_group {
   virtual void progress() = 0;
   virtual void flush() = 0;
   virtual rdmapmd_wait prepare_wait() = 0;
-  // Any thread. Ends a sleep that prepare_wait() began.
+  // Ends a sleep that prepare_wait() began. Any thread may call it.
   virtual void wake() = 0;
-  // Raises the events that the adapter has for this group, ahead of their being handed out.
+  // Moves the adapter's asynchronous events for this group into `events`, just before the application polls
+  // them.
   virtual void collect_events() = 0;
-  // The same for `notified`.
+  // Likewise adds the CQs that have a completion notification to `notified`.
   virtual void collect_notifications() {}
   virtual Result<> set_tap(Tap /*tap*/) {
     return fail(EOPNOTSUPP, "a card keeps its frames to itself: capture them at the switch");
@@ -254,7 +267,7 @@ class alignas(kCacheLine) Group : public rdmapmd_group {
     return fail(EOPNOTSUPP, "a card finds its own neighbours");
   }
 
-  // Each writes the real sizes back to `init`.
+  // Each of these three writes the actual queue sizes back to `init`.
   virtual Made<Cq> create_cq(rdmapmd_cq_init& init) = 0;
   virtual Made<Srq> create_srq(rdmapmd_srq_init& init) = 0;
   virtual Made<Qp> create_qp(rdmapmd_qp_init& init) = 0;
@@ -264,14 +277,14 @@ class alignas(kCacheLine) Group : public rdmapmd_group {
   virtual Made<Cm> create_cm(const rdmapmd_cm_init& init) = 0;
 
   Device& device;
-  // The lead group does the work of the whole device.
+  // The lead group is the device's first. It also does the work of the whole device, such as ARP.
   const bool is_lead;
   UseCount users, endpoints;
   EventQueue events;
   List<Cq> notified;
   List<CmEvent> cm_events;
   std::optional<Service> service;
-  // The driver runs it in progress().
+  // The driver must run the mailbox in progress().
   const std::shared_ptr<Mailbox> mailbox = std::make_shared<Mailbox>(*this);
   List<ListItem<Srq>> all_srqs;
   List<ListItem<Qp>> all_qps;
@@ -279,19 +292,20 @@ class alignas(kCacheLine) Group : public rdmapmd_group {
 
  protected:
   explicit Group(Device& owner)
-      : device(owner), is_lead(owner.groups.count() == 0), counted_(&owner.groups) {}
+      : device(owner), is_lead(owner.groups.count() == 0), count_ref_(&owner.groups) {}
 
  private:
-  Use counted_;
+  Use count_ref_;
 };
 
+// A completion queue. Its list node is for Group::notified.
 class alignas(kCacheLine) Cq : public rdmapmd_cq, public ListNode<Cq> {
  public:
   virtual ~Cq() = default;
 
   virtual size_t poll(std::span<ibv_wc> completions) = 0;
   virtual Result<> resize(uint32_t& /*entries*/) { return unsupported("way to resize a CQ"); }
-  // The driver answers by adding the CQ to its group's `notified`.
+  // Requests a completion notification. When that comes, the driver adds the CQ to Group::notified.
   virtual void arm(bool solicited_only) = 0;
 
   Group& group;
@@ -303,24 +317,25 @@ class alignas(kCacheLine) Cq : public rdmapmd_cq, public ListNode<Cq> {
   Cq(Group& owner, const rdmapmd_cq_init& init);
 
  private:
-  Use counted_, of_group_;
+  Use count_ref_, group_ref_;
 };
 
+// A shared receive queue.
 class alignas(kCacheLine) Srq : public rdmapmd_srq {
  public:
   virtual ~Srq() = default;
 
-  virtual Posted post(std::span<const ibv_recv_wr> requests) = 0;
+  virtual Posted post(std::span<const ibv_recv_wr> wrs) = 0;
   virtual Result<> modify(const ibv_srq_attr& attributes, int mask) = 0;
   virtual Result<ibv_srq_attr> query() = 0;
-  // The receives that no message has taken yet, where the driver knows that.
+  // The number of WRs that no message has consumed yet, if the driver knows it.
   [[nodiscard]] virtual std::optional<uint32_t> posted() const { return std::nullopt; }
-  // Of an XRC SRQ.
+  // The SRQ number. It is called only for an XRC SRQ.
   [[nodiscard]] virtual uint32_t number() const = 0;
 
   Group& group;
   const ibv_srq_type type;
-  const uint32_t serial;  // by which telemetry knows it
+  const uint32_t serial;  // the SRQ's id in telemetry
   UseCount users;
   EventSource events;
 
@@ -329,29 +344,31 @@ class alignas(kCacheLine) Srq : public rdmapmd_srq {
 
  private:
   ListItem<Srq> listed_{*this, group.all_srqs};
-  Use counted_, of_group_, of_pd_, of_xrcd_, of_cq_;
+  Use count_ref_, group_ref_, pd_ref_, xrcd_ref_, cq_ref_;
 };
 
+// A queue pair.
 class Qp : public rdmapmd_qp {
  public:
   virtual ~Qp();
 
-  virtual Posted post_send(std::span<const ibv_send_wr> requests, unsigned flags) = 0;
-  virtual Posted post_receive(std::span<const ibv_recv_wr> requests) = 0;
-  // Hints that a send follows. The second may read what the first loads.
+  virtual Posted post_send(std::span<const ibv_send_wr> wrs, unsigned flags) = 0;
+  virtual Posted post_receive(std::span<const ibv_recv_wr> wrs) = 0;
+  // Hints that a send follows. The first prefetches the QP's state. The second prefetches its next send WQE,
+  // and may read that state.
   virtual void prefetch() const {}
   virtual void prefetch_next_request() const {}
-  // `next` holds every attribute as it is to be, and `mask` says which were given.
+  // Applies a checked ibv_modify_qp(). `next` holds all the new attributes, and `mask` says which were given.
   virtual Result<> modify(const ibv_qp_attr& next, int mask) = 0;
-  // Updates the attributes that traffic changes: the state and the sequence numbers.
+  // Updates the attributes that traffic changes: the QP state and the PSNs.
   virtual Result<> refresh(ibv_qp_attr& current) = 0;
-  // In Mb/s, while congestion holds it back and the driver knows of that.
+  // The QP's rate in Mb/s while congestion control limits it, if the driver knows it.
   [[nodiscard]] virtual std::optional<uint32_t> paced_rate() const { return std::nullopt; }
-  // For a UD QP.
+  // Attaches a UD QP to a multicast group, or detaches it.
   virtual Result<> attach(const ibv_gid& /*gid*/) { return unsupported("multicast"); }
   virtual void detach(const ibv_gid& /*gid*/) {}
 
-  // Checks a modify against the rules, makes it, and records it.
+  // The whole of ibv_modify_qp(): checks the transition, calls modify(), and stores the new attributes.
   Result<> change(const ibv_qp_attr& given, int mask);
 
   Group& group;
@@ -368,29 +385,29 @@ class Qp : public rdmapmd_qp {
 
  private:
   ListItem<Qp> listed_{*this, group.all_qps};
-  Use counted_, of_group_, of_pd_, of_send_cq_, of_receive_cq_, of_srq_, of_xrcd_;
+  Use count_ref_, group_ref_, pd_ref_, send_cq_ref_, recv_cq_ref_, srq_ref_, xrcd_ref_;
 };
 
-// A handle to an XRC target, which has no queues.
+// A handle to an XRC target QP (IBV_QPT_XRC_RECV), which has no work queues.
 class TargetQp : public Qp {
  public:
-  Posted post_send(std::span<const ibv_send_wr> /*requests*/, unsigned /*flags*/) final {
-    return {0, EINVAL};
-  }
-  Posted post_receive(std::span<const ibv_recv_wr> /*requests*/) final { return {0, EINVAL}; }
+  Posted post_send(std::span<const ibv_send_wr> /*wrs*/, unsigned /*flags*/) final { return {0, EINVAL}; }
+  Posted post_receive(std::span<const ibv_recv_wr> /*wrs*/) final { return {0, EINVAL}; }
 
  protected:
   using Qp::Qp;
 };
 
+// The Driver::name of the entry that opens devargs which begin with a PCI address.
 inline constexpr std::string_view kAnyPciAddress = "a PCI address";
 
+// An entry of the driver registry. `name` is the first word of the devargs that it opens.
 struct Driver {
   std::string_view name;
   Made<Device> (*open)(Devargs& devargs);
 };
 
-// drivers/registry.cpp lists them.
+// The driver registry, which drivers/registry.cpp defines.
 std::span<const Driver> drivers();
 
 }  // namespace rdmapmd

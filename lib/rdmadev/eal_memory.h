@@ -7,7 +7,7 @@
 
 namespace rdmapmd {
 
-// EAL's heap on one NUMA node: hugepages, where there are any.
+// A memory resource on rte_malloc, for one NUMA node. It gives hugepages if EAL has any.
 class EalMemory final : public std::pmr::memory_resource {
  public:
   explicit EalMemory(int socket) : socket_(socket) {}

@@ -4,8 +4,8 @@ namespace rdmapmd {
 
 Cm::~Cm() {
   set_qp(nullptr);
-  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDelete): each leaves the list as it ends
-  while (!unseen_.empty()) delete &unseen_.front().member;
+  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDelete): each destructor unlinks its entry
+  while (!backlog_list_.empty()) delete &backlog_list_.front().member;
 }
 
 void Cm::on_device_removal() {

@@ -11,12 +11,12 @@ inline auto path_records_unsupported() {
 
 inline auto already_established() { return fail(EISCONN, "the connection is established already"); }
 
-// The value of a field of rdmapmd_cm_param in which 0 chooses `usual`.
+// Decodes a field of rdmapmd_cm_param, in which 0 chooses the default and RDMAPMD_CM_NONE means 0.
 constexpr uint8_t chosen(uint8_t given, uint8_t usual) {
   return given == RDMAPMD_CM_NONE ? 0 : given != 0 ? given : usual;
 }
 
-// An endpoint of connection management. The driver moves the QP from state to state, as iWARP needs.
+// A CM endpoint, like an rdma_cm_id. The driver makes the QP's state transitions, because iWARP needs that.
 class Cm : public rdmapmd_cm {
  public:
   virtual ~Cm();
@@ -26,28 +26,31 @@ class Cm : public rdmapmd_cm {
   virtual Result<> bind(const sockaddr& address) = 0;
   virtual Result<> listen(uint32_t backlog) = 0;
   virtual Result<> resolve(const sockaddr& peer) = 0;
+  // Implements rdmapmd_cm_set_path().
   virtual Result<> follow(const ibv_path_record& /*path*/) { return path_records_unsupported(); }
-  // In these `param` has its type, its QP's number and its two retry counts filled in.
+  // For connect() and accept(), `param` already has its QP type, QP number and both retry counts filled in.
   virtual Result<> connect(const rdmapmd_cm_param& param) = 0;
   virtual Result<> accept(const rdmapmd_cm_param& param) = 0;
   virtual Result<> reject(uint16_t reason, std::span<const uint8_t> private_data) = 0;
-  // Of a request. Once this has succeeded the endpoint is an empty shell.
+  // Moves a connection request to another poll group. After a success the endpoint can only be destroyed.
   virtual Result<> hand_over(Group& target) = 0;
   virtual Result<> establish() = 0;
   virtual Result<> notify_established() = 0;
   virtual Result<> disconnect() = 0;
-  // Returns the mask.
+  // Fills in the attributes for the transition to `attributes.qp_state`, and returns their mask.
   virtual Result<int> qp_attributes(ibv_qp_attr& attributes) const = 0;
   [[nodiscard]] virtual rdma_addr addresses() const = 0;
 
-  // Either may be destroyed first.
+  // Links the endpoint and a QP to each other. Either may be destroyed first, which unlinks them.
   void set_qp(Qp* next);
-  // Of a request. Until its event is handed out it is in the listener's backlog, and ends with the listener.
-  void wait_at(Cm& listener) { waiting_.emplace(*this, listener); }
+  // Puts a connection request's endpoint in its listener's backlog. It stays there until the application
+  // polls its event, and meanwhile is destroyed with the listener.
+  void wait_at(Cm& listener) { backlog_entry_.emplace(*this, listener); }
   // Raises RDMA_CM_EVENT_DEVICE_REMOVAL, which is the endpoint's last event.
   void on_device_removal();
   [[nodiscard]] Result<> require_device() const;
-  void on_handed_out() { waiting_.reset(); }
+  // The application has polled one of the endpoint's events, so the endpoint leaves any backlog.
+  void on_event_polled() { backlog_entry_.reset(); }
 
   Group& group;
   void* context;
@@ -56,31 +59,32 @@ class Cm : public rdmapmd_cm {
 
  protected:
   Cm(Group& owner, void* own_context)
-      : group(owner), context(own_context), counted_(&owner.endpoints), of_group_(&owner.users) {}
+      : group(owner), context(own_context), count_ref_(&owner.endpoints), group_ref_(&owner.users) {}
 
+  // Queues an event for the application.
   void raise(const rdmapmd_cm_event& event);
-  // Of a listener.
-  [[nodiscard]] uint32_t unseen_requests() const { return unseen_count_.count(); }
+  // The number of connection requests in a listener's backlog.
+  [[nodiscard]] uint32_t unseen_requests() const { return backlog_count_.count(); }
 
  private:
-  struct Waiting {
-    Waiting(Cm& request, Cm& listener)
-        : listed(request, listener.unseen_), counted(&listener.unseen_count_) {}
+  struct BacklogEntry {
+    BacklogEntry(Cm& request, Cm& listener)
+        : listed(request, listener.backlog_list_), counted(&listener.backlog_count_) {}
 
     ListItem<Cm> listed;
     Use counted;
   };
 
   ListItem<Cm> listed_{*this, group.all_endpoints};
-  Use counted_, of_group_;
+  Use count_ref_, group_ref_;
   bool removed_ = false;
-  // The longest life has a request or a response, establishment, disconnection, the end of time-wait and the
-  // removal of the device.
+  // An endpoint raises five events at most: CONNECT_REQUEST or CONNECT_RESPONSE, ESTABLISHED, DISCONNECTED,
+  // TIMEWAIT_EXIT and DEVICE_REMOVAL.
   std::array<CmEvent, 5> events_;
   uint8_t raised_ = 0;
-  List<ListItem<Cm>> unseen_;
-  UseCount unseen_count_;
-  std::optional<Waiting> waiting_;
+  List<ListItem<Cm>> backlog_list_;
+  UseCount backlog_count_;
+  std::optional<BacklogEntry> backlog_entry_;
 };
 
 }  // namespace rdmapmd

@@ -1,4 +1,4 @@
-// Asynchronous events. They wait in the objects that they are about, so raising one allocates nothing.
+// Asynchronous events. Each is stored in the object that it is about, so raising one allocates nothing.
 #pragma once
 
 #include <array>
@@ -11,6 +11,7 @@ namespace rdmapmd {
 
 class EventSource;
 
+// A poll group's queue of asynchronous events: a list of the sources that have any.
 class EventQueue {
  public:
   size_t poll(std::span<rdmapmd_event> events);
@@ -20,18 +21,18 @@ class EventQueue {
   List<EventSource> sources_;
 };
 
-// Destroying it drops the events that are not yet handed out.
+// The queued events of one CQ, SRQ, QP or port. Destroying the source drops them.
 class EventSource : public ListNode<EventSource> {
  public:
-  // `subject` is the event, but for its type.
+  // `subject` gives the element and the context of all the source's events.
   EventSource(EventQueue& queue, const rdmapmd_event& subject) : queue_(queue), subject_(subject) {}
 
   void raise(ibv_event_type type);
 
  private:
   friend class EventQueue;
-  // Past this many, an event replaces the oldest of its kind, so the last one always shows the present state.
-  // The array has room for 9 kinds.
+  // Once this many are queued, a new event replaces the oldest of the same type, so the last event always
+  // shows the present state. The array has room for 9 different types.
   static constexpr uint8_t kRepeatLimit = 7;
 
   EventQueue& queue_;

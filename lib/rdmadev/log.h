@@ -20,22 +20,22 @@ class Log {
   // NOLINTNEXTLINE(bugprone-exception-escape)
   void operator()(uint32_t level, fmt::format_string<Args...> format, Args&&... args) const noexcept {
     if (!rte_log_can_log(type_, level) || (level == RTE_LOG_WARNING && !may_warn())) return;
-    // On the stack: the data path logs too, and so does a lack of memory.
+    // The line is on the stack, because the data path logs too, and so does a failed allocation.
     std::array<char, 512> line{};
     fmt::format_to_n(line.data(), line.size() - 1, format, std::forward<Args>(args)...);
     rte_log(level, type_, "%s: %s\n", name_, line.data());
   }
 
  private:
-  // Peers cause warnings, and must not fill a disk with them.
+  // Limits the rate of warnings. Remote peers can cause them, and must not be able to fill a disk.
   bool may_warn() const noexcept {
-    constexpr uint32_t kMostInAMinute = 20;
+    constexpr uint32_t kMaxPerMinute = 20;
     const auto minute = std::chrono::steady_clock::now().time_since_epoch() / std::chrono::minutes(1);
     if (minute_.exchange(minute) != minute) warnings_ = 0;
     const uint64_t earlier = warnings_++;
-    if (earlier == kMostInAMinute)
+    if (earlier == kMaxPerMinute)
       rte_log(RTE_LOG_WARNING, type_, "%s: this minute's other warnings are left out\n", name_);
-    return earlier < kMostInAMinute;
+    return earlier < kMaxPerMinute;
   }
 
   const char* name_;

@@ -11,8 +11,8 @@ namespace rdmapmd {
 
 class Group;
 
-// Work that any thread leaves for a poll group's own. It may outlive the group, and then drops what it gets.
-// A job that throws is dropped too.
+// A queue of jobs that any thread can post, and that a poll group's own thread runs as it polls. The mailbox
+// may outlive its group, and then drops new jobs. A job that throws is dropped too.
 class alignas(kCacheLine) Mailbox : NonMovable {
  public:
   using Job = std::function<void(Group&)>;
@@ -22,7 +22,7 @@ class alignas(kCacheLine) Mailbox : NonMovable {
   [[nodiscard]] size_t waiting() const { return waiting_.load(); }
   void post(Job job);
 
-  // The group's thread.
+  // Runs the queued jobs. Only the group's thread may call this, or close().
   void run() {
     if (waiting_.load(std::memory_order_relaxed) != 0) [[unlikely]]
       run_waiting();

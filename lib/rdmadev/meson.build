@@ -7,6 +7,6 @@ rdmadev_lib = static_library('rdmadev',
   'api_unpinned.cpp', 'boundary.cpp', 'devargs.cpp',
   'driver.cpp', 'endpoint.cpp', 'events.cpp', 'mailbox.cpp', 'qp_rules.cpp', 'service.cpp', 'telemetry.cpp',
   'version.cpp',
-  cpp_args: get_option('tests').enabled() ? '-g' : [],  # for the comparison of the ABI
+  cpp_args: get_option('tests').enabled() ? '-g' : [],  # config/abi reads the debug information
   include_directories: public_headers, dependencies: [support, dpdk, verbs_headers], kwargs: internal)
 rdmadev = declare_dependency(include_directories: public_headers, dependencies: [support, dpdk, verbs_headers])

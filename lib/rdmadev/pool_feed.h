@@ -11,7 +11,8 @@
 
 namespace rdmapmd {
 
-// Takes up to `room` mbufs from the pool, and gives each to `post` as a receive whose key is `lkey`.
+// Allocates up to `room` mbufs from the pool, and calls `post` with a receive WR for each. Its SGE has
+// `lkey`.
 template <class Post>
 void feed_from_pool(rte_mempool& pool, uint32_t room, uint32_t lkey, Post post) {
   std::array<rte_mbuf*, 32> mbufs;
@@ -30,7 +31,8 @@ void feed_from_pool(rte_mempool& pool, uint32_t room, uint32_t lkey, Post post) 
   }
 }
 
-// Throws Failure.
+// Throws Failure for a pool with pinned external buffers, which lie outside the memory that a card registers
+// for the pool.
 inline void require_own_buffers(rte_mempool& pool) {
   if ((rte_pktmbuf_priv_flags(&pool) & RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF) != 0)
     throw Failure(EOPNOTSUPP, "a card cannot be fed from a pool with external buffers");
@@ -38,7 +40,8 @@ inline void require_own_buffers(rte_mempool& pool) {
 
 inline void return_to_pool(uint64_t wr_id) { rte_pktmbuf_free(reinterpret_cast<rte_mbuf*>(wr_id)); }
 
-// A write with immediate data puts nothing in its receive. Only a faulty card reports more than fits.
+// Sets the lengths of the mbufs in receive completions. An RDMA write with immediate data leaves its mbuf
+// empty. Only a faulty card reports a length that does not fit.
 inline void set_mbuf_lengths(std::span<ibv_wc> completions) {
   for (ibv_wc& wc : completions) {
     rte_mbuf* mbuf = rdmapmd_wc_mbuf(&wc);

@@ -8,6 +8,7 @@
 namespace rdmapmd {
 namespace {
 
+// A legal change of QP state, with the masks of the attributes that it needs and that it allows.
 struct Transition {
   ibv_qp_state from;
   ibv_qp_state to;
@@ -15,34 +16,38 @@ struct Transition {
   int optional;
 };
 
-constexpr int kPlace = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS | IBV_QP_QKEY;
-constexpr int kWhileSending = IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER | IBV_QP_QKEY;
-constexpr int kPatience = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+constexpr int kInitAttributes = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS | IBV_QP_QKEY;
+constexpr int kRtsOptional = IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER | IBV_QP_QKEY;
+constexpr int kRequesterAttributes =
+    IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
 
-// For all types at once. Each has only some of the attributes.
+// The transitions other than to RESET and ERR, as in Linux's qp_state_table
+// (drivers/infiniband/core/verbs.c), without alternate paths. One table serves all QP types: attributes_of()
+// masks out what a type lacks.
 constexpr std::array<Transition, 9> kTransitions{{
-    {IBV_QPS_RESET, IBV_QPS_INIT, kPlace, 0},
-    {IBV_QPS_INIT, IBV_QPS_INIT, 0, kPlace},
+    {IBV_QPS_RESET, IBV_QPS_INIT, kInitAttributes, 0},
+    {IBV_QPS_INIT, IBV_QPS_INIT, 0, kInitAttributes},
     {IBV_QPS_INIT, IBV_QPS_RTR,
      IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
          IBV_QP_MIN_RNR_TIMER,
-     kPlace & ~IBV_QP_PORT},
-    {IBV_QPS_RTR, IBV_QPS_RTS, kPatience | IBV_QP_SQ_PSN, kWhileSending},
-    {IBV_QPS_RTS, IBV_QPS_RTS, 0, kWhileSending},
+     kInitAttributes & ~IBV_QP_PORT},
+    {IBV_QPS_RTR, IBV_QPS_RTS, kRequesterAttributes | IBV_QP_SQ_PSN, kRtsOptional},
+    {IBV_QPS_RTS, IBV_QPS_RTS, 0, kRtsOptional},
     {IBV_QPS_RTS, IBV_QPS_SQD, 0, IBV_QP_EN_SQD_ASYNC_NOTIFY},
-    {IBV_QPS_SQD, IBV_QPS_SQD, 0, kPlace | kPatience | IBV_QP_MIN_RNR_TIMER},
-    {IBV_QPS_SQD, IBV_QPS_RTS, 0, kWhileSending},
-    {IBV_QPS_SQE, IBV_QPS_RTS, 0, kWhileSending},
+    {IBV_QPS_SQD, IBV_QPS_SQD, 0, kInitAttributes | kRequesterAttributes | IBV_QP_MIN_RNR_TIMER},
+    {IBV_QPS_SQD, IBV_QPS_RTS, 0, kRtsOptional},
+    {IBV_QPS_SQE, IBV_QPS_RTS, 0, kRtsOptional},
 }};
 
 constexpr int attributes_of(ibv_qp_type type) {
-  constexpr int kOfAll =
+  constexpr int kCommon =
       IBV_QP_CUR_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_SQ_PSN;
-  constexpr int kOfConnected =
-      kOfAll | IBV_QP_ACCESS_FLAGS | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-  if (type == IBV_QPT_UD) return kOfAll | IBV_QP_QKEY;
-  return type == IBV_QPT_UC ? kOfConnected
-                            : kOfConnected | kPatience | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+  constexpr int kConnected =
+      kCommon | IBV_QP_ACCESS_FLAGS | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+  if (type == IBV_QPT_UD) return kCommon | IBV_QP_QKEY;
+  return type == IBV_QPT_UC
+             ? kConnected
+             : kConnected | kRequesterAttributes | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
 }
 
 // clang-format off
@@ -83,9 +88,9 @@ Result<> check_transition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, 
 }
 
 // Copies the attributes in a mask, and remembers the first that is out of range.
-class Merger {
+class AttributeMerger {
  public:
-  Merger(const ibv_qp_attr& current, const ibv_qp_attr& given, int mask)
+  AttributeMerger(const ibv_qp_attr& current, const ibv_qp_attr& given, int mask)
       : next_(current), given_(given), mask_(mask) {}
 
   template <class Field>
@@ -113,7 +118,7 @@ class Merger {
 
 int ignored_attributes(ibv_qp_type type) {
   if (type == IBV_QPT_XRC_SEND) return IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-  return type == IBV_QPT_XRC_RECV ? kPatience & ~IBV_QP_TIMEOUT : 0;
+  return type == IBV_QPT_XRC_RECV ? kRequesterAttributes & ~IBV_QP_TIMEOUT : 0;
 }
 
 int required_attributes(ibv_qp_type type, ibv_qp_state state) {
@@ -133,7 +138,7 @@ Result<ibv_qp_attr> next_attributes(ibv_qp_type type, const ibv_qp_attr& current
 
   constexpr int kFiveBits = 31;
   constexpr int kThreeBits = 7;
-  Merger merger(current, given, mask);
+  AttributeMerger merger(current, given, mask);
   merger.take(IBV_QP_STATE, &ibv_qp_attr::qp_state);
   merger.take(IBV_QP_ACCESS_FLAGS, &ibv_qp_attr::qp_access_flags);
   merger.take(IBV_QP_QKEY, &ibv_qp_attr::qkey);

@@ -7,7 +7,7 @@
 
 namespace rdmapmd {
 
-// It is not marked as safe for threads, so DPDK runs it on one core at a time.
+// The service lacks RTE_SERVICE_CAP_MT_SAFE, so DPDK runs it on one core at a time.
 Service::Service(rdmapmd_group& group, int socket, const char* name, void (*work)(void*), void* context)
     : group_(group), work_(work), context_(context) {
   rte_service_spec spec{.callback = run, .callback_userdata = this, .socket_id = socket};

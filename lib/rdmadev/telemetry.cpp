@@ -16,17 +16,18 @@ namespace {
 using Value = std::variant<uint64_t, std::string>;
 using Fields = std::vector<std::pair<const char*, Value>>;
 
-struct Known {
+struct DeviceEntry {
   Device* device;
   std::string devargs;
 };
 
+// The open devices, by the number that telemetry gives each.
 struct Registry {
   std::mutex mutex;
-  std::map<uint32_t, Known> devices;
+  std::map<uint32_t, DeviceEntry> devices;
 };
 
-// Never destroyed, since telemetry's thread may outlive main().
+// The registry is never destroyed, because telemetry's thread may outlive main().
 Registry& registry() {
   static auto* const only = new Registry;
   return *only;
@@ -47,12 +48,12 @@ std::string text_of(const ibv_gid& gid) {
   return inet_ntop(AF_INET6, &gid, text.data(), text.size());
 }
 
-// The parameters are a device's number, and perhaps another after a comma.
-struct Question {
+// A command's parameters: a device's number, and optionally a comma and a QP number or an SRQ id.
+struct Query {
   uint32_t device;
   std::optional<uint32_t> item;
 
-  static Question parse(const char* parameters) {
+  static Query parse(const char* parameters) {
     const std::string_view text(parameters != nullptr ? parameters : "");
     const size_t comma = text.find(',');
     const auto device = parse_number(text.substr(0, comma));
@@ -61,19 +62,20 @@ struct Question {
     return {*device, item};
   }
 
+  // Calls `from` with the device locked.
   template <class Read>
   auto read(Read from) const {
     const std::scoped_lock listed(registry().mutex);
-    const Known& known = registry().devices.at(device);
-    const std::scoped_lock lock(known.device->mutex);
-    return from(*known.device, known.devargs);
+    const DeviceEntry& entry = registry().devices.at(device);
+    const std::scoped_lock lock(entry.device->mutex);
+    return from(*entry.device, entry.devargs);
   }
 };
 
 void list(const char* /*parameters*/, rte_tel_data* data) {
   const std::scoped_lock lock(registry().mutex);
   rte_tel_data_start_array(data, RTE_TEL_INT_VAL);
-  for (const auto& [id, known] : registry().devices) rte_tel_data_add_array_int(data, static_cast<int>(id));
+  for (const auto& [id, entry] : registry().devices) rte_tel_data_add_array_int(data, static_cast<int>(id));
 }
 
 Fields describe(Device& device, const std::string& devargs) {
@@ -95,19 +97,19 @@ Fields describe(Device& device, const std::string& devargs) {
 }
 
 void info(const char* parameters, rte_tel_data* data) {
-  write(Question::parse(parameters).read(describe), data);
+  write(Query::parse(parameters).read(describe), data);
 }
 
 void xstats(const char* parameters, rte_tel_data* data) {
-  Question::parse(parameters).read([data](Device& device, const std::string& /*devargs*/) {
+  Query::parse(parameters).read([data](Device& device, const std::string& /*devargs*/) {
     Fields fields;
     for (const auto [name, value] : device.xstats_since_reset()) fields.emplace_back(name, value);
     write(fields, data);
   });
 }
 
-uint32_t name_of(const Qp& qp) { return qp.number; }
-uint32_t name_of(const Srq& srq) { return srq.serial; }
+uint32_t id_of(const Qp& qp) { return qp.number; }
+uint32_t id_of(const Srq& srq) { return srq.serial; }
 
 Fields describe_item(Qp& qp) {
   constexpr std::array kStates{"reset", "init", "rtr", "rts", "sqd", "sqe", "error", "unknown"};
@@ -142,33 +144,34 @@ Fields describe_item(Srq& srq) {
   return fields;
 }
 
-struct Answer {
-  std::vector<uint32_t> names;
+// One poll group's reply: the ids of its QPs or SRQs, or the fields of the one that was asked for.
+struct Reply {
+  std::vector<uint32_t> ids;
   Fields details;
 };
 
-// Queues belong to their group's thread, so that looks them up at its next poll.
+// Only a group's own thread may read its QPs and SRQs, so the query goes through its mailbox and is answered
+// at its next poll.
 template <auto kItems>
-std::future<Answer> ask(Mailbox& mailbox, std::optional<uint32_t> wanted) {
-  constexpr size_t kMostUnanswered = 1024;
-  const auto promise = std::make_shared<std::promise<Answer>>();
-  if (mailbox.waiting() >= kMostUnanswered) return promise->get_future();
+std::future<Reply> post_query(Mailbox& mailbox, std::optional<uint32_t> wanted) {
+  constexpr size_t kMaxUnanswered = 1024;
+  const auto promise = std::make_shared<std::promise<Reply>>();
+  if (mailbox.waiting() >= kMaxUnanswered) return promise->get_future();
   auto future = promise->get_future();
   mailbox.post([promise, wanted](Group& group) {
-    Answer answer;
+    Reply reply;
     (group.*kItems).for_each([&](auto& entry) {
-      if (!wanted && answer.names.size() < RTE_TEL_MAX_ARRAY_ENTRIES)
-        answer.names.push_back(name_of(entry.member));
-      if (wanted == name_of(entry.member))
-        std::ignore = attempt([&] { answer.details = describe_item(entry.member); });
+      if (!wanted && reply.ids.size() < RTE_TEL_MAX_ARRAY_ENTRIES) reply.ids.push_back(id_of(entry.member));
+      if (wanted == id_of(entry.member))
+        std::ignore = attempt([&] { reply.details = describe_item(entry.member); });
     });
-    promise->set_value(std::move(answer));
+    promise->set_value(std::move(reply));
   });
   return future;
 }
 
-// None if the group is not polled, or has ended.
-std::optional<Answer> await(std::future<Answer>& future, std::chrono::steady_clock::time_point deadline) try {
+// Returns nothing if the group is not polled in time, or has been destroyed.
+std::optional<Reply> await(std::future<Reply>& future, std::chrono::steady_clock::time_point deadline) try {
   if (future.wait_until(deadline) != std::future_status::ready) return std::nullopt;
   return future.get();
 } catch (const std::future_error&) {
@@ -177,34 +180,34 @@ std::optional<Answer> await(std::future<Answer>& future, std::chrono::steady_clo
 
 template <auto kItems, UseCount Device::* kCount>
 void items(const char* parameters, rte_tel_data* data) {
-  const Question question = Question::parse(parameters);
-  std::vector<std::future<Answer>> futures;
-  const uint32_t total = question.read([&](Device& device, const std::string& /*devargs*/) {
-    for (const auto& mailbox : device.mailboxes) futures.push_back(ask<kItems>(*mailbox, question.item));
+  const Query query = Query::parse(parameters);
+  std::vector<std::future<Reply>> futures;
+  const uint32_t total = query.read([&](Device& device, const std::string& /*devargs*/) {
+    for (const auto& mailbox : device.mailboxes) futures.push_back(post_query<kItems>(*mailbox, query.item));
     return (device.*kCount).count();
   });
 
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
-  std::vector<uint32_t> names;
+  std::vector<uint32_t> ids;
   uint64_t silent = 0;
   for (uint32_t group = 0; group < futures.size(); ++group) {
-    auto answer = await(futures[group], deadline);
-    if (answer && !answer->details.empty()) {
-      answer->details.emplace_back("group", group);
-      return write(answer->details, data);
+    auto reply = await(futures[group], deadline);
+    if (reply && !reply->details.empty()) {
+      reply->details.emplace_back("group", group);
+      return write(reply->details, data);
     }
-    if (answer)
-      names.insert(names.end(), answer->names.begin(), answer->names.end());
+    if (reply)
+      ids.insert(ids.end(), reply->ids.begin(), reply->ids.end());
     else
       ++silent;
   }
-  if (question.item) throw Failure(ENOENT, "no group has it");
+  if (query.item) throw Failure(ENOENT, "no group has it");
 
   write({{"total", total}, {"silent_groups", silent}}, data);
   rte_tel_data* array = rte_tel_data_alloc();
   if (array == nullptr) throw std::bad_alloc();
   rte_tel_data_start_array(array, RTE_TEL_U64_VAL);
-  for (const uint32_t name : names) rte_tel_data_add_array_u64(array, name);
+  for (const uint32_t name : ids) rte_tel_data_add_array_u64(array, name);
   rte_tel_data_add_dict_container(data, "list", array, 0);
 }
 
@@ -229,12 +232,13 @@ void register_commands() {
 
 }  // namespace
 
-// As with ports, a device gets the lowest free number.
+// Like an ethdev port, a device gets the lowest free number.
 void add(Device& device, std::string_view devargs) {
   static std::once_flag registered;
   std::call_once(registered, register_commands);
   const std::scoped_lock lock(registry().mutex);
-  for (uint32_t id = 0; !registry().devices.try_emplace(id, Known{&device, std::string(devargs)}).second;)
+  for (uint32_t id = 0;
+       !registry().devices.try_emplace(id, DeviceEntry{&device, std::string(devargs)}).second;)
     ++id;
 }
 

@@ -10,7 +10,7 @@ class Device;
 namespace telemetry {
 
 void add(Device& device, std::string_view devargs);
-// Returns when no command is using the device.
+// Removes a device, and waits until no telemetry command is using it.
 void remove(const Device& device);
 
 }  // namespace telemetry

@@ -1,4 +1,4 @@
-// Counts of who uses an object, from which EBUSY and the device's limits follow.
+// Reference counts of objects. They decide EBUSY on destruction, and enforce the device's limits.
 #pragma once
 
 #include <atomic>
@@ -17,7 +17,7 @@ class UseCount {
   std::atomic<uint32_t> count_{0};
 };
 
-// One use, for as long as this lives. Null is no use.
+// Holds one reference on a UseCount for its own lifetime. With a null pointer it holds none.
 class Use : NonMovable {
  public:
   explicit Use(UseCount* usage) : usage_(usage) {

@@ -1,4 +1,3 @@
-// SPDX-License-Identifier: BSD-3-Clause
 // Fails the build unless the public header has the project's version, which meson defines as RDMAPMD_VERSION.
 #include <rte_common.h>
 

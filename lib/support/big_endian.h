@@ -38,6 +38,7 @@ using Be16 = BigEndian<uint16_t>;
 using Be32 = BigEndian<uint32_t>;
 using Be64 = BigEndian<uint64_t>;
 
+// Reads bytes in place as a wire or hardware layout.
 template <class Layout>
 const Layout& view(const uint8_t* bytes) {
   static_assert(alignof(Layout) == 1);

@@ -6,8 +6,8 @@
 
 namespace rdmapmd {
 
-// Holds pthread_cancel() off for a scope. Cancellation in a destructor would abort the process, and elsewhere
-// it would leave work half done.
+// Disables thread cancellation for a scope. Cancellation in a destructor would abort the process, and
+// elsewhere it would leave work half done.
 class NoCancellation : NonMovable {
  public:
   NoCancellation() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }

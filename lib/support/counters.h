@@ -8,7 +8,7 @@
 
 namespace rdmapmd {
 
-// One thread counts and any thread reads, so counting needs no locked instruction.
+// A statistics counter. One thread writes it and any thread reads it, so it needs no locked instruction.
 class Counter {
  public:
   void add(uint64_t amount = 1) { value_.store(value() + amount, std::memory_order_relaxed); }
@@ -18,7 +18,7 @@ class Counter {
   std::atomic<uint64_t> value_{0};
 };
 
-// A counter for each enumerator of Name before `count`.
+// An array of counters, indexed by the enum `Name`, whose last enumerator is `count`.
 template <class Name>
 class alignas(kCacheLine) Counters {
  public:

@@ -1,4 +1,4 @@
-// Finds the completions of one QP or XRC SRQ in a CQ, without a scan of those of the others.
+// Finds the CQEs of one QP or XRC SRQ without a scan of the whole CQ, to remove them on reset or destruction.
 #pragma once
 
 #include <algorithm>
@@ -10,22 +10,23 @@
 
 namespace rdmapmd {
 
-// A hash table from an owner to the positions of its CQEs. The data path does not maintain it: a search first
-// adds the CQEs that have arrived since the last one, so each CQE is added once at most.
+// A hash table from an owner (a QP or an XRC SRQ) to the positions of its CQEs. The data path does not
+// maintain it. A search first adds the CQEs that have arrived since the last search, so each CQE is added
+// once at most.
 //
-// A position counts the CQEs since the CQ was made. A link holds the low half of one, and is void unless it
-// leads to an older CQE that is still in the CQ.
+// A position is the number of CQEs since the CQ was created. A link holds the low 32 bits of a position. It
+// ends its chain unless it leads to an older CQE that is still in the CQ.
 class CqIndex {
  public:
   static constexpr uint64_t kNoOwner = UINT64_MAX;
 
-  // For a CQ that holds so many at most. Throws std::bad_alloc.
+  // `entries` is the CQ's capacity. Throws std::bad_alloc.
   explicit CqIndex(size_t entries)
       : mask_(std::bit_ceil(entries) - 1),
         newest_(mask_ / 4 + 1),
         older_(std::make_unique_for_overwrite<uint32_t[]>(mask_ + 1)) {}
 
-  // Call this when CQEs have moved. `head` is the position of the oldest.
+  // Empties the index. Call this when CQEs have moved. `head` is the position of the oldest CQE.
   void clear(uint64_t head) {
     std::ranges::fill(newest_, static_cast<uint32_t>(head - 1));
     indexed_ = head;
@@ -60,8 +61,8 @@ class CqIndex {
 
   size_t mask_;
   uint64_t indexed_ = 0;
-  std::vector<uint32_t> newest_;       // by bucket
-  std::unique_ptr<uint32_t[]> older_;  // by position: the next in its bucket
+  std::vector<uint32_t> newest_;       // for each bucket, its newest CQE
+  std::unique_ptr<uint32_t[]> older_;  // for each CQE, the next older one in its bucket
 };
 
 }  // namespace rdmapmd

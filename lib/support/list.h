@@ -1,4 +1,5 @@
-// An intrusive list: queueing allocates nothing, and a member that is destroyed leaves by itself.
+// An intrusive, circular, doubly linked list. Adding a node allocates nothing, and a node's destructor
+// unlinks it.
 #pragma once
 
 #include <utility>
@@ -34,35 +35,36 @@ class ListNode : NonMovable {
 template <class T>
 class List {
  public:
-  [[nodiscard]] bool empty() const { return !ends_.linked(); }
-  [[nodiscard]] T& front() const { return static_cast<T&>(*ends_.next_); }
+  [[nodiscard]] bool empty() const { return !sentinel_.linked(); }
+  [[nodiscard]] T& front() const { return static_cast<T&>(*sentinel_.next_); }
 
-  // A member keeps its place.
+  // Appends a node. One that is in a list already stays where it is.
   void push_back(ListNode<T>& node) {
     if (node.linked()) return;
-    node.previous_ = ends_.previous_;
-    node.next_ = &ends_;
-    ends_.previous_->next_ = &node;
-    ends_.previous_ = &node;
+    node.previous_ = sentinel_.previous_;
+    node.next_ = &sentinel_;
+    sentinel_.previous_->next_ = &node;
+    sentinel_.previous_ = &node;
   }
 
-  // Joins the two rings, and takes the other's ends out.
+  // Moves all the nodes of `other` to the end of this list.
   void take_all_of(List& other) {
-    std::swap(ends_.previous_->next_, other.ends_.previous_->next_);
-    std::swap(ends_.previous_, other.ends_.previous_);
-    other.ends_.unlink();
+    std::swap(sentinel_.previous_->next_, other.sentinel_.previous_->next_);
+    std::swap(sentinel_.previous_, other.sentinel_.previous_);
+    other.sentinel_.unlink();
   }
 
   template <class Visit>
   void for_each(Visit visit) {
-    for (ListNode<T>* node = ends_.next_; node != &ends_; node = node->next_) visit(static_cast<T&>(*node));
+    for (ListNode<T>* node = sentinel_.next_; node != &sentinel_; node = node->next_)
+      visit(static_cast<T&>(*node));
   }
 
  private:
-  ListNode<T> ends_;
+  ListNode<T> sentinel_;
 };
 
-// For a second list, or where T cannot derive from ListNode<T>.
+// A node that refers to a T. It is for a T that is in a second list, or that cannot derive from ListNode<T>.
 template <class T>
 struct ListItem : ListNode<ListItem<T>> {
   ListItem(T& own, List<ListItem>& list) : member(own) { list.push_back(*this); }

@@ -1,4 +1,4 @@
-// A memory barrier in every thread of the process, so that their fast paths need none.
+// membarrier(2) runs a memory barrier in every thread of the process, so that their fast paths need none.
 #pragma once
 
 #include <linux/membarrier.h>
@@ -7,7 +7,7 @@
 
 namespace rdmapmd {
 
-// It must have succeeded before the other is called.
+// This must have succeeded before membarrier_all_threads() is called.
 inline bool register_membarrier() {
   return syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
 }

@@ -9,36 +9,37 @@
 
 namespace rdmapmd {
 
-// Hands out runs of numbers, the lowest first, to any thread.
+// A thread-safe, first-fit allocator of ranges of numbers, such as QP numbers or MTT entries.
 class RangePool : NonMovable {
   using Runs = std::map<uint64_t, uint64_t>;  // from start to end
 
  public:
+  // An allocated range, which its destructor frees.
   class Range : NonMovable {
    public:
-    // It starts at `phase` past a multiple of `alignment`, which is a power of two. Throws Failure.
+    // The range starts at `phase` past a multiple of `alignment`, which is a power of two. Throws Failure.
     explicit Range(RangePool& pool, uint64_t size = 1, uint64_t alignment = 1, uint64_t phase = 0)
-        : pool_(pool), run_(pool.take(size, alignment, phase)) {}
-    ~Range() { pool_.give_back(std::move(run_)); }
+        : pool_(pool), run_(pool.allocate(size, alignment, phase)) {}
+    ~Range() { pool_.release(std::move(run_)); }
 
     [[nodiscard]] uint64_t start() const { return run_.key(); }
 
    private:
     RangePool& pool_;
-    Runs::node_type run_;  // so that giving it back allocates nothing
+    Runs::node_type run_;  // kept, so that freeing the range allocates nothing
   };
 
-  // `what` names the numbers in the plural.
+  // `what` is a plural noun for the numbers, for the error message.
   explicit RangePool(std::string_view what) : what_(what) {}
   RangePool(std::string_view what, uint64_t start, uint64_t end) : what_(what) { add(start, end); }
 
-  // Before any is taken.
+  // Adds [start, end) to the pool. Call this only before the first allocation.
   void add(uint64_t start, uint64_t end) {
     if (start < end) free_.emplace(start, end);
   }
 
  private:
-  Runs::node_type take(uint64_t size, uint64_t alignment, uint64_t phase) {
+  Runs::node_type allocate(uint64_t size, uint64_t alignment, uint64_t phase) {
     const std::scoped_lock lock(mutex_);
     for (auto run = free_.begin(); run != free_.end(); ++run) {
       const uint64_t start = run->first + ((phase - run->first) & (alignment - 1));
@@ -52,7 +53,7 @@ class RangePool : NonMovable {
     throw Failure(ENOMEM, "the device has too few {} left", what_);
   }
 
-  void give_back(Runs::node_type node) {
+  void release(Runs::node_type node) {
     const std::scoped_lock lock(mutex_);
     const auto run = free_.insert(std::move(node)).position;
     join_next(run);

@@ -23,7 +23,7 @@ template <class... Args>
   return tl::unexpected(Error{code, fmt::format(format, std::forward<Args>(args)...)});
 }
 
-// The same for code whose members must unwind in order, such as a card's bring-up.
+// An Error as an exception. It is for code whose members must unwind in order, such as a card's bring-up.
 struct Failure : std::runtime_error {
   template <class... Args>
   Failure(int errno_value, fmt::format_string<Args...> format, Args&&... args)
@@ -32,12 +32,14 @@ struct Failure : std::runtime_error {
   int code;
 };
 
+// Returns a Result's value, or throws its error as Failure.
 template <class T>
 T value_of(Result<T> result) {
   if (!result) throw Failure(result.error().code, "{}", result.error().message);
   if constexpr (!std::is_void_v<T>) return std::move(*result);
 }
 
+// Runs `call`, and turns a Failure that it throws into a Result.
 template <class Call>
 Result<> attempt(Call call) {
   try {
@@ -48,7 +50,8 @@ Result<> attempt(Call call) {
   }
 }
 
-// For work that has no caller to tell of a failure, or of a lack of memory. Returns its errno, or 0.
+// Runs work that has no caller to report to, and swallows its exceptions. Returns the errno of the failure,
+// or 0.
 template <class Call>
 int try_quietly(Call call) noexcept {
   try {

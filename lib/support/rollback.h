@@ -6,12 +6,13 @@
 
 namespace rdmapmd {
 
-// Takes a step back, unless the steps after it have succeeded too.
+// A scope guard: it undoes a step at the end of the scope, unless cancel() says that the later steps
+// succeeded.
 template <class Undo>
 class Rollback : NonMovable {
  public:
   explicit Rollback(Undo undo) : undo_(std::move(undo)) {}
-  // NOLINTNEXTLINE(bugprone-exception-escape): what it undoes has allocated, and it does not
+  // NOLINTNEXTLINE(bugprone-exception-escape): an undo only frees, so it does not throw
   ~Rollback() {
     if (due_) undo_();
   }

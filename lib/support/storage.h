@@ -19,7 +19,7 @@ class Storage : NonMovable {
   }
   ~Storage() { memory_.deallocate(data_, size_, kCacheLine); }
 
-  // Both are of one memory resource.
+  // Both must come from the same memory resource.
   void swap(Storage& other) {
     std::swap(data_, other.data_);
     std::swap(size_, other.size_);

@@ -7,18 +7,19 @@
 
 namespace rdmapmd {
 
-// Programs put SGEs in packed structs, as libiscsi does.
+// An ibv_sge with no alignment. Some programs, such as libiscsi, put SGEs in packed structs.
 struct [[gnu::packed, gnu::may_alias]] PackedSge {
   uint64_t addr;
   uint32_t length, lkey;
 };
 static_assert(sizeof(PackedSge) == sizeof(ibv_sge));
 
-template <class Request>
-std::span<const PackedSge> sges_of(const Request& wr) {
+template <class Wr>
+std::span<const PackedSge> sges_of(const Wr& wr) {
   return {reinterpret_cast<const PackedSge*>(wr.sg_list), static_cast<size_t>(wr.num_sge)};
 }
 
+// Checks an IBV_WR_BIND_MW. Only a bind of zero length may have no MR.
 inline bool is_valid_bind(const ibv_send_wr& wr) {
   constexpr unsigned kAllowed = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
                                 IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_ZERO_BASED;
@@ -27,7 +28,8 @@ inline bool is_valid_bind(const ibv_send_wr& wr) {
          (info.mw_access_flags & ~kAllowed) == 0;
 }
 
-// A bind chooses only the low byte of the window's next key. The other bits of its `rkey` are ignored.
+// The MW's R_Key after a bind. The WR chooses only the low byte, and the other bits of its `rkey` are
+// ignored.
 inline uint32_t key_after_bind(const ibv_send_wr& wr) {
   return (wr.bind_mw.mw->rkey & ~0xffU) | (wr.bind_mw.rkey & 0xffU);
 }
