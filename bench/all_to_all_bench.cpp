@@ -1,5 +1,5 @@
-// What an all-to-all of 16 processes takes with RC, RC with SRQs, and XRC. doc/performance.md gives the
-// method.
+// Measures the QPs and the memory that an all-to-all of 16 processes needs with RC, RC with SRQs, and XRC.
+// doc/performance.md gives the method.
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sched.h>
@@ -23,13 +23,14 @@ constexpr uint32_t kQueueDepth = 64, kSrqDepth = 256;
 
 struct Plan {
   const char* name;
-  bool shares_receives;
-  uint32_t hosts;  // for XRC, and else 0. Each is a domain
+  bool uses_srq;
+  uint32_t hosts;  // the number of XRC domains, each of which stands for a host; 0 for RC
 };
 
-// What the processes tell each other.
-struct Table {
-  // By owner, and then by the peer process or host.
+// The shared memory through which the processes exchange their QP and SRQ numbers.
+struct SharedState {
+  // `qps` is indexed by process, and then by the peer process (RC) or host (XRC). `targets` is indexed by
+  // host, and then by the initiator's process.
   std::array<std::array<uint32_t, kProcesses>, kProcesses> qps, targets;
   std::array<uint32_t, kProcesses> srqs;
   std::atomic<uint32_t> arrivals, qp_count;
@@ -42,7 +43,7 @@ T require(T result) {
   return result;
 }
 
-// With each shared page split among those who have it.
+// The proportional set size (PSS), which divides each shared page among the processes that map it.
 int64_t resident_kibibytes() {
   std::ifstream totals("/proc/self/smaps_rollup");
   int64_t sum = 0, size = 0;
@@ -53,33 +54,33 @@ int64_t resident_kibibytes() {
 
 class Process {
  public:
-  Process(const Plan& plan, uint32_t rank, Table& table, const std::string& devargs)
-      : plan_(plan), rank_(rank), table_(table), device_(require(rdmapmd_open(devargs.c_str()))) {}
+  Process(const Plan& plan, uint32_t rank, SharedState& shared, const std::string& devargs)
+      : plan_(plan), rank_(rank), shared_(shared), device_(require(rdmapmd_open(devargs.c_str()))) {}
 
   void run(const std::deque<File>& domains) {
-    meet();
+    barrier();
     const int64_t before = resident_kibibytes();
-    meet();
+    barrier();
     if (plan_.hosts != 0) xrcd_ = require(rdmapmd_open_xrcd(device_, domains[host_of(rank_)], O_CREAT));
     make_queues();
-    meet();
+    barrier();
     connect();
-    meet();
+    barrier();
     exchange();
-    meet();
-    table_.kibibytes += resident_kibibytes() - before;
-    meet();
+    barrier();
+    shared_.kibibytes += resident_kibibytes() - before;
+    barrier();
   }
 
  private:
   [[nodiscard]] uint32_t host_of(uint32_t rank) const { return rank % plan_.hosts; }
 
-  void meet() {
-    const uint32_t all = (table_.arrivals++ / kProcesses + 1) * kProcesses;
-    for (; table_.arrivals < all; sched_yield()) rdmapmd_progress(group_);
+  void barrier() {
+    const uint32_t all = (shared_.arrivals++ / kProcesses + 1) * kProcesses;
+    for (; shared_.arrivals < all; sched_yield()) rdmapmd_progress(group_);
   }
 
-  // Returns a request for the first buffer of `count`.
+  // Allocates and registers `count` buffers, and returns the SGE of the first.
   ibv_sge allocate(uint32_t count) {
     std::vector<uint8_t>& bytes = memory_.emplace_back(size_t{count} * kMessageSize, 1);
     const ibv_mr* mr = require(rdmapmd_reg_mr(pd_, bytes.data(), bytes.size(), IBV_ACCESS_LOCAL_WRITE));
@@ -106,13 +107,13 @@ class Process {
     rdmapmd_qp* qp = require(rdmapmd_create_qp(group_, &init));
 
     number = rdmapmd_qp_num(qp);
-    ++table_.qp_count;
+    ++shared_.qp_count;
     return qp;
   }
 
-  // A host's targets, one for each process, are spread over its own.
+  // A host has one XRC target QP for each initiating process. They are spread over the host's own processes.
   void make_queues() {
-    if (plan_.shares_receives) {
+    if (plan_.uses_srq) {
       rdmapmd_srq_init init{.size = sizeof init,
                             .pd = pd_,
                             .type = xrcd_ != nullptr ? IBV_SRQT_XRC : IBV_SRQT_BASIC,
@@ -120,14 +121,14 @@ class Process {
                             .xrcd = xrcd_,
                             .cq = cq_};
       fill(srq_ = require(rdmapmd_create_srq(group_, &init)), kSrqDepth, rdmapmd_post_srq_recv);
-      if (xrcd_ != nullptr) require(rdmapmd_get_srq_num(srq_, &table_.srqs[rank_]) == 0);
+      if (xrcd_ != nullptr) require(rdmapmd_get_srq_num(srq_, &shared_.srqs[rank_]) == 0);
     }
     for (uint32_t peer = 0; peer < kProcesses; ++peer) {
-      if (xrcd_ == nullptr && peer != rank_) qps_[peer] = make_qp(IBV_QPT_RC, table_.qps[rank_][peer]);
+      if (xrcd_ == nullptr && peer != rank_) qps_[peer] = make_qp(IBV_QPT_RC, shared_.qps[rank_][peer]);
       if (xrcd_ != nullptr && peer < plan_.hosts)
-        qps_[peer] = make_qp(IBV_QPT_XRC_SEND, table_.qps[rank_][peer]);
+        qps_[peer] = make_qp(IBV_QPT_XRC_SEND, shared_.qps[rank_][peer]);
       if (xrcd_ != nullptr && peer / plan_.hosts == rank_ / plan_.hosts)
-        targets_[peer] = make_qp(IBV_QPT_XRC_RECV, table_.targets[host_of(rank_)][peer]);
+        targets_[peer] = make_qp(IBV_QPT_XRC_RECV, shared_.targets[host_of(rank_)][peer]);
     }
   }
 
@@ -148,29 +149,29 @@ class Process {
   void connect() {
     for (uint32_t peer = 0; peer < kProcesses; ++peer) {
       if (qps_[peer] != nullptr)
-        connect(qps_[peer], (xrcd_ != nullptr ? table_.targets : table_.qps)[peer][rank_]);
+        connect(qps_[peer], (xrcd_ != nullptr ? shared_.targets : shared_.qps)[peer][rank_]);
       if (qps_[peer] != nullptr && srq_ == nullptr) fill(qps_[peer], kQueueDepth, rdmapmd_post_recv);
-      if (targets_[peer] != nullptr) connect(targets_[peer], table_.qps[peer][host_of(rank_)]);
+      if (targets_[peer] != nullptr) connect(targets_[peer], shared_.qps[peer][host_of(rank_)]);
     }
   }
 
   void exchange() {
     ibv_sge sge = allocate(1);
     for (uint32_t peer = 0; peer < kProcesses; ++peer) {
-      ibv_send_wr wr{.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND, .qp_type = {{table_.srqs[peer]}}};
+      ibv_send_wr wr{.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND, .qp_type = {{shared_.srqs[peer]}}};
       if (peer != rank_) require(rdmapmd_post_send(qps_[xrcd_ != nullptr ? host_of(peer) : peer], &wr, 1, 0));
     }
     for (uint32_t left = 2 * (kProcesses - 1); left != 0; sched_yield()) {
       ibv_wc wc{};
       left -= rdmapmd_poll_cq(cq_, &wc, 1);
       if (wc.status != IBV_WC_SUCCESS)
-        throw Failure(EIO, "a request ended with status {}", static_cast<int>(wc.status));
+        throw Failure(EIO, "a WR completed with status {}", static_cast<int>(wc.status));
     }
   }
 
   const Plan& plan_;
   const uint32_t rank_;
-  Table& table_;
+  SharedState& shared_;
   rdmapmd_device* const device_;
   rdmapmd_group* const group_ = require(rdmapmd_create_group(device_));
   rdmapmd_pd* const pd_ = require(rdmapmd_alloc_pd(device_));
@@ -183,8 +184,9 @@ class Process {
 };
 
 void measure(const Plan& plan) {
-  void* shared = mmap(nullptr, sizeof(Table), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  Table& table = *static_cast<Table*>(shared);
+  void* mapping =
+      mmap(nullptr, sizeof(SharedState), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  SharedState& shared = *static_cast<SharedState*>(mapping);
   std::deque<File> domains;
   while (domains.size() < plan.hosts) domains.emplace_back(memfd_create("domain", 0), "make a file");
   const std::string devargs = fmt::format("shm,name=bench{}", getpid());
@@ -192,13 +194,13 @@ void measure(const Plan& plan) {
   for (uint32_t rank = 0; rank < kProcesses; ++rank) {
     if (checked(fork(), "fork") != 0) continue;
     alarm(60);  // the others would wait for ever for one that has failed
-    Process(plan, rank, table, devargs).run(domains);
+    Process(plan, rank, shared, devargs).run(domains);
     _exit(EXIT_SUCCESS);
   }
   for (int status = 0; wait(&status) > 0;)
     if (status != 0) throw Failure(EIO, "a process failed");
-  fmt::print("{:24}{:6}{:12.1f}\n", plan.name, table.qp_count.load(),
-             static_cast<double>(table.kibibytes) / 1024);
+  fmt::print("{:24}{:6}{:12.1f}\n", plan.name, shared.qp_count.load(),
+             static_cast<double>(shared.kibibytes) / 1024);
 }
 
 }  // namespace

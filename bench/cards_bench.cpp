@@ -1,6 +1,6 @@
 // usage: cards_bench mlx4|mthca|cxgb4
-// What a card's data path costs. It runs on a model, whose timing means nothing, so it counts
-// instructions.
+// Measures the cost of a card driver's data path. The driver runs on a model of the card, whose timing means
+// nothing, so the benchmark counts instructions.
 #include <rte_eal.h>
 
 #include "models/subnet_manager.h"
@@ -25,7 +25,8 @@ void expect_burst(uint16_t count) {
   if (count != kBurst) throw std::runtime_error(fmt::format("a burst came to {}", count));
 }
 
-// Instructions for each request, and the doorbells that a burst of receives or a poll may take.
+// A card's model and its targets: the instructions for each WR or CQE, and the doorbells that a burst of
+// receive WRs or a poll may ring.
 struct Card {
   rdmapmd::model::CardOptions options;
   double to_post, to_send, to_poll;
@@ -38,19 +39,19 @@ const std::map<std::string, Card> kCards{
     {"mthca", {rdmapmd::model::infinihost3::Options{{2, 0, 0, 0, 1, 1}}, 60, 120, 80, 0, ",wait=0"}},
     {"cxgb4", {rdmapmd::model::t6::Options{{2, 0, 0, 0, 1, 1}}, 90, 200, 110, 1}}};
 
-// Two RC QPs of one card, of which the second receives through an SRQ.
+// Two connected RC QPs of one card. The second receives through an SRQ.
 struct Loop {
   Loop(rdmapmd_group* group, rdmapmd_pd* pd, const ibv_gid& gid, uint32_t inline_size) {
     rdmapmd_cq_init cq{.size = sizeof cq, .entries = 255};
-    sent = made(rdmapmd_create_cq(group, &cq));
-    received = made(rdmapmd_create_cq(group, &cq));
+    send_cq = made(rdmapmd_create_cq(group, &cq));
+    recv_cq = made(rdmapmd_create_cq(group, &cq));
     rdmapmd_srq_init shared{.size = sizeof shared, .pd = pd, .attr = {.max_wr = 255, .max_sge = 1}};
     srq = made(rdmapmd_create_srq(group, &shared));
     rdmapmd_qp_init init{.size = sizeof init,
                          .pd = pd,
                          .type = IBV_QPT_RC,
-                         .send_cq = sent,
-                         .recv_cq = received,
+                         .send_cq = send_cq,
+                         .recv_cq = recv_cq,
                          .srq = srq,
                          .cap = {.max_send_wr = 128, .max_send_sge = 1, .max_inline_data = inline_size}};
     qp = made(rdmapmd_create_qp(group, &init));
@@ -73,11 +74,12 @@ struct Loop {
         succeed(rdmapmd_cm_accept(event.cm, &param));
   }
 
-  rdmapmd_cq *sent, *received;
+  rdmapmd_cq *send_cq, *recv_cq;
   rdmapmd_srq* srq;
   rdmapmd_qp* qp;
 };
 
+// Measures each data-path call on one card, and prints a row for it.
 class Meter {
  public:
   explicit Meter(const Card& card) : card_(card) {
@@ -85,8 +87,8 @@ class Meter {
     if (ibv_port_attr port{};
         rdmapmd_query_port(device_, 1, &port) == 0 && port.link_layer == IBV_LINK_LAYER_INFINIBAND)
       activate_port();
-    part_ = {reinterpret_cast<uintptr_t>(buffer_.data()), kSize,
-             made(rdmapmd_reg_mr(pd_, buffer_.data(), kSize, IBV_ACCESS_LOCAL_WRITE))->lkey};
+    sge_ = {reinterpret_cast<uintptr_t>(buffer_.data()), kSize,
+            made(rdmapmd_reg_mr(pd_, buffer_.data(), kSize, IBV_ACCESS_LOCAL_WRITE))->lkey};
     fmt::print(
         "In bursts of {}, on a model   instructions   target   locks  system calls  MMIO reads  doorbells\n",
         kBurst);
@@ -111,13 +113,14 @@ class Meter {
     manager.activate();
   }
 
-  // The last round is reported, when the rings have wrapped and every symbol is bound.
+  // Only the last round is reported. By then the rings have wrapped, and the dynamic linker has bound every
+  // symbol.
   void rounds(const Loop& loop, unsigned flags, const std::array<const char*, 4>& names) {
-    const std::vector receives(kBurst, ibv_recv_wr{.sg_list = &part_, .num_sge = 1});
+    const std::vector receives(kBurst, ibv_recv_wr{.sg_list = &sge_, .num_sge = 1});
     const std::vector sends(
         kBurst,
         ibv_send_wr{
-            .sg_list = &part_, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = flags | IBV_SEND_SIGNALED});
+            .sg_list = &sge_, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = flags | IBV_SEND_SIGNALED});
     std::array<ibv_wc, kBurst> done{};
     for (int left = 16; left-- > 0;) {
       const auto name = [&](size_t which) { return left == 0 ? names.at(which) : nullptr; };
@@ -126,9 +129,9 @@ class Meter {
       measure(name(1), card_.to_send, 1, [&] { return rdmapmd_post_send(loop.qp, sends.data(), kBurst, 0); });
       for (int i = 0; i < 8; ++i) rack_.step();
       measure(name(2), card_.to_poll, card_.doorbells,
-              [&] { return rdmapmd_poll_cq(loop.received, done.data(), kBurst); });
+              [&] { return rdmapmd_poll_cq(loop.recv_cq, done.data(), kBurst); });
       measure(name(3), card_.to_poll, card_.doorbells,
-              [&] { return rdmapmd_poll_cq(loop.sent, done.data(), kBurst); });
+              [&] { return rdmapmd_poll_cq(loop.send_cq, done.data(), kBurst); });
     }
   }
 
@@ -155,11 +158,11 @@ class Meter {
   rdmapmd_pd* pd_ = made(rdmapmd_alloc_pd(device_));
   ibv_gid_entry gid_{};
   std::array<uint8_t, kSize> buffer_{};
-  ibv_sge part_{};
+  ibv_sge sge_{};
   bool met_ = true;
 };
 
-// A stepper that saw no lock and no system call anywhere would prove nothing.
+// Checks that the stepper detects locked instructions and system calls, or its zeros would prove nothing.
 void check_stepper() {
   std::atomic<int> word = 0;
   const Steps steps = step_through([&] { ++word, word = getppid(); });

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Rows of a table, each the medians of $rounds runs that alternate with the baseline's. A miss sets $missed.
+# Prints the rows of a table that compares us with a baseline. Each row has the medians of $rounds runs of
+# each, which alternate. A missed target sets $missed.
 # shellcheck disable=SC2034
 shopt -s inherit_errexit
 rounds=5 missed=0

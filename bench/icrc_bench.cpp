@@ -1,4 +1,4 @@
-// Each ICRC kernel on data in the cache, beside a plain copy.
+// Measures each ICRC kernel on data that is in the cache, beside a plain memcpy().
 #include <benchmark/benchmark.h>
 
 #include <array>

@@ -1,4 +1,4 @@
-// What a verbs program pays to have the device open. It runs under rdmapmd-run.
+// Measures the time, memory and idle CPU that an open device costs a verbs program. Run it under rdmapmd-run.
 #include <fmt/core.h>
 #include <infiniband/verbs.h>
 #include <unistd.h>

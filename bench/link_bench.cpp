@@ -1,4 +1,5 @@
-// The software adapter against the raw link. doc/performance.md gives the method.
+// Compares the software adapter with the raw link: the same ring ports without a protocol. doc/performance.md
+// gives the method.
 #include <CLI/CLI.hpp>
 #include <map>
 
@@ -10,10 +11,12 @@
 namespace bench {
 namespace {
 
+// The placement of the two cores is "far" if a cache line takes this long between them, and else "near".
 constexpr double kFarNs = 130;
-// Fewer pairs than this in one placement are shown, but not judged.
+// A placement with fewer pairs of runs than this is shown, but not judged against its target.
 constexpr size_t kFewestJudged = 3;
 
+// One row of the table: our figure, its baseline, and the target for their ratio.
 struct Comparison {
   const char* work;
   const char* unit;
@@ -64,7 +67,7 @@ double median(std::vector<double> values) {
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
-// By placement. A pair of runs during which the cores moved is thrown away.
+// Returns the samples by placement. A pair of runs during which the placement changed is discarded.
 std::map<std::string, Samples> measure(Rig& rig, const Comparison& comparison, unsigned rounds) {
   const auto placement = [&rig] { return std::string(rig.crossing_ns() < kFarNs ? "near" : "far"); };
   std::map<std::string, Samples> found;

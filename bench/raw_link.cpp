@@ -38,7 +38,7 @@ RawLink::RawLink()
   }
 }
 
-void RawLink::near_end(Run& run) {
+void RawLink::run_sender(Run& run) {
   size_t at = 0;
   const uint64_t end =
       rte_rdtsc() + static_cast<uint64_t>(run.seconds * static_cast<double>(rte_get_tsc_hz()));
@@ -50,7 +50,7 @@ void RawLink::near_end(Run& run) {
   run.over = true;
 }
 
-uint64_t RawLink::far_end(Run& run) {
+uint64_t RawLink::run_receiver(Run& run) {
   size_t at = 0;
   uint64_t total = 0;
   while (!run.over.load(std::memory_order_relaxed)) {

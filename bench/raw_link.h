@@ -8,8 +8,8 @@
 
 namespace bench {
 
-// The limit for any software transport on two lcores: frames of RoCEv2's size over two ring ports, with
-// the payload copied in and out, and no protocol or checksum.
+// The upper bound for any software transport on two lcores. It sends frames of RoCEv2's size over two ring
+// ports, and copies the payload in and out, with no protocol or checksum.
 class RawLink {
  public:
   struct Run {
@@ -21,9 +21,10 @@ class RawLink {
 
   RawLink();
 
-  // These two run at once, on two lcores. The second returns the frames that it received.
-  void near_end(Run& run);
-  uint64_t far_end(Run& run);
+  // The sender and the receiver, which run at the same time on two lcores. The second returns how many frames
+  // it received.
+  void run_sender(Run& run);
+  uint64_t run_receiver(Run& run);
 
  private:
   static constexpr size_t kArea = 256 << 10;

@@ -27,7 +27,7 @@ double bytes_in_use() {
 }  // namespace
 
 Rig::Rig(End& client, End& server, double seconds)
-    : client_(client), server_(server), seconds_(seconds), session_(client.way(), server.way()) {
+    : client_(client), server_(server), seconds_(seconds), session_(client.rpc(), server.rpc()) {
   for (const std::string& devargs : testrdma::make_ring_pair("queues", 2))
     groups_.emplace_back(testrdma::open_device(devargs));
   for (size_t end = 0; end < 2; ++end) groups_.emplace_back(groups_[end].device);
@@ -50,44 +50,44 @@ double Rig::run_rdma(const testrdma::Workload& workload) {
 double Rig::run_one_sided(ibv_wr_opcode opcode) {
   constexpr uint32_t kSize = 64 << 10, kOutstanding = 32, kSignalInterval = 16;
   constexpr unsigned kAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
-  const testrdma::Buffer here(client_.adapter(), testrdma::kArea),
-      there(server_.adapter(), testrdma::kArea, kAccess);
-  std::optional<Queues> near, far;
-  on_both([&] { near.emplace(client_.adapter(), testrdma::Workload{}, false); },
-          [&] { far.emplace(server_.adapter(), testrdma::Workload{}, true); });
+  const testrdma::Buffer local(client_.adapter(), testrdma::kArea),
+      remote(server_.adapter(), testrdma::kArea, kAccess);
+  std::optional<Queues> requester, responder;
+  on_both([&] { requester.emplace(client_.adapter(), testrdma::Workload{}, false); },
+          [&] { responder.emplace(server_.adapter(), testrdma::Workload{}, true); });
   uint64_t posted = 0, completed = 0;
   double elapsed = 0;
   std::atomic<bool> over = false, failed = false;
   const auto drive = [&] {
-    near->connect(far->address(), kOutstanding);
+    requester->connect(responder->connection_info(), kOutstanding);
     const uint64_t start = rte_rdtsc();
     for (ibv_wc wc{}; !failed && (completed != posted || seconds_since(start) < seconds_);) {
       for (; posted - completed < kOutstanding &&
              (posted % kSignalInterval != 0 || seconds_since(start) < seconds_);
            ++posted) {
         const size_t offset = posted * kSize % testrdma::kArea;
-        ibv_sge sge = here.part(offset, kSize);
+        ibv_sge sge = local.sge(offset, kSize);
         const ibv_send_wr wr{
             .sg_list = &sge,
             .num_sge = 1,
             .opcode = opcode,
             .send_flags = (posted + 1) % kSignalInterval == 0 ? unsigned{IBV_SEND_SIGNALED} : 0U,
-            .wr = {.rdma = {there.part(offset, kSize).addr, there.remote_key()}}};
-        if (rdmapmd_post_send(near->qp(0), &wr, 1, RDMAPMD_MORE) != 1) failed = true;
+            .wr = {.rdma = {remote.sge(offset, kSize).addr, remote.rkey()}}};
+        if (rdmapmd_post_send(requester->qp(0), &wr, 1, RDMAPMD_MORE) != 1) failed = true;
       }
-      if (rdmapmd_poll_cq(near->cq(), &wc, 1) == 0) continue;
+      if (rdmapmd_poll_cq(requester->cq(), &wc, 1) == 0) continue;
       completed += kSignalInterval;
       if (wc.status != IBV_WC_SUCCESS) failed = true;
     }
     elapsed = seconds_since(start);
     over = true;
   };
-  server_.call([&] { far->connect(near->address(), kOutstanding); });
+  server_.call([&] { responder->connect(requester->connection_info(), kOutstanding); });
   on_both(drive, [&] {
-    while (!over.load(std::memory_order_relaxed)) rdmapmd_progress(far->group());
+    while (!over.load(std::memory_order_relaxed)) rdmapmd_progress(responder->group());
   });
-  on_both([&] { near.reset(); }, [&] { far.reset(); });
-  if (failed) throw testrdma::Failure("a request failed");
+  on_both([&] { requester.reset(); }, [&] { responder.reset(); });
+  if (failed) throw testrdma::Failure("a WR failed");
   return static_cast<double>(completed) / elapsed;
 }
 
@@ -97,12 +97,12 @@ double Rig::run_groups(size_t lcores) {
     if (lcore >= lcores) return;
     Traffic client(groups_[2 * lcore], {}, Traffic::Role::client),
         server(groups_[2 * lcore + 1], {}, Traffic::Role::server);
-    client.queues().connect(server.queues().address());
-    server.queues().connect(client.queues().address());
+    client.queues().connect(server.queues().connection_info());
+    server.queues().connect(client.queues().connection_info());
     client.start(), server.start();
     const uint64_t start = rte_rdtsc();
     while (seconds_since(start) < seconds_) client.step(), server.step();
-    rates[lcore] = client.tally().errors + server.tally().errors == 0
+    rates[lcore] = client.stats().errors + server.stats().errors == 0
                        ? static_cast<double>(server.received()) / seconds_
                        : NAN;
   };
@@ -119,7 +119,7 @@ Rig::Cost Rig::make_qps(uint32_t count) {
     std::vector<testrdma::Owned<rdmapmd_qp, rdmapmd_destroy_qp>> qps(count);
     ibv_qp_attr attr{.path_mtu = IBV_MTU_4096,
                      .dest_qp_num = 5,
-                     .ah_attr = {.grh = {.dgid = std::bit_cast<ibv_gid>(shared.address().gid)},
+                     .ah_attr = {.grh = {.dgid = std::bit_cast<ibv_gid>(shared.connection_info().gid)},
                                  .is_global = 1,
                                  .port_num = 1},
                      .port_num = 1};
@@ -148,7 +148,7 @@ Rig::Cost Rig::make_qps(uint32_t count) {
 double Rig::run_raw(uint32_t size, bool pingpong) {
   RawLink::Run run{size, pingpong, seconds_};
   uint64_t received = 0;
-  on_both([&] { raw_->near_end(run); }, [&] { received = raw_->far_end(run); });
+  on_both([&] { raw_->run_sender(run); }, [&] { received = raw_->run_receiver(run); });
   return static_cast<double>(received) / seconds_;
 }
 
@@ -156,7 +156,7 @@ double Rig::crossing_ns() {
   constexpr uint32_t kWarmUp = 1000;
   constexpr uint32_t kCrossings = 40'000;
   alignas(64) std::atomic<uint32_t> turn = 0;
-  const auto rally = [&turn](uint32_t first, uint32_t end) {
+  const auto ping_pong = [&turn](uint32_t first, uint32_t end) {
     for (uint32_t mine = first; mine < end; mine += 2) {
       while (turn.load(std::memory_order_acquire) != mine) {
       }
@@ -166,16 +166,16 @@ double Rig::crossing_ns() {
   std::chrono::duration<double, std::nano> elapsed{};
   on_both(
       [&] {
-        rally(0, kWarmUp);
+        ping_pong(0, kWarmUp);
         const auto start = std::chrono::steady_clock::now();
-        rally(kWarmUp, kWarmUp + kCrossings);
+        ping_pong(kWarmUp, kWarmUp + kCrossings);
         elapsed = std::chrono::steady_clock::now() - start;
       },
-      [&] { rally(1, kWarmUp + kCrossings); });
+      [&] { ping_pong(1, kWarmUp + kCrossings); });
   return elapsed.count() / kCrossings;
 }
 
-// Neither begins before both are awake.
+// Runs one job on each lcore. Neither begins before both lcores are awake.
 void Rig::on_both(const std::function<void()>& first, const std::function<void()>& second) {
   std::atomic<int> ready = 0;
   const auto together = [&ready](End& end, const std::function<void()>& job) {

@@ -6,25 +6,26 @@
 
 namespace bench {
 
-// Short runs on two lcores, started from the control thread. Each gives messages a second.
+// Makes short runs on two lcores, from the control thread. Each run_*() returns messages per second.
 class Rig {
  public:
   Rig(testrdma::End& client, testrdma::End& server, double seconds);
   ~Rig();
 
   double run_rdma(const testrdma::Workload& workload);
-  // Of 64 KiB each.
+  // Runs RDMA writes or reads of 64 KiB.
   double run_one_sided(ibv_wr_opcode opcode);
   // Each lcore runs both ends of a stream, in its own poll groups of two devices.
   double run_groups(size_t lcores);
   double run_raw(uint32_t size, bool pingpong);
   struct Cost {
     double seconds;
-    double bytes_for_each;  // besides the allocation of its send queue
+    double bytes_for_each;  // for one QP, not counting its send queue
   };
-  // Of making and connecting QPs on one SRQ.
+  // Measures the cost of creating and connecting QPs on one SRQ.
   Cost make_qps(uint32_t count);
-  // How long a cache line takes from one core to the other. A hypervisor changes this as it moves them.
+  // Measures how long a cache line takes from one core to the other. That changes when a hypervisor moves the
+  // virtual CPUs.
   double crossing_ns();
 
  private:

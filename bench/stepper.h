@@ -1,4 +1,5 @@
-// Counts instructions exactly, with x86's trap flag, also where a hypervisor hides the CPU's counters.
+// Counts instructions exactly by single-stepping with x86's trap flag. That works also where a hypervisor
+// hides the performance counters.
 #pragma once
 
 #include <ucontext.h>
@@ -17,13 +18,14 @@ struct Steps {
 
 inline Steps stepped{};
 
+// The SIGTRAP handler. It classifies the next instruction, unless that belongs to the card's model.
 inline void on_step(int /*signal*/, siginfo_t* /*info*/, void* context) {
   if (rdmapmd::model::Rack::is_in_model) return;
   const auto* next =
       reinterpret_cast<const uint8_t*>(static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_RIP]);
   ++stepped.instructions;
   stepped.system_calls += next[0] == 0x0f && next[1] == 0x05 ? 1 : 0;
-  while (*next == 0x66 || *next >> 4 == 4) ++next;  // prefixes of size
+  while (*next == 0x66 || *next >> 4 == 4) ++next;  // skip operand-size and REX prefixes
   const bool exchanges_with_memory = next[0] >> 1 == 0x43 && next[1] >> 6 != 3;
   stepped.locked += next[0] == 0xf0 || exchanges_with_memory ? 1 : 0;
 }
@@ -38,7 +40,7 @@ Steps step_through(Work work) {
   stepped = {};
   std::atomic_signal_fence(std::memory_order_seq_cst);
   __writeeflags(__readeflags() | kTrapFlag);
-  asm volatile("nop" ::: "memory");  // the first trap comes after it
+  asm volatile("nop" ::: "memory");  // the first trap comes after this instruction
   work();
   __writeeflags(__readeflags() & ~kTrapFlag);
   std::atomic_signal_fence(std::memory_order_seq_cst);

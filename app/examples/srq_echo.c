@@ -3,7 +3,7 @@
  *   cc srq_echo.c $(pkg-config --cflags --libs rdmapmd) -o srq_echo
  *   ./srq_echo EAL-OPTIONS -- roce,port=0,ip=192.0.2.1/24 ::ffff:192.0.2.2 PEER-QP...
  *
- * For each of the peer's QP numbers it prints the number of its own. Sequence numbers start at 0.
+ * For each of the peer's QP numbers it prints the number of its own QP. PSNs start at 0.
  */
 #include <arpa/inet.h>
 #include <rdmapmd.h>
@@ -47,15 +47,15 @@ static void connect_qp(struct rdmapmd_qp* qp, union ibv_gid peer, uint32_t peer_
                                IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC));
 }
 
-/* A buffer is in one queue at a time, and each queue has room for all of them: no post can fail. */
-static void receive_into(struct rdmapmd_srq* srq, uint64_t buffer, uint32_t key) {
-  struct ibv_sge sge = {(uintptr_t)buffers[buffer], kBufferSize, key};
+/* A buffer is in one work queue at a time, and each queue has room for all buffers, so no post can fail. */
+static void receive_into(struct rdmapmd_srq* srq, uint64_t buffer, uint32_t lkey) {
+  struct ibv_sge sge = {(uintptr_t)buffers[buffer], kBufferSize, lkey};
   rdmapmd_post_srq_recv(srq, &(struct ibv_recv_wr){.wr_id = buffer, .sg_list = &sge, .num_sge = 1}, 1);
 }
 
-static void echo(struct rdmapmd_qp** qps, const struct ibv_wc* wc, uint32_t key) {
+static void echo(struct rdmapmd_qp** qps, const struct ibv_wc* wc, uint32_t lkey) {
   while (rdmapmd_qp_num(*qps) != wc->qp_num) ++qps;
-  struct ibv_sge sge = {(uintptr_t)buffers[wc->wr_id], wc->byte_len, key};
+  struct ibv_sge sge = {(uintptr_t)buffers[wc->wr_id], wc->byte_len, lkey};
   struct ibv_send_wr wr = {.wr_id = wc->wr_id, .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND};
   rdmapmd_post_send(*qps, &wr, 1, RDMAPMD_MORE);
 }
@@ -104,7 +104,7 @@ int main(int argc, char** argv) {
     const uint16_t polled = rdmapmd_poll_cq(cq, done, kBurst);
     for (const struct ibv_wc* wc = done; wc != done + polled; ++wc) {
       if (wc->status != IBV_WC_SUCCESS)
-        fprintf(stderr, "QP %u: a request ended with status %d\n", wc->qp_num, wc->status);
+        fprintf(stderr, "QP %u: a WR completed with status %d\n", wc->qp_num, wc->status);
       if (wc->status == IBV_WC_SUCCESS && wc->opcode == IBV_WC_RECV)
         echo(qps, wc, mr->lkey);
       else

@@ -29,7 +29,7 @@ static void check(int ok) {
   if (!ok) errx(EXIT_FAILURE, "%s", rdmapmd_error());
 }
 
-/* All who open the domain with the same file share it. */
+/* All processes that open the XRC domain with the same file share it. */
 static struct Process start(int file) {
   struct rdmapmd_device* device = rdmapmd_open("shm");
   check(device != NULL);
@@ -47,7 +47,7 @@ static void complete(const struct Process* self) {
   struct ibv_wc wc;
   while (rdmapmd_poll_cq(self->cq, &wc, 1) == 0) {
   }
-  if (wc.status != IBV_WC_SUCCESS) errx(EXIT_FAILURE, "a request ended with status %d", wc.status);
+  if (wc.status != IBV_WC_SUCCESS) errx(EXIT_FAILURE, "a WR completed with status %d", wc.status);
 }
 
 /* A worker has an SRQ, and no QP at all. */
@@ -63,7 +63,7 @@ static int work(int file, int numbers) {
   uint32_t number = 0;
   check(!rdmapmd_get_srq_num(srq, &number));
   if (rdmapmd_post_srq_recv(srq, &(struct ibv_recv_wr){.sg_list = &self.sge, .num_sge = 1}, 1) != 1)
-    errx(EXIT_FAILURE, "a receive is refused");
+    errx(EXIT_FAILURE, "a receive WR is refused");
   if (write(numbers, &number, sizeof number) < 0) err(EXIT_FAILURE, "write");
   complete(&self);
   printf("process %d got: %s\n", getpid(), text);
@@ -114,7 +114,7 @@ int main(void) {
   struct ibv_send_wr wr = {.sg_list = &self.sge, .num_sge = 1, .opcode = IBV_WR_SEND};
   for (int i = 0; i < kWorkers && read(numbers[0], &wr.qp_type.xrc.remote_srqn, sizeof(uint32_t)) > 0; ++i) {
     snprintf(text, sizeof text, "message %d", i);
-    if (rdmapmd_post_send(initiator, &wr, 1, 0) != 1) errx(EXIT_FAILURE, "a send is refused");
+    if (rdmapmd_post_send(initiator, &wr, 1, 0) != 1) errx(EXIT_FAILURE, "a send WR is refused");
     complete(&self);
   }
   int failed = 0;

@@ -15,7 +15,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kPatienceAfterSignal = 1s;
+constexpr auto kTimeoutAfterSignal = 1s;
 constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 constexpr size_t kLongestLine = 16U << 20;  // the list of 100,000 QPs is half of this
 
@@ -38,14 +38,14 @@ int pending_error(int socket) {
   return getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size) == 0 ? error : errno;
 }
 
-std::string silence_of(std::string_view peer) {
+std::string timeout_message(std::string_view peer) {
   return fmt::format("the {} does not answer: it is stopped or cut off, or needs more --patience", peer);
 }
 
 }  // namespace
 
 Channel::Channel(int socket, std::string_view peer, std::chrono::seconds patience)
-    : socket_(fdopen(socket, "r")), peer_(peer), patience_(patience) {
+    : socket_(fdopen(socket, "r")), peer_(peer), timeout_(patience) {
   if (!socket_) throw Failure("cannot open the control connection: {}", rte_strerror(errno));
   set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
 }
@@ -128,31 +128,32 @@ void Channel::serve(const Ask& end) {
   }
 }
 
-void Channel::hang_up() { shutdown(socket(), SHUT_RDWR); }
+void Channel::shut_down() { shutdown(socket(), SHUT_RDWR); }
 
-// A late reply would be taken for that of the next request, so the connection is of no more use.
+// Closes the connection for good, because a late reply would be mistaken for that of the next request.
 void Channel::give_up(const std::string& cause) {
-  hang_up();
+  shut_down();
   if (lost_.empty()) lost_ = cause;
   throw Failure("{}", lost_);
 }
 
-// It counts steps, so that a pause of this process is not held against the other.
+// The timeout counts poll() calls and not clock time, so that a pause of this process is not blamed on the
+// peer.
 bool Channel::wait_for(short events) const {
   pollfd waiting{.fd = socket(), .events = events};
-  for (auto waited = 0ms; waited < (interrupted() ? kPatienceAfterSignal : patience_); waited += kWaitStep)
+  for (auto waited = 0ms; waited < (interrupted() ? kTimeoutAfterSignal : timeout_); waited += kWaitStep)
     if (poll(&waiting, 1, kWaitStep.count()) == 1) return true;
   return false;
 }
 
-// A failure shows in the read that follows.
+// A failed send is reported by the read that follows.
 void Channel::write(const Json& value) {
   const std::string line = value.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
   const std::scoped_lock lock(writing_);
   for (std::string_view rest = line; !rest.empty();) {
-    if (!wait_for(POLLOUT)) give_up(silence_of(peer_));
+    if (!wait_for(POLLOUT)) give_up(timeout_message(peer_));
     const ssize_t sent = send(socket(), rest.data(), rest.size(), MSG_NOSIGNAL);
-    if (sent < 0 && errno != EAGAIN) return hang_up();
+    if (sent < 0 && errno != EAGAIN) return shut_down();
     rest.remove_prefix(static_cast<size_t>(std::max<ssize_t>(sent, 0)));
   }
 }
@@ -160,7 +161,7 @@ void Channel::write(const Json& value) {
 Json Channel::read() {
   size_t end = input_.find('\n');
   while (end == input_.npos && input_.size() < kLongestLine) {
-    if (!lost_.empty() || !wait_for(POLLIN)) give_up(silence_of(peer_));
+    if (!lost_.empty() || !wait_for(POLLIN)) give_up(timeout_message(peer_));
     std::array<char, 4096> bytes{};
     const ssize_t size = recv(socket(), bytes.data(), bytes.size(), 0);
     if (size < 0 && errno == EAGAIN) continue;

@@ -7,32 +7,33 @@
 
 namespace testrdma {
 
-// The control connection between two hosts: TCP through the kernel, with one JSON value to a line.
+// The out-of-band control connection between two hosts: kernel TCP, with one JSON value on each line.
 //
-// A stopped process still has its segments acknowledged, so each end also sends spaces between the values as
-// a heartbeat. An end that is silent for --patience has failed.
+// The kernel still acknowledges the segments of a stopped process, so each end also sends spaces between the
+// values as a heartbeat. A peer that is silent for --patience seconds has failed.
 class Channel {
  public:
-  // Tries for some seconds, so that the two ends can be started in any order.
+  // Retries for --patience seconds, so that the two ends can be started in any order.
   static std::unique_ptr<Channel> connect(const Options& options);
-  // Null if a signal asks testrdma to end first.
+  // Waits for a client. Returns null if a signal ends testrdma first.
   static std::unique_ptr<Channel> accept(const Options& options);
 
-  // Takes the socket. `peer` is "server" or "client".
+  // Takes ownership of the socket. `peer` is "server" or "client".
   Channel(int socket, std::string_view peer, std::chrono::seconds patience);
 
-  // For the client. It ends with leave(), which gives the cause of its failure, if any.
+  // The client's calls. ask() sends a request and returns the reply. leave() comes last, and tells the server
+  // why the client failed, if it did.
   Json ask(const Json& request);
   void leave(const std::string& failure = "");
 
-  // Answers the client until it leaves. Throws Failure unless it has succeeded.
+  // Answers the client's requests until it leaves. Throws Failure if the client failed or was lost.
   void serve(const Ask& end);
-  void hang_up();
+  void shut_down();
 
  private:
   [[nodiscard]] int socket() const { return fileno(socket_.get()); }
   void start_heartbeat();
-  // False if the patience runs out.
+  // Waits for poll() events on the socket. Returns false on a timeout.
   [[nodiscard]] bool wait_for(short events) const;
   [[noreturn]] void give_up(const std::string& cause);
   void write(const Json& value);
@@ -40,7 +41,7 @@ class Channel {
 
   Owned<FILE, fclose> socket_;
   std::string_view peer_;
-  std::chrono::seconds patience_;
+  std::chrono::seconds timeout_;
   std::string input_;
   std::string lost_;  // why the connection was given up
   std::mutex writing_;

@@ -12,7 +12,7 @@ rdmapmd_cm* Connector::make_endpoint() {
   return endpoints_.emplace_back(check(rdmapmd_cm_create(group_, &init))).get();
 }
 
-rdmapmd_cm_param Connector::terms_of(const uint32_t& index) const {
+rdmapmd_cm_param Connector::param_for(const uint32_t& index) const {
   if (index >= qps_.size()) throw Failure("the peer asks for QP {}, and there are {}", index, qps_.size());
   return {.size = sizeof(rdmapmd_cm_param),
           .qp = qps_[index],
@@ -27,12 +27,12 @@ uint16_t Connector::listen() {
   return ntohs(own.src_sin6.sin6_port);
 }
 
-void Connector::dial(const ibv_gid& peer, uint16_t port) {
+void Connector::connect(const ibv_gid& peer, uint16_t port) {
   const sockaddr_in6 address{
       .sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = std::bit_cast<in6_addr>(peer)};
   for (uint32_t i = 0; i < qps_.size(); ++i) {
     rdmapmd_cm* endpoint = make_endpoint();
-    const rdmapmd_cm_param param = terms_of(i);
+    const rdmapmd_cm_param param = param_for(i);
     check(rdmapmd_cm_resolve(endpoint, reinterpret_cast<const sockaddr*>(&address)));
     check(rdmapmd_cm_connect(endpoint, &param));
   }
@@ -48,7 +48,7 @@ void Connector::finish() {
       uint32_t index = 0;
       std::memcpy(&index, event.private_data, sizeof index);
       endpoints_.emplace_back(event.cm);
-      const rdmapmd_cm_param param = terms_of(index);
+      const rdmapmd_cm_param param = param_for(index);
       check(rdmapmd_cm_accept(event.cm, &param));
     } else if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
       ++connected_;

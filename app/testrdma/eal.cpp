@@ -19,7 +19,7 @@ namespace {
 
 constexpr unsigned kRingSize = 256;
 
-// Holds back what is written to stdout and stderr.
+// Redirects stdout and stderr to a memory file until end(), which returns what was written.
 class Capture {
  public:
   Capture() {
@@ -65,7 +65,7 @@ Eal::Eal(std::vector<char*> arguments) {
   std::string no_telemetry_warning = "--log-level=lib.telemetry:error";
   arguments.insert(arguments.begin() + 1, no_telemetry_warning.data());
 
-  // Static, so that the output is not lost if EAL calls exit(), as it does for -h.
+  // The capture is static, so that its output is not lost if EAL calls exit(), as it does for -h.
   static Capture capture;
   const int status = rte_eal_init(static_cast<int>(arguments.size()), arguments.data());
   const int error = rte_errno;

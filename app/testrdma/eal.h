@@ -6,9 +6,10 @@
 
 namespace testrdma {
 
+// Keeps EAL initialized for its own lifetime.
 class Eal {
  public:
-  // Starts EAL quietly. If it fails, throws one line in place of its pages of output.
+  // Starts EAL quietly. If that fails, it throws a one-line Failure in place of EAL's pages of output.
   explicit Eal(std::vector<char*> arguments);
   Eal(const Eal&) = delete;
   Eal& operator=(const Eal&) = delete;

@@ -6,7 +6,7 @@
 
 namespace testrdma {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Address, gid, lid, mtu, psn, qps, targets, srq, port)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ConnectionInfo, gid, lid, mtu, psn, qps, targets, srq, port)
 
 namespace {
 
@@ -54,7 +54,7 @@ void End::call(std::function<void()> job) {
   done.get();
 }
 
-Ask End::way() {
+Ask End::rpc() {
   return [this](const Json& request) {
     Json reply;
     call([&] { reply = answer(request); });
@@ -72,10 +72,10 @@ Json End::answer(const Json& request) {
     busy_ = false;
     traffic_.reset();
     traffic_ = std::make_unique<Traffic>(adapter_, request.at("workload").get<Workload>(), role_);
-    return traffic_->queues().address();
+    return traffic_->queues().connection_info();
   }
   if (name == "connect") {
-    traffic().queues().connect(request.at("peer").get<Address>());
+    traffic().queues().connect(request.at("peer").get<ConnectionInfo>());
   } else if (name == "limit") {
     const ibv_srq_attr attr{.srq_limit = request.at("limit")};
     check(rdmapmd_modify_srq(traffic().queues().srq(), &attr, IBV_SRQ_LIMIT));
@@ -99,22 +99,22 @@ Traffic& End::traffic() {
 }
 
 Json End::counters() {
-  traffic().take_events();
-  const Traffic::Tally& tally = traffic_->tally();
+  traffic().poll_events();
+  const Traffic::Stats& stats = traffic_->stats();
   const double micros_per_tick = seconds_of(1) * 1e6 / (traffic_->workload().pingpong() ? 2 : 1);
-  Json latency{{"mean", tally.latency.mean() * micros_per_tick}};
+  Json latency{{"mean", stats.latency.mean() * micros_per_tick}};
   for (const auto& [name, share] :
        {std::pair{"p50", 0.5}, {"p90", 0.9}, {"p99", 0.99}, {"p999", 0.999}, {"max", 1.0}})
-    latency[name] = tally.latency.quantile(share) * micros_per_tick;
+    latency[name] = stats.latency.quantile(share) * micros_per_tick;
   return {{"workload", traffic_->workload()},
           {"sent", traffic_->sent()},
           {"received", traffic_->received()},
-          {"seconds", seconds_of(static_cast<double>(tally.last_arrival - tally.started))},
+          {"seconds", seconds_of(static_cast<double>(stats.last_arrival - stats.started))},
           {"latency_us", latency},
-          {"errors", tally.errors},
-          {"first_error", tally.first_error},
-          {"srq_limit_events", tally.srq_limit_events},
-          {"xstats", is_guest_ ? Json::object() : xstats_of(adapter_.device.get())}};
+          {"errors", stats.errors},
+          {"first_error", stats.first_error},
+          {"srq_limit_events", stats.srq_limit_events},
+          {"xstats", shares_device_ ? Json::object() : xstats_of(adapter_.device.get())}};
 }
 
 Json End::describe_device() const {
@@ -152,11 +152,11 @@ Json End::describe_qps() {
 Json End::describe_srq() {
   ibv_srq_attr attr{};
   check(rdmapmd_query_srq(traffic().queues().srq(), &attr));
-  traffic_->take_events();
+  traffic_->poll_events();
   return {{"max_wr", attr.max_wr},
           {"max_sge", attr.max_sge},
           {"limit", attr.srq_limit},
-          {"limit_events", traffic_->tally().srq_limit_events},
+          {"limit_events", traffic_->stats().srq_limit_events},
           {"fed_by", traffic_->workload().mempool ? "a mempool" : "posts"}};
 }
 

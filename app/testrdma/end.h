@@ -11,26 +11,28 @@ namespace testrdma {
 
 using Json = nlohmann::json;
 
-// A way to an end, in this process or on another host. A request is {"do": NAME, ...}. Throws Failure.
+// A remote procedure call to an End, in this process or on another host. A request is {"do": NAME, ...}. It
+// throws Failure.
 using Ask = std::function<Json(const Json& request)>;
 
-// One end of the traffic. It runs on an lcore, which answers requests between polls, since a poll group
-// belongs to one thread.
+// One end of a test: the client or the server. It runs on an lcore. A poll group belongs to one thread, so
+// that lcore also executes the control thread's requests, between polls.
 class End {
  public:
   End(const std::string& devargs, Traffic::Role role) : adapter_(open_device(devargs)), role_(role) {}
-  // In a poll group of its own, on the device of `other`, which goes on reporting the device's counters.
-  End(const End& other, Traffic::Role role) : adapter_(other.adapter_.device), role_(role), is_guest_(true) {}
+  // Shares the device of `other`, in a poll group of its own. Only `other` reports the device's counters.
+  End(const End& other, Traffic::Role role)
+      : adapter_(other.adapter_.device), role_(role), shares_device_(true) {}
 
-  // On the lcore, until quit().
+  // The lcore's main loop, which runs until quit().
   void run();
 
-  // From any other thread.
-  Ask way();
+  // Returns the function through which any other thread sends requests to this end.
+  Ask rpc();
   void quit() {
     call([this] { quit_ = true; });
   }
-  // For a job.
+  // Only a job that call() runs may use the adapter's poll group.
   [[nodiscard]] const Adapter& adapter() const { return adapter_; }
   // Runs `job` on the lcore, and waits for it.
   void call(std::function<void()> job);
@@ -45,7 +47,7 @@ class End {
 
   Adapter adapter_;
   Traffic::Role role_;
-  bool is_guest_ = false;
+  bool shares_device_ = false;
   std::unique_ptr<Traffic> traffic_;
   bool quit_ = false;
   bool busy_ = false;

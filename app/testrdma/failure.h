@@ -8,7 +8,7 @@
 
 namespace testrdma {
 
-// One line for the user: the cause, and the remedy.
+// An error for the user, as one line that gives the cause and the remedy.
 class Failure : public std::runtime_error {
  public:
   template <class... Args>
@@ -16,7 +16,7 @@ class Failure : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
-// For the results of the library's control calls.
+// Throws Failure if one of the library's control calls has failed.
 inline void check(int status) {
   if (status < 0) throw Failure("{}", rdmapmd_error());
 }
@@ -32,6 +32,7 @@ struct Destroy {
   void operator()(auto* object) const { kDestroy(object); }
 };
 
+// A unique_ptr that frees its object with the function `kDestroy`.
 template <class T, auto kDestroy>
 using Owned = std::unique_ptr<T, Destroy<kDestroy>>;
 

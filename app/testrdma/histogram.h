@@ -6,7 +6,7 @@
 
 namespace testrdma {
 
-// Counts values in buckets that are about 3% wide.
+// A log-linear histogram, whose buckets are about 3% wide.
 class Histogram {
  public:
   void add(uint64_t value) {
@@ -20,7 +20,7 @@ class Histogram {
     return count_ == 0 ? 0 : static_cast<double>(sum_) / static_cast<double>(count_);
   }
 
-  // The top of the bucket in which `share` of the values is reached.
+  // The upper bound of the bucket that holds the quantile. `share` is from 0 to 1.
   [[nodiscard]] double quantile(double share) const {
     uint64_t seen = 0;
     for (size_t bucket = 0; bucket < buckets_.size() && count_ != 0; ++bucket) {

@@ -11,15 +11,16 @@
 
 namespace testrdma {
 
-// Every wait looks at interrupted() this often.
+// Every wait checks interrupted() at this interval.
 inline constexpr std::chrono::milliseconds kWaitStep{100};
 
 inline std::atomic<bool> interrupt_seen = false;
 
 inline bool interrupted() { return interrupt_seen; }
 
-// A second signal ends the process at once. So does the end of the grace period, for the waits that cannot
-// look: those in a library, or on a pipe that no one reads.
+// Installs the handlers of SIGINT and SIGTERM. A second signal ends the process at once. So does the end of
+// the grace period, which covers the waits that cannot check interrupted(): those in a library, or on a pipe
+// that no one reads.
 inline void catch_interrupts(unsigned grace_seconds) {
   static std::atomic<unsigned> grace;
   grace = grace_seconds;
@@ -39,7 +40,7 @@ inline void catch_interrupts(unsigned grace_seconds) {
   for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
 }
 
-// False if it was cut short.
+// Returns false if a signal cut the sleep short.
 inline bool sleep_unless_interrupted(std::chrono::duration<double> time) {
   using Clock = std::chrono::steady_clock;
   const auto end = Clock::now() + std::chrono::duration_cast<Clock::duration>(time);

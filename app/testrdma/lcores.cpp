@@ -7,7 +7,8 @@
 namespace testrdma {
 namespace {
 
-// An end that cannot post has a bug, not a user's mistake, and others may be waiting on it.
+// An exception here means that a post failed, which is a bug and not the user's mistake. Other threads may be
+// waiting for this end, so the process exits.
 int run_end(void* end) try {
   static_cast<End*>(end)->run();
   return 0;
@@ -16,7 +17,7 @@ int run_end(void* end) try {
   std::_Exit(EXIT_FAILURE);
 }
 
-// A new thread inherits the main lcore's pinning, and should disturb it as little as it can.
+// A new thread inherits the main lcore's CPU affinity. Clearing that keeps it from competing with the lcore.
 void unpin() {
   cpu_set_t any;
   std::memset(&any, 0xff, sizeof any);

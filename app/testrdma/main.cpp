@@ -14,7 +14,7 @@ namespace {
 using namespace std::chrono_literals;
 using Seconds = std::chrono::duration<double>;
 
-// What the control thread does.
+// The control thread: it starts and stops a run, and prints the progress and the summary.
 class Control {
  public:
   Control(const Options& options, Tap& tap, Session session)
@@ -32,7 +32,7 @@ class Control {
     conclude();
   }
 
-  // `serving` ends when the client leaves.
+  // For --server: reports on the run that a remote client drives. `serving` is ready when the client leaves.
   void watch(std::future<void>& serving) {
     if (options_.interactive) {
       prompt();
@@ -55,7 +55,7 @@ class Control {
   }
 
  private:
-  // Of a server, whose client makes them.
+  // A server has no connections until its client has asked for them.
   bool has_connections() {
     try {
       return !session_.summary().empty();
@@ -72,7 +72,7 @@ class Control {
     return summary;
   }
 
-  // False once there is an error.
+  // Prints a row of the table. Returns false once the run has had an error.
   bool show_progress() {
     const Json now = summary();
     if (!options_.json) table_.print_row(now);
@@ -115,7 +115,7 @@ void run_pair(const Options& options) {
   refuse_unused_timeout(options, client);
   Tap tap(options);
   run_on_lcores(std::array{&client, &server},
-                [&] { Control(options, tap, {client.way(), server.way()}).drive(); });
+                [&] { Control(options, tap, {client.rpc(), server.rpc()}).drive(); });
 }
 
 void run_client(const Options& options) {
@@ -125,7 +125,7 @@ void run_client(const Options& options) {
   run_on_lcores(std::array{&client}, [&] {
     const std::unique_ptr<Channel> server = Channel::connect(options);
     try {
-      Control(options, tap, {client.way(), [&](const Json& request) { return server->ask(request); }})
+      Control(options, tap, {client.rpc(), [&](const Json& request) { return server->ask(request); }})
           .drive();
     } catch (const std::exception& error) {
       try {
@@ -144,9 +144,9 @@ void run_server(const Options& options) {
   run_on_lcores(std::array{&server}, [&] {
     const std::unique_ptr<Channel> client = Channel::accept(options);
     if (!client) return;
-    auto serving = std::async(std::launch::async, [&] { client->serve(server.way()); });
-    const Owned<Channel, [](Channel* channel) { channel->hang_up(); }> hang_up_at_exit(client.get());
-    Control(options, tap, {nullptr, server.way()}).watch(serving);
+    auto serving = std::async(std::launch::async, [&] { client->serve(server.rpc()); });
+    const Owned<Channel, [](Channel* channel) { channel->shut_down(); }> shut_down_at_exit(client.get());
+    Control(options, tap, {nullptr, server.rpc()}).watch(serving);
   });
 }
 

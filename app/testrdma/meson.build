@@ -4,7 +4,7 @@ testrdma_deps = [
   verbs,  # for the names of statuses and events
 ]
 
-# What the benchmark shares.
+# The part that bench/link_bench uses too.
 testrdma_lib = static_library('testrdma',
   'eal.cpp', 'end.cpp', 'lcores.cpp', 'connector.cpp', 'queues.cpp', 'receiver.cpp', 'sender.cpp', 'session.cpp',
   'traffic.cpp', 'workload.cpp',

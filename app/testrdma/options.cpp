@@ -7,7 +7,7 @@
 namespace testrdma {
 namespace {
 
-// 8 ms, so that a lost retransmission does not hold a connection up for long.
+// An ACK timeout of 8 ms, so that a lost retransmission does not stall a connection for long.
 constexpr uint32_t kTimeoutUnderLoss = 11;
 
 void declare(CLI::App& app, Options& options) {
@@ -51,7 +51,7 @@ void declare(CLI::App& app, Options& options) {
 
 bool is_card(const std::string& devargs) { return devargs.find(':') < devargs.find(','); }
 
-// Nothing is accepted that the chosen end would not use.
+// Refuses each option that would have no effect with the others that are given.
 void refuse_unused(const CLI::App& app, const Options& options) {
   for (const CLI::Option* option :
        app.get_options([](const CLI::Option* each) { return each->count() != 0; })) {
@@ -115,7 +115,7 @@ std::optional<Options> Options::parse(std::span<char*> arguments) {
   options.timeout_given = app.count("--timeout") != 0;
   options.workload.srq_size_given = app.count("--srq-size") != 0;
   if (options.loss > 0 && !options.timeout_given) options.workload.timeout = kTimeoutUnderLoss;
-  // EAL would offer a card to DPDK's own mlx4 driver, which needs the kernel's.
+  // Without --no-pci, EAL would offer the card to DPDK's own mlx4 PMD, which needs the kernel's driver.
   static std::string no_pci = "--no-pci";
   if (!options.devices.empty() && std::ranges::all_of(options.devices, is_card))
     options.eal.push_back(no_pci.data());

@@ -8,8 +8,9 @@
 
 namespace testrdma {
 
+// testrdma's command line.
 struct Options {
-  std::vector<char*> eal;  // with the program's name
+  std::vector<char*> eal;  // EAL's arguments, starting with the program's name
   bool list = false;
   bool pair = false;
   bool server = false;
@@ -26,7 +27,7 @@ struct Options {
   bool json = false;
   bool interactive = false;
 
-  // Nothing, if all that was asked for was the help or the version. Throws Failure.
+  // Returns nothing if it only had to print the help or the version. Throws Failure.
   static std::optional<Options> parse(std::span<char*> arguments);
 };
 

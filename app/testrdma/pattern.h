@@ -7,11 +7,12 @@
 
 namespace testrdma {
 
-// The application's buffers at each end, which are used over and over.
+// The size of the buffer area at each end, through which the messages cycle.
 inline constexpr uint32_t kArea = 256U << 10;
 
-// The bytes of every message. Both ends have the same random ones, and each message of each QP begins at
-// its own place in them. So checking costs the sender nothing, and shows a message that is out of order.
+// The payload of all messages. Both ends generate the same random bytes, and each message of each QP starts
+// at its own offset in them. So --verify costs the sender nothing, and detects a message that is out of
+// order.
 class Pattern {
  public:
   Pattern(const Adapter& adapter, uint32_t message_size) : buffer_(adapter, size_t{kArea} + message_size) {

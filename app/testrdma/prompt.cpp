@@ -19,6 +19,7 @@ namespace {
 
 using Words = std::vector<std::string>;
 
+// The state of the interactive prompt.
 struct Shell {
   Session& session;
   const std::function<Json()>& summary;
@@ -121,8 +122,9 @@ uint32_t to_number(const std::string& word) {
 void execute(Shell& shell, const Words& words) {
   for (const Command& command : kCommands) {
     const Words form = split(command.form);
-    if (std::ranges::equal(form, words,
-                           [](const auto& due, const auto& word) { return due == "N" || due == word; }))
+    if (std::ranges::equal(form, words, [](const auto& expected, const auto& word) {
+          return expected == "N" || expected == word;
+        }))
       return command.run(shell, form.back() == "N" ? to_number(words.back()) : 0);
   }
   throw Failure("unknown command {:?}: help lists them", fmt::format("{}", fmt::join(words, " ")));
@@ -144,7 +146,7 @@ char* next_candidate(const char* prefix, int index) {
 
 int read_error = 0;  // libedit cannot pass an exception on
 
-// A signal ends the input.
+// Reads one byte of standard input. After a signal it returns EOF.
 int next_byte(FILE* /*stream*/ = nullptr) {
   for (pollfd input{.fd = STDIN_FILENO, .events = POLLIN}; !interrupted();) {
     if (poll(&input, 1, kWaitStep.count()) != 1) continue;
@@ -156,7 +158,7 @@ int next_byte(FILE* /*stream*/ = nullptr) {
   return EOF;
 }
 
-// Throws Failure if it is no file of commands at all.
+// Reads line `number` of a script. Throws Failure if the input is not a text file at all.
 std::optional<std::string> read_from_file(unsigned number) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   constexpr size_t kLongestLine = 4096;

@@ -29,8 +29,8 @@ Buffer::Buffer(const Adapter& adapter, size_t size, unsigned access)
   if (!memory_)
     throw Failure("no memory for {} MiB of buffers: give EAL more with -m or hugepages, or lower --size",
                   (size >> 20) + 1);
-  region_.reset(check(rdmapmd_reg_mr(adapter.pd.get(), data(), size, access)));
-  key_ = region_->lkey;
+  mr_.reset(check(rdmapmd_reg_mr(adapter.pd.get(), data(), size, access)));
+  lkey_ = mr_->lkey;
 }
 
 void bring_up(rdmapmd_qp* qp, ibv_qp_attr attr) {
@@ -52,10 +52,11 @@ Queues::Queues(const Adapter& adapter, const Workload& workload, bool is_server)
   if (workload.mempool) create_pool(adapter, workload);
   if (workload.xrc) xrcd_.reset(check(rdmapmd_open_xrcd(adapter.device.get(), -1, O_CREAT)));
   const uint32_t send_depth = std::max(32U, 1024 / workload.qps);
-  // A failure flushes every request. Beyond this, the first flushes say enough.
-  constexpr uint32_t kMostSendCompletions = 1U << 16;
+  // A QP error flushes every send WR. The CQ is capped all the same, because the first flush errors are
+  // enough to report the failure.
+  constexpr uint32_t kMaxSendCqes = 1U << 16;
   rdmapmd_cq_init cq{.size = sizeof cq,
-                     .entries = srq_size_ + std::min(workload.qps * send_depth, kMostSendCompletions)};
+                     .entries = srq_size_ + std::min(workload.qps * send_depth, kMaxSendCqes)};
   cq_.reset(check(rdmapmd_create_cq(group_, &cq)));
   rdmapmd_srq_init srq{.size = sizeof srq,
                        .pd = adapter.pd.get(),
@@ -66,7 +67,7 @@ Queues::Queues(const Adapter& adapter, const Workload& workload, bool is_server)
                        .cq = cq_.get()};
   srq_.reset(check(rdmapmd_create_srq(group_, &srq)));
 
-  if (xrcd_) check(rdmapmd_get_srq_num(srq_.get(), &address_.srq));
+  if (xrcd_) check(rdmapmd_get_srq_num(srq_.get(), &info_.srq));
   for (uint32_t i = 0; i < workload.qps; ++i) {
     rdmapmd_qp_init qp{.size = sizeof qp,
                        .pd = adapter.pd.get(),
@@ -76,28 +77,28 @@ Queues::Queues(const Adapter& adapter, const Workload& workload, bool is_server)
                        .srq = srq_.get(),
                        .cap = {.max_send_wr = send_depth, .max_send_sge = 1}};
     qps_.emplace_back(check(rdmapmd_create_qp(group_, &qp)));
-    address_.qps.push_back(rdmapmd_qp_num(qps_.back().get()));
+    info_.qps.push_back(rdmapmd_qp_num(qps_.back().get()));
     if (xrcd_) {
       rdmapmd_qp_init target{.size = sizeof target, .type = IBV_QPT_XRC_RECV, .xrcd = xrcd_.get()};
-      address_.targets.push_back(
+      info_.targets.push_back(
           rdmapmd_qp_num(targets_.emplace_back(check(rdmapmd_create_qp(group_, &target))).get()));
     }
-    indexes_[(xrcd_ ? address_.targets : address_.qps).back()] = i;
+    indexes_[(xrcd_ ? info_.targets : info_.qps).back()] = i;
   }
 
   ibv_port_attr port{};
   ibv_gid_entry gid{};
   check(rdmapmd_query_port(adapter.device.get(), 1, &port));
   check(rdmapmd_query_gid(adapter.device.get(), 1, 0, &gid));
-  address_.gid = std::to_array(gid.gid.raw);
-  if (port.link_layer == IBV_LINK_LAYER_INFINIBAND) address_.lid = port.lid;
-  address_.mtu = port.active_mtu;
-  address_.psn = arc4random_uniform(1U << 24);
+  info_.gid = std::to_array(gid.gid.raw);
+  if (port.link_layer == IBV_LINK_LAYER_INFINIBAND) info_.lid = port.lid;
+  info_.mtu = port.active_mtu;
+  info_.psn = arc4random_uniform(1U << 24);
   if (adapter.info.transport != IBV_TRANSPORT_IWARP) return;
   std::vector<rdmapmd_qp*> all;
   for (const auto& each : qps_) all.push_back(each.get());
   connector_.emplace(group_, std::move(all));
-  if (is_server) address_.port = connector_->listen();
+  if (is_server) info_.port = connector_->listen();
 }
 
 void Queues::create_pool(const Adapter& adapter, const Workload& workload) {
@@ -109,32 +110,32 @@ void Queues::create_pool(const Adapter& adapter, const Workload& workload) {
     throw Failure("no memory for the SRQ's mempool: give EAL more with -m or hugepages, or lower --srq-size");
 }
 
-void Queues::connect(const Address& peer, uint8_t reads) {
+void Queues::connect(const ConnectionInfo& peer, uint8_t rd_atomic) {
   if (peer.qps.size() != qps_.size() || peer.targets.size() != targets_.size())
     throw Failure("the peer has {} QPs, not {}", peer.qps.size(), qps_.size());
   if (connector_)
-    return peer.port != 0 ? connector_->dial(std::bit_cast<ibv_gid>(peer.gid), peer.port)
+    return peer.port != 0 ? connector_->connect(std::bit_cast<ibv_gid>(peer.gid), peer.port)
                           : connector_->finish();
   ibv_qp_attr attr{
-      .path_mtu = static_cast<ibv_mtu>(std::min(address_.mtu, peer.mtu)),
+      .path_mtu = static_cast<ibv_mtu>(std::min(info_.mtu, peer.mtu)),
       .rq_psn = peer.psn,
-      .sq_psn = address_.psn,
-      .qp_access_flags = reads != 0 ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ : 0U,
+      .sq_psn = info_.psn,
+      .qp_access_flags = rd_atomic != 0 ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ : 0U,
       .ah_attr = {.grh = {.hop_limit = 64}, .dlid = peer.lid, .is_global = peer.lid == 0, .port_num = 1},
-      .max_rd_atomic = reads,
-      .max_dest_rd_atomic = reads,
+      .max_rd_atomic = rd_atomic,
+      .max_dest_rd_atomic = rd_atomic,
       .min_rnr_timer = 1,
       .port_num = 1,
       .timeout = timeout_,
       .retry_cnt = 7,
       .rnr_retry = 7};
   std::ranges::copy(peer.gid, attr.ah_attr.grh.dgid.raw);
-  const auto join = [&attr](rdmapmd_qp* own, uint32_t peer_qp) {
+  const auto connect_qp = [&attr](rdmapmd_qp* own, uint32_t peer_qp) {
     attr.dest_qp_num = peer_qp;
     bring_up(own, attr);
   };
-  for (size_t i = 0; i < qps_.size(); ++i) join(qp(i), (xrcd_ ? peer.targets : peer.qps)[i]);
-  for (size_t i = 0; i < targets_.size(); ++i) join(targets_[i].get(), peer.qps[i]);
+  for (size_t i = 0; i < qps_.size(); ++i) connect_qp(qp(i), (xrcd_ ? peer.targets : peer.qps)[i]);
+  for (size_t i = 0; i < targets_.size(); ++i) connect_qp(targets_[i].get(), peer.qps[i]);
   peer_srq_ = peer.srq;
 }
 

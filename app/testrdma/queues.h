@@ -25,37 +25,37 @@ struct Adapter {
   rdmapmd_device_info info{.size = sizeof info};
 };
 
-// Registered memory from EAL.
+// A buffer from rte_malloc, with its MR.
 class Buffer {
  public:
   Buffer(const Adapter& adapter, size_t size, unsigned access = IBV_ACCESS_LOCAL_WRITE);
 
   [[nodiscard]] uint8_t* data() const { return memory_.get(); }
-  [[nodiscard]] uint32_t remote_key() const { return region_->rkey; }
-  [[nodiscard]] ibv_sge part(size_t offset, uint32_t size) const {
-    return {reinterpret_cast<uintptr_t>(data() + offset), size, key_};
+  [[nodiscard]] uint32_t rkey() const { return mr_->rkey; }
+  [[nodiscard]] ibv_sge sge(size_t offset, uint32_t size) const {
+    return {reinterpret_cast<uintptr_t>(data() + offset), size, lkey_};
   }
 
  private:
   Owned<uint8_t, rte_free> memory_;
-  Owned<ibv_mr, rdmapmd_dereg_mr> region_;
-  uint32_t key_;
+  Owned<ibv_mr, rdmapmd_dereg_mr> mr_;
+  uint32_t lkey_;
 };
 
-// From RESET to RTS.
+// Takes a QP from RESET through INIT and RTR to RTS.
 void bring_up(rdmapmd_qp* qp, ibv_qp_attr attr);
 
-// What the other end needs to connect to ours.
-struct Address {
+// What the two ends exchange out of band in order to connect their QPs.
+struct ConnectionInfo {
   std::array<uint8_t, sizeof(ibv_gid)> gid;
-  uint16_t lid;  // 0 but on InfiniBand
+  uint16_t lid;  // 0 except on InfiniBand
   uint32_t mtu;
   uint32_t psn;
   std::vector<uint32_t> qps;
-  // For XRC, where `qps` only send.
+  // For XRC: the numbers of the target QPs and of the SRQ. `qps` are then the initiators.
   std::vector<uint32_t> targets;
   uint32_t srq;
-  uint16_t port;  // on which an iWARP server listens
+  uint16_t port;  // the TCP port on which an iWARP server listens
 };
 
 // One end's queues for a workload: many QPs on one SRQ and one CQ.
@@ -63,10 +63,11 @@ class Queues {
  public:
   Queues(const Adapter& adapter, const Workload& workload, bool is_server);
 
-  [[nodiscard]] const Address& address() const { return address_; }
-  // On iWARP the client only begins, since the server is asked after it.
-  // With `reads` it allows RDMA.
-  void connect(const Address& peer, uint8_t reads = 0);
+  [[nodiscard]] const ConnectionInfo& connection_info() const { return info_; }
+  // Connects the QPs to the peer's. On iWARP the client only sends its connection requests, because the
+  // server is told to connect after it, and finish_connecting() does the rest. A nonzero `rd_atomic` allows
+  // RDMA writes, and that many outstanding RDMA reads.
+  void connect(const ConnectionInfo& peer, uint8_t rd_atomic = 0);
   void finish_connecting() {
     if (connector_) connector_->finish();
   }
@@ -86,7 +87,7 @@ class Queues {
   uint8_t timeout_;
   uint32_t srq_size_;
   uint32_t peer_srq_ = 0;
-  Address address_{};
+  ConnectionInfo info_{};
   Owned<rdmapmd_xrcd, rdmapmd_close_xrcd> xrcd_;
   Owned<rte_mempool, rte_mempool_free> pool_;
   Owned<rdmapmd_cq, rdmapmd_destroy_cq> cq_;

@@ -8,7 +8,7 @@
 namespace testrdma {
 namespace {
 
-// Receives overlap unless their bytes are checked.
+// Receive buffers may overlap, unless --verify checks their contents.
 size_t buffer_size(const Queues& queues, const Workload& workload) {
   if (workload.mempool) return 1;
   return workload.verify ? size_t{queues.srq_size()} * workload.size + 1 : size_t{kArea} + workload.size;
@@ -23,10 +23,10 @@ Receiver::Receiver(const Adapter& adapter, const Queues& queues, const Pattern& 
       workload_(workload),
       buffer_(adapter, buffer_size(queues, workload)),
       sequences_(workload.qps),
-      sges_(workload.burst, buffer_.part(0, workload.size)),
+      sges_(workload.burst, buffer_.sge(0, workload.size)),
       mbufs_(workload.burst) {
   if (workload.mempool) return;
-  for (ibv_sge& sge : sges_) requests_.push_back({.sg_list = &sge, .num_sge = 1});
+  for (ibv_sge& sge : sges_) wrs_.push_back({.sg_list = &sge, .num_sge = 1});
   for (uint64_t i = 0; i < queues.srq_size(); ++i) {
     prepare(workload.verify ? i * workload.size : next_offset());
     replenish();
@@ -34,14 +34,14 @@ Receiver::Receiver(const Adapter& adapter, const Queues& queues, const Pattern& 
 }
 
 void Receiver::replenish() {
-  const auto count = static_cast<uint16_t>(std::exchange(spent_, 0));
+  const auto count = static_cast<uint16_t>(std::exchange(consumed_, 0));
   if (workload_.mempool)
     rte_pktmbuf_free_bulk(mbufs_.data(), count);
-  else if (rdmapmd_post_srq_recv(queues_.srq(), requests_.data(), count) != count)
+  else if (rdmapmd_post_srq_recv(queues_.srq(), wrs_.data(), count) != count)
     throw Failure("cannot post a receive: {}", rte_strerror(rte_errno));
 }
 
-bool Receiver::has_due_payload(const ibv_wc& wc) {
+bool Receiver::has_expected_payload(const ibv_wc& wc) {
   const rte_mbuf* mbuf = rdmapmd_wc_mbuf(&wc);
   const uint8_t* payload =
       mbuf != nullptr ? rte_pktmbuf_mtod(mbuf, const uint8_t*) : buffer_.data() + wc.wr_id;

@@ -1,4 +1,4 @@
-// A run, for people to read.
+// Prints a run's results as text.
 #pragma once
 
 #include "end.h"

@@ -4,22 +4,22 @@
 
 namespace testrdma {
 
-// Posts messages. One in 16 is signaled, and its wr_id is the time at which it was posted.
+// Posts send WRs. One in 16 is signaled, and its wr_id is the TSC time at which it was posted.
 class Sender {
  public:
   Sender(const Queues& queues, const Pattern& pattern, const Workload& workload);
 
-  // Once the queues are connected.
-  void aim() {
-    for (ibv_send_wr& wr : requests_) wr.qp_type.xrc.remote_srqn = queues_.peer_srq();
+  // Sets the XRC SRQ number in the WRs. Call it once the QPs are connected.
+  void set_remote_srqn() {
+    for (ibv_send_wr& wr : wrs_) wr.qp_type.xrc.remote_srqn = queues_.peer_srq();
   }
-  // Posts a burst, in which the QPs take turns, unless enough is on its way.
+  // Posts a burst, round-robin over the QPs, unless enough WRs are outstanding already.
   void stream(uint64_t now);
-  // False if the QP's queue is full.
+  // Returns false if the QP's send queue is full.
   bool send_one(uint32_t qp, uint64_t now);
-  // For a stream.
-  void limit_to(uint32_t messages) { allowed_ = messages; }
-  void allow(uint32_t more) { allowed_ += more; }
+  // Credit-based flow control for stream(): sets the initial credits, and adds more.
+  void set_credits(uint32_t messages) { credit_limit_ = messages; }
+  void add_credits(uint32_t more) { credit_limit_ += more; }
   void on_completion() { --signaled_; }
 
   [[nodiscard]] uint64_t sent() const { return sent_; }
@@ -33,13 +33,13 @@ class Sender {
   const uint32_t signal_mask_;
   const uint32_t max_signaled_;
   uint32_t signaled_ = 0;
-  uint32_t turn_ = 0;
+  uint32_t next_qp_ = 0;
   uint32_t offset_ = 0;
-  uint64_t sent_ = 0, allowed_ = UINT64_MAX;
+  uint64_t sent_ = 0, credit_limit_ = UINT64_MAX;
   std::vector<uint32_t> sequences_;
   std::vector<rdmapmd_qp*> next_qps_;
   std::vector<ibv_sge> sges_;
-  std::vector<ibv_send_wr> requests_;
+  std::vector<ibv_send_wr> wrs_;
 };
 
 }  // namespace testrdma

@@ -48,16 +48,16 @@ void Session::start() {
 }
 
 void Session::stop() {
-  // Longer than the search for a neighbour and all retries take, so that a dead peer is reported as such.
-  const auto patience = 5s + 32 * 4096ns * (int64_t{1} << workload_.timeout);
+  // This is longer than ARP and all retransmissions take, so that a dead peer shows as a completion error.
+  const auto timeout = 5s + 32 * 4096ns * (int64_t{1} << workload_.timeout);
   client_({{"do", "stop"}});
   uint64_t frames = 0;
   for (auto last_change = std::chrono::steady_clock::now();
-       std::chrono::steady_clock::now() - last_change < (interrupted() ? 2s : patience);) {
+       std::chrono::steady_clock::now() - last_change < (interrupted() ? 2s : timeout);) {
     std::this_thread::sleep_for(2ms);
     const Json ends = ask_all("counters");
-    const uint64_t due = ends["client"]["sent"].get<uint64_t>() * (workload_.pingpong() ? 2 : 1);
-    if (sum_of(ends, "/received") >= due || sum_of(ends, "/errors") != 0) break;
+    const uint64_t expected = ends["client"]["sent"].get<uint64_t>() * (workload_.pingpong() ? 2 : 1);
+    if (sum_of(ends, "/received") >= expected || sum_of(ends, "/errors") != 0) break;
     const uint64_t now = sum_of(ends, "/xstats/rx_frames");
     if (std::exchange(frames, now) != now) last_change = std::chrono::steady_clock::now();
   }

@@ -9,22 +9,22 @@ namespace testrdma {
 // Drives a run's two ends from the control thread.
 class Session {
  public:
-  // A server alone has no `client`: it can be watched, but it is driven from the far end.
+  // With --server, `client` is null: the session can report on the run, but the remote client drives it.
   Session(Ask client, Ask server) : client_(std::move(client)), server_(std::move(server)) {}
 
   // Makes new queues at both ends, and connects them.
   void prepare(const Workload& workload);
   void start();
-  // Returns when all that was sent has arrived, or no more of it will.
+  // Stops sending, and waits until all messages have arrived or no more will.
   void stop();
   void set_srq_limit(uint32_t limit);
 
   [[nodiscard]] bool running() const { return state_ == State::running; }
   [[nodiscard]] const Workload& workload() const { return workload_; }
 
-  // Each end's answer to a request, under the end's name.
+  // Sends a request to both ends, and returns the replies under the keys "client" and "server".
   [[nodiscard]] Json ask_all(const std::string& request) const;
-  // The run so far. doc/testrdma.md has the keys.
+  // The results of the run so far. doc/testrdma.md lists the keys.
   [[nodiscard]] Json summary() const;
 
  private:

@@ -27,7 +27,7 @@ Tap::Tap(const Options& options) : path_(options.pcap), loss_(options.loss) {
   for (const uint16_t port : ports) {
     rte_eth_dev_info info{};
     if (rte_eth_dev_info_get(port, &info) != 0) throw Failure("cannot query port {}", port);
-    // With two ports, what one sends the other receives.
+    // With two ports, each receives what the other sends, so only a single port needs a TX callback.
     for (uint16_t queue = 0; queue < info.nb_rx_queues; ++queue)
       hooks_.emplace_back(*this, port, queue, file_ && ports.size() == 1);
   }
@@ -35,17 +35,17 @@ Tap::Tap(const Options& options) : path_(options.pcap), loss_(options.loss) {
 
 Tap::Hook::Hook(Tap& owner, uint16_t port_id, uint16_t queue_id, bool with_transmit)
     : tap(owner), port(port_id), queue(queue_id), random(port_id) {
-  receiving = rte_eth_add_rx_callback(port, queue, on_receive, this);
-  if (receiving != nullptr && with_transmit)
-    transmitting = rte_eth_add_tx_callback(port, queue, on_transmit, this);
-  if (receiving != nullptr && (transmitting != nullptr || !with_transmit)) return;
-  if (receiving != nullptr) rte_eth_remove_rx_callback(port, queue, receiving);
+  rx_callback = rte_eth_add_rx_callback(port, queue, on_receive, this);
+  if (rx_callback != nullptr && with_transmit)
+    tx_callback = rte_eth_add_tx_callback(port, queue, on_transmit, this);
+  if (rx_callback != nullptr && (tx_callback != nullptr || !with_transmit)) return;
+  if (rx_callback != nullptr) rte_eth_remove_rx_callback(port, queue, rx_callback);
   throw Failure("cannot watch the frames of port {}: {}", port, rte_strerror(rte_errno));
 }
 
 Tap::Hook::~Hook() {
-  rte_eth_remove_rx_callback(port, queue, receiving);
-  if (transmitting != nullptr) rte_eth_remove_tx_callback(port, queue, transmitting);
+  rte_eth_remove_rx_callback(port, queue, rx_callback);
+  if (tx_callback != nullptr) rte_eth_remove_tx_callback(port, queue, tx_callback);
 }
 
 void Tap::open_file() {
@@ -80,7 +80,7 @@ uint16_t Tap::on_receive(uint16_t /*port*/, uint16_t /*queue*/, rte_mbuf** mbufs
   return kept;
 }
 
-// A frame that the port has no room for comes by again.
+// A frame that the TX queue refuses passes this callback again, so a flag marks those that are recorded.
 uint16_t Tap::on_transmit(uint16_t /*port*/, uint16_t /*queue*/, rte_mbuf** mbufs, uint16_t count,
                           void* hook) {
   Tap& tap = static_cast<Hook*>(hook)->tap;

@@ -12,7 +12,7 @@
 
 namespace testrdma {
 
-// Records and drops frames on the ports that the library has opened, through ethdev's callbacks.
+// Implements --pcap and --loss, with ethdev's RX and TX callbacks on the ports that the library has opened.
 class Tap {
  public:
   explicit Tap(const Options& options);
@@ -20,10 +20,11 @@ class Tap {
   Tap& operator=(const Tap&) = delete;
 
   [[nodiscard]] uint64_t dropped() const { return dropped_; }
-  // Throws if the file is incomplete.
+  // Flushes the capture file. Throws Failure if it is incomplete.
   void flush();
 
  private:
+  // The callbacks of one queue of one port.
   struct Hook {
     Hook(Tap& owner, uint16_t port_id, uint16_t queue_id, bool with_transmit);
     Hook(const Hook&) = delete;
@@ -33,8 +34,8 @@ class Tap {
     Tap& tap;
     uint16_t port, queue;
     std::mt19937 random;
-    const rte_eth_rxtx_callback* receiving = nullptr;
-    const rte_eth_rxtx_callback* transmitting = nullptr;
+    const rte_eth_rxtx_callback* rx_callback = nullptr;
+    const rte_eth_rxtx_callback* tx_callback = nullptr;
   };
 
   static uint16_t on_receive(uint16_t port, uint16_t queue, rte_mbuf** mbufs, uint16_t count, uint16_t room,

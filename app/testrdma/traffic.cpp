@@ -13,17 +13,18 @@ Traffic::Traffic(const Adapter& adapter, const Workload& workload, Role role)
       sender_(queues_, pattern_, workload),
       receiver_(adapter, queues_, pattern_, workload),
       completions_(workload.burst) {
-  if (client_ && pingpong_) due_ = 0;
+  if (client_ && pingpong_) next_ping_qp_ = 0;
   if (pingpong_ || (adapter.info.attr.device_cap_flags & IBV_DEVICE_RC_RNR_NAK_GEN) != 0) return;
-  // Half of the SRQ is left for the receives that a card parks.
-  credit_ = std::max(queues_.srq_size() / 8, 1U);
-  sender_.limit_to(std::max(queues_.srq_size() / 2, 1U));
+  // The adapter has no RNR NAK, so the client needs credits. They cover only half of the SRQ, because a card
+  // can park receive WRs: hold them back while an older one is still in use.
+  credits_per_message_ = std::max(queues_.srq_size() / 8, 1U);
+  sender_.set_credits(std::max(queues_.srq_size() / 2, 1U));
 }
 
 void Traffic::start() {
   queues_.finish_connecting();
-  sender_.aim();
-  tally_.started = tally_.last_arrival = rte_rdtsc();
+  sender_.set_remote_srqn();
+  stats_.started = stats_.last_arrival = rte_rdtsc();
   running_ = true;
 }
 
@@ -35,52 +36,52 @@ void Traffic::step() {
       rdmapmd_poll_cq(queues_.cq(), completions_.data(), static_cast<uint16_t>(completions_.size()));
   for (const ibv_wc& wc : std::span(completions_).first(count)) on_completion(wc);
 
-  // The answer leaves before the books are done, which then cost no latency.
-  const bool pinged = due_ && (running_ || !client_) && sender_.send_one(*due_, 0);
-  if (pinged) due_.reset();
+  // The reply is posted before the statistics are updated, so that they add no latency.
+  const bool pinged = next_ping_qp_ && (running_ || !client_) && sender_.send_one(*next_ping_qp_, 0);
+  if (pinged) next_ping_qp_.reset();
   if (count == 0 && !pinged) return;
   const uint64_t now = rte_rdtsc();
   if (received() != before) {
-    tally_.last_arrival = now;
-    if (client_) tally_.latency.add(now - ping_time_);
+    stats_.last_arrival = now;
+    if (client_) stats_.latency.add(now - ping_time_);
   }
   if (pinged) ping_time_ = now;
   receiver_.replenish();
-  if (credit_ != 0 && !client_) [[unlikely]]
+  if (credits_per_message_ != 0 && !client_) [[unlikely]]
     give_credits();
 }
 
 void Traffic::give_credits() {
-  rdmapmd_progress(queues_.group());  // which refills an SRQ from its pool
+  rdmapmd_progress(queues_.group());  // this refills a mempool-fed SRQ
   const ibv_send_wr wr{.wr_id = rte_rdtsc(), .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
-  while (received() - credited_ >= credit_ && rdmapmd_post_send(queues_.qp(0), &wr, 1, 0) == 1)
-    credited_ += credit_;
+  while (received() - credited_ >= credits_per_message_ && rdmapmd_post_send(queues_.qp(0), &wr, 1, 0) == 1)
+    credited_ += credits_per_message_;
 }
 
 inline void Traffic::on_completion(const ibv_wc& wc) {
   if (wc.status != IBV_WC_SUCCESS) [[unlikely]] {
     if (rdmapmd_wc_mbuf(&wc) != nullptr) receiver_.recycle(wc);
-    on_error(fmt::format("a request on QP {:#x} failed: {}", wc.qp_num, ibv_wc_status_str(wc.status)));
+    on_error(fmt::format("a WR on QP {:#x} failed: {}", wc.qp_num, ibv_wc_status_str(wc.status)));
   } else if (wc.opcode == IBV_WC_RECV) {
     on_message(wc);
   } else {
     sender_.on_completion();
-    if (!pingpong_) tally_.latency.add(rte_rdtsc() - wc.wr_id);
+    if (!pingpong_) stats_.latency.add(rte_rdtsc() - wc.wr_id);
   }
 }
 
 inline void Traffic::on_message(const ibv_wc& wc) {
-  if (credit_ != 0 && client_) [[unlikely]]
-    return receiver_.recycle(wc), sender_.allow(credit_);
+  if (credits_per_message_ != 0 && client_) [[unlikely]]
+    return receiver_.recycle(wc), sender_.add_credits(credits_per_message_);
   if (!receiver_.accept(wc)) [[unlikely]]
     on_error(fmt::format("a message on QP {:#x} is not the one that was sent", wc.qp_num));
-  if (pingpong_) due_ = (queues_.index_of(wc.qp_num) + (client_ ? 1 : 0)) % workload_.qps;
+  if (pingpong_) next_ping_qp_ = (queues_.index_of(wc.qp_num) + (client_ ? 1 : 0)) % workload_.qps;
 }
 
-void Traffic::take_events() {
+void Traffic::poll_events() {
   for (rdmapmd_event event{}; rdmapmd_poll_events(queues_.group(), &event, 1) == 1;) {
     switch (event.type) {
-      case IBV_EVENT_SRQ_LIMIT_REACHED: ++tally_.srq_limit_events; break;
+      case IBV_EVENT_SRQ_LIMIT_REACHED: ++stats_.srq_limit_events; break;
       case IBV_EVENT_CQ_ERR:
       case IBV_EVENT_SRQ_ERR:
       case IBV_EVENT_QP_FATAL:
@@ -95,7 +96,7 @@ void Traffic::take_events() {
 }
 
 void Traffic::on_error(const std::string& what) {
-  if (tally_.errors++ == 0) tally_.first_error = what;
+  if (stats_.errors++ == 0) stats_.first_error = what;
   stop();
 }
 

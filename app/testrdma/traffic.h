@@ -8,12 +8,12 @@
 
 namespace testrdma {
 
-// One end's part in a workload. The client streams or pings, and the server takes or echoes.
+// One end's data path for a workload. The client streams or pings, and the server receives or echoes.
 class Traffic {
  public:
   enum class Role : uint8_t { client, server };
 
-  struct Tally {
+  struct Stats {
     uint64_t started = 0;  // in TSC ticks, as are the next two
     uint64_t last_arrival = 0;
     Histogram latency;  // round trips in pingpong, and from post to completion in a stream
@@ -25,14 +25,14 @@ class Traffic {
   Traffic(const Adapter& adapter, const Workload& workload, Role role);
 
   void start();
-  // What is on its way still arrives.
+  // Stops sending. Messages in flight still arrive.
   void stop() { running_ = false; }
-  // One turn of the lcore's loop.
+  // One iteration of the lcore's loop.
   void step();
-  void take_events();
+  void poll_events();
 
   [[nodiscard]] bool running() const { return running_; }
-  [[nodiscard]] const Tally& tally() const { return tally_; }
+  [[nodiscard]] const Stats& stats() const { return stats_; }
   [[nodiscard]] uint64_t sent() const { return sender_.sent(); }
   [[nodiscard]] uint64_t received() const { return receiver_.received(); }
   [[nodiscard]] const Workload& workload() const { return workload_; }
@@ -53,12 +53,13 @@ class Traffic {
   Receiver receiver_;
   std::vector<ibv_wc> completions_;
   bool running_ = false;
-  std::optional<uint32_t> due_;  // the QP on which a ping or an echo is to be sent
+  std::optional<uint32_t> next_ping_qp_;  // the index of the QP that sends the next ping or echo
   uint64_t ping_time_ = 0;
-  // Without RNR retry, each empty message from the server allows the client so many more.
-  uint32_t credit_ = 0;
+  // On an adapter without RNR NAKs (iWARP), each empty message from the server gives the client this many
+  // credits. It is 0 on other adapters.
+  uint32_t credits_per_message_ = 0;
   uint64_t credited_ = 0;
-  Tally tally_;
+  Stats stats_;
 };
 
 }  // namespace testrdma

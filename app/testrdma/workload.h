@@ -19,10 +19,11 @@ struct Workload {
   bool xrc = false;
   bool srq_size_given = false;
 
-  // Where each receive has a buffer of its own, large messages get fewer than the default.
+  // The size of the SRQ. If each receive WR needs a buffer of its own, large messages get fewer WRs than the
+  // default.
   [[nodiscard]] uint32_t receives() const;
   [[nodiscard]] bool pingpong() const { return mode == "pingpong"; }
-  // Throws, with the cause and the remedy.
+  // Throws Failure if a field is out of range.
   void validate() const;
 };
 

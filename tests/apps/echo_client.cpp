@@ -1,4 +1,4 @@
-// The peer of the example that $SRQ_ECHO names, over a shared-memory port.
+// Tests the srq_echo example, whose path is in $SRQ_ECHO, as its client over a memif port.
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 #include <rte_dev.h>

@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# What `meson install` gives a user.
+# Tests of the files that `meson install` installs.
 bats_require_minimum_version 1.5.0
 
 setup_file() {
@@ -71,7 +71,7 @@ setup_file() {
   local flags
   read -ra flags <<<"$SANITIZE $(pkg-config --cflags --libs rdmapmd)"
   cc "$(pkg-config --variable=prefix rdmapmd)/share/rdmapmd/examples/xrc_fan_out.c" "${flags[@]}" -o "$BATS_TEST_TMPDIR/fan"
-  # It leaves its objects to the exit.
+  # The example exits without destroying its objects.
   ASAN_OPTIONS=detect_leaks=0 LD_LIBRARY_PATH=$(pkg-config --variable=libdir rdmapmd) "$BATS_TEST_TMPDIR/fan" >"$BATS_TEST_TMPDIR/out"
   [[ $(cut -d ' ' -f 2 "$BATS_TEST_TMPDIR/out" | sort -u | wc -l) == 3 ]]
   [[ $(cut -d : -f 2 "$BATS_TEST_TMPDIR/out" | sort | xargs) == 'message 0 message 1 message 2' ]]

@@ -72,7 +72,7 @@ refuses() {
 
 @test "Wireshark decodes the capture" {
   holds true --mode pingpong --size 5000 --seconds 0.02 --pcap 'a file.pcap'
-  # On a busy machine an empty write may ask for an ACK that is late.
+  # On a busy machine, the requester may probe for a late ACK with a zero-length RDMA write.
   local probe='infiniband.bth.opcode == 10 && infiniband.reth.dmalen == 0 && !_ws.malformed'
   tshark -r 'a file.pcap' -c 400 -n --disable-protocol rpcordma -Y "!arp && !($probe)" -T fields \
     -e infiniband.bth.opcode -e _ws.malformed | sort -u | xargs >opcodes
@@ -106,7 +106,7 @@ start_client() {
   start_end 1 client --client 127.0.0.1 "$@"
   client=$!
 }
-# The run then goes on for as long as the test likes.
+# Starts a client that streams until the test ends it.
 start_streaming_client() {
   mkfifo commands
   exec 5<>commands

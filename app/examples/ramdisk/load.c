@@ -18,17 +18,18 @@
 
 enum { kQueuesPerLcore = 2, kDepth = 8, kBlockWords = kBlockSize / sizeof(uint64_t) };
 
-/* One command at a time, on a part of the disk that is its own. */
+/* A command slot. It has one command outstanding at a time, and its own range of the disk. */
 struct slot {
-  uint64_t data[kMostBlocks][kBlockWords];
+  uint64_t data[kMaxBlocks][kBlockWords];
   struct command command;
   struct ibv_mw* window; /* NULL if the adapter has none */
   uint32_t first, end;
-  uint32_t written, read; /* how far the first and the last pass have got */
+  uint32_t written, read; /* the next block of the first pass (writes) and the last (reads) */
   uint32_t random_left;
-  uint64_t* seeds; /* of what each block holds */
+  uint64_t* seeds; /* for each block, the seed of its contents */
 };
 
+/* One connection to the target, like an NVMe queue pair. */
 struct queue {
   struct slot slots[kDepth];
   struct response responses[kDepth];
@@ -37,7 +38,7 @@ struct queue {
   struct rdmapmd_cq* cq;
   struct ibv_mr* mr;
   unsigned index, busy_slots;
-  enum { kConnecting, kWorking, kLeaving, kGone } state;
+  enum { kConnecting, kWorking, kDisconnecting, kDisconnected } state;
   uint64_t commands, bytes, verified, invalidated;
 };
 
@@ -52,24 +53,25 @@ static atomic_uint lcores_at_work;
 static uint64_t word_of(uint64_t seed, size_t index) { return seed + index * 0x9e3779b97f4a7c15; }
 
 static void post(struct queue* queue, const struct ibv_send_wr* wr) {
-  if (rdmapmd_post_send(queue->qp, wr, 1, RDMAPMD_MORE) != 1) die("a request is refused");
+  if (rdmapmd_post_send(queue->qp, wr, 1, RDMAPMD_MORE) != 1) die("a send WR is refused");
 }
 
-static void await_response(struct queue* queue, uint64_t index) {
+static void post_response_recv(struct queue* queue, uint64_t index) {
   struct ibv_sge sge = {(uintptr_t)&queue->responses[index], sizeof(struct response), queue->mr->lkey};
   if (rdmapmd_post_recv(queue->qp, &(struct ibv_recv_wr){index, NULL, &sge, 1}, 1) != 1)
-    die("a receive is refused");
+    die("a receive WR is refused");
 }
 
-/* The target gets a key for this command's bytes alone, which its response takes back. */
-static uint32_t expose(struct queue* queue, struct slot* slot, size_t size) {
+/* Returns the R_Key for a command's buffer. With memory windows, it binds a type 2 window to just those
+ * bytes, and the target's response invalidates it. */
+static uint32_t bind_rkey(struct queue* queue, struct slot* slot, size_t size) {
   if (slot->window == NULL) return queue->mr->rkey;
-  const uint32_t key =
-      ibv_inc_rkey(slot->command.invalidate ? rte_le_to_cpu_32(slot->command.key) : slot->window->rkey);
+  const uint32_t rkey =
+      ibv_inc_rkey(slot->command.invalidate ? rte_le_to_cpu_32(slot->command.rkey) : slot->window->rkey);
   const struct ibv_mw_bind_info range = {queue->mr, (uintptr_t)slot->data, size,
                                          IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE};
-  post(queue, &(struct ibv_send_wr){.opcode = IBV_WR_BIND_MW, .bind_mw = {slot->window, key, range}});
-  return key;
+  post(queue, &(struct ibv_send_wr){.opcode = IBV_WR_BIND_MW, .bind_mw = {slot->window, rkey, range}});
+  return rkey;
 }
 
 static uint32_t submit(struct queue* queue, struct slot* slot, enum opcode opcode, uint32_t first,
@@ -80,13 +82,13 @@ static uint32_t submit(struct queue* queue, struct slot* slot, enum opcode opcod
     for (size_t i = 0; i < kBlockWords; ++i) slot->data[block][i] = word_of(seed, i);
   }
   if (opcode == kRead) memset(slot->data, 0, (size_t)blocks * kBlockSize);
-  const uint32_t key = expose(queue, slot, (size_t)blocks * kBlockSize);
+  const uint32_t rkey = bind_rkey(queue, slot, (size_t)blocks * kBlockSize);
   slot->command = (struct command){opcode,
                                    slot->window != NULL,
                                    rte_cpu_to_le_16((uint16_t)(slot - queue->slots)),
                                    rte_cpu_to_le_32(first),
                                    rte_cpu_to_le_32(blocks),
-                                   rte_cpu_to_le_32(key),
+                                   rte_cpu_to_le_32(rkey),
                                    rte_cpu_to_le_64((uintptr_t)slot->data)};
   struct ibv_sge sge = {(uintptr_t)&slot->command, sizeof slot->command, 0};
   post(queue, &(struct ibv_send_wr){.sg_list = &sge,
@@ -96,17 +98,18 @@ static uint32_t submit(struct queue* queue, struct slot* slot, enum opcode opcod
   return blocks;
 }
 
-static void go_on(struct queue* queue, struct slot* slot) {
+/* Submits a slot's next command, or disconnects when all the queue's slots are done. */
+static void submit_next(struct queue* queue, struct slot* slot) {
   if (slot->written != slot->end) {
-    slot->written += submit(queue, slot, kWrite, slot->written, kMostBlocks);
+    slot->written += submit(queue, slot, kWrite, slot->written, kMaxBlocks);
   } else if (slot->random_left != 0 && slot->first != slot->end) {
     --slot->random_left;
     submit(queue, slot, rte_rand_max(2) != 0 ? kRead : kWrite,
            slot->first + (uint32_t)rte_rand_max(slot->end - slot->first), 1U << rte_rand_max(5));
   } else if (slot->read != slot->end) {
-    slot->read += submit(queue, slot, kRead, slot->read, kMostBlocks);
+    slot->read += submit(queue, slot, kRead, slot->read, kMaxBlocks);
   } else if (--queue->busy_slots == 0) {
-    queue->state = kLeaving;
+    queue->state = kDisconnecting;
     check(!rdmapmd_cm_disconnect(queue->cm));
   }
 }
@@ -124,14 +127,14 @@ static void on_response(struct queue* queue, const struct ibv_wc* wc) {
         die("block %u is wrong at byte %zu", first + block, i * sizeof(uint64_t));
   ++queue->commands;
   queue->bytes += (uint64_t)blocks * kBlockSize;
-  await_response(queue, wc->wr_id);
-  go_on(queue, slot);
+  post_response_recv(queue, wc->wr_id);
+  submit_next(queue, slot);
 }
 
 static void begin(struct queue* queue, const struct rdmapmd_cm_event* event) {
-  struct welcome welcome;
-  memcpy(&welcome, event->private_data, sizeof welcome);
-  const uint64_t blocks = rte_le_to_cpu_32(welcome.blocks), parts = (uint64_t)queue_count * kDepth;
+  struct accept_data accept_data;
+  memcpy(&accept_data, event->private_data, sizeof accept_data);
+  const uint64_t blocks = rte_le_to_cpu_32(accept_data.blocks), parts = (uint64_t)queue_count * kDepth;
   queue->state = kWorking;
   queue->busy_slots = kDepth;
   for (unsigned i = 0; i < kDepth; ++i) {
@@ -142,12 +145,12 @@ static void begin(struct queue* queue, const struct rdmapmd_cm_event* event) {
     slot->random_left = (uint32_t)(random_commands * (part + 1) / parts - random_commands * part / parts);
     slot->seeds = calloc(slot->end - slot->first + 1, sizeof *slot->seeds);
     if (slot->seeds == NULL) die("there is no memory for a disk of that size");
-    await_response(queue, i);
-    go_on(queue, slot);
+    post_response_recv(queue, i);
+    submit_next(queue, slot);
   }
 }
 
-static unsigned take_completions(struct queue* queue) {
+static unsigned poll_completions(struct queue* queue) {
   struct ibv_wc done[kBurst];
   const uint16_t count = rdmapmd_poll_cq(queue->cq, done, kBurst);
   for (const struct ibv_wc* wc = done; wc != done + count && queue->state == kWorking; ++wc) {
@@ -158,31 +161,31 @@ static unsigned take_completions(struct queue* queue) {
 }
 
 /* Returns how many queues have ended. */
-static unsigned take_cm_event(struct rdmapmd_group* group) {
+static unsigned poll_cm_event(struct rdmapmd_group* group) {
   struct rdmapmd_cm_event event;
   if (rdmapmd_poll_cm_events(group, &event, 1) == 0 || event.type == RDMA_CM_EVENT_TIMEWAIT_EXIT) return 0;
   struct queue* queue = event.context;
   if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) die("the adapter was removed");
   if (event.type == RDMA_CM_EVENT_ESTABLISHED)
     begin(queue, &event);
-  else if (queue->state == kLeaving)
-    queue->state = kGone;
+  else if (queue->state == kDisconnecting)
+    queue->state = kDisconnected;
   else
     die("the target %s", queue->state == kWorking               ? "has gone"
                          : event.type == RDMA_CM_EVENT_REJECTED ? "refuses"
                                                                 : "does not answer");
-  return queue->state == kGone;
+  return queue->state == kDisconnected;
 }
 
-/* A group may receive for the others, so it is polled until all are done. */
+/* A poll group may receive frames for the others, so each lcore polls until all lcores are done. */
 static int generate(void* unused __rte_unused) {
   const size_t index = (size_t)rte_lcore_index(-1);
   for (unsigned gone = 0, idle_turns = 0; lcores_at_work != 0;) {
     unsigned work = 0;
     for (unsigned i = 0; i < kQueuesPerLcore; ++i)
-      work += take_completions(&queues[index * kQueuesPerLcore + i]);
-    if (take_cm_event(groups[index]) != 0 && ++gone == kQueuesPerLcore) --lcores_at_work;
-    rest_if_idle(work, &idle_turns);
+      work += poll_completions(&queues[index * kQueuesPerLcore + i]);
+    if (poll_cm_event(groups[index]) != 0 && ++gone == kQueuesPerLcore) --lcores_at_work;
+    yield_if_idle(work, &idle_turns);
   }
   return 0;
 }
@@ -205,11 +208,13 @@ static void open_queue(struct queue* queue, struct rdmapmd_group* group, const s
   queue->qp = need(rdmapmd_create_qp(group, &qp));
 
   const struct rdmapmd_cm_init init = {.size = sizeof init, .context = queue, .port_space = RDMA_PS_TCP};
-  const struct hello hello = {rte_cpu_to_le_16((uint16_t)queue->index), rte_cpu_to_le_16(kDepth)};
+  const struct connect_data connect_data = {rte_cpu_to_le_16((uint16_t)queue->index),
+                                            rte_cpu_to_le_16(kDepth)};
   const struct rdmapmd_cm_param param = {
       .size = sizeof param,
       .qp = queue->qp,
-      .conn = {&hello, sizeof hello, .responder_resources = kDepth, .retry_count = 7, .rnr_retry_count = 7}};
+      .conn = {&connect_data, sizeof connect_data, .responder_resources = kDepth, .retry_count = 7,
+               .rnr_retry_count = 7}};
   queue->cm = need(rdmapmd_cm_create(group, &init));
   check(!rdmapmd_cm_resolve(queue->cm, target) && !rdmapmd_cm_connect(queue->cm, &param));
 }

@@ -53,7 +53,8 @@ unsigned receive_frames(struct port_queue* queue, struct rdmapmd_group* group) {
   return moved;
 }
 
-/* What the port has no room for waits, which holds the QPs back. A drop would cost a retransmission. */
+/* Frames that the TX queue refuses are kept, which applies back-pressure to the QPs. A drop would cost a
+ * retransmission. */
 unsigned transmit_frames(struct port_queue* queue, struct rdmapmd_group* group) {
   struct rte_mbuf** frames = queue->rdma_frames;
   queue->unsent += rdmapmd_output(group, frames + queue->unsent, kBurst - queue->unsent);

@@ -6,7 +6,7 @@
 
 #include "setup.h"
 
-/* One lcore's queue of each port. */
+/* One lcore's RX and TX queue on each port. */
 struct port_queue {
   uint16_t index;
   uint16_t unsent;

@@ -1,5 +1,5 @@
-/* What the RAM disk and its hosts say to each other. It follows NVMe over Fabrics: a host sends commands, and
- * the target moves the data by RDMA. Fields are little-endian. */
+/* The protocol between the RAM disk and its hosts. It follows NVMe over Fabrics: a host sends commands,
+ * and the target moves the data with RDMA reads and writes. Fields are little-endian. */
 #ifndef RAMDISK_PROTOCOL_H
 #define RAMDISK_PROTOCOL_H
 
@@ -7,16 +7,16 @@
 
 #define RAMDISK_PORT 4420
 
-enum { kBlockSize = 4096, kMostBlocks = 16 /* in a command */ };
+enum { kBlockSize = 4096, kMaxBlocks = 16 /* in a command */ };
 
 /* The private data of a connection request. Each connection is a queue of commands. */
-struct hello {
+struct connect_data {
   rte_le16_t queue;
   rte_le16_t depth; /* commands outstanding at most */
 };
 
-/* That of its answer. */
-struct welcome {
+/* The private data of the target's accept. */
+struct accept_data {
   rte_le32_t blocks;
 };
 
@@ -24,11 +24,11 @@ enum opcode { kRead, kWrite };
 
 struct command {
   uint8_t opcode;
-  uint8_t invalidate; /* the response is to invalidate `key` */
+  uint8_t invalidate; /* respond with a send that invalidates `rkey` */
   rte_le16_t tag;
   rte_le32_t first_block;
   rte_le32_t blocks;
-  rte_le32_t key;
+  rte_le32_t rkey;
   rte_le64_t address;
 };
 

@@ -9,7 +9,7 @@
 
 enum { kBurst = 32 };
 
-/* rte_exit() would take EAL's memory from under the other lcores. */
+/* This avoids rte_exit(), which would free EAL's memory while the other lcores still use it. */
 #define die(...) (warnx(__VA_ARGS__), _Exit(EXIT_FAILURE))
 
 static inline void check(int ok) {
@@ -28,8 +28,8 @@ static inline uint32_t number_in(const char* text) {
   return (uint32_t)number;
 }
 
-/* Lcores may share a core, so one that has long found no work lets the others run. */
-static inline void rest_if_idle(unsigned work, unsigned* idle_turns) {
+/* Lcores may share a CPU, so one that has been idle for a while yields it. */
+static inline void yield_if_idle(unsigned work, unsigned* idle_turns) {
   *idle_turns = work != 0 ? 0 : *idle_turns + 1;
   if (*idle_turns > 16) sched_yield();
 }

@@ -16,11 +16,11 @@
 #include "ports.h"
 #include "protocol.h"
 
-/* iWARP cannot tell a sender to wait. So an lcore admits only as many commands as are sure to find a receive
- * between the limit event and the refill. */
+/* iWARP has no RNR NAK. So an lcore gives its hosts only as many credits as are sure to find a receive WR
+ * between the SRQ limit event and the refill. */
 enum { kReceives = 512, kLimit = 256, kCredits = 128 };
-/* A command takes two requests, whose completions may come after the host's next command. */
-enum { kRequestsPerCredit = 4, kCompletions = kReceives + kRequestsPerCredit * kCredits };
+/* A command needs two send WRs, whose completions may come after the host's next command. */
+enum { kWrsPerCredit = 4, kCompletions = kReceives + kWrsPerCredit * kCredits };
 
 struct connection {
   struct rdmapmd_cm* cm;
@@ -37,19 +37,19 @@ struct __rte_cache_aligned worker {
   struct connection connections[kCredits];
   unsigned credits_given;
   struct command commands[kReceives];
-  uint16_t spent[kReceives];
-  uint16_t spent_count;
+  uint16_t consumed[kReceives];
+  uint16_t consumed_count;
   uint64_t accepted, served, refills, drained;
 };
 
-/* A request's wr_id: all that its completion needs. */
-union job {
+/* A WR's wr_id, which holds all that its completion handler needs. */
+union wr_info {
   uint64_t wr_id;
   struct {
-    enum __rte_packed { kReceive, kFetch, kRespond } kind;
+    enum __rte_packed { kReceive, kRdmaRead, kRespond } kind;
     uint8_t invalidate;
-    uint16_t tag; /* of a receive, its buffer */
-    uint32_t key;
+    uint16_t tag; /* the command's tag, or for a receive WR the index of its buffer */
+    uint32_t rkey;
   };
 };
 
@@ -59,68 +59,70 @@ static struct ibv_mr* disk;
 static atomic_bool stopping;
 
 static void refill(struct worker* worker) {
-  for (; worker->spent_count != 0; --worker->spent_count) {
-    const union job job = {.kind = kReceive, .tag = worker->spent[worker->spent_count - 1]};
-    struct ibv_sge sge = {(uintptr_t)&worker->commands[job.tag], sizeof(struct command),
+  for (; worker->consumed_count != 0; --worker->consumed_count) {
+    const union wr_info wr_info = {.kind = kReceive, .tag = worker->consumed[worker->consumed_count - 1]};
+    struct ibv_sge sge = {(uintptr_t)&worker->commands[wr_info.tag], sizeof(struct command),
                           worker->commands_mr->lkey};
-    if (rdmapmd_post_srq_recv(worker->srq, &(struct ibv_recv_wr){job.wr_id, NULL, &sge, 1}, 1) != 1) break;
+    if (rdmapmd_post_srq_recv(worker->srq, &(struct ibv_recv_wr){wr_info.wr_id, NULL, &sge, 1}, 1) != 1)
+      break;
   }
   check(!rdmapmd_modify_srq(worker->srq, &(struct ibv_srq_attr){.srq_limit = kLimit}, IBV_SRQ_LIMIT));
 }
 
-/* Only a host that exceeds its depth can fill the queue. */
+/* Only a host that exceeds its queue depth can fill the send queue. */
 static void post(struct connection* connection, const struct ibv_send_wr* wr) {
   if (rdmapmd_post_send(connection->qp, wr, 1, RDMAPMD_MORE) != 1) rdmapmd_cm_disconnect(connection->cm);
 }
 
-static void respond(struct connection* connection, union job job, uint16_t error) {
-  const struct response response = {job.tag, rte_cpu_to_le_16(error)};
+static void respond(struct connection* connection, union wr_info wr_info, uint16_t error) {
+  const struct response response = {wr_info.tag, rte_cpu_to_le_16(error)};
   struct ibv_sge sge = {(uintptr_t)&response, sizeof response, 0};
-  job.kind = kRespond;
-  post(connection, &(struct ibv_send_wr){.wr_id = job.wr_id,
+  wr_info.kind = kRespond;
+  post(connection, &(struct ibv_send_wr){.wr_id = wr_info.wr_id,
                                          .sg_list = &sge,
                                          .num_sge = 1,
-                                         .opcode = job.invalidate ? IBV_WR_SEND_WITH_INV : IBV_WR_SEND,
+                                         .opcode = wr_info.invalidate ? IBV_WR_SEND_WITH_INV : IBV_WR_SEND,
                                          .send_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE,
-                                         .invalidate_rkey = job.key});
+                                         .invalidate_rkey = wr_info.rkey});
 }
 
-/* A response cannot overtake the data of a write before it, but it must wait for that of a read. */
+/* A response is ordered behind an RDMA write, so it is posted at once. After an RDMA read it must wait for
+ * the read's completion. */
 static void execute(struct connection* connection, const struct command* command) {
   const uint64_t first = rte_le_to_cpu_32(command->first_block), blocks = rte_le_to_cpu_32(command->blocks);
-  const union job job = {.kind = kFetch,
-                         .invalidate = command->invalidate,
-                         .tag = command->tag,
-                         .key = rte_le_to_cpu_32(command->key)};
-  if (command->opcode > kWrite || blocks == 0 || blocks > kMostBlocks ||
+  const union wr_info wr_info = {.kind = kRdmaRead,
+                                 .invalidate = command->invalidate,
+                                 .tag = command->tag,
+                                 .rkey = rte_le_to_cpu_32(command->rkey)};
+  if (command->opcode > kWrite || blocks == 0 || blocks > kMaxBlocks ||
       (first + blocks) * kBlockSize > disk->length) {
-    respond(connection, job, EINVAL);
+    respond(connection, wr_info, EINVAL);
     return;
   }
   struct ibv_sge sge = {(uintptr_t)disk->addr + first * kBlockSize, (uint32_t)blocks * kBlockSize,
                         disk->lkey};
-  const int fetches = command->opcode == kWrite;
-  post(connection, &(struct ibv_send_wr){.wr_id = job.wr_id,
+  const int is_rdma_read = command->opcode == kWrite;
+  post(connection, &(struct ibv_send_wr){.wr_id = wr_info.wr_id,
                                          .sg_list = &sge,
                                          .num_sge = 1,
-                                         .opcode = fetches ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
-                                         .send_flags = fetches ? IBV_SEND_SIGNALED : 0,
-                                         .wr.rdma = {rte_le_to_cpu_64(command->address), job.key}});
-  if (!fetches) respond(connection, job, 0);
+                                         .opcode = is_rdma_read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+                                         .send_flags = is_rdma_read ? IBV_SEND_SIGNALED : 0,
+                                         .wr.rdma = {rte_le_to_cpu_64(command->address), wr_info.rkey}});
+  if (!is_rdma_read) respond(connection, wr_info, 0);
 }
 
-static unsigned take_completions(struct worker* worker) {
+static unsigned poll_completions(struct worker* worker) {
   struct ibv_wc done[kBurst];
   const uint16_t count = rdmapmd_poll_cq(worker->cq, done, kBurst);
   for (const struct ibv_wc* wc = done; wc != done + count; ++wc) {
-    const union job job = {wc->wr_id};
+    const union wr_info wr_info = {wc->wr_id};
     struct connection* connection = worker->connections;
     while (connection->qp == NULL || rdmapmd_qp_num(connection->qp) != wc->qp_num) ++connection;
-    if (job.kind == kReceive) worker->spent[worker->spent_count++] = job.tag;
-    if (wc->status != IBV_WC_SUCCESS) continue; /* the last-WQE event follows */
-    if (job.kind == kReceive) execute(connection, &worker->commands[job.tag]);
-    if (job.kind == kFetch) respond(connection, job, 0);
-    if (job.kind == kRespond) ++worker->served;
+    if (wr_info.kind == kReceive) worker->consumed[worker->consumed_count++] = wr_info.tag;
+    if (wc->status != IBV_WC_SUCCESS) continue; /* IBV_EVENT_QP_LAST_WQE_REACHED follows */
+    if (wr_info.kind == kReceive) execute(connection, &worker->commands[wr_info.tag]);
+    if (wr_info.kind == kRdmaRead) respond(connection, wr_info, 0);
+    if (wr_info.kind == kRespond) ++worker->served;
   }
   return count;
 }
@@ -131,15 +133,16 @@ static void destroy(struct worker* worker, struct connection* connection) {
   connection->qp = NULL;
 }
 
-/* The QP takes no more receives. Those that it took are in the CQ, and would be lost with it. */
+/* After IBV_EVENT_QP_LAST_WQE_REACHED, the QP consumes no more WRs of the SRQ. The completions of those
+ * that it did consume must be polled first, because destroying the QP removes them from the CQ. */
 static void drain(struct worker* worker, struct connection* connection) {
-  for (unsigned polls = 0; polls <= kCompletions / kBurst && take_completions(worker) != 0; ++polls)
+  for (unsigned polls = 0; polls <= kCompletions / kBurst && poll_completions(worker) != 0; ++polls)
     refill(worker);
   destroy(worker, connection);
   ++worker->drained;
 }
 
-static void take_event(struct worker* worker) {
+static void poll_async_event(struct worker* worker) {
   struct rdmapmd_event event;
   if (rdmapmd_poll_events(worker->group, &event, 1) == 0) return;
   if (event.type == IBV_EVENT_SRQ_LIMIT_REACHED) refill(worker), ++worker->refills;
@@ -147,12 +150,13 @@ static void take_event(struct worker* worker) {
   if (event.type == IBV_EVENT_DEVICE_FATAL) die("the adapter has failed");
 }
 
-/* Destroying a request rejects it. */
-static void admit(struct worker* worker, const struct rdmapmd_cm_event* request) {
-  struct hello hello;
-  memcpy(&hello, request->private_data, sizeof hello);
-  struct worker* owner = &workers[rte_le_to_cpu_16(hello.queue) % rte_lcore_count()];
-  const uint16_t depth = rte_le_to_cpu_16(hello.depth);
+/* Accepts a connection request, or hands it over to the lcore of its queue. Destroying its endpoint
+ * rejects it. */
+static void on_connect_request(struct worker* worker, const struct rdmapmd_cm_event* request) {
+  struct connect_data connect_data;
+  memcpy(&connect_data, request->private_data, sizeof connect_data);
+  struct worker* owner = &workers[rte_le_to_cpu_16(connect_data.queue) % rte_lcore_count()];
+  const uint16_t depth = rte_le_to_cpu_16(connect_data.depth);
   if (owner != worker && rdmapmd_cm_hand_over(request->cm, owner->group) == 0) return;
   if (depth == 0 || worker->credits_given + depth > kCredits) {
     rdmapmd_cm_destroy(request->cm);
@@ -168,17 +172,17 @@ static void admit(struct worker* worker, const struct rdmapmd_cm_event* request)
                                  .send_cq = worker->cq,
                                  .recv_cq = worker->cq,
                                  .srq = worker->srq,
-                                 .cap = {.max_send_wr = kRequestsPerCredit * (uint32_t)depth,
+                                 .cap = {.max_send_wr = kWrsPerCredit * (uint32_t)depth,
                                          .max_send_sge = 1,
                                          .max_inline_data = sizeof(struct response)}};
   *connection = (struct connection){request->cm, need(rdmapmd_create_qp(worker->group, &init)), depth};
   worker->credits_given += depth;
   rdmapmd_cm_set_context(request->cm, connection);
-  const struct welcome welcome = {rte_cpu_to_le_32((uint32_t)(disk->length / kBlockSize))};
+  const struct accept_data accept_data = {rte_cpu_to_le_32((uint32_t)(disk->length / kBlockSize))};
   const struct rdmapmd_cm_param param = {
       .size = sizeof param,
       .qp = connection->qp,
-      .conn = {&welcome, sizeof welcome, .initiator_depth = request->conn.initiator_depth,
+      .conn = {&accept_data, sizeof accept_data, .initiator_depth = request->conn.initiator_depth,
                .rnr_retry_count = 7}};
   if (rdmapmd_cm_accept(request->cm, &param) == 0)
     ++worker->accepted;
@@ -186,14 +190,14 @@ static void admit(struct worker* worker, const struct rdmapmd_cm_event* request)
     destroy(worker, connection);
 }
 
-static void take_cm_event(struct worker* worker) {
+static void poll_cm_event(struct worker* worker) {
   struct rdmapmd_cm_event event;
   if (rdmapmd_poll_cm_events(worker->group, &event, 1) == 0 || event.type == RDMA_CM_EVENT_ESTABLISHED)
     return;
   const struct connection* connection = event.context;
   if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) die("the adapter was removed");
   if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST)
-    admit(worker, &event);
+    on_connect_request(worker, &event);
   else if (rdmapmd_cm_disconnect(event.cm) != 0) /* it was never connected */
     rdmapmd_modify_qp(connection->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
 }
@@ -202,10 +206,10 @@ static int serve(void* unused __rte_unused) {
   struct worker* worker = &workers[rte_lcore_index(-1)];
   for (unsigned idle_turns = 0; !atomic_load_explicit(&stopping, memory_order_relaxed);) {
     unsigned work = receive_frames(&worker->port, worker->group);
-    work += take_completions(worker);
-    take_event(worker);
-    take_cm_event(worker);
-    rest_if_idle(work + transmit_frames(&worker->port, worker->group), &idle_turns);
+    work += poll_completions(worker);
+    poll_async_event(worker);
+    poll_cm_event(worker);
+    yield_if_idle(work + transmit_frames(&worker->port, worker->group), &idle_turns);
   }
   return 0;
 }
@@ -219,11 +223,11 @@ static void open_worker(struct worker* worker, struct rdmapmd_device* device) {
   worker->srq = need(rdmapmd_create_srq(worker->group, &srq));
   worker->commands_mr =
       need(rdmapmd_reg_mr(pd, worker->commands, sizeof worker->commands, IBV_ACCESS_LOCAL_WRITE));
-  for (int i = 0; i < kReceives; ++i) worker->spent[worker->spent_count++] = (uint16_t)i;
+  for (int i = 0; i < kReceives; ++i) worker->consumed[worker->consumed_count++] = (uint16_t)i;
   refill(worker);
 }
 
-/* A request may have been handed to it at the last moment. */
+/* Another lcore may have handed a connection request to this one at the last moment. */
 static void close_worker(struct worker* worker) {
   for (struct connection* each = worker->connections; each != worker->connections + kCredits; ++each)
     if (each->qp != NULL) destroy(worker, each);
@@ -252,7 +256,7 @@ int main(int argc, char** argv) {
   if (strstr(argv[1], "owner=app") != NULL) start_ports((uint16_t)rte_lcore_count());
   struct rdmapmd_device* device = need(rdmapmd_open(argv[1]));
   pd = need(rdmapmd_alloc_pd(device));
-  /* iWARP wants the right to remote writes for the sink of a read. */
+  /* On iWARP, the local buffer of an RDMA read needs remote write access. */
   disk = need(rdmapmd_reg_mr(pd, memory, size, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
   for (unsigned i = 0; i < rte_lcore_count(); ++i) open_worker(&workers[i], device);
 
