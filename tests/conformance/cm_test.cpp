@@ -1,4 +1,4 @@
-// Connection management.
+// The connection manager: connecting, rejecting, disconnecting, SIDR, and binding to addresses.
 #include <fmt/format.h>
 
 #include "conformance/conformance.h"
@@ -7,8 +7,9 @@
 namespace rdmapmd::test {
 namespace {
 
-constexpr int kNoListener = 8;
-constexpr int kByConsumer = 28;
+// REJ reasons, as in enum ib_cm_rej_reason of Linux's ib_cm.h.
+constexpr int kRejInvalidServiceId = 8;
+constexpr int kRejConsumerDefined = 28;
 
 class Connections : public Conformance {
  protected:
@@ -31,7 +32,7 @@ class Connections : public Conformance {
 };
 RDMAPMD_FOR_EVERY_DRIVER(Connections);
 
-TEST_P(Connections, CarryPrivateDataAndTermsAndBringTheQpsUp) {
+TEST_P(Connections, CarryPrivateDataAndResponderResourcesAndMoveTheQpsToRts) {
   rdmapmd_cm_param param = offer(pair.a, "question");
   param.conn.initiator_depth = 5;
   dial(client, address, param);
@@ -58,26 +59,27 @@ TEST_P(Connections, CarryPrivateDataAndTermsAndBringTheQpsUp) {
   EXPECT_EQ(seen[1].src_sin.sin_port, htons(kCmPort));
 }
 
-TEST_P(Connections, AreRefusedWithAReason) {
+TEST_P(Connections, AreRejectedWithAReason) {
   dial(a.make_cm(), SocketAddress(b.gid(), kCmPort + 1), offer(a.make_qp()));
-  EXPECT_EQ(await(a, RDMA_CM_EVENT_REJECTED).status, kNoListener);
+  EXPECT_EQ(await(a, RDMA_CM_EVENT_REJECTED).status, kRejInvalidServiceId);
   dial(client, address, offer(pair.a));
   check(rdmapmd_cm_reject(await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm, "busy", 4));
   const rdmapmd_cm_event rejection = await(a, RDMA_CM_EVENT_REJECTED);
-  EXPECT_EQ(rejection.status, kByConsumer);
+  EXPECT_EQ(rejection.status, kRejConsumerDefined);
   EXPECT_EQ(text_of(rejection), "busy");
 }
 
 TEST_P(Connections, AreRejectedWithTheCallersReason) {
-  constexpr int kVendorOption = 35;
+  constexpr int kRejVendorOptionNotSupported = 35;
   dial(client, address, offer(pair.a));
   server = await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm;
-  EXPECT_EQ(rdmapmd_cm_reject_with_reason(server, kNoListener, nullptr, 0), -EINVAL);
-  check(rdmapmd_cm_reject_with_reason(server, kVendorOption, nullptr, 0));
-  EXPECT_EQ(await(a, RDMA_CM_EVENT_REJECTED).status, a.is_iwarp() ? kByConsumer : kVendorOption);
+  EXPECT_EQ(rdmapmd_cm_reject_with_reason(server, kRejInvalidServiceId, nullptr, 0), -EINVAL);
+  check(rdmapmd_cm_reject_with_reason(server, kRejVendorOptionNotSupported, nullptr, 0));
+  EXPECT_EQ(await(a, RDMA_CM_EVENT_REJECTED).status,
+            a.is_iwarp() ? kRejConsumerDefined : kRejVendorOptionNotSupported);
 }
 
-TEST_P(Connections, WithZeroedTermsRetryAndCanAskForNoRetries) {
+TEST_P(Connections, RetryByDefaultAndCanAskForNoRetries) {
   RDMAPMD_NEEDS_RNR();
   dial(client, address, {.size = sizeof(rdmapmd_cm_param), .qp = pair.a});
   accept(await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm, {.size = sizeof(rdmapmd_cm_param), .qp = pair.b});
@@ -89,37 +91,38 @@ TEST_P(Connections, WithZeroedTermsRetryAndCanAskForNoRetries) {
   receive(pair.b, 1);
   EXPECT_EQ(completion(a.cq).status, IBV_WC_SUCCESS);
 
-  const Pair hasty{a.make_qp(), b.make_qp()};
-  rdmapmd_cm_param param = offer(hasty.a);
+  const Pair no_retries{a.make_qp(), b.make_qp()};
+  rdmapmd_cm_param param = offer(no_retries.a);
   param.conn.retry_count = param.conn.rnr_retry_count = param.ack_timeout = RDMAPMD_CM_NONE;
   dial(a.make_cm(), address, param);
-  param.qp = hasty.b;
+  param.qp = no_retries.b;
   accept(await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm, param);
   await(a, RDMA_CM_EVENT_ESTABLISHED);
-  EXPECT_EQ(attributes_of(hasty.a).retry_cnt, 0);
-  EXPECT_EQ(attributes_of(hasty.a).timeout, 0);
-  EXPECT_EQ(run(hasty, {}), IBV_WC_RNR_RETRY_EXC_ERR);
+  EXPECT_EQ(attributes_of(no_retries.a).retry_cnt, 0);
+  EXPECT_EQ(attributes_of(no_retries.a).timeout, 0);
+  EXPECT_EQ(run(no_retries, {}), IBV_WC_RNR_RETRY_EXC_ERR);
 }
 
 TEST_P(Connections, CarryEceOptions) {
-  RDMAPMD_NEEDS_INFINIBANDS("management datagrams");
-  const ibv_ece asked{0x123456, 0xfedcba98}, granted{0, 0x76543210}, too_wide{1 << 24};
+  RDMAPMD_NEEDS_IB_TRANSPORT("CM MADs");
+  const ibv_ece requested{0x123456, 0xfedcba98}, granted{0, 0x76543210}, too_wide{1 << 24};
   EXPECT_EQ(rdmapmd_cm_set_ece(client, &too_wide), -EINVAL);
-  check(rdmapmd_cm_set_ece(client, &asked));
+  check(rdmapmd_cm_set_ece(client, &requested));
   dial(client, address, offer(pair.a));
   server = await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm;
   check(rdmapmd_cm_set_ece(server, &granted));
   accept(server, offer(pair.b));
   await(a, RDMA_CM_EVENT_ESTABLISHED);
-  for (const auto& [cm, options] : {std::pair(server, asked.options), std::pair(client, granted.options)}) {
+  for (const auto& [cm, options] :
+       {std::pair(server, requested.options), std::pair(client, granted.options)}) {
     ibv_ece seen{};
     check(rdmapmd_cm_peer_ece(cm, &seen));
-    EXPECT_EQ(std::pair(seen.vendor_id, seen.options), std::pair(asked.vendor_id, options));
+    EXPECT_EQ(std::pair(seen.vendor_id, seen.options), std::pair(requested.vendor_id, options));
   }
   EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
 }
 
-TEST_P(Connections, AreEstablishedByANotificationBeforeTheRtu) {
+TEST_P(Connections, AreEstablishedByCommEstBeforeTheRtu) {
   dial(client, address, offer(pair.a));
   server = await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm;
   EXPECT_EQ(rdmapmd_cm_notify(server, IBV_EVENT_COMM_EST), -EINVAL);
@@ -142,7 +145,7 @@ TEST_P(Connections, WaitWhileTheBacklogIsFull) {
   await(b, RDMA_CM_EVENT_CONNECT_REQUEST);
 }
 
-TEST_P(Connections, ThatBothEndsLeaveAtOnceFlushEveryReceiveAndWaitOut) {
+TEST_P(Connections, ThatBothEndsDisconnectAtOnceFlushEveryReceiveAndExitTimeWait) {
   establish(kShortTimeout);
   for (uint64_t id = 0; id < 128; ++id) receive(pair.b, id);
   check(rdmapmd_cm_disconnect(client));
@@ -158,13 +161,13 @@ TEST_P(Connections, ThatBothEndsLeaveAtOnceFlushEveryReceiveAndWaitOut) {
   EXPECT_EQ(std::ranges::count(outcomes(b.cq, 128), IBV_WC_WR_FLUSH_ERR, &Outcome::status), 128);
 }
 
-TEST_P(Connections, EndWithTheirEndpoint) {
+TEST_P(Connections, AreDisconnectedWhenTheirEndpointIsDestroyed) {
   establish();
   ASSERT_EQ(b.destroy(server), 0);
   await(a, RDMA_CM_EVENT_DISCONNECTED);
 }
 
-TEST_P(Connections, ThatAListenerNeverSawEndWithIt) {
+TEST_P(Connections, ThatAreNotYetReportedAreRejectedWhenTheListenerIsDestroyed) {
   dial(client, address, offer(pair.a));
   settle();
   ASSERT_EQ(b.destroy(listener), 0);
@@ -172,7 +175,7 @@ TEST_P(Connections, ThatAListenerNeverSawEndWithIt) {
   EXPECT_TRUE(b.cm_events().empty());
 }
 
-TEST_P(Connections, PastTheBacklogComeAgainLater) {
+TEST_P(Connections, BeyondTheBacklogAreRetried) {
   check(rdmapmd_cm_listen(listener, 1));
   for (const char* name : {"one", "two"}) dial(a.make_cm(), address, offer(a.make_qp(), name));
   settle();
@@ -180,15 +183,15 @@ TEST_P(Connections, PastTheBacklogComeAgainLater) {
   EXPECT_NE(text_of(await(b, RDMA_CM_EVENT_CONNECT_REQUEST)), first);
 }
 
-TEST_P(Connections, ToAPortThatIsBoundAndNeverListensAreRefused) {
+TEST_P(Connections, ToAPortThatIsBoundButNotListeningAreRejected) {
   const SocketAddress other(b.gid(), kCmPort + 1);
   check(rdmapmd_cm_bind(b.make_cm(), other));
   dial(client, other, offer(pair.a));
-  EXPECT_EQ(await(a, RDMA_CM_EVENT_REJECTED).status, kNoListener);
+  EXPECT_EQ(await(a, RDMA_CM_EVENT_REJECTED).status, kRejInvalidServiceId);
 }
 
-TEST_P(Connections, LetTheCallerMoveItsOwnQp) {
-  RDMAPMD_NEEDS_INFINIBANDS("states");
+TEST_P(Connections, LetTheCallerModifyItsOwnQp) {
+  RDMAPMD_NEEDS_IB_TRANSPORT("RTR and RTS transitions");
   rdmapmd_cm_param param = offer(nullptr);
   param.qp_type = IBV_QPT_RC;
   param.conn.qp_num = rdmapmd_qp_num(pair.a);
@@ -220,42 +223,44 @@ TEST_P(Connections, FindAListenerInAnotherPollGroup) {
   await(b, RDMA_CM_EVENT_ESTABLISHED, group);
 }
 
-TEST_P(Connections, ALookupGivesAUdPeersNumberAndQkey) {
+TEST_P(Connections, SidrResolvesAUdPeersQpnAndQkey) {
   RDMAPMD_NEEDS(has_qps_of(IBV_QPT_UD), "UD");
   listen_on(b.make_cm(RDMA_PS_UDP), address);
-  rdmapmd_qp* asker = a.make_datagram_qp();
+  rdmapmd_qp* client_qp = a.make_datagram_qp();
   rdmapmd_qp* service = b.make_datagram_qp();
-  dial(a.make_cm(RDMA_PS_UDP), address, offer(asker, "who"));
+  dial(a.make_cm(RDMA_PS_UDP), address, offer(client_qp, "who"));
   const rdmapmd_cm_event request = await(b, RDMA_CM_EVENT_CONNECT_REQUEST);
   EXPECT_EQ(text_of(request), "who");
   accept(request.cm, offer(service));
   const rdmapmd_cm_event found = await(a, RDMA_CM_EVENT_ESTABLISHED);
   receive(service, 1, {b.make_buffer(40).all()});
-  post(asker, {.remote = {found.conn.qp_num, found.qkey}, .destination = a.make_ah(found.ah_attr)});
+  post(client_qp, {.remote = {found.conn.qp_num, found.qkey}, .destination = a.make_ah(found.ah_attr)});
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
-  dial(a.make_cm(RDMA_PS_UDP), SocketAddress(b.gid(), kCmPort + 1), offer(asker));
+  dial(a.make_cm(RDMA_PS_UDP), SocketAddress(b.gid(), kCmPort + 1), offer(client_qp));
   await(a, RDMA_CM_EVENT_UNREACHABLE);
 }
 
-TEST_P(Connections, RefuseCallsOutOfPlace) {
+TEST_P(Connections, RefuseCallsInTheWrongStateOrWithBadArguments) {
   EXPECT_EQ(rdmapmd_cm_bind(client, SocketAddress(gid_of("203.0.113.9"))), -EADDRNOTAVAIL);
-  const size_t room = a.is_iwarp() ? 224 : 56;
-  const std::string too_long(room + 1, 'x');
+  const size_t max_private_data = a.is_iwarp() ? 224 : 56;
+  const std::string too_long(max_private_data + 1, 'x');
   const rdmapmd_cm_param param = offer(pair.a, too_long);
   EXPECT_EQ(rdmapmd_cm_disconnect(client), -EINVAL);
   EXPECT_EQ(rdmapmd_cm_accept(listener, &param), -EINVAL);
   resolve(client, address);
   EXPECT_EQ(rdmapmd_cm_connect(client, &param), -EINVAL);
-  EXPECT_EQ(rdmapmd_error(),
-            fmt::format("there are {} bytes of private data, and room for {}", room + 1, room));
+  EXPECT_EQ(rdmapmd_error(), fmt::format("there are {} bytes of private data, and room for {}",
+                                         max_private_data + 1, max_private_data));
   EXPECT_EQ(state_of(pair.a), IBV_QPS_RESET);
 }
 
 TEST_P(Connections, SurviveTheLossOfEachMessageOnce) {
-  // The request, its repeat, a repeat for the lost reply, and the confirmation.
+  // Side a's first REQ is lost. Its second gets a REP that is lost, its third gets through, and then its RTU
+  // is lost.
   cable().script(Side::a, {lose, pass, pass, lose});
   cable().script(Side::b, {lose});
   establish();
+  // The first DREQ and the first DREP are lost too.
   cable().script(Side::a, {lose});
   cable().script(Side::b, {lose});
   check(rdmapmd_cm_disconnect(client));
@@ -263,7 +268,7 @@ TEST_P(Connections, SurviveTheLossOfEachMessageOnce) {
   await(a, RDMA_CM_EVENT_DISCONNECTED);
 }
 
-TEST_P(Connections, ToASilentPeerTimeOut) {
+TEST_P(Connections, ToAnUnresponsivePeerTimeOut) {
   cable().script(Side::a, {}, lose);
   rdmapmd_cm_param param = offer(pair.a);
   param.cm_retries = 1;
@@ -271,8 +276,8 @@ TEST_P(Connections, ToASilentPeerTimeOut) {
   EXPECT_EQ(await(a, RDMA_CM_EVENT_UNREACHABLE).status, -ETIMEDOUT);
 }
 
-TEST_P(Connections, WhoseDreqGetsNoAnswerTimeOut) {
-  RDMAPMD_NEEDS_INFINIBANDS("management datagrams");
+TEST_P(Connections, WhoseDreqGetsNoDrepTimeOut) {
+  RDMAPMD_NEEDS_IB_TRANSPORT("CM MADs");
   Cable& wire = cable();
   establish(0, 1);
   wire.script(Side::a, {}, lose);
@@ -280,18 +285,18 @@ TEST_P(Connections, WhoseDreqGetsNoAnswerTimeOut) {
   EXPECT_EQ(await(a, RDMA_CM_EVENT_DISCONNECTED).status, -ETIMEDOUT);
 }
 
-TEST_P(Connections, AreNotMadeAgainByALateRequest) {
-  RDMAPMD_NEEDS_INFINIBANDS("management datagrams");
+TEST_P(Connections, AreNotRecreatedByADuplicateReqInTimeWait) {
+  RDMAPMD_NEEDS_IB_TRANSPORT("CM MADs");
   Cable& wire = cable();
   establish();
   const Frame request = wire.take_log(Side::a).at(0);
   ASSERT_EQ(b.destroy(server), 0);
-  wire.forge(Side::a, request);
+  wire.inject(Side::a, request);
   settle();
   EXPECT_TRUE(b.cm_events().empty());
 }
 
-// Another fabric, but with a 1500-byte MTU on side b.
+// Wraps another fabric, and lowers side b's Ethernet MTU to 1500 bytes.
 class MixedMtus final : public Fabric {
  public:
   static constexpr std::string_view kJumbo = "mtu=9000";
@@ -316,10 +321,10 @@ RDMAPMD_FOR_EVERY_DRIVER(PathMtus);
 
 TEST_P(PathMtus, ThatDifferConnectWithTheSmaller) {
   std::unique_ptr<Fabric> jumbo = GetParam().make_fabric();
-  RDMAPMD_NEEDS(jumbo->devargs(Side::b).find(MixedMtus::kJumbo) != std::string::npos, "devarg for its MTU");
+  RDMAPMD_NEEDS(jumbo->devargs(Side::b).find(MixedMtus::kJumbo) != std::string::npos, "mtu devarg");
   TwoNodes nodes(std::make_unique<MixedMtus>(std::move(jumbo)));
   Node &a = nodes.a, &b = nodes.b;
-  RDMAPMD_NEEDS_INFINIBANDS("path MTU");
+  RDMAPMD_NEEDS_IB_TRANSPORT("path MTU negotiation");
   const Pair pair{a.make_qp(), b.make_qp()};
   listen_on(b.make_cm(), SocketAddress(b.gid()));
   dial(a.make_cm(), SocketAddress(b.gid()), offer(pair.a));
@@ -333,7 +338,8 @@ TEST_P(PathMtus, ThatDifferConnectWithTheSmaller) {
   EXPECT_EQ(to.bytes, from.bytes);
 }
 
-// The rules of Linux's cma.c. In shared memory, a second poll group is as a second process.
+// Binding follows cma_check_port in Linux's cma.c. In shared memory, a second poll group binds as a second
+// process would.
 class Bindings : public Conformance {
  protected:
   static constexpr int kReuse = RDMA_OPTION_ID_REUSEADDR, kAfOnly = RDMA_OPTION_ID_AFONLY;
@@ -345,18 +351,18 @@ class Bindings : public Conformance {
     return cm;
   }
 
-  // The group in which a request for `gid` is announced, or null if it is rejected.
-  rdmapmd_group* taker_of(const ibv_gid& gid) {
+  // Sends a REQ to `gid`. Returns the poll group that gets the connection request, or null if it is rejected.
+  rdmapmd_group* group_reached_by(const ibv_gid& gid) {
     rdmapmd_cm* client = dial(a.make_cm(), SocketAddress(gid, port), offer(a.make_qp()));
-    rdmapmd_group* taker = nullptr;
+    rdmapmd_group* reached = nullptr;
     until([&] {
       for (rdmapmd_group* group : {b.group, second})
         for (const rdmapmd_cm_event& event : b.cm_events(group))
-          if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) taker = group;
-      return taker != nullptr || !a.cm_events().empty();
+          if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) reached = group;
+      return reached != nullptr || !a.cm_events().empty();
     });
     check(a.destroy(client));
-    return taker;
+    return reached;
   }
 
   [[nodiscard]] bool is_shared_memory() const { return std::string_view(b.info.driver) == "shm"; }
@@ -405,7 +411,7 @@ TEST_P(Bindings, ShareAPortAsOnLinux) {
   }
 }
 
-TEST_P(Bindings, ThatReuseAnAddressListenOnlyAlone) {
+TEST_P(Bindings, WithReuseAddrCanListenOnlyWhenNoOtherSharesThePort) {
   for (rdmapmd_group* group : {b.group, second}) {
     ++port;
     rdmapmd_cm *first = endpoint({{kReuse, 1}}), *other = endpoint({{kReuse, 1}}, group);
@@ -417,7 +423,7 @@ TEST_P(Bindings, ThatReuseAnAddressListenOnlyAlone) {
   }
 }
 
-TEST_P(Bindings, TakeOptionsUntilItIsTooLate) {
+TEST_P(Bindings, TakeOptionsOnlyBeforeListening) {
   rdmapmd_cm* cm = endpoint({});
   EXPECT_EQ(rdmapmd_cm_set_option(cm, RDMA_OPTION_ID_TOS, 1), -ENOSYS);
   check(rdmapmd_cm_bind(cm, at("::")));
@@ -437,11 +443,12 @@ TEST_P(Bindings, GetTheRequestsForTheirOwnAddress) {
   for (const auto& [v4, v6] : {std::pair(gid_of("0.0.0.0"), gid_of("::")), std::pair(b.gid(), own_ipv6())}) {
     ++port;
     listen_on(endpoint({{kAfOnly, 1}}), SocketAddress(v6, port));
-    // A refusal is slow, since a request that follows a bind so soon is left to come again.
-    EXPECT_TRUE(port > kCmPort + 1 || taker_of(b.gid()) == nullptr);
+    // A rejection is checked only once because it is slow: a REQ that finds no listener just after a bind is
+    // dropped, and rejected only when it is retransmitted.
+    EXPECT_TRUE(port > kCmPort + 1 || group_reached_by(b.gid()) == nullptr);
     listen_on(endpoint({}, second), SocketAddress(v4, port));
-    EXPECT_EQ(taker_of(b.gid()), second);
-    EXPECT_EQ(taker_of(own_ipv6()), b.group);
+    EXPECT_EQ(group_reached_by(b.gid()), second);
+    EXPECT_EQ(group_reached_by(own_ipv6()), b.group);
   }
 }
 
@@ -449,9 +456,9 @@ TEST_P(Bindings, ToAWildcardWithoutAfOnlyGetEveryRequest) {
   for (const char* wildcard : {"0.0.0.0", "::", "127.0.0.1", "::1"}) {
     ++port;
     listen_on(endpoint({{kAfOnly, 0}}, second), at(wildcard));
-    EXPECT_EQ(taker_of(b.gid()), second) << wildcard;
+    EXPECT_EQ(group_reached_by(b.gid()), second) << wildcard;
     if (b.is_infiniband()) continue;
-    EXPECT_EQ(taker_of(own_ipv6()), second) << wildcard;
+    EXPECT_EQ(group_reached_by(own_ipv6()), second) << wildcard;
   }
 }
 

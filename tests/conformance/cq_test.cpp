@@ -1,4 +1,4 @@
-// Resizing a CQ, its notifications, and the removal of completions.
+// CQs: resizing, arming, and the removal of a destroyed QP's CQEs.
 #include <chrono>
 
 #include "conformance/conformance.h"
@@ -22,7 +22,8 @@ class Cqs : public Conformance {
     return rdmapmd_poll_notifications(b.group, contexts.data(), contexts.size());
   }
 
-  // A QP in the error state, which has flushed receives `first` and up into `into`.
+  // Makes a QP and moves it to ERR, so that `count` receive WRs, with ids from `first` up, are flushed into
+  // `into`.
   rdmapmd_qp* make_flushed(rdmapmd_cq* into, uint64_t first, uint32_t count) {
     rdmapmd_qp_init init = b.qp_init();
     init.send_cq = init.recv_cq = into;
@@ -39,12 +40,12 @@ class Cqs : public Conformance {
 };
 RDMAPMD_FOR_EVERY_DRIVER(Cqs);
 
-TEST_P(Cqs, KeepTheirCompletionsInOrderThroughAResize) {
+TEST_P(Cqs, KeepTheirCqesInOrderThroughAResize) {
   uint32_t unchanged = 4;
-  RDMAPMD_NEEDS(rdmapmd_resize_cq(cq, &unchanged) != -EOPNOTSUPP, "way to resize a CQ");
+  RDMAPMD_NEEDS(rdmapmd_resize_cq(cq, &unchanged) != -EOPNOTSUPP, "CQ resize");
   deliver(0);
   ASSERT_EQ(outcomes(cq, 1), Outcomes{{0}});
-  Outcomes due;
+  Outcomes expected;
   for (uint64_t id = 1; id <= 20; ++id) {
     if (id == 5) {
       uint32_t entries = 3;
@@ -52,35 +53,35 @@ TEST_P(Cqs, KeepTheirCompletionsInOrderThroughAResize) {
       ASSERT_EQ(rdmapmd_resize_cq(cq, &(entries = 20)), 0);
     }
     deliver(id);
-    due.push_back({id});
+    expected.push_back({id});
   }
-  EXPECT_EQ(outcomes(cq, 20), due);
+  EXPECT_EQ(outcomes(cq, 20), expected);
 }
 
-TEST_P(Cqs, LoseTheCompletionsOfADestroyedQpAndRegainTheirRoom) {
+TEST_P(Cqs, DropTheCqesOfADestroyedQpAndReuseTheirSlots) {
   for (const uint32_t each : {2U, 150U}) {
     rdmapmd_cq* shared = b.make_cq(7 * each);
-    Outcomes due;
-    rdmapmd_qp* doomed = nullptr;
-    // More than twice what the CQ holds passes through it, and every sixth QP stays.
+    Outcomes expected;
+    rdmapmd_qp* victim = nullptr;
+    // More than twice the CQ's size passes through it. Every sixth QP is kept, and so are its CQEs.
     for (uint64_t i = 0; i < 18; ++i) {
       rdmapmd_qp* qp = make_flushed(shared, i * each, each);
-      if (doomed != nullptr) check(b.destroy(doomed));
-      doomed = i % 6 == 0 ? nullptr : qp;
-      for (uint32_t id = 0; doomed == nullptr && id < each; ++id)
-        due.push_back({i * each + id, IBV_WC_WR_FLUSH_ERR});
+      if (victim != nullptr) check(b.destroy(victim));
+      victim = i % 6 == 0 ? nullptr : qp;
+      for (uint32_t id = 0; victim == nullptr && id < each; ++id)
+        expected.push_back({i * each + id, IBV_WC_WR_FLUSH_ERR});
     }
-    check(b.destroy(doomed));
+    check(b.destroy(victim));
     uint32_t entries = 3 * each;
     if (each == 2 && !b.is_iwarp()) check(rdmapmd_resize_cq(shared, &entries));
-    EXPECT_EQ(outcomes(shared, due.size()), due);
+    EXPECT_EQ(outcomes(shared, expected.size()), expected);
     EXPECT_EQ(b.events(), Events{});
   }
 }
 
-TEST_P(Cqs, DoNotSlowTheDestructionOfAQpWithTheCompletionsOfOthers) {
+TEST_P(Cqs, DoNotSlowTheDestructionOfAQpWithTheCqesOfOthers) {
   rdmapmd_cq* shared = b.make_cq(33'000);
-  // The least of several, which leaves out the machine's noise and the work that is done only once.
+  // The minimum of several runs excludes the machine's noise and one-time work.
   const auto time_to_destroy = [&] {
     auto least = std::chrono::steady_clock::duration::max();
     for (int i = 0; i < 6; ++i) {
@@ -96,7 +97,7 @@ TEST_P(Cqs, DoNotSlowTheDestructionOfAQpWithTheCompletionsOfOthers) {
   EXPECT_LT(time_to_destroy(), 5 * alone);
 }
 
-TEST_P(Cqs, NotifyOnceAndOnlyOfWhatComesAfterTheRequest) {
+TEST_P(Cqs, NotifyOnceAndOnlyForACqeAddedAfterArming) {
   deliver(1);
   rdmapmd_req_notify_cq(cq, 0);
   EXPECT_EQ(notifications(), 0);
@@ -106,7 +107,7 @@ TEST_P(Cqs, NotifyOnceAndOnlyOfWhatComesAfterTheRequest) {
   EXPECT_EQ(notifications(), 0);
 }
 
-TEST_P(Cqs, CanWaitForWhatIsSolicitedOrFails) {
+TEST_P(Cqs, ArmedForSolicitedOnlyNotifyForASolicitedOrFailedCompletion) {
   rdmapmd_req_notify_cq(cq, 1);
   deliver(1);
   EXPECT_EQ(notifications(), 0);

@@ -27,7 +27,7 @@ class Datagrams : public Conformance {
 };
 RDMAPMD_FOR_EVERY_DRIVER(Datagrams);
 
-TEST_P(Datagrams, NameTheirSenderAlsoThroughAnSrq) {
+TEST_P(Datagrams, ReportTheSourceQpAndGrhAlsoThroughAnSrq) {
   rdmapmd_srq* srq = b.make_srq(1);
   receive(receiver, 1, {into.part(0, 1000)});
   receive(srq, 2, {into.part(1000, 1000)});
@@ -43,7 +43,8 @@ TEST_P(Datagrams, NameTheirSenderAlsoThroughAnSrq) {
     EXPECT_EQ(wc.wc_flags, IBV_WC_GRH | IBV_WC_WITH_IMM);
     EXPECT_EQ(wc.imm_data, 7U);
     EXPECT_EQ(into.slice(offset + kGrhSize, 61), from.slice(0, 61));
-    // With RoCE v2 the GRH's place ends with an IPv4 header. Either header ends with the two addresses.
+    // With RoCE v2 over IPv4, the last 20 bytes of the GRH area hold the IPv4 header. Both headers end with
+    // the source and destination addresses.
     ibv_gid_entry source{};
     check(rdmapmd_query_gid(a.device, 1, 0, &source));
     const size_t size = source.gid_type == IBV_GID_TYPE_ROCE_V2 ? 4 : 16;
@@ -61,19 +62,19 @@ TEST_P(Datagrams, AreAsLongAsTheMtuAndNoLonger) {
   EXPECT_EQ(into.slice(110, mtu), from.slice(0, mtu));
 }
 
-TEST_P(Datagrams, AreDroppedWithoutAReceiveOrTheRightQkey) {
+TEST_P(Datagrams, AreDroppedWithoutAReceiveWrOrTheRightQkey) {
   ASSERT_EQ(send(to(receiver)), IBV_WC_SUCCESS);
   receive(receiver, 1, {into.all()});
   Request request = to(receiver);
   request.remote.key = kQkey + 1;
   ASSERT_EQ(send(request), IBV_WC_SUCCESS);
   EXPECT_EQ(outcomes(b.cq, 0), Outcomes{});
-  request.remote.key = 1U << 31;  // the sender's own
+  request.remote.key = 1U << 31;  // a Q_Key with the high bit set means the QP's own
   ASSERT_EQ(send(request), IBV_WC_SUCCESS);
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
 }
 
-TEST_P(Datagrams, OnlySendAndNeedAHandleOfTheirPd) {
+TEST_P(Datagrams, AllowOnlySendsAndNeedAnAhOfTheQpsPd) {
   Request request = to(receiver);
   request.opcode = IBV_WR_RDMA_WRITE;
   EXPECT_EQ(try_post(sender, request), EINVAL);
@@ -81,19 +82,19 @@ TEST_P(Datagrams, OnlySendAndNeedAHandleOfTheirPd) {
   rdmapmd_qp_init init = a.qp_init();
   init.pd = a.make_pd();
   EXPECT_EQ(try_post(a.make_datagram_qp(init), to(receiver)), EINVAL);
-  const ibv_ah_attr nobody{.port_num = 1};
-  EXPECT_EQ(refusal(rdmapmd_create_ah(a.pd, &nobody)), EINVAL);
+  const ibv_ah_attr no_destination{.port_num = 1};
+  EXPECT_EQ(refusal(rdmapmd_create_ah(a.pd, &no_destination)), EINVAL);
 }
 
-TEST_P(Datagrams, OutliveTheirHandle) {
+TEST_P(Datagrams, AreSentEvenIfTheirAhIsDestroyedAfterThePost) {
   receive(receiver, 1, {into.all()});
   post(sender, to(receiver), RDMAPMD_MORE);
   ASSERT_EQ(a.destroy(to_b), 0);
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
 }
 
-TEST_P(Datagrams, ThatDoNotFitAreDroppedAndLeaveTheirReceiveToTheNext) {
-  if (is_card()) GTEST_SKIP() << "a card fails the receive";
+TEST_P(Datagrams, ThatAreTooLongAreDroppedWithoutConsumingTheReceiveWr) {
+  if (is_card()) GTEST_SKIP() << "a card completes the receive WR with an error";
   rdmapmd_srq* srq = b.make_srq(1);
   receive(receiver, 1, {into.part(0, kGrhSize + 64)});
   receive(srq, 2, {into.part(0, kGrhSize + 64)});
@@ -107,14 +108,14 @@ TEST_P(Datagrams, ThatDoNotFitAreDroppedAndLeaveTheirReceiveToTheNext) {
   EXPECT_EQ(outcomes(b.cq, 2), (Outcomes{{1}, {2}}));
 }
 
-TEST_P(Datagrams, ThatDoNotFitFailTheirReceiveOnACard) {
-  if (!is_card()) GTEST_SKIP() << "the software adapter drops them";
+TEST_P(Datagrams, ThatAreTooLongFailTheReceiveWrOnACard) {
+  if (!is_card()) GTEST_SKIP() << "the software adapter drops a datagram that is too long";
   receive(receiver, 1, {into.part(0, kGrhSize + 63)});
   ASSERT_EQ(send(to(receiver)), IBV_WC_SUCCESS);
   EXPECT_EQ(outcomes(b.cq, 1), (Outcomes{{1, IBV_WC_LOC_LEN_ERR}}));
 }
 
-TEST_P(Datagrams, AFailedSendStopsOnlyTheSendQueueUntilItIsRestarted) {
+TEST_P(Datagrams, ASendErrorMovesTheQpToSqeWhichStopsOnlyTheSendQueue) {
   Request bad = to(receiver);
   ++bad.local[0].lkey;
   ASSERT_EQ(send(bad), IBV_WC_LOC_PROT_ERR);
@@ -129,19 +130,19 @@ TEST_P(Datagrams, AFailedSendStopsOnlyTheSendQueueUntilItIsRestarted) {
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{2}});
 }
 
-TEST_P(Datagrams, ReachEachMemberOfAGroupOnceInEveryPollGroup) {
+TEST_P(Datagrams, ReachEachQpOfAMulticastGroupOnceInEveryPollGroup) {
   const ibv_gid group = a.multicast_gid();
   rdmapmd_group* other = b.make_group();
   rdmapmd_qp_init init = b.qp_init();
   init.send_cq = init.recv_cq = b.make_cq(8, other);
   const std::array members{sender, receiver, b.make_datagram_qp(), b.make_datagram_qp(init, other)};
-  rdmapmd_qp* stranger = b.make_datagram_qp();
+  rdmapmd_qp* non_member = b.make_datagram_qp();
   for (rdmapmd_qp* qp : members)
     for (int twice = 0; twice < 2; ++twice) {
       ASSERT_EQ(rdmapmd_attach_mcast(qp, &group), 0);
       receive(qp, 1, {qp == sender ? from.part(4096, 4096) : into.all()});
     }
-  receive(stranger, 2, {into.all()});
+  receive(non_member, 2, {into.all()});
   const Request request{
       .local = {from.part(0, 8)}, .remote = {0xffffff, kQkey}, .flags = 0, .destination = a.make_ah(group)};
   post(sender, request);
@@ -156,7 +157,7 @@ TEST_P(Datagrams, ReachEachMemberOfAGroupOnceInEveryPollGroup) {
   EXPECT_EQ(outcomes(b.cq, 0), Outcomes{});
 }
 
-TEST_P(Datagrams, AGroupNeedsAMulticastAddressAndAUdQp) {
+TEST_P(Datagrams, AttachNeedsAMulticastGidAndAUdQp) {
   const ibv_gid unicast = b.gid();
   const ibv_gid group = a.multicast_gid();
   EXPECT_EQ(rdmapmd_attach_mcast(receiver, &unicast), -EINVAL);

@@ -1,4 +1,4 @@
-// Devices, groups, CQs, and the lifetimes of objects.
+// Devices, poll groups, CQs, and the lifetimes of objects.
 #include <set>
 
 #include "conformance.h"
@@ -21,17 +21,17 @@ TEST_P(Devices, DescribeTheirPorts) {
   EXPECT_EQ(rdmapmd_query_port(a.device, a.limits().phys_port_cnt + 1, &port), -EINVAL);
 }
 
-TEST_P(Devices, KeepWhatIsInUse) {
+TEST_P(Devices, RefuseToDestroyAnObjectThatIsInUse) {
   rdmapmd_pd* pd = a.make_pd();
   const Buffer& buffer = a.make_buffer(8, kAllAccess, pd);
   a.make_qp();
   for (const void* used : std::initializer_list<void*>{a.device, a.group, a.pd, a.cq, pd})
     EXPECT_EQ(a.destroy(used), -EBUSY);
-  EXPECT_EQ(a.destroy(buffer.region), 0);
+  EXPECT_EQ(a.destroy(buffer.mr), 0);
   EXPECT_EQ(a.destroy(pd), 0);
 }
 
-TEST_P(Devices, RefuseNullWithACause) {
+TEST_P(Devices, RefuseNullArgumentsWithAMessage) {
   EXPECT_EQ(refusal(rdmapmd_open(nullptr)), EINVAL);
   EXPECT_EQ(refusal(rdmapmd_alloc_pd(nullptr)), EINVAL);
   EXPECT_EQ(refusal(rdmapmd_create_group(nullptr)), EINVAL);
@@ -43,7 +43,7 @@ TEST_P(Devices, RefuseNullWithACause) {
   EXPECT_STREQ(rdmapmd_error(), "the QP is NULL");
 }
 
-TEST_P(Devices, TakeLongerOptionsOnlyIfTheNewFieldsAreUnused) {
+TEST_P(Devices, TakeALongerInitStructOnlyIfItsNewFieldsAreZero) {
   struct {
     rdmapmd_cq_init known;
     uint64_t added;
@@ -68,7 +68,7 @@ TEST_P(Devices, RefuseQueuesBeyondTheirLimits) {
   }
 }
 
-TEST_P(Devices, KeepAQpAndItsQueuesInOneGroup) {
+TEST_P(Devices, KeepAQpItsCqsAndItsSrqInOnePollGroup) {
   rdmapmd_group* other = a.make_group();
   rdmapmd_cq* other_cq = a.make_cq(8, other);
   for (const auto cq : {&rdmapmd_qp_init::send_cq, &rdmapmd_qp_init::recv_cq}) {
@@ -84,7 +84,7 @@ TEST_P(Devices, KeepAQpAndItsQueuesInOneGroup) {
   EXPECT_EQ(refusal(a.try_make(init)), EINVAL);
 }
 
-TEST_P(Devices, CarryTrafficForASecondGroupThatSharesARegion) {
+TEST_P(Devices, CarryTrafficForTwoPollGroupsThatShareAnMr) {
   rdmapmd_group* group = b.make_group();
   rdmapmd_qp_init init = b.qp_init();
   init.send_cq = init.recv_cq = b.make_cq(8, group);
@@ -102,14 +102,14 @@ TEST_P(Devices, CarryTrafficForASecondGroupThatSharesARegion) {
   EXPECT_EQ(to.bytes, from.bytes);
 }
 
-TEST_P(Devices, HaveABoundedNumberOfGroups) {
-  // Two nodes with one address are one device.
+TEST_P(Devices, HaveABoundedNumberOfPollGroups) {
+  // If both nodes have the same GID they are one shared device, and each already has one of its poll groups.
   const bool shared = std::ranges::equal(a.gid().raw, b.gid().raw);
   for (uint32_t i = shared ? 2 : 1; i < a.info.max_groups; ++i) a.make_group();
   EXPECT_EQ(refusal(rdmapmd_create_group(a.device)), ENOMEM);
 }
 
-TEST_P(Devices, CountTrafficUnderDistinctNamesUntilReset) {
+TEST_P(Devices, CountTrafficInXstatsWithDistinctNamesUntilReset) {
   EXPECT_EQ(run(connect(), {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
   std::vector<rdmapmd_xstat> xstats(static_cast<size_t>(rdmapmd_xstats_get(a.device, nullptr, 0)));
   const auto total = [&] {
@@ -126,8 +126,8 @@ TEST_P(Devices, CountTrafficUnderDistinctNamesUntilReset) {
   EXPECT_EQ(total(), 0U);
 }
 
-TEST_P(Devices, TellASenderOfAMessageThatOverranTheCq) {
-  RDMAPMD_NEEDS_INFINIBANDS("acknowledgements");
+TEST_P(Devices, FailTheSenderOfAMessageThatOverranTheCq) {
+  RDMAPMD_NEEDS_IB_TRANSPORT("transport ACKs");
   rdmapmd_cq_init small{.size = sizeof small, .entries = 2};
   rdmapmd_qp_init init = b.qp_init();
   init.recv_cq = check(rdmapmd_create_cq(b.group, &small));
@@ -142,7 +142,7 @@ TEST_P(Devices, TellASenderOfAMessageThatOverranTheCq) {
   EXPECT_EQ(rdmapmd_destroy_cq(init.recv_cq), 0);
 }
 
-TEST_P(Devices, DoNotLetACallerSleepThroughARetry) {
+TEST_P(Devices, BoundACallersSleepByTheAckTimeout) {
   const Pair pair = connect({.timeout = 18});
   cable().script(Side::a, {}, lose);
   post(pair.a, {});

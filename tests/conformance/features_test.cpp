@@ -1,4 +1,4 @@
-// The manual's table of features.
+// The feature table in doc/features.md must match what each driver reports.
 #include <map>
 
 #include "conformance/conformance.h"
@@ -39,7 +39,7 @@ TEST_P(Features, AreThoseOfTheManual) {
                           {"SRQ resize", has(IBV_DEVICE_SRQ_RESIZE)},
                           {"CQ resize", rdmapmd_resize_cq(a.cq, &entries) == 0},
                           {"RNR retry", has(IBV_DEVICE_RC_RNR_NAK_GEN)},
-                          {"Sends with immediate data", a.can_post(IBV_QP_EX_WITH_SEND_WITH_IMM)},
+                          {"Sends with immediate data", a.supports_send_op(IBV_QP_EX_WITH_SEND_WITH_IMM)},
                           {"Inline data", a.info.max_inline_data > 0},
                           {"Atomics", a.limits().atomic_cap != IBV_ATOMIC_NONE},
                           {"Atomic write", (a.info.send_ops & IBV_QP_EX_WITH_ATOMIC_WRITE) != 0},

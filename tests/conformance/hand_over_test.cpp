@@ -1,4 +1,4 @@
-// Connection requests that go to another poll group.
+// rdmapmd_cm_hand_over, which moves a connection request to another poll group.
 #include <poll.h>
 
 #include "conformance/conformance.h"
@@ -10,7 +10,7 @@ namespace {
 class HandOver : public Conformance {
  protected:
   HandOver() {
-    dial(client, address, offer(near, "question"));
+    dial(client, address, offer(client_qp, "question"));
     request = await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm;
   }
 
@@ -21,14 +21,14 @@ class HandOver : public Conformance {
 
   rdmapmd_group* other = b.make_group();
   const SocketAddress address{b.gid()};
-  rdmapmd_qp* near = a.make_qp();
+  rdmapmd_qp* client_qp = a.make_qp();
   rdmapmd_cm* listener = listen_on(b.make_cm(), address);
   rdmapmd_cm* client = a.make_cm();
   rdmapmd_cm* request;
 };
 RDMAPMD_FOR_EVERY_DRIVER(HandOver);
 
-TEST_P(HandOver, TheOtherGroupGetsTheRequestAndAllThatFollows) {
+TEST_P(HandOver, TheNewGroupGetsTheRequestAndAllLaterEvents) {
   rdmapmd_cm_set_context(request, this);
   hand_over(request, other);
   check(b.destroy(listener));
@@ -39,7 +39,7 @@ TEST_P(HandOver, TheOtherGroupGetsTheRequestAndAllThatFollows) {
 
   rdmapmd_qp_init init = b.qp_init();
   init.send_cq = init.recv_cq = b.make_cq(8, other);
-  const Pair pair{near, check(b.try_make(init, other))};
+  const Pair pair{client_qp, check(b.try_make(init, other))};
   accept(event.cm, offer(pair.b, "answer"));
   EXPECT_EQ(text_of(await(a, RDMA_CM_EVENT_ESTABLISHED)), "answer");
   await(b, RDMA_CM_EVENT_ESTABLISHED, other);
@@ -81,7 +81,7 @@ TEST_P(HandOver, IsOnlyForARequestAndWithinItsDevice) {
   await(a, RDMA_CM_EVENT_ESTABLISHED);
 }
 
-TEST_P(HandOver, APeerThatLeavesMeanwhileIsNoticedByTheOtherGroup) {
+TEST_P(HandOver, TheNewGroupGetsARejThatArrivesDuringIt) {
   check(a.destroy(client));
   fabric->pump();
   hand_over(request, other);
@@ -93,22 +93,22 @@ TEST_P(HandOver, APeerThatLeavesMeanwhileIsNoticedByTheOtherGroup) {
   EXPECT_EQ(seen, (std::vector{RDMA_CM_EVENT_CONNECT_REQUEST, RDMA_CM_EVENT_REJECTED}));
 }
 
-TEST_P(HandOver, AListenerOfAnyGroupLearnsThatItsPeerHasLeft) {
+TEST_P(HandOver, AListenerInAnyGroupGetsTheRejOfAClientThatGivesUp) {
   const SocketAddress second(b.gid(), kCmPort + 1);
   listen_on(b.make_cm(RDMA_PS_TCP, other), second);
   for (Node* node : {&a, &b}) {
-    rdmapmd_cm* leaving = dial(node->make_cm(), second, offer(node->make_qp()));
+    rdmapmd_cm* departing = dial(node->make_cm(), second, offer(node->make_qp()));
     await(b, RDMA_CM_EVENT_CONNECT_REQUEST, other);
-    check(node->destroy(leaving));
+    check(node->destroy(departing));
     await(b, RDMA_CM_EVENT_REJECTED, other);
   }
 }
 
-TEST_P(HandOver, ALostRejectionIsRepeatedAndMakesNoSecondRequest) {
+TEST_P(HandOver, ALostRejIsRetransmittedAndCausesNoSecondRequest) {
   hand_over(request, other);
-  rdmapmd_cm* heir = await(b, RDMA_CM_EVENT_CONNECT_REQUEST, other).cm;
+  rdmapmd_cm* new_owner = await(b, RDMA_CM_EVENT_CONNECT_REQUEST, other).cm;
   cable().script(Side::b, {lose});
-  check(rdmapmd_cm_reject(heir, "busy", 4));
+  check(rdmapmd_cm_reject(new_owner, "busy", 4));
   EXPECT_EQ(text_of(await(a, RDMA_CM_EVENT_REJECTED)), "busy");
   EXPECT_TRUE(b.cm_events().empty());
 }

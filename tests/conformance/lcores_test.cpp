@@ -1,4 +1,4 @@
-// Poll groups on lcores of their own.
+// Poll groups that run on separate lcores.
 #include <rte_launch.h>
 
 #include <atomic>
@@ -10,7 +10,7 @@ namespace {
 
 constexpr uint32_t kStreamed = 3000, kWindow = 16;
 
-// A group with its own CQs and SRQ, and one end of a connection.
+// One lcore's share of the test: a poll group with its own CQs and SRQ, and one QP of a connection.
 struct Worker {
   Worker(Node& node, rdmapmd_group* own_group)
       : group(own_group), sent(node.make_cq(kWindow, group)), received(node.make_cq(64, group)) {
@@ -25,30 +25,32 @@ struct Worker {
   }
 
   void step() {
-    // Without RNR retry a message needs its receive to be there.
-    const uint32_t most =
+    // Without RNR retry, a message may be sent only once its receive WR is posted.
+    const uint32_t limit =
         std::min(kStreamed, (receiver != nullptr ? receiver->arrived.load() : completed) + kWindow);
-    for (; posted < most && posted - completed < kWindow; ++posted)
+    for (; posted < limit && posted - completed < kWindow; ++posted)
       post(qp, {.opcode = opcode, .immediate = posted});
     for (ibv_wc wc{}; rdmapmd_poll_cq(sent, &wc, 1) == 1; ++completed)
-      faults += wc.status != IBV_WC_SUCCESS ? 1 : 0;
+      errors += wc.status != IBV_WC_SUCCESS ? 1 : 0;
     for (ibv_wc wc{}; rdmapmd_poll_cq(received, &wc, 1) == 1; ++arrived) {
-      faults += wc.status != IBV_WC_SUCCESS || wc.imm_data != arrived ? 1 : 0;
+      errors += wc.status != IBV_WC_SUCCESS || wc.imm_data != arrived ? 1 : 0;
       receive(srq, wc.wr_id);
     }
     for (rdmapmd_event event{}; rdmapmd_poll_events(group, &event, 1) == 1;)
       events.push_back({event.type, event.element.qp});
   }
 
-  // `finished` counts the stages that both workers have ended.
+  // `finished` is a barrier: each worker increments it at the end of each stage.
   void run(std::atomic<int>& finished, const std::function<void()>& pump) {
     const auto turn = [&] { step(), pump(); };
-    const auto meet = [&](int count) { ++finished, repeat_until(turn, [&] { return finished >= count; }); };
+    const auto barrier = [&](int count) {
+      ++finished, repeat_until(turn, [&] { return finished >= count; });
+    };
     repeat_until(turn, [this] { return completed == kStreamed && arrived == kStreamed; });
-    meet(2);
+    barrier(2);
     move_to(qp, IBV_QPS_ERR);
     repeat_until(turn, [this] { return events.size() >= 2; });
-    meet(4);
+    barrier(4);
   }
 
   rdmapmd_group* group;
@@ -57,7 +59,7 @@ struct Worker {
   rdmapmd_qp* qp;
   ibv_wr_opcode opcode = IBV_WR_SEND_WITH_IMM;
   const Worker* receiver = nullptr;
-  uint32_t posted = 0, completed = 0, faults = 0;
+  uint32_t posted = 0, completed = 0, errors = 0;
   std::atomic<uint32_t> arrived = 0;
   Events events;
 };
@@ -69,7 +71,8 @@ TEST_P(Lcores, DriveOneAdapterAtOnceAndEachGetsItsOwnEvents) {
   Worker first(a, a.group);
   Worker second(a, a.make_group());
   join(a, a, {first.qp, second.qp}, {.timeout = 18});
-  if (!a.can_post(IBV_QP_EX_WITH_SEND_WITH_IMM)) first.opcode = second.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+  if (!a.supports_send_op(IBV_QP_EX_WITH_SEND_WITH_IMM))
+    first.opcode = second.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
   if (!has(IBV_DEVICE_RC_RNR_NAK_GEN)) std::tie(first.receiver, second.receiver) = std::pair(&second, &first);
   std::atomic<int> finished = 0;
   std::function<void()> on_second = [&] { EXPECT_NO_THROW(second.run(finished, [] {})); };
@@ -79,7 +82,7 @@ TEST_P(Lcores, DriveOneAdapterAtOnceAndEachGetsItsOwnEvents) {
   rte_eal_wait_lcore(1);
 
   for (const Worker* worker : {&first, &second}) {
-    EXPECT_EQ(worker->faults, 0U);
+    EXPECT_EQ(worker->errors, 0U);
     EXPECT_EQ(worker->events, (Events{{IBV_EVENT_SRQ_LIMIT_REACHED, worker->srq},
                                       {IBV_EVENT_QP_LAST_WQE_REACHED, worker->qp}}));
   }

@@ -1,4 +1,4 @@
-// Regions, and what their keys allow.
+// Memory regions, and the access that their L_Keys and R_Keys grant.
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -12,7 +12,7 @@ namespace {
 
 class Memory : public Conformance {
  protected:
-  // On a new connection, which the request must end without touching `target`.
+  // Runs the WR on a new connection. It must fail with a remote access error and leave `target` unchanged.
   void expect_access_error(const Request& request, const Buffer& target) {
     const Bytes before = target.bytes;
     const Pair pair = connect();
@@ -33,7 +33,7 @@ class Memory : public Conformance {
 };
 RDMAPMD_FOR_EVERY_DRIVER(Memory);
 
-TEST_P(Memory, RefusesARegionThatMakesNoSense) {
+TEST_P(Memory, RegistrationRefusesInvalidArguments) {
   void* address = local.bytes.data();
   EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, address, 8, IBV_ACCESS_REMOTE_WRITE)), EINVAL);
   EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, address, 8, IBV_ACCESS_REMOTE_ATOMIC)), EINVAL);
@@ -42,7 +42,7 @@ TEST_P(Memory, RefusesARegionThatMakesNoSense) {
   EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, address, 8, IBV_ACCESS_ON_DEMAND)), EOPNOTSUPP);
 }
 
-TEST_P(Memory, ARegionOfNoBytesOpensNothingUntilItIsGivenSome) {
+TEST_P(Memory, AZeroLengthMrGrantsNoAccessUntilItIsReregisteredLonger) {
   EXPECT_EQ(rdmapmd_dereg_mr(check(rdmapmd_reg_mr(b.pd, nullptr, 0, kAllAccess))), 0);
   Buffer target(8);
   ibv_mr* region = check(rdmapmd_reg_mr(b.pd, target.bytes.data(), 0, kAllAccess));
@@ -61,18 +61,18 @@ TEST_P(Memory, ARegionOfNoBytesOpensNothingUntilItIsGivenSome) {
   EXPECT_EQ(rdmapmd_dereg_mr(region), 0);
 }
 
-TEST_P(Memory, RemoteKeysFollowNoSequence) {
+TEST_P(Memory, RkeysAreNotSequential) {
   std::set<uint32_t> steps;
   uint32_t previous = 0;
   for (int i = 0; i < 64; ++i) {
     const Buffer& buffer = b.make_buffer(8);
     steps.insert(buffer.rkey - std::exchange(previous, buffer.rkey));
-    b.destroy(buffer.region);
+    b.destroy(buffer.mr);
   }
   EXPECT_GT(steps.size(), 32U);
 }
 
-TEST_P(Memory, AWrongKeyOpensNothing) {
+TEST_P(Memory, AWrongRkeyIsARemoteAccessError) {
   const Buffer& target = b.make_buffer(8);
   for (const ibv_wr_opcode opcode : kRemoteOpcodes)
     for (const uint32_t flipped : {1U, 1U << 8, 1U << 31})
@@ -82,8 +82,8 @@ TEST_P(Memory, AWrongKeyOpensNothing) {
                           target);
 }
 
-TEST_P(Memory, AWrongKeyInAWriteWithImmediateDataFailsItsReceive) {
-  RDMAPMD_NEEDS_INFINIBANDS("write with immediate data");
+TEST_P(Memory, AWrongRkeyInAWriteWithImmediateFailsTheReceiveWr) {
+  RDMAPMD_NEEDS_IB_TRANSPORT("IB semantics for RDMA WRITE with immediate");
   const Buffer& target = b.make_buffer(8);
   const Request write{.opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
                       .local = {local.part(0, 8)},
@@ -94,27 +94,27 @@ TEST_P(Memory, AWrongKeyInAWriteWithImmediateDataFailsItsReceive) {
   EXPECT_EQ(run(pair, write), IBV_WC_REM_ACCESS_ERR);
   EXPECT_EQ(outcomes(b.cq, 2), (Outcomes{{1, IBV_WC_LOC_ACCESS_ERR}, {2, IBV_WC_WR_FLUSH_ERR}}));
   EXPECT_EQ(b.events(), Events{});
-  // With no receive to report it, an event does.
+  // If no receive WR is posted, an asynchronous event reports the error instead.
   expect_access_error(write, target);
 }
 
-TEST_P(Memory, AKeyOfAnotherPdOpensNothing) {
+TEST_P(Memory, AnRkeyOfAnotherPdIsARemoteAccessError) {
   const Buffer& target = b.make_buffer(8, kAllAccess, b.make_pd());
   for (const ibv_wr_opcode opcode : kRemoteOpcodes)
     expect_access_error({.opcode = opcode, .local = {local.part(0, 8)}, .remote = target.at(0)}, target);
 }
 
-TEST_P(Memory, EachOperationNeedsItsOwnRight) {
-  for (const auto& [opcode, right] : {std::pair{IBV_WR_RDMA_WRITE, IBV_ACCESS_REMOTE_WRITE},
-                                      {IBV_WR_RDMA_READ, IBV_ACCESS_REMOTE_READ},
-                                      {IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_ACCESS_REMOTE_ATOMIC}}) {
-    const Buffer& target = b.make_buffer(8, kAllAccess & ~right);
+TEST_P(Memory, EachOperationNeedsItsOwnAccessFlag) {
+  for (const auto& [opcode, flag] : {std::pair{IBV_WR_RDMA_WRITE, IBV_ACCESS_REMOTE_WRITE},
+                                     {IBV_WR_RDMA_READ, IBV_ACCESS_REMOTE_READ},
+                                     {IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_ACCESS_REMOTE_ATOMIC}}) {
+    const Buffer& target = b.make_buffer(8, kAllAccess & ~flag);
     expect_access_error({.opcode = opcode, .local = {local.part(0, 8)}, .remote = target.at(0)}, target);
   }
 }
 
-TEST_P(Memory, AKeyEndsWhereItsRegionDoes) {
-  // iWARP checks a write packet by packet.
+TEST_P(Memory, AnRkeyGrantsNoAccessOutsideItsMr) {
+  // iWARP checks an RDMA WRITE segment by segment, so there it must fit in one.
   const size_t size = a.is_iwarp() ? 1024 : 4096;
   const Buffer& target = b.make_buffer(size);
   for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ})
@@ -123,9 +123,9 @@ TEST_P(Memory, AKeyEndsWhereItsRegionDoes) {
           {.opcode = opcode, .local = {local.part(0, size)}, .remote = {address, target.rkey}}, target);
 }
 
-TEST_P(Memory, AKeyDiesWithItsRegion) {
+TEST_P(Memory, AnRkeyIsInvalidAfterDeregistration) {
   const Buffer& target = b.make_buffer(8);
-  ASSERT_EQ(b.destroy(target.region), 0);
+  ASSERT_EQ(b.destroy(target.mr), 0);
   for (const ibv_wr_opcode opcode : kRemoteOpcodes)
     expect_access_error({.opcode = opcode, .local = {local.part(0, 8)}, .remote = target.at(0)}, target);
 }
@@ -136,7 +136,7 @@ TEST_P(Memory, DeregistrationStopsAWriteInMidMessage) {
   cable().script(Side::a, {pass}, hold);
   post(pair.a, {.opcode = IBV_WR_RDMA_WRITE, .local = {local.all()}, .remote = target.at(0)});
   settle();
-  ASSERT_EQ(b.destroy(target.region), 0);
+  ASSERT_EQ(b.destroy(target.mr), 0);
   const Bytes then = target.bytes;
   cable().release(Side::a);
   EXPECT_TRUE(completion(a.cq).status == IBV_WC_REM_ACCESS_ERR || a.is_iwarp());
@@ -144,27 +144,27 @@ TEST_P(Memory, DeregistrationStopsAWriteInMidMessage) {
   EXPECT_EQ(target.bytes, then);
 }
 
-TEST_P(Memory, AQueuedSendChecksItsKeyAgain) {
+TEST_P(Memory, ARetriedSendWrChecksItsLkeyAgain) {
   RDMAPMD_NEEDS_RNR();
   const Pair pair = connect();
   post(pair.a, {.local = {local.part(0, 8)}});
   settle();
-  ASSERT_EQ(a.destroy(local.region), 0);
+  ASSERT_EQ(a.destroy(local.mr), 0);
   EXPECT_EQ(completion(a.cq).status, IBV_WC_LOC_PROT_ERR);
 }
 
-TEST_P(Memory, APostedReceiveChecksItsKeyAgain) {
+TEST_P(Memory, AReceiveWrChecksItsLkeyWhenAMessageArrives) {
   const Buffer& target = b.make_buffer(8);
   const Bytes before = target.bytes;
   const Pair pair = connect();
   receive(pair.b, 1, {target.all()});
-  ASSERT_EQ(b.destroy(target.region), 0);
+  ASSERT_EQ(b.destroy(target.mr), 0);
   EXPECT_TRUE(is_refused(pair, {.local = {local.part(0, 8)}}, IBV_WC_REM_OP_ERR));
   EXPECT_EQ(outcomes(b.cq, 1), (Outcomes{{1, IBV_WC_LOC_PROT_ERR}}));
   EXPECT_EQ(target.bytes, before);
 }
 
-TEST_P(Memory, ALocalFaultIsReportedInItsTurn) {
+TEST_P(Memory, ALocalProtectionErrorCompletesInOrder) {
   const Pair pair = connect();
   receive(pair.b, 1);
   post(pair.a, {.id = 1}, RDMAPMD_MORE);
@@ -173,7 +173,7 @@ TEST_P(Memory, ALocalFaultIsReportedInItsTurn) {
   EXPECT_EQ(outcomes(a.cq, 3), (Outcomes{{1}, {2, IBV_WC_LOC_PROT_ERR}, {3, IBV_WC_WR_FLUSH_ERR}}));
 }
 
-TEST_P(Memory, AReadNeedsTheRightToWriteLocally) {
+TEST_P(Memory, AReadNeedsLocalWriteAccess) {
   const Buffer& read_only = a.make_buffer(8, 0);
   const Bytes before = read_only.bytes;
   EXPECT_EQ(run(connect(),
@@ -182,7 +182,7 @@ TEST_P(Memory, AReadNeedsTheRightToWriteLocally) {
   EXPECT_EQ(read_only.bytes, before);
 }
 
-TEST_P(Memory, MustBeMappedWithTheRightsThatAreAskedFor) {
+TEST_P(Memory, MustBeMappedWithTheRequestedAccess) {
   const auto page = static_cast<size_t>(getpagesize());
   auto* pages = static_cast<char*>(mmap(nullptr, 2 * page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, pages, page, IBV_ACCESS_LOCAL_WRITE)), EFAULT);
@@ -193,16 +193,17 @@ TEST_P(Memory, MustBeMappedWithTheRightsThatAreAskedFor) {
   EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, pages, page, 0)), EFAULT);
 }
 
-// Up to Linux 6.1, VFIO pins whatever page a read finds, and the first write then moves the program to
-// another. The page faults show that on any kernel.
-TEST_P(Memory, ThatIsFreshAndReadOnlySendsWhatIsWrittenLater) {
+// Up to Linux 6.1, a read-only VFIO mapping pins whichever page a read finds, such as the zero page. The
+// first write then moves the program to a copy that the card does not see. Counting page faults shows this on
+// any kernel.
+TEST_P(Memory, AReadOnlyMrOverUntouchedPagesSendsWhatIsWrittenLater) {
   const auto page = static_cast<size_t>(getpagesize());
   const auto faults = [] {
     rusage usage{};
     getrusage(RUSAGE_THREAD, &usage);
     return usage.ru_minflt;
   };
-  // The first page cannot be written, and the region covers it too.
+  // The MR also covers the first page, which stays read-only.
   constexpr size_t kPages = 32;
   auto* pages =
       static_cast<uint8_t*>(mmap(nullptr, kPages * page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
@@ -211,7 +212,7 @@ TEST_P(Memory, ThatIsFreshAndReadOnlySendsWhatIsWrittenLater) {
   ibv_mr* region = check(rdmapmd_reg_mr(a.pd, pages, kPages * page, 0));
   const int64_t before = faults();
   std::memset(writable.data(), 7, writable.size());
-  EXPECT_TRUE(!is_card() || faults() - before < int64_t{kPages} - 1) << "every page has moved";
+  EXPECT_TRUE(!is_card() || faults() - before < int64_t{kPages} - 1) << "every page was copied on write";
 
   const Buffer& target = b.make_buffer(8);
   const Pair pair = connect();
@@ -224,9 +225,9 @@ TEST_P(Memory, ThatIsFreshAndReadOnlySendsWhatIsWrittenLater) {
   EXPECT_EQ(munmap(pages, kPages * page), 0);
 }
 
-TEST_P(Memory, CanBeKnownByAChosenAddress) {
+TEST_P(Memory, AnMrCanHaveAChosenIova) {
   Buffer& target = b.make_buffer(4096);
-  // A card translates whole pages, so it needs both addresses at one offset in a page.
+  // A card translates whole pages, so the IOVA and the virtual address must have the same page offset.
   const bool translates_pages = is_card();
   uint64_t chosen = 0x7001;
   ibv_mr* region = rdmapmd_reg_mr_iova(b.pd, target.bytes.data(), 4096, chosen, kAllAccess);
@@ -245,14 +246,15 @@ TEST_P(Memory, CanBeKnownByAChosenAddress) {
   EXPECT_EQ(rdmapmd_dereg_mr(region), 0);
 }
 
-TEST_P(Memory, ARegionCanChangeItsPlaceRightsAndPd) {
+TEST_P(Memory, ReregistrationChangesTranslationAccessAndPd) {
   rdmapmd_pd* other_pd = b.make_pd();
   const Buffer& first = b.make_buffer(8);
   Buffer second(8);
-  ibv_mr* region = first.region;
-  const auto write_to = [&](const Buffer& place) {
-    return Request{
-        .opcode = IBV_WR_RDMA_WRITE, .local = {local.part(0, 8)}, .remote = {place.address(0), region->rkey}};
+  ibv_mr* region = first.mr;
+  const auto write_to = [&](const Buffer& buffer) {
+    return Request{.opcode = IBV_WR_RDMA_WRITE,
+                   .local = {local.part(0, 8)},
+                   .remote = {buffer.address(0), region->rkey}};
   };
   EXPECT_EQ(
       rdmapmd_rereg_mr(region, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, IBV_ACCESS_REMOTE_WRITE),

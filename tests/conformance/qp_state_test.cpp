@@ -16,8 +16,8 @@ class QpStates : public Conformance {
 };
 RDMAPMD_FOR_EVERY_DRIVER(QpStates);
 
-TEST_P(QpStates, AQueryGivesWhatWasSet) {
-  RDMAPMD_NEEDS_INFINIBANDS("states");
+TEST_P(QpStates, AQueryReturnsWhatWasSet) {
+  RDMAPMD_NEEDS_IB_TRANSPORT("RTR and RTS transitions");
   EXPECT_EQ(state_of(qp), IBV_QPS_RESET);
   bring_up(qp, attributes);
   const ibv_qp_attr found = attributes_of(qp);
@@ -29,8 +29,8 @@ TEST_P(QpStates, AQueryGivesWhatWasSet) {
   EXPECT_GE(found.cap.max_send_wr, a.qp_init().cap.max_send_wr);
 }
 
-TEST_P(QpStates, NoStepCanBeSkippedOrUndone) {
-  RDMAPMD_NEEDS_INFINIBANDS("states");
+TEST_P(QpStates, NoTransitionCanBeSkippedOrReversed) {
+  RDMAPMD_NEEDS_IB_TRANSPORT("RTR and RTS transitions");
   EXPECT_EQ(modify(IBV_QPS_RTR, mask_for(IBV_QPS_RTR)), -EINVAL);
   EXPECT_STREQ(rdmapmd_error(), "a QP cannot go from RESET to RTR");
   bring_up(qp, attributes, IBV_QPS_INIT);
@@ -42,8 +42,8 @@ TEST_P(QpStates, NoStepCanBeSkippedOrUndone) {
   EXPECT_EQ(state_of(qp), IBV_QPS_ERR);
 }
 
-TEST_P(QpStates, EachStepNeedsAllOfItsAttributesAndTakesNoStrangers) {
-  RDMAPMD_NEEDS_INFINIBANDS("states");
+TEST_P(QpStates, EachTransitionNeedsItsRequiredAttributesAndRefusesInvalidOnes) {
+  RDMAPMD_NEEDS_IB_TRANSPORT("RTR and RTS transitions");
   for (const ibv_qp_state next : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
     const ibv_qp_state before = state_of(qp);
     const int mask = mask_for(next);
@@ -58,7 +58,7 @@ TEST_P(QpStates, EachStepNeedsAllOfItsAttributesAndTakesNoStrangers) {
 }
 
 TEST_P(QpStates, AValueOutOfRangeChangesNothing) {
-  RDMAPMD_NEEDS_INFINIBANDS("states");
+  RDMAPMD_NEEDS_IB_TRANSPORT("RTR and RTS transitions");
   bring_up(qp, attributes, IBV_QPS_RTR);
   attributes.retry_cnt = 8;
   EXPECT_EQ(modify(IBV_QPS_RTS, mask_for(IBV_QPS_RTS)), -EINVAL);
@@ -75,8 +75,8 @@ TEST_P(QpStates, ReceivesNeedInitAndSendsNeedRts) {
   EXPECT_EQ(try_post(qp, {}), EINVAL);
 }
 
-TEST_P(QpStates, AFirstMessageInRtrEstablishesTheConnectionOnce) {
-  RDMAPMD_NEEDS_INFINIBANDS("states");
+TEST_P(QpStates, TheFirstPacketInRtrRaisesCommEstOnce) {
+  RDMAPMD_NEEDS_IB_TRANSPORT("RTR and RTS transitions");
   rdmapmd_qp* passive = b.make_qp();
   bring_up(passive, Terms{}.attributes(a.gid(), rdmapmd_qp_num(qp)), IBV_QPS_RTR);
   bring_up(qp, Terms{}.attributes(b.gid(), rdmapmd_qp_num(passive)));
@@ -84,7 +84,7 @@ TEST_P(QpStates, AFirstMessageInRtrEstablishesTheConnectionOnce) {
   EXPECT_EQ(b.events(), (Events{{IBV_EVENT_COMM_EST, passive}}));
 }
 
-TEST_P(QpStates, TheErrorStateFlushesAllInOrderAndAllThatFollows) {
+TEST_P(QpStates, ErrFlushesPostedAndLaterWrsInOrder) {
   rdmapmd_qp_init init = a.qp_init();
   init.recv_cq = a.make_cq(256);
   const Pair pair = connect({a.make_qp(init), b.make_qp()});
@@ -101,7 +101,7 @@ TEST_P(QpStates, TheErrorStateFlushesAllInOrderAndAllThatFollows) {
   EXPECT_EQ(a.events(), Events{});
 }
 
-TEST_P(QpStates, TheFlushGoesOnAfterTheFirstError) {
+TEST_P(QpStates, WrsPostedAfterAnErrorCompletionAreFlushed) {
   const Pair pair = connect();
   const Buffer& from = a.make_buffer(8);
   const Request write{.opcode = IBV_WR_RDMA_WRITE, .local = {from.all()}, .remote = {0x1000, 0xbad}};
@@ -109,7 +109,7 @@ TEST_P(QpStates, TheFlushGoesOnAfterTheFirstError) {
   for (int i = 0; i < 4; ++i) EXPECT_EQ(run(pair, write), IBV_WC_WR_FLUSH_ERR);
 }
 
-TEST_P(QpStates, AResetRemovesOnlyItsOwnCompletionsAndAllowsANewConnection) {
+TEST_P(QpStates, ResetRemovesOnlyTheQpsOwnCqesAndAllowsANewConnection) {
   const Pair pair = connect();
   const Pair other = connect();
   for (const Pair& each : {pair, other, pair, other})
@@ -127,7 +127,7 @@ TEST_P(QpStates, AResetRemovesOnlyItsOwnCompletionsAndAllowsANewConnection) {
 }
 
 TEST_P(QpStates, AQpWithoutTheAccessFlagRefusesTheOperation) {
-  RDMAPMD_NEEDS_INFINIBANDS("rights per QP");
+  RDMAPMD_NEEDS_IB_TRANSPORT("QP access flags");
   const Buffer& target = b.make_buffer(8);
   const Bytes before = target.bytes;
   for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD}) {
@@ -142,8 +142,8 @@ TEST_P(QpStates, AQpWithoutTheAccessFlagRefusesTheOperation) {
   EXPECT_EQ(target.bytes, before);
 }
 
-TEST_P(QpStates, ADrainEndsWhatHasBegunAndHoldsTheRest) {
-  RDMAPMD_NEEDS_INFINIBANDS("states");
+TEST_P(QpStates, SqdFinishesStartedWrsAndHoldsLaterOnes) {
+  RDMAPMD_NEEDS_IB_TRANSPORT("SQD state");
   const Pair pair = connect();
   post(pair.a, {.id = 1});
   settle();
@@ -162,7 +162,7 @@ TEST_P(QpStates, ADrainEndsWhatHasBegunAndHoldsTheRest) {
   EXPECT_EQ(outcomes(a.cq, 1), Outcomes{{2}});
 }
 
-TEST_P(QpStates, ARefusalCanUndoAWholePost) {
+TEST_P(QpStates, AllOrNonePostsNothingIfOneWrIsInvalid) {
   const Pair pair = connect();
   const Request good{.opcode = IBV_WR_RDMA_WRITE};
   const std::array requests{good.to_wr(), Request{.opcode = IBV_WR_TSO}.to_wr()};

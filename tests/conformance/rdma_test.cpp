@@ -1,4 +1,4 @@
-// Writes, reads and atomics.
+// RDMA WRITE, RDMA READ and atomic operations.
 #include "conformance.h"
 
 namespace rdmapmd::test {
@@ -10,7 +10,7 @@ class Rdma : public Conformance {
 };
 RDMAPMD_FOR_EVERY_DRIVER(Rdma);
 
-TEST_P(Rdma, AWriteChangesJustItsBytesAndCompletesOnlyAtItsSender) {
+TEST_P(Rdma, AWriteChangesOnlyItsBytesAndCompletesOnlyAtTheRequester) {
   const Pair pair = connect();
   for (const uint32_t size : kSizes) {
     const Buffer& from = a.make_buffer(size);
@@ -27,7 +27,7 @@ TEST_P(Rdma, AWriteChangesJustItsBytesAndCompletesOnlyAtItsSender) {
   EXPECT_EQ(outcomes(b.cq, 0), Outcomes{});
 }
 
-TEST_P(Rdma, AWriteWithImmediateDataTakesAReceiveAndLeavesItsBuffer) {
+TEST_P(Rdma, AWriteWithImmediateConsumesAReceiveWrButNotItsBuffer) {
   const Pair pair = connect();
   const Buffer& unused = b.make_buffer(8);
   const Bytes before = unused.bytes;
@@ -48,16 +48,16 @@ TEST_P(Rdma, AWriteWithImmediateDataTakesAReceiveAndLeavesItsBuffer) {
   EXPECT_EQ(unused.bytes, before);
 }
 
-TEST_P(Rdma, AReadScattersWhatItFetches) {
+TEST_P(Rdma, AReadScattersIntoItsSges) {
   const Pair pair = connect();
   for (const uint32_t size : kSizes) {
     const Buffer& from = b.make_buffer(size);
     const Buffer& to = a.make_buffer(size);
-    const size_t apart = a.limits().max_sge_rd > 1 ? 1 : 0;
+    const size_t first_sge_size = a.limits().max_sge_rd > 1 ? 1 : 0;
     Request read{.opcode = IBV_WR_RDMA_READ,
                  .local = {to.part(size - 1, 1), to.part(0, size - 1)},
                  .remote = from.at(0)};
-    if (apart == 0) {
+    if (first_sge_size == 0) {
       EXPECT_EQ(try_post(pair.a, read), EINVAL);
       read.local = {to.all()};
     }
@@ -65,13 +65,13 @@ TEST_P(Rdma, AReadScattersWhatItFetches) {
     const ibv_wc wc = completion(a.cq);
     EXPECT_EQ(std::tuple(wc.status, wc.opcode, wc.byte_len),
               std::tuple(IBV_WC_SUCCESS, IBV_WC_RDMA_READ, size));
-    EXPECT_EQ(to.slice(size - apart, apart), from.slice(0, apart));
-    EXPECT_EQ(to.slice(0, size - apart), from.slice(apart, size - apart));
+    EXPECT_EQ(to.slice(size - first_sge_size, first_sge_size), from.slice(0, first_sge_size));
+    EXPECT_EQ(to.slice(0, size - first_sge_size), from.slice(first_sge_size, size - first_sge_size));
   }
 }
 
-TEST_P(Rdma, ReadsBeyondTheAgreedNumberWaitTheirTurn) {
-  const Pair pair = connect({.fetches = 2});
+TEST_P(Rdma, ReadsBeyondMaxRdAtomicWait) {
+  const Pair pair = connect({.max_rd_atomic = 2});
   const Buffer& from = b.make_buffer(30'000);
   const Buffer& to = a.make_buffer(30'000);
   Outcomes all;
@@ -86,14 +86,15 @@ TEST_P(Rdma, ReadsBeyondTheAgreedNumberWaitTheirTurn) {
   EXPECT_EQ(to.bytes, from.bytes);
 }
 
-TEST_P(Rdma, AFenceHoldsASendUntilTheReadBeforeItHasLanded) {
+TEST_P(Rdma, AFenceHoldsASendUntilTheReadBeforeItCompletes) {
   const Pair pair = connect();
   const Buffer& original = b.make_buffer(3000);
-  const Buffer& relay = a.make_buffer(3000);
+  const Buffer& staging = a.make_buffer(3000);
   const Buffer& copy = b.make_buffer(3000);
   receive(pair.b, 1, {copy.all()});
-  post(pair.a, {.opcode = IBV_WR_RDMA_READ, .local = {relay.all()}, .remote = original.at(0), .flags = 0});
-  EXPECT_EQ(run(pair, {.local = {relay.all()}, .flags = IBV_SEND_FENCE | IBV_SEND_SIGNALED}), IBV_WC_SUCCESS);
+  post(pair.a, {.opcode = IBV_WR_RDMA_READ, .local = {staging.all()}, .remote = original.at(0), .flags = 0});
+  EXPECT_EQ(run(pair, {.local = {staging.all()}, .flags = IBV_SEND_FENCE | IBV_SEND_SIGNALED}),
+            IBV_WC_SUCCESS);
   EXPECT_EQ(copy.bytes, original.bytes);
 }
 
@@ -132,12 +133,12 @@ TEST_P(Rdma, AMisalignedAtomicIsAnInvalidRequest) {
   EXPECT_EQ(words.bytes, before);
 }
 
-TEST_P(Rdma, EmptyRequestsIgnoreTheirKeysAndTakeOneSequenceNumberEach) {
+TEST_P(Rdma, ZeroLengthRequestsIgnoreTheirRkeyAndTakeOnePsnEach) {
   const Pair pair = connect({.psn = 10});
-  constexpr Remote kJunk{0xdead, 0xbeef};
+  constexpr Remote kInvalidRemote{0xdead, 0xbeef};
   receive(pair.b, 1);
-  EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE, .remote = kJunk}), IBV_WC_SUCCESS);
-  EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_READ, .remote = kJunk}), IBV_WC_SUCCESS);
+  EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE, .remote = kInvalidRemote}), IBV_WC_SUCCESS);
+  EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_READ, .remote = kInvalidRemote}), IBV_WC_SUCCESS);
   EXPECT_EQ(run(pair, {}), IBV_WC_SUCCESS);
   if (a.is_iwarp()) return;
   EXPECT_EQ(attributes_of(pair.a).sq_psn, 13U);

@@ -1,4 +1,4 @@
-// What a reliable connection does about a wire that loses, repeats and damages frames.
+// How an RC connection recovers from packets that are lost, duplicated or corrupted.
 #include "conformance.h"
 
 namespace rdmapmd::test {
@@ -11,7 +11,7 @@ class Recovery : public Conformance {
 };
 RDMAPMD_FOR_EVERY_DRIVER(Recovery);
 
-TEST_P(Recovery, AGapIsFilledWithoutWaitingForATimeout) {
+TEST_P(Recovery, APacketLostInMidMessageIsRetransmittedWithoutATimeout) {
   const Pair pair = connect();
   receive(pair.b, 1, {to.all()});
   cable().script(Side::a, {pass, lose});
@@ -19,7 +19,7 @@ TEST_P(Recovery, AGapIsFilledWithoutWaitingForATimeout) {
   EXPECT_EQ(to.bytes, from.bytes);
 }
 
-TEST_P(Recovery, ALostTailIsSentAgainEvenIfUnsignaled) {
+TEST_P(Recovery, ALostLastPacketIsRetransmittedEvenIfTheWrIsUnsignaled) {
   const Pair pair = connect({.timeout = kShortTimeout});
   receive(pair.b, 1, {to.all()});
   cable().script(Side::a, {pass, pass, pass, lose});
@@ -28,7 +28,7 @@ TEST_P(Recovery, ALostTailIsSentAgainEvenIfUnsignaled) {
   EXPECT_EQ(to.bytes, from.bytes);
 }
 
-TEST_P(Recovery, ALostAckDoublesNoMessage) {
+TEST_P(Recovery, ALostAckDoesNotDuplicateAMessage) {
   const Pair pair = connect({.timeout = kShortTimeout});
   receive(pair.b, 1);
   receive(pair.b, 2);
@@ -37,7 +37,7 @@ TEST_P(Recovery, ALostAckDoublesNoMessage) {
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
 }
 
-TEST_P(Recovery, AnAtomicRunsOnceWhateverIsLost) {
+TEST_P(Recovery, AnAtomicExecutesOnceWhenItsAckIsLost) {
   RDMAPMD_NEEDS_ATOMICS();
   const Pair pair = connect({.timeout = kShortTimeout});
   const uint64_t first = to.word();
@@ -51,7 +51,7 @@ TEST_P(Recovery, AnAtomicRunsOnceWhateverIsLost) {
   EXPECT_EQ(to.word(), first + 1);
 }
 
-TEST_P(Recovery, AReadGoesOnFromALostResponse) {
+TEST_P(Recovery, AReadResumesAtALostResponse) {
   const Pair pair = connect();
   const Bytes original = to.bytes;
   cable().script(Side::b, {pass, lose});
@@ -60,8 +60,8 @@ TEST_P(Recovery, AReadGoesOnFromALostResponse) {
   EXPECT_EQ(from.bytes, original);
 }
 
-TEST_P(Recovery, ALaterAckDoesNotHideALostResponse) {
-  RDMAPMD_NEEDS_INFINIBANDS("sequence numbers");
+TEST_P(Recovery, ALaterAckDoesNotHideALostReadResponse) {
+  RDMAPMD_NEEDS_IB_TRANSPORT("PSNs");
   const Pair pair = connect({.psn = 0xfffffe, .timeout = kShortTimeout});
   cable().judge(Side::b, [lost = false](Frame& frame) mutable {
     const bool response = frame.bth().opcode == wire::Opcode::read_response_only;
@@ -74,7 +74,7 @@ TEST_P(Recovery, ALaterAckDoesNotHideALostResponse) {
   for (const size_t offset : {0U, 100U, 200U}) EXPECT_EQ(from.slice(offset, 64), to.slice(offset, 64));
 }
 
-TEST_P(Recovery, OldFramesThatComeAgainChangeNothing) {
+TEST_P(Recovery, DuplicatePacketsChangeNothing) {
   const Pair pair = connect();
   receive(pair.b, 1);
   receive(pair.b, 2);
@@ -83,22 +83,22 @@ TEST_P(Recovery, OldFramesThatComeAgainChangeNothing) {
   EXPECT_EQ(run(pair, {}), IBV_WC_SUCCESS);
   std::ranges::fill(to.bytes, 0);
   for (const Side side : {Side::a, Side::b})
-    for (const Frame& frame : cable().take_log(side)) cable().forge(side, frame);
+    for (const Frame& frame : cable().take_log(side)) cable().inject(side, frame);
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
   EXPECT_EQ(outcomes(a.cq, 0), Outcomes{});
   EXPECT_EQ(to.bytes, Bytes(4096));
 }
 
-TEST_P(Recovery, ADamagedFrameChangesNoVisibleMemoryAndCompletesNothing) {
+TEST_P(Recovery, ACorruptPacketWritesNoMemoryAndCompletesNothing) {
   RDMAPMD_NEEDS_ATOMICS();
-  const auto damage = [](Frame& frame) {
+  const auto corrupt = [](Frame& frame) {
     frame.bytes.at(frame.bytes.size() - 8) ^= 1;
     return pass;
   };
-  const Bytes near = from.bytes;
-  const Bytes far = to.bytes;
+  const Bytes local_before = from.bytes;
+  const Bytes remote_before = to.bytes;
   const std::array pairs{connect(), connect(), connect(), connect()};
-  cable().judge(Side::a, damage);
+  cable().judge(Side::a, corrupt);
   receive(pairs[0].b, 1, {to.all()});
   post(pairs[0].a, {.local = {from.part(0, 1024)}});
   post(pairs[1].a, {.opcode = IBV_WR_RDMA_WRITE, .local = {from.all()}, .remote = to.at(0)});
@@ -108,16 +108,16 @@ TEST_P(Recovery, ADamagedFrameChangesNoVisibleMemoryAndCompletesNothing) {
                     .compare_or_add = 1});
   settle();
   cable().release(Side::a);
-  cable().judge(Side::b, damage);
+  cable().judge(Side::b, corrupt);
   post(pairs[3].a, {.opcode = IBV_WR_RDMA_READ, .local = {from.all()}, .remote = to.at(0)});
 
   EXPECT_EQ(outcomes(a.cq, 0), Outcomes{});
   EXPECT_EQ(outcomes(b.cq, 0), Outcomes{});
-  EXPECT_EQ(from.bytes, near);
-  EXPECT_EQ(to.bytes, far);
+  EXPECT_EQ(from.bytes, local_before);
+  EXPECT_EQ(to.bytes, remote_before);
 }
 
-TEST_P(Recovery, ADamagedPacketInMidMessageIsReplaced) {
+TEST_P(Recovery, ACorruptPacketInMidMessageIsRetransmitted) {
   const Pair pair = connect();
   receive(pair.b, 1, {to.all()});
   cable().judge(Side::a, [count = 0](Frame& frame) mutable {
@@ -128,8 +128,8 @@ TEST_P(Recovery, ADamagedPacketInMidMessageIsReplaced) {
   EXPECT_EQ(to.bytes, from.bytes);
 }
 
-TEST_P(Recovery, ASilentPeerGetsTheAgreedRetriesAndThenTheQpFails) {
-  RDMAPMD_NEEDS_INFINIBANDS("retry counts");
+TEST_P(Recovery, AnUnresponsivePeerGetsRetryCntRetransmissionsAndThenTheQpFails) {
+  RDMAPMD_NEEDS_IB_TRANSPORT("retry_cnt");
   const Pair pair = connect({.timeout = kShortTimeout, .retries = 3});
   cable().script(Side::a, {}, lose);
   post(pair.a, {.id = 1});
@@ -139,15 +139,15 @@ TEST_P(Recovery, ASilentPeerGetsTheAgreedRetriesAndThenTheQpFails) {
   EXPECT_EQ(std::ranges::count(sent, Terms{}.psn, &Frame::psn), 4);
 }
 
-TEST_P(Recovery, AReceiverThatIsNeverReadyFailsTheSenderAlone) {
+TEST_P(Recovery, ExceedingRnrRetryFailsOnlyTheRequester) {
   RDMAPMD_NEEDS_RNR();
-  const Pair pair = connect({.rnr_retries = 2});
+  const Pair pair = connect({.rnr_retry = 2});
   EXPECT_EQ(run(pair, {}), IBV_WC_RNR_RETRY_EXC_ERR);
   EXPECT_EQ(cable().take_log(Side::a).size(), 3U);
   EXPECT_EQ(state_of(pair.b), IBV_QPS_RTS);
 }
 
-TEST_P(Recovery, SevenRnrRetriesMeanForEver) {
+TEST_P(Recovery, AnRnrRetryOfSevenIsInfinite) {
   RDMAPMD_NEEDS_RNR();
   const Pair pair = connect();
   post(pair.a, {.id = 1});

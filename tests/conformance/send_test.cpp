@@ -1,4 +1,4 @@
-// Sends and receives, and the rules of posting.
+// SEND and receive WRs, and the rules of posting.
 #include <rte_errno.h>
 
 #include "conformance.h"
@@ -33,7 +33,7 @@ TEST_P(Sends, ArriveWholeAtEverySizeAroundEveryMtu) {
 
 TEST_P(Sends, CompleteWithAllFieldsAtBothEnds) {
   const Pair pair = connect();
-  const bool immediate = a.can_post(IBV_QP_EX_WITH_SEND_WITH_IMM);
+  const bool immediate = a.supports_send_op(IBV_QP_EX_WITH_SEND_WITH_IMM);
   if (!immediate) {
     EXPECT_EQ(try_post(pair.a, {.opcode = IBV_WR_SEND_WITH_IMM}), EOPNOTSUPP);
   }
@@ -66,7 +66,7 @@ TEST_P(Sends, GatherAndScatterAcrossPackets) {
   EXPECT_EQ(to.slice(9000, 1997), from.slice(2003, 1997));
 }
 
-TEST_P(Sends, CopyInlineDataAtPostAndNeedNoKeyForIt) {
+TEST_P(Sends, CopyInlineDataAtPostAndNeedNoLkeyForIt) {
   const Pair pair = connect();
   Buffer unregistered(attributes_of(pair.a).cap.max_inline_data + 1);
   const size_t size = unregistered.bytes.size() - 1;
@@ -82,7 +82,7 @@ TEST_P(Sends, CopyInlineDataAtPostAndNeedNoKeyForIt) {
   EXPECT_EQ(to.slice(0, size), posted);
 }
 
-TEST_P(Sends, ThatAreUnsignaledKeepTheirSlotsUntilALaterCompletionIsPolled) {
+TEST_P(Sends, ThatAreUnsignaledKeepTheirWqesUntilALaterCqeIsPolled) {
   const Pair pair = connect();
   const uint32_t depth = attributes_of(pair.a).cap.max_send_wr;
   for (int round = 0; round < 3; ++round) {
@@ -95,17 +95,17 @@ TEST_P(Sends, ThatAreUnsignaledKeepTheirSlotsUntilALaterCompletionIsPolled) {
   }
 }
 
-TEST_P(Sends, AreAllSignaledIfTheQpSaysSo) {
+TEST_P(Sends, AreAllSignaledWithSqSigAll) {
   rdmapmd_qp_init init = a.qp_init();
   init.sq_sig_all = 1;
   EXPECT_EQ(run(connect({a.make_qp(init), b.make_qp()}), {.opcode = IBV_WR_RDMA_WRITE, .flags = 0}),
             IBV_WC_SUCCESS);
 }
 
-TEST_P(Sends, InAListStopAtTheFirstBadOne) {
+TEST_P(Sends, InAListStopAtTheFirstInvalidWr) {
   const Pair pair = connect();
-  const Request too_many_parts{.local = std::vector<ibv_sge>(attributes_of(pair.a).cap.max_send_sge + 1)};
-  const std::array list{Request{.id = 1}.to_wr(), too_many_parts.to_wr(), Request{.id = 3}.to_wr()};
+  const Request too_many_sges{.local = std::vector<ibv_sge>(attributes_of(pair.a).cap.max_send_sge + 1)};
+  const std::array list{Request{.id = 1}.to_wr(), too_many_sges.to_wr(), Request{.id = 3}.to_wr()};
   receive(pair.b, 1);
   receive(pair.b, 2);
   EXPECT_EQ(rdmapmd_post_send(pair.a, list.data(), list.size(), 0), 1);
@@ -114,7 +114,7 @@ TEST_P(Sends, InAListStopAtTheFirstBadOne) {
   EXPECT_EQ(try_post(pair.a, {.opcode = IBV_WR_TSO}), EOPNOTSUPP);
 }
 
-TEST_P(Sends, LeaveWithoutAPollUnlessMoreFollows) {
+TEST_P(Sends, AreTransmittedWithoutAPollUnlessPostedWithMore) {
   const std::array pairs{connect(), connect()};
   const auto wait_without_polling_a = [this] {
     ibv_wc wc{};
@@ -130,7 +130,7 @@ TEST_P(Sends, LeaveWithoutAPollUnlessMoreFollows) {
   EXPECT_EQ(wait_without_polling_a(), 2U);
 }
 
-TEST_P(Sends, AreTheSameAfterAPrefetchOfQpsInAnyState) {
+TEST_P(Sends, AreUnaffectedByPrefetchingQpsInAnyState) {
   const Pair pair = connect();
   const std::array qps{a.make_qp(), pair.a, pair.a};
   rdmapmd_prefetch_qps(qps.data(), qps.size());
@@ -140,7 +140,7 @@ TEST_P(Sends, AreTheSameAfterAPrefetchOfQpsInAnyState) {
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
 }
 
-TEST_P(Sends, FlowBothWaysInOrderAcrossTheSequenceWrap) {
+TEST_P(Sends, FlowBothWaysInOrderAcrossThePsnWrap) {
   const Pair pair = connect({.psn = 0xffffff - 100});
   Outcomes all;
   for (uint64_t id = 0; id < 100; ++id) {
@@ -155,37 +155,37 @@ TEST_P(Sends, FlowBothWaysInOrderAcrossTheSequenceWrap) {
   for (size_t id = 0; id < 100; ++id) EXPECT_EQ(to.slice(id * 200, 100), from.slice(id * 100, 100));
 }
 
-// All but the last part of each list name the same memory, so that the test needs little. An adapter with
-// few parts would still need gigabytes, and sends less.
-TEST_P(Sends, CanBeAsLongAsThePortSaysAndNoLonger) {
+// All SGEs of a WR but the last name the same memory, so that the test needs little of it. An adapter with a
+// small max_sge would still need gigabytes, so it sends a shorter message.
+TEST_P(Sends, CanBeAsLongAsMaxMsgSzAndNoLonger) {
 #ifdef __SANITIZE_ADDRESS__
   GTEST_SKIP() << "gigabytes take minutes under ASan, so only the plain build sends them";
 #endif
   ibv_port_attr port{};
   check(rdmapmd_query_port(a.device, 1, &port));
-  const uint32_t parts = std::bit_floor(static_cast<uint32_t>(a.limits().max_sge));
-  const size_t longest_part = port.max_msg_sz / parts;
-  const size_t part = std::min(longest_part, size_t{parts} * parts << 16);
+  const uint32_t num_sge = std::bit_floor(static_cast<uint32_t>(a.limits().max_sge));
+  const size_t longest_sge = port.max_msg_sz / num_sge;
+  const size_t sge_size = std::min(longest_sge, size_t{num_sge} * num_sge << 16);
   const auto list_in = [&](const Buffer& buffer) {
-    std::vector list(parts, buffer.part(0, part));
-    list.back() = buffer.part(part, part);
+    std::vector list(num_sge, buffer.part(0, sge_size));
+    list.back() = buffer.part(sge_size, sge_size);
     return list;
   };
   const auto qp_on = [&](Node& node) {
     rdmapmd_qp_init init = node.qp_init();
-    init.cap.max_send_sge = init.cap.max_recv_sge = parts;
+    init.cap.max_send_sge = init.cap.max_recv_sge = num_sge;
     return node.make_qp(init);
   };
   const Pair pair = connect({qp_on(a), qp_on(b)}, {.mtu = port.active_mtu});
-  const Buffer& source = a.make_buffer(2 * part);
-  const Buffer& target = b.make_buffer(2 * part);
+  const Buffer& source = a.make_buffer(2 * sge_size);
+  const Buffer& target = b.make_buffer(2 * sge_size);
 
-  Request too_long{.local = std::vector(parts, source.part(0, longest_part))};
+  Request too_long{.local = std::vector(num_sge, source.part(0, longest_sge))};
   ++too_long.local.front().length;
   EXPECT_EQ(try_post(pair.a, too_long), EINVAL);
   receive(pair.b, 1, list_in(target));
   ASSERT_EQ(run(pair, {.local = list_in(source)}), IBV_WC_SUCCESS);
-  EXPECT_EQ(completion(b.cq).byte_len, part * parts);
+  EXPECT_EQ(completion(b.cq).byte_len, sge_size * num_sge);
   EXPECT_TRUE(target.bytes == source.bytes);
 }
 

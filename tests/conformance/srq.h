@@ -4,7 +4,8 @@
 
 namespace rdmapmd::test {
 
-// An SRQ on node b. Receive `id` has its own 4 KiB of `to`, which four packets fill.
+// A fixture with an SRQ on node b. Each receive WR gets its own 4 KiB slot of `to`, chosen by its id. Four
+// packets fill a slot.
 class WithSrq : public Conformance {
  protected:
   static constexpr size_t kSlot = 4096;
@@ -15,7 +16,7 @@ class WithSrq : public Conformance {
   }
   [[nodiscard]] Bytes slot(uint64_t id, size_t size = kSlot) const { return to.slice(id * kSlot, size); }
 
-  // Posts receives until the SRQ is full, and says how many fitted.
+  // Posts receive WRs until the SRQ is full, and returns how many it posted.
   uint32_t top_up() {
     uint32_t count = 0;
     while (try_receive(srq, 1000 + count, {to.part(0, kSlot)}) == 0) ++count;
@@ -26,7 +27,8 @@ class WithSrq : public Conformance {
     for (size_t i = 0; i < messages; ++i) ASSERT_EQ(run(pair, {.local = {from.part(0, 8)}}), IBV_WC_SUCCESS);
   }
 
-  // Only the first of the request's four packets arrives, until the cable is released.
+  // Posts a message of four packets. Only the first arrives until the cable is released, so the responder
+  // holds a receive WQE.
   void stall(Pair pair, Request request = {}) {
     request.local = {from.all()};
     stall_next_message();

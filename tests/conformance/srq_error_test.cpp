@@ -1,4 +1,4 @@
-// Shared receive queues: what the end of a QP does to them.
+// SRQs: what happens when an attached QP fails, is reset or is destroyed.
 #include "srq.h"
 
 namespace rdmapmd::test {
@@ -11,7 +11,7 @@ class SrqErrors : public WithSrq {
 };
 RDMAPMD_FOR_EVERY_DRIVER(SrqErrors);
 
-TEST_P(SrqErrors, AnIdleQpFlushesNothingAndReachesItsLastWqeOnce) {
+TEST_P(SrqErrors, AnIdleQpFlushesNothingAndRaisesLastWqeReachedOnce) {
   fill({1, 2, 3, 4, 5, 6, 7, 8});
   move_to(failing.b, IBV_QPS_ERR);
   move_to(failing.b, IBV_QPS_ERR);
@@ -21,7 +21,7 @@ TEST_P(SrqErrors, AnIdleQpFlushesNothingAndReachesItsLastWqeOnce) {
   EXPECT_EQ(outcomes(b.cq, 8), (Outcomes{{1}, {2}, {3}, {4}, {5}, {6}, {7}, {8}}));
 }
 
-TEST_P(SrqErrors, AQpFlushesOnlyTheReceiveThatItHeld) {
+TEST_P(SrqErrors, AQpFlushesOnlyTheWqeThatItHeld) {
   fill({1, 2, 3, 4});
   stall(failing);
   move_to(failing.b, IBV_QPS_ERR);
@@ -29,13 +29,13 @@ TEST_P(SrqErrors, AQpFlushesOnlyTheReceiveThatItHeld) {
   EXPECT_EQ(b.events(), (Events{{IBV_EVENT_QP_LAST_WQE_REACHED, failing.b}}));
   cable().release(Side::a);
   post(failing.a, {});
-  if (a.is_iwarp()) completions(a.cq, 2);  // the peer has been reset
+  if (a.is_iwarp()) completions(a.cq, 2);  // the TCP connection was reset, which flushes both sends
 
   deliver(other, 3);
   EXPECT_EQ(outcomes(b.cq, 3), (Outcomes{{2}, {3}, {4}}));
 }
 
-TEST_P(SrqErrors, EarlierCompletionsCanBePolledAfterTheLastWqeEvent) {
+TEST_P(SrqErrors, EarlierCqesCanBePolledAfterLastWqeReached) {
   fill({1, 2});
   deliver(failing, 1);
   move_to(failing.b, IBV_QPS_ERR);
@@ -43,7 +43,7 @@ TEST_P(SrqErrors, EarlierCompletionsCanBePolledAfterTheLastWqeEvent) {
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
 }
 
-TEST_P(SrqErrors, AMessageThatIsTooLongFailsItsQpAlone) {
+TEST_P(SrqErrors, AMessageThatIsTooLongFailsOnlyItsQp) {
   for (const uint32_t room : {7U, 4000U}) {
     const Pair pair = connect(srq);
     const Bytes beyond = to.slice(room, 96);
@@ -57,7 +57,7 @@ TEST_P(SrqErrors, AMessageThatIsTooLongFailsItsQpAlone) {
   }
 }
 
-TEST_P(SrqErrors, AResetFreesTheQpsSlotsAndKeepsTheCompletionsOfOthers) {
+TEST_P(SrqErrors, ResetFreesTheQpsWqesAndKeepsTheCqesOfOtherQps) {
   fill({1, 2, 3, 4});
   top_up();
   deliver(failing, 1);
@@ -69,11 +69,11 @@ TEST_P(SrqErrors, AResetFreesTheQpsSlotsAndKeepsTheCompletionsOfOthers) {
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{2}});
 }
 
-TEST_P(SrqErrors, TenThousandQpsThatEndInMidMessageLeakNoSlot) {
+TEST_P(SrqErrors, TenThousandQpsThatEndInMidMessageLeakNoWqe) {
   top_up();
   for (int cycle = 0; cycle < 10'000; ++cycle) {
     const Pair pair = connect(srq);
-    post(pair.a, {});  // signaled, so that no probe for an ACK meets the script
+    post(pair.a, {});  // signaled, so that no extra ACK request uses up the script below
     settle();
     cable().script(Side::a, {pass}, lose);
     post(pair.a, {.local = {from.part(0, 1500)}});
@@ -89,8 +89,8 @@ TEST_P(SrqErrors, TenThousandQpsThatEndInMidMessageLeakNoSlot) {
   EXPECT_EQ(top_up(), capacity);
 }
 
-TEST_P(SrqErrors, AFaultOfTheSrqFailsItsQpsAndNoOthers) {
-  const Pair apart = connect(b.make_srq(1));
+TEST_P(SrqErrors, AnSrqErrorFailsItsQpsAndNoOthers) {
+  const Pair unrelated = connect(b.make_srq(1));
   fabric->break_srq(srq);
   settle();
   const Events events = b.events();
@@ -99,7 +99,7 @@ TEST_P(SrqErrors, AFaultOfTheSrqFailsItsQpsAndNoOthers) {
     EXPECT_EQ(state_of(qp), IBV_QPS_ERR);
     EXPECT_EQ(std::ranges::count(events, Event{IBV_EVENT_QP_LAST_WQE_REACHED, qp}), 1);
   }
-  EXPECT_EQ(state_of(apart.b), IBV_QPS_RTS);
+  EXPECT_EQ(state_of(unrelated.b), IBV_QPS_RTS);
 }
 
 }  // namespace

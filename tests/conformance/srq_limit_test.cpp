@@ -1,4 +1,4 @@
-// Shared receive queues: the limit event, and resizing.
+// SRQs: the limit event, and resizing.
 #include "srq.h"
 
 namespace rdmapmd::test {
@@ -7,7 +7,7 @@ namespace {
 class SrqLimit : public WithSrq {};
 RDMAPMD_FOR_EVERY_DRIVER(SrqLimit);
 
-TEST_P(SrqLimit, FiresOnceWhenFewerRemainAndDisplacesNoCompletion) {
+TEST_P(SrqLimit, FiresOnceWhenFewerWqesRemainAndDisplacesNoCqe) {
   const Pair pair = connect(srq);
   fill({1, 2, 3, 4, 5, 6, 7, 8});
   arm(srq, 4);
@@ -36,14 +36,14 @@ TEST_P(SrqLimit, CanBeArmedAgainAndDisarmed) {
   EXPECT_EQ(b.events(), Events{});
 }
 
-TEST_P(SrqLimit, CannotExceedTheSize) {
+TEST_P(SrqLimit, CannotExceedMaxWr) {
   arm(srq, 2);
   const ibv_srq_attr attributes{.srq_limit = capacity + 1};
   EXPECT_EQ(rdmapmd_modify_srq(srq, &attributes, IBV_SRQ_LIMIT), -EINVAL);
   EXPECT_EQ(attributes_of(srq).srq_limit, 2U);
 }
 
-TEST_P(SrqLimit, NamesTheSrqAndItsContext) {
+TEST_P(SrqLimit, EventNamesTheSrqAndItsContext) {
   rdmapmd_srq_init init = b.srq_init(1);
   init.context = this;
   srq = check(b.try_make(init));
@@ -56,7 +56,7 @@ TEST_P(SrqLimit, NamesTheSrqAndItsContext) {
   EXPECT_EQ(event.context, this);
 }
 
-TEST_P(SrqLimit, GoesWithItsSrqIfNotHandedOut) {
+TEST_P(SrqLimit, EventThatWasNotPolledIsDiscardedWithItsSrq) {
   const Pair pair = connect(srq);
   fill({1});
   arm(srq, 1);
@@ -82,7 +82,7 @@ class SrqResize : public WithSrq {
 };
 RDMAPMD_FOR_EVERY_DRIVER(SrqResize);
 
-TEST_P(SrqResize, KeepsPostedReceivesInOrderAndTheOneThatIsHeld) {
+TEST_P(SrqResize, KeepsPostedWqesInOrderAndTheOneThatAQpHolds) {
   const Pair slow = connect(srq);
   const Pair quick = connect(srq);
   fill({1, 2, 3});
@@ -106,7 +106,7 @@ TEST_P(SrqResize, ThatIsRefusedChangesNothing) {
   EXPECT_EQ(top_up(), capacity - 4);
 }
 
-TEST_P(SrqResize, ThatFindsNoMemoryLeavesTheSrqWorking) {
+TEST_P(SrqResize, ThatRunsOutOfMemoryLeavesTheSrqWorking) {
   const Pair pair = connect(srq);
   fill({1, 2, 3, 4});
   fabric->starve([this] { EXPECT_EQ(resize(1 << 16, 3), -ENOMEM); });

@@ -1,4 +1,4 @@
-// Shared receive queues that are fed from a mempool.
+// SRQs that refill themselves from a mempool.
 #include <rte_mbuf.h>
 
 #include "srq.h"
@@ -7,7 +7,7 @@
 namespace rdmapmd::test {
 namespace {
 
-// A base class, so that the pool outlives the nodes.
+// This is a base class so that the pool outlives the nodes.
 struct WithPool {
   static constexpr unsigned kMbufs = 21;
   static constexpr uint16_t kRoom = 4096;
@@ -27,7 +27,7 @@ class PoolFedSrq : protected WithPool, public WithSrq {
 };
 RDMAPMD_FOR_EVERY_DRIVER(PoolFedSrq);
 
-TEST_P(PoolFedSrq, HandsOverEachMessageInAnMbufAndStaysFull) {
+TEST_P(PoolFedSrq, DeliversEachMessageInAnMbufAndStaysFull) {
   const Pair pair = connect(srq);
   for (size_t size = 0; size <= kRoom; size += kRoom / 64) {
     EXPECT_EQ(taken(), capacity);
@@ -42,7 +42,7 @@ TEST_P(PoolFedSrq, HandsOverEachMessageInAnMbufAndStaysFull) {
   }
 }
 
-TEST_P(PoolFedSrq, UsesThePoolsLastMbufAndThenMakesSendersWait) {
+TEST_P(PoolFedSrq, UsesThePoolsLastMbufAndThenSendsRnrNaks) {
   RDMAPMD_NEEDS_RNR();
   const Pair pair = connect(srq);
   for (unsigned i = 0; i <= kMbufs; ++i) post(pair.a, {.flags = 0});
@@ -54,7 +54,7 @@ TEST_P(PoolFedSrq, UsesThePoolsLastMbufAndThenMakesSendersWait) {
   rte_pktmbuf_free(rdmapmd_wc_mbuf(&last));
 }
 
-TEST_P(PoolFedSrq, HandsOverAnEmptyMbufWithAnErrorOrAWrite) {
+TEST_P(PoolFedSrq, DeliversAnEmptyMbufForAnErrorOrAWriteWithImmediate) {
   const Pair pair = connect(srq);
   post(pair.a, {.opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .local = {from.all()}, .remote = to.at(0)});
   post(pair.a, {.local = {from.all(), from.part(0, 1)}});
@@ -67,7 +67,7 @@ TEST_P(PoolFedSrq, HandsOverAnEmptyMbufWithAnErrorOrAWrite) {
   }
 }
 
-TEST_P(PoolFedSrq, ReturnsEveryMbufThatTheApplicationNeverSaw) {
+TEST_P(PoolFedSrq, FreesEveryMbufThatTheApplicationNeverPolled) {
   const Pair pair = connect(srq);
   deliver(pair, 3);
   stall(pair);
@@ -78,7 +78,7 @@ TEST_P(PoolFedSrq, ReturnsEveryMbufThatTheApplicationNeverSaw) {
   EXPECT_EQ(taken(), 0U);
 }
 
-TEST_P(PoolFedSrq, TakesNoPostsAndOnlyAPoolOfMbufs) {
+TEST_P(PoolFedSrq, RefusesPostsAndAPoolThatIsNotOfMbufs) {
   EXPECT_EQ(try_receive(srq, 1), EINVAL);
   rdmapmd_srq_init init = b.srq_init(8);
   init.pool =

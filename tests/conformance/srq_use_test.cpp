@@ -1,4 +1,4 @@
-// Shared receive queues: creating, posting and consuming.
+// SRQs: creation, posting, and how QPs consume their WQEs.
 #include <rte_errno.h>
 
 #include "srq.h"
@@ -10,15 +10,14 @@ class Srq : public WithSrq {};
 RDMAPMD_FOR_EVERY_DRIVER(Srq);
 
 TEST_P(Srq, RefusesSizesBeyondTheDevicesLimits) {
-  const auto most_entries = static_cast<uint32_t>(b.limits().max_srq_wr);
+  const auto max_wr = static_cast<uint32_t>(b.limits().max_srq_wr);
   const auto max_sge = static_cast<uint32_t>(b.limits().max_srq_sge);
-  for (auto init : {b.srq_init(0), b.srq_init(most_entries + 1), b.srq_init(1, max_sge + 1)})
+  for (auto init : {b.srq_init(0), b.srq_init(max_wr + 1), b.srq_init(1, max_sge + 1)})
     EXPECT_EQ(refusal(b.try_make(init)), EINVAL);
-  for (auto init : {b.srq_init(most_entries), b.srq_init(1, max_sge)})
-    EXPECT_EQ(refusal(b.try_make(init)), 0);
+  for (auto init : {b.srq_init(max_wr), b.srq_init(1, max_sge)}) EXPECT_EQ(refusal(b.try_make(init)), 0);
 }
 
-TEST_P(Srq, NeedsAPdAndATypeThatItCanHave) {
+TEST_P(Srq, NeedsAPdAndASupportedType) {
   rdmapmd_srq_init init = b.srq_init(1);
   init.type = IBV_SRQT_XRC;
   EXPECT_EQ(refusal(b.try_make(init)), has(IBV_DEVICE_XRC) ? EINVAL : EOPNOTSUPP);
@@ -29,12 +28,12 @@ TEST_P(Srq, NeedsAPdAndATypeThatItCanHave) {
   EXPECT_EQ(refusal(b.try_make(init)), EINVAL);
 }
 
-TEST_P(Srq, HoldsExactlyWhatItWritesBackAndStartsUnarmed) {
-  for (const uint32_t asked : {1U, 5U, 64U, 1000U}) {
-    rdmapmd_srq_init init = b.srq_init(asked, 3);
+TEST_P(Srq, HoldsExactlyTheMaxWrThatItReportsAndStartsUnarmed) {
+  for (const uint32_t requested : {1U, 5U, 64U, 1000U}) {
+    rdmapmd_srq_init init = b.srq_init(requested, 3);
     init.attr.srq_limit = 1;
     srq = check(b.try_make(init));
-    EXPECT_GE(init.attr.max_wr, asked);
+    EXPECT_GE(init.attr.max_wr, requested);
     EXPECT_GE(init.attr.max_sge, 3U);
     const ibv_srq_attr found = attributes_of(srq);
     EXPECT_EQ(std::tuple(found.max_wr, found.max_sge, found.srq_limit),
@@ -44,7 +43,7 @@ TEST_P(Srq, HoldsExactlyWhatItWritesBackAndStartsUnarmed) {
   }
 }
 
-TEST_P(Srq, TakesThePlaceOfAQpsReceiveQueue) {
+TEST_P(Srq, ReplacesAQpsReceiveQueue) {
   rdmapmd_qp_init init = b.qp_init(srq);
   init.cap.max_recv_wr = init.cap.max_recv_sge = UINT32_MAX;
   const Pair pair = connect({a.make_qp(), check(b.try_make(init))});
@@ -53,7 +52,7 @@ TEST_P(Srq, TakesThePlaceOfAQpsReceiveQueue) {
   EXPECT_EQ(try_receive(pair.b, 1), EINVAL);
 }
 
-TEST_P(Srq, OutlivesItsQpsAndItsPdOutlivesIt) {
+TEST_P(Srq, CannotBeDestroyedBeforeItsQpsNorItsPdBeforeIt) {
   rdmapmd_srq_init init = b.srq_init(1);
   init.pd = b.make_pd();
   srq = check(b.try_make(init));
@@ -66,7 +65,7 @@ TEST_P(Srq, OutlivesItsQpsAndItsPdOutlivesIt) {
     EXPECT_EQ(b.destroy(handle), 0);
 }
 
-TEST_P(Srq, PostsAListUpToTheFirstThatDoesNotFit) {
+TEST_P(Srq, PostsAListUpToTheFirstWrThatDoesNotFit) {
   std::vector<ibv_recv_wr> list;
   Outcomes posted;
   for (uint64_t id = 0; id <= capacity; ++id) list.push_back({.wr_id = id});
@@ -82,16 +81,16 @@ TEST_P(Srq, PostsAListUpToTheFirstThatDoesNotFit) {
   EXPECT_EQ(outcomes(b.cq, capacity), posted);
 }
 
-TEST_P(Srq, PostsAListUpToTheFirstWithTooManyParts) {
-  std::vector<ibv_sge> parts(attributes_of(srq).max_sge + 1);
+TEST_P(Srq, PostsAListUpToTheFirstWrWithTooManySges) {
+  std::vector<ibv_sge> sges(attributes_of(srq).max_sge + 1);
   const std::array<ibv_recv_wr, 3> list{
-      {{}, {.sg_list = parts.data(), .num_sge = static_cast<int>(parts.size())}, {}}};
+      {{}, {.sg_list = sges.data(), .num_sge = static_cast<int>(sges.size())}, {}}};
   EXPECT_EQ(rdmapmd_post_srq_recv(srq, list.data(), list.size()), 1);
   EXPECT_EQ(rte_errno, EINVAL);
   EXPECT_EQ(top_up(), capacity - 1);
 }
 
-TEST_P(Srq, ScattersOverFewerPartsThanItAllowsOrNone) {
+TEST_P(Srq, TakesWrsWithFewerSgesThanMaxSgeOrNone) {
   srq = b.make_srq(4, 3);
   const Pair pair = connect(srq);
   receive(srq, 1);
@@ -105,7 +104,7 @@ TEST_P(Srq, ScattersOverFewerPartsThanItAllowsOrNone) {
   EXPECT_EQ(slot(0, 4000), from.slice(96, 4000));
 }
 
-TEST_P(Srq, ChecksBuffersAgainstItsOwnPd) {
+TEST_P(Srq, ChecksLkeysAgainstItsOwnPd) {
   rdmapmd_srq_init init = b.srq_init(2);
   init.pd = b.make_pd();
   srq = check(b.try_make(init));
@@ -116,7 +115,7 @@ TEST_P(Srq, ChecksBuffersAgainstItsOwnPd) {
   EXPECT_EQ(outcomes(b.cq, 2), (Outcomes{{1}, {2, IBV_WC_LOC_PROT_ERR}}));
 }
 
-TEST_P(Srq, CompletesOutOfOrderAndReusesSlotsAroundAStalledOne) {
+TEST_P(Srq, CompletesOutOfOrderAndReusesWqesAroundAStalledOne) {
   const Pair slow = connect(srq);
   const Pair quick = connect(srq);
   fill({1, 2, 3});
@@ -141,7 +140,7 @@ TEST_P(Srq, CompletesOutOfOrderAndReusesSlotsAroundAStalledOne) {
 }
 
 TEST_P(Srq, IsNotStarvedByAStalledSender) {
-  RDMAPMD_NEEDS(!a.is_iwarp(), "SRQ in which a stalled sender leaves no hole");
+  RDMAPMD_NEEDS(!a.is_iwarp(), "SRQ that can reuse WQEs behind a stalled one");
   const Pair quick = connect(srq);
   top_up();
   stall(connect(srq));
@@ -152,7 +151,7 @@ TEST_P(Srq, IsNotStarvedByAStalledSender) {
   }
 }
 
-TEST_P(Srq, GivesAWriteWithImmediateDataItsReceiveAtItsLastPacket) {
+TEST_P(Srq, GivesAWriteWithImmediateItsWqeAtItsLastPacket) {
   const Pair writer = connect(srq);
   const Pair sender = connect(srq);
   fill({1, 2});
@@ -162,18 +161,18 @@ TEST_P(Srq, GivesAWriteWithImmediateDataItsReceiveAtItsLastPacket) {
   EXPECT_EQ(outcomes(b.cq, 2), (Outcomes{{1}, {2}}));
 }
 
-TEST_P(Srq, CompletesOnTheCqOfTheQpThatTookTheReceive) {
+TEST_P(Srq, CompletesOnTheCqOfTheQpThatConsumedTheWqe) {
   rdmapmd_qp_init init = b.qp_init(srq);
   init.recv_cq = b.make_cq(8);
-  const Pair apart = connect({a.make_qp(), b.make_qp(init)});
+  const Pair separate = connect({a.make_qp(), b.make_qp(init)});
   fill({1, 2});
-  deliver(apart, 1);
+  deliver(separate, 1);
   deliver(connect(srq), 1);
   EXPECT_EQ(outcomes(init.recv_cq, 1), Outcomes{{1}});
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{2}});
 }
 
-TEST_P(Srq, ThatRunsDryLosesAndDoublesNothingAndKeepsEachQpsOrder) {
+TEST_P(Srq, ThatRunsEmptyLosesAndDuplicatesNothingAndKeepsEachQpsOrder) {
   RDMAPMD_NEEDS_RNR();
   constexpr uint32_t kQps = 12;
   constexpr uint32_t kMessages = 20;

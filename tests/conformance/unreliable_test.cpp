@@ -1,4 +1,4 @@
-// UC QPs.
+// The unreliable connected (UC) service.
 #include "conformance/conformance.h"
 
 namespace rdmapmd::test {
@@ -17,7 +17,7 @@ class Unreliable : public Conformance {
 };
 RDMAPMD_FOR_EVERY_DRIVER(Unreliable);
 
-TEST_P(Unreliable, SendsAndWritesTakeManyPackets) {
+TEST_P(Unreliable, SendsAndWritesCanSpanManyPackets) {
   for (const ibv_wr_opcode opcode : {IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE_WITH_IMM}) {
     std::ranges::fill(to.bytes, 0);
     receive(pair.b, 1, {to.all()});
@@ -30,7 +30,7 @@ TEST_P(Unreliable, SendsAndWritesTakeManyPackets) {
   }
 }
 
-TEST_P(Unreliable, NeitherReadsNorRunsAtomics) {
+TEST_P(Unreliable, RefusesReadsAndAtomics) {
   for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_ATOMIC_WRITE})
     EXPECT_EQ(try_post(pair.a, {.opcode = opcode, .local = {from.part(0, 8)}, .remote = to.at(0)}),
               opcode == IBV_WR_ATOMIC_WRITE && (a.info.send_ops & IBV_QP_EX_WITH_ATOMIC_WRITE) == 0
@@ -38,7 +38,7 @@ TEST_P(Unreliable, NeitherReadsNorRunsAtomics) {
                   : EINVAL);
 }
 
-TEST_P(Unreliable, OutlivesAMissingReceiveAndABadKey) {
+TEST_P(Unreliable, SurvivesAMissingReceiveWrAndABadRkey) {
   const Bytes before = to.bytes;
   EXPECT_EQ(run(pair, {.local = {from.all()}}), IBV_WC_SUCCESS);
   EXPECT_EQ(
@@ -50,7 +50,7 @@ TEST_P(Unreliable, OutlivesAMissingReceiveAndABadKey) {
   EXPECT_EQ(completion(b.cq).byte_len, 8U);
 }
 
-TEST_P(Unreliable, AMessageThatDoesNotFitIsDroppedButFailsItsReceiveOnACard) {
+TEST_P(Unreliable, AMessageThatIsTooLongIsDroppedButFailsTheReceiveWrOnACard) {
   receive(pair.b, 1, {to.part(0, 2000)});
   ASSERT_EQ(run(pair, {.local = {from.all()}}), IBV_WC_SUCCESS);
   if (is_card()) {
@@ -63,7 +63,7 @@ TEST_P(Unreliable, AMessageThatDoesNotFitIsDroppedButFailsItsReceiveOnACard) {
   EXPECT_EQ(b.xstat("rx_drop_too_long"), 1U);
 }
 
-TEST_P(Unreliable, AMessageThatLacksAPacketLeavesItsReceiveToTheNext) {
+TEST_P(Unreliable, AMessageThatLosesAPacketLeavesItsReceiveWrToTheNext) {
   cable().script(Side::a, {pass, lose});
   receive(pair.b, 1, {to.all()});
   receive(pair.b, 2, {to.all()});

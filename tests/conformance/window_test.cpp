@@ -1,4 +1,4 @@
-// Memory windows, and their invalidation.
+// Memory windows of types 1 and 2: binding and invalidation.
 #include "conformance/conformance.h"
 
 namespace rdmapmd::test {
@@ -9,14 +9,14 @@ class Windows : public Conformance {
   void SetUp() override {
     if (has(IBV_DEVICE_MEM_WINDOW)) return;
     EXPECT_EQ(refusal(rdmapmd_alloc_mw(b.pd, IBV_MW_TYPE_1)), EOPNOTSUPP);
-    GTEST_SKIP() << "the adapter has no windows";
+    GTEST_SKIP() << "the adapter has no memory windows";
   }
 
-  // Onto the second KiB of `target`, from b's end of `pair`.
+  // Binds a window to the second KiB of `target` through `pair.b`, with the next R_Key.
   ibv_wc_status bind(ibv_mw* window, unsigned access = IBV_ACCESS_REMOTE_WRITE, uint64_t length = 1024) {
     key = ibv_inc_rkey(key != 0 ? key : window->rkey);
     return run_on_b({.opcode = IBV_WR_BIND_MW,
-                     .bind = {window, key, {target->region, target->address(1024), length, access}}});
+                     .bind = {window, key, {target->mr, target->address(1024), length, access}}});
   }
   ibv_wc_status run_on_b(const Request& request) {
     post(pair.b, request);
@@ -34,7 +34,7 @@ class Windows : public Conformance {
 };
 RDMAPMD_FOR_EVERY_DRIVER(Windows);
 
-TEST_P(Windows, OfType1OpenTheirRangeWithTheirRightsToEveryQpOfThePd) {
+TEST_P(Windows, OfType1GrantTheirRangeAndAccessToEveryQpOfThePd) {
   ASSERT_EQ(bind(b.make_window(IBV_MW_TYPE_1)), IBV_WC_SUCCESS);
   EXPECT_EQ(write(connect(), start, key), IBV_WC_SUCCESS);
   EXPECT_EQ(target->slice(1024, 1024), from.bytes);
@@ -44,7 +44,7 @@ TEST_P(Windows, OfType1OpenTheirRangeWithTheirRightsToEveryQpOfThePd) {
             IBV_WC_REM_ACCESS_ERR);
 }
 
-TEST_P(Windows, OfType1LoseTheirKeyToTheNextBind) {
+TEST_P(Windows, OfType1LoseTheirRkeyAtTheNextBind) {
   ibv_mw* window = b.make_window(IBV_MW_TYPE_1);
   ASSERT_EQ(bind(window), IBV_WC_SUCCESS);
   const uint32_t first = key;
@@ -52,10 +52,10 @@ TEST_P(Windows, OfType1LoseTheirKeyToTheNextBind) {
   EXPECT_EQ(write(connect(), start, first), IBV_WC_REM_ACCESS_ERR);
   ASSERT_EQ(bind(window, 0, 0), IBV_WC_SUCCESS);
   EXPECT_EQ(write(connect(), start, key), IBV_WC_REM_ACCESS_ERR);
-  EXPECT_EQ(b.destroy(target->region), 0);
+  EXPECT_EQ(b.destroy(target->mr), 0);
 }
 
-TEST_P(Windows, OfType2ServeOneQpAndCanStartAtZero) {
+TEST_P(Windows, OfType2ServeOneQpAndCanBeZeroBased) {
   ibv_mw* window = b.make_window(IBV_MW_TYPE_2);
   ASSERT_EQ(bind(window, IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_ZERO_BASED), IBV_WC_SUCCESS);
   EXPECT_EQ(write(connect(), 0, key), IBV_WC_REM_ACCESS_ERR);
@@ -64,17 +64,17 @@ TEST_P(Windows, OfType2ServeOneQpAndCanStartAtZero) {
   EXPECT_EQ(bind(window), IBV_WC_MW_BIND_ERR);
 }
 
-TEST_P(Windows, TakeOnlyTheLowByteOfTheKeyOfABind) {
+TEST_P(Windows, TakeOnlyTheLowByteOfTheRkeyInABindWr) {
   for (const uint32_t given : {0x11U, 0x411U}) {
     ibv_mw* window = b.make_window(IBV_MW_TYPE_2);
     ASSERT_EQ(run_on_b({.opcode = IBV_WR_BIND_MW,
-                        .bind = {window, given, {target->region, start, 1024, IBV_ACCESS_REMOTE_WRITE}}}),
+                        .bind = {window, given, {target->mr, start, 1024, IBV_ACCESS_REMOTE_WRITE}}}),
               IBV_WC_SUCCESS);
     EXPECT_EQ(write(pair, start, (window->rkey & ~0xffU) | 0x11), IBV_WC_SUCCESS);
   }
 }
 
-TEST_P(Windows, AreInvalidatedFromEitherEnd) {
+TEST_P(Windows, AreInvalidatedByLocalInvAndBySendWithInv) {
   ibv_mw* window = b.make_window(IBV_MW_TYPE_2);
   ASSERT_EQ(bind(window), IBV_WC_SUCCESS);
   ASSERT_EQ(run_on_b({.opcode = IBV_WR_LOCAL_INV, .immediate = key}), IBV_WC_SUCCESS);
@@ -98,24 +98,24 @@ TEST_P(Windows, AreInvalidatedOnlyThroughTheQpThatBoundThem) {
   EXPECT_EQ(write(pair, start, key), IBV_WC_SUCCESS);
 }
 
-TEST_P(Windows, APeerCannotInvalidateARegion) {
+TEST_P(Windows, APeerCannotInvalidateAnMr) {
   const Buffer& open = b.make_buffer(1024);
   receive(pair.b, 1);
   EXPECT_EQ(run(pair, {.opcode = IBV_WR_SEND_WITH_INV, .immediate = open.rkey}), IBV_WC_REM_ACCESS_ERR);
   EXPECT_EQ(write(connect(), open.address(0), open.rkey), IBV_WC_SUCCESS);
 }
 
-TEST_P(Windows, HoldTheirRegionUntilTheyAreFreed) {
+TEST_P(Windows, KeepTheirMrBusyUntilTheyAreDeallocated) {
   ibv_mw* window = b.make_window(IBV_MW_TYPE_1);
   ASSERT_EQ(bind(window), IBV_WC_SUCCESS);
-  EXPECT_EQ(b.destroy(target->region), -EBUSY);
+  EXPECT_EQ(b.destroy(target->mr), -EBUSY);
   EXPECT_EQ(write(pair, start, key), IBV_WC_SUCCESS);
   ASSERT_EQ(b.destroy(window), 0);
   EXPECT_EQ(write(pair, start, key), IBV_WC_REM_ACCESS_ERR);
-  EXPECT_EQ(b.destroy(target->region), 0);
+  EXPECT_EQ(b.destroy(target->mr), 0);
 }
 
-TEST_P(Windows, NeedARegionThatAllowsThem) {
+TEST_P(Windows, NeedAnMrWithTheRightRangeAndAccessFlags) {
   ibv_mw* window = b.make_window(IBV_MW_TYPE_1);
   EXPECT_EQ(bind(window, IBV_ACCESS_REMOTE_WRITE, 4096), IBV_WC_MW_BIND_ERR);
   for (const unsigned access : {IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_MW_BIND}) {
@@ -125,12 +125,12 @@ TEST_P(Windows, NeedARegionThatAllowsThem) {
   }
 }
 
-TEST_P(Windows, ABindCompletesInItsTurn) {
+TEST_P(Windows, ABindWrCompletesInOrder) {
   ibv_mw* window = b.make_window(IBV_MW_TYPE_1);
   post(pair.b, {.id = 1}, RDMAPMD_MORE);
   post(pair.b, {.id = 2,
                 .opcode = IBV_WR_BIND_MW,
-                .bind = {window, ibv_inc_rkey(window->rkey), {target->region, start, 8, 0}}});
+                .bind = {window, ibv_inc_rkey(window->rkey), {target->mr, start, 8, 0}}});
   EXPECT_EQ(outcomes(b.cq, 0), Outcomes{});
   receive(pair.a, 1);
   EXPECT_EQ(outcomes(b.cq, 2), (Outcomes{{1}, {2}}));

@@ -4,17 +4,18 @@
 
 namespace rdmapmd::test {
 
-// An XRC domain on node b, with an SRQ in each of two poll groups.
+// A fixture with an XRC domain on node b, and an XRC SRQ in each of two poll groups.
 class WithXrc : public Conformance {
  protected:
   static constexpr size_t kSlot = 4096;
   static constexpr size_t kSlots = 64;
 
+  // An XRC SRQ, with its poll group, CQ and SRQN.
   struct Receiver {
     rdmapmd_group* group;
     rdmapmd_cq* cq;
     rdmapmd_srq* srq;
-    uint32_t number = number_of(srq);
+    uint32_t srqn = number_of(srq);
   };
 
   void SetUp() override {
@@ -31,15 +32,15 @@ class WithXrc : public Conformance {
   }
 
   Pair connect_xrc(const Terms& terms = {}) {
-    return connect({a.make_initiator(), b.make_target(xrcd)}, terms);
+    return connect({a.make_xrc_initiator(), b.make_target(xrcd)}, terms);
   }
-  // Receive `id` has its own 4 KiB of `to`, which four packets fill.
+  // Posts a receive WR with its own 4 KiB slot of `to`. Four packets fill a slot.
   void fill(const Receiver& receiver, uint64_t id) {
     receive(receiver.srq, id, {to.part(id % kSlots * kSlot, kSlot)});
   }
   Request message_to(uint32_t srq, uint32_t size = 8) { return {.local = {from.part(0, size)}, .srq = srq}; }
 
-  // A group may take a moment to hear of what another has done.
+  // Waits for asynchronous events. A poll group may need several polls to see what another group did.
   Events await_events(rdmapmd_group* group = nullptr) {
     Events found;
     until([&] { return !(found = b.events(group)).empty(); });
@@ -49,7 +50,7 @@ class WithXrc : public Conformance {
   Buffer& from = a.make_buffer(kSlot);
   Buffer& to = b.make_buffer(kSlots * kSlot);
   rdmapmd_xrcd* xrcd = nullptr;
-  Receiver first{.number = 0}, second{.number = 0};
+  Receiver first{.srqn = 0}, second{.srqn = 0};
 };
 
 }  // namespace rdmapmd::test

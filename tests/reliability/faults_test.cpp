@@ -1,4 +1,4 @@
-// Faults in the middle of traffic.
+// Faults in the middle of traffic: link loss, deregistration, and exit.
 #include <rte_eal.h>
 #include <sys/mman.h>
 
@@ -17,13 +17,13 @@ class Faults : public Conformance {
   void await_port(ibv_event_type type) {
     until([&] { return std::ranges::count(b.events(), type, &Event::type) != 0; });
   }
-  void cut() {
+  void cut_link() {
     for (const Side side : {Side::a, Side::b}) cable().script(side, {}, lose);
     fabric->set_link(false);
     await_port(IBV_EVENT_PORT_ERR);
     EXPECT_EQ(b.port().state, IBV_PORT_DOWN);
   }
-  void mend() {
+  void restore_link() {
     for (const Side side : {Side::a, Side::b}) cable().release(side);
     fabric->set_link(true);
     if (b.is_infiniband()) static_cast<CardFabric&>(*fabric).manager(Side::b).activate();
@@ -35,47 +35,47 @@ class Faults : public Conformance {
 };
 RDMAPMD_FOR_EVERY_DRIVER(Faults);
 
-TEST_P(Faults, ALinkThatComesBackInTimeLosesNoMessage) {
+TEST_P(Faults, ALinkThatReturnsWithinTheRetriesLosesNoMessage) {
   const Pair pair = connect({.timeout = 17});
   cable().script(Side::a, std::vector(20, pass), lose);
-  Outcomes due;
+  Outcomes expected;
   for (uint64_t id = 0; id < kMessages; ++id) {
-    if (id == kMessages / 2) settle(), cut();
+    if (id == kMessages / 2) settle(), cut_link();
     receive(pair.b, id, {to.part(id * kSize, kSize)});
     post(pair.a, {.id = id, .local = {from.part(id * kSize, kSize)}});
-    due.push_back({id});
+    expected.push_back({id});
   }
   settle();
   EXPECT_NE(to.bytes, from.bytes);
-  mend();
-  EXPECT_EQ(outcomes(b.cq, kMessages), due);
-  EXPECT_EQ(outcomes(a.cq, kMessages), due);
+  restore_link();
+  EXPECT_EQ(outcomes(b.cq, kMessages), expected);
+  EXPECT_EQ(outcomes(a.cq, kMessages), expected);
   EXPECT_EQ(to.bytes, from.bytes);
 }
 
-TEST_P(Faults, ALinkThatComesBackTooLateFailsItsQpsAndCarriesNewOnes) {
-  RDMAPMD_NEEDS_INFINIBANDS("retry count");
+TEST_P(Faults, ALinkThatReturnsTooLateFailsItsQpsAndCarriesNewOnes) {
+  RDMAPMD_NEEDS_IB_TRANSPORT("retry_cnt");
   const Pair pair = connect({.timeout = kShortTimeout});
-  cut();
+  cut_link();
   for (const uint64_t id : {1U, 2U}) post(pair.a, {.id = id, .opcode = IBV_WR_RDMA_WRITE});
   EXPECT_EQ(outcomes(a.cq, 2), (Outcomes{{1, IBV_WC_RETRY_EXC_ERR}, {2, IBV_WC_WR_FLUSH_ERR}}));
-  mend();
+  restore_link();
   EXPECT_EQ(run(connect(), {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
 }
 
-// The memory is then unmapped, so a touch would end the test.
-TEST_P(Faults, ARegionThatEndsInMidTransferIsNeverTouchedAgain) {
+// The memory is unmapped after deregistration, so any later access would crash the test.
+TEST_P(Faults, AnMrThatIsDeregisteredInMidTransferIsNeverAccessedAgain) {
   constexpr size_t kLarge = 8 << 20;
   for (const ibv_wr_opcode opcode : {IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ}) {
-    for (Node* loser : {&a, &b}) {
-      SCOPED_TRACE(testing::Message() << "opcode " << opcode << " at " << (loser == &a ? 'a' : 'b'));
-      std::map<Node*, ibv_mr*> regions;
+    for (Node* deregistering : {&a, &b}) {
+      SCOPED_TRACE(testing::Message() << "opcode " << opcode << " at " << (deregistering == &a ? 'a' : 'b'));
+      std::map<Node*, ibv_mr*> mrs;
       for (Node* node : {&a, &b}) {
         void* memory = mmap(nullptr, kLarge, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        regions[node] = check(rdmapmd_reg_mr(node->pd, memory, kLarge, kAllAccess));
+        mrs[node] = check(rdmapmd_reg_mr(node->pd, memory, kLarge, kAllAccess));
       }
       const auto all_of = [&](Node& node) {
-        return ibv_sge{reinterpret_cast<uintptr_t>(regions[&node]->addr), kLarge, regions[&node]->lkey};
+        return ibv_sge{reinterpret_cast<uintptr_t>(mrs[&node]->addr), kLarge, mrs[&node]->lkey};
       };
       const auto end = [](ibv_mr* region) {
         void* memory = region->addr;
@@ -83,17 +83,17 @@ TEST_P(Faults, ARegionThatEndsInMidTransferIsNeverTouchedAgain) {
         munmap(memory, kLarge);
       };
       auto* const first_byte =
-          static_cast<volatile uint8_t*>(regions[opcode == IBV_WR_RDMA_READ ? &a : &b]->addr);
-      *static_cast<uint8_t*>(regions[opcode == IBV_WR_RDMA_READ ? &b : &a]->addr) = 1;
+          static_cast<volatile uint8_t*>(mrs[opcode == IBV_WR_RDMA_READ ? &a : &b]->addr);
+      *static_cast<uint8_t*>(mrs[opcode == IBV_WR_RDMA_READ ? &b : &a]->addr) = 1;
 
       const Pair pair = connect({.timeout = 14});
       if (opcode == IBV_WR_SEND) receive(pair.b, 0, {all_of(b)});
-      post(pair.a, {.opcode = opcode, .local = {all_of(a)}, .remote = {all_of(b).addr, regions[&b]->rkey}});
+      post(pair.a, {.opcode = opcode, .local = {all_of(a)}, .remote = {all_of(b).addr, mrs[&b]->rkey}});
       until([&] { return *first_byte == 1; });
-      end(regions.extract(loser).mapped());
+      end(mrs.extract(deregistering).mapped());
       EXPECT_NE(completion(a.cq).status, IBV_WC_SUCCESS);
       EXPECT_EQ(a.destroy(pair.a) + b.destroy(pair.b), 0);
-      end(regions.begin()->second);
+      end(mrs.begin()->second);
     }
   }
 }

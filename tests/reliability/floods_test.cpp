@@ -1,11 +1,11 @@
-// Floods from the wire take bounded memory and log space, and a connection that is there goes on.
+// A flood from the wire takes bounded memory and log space, and does not disturb an established connection.
 #include <fmt/format.h>
 #include <rte_log.h>
 
 #include "cm/messages.h"
 #include "conformance/conformance.h"
 #include "rdmadev/log.h"
-#include "reliability/shortage.h"
+#include "reliability/allocation_faults.h"
 #include "support/connecting.h"
 #include "support/dice.h"
 #include "wire/frame.h"
@@ -15,7 +15,7 @@
 namespace rdmapmd::test {
 namespace {
 
-// All that is logged while it lives, at the default level.
+// Captures all that the library logs at the default level, for as long as this object lives.
 class LogFile : NonMovable {
  public:
   LogFile() {
@@ -38,7 +38,7 @@ class Floods : public Conformance {
  protected:
   static constexpr int64_t kMiB = 1 << 20;
 
-  // The first that side a sends while `act` runs. It does not arrive.
+  // Returns the first frame that side a sends while `act` runs. The frame is not delivered.
   Frame intercept(const std::function<void()>& act) {
     cable().take_log(Side::a);
     cable().script(Side::a, {}, lose);
@@ -58,22 +58,23 @@ class Floods : public Conformance {
     ASSERT_TRUE(sent.status == IBV_WC_SUCCESS && received.wr_id == messages && to.bytes == from.bytes);
   }
 
-  // With a message after every few.
+  // Injects `count` frames from `make`, and sends a checked message on `pair` after every 256. The heap must
+  // grow by less than `max_growth` bytes.
   void flood(
-      uint32_t count, int64_t most_memory, const std::function<Frame(uint32_t)>& make,
+      uint32_t count, int64_t max_growth, const std::function<Frame(uint32_t)>& make,
       const std::function<void()>& serve = [] {}) {
     const LogFile log;
     const int64_t before = bytes_on_heap();
-    int64_t most = 0;
+    int64_t growth = 0;
     for (uint32_t i = 0; i < count && !HasFatalFailure(); ++i) {
-      cable().forge(Side::a, make(i));
+      cable().inject(Side::a, make(i));
       if (i % 16 == 0) turn(), serve();
       if (i % 256 == 0) expect_a_message();
-      most = std::max(most, bytes_on_heap() - before);
+      growth = std::max(growth, bytes_on_heap() - before);
     }
-    EXPECT_LT(most, most_memory);
+    EXPECT_LT(growth, max_growth);
     EXPECT_LT(log.size(), 8192);
-    fmt::print("{} frames: {} KiB of memory, {} bytes of log, {} messages\n", count, most >> 10, log.size(),
+    fmt::print("{} frames: {} KiB of memory, {} bytes of log, {} messages\n", count, growth >> 10, log.size(),
                messages);
   }
 
@@ -93,10 +94,10 @@ TEST_P(Floods, OfBadFrames) {
   flood(60'000, 2 * kMiB, [&](uint32_t i) {
     Frame frame = good;
     if (i % 3 == 0) {
-      wire::LocalAddresses stranger{{2, 9, 9, 9, 9, 9}, 0, own};
-      dice.fill(std::span(stranger.ip6.bytes).last(8));
-      const auto question = wire::NeighbourMessage::request(stranger, own);
-      return Frame{{question.bytes.data(), question.bytes.data() + question.size}};
+      wire::LocalAddresses unknown_host{{2, 9, 9, 9, 9, 9}, 0, own};
+      dice.fill(std::span(unknown_host.ip6.bytes).last(8));
+      const auto solicitation = wire::NeighbourMessage::request(unknown_host, own);
+      return Frame{{solicitation.bytes.data(), solicitation.bytes.data() + solicitation.size}};
     }
     if (i % 3 == 1) frame.bytes.resize(dice.between(60, 1400));
     dice.fill(std::span(frame.bytes).subspan(dice.between(14, 56), 4));
@@ -104,18 +105,19 @@ TEST_P(Floods, OfBadFrames) {
   });
 }
 
-// The server refuses each. They differ in their ids, and in their senders' addresses.
-TEST_P(Floods, OfRequestsToConnect) {
+// The server rejects each REQ. The REQs differ in their local communication id, and half in their source
+// address. On iWARP they are SYNs from different ports.
+TEST_P(Floods, OfConnectionRequests) {
   const SocketAddress address(b.gid());
   listen_on(b.make_cm(), address);
   Frame request = intercept([&] { dial(a.make_cm(), address, offer(a.make_qp())); });
-  RDMAPMD_NEEDS(request.is_ipv4(), "frames that this test can forge");
+  RDMAPMD_NEEDS(request.is_ipv4(), "IPv4 frames for this test to modify");
   const bool is_syn = a.is_iwarp();
   uint32_t seen = 0;
   const auto make = [&](uint32_t i) {
     Frame frame = request;
     if (is_syn) {
-      // The checksum is mended as in RFC 1624.
+      // The checksum is updated incrementally, as in RFC 1624.
       auto& tcp = view<wire::Tcp>(&frame.bytes[offsetof(wire::Ipv4UdpHeaders, udp)]);
       const auto port = static_cast<uint16_t>(1024 + i % 60'000);
       tcp.checksum = static_cast<uint16_t>(~wire::Ipv4::fold(
@@ -134,15 +136,16 @@ TEST_P(Floods, OfRequestsToConnect) {
   });
   if (is_syn) return;
   EXPECT_GT(seen, 140'000U);
-  // Its answers to senders that do not exist keep no one else waiting.
+  // REJs that wait for neighbours that do not exist must not delay the REJ to a real client. Reason 8 is an
+  // invalid service id.
   std::ignore = a.cm_events();
   dial(a.make_cm(), SocketAddress(b.gid(), kCmPort + 1), offer(a.make_qp()));
   until([&] { return std::ranges::count(a.cm_events(), 8, &rdmapmd_cm_event::status) != 0; });
 }
 
-// The server takes each, and answers none.
-TEST_P(Floods, OfHalfOpenConnectionsAreRefusedPastTheLimit) {
-  RDMAPMD_NEEDS_INFINIBANDS("rejections");
+// The server polls each connection request, and neither accepts nor rejects it.
+TEST_P(Floods, OfHalfOpenConnectionsAreRejectedBeyondTheLimit) {
+  RDMAPMD_NEEDS_IB_TRANSPORT("REJ for half-open connections");
   constexpr uint32_t kLimit = 16'384, kMore = 10;
   const SocketAddress address(b.gid());
   listen_on(b.make_cm(), address);
@@ -150,7 +153,7 @@ TEST_P(Floods, OfHalfOpenConnectionsAreRefusedPastTheLimit) {
   param.qp_type = IBV_QPT_RC;
   std::vector<rdmapmd_cm*> requests;
   std::vector<int> reasons;
-  const auto knock = [&] {
+  const auto send_req = [&] {
     const size_t before = requests.size() + reasons.size();
     dial(a.make_cm(), address, param);
     until([&] {
@@ -160,18 +163,18 @@ TEST_P(Floods, OfHalfOpenConnectionsAreRefusedPastTheLimit) {
     });
   };
   for (uint32_t i = 0; i < kLimit + kMore; ++i) {
-    knock();
+    send_req();
     if (i % 1024 == 0) expect_a_message();
   }
   EXPECT_EQ(requests.size(), kLimit);
-  EXPECT_EQ(reasons, std::vector<int>(kMore, 3)) << "InfiniBand's reason for a lack of resources";
+  EXPECT_EQ(reasons, std::vector<int>(kMore, 3)) << "REJ reason 3 means no resources";
   EXPECT_EQ(b.destroy(requests.back()), 0);
   until([&] { return !a.cm_events().empty(); });
-  knock();
+  send_req();
   EXPECT_EQ(requests.size(), kLimit + 1);
 }
 
-TEST(Warnings, AreFewInAMinute) {
+TEST(Warnings, AreRateLimited) {
   const Log log("rdmapmd.test");
   const LogFile file;
   for (int i = 0; i < 100'000; ++i) log(RTE_LOG_WARNING, "again");

@@ -1,9 +1,9 @@
-// Each limit, up to its refusal. EAL's 256 MiB is the cap on memory.
+// Each resource is allocated until its limit refuses more. EAL's 256 MiB bounds the memory.
 #include <fmt/format.h>
 #include <ranges>
 
 #include "conformance/conformance.h"
-#include "reliability/shortage.h"
+#include "reliability/allocation_faults.h"
 #include "support/card_fabric.h"
 #include "support/connecting.h"
 #include "support/manual.h"
@@ -13,7 +13,8 @@ namespace {
 
 class Limits : public Conformance {
  protected:
-  // The refusal names the limit, or what else ran out first. Returns how many were made.
+  // Creates objects until a call fails with ENOMEM, and returns how many it created. The error must name the
+  // limit, or whatever ran out first.
   template <class T, class Make>
   int64_t fill(int64_t limit, Make make, int (*destroy)(T*)) {
     std::vector<T*> made;
@@ -27,7 +28,8 @@ class Limits : public Conformance {
     const int64_t count = std::ssize(made);
     EXPECT_GT(count, 0);
     EXPECT_EQ(destroy(made.back()), 0);
-    EXPECT_NE(made.back() = make(), nullptr) << "what is given back can be had again: " << rdmapmd_error();
+    EXPECT_NE(made.back() = make(), nullptr)
+        << "a destroyed object can be created again: " << rdmapmd_error();
     for (T* each : std::views::reverse(made)) EXPECT_EQ(destroy(each), 0);
     return count;
   }
@@ -37,7 +39,7 @@ class Limits : public Conformance {
 };
 RDMAPMD_FOR_EVERY_DRIVER(Limits);
 
-TEST_P(Limits, OfQueuesEndInARefusal) {
+TEST_P(Limits, OfCqsSrqsAndQpsEndInEnomem) {
   rdmapmd_cq_init cq{.size = sizeof cq, .entries = 1};
   rdmapmd_srq_init srq = a.srq_init(1);
   rdmapmd_qp_init qp = a.qp_init();
@@ -56,19 +58,21 @@ TEST_P(Limits, OfQueuesEndInARefusal) {
   expect_to_work();
 }
 
-// A card has millions of PDs, and nothing but memory bounds its address handles.
-TEST_P(Limits, OfWhatAPdMakesEndInARefusal) {
-  // The models are slow with tens of thousands.
+// PDs and AHs are exhausted only on the software adapter. A card has millions of PDs, and only memory bounds
+// its AHs.
+TEST_P(Limits, OfMrsPdsMwsAndAhsEndInEnomem) {
+  // The card models are slow with tens of thousands of DMA mappings.
   if (auto* cards = dynamic_cast<CardFabric*>(fabric.get()))
     reopen([=] { cards->socket(Side::a).most_mappings = 1000; });
   std::array<uint8_t, 8> bytes{};
   const ibv_ah_attr address = Terms{}.attributes(b.gid(), 0).ah_attr;
-  // A million regions take seconds, and the software adapter has the same table of them on every medium.
+  // A million MRs take seconds. The software adapter has the same MR table on every link, so only shm fills
+  // it.
   if (!is_software() || std::string_view(GetParam().name) == "shm") {
-    const int64_t regions = fill(
+    const int64_t mrs = fill(
         a.limits().max_mr, [&] { return rdmapmd_reg_mr(a.pd, bytes.data(), bytes.size(), 0); },
         rdmapmd_dereg_mr);
-    EXPECT_TRUE(!is_software() || (regions == a.limits().max_mr && regions >= 1'000'000)) << regions;
+    EXPECT_TRUE(!is_software() || (mrs == a.limits().max_mr && mrs >= 1'000'000)) << mrs;
   }
   if (is_software()) {
     fill(a.limits().max_pd, [&] { return rdmapmd_alloc_pd(a.device); }, rdmapmd_dealloc_pd);
@@ -78,7 +82,7 @@ TEST_P(Limits, OfWhatAPdMakesEndInARefusal) {
   expect_to_work();
 }
 
-TEST_P(Limits, OfEndpointsEndInARefusal) {
+TEST_P(Limits, OfEndpointsEndInEnomem) {
   const rdmapmd_cm_init init{.size = sizeof init, .port_space = RDMA_PS_TCP};
   EXPECT_EQ(fill(262'144, [&] { return rdmapmd_cm_create(a.group, &init); }, rdmapmd_cm_destroy), 262'144);
 }
@@ -91,8 +95,8 @@ TEST_P(Limits, OfSizesAreCheckedBeforeAnythingIsAllocated) {
   rdmapmd_srq_init srq = a.srq_init(static_cast<uint32_t>(a.limits().max_srq_wr) + 1);
   rdmapmd_qp_init qp = a.qp_init();
   qp.cap.max_send_wr = static_cast<uint32_t>(a.limits().max_qp_wr) + 1;
-  // Enough for their three messages.
-  const Shortage shortage(3);
+  // Three allocations may succeed, one for each error message.
+  const AllocationFaults faults(3);
   EXPECT_EQ(try_post(pair.a, huge), EINVAL);
   EXPECT_EQ(refusal(rdmapmd_create_cq(a.group, &cq)), EINVAL);
   EXPECT_EQ(refusal(rdmapmd_create_srq(a.group, &srq)), EINVAL);
@@ -100,7 +104,7 @@ TEST_P(Limits, OfSizesAreCheckedBeforeAnythingIsAllocated) {
 }
 
 TEST_P(Limits, OfTheSoftwareAdapterAreThoseOfTheManual) {
-  RDMAPMD_NEEDS(is_software(), "limits but its firmware's");
+  RDMAPMD_NEEDS(is_software(), "fixed limits, since its firmware sets them");
   const ibv_device_attr& limits = a.limits();
   std::map cells = column_of("limits.md", "Software adapter");
   for (const auto& [row, value] :

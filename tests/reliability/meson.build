@@ -3,10 +3,10 @@ foreach name : ['rte_malloc_socket', 'rte_zmalloc_socket', 'rte_pktmbuf_pool_cre
   wraps += '-Wl,--wrap=' + name
 endforeach
 
-walk = static_library('walk', 'shortage.cpp', 'walk.cpp', 'walk_cm.cpp', 'walk_queues.cpp', 'walk_traffic.cpp',
+walk = static_library('walk', 'allocation_faults.cpp', 'walk.cpp', 'walk_cm.cpp', 'walk_queues.cpp', 'walk_traffic.cpp',
   dependencies: nodes_deps, kwargs: quick)
 reliability_test = executable('reliability_test', '../conformance/subjects.cpp', 'faults_test.cpp', 'floods_test.cpp',
-  'lies_test.cpp', 'limits_test.cpp', 'walk_test.cpp', include_directories: driver_headers,
+  'corrupt_cqes_test.cpp', 'limits_test.cpp', 'walk_test.cpp', include_directories: driver_headers,
   link_whole: walk, link_with: eal_main, link_args: wraps, dependencies: nodes, kwargs: quick)
 foreach subject : subjects
   test('reliability-' + subject, reliability_test,

@@ -1,4 +1,5 @@
-// What the manual promises of a device's objects, with none of the library's code.
+// The reference model of the random walk: the objects of a device as the manual describes them. It uses none
+// of the library's code.
 #pragma once
 
 #include <rdmapmd.h>
@@ -13,6 +14,7 @@
 
 namespace rdmapmd::test::reference {
 
+// An object with a use count. Destroying one that has users must fail with EBUSY.
 struct Object : NonMovable {
   ~Object() {
     for (Object* used : uses) --used->users;
@@ -23,9 +25,10 @@ struct Object : NonMovable {
 
   int users = 0;
   std::vector<Object*> uses;
-  bool stays = false;  // it is the test's own
+  bool is_fixture = false;  // the fixture owns it, so the walk never destroys it
 };
 
+// An object and the library's handle for it.
 template <class Handle>
 struct Of : Object {
   Handle* handle = nullptr;
@@ -50,16 +53,18 @@ struct Group : Of<rdmapmd_group> {
   bool is_service = false;
 };
 
-// A request holds its slot until its completion is polled.
+// A send or receive queue. A WR holds its slot until its completion is polled, so `held` counts the WRs in
+// `pending` and those that have completed but were not polled.
 struct Queue {
   [[nodiscard]] bool is_full() const { return held == capacity; }
 
   uint32_t capacity = 0, held = 0;
-  std::deque<uint64_t> waiting;
+  std::deque<uint64_t> pending;
 };
 
 struct Qp;
 
+// A work completion that a CQ must deliver.
 struct Completion {
   Qp* qp;
   Queue* queue;
@@ -70,13 +75,13 @@ struct Completion {
 
 struct Cq : Of<rdmapmd_cq> {
   void add(const Completion& completion) {
-    due.push_back(completion);
+    expected.push_back(completion);
     must_notify = armed;
   }
 
   Group* group = nullptr;
   std::unique_ptr<Cq*> context;
-  std::list<Completion> due;
+  std::list<Completion> expected;
   bool armed = false, must_notify = false;
 };
 
@@ -92,16 +97,17 @@ struct Qp : Of<rdmapmd_qp> {
   [[nodiscard]] Queue& inbound() { return srq != nullptr ? srq->receives : receives; }
 
   void flush() {
-    for (auto [queue, cq] : {std::pair(&sends, send_cq), std::pair(&receives, receive_cq)})
-      for (; !queue->waiting.empty(); queue->waiting.pop_front())
-        cq->add({this, queue, queue->waiting.front(), IBV_WC_WR_FLUSH_ERR});
+    for (auto [queue, cq] : {std::pair(&sends, send_cq), std::pair(&receives, recv_cq)})
+      for (; !queue->pending.empty(); queue->pending.pop_front())
+        cq->add({this, queue, queue->pending.front(), IBV_WC_WR_FLUSH_ERR});
   }
 
   void reset() {
-    for (Cq* cq : {send_cq, receive_cq}) {
+    for (Cq* cq : {send_cq, recv_cq}) {
       if (cq == nullptr) continue;
-      for (const Completion& completion : cq->due) completion.queue->held -= completion.qp == this ? 1 : 0;
-      cq->due.remove_if([this](const Completion& completion) { return completion.qp == this; });
+      for (const Completion& completion : cq->expected)
+        completion.queue->held -= completion.qp == this ? 1 : 0;
+      cq->expected.remove_if([this](const Completion& completion) { return completion.qp == this; });
     }
     sends = {sends.capacity};
     receives = {receives.capacity};
@@ -109,15 +115,16 @@ struct Qp : Of<rdmapmd_qp> {
 
   Group* group = nullptr;
   Pd* pd = nullptr;
-  Cq *send_cq = nullptr, *receive_cq = nullptr;
+  Cq *send_cq = nullptr, *recv_cq = nullptr;
   Srq* srq = nullptr;
   Xrcd* xrcd = nullptr;
   ibv_qp_type type{};
-  std::shared_ptr<ibv_qp_state> state = std::make_shared<ibv_qp_state>();  // of all handles of a target
+  std::shared_ptr<ibv_qp_state> state =
+      std::make_shared<ibv_qp_state>();  // shared by all handles of an XRC target
   Queue sends, receives;
   bool is_attached = false;
   Qp* peer = nullptr;
-  rdmapmd_cm* endpoint = nullptr;  // that has connected it
+  rdmapmd_cm* endpoint = nullptr;  // set if the CM connected it
 };
 
 struct Cm : Of<rdmapmd_cm> {
@@ -127,21 +134,22 @@ struct Cm : Of<rdmapmd_cm> {
   uint16_t port = 0;
 };
 
-// Users come after what they use.
+// Each list comes after those of the objects that it uses, so that users are destroyed first.
 struct Model {
   std::list<Group> groups;
   std::list<Pd> pds;
   std::list<Xrcd> xrcds;
-  std::list<Mr> regions;
-  std::list<Mw> windows;
-  std::list<Ah> addresses;
+  std::list<Mr> mrs;
+  std::list<Mw> mws;
+  std::list<Ah> ahs;
   std::list<Cq> cqs;
   std::list<Srq> srqs;
   std::list<Qp> qps;
   std::list<Cm> endpoints;
 };
 
-inline bool may_move(ibv_qp_state from, ibv_qp_state to) {
+// The QP state diagram: whether rdmapmd_modify_qp may make this transition.
+inline bool is_valid_transition(ibv_qp_state from, ibv_qp_state to) {
   switch (to) {
     case IBV_QPS_RESET: return true;
     case IBV_QPS_INIT: return from <= IBV_QPS_INIT;

@@ -1,28 +1,29 @@
-// The walk's steps on endpoints, and those that make and end connections.
+// The random walk's steps on CM endpoints, and those that connect and disconnect QPs.
 #include "reliability/walk.h"
 #include "support/connecting.h"
 #include "support/require.h"
 
 namespace rdmapmd::test::reference {
 
-constexpr uint16_t kVendorOptionNotSupported = 35;  // a reason of a REJ
+constexpr uint16_t kVendorOptionNotSupported = 35;  // a REJ reason
 
-// These endpoints never connect, so every call that needs a peer is out of place.
+// These endpoints never connect, so every call that needs a peer must fail with EINVAL.
 void Walk::use_endpoint() {
   using enum Cm::State;
   if (model_.endpoints.size() < 3 && dice_.percent(30)) {
     Group* group = pick(model_.groups);
-    const rdmapmd_cm_init init{.size = sizeof init, .port_space = errs() ? rdma_port_space{} : RDMA_PS_TCP};
-    const int due = group == nullptr || init.port_space != RDMA_PS_TCP ? EINVAL : 0;
-    keep(model_.endpoints, RDMAPMD_CONTROL(due, cm_create, handle_of(group), &init), {group});
+    const rdmapmd_cm_init init{.size = sizeof init,
+                               .port_space = pick_invalid() ? rdma_port_space{} : RDMA_PS_TCP};
+    const int expected = group == nullptr || init.port_space != RDMA_PS_TCP ? EINVAL : 0;
+    keep(model_.endpoints, RDMAPMD_CONTROL(expected, cm_create, handle_of(group), &init), {group});
   }
   Cm* own = pick(model_.endpoints);
   rdmapmd_cm* cm = handle_of(own);
-  const bool is_idle = own != nullptr && own->state == idle, is_foreign = errs();
+  const bool is_idle = own != nullptr && own->state == idle, is_foreign = pick_invalid();
   const auto port = static_cast<uint16_t>(dice_.between(10, 12));
   const SocketAddress address(is_foreign ? gid_of("203.0.113.9") : gid_, port), peer(gid_);
   const bool is_taken = std::ranges::count(model_.endpoints, port, &Cm::port) != 0;
-  // The address of shared memory is 127.0.0.1, which counts as a wildcard.
+  // In shared memory the device's address is 127.0.0.1, which binds like a wildcard.
   const int in_use = std::ranges::equal(gid_.raw, gid_of("127.0.0.1").raw) ? EADDRNOTAVAIL : EADDRINUSE;
   const rdmapmd_cm_param param = offer(nullptr);
   rdma_addr addresses{};
@@ -30,11 +31,11 @@ void Walk::use_endpoint() {
   int mask = 0;
   switch (dice_.below(4)) {
     case 0:
-      if (const int due = !is_idle || own->port != 0 ? EINVAL
-                          : is_foreign               ? EADDRNOTAVAIL
-                          : is_taken                 ? in_use
-                                                     : 0;
-          RDMAPMD_CONTROL(due, cm_bind, cm, address) == 0)
+      if (const int expected = !is_idle || own->port != 0 ? EINVAL
+                               : is_foreign               ? EADDRNOTAVAIL
+                               : is_taken                 ? in_use
+                                                          : 0;
+          RDMAPMD_CONTROL(expected, cm_bind, cm, address) == 0)
         own->port = port;
       break;
     case 1:
@@ -70,7 +71,7 @@ void Walk::connect() {
     if (*qp->state > IBV_QPS_INIT) move(*qp, IBV_QPS_RESET);
   if (!iwarp_ && dice_.percent(60)) {
     nodes_.join(node_, node_, {client->handle, server->handle}, {});
-  } else if (!connect_by_manager(*client, *server)) {
+  } else if (!connect_by_cm(*client, *server)) {
     return;
   }
   *client->state = *server->state = IBV_QPS_RTS;
@@ -83,15 +84,15 @@ rdmapmd_cm* Walk::make_endpoint(const Group& group) {
   return RDMAPMD_CONTROL(0, cm_create, group.handle, &init);
 }
 
-// What is left of older connections is passed over.
+// Waits for a CM event of this type, and discards events left over from earlier connections.
 rdmapmd_cm_event Walk::await(const Group& group, rdma_cm_event_type type) {
   rdmapmd_cm_event event{};
   until([&] { return RDMAPMD_DATA(poll_cm_events, group.handle, &event, 1) == 1 && event.type == type; });
   return event;
 }
 
-// False if the server has rejected it.
-bool Walk::connect_by_manager(Qp& client, Qp& server) {
+// Returns false if the server rejected the request.
+bool Walk::connect_by_cm(Qp& client, Qp& server) {
   const SocketAddress address(gid_);
   const Group& first = *dice_.among({&model_.groups.front(), &model_.groups.back(), server.group});
   rdmapmd_cm *listener = make_endpoint(first), *active = make_endpoint(*client.group);
@@ -100,17 +101,17 @@ bool Walk::connect_by_manager(Qp& client, Qp& server) {
   RDMAPMD_DATA(cm_set_context, listener, &server);
 
   const ibv_path_record path = path_to(gid_);
-  const bool moves_itself = !iwarp_ && dice_.percent(30), is_rejected = dice_.percent(25);
-  rdmapmd_cm_param asking = offer(moves_itself ? nullptr : client.handle, "hello"),
-                   answer = offer(server.handle);
-  asking.qp_type = IBV_QPT_RC;
-  asking.conn.qp_num = RDMAPMD_DATA(qp_num, client.handle);
-  asking.ack_timeout = 31;
+  const bool modifies_own_qp = !iwarp_ && dice_.percent(30), is_rejected = dice_.percent(25);
+  rdmapmd_cm_param connect_param = offer(modifies_own_qp ? nullptr : client.handle, "hello"),
+                   accept_param = offer(server.handle);
+  connect_param.qp_type = IBV_QPT_RC;
+  connect_param.conn.qp_num = RDMAPMD_DATA(qp_num, client.handle);
+  connect_param.ack_timeout = 31;
   RDMAPMD_CONTROL(0, cm_resolve, active, address);
   RDMAPMD_CONTROL(infiniband_ ? 0 : EOPNOTSUPP, cm_set_path, active, &path);
   const ibv_ece ece{.vendor_id = dice_.below(1 << 24), .options = dice_.below(UINT32_MAX)};
   RDMAPMD_CONTROL(0, cm_set_ece, active, &ece);
-  RDMAPMD_CONTROL(0, cm_connect, active, &asking);
+  RDMAPMD_CONTROL(0, cm_connect, active, &connect_param);
 
   rdmapmd_cm_event request = await(first, RDMA_CM_EVENT_CONNECT_REQUEST);
   if (&first != server.group) {
@@ -118,24 +119,24 @@ bool Walk::connect_by_manager(Qp& client, Qp& server) {
     request = await(*server.group, RDMA_CM_EVENT_CONNECT_REQUEST);
   }
   require(request.context == &server && text_of(request) == "hello",
-          "a request has its listener's context, and its data");
+          "a connection request has its listener's context and the REQ's private data");
   ibv_ece seen{};
   RDMAPMD_CONTROL(0, cm_peer_ece, request.cm, &seen);
   require(iwarp_ || (seen.vendor_id == ece.vendor_id && seen.options == ece.options),
-          "a request has its ECE");
+          "a connection request has the REQ's ECE");
   if (is_rejected) {
     if (dice_.percent(50))
       RDMAPMD_CONTROL(0, cm_reject, request.cm, "no", 2);
     else
       RDMAPMD_CONTROL(0, cm_reject_with_reason, request.cm, kVendorOptionNotSupported, "no", 2);
-    require(text_of(await(*client.group, RDMA_CM_EVENT_REJECTED)) == "no", "a rejection has its data");
-    if (!moves_itself) on_moved(client, IBV_QPS_ERR);
+    require(text_of(await(*client.group, RDMA_CM_EVENT_REJECTED)) == "no", "a REJ carries its private data");
+    if (!modifies_own_qp) on_moved(client, IBV_QPS_ERR);
     for (rdmapmd_cm* cm : {active, request.cm, listener}) RDMAPMD_CONTROL(0, cm_destroy, cm);
     return false;
   }
 
-  RDMAPMD_CONTROL(0, cm_accept, request.cm, &answer);
-  if (moves_itself) {
+  RDMAPMD_CONTROL(0, cm_accept, request.cm, &accept_param);
+  if (modifies_own_qp) {
     await(*client.group, RDMA_CM_EVENT_CONNECT_RESPONSE);
     for (int state = *client.state + 1, mask = 0; state <= IBV_QPS_RTS; ++state) {
       ibv_qp_attr attributes{.qp_state = static_cast<ibv_qp_state>(state)};
@@ -152,8 +153,8 @@ bool Walk::connect_by_manager(Qp& client, Qp& server) {
   return true;
 }
 
-// Both ends fail, so that neither sends to a QP that has gone.
-void Walk::part(Qp& qp) {
+// Moves both QPs to ERR, so that neither sends to a QP that no longer exists.
+void Walk::disconnect(Qp& qp) {
   const std::array ends{&qp, qp.peer};
   if (qp.endpoint != nullptr && dice_.percent(50)) RDMAPMD_CONTROL(0, cm_disconnect, qp.endpoint);
   for (Qp* end : ends) move(*end, IBV_QPS_ERR);

@@ -1,21 +1,21 @@
-// The walk's steps that make, change and destroy queues.
+// The random walk's steps that create, modify and destroy CQs, SRQs and QPs.
 #include "reliability/walk.h"
 #include "support/require.h"
 
 namespace rdmapmd::test::reference {
 
-// No CQ can overrun: each has room for all that the walk's queues hold.
-constexpr uint32_t kLeastCq = 1024, kMostQps = 8;
+// No CQ can overrun, because each has room for every WR that the walk's queues can hold.
+constexpr uint32_t kMinCqEntries = 1024, kMaxQps = 8;
 
 void Walk::use_cq() {
-  const uint32_t wrong = errs() ? dice_.among({1U, 2U}) : 0;
-  uint32_t entries = wrong == 0 ? kLeastCq + dice_.below(2000) : wrong == 1 ? 0 : UINT32_MAX;
+  const uint32_t wrong = pick_invalid() ? dice_.among({1U, 2U}) : 0;
+  uint32_t entries = wrong == 0 ? kMinCqEntries + dice_.below(2000) : wrong == 1 ? 0 : UINT32_MAX;
   if (model_.cqs.size() < 4 && dice_.percent(40)) {
     Group* group = pick(model_.groups);
     auto context = std::make_unique<Cq*>();
     rdmapmd_cq_init init{.size = sizeof init, .context = context.get(), .entries = entries};
-    const int due = group == nullptr || wrong != 0 ? EINVAL : 0;
-    Cq* made = keep(model_.cqs, RDMAPMD_CONTROL(due, create_cq, handle_of(group), &init), {group});
+    const int expected = group == nullptr || wrong != 0 ? EINVAL : 0;
+    Cq* made = keep(model_.cqs, RDMAPMD_CONTROL(expected, create_cq, handle_of(group), &init), {group});
     if (made == nullptr) return;
     require(init.entries >= entries, "a CQ is as large as was asked for");
     made->group = group;
@@ -28,7 +28,7 @@ void Walk::use_cq() {
     cq->armed = true;
     return RDMAPMD_DATA(req_notify_cq, cq->handle, 0);
   }
-  const bool is_too_small = cq != nullptr && cq->due.size() > 1 && !iwarp_ && dice_.percent(30);
+  const bool is_too_small = cq != nullptr && cq->expected.size() > 1 && !iwarp_ && dice_.percent(30);
   if (is_too_small) entries = 1;
   RDMAPMD_CONTROL(cq == nullptr || wrong != 0 || is_too_small ? EINVAL
                   : iwarp_                                    ? EOPNOTSUPP
@@ -46,7 +46,7 @@ void Walk::make_srq() {
   rdmapmd_srq_init init{.size = sizeof init,
                         .pd = handle_of(pd),
                         .type = is_xrc ? IBV_SRQT_XRC : IBV_SRQT_BASIC,
-                        .attr = {errs() ? dice_.among({0U, UINT32_MAX}) : dice_.between(1, 12), 1},
+                        .attr = {pick_invalid() ? dice_.among({0U, UINT32_MAX}) : dice_.between(1, 12), 1},
                         .pool = dice_.percent(25) ? static_cast<rte_mempool*>(pool_) : nullptr,
                         .xrcd = handle_of(xrcd),
                         .cq = handle_of(cq)};
@@ -75,8 +75,8 @@ void Walk::use_srq() {
     Queue& queue = srq->receives;
     const bool fits = attributes.max_wr >= std::max({queue.held, srq->limit, 1U});
     if (dice_.percent(50)) {
-      const int due = !has(IBV_DEVICE_SRQ_RESIZE) ? EOPNOTSUPP : fits ? 0 : EINVAL;
-      if (RDMAPMD_CONTROL(due, modify_srq, srq->handle, &attributes, IBV_SRQ_MAX_WR) == 0)
+      const int expected = !has(IBV_DEVICE_SRQ_RESIZE) ? EOPNOTSUPP : fits ? 0 : EINVAL;
+      if (RDMAPMD_CONTROL(expected, modify_srq, srq->handle, &attributes, IBV_SRQ_MAX_WR) == 0)
         queue.capacity = attributes.max_wr;
     } else if (RDMAPMD_CONTROL(attributes.srq_limit > queue.capacity ? EINVAL : 0, modify_srq, srq->handle,
                                &attributes, IBV_SRQ_LIMIT) == 0) {
@@ -89,10 +89,10 @@ void Walk::use_srq() {
 }
 
 void Walk::make_qp() {
-  if (model_.qps.size() >= kMostQps + 2 || std::ranges::count(model_.qps, nullptr, &Qp::xrcd) >= kMostQps)
+  if (model_.qps.size() >= kMaxQps + 2 || std::ranges::count(model_.qps, nullptr, &Qp::xrcd) >= kMaxQps)
     return;
-  Cq *send_cq = pick(model_.cqs), *receive_cq = dice_.percent(60) ? send_cq : pick(model_.cqs);
-  Group* group = send_cq != nullptr && !errs() ? send_cq->group : pick(model_.groups);
+  Cq *send_cq = pick(model_.cqs), *recv_cq = dice_.percent(60) ? send_cq : pick(model_.cqs);
+  Group* group = send_cq != nullptr && !pick_invalid() ? send_cq->group : pick(model_.groups);
   Srq* srq = dice_.percent(40) ? pick(model_.srqs) : nullptr;
   Pd* pd = pick_pd();
   const auto type =
@@ -103,65 +103,67 @@ void Walk::make_qp() {
                        .pd = handle_of(pd),
                        .type = type,
                        .send_cq = handle_of(send_cq),
-                       .recv_cq = handle_of(receive_cq),
+                       .recv_cq = handle_of(recv_cq),
                        .srq = handle_of(srq),
-                       .cap = {dice_.between(1, 6), dice_.between(1, 6), errs() ? 1000U : 1U, 1}};
-  if (type == IBV_QPT_XRC_SEND) receive_cq = send_cq, srq = nullptr;
-  const bool is_legal = pd != nullptr && send_cq != nullptr && receive_cq != nullptr &&
-                        send_cq->group == group && receive_cq->group == group && init.cap.max_send_sge == 1 &&
+                       .cap = {dice_.between(1, 6), dice_.between(1, 6), pick_invalid() ? 1000U : 1U, 1}};
+  if (type == IBV_QPT_XRC_SEND) recv_cq = send_cq, srq = nullptr;
+  const bool is_legal = pd != nullptr && send_cq != nullptr && recv_cq != nullptr &&
+                        send_cq->group == group && recv_cq->group == group && init.cap.max_send_sge == 1 &&
                         (srq == nullptr || (srq->group == group && !srq->is_xrc));
   const bool is_unknown = type == IBV_QPT_RAW_PACKET || (type == IBV_QPT_XRC_SEND && !has(IBV_DEVICE_XRC));
-  const int due = group == nullptr               ? EINVAL
-                  : is_unknown                   ? EOPNOTSUPP
-                  : !is_legal                    ? EINVAL
-                  : iwarp_ && type != IBV_QPT_RC ? EOPNOTSUPP
-                                                 : 0;
-  Qp* made = keep(model_.qps, RDMAPMD_CONTROL(due, create_qp, handle_of(group), &init),
-                  {group, pd, send_cq, receive_cq, srq});
+  const int expected = group == nullptr               ? EINVAL
+                       : is_unknown                   ? EOPNOTSUPP
+                       : !is_legal                    ? EINVAL
+                       : iwarp_ && type != IBV_QPT_RC ? EOPNOTSUPP
+                                                      : 0;
+  Qp* made = keep(model_.qps, RDMAPMD_CONTROL(expected, create_qp, handle_of(group), &init),
+                  {group, pd, send_cq, recv_cq, srq});
   if (made == nullptr) return;
-  std::tie(made->group, made->pd, made->send_cq, made->receive_cq, made->srq, made->type) =
-      std::tuple(group, pd, send_cq, receive_cq, srq, type);
+  std::tie(made->group, made->pd, made->send_cq, made->recv_cq, made->srq, made->type) =
+      std::tuple(group, pd, send_cq, recv_cq, srq, type);
   made->sends.capacity = init.cap.max_send_wr;
   made->receives.capacity = init.cap.max_recv_wr;
 }
 
 void Walk::make_target() {
-  if (model_.qps.size() >= kMostQps + 2 || dice_.percent(70)) return;
+  if (model_.qps.size() >= kMaxQps + 2 || dice_.percent(70)) return;
   Group* group = pick(model_.groups);
   const Qp* other = pick(model_.qps, [](const Qp& qp) { return qp.type == IBV_QPT_XRC_RECV; });
   Xrcd* xrcd = other != nullptr && dice_.percent(70) ? other->xrcd : pick(model_.xrcds);
   rdmapmd_qp_init init{.size = sizeof init, .type = IBV_QPT_XRC_RECV, .xrcd = handle_of(xrcd)};
   const uint32_t number = other != nullptr ? RDMAPMD_DATA(qp_num, other->handle) : kNoQp;
   const bool opens = dice_.percent(50), is_legal = group != nullptr && xrcd != nullptr;
-  const int due = is_legal ? 0 : group != nullptr && !has(IBV_DEVICE_XRC) ? EOPNOTSUPP : EINVAL;
+  const int expected = is_legal ? 0 : group != nullptr && !has(IBV_DEVICE_XRC) ? EOPNOTSUPP : EINVAL;
   rdmapmd_qp* handle = opens
                            ? RDMAPMD_CONTROL(is_legal && other != nullptr && other->xrcd == xrcd ? 0 : EINVAL,
                                              open_qp, handle_of(group), handle_of(xrcd), number, nullptr)
-                           : RDMAPMD_CONTROL(due, create_qp, handle_of(group), &init);
+                           : RDMAPMD_CONTROL(expected, create_qp, handle_of(group), &init);
   Qp* made = keep(model_.qps, handle, {group, xrcd});
   if (made == nullptr) return;
   std::tie(made->group, made->xrcd, made->type) = std::tuple(group, xrcd, IBV_QPT_XRC_RECV);
   if (opens) made->state = other->state;
 }
 
-// Alone, it is connected to a QP that does not exist.
+// A QP that has no peer is pointed at a QPN that does not exist.
 void Walk::modify_qp() {
   Qp* qp = pick(model_.qps, [this](const Qp& each) { return each.peer == nullptr || dice_.percent(15); });
-  ibv_qp_attr attributes = Terms{}.attributes(far_gid_, kNoQp);
+  ibv_qp_attr attributes = Terms{}.attributes(remote_gid_, kNoQp);
   if (qp == nullptr) return void(RDMAPMD_CONTROL(EINVAL, modify_qp, nullptr, &attributes, 0));
   const ibv_qp_state from = *qp->state;
   const auto to = attributes.qp_state =
       static_cast<ibv_qp_state>(from < IBV_QPS_RTS && dice_.percent(70) ? from + 1 : dice_.below(8));
-  // A drain ends only when all is acknowledged, and a target has nothing to drain.
-  if (to == IBV_QPS_SQD && (!qp->sends.waiting.empty() || qp->type == IBV_QPT_XRC_RECV)) return;
-  if (qp->peer != nullptr && (to == IBV_QPS_RESET || to == IBV_QPS_ERR)) return part(*qp);
-  const bool is_first_step = to == from + 1 && to <= IBV_QPS_RTS;
-  int mask = is_first_step ? mask_for(to, qp->type > IBV_QPT_UD ? IBV_QPT_RC : qp->type) : int{IBV_QP_STATE};
-  const bool is_spoilt = errs();
-  if (is_spoilt) mask = is_first_step && to == IBV_QPS_INIT ? mask & ~IBV_QP_PORT : mask | IBV_QP_ALT_PATH;
-  const bool is_lacking = iwarp_ && (to == IBV_QPS_RTR || to == IBV_QPS_SQD);
-  const int due = is_spoilt || !may_move(from, to) ? EINVAL : is_lacking ? EOPNOTSUPP : 0;
-  if (RDMAPMD_CONTROL(due, modify_qp, qp->handle, &attributes, mask) == 0) on_moved(*qp, to);
+  // SQD finishes draining only when every WR is acknowledged, and an XRC target has no send queue to drain.
+  if (to == IBV_QPS_SQD && (!qp->sends.pending.empty() || qp->type == IBV_QPT_XRC_RECV)) return;
+  if (qp->peer != nullptr && (to == IBV_QPS_RESET || to == IBV_QPS_ERR)) return disconnect(*qp);
+  const bool is_next_state = to == from + 1 && to <= IBV_QPS_RTS;
+  int mask = is_next_state ? mask_for(to, qp->type > IBV_QPT_UD ? IBV_QPT_RC : qp->type) : int{IBV_QP_STATE};
+  const bool is_bad_mask = pick_invalid();
+  if (is_bad_mask) mask = is_next_state && to == IBV_QPS_INIT ? mask & ~IBV_QP_PORT : mask | IBV_QP_ALT_PATH;
+  const bool is_unsupported = iwarp_ && (to == IBV_QPS_RTR || to == IBV_QPS_SQD);
+  const int expected = is_bad_mask || !is_valid_transition(from, to) ? EINVAL
+                       : is_unsupported                              ? EOPNOTSUPP
+                                                                     : 0;
+  if (RDMAPMD_CONTROL(expected, modify_qp, qp->handle, &attributes, mask) == 0) on_moved(*qp, to);
   RDMAPMD_CONTROL(0, query_qp, qp->handle, &attributes);
   require(attributes.qp_state == *qp->state, "a QP is in the state that it was moved to");
 }
@@ -174,7 +176,7 @@ void Walk::move(Qp& qp, ibv_qp_state to) {
 
 void Walk::on_moved(Qp& qp, ibv_qp_state to) {
   if (to == IBV_QPS_ERR && *qp.state != to && qp.srq != nullptr)
-    due_events_.emplace(IBV_EVENT_QP_LAST_WQE_REACHED, qp.handle);
+    expected_events_.emplace(IBV_EVENT_QP_LAST_WQE_REACHED, qp.handle);
   *qp.state = to;
   if (to == IBV_QPS_ERR) qp.flush();
   if (to == IBV_QPS_RESET) qp.reset();
@@ -182,7 +184,7 @@ void Walk::on_moved(Qp& qp, ibv_qp_state to) {
 }
 
 void Walk::use_multicast() {
-  Qp* qp = pick(model_.qps, [this](const Qp& each) { return each.type == IBV_QPT_UD || errs(); });
+  Qp* qp = pick(model_.qps, [this](const Qp& each) { return each.type == IBV_QPT_UD || pick_invalid(); });
   const ibv_gid group = node_.multicast_gid();
   const bool is_datagram = qp != nullptr && qp->type == IBV_QPT_UD;
   if (dice_.percent(30)) {
@@ -195,7 +197,7 @@ void Walk::use_multicast() {
 }
 
 void Walk::destroy_qp(Qp* qp) {
-  if (qp != nullptr && qp->peer != nullptr) return dice_.percent(30) ? part(*qp) : void();
+  if (qp != nullptr && qp->peer != nullptr) return dice_.percent(30) ? disconnect(*qp) : void();
   if (RDMAPMD_CONTROL(qp == nullptr ? EINVAL : qp->is_attached ? EBUSY : 0, destroy_qp, handle_of(qp)) != 0)
     return;
   qp->reset();

@@ -1,4 +1,4 @@
-// The random walk, as it is and with each allocation of each control call failing in turn.
+// The random walk, first plainly and then with each allocation of each control call failing in turn.
 #include "reliability/walk.h"
 
 #include <fmt/format.h>
@@ -6,10 +6,10 @@
 #include <regex>
 
 #include "conformance/conformance.h"
-#include "reliability/shortage.h"
+#include "reliability/allocation_faults.h"
 #include "support/connecting.h"
-#include "support/holdings.h"
 #include "support/require.h"
+#include "support/resource_usage.h"
 #include "support/seeds.h"
 
 namespace rdmapmd::test {
@@ -27,24 +27,26 @@ Names calls_of_the_api() {
   return names;
 }
 
-// Repeats a call, with one more allocation granted each time, until it needs no more.
-class Starver {
+// Repeats a call, and lets one more allocation succeed each time, until none fails. Each failed attempt must
+// leak nothing.
+class AllocationSweep {
  public:
   int operator()(std::string_view name, const std::function<int()>& call) {
-    lasts_ = !lasts_;
-    uint64_t& first = firsts_[name];
+    persistent_ = !persistent_;
+    uint64_t& first = resume_at_[name];
     for (uint64_t granted = std::exchange(first, 0), repeats = 0;;) {
-      const auto before = holdings();
-      std::optional<Shortage> shortage(std::in_place, granted, lasts_);
+      const auto before = resource_usage();
+      std::optional<AllocationFaults> faults(std::in_place, granted, persistent_);
       const int error = call();
-      const bool was_met = shortage->was_met(), kept_none = shortage->kept <= 0;
-      shortage.reset();
-      if (!was_met) return error;
+      const bool has_fired = faults->has_fired(), leaked_none = faults->live_blocks <= 0;
+      faults.reset();
+      if (!has_fired) return error;
       ++failures;
-      // It has done without, as it may for a message that can be lost. Its next call goes on from here.
+      // The call coped without the memory, as it may for a message that can be lost. The next call of this
+      // name resumes at the next allocation.
       if (error != ENOMEM) return first = granted + 1, error;
-      // A table that has grown keeps its room, but does not grow with each try.
-      const bool is_clean = kept_none && holdings() == before;
+      // A table that has grown may keep its capacity, but it must not grow with every attempt.
+      const bool is_clean = leaked_none && resource_usage() == before;
       if (!is_clean && ++repeats > 8)
         throw std::runtime_error(fmt::format("{} leaks at allocation {}", name, granted));
       if (is_clean) ++granted, repeats = 0;
@@ -54,16 +56,17 @@ class Starver {
   uint64_t failures = 0;
 
  private:
-  std::map<std::string_view, uint64_t> firsts_;
-  bool lasts_ = false;
+  std::map<std::string_view, uint64_t> resume_at_;
+  bool persistent_ = false;
 };
 
-class Walks : public Conformance {
+class RandomWalks : public Conformance {
  protected:
-  // Each call is made. In a long walk on the software adapter, which has them all, each also succeeds.
+  // Every call of the API must be made. In a long walk on the software adapter, which supports them all,
+  // every call must also succeed at least once.
   void walk(unsigned steps, const reference::Walk::Caller& caller) {
-    connect();  // so that the neighbour is known
-    Names unmade = calls_of_the_api(), never_right = unmade;
+    connect();  // resolves the neighbour
+    Names never_called = calls_of_the_api(), never_succeeded = never_called;
     uint64_t calls = 0, messages = 0;
     for (const uint64_t seed : seeds(3)) {
       SCOPED_TRACE(testing::Message() << "seed " << seed);
@@ -71,64 +74,64 @@ class Walks : public Conformance {
       try {
         walk.run(steps);
       } catch (const std::exception& broken) {
-        // What the walk has made is in no state to be destroyed.
+        // The walk's objects cannot be destroyed safely now, so the process exits.
         ADD_FAILURE() << "after " << walk.calls << " calls: " << broken.what();
-        fabric.reset();  // for the complaints of a model
+        fabric.reset();  // reports any rule that a card model saw broken
         std::fflush(nullptr);
         std::_Exit(EXIT_FAILURE);
       }
       for (const std::string_view name : walk.succeeded)
-        never_right.erase(std::string(name)), unmade.erase(std::string(name));
-      for (const std::string_view name : walk.refused) unmade.erase(std::string(name));
+        never_succeeded.erase(std::string(name)), never_called.erase(std::string(name));
+      for (const std::string_view name : walk.refused) never_called.erase(std::string(name));
       calls += walk.calls, messages += walk.messages;
     }
-    EXPECT_EQ(unmade, (Names{"rdmapmd_error", "rdmapmd_open"}));
+    EXPECT_EQ(never_called, (Names{"rdmapmd_error", "rdmapmd_open"}));
     if (a.info.driver == std::string_view("roce") && calls > 15'000) {
-      EXPECT_EQ(never_right,
+      EXPECT_EQ(never_succeeded,
                 (Names{"rdmapmd_close", "rdmapmd_cm_set_path", "rdmapmd_error", "rdmapmd_open"}));
     }
     EXPECT_GT(messages, 20U);
     fmt::print("{} control calls, {} messages\n", calls, messages);
   }
 };
-RDMAPMD_FOR_EVERY_DRIVER(Walks);
+RDMAPMD_FOR_EVERY_DRIVER(RandomWalks);
 
-TEST_P(Walks, AgreeWithTheModel) {
+TEST_P(RandomWalks, AgreeWithTheModel) {
   walk(5000, [](std::string_view /*name*/, const std::function<int()>& call) { return call(); });
 }
 
-TEST_P(Walks, AgreeWithItWhicheverAllocationFails) {
-  Starver starver;
-  walk(2000, std::ref(starver));
-  EXPECT_GT(starver.failures, 1000U);
-  fmt::print("{} failed allocations\n", starver.failures);
+TEST_P(RandomWalks, AgreeWithTheModelWhicheverAllocationFails) {
+  AllocationSweep sweep;
+  walk(2000, std::ref(sweep));
+  EXPECT_GT(sweep.failures, 1000U);
+  fmt::print("{} failed allocations\n", sweep.failures);
 }
 
-class Shortages : public Conformance {};
-RDMAPMD_FOR_EVERY_DRIVER(Shortages);
+class AllocationFailures : public Conformance {};
+RDMAPMD_FOR_EVERY_DRIVER(AllocationFailures);
 
-TEST_P(Shortages, LeaveNothingOfADeviceThatCannotOpen) {
+TEST_P(AllocationFailures, InOpeningADeviceLeakNothing) {
   const std::string devargs = fabric->devargs(Side::a);
-  Starver starver;
+  AllocationSweep sweep;
   reopen([&] {
     for (int round = 0; round < 2; ++round) {
       rdmapmd_device* device = nullptr;
       rdmapmd_group* first = nullptr;
-      EXPECT_EQ(starver("open", [&] { return refusal(device = rdmapmd_open(devargs.c_str())); }), 0)
+      EXPECT_EQ(sweep("open", [&] { return refusal(device = rdmapmd_open(devargs.c_str())); }), 0)
           << rdmapmd_error();
-      EXPECT_EQ(starver("group", [&] { return refusal(first = rdmapmd_create_group(device)); }), 0)
+      EXPECT_EQ(sweep("group", [&] { return refusal(first = rdmapmd_create_group(device)); }), 0)
           << rdmapmd_error();
-      const Shortage none(0);
+      const AllocationFaults none(0);
       EXPECT_TRUE(rdmapmd_destroy_group(first) == 0 && rdmapmd_close(device) == 0);
     }
   });
-  fmt::print("{} failed allocations\n", starver.failures);
+  fmt::print("{} failed allocations\n", sweep.failures);
   EXPECT_EQ(run(connect(), {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
 }
 
-// A poll has no way to fail, so it loses what it has no memory for. That may end a connection that is being
-// made.
-TEST_P(Shortages, InPollsEndInAnEventOrARetry) {
+// A poll cannot return an error, so it drops whatever it has no memory for. That may fail a connection that
+// is being established.
+TEST_P(AllocationFailures, InPollsEndInAnEventOrARetry) {
   const SocketAddress address(b.gid());
   listen_on(b.make_cm(), address);
   const Pair old = connect({.timeout = 14});
@@ -138,9 +141,9 @@ TEST_P(Shortages, InPollsEndInAnEventOrARetry) {
     met = 0;
     for (int i = 0; i < 16; ++i) {
       fabric->pump();
-      const Shortage shortage(granted);
+      const AllocationFaults faults(granted);
       a.wake(), b.wake(), a.progress(), b.progress();
-      met += shortage.was_met() ? 1 : 0;
+      met += faults.has_fired() ? 1 : 0;
     }
     until([&] {
       for (const rdmapmd_cm_event& event : b.cm_events()) {

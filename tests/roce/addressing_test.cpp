@@ -1,4 +1,4 @@
-// IPv6 and VLANs.
+// RoCE v2 over IPv6, and VLANs.
 #include <fmt/core.h>
 
 #include "roce/roce.h"
@@ -7,11 +7,11 @@
 namespace rdmapmd::test {
 namespace {
 
-constexpr uint8_t kV6 = 1;  // its GID's index
+constexpr uint8_t kV6 = 1;  // the GID index of the IPv6 address
 
 class Ipv6 : public RoceTest {};
 
-TEST_F(Ipv6, CarriesLongMessagesWithARightIcrc) {
+TEST_F(Ipv6, CarriesLongMessagesWithACorrectIcrc) {
   const Pair pair = connect({.mtu = IBV_MTU_4096, .gid_index = kV6});
   cable().take_arp(Side::a);
   const Buffer& from = a.make_buffer(10'001);
@@ -28,16 +28,17 @@ TEST_F(Ipv6, CarriesLongMessagesWithARightIcrc) {
   }
 }
 
-TEST_F(Ipv6, LooksForItsGatewayToReachAnotherSubnet) {
+TEST_F(Ipv6, SolicitsItsGatewayToReachAnotherSubnet) {
   bring_up(a.make_qp(), Terms{.gid_index = kV6}.attributes(gid_of("2001:db8:1::7"), 5));
   settle();
-  const Frame question = cable().take_arp(Side::a).at(0);
-  EXPECT_EQ(view<wire::Ethernet>(question.bytes.data()).destination, (wire::Mac{0x33, 0x33, 0xff, 0, 0, 1}));
-  EXPECT_EQ(view<wire::Address>(&question.bytes.at(62)), wire::Address::of(gid_of("fe80::1")));
+  const Frame solicitation = cable().take_arp(Side::a).at(0);
+  EXPECT_EQ(view<wire::Ethernet>(solicitation.bytes.data()).destination,
+            (wire::Mac{0x33, 0x33, 0xff, 0, 0, 1}));
+  EXPECT_EQ(view<wire::Address>(&solicitation.bytes.at(62)), wire::Address::of(gid_of("fe80::1")));
   EXPECT_TRUE(cable().take_arp(Side::b).empty());
 }
 
-TEST_F(Ipv6, GivesADatagramItsWholeHeaderAlsoInAGroup) {
+TEST_F(Ipv6, GivesAMulticastDatagramItsIpv6HeaderAsTheGrh) {
   const ibv_gid group = gid_of("ff0e::99");
   rdmapmd_qp* member = b.make_datagram_qp();
   const Buffer& into = b.make_buffer(sizeof(ibv_grh));
@@ -50,7 +51,7 @@ TEST_F(Ipv6, GivesADatagramItsWholeHeaderAlsoInAGroup) {
   check(rdmapmd_detach_mcast(member, &group));
 }
 
-TEST_F(Ipv6, MakesConnections) {
+TEST_F(Ipv6, CarriesCmConnections) {
   const Pair pair{a.make_qp(), b.make_qp()};
   listen_on(b.make_cm(), SocketAddress(gid_of("::")));
   dial(a.make_cm(), SocketAddress(b.gid(kV6)), offer(pair.a));
@@ -61,10 +62,10 @@ TEST_F(Ipv6, MakesConnections) {
 }
 
 TEST(Vlan, TagsEveryFrameAndKeepsOtherVlansOut) {
-  for (const int theirs : {100, 101}) {
+  for (const int peer_vlan : {100, 101}) {
     RingCable cable;
     Node a(fmt::format("roce,port={},ip=192.0.2.1/24,vlan=100", RingPort::id(Side::a)));
-    Node b(fmt::format("roce,port={},ip=192.0.2.2/24,vlan={}", RingPort::id(Side::b), theirs));
+    Node b(fmt::format("roce,port={},ip=192.0.2.2/24,vlan={}", RingPort::id(Side::b), peer_vlan));
     const Pair pair{a.make_qp(), b.make_qp()};
     bring_up(pair.a, Terms{}.attributes(b.gid(), rdmapmd_qp_num(pair.b)));
     bring_up(pair.b, Terms{}.attributes(a.gid(), rdmapmd_qp_num(pair.a)));
@@ -74,8 +75,8 @@ TEST(Vlan, TagsEveryFrameAndKeepsOtherVlansOut) {
       cable.pump();
       b.progress();
     }
-    EXPECT_EQ(wc.status == IBV_WC_SUCCESS, theirs == 100);
-    EXPECT_EQ(b.xstat("rx_drop_misaddressed") == 0, theirs == 100);
+    EXPECT_EQ(wc.status == IBV_WC_SUCCESS, peer_vlan == 100);
+    EXPECT_EQ(b.xstat("rx_drop_misaddressed") == 0, peer_vlan == 100);
     EXPECT_TRUE(cable.take_log(Side::a).empty());
     for (const Frame& frame : cable.take_arp(Side::a))
       EXPECT_EQ(view<Be32>(&frame.bytes.at(12)), 0x8100'0000 + 100);

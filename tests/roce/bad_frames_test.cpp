@@ -1,4 +1,4 @@
-// Frames that no correct peer sends.
+// Frames that no correct peer sends, and how the software adapter drops or NAKs them.
 #include "roce.h"
 
 namespace rdmapmd::test {
@@ -8,7 +8,7 @@ using wire::Opcode;
 
 class BadFrames : public RoceTest {
  protected:
-  // The first frame of a request on a new connection. It has not arrived.
+  // Posts a WR on a new connection, and returns its first frame without delivering it.
   Frame intercept(const Request& request) {
     pair = connect();
     cable().take_log(Side::a);
@@ -20,7 +20,7 @@ class BadFrames : public RoceTest {
   }
 
   void inject(const Frame& frame) {
-    cable().forge(Side::a, frame);
+    cable().inject(Side::a, frame);
     settle();
   }
 
@@ -56,11 +56,11 @@ TEST_F(BadFrames, AreCountedByCauseAndLeaveTheConnectionWorking) {
       {"rx_drop_stale_response", [](Frame& f) { f.bth().opcode = Opcode::acknowledge, f.seal(); }},
   };
   const Frame good = intercept(write);
-  for (int index = 0; const auto& [cause, spoil] : cases) {
+  for (int index = 0; const auto& [cause, corrupt] : cases) {
     SCOPED_TRACE(index++);
     check(rdmapmd_xstats_reset(b.device));
     Frame frame = good;
-    spoil(frame);
+    corrupt(frame);
     inject(frame);
     EXPECT_EQ(b.xstat(cause), 1U) << cause;
     EXPECT_EQ(to.bytes, untouched);
@@ -70,7 +70,7 @@ TEST_F(BadFrames, AreCountedByCauseAndLeaveTheConnectionWorking) {
   EXPECT_EQ(to.slice(0, 64), from.slice(0, 64));
 }
 
-TEST_F(BadFrames, ThatBreakTheProtocolAreNakedAndWriteNothing) {
+TEST_F(BadFrames, ThatAreInvalidRequestsAreNakedAndWriteNothing) {
   const std::vector<void (*)(Frame&)> cases{
       [](Frame& f) { f.extension<wire::Reth>().length = 63; },
       [](Frame& f) { f.extension<wire::Reth>().length = 65; },
@@ -82,10 +82,10 @@ TEST_F(BadFrames, ThatBreakTheProtocolAreNakedAndWriteNothing) {
       [](Frame& f) { f.bth().opcode = Opcode{0x1f}; },
       [](Frame& f) { f.bytes.resize(f.bytes.size() + 1024), f.extension<wire::Reth>().length = 1088; },
   };
-  for (int index = 0; const auto& spoil : cases) {
+  for (int index = 0; const auto& corrupt : cases) {
     SCOPED_TRACE(index++);
     Frame frame = intercept(write);
-    spoil(frame);
+    corrupt(frame);
     inject(frame.seal());
     EXPECT_EQ(completion(a.cq).status, IBV_WC_REM_INV_REQ_ERR);
     EXPECT_EQ(b.events(), (Events{{IBV_EVENT_QP_REQ_ERR, pair.b}}));
@@ -106,7 +106,7 @@ TEST_F(BadFrames, AReadResponseCannotOverflowItsBuffer) {
   EXPECT_EQ(from.bytes, before);
 }
 
-TEST_F(BadFrames, AQpThatIsNotConnectedTakesNone) {
+TEST_F(BadFrames, AreDroppedByAQpInErrOrReset) {
   const Frame frame = intercept(write);
   move_to(pair.b, IBV_QPS_ERR);
   inject(frame);
@@ -117,7 +117,7 @@ TEST_F(BadFrames, AQpThatIsNotConnectedTakesNone) {
   EXPECT_EQ(to.bytes, untouched);
 }
 
-TEST_F(BadFrames, AreNotWhatARouterMakesOfGoodOnes) {
+TEST_F(BadFrames, DoNotIncludeFramesWhoseVariantFieldsOrPaddingChanged) {
   Frame frame = intercept(write);
   wire::Ipv4& ip = frame.envelope().ip;
   ip.time_to_live = 3;

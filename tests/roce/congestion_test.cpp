@@ -1,13 +1,14 @@
-// What is on the wire when a switch marks frames. The simulation has the rates.
+// ECN marks and CNPs on the wire. The sending rates are tested in tests/sim.
 #include "roce.h"
 
 namespace rdmapmd::test {
 namespace {
 
-class Marks : public PortTest {
+class EcnMarks : public PortTest {
  protected:
-  Marks() : PortTest(",dscp=26", ",cnp_dscp=40") {}
+  EcnMarks() : PortTest(",dscp=26", ",cnp_dscp=40") {}
 
+  // Sets ECN to congestion experienced (CE) on every frame from side a, as a congested switch would.
   void mark_all_of_a() {
     cable().judge(Side::a, [](Frame& frame) {
       frame.envelope().ip.type_of_service |= 3;
@@ -16,7 +17,7 @@ class Marks : public PortTest {
     });
   }
 
-  std::vector<Frame> notifications_of_b() {
+  std::vector<Frame> cnps_from_b() {
     std::vector<Frame> found;
     for (Frame& frame : cable().take_log(Side::b))
       if (fmt::underlying(frame.bth().opcode) == 0x81) found.push_back(frame);
@@ -26,7 +27,7 @@ class Marks : public PortTest {
   static inline const Request kPing{.opcode = IBV_WR_RDMA_WRITE};
 };
 
-TEST_F(Marks, ConnectedQpsSendEcnCapableFramesWithTheDevicesDscpOrTheirOwn) {
+TEST_F(EcnMarks, ConnectedQpsSendEcnCapableFramesWithTheDevicesDscpOrTheirOwn) {
   ASSERT_EQ(run(connect(), kPing), IBV_WC_SUCCESS);
   EXPECT_EQ(cable().take_log(Side::a).back().envelope().ip.type_of_service, 26 << 2 | 2);
 
@@ -43,12 +44,12 @@ TEST_F(Marks, ConnectedQpsSendEcnCapableFramesWithTheDevicesDscpOrTheirOwn) {
   EXPECT_EQ(cable().take_log(Side::a).back().envelope().ip.type_of_service, 26 << 2);
 }
 
-// As in annex A17 of the InfiniBand specification.
-TEST_F(Marks, AreAnsweredWithANotification) {
+// The CNP has the format of annex A17 of the InfiniBand specification.
+TEST_F(EcnMarks, AreAnsweredWithACnp) {
   const Pair pair = connect();
   mark_all_of_a();
   ASSERT_EQ(run(pair, kPing), IBV_WC_SUCCESS);
-  std::vector<Frame> sent = notifications_of_b();
+  std::vector<Frame> sent = cnps_from_b();
   ASSERT_EQ(sent.size(), 1U);
   Frame& frame = sent.front();
   const uint32_t qp = rdmapmd_qp_num(pair.a);
@@ -68,7 +69,7 @@ TEST_F(Marks, AreAnsweredWithANotification) {
   EXPECT_EQ(a.xstat("rx_cnps"), 1U);
 }
 
-TEST_F(Marks, OnEveryFrameSlowATransferAndLoseNothing) {
+TEST_F(EcnMarks, OnEveryFrameSlowATransferAndLoseNothing) {
   const Pair pair = connect({.mtu = IBV_MTU_4096});
   const Buffer &out = a.make_buffer(4 << 20), &in = b.make_buffer(4 << 20);
   mark_all_of_a();
@@ -79,21 +80,21 @@ TEST_F(Marks, OnEveryFrameSlowATransferAndLoseNothing) {
   EXPECT_EQ(a.xstat("rx_cnps"), b.xstat("tx_cnps"));
 }
 
-TEST_F(Marks, OverIpv6AreInTheTrafficClass) {
+TEST_F(EcnMarks, OverIpv6AreInTheTrafficClass) {
   const Pair pair = connect({.gid_index = 1});
   ASSERT_EQ(run(pair, kPing), IBV_WC_SUCCESS);
   Frame request = cable().take_arp(Side::a).back();
   EXPECT_EQ(view<Be16>(&request.bytes.at(14)) >> 4 & 0xff, 26 << 2 | 2);
   request.bytes.at(15) |= 0x30;
-  cable().forge(Side::a, request);
+  cable().inject(Side::a, request);
   settle();
   EXPECT_EQ(a.xstat("rx_cnps"), 1U);
 }
 
-TEST_F(Marks, OnTheResponsesOfAnXrcTargetReachIt) {
+TEST_F(EcnMarks, OnTheResponsesOfAnXrcTargetReachIt) {
   rdmapmd_xrcd* xrcd = check(a.try_xrcd());
   rdmapmd_srq* srq = a.make_xrc_srq(a.xrc_srq_init(xrcd, a.cq));
-  const Pair pair{a.make_target(xrcd), b.make_initiator()};
+  const Pair pair{a.make_target(xrcd), b.make_xrc_initiator()};
   bring_up(pair.a, Terms{}.attributes(b.gid(), rdmapmd_qp_num(pair.b)));
   bring_up(pair.b, Terms{}.attributes(a.gid(), rdmapmd_qp_num(pair.a)));
   mark_all_of_a();
@@ -110,7 +111,7 @@ class WithoutEcn : public PortTest {
   WithoutEcn() : PortTest(",ecn=0") {}
 };
 
-TEST_F(WithoutEcn, FramesAreNotCapable) {
+TEST_F(WithoutEcn, FramesAreNotEcnCapable) {
   ASSERT_EQ(run(connect(), {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
   EXPECT_EQ(cable().take_log(Side::a).back().envelope().ip.type_of_service, 0);
 }

@@ -1,4 +1,4 @@
-// Opening the software adapter.
+// The software adapter's devargs, and the errors of opening it.
 #include <fmt/format.h>
 #include <rte_malloc.h>
 
@@ -22,7 +22,7 @@ class Devargs : public testing::Test {
   const std::string good = port + ",ip=192.0.2.1/24";
 };
 
-TEST_F(Devargs, ThatAreWrongGetOneLineWithTheCause) {
+TEST_F(Devargs, ThatAreInvalidGetOneLineWithTheCause) {
   expect_refusal("", ENODEV, "one of: roce");
   expect_refusal("ro\nce%s", ENODEV, R"("ro\nce%s")");
   expect_refusal("roce,ip=192.0.2.1/24", EINVAL, "needs port=");
@@ -58,18 +58,18 @@ TEST_F(Devargs, APortHasOneOwnerAndCanBeNamed) {
 }
 
 TEST_F(Devargs, TooLittleMemoryIsRefusedWithTheRemedyAndFreesThePort) {
-  std::vector<void*> hoard;
-  while (void* block = rte_malloc(nullptr, 1 << 20, 0)) hoard.push_back(block);
+  std::vector<void*> blocks;
+  while (void* block = rte_malloc(nullptr, 1 << 20, 0)) blocks.push_back(block);
   rdmapmd_device* device = nullptr;
-  for (; (device = rdmapmd_open(good.c_str())) == nullptr; hoard.pop_back()) {
+  for (; (device = rdmapmd_open(good.c_str())) == nullptr; blocks.pop_back()) {
     expect_refusal(good, ENOMEM, "give EAL more");
-    rte_free(hoard.back());
+    rte_free(blocks.back());
   }
   EXPECT_EQ(rdmapmd_close(device), 0);
-  std::ranges::for_each(hoard, rte_free);
+  std::ranges::for_each(blocks, rte_free);
 }
 
-TEST_F(Devargs, ThePortsMtuAndSubnetBoundAPath) {
+TEST_F(Devargs, ThePortsMtuAndSubnetLimitAQpsPath) {
   Node node(good + ",mtu=1500");
   ibv_port_attr attributes{};
   check(rdmapmd_query_port(node.device, 1, &attributes));
@@ -78,9 +78,9 @@ TEST_F(Devargs, ThePortsMtuAndSubnetBoundAPath) {
                std::runtime_error);
   EXPECT_NE(std::string_view(rdmapmd_error()).find("mtu=9000"), std::string::npos);
 
-  ibv_gid far = node.gid();
-  ++far.raw[12];
-  EXPECT_THROW(bring_up(node.make_qp(), Terms{}.attributes(far, 5)), std::runtime_error);
+  ibv_gid remote = node.gid();
+  ++remote.raw[12];
+  EXPECT_THROW(bring_up(node.make_qp(), Terms{}.attributes(remote, 5)), std::runtime_error);
   EXPECT_NE(std::string_view(rdmapmd_error()).find("gateway="), std::string::npos);
 }
 

@@ -1,4 +1,4 @@
-// Neighbours, routes, the port, and what is put on the wire.
+// ARP, routes, link state, and what the software adapter transmits.
 #include <rte_ethdev.h>
 
 #include <thread>
@@ -22,9 +22,9 @@ class Network : public RoceTest {
     return Terms{}.attributes(gid, 5);
   }
 
-  void tell_a(const ArpFrame& arp) {
+  void inject_arp_to_a(const ArpFrame& arp) {
     const auto bytes = std::bit_cast<std::array<uint8_t, sizeof arp>>(arp);
-    cable().forge(Side::b, {{bytes.begin(), bytes.end()}});
+    cable().inject(Side::b, {{bytes.begin(), bytes.end()}});
     settle();
   }
 
@@ -37,16 +37,16 @@ class Network : public RoceTest {
 };
 
 TEST_F(Network, ArpIsAnsweredForOurAddressOnly) {
-  tell_a(ArpFrame::request(kRouter, 0xc0000203));
+  inject_arp_to_a(ArpFrame::request(kRouter, 0xc0000203));
   EXPECT_TRUE(cable().take_arp(Side::a).empty());
-  tell_a(ArpFrame::request(kRouter, 0xc0000201));
+  inject_arp_to_a(ArpFrame::request(kRouter, 0xc0000201));
   const ArpFrame reply = last_arp_of_a();
   EXPECT_EQ(reply.operation, ArpFrame::kReply);
   EXPECT_EQ(reply.ethernet.destination, kRouter.mac);
   EXPECT_EQ(reply.sender_ip, 0xc0000201);
 }
 
-TEST_F(Network, RequestsWaitForALateNeighbourAndSpendNoRetry) {
+TEST_F(Network, WrsWaitForALateArpReplyAndSpendNoRetry) {
   cable().carries_arp = false;
   const Pair pair = connect({.timeout = 14, .retries = 0});
   post(pair.a, kPing);
@@ -65,14 +65,14 @@ TEST_F(Network, AHostThatNeverAnswersFailsItsQpsAndCanComeUpLater) {
   EXPECT_EQ(run(connect(), kPing), IBV_WC_SUCCESS);
 }
 
-TEST_F(Network, AnotherSubnetIsReachedThroughTheGatewayWhereverThatMoves) {
+TEST_F(Network, AnotherSubnetIsReachedThroughTheGatewayEvenIfItsMacChanges) {
   rdmapmd_qp* qp = a.make_qp();
   bring_up(qp, path_to(0xc6336407));
   settle();
   const ArpFrame request = last_arp_of_a();
   EXPECT_EQ(request.target_ip, kRouter.ip);
   for (const wire::Mac& mac : {kRouter.mac, wire::Mac{2, 0, 0, 0, 0, 0xfd}}) {
-    tell_a(ArpFrame::reply({mac, kRouter.ip}, request.sender()));
+    inject_arp_to_a(ArpFrame::reply({mac, kRouter.ip}, request.sender()));
     post(qp, kPing);
     settle();
     const wire::Ipv4UdpHeaders envelope = cable().take_log(Side::a).at(0).envelope();
@@ -81,7 +81,7 @@ TEST_F(Network, AnotherSubnetIsReachedThroughTheGatewayWhereverThatMoves) {
   }
 }
 
-TEST_F(Network, APathNeedsAUnicastGidOfItsSourcesVersion) {
+TEST_F(Network, APathNeedsAUnicastDgidOfTheSgidsIpVersion) {
   rdmapmd_qp* qp = a.make_qp();
   std::array paths{path_to(0xe0000001), path_to(0), path_to(0xc0000202), path_to(0xc0000202),
                    path_to(0xc0000202)};
@@ -92,7 +92,7 @@ TEST_F(Network, APathNeedsAUnicastGidOfItsSourcesVersion) {
   EXPECT_EQ(state_of(qp), IBV_QPS_INIT);
 }
 
-TEST_F(Network, QpsOfOneDeviceTalkWithoutTheWireEvenAcrossGroups) {
+TEST_F(Network, QpsOfOneDeviceUseLoopbackEvenAcrossPollGroups) {
   rdmapmd_group* group = a.make_group();
   rdmapmd_qp_init init = a.qp_init();
   init.send_cq = init.recv_cq = a.make_cq(8, group);
@@ -109,7 +109,7 @@ TEST_F(Network, QpsOfOneDeviceTalkWithoutTheWireEvenAcrossGroups) {
   EXPECT_TRUE(cable().take_log(Side::a).empty());
 }
 
-TEST_F(Network, TheLinksChangesAreEvents) {
+TEST_F(Network, LinkChangesRaisePortEvents) {
   const auto next_events = [this] {
     Events events;
     until([&] { return !(events = a.events()).empty(); });
@@ -121,7 +121,7 @@ TEST_F(Network, TheLinksChangesAreEvents) {
   EXPECT_EQ(next_events(), Events{{IBV_EVENT_PORT_ACTIVE}});
 }
 
-TEST_F(Network, TheLastEventOfALinkThatFlapsUnheardIsItsState) {
+TEST_F(Network, TheLastEventAfterUnpolledLinkFlapsGivesTheCurrentState) {
   for (int change = 0; change < 8; ++change) {
     check((change % 2 == 0 ? rte_eth_dev_set_link_down : rte_eth_dev_set_link_up)(RingPort::id(Side::a)));
     if (change != 0) std::this_thread::sleep_for(std::chrono::milliseconds(105));
@@ -138,7 +138,7 @@ TEST_F(Network, OneAckCoversABurst) {
   EXPECT_EQ(cable().take_log(Side::b).size(), 1U);
 }
 
-TEST_F(Network, AWindowBoundsWhatIsUnacknowledged) {
+TEST_F(Network, TheSendWindowBoundsUnacknowledgedPackets) {
   const Pair pair = connect();
   cable().script(Side::b, {}, hold);
   post(pair.a, {.opcode = IBV_WR_RDMA_WRITE,
@@ -150,7 +150,7 @@ TEST_F(Network, AWindowBoundsWhatIsUnacknowledged) {
   EXPECT_EQ(completion(a.cq).status, IBV_WC_SUCCESS);
 }
 
-TEST_F(Network, APortThatTakesNothingLetsQpsTimeOut) {
+TEST_F(Network, AStalledTxQueueLetsQpsTimeOut) {
   std::array<Pair, 3> pairs{};
   for (Pair& pair : pairs) pair = connect({.timeout = 8, .retries = 0});
   const Buffer& from = a.make_buffer(1 << 20);

@@ -1,4 +1,5 @@
-// An application that keeps its port, supplies neighbours, and runs groups as services.
+// An application that owns the port (owner=app), resolves neighbours itself, and runs poll groups as DPDK
+// services.
 #include <dlfcn.h>
 #include <rte_ethdev.h>
 #include <rte_service.h>
@@ -6,27 +7,28 @@
 #include "roce.h"
 #include "support/connecting.h"
 
-// net_ring has no offloads. These stand in for a PMD that has MBUF_FAST_FREE for each queue, as i40e has.
+// net_ring has no offloads. These overrides imitate a PMD that offers MBUF_FAST_FREE per queue, as i40e does.
 namespace {
-bool queues_free_fast = false;
+bool has_fast_free = false;
 }  // namespace
 
 int rte_eth_dev_info_get(uint16_t port_id, rte_eth_dev_info* dev_info) {
   static const auto kReal = reinterpret_cast<decltype(&rte_eth_dev_info_get)>(dlsym(RTLD_NEXT, __func__));
   const int status = kReal(port_id, dev_info);
-  if (queues_free_fast) dev_info->tx_queue_offload_capa = RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
+  if (has_fast_free) dev_info->tx_queue_offload_capa = RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
   return status;
 }
 
 int rte_eth_tx_queue_info_get(uint16_t /*port_id*/, uint16_t /*queue_id*/, rte_eth_txq_info* qinfo) {
-  *qinfo = {.conf = {.offloads = queues_free_fast ? RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE : 0}};
+  *qinfo = {.conf = {.offloads = has_fast_free ? RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE : 0}};
   return 0;
 }
 
 namespace rdmapmd::test {
 namespace {
 
-// Side b's loop: it offers each burst to the adapter, keeps what is left, and transmits what comes out.
+// The application's loop on side b. It passes each RX burst to rdmapmd_input, keeps the frames that the
+// adapter leaves, and transmits what rdmapmd_output returns.
 class Application final : public PortFabric {
  public:
   explicit Application(const std::string& both = "") : PortFabric(both, both + ",owner=app") {
@@ -46,7 +48,7 @@ class Application final : public PortFabric {
         rdmapmd_input(group, mbufs.data(), rte_eth_rx_burst(port, 0, mbufs.data(), mbufs.size()));
     for (rte_mbuf* mbuf : std::span(mbufs).first(count)) {
       const auto* data = rte_pktmbuf_mtod(mbuf, const uint8_t*);
-      left.emplace_back(data, data + mbuf->data_len);
+      passed_through.emplace_back(data, data + mbuf->data_len);
       rte_pktmbuf_free(mbuf);
     }
     const uint16_t made = rdmapmd_output(group, mbufs.data(), 20);
@@ -56,7 +58,7 @@ class Application final : public PortFabric {
 
   const uint16_t port = RingPort::id(Side::b);
   rdmapmd_group* group = nullptr;
-  std::vector<Bytes> left;
+  std::vector<Bytes> passed_through;
 };
 
 class OwnPort : public PortTest {
@@ -77,14 +79,14 @@ class OwnPort : public PortTest {
   Application& application = static_cast<Application&>(*fabric);
 };
 
-TEST_F(OwnPort, CarriesBothVersionsOfIpAndTheApplicationStillSeesDiscovery) {
+TEST_F(OwnPort, CarriesIpv4AndIpv6AndTheApplicationStillSeesArpAndNd) {
   expect_transfers(0);
   expect_transfers(1);
-  EXPECT_EQ(application.left.size(), b.xstat("rx_arp"));
-  EXPECT_GE(application.left.size(), 2U);
+  EXPECT_EQ(application.passed_through.size(), b.xstat("rx_arp"));
+  EXPECT_GE(application.passed_through.size(), 2U);
 }
 
-TEST_F(OwnPort, MayScatterItsFrames) {
+TEST_F(OwnPort, MayReceiveChainedMbufs) {
   ports().b.piece_size = 2048;
   expect_transfers(0);
 }
@@ -108,12 +110,12 @@ TEST_F(OwnPort, IsNeitherClaimedNorPolledNorStopped) {
   EXPECT_EQ(completion(a.cq).status, IBV_WC_SUCCESS);
 }
 
-TEST_F(OwnPort, KeepsAllOtherFramesUnchangedAndInOrder) {
+TEST_F(OwnPort, LeavesAllOtherFramesUnchangedAndInOrder) {
   const Pair pair = connect();
   ASSERT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
   const Frame ours = cable().take_log(Side::a).back();
   const uint64_t before = b.xstat("rx_frames");
-  application.left.clear();
+  application.passed_through.clear();
 
   std::vector<Bytes> others;
   for (uint8_t i = 0; i < 70; ++i) {
@@ -132,11 +134,11 @@ TEST_F(OwnPort, KeepsAllOtherFramesUnchangedAndInOrder) {
     ports().b.give(ours.bytes);
   }
   settle();
-  EXPECT_EQ(application.left, others);
+  EXPECT_EQ(application.passed_through, others);
   EXPECT_EQ(b.xstat("rx_frames") - before, 70U);
 }
 
-TEST_F(OwnPort, GivesOutTheLastAckOfAQpThatIsGone) {
+TEST_F(OwnPort, OutputsTheLastAckOfADestroyedQp) {
   const Pair pair = connect();
   receive(pair.b, 0);
   post(pair.a, {.flags = 0});
@@ -163,21 +165,21 @@ TEST_F(OwnPort, CountsTheArpRepliesThatItHasNoRoomFor) {
   EXPECT_EQ(b.xstat("tx_arp") - before + b.xstat("tx_drop_port_stalled"), 300U);
 }
 
-TEST_F(OwnPort, RefusesWhatItsConfigurationCannotCarry) {
+TEST_F(OwnPort, RefusesZeroCopyWithoutMultiSegs) {
   EXPECT_EQ(refusal(rdmapmd_open((fabric->devargs(Side::b) + ",zero_copy=1").c_str())), EINVAL);
   EXPECT_NE(std::string(rdmapmd_error()).find("MULTI_SEGS"), std::string::npos);
 }
 
-TEST_F(OwnPort, RefusesATxQueueThatFreesAllMbufsIntoOnePool) {
-  queues_free_fast = true;
+TEST_F(OwnPort, RefusesATxQueueWithMbufFastFree) {
+  has_fast_free = true;
   EXPECT_EQ(refusal(rdmapmd_open(fabric->devargs(Side::b).c_str())), EINVAL);
   EXPECT_NE(std::string(rdmapmd_error()).find("TX queue 0"), std::string::npos);
 
-  // This device was open before the queue got the offload.
+  // A device that was opened before the queue got the offload fails when it next transmits.
   post(connect().b, {});
   std::array<rte_mbuf*, 8> mbufs{};
   EXPECT_EQ(rdmapmd_output(b.group, mbufs.data(), mbufs.size()), 0);
-  queues_free_fast = false;
+  has_fast_free = false;
   EXPECT_EQ(b.events().at(0).type, IBV_EVENT_DEVICE_FATAL);
   EXPECT_GT(b.xstat("tx_drop_port_stalled"), 0U);
 }
@@ -189,21 +191,22 @@ class OwnPortOnAVlan : public OwnPort {
 
 TEST_F(OwnPortOnAVlan, CarriesTaggedFrames) { expect_transfers(0); }
 
-struct Table {
+// The application's neighbour table, for rdmapmd_set_resolver. It holds one MAC address at most.
+struct NeighbourTable {
   static int resolve(void* self, const ibv_gid* next_hop, uint8_t* mac) {
-    auto& table = *static_cast<Table*>(self);
-    table.asked = *next_hop;
+    auto& table = *static_cast<NeighbourTable*>(self);
+    table.last_next_hop = *next_hop;
     if (table.mac) std::ranges::copy(*table.mac, mac);
     return table.mac ? 0 : -EAGAIN;
   }
 
   std::optional<wire::Mac> mac;
-  ibv_gid asked{};
+  ibv_gid last_next_hop{};
 };
 
-TEST_F(OwnPort, AsksTheApplicationForNeighboursUntilItKnowsAndAgainWhenTold) {
-  Table table;
-  check(rdmapmd_set_resolver(b.group, Table::resolve, &table));
+TEST_F(OwnPort, CallsTheResolverUntilItAnswersAndAgainWhenItIsSetAnew) {
+  NeighbourTable table;
+  check(rdmapmd_set_resolver(b.group, NeighbourTable::resolve, &table));
   rdmapmd_qp* qp = b.make_qp();
   bring_up(qp, Terms{}.attributes(gid_of("192.0.2.77"), 5));
   post(qp, {});
@@ -213,21 +216,21 @@ TEST_F(OwnPort, AsksTheApplicationForNeighboursUntilItKnowsAndAgainWhenTold) {
 
   for (const wire::Mac& mac : {wire::Mac{2, 0, 0, 0, 0, 1}, wire::Mac{2, 0, 0, 0, 0, 2}}) {
     if (std::exchange(table.mac, mac)) {
-      check(rdmapmd_set_resolver(b.group, Table::resolve, &table));
+      check(rdmapmd_set_resolver(b.group, NeighbourTable::resolve, &table));
       post(qp, {});
     }
     std::deque<Frame> sent;
     until([&] { return !(sent = cable().take_log(Side::b)).empty(); });
     EXPECT_EQ(sent.back().envelope().ethernet.destination, mac);
   }
-  EXPECT_TRUE(std::ranges::equal(table.asked.raw, gid_of("192.0.2.77").raw));
+  EXPECT_TRUE(std::ranges::equal(table.last_next_hop.raw, gid_of("192.0.2.77").raw));
   EXPECT_TRUE(cable().take_arp(Side::b).empty());
   check(rdmapmd_set_resolver(b.group, nullptr, nullptr));
 }
 
 class Services : public RoceTest {};
 
-TEST_F(Services, AGroupRunsOnAServiceCoreAndCallsTheApplicationThere) {
+TEST_F(Services, APollGroupRunsOnAServiceCoreAndCallsTheApplicationThere) {
   struct Work {
     rdmapmd_cq* cq;
     std::atomic<unsigned> lcore = LCORE_ID_ANY;

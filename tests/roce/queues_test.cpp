@@ -1,4 +1,4 @@
-// Four poll groups on a port with four queues.
+// Four poll groups on a port with four queues: RSS, rte_flow steering, and forwarding between groups.
 #include <rte_ethdev.h>
 #include <rte_flow.h>
 
@@ -6,7 +6,7 @@
 
 #include "roce.h"
 
-// No virtual port can match bytes of a payload, so this stands in for a NIC's rules.
+// No virtual PMD can match payload bytes, so these overrides imitate a NIC's rte_flow rules.
 struct rte_flow {
   uint16_t port, udp_port, queue;
   size_t udp_at, offset;
@@ -22,13 +22,13 @@ struct rte_flow {
 };
 
 namespace {
-bool takes_rules = false;
+bool accepts_flow_rules = false;
 std::list<rte_flow> flow_rules;
 }  // namespace
 
 rte_flow* rte_flow_create(uint16_t port, const rte_flow_attr* /*attr*/, const rte_flow_item* item,
                           const rte_flow_action* actions, rte_flow_error* /*error*/) {
-  if (!takes_rules) return nullptr;
+  if (!accepts_flow_rules) return nullptr;
   rte_flow& rule = flow_rules.emplace_back(
       rte_flow{.port = port, .queue = static_cast<const rte_flow_action_queue*>(actions->conf)->index});
   for (; item->type != RTE_FLOW_ITEM_TYPE_END; ++item) {
@@ -58,13 +58,15 @@ class FourQueues : public PortTest {
  protected:
   FourQueues() : PortTest("", ",groups=4") {}
 
-  void spray() {
+  // Spreads frames over the RX queues by a hash of their headers, as RSS does.
+  void spread_over_queues() {
     ports().b.queue_for = [](const Bytes& frame) {
       return (frame.at(34) + frame.at(35) + frame.at(21)) % 4U;
     };
   }
 
-  // Eight connections into each group, all at once. Returns the frames that crossed a ring.
+  // Sends on eight connections into each of `count` poll groups at once. Returns how many frames were
+  // forwarded from one group to another.
   uint64_t stream(size_t count, uint8_t gid_index = 0) {
     while (groups.size() < count) groups.push_back(b.make_group());
     const Buffer& out = a.make_buffer(20'000);
@@ -93,9 +95,9 @@ class FourQueues : public PortTest {
   std::vector<rdmapmd_group*> groups{b.group};
 };
 
-TEST_F(FourQueues, FramesOnTheFirstQueueCrossToTheOtherGroups) { EXPECT_EQ(stream(4), 3 * 8 * 5U); }
+TEST_F(FourQueues, FramesOnQueueZeroAreForwardedToTheOtherGroups) { EXPECT_EQ(stream(4), 3 * 8 * 5U); }
 
-TEST_F(FourQueues, FramesThatAGroupEndsWithoutTakingAreCounted) {
+TEST_F(FourQueues, ForwardedFramesOfADestroyedGroupAreCountedAsDrops) {
   rdmapmd_group* second = b.make_group();
   rdmapmd_qp_init init = b.qp_init();
   init.send_cq = init.recv_cq = b.make_cq(4, second);
@@ -110,11 +112,11 @@ TEST_F(FourQueues, FramesThatAGroupEndsWithoutTakingAreCounted) {
 }
 
 TEST_F(FourQueues, FramesOnAnyQueueReachTheirGroups) {
-  spray();
+  spread_over_queues();
   EXPECT_GT(stream(4), 0U);
 }
 
-TEST_F(FourQueues, QueuesThatHaveNoGroupAreServedToo) {
+TEST_F(FourQueues, QueuesThatHaveNoGroupArePolledToo) {
   ports().b.queue_for = [](const Bytes& /*frame*/) { return 3U; };
   EXPECT_EQ(stream(1), 0U);
   EXPECT_EQ(stream(2), 8 * 5U);
@@ -139,17 +141,18 @@ TEST_F(FourQueues, AMulticastOnAnyQueueReachesEachGroupOnce) {
   for (const auto& [qp, cq] : members) check(rdmapmd_detach_mcast(qp, &address));
 }
 
-struct WithRules {
-  WithRules() { takes_rules = true; }
-  ~WithRules() {
-    takes_rules = false;
-    EXPECT_TRUE(flow_rules.empty()) << "the device left rules in the port";
+// This is the first base class so that the port accepts flow rules before the device opens.
+struct WithFlowRules {
+  WithFlowRules() { accepts_flow_rules = true; }
+  ~WithFlowRules() {
+    accepts_flow_rules = false;
+    EXPECT_TRUE(flow_rules.empty()) << "the device left flow rules in the port";
   }
 };
 
-class SteeredQueues : WithRules, public FourQueues {};
+class SteeredQueues : WithFlowRules, public FourQueues {};
 
-TEST_F(SteeredQueues, NoFrameCrossesARing) {
+TEST_F(SteeredQueues, NoFrameIsForwardedBetweenGroups) {
   ports().b.queue_for = [](const Bytes& frame) {
     const auto rule =
         std::ranges::find_if(flow_rules, [&](const rte_flow& each) { return each.matches(frame); });

@@ -1,4 +1,4 @@
-// A port that is unplugged, or that the application closes, under an open device.
+// Ports that are hot-unplugged, or closed by the application, while a device is open on them.
 #include <dlfcn.h>
 #include <rte_dev.h>
 #include <rte_ethdev.h>
@@ -9,13 +9,13 @@
 #include "roce.h"
 #include "support/connecting.h"
 
-// What a PMD calls to raise an event. Distributions do not ship its header.
+// A PMD calls these to raise an ethdev event. Distributions do not ship their header.
 extern "C" {
 rte_eth_dev* rte_eth_dev_allocated(const char* name);
 int rte_eth_dev_callback_process(rte_eth_dev* dev, rte_eth_event_type event, void* details);
 }
 
-// net_ring drops nothing. This adds what a NIC would count.
+// net_ring drops nothing, so this override adds the drop counters that a NIC would have.
 namespace {
 uint64_t nic_drops = 0;
 }  // namespace
@@ -30,13 +30,13 @@ int rte_eth_stats_get(uint16_t port_id, rte_eth_stats* stats) {
 namespace rdmapmd::test {
 namespace {
 
-// A net_ring port, which receives what it sends.
+// A hot-plugged net_ring port, which receives what it transmits.
 class Hotplugged : NonMovable {
  public:
   static constexpr const char* kName = "net_ring_hot";
 
   Hotplugged() { plug(); }
-  // A closed port leaves its device behind.
+  // Closing a port does not remove its vdev.
   ~Hotplugged() { rte_eal_hotplug_remove("vdev", kName); }
 
   void plug() {
@@ -55,14 +55,15 @@ void raise_removal_interrupt() {
   rte_eth_dev_callback_process(rte_eth_dev_allocated(Hotplugged::kName), RTE_ETH_EVENT_INTR_RMV, nullptr);
 }
 
-struct WayOut {
+// One of the ways in which a port can disappear.
+struct RemovalCause {
   const char* name;
   void (*remove)(uint16_t port);
 };
 
-class Removal : public testing::TestWithParam<WayOut> {
+class Removal : public testing::TestWithParam<RemovalCause> {
  protected:
-  // Whichever way it went, the port ends closed, and its id is free.
+  // However the port was removed, it is closed by now, so the new port gets the same id.
   void replug() {
     std::ignore = rte_eal_hotplug_remove("vdev", Hotplugged::kName);
     const uint16_t before = port.id;
@@ -74,22 +75,22 @@ class Removal : public testing::TestWithParam<WayOut> {
   std::optional<Node> node{port.devargs()};
 };
 
-INSTANTIATE_TEST_SUITE_P(, Removal,
-                         testing::Values(WayOut{"hotplug_remove", [](uint16_t) { Hotplugged::unplug(); }},
-                                         WayOut{"dev_close",
-                                                [](uint16_t port) {
-                                                  check(rte_eth_dev_stop(port));
-                                                  check(rte_eth_dev_close(port));
-                                                }},
-                                         WayOut{"interrupt", [](uint16_t) { raise_removal_interrupt(); }},
-                                         WayOut{"eal_event",
-                                                [](uint16_t) {
-                                                  rte_dev_event_callback_process(Hotplugged::kName,
-                                                                                 RTE_DEV_EVENT_REMOVE);
-                                                }}),
-                         [](const auto& each) { return each.param.name; });
+INSTANTIATE_TEST_SUITE_P(
+    , Removal,
+    testing::Values(RemovalCause{"hotplug_remove", [](uint16_t) { Hotplugged::unplug(); }},
+                    RemovalCause{"dev_close",
+                                 [](uint16_t port) {
+                                   check(rte_eth_dev_stop(port));
+                                   check(rte_eth_dev_close(port));
+                                 }},
+                    RemovalCause{"interrupt", [](uint16_t) { raise_removal_interrupt(); }},
+                    RemovalCause{"eal_event",
+                                 [](uint16_t) {
+                                   rte_dev_event_callback_process(Hotplugged::kName, RTE_DEV_EVENT_REMOVE);
+                                 }}),
+    [](const auto& each) { return each.param.name; });
 
-TEST_P(Removal, FailsEveryGroupAndFlushesItsWork) {
+TEST_P(Removal, FailsEveryPollGroupAndFlushesItsWrs) {
   rdmapmd_group* second = node->make_group();
   rdmapmd_qp* qp = node->make_qp();
   const ibv_qp_attr attributes = Terms{}.attributes(gid_of("192.0.2.2"), 5);
@@ -124,27 +125,27 @@ TEST_P(Removal, FailsEveryGroupAndFlushesItsWork) {
   EXPECT_EQ(rdmapmd_cm_connect(client, &param), -ENODEV);
 }
 
-TEST_P(Removal, ReachesThoseWhoJoinedThePort) {
+TEST_P(Removal, ReachesDevicesThatJoinedThePort) {
   const std::string name = fmt::format("removed{}", getpid());
   node.emplace(port.devargs() + ",share=" + name);
-  Node guest("shm,join=" + name);
-  rdmapmd_qp* qp = guest.make_qp();
+  Node joiner("shm,join=" + name);
+  rdmapmd_qp* qp = joiner.make_qp();
   bring_up(qp, Terms{}.attributes(gid_of("192.0.2.2"), 5));
   receive(qp, 1);
-  listen_on(guest.make_cm(), SocketAddress(guest.gid()));
+  listen_on(joiner.make_cm(), SocketAddress(joiner.gid()));
 
   GetParam().remove(port.id);
-  // The owner either polls once more, or closes its device at once.
+  // The owner either polls once more, or closes its device without polling.
   if (std::string_view(GetParam().name) == "interrupt")
     node.reset();
   else
     node->progress();
   ibv_wc wc{};
-  ASSERT_EQ(rdmapmd_poll_cq(guest.cq, &wc, 1), 1);
+  ASSERT_EQ(rdmapmd_poll_cq(joiner.cq, &wc, 1), 1);
   EXPECT_EQ(wc.status, IBV_WC_WR_FLUSH_ERR);
-  EXPECT_EQ(std::ranges::count(guest.events(), IBV_EVENT_DEVICE_FATAL, &Event::type), 1);
-  EXPECT_EQ(guest.cm_events().at(0).type, RDMA_CM_EVENT_DEVICE_REMOVAL);
-  EXPECT_EQ(guest.port().state, IBV_PORT_DOWN);
+  EXPECT_EQ(std::ranges::count(joiner.events(), IBV_EVENT_DEVICE_FATAL, &Event::type), 1);
+  EXPECT_EQ(joiner.cm_events().at(0).type, RDMA_CM_EVENT_DEVICE_REMOVAL);
+  EXPECT_EQ(joiner.port().state, IBV_PORT_DOWN);
 }
 
 TEST_P(Removal, LeavesTheNextPortWithThatIdAlone) {
@@ -166,7 +167,7 @@ TEST_P(Removal, LeavesTheNextPortWithThatIdAlone) {
   EXPECT_EQ(refusal(rdmapmd_open(port.devargs().c_str())), EBUSY);
 }
 
-TEST(NicDrops, CountFromTheOpeningAndOutlastAResetOfThePortsCountersAndItsRemoval) {
+TEST(NicDrops, CountFromOpenAndSurviveAStatsResetAndRemoval) {
   const Hotplugged port;
   nic_drops = 100;
   const Node node(port.devargs());
@@ -183,7 +184,7 @@ TEST(NicDrops, CountFromTheOpeningAndOutlastAResetOfThePortsCountersAndItsRemova
   expect_drops(7);
 }
 
-TEST(RemovalInterrupt, WaitsForABurstOnAnotherThreadAndIsFollowedByNone) {
+TEST(RemovalInterrupt, WaitsForAnRxBurstOnAnotherThreadAndAllowsNoLaterOne) {
   enum class Step : uint8_t { polling, in_burst, burst_ended };
   struct Seen {
     std::atomic<Step> step = Step::polling;

@@ -1,4 +1,4 @@
-// What is particular to the software adapter, tested through the public API and the wire.
+// Fixtures for what is specific to the software adapter, tested through the public API and the wire.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -14,7 +14,7 @@ class RoceTest : public testing::Test, protected TwoNodes {
   RoceTest() : TwoNodes(make_roce_fabric()) {}
 };
 
-// Two ring ports, with devargs and behaviour of the test's choice.
+// Two net_ring ports. A test can add devargs for each side, and can override pump().
 class PortFabric : public Fabric {
  public:
   explicit PortFabric(std::string of_a = "", std::string of_b = "")
@@ -28,7 +28,7 @@ class PortFabric : public Fabric {
   void pump() override { rings.pump(); }
   Cable& cable() override { return rings; }
   void break_srq(rdmapmd_srq* /*srq*/) override {
-    ADD_FAILURE() << "only the conformance suite's fabrics can";
+    ADD_FAILURE() << "only the conformance suite's fabrics can inject an SRQ error";
   }
 
   RingCable rings;

@@ -1,4 +1,5 @@
-// Several processes behind one port. The conformance suite runs a guest against a guest.
+// Several processes on one port: an owner (share=) and those that join it (join=). The conformance suite
+// covers two joined devices.
 #include <fmt/format.h>
 #include <sys/mman.h>
 
@@ -17,7 +18,7 @@ class SharedPort : public testing::Test {
   void until(const std::function<bool()>& done) {
     repeat_until(
         [this] {
-          for (std::optional<Node>* node : {&far, &owner, &guest})
+          for (std::optional<Node>* node : {&remote, &owner, &joiner})
             if (*node) (*node)->progress();
           fabric->pump();
         },
@@ -38,37 +39,37 @@ class SharedPort : public testing::Test {
 
   const std::unique_ptr<Fabric> fabric = make_roce_fabric();
   const std::string name = fmt::format("port{}", getpid());
-  const std::string shared = fabric->devargs(Side::b) + ",share=" + name;
-  const std::string joined = "shm,join=" + name;
-  std::optional<Node> far{fabric->devargs(Side::a)}, owner{shared}, guest{joined};
+  const std::string owner_devargs = fabric->devargs(Side::b) + ",share=" + name;
+  const std::string join_devargs = "shm,join=" + name;
+  std::optional<Node> remote{fabric->devargs(Side::a)}, owner{owner_devargs}, joiner{join_devargs};
 };
 
-TEST_F(SharedPort, GuestHasTheOwnersAddressAndSharesItsPorts) {
+TEST_F(SharedPort, AJoinedDeviceHasTheOwnersAddressAndSharesItsPortSpace) {
   for (const uint32_t index : {0U, 1U})
-    EXPECT_TRUE(std::ranges::equal(guest->gid(index).raw, owner->gid(index).raw));
-  EXPECT_EQ(guest->limits().node_guid, owner->limits().node_guid);
+    EXPECT_TRUE(std::ranges::equal(joiner->gid(index).raw, owner->gid(index).raw));
+  EXPECT_EQ(joiner->limits().node_guid, owner->limits().node_guid);
   listen_on(owner->make_cm(), SocketAddress(owner->gid(), 1000));
-  listen_on(guest->make_cm(), SocketAddress(owner->gid(), 1001));
-  EXPECT_EQ(rdmapmd_cm_bind(guest->make_cm(), SocketAddress(owner->gid(), 1000)), -EADDRINUSE);
+  listen_on(joiner->make_cm(), SocketAddress(owner->gid(), 1001));
+  EXPECT_EQ(rdmapmd_cm_bind(joiner->make_cm(), SocketAddress(owner->gid(), 1000)), -EADDRINUSE);
   EXPECT_EQ(rdmapmd_cm_bind(owner->make_cm(), SocketAddress(owner->gid(), 1001)), -EADDRINUSE);
 }
 
-TEST_F(SharedPort, OwnersSecondGroupHearsThatAClientHasGivenUp) {
+TEST_F(SharedPort, TheOwnersSecondGroupGetsTheRejOfAClientThatGivesUp) {
   rdmapmd_group* second = owner->make_group();
   const SocketAddress address(owner->gid());
   listen_on(owner->make_cm(RDMA_PS_TCP, second), address);
-  rdmapmd_cm* client = dial(far->make_cm(), address, offer(far->make_qp()));
+  rdmapmd_cm* client = dial(remote->make_cm(), address, offer(remote->make_qp()));
   std::vector<rdmapmd_cm_event> found;
   until([&] { return !(found = owner->cm_events(second)).empty(); });
-  ASSERT_EQ(far->destroy(client), 0);
+  ASSERT_EQ(remote->destroy(client), 0);
   until([&] { return !(found = owner->cm_events(second)).empty(); });
   EXPECT_EQ(found.front().type, RDMA_CM_EVENT_REJECTED);
 }
 
-TEST_F(SharedPort, EveryPairOfOwnerGuestAndFarEndConnects) {
+TEST_F(SharedPort, EveryPairOfOwnerJoinedDeviceAndRemoteHostConnects) {
   uint16_t port = 1000;
-  for (Node* from : {&*far, &*owner, &*guest}) {
-    for (Node* to : {&*far, &*owner, &*guest}) {
+  for (Node* from : {&*remote, &*owner, &*joiner}) {
+    for (Node* to : {&*remote, &*owner, &*joiner}) {
       if (from == to) continue;
       const SocketAddress address(to->gid(), ++port);
       const Pair pair{from->make_qp(), to->make_qp()};
@@ -85,15 +86,15 @@ TEST_F(SharedPort, EveryPairOfOwnerGuestAndFarEndConnects) {
   }
 }
 
-TEST_F(SharedPort, OneConnectionFromTheFarEndReachesTheSrqsOfTwoProcesses) {
+TEST_F(SharedPort, OneXrcConnectionReachesTheSrqsOfTwoProcesses) {
   const File file(memfd_create("domain", 0), "make a file");
   rdmapmd_xrcd* xrcd = check(owner->try_xrcd(file));
   rdmapmd_srq* srq = owner->make_xrc_srq(owner->xrc_srq_init(xrcd, owner->cq));
-  const Buffer &out = far->make_buffer(3000), &in = owner->make_buffer(3000);
-  listen_on(far->make_cm(), SocketAddress(far->gid()));
-  // It names its SRQ in a connection request.
+  const Buffer &out = remote->make_buffer(3000), &in = owner->make_buffer(3000);
+  listen_on(remote->make_cm(), SocketAddress(remote->gid()));
+  // The child reports its SRQN in the private data of a REQ.
   Forked child([&] {
-    Node own(joined);
+    Node own(join_devargs);
     const Buffer& buffer = own.make_buffer(3000);
     rdmapmd_srq* own_srq = own.make_xrc_srq(own.xrc_srq_init(check(own.try_xrcd(file, 0)), own.cq));
     receive(own_srq, 0, {buffer.all()});
@@ -101,48 +102,48 @@ TEST_F(SharedPort, OneConnectionFromTheFarEndReachesTheSrqsOfTwoProcesses) {
          offer(own.make_qp(), std::to_string(number_of(own_srq))));
     return next_completion(own).status == IBV_WC_SUCCESS && buffer.bytes == out.bytes;
   });
-  const auto childs_srq = static_cast<uint32_t>(std::stoul(text_of(next_event(*far))));
-  const Pair pair{far->make_initiator(), owner->make_target(xrcd)};
+  const auto child_srqn = static_cast<uint32_t>(std::stoul(text_of(next_event(*remote))));
+  const Pair pair{remote->make_xrc_initiator(), owner->make_target(xrcd)};
   bring_up(pair.a, Terms{.timeout = 16}.attributes(owner->gid(), rdmapmd_qp_num(pair.b)));
-  bring_up(pair.b, Terms{}.attributes(far->gid(), rdmapmd_qp_num(pair.a)));
+  bring_up(pair.b, Terms{}.attributes(remote->gid(), rdmapmd_qp_num(pair.a)));
   receive(srq, 0, {in.all()});
-  for (const uint32_t number : {childs_srq, number_of(srq)})
+  for (const uint32_t number : {child_srqn, number_of(srq)})
     post(pair.a, {.local = {out.all()}, .srq = number});
-  for (Node* node : {&*far, &*far, &*owner}) EXPECT_EQ(completion(*node).status, IBV_WC_SUCCESS);
+  for (Node* node : {&*remote, &*remote, &*owner}) EXPECT_EQ(completion(*node).status, IBV_WC_SUCCESS);
   EXPECT_EQ(in.bytes, out.bytes);
   EXPECT_TRUE(child.succeeds());
-  post(pair.a, {.srq = childs_srq});
-  EXPECT_EQ(completion(*far).status, IBV_WC_REM_INV_REQ_ERR);
+  post(pair.a, {.srq = child_srqn});
+  EXPECT_EQ(completion(*remote).status, IBV_WC_REM_INV_REQ_ERR);
 }
 
-TEST_F(SharedPort, WithoutItsOwnerAGuestIsDownForGood) {
-  rdmapmd_qp* qp = guest->make_qp();
-  bring_up(qp, Terms{.timeout = 10}.attributes(guest->gid(), 5));
+TEST_F(SharedPort, AJoinedDeviceStaysDownOnceItsOwnerCloses) {
+  rdmapmd_qp* qp = joiner->make_qp();
+  bring_up(qp, Terms{.timeout = 10}.attributes(joiner->gid(), 5));
   owner.reset();
   Events events;
-  until([&] { return !(events = guest->events()).empty(); });
+  until([&] { return !(events = joiner->events()).empty(); });
   EXPECT_EQ(events, (Events{{IBV_EVENT_PORT_ERR}}));
-  EXPECT_EQ(refusal(rdmapmd_open(joined.c_str())), ENODEV);
-  owner.emplace(shared);
+  EXPECT_EQ(refusal(rdmapmd_open(join_devargs.c_str())), ENODEV);
+  owner.emplace(owner_devargs);
   post(qp, {});
-  EXPECT_EQ(completion(*guest).status, IBV_WC_RETRY_EXC_ERR);
-  EXPECT_EQ(refusal(rdmapmd_create_group(guest->device)), ENETDOWN);
+  EXPECT_EQ(completion(*joiner).status, IBV_WC_RETRY_EXC_ERR);
+  EXPECT_EQ(refusal(rdmapmd_create_group(joiner->device)), ENETDOWN);
   const auto state = [](const Node& node) {
     ibv_port_attr port{};
     check(rdmapmd_query_port(node.device, 1, &port));
     return port.state;
   };
-  EXPECT_EQ(state(*guest), IBV_PORT_DOWN);
-  EXPECT_EQ(state(Node(joined)), IBV_PORT_ACTIVE);
+  EXPECT_EQ(state(*joiner), IBV_PORT_DOWN);
+  EXPECT_EQ(state(Node(join_devargs)), IBV_PORT_ACTIVE);
 }
 
-TEST_F(SharedPort, NameMustBeSoundAndFree) {
-  far.reset();
+TEST_F(SharedPort, NameMustBeValidAndUnused) {
+  remote.reset();
   for (const auto& [devargs, error] :
        std::map<std::string, int>{{fabric->devargs(Side::a) + ",share=" + name, EADDRINUSE},
                                   {fabric->devargs(Side::a) + ",share=a/b", EINVAL},
-                                  {joined + ",name=x", EINVAL},
-                                  {joined + "x", ENODEV}})
+                                  {join_devargs + ",name=x", EINVAL},
+                                  {join_devargs + "x", ENODEV}})
     EXPECT_EQ(refusal(rdmapmd_open(devargs.c_str())), error) << devargs;
 }
 

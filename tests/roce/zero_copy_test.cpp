@@ -1,4 +1,5 @@
-// Payloads that are sent from where they lie, and messages that stay in the mbuf that they came in.
+// Zero copy. On TX a payload is attached to its mbuf as an external buffer. On RX a message stays in the mbuf
+// that it arrived in.
 #include <rte_malloc.h>
 #include <rte_mbuf.h>
 
@@ -10,15 +11,15 @@
 namespace rdmapmd::test {
 namespace {
 
-class Attached : public PortTest {
+class ZeroCopyTx : public PortTest {
  protected:
   static constexpr uint32_t kSize = 10 * 4096;
 
-  Attached() : PortTest(",zero_copy=1") {
+  ZeroCopyTx() : PortTest(",zero_copy=1") {
     std::ranges::copy(pattern.bytes, memory);
     settle();
   }
-  ~Attached() override {
+  ~ZeroCopyTx() override {
     if (region != nullptr) until([this] { return rdmapmd_dereg_mr(region) == 0; });
     rte_free(memory);
   }
@@ -35,7 +36,7 @@ class Attached : public PortTest {
   ibv_mr* region = check(rdmapmd_reg_mr(a.pd, memory, kSize, kAllAccess));
 };
 
-TEST_F(Attached, AreLargePayloadsOfReliableRequestsInEalMemoryAndNoOthers) {
+TEST_F(ZeroCopyTx, AttachesOnlyLargePayloadsOfRcRequestsInEalMemory) {
   ASSERT_EQ(run(pair, write(kSize - 4000)), IBV_WC_SUCCESS);
   EXPECT_TRUE(in.slice(0, kSize - 4000) == pattern.slice(0, kSize - 4000));
   EXPECT_EQ(a.xstat("tx_attached"), 9U);
@@ -52,14 +53,14 @@ TEST_F(Attached, AreLargePayloadsOfReliableRequestsInEalMemoryAndNoOthers) {
   EXPECT_EQ(a.xstat("tx_attached"), 9U);
 }
 
-TEST_F(Attached, FramesReadTheBufferItself) {
+TEST_F(ZeroCopyTx, FramesReferToTheBufferItself) {
   post(pair.a, write(4096));
   memory[100] ^= 1;
   settle();
   EXPECT_EQ(b.xstat("rx_drop_icrc"), 1U);
 }
 
-TEST_F(Attached, RetransmissionsAreCopiesSoTheBufferIsFreeAtTheCompletion) {
+TEST_F(ZeroCopyTx, RetransmissionsAreCopiesSoTheBufferIsFreeAtTheCompletion) {
   cable().script(Side::a, {pass, lose});
   ASSERT_EQ(run(pair, write()), IBV_WC_SUCCESS);
   EXPECT_TRUE(in.bytes == pattern.bytes);
@@ -68,16 +69,16 @@ TEST_F(Attached, RetransmissionsAreCopiesSoTheBufferIsFreeAtTheCompletion) {
   EXPECT_EQ(rdmapmd_dereg_mr(std::exchange(region, nullptr)), 0);
 }
 
-TEST_F(Attached, AFrameInThePortKeepsItsRegionEvenAfterAFlush) {
+TEST_F(ZeroCopyTx, AFrameInTheTxQueueKeepsItsMrBusyEvenAfterAFlush) {
   post(pair.a, write());
   move_to(pair.a, IBV_QPS_ERR);
   EXPECT_EQ(rdmapmd_dereg_mr(region), -EBUSY);
-  EXPECT_EQ(a.destroy(pattern.region), 0);
+  EXPECT_EQ(a.destroy(pattern.mr), 0);
   settle();
   EXPECT_EQ(rdmapmd_dereg_mr(std::exchange(region, nullptr)), 0);
 }
 
-TEST_F(Attached, AnAckEndsTheLoanOfAPortThatFreesLate) {
+TEST_F(ZeroCopyTx, AnAckReleasesTheMrEvenIfThePortFreesMbufsLate) {
   post(pair.a, write());
   std::vector<rte_mbuf*> unfreed;
   rte_ring* sent = rte_ring_lookup("cable_a_out0");
@@ -93,8 +94,8 @@ TEST_F(Attached, AnAckEndsTheLoanOfAPortThatFreesLate) {
   std::ranges::for_each(unfreed, rte_pktmbuf_free);
 }
 
-// The cable is not pumped, so the port holds its frames as one does under pause frames.
-TEST_F(Attached, AFrameKeepsItsRegionForAsLongAsThePortHoldsItEvenAfterItsGroupHasEnded) {
+// The cable is not pumped, so the port holds its mbufs as a NIC does while it gets pause frames.
+TEST_F(ZeroCopyTx, AFrameInTheTxQueueKeepsItsMrBusyEvenAfterItsGroupIsDestroyed) {
   post(pair.a, write());
   check(a.destroy(pair.a));
   std::this_thread::sleep_for(std::chrono::milliseconds(600));
@@ -106,7 +107,7 @@ TEST_F(Attached, AFrameKeepsItsRegionForAsLongAsThePortHoldsItEvenAfterItsGroupH
   EXPECT_EQ(rdmapmd_dereg_mr(std::exchange(region, nullptr)), 0);
 }
 
-TEST_F(Attached, APortThatFreesOnlyWhenItsRingFillsIsSentPaddingUntilItDoes) {
+TEST_F(ZeroCopyTx, APortThatFreesMbufsOnlyWhenItsRingFillsGetsPaddingFrames) {
   post(pair.a, write());
   move_to(pair.a, IBV_QPS_ERR);
   const rte_ring* sent = rte_ring_lookup("cable_a_out0");
@@ -129,7 +130,7 @@ TEST_F(Attached, APortThatFreesOnlyWhenItsRingFillsIsSentPaddingUntilItDoes) {
   EXPECT_EQ(a.xstat("tx_padding"), padding);
 }
 
-TEST_F(Attached, AResponseToTheNextConnectionOfAQpSaysNothingOfTheLastOnesFrames) {
+TEST_F(ZeroCopyTx, AnAckAfterAQpResetDoesNotReleaseTheOldConnectionsFrames) {
   ASSERT_EQ(run(pair, write(4096)), IBV_WC_SUCCESS);
   const Frame ack = cable().take_log(Side::b).back();
   post(pair.a, write());
@@ -144,13 +145,14 @@ TEST_F(Attached, AResponseToTheNextConnectionOfAQpSaysNothingOfTheLastOnesFrames
   if (status == 0) region = nullptr;
 }
 
-struct WithReceivePool {
+// This is the first base class so that the pool outlives the nodes.
+struct WithRxPool {
   const Pool pool{64, 5172};
 };
 
-class InPlace : protected WithReceivePool, public PortTest {
+class ZeroCopyRx : protected WithRxPool, public PortTest {
  protected:
-  InPlace() : PortTest("", std::string(",pool=") + pool.name()) {
+  ZeroCopyRx() : PortTest("", std::string(",pool=") + pool.name()) {
     rdmapmd_srq_init init = b.srq_init(8);
     init.pool = ports().b.pool = pool;
     srq = check(b.try_make(init));
@@ -173,7 +175,7 @@ class InPlace : protected WithReceivePool, public PortTest {
   int offset = 0;
 };
 
-TEST_F(InPlace, AMessageOfOneFrameStaysBehindItsHeaders) {
+TEST_F(ZeroCopyRx, AMessageOfOnePacketStaysInItsRxMbuf) {
   const Pair pair = connect(srq, {.mtu = IBV_MTU_4096});
   for (const size_t size : {0U, 1U, 64U, 4096U, 4097U, 5000U}) {
     ASSERT_EQ(run(pair, {.local = {out.part(0, size)}}), IBV_WC_SUCCESS);
@@ -183,14 +185,14 @@ TEST_F(InPlace, AMessageOfOneFrameStaysBehindItsHeaders) {
   EXPECT_EQ(b.xstat("rx_in_place"), 4U);
 }
 
-TEST_F(InPlace, AFrameOfAnotherPoolIsCopied) {
+TEST_F(ZeroCopyRx, AFrameOfAnotherPoolIsCopied) {
   ports().b.pool = nullptr;
   ASSERT_EQ(run(connect(srq), {.local = {out.part(0, 64)}}), IBV_WC_SUCCESS);
   EXPECT_EQ(next_message(), out.slice(0, 64));
   EXPECT_EQ(b.xstat("rx_in_place"), 0U);
 }
 
-TEST_F(InPlace, ADatagramHasTheSameGrhAsACopiedOne) {
+TEST_F(ZeroCopyRx, ADatagramHasTheSameGrhAsACopiedOne) {
   rdmapmd_qp* sender = a.make_datagram_qp();
   const uint32_t receiver = rdmapmd_qp_num(b.make_datagram_qp(srq));
   for (const uint8_t gid_index : {uint8_t{0}, uint8_t{1}}) {

@@ -1,4 +1,4 @@
-// Processes that come and go behind one shared-memory device.
+// Processes that start, stop and exit on one shared-memory device.
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 #include <net/if.h>
@@ -12,8 +12,8 @@
 #include "support/connecting.h"
 #include "support/file.h"
 #include "support/forked.h"
-#include "support/holdings.h"
 #include "support/require.h"
+#include "support/resource_usage.h"
 #include "support/sleeping.h"
 
 namespace rdmapmd::test {
@@ -21,7 +21,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Of this test's device, as the kernel lists it but for the @.
+// Returns the abstract socket name of one of the device's slots, as /proc/net/unix lists it but without the
+// @. A slot is a poll group's place on the device, and gives the high bits of its QPNs.
 std::string name_of_a_slot() {
   std::ifstream sockets("/proc/net/unix");
   for (std::string name; sockets >> name;)
@@ -29,7 +30,7 @@ std::string name_of_a_slot() {
   throw std::runtime_error("the device has no socket");
 }
 
-// `call` is bind or connect.
+// Calls bind or connect with an abstract socket name.
 bool with_name(int (*call)(int, const sockaddr*, socklen_t), int socket, const std::string& name) {
   sockaddr_un address{AF_UNIX};
   name.copy(&address.sun_path[1], name.size());
@@ -44,7 +45,7 @@ class Processes : public testing::Test {
     rdmapmd_qp* qp;
   };
 
-  // A child that connects, and returns each message until it gets an empty one.
+  // Forks a child that connects, and echoes each message until it gets an empty one.
   Forked& start_echo() {
     return children.emplace_back([this] {
       Node own(devargs);
@@ -64,7 +65,7 @@ class Processes : public testing::Test {
 
   rdmapmd_cm_event next(rdma_cm_event_type type) {
     std::list<rdmapmd_cm_event>::iterator found;
-    drive_until(node, [&] {
+    poll_until(node, [&] {
       std::ranges::copy(node.cm_events(), std::back_inserter(events));
       return (found = std::ranges::find(events, type, &rdmapmd_cm_event::type)) != events.end();
     });
@@ -96,25 +97,25 @@ class Processes : public testing::Test {
   std::list<Forked> children;
 };
 
-TEST_F(Processes, SixtyFourComeAndGoInAnyOrderAndLeaveNothing) {
+TEST_F(Processes, SixtyFourConnectAndExitInAnyOrderAndLeakNothing) {
   const auto descriptors = open_descriptors();
   std::mt19937 random(1);
   std::vector<Connection> connections;
-  for (const size_t staying : {32U, 0U}) {
+  for (const size_t remaining : {32U, 0U}) {
     for (size_t i = connections.size(); i < 64; ++i) start_echo();
     while (connections.size() < 64) connections.push_back(take_connection());
     for (const Connection& connection : connections) ASSERT_TRUE(echoes(connection));
-    for (std::ranges::shuffle(connections, random); connections.size() > staying; connections.pop_back()) {
+    for (std::ranges::shuffle(connections, random); connections.size() > remaining; connections.pop_back()) {
       post(connections.back().qp, {.flags = 0});
       ASSERT_EQ(next(RDMA_CM_EVENT_DISCONNECTED).cm, connections.back().cm);
       node.destroy(connections.back().qp);
     }
   }
   for (Forked& child : children) EXPECT_TRUE(child.succeeds());
-  drive_until(node, [&] { return open_descriptors() == descriptors; });
+  poll_until(node, [&] { return open_descriptors() == descriptors; });
 }
 
-TEST_F(Processes, OneThatIsKilledDisconnectsAndFailsWhatWasSentToIt) {
+TEST_F(Processes, OneThatIsKilledIsDisconnectedAndWrsToItFail) {
   Forked& victim = start_echo();
   const Connection connection = take_connection();
   victim.send(SIGKILL);
@@ -124,18 +125,18 @@ TEST_F(Processes, OneThatIsKilledDisconnectsAndFailsWhatWasSentToIt) {
 }
 
 TEST_F(Processes, OneThatIsKilledFreesItsPort) {
-  const SocketAddress its(node.gid(), kCmPort + 1);
+  const SocketAddress server_address(node.gid(), kCmPort + 1);
   Forked server([&] {
     Node own(devargs);
-    listen_on(own.make_cm(), its);
+    listen_on(own.make_cm(), server_address);
     dial(own.make_cm(), address, offer(own.make_qp()));
     return pause() == 0;
   });
   next(RDMA_CM_EVENT_CONNECT_REQUEST);
-  rdmapmd_cm* heir = node.make_cm();
-  EXPECT_EQ(rdmapmd_cm_bind(heir, its), -EADDRNOTAVAIL);
+  rdmapmd_cm* new_owner = node.make_cm();
+  EXPECT_EQ(rdmapmd_cm_bind(new_owner, server_address), -EADDRNOTAVAIL);
   server.send(SIGKILL);
-  EXPECT_EQ(rdmapmd_cm_bind(heir, its), 0);
+  EXPECT_EQ(rdmapmd_cm_bind(new_owner, server_address), 0);
   next(RDMA_CM_EVENT_REJECTED);
 }
 
@@ -148,16 +149,16 @@ TEST_F(Processes, OneThatListensAMomentLateIsStillFound) {
   next(RDMA_CM_EVENT_CONNECT_REQUEST);
 }
 
-TEST_F(Processes, OneThatIsStoppedHoldsUpNoOther) {
-  Forked& sleeper = start_echo();
+TEST_F(Processes, OneThatIsStoppedBlocksNoOther) {
+  Forked& stopped = start_echo();
   const Connection stalled = take_connection();
   start_echo();
   const Connection healthy = take_connection();
-  sleeper.send(SIGSTOP);
-  // More than its ring holds.
+  stopped.send(SIGSTOP);
+  // This message is larger than the ring to the stopped process.
   post(stalled.qp, {.local = {node.make_buffer(4 << 20).all()}});
   for (int i = 0; i < 10; ++i) ASSERT_TRUE(echoes(healthy));
-  sleeper.send(SIGKILL);
+  stopped.send(SIGKILL);
   EXPECT_EQ(next_completion(node).status, IBV_WC_RETRY_EXC_ERR);
   EXPECT_TRUE(echoes(healthy));
 }
@@ -165,20 +166,20 @@ TEST_F(Processes, OneThatIsStoppedHoldsUpNoOther) {
 TEST_F(Processes, AChildCannotHarmItsParentThroughWhatItInherited) {
   start_echo();
   const Connection connection = take_connection();
-  Forked meddler([&] {
+  Forked child([&] {
     try_post(connection.qp, {});
     node.progress();
     rdmapmd_cm_disconnect(connection.cm);
     return node.destroy(connection.cm) == 0 && node.destroy(connection.qp) == 0 &&
            node.destroy(listener) == 0;
   });
-  EXPECT_TRUE(meddler.succeeds());
+  EXPECT_TRUE(child.succeeds());
   EXPECT_TRUE(echoes(connection));
   start_echo();
   EXPECT_TRUE(echoes(take_connection()));
 }
 
-TEST_F(Processes, OfAnotherUserAreHungUpOn) {
+TEST_F(Processes, OfAnotherUserHaveTheirSocketClosed) {
   if (geteuid() != 0) GTEST_SKIP() << "only root can become another user";
   const std::string name = name_of_a_slot();
   const auto is_kept_as = [&](uid_t user) {
@@ -187,14 +188,14 @@ TEST_F(Processes, OfAnotherUserAreHungUpOn) {
       if (!with_name(connect, watched.fd, name)) return true;
       return poll(&watched, 1, user == 0 ? 200 : 60'000) == 0;
     });
-    drive_until(node, [&] { return caller.has_ended(); });
+    poll_until(node, [&] { return caller.has_ended(); });
     return caller.succeeds();
   };
   EXPECT_TRUE(is_kept_as(0));
   EXPECT_FALSE(is_kept_as(65534));
 }
 
-TEST_F(Processes, OfAnotherVersionAreRefused) {
+TEST_F(Processes, OfAnotherProtocolVersionAreRefused) {
   const std::string device = fmt::format("other{}", getpid());
   const int released = socket(AF_UNIX, SOCK_SEQPACKET, 0);
   ASSERT_TRUE(with_name(bind, released, fmt::format("rdmapmd/1/{}/{}/slot/5", geteuid(), device)));
@@ -206,7 +207,7 @@ TEST_F(Processes, OfAnotherVersionAreRefused) {
   const Node alone("shm,name=" + device);
 }
 
-// In a network namespace of its own, where the test may give addresses to the loopback interface.
+// This test runs in its own network namespace, where it can add addresses to the loopback interface.
 TEST(HostAddresses, ShareAPortAndMayBeLinkLocal) {
   if (geteuid() != 0) GTEST_SKIP() << "only root can make a network namespace";
   Forked isolated([] {
@@ -218,12 +219,12 @@ TEST(HostAddresses, ShareAPortAndMayBeLinkLocal) {
             "do ip address add $a dev lo || exit; done") == 0,
         "it can be given addresses");
     Node client("shm"), first("shm"), second("shm");
-    const auto announces = [&](Node& server, const sockaddr* address) {
+    const auto expect_request = [&](Node& server, const sockaddr* address) {
       rdmapmd_cm* cm = client.make_cm();
       const rdmapmd_cm_param param = offer(client.make_qp());
       check(rdmapmd_cm_resolve(cm, address));
       check(rdmapmd_cm_connect(cm, &param));
-      drive_until(server, [&] { return !server.cm_events().empty(); });
+      poll_until(server, [&] { return !server.cm_events().empty(); });
     };
     const SocketAddress one(gid_of("192.0.2.1")), other(gid_of("192.0.2.2"));
     listen_on(first.make_cm(), one);
@@ -231,35 +232,35 @@ TEST(HostAddresses, ShareAPortAndMayBeLinkLocal) {
     require(rdmapmd_cm_bind(second.make_cm(), one) == -EADDRINUSE, "an address has one listener");
     require(rdmapmd_cm_bind(client.make_cm(), SocketAddress(gid_of("0.0.0.0"))) == -EADDRNOTAVAIL,
             "a wildcard conflicts with them");
-    announces(second, other);
-    announces(first, one);
+    expect_request(second, other);
+    expect_request(first, one);
 
     const auto descriptors = open_descriptors();
     for (uint16_t port = 1000; port < 1010; ++port)
       check(rdmapmd_cm_bind(first.make_cm(), SocketAddress(gid_of("192.0.2.1"), port)));
     require(open_descriptors() <= descriptors + 20, "a binding holds two descriptors");
 
-    sockaddr_in6 near{.sin6_family = AF_INET6,
-                      .sin6_port = htons(kCmPort),
-                      .sin6_addr = std::bit_cast<in6_addr>(gid_of("fe80::1"))};
-    const auto* link_local = reinterpret_cast<const sockaddr*>(&near);
+    sockaddr_in6 address6{.sin6_family = AF_INET6,
+                          .sin6_port = htons(kCmPort),
+                          .sin6_addr = std::bit_cast<in6_addr>(gid_of("fe80::1"))};
+    const auto* link_local = reinterpret_cast<const sockaddr*>(&address6);
     rdmapmd_cm* listener = second.make_cm();
     require(rdmapmd_cm_bind(listener, link_local) == -EINVAL, "a link-local address needs a scope");
-    near.sin6_scope_id = 99;
+    address6.sin6_scope_id = 99;
     require(rdmapmd_cm_bind(listener, link_local) == -EADDRNOTAVAIL, "the scope is checked");
-    near.sin6_scope_id = if_nametoindex("lo");
+    address6.sin6_scope_id = if_nametoindex("lo");
     check(rdmapmd_cm_bind(listener, link_local));
     check(rdmapmd_cm_listen(listener, 0));
-    announces(second, link_local);
+    expect_request(second, link_local);
     rdma_addr seen{};
     check(rdmapmd_cm_query(listener, &seen));
-    return seen.src_sin6.sin6_scope_id == near.sin6_scope_id;
+    return seen.src_sin6.sin6_scope_id == address6.sin6_scope_id;
   });
   EXPECT_TRUE(isolated.succeeds());
 }
 
-// To its peers, a device that is not polled is as a stopped process, and one that is closed as one that has
-// exited.
+// Two devices in one process. To its peers, a device that is not polled looks like a stopped process, and one
+// that is closed looks like a process that has exited.
 class Peers : public testing::Test {
  protected:
   Pair connect(const Terms& terms) {
@@ -272,7 +273,7 @@ class Peers : public testing::Test {
 
   void run_alone_for(std::chrono::milliseconds time) {
     const auto end = std::chrono::steady_clock::now() + time;
-    drive_until(node, [&] { return std::chrono::steady_clock::now() >= end; });
+    poll_until(node, [&] { return std::chrono::steady_clock::now() >= end; });
   }
 
   void run_both_until(const std::function<bool()>& done) {
@@ -291,8 +292,8 @@ class Peers : public testing::Test {
     return found.front();
   }
 
-  // Closes the peer, and opens it again in the same slot, since the test has the names of all the others
-  // meanwhile.
+  // Closes the peer and opens it again. The test binds the socket names of all other slots meanwhile, so the
+  // new peer gets the same slot.
   void replace_peer(const std::function<void()>& while_vacant = [] {}) {
     const auto slot = [this] { return rdmapmd_qp_num(peer->make_qp()) >> 17; };
     const uint32_t before = slot();
@@ -331,7 +332,7 @@ TEST_F(Peers, ThatPauseLoseNothing) {
   EXPECT_EQ(node.xstat("tx_drop_port_stalled"), 0U);
 }
 
-TEST_F(Peers, ThatPauseHoldUpDatagramsOnlyForAWhile) {
+TEST_F(Peers, ThatPauseBlockDatagramsOnlyForAWhile) {
   rdmapmd_qp* sender = node.make_datagram_qp();
   const Request datagram{.local = {node.make_buffer(4096).all()},
                          .remote = {rdmapmd_qp_num(peer->make_datagram_qp()), kQkey},
@@ -342,11 +343,11 @@ TEST_F(Peers, ThatPauseHoldUpDatagramsOnlyForAWhile) {
   }
 }
 
-TEST_F(Peers, ThatPauseStillGetARequest) {
+TEST_F(Peers, ThatPauseStillGetAReq) {
   const SocketAddress address(node.gid());
   listen_on(peer->make_cm(), address);
   rdmapmd_cm_param param = offer(node.make_qp());
-  param.cm_retries = 1;  // which are used up in 805 ms
+  param.cm_retries = 1;  // a running peer would time out after 805 ms
   dial(node.make_cm(), address, param);
   run_alone_for(850ms);
   ASSERT_TRUE(node.cm_events().empty());
@@ -361,8 +362,8 @@ TEST_F(Peers, ThatRunAndDoNotAnswerStillTimeOut) {
   EXPECT_EQ(status_at(node), IBV_WC_RETRY_EXC_ERR);
 }
 
-// Each timer is read from the sleep that the library asks for, so a busy machine only shortens them.
-TEST_F(Peers, ThatHaveExitedTimeOutWithoutBackOffWhoeverHasTheirSlot) {
+// The test reads each timeout from rdmapmd_prepare_wait, so a busy machine can only make it look shorter.
+TEST_F(Peers, ThatExitedTimeOutWithoutBackOffEvenIfTheirSlotIsReused) {
   constexpr uint8_t kTimeout = 12;
   const Pair pair = connect({.timeout = kTimeout});
   post(pair.a, {.opcode = IBV_WR_RDMA_WRITE});
@@ -372,7 +373,7 @@ TEST_F(Peers, ThatHaveExitedTimeOutWithoutBackOffWhoeverHasTheirSlot) {
   post(pair.a, {.opcode = IBV_WR_RDMA_WRITE});
   ibv_wc wc{};
   int64_t longest_sleep = 0;
-  drive_until(node, [&] {
+  poll_until(node, [&] {
     rdmapmd_wait wait{};
     rdmapmd_prepare_wait(node.group, &wait);
     longest_sleep = std::max(longest_sleep, wait.timeout_ns);
@@ -385,7 +386,7 @@ TEST_F(Peers, ThatHaveExitedTimeOutWithoutBackOffWhoeverHasTheirSlot) {
   EXPECT_EQ(peer->xstat("rx_frames"), 0U);
 }
 
-TEST_F(Peers, ThatExitBeforeTheyReadAnythingAreNotFollowedToTheNextOwner) {
+TEST_F(Peers, ThatExitBeforeReadingGetNoPacketsSentToTheirSlotsNewOwner) {
   const Pair pair = connect({.timeout = 8});
   replace_peer([this] { node.wake(), node.progress(); });
   post(pair.a, {.opcode = IBV_WR_RDMA_WRITE});
@@ -393,7 +394,7 @@ TEST_F(Peers, ThatExitBeforeTheyReadAnythingAreNotFollowedToTheNextOwner) {
   EXPECT_EQ(node.xstat("tx_frames"), 0U);
 }
 
-TEST_F(Peers, ThatExitBeforeRtrAreNotFollowedToTheNextOwner) {
+TEST_F(Peers, ThatExitBeforeRtrGetNoPacketsSentToTheirSlotsNewOwner) {
   rdmapmd_qp* qp = node.make_qp();
   const ibv_qp_attr attributes = Terms{.timeout = 8}.attributes(node.gid(), rdmapmd_qp_num(peer->make_qp()));
   replace_peer([&] { bring_up(qp, attributes); });
@@ -402,7 +403,7 @@ TEST_F(Peers, ThatExitBeforeRtrAreNotFollowedToTheNextOwner) {
   EXPECT_EQ(node.xstat("tx_frames"), 0U);
 }
 
-TEST_F(Peers, ThatTakeASlotAreNotEndedInTheGroupThatTheyAreHandedTo) {
+TEST_F(Peers, ThatReuseASlotAreNotDisconnectedAfterAHandOver) {
   const SocketAddress address(node.gid());
   Node acceptor(devargs);
   rdmapmd_group* worker = acceptor.group;
@@ -423,7 +424,7 @@ TEST_F(Peers, ThatTakeASlotAreNotEndedInTheGroupThatTheyAreHandedTo) {
   accept(former, offer(acceptor.make_qp()));
   ASSERT_EQ(next_in(worker).type, RDMA_CM_EVENT_ESTABLISHED);
 
-  // The worker gets the new request before it has seen the former client go.
+  // The worker gets the new connection request before it notices that the former client has exited.
   replace_peer();
   hand_over_a_request();
   acceptor.wake();
@@ -435,14 +436,14 @@ TEST_F(Peers, ThatTakeASlotAreNotEndedInTheGroupThatTheyAreHandedTo) {
   for (rdmapmd_cm* cm : {former, request.cm}) check(rdmapmd_cm_destroy(cm));
 }
 
-TEST_F(Peers, ThatTakeASlotAreNotEndedWithItsFormerOwner) {
+TEST_F(Peers, ThatReuseASlotAreNotDisconnectedWithItsFormerOwner) {
   const SocketAddress address(node.gid());
   listen_on(node.make_cm(), address);
   rdmapmd_cm* client = dial(peer->make_cm(), address, offer(peer->make_qp()));
   rdmapmd_cm* former = event_at(node).cm;
   accept(former, offer(node.make_qp()));
   ASSERT_EQ(event_at(node).type, RDMA_CM_EVENT_ESTABLISHED);
-  // The DREQ wakes the server, which has that to read before it sees the end of the socket.
+  // The DREQ wakes the server, which must read that wake-up before it sees the socket close.
   node.wake();
   check(rdmapmd_cm_disconnect(client));
   replace_peer();

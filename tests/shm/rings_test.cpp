@@ -1,4 +1,4 @@
-// Shared rings that are full, or hold what no correct peer writes.
+// Shared-memory rings that are full, or that hold what no correct peer writes.
 #include <gtest/gtest.h>
 
 #include <fstream>
@@ -12,7 +12,8 @@ class Rings : public testing::Test, protected TwoNodes {
  protected:
   Rings() : TwoNodes(make_shm_fabric()) {}
 
-  // Each appears twice, since both of its ends are in this process.
+  // Returns this process's mappings with a given name. Each ring appears twice, since both of its ends are in
+  // this process.
   static std::vector<std::span<uint8_t>> mapped(std::string_view name = "memfd:rdmapmd") {
     std::vector<std::span<uint8_t>> found;
     std::ifstream maps("/proc/self/maps");
@@ -38,7 +39,7 @@ class Rings : public testing::Test, protected TwoNodes {
   std::minstd_rand random{1};
 };
 
-TEST_F(Rings, OfGarbageAreDroppedAndMadeAnew) {
+TEST_F(Rings, FullOfGarbageAreDroppedAndRecreated) {
   expect_a_working_write();
   for (const std::span ring : mapped())
     std::ranges::generate(ring, [this] { return static_cast<uint8_t>(random() >> 8); });
@@ -47,8 +48,8 @@ TEST_F(Rings, OfGarbageAreDroppedAndMadeAnew) {
   expect_a_working_write();
 }
 
-// The sanitizers' run is what gives this its force.
-TEST_F(Rings, WithSpoiltRecordsWriteNothingOutsideARegion) {
+// This test finds the most when it runs under the sanitizers.
+TEST_F(Rings, WithCorruptRecordsWriteNothingOutsideAnMr) {
   Buffer& guarded = b.make_buffer(3 * 4096, 0);
   const Bytes before = guarded.bytes;
   ibv_mr* middle = check(rdmapmd_reg_mr(b.pd, &guarded.bytes[4096], 4096, kAllAccess));
@@ -64,7 +65,8 @@ TEST_F(Rings, WithSpoiltRecordsWriteNothingOutsideARegion) {
     post(pair.a, {.opcode = IBV_WR_RDMA_WRITE,
                   .local = {from.all()},
                   .remote = {guarded.address(8192 - 64), middle->rkey}});
-    // One byte of the new record's headers. The ring's own counts are in its first 384 bytes.
+    // Corrupt one byte of the new record's headers. The first 384 bytes hold the ring's indexes, and are left
+    // alone.
     for (size_t i = 0; i < rings.size(); ++i)
       if (const auto record =
               std::mismatch(rings[i].begin() + 384, rings[i].end(), old[i].begin() + 384).first;
@@ -81,14 +83,15 @@ TEST_F(Rings, WithSpoiltRecordsWriteNothingOutsideARegion) {
   expect_a_working_write();
 }
 
-TEST_F(Rings, AndTheTableOfXrcTargetsGiveOnlyValuesInRange) {
+TEST_F(Rings, ACorruptXrcTargetTableGivesOnlyAttributesInRange) {
   rdmapmd_xrcd* xrcd = check(b.try_xrcd());
   const uint32_t srq = number_of(b.make_xrc_srq(b.xrc_srq_init(xrcd, b.cq)));
   const Buffer& buffer = a.make_buffer(8);
   for (size_t at = 0; at < sizeof(ibv_qp_attr); ++at) {
     const auto psn = static_cast<uint32_t>(0xabc000 + at);
-    const Pair pair = connect({a.make_initiator(), b.make_target(xrcd)}, {.psn = psn});
-    // Its two copies of the attributes, which begin that far before their sequence numbers.
+    const Pair pair = connect({a.make_xrc_initiator(), b.make_target(xrcd)}, {.psn = psn});
+    // The table holds two copies of the target's ibv_qp_attr. Each is found by its adjacent rq_psn and
+    // sq_psn.
     const std::span table = mapped("SYSV").front().first(1 << 20);
     const auto mark = std::bit_cast<std::array<uint8_t, 4>>(psn);
     for (auto found = table.begin();
@@ -105,7 +108,7 @@ TEST_F(Rings, AndTheTableOfXrcTargetsGiveOnlyValuesInRange) {
   }
 }
 
-TEST_F(Rings, ThatAreFullHoldTheSenderBackAndLoseNothing) {
+TEST_F(Rings, ThatAreFullApplyBackPressureAndLoseNothing) {
   rdmapmd_qp_init init = b.qp_init(nullptr, IBV_QPT_UC);
   const Pair pair = connect({a.make_qp(a.qp_init(nullptr, IBV_QPT_UC)), b.make_qp(init)},
                             {.mtu = IBV_MTU_4096, .type = IBV_QPT_UC});

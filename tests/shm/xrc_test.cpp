@@ -1,4 +1,4 @@
-// XRC across processes, some of which die.
+// XRC across processes, some of which are stopped or killed.
 #include <fmt/format.h>
 #include <sys/mman.h>
 
@@ -12,12 +12,14 @@ namespace rdmapmd::test {
 
 namespace {
 
-// The test is the sender, and has an SRQ too. Its children have the other SRQs, or make the target.
+// The test process is the initiator, and has an XRC SRQ too. Its children own the other SRQs, or create the
+// target QP.
 class XrcProcesses : public testing::Test {
  protected:
   static constexpr uint32_t kSize = 4096;
 
-  // A child that runs `work` in the domain. That tells the test a number.
+  // Forks a child that opens the XRCD and runs `work`. Returns the number, such as an SRQN or QPN, that
+  // `work` reports through its callback.
   uint32_t start(
       const std::function<bool(Node&, rdmapmd_xrcd*, const std::function<void(uint32_t)>&)>& work) {
     std::array<int, 2> ends{};
@@ -32,17 +34,19 @@ class XrcProcesses : public testing::Test {
       });
     }
     uint32_t number = 0;
-    if (read(in, &number, sizeof number) != sizeof number) throw std::runtime_error("the child told nothing");
+    if (read(in, &number, sizeof number) != sizeof number)
+      throw std::runtime_error("the child reported no number");
     return number;
   }
 
-  // It succeeds once it has had `count` messages, whose immediate data counts up.
+  // Forks a child with an SRQ, and returns the SRQN. The child succeeds after `count` messages whose
+  // immediate data counts up from 0.
   uint32_t start_receiver(uint32_t count, size_t size = kSize) {
-    return start([=](Node& own, rdmapmd_xrcd* domain, const auto& tell) {
+    return start([=](Node& own, rdmapmd_xrcd* domain, const auto& report) {
       rdmapmd_srq* own_srq = own.make_xrc_srq(own.xrc_srq_init(domain, own.cq));
       const Buffer& buffer = own.make_buffer(size);
       for (int i = 0; i < 32; ++i) receive(own_srq, 0, {buffer.all()});
-      tell(number_of(own_srq));
+      report(number_of(own_srq));
       for (uint32_t i = 0; i < count; ++i) {
         if (const ibv_wc wc = next_completion(own); wc.status != IBV_WC_SUCCESS || wc.imm_data != i)
           return false;
@@ -52,13 +56,13 @@ class XrcProcesses : public testing::Test {
     });
   }
 
-  // Returns the number of a target for `initiator`, which only the child holds.
+  // Forks a child that creates a target QP for `initiator` and holds its only handle. Returns the QPN.
   uint32_t start_creator(rdmapmd_qp* initiator) {
     const uint32_t peer = rdmapmd_qp_num(initiator);
-    const uint32_t number = start([=](Node& own, rdmapmd_xrcd* domain, const auto& tell) {
+    const uint32_t number = start([=](Node& own, rdmapmd_xrcd* domain, const auto& report) {
       rdmapmd_qp* target = own.make_target(domain);
       bring_up(target, kTerms.attributes(own.gid(), peer));
-      tell(rdmapmd_qp_num(target));
+      report(rdmapmd_qp_num(target));
       return pause() == 0;
     });
     bring_up(initiator, kTerms.attributes(node.gid(), number));
@@ -66,7 +70,7 @@ class XrcProcesses : public testing::Test {
   }
 
   rdmapmd_qp* connect(const Terms& terms = kTerms) {
-    rdmapmd_qp* initiator = node.make_initiator();
+    rdmapmd_qp* initiator = node.make_xrc_initiator();
     rdmapmd_qp* target = node.make_target(xrcd);
     bring_up(initiator, terms.attributes(node.gid(), rdmapmd_qp_num(target)));
     bring_up(target, terms.attributes(node.gid(), rdmapmd_qp_num(initiator)));
@@ -93,7 +97,7 @@ class XrcProcesses : public testing::Test {
   std::list<Forked> children;
 };
 
-// With no timer and no retry, nothing may be lost or taken for lost.
+// With no ACK timeout and no retries, the test fails if any packet is lost or NAKed as out of sequence.
 TEST_F(XrcProcesses, OneConnectionStreamsToThreeInOrder) {
   constexpr uint32_t kEach = 3000;
   const std::array numbers{start_receiver(kEach), start_receiver(kEach), start_receiver(kEach)};
@@ -112,7 +116,7 @@ TEST_F(XrcProcesses, OneConnectionStreamsToThreeInOrder) {
   for (Forked& child : children) EXPECT_TRUE(child.succeeds());
 }
 
-// A device that is not polled is as a stopped process.
+// A device that is not polled looks like a stopped process.
 TEST_F(XrcProcesses, ConnectionWaitsForThePausedSrqOfItsOldestRequest) {
   Node paused(devargs);
   rdmapmd_srq* late = paused.make_xrc_srq(paused.xrc_srq_init(check(paused.try_xrcd(file, 0)), paused.cq));
@@ -122,7 +126,7 @@ TEST_F(XrcProcesses, ConnectionWaitsForThePausedSrqOfItsOldestRequest) {
   post(initiator, message(number_of(late)));
   post(initiator, message(number_of(srq)));
   const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(150);
-  drive_until(node, [&] { return std::chrono::steady_clock::now() >= end; });
+  poll_until(node, [&] { return std::chrono::steady_clock::now() >= end; });
   for (int i = 0; i < 2; ++i) {
     ibv_wc wc{};
     repeat_until([&] { paused.progress(), node.progress(); },
@@ -132,29 +136,29 @@ TEST_F(XrcProcesses, ConnectionWaitsForThePausedSrqOfItsOldestRequest) {
 }
 
 TEST_F(XrcProcesses, TargetOutlivesItsKilledCreatorWhileAnotherHoldsIt) {
-  rdmapmd_qp* initiator = node.make_initiator();
+  rdmapmd_qp* initiator = node.make_xrc_initiator();
   const uint32_t number = start_creator(initiator);
   Forked& creator = children.back();
   const uint32_t receiver = start_receiver(2);
   creator.send(SIGSTOP);
   EXPECT_EQ(send(initiator, receiver, 0), IBV_WC_SUCCESS);
-  check(node.try_open(xrcd, number));
+  check(node.try_open_qp(xrcd, number));
   creator.send(SIGKILL);
-  EXPECT_EQ(state_of(check(node.try_open(xrcd, number))), IBV_QPS_RTS);
+  EXPECT_EQ(state_of(check(node.try_open_qp(xrcd, number))), IBV_QPS_RTS);
   EXPECT_EQ(send(initiator, receiver, 1), IBV_WC_SUCCESS);
   EXPECT_TRUE(children.back().succeeds());
 }
 
-TEST_F(XrcProcesses, TargetEndsWithItsOnlyHolderAndGivesBackTheReceiveThatItHeld) {
-  rdmapmd_qp* initiator = node.make_initiator();
+TEST_F(XrcProcesses, TargetEndsWithItsOnlyHolderAndFlushesTheWqeThatItHeld) {
+  rdmapmd_qp* initiator = node.make_xrc_initiator();
   const uint32_t number = start_creator(initiator);
   const Buffer& large = node.make_buffer(8 << 20);
   receive(srq, 1, {large.all()});
   receive(srq, 2, {large.all()});
   post(initiator, {.local = {large.all()}, .srq = number_of(srq)});
-  drive_until(node, [&] { return node.xstat("rx_frames") > 0; });
+  poll_until(node, [&] { return node.xstat("rx_frames") > 0; });
   children.back().send(SIGKILL);
-  EXPECT_EQ(refusal(node.try_open(xrcd, number)), EINVAL);
+  EXPECT_EQ(refusal(node.try_open_qp(xrcd, number)), EINVAL);
   EXPECT_EQ(next_completion(node).status, IBV_WC_RETRY_EXC_ERR);
   EXPECT_EQ(send(connect(), number_of(srq)), IBV_WC_SUCCESS);
   std::array<ibv_wc, 3> found{};
@@ -166,11 +170,11 @@ TEST_F(XrcProcesses, TargetEndsWithItsOnlyHolderAndGivesBackTheReceiveThatItHeld
 TEST_F(XrcProcesses, OwnerOfAnSrqThatIsKilledInMidMessageFailsOnlyThatConnection) {
   constexpr size_t kLarge = 8 << 20;
   const uint32_t victim = start_receiver(1, kLarge);
-  rdmapmd_qp* doomed = connect();
+  rdmapmd_qp* victim = connect();
   receive(srq, 1, {bytes.all()});
-  post(doomed, {.local = {node.make_buffer(kLarge).all()}, .srq = victim});
-  post(doomed, message(number_of(srq)));
-  drive_until(node, [&] { return node.xstat("rx_frames") > 0; });
+  post(victim, {.local = {node.make_buffer(kLarge).all()}, .srq = victim});
+  post(victim, message(number_of(srq)));
+  poll_until(node, [&] { return node.xstat("rx_frames") > 0; });
   children.back().send(SIGKILL);
   EXPECT_EQ(next_completion(node).status, IBV_WC_RETRY_EXC_ERR);
   EXPECT_EQ(next_completion(node).status, IBV_WC_WR_FLUSH_ERR);
@@ -182,26 +186,26 @@ TEST_F(XrcProcesses, OwnerOfAnSrqThatIsKilledInMidMessageFailsOnlyThatConnection
   EXPECT_EQ(std::tuple(found[0].wr_id, found[0].status), std::tuple(1, IBV_WC_SUCCESS));
 }
 
-TEST_F(XrcProcesses, StoppedOwnerHoldsUpOnlyWhatFollowsItsMessage) {
-  const uint32_t sleeper = start_receiver(1);
+TEST_F(XrcProcesses, StoppedSrqOwnerBlocksOnlyLaterMessagesOfTheSameConnection) {
+  const uint32_t stopped = start_receiver(1);
   rdmapmd_qp* stalled = connect({.retries = 0});
   children.back().send(SIGSTOP);
   receive(srq, 1, {bytes.all()});
   receive(srq, 2, {bytes.all()});
-  post(stalled, message(sleeper));
+  post(stalled, message(stopped));
   post(stalled, message(number_of(srq), 2));
   EXPECT_EQ(send(connect(), number_of(srq), 1), IBV_WC_SUCCESS);
   children.back().resume();
   for (uint32_t count = 1; count <= 2; ++count) {
     EXPECT_EQ(next_completion(node).status, IBV_WC_SUCCESS);
     ibv_wc wc{};
-    drive_until(node, [&] { return rdmapmd_poll_cq(cq, &wc, 1) == 1; });
+    poll_until(node, [&] { return rdmapmd_poll_cq(cq, &wc, 1) == 1; });
     EXPECT_EQ(wc.imm_data, count);
   }
 }
 
-TEST_F(XrcProcesses, DomainEndsWithItsKilledHolder) {
-  start([](Node&, rdmapmd_xrcd*, const auto& tell) { return tell(0), pause() == 0; });
+TEST_F(XrcProcesses, XrcdEndsWhenItsLastHolderIsKilled) {
+  start([](Node&, rdmapmd_xrcd*, const auto& report) { return report(0), pause() == 0; });
   check(node.destroy(srq));
   check(node.destroy(xrcd));
   EXPECT_EQ(refusal(node.try_xrcd(file, O_CREAT | O_EXCL)), EEXIST);
@@ -209,12 +213,12 @@ TEST_F(XrcProcesses, DomainEndsWithItsKilledHolder) {
   EXPECT_EQ(refusal(node.try_xrcd(file, 0)), ENOENT);
 }
 
-TEST_F(XrcProcesses, ChildCannotEndWhatItInherited) {
+TEST_F(XrcProcesses, ChildCannotDestroyItsParentsObjects) {
   rdmapmd_qp* target = node.make_target(xrcd);
   EXPECT_TRUE(Forked([&] {
                 return node.destroy(target) == 0 && node.destroy(srq) == 0 && node.destroy(xrcd) == 0;
               }).succeeds());
-  EXPECT_NE(node.try_open(check(node.try_xrcd(file, 0)), rdmapmd_qp_num(target)), nullptr);
+  EXPECT_NE(node.try_open_qp(check(node.try_xrcd(file, 0)), rdmapmd_qp_num(target)), nullptr);
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
-// Eight processes with checked traffic, while connections churn and processes are killed and stopped.
-// RDMAPMD_SOAK_SECONDS says for how long.
+// A soak test. Eight processes exchange checked traffic while connections come and go, and processes are
+// killed and stopped. RDMAPMD_SOAK_SECONDS sets its length.
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 #include <sys/mman.h>
@@ -20,7 +20,7 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-// The most that a process has had.
+// The peak private memory and descriptor count of the processes that are measured.
 struct Peak {
   void measure(pid_t pid) {
     std::ifstream status(fmt::format("/proc/{}/status", pid));
@@ -37,12 +37,12 @@ struct Peak {
 
 class Soak : public testing::Test {
  protected:
-  // These are only stopped, so that what they gather would show.
+  // The first two workers are stopped but never killed, so that a leak in them would show.
   static constexpr uint32_t kSurvivors = 2;
 
   void start(uint32_t index) {
     const uint64_t seed = ++started;
-    workers.at(index).emplace([&] { return work(devargs, index, domain_file, seed, board), true; });
+    workers.at(index).emplace([&] { return work(devargs, index, xrcd_file, seed, shared), true; });
   }
 
   void disturb(uint32_t index) {
@@ -65,19 +65,19 @@ class Soak : public testing::Test {
 
   Dice dice{1};
   const std::string devargs = fmt::format("shm,name=soak{}", getpid());
-  const File domain_file{memfd_create("domain", 0), "make a file"};
-  Board& board = *static_cast<Board*>(
-      mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+  const File xrcd_file{memfd_create("domain", 0), "make a file"};
+  SharedState& shared = *static_cast<SharedState*>(
+      mmap(nullptr, sizeof(SharedState), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
   std::array<std::optional<Forked>, kWorkers> workers;
   std::map<uint32_t, Clock::time_point> stopped_until;
   uint64_t started = 0, stops = 0;
 };
 
-TEST_F(Soak, LosesNothingAndStaysFlat) {
+TEST_F(Soak, LosesNothingAndLeaksNothing) {
   const char* setting = std::getenv("RDMAPMD_SOAK_SECONDS");
   const Clock::duration length = 1s * (setting != nullptr ? std::stoi(setting) : 9);
   std::array<Peak, 3> thirds;
-  rte_log_set_level_pattern("rdmapmd.rdmadev", RTE_LOG_CRIT);  // answers to peers that have died are refused
+  rte_log_set_level_pattern("rdmapmd.rdmadev", RTE_LOG_CRIT);  // accepting a dead peer logs an error
   for (uint32_t index = 0; index < kWorkers; ++index) start(index);
   for (const auto begin = Clock::now(); Clock::now() - begin < length;) {
     Peak& peak = thirds.at(std::min<size_t>(2, static_cast<size_t>(3 * (Clock::now() - begin) / length)));
@@ -88,22 +88,23 @@ TEST_F(Soak, LosesNothingAndStaysFlat) {
     disturb(dice.below(kWorkers));
   }
   resume_by(Clock::time_point::max());
-  board.ends = true;
+  shared.stop = true;
   for (auto& worker : workers) EXPECT_TRUE(worker->succeeds());
 
-  EXPECT_TRUE(board.connections > 20 && board.messages > 1000 && board.read_back > 100 && board.flushed > 0);
-  // Two sockets for each peer, and a few while one comes or goes.
+  EXPECT_TRUE(shared.connections > 20 && shared.messages > 1000 && shared.read_back > 100 &&
+              shared.flushed > 0);
+  // The margin is two sockets for each peer, whose number varies as peers are killed and restarted.
   EXPECT_LE(thirds[2].descriptors, thirds[0].descriptors + 2 * int64_t{kWorkers});
-#ifndef __SANITIZE_ADDRESS__  // it keeps what is freed
+#ifndef __SANITIZE_ADDRESS__  // ASan holds freed memory in quarantine
   EXPECT_LE(thirds[2].kib, thirds[0].kib + 2048);
 #endif
   fmt::print("{} kills, {} stops, {} connections, {} messages checked, {} writes read back\n",
-             started - kWorkers, stops, board.connections.load(), board.messages.load(),
-             board.read_back.load());
-  fmt::print("{} requests succeeded, {} were flushed and {} failed\n", board.succeeded.load(),
-             board.flushed.load(), board.failed.load());
+             started - kWorkers, stops, shared.connections.load(), shared.messages.load(),
+             shared.read_back.load());
+  fmt::print("{} WRs succeeded, {} were flushed and {} failed\n", shared.succeeded.load(),
+             shared.flushed.load(), shared.failed.load());
   for (const Peak& peak : thirds)
-    fmt::print("a third's peak: {} KiB, {} descriptors\n", peak.kib, peak.descriptors);
+    fmt::print("peak in a third of the run: {} KiB, {} descriptors\n", peak.kib, peak.descriptors);
 }
 
 }  // namespace

@@ -9,15 +9,16 @@ namespace rdmapmd::test::soak {
 
 inline constexpr uint32_t kWorkers = 8;
 
-// In memory that the workers share with the test.
-struct Board {
-  std::atomic<bool> ends;
+// The state that the test and its workers share, in shared memory.
+struct SharedState {
+  std::atomic<bool> stop;
   std::atomic<uint64_t> connections, messages, read_back, succeeded, flushed, failed;
-  // A stream's salt, and how many of its messages their sender knows to have arrived.
+  // Indexed by a hash of a sender's salt. Each entry holds that salt in its high half, and in its low half
+  // how many of the sender's messages completed successfully.
   std::array<std::atomic<uint64_t>, 4096> acknowledged;
 };
 
-// Serves, and connects to the others, until the board says that it ends. Throws if a promise is broken.
-void work(const std::string& devargs, uint32_t index, int domain_file, uint64_t seed, Board& board);
+// Accepts connections and connects to other workers until `shared.stop` is set. Throws if a check fails.
+void work(const std::string& devargs, uint32_t index, int xrcd_file, uint64_t seed, SharedState& shared);
 
 }  // namespace rdmapmd::test::soak

@@ -12,7 +12,7 @@ namespace rdmapmd::test {
 inline constexpr unsigned kAllAccess =
     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 
-// Registered memory. No two buffers start with the same bytes, so a comparison shows whether data moved.
+// A buffer and its MR. Each one starts with different random bytes, so a comparison shows whether data moved.
 struct Buffer {
   explicit Buffer(size_t size) : bytes(size) {
     static unsigned seed = 0;
@@ -23,15 +23,17 @@ struct Buffer {
   [[nodiscard]] uint64_t address(size_t offset) const {
     return reinterpret_cast<uintptr_t>(bytes.data()) + offset;
   }
+  // The SGE for a range of the buffer, and the one for all of it.
   [[nodiscard]] ibv_sge part(size_t offset, size_t size) const {
     return {address(offset), static_cast<uint32_t>(size), lkey};
   }
   [[nodiscard]] ibv_sge all() const { return part(0, bytes.size()); }
+  // The remote address and R_Key of a byte, for an RDMA or atomic WR.
   [[nodiscard]] Remote at(size_t offset) const { return {address(offset), rkey}; }
 
   [[nodiscard]] std::vector<uint8_t> slice(size_t offset, size_t size) const {
-    const auto part = std::span(bytes).subspan(offset, size);
-    return {part.begin(), part.end()};
+    const auto range = std::span(bytes).subspan(offset, size);
+    return {range.begin(), range.end()};
   }
   [[nodiscard]] uint64_t word(size_t offset = 0) const {
     uint64_t value = 0;
@@ -42,7 +44,7 @@ struct Buffer {
   std::vector<uint8_t> bytes;
   uint32_t lkey = 0;
   uint32_t rkey = 0;
-  ibv_mr* region = nullptr;
+  ibv_mr* mr = nullptr;
 };
 
 }  // namespace rdmapmd::test

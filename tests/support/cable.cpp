@@ -5,7 +5,7 @@
 namespace rdmapmd::test {
 namespace {
 
-constexpr size_t kLogSize = 1000;
+constexpr size_t kCaptureLimit = 1000;
 
 }  // namespace
 
@@ -19,26 +19,26 @@ void Cable::pump() {
 }
 
 void Cable::carry(Direction& direction, Frame frame) const {
-  const bool judged = frame.is_ipv4() || frame.is_roce_v1() || frame.is_infiniband();
-  std::deque<Frame>& log = judged ? direction.log : direction.arp;
-  if (log.size() == kLogSize) log.pop_front();
-  log.push_back(frame);
+  const bool is_main_class = frame.is_ipv4() || frame.is_roce_v1() || frame.is_infiniband();
+  std::deque<Frame>& captured = is_main_class ? direction.captured : direction.captured_other;
+  if (captured.size() == kCaptureLimit) captured.pop_front();
+  captured.push_back(frame);
 
-  Fate fate = judged || carries_arp ? Fate::pass : Fate::lose;
-  if (judged && direction.judge) fate = direction.judge(frame);
-  if (fate != Fate::lose)
-    (fate == Fate::pass ? direction.passed : direction.held).push_back(std::move(frame));
+  Verdict verdict = is_main_class || carries_arp ? Verdict::pass : Verdict::lose;
+  if (is_main_class && direction.filter) verdict = direction.filter(frame);
+  if (verdict != Verdict::lose)
+    (verdict == Verdict::pass ? direction.passed : direction.held).push_back(std::move(frame));
 }
 
-void Cable::script(Side side, std::vector<Fate> fates, Fate rest) {
-  judge(side, [fates = std::move(fates), rest, next = size_t{0}](Frame&) mutable {
-    return next < fates.size() ? fates[next++] : rest;
+void Cable::script(Side side, std::vector<Verdict> verdicts, Verdict rest) {
+  judge(side, [verdicts = std::move(verdicts), rest, next = size_t{0}](Frame&) mutable {
+    return next < verdicts.size() ? verdicts[next++] : rest;
   });
 }
 
 void Cable::release(Side side) {
   Direction& direction = from(side);
-  direction.judge = nullptr;
+  direction.filter = nullptr;
   std::ranges::move(std::exchange(direction.held, {}), std::back_inserter(direction.passed));
 }
 

@@ -15,8 +15,8 @@ std::optional<Bytes> CardPlug::take() {
   return frame;
 }
 
-CardFabric::CardFabric(bool pro, std::string more_devargs)
-    : more_devargs_(std::move(more_devargs.append(pro ? ",qps=1024,port=2" : ",qps=1024"))),
+CardFabric::CardFabric(bool pro, std::string extra_devargs)
+    : extra_devargs_(std::move(extra_devargs.append(pro ? ",qps=1024,port=2" : ",qps=1024"))),
       rack_({model::connectx3::Options{{2, 0, 0, 0, 1, 1}, pro, pro ? 2U : 1U},
              model::connectx3::Options{{2, 0, 0, 0, 1, 2}, pro, pro ? 2U : 1U}}) {}
 
@@ -26,19 +26,19 @@ static model::CardOptions options_of(Infiniband kind, uint8_t number) {
   return model::infinihost3::Options{mac, kind == Infiniband::infinihost_ex};
 }
 
-CardFabric::CardFabric(Infiniband kind, const std::string& more_devargs)
-    : more_devargs_(
-          fmt::format("wait=0,qps=1024,port={}{}", kind == Infiniband::infinihost_lx ? 1 : 2, more_devargs)),
+CardFabric::CardFabric(Infiniband kind, const std::string& extra_devargs)
+    : extra_devargs_(
+          fmt::format("wait=0,qps=1024,port={}{}", kind == Infiniband::infinihost_lx ? 1 : 2, extra_devargs)),
       mtu_(0),
       rack_({options_of(kind, 1), options_of(kind, 2)}) {}
 
-CardFabric::CardFabric(const model::t6::Options& a, const model::t6::Options& b, std::string more_devargs,
+CardFabric::CardFabric(const model::t6::Options& a, const model::t6::Options& b, std::string extra_devargs,
                        unsigned mtu)
-    : more_devargs_(std::move(more_devargs)), mtu_(mtu), rack_({a, b}) {}
+    : extra_devargs_(std::move(extra_devargs)), mtu_(mtu), rack_({a, b}) {}
 
 std::string CardFabric::devargs(Side side) const {
   return fmt::format("{},{}{}", model::Rack::address_of(static_cast<size_t>(side)),
-                     mtu_ != 0 ? place_of(side, mtu_) : "", more_devargs_);
+                     mtu_ != 0 ? place_of(side, mtu_) : "", extra_devargs_);
 }
 
 void CardFabric::pump() {

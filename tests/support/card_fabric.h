@@ -6,14 +6,16 @@
 
 namespace rdmapmd::test {
 
-// One is cold. The other is initialised, and most of its queues have no segment of their own.
+// Two Terminator 6 cards. The first has just been powered on. The second's firmware is already initialised,
+// and most of its queues have no BAR2 segment of their own.
 inline const model::t6::Options kColdT6{{2, 0, 0, 0, 1, 1}},
     kInitialisedT6{{2, 0, 0, 0, 1, 2}, true, true, 8};
 
+// Connects a card model's port to a cable.
 class CardPlug final : public Plug {
  public:
   explicit CardPlug(model::Socket& socket) : socket_(socket) {}
-  // The test fails if the model had a complaint.
+  // Fails the test if the model reported that the driver broke a rule of the hardware.
   ~CardPlug();
 
   std::optional<Bytes> take() override;
@@ -26,16 +28,18 @@ class CardPlug final : public Plug {
   model::Socket& socket_;
 };
 
+// The InfiniBand HCAs that have a model.
 enum class Infiniband : uint8_t { connectx3, infinihost_lx, infinihost_ex };
 
-// Two models of a card. Any thread may pump.
+// Two card models and the cable between them, driven by the real drivers. Any thread may call pump().
 class CardFabric final : public Fabric {
  public:
-  // Of a ConnectX-3. Pro cards have two ports, of which the second has the cable.
-  explicit CardFabric(bool pro = true, std::string more_devargs = "");
-  // They do not wait to be configured when they are opened.
-  explicit CardFabric(Infiniband kind, const std::string& more_devargs = "");
-  CardFabric(const model::t6::Options& a, const model::t6::Options& b, std::string more_devargs = "",
+  // Two ConnectX-3 cards on Ethernet. A Pro card has two ports, and the cable is on the second.
+  explicit CardFabric(bool pro = true, std::string extra_devargs = "");
+  // Two InfiniBand HCAs. Opening one does not wait for the SM: activate() brings the ports up.
+  explicit CardFabric(Infiniband kind, const std::string& extra_devargs = "");
+  // Two Terminator 6 cards.
+  CardFabric(const model::t6::Options& a, const model::t6::Options& b, std::string extra_devargs = "",
              unsigned mtu = 1500);
 
   [[nodiscard]] std::string devargs(Side side) const override;
@@ -49,10 +53,11 @@ class CardFabric final : public Fabric {
 
   model::Socket& socket(Side side) { return rack_.sockets.at(static_cast<size_t>(side)); }
   model::SubnetManager& manager(Side side) { return managed_.at(static_cast<size_t>(side)).manager; }
+  // The SRQN by which the card knows an SRQ.
   static uint32_t number_of(rdmapmd_srq* srq);
 
  private:
-  std::string more_devargs_;
+  std::string extra_devargs_;
   unsigned mtu_ = 9000;  // 0 on InfiniBand
   model::Rack rack_;
   CardPlug a_{socket(Side::a)}, b_{socket(Side::b)};

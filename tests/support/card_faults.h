@@ -1,10 +1,10 @@
-// What the tests of a card that fails have in common.
+// Helpers for the tests in which a card fails during bring-up or shutdown.
 #pragma once
 
 #include <gtest/gtest.h>
 
 #include "support/card_fabric.h"
-#include "support/holdings.h"
+#include "support/resource_usage.h"
 #include "support/work.h"
 
 namespace rdmapmd::test {
@@ -13,10 +13,11 @@ inline bool error_has(std::string_view text) {
   return std::string_view(rdmapmd_error()).find(text) != std::string_view::npos;
 }
 
-// Sets `fault` to meet each step in turn, until the device opens. Returns how many steps there were.
+// Injects a fault at each step of bring-up in turn, by setting the model's countdown `fault`, until the
+// device opens. Each failed open must report `cause` and leak nothing. Returns the number of steps.
 inline unsigned fail_each_step(CardFabric& fabric, std::optional<unsigned>& fault, std::string_view cause,
                                bool shuts_down) {
-  const auto before = holdings();
+  const auto before = resource_usage();
   for (unsigned step = 0;; ++step) {
     SCOPED_TRACE(step);
     fault = step;
@@ -28,18 +29,19 @@ inline unsigned fail_each_step(CardFabric& fabric, std::optional<unsigned>& faul
     EXPECT_EQ(device, nullptr);
     EXPECT_TRUE(error_has(cause)) << rdmapmd_error();
     EXPECT_TRUE(fabric.socket(Side::a).card.is_shut_down() || !shuts_down);
-    EXPECT_EQ(holdings(), before);
+    EXPECT_EQ(resource_usage(), before);
   }
 }
 
+// Fails each command of closing in turn. The close must still succeed and leak nothing.
 inline void fail_each_step_of_closing(CardFabric& fabric) {
   model::Socket& socket = fabric.socket(Side::a);
-  const auto before = holdings();
+  const auto before = resource_usage();
   for (unsigned step = 0; !socket.card.fail_after; ++step) {
     rdmapmd_device* device = check(rdmapmd_open(fabric.devargs(Side::a).c_str()));
     socket.card.fail_after = step;
     EXPECT_EQ(rdmapmd_close(device), 0);
-    EXPECT_EQ(holdings(), before) << step;
+    EXPECT_EQ(resource_usage(), before) << step;
   }
 }
 

@@ -11,15 +11,15 @@
 
 namespace rdmapmd::test {
 
-// A program that a test started. It is killed if it is still running at the end.
+// A program that a test spawned. The destructor kills it if it is still running.
 class Child : NonMovable {
  public:
   explicit Child(std::vector<std::string> command);
   ~Child();
 
-  // The next line of its output. Throws at the end.
+  // Returns the next line of its standard output. Throws at the end of the output.
   std::string read_line();
-  // Its wait status, once it has ended.
+  // Returns its wait status, or nothing while it is still running.
   std::optional<int> status();
 
  private:

@@ -1,4 +1,4 @@
-// Connection management, in the short form in which tests state it.
+// Short forms of the connection manager's calls, for tests. Each throws if a call fails.
 #pragma once
 
 #include <algorithm>
@@ -12,6 +12,7 @@ namespace rdmapmd::test {
 
 inline constexpr uint16_t kCmPort = 7471;
 
+// The IPv4 or IPv6 socket address of a GID and a port.
 class SocketAddress {
  public:
   explicit SocketAddress(const ibv_gid& gid, uint16_t port = kCmPort) {
@@ -35,6 +36,7 @@ class SocketAddress {
   };
 };
 
+// The parameters with which tests connect or accept. They point into `private_data`.
 inline rdmapmd_cm_param offer(rdmapmd_qp* qp, std::string_view private_data = "") {
   return {.size = sizeof(rdmapmd_cm_param),
           .qp = qp,
@@ -52,17 +54,19 @@ inline rdmapmd_cm* listen_on(rdmapmd_cm* cm, const SocketAddress& address, int b
   return cm;
 }
 
+// The path record that the SA would return for `gid`.
 inline ibv_path_record path_to(const ibv_gid& gid) {
   return {.dgid = gid, .dlid = htobe16(lid_of(gid)), .pkey = 0xffff, .mtu = IBV_MTU_4096};
 }
 
-// With a path, where the link takes one.
+// Resolves an address. On InfiniBand it also sets the path record, which other link layers do not take.
 inline void resolve(rdmapmd_cm* cm, const SocketAddress& address) {
   check(rdmapmd_cm_resolve(cm, address));
   const ibv_path_record path = path_to(address.gid_of_ipv6());
   if (const int status = rdmapmd_cm_set_path(cm, &path); status != -EOPNOTSUPP) check(status);
 }
 
+// Resolves an address and sends the REQ. It does not wait for the reply.
 inline rdmapmd_cm* dial(rdmapmd_cm* cm, const SocketAddress& address, const rdmapmd_cm_param& param) {
   resolve(cm, address);
   check(rdmapmd_cm_connect(cm, &param));
@@ -73,7 +77,7 @@ inline void accept(rdmapmd_cm* request, const rdmapmd_cm_param& param) {
   check(rdmapmd_cm_accept(request, &param));
 }
 
-// It arrives padded with zeros.
+// Returns an event's private data as text, without the zeros that pad it.
 inline std::string text_of(const rdmapmd_cm_event& event) {
   return {event.private_data, std::ranges::find(event.private_data, 0)};
 }

@@ -7,7 +7,8 @@
 
 namespace rdmapmd::test {
 
-// The same for a seed with any standard library, which the distributions of <random> are not.
+// A seeded random number generator. Unlike the distributions of <random>, it gives the same sequence with
+// every standard library.
 class Dice {
  public:
   explicit Dice(uint64_t seed) : engine_(seed) {}

@@ -1,4 +1,5 @@
-// The main function of test programs that need EAL. Without options for it, it uses no hardware.
+// The main function of test programs that need EAL. With no arguments, EAL runs without hugepages. It never
+// probes PCI devices.
 #include <gtest/gtest.h>
 #include <rte_eal.h>
 
@@ -9,7 +10,7 @@
 int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
   std::vector<std::string> words(argv, argv + argc);
-  // The lcores may run anywhere, so that test programs can run side by side.
+  // The lcores are not pinned to one CPU each, so that several test programs can run at once.
   if (argc == 1) words.insert(words.end(), {"--lcores=(0,1)@(0-1)", "--no-huge", "--no-shconf", "-m", "256"});
   words.insert(words.end(), {"--no-pci", "--no-telemetry", "--log-level=*:critical"});
   std::vector<char*> arguments(words.size());

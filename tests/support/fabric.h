@@ -8,34 +8,36 @@
 
 namespace rdmapmd::test {
 
-// Two adapters of one driver and what joins them: all that the conformance suite knows of a driver.
+// Two adapters of one driver and the link between them. The conformance suite knows a driver only through
+// this interface.
 class Fabric {
  public:
   virtual ~Fabric() = default;
 
   [[nodiscard]] virtual std::string devargs(Side side) const = 0;
-  // Once both adapters are open. `turn` polls them and pumps.
+  // Acts as the SM and brings InfiniBand ports to ACTIVE, once both adapters are open. `turn` polls the
+  // adapters and calls pump().
   virtual void activate(const std::function<void()>& /*turn*/) {}
-  // Lets all that is outside the two drivers take a step.
+  // Advances everything outside the two drivers by one step: the cable, and any card models.
   virtual void pump() = 0;
-  // Skips the test if nothing between the two can lose or delay a packet.
+  // Skips the test if the link cannot lose or delay a packet, as in shared memory.
   virtual Cable& cable() = 0;
-  // While `call` runs, no large queue finds memory.
+  // Runs `call` while allocations for large queues fail.
   virtual void starve(const std::function<void()>& call);
-  // Of side b, as its port reports it. The cable is the caller's to cut.
+  // Sets the link state that side b's port reports. The caller must stop the cable's frames itself.
   virtual void set_link(bool up);
-  // No call can cause this fault.
+  // Injects the catastrophic error behind IBV_EVENT_SRQ_ERR, which no verb can cause.
   virtual void break_srq(rdmapmd_srq* srq) = 0;
 };
 
-// The devargs of 192.0.2.1 and 2001:db8::1, and of the two addresses after those.
+// The address and MTU devargs of a side: 192.0.2.1 and 2001:db8::1 for a, 192.0.2.2 and 2001:db8::2 for b.
 std::string place_of(Side side, unsigned mtu = 9000);
 
-// The software adapter on ring ports.
+// The software adapter on two net_ring ports.
 std::unique_ptr<Fabric> make_roce_fabric();
-// The same, but each side is a guest of the device that owns its port.
+// The same, but each side joins (`join=`) a port that another device owns and shares.
 std::unique_ptr<Fabric> make_joined_fabric();
-// The software adapter on shared memory, under a name that no other test has.
+// The software adapter in shared memory, under a name that is unique to this process.
 std::unique_ptr<Fabric> make_shm_fabric();
 
 }  // namespace rdmapmd::test

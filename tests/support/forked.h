@@ -12,7 +12,8 @@
 
 namespace rdmapmd::test {
 
-// A copy of the test that runs `work`. It is killed if it is still there at the end.
+// A forked child of the test, which runs `work` and succeeds if that returns true. The destructor kills it if
+// it is still running.
 class Forked : NonMovable {
  public:
   explicit Forked(const std::function<bool()>& work) {
@@ -28,7 +29,7 @@ class Forked : NonMovable {
     if (!status_) send(SIGKILL);
   }
 
-  // Waits until the signal has stopped or ended it.
+  // Sends a signal, and waits until it has stopped or ended the child.
   void send(int signal) {
     kill(pid_, signal);
     wait(WUNTRACED);

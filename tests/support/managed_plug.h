@@ -5,7 +5,8 @@
 
 namespace rdmapmd::test {
 
-// Puts a subnet manager between an InfiniBand port and its cable, as a switch would have one.
+// Puts a subnet manager between an InfiniBand port and its cable, where a switch with an embedded SM would
+// be.
 class ManagedPlug final : public Plug {
  public:
   explicit ManagedPlug(Plug& port)
@@ -18,6 +19,7 @@ class ManagedPlug final : public Plug {
   }
   bool give(const Bytes& frame) override { return port_.give(frame); }
 
+  // Has the SM bring the port to ACTIVE. It calls `turn` while it waits for a response.
   void activate(const std::function<void()>& turn) {
     manager.turn = turn;
     manager.activate();

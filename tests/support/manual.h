@@ -7,7 +7,8 @@
 
 namespace rdmapmd::test {
 
-// The cells under a heading in the first table of a page, by the first cells of their rows.
+// Reads the column under `heading` in the first table of a page in doc/. Returns its cells, keyed by the
+// first cell of each row.
 inline std::map<std::string, std::string> column_of(const std::string& page, const std::string& heading) {
   std::ifstream file(RDMAPMD_SOURCE "/doc/" + page);
   const std::regex border(" *\\| *");

@@ -37,10 +37,10 @@ rdmapmd_cq* Node::make_cq(uint32_t entries, rdmapmd_group* owner) {
 
 Buffer& Node::make_buffer(size_t size, unsigned access, rdmapmd_pd* owner) {
   Buffer& buffer = buffers_.emplace_back(size);
-  buffer.region = check(own(rdmapmd_reg_mr(owner != nullptr ? owner : pd, buffer.bytes.data(), size, access),
-                            rdmapmd_dereg_mr));
-  buffer.lkey = buffer.region->lkey;
-  buffer.rkey = buffer.region->rkey;
+  buffer.mr = check(own(rdmapmd_reg_mr(owner != nullptr ? owner : pd, buffer.bytes.data(), size, access),
+                        rdmapmd_dereg_mr));
+  buffer.lkey = buffer.mr->lkey;
+  buffer.rkey = buffer.mr->rkey;
   return buffer;
 }
 
@@ -78,7 +78,7 @@ rdmapmd_qp* Node::try_make(rdmapmd_qp_init& init, rdmapmd_group* owner) {
   return qp;
 }
 
-rdmapmd_qp* Node::try_open(rdmapmd_xrcd* xrcd, uint32_t number, rdmapmd_group* owner) {
+rdmapmd_qp* Node::try_open_qp(rdmapmd_xrcd* xrcd, uint32_t number, rdmapmd_group* owner) {
   return own(rdmapmd_open_qp(owner != nullptr ? owner : group, xrcd, number, nullptr), rdmapmd_destroy_qp);
 }
 

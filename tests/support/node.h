@@ -14,7 +14,11 @@ namespace rdmapmd::test {
 
 inline constexpr uint32_t kQkey = RDMA_UDP_QKEY;
 
-// An open device with a group, a PD and a CQ. It destroys what it makes, and that must succeed.
+// An open device with a poll group, a PD and a CQ. It owns every object that it makes, and destroys them in
+// reverse order. The test fails if one cannot be destroyed.
+//
+// A make_ function throws if the call fails, and a try_ function returns null. A null `owner` means the
+// node's own poll group or PD.
 class Node : NonMovable {
  public:
   explicit Node(const std::string& devargs);
@@ -25,19 +29,19 @@ class Node : NonMovable {
   rdmapmd_cq* make_cq(uint32_t entries, rdmapmd_group* owner = nullptr);
   Buffer& make_buffer(size_t size, unsigned access = kAllAccess, rdmapmd_pd* owner = nullptr);
 
-  // Each pair: options with this node's defaults, and the call that takes them. Null if it is refused.
+  // The _init functions return default attributes, which a test can change and pass to try_make().
   [[nodiscard]] rdmapmd_srq_init srq_init(uint32_t max_wr, uint32_t max_sge = 1) const;
   rdmapmd_srq* try_make(rdmapmd_srq_init& init, rdmapmd_group* owner = nullptr);
   [[nodiscard]] rdmapmd_qp_init qp_init(rdmapmd_srq* srq = nullptr, ibv_qp_type type = IBV_QPT_RC) const;
   rdmapmd_qp* try_make(rdmapmd_qp_init& init, rdmapmd_group* owner = nullptr);
 
-  // Null if it is refused, as for the next.
   rdmapmd_xrcd* try_xrcd(int fd = -1, int flags = O_CREAT) {
     return own(rdmapmd_open_xrcd(device, fd, flags), rdmapmd_close_xrcd);
   }
-  rdmapmd_qp* try_open(rdmapmd_xrcd* xrcd, uint32_t number, rdmapmd_group* owner = nullptr);
+  // Opens an existing XRC target QP by its QPN.
+  rdmapmd_qp* try_open_qp(rdmapmd_xrcd* xrcd, uint32_t number, rdmapmd_group* owner = nullptr);
   rdmapmd_qp* make_target(rdmapmd_xrcd* xrcd, rdmapmd_group* owner = nullptr);
-  rdmapmd_qp* make_initiator() { return make_qp(qp_init(nullptr, IBV_QPT_XRC_SEND)); }
+  rdmapmd_qp* make_xrc_initiator() { return make_qp(qp_init(nullptr, IBV_QPT_XRC_SEND)); }
   [[nodiscard]] rdmapmd_srq_init xrc_srq_init(rdmapmd_xrcd* xrcd, rdmapmd_cq* own_cq,
                                               uint32_t max_wr = 64) const;
   rdmapmd_srq* make_xrc_srq(rdmapmd_srq_init init, rdmapmd_group* owner = nullptr) {
@@ -48,7 +52,7 @@ class Node : NonMovable {
   rdmapmd_qp* make_qp(rdmapmd_srq* srq = nullptr) { return make_qp(qp_init(srq)); }
   rdmapmd_qp* make_qp(rdmapmd_qp_init init) { return check(try_make(init)); }
 
-  // A UD QP in RTS.
+  // Makes a UD QP and moves it to RTS.
   rdmapmd_qp* make_datagram_qp(rdmapmd_qp_init init, rdmapmd_group* owner = nullptr);
   rdmapmd_qp* make_datagram_qp(rdmapmd_srq* srq = nullptr) { return make_datagram_qp(qp_init(srq)); }
   ibv_ah* make_ah(const ibv_gid& to, uint8_t gid_index = 0);
@@ -57,23 +61,27 @@ class Node : NonMovable {
   }
   ibv_mw* make_window(ibv_mw_type type) { return check(own(rdmapmd_alloc_mw(pd, type), rdmapmd_dealloc_mw)); }
   rdmapmd_cm* make_cm(rdma_port_space space = RDMA_PS_TCP, rdmapmd_group* owner = nullptr);
-  // Those of a group. The node owns the endpoints of requests.
+  // Drains a poll group's CM events. The node takes ownership of the endpoint of each connection request.
   std::vector<rdmapmd_cm_event> cm_events(rdmapmd_group* owner = nullptr);
 
-  // Destroys something that this node made, ahead of time. Returns the call's status.
+  // Destroys an object of this node early. Returns the status of the call.
   int destroy(const void* handle);
 
-  // All that has been made since there were so many objects. None may be a group.
+  // destroy_since() destroys all that was made after objects() returned that count. None of it may be a poll
+  // group.
   [[nodiscard]] size_t objects() const { return owned_.size(); }
   void destroy_since(size_t objects);
-  // For something that a call has consumed.
+  // Forgets an object that a call has consumed, such as an endpoint that was handed over.
   void disown(const void* handle) {
     std::erase_if(owned_, [handle](const Owned& each) { return each.handle == handle; });
   }
 
+  // Polls each poll group once.
   void progress();
-  // As after a sleep, the next poll looks at all that a busy one leaves to a timer.
+  // Calls rdmapmd_prepare_wait on each poll group. The next poll then also does the slow checks that a busy
+  // loop does only on a timer.
   void wake();
+  // Drains a poll group's asynchronous events.
   [[nodiscard]] Events events(rdmapmd_group* owner = nullptr) const;
   [[nodiscard]] uint64_t xstat(std::string_view name) const;
   [[nodiscard]] ibv_gid gid(uint32_t index = 0) const;
@@ -81,15 +89,15 @@ class Node : NonMovable {
 
   [[nodiscard]] ibv_port_attr port() const;
   [[nodiscard]] bool is_infiniband() const { return port().link_layer == IBV_LINK_LAYER_INFINIBAND; }
-  // A group that the link can carry.
+  // An MGID that is valid on this link layer.
   [[nodiscard]] ibv_gid multicast_gid() const {
     return gid_of(is_infiniband() ? "ff12::102:3" : "239.1.2.3");
   }
   [[nodiscard]] bool is_iwarp() const { return info.transport == IBV_TRANSPORT_IWARP; }
-  [[nodiscard]] bool can_post(uint64_t operation) const { return (info.send_ops & operation) != 0; }
+  [[nodiscard]] bool supports_send_op(uint64_t operation) const { return (info.send_ops & operation) != 0; }
 
   std::map<const void*, rdmapmd_group*> groups_of_qps;
-  // An endpoint in here goes with its QP.
+  // destroy() on a QP also destroys the endpoint that is listed for it here.
   std::map<const void*, rdmapmd_cm*> endpoints_of_qps;
   rdmapmd_device* device = nullptr;
   rdmapmd_group* group = nullptr;

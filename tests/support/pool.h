@@ -9,7 +9,7 @@
 
 namespace rdmapmd::test {
 
-// A pool of mbufs, all of which must be back in it at the end.
+// An mbuf pool. The test fails unless every mbuf is back in it when it is destroyed.
 class Pool : NonMovable {
  public:
   Pool(unsigned count, uint16_t room) {
@@ -19,7 +19,7 @@ class Pool : NonMovable {
     if (pool_ == nullptr) throw std::bad_alloc();
   }
   ~Pool() {
-    EXPECT_TRUE(rte_mempool_full(pool_)) << "mbufs are lost, or were freed twice";
+    EXPECT_TRUE(rte_mempool_full(pool_)) << "mbufs were leaked or freed twice";
     rte_mempool_free(pool_);
   }
 

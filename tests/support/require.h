@@ -4,9 +4,9 @@
 
 namespace rdmapmd::test {
 
-// For checkers that run outside a test's own function.
-inline void require(bool holds, const char* promise) {
-  if (!holds) throw std::runtime_error(promise);
+// Throws unless `condition` holds. It is the assertion for checkers that cannot use GoogleTest's macros.
+inline void require(bool condition, const char* rule) {
+  if (!condition) throw std::runtime_error(rule);
 }
 
 }  // namespace rdmapmd::test

@@ -11,6 +11,8 @@ namespace {
 constexpr unsigned kQueues = 4;
 constexpr unsigned kRingSize = 256;
 
+// A net_ring port, the rings behind its RX and TX queues, and its RX mbuf pool. They last as long as the
+// process.
 struct Rings {
   explicit Rings(const std::string& name)
       : pool(rte_pktmbuf_pool_create(name.c_str(), 6 * kRingSize, 0, 0, 5000, SOCKET_ID_ANY)) {
@@ -36,8 +38,8 @@ std::optional<Bytes> dequeue(rte_ring* ring) {
   if (rte_ring_dequeue(ring, &taken) != 0) return std::nullopt;
   auto* mbuf = static_cast<rte_mbuf*>(taken);
   Bytes frame;
-  for (const rte_mbuf* piece = mbuf; piece != nullptr; piece = piece->next)
-    std::copy_n(rte_pktmbuf_mtod(piece, const uint8_t*), piece->data_len, std::back_inserter(frame));
+  for (const rte_mbuf* segment = mbuf; segment != nullptr; segment = segment->next)
+    std::copy_n(rte_pktmbuf_mtod(segment, const uint8_t*), segment->data_len, std::back_inserter(frame));
   EXPECT_EQ(frame.size(), mbuf->pkt_len);
   rte_pktmbuf_free(mbuf);
   return frame;
@@ -51,7 +53,7 @@ RingPort::~RingPort() {
     for (rte_ring* ring : each)
       while (dequeue(ring)) {
       }
-  EXPECT_TRUE(has_all_mbufs()) << "an adapter kept frames that it received";
+  EXPECT_TRUE(has_all_mbufs()) << "an adapter leaked RX mbufs";
 }
 
 bool RingPort::has_all_mbufs() const { return rte_mempool_full(rings_of(side_).pool) != 0; }
@@ -70,20 +72,20 @@ bool RingPort::give(const Bytes& frame) {
   if (rte_ring_full(ring) != 0) return false;
   rte_mbuf* first = nullptr;
   for (std::span rest(frame); first == nullptr || !rest.empty();) {
-    const auto piece = rest.first(std::min(rest.size(), piece_size));
+    const auto segment = rest.first(std::min(rest.size(), piece_size));
     rte_mbuf* mbuf = rte_pktmbuf_alloc(pool != nullptr ? pool : rings.pool);
     if (mbuf == nullptr) return rte_pktmbuf_free(first), false;
     ASAN_UNPOISON_MEMORY_REGION(mbuf->buf_addr, mbuf->buf_len);
-    std::ranges::copy(piece, rte_pktmbuf_append(mbuf, static_cast<uint16_t>(piece.size())));
-    // So that a read past the frame's end is caught.
+    std::ranges::copy(segment, rte_pktmbuf_append(mbuf, static_cast<uint16_t>(segment.size())));
+    // Poisoning the tailroom lets ASan catch a read past the end of the frame.
     if (pool == nullptr)
-      ASAN_POISON_MEMORY_REGION(rte_pktmbuf_mtod_offset(mbuf, void*, piece.size()),
+      ASAN_POISON_MEMORY_REGION(rte_pktmbuf_mtod_offset(mbuf, void*, segment.size()),
                                 rte_pktmbuf_tailroom(mbuf));
     if (first == nullptr)
       first = mbuf;
     else
       rte_pktmbuf_chain(first, mbuf);
-    rest = rest.subspan(piece.size());
+    rest = rest.subspan(segment.size());
   }
   return rte_ring_enqueue(ring, first) == 0;
 }

@@ -6,8 +6,8 @@ struct rte_mempool;
 
 namespace rdmapmd::test {
 
-// The far side of a DPDK port.
-// There is one for each side at a time.
+// The wire side of a net_ring port: it fills the port's RX rings and drains its TX rings. Only one may exist
+// for each side at a time.
 class RingPort final : public Plug {
  public:
   explicit RingPort(Side side) : side_(side) {}
@@ -16,11 +16,11 @@ class RingPort final : public Plug {
   static uint16_t id(Side side);
   [[nodiscard]] bool has_all_mbufs() const;
 
-  // Without this frames come in on the first queue, as on a NIC without RSS.
+  // Chooses the RX queue of a frame. If it is unset, all frames go to queue 0, as on a NIC without RSS.
   std::function<unsigned(const Bytes& frame)> queue_for;
-  // Null for a pool of the port's own.
+  // The pool that RX mbufs come from. Null means the port's own pool.
   rte_mempool* pool = nullptr;
-  // A larger frame comes in several mbufs.
+  // A frame longer than this is received as a chain of mbufs.
   size_t piece_size = SIZE_MAX;
 
   std::optional<Bytes> take() override;
@@ -34,6 +34,7 @@ struct RingPorts {
   RingPort a{Side::a}, b{Side::b};
 };
 
+// Two net_ring ports with a cable between them.
 struct RingCable : RingPorts, Cable {
   RingCable() : Cable(a, b) {}
 };

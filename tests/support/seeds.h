@@ -7,8 +7,8 @@
 
 namespace rdmapmd::test {
 
-// Of a random test, and a fifth as many under ASan. RDMAPMD_FIRST_SEED and RDMAPMD_SEEDS choose others, or
-// more of them.
+// Returns the seeds of a random test: `usual_count` of them, or a fifth as many under ASan.
+// RDMAPMD_FIRST_SEED and RDMAPMD_SEEDS override the first seed and the count.
 inline auto seeds(uint64_t usual_count) {
   const auto setting = [](const char* name, uint64_t usual) {
     const char* text = std::getenv(name);

@@ -6,8 +6,9 @@
 
 namespace rdmapmd::test {
 
-// Until there is work, as a process among many must.
-inline void nap(Node& node) {
+// Sleeps until the node's poll group has work, for 50 ms at most. Tests with many processes cannot afford to
+// busy-poll.
+inline void wait_for_work(Node& node) {
   rdmapmd_wait wait{};
   rdmapmd_prepare_wait(node.group, &wait);
   pollfd watched{wait.fd, POLLIN};
@@ -16,13 +17,14 @@ inline void nap(Node& node) {
   ppoll(&watched, 1, &timeout, nullptr);
 }
 
-inline void drive_until(Node& node, const std::function<bool()>& done) {
-  repeat_until([&node] { nap(node), node.progress(); }, done);
+// Polls a node, sleeping between polls, until `done` returns true.
+inline void poll_until(Node& node, const std::function<bool()>& done) {
+  repeat_until([&node] { wait_for_work(node), node.progress(); }, done);
 }
 
 inline ibv_wc next_completion(Node& node) {
   ibv_wc wc{};
-  drive_until(node, [&] { return rdmapmd_poll_cq(node.cq, &wc, 1) == 1; });
+  poll_until(node, [&] { return rdmapmd_poll_cq(node.cq, &wc, 1) == 1; });
   return wc;
 }
 

@@ -9,7 +9,7 @@ namespace rdmapmd::test {
 void repeat_until(const std::function<void()>& turn, const std::function<bool()>& done) {
   const auto limit = std::chrono::steady_clock::now() + std::chrono::minutes(1);
   while (!done()) {
-    if (std::chrono::steady_clock::now() > limit) throw std::runtime_error("waited in vain");
+    if (std::chrono::steady_clock::now() > limit) throw std::runtime_error("timed out after a minute");
     turn();
   }
 }
@@ -29,32 +29,32 @@ void TwoNodes::reopen(const std::function<void()>& meanwhile) {
   activate();
 }
 
-void TwoNodes::join(Node& near, Node& far, Pair pair, const Terms& terms) {
-  if (!near.is_iwarp()) {
-    bring_up(pair.a, terms.attributes(far.gid(terms.gid_index), rdmapmd_qp_num(pair.b)), IBV_QPS_RTS,
+void TwoNodes::join(Node& active, Node& passive, Pair pair, const Terms& terms) {
+  if (!active.is_iwarp()) {
+    bring_up(pair.a, terms.attributes(passive.gid(terms.gid_index), rdmapmd_qp_num(pair.b)), IBV_QPS_RTS,
              terms.type);
-    bring_up(pair.b, terms.attributes(near.gid(terms.gid_index), rdmapmd_qp_num(pair.a)), IBV_QPS_RTS,
+    bring_up(pair.b, terms.attributes(active.gid(terms.gid_index), rdmapmd_qp_num(pair.a)), IBV_QPS_RTS,
              terms.type);
     return;
   }
-  const auto offer_of = [&terms](rdmapmd_qp* qp) {
+  const auto param_of = [&terms](rdmapmd_qp* qp) {
     rdmapmd_cm_param param = offer(qp);
-    param.conn.responder_resources = param.conn.initiator_depth = terms.fetches;
+    param.conn.responder_resources = param.conn.initiator_depth = terms.max_rd_atomic;
     return param;
   };
-  rdmapmd_group* group = far.groups_of_qps.at(pair.b);
-  const SocketAddress address(far.gid(terms.gid_index), 1);
-  rdmapmd_cm* listener = listen_on(far.make_cm(RDMA_PS_TCP, group), address);
-  near.endpoints_of_qps[pair.a] =
-      dial(near.make_cm(RDMA_PS_TCP, near.groups_of_qps.at(pair.a)), address, offer_of(pair.a));
+  rdmapmd_group* group = passive.groups_of_qps.at(pair.b);
+  const SocketAddress address(passive.gid(terms.gid_index), 1);
+  rdmapmd_cm* listener = listen_on(passive.make_cm(RDMA_PS_TCP, group), address);
+  active.endpoints_of_qps[pair.a] =
+      dial(active.make_cm(RDMA_PS_TCP, active.groups_of_qps.at(pair.a)), address, param_of(pair.a));
   until([&] {
-    for (const rdmapmd_cm_event& event : far.cm_events(group))
+    for (const rdmapmd_cm_event& event : passive.cm_events(group))
       if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST)
-        accept(far.endpoints_of_qps[pair.b] = event.cm, offer_of(pair.b));
+        accept(passive.endpoints_of_qps[pair.b] = event.cm, param_of(pair.b));
     return state_of(pair.a) >= IBV_QPS_RTS;
   });
-  near.cm_events(near.groups_of_qps.at(pair.a));
-  far.destroy(listener);
+  active.cm_events(active.groups_of_qps.at(pair.a));
+  passive.destroy(listener);
 }
 
 Pair TwoNodes::connect(Pair pair, const Terms& terms) {
@@ -115,7 +115,7 @@ rdmapmd_cm_event TwoNodes::await(Node& node, rdma_cm_event_type type, rdmapmd_gr
   std::vector<rdmapmd_cm_event> found;
   until([&] { return !(found = node.cm_events(group)).empty(); });
   if (found.size() != 1 || found[0].type != type)
-    throw std::runtime_error(std::to_string(found.size()) + " events came, the last of type " +
+    throw std::runtime_error(std::to_string(found.size()) + " CM events arrived, the last of type " +
                              std::to_string(found.back().type));
   return found[0];
 }
@@ -130,7 +130,8 @@ bool TwoNodes::is_refused(Pair pair, const Request& request, ibv_wc_status statu
 
 void TwoNodes::stall_next_message() {
   if (!a.is_iwarp()) return cable().script(Side::a, {pass, hold, hold, hold});
-  // TCP repeats itself, so all of the connection is held. Its ports lie where UDP has them.
+  // TCP retransmits, so every later segment of the connection is held. The source port is at the same offset
+  // in TCP as in UDP.
   cable().judge(Side::a, [port = uint16_t{0}](Frame& frame) mutable {
     if (port != 0) return frame.envelope().udp.source_port == port ? hold : pass;
     port = frame.envelope().udp.source_port;

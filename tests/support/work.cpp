@@ -9,7 +9,7 @@
 namespace rdmapmd::test {
 namespace {
 
-ibv_recv_wr receive_wr(uint64_t id, std::vector<ibv_sge>& list) {
+ibv_recv_wr make_recv_wr(uint64_t id, std::vector<ibv_sge>& list) {
   return {.wr_id = id, .sg_list = list.data(), .num_sge = static_cast<int>(list.size())};
 }
 
@@ -43,12 +43,12 @@ int try_post(rdmapmd_qp* qp, const Request& request, unsigned flags) {
 }
 
 int try_receive(rdmapmd_qp* qp, uint64_t id, std::vector<ibv_sge> list) {
-  const ibv_recv_wr wr = receive_wr(id, list);
+  const ibv_recv_wr wr = make_recv_wr(id, list);
   return rdmapmd_post_recv(qp, &wr, 1) == 1 ? 0 : rte_errno;
 }
 
 int try_receive(rdmapmd_srq* srq, uint64_t id, std::vector<ibv_sge> list) {
-  const ibv_recv_wr wr = receive_wr(id, list);
+  const ibv_recv_wr wr = make_recv_wr(id, list);
   return rdmapmd_post_srq_recv(srq, &wr, 1) == 1 ? 0 : rte_errno;
 }
 
@@ -106,23 +106,23 @@ std::ostream& operator<<(std::ostream& out, const Event& event) {
   return out << ibv_event_type_str(event.type) << " on " << event.element;
 }
 
-ibv_qp_attr Terms::attributes(const ibv_gid& peer, uint32_t peer_qp) const {
+ibv_qp_attr Terms::attributes(const ibv_gid& peer, uint32_t dest_qpn) const {
   return {.path_mtu = mtu,
           .rq_psn = psn,
           .sq_psn = psn,
-          .dest_qp_num = peer_qp,
+          .dest_qp_num = dest_qpn,
           .qp_access_flags = access,
           .ah_attr = {.grh = {.dgid = peer, .sgid_index = gid_index, .hop_limit = 64},
                       .dlid = lid_of(peer),
                       .is_global = 1,
                       .port_num = 1},
-          .max_rd_atomic = fetches,
-          .max_dest_rd_atomic = fetches,
-          .min_rnr_timer = rnr_timer,
+          .max_rd_atomic = max_rd_atomic,
+          .max_dest_rd_atomic = max_rd_atomic,
+          .min_rnr_timer = min_rnr_timer,
           .port_num = 1,
           .timeout = timeout,
           .retry_cnt = retries,
-          .rnr_retry = rnr_retries};
+          .rnr_retry = rnr_retry};
 }
 
 int mask_for(ibv_qp_state state, ibv_qp_type type) {

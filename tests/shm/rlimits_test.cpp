@@ -1,4 +1,4 @@
-// A process under the kernel's own caps on memory and descriptors.
+// A process that runs into RLIMIT_AS or RLIMIT_NOFILE.
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 #include <sys/resource.h>
@@ -8,17 +8,17 @@
 
 #include "support/connecting.h"
 #include "support/forked.h"
-#include "support/holdings.h"
 #include "support/require.h"
+#include "support/resource_usage.h"
 #include "support/sleeping.h"
 
 namespace rdmapmd::test {
 namespace {
 
-void set_cap(int resource, rlim_t most) {
+void set_rlimit(int resource, rlim_t value) {
   rlimit limit{};
   getrlimit(resource, &limit);
-  limit.rlim_cur = std::min(most, limit.rlim_max);
+  limit.rlim_cur = std::min(value, limit.rlim_max);
   setrlimit(resource, &limit);
 }
 
@@ -27,36 +27,36 @@ bool carries_a_write(Node& node, const Pair& pair) {
   return next_completion(node).status == IBV_WC_SUCCESS;
 }
 
-TEST(Caps, OnMemoryRefuseNewQueuesAndLeaveTheOldOnesWorking) {
+TEST(Rlimits, OnMemoryRefuseNewQueuesAndLeaveTheOldOnesWorking) {
 #ifdef __SANITIZE_ADDRESS__
-  GTEST_SKIP() << "ASan needs more addresses than any cap allows";
+  GTEST_SKIP() << "ASan needs more address space than any RLIMIT_AS allows";
 #endif
-  Forked capped([] {
+  Forked limited([] {
     Node node(fmt::format("shm,name=test{}", getpid()));
     const Pair pair{node.make_qp(), node.make_qp()};
     bring_up(pair.a, Terms{}.attributes(node.gid(), rdmapmd_qp_num(pair.b)));
     bring_up(pair.b, Terms{}.attributes(node.gid(), rdmapmd_qp_num(pair.a)));
-    require(carries_a_write(node, pair), "it works without a cap");
+    require(carries_a_write(node, pair), "a write works without a limit");
     std::vector<rdmapmd_qp*> made;
     made.reserve(1 << 16);
     rlim_t pages = 0;
     std::ifstream("/proc/self/statm") >> pages;
-    set_cap(RLIMIT_AS, pages * static_cast<rlim_t>(getpagesize()) + (32 << 20));
+    set_rlimit(RLIMIT_AS, pages * static_cast<rlim_t>(getpagesize()) + (32 << 20));
 
     rdmapmd_cq_init largest{.size = sizeof largest, .entries = static_cast<uint32_t>(node.limits().max_cqe)};
     rdmapmd_qp_init init = node.qp_init();
-    require(refusal(rdmapmd_create_cq(node.group, &largest)) == ENOMEM, "a large queue is refused");
+    require(refusal(rdmapmd_create_cq(node.group, &largest)) == ENOMEM, "a large CQ is refused");
     while (rdmapmd_qp* qp = rdmapmd_create_qp(node.group, &init)) made.push_back(qp);
     require(rte_errno == ENOMEM && std::string_view(rdmapmd_error()).starts_with("out of memory"),
-            "the cause is named");
+            "the error names the cause");
     require(carries_a_write(node, pair), "traffic goes on");
     for (rdmapmd_qp* qp : made) check(rdmapmd_destroy_qp(qp));
     return node.make_qp() != nullptr;
   });
-  EXPECT_TRUE(capped.succeeds());
+  EXPECT_TRUE(limited.succeeds());
 }
 
-TEST(Caps, OnDescriptorsRefuseACallAndLeakNone) {
+TEST(Rlimits, OnDescriptorsFailACallWithEmfileAndLeakNone) {
 #ifdef __SANITIZE_ADDRESS__
   GTEST_SKIP() << "UBSan needs descriptors of its own to check a type";
 #endif
@@ -71,11 +71,11 @@ TEST(Caps, OnDescriptorsRefuseACallAndLeakNone) {
       }};
   for (const auto& call : calls) {
     const ptrdiff_t before = open_descriptors();
-    // The count includes the one that it is read through.
-    for (auto cap = static_cast<rlim_t>(before) - 1;; ++cap) {
-      set_cap(RLIMIT_NOFILE, cap);
+    // The count includes the descriptor through which /proc/self/fd is read.
+    for (auto limit = static_cast<rlim_t>(before) - 1;; ++limit) {
+      set_rlimit(RLIMIT_NOFILE, limit);
       const int error = call();
-      set_cap(RLIMIT_NOFILE, RLIM_INFINITY);
+      set_rlimit(RLIMIT_NOFILE, RLIM_INFINITY);
       if (error == 0) break;
       ASSERT_EQ(error, EMFILE) << rdmapmd_error();
       ASSERT_EQ(open_descriptors(), before);

@@ -1,4 +1,4 @@
-// A card whose completions and messages are not true.
+// Cards whose CQEs and other DMA writes are corrupt.
 #include "conformance/conformance.h"
 #include "support/card_fabric.h"
 #include "support/pool.h"
@@ -6,32 +6,34 @@
 namespace rdmapmd::test {
 namespace {
 
-// First, so that it outlives the nodes.
+// This is the first base class so that the pool outlives the nodes.
 struct WithPool {
   const Pool pool{63, 256};
 };
 
-class Lies : protected WithPool, public Conformance {
+class CorruptCqes : protected WithPool, public Conformance {
  protected:
   void SetUp() override {
     cards = dynamic_cast<CardFabric*>(fabric.get());
-    RDMAPMD_NEEDS(cards != nullptr, "card");
+    RDMAPMD_NEEDS(cards != nullptr, "card model");
   }
 
-  // The last lie must not meet the closing, and the model must not complain of what it caused.
-  void start_over() {
+  // Reopens both devices. The corruption must not reach the closing, but a hook that does nothing stays set,
+  // so that the model does not report what the last corruption made the driver do.
+  void reopen_cards() {
     cards->socket(Side::b).card.garble = [](Bytes& /*bytes*/) {};
     reopen();
   }
 
-  // Side b sends, and receives in each way. Returns the ids that complete there, with 0 for an mbuf.
-  std::multiset<uint64_t> exchange(const std::function<void(Bytes&)>& garble) {
+  // Side b sends one message, and receives on a receive queue, an SRQ and a pool-fed SRQ, while `corrupt`
+  // changes its card's DMA writes. Returns the wr_ids that complete on b, with 0 for an mbuf.
+  std::multiset<uint64_t> exchange(const std::function<void(Bytes&)>& corrupt) {
     rdmapmd_srq_init fed = b.srq_init(4);
     fed.pool = pool;
     rdmapmd_srq* srq = b.make_srq(4);
     const std::array pairs{connect(), connect(srq), connect(check(b.try_make(fed)))};
     receive(pairs[0].b, 1), receive(srq, 2), receive(srq, 3);
-    cards->socket(Side::b).card.garble = garble;
+    cards->socket(Side::b).card.garble = corrupt;
     post(pairs[0].b, {.id = 4, .opcode = IBV_WR_RDMA_WRITE});
     for (const Pair& pair : pairs) post(pair.a, {});
     settle();
@@ -47,32 +49,32 @@ class Lies : protected WithPool, public Conformance {
 
   CardFabric* cards = nullptr;
 };
-RDMAPMD_FOR_EVERY_DRIVER(Lies);
+RDMAPMD_FOR_EVERY_DRIVER(CorruptCqes);
 
-TEST_P(Lies, InAnyByteOfACompletionCompleteNothingThatWasNotPosted) {
+TEST_P(CorruptCqes, WithAnyByteChangedCompleteNothingThatWasNotPosted) {
   const std::multiset<uint64_t> posted{0, 1, 2, 3, 4};
   EXPECT_EQ(exchange(nullptr), (std::multiset<uint64_t>{0, 1, 2, 4}));
-  unsigned given_up = 0;
+  unsigned fatal_events = 0;
   for (size_t at = 0; at < 31; ++at) {
     for (const uint8_t flip : Bytes{0x01, 0x80}) {
-      start_over();
+      reopen_cards();
       const auto ids = exchange([=](Bytes& bytes) {
         if (bytes.size() > at) bytes[at] ^= flip;
       });
       EXPECT_TRUE(std::ranges::includes(posted, ids)) << "byte " << at << ": " << testing::PrintToString(ids);
-      given_up += std::ranges::count(b.events(), IBV_EVENT_DEVICE_FATAL, &Event::type) != 0 ? 1U : 0U;
+      fatal_events += std::ranges::count(b.events(), IBV_EVENT_DEVICE_FATAL, &Event::type) != 0 ? 1U : 0U;
     }
   }
-  EXPECT_TRUE(given_up > 0 || a.is_iwarp());
+  EXPECT_TRUE(fatal_events > 0 || a.is_iwarp());
 }
 
-TEST_P(Lies, ThatRepeatACompletionCompleteNothingTwice) {
+TEST_P(CorruptCqes, ThatAreDuplicatedCompleteNothingTwice) {
   const std::multiset<uint64_t> posted{0, 1, 2, 3, 4};
   for (size_t repeated = 0; repeated < 3; ++repeated) {
-    start_over();
-    const auto ids = exchange([repeated, told = std::vector<Bytes>()](Bytes& bytes) mutable {
-      told.push_back(bytes);
-      if (told.size() > repeated && told[repeated].size() == bytes.size()) bytes = told[repeated];
+    reopen_cards();
+    const auto ids = exchange([repeated, written = std::vector<Bytes>()](Bytes& bytes) mutable {
+      written.push_back(bytes);
+      if (written.size() > repeated && written[repeated].size() == bytes.size()) bytes = written[repeated];
     });
     EXPECT_TRUE(std::ranges::includes(posted, ids)) << testing::PrintToString(ids);
   }
