@@ -70,7 +70,7 @@ endforeach
 
 # This one forks, so it runs without EAL.
 test('shm',
-  executable('shm_test', 'shm/rlimits_test.cpp', 'shm/processes_test.cpp', 'shm/rings_test.cpp', 'shm/xrc_test.cpp',
+  executable('shm_test', 'shm/processes_test.cpp', 'shm/rings_test.cpp', 'shm/rlimits_test.cpp', 'shm/xrc_test.cpp',
     dependencies: [nodes, gtest_main], kwargs: quick),
   kwargs: suite)
 

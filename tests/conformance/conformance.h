@@ -48,5 +48,6 @@ inline constexpr uint8_t kShortTimeout = 10;
 #define RDMAPMD_NEEDS_ATOMICS() RDMAPMD_NEEDS(has_atomics(), "atomics")
 #define RDMAPMD_NEEDS_IB_TRANSPORT(what) RDMAPMD_NEEDS(!a.is_iwarp(), what ", since it is iWARP")
 
+// Instantiates a test suite once for each subject.
 #define RDMAPMD_FOR_EVERY_DRIVER(Suite) \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(subjects()), testing::PrintToStringParamName())

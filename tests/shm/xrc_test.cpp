@@ -170,10 +170,10 @@ TEST_F(XrcProcesses, TargetEndsWithItsOnlyHolderAndFlushesTheWqeThatItHeld) {
 TEST_F(XrcProcesses, OwnerOfAnSrqThatIsKilledInMidMessageFailsOnlyThatConnection) {
   constexpr size_t kLarge = 8 << 20;
   const uint32_t victim = start_receiver(1, kLarge);
-  rdmapmd_qp* victim = connect();
+  rdmapmd_qp* failing = connect();
   receive(srq, 1, {bytes.all()});
-  post(victim, {.local = {node.make_buffer(kLarge).all()}, .srq = victim});
-  post(victim, message(number_of(srq)));
+  post(failing, {.local = {node.make_buffer(kLarge).all()}, .srq = victim});
+  post(failing, message(number_of(srq)));
   poll_until(node, [&] { return node.xstat("rx_frames") > 0; });
   children.back().send(SIGKILL);
   EXPECT_EQ(next_completion(node).status, IBV_WC_RETRY_EXC_ERR);
