@@ -108,7 +108,7 @@ class Meter {
     manager.turn = [&] {
       rdmapmd_progress(group_);
       rack_.step();
-      for (const auto& frame : std::exchange(socket.sent, {})) manager.takes(frame);
+      for (const auto& frame : std::exchange(socket.sent, {})) manager.intercept(frame);
     };
     manager.activate();
   }

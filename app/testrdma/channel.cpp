@@ -109,7 +109,7 @@ Json Channel::ask(const Json& request) {
 
 void Channel::leave(const std::string& failure) { ask({{"do", "leave"}, {"error", failure}}); }
 
-void Channel::serve(const Ask& end) {
+void Channel::serve(const Rpc& end) {
   for (;;) {
     const Json request = read();
     if (request.contains("do") && request.at("do") == "leave") {

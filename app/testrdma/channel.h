@@ -27,7 +27,7 @@ class Channel {
   void leave(const std::string& failure = "");
 
   // Answers the client's requests until it leaves. Throws Failure if the client failed or was lost.
-  void serve(const Ask& end);
+  void serve(const Rpc& end);
   void shut_down();
 
  private:

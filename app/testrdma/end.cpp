@@ -54,7 +54,7 @@ void End::call(std::function<void()> job) {
   done.get();
 }
 
-Ask End::rpc() {
+Rpc End::rpc() {
   return [this](const Json& request) {
     Json reply;
     call([&] { reply = answer(request); });

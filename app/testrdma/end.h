@@ -13,7 +13,7 @@ using Json = nlohmann::json;
 
 // A remote procedure call to an End, in this process or on another host. A request is {"do": NAME, ...}. It
 // throws Failure.
-using Ask = std::function<Json(const Json& request)>;
+using Rpc = std::function<Json(const Json& request)>;
 
 // One end of a test: the client or the server. It runs on an lcore. A poll group belongs to one thread, so
 // that lcore also executes the control thread's requests, between polls.
@@ -28,7 +28,7 @@ class End {
   void run();
 
   // Returns the function through which any other thread sends requests to this end.
-  Ask rpc();
+  Rpc rpc();
   void quit() {
     call([this] { quit_ = true; });
   }

@@ -10,7 +10,7 @@ namespace testrdma {
 class Session {
  public:
   // With --server, `client` is null: the session can report on the run, but the remote client drives it.
-  Session(Ask client, Ask server) : client_(std::move(client)), server_(std::move(server)) {}
+  Session(Rpc client, Rpc server) : client_(std::move(client)), server_(std::move(server)) {}
 
   // Makes new queues at both ends, and connects them.
   void prepare(const Workload& workload);
@@ -32,8 +32,8 @@ class Session {
 
   void require_client() const;
 
-  Ask client_;
-  Ask server_;
+  Rpc client_;
+  Rpc server_;
   Workload workload_;
   uint32_t srq_limit_ = 0;
   State state_ = State::unprepared;

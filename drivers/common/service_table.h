@@ -33,7 +33,7 @@ class ServiceTable {
     if (binding.needs_check(old))
       for (const auto& [key, count] : entries_of(binding.service))
         if (old == nullptr || key != Key{*old, slot} || count > 1)
-          RDMAPMD_TRY(binding.check_beside(key.first));
+          RDMAPMD_TRY(binding.check_conflict(key.first));
     const auto entry = entries_.try_emplace({binding, slot}).first;
     ++entry->second;
     lock.unlock();

@@ -13,15 +13,15 @@ namespace rdmapmd {
 
 // Makes one object for each group, and routes the group's MSI-X vector to its eventfd member `signal`. Throws
 // Failure.
-template <class Sleeper>
-std::deque<Sleeper> make_sleepers(pci::Device& device, uint32_t groups) {
+template <class Target>
+std::deque<Target> make_interrupt_targets(pci::Device& device, uint32_t groups) {
   if (const unsigned vectors = device.interrupt_vectors(); groups > vectors)
     throw Failure(EINVAL, "groups={} needs as many interrupt vectors, and the card has {}", groups, vectors);
-  std::deque<Sleeper> sleepers(groups);
+  std::deque<Target> targets(groups);
   std::vector<int> signals(groups);
-  std::ranges::transform(sleepers, signals.begin(), [](const Sleeper& each) { return int{each.signal}; });
+  std::ranges::transform(targets, signals.begin(), [](const Target& each) { return int{each.signal}; });
   device.route_interrupts(signals);
-  return sleepers;
+  return targets;
 }
 
 // Tells the application to sleep on the eventfd `signal`, until `deadline` at the latest.

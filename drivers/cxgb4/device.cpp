@@ -62,7 +62,7 @@ rdmapmd_device_info device_info_of(Adapter& adapter) {
 
 Adapter::Adapter(std::unique_ptr<pci::Device> device, const Settings& settings)
     : hca(std::move(device), settings.combine != 0),
-      wakeups(make_sleepers<Wakeup>(*hca.chip.device, settings.groups)),
+      wakeups(make_interrupt_targets<Wakeup>(*hca.chip.device, settings.groups)),
       stats(settings.groups),
       port(hca, settings.port),
       control(hca, port),

@@ -17,7 +17,7 @@ Result<> check_private_data(size_t size) {
 
 // iWARP has no CM timewait, so this gives TIMEWAIT_EXIT the same delay as lib/cm does.
 Time time_wait_of(const rdmapmd_cm_param& param) {
-  const uint8_t timeout = chosen(param.ack_timeout, 0);
+  const uint8_t timeout = value_or_default(param.ack_timeout, 0);
   return 2 * cm::time_of(timeout != 0 ? timeout : 17);
 }
 
@@ -203,7 +203,7 @@ rdma_addr Endpoint::addresses() const {
   return found;
 }
 
-bool Endpoint::has_room() const { return unseen_requests() + awaiting_mpa_count_.count() < backlog_; }
+bool Endpoint::has_room() const { return backlog_length() + awaiting_mpa_count_.count() < backlog_; }
 
 void Endpoint::on_syn(Connection& connection, uint32_t tid) {
   awaiting_mpa_.push_back(connection);
@@ -213,7 +213,7 @@ void Endpoint::on_syn(Connection& connection, uint32_t tid) {
 
 Endpoint* Endpoint::on_request(Connection& connection) {
   auto* request = new Endpoint(group_, context);
-  request->wait_at(*this);
+  request->join_backlog(*this);
   request->raise_connect_request(connection);
   return request;
 }

@@ -59,7 +59,7 @@ void Network::process() {
 void Network::on_frame(std::span<const uint8_t> frame) {
   if (const auto discovery = wire::NeighbourMessage::parse(frame))
     neighbours_.reply_and_update(*discovery, clock_.now());
-  else if (const auto reset = wire::refuse_tcp(frame, self_))
+  else if (const auto reset = wire::tcp_reset_for(frame, self_))
     send(*reset);
 }
 

@@ -23,7 +23,7 @@ class Adapter final : public mellanox::Adapter {
   const bool uses_blue_flame;
 
   // The XRC domains that have an inode. The device's mutex guards the map.
-  std::map<DomainKey::Inode, std::weak_ptr<XrcDomain>> xrc_domains;
+  std::map<XrcdKey::Inode, std::weak_ptr<XrcDomain>> xrc_domains;
   // The XRC target QPs that wait for a next hop's MAC address.
   std::mutex unresolved_mutex;
   std::list<std::weak_ptr<XrcTarget>> unresolved_targets;

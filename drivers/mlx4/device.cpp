@@ -11,7 +11,7 @@ class Device final : public mellanox::Device {
 
   std::vector<rdmapmd_xstat> xstats() override;
   Made<rdmapmd::Group> create_group() override { return std::make_unique<Group>(*this, free_slot()); }
-  Made<rdmapmd::Xrcd> open_xrcd(const DomainKey& key) override { return Xrcd::open(*this, key); }
+  Made<rdmapmd::Xrcd> open_xrcd(const XrcdKey& key) override { return Xrcd::open(*this, key); }
 
  private:
   // The last outputs of QUERY_IF_STAT (mlx4_get_counter_stats) and DIAG_RPRT (mlx4_query_diag_counters). They

@@ -111,7 +111,7 @@ std::vector<uint8_t> EthernetServices::mad_headers(const wire::Address& gid, con
                                                           gid};
   }
   view<wire::Ethernet>(headers.data()).destination = next_hop;
-  view<wire::Bth>(&headers[bth_offset]) = {wire::Opcode::datagram, 0, wire::kDefaultPkey, wire::kGsiQp,
+  view<wire::Bth>(&headers[bth_offset]) = {wire::Opcode::ud_send_only, 0, wire::kDefaultPkey, wire::kGsiQp,
                                            wire::Psn(psn_++).value()};
   view<wire::Deth>(&headers[bth_offset + sizeof(wire::Bth)]) = {cm::kGsiQkey, wire::kGsiQp};
   return headers;

@@ -6,13 +6,13 @@ XrcDomain::XrcDomain(Adapter& adapter)
     : number(adapter.hca.xrc_domains),
       cq(adapter.hca, 1, {adapter.driver_uar(), adapter.async_eq.eqn(), adapter.async_eq.eqn()}) {}
 
-Made<rdmapmd::Xrcd> Xrcd::open(mellanox::Device& device, const DomainKey& key) {
+Made<rdmapmd::Xrcd> Xrcd::open(mellanox::Device& device, const XrcdKey& key) {
   auto& adapter = static_cast<Adapter&>(*device.adapter);
   auto& known = adapter.xrc_domains;
   std::erase_if(known, [](const auto& each) { return each.second.expired(); });
   const auto found = key.inode ? known.find(*key.inode) : known.end();
   std::shared_ptr<XrcDomain> domain = found != known.end() ? found->second.lock() : nullptr;
-  RDMAPMD_TRY(key.admit(domain != nullptr));
+  RDMAPMD_TRY(key.check_open_flags(domain != nullptr));
   if (!domain) domain = std::make_shared<XrcDomain>(adapter);
   if (key.inode) known[*key.inode] = domain;
   return std::make_unique<Xrcd>(device, std::move(domain));

@@ -22,7 +22,7 @@ struct XrcDomain : NonMovable {
 
 class Xrcd final : public rdmapmd::Xrcd {
  public:
-  static Made<rdmapmd::Xrcd> open(mellanox::Device& device, const DomainKey& key);
+  static Made<rdmapmd::Xrcd> open(mellanox::Device& device, const XrcdKey& key);
 
   Xrcd(mellanox::Device& owner, std::shared_ptr<XrcDomain> opened)
       : rdmapmd::Xrcd(owner), domain(std::move(opened)) {}

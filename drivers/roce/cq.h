@@ -38,7 +38,7 @@ class Cq final : public rdmapmd::Cq, transport::Listener {
  private:
   void on_event(ibv_event_type event) override { events.raise(event); }
 
-  void on_notification() override { group_.notified.push_back(*this); }
+  void on_completion_event() override { group_.notified.push_back(*this); }
 
   Group& group_;
 };

@@ -13,7 +13,7 @@ Demux::Demux(GroupContext& context, Router& router, GsiQp& gsi_qp, XrcTargets& x
 
 // In shared memory each slot has a QP1 of its own, so only the index of the number is compared.
 void Demux::deliver_without_qp(const wire::Packet& packet) {
-  const bool is_gsi = packet.bth().destination_qp() % (1U << config::kIndexBits) == wire::kGsiQp;
+  const bool is_gsi = packet.bth().destination_qp() % (1U << config::kQpIndexBits) == wire::kGsiQp;
   const cm::Mad* mad = is_gsi ? mad_in(packet) : nullptr;
   if (mad == nullptr) return drop(packet, LinkStat::rx_drop_unknown_qp);
   // The CM gets a copy, because a peer can still change a MAD that is in shared memory.

@@ -34,7 +34,7 @@ class Demux : NonMovable {
   // Any group may be sending responses for an XRC target, so every group must get the target's CNPs.
   static bool is_xrc_target_cnp(const wire::Packet& packet) {
     return packet.traits.operation == wire::Operation::congestion_notification &&
-           QpTable::slot_for(packet) == config::kTargetSlot;
+           QpTable::slot_for(packet) == config::kXrcTargetSlot;
   }
   void deliver_xrc_target_cnp(const wire::Packet& packet, Time now);
 

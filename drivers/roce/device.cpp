@@ -28,7 +28,7 @@ rdmapmd_device_info describe(const Medium::Properties& properties) {
                    .vendor_part_id = kPartId,
                    .max_qp = static_cast<int>(
                        config::kMaxQps * (properties.slots == config::kMaxGroups ? 1 : properties.slots)),
-                   .max_qp_wr = config::kMaxQpEntries,
+                   .max_qp_wr = config::kMaxQpWr,
                    .device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
                                        IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
                                        IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_MEM_WINDOW |
@@ -36,12 +36,12 @@ rdmapmd_device_info describe(const Medium::Properties& properties) {
                    .max_sge = config::kMaxSge,
                    .max_sge_rd = config::kMaxSge,
                    .max_cq = config::kMaxCqs,
-                   .max_cqe = config::kMaxCqEntries,
+                   .max_cqe = config::kMaxCqe,
                    .max_mr = Keys::kMaxRegions,
                    .max_pd = config::kMaxPds,
-                   .max_qp_rd_atom = config::kMaxFetches,
-                   .max_res_rd_atom = config::kMaxFetches * config::kMaxQps,
-                   .max_qp_init_rd_atom = config::kMaxFetches,
+                   .max_qp_rd_atom = config::kMaxRdAtomic,
+                   .max_res_rd_atom = config::kMaxRdAtomic * config::kMaxQps,
+                   .max_qp_init_rd_atom = config::kMaxRdAtomic,
                    .atomic_cap = IBV_ATOMIC_HCA,  // they are global too, but UCX accepts only this value
                    .max_mw = Keys::kMaxWindows,
                    .max_mcast_grp = config::kMaxMulticastGroups,
@@ -49,7 +49,7 @@ rdmapmd_device_info describe(const Medium::Properties& properties) {
                    .max_total_mcast_qp_attach = config::kMaxMulticastGroups * config::kMaxMulticastQps,
                    .max_ah = config::kMaxAddressHandles,
                    .max_srq = config::kMaxSrqs,
-                   .max_srq_wr = config::kMaxSrqEntries,
+                   .max_srq_wr = config::kMaxSrqWr,
                    .max_srq_sge = config::kMaxSge,
                    .max_pkeys = 1,
                    .phys_port_cnt = 1},
@@ -98,7 +98,7 @@ Made<rdmapmd::Group> Device::create_group() { return medium->create_group(*this)
 
 Made<rdmapmd::Pd> Device::alloc_pd() { return std::make_unique<Pd>(*this, keys, *medium); }
 
-Made<rdmapmd::Xrcd> Device::open_xrcd(const DomainKey& key) {
+Made<rdmapmd::Xrcd> Device::open_xrcd(const XrcdKey& key) {
   XrcTable& table = xrc_table();
   const auto domain = table.open_domain(key);
   RDMAPMD_TRY(domain);

@@ -16,7 +16,7 @@ class Device final : public rdmapmd::Device {
   std::vector<rdmapmd_xstat> xstats() override;
   Made<rdmapmd::Group> create_group() override;
   Made<rdmapmd::Pd> alloc_pd() override;
-  Made<rdmapmd::Xrcd> open_xrcd(const DomainKey& key) override;
+  Made<rdmapmd::Xrcd> open_xrcd(const XrcdKey& key) override;
   Result<> expect_faults() override;
   void quiesce() override;
 

@@ -23,10 +23,10 @@ void GsiQp::fill(transport::Batch& batch, Time now) {
         router_.route_to({next.gid, {.type_of_service = traffic_class}}, next.dest_qp, batch.size(), now);
     if (blocked != nullptr) return Qp1::Sent::blocked;
     connection.route = route;
-    connection.peer_number = next.dest_qp;
+    connection.dest_qp_num = next.dest_qp;
     const cm::Mad& mad = payloads_[batch.size()] = next.mad;
     batch
-        .add(connection, {.opcode = wire::Opcode::datagram,
+        .add(connection, {.opcode = wire::Opcode::ud_send_only,
                           .psn = psn_ += 1,
                           .payload = reinterpret_cast<const uint8_t*>(&mad),
                           .payload_size = sizeof mad})

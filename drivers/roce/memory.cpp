@@ -26,8 +26,8 @@ class Mr final : public rdmapmd::Mr {
     return revoke().map([&] { keys_.table().restore(lkey, region_of(next)); });
   }
 
-  void revoke_pages(uintptr_t begin, uintptr_t end) override { keys_.table().punch(lkey, begin, end); }
-  void restore_pages() override { keys_.table().fill_hole(lkey); }
+  void revoke_pages(uintptr_t begin, uintptr_t end) override { keys_.table().revoke_range(lkey, begin, end); }
+  void restore_pages() override { keys_.table().restore_range(lkey); }
 
   // A group may be binding an MW or attaching a payload right now, so the check is repeated after the key is
   // suspended.

@@ -104,7 +104,7 @@ Result<> Qp::connect(const ibv_qp_attr& next) {
 }
 
 void Qp::disconnect() {
-  transport_.settle();
+  transport_.queue_final_ack();
   group_.flush();
   group_.context().extbuf_refs().on_disconnected(path_);
   path_.unlink();
@@ -119,7 +119,7 @@ void Qp::detach(const ibv_gid& gid) { group_.demux().detach_multicast(wire::Addr
 
 std::optional<uint32_t> Qp::paced_rate() const {
   constexpr float kMegabitsInBytePerNanosecond = 8000;
-  if (!transport_.pacer().limits()) return std::nullopt;
+  if (!transport_.pacer().is_limiting()) return std::nullopt;
   return static_cast<uint32_t>(transport_.pacer().rate() * kMegabitsInBytePerNanosecond);
 }
 

@@ -33,7 +33,7 @@ class Qp final : public rdmapmd::Qp, transport::Listener {
     transport_.prefetch();
     __builtin_prefetch(&path_);
   }
-  void prefetch_next_request() const override { transport_.prefetch_next_request(); }
+  void prefetch_next_wqe() const override { transport_.prefetch_next_wqe(); }
   void on_packet(const wire::Packet& packet, Time now) { transport_.on_packet(packet, now); }
 
  private:

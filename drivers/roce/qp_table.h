@@ -18,7 +18,7 @@ class QpTable {
  public:
   QpTable(std::pmr::memory_resource& memory, uint32_t slot) : slot_(slot), qps_(kSize, &memory) {}
 
-  static uint32_t slot_of(uint32_t number) { return number >> config::kIndexBits; }
+  static uint32_t slot_of(uint32_t number) { return number >> config::kQpIndexBits; }
 
   // Returns the slot that handles a packet. An XRC request goes to the group of the SRQ in its XRCETH.
   static uint32_t slot_for(const wire::Packet& packet) {
@@ -41,13 +41,14 @@ class QpTable {
   std::optional<uint32_t> free_number() {
     for (uint32_t tried = 0; tried < kSize; ++tried) {
       last_ = (last_ + 1) % kSize;
-      if (last_ >= config::kFirstIndex && qps_[last_] == nullptr) return slot_ << config::kIndexBits | last_;
+      if (last_ >= config::kFirstQpIndex && qps_[last_] == nullptr)
+        return slot_ << config::kQpIndexBits | last_;
     }
     return std::nullopt;
   }
 
  private:
-  static constexpr uint32_t kSize = 1U << config::kIndexBits;
+  static constexpr uint32_t kSize = 1U << config::kQpIndexBits;
 
   uint32_t slot_;
   uint32_t count_ = 0;

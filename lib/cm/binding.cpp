@@ -21,7 +21,7 @@ bool host_binds_ipv6_only() {
 
 }  // namespace
 
-Result<> Binding::check_beside(const Binding& other) const {
+Result<> Binding::check_conflict(const Binding& other) const {
   if (use == Use::reusable && other.use == Use::reusable) return {};
   if (af_only && other.af_only && ip.is_ipv4() != other.ip.is_ipv4()) return {};
   const bool has_wildcard = ip.is_any() || other.ip.is_any();

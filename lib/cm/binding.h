@@ -14,7 +14,7 @@ struct Binding {
   enum class Use : uint8_t { reusable, exclusive, listening };
 
   // Fails if this binding conflicts with another of the same port (Linux: cma_check_port).
-  [[nodiscard]] Result<> check_beside(const Binding& other) const;
+  [[nodiscard]] Result<> check_conflict(const Binding& other) const;
   // Whether a request for this destination belongs to the binding (Linux: cma_match_private_data). A scope of
   // 0 matches any.
   [[nodiscard]] bool matches(const Address& destination, uint32_t destination_scope) const;

@@ -105,7 +105,7 @@ void Endpoint::on_resolved(const Path& path, uint32_t peer_scope) {
   state_ = State::resolved;
 }
 
-Result<> Endpoint::follow(const ibv_path_record& path) {
+Result<> Endpoint::set_path_record(const ibv_path_record& path) {
   RDMAPMD_TRY(require_state(State::resolved, "take a path"));
   return agent_.routing.path_of(path).map([this](const Path& found) { set_path(found); });
 }
@@ -119,17 +119,17 @@ void Endpoint::set_path(const Path& path) {
                               .hop_limit = 64},
                       .is_global = 1,
                       .port_num = 1};
-  if (!path.subnet) return;
-  const LidAddress& route = path.subnet->route;
-  qp_attr_.ah_attr = {.dlid = route.lid, .sl = route.level, .static_rate = path.subnet->rate, .port_num = 1};
+  if (!path.ib) return;
+  const LidAddress& route = path.ib->route;
+  qp_attr_.ah_attr = {.dlid = route.lid, .sl = route.sl, .static_rate = path.ib->rate, .port_num = 1};
   qp_attr_.pkey_index = route.pkey_index;
-  qp_attr_.path_mtu = path.subnet->mtu;
+  qp_attr_.path_mtu = path.ib->mtu;
 }
 
 Result<> Endpoint::connect(const rdmapmd_cm_param& param) {
   RDMAPMD_TRY(require_state(State::resolved, "connect"));
   if (!peer_.ip.is_unicast()) return fail(EINVAL, "a multicast group takes no connections");
-  if (path_.subnet && path_.subnet->route.lid == 0)
+  if (path_.ib && path_.ib->route.lid == 0)
     return fail(EHOSTUNREACH, "on InfiniBand, give the path to the peer first");
   if (param.qp_type == IBV_QPT_XRC_RECV)
     return fail(EINVAL, "an XRC target accepts, and its initiator connects");
@@ -162,8 +162,8 @@ Req Endpoint::make_req(const rdmapmd_cm_param& param) const {
   constexpr uint8_t kTimeout = Agent::kResponseTimeout << 3;
   constexpr uint32_t kPermissiveLids = 0xffffffff;
   constexpr uint8_t kSubnetLocal = 8;
-  const auto& subnet = path_.subnet;
-  const uint32_t rate = subnet && subnet->rate != 0 ? subnet->rate : uint32_t{IBV_RATE_10_GBPS};
+  const auto& ib = path_.ib;
+  const uint32_t rate = ib && ib->rate != 0 ? ib->rate : uint32_t{IBV_RATE_10_GBPS};
   const rdma_conn_param& conn = param.conn;
   const bool xrc = param.qp_type == IBV_QPT_XRC_SEND;
   const int type = xrc ? Req::kExtended : param.qp_type == IBV_QPT_UC ? Req::kUc : Req::kRc;
@@ -181,14 +181,14 @@ Req Endpoint::make_req(const rdmapmd_cm_param& param) const {
                                      (xrc             ? Req::kXrc
                                       : conn.srq != 0 ? 8
                                                       : 0)),
-          .lids = subnet ? uint32_t{subnet->source_lid} << 16 | subnet->route.lid : kPermissiveLids,
+          .lids = ib ? uint32_t{ib->source_lid} << 16 | ib->route.lid : kPermissiveLids,
           .source_gid = path_.source_gid,
           .destination_gid = path_.destination_gid,
           .flow_label_and_rate = qp_attr_.ah_attr.grh.flow_label << 12 | rate,
           .traffic_class = param.traffic_class,
           .hop_limit = qp_attr_.ah_attr.grh.hop_limit,
-          .sl_and_subnet_local = byte(subnet ? subnet->route.level << 4 | kSubnetLocal : 0),
-          .ack_timeout = byte(chosen(param.ack_timeout, kDefaultAckTimeout) << 3),
+          .sl_and_subnet_local = byte(ib ? ib->route.sl << 4 | kSubnetLocal : 0),
+          .ack_timeout = byte(value_or_default(param.ack_timeout, kDefaultAckTimeout) << 3),
           .ip = make_ip_cm_header(local_, peer_.ip)};
 }
 
@@ -220,7 +220,7 @@ Result<> Endpoint::accept(const rdmapmd_cm_param& param) {
   local_qpn_ = conn.qp_num;
   qp_attr_.max_dest_rd_atomic = rep.responder_resources;
   qp_attr_.max_rd_atomic = rep.initiator_depth;
-  qp_attr_.timeout = chosen(param.ack_timeout, qp_attr_.timeout);
+  qp_attr_.timeout = value_or_default(param.ack_timeout, qp_attr_.timeout);
   RDMAPMD_TRY(bring_up_qp(static_cast<Qp*>(param.qp), IBV_QPS_RTS));
   rollback.cancel();
   enter(is_ud ? State::closed : State::rep_sent);
@@ -272,7 +272,7 @@ Result<int> Endpoint::qp_attributes(ibv_qp_attr& attributes) const {
     attributes.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
   const bool sets_access_flags = state == IBV_QPS_RTR && qp_type_ != IBV_QPT_UD;
   // A QP that was already in INIT may have another P_Key index.
-  const bool sets_pkey_index = state == IBV_QPS_RTR && path_.subnet;
+  const bool sets_pkey_index = state == IBV_QPS_RTR && path_.ib;
   return required_attributes(qp_type_, state) | (sets_access_flags ? IBV_QP_ACCESS_FLAGS : 0) |
          (sets_pkey_index ? IBV_QP_PKEY_INDEX : 0);
 }

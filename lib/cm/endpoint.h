@@ -14,7 +14,7 @@ class Endpoint final : public IpEndpoint {
   ~Endpoint() override;
 
   // endpoint.cpp: the application's calls
-  Result<> follow(const ibv_path_record& path) override;
+  Result<> set_path_record(const ibv_path_record& path) override;
   Result<> connect(const rdmapmd_cm_param& param) override;
   Result<> accept(const rdmapmd_cm_param& param) override;
   Result<> reject(uint16_t reason, std::span<const uint8_t> private_data) override;

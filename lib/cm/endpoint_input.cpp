@@ -32,12 +32,12 @@ std::optional<RejReason> Endpoint::check_request(const Mad& mad, const Address& 
   return std::nullopt;
 }
 
-bool Endpoint::backlog_is_full() const { return unseen_requests() >= backlog_; }
+bool Endpoint::backlog_is_full() const { return backlog_length() >= backlog_; }
 
 // The CONNECT_REQUEST event owns the new endpoint until the application takes the event.
 void Endpoint::create_child(const Mad& mad, const Address& from) {
   auto child = std::make_unique<Endpoint>(agent_, context, port_space_);
-  child->wait_at(*this);
+  child->join_backlog(*this);
   child->raise_connect_request(mad, from, local_.port);
   std::ignore = child.release();
 }
@@ -93,7 +93,7 @@ void Endpoint::apply_req(const Req& req, rdmapmd_cm_event& event) {
   qp_attr_.path_mtu = static_cast<ibv_mtu>(req.mtu_and_rnr_retries >> 4);
   qp_attr_.sq_psn = req.psn_timeout_and_retries >> 8;
   qp_attr_.timeout = req.ack_timeout >> 3;
-  if (path_.subnet) {
+  if (path_.ib) {
     path_.destination_gid = req.source_gid;
     qp_attr_.ah_attr.static_rate = req.flow_label_and_rate & 0x3f;
   }

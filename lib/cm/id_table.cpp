@@ -39,7 +39,7 @@ void IdTable::set_timer(Record& record, Time deadline) {
 }
 
 void IdTable::end(Record& record) {
-  if (ended_count_ == config::kMaxEndedEndpoints) erase(ended_.front());
+  if (ended_count_ == config::kMaxTimeWaitIds) erase(ended_.front());
   record.endpoint = nullptr;
   ended_.push_back(record);
   ++ended_count_;

@@ -25,7 +25,7 @@ struct LidAddress {
 
   Be16 lid;  // 0 while it is not known
   Be16 pkey_index;
-  uint8_t level;  // the service level
+  uint8_t sl;  // the service level
 };
 
 // The fields of a path record that RoCE does not have.
@@ -39,14 +39,14 @@ struct InfinibandPath {
 // A resolved route to a peer.
 struct Path {
   // The address that MADs are sent to, and that the peer's MADs come from.
-  [[nodiscard]] Address peer() const { return subnet ? subnet->route.address() : destination_gid; }
-  [[nodiscard]] uint16_t pkey() const { return subnet ? subnet->pkey : 0xffff; }
+  [[nodiscard]] Address peer() const { return ib ? ib->route.address() : destination_gid; }
+  [[nodiscard]] uint16_t pkey() const { return ib ? ib->pkey : 0xffff; }
 
   Address source_gid{};
   Address destination_gid{};
   uint8_t gid_index = 0;
   Address source_ip{};
-  std::optional<InfinibandPath> subnet;  // only on InfiniBand
+  std::optional<InfinibandPath> ib;  // only on InfiniBand
 };
 
 // A port's addresses, and the paths from them.

@@ -48,7 +48,7 @@ Result<> connect_or_accept(Cm& cm, const rdmapmd_cm_param* given,
   RDMAPMD_TRY(require_range("cm_retries", param.cm_retries, 0, 15));
   constexpr uint8_t kMaxRetryCount = 7;
   for (uint8_t* retries : {&param.conn.retry_count, &param.conn.rnr_retry_count})
-    *retries = std::min(chosen(*retries, kMaxRetryCount), kMaxRetryCount);
+    *retries = std::min(value_or_default(*retries, kMaxRetryCount), kMaxRetryCount);
   if (param.conn.private_data == nullptr) param.conn.private_data_len = 0;
   return (cm.*step)(param).map([&] { cm.set_qp(qp); });
 }
@@ -106,8 +106,9 @@ int rdmapmd_cm_resolve(rdmapmd_cm* handle, const sockaddr* peer) {
 }
 
 int rdmapmd_cm_set_path(rdmapmd_cm* handle, const ibv_path_record* path) {
-  return with_endpoint(
-      handle, [=](Cm& cm) { return require("the path", path).and_then([&] { return cm.follow(*path); }); });
+  return with_endpoint(handle, [=](Cm& cm) {
+    return require("the path", path).and_then([&] { return cm.set_path_record(*path); });
+  });
 }
 
 int rdmapmd_cm_set_ece(rdmapmd_cm* handle, const ibv_ece* ece) {

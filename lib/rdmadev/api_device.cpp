@@ -128,7 +128,7 @@ rdmapmd_xrcd* rdmapmd_open_xrcd(rdmapmd_device* handle, int fd, int oflags) {
   return handle_of<Xrcd>([=, device = static_cast<Device*>(handle)]() -> Made<Xrcd> {
     RDMAPMD_TRY(require("the device", device));
     RDMAPMD_TRY(require_xrc(*device));
-    DomainKey key{.flags = oflags};
+    XrcdKey key{.flags = oflags};
     if (fd != -1) {
       struct stat status{};
       checked(fstat(fd, &status), "use fd for an XRC domain");

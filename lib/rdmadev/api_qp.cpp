@@ -129,7 +129,7 @@ uint16_t rdmapmd_post_send(rdmapmd_qp* qp, const ibv_send_wr* wrs, uint16_t coun
 void rdmapmd_prefetch_qps(rdmapmd_qp* const* qps, uint16_t count) {
   for (const rdmapmd_qp* qp : std::span(qps, count)) __builtin_prefetch(qp);
   for (const rdmapmd_qp* qp : std::span(qps, count)) static_cast<const Qp*>(qp)->prefetch();
-  for (const rdmapmd_qp* qp : std::span(qps, count)) static_cast<const Qp*>(qp)->prefetch_next_request();
+  for (const rdmapmd_qp* qp : std::span(qps, count)) static_cast<const Qp*>(qp)->prefetch_next_wqe();
 }
 
 uint16_t rdmapmd_post_recv(rdmapmd_qp* qp, const ibv_recv_wr* wrs, uint16_t count) {

@@ -15,7 +15,7 @@ UseCount* users_of(Handle* handle) {
 
 }  // namespace
 
-Result<> DomainKey::admit(bool exists) const {
+Result<> XrcdKey::check_open_flags(bool exists) const {
   if (!inode) return {};
   if (!exists && (flags & O_CREAT) == 0) return fail(ENOENT, "the file has no XRC domain: give O_CREAT");
   if (exists && (flags & O_EXCL) != 0)

@@ -79,11 +79,11 @@ Posted post_receives(std::span<const ibv_recv_wr> wrs, uint32_t room, uint32_t m
 inline auto unsupported(std::string_view what) { return fail(EOPNOTSUPP, "the adapter has no {}", what); }
 
 // Identifies the XRC domain to open: the inode of its file, and the O_CREAT and O_EXCL flags.
-struct DomainKey {
+struct XrcdKey {
   using Inode = std::pair<uint64_t, uint64_t>;  // st_dev and st_ino
 
   // Applies O_CREAT and O_EXCL, given whether the domain exists.
-  [[nodiscard]] Result<> admit(bool exists) const;
+  [[nodiscard]] Result<> check_open_flags(bool exists) const;
 
   std::optional<Inode> inode;  // none for a private domain
   int flags;
@@ -103,7 +103,7 @@ class Device : public rdmapmd_device, NonMovable {
   virtual Made<Pd> alloc_pd() = 0;
   std::vector<rdmapmd_xstat> xstats_since_reset();
   // Like every XRC operation, this is called only if the device has IBV_DEVICE_XRC.
-  virtual Made<Xrcd> open_xrcd(const DomainKey& /*key*/) { return unsupported("XRC"); }
+  virtual Made<Xrcd> open_xrcd(const XrcdKey& /*key*/) { return unsupported("XRC"); }
   // These two are for an adapter that does not pin memory. They are called without `mutex`.
   virtual Result<> expect_faults() {
     return fail(EOPNOTSUPP, "a card pins registered memory, and cannot fault");
@@ -357,7 +357,7 @@ class Qp : public rdmapmd_qp {
   // Hints that a send follows. The first prefetches the QP's state. The second prefetches its next send WQE,
   // and may read that state.
   virtual void prefetch() const {}
-  virtual void prefetch_next_request() const {}
+  virtual void prefetch_next_wqe() const {}
   // Applies a checked ibv_modify_qp(). `next` holds all the new attributes, and `mask` says which were given.
   virtual Result<> modify(const ibv_qp_attr& next, int mask) = 0;
   // Updates the attributes that traffic changes: the QP state and the PSNs.

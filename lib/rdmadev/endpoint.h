@@ -12,7 +12,7 @@ inline auto path_records_unsupported() {
 inline auto already_established() { return fail(EISCONN, "the connection is established already"); }
 
 // Decodes a field of rdmapmd_cm_param, in which 0 chooses the default and RDMAPMD_CM_NONE means 0.
-constexpr uint8_t chosen(uint8_t given, uint8_t usual) {
+constexpr uint8_t value_or_default(uint8_t given, uint8_t usual) {
   return given == RDMAPMD_CM_NONE ? 0 : given != 0 ? given : usual;
 }
 
@@ -27,7 +27,7 @@ class Cm : public rdmapmd_cm {
   virtual Result<> listen(uint32_t backlog) = 0;
   virtual Result<> resolve(const sockaddr& peer) = 0;
   // Implements rdmapmd_cm_set_path().
-  virtual Result<> follow(const ibv_path_record& /*path*/) { return path_records_unsupported(); }
+  virtual Result<> set_path_record(const ibv_path_record& /*path*/) { return path_records_unsupported(); }
   // For connect() and accept(), `param` already has its QP type, QP number and both retry counts filled in.
   virtual Result<> connect(const rdmapmd_cm_param& param) = 0;
   virtual Result<> accept(const rdmapmd_cm_param& param) = 0;
@@ -45,7 +45,7 @@ class Cm : public rdmapmd_cm {
   void set_qp(Qp* next);
   // Puts a connection request's endpoint in its listener's backlog. It stays there until the application
   // polls its event, and meanwhile is destroyed with the listener.
-  void wait_at(Cm& listener) { backlog_entry_.emplace(*this, listener); }
+  void join_backlog(Cm& listener) { backlog_entry_.emplace(*this, listener); }
   // Raises RDMA_CM_EVENT_DEVICE_REMOVAL, which is the endpoint's last event.
   void on_device_removal();
   [[nodiscard]] Result<> require_device() const;
@@ -64,7 +64,7 @@ class Cm : public rdmapmd_cm {
   // Queues an event for the application.
   void raise(const rdmapmd_cm_event& event);
   // The number of connection requests in a listener's backlog.
-  [[nodiscard]] uint32_t unseen_requests() const { return backlog_count_.count(); }
+  [[nodiscard]] uint32_t backlog_length() const { return backlog_count_.count(); }
 
  private:
   struct BacklogEntry {

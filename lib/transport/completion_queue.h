@@ -51,7 +51,7 @@ class CompletionQueue {
       return nullptr;
     if (arming_ != Arming::off && (solicited || arming_ == Arming::any)) [[unlikely]] {
       arming_ = Arming::off;
-      listener_.on_notification();
+      listener_.on_completion_event();
     }
     Cqe& cqe = at(tail_++);
     cqe.wc = {};
@@ -92,8 +92,8 @@ class CompletionQueue {
  private:
   static uint64_t owner_of(const Cqe& cqe) {
     if (cqe.is_removed()) return CqIndex::kNoOwner;
-    return cqe.wc.qp_num >> config::kIndexBits == config::kTargetSlot ? owner_of_xrc_srq(cqe.room)
-                                                                      : cqe.wc.qp_num;
+    return cqe.wc.qp_num >> config::kQpIndexBits == config::kXrcTargetSlot ? owner_of_xrc_srq(cqe.room)
+                                                                           : cqe.wc.qp_num;
   }
 
   Cqe& at(uint64_t position) { return cqes_.at<Cqe>((position & mask_) * sizeof(Cqe)); }

@@ -39,11 +39,11 @@ void QueuePair::fill_congested(Batch& batch, Time now) {
   if (std::exchange(cnp_due_, false)) {
     wire::TxPacket& packet = batch.add(connection_, {});
     packet.bth.opcode = wire::Opcode::congestion_notification;
-    packet.bth.congestion_and_qp = connection_.peer_number | wire::Bth::kBecn;
+    packet.bth.congestion_and_qp = connection_.dest_qp_num | wire::Bth::kBecn;
     packet.append(wire::CnpReserved{});
     connection_.stats.add(Stat::tx_cnps);
   }
-  congested_ = pacer_.limits();
+  congested_ = pacer_.is_limiting();
   if (!congested_) return fill(batch, now);
 
   if (pacer_.due() <= now) {

@@ -17,7 +17,7 @@ struct Connection {
   const wire::Route* route = nullptr;  // opaque here: it is only passed on to the link
   PdId pd;                             // for an XRC target, the PD of the SRQ that was named last
   uint32_t number;                     // this QP's number
-  uint32_t peer_number = 0;
+  uint32_t dest_qp_num = 0;
   uint8_t mtu_log2 = 8;
   wire::Service service = wire::Service::rc;
   uint32_t qkey = 0;
@@ -76,7 +76,7 @@ class Batch {
                   .flags = static_cast<uint8_t>((header.solicited ? Bth::kSolicited : 0) |
                                                 wire::padding_for(header.payload_size) << Bth::kPaddingShift),
                   .pkey = wire::kDefaultPkey,
-                  .congestion_and_qp = connection.peer_number,
+                  .congestion_and_qp = connection.dest_qp_num,
                   .ack_and_psn = header.psn.value() | (header.ack_requested ? Bth::kAckRequest : 0)};
     packet.extension_size = 0;
     packet.segment_count = 0;

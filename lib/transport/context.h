@@ -51,7 +51,7 @@ class Listener {
  public:
   virtual void on_event(ibv_event_type event) = 0;
   // An armed CQ has received the CQE that it was armed for.
-  virtual void on_notification() {}
+  virtual void on_completion_event() {}
 
  protected:
   ~Listener() = default;

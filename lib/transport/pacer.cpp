@@ -29,7 +29,7 @@ constexpr Time kSlack = 10us;
 // the first.
 void Pacer::on_cnp(Time now) {
   catch_up(now);
-  if (!limits())
+  if (!is_limiting())
     *this = {};
   else if (now - cut_at_ < kMinCutInterval)
     return;
@@ -46,7 +46,7 @@ void Pacer::on_sent(uint32_t bytes, Time now) {
 }
 
 void Pacer::catch_up(Time now) {
-  for (; limits() && now - raised_at_ >= kStepInterval; raised_at_ += kStepInterval) {
+  for (; is_limiting() && now - raised_at_ >= kStepInterval; raised_at_ += kStepInterval) {
     alpha_ *= 1 - kGain;
     if (++steps_ > kFastRecoverySteps)
       target_ += steps_ > kFastRecoverySteps + kAdditiveSteps ? kHyperIncrease : kAdditiveIncrease;

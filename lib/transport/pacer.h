@@ -10,7 +10,7 @@ namespace rdmapmd::transport {
 class Pacer {
  public:
   // Whether the rate is below the line rate, so that packets are paced.
-  [[nodiscard]] bool limits() const { return rate_ < kLineRate; }
+  [[nodiscard]] bool is_limiting() const { return rate_ < kLineRate; }
   // The current rate, in bytes per nanosecond.
   [[nodiscard]] float rate() const { return rate_; }
   // The earliest time at which the next data packet may be sent.

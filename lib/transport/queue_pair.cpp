@@ -27,7 +27,7 @@ void QueuePair::modify(const ibv_qp_attr& attributes) {
   }
   if (next == IBV_QPS_RTR) {
     responder_.start(attributes);
-    connection_.peer_number = attributes.dest_qp_num;
+    connection_.dest_qp_num = attributes.dest_qp_num;
     connection_.mtu_log2 = static_cast<uint8_t>(attributes.path_mtu + 7);
   }
   if (next == IBV_QPS_RTS && state_ == IBV_QPS_RTR) requester_.start(wire::Psn(attributes.sq_psn));
@@ -51,12 +51,12 @@ void QueuePair::set_route(const wire::Route* route, BackPressure* back_pressure)
   reschedule();
 }
 
-void QueuePair::settle() {
+void QueuePair::queue_final_ack() {
   responder_.queue_final_ack();
   reschedule();
 }
 
-void QueuePair::forget(const ReceiveQueue& srq) {
+void QueuePair::detach_srq(const ReceiveQueue& srq) {
   responder_.detach_srq(srq);
   reschedule();
 }

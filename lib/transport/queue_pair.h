@@ -45,13 +45,13 @@ class QueuePair : public ListNode<QueuePair>, Timer {
   // The QP sends nothing, and its timers do not start, until it has a route.
   void set_route(const wire::Route* route, BackPressure* back_pressure = nullptr);
   // Queues a last ACK if the peer is owed one. Transmit it before resetting or destroying the QP.
-  void settle();
+  void queue_final_ack();
   // Tells an XRC target that the SRQ is about to be destroyed.
-  void forget(const ReceiveQueue& srq);
+  void detach_srq(const ReceiveQueue& srq);
 
   // Call prefetch() first: prefetch_next_request() reads the fields that it loads.
   void prefetch() const { prefetch_bytes(this, kHotBytes); }
-  void prefetch_next_request() const { requester_.prefetch_next_wqe(); }
+  void prefetch_next_wqe() const { requester_.prefetch_next_wqe(); }
 
   // These post WRs in order up to the first failure, and return how many they posted.
   size_t post_send(std::span<const ibv_send_wr> wrs, int& error, bool all_or_none = false);
@@ -61,7 +61,7 @@ class QueuePair : public ListNode<QueuePair>, Timer {
 
  private:
   friend class Scheduler;
-  friend class Target;
+  friend class TargetShard;
   // A send or a receive touches no member after the start of the responder resources.
   static constexpr size_t kHotBytes = 5 * kCacheLine;
 

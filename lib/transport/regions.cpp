@@ -64,7 +64,7 @@ void RegionTable::restore(uint32_t key, const Region& region) {
 
 void RegionTable::remove(uint32_t key) {
   suspend(key);
-  fill_hole(key);
+  restore_range(key);
   detach_from_region(entries_[slot_of(key)]);
   free_slots_.push_back(slot_of(key));
 }

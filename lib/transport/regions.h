@@ -27,8 +27,8 @@ class RegionTable final : public KeyTable {
   void remove(uint32_t key);
   // Makes new translations fail for these virtual addresses of the MR. Any thread may call it. An MR has at
   // most one revoked range, which grows to cover each call's and lasts until restore_range().
-  void punch(uint32_t key, uintptr_t begin, uintptr_t end);
-  void fill_hole(uint32_t key);
+  void revoke_range(uint32_t key, uintptr_t begin, uintptr_t end);
+  void restore_range(uint32_t key);
   // Makes translation test from now on that a payload can be read. The link copies a payload too late for a
   // fault to fail its WR.
   void probe_sources() { probes_payloads_ = true; }

@@ -35,7 +35,7 @@ void Requester::configure(const ibv_qp_attr& attributes) {
   for (bool first = true; has_wqe_to_send() && !batch.full(); first = false) {
     if (const uint32_t srq = queue_.srq_of(next_wqe_);
         (first || srq != srq_) && !queue_[next_wqe_].is_local()) {
-      stalled_ = rd_atomics_ != 0 && (srq ^ srq_) >> config::kIndexBits != 0;
+      stalled_ = rd_atomics_ != 0 && (srq ^ srq_) >> config::kQpIndexBits != 0;
       if (stalled_ || (blocked_by = queue_.back_pressure_to(srq)) != nullptr) break;
       srq_ = srq;
     }

@@ -94,7 +94,7 @@ void Responder::on_send(const wire::Packet& packet, bool placed) {
     return fault({.nak = Nak::remote_operation, .receive_status = IBV_WC_LOC_PROT_ERR});
   received_ += packet.size;
   if (packet.traits.invalidate &&
-      !connection_.keys.invalidate(connection_.pd, connection_.number, be32toh(packet.last_word())))
+      !connection_.keys.invalidate(connection_.pd, connection_.number, be32toh(packet.imm_or_rkey())))
     return fault({.nak = Nak::remote_access, .receive_status = IBV_WC_LOC_ACCESS_ERR});
   if (!packet.traits.last || complete(packet, IBV_WC_RECV) != nullptr) accept(packet);
 }
@@ -110,12 +110,12 @@ ibv_wc* Responder::complete(const wire::Packet& packet, ibv_wc_opcode opcode) {
   }
   wc->opcode = opcode;
   wc->byte_len = received_;
-  wc->src_qp = connection_.peer_number;
+  wc->src_qp = connection_.dest_qp_num;
   if (packet.traits.immediate) {
-    wc->imm_data = packet.last_word();
+    wc->imm_data = packet.imm_or_rkey();
     wc->wc_flags |= IBV_WC_WITH_IMM;
   } else if (packet.traits.invalidate) {
-    wc->invalidated_rkey = be32toh(packet.last_word());
+    wc->invalidated_rkey = be32toh(packet.imm_or_rkey());
     wc->wc_flags |= IBV_WC_WITH_INV;
   }
   return wc;

@@ -11,7 +11,7 @@ void raise_to(std::atomic<uintptr_t>& bound, uintptr_t least) {
 
 }  // namespace
 
-void RegionTable::punch(uint32_t key, uintptr_t begin, uintptr_t end) {
+void RegionTable::revoke_range(uint32_t key, uintptr_t begin, uintptr_t end) {
   RevokedRange& range = revoked_[slot_of(key)];
   raise_to(range.inverted_begin, ~begin);
   raise_to(range.end, end);
@@ -19,7 +19,7 @@ void RegionTable::punch(uint32_t key, uintptr_t begin, uintptr_t end) {
   entries_[slot_of(key)].key.compare_exchange_strong(whole, kPartlyRevokedRegion | key);
 }
 
-void RegionTable::fill_hole(uint32_t key) {
+void RegionTable::restore_range(uint32_t key) {
   if (RevokedRange& range = revoked_[slot_of(key)]; range.end != 0) range.inverted_begin = range.end = 0;
   uint64_t partly_revoked = kPartlyRevokedRegion | key;
   entries_[slot_of(key)].key.compare_exchange_strong(partly_revoked, kRegion | key);

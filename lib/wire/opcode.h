@@ -32,7 +32,7 @@ enum class Opcode : uint8_t {
   send_last_invalidate = 0x16,
   send_only_invalidate,
   atomic_write = 0x1d,
-  datagram = 0x64,
+  ud_send_only = 0x64,
   congestion_notification = 0x81,
 };
 

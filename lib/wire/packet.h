@@ -37,7 +37,7 @@ struct Packet {
   }
 
   // The ImmDt or the IETH. It is in network byte order, as verbs keeps immediate data.
-  [[nodiscard]] uint32_t last_word() const {
+  [[nodiscard]] uint32_t imm_or_rkey() const {
     return word_at(extensions() + traits.extension_size - sizeof(uint32_t));
   }
 

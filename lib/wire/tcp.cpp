@@ -31,7 +31,7 @@ std::span<const uint8_t> segment_in(std::span<const uint8_t> frame, const IpHead
 
 }  // namespace
 
-std::optional<ControlFrame> refuse_tcp(std::span<const uint8_t> frame, const LocalAddresses& self) {
+std::optional<ControlFrame> tcp_reset_for(std::span<const uint8_t> frame, const LocalAddresses& self) {
   if (frame.size() < sizeof(Ethernet) + sizeof(Ipv6)) return std::nullopt;
   const auto& ethernet = view<Ethernet>(frame.data());
   const auto& ip = view<IpHeader>(&frame[sizeof ethernet]);

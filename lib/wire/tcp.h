@@ -16,6 +16,6 @@ struct Tcp {
 
 // Builds the RST for a segment that belongs to no connection (RFC 9293, 3.10.7.1). Returns nothing unless the
 // frame is a valid segment for `self`, and not itself an RST.
-std::optional<ControlFrame> refuse_tcp(std::span<const uint8_t> frame, const LocalAddresses& self);
+std::optional<ControlFrame> tcp_reset_for(std::span<const uint8_t> frame, const LocalAddresses& self);
 
 }  // namespace rdmapmd::wire

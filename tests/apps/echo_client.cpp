@@ -35,15 +35,15 @@ TEST(SrqEcho, ReturnsEachMessageOnItsConnection) {
   gid.raw[15] = 1;
   for (rdmapmd_qp* qp : qps) {
     const auto number = static_cast<uint32_t>(std::stoul(server.read_line().substr(sizeof "QP")));
-    bring_up(qp, Terms{.psn = 0, .timeout = 18}.attributes(gid, number));
+    bring_up(qp, QpParams{.psn = 0, .timeout = 18}.attributes(gid, number));
   }
 
   const Buffer& out = node.make_buffer(4096);
   for (size_t size = 1; size <= out.bytes.size(); size += 13) {
     const Buffer& in = node.make_buffer(size);
     rdmapmd_qp* qp = qps.at(size % qps.size());
-    receive(qp, size, {in.all()});
-    post(qp, {.local = {out.part(0, size)}, .flags = 0});
+    post_recv(qp, size, {in.all()});
+    post(qp, {.sg_list = {out.sge(0, size)}, .flags = 0});
     ibv_wc wc{};
     repeat_until([] {}, [&] { return rdmapmd_poll_cq(node.cq, &wc, 1) == 1; });
     ASSERT_EQ((Outcome{wc.wr_id, wc.status}), Outcome{size});

@@ -14,12 +14,12 @@ constexpr int kRejConsumerDefined = 28;
 class Connections : public Conformance {
  protected:
   void establish(uint8_t ack_timeout = 0, uint8_t cm_retries = 0) {
-    rdmapmd_cm_param param = offer(pair.a);
+    rdmapmd_cm_param param = cm_param(pair.a);
     param.ack_timeout = ack_timeout;
     param.cm_retries = cm_retries;
-    dial(client, address, param);
+    connect_to(client, address, param);
     server = await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm;
-    accept(server, offer(pair.b));
+    accept(server, cm_param(pair.b));
     await(a, RDMA_CM_EVENT_ESTABLISHED);
     await(b, RDMA_CM_EVENT_ESTABLISHED);
   }
@@ -33,21 +33,21 @@ class Connections : public Conformance {
 RDMAPMD_FOR_EVERY_DRIVER(Connections);
 
 TEST_P(Connections, CarryPrivateDataAndResponderResourcesAndMoveTheQpsToRts) {
-  rdmapmd_cm_param param = offer(pair.a, "question");
+  rdmapmd_cm_param param = cm_param(pair.a, "question");
   param.conn.initiator_depth = 5;
-  dial(client, address, param);
+  connect_to(client, address, param);
   const rdmapmd_cm_event request = await(b, RDMA_CM_EVENT_CONNECT_REQUEST);
-  EXPECT_EQ(text_of(request), "question");
+  EXPECT_EQ(private_data_of(request), "question");
   EXPECT_EQ(request.conn.responder_resources, 5);
   EXPECT_EQ(request.conn.qp_num, a.is_iwarp() ? 0 : rdmapmd_qp_num(pair.a));
-  accept(request.cm, offer(pair.b, "answer"));
-  EXPECT_EQ(text_of(await(a, RDMA_CM_EVENT_ESTABLISHED)), "answer");
+  accept(request.cm, cm_param(pair.b, "answer"));
+  EXPECT_EQ(private_data_of(await(a, RDMA_CM_EVENT_ESTABLISHED)), "answer");
   EXPECT_EQ(await(b, RDMA_CM_EVENT_ESTABLISHED).cm, request.cm);
   EXPECT_EQ(attributes_of(pair.a).max_rd_atomic, 2);
 
   const Buffer& there = b.make_buffer(5000);
   const Buffer& here = a.make_buffer(5000);
-  EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_READ, .local = {here.all()}, .remote = there.at(0)}),
+  EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_READ, .sg_list = {here.all()}, .remote = there.at(0)}),
             IBV_WC_SUCCESS);
   EXPECT_EQ(here.bytes, there.bytes);
   EXPECT_EQ(attributes_of(pair.b).sq_psn, attributes_of(pair.a).rq_psn);
@@ -60,18 +60,18 @@ TEST_P(Connections, CarryPrivateDataAndResponderResourcesAndMoveTheQpsToRts) {
 }
 
 TEST_P(Connections, AreRejectedWithAReason) {
-  dial(a.make_cm(), SocketAddress(b.gid(), kCmPort + 1), offer(a.make_qp()));
+  connect_to(a.make_cm(), SocketAddress(b.gid(), kCmPort + 1), cm_param(a.make_qp()));
   EXPECT_EQ(await(a, RDMA_CM_EVENT_REJECTED).status, kRejInvalidServiceId);
-  dial(client, address, offer(pair.a));
+  connect_to(client, address, cm_param(pair.a));
   check(rdmapmd_cm_reject(await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm, "busy", 4));
   const rdmapmd_cm_event rejection = await(a, RDMA_CM_EVENT_REJECTED);
   EXPECT_EQ(rejection.status, kRejConsumerDefined);
-  EXPECT_EQ(text_of(rejection), "busy");
+  EXPECT_EQ(private_data_of(rejection), "busy");
 }
 
 TEST_P(Connections, AreRejectedWithTheCallersReason) {
   constexpr int kRejVendorOptionNotSupported = 35;
-  dial(client, address, offer(pair.a));
+  connect_to(client, address, cm_param(pair.a));
   server = await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm;
   EXPECT_EQ(rdmapmd_cm_reject_with_reason(server, kRejInvalidServiceId, nullptr, 0), -EINVAL);
   check(rdmapmd_cm_reject_with_reason(server, kRejVendorOptionNotSupported, nullptr, 0));
@@ -81,20 +81,20 @@ TEST_P(Connections, AreRejectedWithTheCallersReason) {
 
 TEST_P(Connections, RetryByDefaultAndCanAskForNoRetries) {
   RDMAPMD_NEEDS_RNR();
-  dial(client, address, {.size = sizeof(rdmapmd_cm_param), .qp = pair.a});
+  connect_to(client, address, {.size = sizeof(rdmapmd_cm_param), .qp = pair.a});
   accept(await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm, {.size = sizeof(rdmapmd_cm_param), .qp = pair.b});
   await(a, RDMA_CM_EVENT_ESTABLISHED);
   await(b, RDMA_CM_EVENT_ESTABLISHED);
   EXPECT_EQ(attributes_of(pair.a).retry_cnt, 7);
   post(pair.a, {});
   settle();
-  receive(pair.b, 1);
+  post_recv(pair.b, 1);
   EXPECT_EQ(completion(a.cq).status, IBV_WC_SUCCESS);
 
   const Pair no_retries{a.make_qp(), b.make_qp()};
-  rdmapmd_cm_param param = offer(no_retries.a);
+  rdmapmd_cm_param param = cm_param(no_retries.a);
   param.conn.retry_count = param.conn.rnr_retry_count = param.ack_timeout = RDMAPMD_CM_NONE;
-  dial(a.make_cm(), address, param);
+  connect_to(a.make_cm(), address, param);
   param.qp = no_retries.b;
   accept(await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm, param);
   await(a, RDMA_CM_EVENT_ESTABLISHED);
@@ -108,10 +108,10 @@ TEST_P(Connections, CarryEceOptions) {
   const ibv_ece requested{0x123456, 0xfedcba98}, granted{0, 0x76543210}, too_wide{1 << 24};
   EXPECT_EQ(rdmapmd_cm_set_ece(client, &too_wide), -EINVAL);
   check(rdmapmd_cm_set_ece(client, &requested));
-  dial(client, address, offer(pair.a));
+  connect_to(client, address, cm_param(pair.a));
   server = await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm;
   check(rdmapmd_cm_set_ece(server, &granted));
-  accept(server, offer(pair.b));
+  accept(server, cm_param(pair.b));
   await(a, RDMA_CM_EVENT_ESTABLISHED);
   for (const auto& [cm, options] :
        {std::pair(server, requested.options), std::pair(client, granted.options)}) {
@@ -123,10 +123,10 @@ TEST_P(Connections, CarryEceOptions) {
 }
 
 TEST_P(Connections, AreEstablishedByCommEstBeforeTheRtu) {
-  dial(client, address, offer(pair.a));
+  connect_to(client, address, cm_param(pair.a));
   server = await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm;
   EXPECT_EQ(rdmapmd_cm_notify(server, IBV_EVENT_COMM_EST), -EINVAL);
-  accept(server, offer(pair.b));
+  accept(server, cm_param(pair.b));
   EXPECT_EQ(rdmapmd_cm_notify(server, IBV_EVENT_PATH_MIG), -EINVAL);
   if (!b.is_iwarp()) check(rdmapmd_cm_notify(server, IBV_EVENT_COMM_EST));
   await(b, RDMA_CM_EVENT_ESTABLISHED);
@@ -138,7 +138,7 @@ TEST_P(Connections, AreEstablishedByCommEstBeforeTheRtu) {
 
 TEST_P(Connections, WaitWhileTheBacklogIsFull) {
   check(rdmapmd_cm_listen(listener, RDMAPMD_CM_BACKLOG_FULL));
-  dial(client, address, offer(pair.a));
+  connect_to(client, address, cm_param(pair.a));
   settle();
   EXPECT_TRUE(b.cm_events().empty());
   check(rdmapmd_cm_listen(listener, 1));
@@ -147,7 +147,7 @@ TEST_P(Connections, WaitWhileTheBacklogIsFull) {
 
 TEST_P(Connections, ThatBothEndsDisconnectAtOnceFlushEveryReceiveAndExitTimeWait) {
   establish(kShortTimeout);
-  for (uint64_t id = 0; id < 128; ++id) receive(pair.b, id);
+  for (uint64_t id = 0; id < 128; ++id) post_recv(pair.b, id);
   check(rdmapmd_cm_disconnect(client));
   check(rdmapmd_cm_disconnect(server));
   for (Node* node : {&a, &b}) {
@@ -168,7 +168,7 @@ TEST_P(Connections, AreDisconnectedWhenTheirEndpointIsDestroyed) {
 }
 
 TEST_P(Connections, ThatAreNotYetReportedAreRejectedWhenTheListenerIsDestroyed) {
-  dial(client, address, offer(pair.a));
+  connect_to(client, address, cm_param(pair.a));
   settle();
   ASSERT_EQ(b.destroy(listener), 0);
   await(a, RDMA_CM_EVENT_REJECTED);
@@ -177,26 +177,26 @@ TEST_P(Connections, ThatAreNotYetReportedAreRejectedWhenTheListenerIsDestroyed) 
 
 TEST_P(Connections, BeyondTheBacklogAreRetried) {
   check(rdmapmd_cm_listen(listener, 1));
-  for (const char* name : {"one", "two"}) dial(a.make_cm(), address, offer(a.make_qp(), name));
+  for (const char* name : {"one", "two"}) connect_to(a.make_cm(), address, cm_param(a.make_qp(), name));
   settle();
-  const std::string first = text_of(await(b, RDMA_CM_EVENT_CONNECT_REQUEST));
-  EXPECT_NE(text_of(await(b, RDMA_CM_EVENT_CONNECT_REQUEST)), first);
+  const std::string first = private_data_of(await(b, RDMA_CM_EVENT_CONNECT_REQUEST));
+  EXPECT_NE(private_data_of(await(b, RDMA_CM_EVENT_CONNECT_REQUEST)), first);
 }
 
 TEST_P(Connections, ToAPortThatIsBoundButNotListeningAreRejected) {
   const SocketAddress other(b.gid(), kCmPort + 1);
   check(rdmapmd_cm_bind(b.make_cm(), other));
-  dial(client, other, offer(pair.a));
+  connect_to(client, other, cm_param(pair.a));
   EXPECT_EQ(await(a, RDMA_CM_EVENT_REJECTED).status, kRejInvalidServiceId);
 }
 
 TEST_P(Connections, LetTheCallerModifyItsOwnQp) {
   RDMAPMD_NEEDS_IB_TRANSPORT("RTR and RTS transitions");
-  rdmapmd_cm_param param = offer(nullptr);
+  rdmapmd_cm_param param = cm_param(nullptr);
   param.qp_type = IBV_QPT_RC;
   param.conn.qp_num = rdmapmd_qp_num(pair.a);
-  dial(client, address, param);
-  accept(await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm, offer(pair.b));
+  connect_to(client, address, param);
+  accept(await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm, cm_param(pair.b));
   await(a, RDMA_CM_EVENT_CONNECT_RESPONSE);
   for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
     ibv_qp_attr attributes{.qp_state = state};
@@ -215,28 +215,28 @@ TEST_P(Connections, FindAListenerInAnotherPollGroup) {
   init.send_cq = init.recv_cq = b.make_cq(8, group);
   const SocketAddress other(b.gid(), kCmPort + 1);
   listen_on(b.make_cm(RDMA_PS_TCP, group), other);
-  dial(client, other, offer(pair.a));
+  connect_to(client, other, cm_param(pair.a));
   rdmapmd_cm* request = await(b, RDMA_CM_EVENT_CONNECT_REQUEST, group).cm;
-  const rdmapmd_cm_param of_first_group = offer(pair.b);
+  const rdmapmd_cm_param of_first_group = cm_param(pair.b);
   EXPECT_EQ(rdmapmd_cm_accept(request, &of_first_group), -EINVAL);
-  accept(request, offer(check(b.try_make(init, group))));
+  accept(request, cm_param(check(b.try_make(init, group))));
   await(b, RDMA_CM_EVENT_ESTABLISHED, group);
 }
 
 TEST_P(Connections, SidrResolvesAUdPeersQpnAndQkey) {
   RDMAPMD_NEEDS(has_qps_of(IBV_QPT_UD), "UD");
   listen_on(b.make_cm(RDMA_PS_UDP), address);
-  rdmapmd_qp* client_qp = a.make_datagram_qp();
-  rdmapmd_qp* service = b.make_datagram_qp();
-  dial(a.make_cm(RDMA_PS_UDP), address, offer(client_qp, "who"));
+  rdmapmd_qp* client_qp = a.make_ud_qp();
+  rdmapmd_qp* service = b.make_ud_qp();
+  connect_to(a.make_cm(RDMA_PS_UDP), address, cm_param(client_qp, "who"));
   const rdmapmd_cm_event request = await(b, RDMA_CM_EVENT_CONNECT_REQUEST);
-  EXPECT_EQ(text_of(request), "who");
-  accept(request.cm, offer(service));
+  EXPECT_EQ(private_data_of(request), "who");
+  accept(request.cm, cm_param(service));
   const rdmapmd_cm_event found = await(a, RDMA_CM_EVENT_ESTABLISHED);
-  receive(service, 1, {b.make_buffer(40).all()});
-  post(client_qp, {.remote = {found.conn.qp_num, found.qkey}, .destination = a.make_ah(found.ah_attr)});
+  post_recv(service, 1, {b.make_buffer(40).all()});
+  post(client_qp, {.remote = {found.conn.qp_num, found.qkey}, .ah = a.make_ah(found.ah_attr)});
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
-  dial(a.make_cm(RDMA_PS_UDP), SocketAddress(b.gid(), kCmPort + 1), offer(client_qp));
+  connect_to(a.make_cm(RDMA_PS_UDP), SocketAddress(b.gid(), kCmPort + 1), cm_param(client_qp));
   await(a, RDMA_CM_EVENT_UNREACHABLE);
 }
 
@@ -244,7 +244,7 @@ TEST_P(Connections, RefuseCallsInTheWrongStateOrWithBadArguments) {
   EXPECT_EQ(rdmapmd_cm_bind(client, SocketAddress(gid_of("203.0.113.9"))), -EADDRNOTAVAIL);
   const size_t max_private_data = a.is_iwarp() ? 224 : 56;
   const std::string too_long(max_private_data + 1, 'x');
-  const rdmapmd_cm_param param = offer(pair.a, too_long);
+  const rdmapmd_cm_param param = cm_param(pair.a, too_long);
   EXPECT_EQ(rdmapmd_cm_disconnect(client), -EINVAL);
   EXPECT_EQ(rdmapmd_cm_accept(listener, &param), -EINVAL);
   resolve(client, address);
@@ -270,9 +270,9 @@ TEST_P(Connections, SurviveTheLossOfEachMessageOnce) {
 
 TEST_P(Connections, ToAnUnresponsivePeerTimeOut) {
   cable().script(Side::a, {}, lose);
-  rdmapmd_cm_param param = offer(pair.a);
+  rdmapmd_cm_param param = cm_param(pair.a);
   param.cm_retries = 1;
-  dial(client, address, param);
+  connect_to(client, address, param);
   EXPECT_EQ(await(a, RDMA_CM_EVENT_UNREACHABLE).status, -ETIMEDOUT);
 }
 
@@ -289,7 +289,7 @@ TEST_P(Connections, AreNotRecreatedByADuplicateReqInTimeWait) {
   RDMAPMD_NEEDS_IB_TRANSPORT("CM MADs");
   Cable& wire = cable();
   establish();
-  const Frame request = wire.take_log(Side::a).at(0);
+  const Frame request = wire.take_captured(Side::a).at(0);
   ASSERT_EQ(b.destroy(server), 0);
   wire.inject(Side::a, request);
   settle();
@@ -327,13 +327,13 @@ TEST_P(PathMtus, ThatDifferConnectWithTheSmaller) {
   RDMAPMD_NEEDS_IB_TRANSPORT("path MTU negotiation");
   const Pair pair{a.make_qp(), b.make_qp()};
   listen_on(b.make_cm(), SocketAddress(b.gid()));
-  dial(a.make_cm(), SocketAddress(b.gid()), offer(pair.a));
-  accept(nodes.await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm, offer(pair.b));
+  connect_to(a.make_cm(), SocketAddress(b.gid()), cm_param(pair.a));
+  accept(nodes.await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm, cm_param(pair.b));
   nodes.await(a, RDMA_CM_EVENT_ESTABLISHED);
   EXPECT_EQ(attributes_of(pair.a).path_mtu, IBV_MTU_1024);
   const Buffer& from = a.make_buffer(5000);
   const Buffer& to = b.make_buffer(5000);
-  EXPECT_EQ(nodes.run(pair, {.opcode = IBV_WR_RDMA_WRITE, .local = {from.all()}, .remote = to.at(0)}),
+  EXPECT_EQ(nodes.run(pair, {.opcode = IBV_WR_RDMA_WRITE, .sg_list = {from.all()}, .remote = to.at(0)}),
             IBV_WC_SUCCESS);
   EXPECT_EQ(to.bytes, from.bytes);
 }
@@ -353,7 +353,7 @@ class Bindings : public Conformance {
 
   // Sends a REQ to `gid`. Returns the poll group that gets the connection request, or null if it is rejected.
   rdmapmd_group* group_reached_by(const ibv_gid& gid) {
-    rdmapmd_cm* client = dial(a.make_cm(), SocketAddress(gid, port), offer(a.make_qp()));
+    rdmapmd_cm* client = connect_to(a.make_cm(), SocketAddress(gid, port), cm_param(a.make_qp()));
     rdmapmd_group* reached = nullptr;
     until([&] {
       for (rdmapmd_group* group : {b.group, second})
@@ -465,12 +465,12 @@ TEST_P(Bindings, ToAWildcardWithoutAfOnlyGetEveryRequest) {
 TEST_P(Bindings, ToTheLoopbackAddressAreReachedThroughIt) {
   listen_on(endpoint({}, second), at("127.0.0.1"));
   rdmapmd_cm* client = b.make_cm();
-  const rdmapmd_cm_param param = offer(b.make_qp());
+  const rdmapmd_cm_param param = cm_param(b.make_qp());
   check(rdmapmd_cm_resolve(client, at("127.0.0.1")));
   check(rdmapmd_cm_connect(client, &param));
   rdmapmd_qp_init init = b.qp_init();
   init.send_cq = init.recv_cq = b.make_cq(8, second);
-  accept(await(b, RDMA_CM_EVENT_CONNECT_REQUEST, second).cm, offer(check(b.try_make(init, second))));
+  accept(await(b, RDMA_CM_EVENT_CONNECT_REQUEST, second).cm, cm_param(check(b.try_make(init, second))));
   await(b, RDMA_CM_EVENT_ESTABLISHED);
 }
 

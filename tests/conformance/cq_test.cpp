@@ -14,7 +14,7 @@ class Cqs : public Conformance {
     pair = connect({a.make_qp(), b.make_qp(init)});
   }
   void deliver(uint64_t id, unsigned flags = 0) {
-    receive(pair.b, id);
+    post_recv(pair.b, id);
     ASSERT_EQ(run(pair, {.flags = IBV_SEND_SIGNALED | flags}), IBV_WC_SUCCESS);
   }
   int notifications() {
@@ -29,8 +29,8 @@ class Cqs : public Conformance {
     init.send_cq = init.recv_cq = into;
     init.cap = {1, count, 1, 1};
     rdmapmd_qp* qp = b.make_qp(init);
-    bring_up(qp, Terms{}.attributes(a.gid(), 0), IBV_QPS_INIT);
-    for (uint64_t id = first; id != first + count; ++id) receive(qp, id);
+    bring_up(qp, QpParams{}.attributes(a.gid(), 0), IBV_QPS_INIT);
+    for (uint64_t id = first; id != first + count; ++id) post_recv(qp, id);
     move_to(qp, IBV_QPS_ERR);
     return qp;
   }
@@ -114,7 +114,7 @@ TEST_P(Cqs, ArmedForSolicitedOnlyNotifyForASolicitedOrFailedCompletion) {
   deliver(2, IBV_SEND_SOLICITED);
   EXPECT_EQ(notifications(), 1);
   rdmapmd_req_notify_cq(cq, 1);
-  receive(pair.b, 3);
+  post_recv(pair.b, 3);
   move_to(pair.b, IBV_QPS_ERR);
   EXPECT_EQ(notifications(), 1);
 }

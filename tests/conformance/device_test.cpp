@@ -32,12 +32,12 @@ TEST_P(Devices, RefuseToDestroyAnObjectThatIsInUse) {
 }
 
 TEST_P(Devices, RefuseNullArgumentsWithAMessage) {
-  EXPECT_EQ(refusal(rdmapmd_open(nullptr)), EINVAL);
-  EXPECT_EQ(refusal(rdmapmd_alloc_pd(nullptr)), EINVAL);
-  EXPECT_EQ(refusal(rdmapmd_create_group(nullptr)), EINVAL);
-  EXPECT_EQ(refusal(rdmapmd_create_cq(a.group, nullptr)), EINVAL);
-  EXPECT_EQ(refusal(rdmapmd_create_srq(a.group, nullptr)), EINVAL);
-  EXPECT_EQ(refusal(rdmapmd_create_qp(a.group, nullptr)), EINVAL);
+  EXPECT_EQ(errno_of(rdmapmd_open(nullptr)), EINVAL);
+  EXPECT_EQ(errno_of(rdmapmd_alloc_pd(nullptr)), EINVAL);
+  EXPECT_EQ(errno_of(rdmapmd_create_group(nullptr)), EINVAL);
+  EXPECT_EQ(errno_of(rdmapmd_create_cq(a.group, nullptr)), EINVAL);
+  EXPECT_EQ(errno_of(rdmapmd_create_srq(a.group, nullptr)), EINVAL);
+  EXPECT_EQ(errno_of(rdmapmd_create_qp(a.group, nullptr)), EINVAL);
   EXPECT_EQ(rdmapmd_query_device(a.device, nullptr), -EINVAL);
   EXPECT_EQ(rdmapmd_destroy_qp(nullptr), -EINVAL);
   EXPECT_STREQ(rdmapmd_error(), "the QP is NULL");
@@ -50,21 +50,21 @@ TEST_P(Devices, TakeALongerInitStructOnlyIfItsNewFieldsAreZero) {
   } init{{.size = sizeof init, .entries = 1}, 0};
   EXPECT_EQ(rdmapmd_destroy_cq(rdmapmd_create_cq(a.group, &init.known)), 0);
   init.added = 1;
-  EXPECT_EQ(refusal(rdmapmd_create_cq(a.group, &init.known)), EOPNOTSUPP);
+  EXPECT_EQ(errno_of(rdmapmd_create_cq(a.group, &init.known)), EOPNOTSUPP);
   init.known.size = 0;
-  EXPECT_EQ(refusal(rdmapmd_create_cq(a.group, &init.known)), EINVAL);
+  EXPECT_EQ(errno_of(rdmapmd_create_cq(a.group, &init.known)), EINVAL);
 }
 
 TEST_P(Devices, RefuseQueuesBeyondTheirLimits) {
   for (const int entries : {0, a.limits().max_cqe + 1}) {
     rdmapmd_cq_init init{.size = sizeof init, .entries = static_cast<uint32_t>(entries)};
-    EXPECT_EQ(refusal(rdmapmd_create_cq(a.group, &init)), EINVAL);
+    EXPECT_EQ(errno_of(rdmapmd_create_cq(a.group, &init)), EINVAL);
   }
   for (const auto size : {&ibv_qp_cap::max_send_wr, &ibv_qp_cap::max_recv_wr, &ibv_qp_cap::max_send_sge,
                           &ibv_qp_cap::max_recv_sge, &ibv_qp_cap::max_inline_data}) {
     rdmapmd_qp_init init = a.qp_init();
     init.cap.*size = UINT32_MAX;
-    EXPECT_EQ(refusal(a.try_make(init)), EINVAL);
+    EXPECT_EQ(errno_of(a.try_make(init)), EINVAL);
   }
 }
 
@@ -74,14 +74,14 @@ TEST_P(Devices, KeepAQpItsCqsAndItsSrqInOnePollGroup) {
   for (const auto cq : {&rdmapmd_qp_init::send_cq, &rdmapmd_qp_init::recv_cq}) {
     rdmapmd_qp_init init = a.qp_init();
     init.*cq = other_cq;
-    EXPECT_EQ(refusal(a.try_make(init)), EINVAL);
+    EXPECT_EQ(errno_of(a.try_make(init)), EINVAL);
   }
   rdmapmd_qp_init init = a.qp_init(a.make_srq(1));
   init.send_cq = init.recv_cq = other_cq;
-  EXPECT_EQ(refusal(a.try_make(init, other)), EINVAL);
+  EXPECT_EQ(errno_of(a.try_make(init, other)), EINVAL);
   init = a.qp_init();
   init.pd = b.pd;
-  EXPECT_EQ(refusal(a.try_make(init)), EINVAL);
+  EXPECT_EQ(errno_of(a.try_make(init)), EINVAL);
 }
 
 TEST_P(Devices, CarryTrafficForTwoPollGroupsThatShareAnMr) {
@@ -93,10 +93,10 @@ TEST_P(Devices, CarryTrafficForTwoPollGroupsThatShareAnMr) {
   const Buffer& from = a.make_buffer(6000);
   const Buffer& to = b.make_buffer(6000);
 
-  receive(first.b, 1, {to.part(0, 3000)});
-  receive(second.b, 2, {to.part(3000, 3000)});
-  EXPECT_EQ(run(first, {.local = {from.part(0, 3000)}}), IBV_WC_SUCCESS);
-  EXPECT_EQ(run(second, {.local = {from.part(3000, 3000)}}), IBV_WC_SUCCESS);
+  post_recv(first.b, 1, {to.sge(0, 3000)});
+  post_recv(second.b, 2, {to.sge(3000, 3000)});
+  EXPECT_EQ(run(first, {.sg_list = {from.sge(0, 3000)}}), IBV_WC_SUCCESS);
+  EXPECT_EQ(run(second, {.sg_list = {from.sge(3000, 3000)}}), IBV_WC_SUCCESS);
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
   EXPECT_EQ(outcomes(init.recv_cq, 1), Outcomes{{2}});
   EXPECT_EQ(to.bytes, from.bytes);
@@ -106,7 +106,7 @@ TEST_P(Devices, HaveABoundedNumberOfPollGroups) {
   // If both nodes have the same GID they are one shared device, and each already has one of its poll groups.
   const bool shared = std::ranges::equal(a.gid().raw, b.gid().raw);
   for (uint32_t i = shared ? 2 : 1; i < a.info.max_groups; ++i) a.make_group();
-  EXPECT_EQ(refusal(rdmapmd_create_group(a.device)), ENOMEM);
+  EXPECT_EQ(errno_of(rdmapmd_create_group(a.device)), ENOMEM);
 }
 
 TEST_P(Devices, CountTrafficInXstatsWithDistinctNamesUntilReset) {
@@ -133,7 +133,7 @@ TEST_P(Devices, FailTheSenderOfAMessageThatOverranTheCq) {
   init.recv_cq = check(rdmapmd_create_cq(b.group, &small));
   const Pair pair = connect({a.make_qp(), b.make_qp(init)});
   for (uint32_t i = 0; i <= small.entries; ++i) {
-    receive(pair.b, i);
+    post_recv(pair.b, i);
     EXPECT_EQ(run(pair, {}) == IBV_WC_SUCCESS, i < small.entries);
   }
   EXPECT_EQ(b.events(), (Events{{IBV_EVENT_CQ_ERR, init.recv_cq}, {IBV_EVENT_QP_FATAL, pair.b}}));

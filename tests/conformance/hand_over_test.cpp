@@ -10,7 +10,7 @@ namespace {
 class HandOver : public Conformance {
  protected:
   HandOver() {
-    dial(client, address, offer(client_qp, "question"));
+    connect_to(client, address, cm_param(client_qp, "question"));
     request = await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm;
   }
 
@@ -33,17 +33,17 @@ TEST_P(HandOver, TheNewGroupGetsTheRequestAndAllLaterEvents) {
   hand_over(request, other);
   check(b.destroy(listener));
   const rdmapmd_cm_event event = await(b, RDMA_CM_EVENT_CONNECT_REQUEST, other);
-  EXPECT_EQ(text_of(event), "question");
+  EXPECT_EQ(private_data_of(event), "question");
   EXPECT_EQ(event.context, this);
   EXPECT_EQ(event.conn.responder_resources, 2);
 
   rdmapmd_qp_init init = b.qp_init();
   init.send_cq = init.recv_cq = b.make_cq(8, other);
   const Pair pair{client_qp, check(b.try_make(init, other))};
-  accept(event.cm, offer(pair.b, "answer"));
-  EXPECT_EQ(text_of(await(a, RDMA_CM_EVENT_ESTABLISHED)), "answer");
+  accept(event.cm, cm_param(pair.b, "answer"));
+  EXPECT_EQ(private_data_of(await(a, RDMA_CM_EVENT_ESTABLISHED)), "answer");
   await(b, RDMA_CM_EVENT_ESTABLISHED, other);
-  receive(pair.b, 7);
+  post_recv(pair.b, 7);
   EXPECT_EQ(run(pair, {}), IBV_WC_SUCCESS);
   EXPECT_EQ(completion(init.recv_cq).wr_id, 7U);
   check(rdmapmd_cm_disconnect(client));
@@ -56,7 +56,7 @@ TEST_P(HandOver, CanGoBackAndThenBeRejected) {
   hand_over(await(b, RDMA_CM_EVENT_CONNECT_REQUEST, other).cm, b.group);
   check(b.destroy(other));
   check(rdmapmd_cm_reject(await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm, "busy", 4));
-  EXPECT_EQ(text_of(await(a, RDMA_CM_EVENT_REJECTED)), "busy");
+  EXPECT_EQ(private_data_of(await(a, RDMA_CM_EVENT_REJECTED)), "busy");
 }
 
 TEST_P(HandOver, WakesAGroupThatSleepsAndKeepsItFromBeingDestroyed) {
@@ -76,7 +76,7 @@ TEST_P(HandOver, IsOnlyForARequestAndWithinItsDevice) {
   EXPECT_EQ(rdmapmd_cm_hand_over(listener, other), -EINVAL);
   EXPECT_EQ(rdmapmd_cm_hand_over(request, a.group), -EINVAL);
   EXPECT_EQ(rdmapmd_cm_hand_over(request, nullptr), -EINVAL);
-  accept(request, offer(b.make_qp()));
+  accept(request, cm_param(b.make_qp()));
   EXPECT_EQ(rdmapmd_cm_hand_over(request, other), -EINVAL);
   await(a, RDMA_CM_EVENT_ESTABLISHED);
 }
@@ -97,7 +97,7 @@ TEST_P(HandOver, AListenerInAnyGroupGetsTheRejOfAClientThatGivesUp) {
   const SocketAddress second(b.gid(), kCmPort + 1);
   listen_on(b.make_cm(RDMA_PS_TCP, other), second);
   for (Node* node : {&a, &b}) {
-    rdmapmd_cm* departing = dial(node->make_cm(), second, offer(node->make_qp()));
+    rdmapmd_cm* departing = connect_to(node->make_cm(), second, cm_param(node->make_qp()));
     await(b, RDMA_CM_EVENT_CONNECT_REQUEST, other);
     check(node->destroy(departing));
     await(b, RDMA_CM_EVENT_REJECTED, other);
@@ -109,7 +109,7 @@ TEST_P(HandOver, ALostRejIsRetransmittedAndCausesNoSecondRequest) {
   rdmapmd_cm* new_owner = await(b, RDMA_CM_EVENT_CONNECT_REQUEST, other).cm;
   cable().script(Side::b, {lose});
   check(rdmapmd_cm_reject(new_owner, "busy", 4));
-  EXPECT_EQ(text_of(await(a, RDMA_CM_EVENT_REJECTED)), "busy");
+  EXPECT_EQ(private_data_of(await(a, RDMA_CM_EVENT_REJECTED)), "busy");
   EXPECT_TRUE(b.cm_events().empty());
 }
 

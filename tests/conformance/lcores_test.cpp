@@ -20,7 +20,7 @@ struct Worker {
     init.send_cq = sent;
     init.recv_cq = received;
     qp = check(node.try_make(init, group));
-    for (uint32_t i = 0; i < kWindow; ++i) receive(srq, i);
+    for (uint32_t i = 0; i < kWindow; ++i) post_recv(srq, i);
     arm(srq, kWindow);
   }
 
@@ -29,12 +29,12 @@ struct Worker {
     const uint32_t limit =
         std::min(kStreamed, (receiver != nullptr ? receiver->arrived.load() : completed) + kWindow);
     for (; posted < limit && posted - completed < kWindow; ++posted)
-      post(qp, {.opcode = opcode, .immediate = posted});
+      post(qp, {.opcode = opcode, .imm_data = posted});
     for (ibv_wc wc{}; rdmapmd_poll_cq(sent, &wc, 1) == 1; ++completed)
       errors += wc.status != IBV_WC_SUCCESS ? 1 : 0;
     for (ibv_wc wc{}; rdmapmd_poll_cq(received, &wc, 1) == 1; ++arrived) {
       errors += wc.status != IBV_WC_SUCCESS || wc.imm_data != arrived ? 1 : 0;
-      receive(srq, wc.wr_id);
+      post_recv(srq, wc.wr_id);
     }
     for (rdmapmd_event event{}; rdmapmd_poll_events(group, &event, 1) == 1;)
       events.push_back({event.type, event.element.qp});

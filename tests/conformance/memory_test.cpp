@@ -13,7 +13,7 @@ namespace {
 class Memory : public Conformance {
  protected:
   // Runs the WR on a new connection. It must fail with a remote access error and leave `target` unchanged.
-  void expect_access_error(const Request& request, const Buffer& target) {
+  void expect_access_error(const SendWr& request, const Buffer& target) {
     const Bytes before = target.bytes;
     const Pair pair = connect();
     if (request.opcode != IBV_WR_RDMA_WRITE && request.opcode != IBV_WR_RDMA_READ && !has_atomics()) {
@@ -35,11 +35,11 @@ RDMAPMD_FOR_EVERY_DRIVER(Memory);
 
 TEST_P(Memory, RegistrationRefusesInvalidArguments) {
   void* address = local.bytes.data();
-  EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, address, 8, IBV_ACCESS_REMOTE_WRITE)), EINVAL);
-  EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, address, 8, IBV_ACCESS_REMOTE_ATOMIC)), EINVAL);
-  EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, address, SIZE_MAX, 0)), EINVAL);
-  EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, nullptr, 8, 0)), EINVAL);
-  EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, address, 8, IBV_ACCESS_ON_DEMAND)), EOPNOTSUPP);
+  EXPECT_EQ(errno_of(rdmapmd_reg_mr(a.pd, address, 8, IBV_ACCESS_REMOTE_WRITE)), EINVAL);
+  EXPECT_EQ(errno_of(rdmapmd_reg_mr(a.pd, address, 8, IBV_ACCESS_REMOTE_ATOMIC)), EINVAL);
+  EXPECT_EQ(errno_of(rdmapmd_reg_mr(a.pd, address, SIZE_MAX, 0)), EINVAL);
+  EXPECT_EQ(errno_of(rdmapmd_reg_mr(a.pd, nullptr, 8, 0)), EINVAL);
+  EXPECT_EQ(errno_of(rdmapmd_reg_mr(a.pd, address, 8, IBV_ACCESS_ON_DEMAND)), EOPNOTSUPP);
 }
 
 TEST_P(Memory, AZeroLengthMrGrantsNoAccessUntilItIsReregisteredLonger) {
@@ -49,8 +49,8 @@ TEST_P(Memory, AZeroLengthMrGrantsNoAccessUntilItIsReregisteredLonger) {
   const auto resize = [&](size_t length) {
     return rdmapmd_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, target.bytes.data(), length, 0);
   };
-  const Request write{
-      .opcode = IBV_WR_RDMA_WRITE, .local = {local.part(0, 1)}, .remote = {target.address(0), region->rkey}};
+  const SendWr write{
+      .opcode = IBV_WR_RDMA_WRITE, .sg_list = {local.sge(0, 1)}, .remote = {target.address(0), region->rkey}};
   EXPECT_EQ(run(connect(), {.opcode = IBV_WR_RDMA_WRITE, .remote = write.remote}), IBV_WC_SUCCESS);
   expect_access_error(write, target);
   EXPECT_EQ(resize(8), 0);
@@ -77,7 +77,7 @@ TEST_P(Memory, AWrongRkeyIsARemoteAccessError) {
   for (const ibv_wr_opcode opcode : kRemoteOpcodes)
     for (const uint32_t flipped : {1U, 1U << 8, 1U << 31})
       expect_access_error({.opcode = opcode,
-                           .local = {local.part(0, 8)},
+                           .sg_list = {local.sge(0, 8)},
                            .remote = {target.address(0), target.rkey ^ flipped}},
                           target);
 }
@@ -85,12 +85,12 @@ TEST_P(Memory, AWrongRkeyIsARemoteAccessError) {
 TEST_P(Memory, AWrongRkeyInAWriteWithImmediateFailsTheReceiveWr) {
   RDMAPMD_NEEDS_IB_TRANSPORT("IB semantics for RDMA WRITE with immediate");
   const Buffer& target = b.make_buffer(8);
-  const Request write{.opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
-                      .local = {local.part(0, 8)},
-                      .remote = {target.address(0), target.rkey ^ 1}};
+  const SendWr write{.opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
+                     .sg_list = {local.sge(0, 8)},
+                     .remote = {target.address(0), target.rkey ^ 1}};
   const Pair pair = connect();
-  receive(pair.b, 1);
-  receive(pair.b, 2);
+  post_recv(pair.b, 1);
+  post_recv(pair.b, 2);
   EXPECT_EQ(run(pair, write), IBV_WC_REM_ACCESS_ERR);
   EXPECT_EQ(outcomes(b.cq, 2), (Outcomes{{1, IBV_WC_LOC_ACCESS_ERR}, {2, IBV_WC_WR_FLUSH_ERR}}));
   EXPECT_EQ(b.events(), Events{});
@@ -101,7 +101,7 @@ TEST_P(Memory, AWrongRkeyInAWriteWithImmediateFailsTheReceiveWr) {
 TEST_P(Memory, AnRkeyOfAnotherPdIsARemoteAccessError) {
   const Buffer& target = b.make_buffer(8, kAllAccess, b.make_pd());
   for (const ibv_wr_opcode opcode : kRemoteOpcodes)
-    expect_access_error({.opcode = opcode, .local = {local.part(0, 8)}, .remote = target.at(0)}, target);
+    expect_access_error({.opcode = opcode, .sg_list = {local.sge(0, 8)}, .remote = target.at(0)}, target);
 }
 
 TEST_P(Memory, EachOperationNeedsItsOwnAccessFlag) {
@@ -109,7 +109,7 @@ TEST_P(Memory, EachOperationNeedsItsOwnAccessFlag) {
                                      {IBV_WR_RDMA_READ, IBV_ACCESS_REMOTE_READ},
                                      {IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_ACCESS_REMOTE_ATOMIC}}) {
     const Buffer& target = b.make_buffer(8, kAllAccess & ~flag);
-    expect_access_error({.opcode = opcode, .local = {local.part(0, 8)}, .remote = target.at(0)}, target);
+    expect_access_error({.opcode = opcode, .sg_list = {local.sge(0, 8)}, .remote = target.at(0)}, target);
   }
 }
 
@@ -120,21 +120,21 @@ TEST_P(Memory, AnRkeyGrantsNoAccessOutsideItsMr) {
   for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ})
     for (const uint64_t address : {target.address(1), target.address(0) - 1, UINT64_MAX - 7})
       expect_access_error(
-          {.opcode = opcode, .local = {local.part(0, size)}, .remote = {address, target.rkey}}, target);
+          {.opcode = opcode, .sg_list = {local.sge(0, size)}, .remote = {address, target.rkey}}, target);
 }
 
 TEST_P(Memory, AnRkeyIsInvalidAfterDeregistration) {
   const Buffer& target = b.make_buffer(8);
   ASSERT_EQ(b.destroy(target.mr), 0);
   for (const ibv_wr_opcode opcode : kRemoteOpcodes)
-    expect_access_error({.opcode = opcode, .local = {local.part(0, 8)}, .remote = target.at(0)}, target);
+    expect_access_error({.opcode = opcode, .sg_list = {local.sge(0, 8)}, .remote = target.at(0)}, target);
 }
 
 TEST_P(Memory, DeregistrationStopsAWriteInMidMessage) {
   const Buffer& target = b.make_buffer(4096);
   const Pair pair = connect();
   cable().script(Side::a, {pass}, hold);
-  post(pair.a, {.opcode = IBV_WR_RDMA_WRITE, .local = {local.all()}, .remote = target.at(0)});
+  post(pair.a, {.opcode = IBV_WR_RDMA_WRITE, .sg_list = {local.all()}, .remote = target.at(0)});
   settle();
   ASSERT_EQ(b.destroy(target.mr), 0);
   const Bytes then = target.bytes;
@@ -147,7 +147,7 @@ TEST_P(Memory, DeregistrationStopsAWriteInMidMessage) {
 TEST_P(Memory, ARetriedSendWrChecksItsLkeyAgain) {
   RDMAPMD_NEEDS_RNR();
   const Pair pair = connect();
-  post(pair.a, {.local = {local.part(0, 8)}});
+  post(pair.a, {.sg_list = {local.sge(0, 8)}});
   settle();
   ASSERT_EQ(a.destroy(local.mr), 0);
   EXPECT_EQ(completion(a.cq).status, IBV_WC_LOC_PROT_ERR);
@@ -157,18 +157,18 @@ TEST_P(Memory, AReceiveWrChecksItsLkeyWhenAMessageArrives) {
   const Buffer& target = b.make_buffer(8);
   const Bytes before = target.bytes;
   const Pair pair = connect();
-  receive(pair.b, 1, {target.all()});
+  post_recv(pair.b, 1, {target.all()});
   ASSERT_EQ(b.destroy(target.mr), 0);
-  EXPECT_TRUE(is_refused(pair, {.local = {local.part(0, 8)}}, IBV_WC_REM_OP_ERR));
+  EXPECT_TRUE(is_refused(pair, {.sg_list = {local.sge(0, 8)}}, IBV_WC_REM_OP_ERR));
   EXPECT_EQ(outcomes(b.cq, 1), (Outcomes{{1, IBV_WC_LOC_PROT_ERR}}));
   EXPECT_EQ(target.bytes, before);
 }
 
 TEST_P(Memory, ALocalProtectionErrorCompletesInOrder) {
   const Pair pair = connect();
-  receive(pair.b, 1);
+  post_recv(pair.b, 1);
   post(pair.a, {.id = 1}, RDMAPMD_MORE);
-  post(pair.a, {.id = 2, .local = {local.part(4090, 8)}}, RDMAPMD_MORE);
+  post(pair.a, {.id = 2, .sg_list = {local.sge(4090, 8)}}, RDMAPMD_MORE);
   post(pair.a, {.id = 3});
   EXPECT_EQ(outcomes(a.cq, 3), (Outcomes{{1}, {2, IBV_WC_LOC_PROT_ERR}, {3, IBV_WC_WR_FLUSH_ERR}}));
 }
@@ -177,7 +177,7 @@ TEST_P(Memory, AReadNeedsLocalWriteAccess) {
   const Buffer& read_only = a.make_buffer(8, 0);
   const Bytes before = read_only.bytes;
   EXPECT_EQ(run(connect(),
-                {.opcode = IBV_WR_RDMA_READ, .local = {read_only.all()}, .remote = b.make_buffer(8).at(0)}),
+                {.opcode = IBV_WR_RDMA_READ, .sg_list = {read_only.all()}, .remote = b.make_buffer(8).at(0)}),
             IBV_WC_LOC_PROT_ERR);
   EXPECT_EQ(read_only.bytes, before);
 }
@@ -185,12 +185,12 @@ TEST_P(Memory, AReadNeedsLocalWriteAccess) {
 TEST_P(Memory, MustBeMappedWithTheRequestedAccess) {
   const auto page = static_cast<size_t>(getpagesize());
   auto* pages = static_cast<char*>(mmap(nullptr, 2 * page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, pages, page, IBV_ACCESS_LOCAL_WRITE)), EFAULT);
+  EXPECT_EQ(errno_of(rdmapmd_reg_mr(a.pd, pages, page, IBV_ACCESS_LOCAL_WRITE)), EFAULT);
   ASSERT_EQ(mprotect(pages + page, page, PROT_NONE), 0);
-  EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, pages + 1, page, 0)), EFAULT);
+  EXPECT_EQ(errno_of(rdmapmd_reg_mr(a.pd, pages + 1, page, 0)), EFAULT);
   EXPECT_EQ(rdmapmd_dereg_mr(rdmapmd_reg_mr(a.pd, pages, page, IBV_ACCESS_REMOTE_READ)), 0);
   ASSERT_EQ(munmap(pages, 2 * page), 0);
-  EXPECT_EQ(refusal(rdmapmd_reg_mr(a.pd, pages, page, 0)), EFAULT);
+  EXPECT_EQ(errno_of(rdmapmd_reg_mr(a.pd, pages, page, 0)), EFAULT);
 }
 
 // Up to Linux 6.1, a read-only VFIO mapping pins whichever page a read finds, such as the zero page. The
@@ -216,8 +216,8 @@ TEST_P(Memory, AReadOnlyMrOverUntouchedPagesSendsWhatIsWrittenLater) {
 
   const Buffer& target = b.make_buffer(8);
   const Pair pair = connect();
-  receive(pair.b, 1, {target.all()});
-  EXPECT_EQ(run(pair, {.local = {{reinterpret_cast<uintptr_t>(&writable.back()) - 7, 8, region->lkey}}}),
+  post_recv(pair.b, 1, {target.all()});
+  EXPECT_EQ(run(pair, {.sg_list = {{reinterpret_cast<uintptr_t>(&writable.back()) - 7, 8, region->lkey}}}),
             IBV_WC_SUCCESS);
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
   EXPECT_EQ(target.bytes, Bytes(8, 7));
@@ -232,13 +232,13 @@ TEST_P(Memory, AnMrCanHaveAChosenIova) {
   uint64_t chosen = 0x7001;
   ibv_mr* region = rdmapmd_reg_mr_iova(b.pd, target.bytes.data(), 4096, chosen, kAllAccess);
   if (translates_pages) {
-    EXPECT_EQ(refusal(region), EINVAL);
+    EXPECT_EQ(errno_of(region), EINVAL);
     chosen = 0x7000 + target.address(0) % 4096;
     region = rdmapmd_reg_mr_iova(b.pd, target.bytes.data(), 4096, chosen, kAllAccess);
   }
   check(region);
-  Request write{
-      .opcode = IBV_WR_RDMA_WRITE, .local = {local.part(0, 96)}, .remote = {chosen + 4000, region->rkey}};
+  SendWr write{
+      .opcode = IBV_WR_RDMA_WRITE, .sg_list = {local.sge(0, 96)}, .remote = {chosen + 4000, region->rkey}};
   EXPECT_EQ(run(connect(), write), IBV_WC_SUCCESS);
   EXPECT_EQ(target.slice(4000, 96), local.slice(0, 96));
   write.remote.address = target.address(0);
@@ -252,9 +252,9 @@ TEST_P(Memory, ReregistrationChangesTranslationAccessAndPd) {
   Buffer second(8);
   ibv_mr* region = first.mr;
   const auto write_to = [&](const Buffer& buffer) {
-    return Request{.opcode = IBV_WR_RDMA_WRITE,
-                   .local = {local.part(0, 8)},
-                   .remote = {buffer.address(0), region->rkey}};
+    return SendWr{.opcode = IBV_WR_RDMA_WRITE,
+                  .sg_list = {local.sge(0, 8)},
+                  .remote = {buffer.address(0), region->rkey}};
   };
   EXPECT_EQ(
       rdmapmd_rereg_mr(region, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, IBV_ACCESS_REMOTE_WRITE),

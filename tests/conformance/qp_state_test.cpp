@@ -12,7 +12,7 @@ class QpStates : public Conformance {
   }
 
   rdmapmd_qp* qp = a.make_qp();
-  ibv_qp_attr attributes = Terms{.timeout = 20}.attributes(b.gid(), 0x1234);
+  ibv_qp_attr attributes = QpParams{.timeout = 20}.attributes(b.gid(), 0x1234);
 };
 RDMAPMD_FOR_EVERY_DRIVER(QpStates);
 
@@ -68,9 +68,9 @@ TEST_P(QpStates, AValueOutOfRangeChangesNothing) {
 }
 
 TEST_P(QpStates, ReceivesNeedInitAndSendsNeedRts) {
-  EXPECT_EQ(try_receive(qp, 1), EINVAL);
+  EXPECT_EQ(try_post_recv(qp, 1), EINVAL);
   bring_up(qp, attributes, IBV_QPS_INIT);
-  EXPECT_EQ(try_receive(qp, 1), 0);
+  EXPECT_EQ(try_post_recv(qp, 1), 0);
   if (!a.is_iwarp()) bring_up(qp, attributes, IBV_QPS_RTR);
   EXPECT_EQ(try_post(qp, {}), EINVAL);
 }
@@ -78,8 +78,8 @@ TEST_P(QpStates, ReceivesNeedInitAndSendsNeedRts) {
 TEST_P(QpStates, TheFirstPacketInRtrRaisesCommEstOnce) {
   RDMAPMD_NEEDS_IB_TRANSPORT("RTR and RTS transitions");
   rdmapmd_qp* passive = b.make_qp();
-  bring_up(passive, Terms{}.attributes(a.gid(), rdmapmd_qp_num(qp)), IBV_QPS_RTR);
-  bring_up(qp, Terms{}.attributes(b.gid(), rdmapmd_qp_num(passive)));
+  bring_up(passive, QpParams{}.attributes(a.gid(), rdmapmd_qp_num(qp)), IBV_QPS_RTR);
+  bring_up(qp, QpParams{}.attributes(b.gid(), rdmapmd_qp_num(passive)));
   for (int i = 0; i < 2; ++i) EXPECT_EQ(run({qp, passive}, {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
   EXPECT_EQ(b.events(), (Events{{IBV_EVENT_COMM_EST, passive}}));
 }
@@ -92,7 +92,7 @@ TEST_P(QpStates, ErrFlushesPostedAndLaterWrsInOrder) {
   Outcomes flushed;
   for (uint64_t id = 0; id < 128; ++id) {
     if (id == 100) move_to(pair.a, IBV_QPS_ERR);
-    receive(pair.a, id);
+    post_recv(pair.a, id);
     post(pair.a, {.id = id, .flags = 0});
     flushed.push_back({id, IBV_WC_WR_FLUSH_ERR});
   }
@@ -104,7 +104,7 @@ TEST_P(QpStates, ErrFlushesPostedAndLaterWrsInOrder) {
 TEST_P(QpStates, WrsPostedAfterAnErrorCompletionAreFlushed) {
   const Pair pair = connect();
   const Buffer& from = a.make_buffer(8);
-  const Request write{.opcode = IBV_WR_RDMA_WRITE, .local = {from.all()}, .remote = {0x1000, 0xbad}};
+  const SendWr write{.opcode = IBV_WR_RDMA_WRITE, .sg_list = {from.all()}, .remote = {0x1000, 0xbad}};
   EXPECT_TRUE(is_refused(pair, write, IBV_WC_REM_ACCESS_ERR));
   for (int i = 0; i < 4; ++i) EXPECT_EQ(run(pair, write), IBV_WC_WR_FLUSH_ERR);
 }
@@ -114,14 +114,14 @@ TEST_P(QpStates, ResetRemovesOnlyTheQpsOwnCqesAndAllowsANewConnection) {
   const Pair other = connect();
   for (const Pair& each : {pair, other, pair, other})
     post(each.a, {.id = each.a == other.a ? 1U : 0U, .opcode = IBV_WR_RDMA_WRITE});
-  receive(pair.b, 7);
+  post_recv(pair.b, 7);
   settle();
   move_to(pair.a, IBV_QPS_RESET);
   move_to(pair.b, IBV_QPS_RESET);
   EXPECT_EQ(outcomes(a.cq, 2), (Outcomes{{1}, {1}}));
 
   connect(pair, {.psn = 77});
-  receive(pair.b, 8);
+  post_recv(pair.b, 8);
   EXPECT_EQ(run(pair, {}), IBV_WC_SUCCESS);
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{8}});
 }
@@ -133,9 +133,9 @@ TEST_P(QpStates, AQpWithoutTheAccessFlagRefusesTheOperation) {
   for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD}) {
     const Pair pair = connect({.access = 0});
     EXPECT_EQ(run(pair, {.opcode = opcode,
-                         .local = {a.make_buffer(8).all()},
+                         .sg_list = {a.make_buffer(8).all()},
                          .remote = target.at(0),
-                         .compare_or_add = 1}),
+                         .compare_add = 1}),
               IBV_WC_REM_INV_REQ_ERR);
     EXPECT_EQ(b.events(), (Events{{IBV_EVENT_QP_REQ_ERR, pair.b}}));
   }
@@ -153,8 +153,8 @@ TEST_P(QpStates, SqdFinishesStartedWrsAndHoldsLaterOnes) {
   settle();
   EXPECT_TRUE(attributes_of(pair.a).sq_draining);
   EXPECT_EQ(a.events(), Events{});
-  receive(pair.b, 1);
-  receive(pair.b, 2);
+  post_recv(pair.b, 1);
+  post_recv(pair.b, 2);
   EXPECT_EQ(outcomes(a.cq, 1), Outcomes{{1}});
   EXPECT_EQ(a.events(), (Events{{IBV_EVENT_SQ_DRAINED, pair.a}}));
   EXPECT_FALSE(attributes_of(pair.a).sq_draining);
@@ -164,8 +164,8 @@ TEST_P(QpStates, SqdFinishesStartedWrsAndHoldsLaterOnes) {
 
 TEST_P(QpStates, AllOrNonePostsNothingIfOneWrIsInvalid) {
   const Pair pair = connect();
-  const Request good{.opcode = IBV_WR_RDMA_WRITE};
-  const std::array requests{good.to_wr(), Request{.opcode = IBV_WR_TSO}.to_wr()};
+  const SendWr good{.opcode = IBV_WR_RDMA_WRITE};
+  const std::array requests{good.to_wr(), SendWr{.opcode = IBV_WR_TSO}.to_wr()};
   EXPECT_EQ(rdmapmd_post_send(pair.a, requests.data(), 2, RDMAPMD_ALL_OR_NONE), 0);
   EXPECT_EQ(run(pair, good), IBV_WC_SUCCESS);
 }

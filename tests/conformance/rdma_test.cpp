@@ -18,7 +18,7 @@ TEST_P(Rdma, AWriteChangesOnlyItsBytesAndCompletesOnlyAtTheRequester) {
     Bytes expected = to.bytes;
     std::ranges::copy(from.bytes, &expected[1]);
     post(pair.a, {.opcode = IBV_WR_RDMA_WRITE,
-                  .local = {from.part(0, 1), from.part(1, size - 1)},
+                  .sg_list = {from.sge(0, 1), from.sge(1, size - 1)},
                   .remote = to.at(1)});
     const ibv_wc wc = completion(a.cq);
     EXPECT_EQ(std::tuple(wc.status, wc.opcode), std::tuple(IBV_WC_SUCCESS, IBV_WC_RDMA_WRITE));
@@ -34,11 +34,11 @@ TEST_P(Rdma, AWriteWithImmediateConsumesAReceiveWrButNotItsBuffer) {
   for (const uint32_t size : kSizes) {
     const Buffer& from = a.make_buffer(size);
     const Buffer& to = b.make_buffer(size);
-    receive(pair.b, 5, {unused.all()});
+    post_recv(pair.b, 5, {unused.all()});
     ASSERT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
-                         .local = {from.all()},
+                         .sg_list = {from.all()},
                          .remote = to.at(0),
-                         .immediate = 42}),
+                         .imm_data = 42}),
               IBV_WC_SUCCESS);
     const ibv_wc wc = completion(b.cq);
     EXPECT_EQ(std::tuple(wc.wr_id, wc.opcode, wc.byte_len, wc.wc_flags, wc.imm_data),
@@ -54,12 +54,12 @@ TEST_P(Rdma, AReadScattersIntoItsSges) {
     const Buffer& from = b.make_buffer(size);
     const Buffer& to = a.make_buffer(size);
     const size_t first_sge_size = a.limits().max_sge_rd > 1 ? 1 : 0;
-    Request read{.opcode = IBV_WR_RDMA_READ,
-                 .local = {to.part(size - 1, 1), to.part(0, size - 1)},
-                 .remote = from.at(0)};
+    SendWr read{.opcode = IBV_WR_RDMA_READ,
+                .sg_list = {to.sge(size - 1, 1), to.sge(0, size - 1)},
+                .remote = from.at(0)};
     if (first_sge_size == 0) {
       EXPECT_EQ(try_post(pair.a, read), EINVAL);
-      read.local = {to.all()};
+      read.sg_list = {to.all()};
     }
     post(pair.a, read);
     const ibv_wc wc = completion(a.cq);
@@ -78,7 +78,7 @@ TEST_P(Rdma, ReadsBeyondMaxRdAtomicWait) {
   for (uint64_t id = 0; id < 10; ++id) {
     post(pair.a, {.id = id,
                   .opcode = IBV_WR_RDMA_READ,
-                  .local = {to.part(id * 3000, 3000)},
+                  .sg_list = {to.sge(id * 3000, 3000)},
                   .remote = from.at(id * 3000)});
     all.push_back({id});
   }
@@ -91,9 +91,10 @@ TEST_P(Rdma, AFenceHoldsASendUntilTheReadBeforeItCompletes) {
   const Buffer& original = b.make_buffer(3000);
   const Buffer& staging = a.make_buffer(3000);
   const Buffer& copy = b.make_buffer(3000);
-  receive(pair.b, 1, {copy.all()});
-  post(pair.a, {.opcode = IBV_WR_RDMA_READ, .local = {staging.all()}, .remote = original.at(0), .flags = 0});
-  EXPECT_EQ(run(pair, {.local = {staging.all()}, .flags = IBV_SEND_FENCE | IBV_SEND_SIGNALED}),
+  post_recv(pair.b, 1, {copy.all()});
+  post(pair.a,
+       {.opcode = IBV_WR_RDMA_READ, .sg_list = {staging.all()}, .remote = original.at(0), .flags = 0});
+  EXPECT_EQ(run(pair, {.sg_list = {staging.all()}, .flags = IBV_SEND_FENCE | IBV_SEND_SIGNALED}),
             IBV_WC_SUCCESS);
   EXPECT_EQ(copy.bytes, original.bytes);
 }
@@ -103,11 +104,11 @@ TEST_P(Rdma, AtomicsReturnTheOriginalValue) {
   const Pair pair = connect();
   const Buffer& word = b.make_buffer(8);
   const Buffer& result = a.make_buffer(8);
-  const auto atomic = [&](ibv_wr_opcode opcode, uint64_t compare_or_add, uint64_t swap) {
+  const auto atomic = [&](ibv_wr_opcode opcode, uint64_t compare_add, uint64_t swap) {
     post(pair.a, {.opcode = opcode,
-                  .local = {result.all()},
+                  .sg_list = {result.all()},
                   .remote = word.at(0),
-                  .compare_or_add = compare_or_add,
+                  .compare_add = compare_add,
                   .swap = swap});
     const ibv_wc wc = completion(a.cq);
     return std::tuple(wc.status, wc.opcode, result.word(), word.word());
@@ -126,9 +127,9 @@ TEST_P(Rdma, AMisalignedAtomicIsAnInvalidRequest) {
   const Buffer& words = b.make_buffer(16);
   const Bytes before = words.bytes;
   EXPECT_EQ(run(connect(), {.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD,
-                            .local = {a.make_buffer(8).all()},
+                            .sg_list = {a.make_buffer(8).all()},
                             .remote = words.at(4),
-                            .compare_or_add = 1}),
+                            .compare_add = 1}),
             IBV_WC_REM_INV_REQ_ERR);
   EXPECT_EQ(words.bytes, before);
 }
@@ -136,7 +137,7 @@ TEST_P(Rdma, AMisalignedAtomicIsAnInvalidRequest) {
 TEST_P(Rdma, ZeroLengthRequestsIgnoreTheirRkeyAndTakeOnePsnEach) {
   const Pair pair = connect({.psn = 10});
   constexpr Remote kInvalidRemote{0xdead, 0xbeef};
-  receive(pair.b, 1);
+  post_recv(pair.b, 1);
   EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE, .remote = kInvalidRemote}), IBV_WC_SUCCESS);
   EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_READ, .remote = kInvalidRemote}), IBV_WC_SUCCESS);
   EXPECT_EQ(run(pair, {}), IBV_WC_SUCCESS);
@@ -149,7 +150,7 @@ TEST_P(Rdma, AnAtomicWriteTakesOneAlignedWord) {
   const Buffer& word = a.make_buffer(16);
   const Buffer& words = b.make_buffer(24);
   const Pair ends = connect();
-  Request write{.opcode = IBV_WR_ATOMIC_WRITE, .local = {word.part(0, 8)}, .remote = words.at(8)};
+  SendWr write{.opcode = IBV_WR_ATOMIC_WRITE, .sg_list = {word.sge(0, 8)}, .remote = words.at(8)};
   if ((a.info.send_ops & IBV_QP_EX_WITH_ATOMIC_WRITE) == 0) {
     EXPECT_EQ(try_post(ends.a, write), EOPNOTSUPP);
     GTEST_SKIP() << "the adapter has no atomic write";
@@ -159,7 +160,7 @@ TEST_P(Rdma, AnAtomicWriteTakesOneAlignedWord) {
   EXPECT_EQ(words.word(8), word.word());
   write.remote = words.at(4);
   EXPECT_EQ(run(ends, write), IBV_WC_REM_INV_REQ_ERR);
-  write.local = {word.all()};
+  write.sg_list = {word.all()};
   EXPECT_EQ(try_post(connect().a, write), EINVAL);
 }
 

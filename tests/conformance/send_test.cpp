@@ -22,8 +22,8 @@ TEST_P(Sends, ArriveWholeAtEverySizeAroundEveryMtu) {
       SCOPED_TRACE(testing::Message() << size << " bytes, MTU " << full);
       const Buffer& target = b.make_buffer(size + 8);
       const Bytes beyond = target.slice(size, 8);
-      receive(pair.b, size, {target.all()});
-      ASSERT_EQ(run(pair, {.local = {from.part(1, size)}}), IBV_WC_SUCCESS);
+      post_recv(pair.b, size, {target.all()});
+      ASSERT_EQ(run(pair, {.sg_list = {from.sge(1, size)}}), IBV_WC_SUCCESS);
       EXPECT_EQ(completion(b.cq).byte_len, size);
       EXPECT_EQ(target.slice(0, size), from.slice(1, size));
       EXPECT_EQ(target.slice(size, 8), beyond);
@@ -38,11 +38,11 @@ TEST_P(Sends, CompleteWithAllFieldsAtBothEnds) {
     EXPECT_EQ(try_post(pair.a, {.opcode = IBV_WR_SEND_WITH_IMM}), EOPNOTSUPP);
   }
   for (const uint32_t size : {0U, 64U, 2501U}) {
-    receive(pair.b, 7, {to.all()});
+    post_recv(pair.b, 7, {to.all()});
     post(pair.a, {.id = 9,
                   .opcode = immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND,
-                  .local = {from.part(0, size)},
-                  .immediate = 0x12345678});
+                  .sg_list = {from.sge(0, size)},
+                  .imm_data = 0x12345678});
     const ibv_wc sent = completion(a.cq);
     EXPECT_EQ(std::tuple(sent.wr_id, sent.status, sent.opcode, sent.qp_num),
               std::tuple(9, IBV_WC_SUCCESS, IBV_WC_SEND, rdmapmd_qp_num(pair.a)));
@@ -56,9 +56,9 @@ TEST_P(Sends, CompleteWithAllFieldsAtBothEnds) {
 
 TEST_P(Sends, GatherAndScatterAcrossPackets) {
   const Pair pair = connect();
-  receive(pair.b, 1, {to.part(5000, 3), to.part(0, 0), to.part(100, 2000), to.part(9000, 5000)});
+  post_recv(pair.b, 1, {to.sge(5000, 3), to.sge(0, 0), to.sge(100, 2000), to.sge(9000, 5000)});
   ASSERT_EQ(
-      run(pair, {.local = {from.part(0, 1500), from.part(0, 0), from.part(1500, 1), from.part(1501, 2499)}}),
+      run(pair, {.sg_list = {from.sge(0, 1500), from.sge(0, 0), from.sge(1500, 1), from.sge(1501, 2499)}}),
       IBV_WC_SUCCESS);
   EXPECT_EQ(completion(b.cq).byte_len, 4000U);
   EXPECT_EQ(to.slice(5000, 3), from.slice(0, 3));
@@ -72,12 +72,12 @@ TEST_P(Sends, CopyInlineDataAtPostAndNeedNoLkeyForIt) {
   const size_t size = unregistered.bytes.size() - 1;
   const Bytes posted = unregistered.slice(0, size);
   constexpr unsigned kFlags = IBV_SEND_INLINE | IBV_SEND_SIGNALED;
-  EXPECT_EQ(try_post(pair.a, {.local = {unregistered.all()}, .flags = kFlags}), EINVAL);
-  if (!has(IBV_DEVICE_RC_RNR_NAK_GEN)) receive(pair.b, 1, {to.all()});
-  post(pair.a, {.local = {unregistered.part(0, 5), unregistered.part(5, size - 5)}, .flags = kFlags});
+  EXPECT_EQ(try_post(pair.a, {.sg_list = {unregistered.all()}, .flags = kFlags}), EINVAL);
+  if (!has(IBV_DEVICE_RC_RNR_NAK_GEN)) post_recv(pair.b, 1, {to.all()});
+  post(pair.a, {.sg_list = {unregistered.sge(0, 5), unregistered.sge(5, size - 5)}, .flags = kFlags});
   std::ranges::fill(unregistered.bytes, 0);
   if (has(IBV_DEVICE_RC_RNR_NAK_GEN)) settle();
-  receive(pair.b, 1, {to.all()});
+  post_recv(pair.b, 1, {to.all()});
   EXPECT_EQ(completion(b.cq).byte_len, size);
   EXPECT_EQ(to.slice(0, size), posted);
 }
@@ -104,10 +104,10 @@ TEST_P(Sends, AreAllSignaledWithSqSigAll) {
 
 TEST_P(Sends, InAListStopAtTheFirstInvalidWr) {
   const Pair pair = connect();
-  const Request too_many_sges{.local = std::vector<ibv_sge>(attributes_of(pair.a).cap.max_send_sge + 1)};
-  const std::array list{Request{.id = 1}.to_wr(), too_many_sges.to_wr(), Request{.id = 3}.to_wr()};
-  receive(pair.b, 1);
-  receive(pair.b, 2);
+  const SendWr too_many_sges{.sg_list = std::vector<ibv_sge>(attributes_of(pair.a).cap.max_send_sge + 1)};
+  const std::array list{SendWr{.id = 1}.to_wr(), too_many_sges.to_wr(), SendWr{.id = 3}.to_wr()};
+  post_recv(pair.b, 1);
+  post_recv(pair.b, 2);
   EXPECT_EQ(rdmapmd_post_send(pair.a, list.data(), list.size(), 0), 1);
   EXPECT_EQ(rte_errno, EINVAL);
   EXPECT_EQ(outcomes(a.cq, 1), Outcomes{{1}});
@@ -121,7 +121,7 @@ TEST_P(Sends, AreTransmittedWithoutAPollUnlessPostedWithMore) {
     repeat_until([this] { fabric->pump(); }, [&] { return rdmapmd_poll_cq(b.cq, &wc, 1) == 1; });
     return wc.wr_id;
   };
-  for (const uint64_t id : {0U, 1U, 2U}) receive(pairs.at(id % 2).b, id);
+  for (const uint64_t id : {0U, 1U, 2U}) post_recv(pairs.at(id % 2).b, id);
   post(pairs[0].a, {}, RDMAPMD_MORE);
   post(pairs[1].a, {});
   EXPECT_EQ(wait_without_polling_a() + wait_without_polling_a(), 1U);
@@ -135,7 +135,7 @@ TEST_P(Sends, AreUnaffectedByPrefetchingQpsInAnyState) {
   const std::array qps{a.make_qp(), pair.a, pair.a};
   rdmapmd_prefetch_qps(qps.data(), qps.size());
   rdmapmd_prefetch_qps(nullptr, 0);
-  receive(pair.b, 1);
+  post_recv(pair.b, 1);
   EXPECT_EQ(run(pair, {}), IBV_WC_SUCCESS);
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
 }
@@ -144,10 +144,10 @@ TEST_P(Sends, FlowBothWaysInOrderAcrossThePsnWrap) {
   const Pair pair = connect({.psn = 0xffffff - 100});
   Outcomes all;
   for (uint64_t id = 0; id < 100; ++id) {
-    receive(pair.a, id, {from.part(10'000, 3000)});
-    receive(pair.b, id, {to.part(id * 200, 200)});
-    post(pair.a, {.local = {from.part(id * 100, 100)}, .flags = 0});
-    post(pair.b, {.local = {to.part(0, 3000)}, .flags = 0});
+    post_recv(pair.a, id, {from.sge(10'000, 3000)});
+    post_recv(pair.b, id, {to.sge(id * 200, 200)});
+    post(pair.a, {.sg_list = {from.sge(id * 100, 100)}, .flags = 0});
+    post(pair.b, {.sg_list = {to.sge(0, 3000)}, .flags = 0});
     all.push_back({id});
   }
   EXPECT_EQ(outcomes(a.cq, 100), all);
@@ -167,8 +167,8 @@ TEST_P(Sends, CanBeAsLongAsMaxMsgSzAndNoLonger) {
   const size_t longest_sge = port.max_msg_sz / num_sge;
   const size_t sge_size = std::min(longest_sge, size_t{num_sge} * num_sge << 16);
   const auto list_in = [&](const Buffer& buffer) {
-    std::vector list(num_sge, buffer.part(0, sge_size));
-    list.back() = buffer.part(sge_size, sge_size);
+    std::vector list(num_sge, buffer.sge(0, sge_size));
+    list.back() = buffer.sge(sge_size, sge_size);
     return list;
   };
   const auto qp_on = [&](Node& node) {
@@ -180,11 +180,11 @@ TEST_P(Sends, CanBeAsLongAsMaxMsgSzAndNoLonger) {
   const Buffer& source = a.make_buffer(2 * sge_size);
   const Buffer& target = b.make_buffer(2 * sge_size);
 
-  Request too_long{.local = std::vector(num_sge, source.part(0, longest_sge))};
-  ++too_long.local.front().length;
+  SendWr too_long{.sg_list = std::vector(num_sge, source.sge(0, longest_sge))};
+  ++too_long.sg_list.front().length;
   EXPECT_EQ(try_post(pair.a, too_long), EINVAL);
-  receive(pair.b, 1, list_in(target));
-  ASSERT_EQ(run(pair, {.local = list_in(source)}), IBV_WC_SUCCESS);
+  post_recv(pair.b, 1, list_in(target));
+  ASSERT_EQ(run(pair, {.sg_list = list_in(source)}), IBV_WC_SUCCESS);
   EXPECT_EQ(completion(b.cq).byte_len, sge_size * num_sge);
   EXPECT_TRUE(target.bytes == source.bytes);
 }

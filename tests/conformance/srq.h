@@ -12,25 +12,25 @@ class WithSrq : public Conformance {
   static constexpr size_t kSlots = 64;
 
   void fill(std::initializer_list<uint64_t> ids) {
-    for (const uint64_t id : ids) receive(srq, id, {to.part(id % kSlots * kSlot, kSlot)});
+    for (const uint64_t id : ids) post_recv(srq, id, {to.sge(id % kSlots * kSlot, kSlot)});
   }
   [[nodiscard]] Bytes slot(uint64_t id, size_t size = kSlot) const { return to.slice(id * kSlot, size); }
 
   // Posts receive WRs until the SRQ is full, and returns how many it posted.
   uint32_t top_up() {
     uint32_t count = 0;
-    while (try_receive(srq, 1000 + count, {to.part(0, kSlot)}) == 0) ++count;
+    while (try_post_recv(srq, 1000 + count, {to.sge(0, kSlot)}) == 0) ++count;
     return count;
   }
 
   void deliver(Pair pair, size_t messages) {
-    for (size_t i = 0; i < messages; ++i) ASSERT_EQ(run(pair, {.local = {from.part(0, 8)}}), IBV_WC_SUCCESS);
+    for (size_t i = 0; i < messages; ++i) ASSERT_EQ(run(pair, {.sg_list = {from.sge(0, 8)}}), IBV_WC_SUCCESS);
   }
 
   // Posts a message of four packets. Only the first arrives until the cable is released, so the responder
   // holds a receive WQE.
-  void stall(Pair pair, Request request = {}) {
-    request.local = {from.all()};
+  void stall(Pair pair, SendWr request = {}) {
+    request.sg_list = {from.all()};
     stall_next_message();
     post(pair.a, request);
     settle();

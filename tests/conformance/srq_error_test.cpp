@@ -47,9 +47,9 @@ TEST_P(SrqErrors, AMessageThatIsTooLongFailsOnlyItsQp) {
   for (const uint32_t room : {7U, 4000U}) {
     const Pair pair = connect(srq);
     const Bytes beyond = to.slice(room, 96);
-    receive(srq, 0, {to.part(0, room)});
+    post_recv(srq, 0, {to.sge(0, room)});
     fill({2});
-    EXPECT_TRUE(is_refused(pair, {.local = {from.part(0, room + 1)}}, IBV_WC_REM_INV_REQ_ERR));
+    EXPECT_TRUE(is_refused(pair, {.sg_list = {from.sge(0, room + 1)}}, IBV_WC_REM_INV_REQ_ERR));
     deliver(other, 1);
     EXPECT_EQ(outcomes(b.cq, 2), (Outcomes{{0, IBV_WC_LOC_LEN_ERR}, {2}}));
     EXPECT_EQ(b.events(), (Events{{IBV_EVENT_QP_LAST_WQE_REACHED, pair.b}}));
@@ -76,7 +76,7 @@ TEST_P(SrqErrors, TenThousandQpsThatEndInMidMessageLeakNoWqe) {
     post(pair.a, {});  // signaled, so that no extra ACK request uses up the script below
     settle();
     cable().script(Side::a, {pass}, lose);
-    post(pair.a, {.local = {from.part(0, 1500)}});
+    post(pair.a, {.sg_list = {from.sge(0, 1500)}});
     settle();
     cable().release(Side::a);
     if (cycle % 2 == 0) move_to(pair.b, IBV_QPS_RESET);

@@ -109,7 +109,7 @@ TEST_P(SrqResize, ThatIsRefusedChangesNothing) {
 TEST_P(SrqResize, ThatRunsOutOfMemoryLeavesTheSrqWorking) {
   const Pair pair = connect(srq);
   fill({1, 2, 3, 4});
-  fabric->starve([this] { EXPECT_EQ(resize(1 << 16, 3), -ENOMEM); });
+  fabric->without_memory([this] { EXPECT_EQ(resize(1 << 16, 3), -ENOMEM); });
 
   EXPECT_EQ(attributes_of(srq).max_wr, capacity);
   EXPECT_EQ(attributes_of(srq).srq_limit, 0U);

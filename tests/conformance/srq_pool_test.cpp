@@ -31,7 +31,7 @@ TEST_P(PoolFedSrq, DeliversEachMessageInAnMbufAndStaysFull) {
   const Pair pair = connect(srq);
   for (size_t size = 0; size <= kRoom; size += kRoom / 64) {
     EXPECT_EQ(taken(), capacity);
-    ASSERT_EQ(run(pair, {.local = {from.part(0, size)}}), IBV_WC_SUCCESS);
+    ASSERT_EQ(run(pair, {.sg_list = {from.sge(0, size)}}), IBV_WC_SUCCESS);
     const ibv_wc wc = completion(b.cq);
     rte_mbuf* mbuf = rdmapmd_wc_mbuf(&wc);
     ASSERT_NE(mbuf, nullptr);
@@ -56,8 +56,8 @@ TEST_P(PoolFedSrq, UsesThePoolsLastMbufAndThenSendsRnrNaks) {
 
 TEST_P(PoolFedSrq, DeliversAnEmptyMbufForAnErrorOrAWriteWithImmediate) {
   const Pair pair = connect(srq);
-  post(pair.a, {.opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .local = {from.all()}, .remote = to.at(0)});
-  post(pair.a, {.local = {from.all(), from.part(0, 1)}});
+  post(pair.a, {.opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .sg_list = {from.all()}, .remote = to.at(0)});
+  post(pair.a, {.sg_list = {from.all(), from.sge(0, 1)}});
   const std::vector<ibv_wc> found = completions(b.cq, 2);
   EXPECT_EQ(found.at(1).status, IBV_WC_LOC_LEN_ERR);
   for (const ibv_wc& wc : found) {
@@ -79,11 +79,11 @@ TEST_P(PoolFedSrq, FreesEveryMbufThatTheApplicationNeverPolled) {
 }
 
 TEST_P(PoolFedSrq, RefusesPostsAndAPoolThatIsNotOfMbufs) {
-  EXPECT_EQ(try_receive(srq, 1), EINVAL);
+  EXPECT_EQ(try_post_recv(srq, 1), EINVAL);
   rdmapmd_srq_init init = b.srq_init(8);
   init.pool =
       rte_mempool_create("plain", 8, 4096, 0, 0, nullptr, nullptr, nullptr, nullptr, SOCKET_ID_ANY, 0);
-  EXPECT_EQ(refusal(b.try_make(init)), EINVAL);
+  EXPECT_EQ(errno_of(b.try_make(init)), EINVAL);
   rte_mempool_free(init.pool);
 }
 

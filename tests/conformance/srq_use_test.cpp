@@ -13,19 +13,19 @@ TEST_P(Srq, RefusesSizesBeyondTheDevicesLimits) {
   const auto max_wr = static_cast<uint32_t>(b.limits().max_srq_wr);
   const auto max_sge = static_cast<uint32_t>(b.limits().max_srq_sge);
   for (auto init : {b.srq_init(0), b.srq_init(max_wr + 1), b.srq_init(1, max_sge + 1)})
-    EXPECT_EQ(refusal(b.try_make(init)), EINVAL);
-  for (auto init : {b.srq_init(max_wr), b.srq_init(1, max_sge)}) EXPECT_EQ(refusal(b.try_make(init)), 0);
+    EXPECT_EQ(errno_of(b.try_make(init)), EINVAL);
+  for (auto init : {b.srq_init(max_wr), b.srq_init(1, max_sge)}) EXPECT_EQ(errno_of(b.try_make(init)), 0);
 }
 
 TEST_P(Srq, NeedsAPdAndASupportedType) {
   rdmapmd_srq_init init = b.srq_init(1);
   init.type = IBV_SRQT_XRC;
-  EXPECT_EQ(refusal(b.try_make(init)), has(IBV_DEVICE_XRC) ? EINVAL : EOPNOTSUPP);
+  EXPECT_EQ(errno_of(b.try_make(init)), has(IBV_DEVICE_XRC) ? EINVAL : EOPNOTSUPP);
   init.type = IBV_SRQT_TM;
-  EXPECT_EQ(refusal(b.try_make(init)), EOPNOTSUPP);
+  EXPECT_EQ(errno_of(b.try_make(init)), EOPNOTSUPP);
   init.type = IBV_SRQT_BASIC;
   init.pd = nullptr;
-  EXPECT_EQ(refusal(b.try_make(init)), EINVAL);
+  EXPECT_EQ(errno_of(b.try_make(init)), EINVAL);
 }
 
 TEST_P(Srq, HoldsExactlyTheMaxWrThatItReportsAndStartsUnarmed) {
@@ -49,7 +49,7 @@ TEST_P(Srq, ReplacesAQpsReceiveQueue) {
   const Pair pair = connect({a.make_qp(), check(b.try_make(init))});
   for (const ibv_qp_cap& cap : {init.cap, attributes_of(pair.b).cap})
     EXPECT_EQ(std::tuple(cap.max_recv_wr, cap.max_recv_sge), std::tuple(0, 0));
-  EXPECT_EQ(try_receive(pair.b, 1), EINVAL);
+  EXPECT_EQ(try_post_recv(pair.b, 1), EINVAL);
 }
 
 TEST_P(Srq, CannotBeDestroyedBeforeItsQpsNorItsPdBeforeIt) {
@@ -57,7 +57,7 @@ TEST_P(Srq, CannotBeDestroyedBeforeItsQpsNorItsPdBeforeIt) {
   init.pd = b.make_pd();
   srq = check(b.try_make(init));
   const Pair pair = connect(srq);
-  receive(srq, 1);
+  post_recv(srq, 1);
   EXPECT_EQ(b.destroy(srq), -EBUSY);
   EXPECT_EQ(b.destroy(init.pd), -EBUSY);
   EXPECT_EQ(run(pair, {}), IBV_WC_SUCCESS);
@@ -93,12 +93,12 @@ TEST_P(Srq, PostsAListUpToTheFirstWrWithTooManySges) {
 TEST_P(Srq, TakesWrsWithFewerSgesThanMaxSgeOrNone) {
   srq = b.make_srq(4, 3);
   const Pair pair = connect(srq);
-  receive(srq, 1);
-  receive(srq, 2);
-  receive(srq, 3, {to.part(kSlot, 96), to.part(0, 4000)});
+  post_recv(srq, 1);
+  post_recv(srq, 2);
+  post_recv(srq, 3, {to.sge(kSlot, 96), to.sge(0, 4000)});
   post(pair.a, {});
-  post(pair.a, {.opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .local = {from.all()}, .remote = to.at(2 * kSlot)});
-  post(pair.a, {.local = {from.all()}});
+  post(pair.a, {.opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .sg_list = {from.all()}, .remote = to.at(2 * kSlot)});
+  post(pair.a, {.sg_list = {from.all()}});
   EXPECT_EQ(outcomes(b.cq, 3), (Outcomes{{1}, {2}, {3}}));
   EXPECT_EQ(slot(1, 96), from.slice(0, 96));
   EXPECT_EQ(slot(0, 4000), from.slice(96, 4000));
@@ -109,9 +109,9 @@ TEST_P(Srq, ChecksLkeysAgainstItsOwnPd) {
   init.pd = b.make_pd();
   srq = check(b.try_make(init));
   const Pair pair = connect(srq);
-  receive(srq, 1, {b.make_buffer(8, kAllAccess, init.pd).all()});
-  receive(srq, 2, {to.all()});
-  for (int i = 0; i < 2; ++i) post(pair.a, {.local = {from.part(0, 8)}});
+  post_recv(srq, 1, {b.make_buffer(8, kAllAccess, init.pd).all()});
+  post_recv(srq, 2, {to.all()});
+  for (int i = 0; i < 2; ++i) post(pair.a, {.sg_list = {from.sge(0, 8)}});
   EXPECT_EQ(outcomes(b.cq, 2), (Outcomes{{1}, {2, IBV_WC_LOC_PROT_ERR}}));
 }
 
@@ -182,9 +182,9 @@ TEST_P(Srq, ThatRunsEmptyLosesAndDuplicatesNothingAndKeepsEachQpsOrder) {
     next[rdmapmd_qp_num(pair.b)] = 0;
     for (uint32_t n = 0; n < kMessages; ++n)
       post(pair.a, {.opcode = n % 3 == 0 ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_SEND_WITH_IMM,
-                    .local = {from.part(0, size_t{n} * 200)},
+                    .sg_list = {from.sge(0, size_t{n} * 200)},
                     .remote = to.at(kSlot),
-                    .immediate = n});
+                    .imm_data = n});
   }
   for (size_t received = 0; received < size_t{kQps} * kMessages;) {
     top_up();

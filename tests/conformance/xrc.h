@@ -31,14 +31,14 @@ class WithXrc : public Conformance {
     return {group, init.cq, b.make_xrc_srq(init, group)};
   }
 
-  Pair connect_xrc(const Terms& terms = {}) {
-    return connect({a.make_xrc_initiator(), b.make_target(xrcd)}, terms);
+  Pair connect_xrc(const QpParams& params = {}) {
+    return connect({a.make_xrc_initiator(), b.make_xrc_target(xrcd)}, params);
   }
   // Posts a receive WR with its own 4 KiB slot of `to`. Four packets fill a slot.
   void fill(const Receiver& receiver, uint64_t id) {
-    receive(receiver.srq, id, {to.part(id % kSlots * kSlot, kSlot)});
+    post_recv(receiver.srq, id, {to.sge(id % kSlots * kSlot, kSlot)});
   }
-  Request message_to(uint32_t srq, uint32_t size = 8) { return {.local = {from.part(0, size)}, .srq = srq}; }
+  SendWr message_to(uint32_t srq, uint32_t size = 8) { return {.sg_list = {from.sge(0, size)}, .srq = srq}; }
 
   // Waits for asynchronous events. A poll group may need several polls to see what another group did.
   Events await_events(rdmapmd_group* group = nullptr) {

@@ -16,38 +16,38 @@ class XrcObjects : public WithXrc {
 RDMAPMD_FOR_EVERY_DRIVER(XrcObjects);
 
 TEST_P(XrcObjects, XrcdHonoursOpenFlagsAndEndsWithItsLastHandle) {
-  EXPECT_EQ(refusal(b.try_xrcd(file, 0)), ENOENT);
+  EXPECT_EQ(errno_of(b.try_xrcd(file, 0)), ENOENT);
   rdmapmd_xrcd* made = check(b.try_xrcd(file, O_CREAT | O_EXCL));
-  EXPECT_EQ(refusal(b.try_xrcd(file, O_CREAT | O_EXCL)), EEXIST);
+  EXPECT_EQ(errno_of(b.try_xrcd(file, O_CREAT | O_EXCL)), EEXIST);
   rdmapmd_xrcd* joined = check(b.try_xrcd(file, 0));
   ASSERT_EQ(b.destroy(made), 0);
-  EXPECT_EQ(refusal(b.try_xrcd(file, O_CREAT | O_EXCL)), EEXIST);
+  EXPECT_EQ(errno_of(b.try_xrcd(file, O_CREAT | O_EXCL)), EEXIST);
   ASSERT_EQ(b.destroy(joined), 0);
-  EXPECT_EQ(refusal(b.try_xrcd(file, 0)), ENOENT);
-  EXPECT_EQ(refusal(b.try_xrcd(INT_MAX)), EBADF);
+  EXPECT_EQ(errno_of(b.try_xrcd(file, 0)), ENOENT);
+  EXPECT_EQ(errno_of(b.try_xrcd(INT_MAX)), EBADF);
 }
 
 TEST_P(XrcObjects, XrcdBelongsToTheInodeAndNotToTheDescriptor) {
   const File again(open(("/proc/self/fd/" + std::to_string(file)).c_str(), O_RDONLY), "open the file again");
   const File other(memfd_create("other", 0), "make a file");
-  const uint32_t number = rdmapmd_qp_num(b.make_target(check(b.try_xrcd(file))));
+  const uint32_t number = rdmapmd_qp_num(b.make_xrc_target(check(b.try_xrcd(file))));
   EXPECT_NE(b.try_open_qp(check(b.try_xrcd(again)), number), nullptr);
-  EXPECT_EQ(refusal(b.try_open_qp(check(b.try_xrcd(other)), number)), EINVAL);
-  EXPECT_EQ(refusal(b.try_open_qp(xrcd, number)), EINVAL);
+  EXPECT_EQ(errno_of(b.try_open_qp(check(b.try_xrcd(other)), number)), EINVAL);
+  EXPECT_EQ(errno_of(b.try_open_qp(xrcd, number)), EINVAL);
 }
 
 TEST_P(XrcObjects, AnSrqWithZeroMaxWrStillServesWrites) {
   rdmapmd_srq* srq = b.make_xrc_srq(b.xrc_srq_init(xrcd, first.cq, 0));
   EXPECT_EQ(
       run(connect_xrc(),
-          {.opcode = IBV_WR_RDMA_WRITE, .local = {from.all()}, .remote = to.at(0), .srq = number_of(srq)}),
+          {.opcode = IBV_WR_RDMA_WRITE, .sg_list = {from.all()}, .remote = to.at(0), .srq = number_of(srq)}),
       IBV_WC_SUCCESS);
   EXPECT_EQ(to.slice(0, kSlot), from.bytes);
 }
 
 TEST_P(XrcObjects, WhatIsInUseCannotBeDestroyed) {
   rdmapmd_xrcd* domain = check(b.try_xrcd());
-  rdmapmd_qp* target = b.make_target(domain);
+  rdmapmd_qp* target = b.make_xrc_target(domain);
   EXPECT_EQ(b.destroy(domain), -EBUSY);
   EXPECT_EQ(b.destroy(xrcd), -EBUSY);
   EXPECT_EQ(b.destroy(first.cq), -EBUSY);
@@ -60,30 +60,30 @@ TEST_P(XrcObjects, OnlyAnXrcSrqHasAnSrqnAndOnlyABasicSrqTakesAQp) {
   EXPECT_NE(first.srqn, second.srqn);
   EXPECT_EQ(rdmapmd_get_srq_num(b.make_srq(4), &number), -EOPNOTSUPP);
   rdmapmd_qp_init init = b.qp_init(first.srq);
-  EXPECT_EQ(refusal(b.try_make(init)), EINVAL);
+  EXPECT_EQ(errno_of(b.try_make(init)), EINVAL);
 }
 
 TEST_P(XrcObjects, SrqNeedsAnXrcdOfItsDeviceAndACqOfItsPollGroup) {
   for (rdmapmd_srq_init init : {b.xrc_srq_init(nullptr, b.cq), b.xrc_srq_init(check(a.try_xrcd()), b.cq),
                                 b.xrc_srq_init(xrcd, nullptr), b.xrc_srq_init(xrcd, second.cq)})
-    EXPECT_EQ(refusal(b.try_make(init)), EINVAL);
+    EXPECT_EQ(errno_of(b.try_make(init)), EINVAL);
 }
 
 TEST_P(XrcObjects, InitiatorHasNoReceiveQueueAndTargetHasNoQueues) {
   const Pair pair = connect_xrc();
   EXPECT_EQ(attributes_of(pair.a).cap.max_recv_wr, 0);
   EXPECT_EQ(attributes_of(pair.b).cap.max_send_wr + attributes_of(pair.b).cap.max_recv_wr, 0);
-  EXPECT_EQ(try_receive(pair.a, 1), EINVAL);
-  EXPECT_EQ(try_receive(pair.b, 1), EINVAL);
+  EXPECT_EQ(try_post_recv(pair.a, 1), EINVAL);
+  EXPECT_EQ(try_post_recv(pair.b, 1), EINVAL);
   EXPECT_EQ(try_post(pair.b, {}), EINVAL);
   rdmapmd_qp_init init = b.qp_init(nullptr, IBV_QPT_XRC_RECV);
-  EXPECT_EQ(refusal(b.try_make(init)), EINVAL);
+  EXPECT_EQ(errno_of(b.try_make(init)), EINVAL);
 }
 
 TEST_P(XrcObjects, InitiatorAndTargetEachNeedOnlyTheirOwnAttributes) {
-  const Pair pair{a.make_xrc_initiator(), b.make_target(xrcd)};
-  ibv_qp_attr sender = Terms{}.attributes(b.gid(), rdmapmd_qp_num(pair.b));
-  ibv_qp_attr target = Terms{}.attributes(a.gid(), rdmapmd_qp_num(pair.a));
+  const Pair pair{a.make_xrc_initiator(), b.make_xrc_target(xrcd)};
+  ibv_qp_attr sender = QpParams{}.attributes(b.gid(), rdmapmd_qp_num(pair.b));
+  ibv_qp_attr target = QpParams{}.attributes(a.gid(), rdmapmd_qp_num(pair.a));
   bring_up(pair.a, sender, IBV_QPS_RTR, IBV_QPT_UC);
   bring_up(pair.a, sender);
   bring_up(pair.b, target, IBV_QPS_INIT);
@@ -108,15 +108,15 @@ TEST_P(XrcObjects, TargetLivesUntilItsLastHandleIsDestroyed) {
   fill(first, 2);
   EXPECT_EQ(run(pair, message_to(first.srqn)), IBV_WC_SUCCESS);
   ASSERT_EQ(b.destroy(opened), 0);
-  EXPECT_EQ(refusal(b.try_open_qp(xrcd, number)), EINVAL);
+  EXPECT_EQ(errno_of(b.try_open_qp(xrcd, number)), EINVAL);
   EXPECT_EQ(run(pair, message_to(first.srqn)), IBV_WC_RETRY_EXC_ERR);
   EXPECT_EQ(outcomes(first.cq, 1), (Outcomes{{1}}));
 }
 
 TEST_P(XrcObjects, OnlyATargetCanBeOpened) {
-  for (const uint32_t number :
-       {0U, 1U, 0xffffffU, UINT32_MAX, rdmapmd_qp_num(b.make_qp()), rdmapmd_qp_num(b.make_target(xrcd)) ^ 1})
-    EXPECT_EQ(refusal(b.try_open_qp(xrcd, number)), EINVAL) << number;
+  for (const uint32_t number : {0U, 1U, 0xffffffU, UINT32_MAX, rdmapmd_qp_num(b.make_qp()),
+                                rdmapmd_qp_num(b.make_xrc_target(xrcd)) ^ 1})
+    EXPECT_EQ(errno_of(b.try_open_qp(xrcd, number)), EINVAL) << number;
 }
 
 TEST_P(XrcObjects, TargetCanBeResetThroughAnyHandleAndConnectedAgain) {
@@ -145,20 +145,20 @@ TEST_P(XrcObjects, DestroyingAnSrqRemovesOnlyItsOwnCqes) {
 
 TEST_P(XrcObjects, TheCmConnectsAnInitiatorToATarget) {
   listen_on(b.make_cm(RDMA_PS_IB), SocketAddress(b.gid()));
-  const Pair pair{a.make_xrc_initiator(), b.make_target(xrcd)};
-  rdmapmd_cm* caller = dial(a.make_cm(RDMA_PS_IB), SocketAddress(b.gid()), offer(pair.a));
+  const Pair pair{a.make_xrc_initiator(), b.make_xrc_target(xrcd)};
+  rdmapmd_cm* caller = connect_to(a.make_cm(RDMA_PS_IB), SocketAddress(b.gid()), cm_param(pair.a));
   const rdmapmd_cm_event request = await(b, RDMA_CM_EVENT_CONNECT_REQUEST);
   EXPECT_EQ(request.qp_type, IBV_QPT_XRC_RECV);
-  const rdmapmd_cm_param wrong = offer(b.make_qp());
+  const rdmapmd_cm_param wrong = cm_param(b.make_qp());
   EXPECT_EQ(rdmapmd_cm_accept(request.cm, &wrong), -EINVAL);
-  accept(request.cm, offer(pair.b));
+  accept(request.cm, cm_param(pair.b));
   EXPECT_EQ(await(a, RDMA_CM_EVENT_ESTABLISHED).conn.qp_num, rdmapmd_qp_num(pair.b));
   await(b, RDMA_CM_EVENT_ESTABLISHED);
   fill(second, 1);
   EXPECT_EQ(run(pair, message_to(second.srqn)), IBV_WC_SUCCESS);
   EXPECT_EQ(
       run(pair,
-          {.opcode = IBV_WR_RDMA_READ, .local = {from.part(0, 8)}, .remote = to.at(0), .srq = first.srqn}),
+          {.opcode = IBV_WR_RDMA_READ, .sg_list = {from.sge(0, 8)}, .remote = to.at(0), .srq = first.srqn}),
       IBV_WC_SUCCESS);
   check(rdmapmd_cm_disconnect(caller));
   await(b, RDMA_CM_EVENT_DISCONNECTED);

@@ -25,8 +25,8 @@ TEST_P(Xrc, EachSrqsCqReportsItsOwnReceive) {
   fill(second, 200);
   ASSERT_EQ(run(pair, message_to(second.srqn, kSlot)), IBV_WC_SUCCESS);
   ASSERT_EQ(run(pair, {.opcode = IBV_WR_SEND_WITH_IMM,
-                       .local = {from.part(5, 60)},
-                       .immediate = 7,
+                       .sg_list = {from.sge(5, 60)},
+                       .imm_data = 7,
                        .flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE,
                        .srq = first.srqn}),
             IBV_WC_SUCCESS);
@@ -48,16 +48,16 @@ TEST_P(Xrc, BurstThatAlternatesBetweenPollGroupsExecutesInOrder) {
     const bool to_first = id % 3 == 1;
     const Receiver& receiver = to_first ? first : second;
     fill(receiver, id);
-    Request send = message_to(receiver.srqn, id % 4 == 0 ? 3000 : 8);
+    SendWr send = message_to(receiver.srqn, id % 4 == 0 ? 3000 : 8);
     send.flags = 0;
     post(pair.a, send, RDMAPMD_MORE);
     if (id % 5 == 4) {
       post(pair.a,
            {.id = id,
             .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD,
-            .local = {results.part(8 * id, 8)},
+            .sg_list = {results.sge(8 * id, 8)},
             .remote = counter.at(0),
-            .compare_or_add = 1,
+            .compare_add = 1,
             .srq = to_first ? second.srqn : first.srqn},
            RDMAPMD_MORE);
       sent.push_back({id});
@@ -93,9 +93,9 @@ TEST_P(Xrc, ReadsWritesAndAtomicsAreCheckedAgainstTheSrqsPd) {
   const Receiver own = make_receiver(second.group, xrcd, pd);
   Buffer& remote = b.make_buffer(kSlot, kAllAccess, pd);
   Buffer& back = a.make_buffer(kSlot);
-  for (Request request : {Request{.opcode = IBV_WR_RDMA_WRITE, .local = {from.all()}},
-                          Request{.opcode = IBV_WR_RDMA_READ, .local = {back.all()}},
-                          Request{.opcode = IBV_WR_ATOMIC_CMP_AND_SWP, .local = {back.part(0, 8)}}}) {
+  for (SendWr request : {SendWr{.opcode = IBV_WR_RDMA_WRITE, .sg_list = {from.all()}},
+                         SendWr{.opcode = IBV_WR_RDMA_READ, .sg_list = {back.all()}},
+                         SendWr{.opcode = IBV_WR_ATOMIC_CMP_AND_SWP, .sg_list = {back.sge(0, 8)}}}) {
     const Pair pair = connect_xrc();
     request.remote = remote.at(0);
     request.srq = own.srqn;
@@ -110,9 +110,9 @@ TEST_P(Xrc, ReadsWritesAndAtomicsAreCheckedAgainstTheSrqsPd) {
 TEST_P(Xrc, WriteWithImmediateConsumesAWqeOfTheSrq) {
   fill(second, 3);
   EXPECT_EQ(run(connect_xrc(), {.opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
-                                .local = {from.all()},
+                                .sg_list = {from.all()},
                                 .remote = to.at(0),
-                                .immediate = 9,
+                                .imm_data = 9,
                                 .srq = second.srqn}),
             IBV_WC_SUCCESS);
   const ibv_wc wc = completion(second.cq);
@@ -137,7 +137,7 @@ TEST_P(Xrc, SrqnThatIsUnknownOrOfAnotherXrcdFailsAndTouchesNothing) {
 
 TEST_P(Xrc, MessageThatIsTooLongFailsItsReceiveWrAndTheTarget) {
   const Pair pair = connect_xrc();
-  receive(second.srq, 1, {to.part(0, 4)});
+  post_recv(second.srq, 1, {to.sge(0, 4)});
   EXPECT_EQ(run(pair, message_to(second.srqn)), IBV_WC_REM_INV_REQ_ERR);
   EXPECT_EQ(outcomes(second.cq, 1), (Outcomes{{1, IBV_WC_LOC_LEN_ERR}}));
   EXPECT_EQ(state_of(pair.b), IBV_QPS_ERR);
@@ -201,7 +201,7 @@ TEST_P(Xrc, SrqCanBeFedFromAMempool) {
   rte_pktmbuf_free(mbuf);
   EXPECT_EQ(
       run(pair,
-          {.opcode = IBV_WR_RDMA_WRITE, .local = {from.all()}, .remote = to.at(0), .srq = number_of(srq)}),
+          {.opcode = IBV_WR_RDMA_WRITE, .sg_list = {from.all()}, .remote = to.at(0), .srq = number_of(srq)}),
       IBV_WC_SUCCESS);
   EXPECT_EQ(run(pair, message_to(number_of(srq))), IBV_WC_SUCCESS);
   ASSERT_EQ(b.destroy(srq), 0);

@@ -29,7 +29,7 @@ TEST_P(T6BringUp, ShutsDownWhicheverCommandFails) { fail_each_step_of_closing(fa
 
 TEST_P(T6BringUp, RefusesAPortThatItLacksAndAnUnknownDevarg) {
   for (const char* more : {",port=2", ",combine=2", ",roce=2"})
-    EXPECT_EQ(refusal(rdmapmd_open((fabric.devargs(Side::a) + more).c_str())), EINVAL) << more;
+    EXPECT_EQ(errno_of(rdmapmd_open((fabric.devargs(Side::a) + more).c_str())), EINVAL) << more;
   EXPECT_TRUE(socket.card.is_shut_down());
 }
 
@@ -38,8 +38,8 @@ class T6Faults : public T6Pair {
   void expect_device_fatal_after(const std::function<void()>& fault) {
     const Pair pair = connect();
     const Pair on_srq = connect({a.make_qp(a.make_srq(4)), b.make_qp()});
-    receive(pair.a, 1);
-    receive(pair.b, 1, {to.all()});
+    post_recv(pair.a, 1);
+    post_recv(pair.b, 1, {to.all()});
     stall(pair);
     fault();
     EXPECT_EQ(outcomes(a.cq, 2), (Outcomes{{0, IBV_WC_WR_FLUSH_ERR}, {1, IBV_WC_WR_FLUSH_ERR}}));
@@ -48,8 +48,8 @@ class T6Faults : public T6Pair {
     EXPECT_EQ(std::tuple(events[0].type, events[1].element), std::tuple(IBV_EVENT_DEVICE_FATAL, on_srq.a));
     EXPECT_EQ(std::ranges::count(a.cm_events(), -EIO, &rdmapmd_cm_event::status), 2);
     EXPECT_FALSE(card(Side::a).is_bus_master());
-    EXPECT_EQ(refusal(rdmapmd_create_group(a.device)), EIO);
-    cable().judge(Side::a, nullptr);
+    EXPECT_EQ(errno_of(rdmapmd_create_group(a.device)), EIO);
+    cable().set_filter(Side::a, nullptr);
     std::destroy_at(&a);
     std::construct_at(&a, fabric->devargs(Side::a));
     EXPECT_EQ(run(connect(), {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
@@ -84,7 +84,7 @@ TEST_F(T6Faults, ACqOverrunFailsItsQps) {
   rdmapmd_qp_init init = b.qp_init();
   init.recv_cq = b.make_cq(2);
   const Pair pair = connect({a.make_qp(), b.make_qp(init)});
-  for (uint64_t id = 0; id < 100; ++id) receive(pair.b, id), post(pair.a, {.flags = 0});
+  for (uint64_t id = 0; id < 100; ++id) post_recv(pair.b, id), post(pair.a, {.flags = 0});
   settle();
   EXPECT_EQ(outcomes(init.recv_cq, 100).back().status, IBV_WC_WR_FLUSH_ERR);
   EXPECT_EQ(b.events(), (Events{{IBV_EVENT_CQ_ERR, init.recv_cq}, {IBV_EVENT_QP_FATAL, pair.b}}));

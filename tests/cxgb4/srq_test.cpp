@@ -86,7 +86,7 @@ TEST(SrqRing, ReturnsEachIdOnceInAnyOrderAndHasTheRoomThatItReports) {
 class SrqHoles : public T6Pair {
  protected:
   SrqHoles() {
-    while (try_receive(srq, posted, {to.all()}) == 0) ++posted;
+    while (try_post_recv(srq, posted, {to.all()}) == 0) ++posted;
   }
 
   // Sends `count` messages, and posts each consumed receive again under a new wr_id.
@@ -94,7 +94,7 @@ class SrqHoles : public T6Pair {
     for (uint64_t i = 0; i < count; ++i) {
       ASSERT_EQ(run(pair, {}), IBV_WC_SUCCESS);
       ASSERT_EQ(completion(b.cq).status, IBV_WC_SUCCESS);
-      receive(srq, posted++, {to.all()});
+      post_recv(srq, posted++, {to.all()});
     }
   }
 
@@ -107,7 +107,7 @@ TEST_F(SrqHoles, ParkNewReceivesAndPostThemWithOneDoorbellWhenTheyClose) {
   stall(slow);
   deliver(quick, 14);
   EXPECT_EQ(b.xstat("srq_parked_receives"), 14U);
-  EXPECT_EQ(try_receive(srq, 0), ENOMEM);
+  EXPECT_EQ(try_post_recv(srq, 0), ENOMEM);
   cable().release(Side::a);
   settle();
   card(Side::b).doorbells = 0;
@@ -134,7 +134,7 @@ TEST_F(SrqHoles, ThatStayOpenExhaustTheRqesAndTerminateTheNextSender) {
 TEST_F(SrqHoles, CloseWhenAPeerAbortsInMidMessage) {
   stall(slow);
   stall(quick);
-  cable().judge(Side::a, nullptr);
+  cable().set_filter(Side::a, nullptr);
   card(Side::b).abort_connections();
   const Outcomes flushed = outcomes(b.cq, 2);
   EXPECT_TRUE(
@@ -149,9 +149,9 @@ TEST_F(SrqHoles, DoNotKeepWqesOfTwoDescriptorsFromWrappingAroundTheRing) {
   const Pair pair = connect(srq);
   for (uint64_t id = 0; id < 60; ++id) {
     std::ranges::fill(to.bytes, 0);
-    std::vector<ibv_sge> sges{to.part(0, 1), to.part(1, 2), to.part(3, 3), to.part(6, 4090)};
-    receive(srq, id, id % 7 == 0 ? std::vector{to.all()} : sges);
-    ASSERT_EQ(run(pair, {.local = {from.all()}}), IBV_WC_SUCCESS);
+    std::vector<ibv_sge> sges{to.sge(0, 1), to.sge(1, 2), to.sge(3, 3), to.sge(6, 4090)};
+    post_recv(srq, id, id % 7 == 0 ? std::vector{to.all()} : sges);
+    ASSERT_EQ(run(pair, {.sg_list = {from.all()}}), IBV_WC_SUCCESS);
     ASSERT_EQ(outcomes(b.cq, 1), Outcomes{{id}});
     ASSERT_EQ(to.bytes, from.bytes);
   }

@@ -20,7 +20,7 @@ class T6Pair : public testing::Test, protected TwoNodes {
   // Sends a message of which only the first packet arrives. The rest follows when the cable is released.
   void stall(Pair pair) {
     stall_next_message();
-    post(pair.a, {.local = {from.all()}, .flags = 0});
+    post(pair.a, {.sg_list = {from.all()}, .flags = 0});
     settle();
   }
 

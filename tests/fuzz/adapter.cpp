@@ -40,7 +40,7 @@ class DmaCorrupter {
 void send_mutated_smp(model::SubnetManager& manager, Input& input) {
   using Manager = model::SubnetManager;
   model::Block mad = manager.request(
-      input.among({Manager::kNodeInfo, Manager::kPortInfo, Manager::kPkeys, Manager::kLanes}));
+      input.among({Manager::kNodeInfo, Manager::kPortInfo, Manager::kPkeyTable, Manager::kSlToVlTable}));
   input.mutate(mad.bytes);
   manager.send(mad);
 }

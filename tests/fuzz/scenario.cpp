@@ -53,13 +53,13 @@ rdmapmd_qp* Scenario::make_qp(size_t side, ibv_qp_type type, rdmapmd_srq* srq) {
 void Scenario::add_pair(ibv_qp_type type, rdmapmd_srq* srq, uint8_t gid_index) {
   const Pair pair{check(make_qp(0, type)), check(make_qp(1, type, srq))};
   testbed_.join(testbed_.a, testbed_.b, pair,
-                {.mtu = IBV_MTU_256, .psn = 0xfffff8, .retries = 2, .type = type, .gid_index = gid_index});
+                {.mtu = IBV_MTU_256, .psn = 0xfffff8, .retry_cnt = 2, .type = type, .gid_index = gid_index});
   qps_.push_back({pair.a, type, 0});
   qps_.push_back({pair.b, type, 1});
 }
 
 void Scenario::add_ud_pair() {
-  const Pair pair{testbed_.a.make_datagram_qp(), testbed_.b.make_datagram_qp()};
+  const Pair pair{testbed_.a.make_ud_qp(), testbed_.b.make_ud_qp()};
   qps_.push_back({pair.a, IBV_QPT_UD, 0, rdmapmd_qp_num(pair.b), testbed_.a.make_ah(testbed_.b.gid())});
   qps_.push_back({pair.b, IBV_QPT_UD, 1, rdmapmd_qp_num(pair.a), testbed_.b.make_ah(testbed_.a.gid())});
 }
@@ -68,8 +68,8 @@ void Scenario::add_xrc() {
   rdmapmd_xrcd* xrcd = check(testbed_.b.try_xrcd());
   rdmapmd_srq* srq =
       srqs_.emplace_back(testbed_.b.make_xrc_srq(testbed_.b.xrc_srq_init(xrcd, testbed_.b.cq, kDepth)));
-  const Pair pair{check(make_qp(0, IBV_QPT_XRC_SEND)), testbed_.b.make_target(xrcd)};
-  testbed_.join(testbed_.a, testbed_.b, pair, {.mtu = IBV_MTU_256, .retries = 2});
+  const Pair pair{check(make_qp(0, IBV_QPT_XRC_SEND)), testbed_.b.make_xrc_target(xrcd)};
+  testbed_.join(testbed_.a, testbed_.b, pair, {.mtu = IBV_MTU_256, .retry_cnt = 2});
   qps_.push_back({pair.a, IBV_QPT_XRC_SEND, 0, number_of(srq)});
   qps_.push_back({pair.b, IBV_QPT_XRC_RECV, 1});
 }
@@ -101,13 +101,13 @@ void Scenario::post_send(const QpInfo& info) {
   const bool is_rd_atomic = opcode >= IBV_WR_RDMA_READ && opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD;
   const uint32_t size = input_.among({8U, 0U, 3U, 256U, 600U, 1024U});
   // The SGEs end where the buffers do, so that ASan catches an overrun of one byte.
-  Request request{
+  SendWr request{
       .id = ++last_id_,
       .opcode = opcode,
-      .local = {(is_rd_atomic ? own.writable : own.read_only).part(kBufferSize - size, size)},
+      .sg_list = {(is_rd_atomic ? own.writable : own.read_only).sge(kBufferSize - size, size)},
       .remote = (opcode == IBV_WR_RDMA_READ ? peer.read_only : peer.writable).at(kBufferSize - size),
       .flags = input_.below(16) ^ IBV_SEND_SIGNALED,
-      .destination = info.address,
+      .ah = info.address,
       .srq = info.peer};
   if (info.type == IBV_QPT_UD) request.remote = {info.peer, kQkey};
   if (try_post(info.qp, request) == 0) outstanding_[request.id] = (request.flags & IBV_SEND_SIGNALED) != 0;
@@ -116,12 +116,12 @@ void Scenario::post_send(const QpInfo& info) {
 void Scenario::post_receives() {
   const uint32_t size = input_.among({1100U, 300U, 8U});
   const auto list = [&](size_t side) {
-    return std::vector{testbed_.sides.at(side).writable.part(kBufferSize - size, size)};
+    return std::vector{testbed_.sides.at(side).writable.sge(kBufferSize - size, size)};
   };
   for (const QpInfo& info : qps_)
-    if (try_receive(info.qp, ++last_id_, list(info.side)) == 0) outstanding_[last_id_] = true;
+    if (try_post_recv(info.qp, ++last_id_, list(info.side)) == 0) outstanding_[last_id_] = true;
   for (rdmapmd_srq* srq : srqs_)
-    if (try_receive(srq, ++last_id_, list(1)) == 0) outstanding_[last_id_] = false;
+    if (try_post_recv(srq, ++last_id_, list(1)) == 0) outstanding_[last_id_] = false;
 }
 
 // Any of these calls may fail.
@@ -147,7 +147,7 @@ void Scenario::cm_step() {
   const auto type = testbed_.a.is_iwarp() ? IBV_QPT_RC : input_.among({IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD});
   rdmapmd_cm* cm = testbed_.a.make_cm(type == IBV_QPT_UD ? RDMA_PS_UDP : RDMA_PS_TCP);
   const ibv_path_record path = path_to(testbed_.b.gid());
-  rdmapmd_cm_param param = offer(input_.one_in(4) ? nullptr : make_qp(0, type), "hello");
+  rdmapmd_cm_param param = cm_param(input_.one_in(4) ? nullptr : make_qp(0, type), "hello");
   param.qp_type = type;
   rdmapmd_cm_resolve(cm, SocketAddress(testbed_.b.gid()));
   rdmapmd_cm_set_path(cm, &path);
@@ -170,7 +170,7 @@ void Scenario::act_on_endpoint(const Endpoint& endpoint) {
       break;
     default:
       if (node(endpoint.side).objects() > objects_before_.at(endpoint.side) + 4 * kMaxEndpoints) break;
-      const rdmapmd_cm_param param = offer(make_qp(endpoint.side, endpoint.type), "welcome");
+      const rdmapmd_cm_param param = cm_param(make_qp(endpoint.side, endpoint.type), "welcome");
       rdmapmd_cm_accept(endpoint.cm, &param);
   }
 }

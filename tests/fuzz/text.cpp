@@ -23,7 +23,7 @@ bool is_one_line(std::string_view text) {
 }
 
 // A stub for one end of a testrdma session. A real adapter would make each input take seconds.
-testrdma::Ask idle_end() {
+testrdma::Rpc idle_end() {
   return [workload = Json()](const Json& request) mutable {
     if (request.at("do") == "create") workload = request.at("workload").get<testrdma::Workload>();
     const Json latency{{"mean", 0}, {"p50", 0}, {"p90", 0}, {"p99", 0}, {"p999", 0}, {"max", 0}};

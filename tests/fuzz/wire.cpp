@@ -30,7 +30,7 @@ class MutatingFabric final : public Fabric {
   explicit MutatingFabric(uint32_t own_vlan) : vlan(own_vlan) {}
 
   [[nodiscard]] std::string devargs(Side side) const override {
-    return fmt::format("roce,port={},descriptors=256,{}{}", RingPort::id(side), place_of(side),
+    return fmt::format("roce,port={},descriptors=256,{}{}", RingPort::id(side), address_devargs(side),
                        vlan != 0 ? fmt::format(",vlan={}", vlan) : "");
   }
   Cable& cable() override { throw std::logic_error("this fabric has no cable"); }
@@ -63,10 +63,10 @@ class MutatingFabric final : public Fabric {
     if (!own.empty()) return give(input->below(2), with_checksums({own.begin(), own.end()}));
     if (seen_.empty()) return;
     const auto& [side, frame] = seen_[input->below(seen_.size())];
-    port(side).piece_size = input->among<size_t>({SIZE_MAX, 100, 30});
+    port(side).segment_size = input->among<size_t>({SIZE_MAX, 100, 30});
     port(side).pool = input->one_in(4) ? pool : nullptr;
     give(side, input->one_in(4) ? frame : mutated(frame));
-    port(side).piece_size = SIZE_MAX;
+    port(side).segment_size = SIZE_MAX;
     port(side).pool = nullptr;
   }
 
@@ -99,7 +99,7 @@ class MutatingFabric final : public Fabric {
     if (bytes.size() < sizeof(wire::Ipv4UdpHeaders) + sizeof(wire::Bth) + wire::kIcrcSize ||
         input->one_in(16))
       return bytes;
-    return Frame{std::move(bytes)}.seal().bytes;
+    return Frame{std::move(bytes)}.update_checksums().bytes;
   }
 
   [[nodiscard]] Bytes mutated(Bytes frame) const {
@@ -132,7 +132,7 @@ struct PersistentTestbed {
       const Pair pair{testbed.a.make_qp(), testbed.b.make_qp()};
       testbed.join(testbed.a, testbed.b, pair, {.gid_index = gid_index});
       post(pair.a, {.opcode = IBV_WR_RDMA_WRITE,
-                    .local = {testbed.sides[0].read_only.part(0, 8)},
+                    .sg_list = {testbed.sides[0].read_only.sge(0, 8)},
                     .remote = testbed.sides[1].writable.at(0)});
       ibv_wc wc{};
       testbed.until([&] { return rdmapmd_poll_cq(testbed.a.cq, &wc, 1) == 1; });
@@ -224,7 +224,7 @@ void discovery(Input& input) {
     const Bytes bare = untagged(frame, state.wire.vlan),
                 exact(bare.begin(), bare.end());  // no spare capacity, so ASan sees overruns
     if (const auto message = wire::NeighbourMessage::parse(exact)) neighbours.reply_and_update(*message, now);
-    std::ignore = wire::refuse_tcp(exact, self);
+    std::ignore = wire::tcp_reset_for(exact, self);
     if (neighbours.deadline() <= now) neighbours.run_timers(now);
     require((held->state().mac[0] & 1) == 0, "a neighbour's MAC address is unicast");
   }

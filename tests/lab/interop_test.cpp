@@ -52,7 +52,7 @@ class Loss : NonMovable {
 // One end of the two RC connections, on either stack.
 struct End {
   std::function<Buffer&(size_t size)> make_buffer;
-  std::function<void(size_t qp, const Request&)> post;
+  std::function<void(size_t qp, const SendWr&)> post;
   std::function<void(uint64_t id, ibv_sge)> receive;
   std::function<bool(ibv_wc&)> poll;
 
@@ -78,7 +78,7 @@ class Rxe : public testing::TestWithParam<Setting> {
   static constexpr size_t kRounds = 4;
 
   Rxe() {
-    const Terms params{.psn = 0xfffff0, .timeout = 16};
+    const QpParams params{.psn = 0xfffff0, .timeout = 16};
     for (size_t i = 0; i < our_qps_.size(); ++i) {
       our_qps_[i] = nic().make_qp(srq_);
       their_qps_[i] = kernel_.make_qp();
@@ -119,12 +119,12 @@ class Rxe : public testing::TestWithParam<Setting> {
   std::array<ibv_qp*, 2> their_qps_{};
   std::unique_ptr<Loss> loss_;
   const End ours_{[](size_t size) -> Buffer& { return nic().make_buffer(size); },
-                  [this](size_t qp, const Request& request) { post(our_qps_.at(qp), request); },
-                  [this](uint64_t id, ibv_sge buffer) { receive(srq_, id, {buffer}); },
+                  [this](size_t qp, const SendWr& request) { post(our_qps_.at(qp), request); },
+                  [this](uint64_t id, ibv_sge buffer) { post_recv(srq_, id, {buffer}); },
                   [](ibv_wc& wc) { return rdmapmd_poll_cq(nic().cq, &wc, 1) == 1; }};
   const End theirs_{
       [this](size_t size) -> Buffer& { return kernel_.make_buffer(size); },
-      [this](size_t qp, const Request& request) { KernelNode::post(their_qps_.at(qp), request); },
+      [this](size_t qp, const SendWr& request) { KernelNode::post(their_qps_.at(qp), request); },
       [this](uint64_t id, ibv_sge buffer) { kernel_.receive(id, buffer); },
       [this](ibv_wc& wc) { return kernel_.poll(wc); }};
 };
@@ -139,7 +139,7 @@ INSTANTIATE_TEST_SUITE_P(, Rxe,
 TEST_P(Rxe, SendsLandInTheSrq) {
   for_each_size([this](size_t qp, const Buffer& local, const Buffer& remote) {
     responder().receive(7, remote.all());
-    requester().post(qp, {.opcode = IBV_WR_SEND_WITH_IMM, .local = {local.all()}, .immediate = 0x12345678});
+    requester().post(qp, {.opcode = IBV_WR_SEND_WITH_IMM, .sg_list = {local.all()}, .imm_data = 0x12345678});
     EXPECT_EQ(requester().next().opcode, IBV_WC_SEND);
     const ibv_wc wc = responder().next();
     EXPECT_EQ(std::tuple(wc.wr_id, wc.byte_len, wc.imm_data), std::tuple(7, remote.bytes.size(), 0x12345678));
@@ -152,9 +152,9 @@ TEST_P(Rxe, UnsignaledSendsWaitForAnEmptySrqAndKeepTheirOrder) {
   const Buffer& local = requester().make_buffer(kCount * kSize);
   const Buffer& remote = responder().make_buffer(kCount * kSize);
   for (size_t i = 0; i < kCount; ++i)
-    requester().post(0, {.local = {local.part(i * kSize, kSize)}, .flags = 0});
+    requester().post(0, {.sg_list = {local.sge(i * kSize, kSize)}, .flags = 0});
   for (size_t i = 0; i < kCount; ++i) {
-    responder().receive(i, remote.part(i * kSize, kSize));
+    responder().receive(i, remote.sge(i * kSize, kSize));
     ASSERT_EQ(responder().next().wr_id, i);
   }
   EXPECT_EQ(local.bytes, remote.bytes);
@@ -162,14 +162,14 @@ TEST_P(Rxe, UnsignaledSendsWaitForAnEmptySrqAndKeepTheirOrder) {
 
 TEST_P(Rxe, WritesLand) {
   for_each_size([this](size_t qp, const Buffer& local, const Buffer& remote) {
-    requester().post(qp, {.opcode = IBV_WR_RDMA_WRITE, .local = {local.all()}, .remote = remote.at(0)});
+    requester().post(qp, {.opcode = IBV_WR_RDMA_WRITE, .sg_list = {local.all()}, .remote = remote.at(0)});
     EXPECT_EQ(requester().next().opcode, IBV_WC_RDMA_WRITE);
   });
 }
 
 TEST_P(Rxe, ReadsReturnTheRemoteData) {
   for_each_size([this](size_t qp, const Buffer& local, const Buffer& remote) {
-    requester().post(qp, {.opcode = IBV_WR_RDMA_READ, .local = {local.all()}, .remote = remote.at(0)});
+    requester().post(qp, {.opcode = IBV_WR_RDMA_READ, .sg_list = {local.all()}, .remote = remote.at(0)});
     EXPECT_EQ(requester().next().opcode, IBV_WC_RDMA_READ);
   });
 }
@@ -181,9 +181,9 @@ TEST_P(Rxe, AtomicsRunOnceEach) {
   for (int i = 0; i < 40; ++i) {
     const bool adds = i % 2 == 0;
     requester().post(0, {.opcode = adds ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP,
-                         .local = {result.all()},
+                         .sg_list = {result.all()},
                          .remote = word.at(0),
-                         .compare_or_add = adds ? 5 : value,
+                         .compare_add = adds ? 5 : value,
                          .swap = ~value});
     EXPECT_EQ(requester().next().opcode, adds ? IBV_WC_FETCH_ADD : IBV_WC_COMP_SWAP);
     ASSERT_EQ(result.word(), value);

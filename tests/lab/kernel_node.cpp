@@ -62,7 +62,7 @@ void KernelNode::bring_up(ibv_qp* qp, ibv_qp_attr attributes) {
   }
 }
 
-void KernelNode::post(ibv_qp* qp, const Request& request) {
+void KernelNode::post(ibv_qp* qp, const SendWr& request) {
   ibv_send_wr wr = request.to_wr();
   ibv_send_wr* bad_wr = nullptr;
   require(ibv_post_send(qp, &wr, &bad_wr) == 0);

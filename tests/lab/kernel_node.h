@@ -19,7 +19,7 @@ class KernelNode : NonMovable {
   Buffer& make_buffer(size_t size);
   ibv_qp* make_qp();
   static void bring_up(ibv_qp* qp, ibv_qp_attr attributes);
-  static void post(ibv_qp* qp, const Request& request);
+  static void post(ibv_qp* qp, const SendWr& request);
   void receive(uint64_t id, ibv_sge buffer);
   bool poll(ibv_wc& wc) { return ibv_poll_cq(cq_, 1, &wc) == 1; }
   [[nodiscard]] ibv_gid gid() const;

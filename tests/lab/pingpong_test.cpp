@@ -62,7 +62,7 @@ TEST(StockSrqPingpong, EchoesOnEveryConnectionAndEndsWell) {
   ibv_gid gid = nic().gid();
   gid.raw[15] = 1;
   for (size_t i = 0; i < kQps; ++i) {
-    ibv_qp_attr attributes = Terms{.psn = 0, .timeout = 18}.attributes(gid, theirs[i].qp);
+    ibv_qp_attr attributes = QpParams{.psn = 0, .timeout = 18}.attributes(gid, theirs[i].qp);
     attributes.rq_psn = theirs[i].psn;
     bring_up(qps[i], attributes);
   }
@@ -70,8 +70,8 @@ TEST(StockSrqPingpong, EchoesOnEveryConnectionAndEndsWell) {
   for (size_t i = 0; i < kMessages; ++i) {
     const Buffer& out = nic().make_buffer(kSize);
     const Buffer& in = nic().make_buffer(kSize);
-    receive(srq, i, {in.all()});
-    post(qps[i % kQps], {.local = {out.all()}, .flags = 0});
+    post_recv(srq, i, {in.all()});
+    post(qps[i % kQps], {.sg_list = {out.all()}, .flags = 0});
     ibv_wc wc{};
     repeat_until([] {}, [&] { return rdmapmd_poll_cq(nic().cq, &wc, 1) == 1; });
     ASSERT_EQ(std::tuple(wc.status, wc.qp_num), std::tuple(IBV_WC_SUCCESS, ours[i % kQps].qp));

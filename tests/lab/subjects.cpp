@@ -81,8 +81,8 @@ class VfioFabric final : public Fabric {
  public:
   [[nodiscard]] std::string devargs(Side side) const override {
     const std::string_view name = subject();
-    const std::string more = name == "cxgb4"  ? place_of(side, 1500)
-                             : name == "mlx4" ? place_of(side) + ",qps=1024"
+    const std::string more = name == "cxgb4"  ? address_devargs(side, 1500)
+                             : name == "mlx4" ? address_devargs(side) + ",qps=1024"
                                               : "wait=0,qps=1024";
     return fmt::format("{},{}", (side == Side::a ? a_ : b_).address, more);
   }

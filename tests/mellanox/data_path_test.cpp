@@ -40,7 +40,7 @@ TEST_P(DataPath, ReadsNoRegisterAndRingsOneDoorbellPerBurst) {
 
   const std::array<ibv_recv_wr, 32> receives{};
   ASSERT_EQ(rdmapmd_post_srq_recv(srq, receives.data(), receives.size()), 32);
-  const std::vector sends(16, Request{}.to_wr());
+  const std::vector sends(16, SendWr{}.to_wr());
   ASSERT_EQ(rdmapmd_post_send(pair.a, sends.data(), 16, RDMAPMD_MORE), 16);
   ASSERT_EQ(rdmapmd_post_send(pair.a, sends.data(), 16, 0), 16);
   pump();
@@ -57,17 +57,17 @@ TEST_P(DataPath, CarriesInlineDataOfEverySize) {
     rdmapmd_qp_init init = a.qp_init();
     init.cap = {.max_send_wr = 1, .max_send_sge = 2, .max_inline_data = a.info.max_inline_data};
     const bool datagrams = type == IBV_QPT_UD;
-    const Pair pair = datagrams ? Pair{a.make_datagram_qp(init), b.make_datagram_qp()}
-                                : connect({a.make_qp(init), b.make_qp()});
+    const Pair pair =
+        datagrams ? Pair{a.make_ud_qp(init), b.make_ud_qp()} : connect({a.make_qp(init), b.make_qp()});
     ibv_ah* handle = datagrams ? a.make_ah(b.gid()) : nullptr;
     const Buffer& to = b.make_buffer(1024);
     for (size_t size = 0; size <= a.info.max_inline_data; ++size) {
       const Buffer from(size + 1);
-      receive(pair.b, 1, {to.all()});
-      ASSERT_EQ(run(pair, {.local = {from.part(0, size / 3), from.part(size / 3, size - size / 3)},
+      post_recv(pair.b, 1, {to.all()});
+      ASSERT_EQ(run(pair, {.sg_list = {from.sge(0, size / 3), from.sge(size / 3, size - size / 3)},
                            .remote = {rdmapmd_qp_num(pair.b), kQkey},
                            .flags = IBV_SEND_INLINE | IBV_SEND_SIGNALED,
-                           .destination = handle}),
+                           .ah = handle}),
                 IBV_WC_SUCCESS);
       const size_t start = datagrams ? 40 : 0;
       ASSERT_EQ(to.slice(start, completion(b.cq).byte_len - start), from.slice(0, size));
@@ -81,8 +81,9 @@ TEST_P(DataPath, WqeCountersWrapAt16Bits) {
     for (uint64_t id = 0; id < 70'000;) {
       Outcomes due;
       for (; due.size() < 50; due.push_back({id++})) {
-        ASSERT_EQ(attributes_of(pair.b).cap.max_recv_wr != 0 ? try_receive(pair.b, id) : try_receive(srq, id),
-                  0);
+        ASSERT_EQ(
+            attributes_of(pair.b).cap.max_recv_wr != 0 ? try_post_recv(pair.b, id) : try_post_recv(srq, id),
+            0);
         post(pair.a, {.id = id, .flags = due.size() == 49 ? unsigned{IBV_SEND_SIGNALED} : 0}, RDMAPMD_MORE);
       }
       ASSERT_EQ(outcomes(b.cq, due.size()), due);
@@ -114,7 +115,7 @@ TEST_P(DataPath, AnArmedCqWakesOnlyItsOwnGroup) {
   init.send_cq = init.recv_cq = b.make_cq(8, second);
   const Pair pair = connect({a.make_qp(), check(b.try_make(init, second))});
   for (int round = 0; round < 6; ++round) {
-    receive(pair.b, 1);
+    post_recv(pair.b, 1);
     rdmapmd_req_notify_cq(init.recv_cq, 0);
     const std::pair event_fds{prepare_to_sleep(b.group), prepare_to_sleep(second)};
     post(pair.a, {.flags = 0});

@@ -15,7 +15,7 @@ TEST(CardDevargs, InvalidValuesAreExplainedAndLeaveTheCardShutDown) {
                                        {"link=fddi", "give ib or eth"},
                                        {"link=ib,ip=192.0.2.1/24", "with link=ib there is no ip"},
                                        {"colour=red", "blueflame"}}) {
-    EXPECT_EQ(refusal(rdmapmd_open((model::Rack::address_of(0) + "," + devargs).c_str())), EINVAL);
+    EXPECT_EQ(errno_of(rdmapmd_open((model::Rack::address_of(0) + "," + devargs).c_str())), EINVAL);
     EXPECT_TRUE(error_has(cause)) << rdmapmd_error();
     EXPECT_TRUE(fabric.socket(Side::a).card.is_shut_down());
   }
@@ -31,11 +31,11 @@ TEST(CardDevargs, SelectTheLinkLayerOfAVpiPort) {
 TEST(CardDevargs, CannotSelectAnUnsupportedLinkLayer) {
   {
     const CardFabric fabric(false);
-    EXPECT_EQ(refusal(rdmapmd_open((model::Rack::address_of(0) + ",link=ib").c_str())), ENODEV);
+    EXPECT_EQ(errno_of(rdmapmd_open((model::Rack::address_of(0) + ",link=ib").c_str())), ENODEV);
     EXPECT_TRUE(error_has("port 1 cannot run InfiniBand")) << rdmapmd_error();
   }
   const CardFabric fabric(Infiniband::infinihost_lx);
-  EXPECT_EQ(refusal(rdmapmd_open((fabric.devargs(Side::a) + ",ip=192.0.2.1/24").c_str())), EINVAL);
+  EXPECT_EQ(errno_of(rdmapmd_open((fabric.devargs(Side::a) + ",ip=192.0.2.1/24").c_str())), EINVAL);
 }
 
 TEST(CardDevargs, AreAllOptional) {
@@ -57,12 +57,12 @@ TEST_P(CardLimits, CanAllBeReached) {
   const auto sges = static_cast<uint32_t>(a.limits().max_sge);
   init.cap = {max_wr, max_wr, sges, sges, a.info.max_inline_data};
   const Pair pair = connect({a.make_qp(init), b.make_qp()});
-  for (uint32_t i = 0; i < max_wr; ++i) receive(pair.a, i);
-  EXPECT_EQ(try_receive(pair.a, 0), ENOMEM);
+  for (uint32_t i = 0; i < max_wr; ++i) post_recv(pair.a, i);
+  EXPECT_EQ(try_post_recv(pair.a, 0), ENOMEM);
 
   init.cap = {};
-  for (int i = 1; i < a.limits().max_qp; ++i) a.make_datagram_qp(init);
-  EXPECT_EQ(refusal(a.try_make(init)), ENOMEM);
+  for (int i = 1; i < a.limits().max_qp; ++i) a.make_ud_qp(init);
+  EXPECT_EQ(errno_of(a.try_make(init)), ENOMEM);
   for (int i = 1; i < a.limits().max_cq; ++i) a.make_cq(1);
   for (int i = 0; i < a.limits().max_srq; ++i) a.make_srq(1);
 }

@@ -26,7 +26,8 @@ TEST_P(BringUp, UnwindsFromEachMappingThatFails) {
 }
 
 TEST_P(BringUp, UnwindsWhenMemoryRunsOut) {
-  fabric.starve([this] { EXPECT_EQ(refusal(rdmapmd_open((fabric.devargs(Side::a)).c_str())), ENOMEM); });
+  fabric.without_memory(
+      [this] { EXPECT_EQ(errno_of(rdmapmd_open((fabric.devargs(Side::a)).c_str())), ENOMEM); });
   EXPECT_TRUE(socket.card.is_shut_down());
 }
 
@@ -39,10 +40,10 @@ class Faults : public EachCardType {
     const Pair pair = connect();
     const Pair on_srq = connect({a.make_qp(srq), b.make_qp()});
     const Buffer& from = a.make_buffer(100'000);
-    receive(pair.a, 1, {from.all()});
-    receive(pair.b, 1, {b.make_buffer(100'000).all()});
+    post_recv(pair.a, 1, {from.all()});
+    post_recv(pair.b, 1, {b.make_buffer(100'000).all()});
     cable().script(Side::a, {pass, pass}, lose);
-    post(pair.a, {.id = 2, .local = {from.all()}, .flags = 0});
+    post(pair.a, {.id = 2, .sg_list = {from.all()}, .flags = 0});
     post(pair.a, {.id = 3});
     settle();
     rdmapmd_req_notify_cq(a.cq, 0);
@@ -59,7 +60,7 @@ class Faults : public EachCardType {
     EXPECT_EQ(state_of(pair.a), IBV_QPS_ERR);
     EXPECT_EQ(run(pair, {}), kFlushed);
     EXPECT_FALSE(card(Side::a).is_bus_master());
-    EXPECT_EQ(refusal(rdmapmd_create_group(a.device)), EIO);
+    EXPECT_EQ(errno_of(rdmapmd_create_group(a.device)), EIO);
   }
 
   void expect_to_work_when_opened_again() {
@@ -91,12 +92,12 @@ TEST_P(Faults, ACommandTimeoutFlushesAllWrs) {
 
 TEST_P(Faults, AFailedCreateCommandLeavesTheCardWorking) {
   const ibv_gid group = a.multicast_gid();
-  rdmapmd_qp* member = a.make_datagram_qp();
+  rdmapmd_qp* member = a.make_ud_qp();
   std::vector<std::function<void()>> creators{
-      [&] { a.make_group(); },       [&] { a.make_cq(8); },
-      [&] { a.make_srq(8); },        [&] { a.make_buffer(8); },
-      [&] { a.make_datagram_qp(); }, [&] { check(rdmapmd_attach_mcast(member, &group)); }};
-  if (a.limits().max_mw != 0) creators.emplace_back([&] { a.make_window(IBV_MW_TYPE_2); });
+      [&] { a.make_group(); }, [&] { a.make_cq(8); },
+      [&] { a.make_srq(8); },  [&] { a.make_buffer(8); },
+      [&] { a.make_ud_qp(); }, [&] { check(rdmapmd_attach_mcast(member, &group)); }};
+  if (a.limits().max_mw != 0) creators.emplace_back([&] { a.make_mw(IBV_MW_TYPE_2); });
   std::optional<unsigned>& fault = card(Side::a).fail_after;
   for (const auto& make : creators) {
     unsigned failures = 0;

@@ -13,14 +13,14 @@ using Network = Cards;
 TEST_F(Network, WrsWaitForASlowArpReply) {
   cable().carries_arp = false;
   const Pair pair = connect();
-  const Pair datagrams{a.make_datagram_qp(), b.make_datagram_qp()};
+  const Pair datagrams{a.make_ud_qp(), b.make_ud_qp()};
   EXPECT_EQ(state_of(pair.a), IBV_QPS_RTS);
-  receive(pair.b, 1);
+  post_recv(pair.b, 1);
   post(pair.a, {.flags = 0});
   for (const uint64_t id : {2U, 3U}) {
-    receive(datagrams.b, id, {b.make_buffer(40).all()});
+    post_recv(datagrams.b, id, {b.make_buffer(40).all()});
     ibv_ah* handle = a.make_ah(b.gid());
-    post(datagrams.a, {.remote = {rdmapmd_qp_num(datagrams.b), kQkey}, .flags = 0, .destination = handle});
+    post(datagrams.a, {.remote = {rdmapmd_qp_num(datagrams.b), kQkey}, .flags = 0, .ah = handle});
     a.destroy(handle);
   }
   EXPECT_EQ(outcomes(b.cq, 0), Outcomes{});
@@ -32,12 +32,11 @@ TEST_F(Network, WrsWaitForASlowArpReply) {
 
 TEST_F(Network, WrsToAnAbsentHostCompleteAndDoNotBlockLaterOnes) {
   rdmapmd_qp* connected = a.make_qp();
-  bring_up(connected, Terms{.timeout = 8}.attributes(gid_of("192.0.2.99"), 5));
-  const Pair datagrams{a.make_datagram_qp(), b.make_datagram_qp()};
-  receive(datagrams.b, 9, {b.make_buffer(40).all()});
+  bring_up(connected, QpParams{.timeout = 8}.attributes(gid_of("192.0.2.99"), 5));
+  const Pair datagrams{a.make_ud_qp(), b.make_ud_qp()};
+  post_recv(datagrams.b, 9, {b.make_buffer(40).all()});
   for (const ibv_gid& gid : {gid_of("192.0.2.99"), b.gid()})
-    post(datagrams.a,
-         {.remote = {rdmapmd_qp_num(datagrams.b), kQkey}, .flags = 0, .destination = a.make_ah(gid)});
+    post(datagrams.a, {.remote = {rdmapmd_qp_num(datagrams.b), kQkey}, .flags = 0, .ah = a.make_ah(gid)});
   EXPECT_EQ(run({connected, nullptr}, {}), IBV_WC_RETRY_EXC_ERR);
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{9}});
 }
@@ -47,15 +46,15 @@ TEST_F(Network, MadsDroppedWhileArpIsPendingAreCounted) {
   const rdmapmd_cm_param param{.size = sizeof param, .qp_type = IBV_QPT_RC, .conn = {.qp_num = 5}};
   EXPECT_EQ(a.xstat("tx_drop_no_neighbour"), 0U);
   for (uint32_t i = 0; i < kMaxBlockedMads + 3; ++i)
-    dial(a.make_cm(), SocketAddress(gid_of("192.0.2.99")), param);
+    connect_to(a.make_cm(), SocketAddress(gid_of("192.0.2.99")), param);
   EXPECT_GE(a.xstat("tx_drop_no_neighbour"), 3U);
 }
 
 TEST_F(Network, WrsThatWaitForArpCanBeFlushed) {
   cable().carries_arp = false;
-  const std::array qps{connect().a, a.make_datagram_qp()};
+  const std::array qps{connect().a, a.make_ud_qp()};
   post(qps[0], {.id = 1});
-  post(qps[1], {.id = 2, .destination = a.make_ah(b.gid())});
+  post(qps[1], {.id = 2, .ah = a.make_ah(b.gid())});
   for (rdmapmd_qp* qp : qps) move_to(qp, IBV_QPS_ERR);
   EXPECT_EQ(outcomes(a.cq, 2), (Outcomes{{1, IBV_WC_WR_FLUSH_ERR}, {2, IBV_WC_WR_FLUSH_ERR}}));
 }
@@ -70,8 +69,8 @@ TEST_F(Network, LinkChangesRaisePortEvents) {
 
 // The model's MGID_HASH has only four values, so these groups share AMGM chains.
 TEST_F(Network, MulticastAttachAndDetachWorkInAnyOrder) {
-  rdmapmd_qp* sender = a.make_datagram_qp();
-  rdmapmd_qp* member = b.make_datagram_qp();
+  rdmapmd_qp* sender = a.make_ud_qp();
+  rdmapmd_qp* member = b.make_ud_qp();
   const Buffer& to = b.make_buffer(40);
   std::vector<std::pair<ibv_gid, ibv_ah*>> groups;
   for (int i = 0; i < 16; ++i) {
@@ -80,17 +79,17 @@ TEST_F(Network, MulticastAttachAndDetachWorkInAnyOrder) {
   }
   std::set<size_t> joined;
   std::minstd_rand random(1);
-  receive(member, 0, {to.all()});
+  post_recv(member, 0, {to.all()});
   for (int step = 0; step < 200; ++step) {
     const size_t which = random() % groups.size();
     const bool leaves = joined.erase(which) != 0;
     if (!leaves) joined.insert(which);
     check((leaves ? rdmapmd_detach_mcast : rdmapmd_attach_mcast)(member, &groups[which].first));
     for (size_t i = 0; i < groups.size(); ++i) {
-      ASSERT_EQ(run({sender, nullptr}, {.remote = {0xffffff, kQkey}, .destination = groups[i].second}),
+      ASSERT_EQ(run({sender, nullptr}, {.remote = {0xffffff, kQkey}, .ah = groups[i].second}),
                 IBV_WC_SUCCESS);
       ASSERT_EQ(completions(b.cq, 0).size(), joined.count(i)) << "step " << step << ", group " << i;
-      if (joined.contains(i)) receive(member, 0, {to.all()});
+      if (joined.contains(i)) post_recv(member, 0, {to.all()});
     }
   }
   for (const size_t which : joined) check(rdmapmd_detach_mcast(member, &groups[which].first));
@@ -105,7 +104,7 @@ class MixedFabric final : public Fabric {
     const std::string adapter = side == Side::a
                                     ? model::Rack::address_of(0)
                                     : fmt::format("roce,port={},descriptors=256", RingPort::id(side));
-    return fmt::format("{},{}{}", adapter, place_of(side), more_devargs_);
+    return fmt::format("{},{}{}", adapter, address_devargs(side), more_devargs_);
   }
   void pump() override { rack_.step(), cable_.pump(); }
   Cable& cable() override { return cable_; }
@@ -147,22 +146,22 @@ TEST_P(Interop, ConnectionsAndDatagramsWorkBothWaysOnBothVersionsOfIp) {
       const SocketAddress address(to->gid(gid_index), kCmPort + gid_index);
       rdmapmd_qp* qp = from->make_qp();
       listen_on(to->make_cm(), address);
-      dial(from->make_cm(), address, offer(qp));
-      accept(await(*to, RDMA_CM_EVENT_CONNECT_REQUEST).cm, offer(to->make_qp()));
+      connect_to(from->make_cm(), address, cm_param(qp));
+      accept(await(*to, RDMA_CM_EVENT_CONNECT_REQUEST).cm, cm_param(to->make_qp()));
       await(*from, RDMA_CM_EVENT_ESTABLISHED);
       await(*to, RDMA_CM_EVENT_ESTABLISHED);
       const Buffer& near = from->make_buffer(20'000);
       const Buffer& far = to->make_buffer(20'000);
-      post(qp, {.id = 1, .opcode = IBV_WR_RDMA_READ, .local = {near.all()}, .remote = far.at(0)});
+      post(qp, {.id = 1, .opcode = IBV_WR_RDMA_READ, .sg_list = {near.all()}, .remote = far.at(0)});
       EXPECT_EQ(outcomes(from->cq, 1), Outcomes{{1}});
       EXPECT_EQ(near.bytes, far.bytes);
 
-      rdmapmd_qp* receiver = to->make_datagram_qp();
-      receive(receiver, 2, {far.all()});
-      post(from->make_datagram_qp(), {.local = {near.part(500, 99)},
-                                      .remote = {rdmapmd_qp_num(receiver), kQkey},
-                                      .flags = 0,
-                                      .destination = from->make_ah(to->gid(gid_index), gid_index)});
+      rdmapmd_qp* receiver = to->make_ud_qp();
+      post_recv(receiver, 2, {far.all()});
+      post(from->make_ud_qp(), {.sg_list = {near.sge(500, 99)},
+                                .remote = {rdmapmd_qp_num(receiver), kQkey},
+                                .flags = 0,
+                                .ah = from->make_ah(to->gid(gid_index), gid_index)});
       EXPECT_EQ(outcomes(to->cq, 1), Outcomes{{2}});
       EXPECT_EQ(far.slice(40, 99), near.slice(500, 99));
     }

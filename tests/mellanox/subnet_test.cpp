@@ -15,17 +15,17 @@ class Subnets : public EachCardType {
  protected:
   // The SM sets an attribute. Returns the asynchronous events that this causes.
   Events set(Side side, uint32_t attribute, const Block& data) {
-    cards().manager(side).ask(attribute, data);
+    cards().manager(side).get_or_set(attribute, data);
     settle();
     return (side == Side::a ? a : b).events();
   }
   Events set_port(Side side, model::Field field, uint64_t value) {
     return set(side, Manager::kPortInfo,
-               cards().manager(side).ask(Manager::kPortInfo).set(kState, 0).set(field, value));
+               cards().manager(side).get_or_set(Manager::kPortInfo).set(kState, 0).set(field, value));
   }
   // Puts the P_Key at index 5, and keeps the default one at index 0.
   Events join_partition(Side side, uint16_t pkey) {
-    return set(side, Manager::kPkeys, Block(64).set({0, 2}, 0xffff).set({10, 2}, pkey));
+    return set(side, Manager::kPkeyTable, Block(64).set({0, 2}, 0xffff).set({10, 2}, pkey));
   }
 
   // The SM sends a MAD to b's port. Returns the responses.
@@ -43,10 +43,9 @@ class Subnets : public EachCardType {
 
   // Sends one datagram from a to b. Returns b's completions.
   std::vector<ibv_wc> send_datagram(rdmapmd_qp* from, rdmapmd_qp* to, const ibv_ah_attr& address) {
-    receive(to, 1, {b.make_buffer(64).all()});
-    EXPECT_EQ(
-        run({from, nullptr}, {.remote = {rdmapmd_qp_num(to), kQkey}, .destination = a.make_ah(address)}),
-        IBV_WC_SUCCESS);
+    post_recv(to, 1, {b.make_buffer(64).all()});
+    EXPECT_EQ(run({from, nullptr}, {.remote = {rdmapmd_qp_num(to), kQkey}, .ah = a.make_ah(address)}),
+              IBV_WC_SUCCESS);
     return completions(b.cq, 0);
   }
 
@@ -98,12 +97,12 @@ TEST_P(Subnets, APkeyViolationIsDroppedAndSendsATrap) {
   const ibv_ah_attr address{.dlid = lid, .port_num = 1};
   join_partition(Side::a, 0x0123);
   rdmapmd_qp* limited = make_datagram_qp_in(a, 5);
-  EXPECT_EQ(send_datagram(limited, b.make_datagram_qp(), address).size(), 0U);
+  EXPECT_EQ(send_datagram(limited, b.make_ud_qp(), address).size(), 0U);
   EXPECT_EQ(b.port().bad_pkey_cntr, 1U);
   ASSERT_EQ(manager.received.size(), 1U);
   EXPECT_EQ((manager.received[0][{68, 2}]), 257U);  // the trap's number
   join_partition(Side::b, 0x8123);
-  EXPECT_EQ(send_datagram(limited, b.make_datagram_qp(), address).size(), 0U);
+  EXPECT_EQ(send_datagram(limited, b.make_ud_qp(), address).size(), 0U);
   EXPECT_EQ(send_datagram(limited, make_datagram_qp_in(b, 5), address).size(), 1U);
 }
 
@@ -138,11 +137,11 @@ TEST_P(Subnets, AMadWithImmediateDataIsDropped) {
   view<cm::Mad>(mad.bytes.data()) = cm::Mad::of(cm::Req{.ids = {7, 0}}, 1);
   for (const ibv_wr_opcode opcode : {IBV_WR_SEND_WITH_IMM, IBV_WR_SEND}) {
     run({sender, nullptr}, {.opcode = opcode,
-                            .local = {mad.all()},
+                            .sg_list = {mad.all()},
                             .remote = {1, cm::kGsiQkey},
-                            .immediate = UINT32_MAX,
-                            .destination = a.make_ah(b.gid())});
-    EXPECT_EQ(cable().take_log(Side::b).size(), opcode == IBV_WR_SEND ? 1U : 0U);  // a REJ
+                            .imm_data = UINT32_MAX,
+                            .ah = a.make_ah(b.gid())});
+    EXPECT_EQ(cable().take_captured(Side::b).size(), opcode == IBV_WR_SEND ? 1U : 0U);  // a REJ
   }
 }
 
@@ -154,17 +153,17 @@ TEST_P(Subnets, AnInvalidAhAttrIsExplained) {
         {{.grh = {.sgid_index = 1}, .dlid = 2, .is_global = 1}, "GID index"}}) {
     ibv_ah_attr given = address;
     given.port_num = 1;
-    EXPECT_EQ(refusal(rdmapmd_create_ah(a.pd, &given)), EINVAL);
+    EXPECT_EQ(errno_of(rdmapmd_create_ah(a.pd, &given)), EINVAL);
     EXPECT_TRUE(error_has(cause)) << rdmapmd_error();
   }
 }
 
 TEST_P(Subnets, AConnectionUsesItsPathRecord) {
   for (const Side side : {Side::a, Side::b}) join_partition(side, 0x8123);
-  set(Side::b, Manager::kLanes, Block(64).set({3, 1, 4}, 2));
+  set(Side::b, Manager::kSlToVlTable, Block(64).set({3, 1, 4}, 2));
   const SocketAddress address(b.gid());
   const Pair pair{a.make_qp(), b.make_qp()};
-  const rdmapmd_cm_param param = offer(pair.a);
+  const rdmapmd_cm_param param = cm_param(pair.a);
   listen_on(b.make_cm(), address);
   rdmapmd_cm* client = a.make_cm();
   check(rdmapmd_cm_resolve(client, address));
@@ -177,7 +176,7 @@ TEST_P(Subnets, AConnectionUsesItsPathRecord) {
       std::tuple(htobe16(0x8123), htobe16(6), IBV_MTU_512, IBV_RATE_5_GBPS);
   check(rdmapmd_cm_set_path(client, &path));
   check(rdmapmd_cm_connect(client, &param));
-  accept(await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm, offer(pair.b));
+  accept(await(b, RDMA_CM_EVENT_CONNECT_REQUEST).cm, cm_param(pair.b));
   await(a, RDMA_CM_EVENT_ESTABLISHED);
   for (const auto& [qp, peer] : {std::pair{pair.a, lid}, {pair.b, a.port().lid}}) {
     const ibv_qp_attr found = attributes_of(qp);
@@ -186,7 +185,7 @@ TEST_P(Subnets, AConnectionUsesItsPathRecord) {
               std::tuple(peer, 6, IBV_RATE_5_GBPS, 0, IBV_MTU_512, 5));
   }
   EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
-  std::deque<Frame> sent = cable().take_log(Side::b);
+  std::deque<Frame> sent = cable().take_captured(Side::b);
   for (Frame& frame : sent) EXPECT_EQ(frame.bth().pkey, 0x8123);
   EXPECT_EQ(sent.at(0).bytes.at(sizeof(wire::Ethernet)) >> 4, 2);  // the VL of the REP
 }

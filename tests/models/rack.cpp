@@ -89,7 +89,7 @@ class ModelDevice final : public pci::Device {
   void try_reset() override {}
   pci::Bar& bar(unsigned index) override { return index == 0 ? control_ : doorbells_; }
   pci::IommuLimits iommu_limits() override {
-    return {{{0, 0xfee00000}, {0xfef00000, uint64_t{1} << 39}}, socket_.most_mappings};
+    return {{{0, 0xfee00000}, {0xfef00000, uint64_t{1} << 39}}, socket_.max_mappings};
   }
 
   void map(uint64_t address, void* memory, size_t size, bool writable) override {

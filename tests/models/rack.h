@@ -31,7 +31,7 @@ class Socket final : Host {
   std::vector<std::string> complaints;
   // Fault injection: the DMA mapping that follows this many others fails.
   std::optional<unsigned> fail_map_after;
-  uint32_t most_mappings = 65535;
+  uint32_t max_mappings = 65535;
   bool is_open = false;
 
  private:

@@ -10,7 +10,7 @@ constexpr uint32_t kDirectedRouteClass = 0x81;
 
 }  // namespace
 
-bool SubnetManager::takes(const Bytes& frame) {
+bool SubnetManager::intercept(const Bytes& frame) {
   if (frame.size() != kLrhOffset + kMadOffset + kMadSize + 4) return false;
   Block whole;
   whole.bytes = frame;
@@ -43,13 +43,13 @@ void SubnetManager::send(const Block& mad, uint16_t lid) {
       .set({2, 2}, lid)
       .set({4, 2}, packet.bytes.size() / 4)
       .set({6, 2}, lid == 0xffff ? lid : kOwnLid);
-  packet.put(8, wire::Bth{wire::Opcode::datagram, 0, wire::kDefaultPkey, is_smp ? 0U : 1U});
+  packet.put(8, wire::Bth{wire::Opcode::ud_send_only, 0, wire::kDefaultPkey, is_smp ? 0U : 1U});
   packet.put(20, is_smp ? wire::Deth{} : wire::Deth{0x80010000, 1});
   std::ranges::copy(mad.bytes, &packet.bytes[kMadOffset]);
   transmit_(mellanox::wrap_infiniband(packet.bytes));
 }
 
-Block SubnetManager::ask(uint32_t attribute, const std::optional<Block>& data) {
+Block SubnetManager::get_or_set(uint32_t attribute, const std::optional<Block>& data) {
   constexpr int kMaxTurns = 100'000;
   received.clear();
   send(request(attribute, data));
@@ -62,10 +62,10 @@ Block SubnetManager::ask(uint32_t attribute, const std::optional<Block>& data) {
 }
 
 void SubnetManager::activate() {
-  const uint32_t lid = ask(kNodeInfo)[{26, 2}];
-  Block info = ask(kPortInfo).set({16, 2}, lid).set({18, 2}, kOwnLid);
+  const uint32_t lid = get_or_set(kNodeInfo)[{26, 2}];
+  Block info = get_or_set(kPortInfo).set({16, 2}, lid).set({18, 2}, kOwnLid);
   for (const ibv_port_state state : {IBV_PORT_ARMED, IBV_PORT_ACTIVE})
-    ask(kPortInfo, info.set({32, 1}, state));
+    get_or_set(kPortInfo, info.set({32, 1}, state));
 }
 
 }  // namespace rdmapmd::model

@@ -13,13 +13,13 @@ class SubnetManager {
  public:
   static constexpr uint16_t kOwnLid = 1;
   // SMP attribute ids: NodeInfo, PortInfo, P_KeyTable and SLtoVLMappingTable.
-  static constexpr uint32_t kNodeInfo = 0x11, kPortInfo = 0x15, kPkeys = 0x16, kLanes = 0x17;
+  static constexpr uint32_t kNodeInfo = 0x11, kPortInfo = 0x15, kPkeyTable = 0x16, kSlToVlTable = 0x17;
 
   // `transmit` puts a frame on the cable.
   explicit SubnetManager(std::function<void(const Bytes&)> transmit) : transmit_(std::move(transmit)) {}
 
   // If a frame from the port is a MAD for the SM, adds it to `received` and returns true.
-  bool takes(const Bytes& frame);
+  bool intercept(const Bytes& frame);
 
   // Builds a directed-route SMP: a SubnSet of `data`, or without data a SubnGet.
   [[nodiscard]] Block request(uint32_t attribute, const std::optional<Block>& data = {}) const;
@@ -27,7 +27,7 @@ class SubnetManager {
   void send(const Block& mad, uint16_t lid = 0xffff);
   // Sends a SubnGet or SubnSet, and calls `turn` until the response arrives. Returns the attribute, and
   // throws if the port reports an error or does not respond.
-  Block ask(uint32_t attribute, const std::optional<Block>& data = {});
+  Block get_or_set(uint32_t attribute, const std::optional<Block>& data = {});
   // Assigns the port the low 16 bits of its GUID as its LID, and moves it through ARMED to ACTIVE.
   void activate();
 

@@ -32,7 +32,7 @@ class CorruptCqes : protected WithPool, public Conformance {
     fed.pool = pool;
     rdmapmd_srq* srq = b.make_srq(4);
     const std::array pairs{connect(), connect(srq), connect(check(b.try_make(fed)))};
-    receive(pairs[0].b, 1), receive(srq, 2), receive(srq, 3);
+    post_recv(pairs[0].b, 1), post_recv(srq, 2), post_recv(srq, 3);
     cards->socket(Side::b).card.garble = corrupt;
     post(pairs[0].b, {.id = 4, .opcode = IBV_WR_RDMA_WRITE});
     for (const Pair& pair : pairs) post(pair.a, {});

@@ -41,8 +41,8 @@ TEST_P(Faults, ALinkThatReturnsWithinTheRetriesLosesNoMessage) {
   Outcomes expected;
   for (uint64_t id = 0; id < kMessages; ++id) {
     if (id == kMessages / 2) settle(), cut_link();
-    receive(pair.b, id, {to.part(id * kSize, kSize)});
-    post(pair.a, {.id = id, .local = {from.part(id * kSize, kSize)}});
+    post_recv(pair.b, id, {to.sge(id * kSize, kSize)});
+    post(pair.a, {.id = id, .sg_list = {from.sge(id * kSize, kSize)}});
     expected.push_back({id});
   }
   settle();
@@ -87,8 +87,8 @@ TEST_P(Faults, AnMrThatIsDeregisteredInMidTransferIsNeverAccessedAgain) {
       *static_cast<uint8_t*>(mrs[opcode == IBV_WR_RDMA_READ ? &b : &a]->addr) = 1;
 
       const Pair pair = connect({.timeout = 14});
-      if (opcode == IBV_WR_SEND) receive(pair.b, 0, {all_of(b)});
-      post(pair.a, {.opcode = opcode, .local = {all_of(a)}, .remote = {all_of(b).addr, mrs[&b]->rkey}});
+      if (opcode == IBV_WR_SEND) post_recv(pair.b, 0, {all_of(b)});
+      post(pair.a, {.opcode = opcode, .sg_list = {all_of(a)}, .remote = {all_of(b).addr, mrs[&b]->rkey}});
       until([&] { return *first_byte == 1; });
       end(mrs.extract(deregistering).mapped());
       EXPECT_NE(completion(a.cq).status, IBV_WC_SUCCESS);
@@ -105,9 +105,9 @@ TEST_P(Faults, AnApplicationCanExitWithEverythingOpen) {
     fed.pool = pool;
     const Pair pair = connect(check(b.try_make(fed)));
     listen_on(b.make_cm(), SocketAddress(b.gid()));
-    dial(a.make_cm(), SocketAddress(b.gid()), offer(a.make_qp()));
-    if (has(IBV_DEVICE_XRC)) b.make_target(check(b.try_xrcd()));
-    for (int i = 0; i < 8; ++i) post(pair.a, {.local = {from.part(0, kSize)}});
+    connect_to(a.make_cm(), SocketAddress(b.gid()), cm_param(a.make_qp()));
+    if (has(IBV_DEVICE_XRC)) b.make_xrc_target(check(b.try_xrcd()));
+    for (int i = 0; i < 8; ++i) post(pair.a, {.sg_list = {from.sge(0, kSize)}});
     turn();
     std::exit(rte_eal_cleanup() == 0 ? 42 : 1);
   };

@@ -7,7 +7,7 @@
 #include "rdmadev/log.h"
 #include "reliability/allocation_faults.h"
 #include "support/connecting.h"
-#include "support/dice.h"
+#include "support/rng.h"
 #include "wire/frame.h"
 #include "wire/neighbour.h"
 #include "wire/tcp.h"
@@ -40,18 +40,18 @@ class Floods : public Conformance {
 
   // Returns the first frame that side a sends while `act` runs. The frame is not delivered.
   Frame intercept(const std::function<void()>& act) {
-    cable().take_log(Side::a);
+    cable().take_captured(Side::a);
     cable().script(Side::a, {}, lose);
     act();
     settle();
     cable().release(Side::a);
-    return cable().take_log(Side::a).at(0);
+    return cable().take_captured(Side::a).at(0);
   }
 
   void expect_a_message() {
-    receive(pair.b, ++messages, {to.all()});
+    post_recv(pair.b, ++messages, {to.all()});
     std::memcpy(from.bytes.data(), &messages, sizeof messages);
-    post(pair.a, {.local = {from.all()}});
+    post(pair.a, {.sg_list = {from.all()}});
     ibv_wc sent{}, received{};
     until([&] { return rdmapmd_poll_cq(a.cq, &sent, 1) == 1; });
     until([&] { return rdmapmd_poll_cq(b.cq, &received, 1) == 1; });
@@ -78,7 +78,7 @@ class Floods : public Conformance {
                messages);
   }
 
-  Dice dice{1};
+  Rng rng{1};
   Pair pair = connect({.timeout = 16});
   Buffer &from = a.make_buffer(2000), &to = b.make_buffer(2000);
   uint64_t messages = 0;
@@ -88,19 +88,19 @@ RDMAPMD_FOR_EVERY_DRIVER(Floods);
 TEST_P(Floods, OfBadFrames) {
   const Pair victim = connect();
   Frame good = intercept(
-      [&] { post(victim.a, {.opcode = IBV_WR_RDMA_WRITE, .local = {from.part(0, 200)}, .flags = 0}); });
+      [&] { post(victim.a, {.opcode = IBV_WR_RDMA_WRITE, .sg_list = {from.sge(0, 200)}, .flags = 0}); });
   EXPECT_EQ(a.destroy(victim.a), 0);
   const wire::Address own = wire::Address::of(gid_of("2001:db8::2"));
   flood(60'000, 2 * kMiB, [&](uint32_t i) {
     Frame frame = good;
     if (i % 3 == 0) {
       wire::LocalAddresses unknown_host{{2, 9, 9, 9, 9, 9}, 0, own};
-      dice.fill(std::span(unknown_host.ip6.bytes).last(8));
+      rng.fill(std::span(unknown_host.ip6.bytes).last(8));
       const auto solicitation = wire::NeighbourMessage::request(unknown_host, own);
       return Frame{{solicitation.bytes.data(), solicitation.bytes.data() + solicitation.size}};
     }
-    if (i % 3 == 1) frame.bytes.resize(dice.between(60, 1400));
-    dice.fill(std::span(frame.bytes).subspan(dice.between(14, 56), 4));
+    if (i % 3 == 1) frame.bytes.resize(rng.between(60, 1400));
+    rng.fill(std::span(frame.bytes).subspan(rng.between(14, 56), 4));
     return frame;
   });
 }
@@ -110,7 +110,7 @@ TEST_P(Floods, OfBadFrames) {
 TEST_P(Floods, OfConnectionRequests) {
   const SocketAddress address(b.gid());
   listen_on(b.make_cm(), address);
-  Frame request = intercept([&] { dial(a.make_cm(), address, offer(a.make_qp())); });
+  Frame request = intercept([&] { connect_to(a.make_cm(), address, cm_param(a.make_qp())); });
   RDMAPMD_NEEDS(request.is_ipv4(), "IPv4 frames for this test to modify");
   const bool is_syn = a.is_iwarp();
   uint32_t seen = 0;
@@ -127,8 +127,8 @@ TEST_P(Floods, OfConnectionRequests) {
     }
     view<cm::CommIds>(&frame.bytes[frame.bytes.size() - wire::kIcrcSize - sizeof(cm::Mad::data)]).sender =
         i + 1;
-    if (i % 2 == 0) frame.envelope().ip.source = 0xc0000200 + dice.between(3, 250);
-    return frame.seal();
+    if (i % 2 == 0) frame.ipv4_headers().ip.source = 0xc0000200 + rng.between(3, 250);
+    return frame.update_checksums();
   };
   flood(is_syn ? 10'000 : 150'000, 48 * kMiB, make, [&] {
     for (rdmapmd_cm_event event{}; rdmapmd_poll_cm_events(b.group, &event, 1) == 1; ++seen)
@@ -139,7 +139,7 @@ TEST_P(Floods, OfConnectionRequests) {
   // REJs that wait for neighbours that do not exist must not delay the REJ to a real client. Reason 8 is an
   // invalid service id.
   std::ignore = a.cm_events();
-  dial(a.make_cm(), SocketAddress(b.gid(), kCmPort + 1), offer(a.make_qp()));
+  connect_to(a.make_cm(), SocketAddress(b.gid(), kCmPort + 1), cm_param(a.make_qp()));
   until([&] { return std::ranges::count(a.cm_events(), 8, &rdmapmd_cm_event::status) != 0; });
 }
 
@@ -149,13 +149,13 @@ TEST_P(Floods, OfHalfOpenConnectionsAreRejectedBeyondTheLimit) {
   constexpr uint32_t kLimit = 16'384, kMore = 10;
   const SocketAddress address(b.gid());
   listen_on(b.make_cm(), address);
-  rdmapmd_cm_param param = offer(nullptr);
+  rdmapmd_cm_param param = cm_param(nullptr);
   param.qp_type = IBV_QPT_RC;
   std::vector<rdmapmd_cm*> requests;
   std::vector<int> reasons;
   const auto send_req = [&] {
     const size_t before = requests.size() + reasons.size();
-    dial(a.make_cm(), address, param);
+    connect_to(a.make_cm(), address, param);
     until([&] {
       for (const rdmapmd_cm_event& event : b.cm_events()) requests.push_back(event.cm);
       for (const rdmapmd_cm_event& event : a.cm_events()) reasons.push_back(event.status);

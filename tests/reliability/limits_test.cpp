@@ -20,7 +20,7 @@ class Limits : public Conformance {
     std::vector<T*> made;
     while (std::ssize(made) <= limit)
       if (made.emplace_back(make()) == nullptr) break;
-    EXPECT_EQ(refusal(made.back()), ENOMEM) << rdmapmd_error();
+    EXPECT_EQ(errno_of(made.back()), ENOMEM) << rdmapmd_error();
     std::erase(made, nullptr);
     const std::regex cause(
         fmt::format("limit of {} |too few|out of memory|no more mappings|doorbell records", limit));
@@ -63,9 +63,9 @@ TEST_P(Limits, OfCqsSrqsAndQpsEndInEnomem) {
 TEST_P(Limits, OfMrsPdsMwsAndAhsEndInEnomem) {
   // The card models are slow with tens of thousands of DMA mappings.
   if (auto* cards = dynamic_cast<CardFabric*>(fabric.get()))
-    reopen([=] { cards->socket(Side::a).most_mappings = 1000; });
+    reopen([=] { cards->socket(Side::a).max_mappings = 1000; });
   std::array<uint8_t, 8> bytes{};
-  const ibv_ah_attr address = Terms{}.attributes(b.gid(), 0).ah_attr;
+  const ibv_ah_attr address = QpParams{}.attributes(b.gid(), 0).ah_attr;
   // A million MRs take seconds. The software adapter has the same MR table on every link, so only shm fills
   // it.
   if (!is_software() || std::string_view(GetParam().name) == "shm") {
@@ -90,7 +90,7 @@ TEST_P(Limits, OfEndpointsEndInEnomem) {
 TEST_P(Limits, OfSizesAreCheckedBeforeAnythingIsAllocated) {
   const Pair pair = connect();
   const uint32_t half = a.port().max_msg_sz / 2 + 1;
-  const Request huge{.opcode = IBV_WR_RDMA_WRITE, .local = {{0, half, 0}, {0, half, 0}}};
+  const SendWr huge{.opcode = IBV_WR_RDMA_WRITE, .sg_list = {{0, half, 0}, {0, half, 0}}};
   rdmapmd_cq_init cq{.size = sizeof cq, .entries = static_cast<uint32_t>(a.limits().max_cqe) + 1};
   rdmapmd_srq_init srq = a.srq_init(static_cast<uint32_t>(a.limits().max_srq_wr) + 1);
   rdmapmd_qp_init qp = a.qp_init();
@@ -98,9 +98,9 @@ TEST_P(Limits, OfSizesAreCheckedBeforeAnythingIsAllocated) {
   // Three allocations may succeed, one for each error message.
   const AllocationFaults faults(3);
   EXPECT_EQ(try_post(pair.a, huge), EINVAL);
-  EXPECT_EQ(refusal(rdmapmd_create_cq(a.group, &cq)), EINVAL);
-  EXPECT_EQ(refusal(rdmapmd_create_srq(a.group, &srq)), EINVAL);
-  EXPECT_EQ(refusal(rdmapmd_create_qp(a.group, &qp)), EINVAL);
+  EXPECT_EQ(errno_of(rdmapmd_create_cq(a.group, &cq)), EINVAL);
+  EXPECT_EQ(errno_of(rdmapmd_create_srq(a.group, &srq)), EINVAL);
+  EXPECT_EQ(errno_of(rdmapmd_create_qp(a.group, &qp)), EINVAL);
 }
 
 TEST_P(Limits, OfTheSoftwareAdapterAreThoseOfTheManual) {
@@ -110,16 +110,16 @@ TEST_P(Limits, OfTheSoftwareAdapterAreThoseOfTheManual) {
   for (const auto& [row, value] :
        std::map<std::string, int64_t>{{"Bytes in a message", a.port().max_msg_sz},
                                       {"Bytes of inline data", a.info.max_inline_data},
-                                      {"Parts of a request", limits.max_sge},
-                                      {"Requests in a QP's queue", limits.max_qp_wr},
-                                      {"Reads and atomics under way on a QP", limits.max_qp_rd_atom},
-                                      {"Receives in an SRQ", limits.max_srq_wr},
-                                      {"Entries in a CQ", limits.max_cqe},
+                                      {"SGEs in a WR", limits.max_sge},
+                                      {"WRs in a send or receive queue", limits.max_qp_wr},
+                                      {"Outstanding reads and atomics on a QP", limits.max_qp_rd_atom},
+                                      {"WRs in an SRQ", limits.max_srq_wr},
+                                      {"CQEs in a CQ", limits.max_cqe},
                                       {"CQs", limits.max_cq},
                                       {"SRQs", limits.max_srq},
                                       {"PDs", limits.max_pd},
-                                      {"Regions", limits.max_mr},
-                                      {"Windows", limits.max_mw},
+                                      {"Memory regions", limits.max_mr},
+                                      {"Memory windows", limits.max_mw},
                                       {"Address handles", limits.max_ah},
                                       {"QPs in a multicast group", limits.max_mcast_qp_attach}}) {
     std::erase(cells[row], ',');

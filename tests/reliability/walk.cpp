@@ -10,7 +10,7 @@
 namespace rdmapmd::test::reference {
 
 Walk::Walk(TwoNodes& nodes, uint64_t seed, Caller caller)
-    : nodes_(nodes), dice_(seed), caller_(std::move(caller)) {
+    : nodes_(nodes), rng_(seed), caller_(std::move(caller)) {
   Group* first = keep(model_.groups, node_.group, {});
   Pd* pd = keep(model_.pds, node_.pd, {});
   // The node's own objects use this poll group and PD.
@@ -22,12 +22,12 @@ void Walk::run(unsigned steps) {
   constexpr std::array kSteps{
       &Walk::query_device,  &Walk::use_group,     &Walk::make_pd_and_xrcd, &Walk::use_mr,
       &Walk::make_mw_or_ah, &Walk::use_cq,        &Walk::make_srq,         &Walk::use_srq,
-      &Walk::make_qp,       &Walk::make_qp,       &Walk::make_target,      &Walk::modify_qp,
+      &Walk::make_qp,       &Walk::make_qp,       &Walk::make_xrc_target,  &Walk::modify_qp,
       &Walk::modify_qp,     &Walk::use_multicast, &Walk::use_endpoint,     &Walk::connect,
       &Walk::post_receives, &Walk::post_receives, &Walk::post_send,        &Walk::post_send,
       &Walk::post_send,     &Walk::post_send,     &Walk::destroy_one,      &Walk::destroy_one};
   for (unsigned step = 0; step < steps; ++step) {
-    (this->*kSteps.at(dice_.below(kSteps.size())))();
+    (this->*kSteps.at(rng_.below(kSteps.size())))();
     check_events();
   }
   while (model_.groups.size() + model_.pds.size() > 2 ||
@@ -84,7 +84,7 @@ void Walk::check_events() {
 
 void Walk::query_device() {
   rdmapmd_device* device = pick_invalid() ? nullptr : node_.device;
-  const auto port = pick_invalid() ? dice_.among<uint8_t>({0, 2, 255}) : uint8_t{1};
+  const auto port = pick_invalid() ? rng_.among<uint8_t>({0, 2, 255}) : uint8_t{1};
   const int expected = device == nullptr ? EINVAL : 0, expected_of_port = port != 1 ? EINVAL : expected;
   const uint32_t index = pick_invalid() ? 1000 : 0;
   rdmapmd_device_info info{.size = pick_invalid() ? 8 : sizeof info};
@@ -102,7 +102,7 @@ void Walk::query_device() {
 }
 
 void Walk::use_group() {
-  if (model_.groups.size() < 3 && dice_.percent(20)) {
+  if (model_.groups.size() < 3 && rng_.percent(20)) {
     const int expected = model_.groups.size() == node_.info.max_groups ? ENOMEM : 0;
     keep(model_.groups, RDMAPMD_CONTROL(expected, create_group, node_.device), {});
   }
@@ -134,7 +134,7 @@ void Walk::make_pd_and_xrcd() {
   if (model_.xrcds.size() >= 2) return;
   // Each XRCD that has a file gets a new one.
   const File file(memfd_create("domain", 0), "make a file");
-  const int fd = dice_.among({-1, int{file}}), flags = pick_invalid() ? 0 : O_CREAT;
+  const int fd = rng_.among({-1, int{file}}), flags = pick_invalid() ? 0 : O_CREAT;
   const int expected = device == nullptr        ? EINVAL
                        : !has(IBV_DEVICE_XRC)   ? EOPNOTSUPP
                        : fd != -1 && flags == 0 ? ENOENT
@@ -146,7 +146,7 @@ void Walk::make_pd_and_xrcd() {
 void Walk::revoke_pages(const Mr& region) {
   const bool is_software = has(IBV_DEVICE_SRQ_RESIZE);
   RDMAPMD_CONTROL(is_software ? 0 : EOPNOTSUPP, expect_faults, node_.device);
-  RDMAPMD_DATA(revoke_pages, region.handle, region.handle->addr, dice_.below(8192));
+  RDMAPMD_DATA(revoke_pages, region.handle, region.handle->addr, rng_.below(8192));
   RDMAPMD_DATA(quiesce, node_.device);
   // The library is not accessing registered memory now, so this call returns instead of throwing.
   RDMAPMD_DATA(fail_access, nullptr);
@@ -154,20 +154,20 @@ void Walk::revoke_pages(const Mr& region) {
 
 void Walk::use_mr() {
   Pd* pd = pick(model_.pds);
-  void* start = &source_.bytes[dice_.below(4096)];
-  size_t length = dice_.percent(10) ? 0 : dice_.between(1, 4096);
-  unsigned access = dice_.among({0U, unsigned{IBV_ACCESS_LOCAL_WRITE}, kAllAccess});
+  void* start = &source_.bytes[rng_.below(4096)];
+  size_t length = rng_.percent(10) ? 0 : rng_.between(1, 4096);
+  unsigned access = rng_.among({0U, unsigned{IBV_ACCESS_LOCAL_WRITE}, kAllAccess});
   int expected = pd == nullptr ? EINVAL : 0;
-  switch (expected == 0 && pick_invalid() ? dice_.below(4) : 4) {
+  switch (expected == 0 && pick_invalid() ? rng_.below(4) : 4) {
     case 0: expected = EINVAL, length = SIZE_MAX; break;
     case 1: expected = EINVAL, access = IBV_ACCESS_REMOTE_WRITE; break;
     case 2: expected = EOPNOTSUPP, access = IBV_ACCESS_ON_DEMAND; break;
     case 3: expected = EFAULT, start = reinterpret_cast<void*>(4096), length = 1; break;
     default:;
   }
-  if (Mr* region = pick(model_.mrs); region != nullptr && dice_.percent(50)) {
+  if (Mr* region = pick(model_.mrs); region != nullptr && rng_.percent(50)) {
     const ibv_mr before = *region->handle;
-    if (dice_.percent(30)) revoke_pages(*region);
+    if (rng_.percent(30)) revoke_pages(*region);
     if (RDMAPMD_CONTROL(expected, rereg_mr, region->handle, IBV_REREG_MR_FLAGS_SUPPORTED, handle_of(pd),
                         start, length, access) == 0) {
       --region->uses.front()->users;
@@ -179,7 +179,7 @@ void Walk::use_mr() {
   } else if (model_.mrs.size() < 4) {
     const uint64_t iova = reinterpret_cast<uintptr_t>(start) % 4096;
     keep(model_.mrs,
-         dice_.percent(50)
+         rng_.percent(50)
              ? RDMAPMD_CONTROL(expected, reg_mr, handle_of(pd), start, length, access)
              : RDMAPMD_CONTROL(expected, reg_mr_iova, handle_of(pd), start, length, iova, access),
          {pd});
@@ -188,14 +188,14 @@ void Walk::use_mr() {
 
 void Walk::make_mw_or_ah() {
   Pd* pd = pick_pd();
-  const auto type = static_cast<ibv_mw_type>(pick_invalid() ? 3 : dice_.between(1, 2));
+  const auto type = static_cast<ibv_mw_type>(pick_invalid() ? 3 : rng_.between(1, 2));
   const bool has_window = has(type == IBV_MW_TYPE_1 ? IBV_DEVICE_MEM_WINDOW : IBV_DEVICE_MEM_WINDOW_TYPE_2B);
   if (model_.mws.size() < 2) {
     const int expected = pd == nullptr || type > IBV_MW_TYPE_2 ? EINVAL : has_window ? 0 : EOPNOTSUPP;
     keep(model_.mws, RDMAPMD_CONTROL(expected, alloc_mw, handle_of(pd), type), {pd});
   }
   if (model_.ahs.size() >= 3) return;
-  ibv_ah_attr address = Terms{}.attributes(remote_gid_, 0).ah_attr;
+  ibv_ah_attr address = QpParams{}.attributes(remote_gid_, 0).ah_attr;
   if (pick_invalid()) address.port_num = 0;
   const int expected = pd == nullptr || address.port_num == 0 ? EINVAL : iwarp_ ? EOPNOTSUPP : 0;
   if (Ah* made = keep(model_.ahs, RDMAPMD_CONTROL(expected, create_ah, handle_of(pd), &address), {pd}))
@@ -205,7 +205,7 @@ void Walk::make_mw_or_ah() {
 #define RDMAPMD_DESTROY(all, name) destroy(model_.all, pick(model_.all), "rdmapmd_" #name, rdmapmd_##name)
 
 void Walk::destroy_one() {
-  switch (dice_.below(12)) {
+  switch (rng_.below(12)) {
     case 0: return RDMAPMD_DESTROY(groups, destroy_group);
     case 1: return RDMAPMD_DESTROY(pds, dealloc_pd);
     case 2: return RDMAPMD_DESTROY(xrcds, close_xrcd);

@@ -3,8 +3,8 @@
 #include <rte_errno.h>
 
 #include "reliability/model.h"
-#include "support/dice.h"
 #include "support/pool.h"
+#include "support/rng.h"
 #include "support/two_nodes.h"
 
 // RDMAPMD_CONTROL makes a control-path call, and checks its errno against the one that the model expects.
@@ -49,8 +49,8 @@ class Walk : NonMovable {
   // Picks a random object. Returns null if there is none, and 2% of the time anyway.
   template <class T>
   T* pick(std::list<T>& all) {
-    if (all.empty() || dice_.percent(2)) return nullptr;
-    return &*std::next(all.begin(), dice_.below(all.size()));
+    if (all.empty() || rng_.percent(2)) return nullptr;
+    return &*std::next(all.begin(), rng_.below(all.size()));
   }
   template <class T, class Wanted>
   T* pick(std::list<T>& all, Wanted is_wanted) {
@@ -76,8 +76,8 @@ class Walk : NonMovable {
   }
   [[nodiscard]] bool has(unsigned flag) const { return (node_.limits().device_cap_flags & flag) != 0; }
   // Decides whether to pass an invalid argument.
-  bool pick_invalid() { return dice_.percent(6); }
-  Pd* pick_pd() { return dice_.percent(75) ? &model_.pds.front() : pick(model_.pds); }
+  bool pick_invalid() { return rng_.percent(6); }
+  Pd* pick_pd() { return rng_.percent(75) ? &model_.pds.front() : pick(model_.pds); }
 
   // walk.cpp
   void check_call(const char* name, int expected, const std::function<int()>& call);
@@ -97,7 +97,7 @@ class Walk : NonMovable {
   void make_srq();
   void use_srq();
   void make_qp();
-  void make_target();
+  void make_xrc_target();
   void modify_qp();
   void use_multicast();
   void move(Qp& qp, ibv_qp_state to);
@@ -121,7 +121,7 @@ class Walk : NonMovable {
 
   TwoNodes& nodes_;
   Node& node_ = nodes_.a;
-  Dice dice_;
+  Rng rng_;
   Caller caller_;
   const bool iwarp_ = node_.is_iwarp(), infiniband_ = node_.is_infiniband();
   const ibv_gid gid_ = node_.gid(), remote_gid_ = nodes_.b.gid();

@@ -10,7 +10,7 @@ constexpr uint16_t kVendorOptionNotSupported = 35;  // a REJ reason
 // These endpoints never connect, so every call that needs a peer must fail with EINVAL.
 void Walk::use_endpoint() {
   using enum Cm::State;
-  if (model_.endpoints.size() < 3 && dice_.percent(30)) {
+  if (model_.endpoints.size() < 3 && rng_.percent(30)) {
     Group* group = pick(model_.groups);
     const rdmapmd_cm_init init{.size = sizeof init,
                                .port_space = pick_invalid() ? rdma_port_space{} : RDMA_PS_TCP};
@@ -20,16 +20,16 @@ void Walk::use_endpoint() {
   Cm* own = pick(model_.endpoints);
   rdmapmd_cm* cm = handle_of(own);
   const bool is_idle = own != nullptr && own->state == idle, is_foreign = pick_invalid();
-  const auto port = static_cast<uint16_t>(dice_.between(10, 12));
+  const auto port = static_cast<uint16_t>(rng_.between(10, 12));
   const SocketAddress address(is_foreign ? gid_of("203.0.113.9") : gid_, port), peer(gid_);
   const bool is_taken = std::ranges::count(model_.endpoints, port, &Cm::port) != 0;
   // In shared memory the device's address is 127.0.0.1, which binds like a wildcard.
   const int in_use = std::ranges::equal(gid_.raw, gid_of("127.0.0.1").raw) ? EADDRNOTAVAIL : EADDRINUSE;
-  const rdmapmd_cm_param param = offer(nullptr);
+  const rdmapmd_cm_param param = cm_param(nullptr);
   rdma_addr addresses{};
   ibv_qp_attr attributes{.qp_state = IBV_QPS_INIT};
   int mask = 0;
-  switch (dice_.below(4)) {
+  switch (rng_.below(4)) {
     case 0:
       if (const int expected = !is_idle || own->port != 0 ? EINVAL
                                : is_foreign               ? EADDRNOTAVAIL
@@ -69,7 +69,7 @@ void Walk::connect() {
   if (client == nullptr || server == nullptr || client == server) return;
   for (Qp* qp : {client, server})
     if (*qp->state > IBV_QPS_INIT) move(*qp, IBV_QPS_RESET);
-  if (!iwarp_ && dice_.percent(60)) {
+  if (!iwarp_ && rng_.percent(60)) {
     nodes_.join(node_, node_, {client->handle, server->handle}, {});
   } else if (!connect_by_cm(*client, *server)) {
     return;
@@ -94,22 +94,22 @@ rdmapmd_cm_event Walk::await(const Group& group, rdma_cm_event_type type) {
 // Returns false if the server rejected the request.
 bool Walk::connect_by_cm(Qp& client, Qp& server) {
   const SocketAddress address(gid_);
-  const Group& first = *dice_.among({&model_.groups.front(), &model_.groups.back(), server.group});
+  const Group& first = *rng_.among({&model_.groups.front(), &model_.groups.back(), server.group});
   rdmapmd_cm *listener = make_endpoint(first), *active = make_endpoint(*client.group);
   RDMAPMD_CONTROL(0, cm_bind, listener, address);
   RDMAPMD_CONTROL(0, cm_listen, listener, 1);
   RDMAPMD_DATA(cm_set_context, listener, &server);
 
   const ibv_path_record path = path_to(gid_);
-  const bool modifies_own_qp = !iwarp_ && dice_.percent(30), is_rejected = dice_.percent(25);
-  rdmapmd_cm_param connect_param = offer(modifies_own_qp ? nullptr : client.handle, "hello"),
-                   accept_param = offer(server.handle);
+  const bool modifies_own_qp = !iwarp_ && rng_.percent(30), is_rejected = rng_.percent(25);
+  rdmapmd_cm_param connect_param = cm_param(modifies_own_qp ? nullptr : client.handle, "hello"),
+                   accept_param = cm_param(server.handle);
   connect_param.qp_type = IBV_QPT_RC;
   connect_param.conn.qp_num = RDMAPMD_DATA(qp_num, client.handle);
   connect_param.ack_timeout = 31;
   RDMAPMD_CONTROL(0, cm_resolve, active, address);
   RDMAPMD_CONTROL(infiniband_ ? 0 : EOPNOTSUPP, cm_set_path, active, &path);
-  const ibv_ece ece{.vendor_id = dice_.below(1 << 24), .options = dice_.below(UINT32_MAX)};
+  const ibv_ece ece{.vendor_id = rng_.below(1 << 24), .options = rng_.below(UINT32_MAX)};
   RDMAPMD_CONTROL(0, cm_set_ece, active, &ece);
   RDMAPMD_CONTROL(0, cm_connect, active, &connect_param);
 
@@ -118,18 +118,19 @@ bool Walk::connect_by_cm(Qp& client, Qp& server) {
     RDMAPMD_CONTROL(0, cm_hand_over, request.cm, server.group->handle);
     request = await(*server.group, RDMA_CM_EVENT_CONNECT_REQUEST);
   }
-  require(request.context == &server && text_of(request) == "hello",
+  require(request.context == &server && private_data_of(request) == "hello",
           "a connection request has its listener's context and the REQ's private data");
   ibv_ece seen{};
   RDMAPMD_CONTROL(0, cm_peer_ece, request.cm, &seen);
   require(iwarp_ || (seen.vendor_id == ece.vendor_id && seen.options == ece.options),
           "a connection request has the REQ's ECE");
   if (is_rejected) {
-    if (dice_.percent(50))
+    if (rng_.percent(50))
       RDMAPMD_CONTROL(0, cm_reject, request.cm, "no", 2);
     else
       RDMAPMD_CONTROL(0, cm_reject_with_reason, request.cm, kVendorOptionNotSupported, "no", 2);
-    require(text_of(await(*client.group, RDMA_CM_EVENT_REJECTED)) == "no", "a REJ carries its private data");
+    require(private_data_of(await(*client.group, RDMA_CM_EVENT_REJECTED)) == "no",
+            "a REJ carries its private data");
     if (!modifies_own_qp) on_moved(client, IBV_QPS_ERR);
     for (rdmapmd_cm* cm : {active, request.cm, listener}) RDMAPMD_CONTROL(0, cm_destroy, cm);
     return false;
@@ -143,7 +144,7 @@ bool Walk::connect_by_cm(Qp& client, Qp& server) {
       RDMAPMD_CONTROL(0, cm_qp_attr, active, &attributes, &mask);
       RDMAPMD_CONTROL(0, modify_qp, client.handle, &attributes, mask);
     }
-    if (dice_.percent(50)) RDMAPMD_CONTROL(0, cm_notify, request.cm, IBV_EVENT_COMM_EST);
+    if (rng_.percent(50)) RDMAPMD_CONTROL(0, cm_notify, request.cm, IBV_EVENT_COMM_EST);
     RDMAPMD_CONTROL(0, cm_establish, active);
   }
   until([&] { return state_of(client.handle) == IBV_QPS_RTS && state_of(server.handle) == IBV_QPS_RTS; });
@@ -156,7 +157,7 @@ bool Walk::connect_by_cm(Qp& client, Qp& server) {
 // Moves both QPs to ERR, so that neither sends to a QP that no longer exists.
 void Walk::disconnect(Qp& qp) {
   const std::array ends{&qp, qp.peer};
-  if (qp.endpoint != nullptr && dice_.percent(50)) RDMAPMD_CONTROL(0, cm_disconnect, qp.endpoint);
+  if (qp.endpoint != nullptr && rng_.percent(50)) RDMAPMD_CONTROL(0, cm_disconnect, qp.endpoint);
   for (Qp* end : ends) move(*end, IBV_QPS_ERR);
   for (Qp* end : ends) {
     if (end->endpoint != nullptr) RDMAPMD_CONTROL(0, cm_destroy, end->endpoint);

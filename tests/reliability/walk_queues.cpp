@@ -8,9 +8,9 @@ namespace rdmapmd::test::reference {
 constexpr uint32_t kMinCqEntries = 1024, kMaxQps = 8;
 
 void Walk::use_cq() {
-  const uint32_t wrong = pick_invalid() ? dice_.among({1U, 2U}) : 0;
-  uint32_t entries = wrong == 0 ? kMinCqEntries + dice_.below(2000) : wrong == 1 ? 0 : UINT32_MAX;
-  if (model_.cqs.size() < 4 && dice_.percent(40)) {
+  const uint32_t wrong = pick_invalid() ? rng_.among({1U, 2U}) : 0;
+  uint32_t entries = wrong == 0 ? kMinCqEntries + rng_.below(2000) : wrong == 1 ? 0 : UINT32_MAX;
+  if (model_.cqs.size() < 4 && rng_.percent(40)) {
     Group* group = pick(model_.groups);
     auto context = std::make_unique<Cq*>();
     rdmapmd_cq_init init{.size = sizeof init, .context = context.get(), .entries = entries};
@@ -23,12 +23,12 @@ void Walk::use_cq() {
     return;
   }
   Cq* cq = pick(model_.cqs);
-  if (cq != nullptr && dice_.percent(50)) return poll(*cq);
-  if (cq != nullptr && dice_.percent(50)) {
+  if (cq != nullptr && rng_.percent(50)) return poll(*cq);
+  if (cq != nullptr && rng_.percent(50)) {
     cq->armed = true;
     return RDMAPMD_DATA(req_notify_cq, cq->handle, 0);
   }
-  const bool is_too_small = cq != nullptr && cq->expected.size() > 1 && !iwarp_ && dice_.percent(30);
+  const bool is_too_small = cq != nullptr && cq->expected.size() > 1 && !iwarp_ && rng_.percent(30);
   if (is_too_small) entries = 1;
   RDMAPMD_CONTROL(cq == nullptr || wrong != 0 || is_too_small ? EINVAL
                   : iwarp_                                    ? EOPNOTSUPP
@@ -40,14 +40,14 @@ void Walk::make_srq() {
   if (model_.srqs.size() >= 3) return;
   Group* group = pick(model_.groups);
   Pd* pd = pick_pd();
-  const bool is_xrc = has(IBV_DEVICE_XRC) && dice_.percent(25);
+  const bool is_xrc = has(IBV_DEVICE_XRC) && rng_.percent(25);
   Xrcd* xrcd = is_xrc ? pick(model_.xrcds) : nullptr;
   Cq* cq = is_xrc ? pick(model_.cqs) : nullptr;
   rdmapmd_srq_init init{.size = sizeof init,
                         .pd = handle_of(pd),
                         .type = is_xrc ? IBV_SRQT_XRC : IBV_SRQT_BASIC,
-                        .attr = {pick_invalid() ? dice_.among({0U, UINT32_MAX}) : dice_.between(1, 12), 1},
-                        .pool = dice_.percent(25) ? static_cast<rte_mempool*>(pool_) : nullptr,
+                        .attr = {pick_invalid() ? rng_.among({0U, UINT32_MAX}) : rng_.between(1, 12), 1},
+                        .pool = rng_.percent(25) ? static_cast<rte_mempool*>(pool_) : nullptr,
                         .xrcd = handle_of(xrcd),
                         .cq = handle_of(cq)};
   const bool is_legal = group != nullptr && pd != nullptr && init.attr.max_wr <= 12 &&
@@ -70,11 +70,11 @@ void Walk::use_srq() {
                   : srq->is_xrc  ? 0
                                  : EOPNOTSUPP,
                   get_srq_num, handle_of(srq), &number);
-  ibv_srq_attr attributes{.max_wr = dice_.below(16), .srq_limit = dice_.below(8)};
+  ibv_srq_attr attributes{.max_wr = rng_.below(16), .srq_limit = rng_.below(8)};
   if (srq != nullptr && !srq->is_pool_fed) {
     Queue& queue = srq->receives;
     const bool fits = attributes.max_wr >= std::max({queue.held, srq->limit, 1U});
-    if (dice_.percent(50)) {
+    if (rng_.percent(50)) {
       const int expected = !has(IBV_DEVICE_SRQ_RESIZE) ? EOPNOTSUPP : fits ? 0 : EINVAL;
       if (RDMAPMD_CONTROL(expected, modify_srq, srq->handle, &attributes, IBV_SRQ_MAX_WR) == 0)
         queue.capacity = attributes.max_wr;
@@ -91,21 +91,21 @@ void Walk::use_srq() {
 void Walk::make_qp() {
   if (model_.qps.size() >= kMaxQps + 2 || std::ranges::count(model_.qps, nullptr, &Qp::xrcd) >= kMaxQps)
     return;
-  Cq *send_cq = pick(model_.cqs), *recv_cq = dice_.percent(60) ? send_cq : pick(model_.cqs);
+  Cq *send_cq = pick(model_.cqs), *recv_cq = rng_.percent(60) ? send_cq : pick(model_.cqs);
   Group* group = send_cq != nullptr && !pick_invalid() ? send_cq->group : pick(model_.groups);
-  Srq* srq = dice_.percent(40) ? pick(model_.srqs) : nullptr;
+  Srq* srq = rng_.percent(40) ? pick(model_.srqs) : nullptr;
   Pd* pd = pick_pd();
   const auto type =
-      dice_.percent(55)
+      rng_.percent(55)
           ? IBV_QPT_RC
-          : dice_.among({IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_UD, IBV_QPT_XRC_SEND, IBV_QPT_RAW_PACKET});
+          : rng_.among({IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_UD, IBV_QPT_XRC_SEND, IBV_QPT_RAW_PACKET});
   rdmapmd_qp_init init{.size = sizeof init,
                        .pd = handle_of(pd),
                        .type = type,
                        .send_cq = handle_of(send_cq),
                        .recv_cq = handle_of(recv_cq),
                        .srq = handle_of(srq),
-                       .cap = {dice_.between(1, 6), dice_.between(1, 6), pick_invalid() ? 1000U : 1U, 1}};
+                       .cap = {rng_.between(1, 6), rng_.between(1, 6), pick_invalid() ? 1000U : 1U, 1}};
   if (type == IBV_QPT_XRC_SEND) recv_cq = send_cq, srq = nullptr;
   const bool is_legal = pd != nullptr && send_cq != nullptr && recv_cq != nullptr &&
                         send_cq->group == group && recv_cq->group == group && init.cap.max_send_sge == 1 &&
@@ -125,14 +125,14 @@ void Walk::make_qp() {
   made->receives.capacity = init.cap.max_recv_wr;
 }
 
-void Walk::make_target() {
-  if (model_.qps.size() >= kMaxQps + 2 || dice_.percent(70)) return;
+void Walk::make_xrc_target() {
+  if (model_.qps.size() >= kMaxQps + 2 || rng_.percent(70)) return;
   Group* group = pick(model_.groups);
   const Qp* other = pick(model_.qps, [](const Qp& qp) { return qp.type == IBV_QPT_XRC_RECV; });
-  Xrcd* xrcd = other != nullptr && dice_.percent(70) ? other->xrcd : pick(model_.xrcds);
+  Xrcd* xrcd = other != nullptr && rng_.percent(70) ? other->xrcd : pick(model_.xrcds);
   rdmapmd_qp_init init{.size = sizeof init, .type = IBV_QPT_XRC_RECV, .xrcd = handle_of(xrcd)};
   const uint32_t number = other != nullptr ? RDMAPMD_DATA(qp_num, other->handle) : kNoQp;
-  const bool opens = dice_.percent(50), is_legal = group != nullptr && xrcd != nullptr;
+  const bool opens = rng_.percent(50), is_legal = group != nullptr && xrcd != nullptr;
   const int expected = is_legal ? 0 : group != nullptr && !has(IBV_DEVICE_XRC) ? EOPNOTSUPP : EINVAL;
   rdmapmd_qp* handle = opens
                            ? RDMAPMD_CONTROL(is_legal && other != nullptr && other->xrcd == xrcd ? 0 : EINVAL,
@@ -146,12 +146,12 @@ void Walk::make_target() {
 
 // A QP that has no peer is pointed at a QPN that does not exist.
 void Walk::modify_qp() {
-  Qp* qp = pick(model_.qps, [this](const Qp& each) { return each.peer == nullptr || dice_.percent(15); });
-  ibv_qp_attr attributes = Terms{}.attributes(remote_gid_, kNoQp);
+  Qp* qp = pick(model_.qps, [this](const Qp& each) { return each.peer == nullptr || rng_.percent(15); });
+  ibv_qp_attr attributes = QpParams{}.attributes(remote_gid_, kNoQp);
   if (qp == nullptr) return void(RDMAPMD_CONTROL(EINVAL, modify_qp, nullptr, &attributes, 0));
   const ibv_qp_state from = *qp->state;
   const auto to = attributes.qp_state =
-      static_cast<ibv_qp_state>(from < IBV_QPS_RTS && dice_.percent(70) ? from + 1 : dice_.below(8));
+      static_cast<ibv_qp_state>(from < IBV_QPS_RTS && rng_.percent(70) ? from + 1 : rng_.below(8));
   // SQD finishes draining only when every WR is acknowledged, and an XRC target has no send queue to drain.
   if (to == IBV_QPS_SQD && (!qp->sends.pending.empty() || qp->type == IBV_QPT_XRC_RECV)) return;
   if (qp->peer != nullptr && (to == IBV_QPS_RESET || to == IBV_QPS_ERR)) return disconnect(*qp);
@@ -187,7 +187,7 @@ void Walk::use_multicast() {
   Qp* qp = pick(model_.qps, [this](const Qp& each) { return each.type == IBV_QPT_UD || pick_invalid(); });
   const ibv_gid group = node_.multicast_gid();
   const bool is_datagram = qp != nullptr && qp->type == IBV_QPT_UD;
-  if (dice_.percent(30)) {
+  if (rng_.percent(30)) {
     if (RDMAPMD_CONTROL(is_datagram ? 0 : EINVAL, attach_mcast, handle_of(qp), &group) == 0)
       qp->is_attached = true;
   } else if (RDMAPMD_CONTROL(is_datagram && qp->is_attached ? 0 : EINVAL, detach_mcast, handle_of(qp),
@@ -197,7 +197,7 @@ void Walk::use_multicast() {
 }
 
 void Walk::destroy_qp(Qp* qp) {
-  if (qp != nullptr && qp->peer != nullptr) return dice_.percent(30) ? disconnect(*qp) : void();
+  if (qp != nullptr && qp->peer != nullptr) return rng_.percent(30) ? disconnect(*qp) : void();
   if (RDMAPMD_CONTROL(qp == nullptr ? EINVAL : qp->is_attached ? EBUSY : 0, destroy_qp, handle_of(qp)) != 0)
     return;
   qp->reset();

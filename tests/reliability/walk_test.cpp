@@ -117,9 +117,9 @@ TEST_P(AllocationFailures, InOpeningADeviceLeakNothing) {
     for (int round = 0; round < 2; ++round) {
       rdmapmd_device* device = nullptr;
       rdmapmd_group* first = nullptr;
-      EXPECT_EQ(sweep("open", [&] { return refusal(device = rdmapmd_open(devargs.c_str())); }), 0)
+      EXPECT_EQ(sweep("open", [&] { return errno_of(device = rdmapmd_open(devargs.c_str())); }), 0)
           << rdmapmd_error();
-      EXPECT_EQ(sweep("group", [&] { return refusal(first = rdmapmd_create_group(device)); }), 0)
+      EXPECT_EQ(sweep("group", [&] { return errno_of(first = rdmapmd_create_group(device)); }), 0)
           << rdmapmd_error();
       const AllocationFaults none(0);
       EXPECT_TRUE(rdmapmd_destroy_group(first) == 0 && rdmapmd_close(device) == 0);
@@ -136,7 +136,7 @@ TEST_P(AllocationFailures, InPollsEndInAnEventOrARetry) {
   listen_on(b.make_cm(), address);
   const Pair old = connect({.timeout = 14});
   for (uint64_t granted = 0, met = 1; met != 0; ++granted) {
-    rdmapmd_cm* cm = dial(a.make_cm(), address, offer(a.make_qp()));
+    rdmapmd_cm* cm = connect_to(a.make_cm(), address, cm_param(a.make_qp()));
     post(old.a, {.id = granted, .opcode = IBV_WR_RDMA_WRITE});
     met = 0;
     for (int i = 0; i < 16; ++i) {
@@ -147,7 +147,7 @@ TEST_P(AllocationFailures, InPollsEndInAnEventOrARetry) {
     }
     until([&] {
       for (const rdmapmd_cm_event& event : b.cm_events()) {
-        const rdmapmd_cm_param param = offer(b.make_qp());
+        const rdmapmd_cm_param param = cm_param(b.make_qp());
         if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) rdmapmd_cm_accept(event.cm, &param);
       }
       return std::ranges::count(a.cm_events(), cm, &rdmapmd_cm_event::cm) != 0;

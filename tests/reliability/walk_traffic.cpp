@@ -6,11 +6,11 @@
 namespace rdmapmd::test::reference {
 
 void Walk::post_receives() {
-  Qp* qp = pick(model_.qps, [this](const Qp& each) { return each.peer != nullptr || dice_.percent(30); });
+  Qp* qp = pick(model_.qps, [this](const Qp& each) { return each.peer != nullptr || rng_.percent(30); });
   if (qp == nullptr) return;
   Srq* srq = pick_invalid() ? nullptr : qp->srq;
   // An SRQ also takes receive WRs before any QP is attached to it.
-  if (dice_.percent(10)) srq = pick(model_.srqs, [](const Srq& each) { return !each.is_xrc; });
+  if (rng_.percent(10)) srq = pick(model_.srqs, [](const Srq& each) { return !each.is_xrc; });
   Queue& queue = srq != nullptr ? srq->receives : qp->receives;
   const bool takes_any = srq != nullptr
                              ? !srq->is_pool_fed
@@ -18,7 +18,7 @@ void Walk::post_receives() {
   // Only the first PD has an MR for the buffer. Queues of other PDs get zero-length messages.
   ibv_sge sge = sink_.all();
   const int num_sge = (srq != nullptr ? srq->pd : qp->pd) == &model_.pds.front() ? 1 : 0;
-  std::vector<ibv_recv_wr> requests(dice_.between(1, 6));
+  std::vector<ibv_recv_wr> requests(rng_.between(1, 6));
   for (ibv_recv_wr& wr : requests) wr = {.wr_id = ++last_id_, .sg_list = &sge, .num_sge = num_sge};
   const auto size = static_cast<uint16_t>(requests.size());
   const uint32_t count = srq != nullptr ? RDMAPMD_DATA(post_srq_recv, srq->handle, requests.data(), size)
@@ -33,7 +33,7 @@ void Walk::post_receives() {
 }
 
 void Walk::post_send() {
-  Qp* qp = pick(model_.qps, [this](const Qp& each) { return each.peer != nullptr || dice_.percent(25); });
+  Qp* qp = pick(model_.qps, [this](const Qp& each) { return each.peer != nullptr || rng_.percent(25); });
   if (qp == nullptr || *qp->state == IBV_QPS_SQD) return;
   RDMAPMD_DATA(prefetch_qps, &qp->handle, 1);
   if (qp->peer != nullptr && !qp->sends.is_full()) return send_to_peer(*qp);
@@ -48,11 +48,11 @@ void Walk::post_send() {
                        : !is_addressed       ? EINVAL
                        : qp->sends.is_full() ? ENOMEM
                                              : 0;
-  const Request request{.id = ++last_id_,
-                        .opcode = is_unknown ? IBV_WR_TSO : IBV_WR_SEND,
-                        .remote = {address != nullptr ? kNoQp : 0, kQkey},
-                        .destination = handle_of(address),
-                        .srq = kNoQp};
+  const SendWr request{.id = ++last_id_,
+                       .opcode = is_unknown ? IBV_WR_TSO : IBV_WR_SEND,
+                       .remote = {address != nullptr ? kNoQp : 0, kQkey},
+                       .ah = handle_of(address),
+                       .srq = kNoQp};
   require(try_post(qp->handle, request) == expected, "posting a send WR gives the expected errno");
   if (expected != 0) return;
   ++qp->sends.held;
@@ -71,14 +71,14 @@ void Walk::send_to_peer(Qp& qp) {
   const bool is_pool_fed = peer.srq != nullptr && peer.srq->is_pool_fed;
   const bool has_receive = is_pool_fed ? !peer.inbound().is_full() : !peer.inbound().pending.empty();
   const auto opcode =
-      has_receive && dice_.percent(70) ? IBV_WR_SEND : dice_.among({IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ});
+      has_receive && rng_.percent(70) ? IBV_WR_SEND : rng_.among({IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ});
   const bool has_keys = qp.pd == first && peer.pd == first && (peer.srq == nullptr || peer.srq->pd == first);
-  const uint32_t size = has_keys ? dice_.between(1, dice_.among({16U, 4096U})) : 0, from = dice_.below(4096);
+  const uint32_t size = has_keys ? rng_.between(1, rng_.among({16U, 4096U})) : 0, from = rng_.below(4096);
   const bool reads = opcode == IBV_WR_RDMA_READ;
-  Request request{.id = ++last_id_, .opcode = opcode, .remote = reads ? source_.at(from) : sink_.at(0)};
-  if (has_keys) request.local = {reads ? sink_.part(0, size) : source_.part(from, size)};
+  SendWr request{.id = ++last_id_, .opcode = opcode, .remote = reads ? source_.at(from) : sink_.at(0)};
+  if (has_keys) request.sg_list = {reads ? sink_.sge(0, size) : source_.sge(from, size)};
   const ibv_send_wr wr = request.to_wr();
-  require(RDMAPMD_DATA(post_send, qp.handle, &wr, 1, dice_.below(4)) == 1,
+  require(RDMAPMD_DATA(post_send, qp.handle, &wr, 1, rng_.below(4)) == 1,
           "a send queue with room takes a WR");
   RDMAPMD_DATA(flush, qp.group->handle);
   ++qp.sends.held;
@@ -90,7 +90,7 @@ void Walk::send_to_peer(Qp& qp) {
   settle();
   // On iWARP, an unpolled completion keeps its SRQ from reusing later WQEs.
   if (iwarp_ && peer.srq != nullptr) poll(*peer.recv_cq);
-  if (qp.sends.is_full() && dice_.percent(50)) poll(*qp.send_cq);
+  if (qp.sends.is_full() && rng_.percent(50)) poll(*qp.send_cq);
 }
 
 void Walk::consume_recv_wqe(Qp& qp, uint32_t length) {

@@ -9,14 +9,14 @@ using wire::Opcode;
 class BadFrames : public RoceTest {
  protected:
   // Posts a WR on a new connection, and returns its first frame without delivering it.
-  Frame intercept(const Request& request) {
+  Frame intercept(const SendWr& request) {
     pair = connect();
-    cable().take_log(Side::a);
+    cable().take_captured(Side::a);
     cable().script(Side::a, {}, lose);
     post(pair.a, request);
     settle();
     cable().release(Side::a);
-    return cable().take_log(Side::a).at(0);
+    return cable().take_captured(Side::a).at(0);
   }
 
   void inject(const Frame& frame) {
@@ -27,7 +27,7 @@ class BadFrames : public RoceTest {
   Buffer& from = a.make_buffer(2048);
   Buffer& to = b.make_buffer(2048);
   const Bytes untouched = to.bytes;
-  const Request write{.opcode = IBV_WR_RDMA_WRITE, .local = {from.part(0, 64)}, .remote = to.at(0)};
+  const SendWr write{.opcode = IBV_WR_RDMA_WRITE, .sg_list = {from.sge(0, 64)}, .remote = to.at(0)};
   Pair pair{};
 };
 
@@ -35,25 +35,28 @@ TEST_F(BadFrames, AreCountedByCauseAndLeaveTheConnectionWorking) {
   const std::vector<std::pair<const char*, void (*)(Frame&)>> cases{
       {"rx_drop_icrc", [](Frame& f) { f.bytes.back() ^= 1; }},
       {"rx_drop_icrc", [](Frame& f) { f.bth().congestion_and_qp = f.bth().destination_qp() ^ 1; }},
-      {"rx_drop_other_protocol", [](Frame& f) { f.envelope().ethernet.type = 0x88cc; }},
-      {"rx_drop_other_protocol", [](Frame& f) { f.envelope().ip.protocol = 6, f.seal(); }},
-      {"rx_drop_other_protocol", [](Frame& f) { f.envelope().udp.destination_port = 53, f.seal(); }},
-      {"rx_drop_misaddressed", [](Frame& f) { f.envelope().ethernet.destination[5] ^= 8; }},
-      {"rx_drop_misaddressed", [](Frame& f) { f.envelope().ip.destination = 0xc0000203, f.seal(); }},
-      {"rx_drop_wrong_peer", [](Frame& f) { f.envelope().ip.source = 0xc0000203, f.seal(); }},
+      {"rx_drop_other_protocol", [](Frame& f) { f.ipv4_headers().ethernet.type = 0x88cc; }},
+      {"rx_drop_other_protocol", [](Frame& f) { f.ipv4_headers().ip.protocol = 6, f.update_checksums(); }},
+      {"rx_drop_other_protocol",
+       [](Frame& f) { f.ipv4_headers().udp.destination_port = 53, f.update_checksums(); }},
+      {"rx_drop_misaddressed", [](Frame& f) { f.ipv4_headers().ethernet.destination[5] ^= 8; }},
+      {"rx_drop_misaddressed",
+       [](Frame& f) { f.ipv4_headers().ip.destination = 0xc0000203, f.update_checksums(); }},
+      {"rx_drop_wrong_peer", [](Frame& f) { f.ipv4_headers().ip.source = 0xc0000203, f.update_checksums(); }},
       {"rx_drop_malformed", [](Frame& f) { f.bytes.resize(20); }},
       {"rx_drop_malformed", [](Frame& f) { f.bytes.pop_back(); }},
-      {"rx_drop_malformed", [](Frame& f) { f.bytes.resize(62), f.seal(); }},
-      {"rx_drop_malformed", [](Frame& f) { f.envelope().ip.time_to_live ^= 1; }},
-      {"rx_drop_malformed", [](Frame& f) { f.envelope().ip.fragment = 0x2000, f.seal(); }},
-      {"rx_drop_malformed", [](Frame& f) { f.bth().flags |= 1, f.seal(); }},
-      {"rx_drop_malformed", [](Frame& f) { f.envelope().ethernet.type = wire::Ethernet::kArp; }},
-      {"rx_drop_pkey", [](Frame& f) { f.bth().pkey = 0x8001, f.seal(); }},
-      {"rx_drop_unknown_qp", [](Frame& f) { f.bth().congestion_and_qp = 0, f.seal(); }},
-      {"rx_drop_unknown_qp", [](Frame& f) { f.bth().congestion_and_qp = 0xfffffe, f.seal(); }},
-      {"rx_drop_service", [](Frame& f) { f.bth().opcode = Opcode{0x64}, f.seal(); }},
-      {"rx_drop_duplicate", [](Frame& f) { f.bth().ack_and_psn = f.psn() - 1, f.seal(); }},
-      {"rx_drop_stale_response", [](Frame& f) { f.bth().opcode = Opcode::acknowledge, f.seal(); }},
+      {"rx_drop_malformed", [](Frame& f) { f.bytes.resize(62), f.update_checksums(); }},
+      {"rx_drop_malformed", [](Frame& f) { f.ipv4_headers().ip.time_to_live ^= 1; }},
+      {"rx_drop_malformed", [](Frame& f) { f.ipv4_headers().ip.fragment = 0x2000, f.update_checksums(); }},
+      {"rx_drop_malformed", [](Frame& f) { f.bth().flags |= 1, f.update_checksums(); }},
+      {"rx_drop_malformed", [](Frame& f) { f.ipv4_headers().ethernet.type = wire::Ethernet::kArp; }},
+      {"rx_drop_pkey", [](Frame& f) { f.bth().pkey = 0x8001, f.update_checksums(); }},
+      {"rx_drop_unknown_qp", [](Frame& f) { f.bth().congestion_and_qp = 0, f.update_checksums(); }},
+      {"rx_drop_unknown_qp", [](Frame& f) { f.bth().congestion_and_qp = 0xfffffe, f.update_checksums(); }},
+      {"rx_drop_service", [](Frame& f) { f.bth().opcode = Opcode{0x64}, f.update_checksums(); }},
+      {"rx_drop_duplicate", [](Frame& f) { f.bth().ack_and_psn = f.psn() - 1, f.update_checksums(); }},
+      {"rx_drop_stale_response",
+       [](Frame& f) { f.bth().opcode = Opcode::acknowledge, f.update_checksums(); }},
   };
   const Frame good = intercept(write);
   for (int index = 0; const auto& [cause, corrupt] : cases) {
@@ -86,7 +89,7 @@ TEST_F(BadFrames, ThatAreInvalidRequestsAreNakedAndWriteNothing) {
     SCOPED_TRACE(index++);
     Frame frame = intercept(write);
     corrupt(frame);
-    inject(frame.seal());
+    inject(frame.update_checksums());
     EXPECT_EQ(completion(a.cq).status, IBV_WC_REM_INV_REQ_ERR);
     EXPECT_EQ(b.events(), (Events{{IBV_EVENT_QP_REQ_ERR, pair.b}}));
     EXPECT_EQ(to.bytes, untouched);
@@ -96,12 +99,12 @@ TEST_F(BadFrames, ThatAreInvalidRequestsAreNakedAndWriteNothing) {
 TEST_F(BadFrames, AReadResponseCannotOverflowItsBuffer) {
   pair = connect();
   const Bytes before = from.bytes;
-  cable().judge(Side::b, [](Frame& frame) {
+  cable().set_filter(Side::b, [](Frame& frame) {
     frame.bytes.resize(frame.bytes.size() + 4);
-    frame.seal();
+    frame.update_checksums();
     return pass;
   });
-  EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_READ, .local = {from.part(0, 64)}, .remote = to.at(0)}),
+  EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_READ, .sg_list = {from.sge(0, 64)}, .remote = to.at(0)}),
             IBV_WC_BAD_RESP_ERR);
   EXPECT_EQ(from.bytes, before);
 }
@@ -119,7 +122,7 @@ TEST_F(BadFrames, AreDroppedByAQpInErrOrReset) {
 
 TEST_F(BadFrames, DoNotIncludeFramesWhoseVariantFieldsOrPaddingChanged) {
   Frame frame = intercept(write);
-  wire::Ipv4& ip = frame.envelope().ip;
+  wire::Ipv4& ip = frame.ipv4_headers().ip;
   ip.time_to_live = 3;
   ip.type_of_service = 0xff;
   ip.checksum = 0;

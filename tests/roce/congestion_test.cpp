@@ -10,38 +10,38 @@ class EcnMarks : public PortTest {
 
   // Sets ECN to congestion experienced (CE) on every frame from side a, as a congested switch would.
   void mark_all_of_a() {
-    cable().judge(Side::a, [](Frame& frame) {
-      frame.envelope().ip.type_of_service |= 3;
-      frame.seal();
+    cable().set_filter(Side::a, [](Frame& frame) {
+      frame.ipv4_headers().ip.type_of_service |= 3;
+      frame.update_checksums();
       return pass;
     });
   }
 
   std::vector<Frame> cnps_from_b() {
     std::vector<Frame> found;
-    for (Frame& frame : cable().take_log(Side::b))
+    for (Frame& frame : cable().take_captured(Side::b))
       if (fmt::underlying(frame.bth().opcode) == 0x81) found.push_back(frame);
     return found;
   }
 
-  static inline const Request kPing{.opcode = IBV_WR_RDMA_WRITE};
+  static inline const SendWr kPing{.opcode = IBV_WR_RDMA_WRITE};
 };
 
 TEST_F(EcnMarks, ConnectedQpsSendEcnCapableFramesWithTheDevicesDscpOrTheirOwn) {
   ASSERT_EQ(run(connect(), kPing), IBV_WC_SUCCESS);
-  EXPECT_EQ(cable().take_log(Side::a).back().envelope().ip.type_of_service, 26 << 2 | 2);
+  EXPECT_EQ(cable().take_captured(Side::a).back().ipv4_headers().ip.type_of_service, 26 << 2 | 2);
 
   rdmapmd_qp* qp = a.make_qp();
-  ibv_qp_attr attributes = Terms{}.attributes(b.gid(), 5);
+  ibv_qp_attr attributes = QpParams{}.attributes(b.gid(), 5);
   attributes.ah_attr.grh.traffic_class = 10 << 2;
   bring_up(qp, attributes);
   post(qp, kPing);
   settle();
-  EXPECT_EQ(cable().take_log(Side::a).back().envelope().ip.type_of_service, 10 << 2 | 2);
+  EXPECT_EQ(cable().take_captured(Side::a).back().ipv4_headers().ip.type_of_service, 10 << 2 | 2);
 
-  post(a.make_datagram_qp(), {.remote = {5, kQkey}, .destination = a.make_ah(b.gid())});
+  post(a.make_ud_qp(), {.remote = {5, kQkey}, .ah = a.make_ah(b.gid())});
   settle();
-  EXPECT_EQ(cable().take_log(Side::a).back().envelope().ip.type_of_service, 26 << 2);
+  EXPECT_EQ(cable().take_captured(Side::a).back().ipv4_headers().ip.type_of_service, 26 << 2);
 }
 
 // The CNP has the format of annex A17 of the InfiniBand specification.
@@ -63,8 +63,8 @@ TEST_F(EcnMarks, AreAnsweredWithACnp) {
                  static_cast<uint8_t>(qp)};
   expected.resize(12 + 16);
   EXPECT_EQ(Bytes(frame.bytes.begin() + 42, frame.bytes.end() - 4), expected);
-  EXPECT_EQ(frame.envelope().ip.type_of_service >> 2, 40);
-  EXPECT_EQ(Frame(frame).seal().bytes, frame.bytes);
+  EXPECT_EQ(frame.ipv4_headers().ip.type_of_service >> 2, 40);
+  EXPECT_EQ(Frame(frame).update_checksums().bytes, frame.bytes);
   EXPECT_EQ(b.xstat("rx_ecn_marked"), 1U);
   EXPECT_EQ(a.xstat("rx_cnps"), 1U);
 }
@@ -73,7 +73,7 @@ TEST_F(EcnMarks, OnEveryFrameSlowATransferAndLoseNothing) {
   const Pair pair = connect({.mtu = IBV_MTU_4096});
   const Buffer &out = a.make_buffer(4 << 20), &in = b.make_buffer(4 << 20);
   mark_all_of_a();
-  ASSERT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE, .local = {out.all()}, .remote = in.at(0)}),
+  ASSERT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE, .sg_list = {out.all()}, .remote = in.at(0)}),
             IBV_WC_SUCCESS);
   EXPECT_TRUE(in.bytes == out.bytes);
   EXPECT_GT(a.xstat("rx_cnps"), 4U);
@@ -83,7 +83,7 @@ TEST_F(EcnMarks, OnEveryFrameSlowATransferAndLoseNothing) {
 TEST_F(EcnMarks, OverIpv6AreInTheTrafficClass) {
   const Pair pair = connect({.gid_index = 1});
   ASSERT_EQ(run(pair, kPing), IBV_WC_SUCCESS);
-  Frame request = cable().take_arp(Side::a).back();
+  Frame request = cable().take_captured_other(Side::a).back();
   EXPECT_EQ(view<Be16>(&request.bytes.at(14)) >> 4 & 0xff, 26 << 2 | 2);
   request.bytes.at(15) |= 0x30;
   cable().inject(Side::a, request);
@@ -94,12 +94,12 @@ TEST_F(EcnMarks, OverIpv6AreInTheTrafficClass) {
 TEST_F(EcnMarks, OnTheResponsesOfAnXrcTargetReachIt) {
   rdmapmd_xrcd* xrcd = check(a.try_xrcd());
   rdmapmd_srq* srq = a.make_xrc_srq(a.xrc_srq_init(xrcd, a.cq));
-  const Pair pair{a.make_target(xrcd), b.make_xrc_initiator()};
-  bring_up(pair.a, Terms{}.attributes(b.gid(), rdmapmd_qp_num(pair.b)));
-  bring_up(pair.b, Terms{}.attributes(a.gid(), rdmapmd_qp_num(pair.a)));
+  const Pair pair{a.make_xrc_target(xrcd), b.make_xrc_initiator()};
+  bring_up(pair.a, QpParams{}.attributes(b.gid(), rdmapmd_qp_num(pair.b)));
+  bring_up(pair.b, QpParams{}.attributes(a.gid(), rdmapmd_qp_num(pair.a)));
   mark_all_of_a();
   post(pair.b, {.opcode = IBV_WR_RDMA_READ,
-                .local = {b.make_buffer(64).all()},
+                .sg_list = {b.make_buffer(64).all()},
                 .remote = a.make_buffer(64).at(0),
                 .srq = number_of(srq)});
   EXPECT_EQ(completion(b.cq).status, IBV_WC_SUCCESS);
@@ -113,7 +113,7 @@ class WithoutEcn : public PortTest {
 
 TEST_F(WithoutEcn, FramesAreNotEcnCapable) {
   ASSERT_EQ(run(connect(), {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
-  EXPECT_EQ(cable().take_log(Side::a).back().envelope().ip.type_of_service, 0);
+  EXPECT_EQ(cable().take_captured(Side::a).back().ipv4_headers().ip.type_of_service, 0);
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ namespace {
 class Devargs : public testing::Test {
  protected:
   static void expect_refusal(const std::string& devargs, int code, std::string_view cause) {
-    EXPECT_EQ(refusal(rdmapmd_open(devargs.c_str())), code) << devargs;
+    EXPECT_EQ(errno_of(rdmapmd_open(devargs.c_str())), code) << devargs;
     const std::string_view error = rdmapmd_error();
     EXPECT_NE(error.find(cause), std::string::npos) << error;
     EXPECT_EQ(error.find('\n'), std::string::npos) << error;
@@ -74,13 +74,13 @@ TEST_F(Devargs, ThePortsMtuAndSubnetLimitAQpsPath) {
   ibv_port_attr attributes{};
   check(rdmapmd_query_port(node.device, 1, &attributes));
   EXPECT_EQ(attributes.active_mtu, IBV_MTU_1024);
-  EXPECT_THROW(bring_up(node.make_qp(), Terms{.mtu = IBV_MTU_2048}.attributes(node.gid(), 5)),
+  EXPECT_THROW(bring_up(node.make_qp(), QpParams{.mtu = IBV_MTU_2048}.attributes(node.gid(), 5)),
                std::runtime_error);
   EXPECT_NE(std::string_view(rdmapmd_error()).find("mtu=9000"), std::string::npos);
 
   ibv_gid remote = node.gid();
   ++remote.raw[12];
-  EXPECT_THROW(bring_up(node.make_qp(), Terms{}.attributes(remote, 5)), std::runtime_error);
+  EXPECT_THROW(bring_up(node.make_qp(), QpParams{}.attributes(remote, 5)), std::runtime_error);
   EXPECT_NE(std::string_view(rdmapmd_error()).find("gateway="), std::string::npos);
 }
 

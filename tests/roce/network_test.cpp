@@ -19,7 +19,7 @@ class Network : public RoceTest {
     ibv_gid gid{};
     view<Be16>(&gid.raw[10]) = 0xffff;
     view<Be32>(&gid.raw[12]) = address;
-    return Terms{}.attributes(gid, 5);
+    return QpParams{}.attributes(gid, 5);
   }
 
   void inject_arp_to_a(const ArpFrame& arp) {
@@ -29,16 +29,16 @@ class Network : public RoceTest {
   }
 
   ArpFrame last_arp_of_a() {
-    const auto frames = cable().take_arp(Side::a);
+    const auto frames = cable().take_captured_other(Side::a);
     return view<ArpFrame>(frames.at(frames.size() - 1).bytes.data());
   }
 
-  static inline const Request kPing{.opcode = IBV_WR_RDMA_WRITE};
+  static inline const SendWr kPing{.opcode = IBV_WR_RDMA_WRITE};
 };
 
 TEST_F(Network, ArpIsAnsweredForOurAddressOnly) {
   inject_arp_to_a(ArpFrame::request(kRouter, 0xc0000203));
-  EXPECT_TRUE(cable().take_arp(Side::a).empty());
+  EXPECT_TRUE(cable().take_captured_other(Side::a).empty());
   inject_arp_to_a(ArpFrame::request(kRouter, 0xc0000201));
   const ArpFrame reply = last_arp_of_a();
   EXPECT_EQ(reply.operation, ArpFrame::kReply);
@@ -48,11 +48,11 @@ TEST_F(Network, ArpIsAnsweredForOurAddressOnly) {
 
 TEST_F(Network, WrsWaitForALateArpReplyAndSpendNoRetry) {
   cable().carries_arp = false;
-  const Pair pair = connect({.timeout = 14, .retries = 0});
+  const Pair pair = connect({.timeout = 14, .retry_cnt = 0});
   post(pair.a, kPing);
   size_t requests = 0;
-  until([&] { return (requests += cable().take_arp(Side::a).size()) >= 3; });
-  EXPECT_TRUE(cable().take_log(Side::a).empty());
+  until([&] { return (requests += cable().take_captured_other(Side::a).size()) >= 3; });
+  EXPECT_TRUE(cable().take_captured(Side::a).empty());
   cable().carries_arp = true;
   EXPECT_EQ(completion(a.cq).status, IBV_WC_SUCCESS);
 }
@@ -75,7 +75,7 @@ TEST_F(Network, AnotherSubnetIsReachedThroughTheGatewayEvenIfItsMacChanges) {
     inject_arp_to_a(ArpFrame::reply({mac, kRouter.ip}, request.sender()));
     post(qp, kPing);
     settle();
-    const wire::Ipv4UdpHeaders envelope = cable().take_log(Side::a).at(0).envelope();
+    const wire::Ipv4UdpHeaders envelope = cable().take_captured(Side::a).at(0).ipv4_headers();
     EXPECT_EQ(envelope.ethernet.destination, mac);
     EXPECT_EQ(envelope.ip.destination, 0xc6336407);
   }
@@ -98,15 +98,15 @@ TEST_F(Network, QpsOfOneDeviceUseLoopbackEvenAcrossPollGroups) {
   init.send_cq = init.recv_cq = a.make_cq(8, group);
   for (const Pair pair :
        {Pair{a.make_qp(), a.make_qp()}, Pair{a.make_qp(), check(a.try_make(init, group))}}) {
-    bring_up(pair.a, Terms{}.attributes(a.gid(), rdmapmd_qp_num(pair.b)));
-    bring_up(pair.b, Terms{}.attributes(a.gid(), rdmapmd_qp_num(pair.a)));
+    bring_up(pair.a, QpParams{}.attributes(a.gid(), rdmapmd_qp_num(pair.b)));
+    bring_up(pair.b, QpParams{}.attributes(a.gid(), rdmapmd_qp_num(pair.a)));
     const Buffer& from = a.make_buffer(1 << 20);
     const Buffer& to = a.make_buffer(1 << 20);
-    EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE, .local = {from.all()}, .remote = to.at(0)}),
+    EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE, .sg_list = {from.all()}, .remote = to.at(0)}),
               IBV_WC_SUCCESS);
     EXPECT_TRUE(to.bytes == from.bytes);
   }
-  EXPECT_TRUE(cable().take_log(Side::a).empty());
+  EXPECT_TRUE(cable().take_captured(Side::a).empty());
 }
 
 TEST_F(Network, LinkChangesRaisePortEvents) {
@@ -135,26 +135,26 @@ TEST_F(Network, OneAckCoversABurst) {
   const Pair pair = connect();
   for (int i = 0; i < 32; ++i) post(pair.a, kPing, RDMAPMD_MORE);
   EXPECT_EQ(completions(a.cq, 32).size(), 32U);
-  EXPECT_EQ(cable().take_log(Side::b).size(), 1U);
+  EXPECT_EQ(cable().take_captured(Side::b).size(), 1U);
 }
 
 TEST_F(Network, TheSendWindowBoundsUnacknowledgedPackets) {
   const Pair pair = connect();
   cable().script(Side::b, {}, hold);
   post(pair.a, {.opcode = IBV_WR_RDMA_WRITE,
-                .local = {a.make_buffer(1 << 20).all()},
+                .sg_list = {a.make_buffer(1 << 20).all()},
                 .remote = b.make_buffer(1 << 20).at(0)});
   settle();
-  EXPECT_EQ(cable().take_log(Side::a).size(), 256U);
+  EXPECT_EQ(cable().take_captured(Side::a).size(), 256U);
   cable().release(Side::b);
   EXPECT_EQ(completion(a.cq).status, IBV_WC_SUCCESS);
 }
 
 TEST_F(Network, AStalledTxQueueLetsQpsTimeOut) {
   std::array<Pair, 3> pairs{};
-  for (Pair& pair : pairs) pair = connect({.timeout = 8, .retries = 0});
+  for (Pair& pair : pairs) pair = connect({.timeout = 8, .retry_cnt = 0});
   const Buffer& from = a.make_buffer(1 << 20);
-  for (const Pair& pair : pairs) post(pair.a, {.local = {from.all()}});
+  for (const Pair& pair : pairs) post(pair.a, {.sg_list = {from.all()}});
   std::vector<ibv_wc_status> statuses;
   repeat_until(
       [&] {

@@ -71,7 +71,8 @@ class OwnPort : public PortTest {
     const Pair pair = connect({.mtu = IBV_MTU_4096, .gid_index = gid_index});
     for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ}) {
       const Buffer &here = a.make_buffer(600'000), &there = b.make_buffer(600'000);
-      ASSERT_EQ(run(pair, {.opcode = opcode, .local = {here.all()}, .remote = there.at(0)}), IBV_WC_SUCCESS);
+      ASSERT_EQ(run(pair, {.opcode = opcode, .sg_list = {here.all()}, .remote = there.at(0)}),
+                IBV_WC_SUCCESS);
       EXPECT_TRUE(here.bytes == there.bytes);
     }
   }
@@ -87,7 +88,7 @@ TEST_F(OwnPort, CarriesIpv4AndIpv6AndTheApplicationStillSeesArpAndNd) {
 }
 
 TEST_F(OwnPort, MayReceiveChainedMbufs) {
-  ports().b.piece_size = 2048;
+  ports().b.segment_size = 2048;
   expect_transfers(0);
 }
 
@@ -105,7 +106,7 @@ TEST_F(OwnPort, IsNeitherClaimedNorPolledNorStopped) {
   post(connect().a, {.opcode = IBV_WR_RDMA_WRITE});
   settle();
   EXPECT_EQ(b.xstat("rx_arp"), 0U);
-  EXPECT_TRUE(cable().take_arp(Side::b).empty());
+  EXPECT_TRUE(cable().take_captured_other(Side::b).empty());
   application.group = b.group;
   EXPECT_EQ(completion(a.cq).status, IBV_WC_SUCCESS);
 }
@@ -113,14 +114,14 @@ TEST_F(OwnPort, IsNeitherClaimedNorPolledNorStopped) {
 TEST_F(OwnPort, LeavesAllOtherFramesUnchangedAndInOrder) {
   const Pair pair = connect();
   ASSERT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
-  const Frame ours = cable().take_log(Side::a).back();
+  const Frame ours = cable().take_captured(Side::a).back();
   const uint64_t before = b.xstat("rx_frames");
   application.passed_through.clear();
 
   std::vector<Bytes> others;
   for (uint8_t i = 0; i < 70; ++i) {
     Frame other = ours;
-    auto& [ethernet, ip, udp] = other.envelope();
+    auto& [ethernet, ip, udp] = other.ipv4_headers();
     other.bytes.back() = i;
     if (i % 7 == 0) udp.destination_port = 53;
     if (i % 7 == 1) ip.destination = 0xc0000263;
@@ -140,21 +141,21 @@ TEST_F(OwnPort, LeavesAllOtherFramesUnchangedAndInOrder) {
 
 TEST_F(OwnPort, OutputsTheLastAckOfADestroyedQp) {
   const Pair pair = connect();
-  receive(pair.b, 0);
+  post_recv(pair.b, 0);
   post(pair.a, {.flags = 0});
   completion(b.cq);
   post(connect().b, {.opcode = IBV_WR_RDMA_WRITE});
   check(b.destroy(pair.b));
-  cable().take_log(Side::b);
+  cable().take_captured(Side::b);
   settle();
-  EXPECT_EQ(cable().take_log(Side::b).size(), 2U);
+  EXPECT_EQ(cable().take_captured(Side::b).size(), 2U);
 }
 
 TEST_F(OwnPort, CountsTheArpRepliesThatItHasNoRoomFor) {
   application.group = nullptr;
   connect();
   settle();
-  const Bytes request = cable().take_arp(Side::a).at(0).bytes;
+  const Bytes request = cable().take_captured_other(Side::a).at(0).bytes;
   const uint64_t before = b.xstat("tx_arp");
   for (int i = 0; i < 300; ++i) {
     rte_mbuf* mbuf = check(rte_pktmbuf_alloc(rte_mempool_lookup("cable_b")));
@@ -166,13 +167,13 @@ TEST_F(OwnPort, CountsTheArpRepliesThatItHasNoRoomFor) {
 }
 
 TEST_F(OwnPort, RefusesZeroCopyWithoutMultiSegs) {
-  EXPECT_EQ(refusal(rdmapmd_open((fabric->devargs(Side::b) + ",zero_copy=1").c_str())), EINVAL);
+  EXPECT_EQ(errno_of(rdmapmd_open((fabric->devargs(Side::b) + ",zero_copy=1").c_str())), EINVAL);
   EXPECT_NE(std::string(rdmapmd_error()).find("MULTI_SEGS"), std::string::npos);
 }
 
 TEST_F(OwnPort, RefusesATxQueueWithMbufFastFree) {
   has_fast_free = true;
-  EXPECT_EQ(refusal(rdmapmd_open(fabric->devargs(Side::b).c_str())), EINVAL);
+  EXPECT_EQ(errno_of(rdmapmd_open(fabric->devargs(Side::b).c_str())), EINVAL);
   EXPECT_NE(std::string(rdmapmd_error()).find("TX queue 0"), std::string::npos);
 
   // A device that was opened before the queue got the offload fails when it next transmits.
@@ -208,11 +209,11 @@ TEST_F(OwnPort, CallsTheResolverUntilItAnswersAndAgainWhenItIsSetAnew) {
   NeighbourTable table;
   check(rdmapmd_set_resolver(b.group, NeighbourTable::resolve, &table));
   rdmapmd_qp* qp = b.make_qp();
-  bring_up(qp, Terms{}.attributes(gid_of("192.0.2.77"), 5));
+  bring_up(qp, QpParams{}.attributes(gid_of("192.0.2.77"), 5));
   post(qp, {});
   connect();
   settle();
-  EXPECT_TRUE(cable().take_log(Side::b).empty());
+  EXPECT_TRUE(cable().take_captured(Side::b).empty());
 
   for (const wire::Mac& mac : {wire::Mac{2, 0, 0, 0, 0, 1}, wire::Mac{2, 0, 0, 0, 0, 2}}) {
     if (std::exchange(table.mac, mac)) {
@@ -220,11 +221,11 @@ TEST_F(OwnPort, CallsTheResolverUntilItAnswersAndAgainWhenItIsSetAnew) {
       post(qp, {});
     }
     std::deque<Frame> sent;
-    until([&] { return !(sent = cable().take_log(Side::b)).empty(); });
-    EXPECT_EQ(sent.back().envelope().ethernet.destination, mac);
+    until([&] { return !(sent = cable().take_captured(Side::b)).empty(); });
+    EXPECT_EQ(sent.back().ipv4_headers().ethernet.destination, mac);
   }
   EXPECT_TRUE(std::ranges::equal(table.last_next_hop.raw, gid_of("192.0.2.77").raw));
-  EXPECT_TRUE(cable().take_arp(Side::b).empty());
+  EXPECT_TRUE(cable().take_captured_other(Side::b).empty());
   check(rdmapmd_set_resolver(b.group, nullptr, nullptr));
 }
 
@@ -240,7 +241,7 @@ TEST_F(Services, APollGroupRunsOnAServiceCoreAndCallsTheApplicationThere) {
   rdmapmd_qp_init init = b.qp_init();
   init.send_cq = init.recv_cq = work.cq;
   const Pair pair = connect({a.make_qp(), check(b.try_make(init, group))});
-  receive(pair.b, 0);
+  post_recv(pair.b, 0);
   const auto step = [](void* own) {
     if (ibv_wc wc{}; rdmapmd_poll_cq(static_cast<Work*>(own)->cq, &wc, 1) == 1)
       static_cast<Work*>(own)->lcore = rte_lcore_id();

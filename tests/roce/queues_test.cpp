@@ -77,12 +77,12 @@ class FourQueues : public PortTest {
       init.send_cq = init.recv_cq = b.make_cq(4, groups[i % count]);
       const Pair pair = connect({a.make_qp(), check(b.try_make(init, groups[i % count]))},
                                 {.mtu = IBV_MTU_4096, .gid_index = gid_index});
-      receive(pair.b, 0, {ends.emplace_back(init.recv_cq, &b.make_buffer(20'000)).second->all()});
+      post_recv(pair.b, 0, {ends.emplace_back(init.recv_cq, &b.make_buffer(20'000)).second->all()});
       senders.push_back(pair.a);
     }
     settle();
     const uint64_t before = b.xstat("rx_handed_over");
-    for (rdmapmd_qp* qp : senders) post(qp, {.local = {out.all()}});
+    for (rdmapmd_qp* qp : senders) post(qp, {.sg_list = {out.all()}});
     EXPECT_EQ(outcomes(a.cq, senders.size()), Outcomes(senders.size(), {0}));
     for (const auto& [cq, in] : ends) {
       EXPECT_EQ(completion(cq).status, IBV_WC_SUCCESS);
@@ -129,13 +129,13 @@ TEST_F(FourQueues, AMulticastOnAnyQueueReachesEachGroupOnce) {
   for (rdmapmd_group* group : groups) {
     rdmapmd_qp_init init = b.qp_init(nullptr, IBV_QPT_UD);
     init.send_cq = init.recv_cq = b.make_cq(16, group);
-    rdmapmd_qp* qp = members.emplace_back(b.make_datagram_qp(init, group), init.recv_cq).first;
+    rdmapmd_qp* qp = members.emplace_back(b.make_ud_qp(init, group), init.recv_cq).first;
     check(rdmapmd_attach_mcast(qp, &address));
-    for (uint64_t id = 0; id < 8; ++id) receive(qp, id, {b.make_buffer(64).all()});
+    for (uint64_t id = 0; id < 8; ++id) post_recv(qp, id, {b.make_buffer(64).all()});
   }
   for (unsigned queue = 0; queue < 4; ++queue) {
     ports().b.queue_for = [queue](const Bytes& /*frame*/) { return queue; };
-    post(a.make_datagram_qp(), {.remote = {0xffffff, kQkey}, .destination = a.make_ah(address)});
+    post(a.make_ud_qp(), {.remote = {0xffffff, kQkey}, .ah = a.make_ah(address)});
     for (const auto& [qp, cq] : members) EXPECT_EQ(completion(cq).wr_id, queue);
   }
   for (const auto& [qp, cq] : members) check(rdmapmd_detach_mcast(qp, &address));

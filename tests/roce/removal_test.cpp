@@ -93,10 +93,10 @@ INSTANTIATE_TEST_SUITE_P(
 TEST_P(Removal, FailsEveryPollGroupAndFlushesItsWrs) {
   rdmapmd_group* second = node->make_group();
   rdmapmd_qp* qp = node->make_qp();
-  const ibv_qp_attr attributes = Terms{}.attributes(gid_of("192.0.2.2"), 5);
+  const ibv_qp_attr attributes = QpParams{}.attributes(gid_of("192.0.2.2"), 5);
   bring_up(qp, attributes);
   post(qp, {.id = 1});
-  receive(qp, 2);
+  post_recv(qp, 2);
   rdmapmd_cm* listener = listen_on(node->make_cm(), SocketAddress(node->gid()));
   rdmapmd_cm* client = node->make_cm();
   resolve(client, SocketAddress(gid_of("192.0.2.2")));
@@ -130,8 +130,8 @@ TEST_P(Removal, ReachesDevicesThatJoinedThePort) {
   node.emplace(port.devargs() + ",share=" + name);
   Node joiner("shm,join=" + name);
   rdmapmd_qp* qp = joiner.make_qp();
-  bring_up(qp, Terms{}.attributes(gid_of("192.0.2.2"), 5));
-  receive(qp, 1);
+  bring_up(qp, QpParams{}.attributes(gid_of("192.0.2.2"), 5));
+  post_recv(qp, 1);
   listen_on(joiner.make_cm(), SocketAddress(joiner.gid()));
 
   GetParam().remove(port.id);
@@ -152,7 +152,7 @@ TEST_P(Removal, LeavesTheNextPortWithThatIdAlone) {
   GetParam().remove(port.id);
   replug();
   Node next(port.devargs());
-  bring_up(next.make_qp(), Terms{}.attributes(gid_of("192.0.2.2"), 5));
+  bring_up(next.make_qp(), QpParams{}.attributes(gid_of("192.0.2.2"), 5));
   rte_eth_stats before{}, after{};
   check(rte_eth_stats_get(port.id, &before));
   ASSERT_GT(before.opackets, before.ipackets) << "its ARP request should be waiting in the RX queue";
@@ -164,7 +164,7 @@ TEST_P(Removal, LeavesTheNextPortWithThatIdAlone) {
   EXPECT_EQ(after.ipackets, before.ipackets);
   EXPECT_EQ(next.port().state, IBV_PORT_ACTIVE);
   EXPECT_EQ(next.events(), Events());
-  EXPECT_EQ(refusal(rdmapmd_open(port.devargs().c_str())), EBUSY);
+  EXPECT_EQ(errno_of(rdmapmd_open(port.devargs().c_str())), EBUSY);
 }
 
 TEST(NicDrops, CountFromOpenAndSurviveAStatsResetAndRemoval) {

@@ -58,7 +58,7 @@ TEST_F(SharedPort, TheOwnersSecondGroupGetsTheRejOfAClientThatGivesUp) {
   rdmapmd_group* second = owner->make_group();
   const SocketAddress address(owner->gid());
   listen_on(owner->make_cm(RDMA_PS_TCP, second), address);
-  rdmapmd_cm* client = dial(remote->make_cm(), address, offer(remote->make_qp()));
+  rdmapmd_cm* client = connect_to(remote->make_cm(), address, cm_param(remote->make_qp()));
   std::vector<rdmapmd_cm_event> found;
   until([&] { return !(found = owner->cm_events(second)).empty(); });
   ASSERT_EQ(remote->destroy(client), 0);
@@ -75,11 +75,11 @@ TEST_F(SharedPort, EveryPairOfOwnerJoinedDeviceAndRemoteHostConnects) {
       const Pair pair{from->make_qp(), to->make_qp()};
       const Buffer &out = from->make_buffer(100'000), &in = to->make_buffer(100'000);
       listen_on(to->make_cm(), address);
-      dial(from->make_cm(), address, offer(pair.a));
-      accept(next_event(*to).cm, offer(pair.b));
+      connect_to(from->make_cm(), address, cm_param(pair.a));
+      accept(next_event(*to).cm, cm_param(pair.b));
       ASSERT_EQ(next_event(*from).type, RDMA_CM_EVENT_ESTABLISHED);
       ASSERT_EQ(next_event(*to).type, RDMA_CM_EVENT_ESTABLISHED);
-      post(pair.a, {.opcode = IBV_WR_RDMA_WRITE, .local = {out.all()}, .remote = in.at(0)});
+      post(pair.a, {.opcode = IBV_WR_RDMA_WRITE, .sg_list = {out.all()}, .remote = in.at(0)});
       EXPECT_EQ(completion(*from).status, IBV_WC_SUCCESS);
       EXPECT_EQ(in.bytes, out.bytes);
     }
@@ -97,18 +97,18 @@ TEST_F(SharedPort, OneXrcConnectionReachesTheSrqsOfTwoProcesses) {
     Node own(join_devargs);
     const Buffer& buffer = own.make_buffer(3000);
     rdmapmd_srq* own_srq = own.make_xrc_srq(own.xrc_srq_init(check(own.try_xrcd(file, 0)), own.cq));
-    receive(own_srq, 0, {buffer.all()});
-    dial(own.make_cm(), SocketAddress(gid_of("192.0.2.1")),
-         offer(own.make_qp(), std::to_string(number_of(own_srq))));
+    post_recv(own_srq, 0, {buffer.all()});
+    connect_to(own.make_cm(), SocketAddress(gid_of("192.0.2.1")),
+               cm_param(own.make_qp(), std::to_string(number_of(own_srq))));
     return next_completion(own).status == IBV_WC_SUCCESS && buffer.bytes == out.bytes;
   });
-  const auto child_srqn = static_cast<uint32_t>(std::stoul(text_of(next_event(*remote))));
-  const Pair pair{remote->make_xrc_initiator(), owner->make_target(xrcd)};
-  bring_up(pair.a, Terms{.timeout = 16}.attributes(owner->gid(), rdmapmd_qp_num(pair.b)));
-  bring_up(pair.b, Terms{}.attributes(remote->gid(), rdmapmd_qp_num(pair.a)));
-  receive(srq, 0, {in.all()});
+  const auto child_srqn = static_cast<uint32_t>(std::stoul(private_data_of(next_event(*remote))));
+  const Pair pair{remote->make_xrc_initiator(), owner->make_xrc_target(xrcd)};
+  bring_up(pair.a, QpParams{.timeout = 16}.attributes(owner->gid(), rdmapmd_qp_num(pair.b)));
+  bring_up(pair.b, QpParams{}.attributes(remote->gid(), rdmapmd_qp_num(pair.a)));
+  post_recv(srq, 0, {in.all()});
   for (const uint32_t number : {child_srqn, number_of(srq)})
-    post(pair.a, {.local = {out.all()}, .srq = number});
+    post(pair.a, {.sg_list = {out.all()}, .srq = number});
   for (Node* node : {&*remote, &*remote, &*owner}) EXPECT_EQ(completion(*node).status, IBV_WC_SUCCESS);
   EXPECT_EQ(in.bytes, out.bytes);
   EXPECT_TRUE(child.succeeds());
@@ -118,16 +118,16 @@ TEST_F(SharedPort, OneXrcConnectionReachesTheSrqsOfTwoProcesses) {
 
 TEST_F(SharedPort, AJoinedDeviceStaysDownOnceItsOwnerCloses) {
   rdmapmd_qp* qp = joiner->make_qp();
-  bring_up(qp, Terms{.timeout = 10}.attributes(joiner->gid(), 5));
+  bring_up(qp, QpParams{.timeout = 10}.attributes(joiner->gid(), 5));
   owner.reset();
   Events events;
   until([&] { return !(events = joiner->events()).empty(); });
   EXPECT_EQ(events, (Events{{IBV_EVENT_PORT_ERR}}));
-  EXPECT_EQ(refusal(rdmapmd_open(join_devargs.c_str())), ENODEV);
+  EXPECT_EQ(errno_of(rdmapmd_open(join_devargs.c_str())), ENODEV);
   owner.emplace(owner_devargs);
   post(qp, {});
   EXPECT_EQ(completion(*joiner).status, IBV_WC_RETRY_EXC_ERR);
-  EXPECT_EQ(refusal(rdmapmd_create_group(joiner->device)), ENETDOWN);
+  EXPECT_EQ(errno_of(rdmapmd_create_group(joiner->device)), ENETDOWN);
   const auto state = [](const Node& node) {
     ibv_port_attr port{};
     check(rdmapmd_query_port(node.device, 1, &port));
@@ -144,7 +144,7 @@ TEST_F(SharedPort, NameMustBeValidAndUnused) {
                                   {fabric->devargs(Side::a) + ",share=a/b", EINVAL},
                                   {join_devargs + ",name=x", EINVAL},
                                   {join_devargs + "x", ENODEV}})
-    EXPECT_EQ(refusal(rdmapmd_open(devargs.c_str())), error) << devargs;
+    EXPECT_EQ(errno_of(rdmapmd_open(devargs.c_str())), error) << devargs;
 }
 
 }  // namespace

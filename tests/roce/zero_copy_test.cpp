@@ -24,9 +24,9 @@ class ZeroCopyTx : public PortTest {
     rte_free(memory);
   }
 
-  [[nodiscard]] Request write(uint32_t size = kSize) const {
+  [[nodiscard]] SendWr write(uint32_t size = kSize) const {
     return {.opcode = IBV_WR_RDMA_WRITE,
-            .local = {{reinterpret_cast<uintptr_t>(memory), size, region->lkey}},
+            .sg_list = {{reinterpret_cast<uintptr_t>(memory), size, region->lkey}},
             .remote = in.at(0)};
   }
 
@@ -40,14 +40,15 @@ TEST_F(ZeroCopyTx, AttachesOnlyLargePayloadsOfRcRequestsInEalMemory) {
   ASSERT_EQ(run(pair, write(kSize - 4000)), IBV_WC_SUCCESS);
   EXPECT_TRUE(in.slice(0, kSize - 4000) == pattern.slice(0, kSize - 4000));
   EXPECT_EQ(a.xstat("tx_attached"), 9U);
-  for (Frame& frame : cable().take_log(Side::a)) EXPECT_TRUE(Frame(frame).seal().bytes == frame.bytes);
+  for (Frame& frame : cable().take_captured(Side::a))
+    EXPECT_TRUE(Frame(frame).update_checksums().bytes == frame.bytes);
 
   EXPECT_EQ(run(pair, write(2047)), IBV_WC_SUCCESS);
-  EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE, .local = {pattern.all()}, .remote = in.at(0)}),
+  EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE, .sg_list = {pattern.all()}, .remote = in.at(0)}),
             IBV_WC_SUCCESS);
   EXPECT_EQ(run(connect({.mtu = IBV_MTU_4096, .type = IBV_QPT_UC}), write()), IBV_WC_SUCCESS);
   post(pair.b, {.opcode = IBV_WR_RDMA_READ,
-                .local = {in.all()},
+                .sg_list = {in.all()},
                 .remote = {reinterpret_cast<uintptr_t>(memory), region->rkey}});
   EXPECT_EQ(completion(b.cq).status, IBV_WC_SUCCESS);
   EXPECT_EQ(a.xstat("tx_attached"), 9U);
@@ -132,10 +133,10 @@ TEST_F(ZeroCopyTx, APortThatFreesMbufsOnlyWhenItsRingFillsGetsPaddingFrames) {
 
 TEST_F(ZeroCopyTx, AnAckAfterAQpResetDoesNotReleaseTheOldConnectionsFrames) {
   ASSERT_EQ(run(pair, write(4096)), IBV_WC_SUCCESS);
-  const Frame ack = cable().take_log(Side::b).back();
+  const Frame ack = cable().take_captured(Side::b).back();
   post(pair.a, write());
   move_to(pair.a, IBV_QPS_RESET);
-  bring_up(pair.a, Terms{.psn = 0x1000}.attributes(b.gid(), rdmapmd_qp_num(pair.b)));
+  bring_up(pair.a, QpParams{.psn = 0x1000}.attributes(b.gid(), rdmapmd_qp_num(pair.b)));
   const uint64_t before = a.xstat("rx_frames");
   ports().a.give(ack.bytes);
   a.progress();
@@ -178,7 +179,7 @@ class ZeroCopyRx : protected WithRxPool, public PortTest {
 TEST_F(ZeroCopyRx, AMessageOfOnePacketStaysInItsRxMbuf) {
   const Pair pair = connect(srq, {.mtu = IBV_MTU_4096});
   for (const size_t size : {0U, 1U, 64U, 4096U, 4097U, 5000U}) {
-    ASSERT_EQ(run(pair, {.local = {out.part(0, size)}}), IBV_WC_SUCCESS);
+    ASSERT_EQ(run(pair, {.sg_list = {out.sge(0, size)}}), IBV_WC_SUCCESS);
     EXPECT_TRUE(next_message() == out.slice(0, size));
     EXPECT_EQ(offset, size <= 4096 ? 54 : 0);
   }
@@ -187,18 +188,18 @@ TEST_F(ZeroCopyRx, AMessageOfOnePacketStaysInItsRxMbuf) {
 
 TEST_F(ZeroCopyRx, AFrameOfAnotherPoolIsCopied) {
   ports().b.pool = nullptr;
-  ASSERT_EQ(run(connect(srq), {.local = {out.part(0, 64)}}), IBV_WC_SUCCESS);
+  ASSERT_EQ(run(connect(srq), {.sg_list = {out.sge(0, 64)}}), IBV_WC_SUCCESS);
   EXPECT_EQ(next_message(), out.slice(0, 64));
   EXPECT_EQ(b.xstat("rx_in_place"), 0U);
 }
 
 TEST_F(ZeroCopyRx, ADatagramHasTheSameGrhAsACopiedOne) {
-  rdmapmd_qp* sender = a.make_datagram_qp();
-  const uint32_t receiver = rdmapmd_qp_num(b.make_datagram_qp(srq));
+  rdmapmd_qp* sender = a.make_ud_qp();
+  const uint32_t receiver = rdmapmd_qp_num(b.make_ud_qp(srq));
   for (const uint8_t gid_index : {uint8_t{0}, uint8_t{1}}) {
-    const Request request{.local = {out.part(0, 100)},
-                          .remote = {receiver, kQkey},
-                          .destination = a.make_ah(b.gid(gid_index), gid_index)};
+    const SendWr request{.sg_list = {out.sge(0, 100)},
+                         .remote = {receiver, kQkey},
+                         .ah = a.make_ah(b.gid(gid_index), gid_index)};
     std::vector<Bytes> seen;
     for (rte_mempool* from : std::array<rte_mempool*, 2>{pool, nullptr}) {
       ports().b.pool = from;

@@ -51,14 +51,14 @@ class Processes : public testing::Test {
       Node own(devargs);
       const Buffer& buffer = own.make_buffer(4096);
       rdmapmd_qp* qp = own.make_qp();
-      rdmapmd_cm_param param = offer(qp);
+      rdmapmd_cm_param param = cm_param(qp);
       param.ack_timeout = 16;
-      dial(own.make_cm(), address, param);
+      connect_to(own.make_cm(), address, param);
       for (;;) {
-        receive(qp, 0, {buffer.all()});
+        post_recv(qp, 0, {buffer.all()});
         const ibv_wc wc = next_completion(own);
         if (wc.status != IBV_WC_SUCCESS || wc.byte_len == 0) return wc.status == IBV_WC_SUCCESS;
-        post(qp, {.local = {buffer.part(0, wc.byte_len)}, .flags = 0});
+        post(qp, {.sg_list = {buffer.sge(0, wc.byte_len)}, .flags = 0});
       }
     });
   }
@@ -76,7 +76,7 @@ class Processes : public testing::Test {
 
   Connection take_connection() {
     const Connection made{next(RDMA_CM_EVENT_CONNECT_REQUEST).cm, node.make_qp()};
-    accept(made.cm, offer(made.qp));
+    accept(made.cm, cm_param(made.qp));
     next(RDMA_CM_EVENT_ESTABLISHED);
     return made;
   }
@@ -84,8 +84,8 @@ class Processes : public testing::Test {
   bool echoes(const Connection& connection) {
     const Buffer& out = node.make_buffer(4096);
     const Buffer& in = node.make_buffer(4096);
-    receive(connection.qp, 0, {in.all()});
-    post(connection.qp, {.local = {out.all()}, .flags = 0});
+    post_recv(connection.qp, 0, {in.all()});
+    post(connection.qp, {.sg_list = {out.all()}, .flags = 0});
     return next_completion(node).status == IBV_WC_SUCCESS && in.bytes == out.bytes;
   }
 
@@ -129,7 +129,7 @@ TEST_F(Processes, OneThatIsKilledFreesItsPort) {
   Forked server([&] {
     Node own(devargs);
     listen_on(own.make_cm(), server_address);
-    dial(own.make_cm(), address, offer(own.make_qp()));
+    connect_to(own.make_cm(), address, cm_param(own.make_qp()));
     return pause() == 0;
   });
   next(RDMA_CM_EVENT_CONNECT_REQUEST);
@@ -142,7 +142,7 @@ TEST_F(Processes, OneThatIsKilledFreesItsPort) {
 
 TEST_F(Processes, OneThatListensAMomentLateIsStillFound) {
   const SocketAddress late(node.gid(), kCmPort + 1);
-  dial(node.make_cm(), late, offer(node.make_qp()));
+  connect_to(node.make_cm(), late, cm_param(node.make_qp()));
   for (int i = 0; i < 4; ++i) node.wake(), node.progress();
   listen_on(node.make_cm(), late);
   EXPECT_TRUE(node.cm_events().empty());
@@ -156,7 +156,7 @@ TEST_F(Processes, OneThatIsStoppedBlocksNoOther) {
   const Connection healthy = take_connection();
   stopped.send(SIGSTOP);
   // This message is larger than the ring to the stopped process.
-  post(stalled.qp, {.local = {node.make_buffer(4 << 20).all()}});
+  post(stalled.qp, {.sg_list = {node.make_buffer(4 << 20).all()}});
   for (int i = 0; i < 10; ++i) ASSERT_TRUE(echoes(healthy));
   stopped.send(SIGKILL);
   EXPECT_EQ(next_completion(node).status, IBV_WC_RETRY_EXC_ERR);
@@ -200,7 +200,7 @@ TEST_F(Processes, OfAnotherProtocolVersionAreRefused) {
   const int released = socket(AF_UNIX, SOCK_SEQPACKET, 0);
   ASSERT_TRUE(with_name(bind, released, fmt::format("rdmapmd/1/{}/{}/slot/5", geteuid(), device)));
   for (const char* key : {"name", "join"}) {
-    EXPECT_EQ(refusal(rdmapmd_open(fmt::format("shm,{}={}", key, device).c_str())), EPROTO);
+    EXPECT_EQ(errno_of(rdmapmd_open(fmt::format("shm,{}={}", key, device).c_str())), EPROTO);
     EXPECT_NE(std::string_view(rdmapmd_error()).find("version 1"), std::string_view::npos) << rdmapmd_error();
   }
   close(released);
@@ -221,7 +221,7 @@ TEST(HostAddresses, ShareAPortAndMayBeLinkLocal) {
     Node client("shm"), first("shm"), second("shm");
     const auto expect_request = [&](Node& server, const sockaddr* address) {
       rdmapmd_cm* cm = client.make_cm();
-      const rdmapmd_cm_param param = offer(client.make_qp());
+      const rdmapmd_cm_param param = cm_param(client.make_qp());
       check(rdmapmd_cm_resolve(cm, address));
       check(rdmapmd_cm_connect(cm, &param));
       poll_until(server, [&] { return !server.cm_events().empty(); });
@@ -263,11 +263,11 @@ TEST(HostAddresses, ShareAPortAndMayBeLinkLocal) {
 // that is closed looks like a process that has exited.
 class Peers : public testing::Test {
  protected:
-  Pair connect(const Terms& terms) {
-    const Pair pair{node.make_qp(node.qp_init(nullptr, terms.type)),
-                    peer->make_qp(peer->qp_init(nullptr, terms.type))};
-    bring_up(pair.a, terms.attributes(node.gid(), rdmapmd_qp_num(pair.b)), IBV_QPS_RTS, terms.type);
-    bring_up(pair.b, terms.attributes(node.gid(), rdmapmd_qp_num(pair.a)), IBV_QPS_RTS, terms.type);
+  Pair connect(const QpParams& params) {
+    const Pair pair{node.make_qp(node.qp_init(nullptr, params.type)),
+                    peer->make_qp(peer->qp_init(nullptr, params.type))};
+    bring_up(pair.a, params.attributes(node.gid(), rdmapmd_qp_num(pair.b)), IBV_QPS_RTS, params.type);
+    bring_up(pair.b, params.attributes(node.gid(), rdmapmd_qp_num(pair.a)), IBV_QPS_RTS, params.type);
     return pair;
   }
 
@@ -316,15 +316,15 @@ class Peers : public testing::Test {
 TEST_F(Peers, ThatPauseLoseNothing) {
   const Buffer& from = node.make_buffer(1 << 20);
   const Buffer& to = peer->make_buffer(1 << 20);
-  const Pair small = connect({.timeout = 10, .retries = 0}),
-             large = connect({.mtu = IBV_MTU_4096, .timeout = 10, .retries = 0});
+  const Pair small = connect({.timeout = 10, .retry_cnt = 0}),
+             large = connect({.mtu = IBV_MTU_4096, .timeout = 10, .retry_cnt = 0});
   const Pair unreliable = connect({.mtu = IBV_MTU_4096, .type = IBV_QPT_UC});
   const Buffer& in = peer->make_buffer(1 << 20);
-  receive(unreliable.b, 1, {in.all()});
+  post_recv(unreliable.b, 1, {in.all()});
   post(small.a, {.opcode = IBV_WR_RDMA_WRITE});
   run_alone_for(20ms);
-  post(large.a, {.opcode = IBV_WR_RDMA_WRITE, .local = {from.all()}, .remote = to.at(0)});
-  post(unreliable.a, {.local = {from.all()}});
+  post(large.a, {.opcode = IBV_WR_RDMA_WRITE, .sg_list = {from.all()}, .remote = to.at(0)});
+  post(unreliable.a, {.sg_list = {from.all()}});
   run_alone_for(600ms);
   for (int i = 0; i < 3; ++i) EXPECT_EQ(status_at(node), IBV_WC_SUCCESS);
   EXPECT_EQ(status_at(*peer), IBV_WC_SUCCESS);
@@ -333,10 +333,10 @@ TEST_F(Peers, ThatPauseLoseNothing) {
 }
 
 TEST_F(Peers, ThatPauseBlockDatagramsOnlyForAWhile) {
-  rdmapmd_qp* sender = node.make_datagram_qp();
-  const Request datagram{.local = {node.make_buffer(4096).all()},
-                         .remote = {rdmapmd_qp_num(peer->make_datagram_qp()), kQkey},
-                         .destination = node.make_ah(node.gid())};
+  rdmapmd_qp* sender = node.make_ud_qp();
+  const SendWr datagram{.sg_list = {node.make_buffer(4096).all()},
+                        .remote = {rdmapmd_qp_num(peer->make_ud_qp()), kQkey},
+                        .ah = node.make_ah(node.gid())};
   while (node.xstat("tx_drop_port_stalled") == 0) {
     post(sender, datagram);
     ASSERT_EQ(next_completion(node).status, IBV_WC_SUCCESS);
@@ -346,17 +346,17 @@ TEST_F(Peers, ThatPauseBlockDatagramsOnlyForAWhile) {
 TEST_F(Peers, ThatPauseStillGetAReq) {
   const SocketAddress address(node.gid());
   listen_on(peer->make_cm(), address);
-  rdmapmd_cm_param param = offer(node.make_qp());
+  rdmapmd_cm_param param = cm_param(node.make_qp());
   param.cm_retries = 1;  // a running peer would time out after 805 ms
-  dial(node.make_cm(), address, param);
+  connect_to(node.make_cm(), address, param);
   run_alone_for(850ms);
   ASSERT_TRUE(node.cm_events().empty());
-  accept(event_at(*peer).cm, offer(peer->make_qp()));
+  accept(event_at(*peer).cm, cm_param(peer->make_qp()));
   EXPECT_EQ(event_at(node).type, RDMA_CM_EVENT_ESTABLISHED);
 }
 
 TEST_F(Peers, ThatRunAndDoNotAnswerStillTimeOut) {
-  const Pair pair = connect({.timeout = 8, .retries = 1});
+  const Pair pair = connect({.timeout = 8, .retry_cnt = 1});
   check(peer->destroy(pair.b));
   post(pair.a, {.opcode = IBV_WR_RDMA_WRITE});
   EXPECT_EQ(status_at(node), IBV_WC_RETRY_EXC_ERR);
@@ -396,7 +396,8 @@ TEST_F(Peers, ThatExitBeforeReadingGetNoPacketsSentToTheirSlotsNewOwner) {
 
 TEST_F(Peers, ThatExitBeforeRtrGetNoPacketsSentToTheirSlotsNewOwner) {
   rdmapmd_qp* qp = node.make_qp();
-  const ibv_qp_attr attributes = Terms{.timeout = 8}.attributes(node.gid(), rdmapmd_qp_num(peer->make_qp()));
+  const ibv_qp_attr attributes =
+      QpParams{.timeout = 8}.attributes(node.gid(), rdmapmd_qp_num(peer->make_qp()));
   replace_peer([&] { bring_up(qp, attributes); });
   post(qp, {.opcode = IBV_WR_RDMA_WRITE});
   EXPECT_EQ(next_completion(node).status, IBV_WC_RETRY_EXC_ERR);
@@ -416,12 +417,12 @@ TEST_F(Peers, ThatReuseASlotAreNotDisconnectedAfterAHandOver) {
     return event;
   };
   const auto hand_over_a_request = [&] {
-    dial(peer->make_cm(), address, offer(peer->make_qp()));
+    connect_to(peer->make_cm(), address, cm_param(peer->make_qp()));
     check(rdmapmd_cm_hand_over(next_in(listening).cm, worker));
   };
   hand_over_a_request();
   rdmapmd_cm* former = next_in(worker).cm;
-  accept(former, offer(acceptor.make_qp()));
+  accept(former, cm_param(acceptor.make_qp()));
   ASSERT_EQ(next_in(worker).type, RDMA_CM_EVENT_ESTABLISHED);
 
   // The worker gets the new connection request before it notices that the former client has exited.
@@ -431,7 +432,7 @@ TEST_F(Peers, ThatReuseASlotAreNotDisconnectedAfterAHandOver) {
   const rdmapmd_cm_event request = next_in(worker);
   ASSERT_EQ(request.type, RDMA_CM_EVENT_CONNECT_REQUEST);
   EXPECT_EQ(next_in(worker).cm, former);
-  accept(request.cm, offer(acceptor.make_qp()));
+  accept(request.cm, cm_param(acceptor.make_qp()));
   EXPECT_EQ(next_in(worker).type, RDMA_CM_EVENT_ESTABLISHED);
   for (rdmapmd_cm* cm : {former, request.cm}) check(rdmapmd_cm_destroy(cm));
 }
@@ -439,16 +440,16 @@ TEST_F(Peers, ThatReuseASlotAreNotDisconnectedAfterAHandOver) {
 TEST_F(Peers, ThatReuseASlotAreNotDisconnectedWithItsFormerOwner) {
   const SocketAddress address(node.gid());
   listen_on(node.make_cm(), address);
-  rdmapmd_cm* client = dial(peer->make_cm(), address, offer(peer->make_qp()));
+  rdmapmd_cm* client = connect_to(peer->make_cm(), address, cm_param(peer->make_qp()));
   rdmapmd_cm* former = event_at(node).cm;
-  accept(former, offer(node.make_qp()));
+  accept(former, cm_param(node.make_qp()));
   ASSERT_EQ(event_at(node).type, RDMA_CM_EVENT_ESTABLISHED);
   // The DREQ wakes the server, which must read that wake-up before it sees the socket close.
   node.wake();
   check(rdmapmd_cm_disconnect(client));
   replace_peer();
   rdmapmd_qp* qp = peer->make_qp();
-  dial(peer->make_cm(), address, offer(qp));
+  connect_to(peer->make_cm(), address, cm_param(qp));
 
   std::vector<rdmapmd_cm_event> seen;
   run_both_until([&] {
@@ -457,7 +458,7 @@ TEST_F(Peers, ThatReuseASlotAreNotDisconnectedWithItsFormerOwner) {
     return seen.size() >= 2;
   });
   ASSERT_EQ(seen[0].cm, former);
-  accept(seen[1].cm, offer(node.make_qp()));
+  accept(seen[1].cm, cm_param(node.make_qp()));
   node.wake();
   ASSERT_EQ(event_at(node).type, RDMA_CM_EVENT_ESTABLISHED);
   post(qp, {.opcode = IBV_WR_RDMA_WRITE});

@@ -31,7 +31,7 @@ class Rings : public testing::Test, protected TwoNodes {
     const Buffer& from = a.make_buffer(100'000);
     const Buffer& to = b.make_buffer(100'000);
     EXPECT_EQ(run(connect({.timeout = 14}),
-                  {.opcode = IBV_WR_RDMA_WRITE, .local = {from.all()}, .remote = to.at(0)}),
+                  {.opcode = IBV_WR_RDMA_WRITE, .sg_list = {from.all()}, .remote = to.at(0)}),
               IBV_WC_SUCCESS);
     EXPECT_EQ(to.bytes, from.bytes);
   }
@@ -63,7 +63,7 @@ TEST_F(Rings, WithCorruptRecordsWriteNothingOutsideAnMr) {
       return copies;
     }();
     post(pair.a, {.opcode = IBV_WR_RDMA_WRITE,
-                  .local = {from.all()},
+                  .sg_list = {from.all()},
                   .remote = {guarded.address(8192 - 64), middle->rkey}});
     // Corrupt one byte of the new record's headers. The first 384 bytes hold the ring's indexes, and are left
     // alone.
@@ -89,7 +89,7 @@ TEST_F(Rings, ACorruptXrcTargetTableGivesOnlyAttributesInRange) {
   const Buffer& buffer = a.make_buffer(8);
   for (size_t at = 0; at < sizeof(ibv_qp_attr); ++at) {
     const auto psn = static_cast<uint32_t>(0xabc000 + at);
-    const Pair pair = connect({a.make_xrc_initiator(), b.make_target(xrcd)}, {.psn = psn});
+    const Pair pair = connect({a.make_xrc_initiator(), b.make_xrc_target(xrcd)}, {.psn = psn});
     // The table holds two copies of the target's ibv_qp_attr. Each is found by its adjacent rq_psn and
     // sq_psn.
     const std::span table = mapped("SYSV").front().first(1 << 20);
@@ -98,7 +98,7 @@ TEST_F(Rings, ACorruptXrcTargetTableGivesOnlyAttributesInRange) {
          (found = std::search(found, table.end(), mark.begin(), mark.end())) != table.end(); found += 8)
       if (std::equal(mark.begin(), mark.end(), found + 4))
         (&*found - offsetof(ibv_qp_attr, rq_psn))[at] = 0xff;
-    post(pair.a, {.opcode = IBV_WR_RDMA_READ, .local = {buffer.part(0, 0)}, .srq = srq});
+    post(pair.a, {.opcode = IBV_WR_RDMA_READ, .sg_list = {buffer.sge(0, 0)}, .srq = srq});
     settle();
     const ibv_qp_attr seen = attributes_of(pair.b);
     EXPECT_TRUE(seen.qp_state <= IBV_QPS_ERR && seen.path_mtu <= IBV_MTU_4096 &&
@@ -114,8 +114,8 @@ TEST_F(Rings, ThatAreFullApplyBackPressureAndLoseNothing) {
                             {.mtu = IBV_MTU_4096, .type = IBV_QPT_UC});
   const Buffer& from = a.make_buffer(4 << 20);
   const Buffer& to = b.make_buffer(4 << 20);
-  receive(pair.b, 1, {to.all()});
-  post(pair.a, {.local = {from.all()}});
+  post_recv(pair.b, 1, {to.all()});
+  post(pair.a, {.sg_list = {from.all()}});
   for (int i = 0; i < 100; ++i) a.progress();
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
   EXPECT_TRUE(to.bytes == from.bytes);

@@ -34,8 +34,8 @@ TEST(Rlimits, OnMemoryRefuseNewQueuesAndLeaveTheOldOnesWorking) {
   Forked limited([] {
     Node node(fmt::format("shm,name=test{}", getpid()));
     const Pair pair{node.make_qp(), node.make_qp()};
-    bring_up(pair.a, Terms{}.attributes(node.gid(), rdmapmd_qp_num(pair.b)));
-    bring_up(pair.b, Terms{}.attributes(node.gid(), rdmapmd_qp_num(pair.a)));
+    bring_up(pair.a, QpParams{}.attributes(node.gid(), rdmapmd_qp_num(pair.b)));
+    bring_up(pair.b, QpParams{}.attributes(node.gid(), rdmapmd_qp_num(pair.a)));
     require(carries_a_write(node, pair), "a write works without a limit");
     std::vector<rdmapmd_qp*> made;
     made.reserve(1 << 16);
@@ -45,7 +45,7 @@ TEST(Rlimits, OnMemoryRefuseNewQueuesAndLeaveTheOldOnesWorking) {
 
     rdmapmd_cq_init largest{.size = sizeof largest, .entries = static_cast<uint32_t>(node.limits().max_cqe)};
     rdmapmd_qp_init init = node.qp_init();
-    require(refusal(rdmapmd_create_cq(node.group, &largest)) == ENOMEM, "a large CQ is refused");
+    require(errno_of(rdmapmd_create_cq(node.group, &largest)) == ENOMEM, "a large CQ is refused");
     while (rdmapmd_qp* qp = rdmapmd_create_qp(node.group, &init)) made.push_back(qp);
     require(rte_errno == ENOMEM && std::string_view(rdmapmd_error()).starts_with("out of memory"),
             "the error names the cause");
@@ -64,7 +64,7 @@ TEST(Rlimits, OnDescriptorsFailACallWithEmfileAndLeakNone) {
   rdmapmd_cm* cm = node.make_cm();
   const SocketAddress address(node.gid());
   const std::vector<std::function<int()>> calls{
-      [&] { return refusal(node.try_xrcd()); }, [&] { return -rdmapmd_cm_bind(cm, address); },
+      [&] { return errno_of(node.try_xrcd()); }, [&] { return -rdmapmd_cm_bind(cm, address); },
       [&] {
         rdmapmd_group* group = rdmapmd_create_group(node.device);
         return group != nullptr ? rdmapmd_destroy_group(group) : rte_errno;

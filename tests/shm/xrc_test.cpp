@@ -45,12 +45,12 @@ class XrcProcesses : public testing::Test {
     return start([=](Node& own, rdmapmd_xrcd* domain, const auto& report) {
       rdmapmd_srq* own_srq = own.make_xrc_srq(own.xrc_srq_init(domain, own.cq));
       const Buffer& buffer = own.make_buffer(size);
-      for (int i = 0; i < 32; ++i) receive(own_srq, 0, {buffer.all()});
+      for (int i = 0; i < 32; ++i) post_recv(own_srq, 0, {buffer.all()});
       report(number_of(own_srq));
       for (uint32_t i = 0; i < count; ++i) {
         if (const ibv_wc wc = next_completion(own); wc.status != IBV_WC_SUCCESS || wc.imm_data != i)
           return false;
-        receive(own_srq, 0, {buffer.all()});
+        post_recv(own_srq, 0, {buffer.all()});
       }
       return true;
     });
@@ -60,25 +60,25 @@ class XrcProcesses : public testing::Test {
   uint32_t start_creator(rdmapmd_qp* initiator) {
     const uint32_t peer = rdmapmd_qp_num(initiator);
     const uint32_t number = start([=](Node& own, rdmapmd_xrcd* domain, const auto& report) {
-      rdmapmd_qp* target = own.make_target(domain);
-      bring_up(target, kTerms.attributes(own.gid(), peer));
+      rdmapmd_qp* target = own.make_xrc_target(domain);
+      bring_up(target, kQpParams.attributes(own.gid(), peer));
       report(rdmapmd_qp_num(target));
       return pause() == 0;
     });
-    bring_up(initiator, kTerms.attributes(node.gid(), number));
+    bring_up(initiator, kQpParams.attributes(node.gid(), number));
     return number;
   }
 
-  rdmapmd_qp* connect(const Terms& terms = kTerms) {
+  rdmapmd_qp* connect(const QpParams& params = kQpParams) {
     rdmapmd_qp* initiator = node.make_xrc_initiator();
-    rdmapmd_qp* target = node.make_target(xrcd);
-    bring_up(initiator, terms.attributes(node.gid(), rdmapmd_qp_num(target)));
-    bring_up(target, terms.attributes(node.gid(), rdmapmd_qp_num(initiator)));
+    rdmapmd_qp* target = node.make_xrc_target(xrcd);
+    bring_up(initiator, params.attributes(node.gid(), rdmapmd_qp_num(target)));
+    bring_up(target, params.attributes(node.gid(), rdmapmd_qp_num(initiator)));
     return initiator;
   }
 
-  Request message(uint32_t to, uint32_t count = 0, uint32_t size = 8) {
-    return {.opcode = IBV_WR_SEND_WITH_IMM, .local = {bytes.part(0, size)}, .immediate = count, .srq = to};
+  SendWr message(uint32_t to, uint32_t count = 0, uint32_t size = 8) {
+    return {.opcode = IBV_WR_SEND_WITH_IMM, .sg_list = {bytes.sge(0, size)}, .imm_data = count, .srq = to};
   }
 
   ibv_wc_status send(rdmapmd_qp* initiator, uint32_t to, uint32_t count = 0) {
@@ -86,7 +86,7 @@ class XrcProcesses : public testing::Test {
     return next_completion(node).status;
   }
 
-  static constexpr Terms kTerms{.timeout = 15, .retries = 4};
+  static constexpr QpParams kQpParams{.timeout = 15, .retry_cnt = 4};
   const std::string devargs = fmt::format("shm,name=xrc{}", getpid());
   const File file{memfd_create("domain", 0), "make a file"};
   Node node{devargs};
@@ -101,7 +101,7 @@ class XrcProcesses : public testing::Test {
 TEST_F(XrcProcesses, OneConnectionStreamsToThreeInOrder) {
   constexpr uint32_t kEach = 3000;
   const std::array numbers{start_receiver(kEach), start_receiver(kEach), start_receiver(kEach)};
-  rdmapmd_qp* initiator = connect({.retries = 0});
+  rdmapmd_qp* initiator = connect({.retry_cnt = 0});
   std::array<uint32_t, 3> sent{};
   std::mt19937 random(1);
   uint32_t completed = 0;
@@ -120,9 +120,9 @@ TEST_F(XrcProcesses, OneConnectionStreamsToThreeInOrder) {
 TEST_F(XrcProcesses, ConnectionWaitsForThePausedSrqOfItsOldestRequest) {
   Node paused(devargs);
   rdmapmd_srq* late = paused.make_xrc_srq(paused.xrc_srq_init(check(paused.try_xrcd(file, 0)), paused.cq));
-  receive(late, 0, {paused.make_buffer(kSize).all()});
-  receive(srq, 0, {bytes.all()});
-  rdmapmd_qp* initiator = connect({.timeout = 10, .retries = 2});
+  post_recv(late, 0, {paused.make_buffer(kSize).all()});
+  post_recv(srq, 0, {bytes.all()});
+  rdmapmd_qp* initiator = connect({.timeout = 10, .retry_cnt = 2});
   post(initiator, message(number_of(late)));
   post(initiator, message(number_of(srq)));
   const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(150);
@@ -153,12 +153,12 @@ TEST_F(XrcProcesses, TargetEndsWithItsOnlyHolderAndFlushesTheWqeThatItHeld) {
   rdmapmd_qp* initiator = node.make_xrc_initiator();
   const uint32_t number = start_creator(initiator);
   const Buffer& large = node.make_buffer(8 << 20);
-  receive(srq, 1, {large.all()});
-  receive(srq, 2, {large.all()});
-  post(initiator, {.local = {large.all()}, .srq = number_of(srq)});
+  post_recv(srq, 1, {large.all()});
+  post_recv(srq, 2, {large.all()});
+  post(initiator, {.sg_list = {large.all()}, .srq = number_of(srq)});
   poll_until(node, [&] { return node.xstat("rx_frames") > 0; });
   children.back().send(SIGKILL);
-  EXPECT_EQ(refusal(node.try_open_qp(xrcd, number)), EINVAL);
+  EXPECT_EQ(errno_of(node.try_open_qp(xrcd, number)), EINVAL);
   EXPECT_EQ(next_completion(node).status, IBV_WC_RETRY_EXC_ERR);
   EXPECT_EQ(send(connect(), number_of(srq)), IBV_WC_SUCCESS);
   std::array<ibv_wc, 3> found{};
@@ -171,8 +171,8 @@ TEST_F(XrcProcesses, OwnerOfAnSrqThatIsKilledInMidMessageFailsOnlyThatConnection
   constexpr size_t kLarge = 8 << 20;
   const uint32_t victim = start_receiver(1, kLarge);
   rdmapmd_qp* failing = connect();
-  receive(srq, 1, {bytes.all()});
-  post(failing, {.local = {node.make_buffer(kLarge).all()}, .srq = victim});
+  post_recv(srq, 1, {bytes.all()});
+  post(failing, {.sg_list = {node.make_buffer(kLarge).all()}, .srq = victim});
   post(failing, message(number_of(srq)));
   poll_until(node, [&] { return node.xstat("rx_frames") > 0; });
   children.back().send(SIGKILL);
@@ -188,10 +188,10 @@ TEST_F(XrcProcesses, OwnerOfAnSrqThatIsKilledInMidMessageFailsOnlyThatConnection
 
 TEST_F(XrcProcesses, StoppedSrqOwnerBlocksOnlyLaterMessagesOfTheSameConnection) {
   const uint32_t stopped = start_receiver(1);
-  rdmapmd_qp* stalled = connect({.retries = 0});
+  rdmapmd_qp* stalled = connect({.retry_cnt = 0});
   children.back().send(SIGSTOP);
-  receive(srq, 1, {bytes.all()});
-  receive(srq, 2, {bytes.all()});
+  post_recv(srq, 1, {bytes.all()});
+  post_recv(srq, 2, {bytes.all()});
   post(stalled, message(stopped));
   post(stalled, message(number_of(srq), 2));
   EXPECT_EQ(send(connect(), number_of(srq), 1), IBV_WC_SUCCESS);
@@ -208,13 +208,13 @@ TEST_F(XrcProcesses, XrcdEndsWhenItsLastHolderIsKilled) {
   start([](Node&, rdmapmd_xrcd*, const auto& report) { return report(0), pause() == 0; });
   check(node.destroy(srq));
   check(node.destroy(xrcd));
-  EXPECT_EQ(refusal(node.try_xrcd(file, O_CREAT | O_EXCL)), EEXIST);
+  EXPECT_EQ(errno_of(node.try_xrcd(file, O_CREAT | O_EXCL)), EEXIST);
   children.back().send(SIGKILL);
-  EXPECT_EQ(refusal(node.try_xrcd(file, 0)), ENOENT);
+  EXPECT_EQ(errno_of(node.try_xrcd(file, 0)), ENOENT);
 }
 
 TEST_F(XrcProcesses, ChildCannotDestroyItsParentsObjects) {
-  rdmapmd_qp* target = node.make_target(xrcd);
+  rdmapmd_qp* target = node.make_xrc_target(xrcd);
   EXPECT_TRUE(Forked([&] {
                 return node.destroy(target) == 0 && node.destroy(srq) == 0 && node.destroy(xrcd) == 0;
               }).succeeds());

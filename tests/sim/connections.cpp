@@ -11,8 +11,8 @@ using namespace std::chrono_literals;
 // One run of simulate_connections().
 class ConnectionsRun {
  public:
-  ConnectionsRun(Dice& dice, const Impairments& impairments)
-      : dice_(dice), network_(impairments, dice), pairs_(dice.between(1, 4)) {
+  ConnectionsRun(Rng& rng, const Impairments& impairments)
+      : rng_(rng), network_(impairments, rng), pairs_(rng.between(1, 4)) {
     listener_ = make_endpoint(kServer, nullptr);
     require(rdmapmd_cm_bind(listener_, address_) == 0 && rdmapmd_cm_listen(listener_, 2) == 0,
             "a server can listen");
@@ -67,7 +67,7 @@ class ConnectionsRun {
   }
 
   static rdmapmd_cm_param conn_param_of(const End& end, const std::string& text) {
-    rdmapmd_cm_param param = offer(nullptr, text);
+    rdmapmd_cm_param param = cm_param(nullptr, text);
     param.qp_type = IBV_QPT_RC;
     param.conn.qp_num = end.number;
     param.ack_timeout = 18;
@@ -76,7 +76,7 @@ class ConnectionsRun {
 
   // Schedules an action after a random delay of at most `most`.
   void schedule(Time most, std::function<void()> action) {
-    actions_.emplace(now_ + most * dice_.below(1000) / 1000, std::move(action));
+    actions_.emplace(now_ + most * rng_.below(1000) / 1000, std::move(action));
   }
 
   void connect(End& end) {
@@ -85,14 +85,14 @@ class ConnectionsRun {
     end.cm = make_endpoint(kClient, &end);
     require(rdmapmd_cm_resolve(end.cm, address_) == 0 && rdmapmd_cm_connect(end.cm, &param) == 0,
             "a client can connect");
-    if (dice_.percent(10)) schedule(3s, [&end] { destroy(end); });
+    if (rng_.percent(10)) schedule(3s, [&end] { destroy(end); });
   }
 
   // The accept or the reject fails if the client has given up meanwhile.
   void accept_or_reject(End& end) {
     const std::string text = end.text();
     const rdmapmd_cm_param param = conn_param_of(end, text);
-    if (dice_.percent(15))
+    if (rng_.percent(15))
       end.has_rejected = rdmapmd_cm_reject(end.cm, text.data(), static_cast<uint8_t>(text.size())) == 0;
     else if (rdmapmd_cm_accept(end.cm, &param) == 0)
       make_qp(end);
@@ -118,9 +118,9 @@ class ConnectionsRun {
                          .send_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE};
     int error = 0;
     require(end.qp->post_send({&wr, 1}, error) == 1, "a connected QP takes a WR");
-    if (end.side == kServer && dice_.percent(50)) return;
-    schedule(dice_.among<Time>({100us, 10s}), [this, &end] {
-      if (dice_.percent(30)) return destroy(end);
+    if (end.side == kServer && rng_.percent(50)) return;
+    schedule(rng_.among<Time>({100us, 10s}), [this, &end] {
+      if (rng_.percent(30)) return destroy(end);
       require(end.cm == nullptr || rdmapmd_cm_disconnect(end.cm) == 0, "a connection can be disconnected");
       fail_qp(end);
     });
@@ -160,11 +160,11 @@ class ConnectionsRun {
     end.events |= 1U << event.type;
     switch (event.type) {
       case RDMA_CM_EVENT_CONNECT_REQUEST:
-        require(text_of(event) == peer.text(), "a REQ has its private data");
+        require(private_data_of(event) == peer.text(), "a REQ has its private data");
         rdmapmd_cm_set_context(end.cm = event.cm, &end);
-        return schedule(dice_.among<Time>({10us, 2s}), [this, &end] { accept_or_reject(end); });
+        return schedule(rng_.among<Time>({10us, 2s}), [this, &end] { accept_or_reject(end); });
       case RDMA_CM_EVENT_CONNECT_RESPONSE:
-        require(peer.has_accepted && text_of(event) == peer.text(),
+        require(peer.has_accepted && private_data_of(event) == peer.text(),
                 "a REP is the server's, with its private data");
         make_qp(end);
         // This fails if the server has given up since it sent its REP.
@@ -175,7 +175,7 @@ class ConnectionsRun {
                 "a connection is established only if both ends have accepted");
         return send_message(end);
       case RDMA_CM_EVENT_REJECTED:
-        require(peer.has_rejected ? text_of(event) == peer.text()
+        require(peer.has_rejected ? private_data_of(event) == peer.text()
                                   : peer.is_destroyed || peer.saw(RDMA_CM_EVENT_UNREACHABLE) ||
                                         peer.saw(RDMA_CM_EVENT_REJECTED),
                 "a REJ has a cause, and its private data");
@@ -218,7 +218,7 @@ class ConnectionsRun {
     outcome.unreachable += client.saw(RDMA_CM_EVENT_UNREACHABLE) ? 1 : 0;
   }
 
-  Dice& dice_;
+  Rng& rng_;
   Network network_;
   Time now_{};
   std::array<CmHost, 2> hosts_{{{kClient, now_}, {kServer, now_}}};
@@ -230,8 +230,8 @@ class ConnectionsRun {
 
 }  // namespace
 
-void simulate_connections(Dice& dice, const Impairments& impairments, ConnectionsOutcome& outcome) {
-  ConnectionsRun(dice, impairments).run(outcome);
+void simulate_connections(Rng& rng, const Impairments& impairments, ConnectionsOutcome& outcome) {
+  ConnectionsRun(rng, impairments).run(outcome);
 }
 
 }  // namespace rdmapmd::test

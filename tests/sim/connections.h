@@ -11,6 +11,6 @@ struct ConnectionsOutcome {
 // A few clients connect through the CM to a slow server, which accepts or rejects. The two ends exchange a
 // message on RC QPs with the negotiated attributes, and either may disconnect at any time. Throws if a
 // guarantee is broken.
-void simulate_connections(Dice& dice, const Impairments& impairments, ConnectionsOutcome& outcome);
+void simulate_connections(Rng& rng, const Impairments& impairments, ConnectionsOutcome& outcome);
 
 }  // namespace rdmapmd::test

@@ -14,11 +14,11 @@ bool is_send(ibv_wr_opcode opcode) { return opcode == IBV_WR_SEND || opcode == I
 
 }  // namespace
 
-std::vector<ibv_sge> split(const ibv_sge& whole, Dice& dice) {
+std::vector<ibv_sge> split(const ibv_sge& whole, Rng& rng) {
   std::vector list{whole};
-  while (list.size() < 3 && dice.percent(30)) {
+  while (list.size() < 3 && rng.percent(30)) {
     const ibv_sge rest = list.back();
-    const uint32_t kept = list.back().length = dice.between(0, rest.length);
+    const uint32_t kept = list.back().length = rng.between(0, rest.length);
     list.push_back({rest.addr + kept, rest.length - kept, rest.lkey});
   }
   return list;
@@ -28,30 +28,29 @@ bool Flow::Request::takes_receive() const {
   return is_send(wr.opcode) || wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
 }
 
-Flow::Flow(Host& from, Host& to, transport::QueuePair& qp, const Plan& plan, Dice& dice)
+Flow::Flow(Host& from, Host& to, transport::QueuePair& qp, const Plan& plan, Rng& rng)
     : from_(from),
       to_(to),
       qp_(qp),
       plan_(plan),
-      dice_(dice),
+      rng_(rng),
       remote_(to.allocate(kRemoteSize)),
       model_(kRemoteSize),
-      bad_wr_at_(plan.has_bad_wr ? dice.below(plan.requests) : SIZE_MAX) {
-  dice.fill(model_);
+      bad_wr_at_(plan.has_bad_wr ? rng.below(plan.requests) : SIZE_MAX) {
+  rng.fill(model_);
   std::ranges::copy(model_, to.bytes(remote_).begin());
 }
 
 void Flow::post_some() {
-  for (uint32_t count = dice_.between(1, 12);
+  for (uint32_t count = rng_.between(1, 12);
        count != 0 && !all_posted() && requests_.size() - completed_ < kMaxOutstanding; --count) {
     Request& request = requests_.emplace_back(random_request(requests_.size() + 1 == plan_.requests));
-    std::vector list =
-        is_atomic(request.wr.opcode) ? std::vector{request.local} : split(request.local, dice_);
+    std::vector list = is_atomic(request.wr.opcode) ? std::vector{request.local} : split(request.local, rng_);
     request.wr.sg_list = list.data();
     request.wr.num_sge = static_cast<int>(list.size());
     int error = 0;
     require(qp_.post_send({&request.wr, 1}, error) == 1, "a queue with room takes a WR");
-    if ((request.wr.send_flags & IBV_SEND_INLINE) != 0) dice_.fill(from_.bytes(request.local));
+    if ((request.wr.send_flags & IBV_SEND_INLINE) != 0) rng_.fill(from_.bytes(request.local));
   }
 }
 
@@ -59,17 +58,17 @@ Flow::Request Flow::random_request(bool last) {
   Request request;
   ibv_send_wr& wr = request.wr;
   wr.wr_id = requests_.size();
-  wr.opcode = static_cast<ibv_wr_opcode>(dice_.between(IBV_WR_RDMA_WRITE, IBV_WR_ATOMIC_FETCH_AND_ADD));
-  wr.imm_data = dice_.below(UINT32_MAX);
-  if (plan_.xrc) wr.qp_type.xrc.remote_srqn = Host::number_of_srq(dice_.below(2));
+  wr.opcode = static_cast<ibv_wr_opcode>(rng_.between(IBV_WR_RDMA_WRITE, IBV_WR_ATOMIC_FETCH_AND_ADD));
+  wr.imm_data = rng_.below(UINT32_MAX);
+  if (plan_.xrc) wr.qp_type.xrc.remote_srqn = Host::number_of_srq(rng_.below(2));
   const uint32_t size =
       is_atomic(wr.opcode)
           ? 8
-          : std::min(kMaxMessage, dice_.among({0U, dice_.below(70), dice_.below(3 * uint64_t{plan_.mtu}),
-                                               plan_.mtu * dice_.between(1, 3), dice_.below(kMaxMessage)}));
+          : std::min(kMaxMessage, rng_.among({0U, rng_.below(70), rng_.below(3 * uint64_t{plan_.mtu}),
+                                              plan_.mtu * rng_.between(1, 3), rng_.below(kMaxMessage)}));
   request.local = from_.allocate(size);
-  if (last || wr.wr_id % 32 == 31 || dice_.percent(40)) wr.send_flags |= IBV_SEND_SIGNALED;
-  if (!request.is_rd_atomic() && size <= kMaxInline && dice_.percent(30)) wr.send_flags |= IBV_SEND_INLINE;
+  if (last || wr.wr_id % 32 == 31 || rng_.percent(40)) wr.send_flags |= IBV_SEND_SIGNALED;
+  if (!request.is_rd_atomic() && size <= kMaxInline && rng_.percent(30)) wr.send_flags |= IBV_SEND_INLINE;
 
   // Without a fence an RDMA read may see what a later WR writes, so its result could not be predicted.
   if (wr.opcode == IBV_WR_RDMA_READ)
@@ -77,7 +76,7 @@ Flow::Request Flow::random_request(bool last) {
   else if (!is_send(wr.opcode) && std::exchange(reading_, false))
     wr.send_flags |= IBV_SEND_FENCE;
 
-  predict(request, is_atomic(wr.opcode) ? 8 * dice_.below(4) : dice_.below(kRemoteSize - size));
+  predict(request, is_atomic(wr.opcode) ? 8 * rng_.below(4) : rng_.below(kRemoteSize - size));
   if (wr.wr_id == bad_wr_at_) make_bad(request);
   return request;
 }
@@ -91,12 +90,12 @@ void Flow::predict(Request& request, uint32_t offset) {
   if (is_atomic(wr.opcode)) {
     uint64_t value = 0;
     std::memcpy(&value, target.data(), sizeof value);
-    const uint64_t operand = dice_.percent(50) ? value : dice_.below(UINT32_MAX);
+    const uint64_t operand = rng_.percent(50) ? value : rng_.below(UINT32_MAX);
     wr.wr.atomic = {remote_.addr + offset, operand, ~value, remote_.lkey};
     value = wr.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ? value + operand : value == operand ? ~value : value;
     std::memcpy(target.data(), &value, sizeof value);
   } else if (!request.is_rd_atomic()) {
-    dice_.fill(request.data);
+    rng_.fill(request.data);
     std::ranges::copy(request.data, from_.bytes(request.local).begin());
     if (!is_send(wr.opcode)) std::ranges::copy(request.data, target.begin());
   }
@@ -105,9 +104,9 @@ void Flow::predict(Request& request, uint32_t offset) {
 void Flow::make_bad(Request& request) {
   ibv_send_wr& wr = request.wr;
   wr.send_flags &= ~unsigned{IBV_SEND_INLINE};
-  request.expected = dice_.among({IBV_WC_LOC_PROT_ERR, IBV_WC_REM_ACCESS_ERR, IBV_WC_REM_INV_REQ_ERR});
+  request.expected = rng_.among({IBV_WC_LOC_PROT_ERR, IBV_WC_REM_ACCESS_ERR, IBV_WC_REM_INV_REQ_ERR});
   wr.opcode = request.expected == IBV_WC_REM_INV_REQ_ERR ? IBV_WR_SEND
-                                                         : dice_.among({IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ});
+                                                         : rng_.among({IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ});
   request.local = from_.allocate(kMaxMessage + 1);
   wr.wr.rdma = {remote_.addr, remote_.lkey};
   if (request.expected == IBV_WC_LOC_PROT_ERR) request.local.lkey ^= 1;

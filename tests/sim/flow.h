@@ -4,13 +4,13 @@
 #include <stdexcept>
 
 #include "sim/host.h"
-#include "support/dice.h"
 #include "support/require.h"
+#include "support/rng.h"
 
 namespace rdmapmd::test {
 
 // Splits a buffer into one to three SGEs. Some may be empty.
-std::vector<ibv_sge> split(const ibv_sge& whole, Dice& dice);
+std::vector<ibv_sge> split(const ibv_sge& whole, Rng& rng);
 
 // One direction of a connection: it posts random WRs, and checks their completions and effects. It knows only
 // what verbs guarantees, and throws when a guarantee is broken.
@@ -25,7 +25,7 @@ class Flow {
     bool has_bad_wr;  // one WR is made to fail
   };
 
-  Flow(Host& from, Host& to, transport::QueuePair& qp, const Plan& plan, Dice& dice);
+  Flow(Host& from, Host& to, transport::QueuePair& qp, const Plan& plan, Rng& rng);
 
   void post_some();
   void on_send_cqe(const ibv_wc& wc);
@@ -56,7 +56,7 @@ class Flow {
   Host& to_;
   transport::QueuePair& qp_;
   Plan plan_;
-  Dice& dice_;
+  Rng& rng_;
   ibv_sge remote_;
   Bytes model_;  // the remote memory after every posted WR has executed
   size_t bad_wr_at_;

@@ -75,7 +75,7 @@ transport::QueuePair& Host::connect(uint32_t number, ibv_qp_attr attributes, wir
   route.set_next_hop(peer.mac);
   qp.set_route(&route);
   if (!xrc) return qp;
-  sequences_[number] = transport::Target::first_sequence(0, attributes.rq_psn);
+  sequences_[number] = transport::TargetShard::first_sequence(0, attributes.rq_psn);
   for (size_t index = 0; index < 2; ++index)
     shards_.try_emplace({number, number_of_srq(index)}, *this, index, number, attributes)
         .first->second.target.qp.set_route(&route);

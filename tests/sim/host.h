@@ -5,7 +5,7 @@
 #include <set>
 
 #include "support/frame.h"
-#include "transport/target.h"
+#include "transport/xrc_target.h"
 #include "wire/frame.h"
 
 namespace rdmapmd::test {
@@ -32,7 +32,7 @@ class Host final : transport::Listener, transport::Router, NonMovable {
                                 wire::Service service = wire::Service::rc, uint8_t sender = 1);
   // Whether the QP of that number, or for XRC its target, is in the error state.
   [[nodiscard]] bool has_failed(uint32_t number) const;
-  static uint32_t number_of_srq(size_t index) { return static_cast<uint32_t>(index << config::kIndexBits); }
+  static uint32_t number_of_srq(size_t index) { return static_cast<uint32_t>(index << config::kQpIndexBits); }
 
   std::vector<Frame> emit(Time now);
   void deliver(const Frame& frame, Time now);
@@ -45,7 +45,7 @@ class Host final : transport::Listener, transport::Router, NonMovable {
   transport::ReorderQueue reorder_queue{std::chrono::microseconds(100)};
 
  private:
-  struct Shard final : transport::Target::Owner {
+  struct Shard final : transport::TargetShard::Owner {
     Shard(Host& owner, size_t own_index, uint32_t number, const ibv_qp_attr& attributes)
         : host(owner),
           index(own_index),
@@ -59,7 +59,7 @@ class Host final : transport::Listener, transport::Router, NonMovable {
     Host& host;
     size_t index;
     uint32_t number_of_qp;
-    transport::Target target;
+    transport::TargetShard target;
   };
 
   void on_event(ibv_event_type /*event*/) override {}

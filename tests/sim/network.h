@@ -1,7 +1,7 @@
 #pragma once
 
 #include "sim/host.h"
-#include "support/dice.h"
+#include "support/rng.h"
 
 namespace rdmapmd::test {
 
@@ -22,7 +22,7 @@ class Network {
  public:
   static constexpr Time kLatency = std::chrono::microseconds(5);
 
-  Network(const Impairments& impairments, Dice& dice) : impairments_(impairments), dice_(dice) {}
+  Network(const Impairments& impairments, Rng& rng) : impairments_(impairments), rng_(rng) {}
 
   [[nodiscard]] Time next_arrival() const {
     return in_flight_.empty() ? transport::kNever : in_flight_.begin()->first;
@@ -39,7 +39,7 @@ class Network {
       in_flight_.emplace(now + long_latency(), FrameInFlight{frame, &to});
     }
     if (impair(impairments_.corruption))
-      frame.bytes[dice_.below(frame.bytes.size())] ^= static_cast<uint8_t>(dice_.between(1, 255));
+      frame.bytes[rng_.below(frame.bytes.size())] ^= static_cast<uint8_t>(rng_.between(1, 255));
     if (is_for_second_srq(frame)) now += impairments_.lag;
     in_flight_.emplace(now + (impair(impairments_.reordering) ? long_latency() : kLatency),
                        FrameInFlight{std::move(frame), &to});
@@ -64,15 +64,15 @@ class Network {
 
   // Decides at random whether an impairment happens, and counts it.
   bool impair(uint32_t chance) {
-    const bool happens = dice_.percent(chance);
+    const bool happens = rng_.percent(chance);
     impaired_ += happens ? 1 : 0;
     return happens;
   }
   // The latency of a reordered or duplicated frame. Some exceed the ACK timeout.
-  Time long_latency() { return kLatency * dice_.between(1, dice_.among({3U, 20U, 400U})); }
+  Time long_latency() { return kLatency * rng_.between(1, rng_.among({3U, 20U, 400U})); }
 
   Impairments impairments_;
-  Dice& dice_;
+  Rng& rng_;
   uint32_t impaired_ = 0, duplicated_ = 0;
   std::multimap<Time, FrameInFlight> in_flight_;
 };

@@ -12,11 +12,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-void for_each_seed(const std::function<void(Dice&)>& run) {
+void for_each_seed(const std::function<void(Rng&)>& run) {
   for (const uint64_t seed : seeds(1000)) {
     try {
-      Dice dice(seed);
-      run(dice);
+      Rng rng(seed);
+      run(rng);
     } catch (const std::exception& broken) {
       FAIL() << "seed " << seed << " breaks the guarantee that " << broken.what();
     }
@@ -27,31 +27,31 @@ class Simulated : public testing::TestWithParam<wire::Service> {};
 INSTANTIATE_TEST_SUITE_P(, Simulated, testing::Values(wire::Service::rc, wire::Service::xrc),
                          [](const auto& each) { return each.param == wire::Service::rc ? "rc" : "xrc"; });
 
-Simulation::Outcome simulate(Impairments (*choose)(Dice&), bool has_bad_wr = false) {
+Simulation::Outcome simulate(Impairments (*choose)(Rng&), bool has_bad_wr = false) {
   Simulation::Outcome outcome;
-  for_each_seed([&](Dice& dice) {
-    Impairments impairments = choose(dice);
-    impairments.lag = 1us * dice.among({0U, dice.below(20), dice.below(150)});
-    Simulation(dice, impairments, Simulated::GetParam(), has_bad_wr).run(outcome);
+  for_each_seed([&](Rng& rng) {
+    Impairments impairments = choose(rng);
+    impairments.lag = 1us * rng.among({0U, rng.below(20), rng.below(150)});
+    Simulation(rng, impairments, Simulated::GetParam(), has_bad_wr).run(outcome);
   });
   return outcome;
 }
 
-Impairments no_impairments(Dice& /*dice*/) { return {}; }
+Impairments no_impairments(Rng& /*dice*/) { return {}; }
 
 template <uint32_t kMost>
-Impairments up_to(Dice& dice) {
-  return {dice.between(0, kMost), dice.between(0, kMost), dice.between(0, kMost), dice.between(0, kMost)};
+Impairments up_to(Rng& rng) {
+  return {rng.between(0, kMost), rng.between(0, kMost), rng.between(0, kMost), rng.between(0, kMost)};
 }
 
 // Every impairment, from light to heavy, and in half of the runs a partition that may or may not heal.
 template <int kMicroseconds>
-Impairments any(Dice& dice) {
-  Impairments impairments = dice.among<Impairments (*)(Dice&)>({&up_to<3>, &up_to<10>, &up_to<30>})(dice);
-  if (dice.percent(50)) return impairments;
-  impairments.partition_from = 1us * dice.below(kMicroseconds);
-  if (dice.percent(75))
-    impairments.partition_until = impairments.partition_from + 1us * dice.below(uint64_t{20} * kMicroseconds);
+Impairments any(Rng& rng) {
+  Impairments impairments = rng.among<Impairments (*)(Rng&)>({&up_to<3>, &up_to<10>, &up_to<30>})(rng);
+  if (rng.percent(50)) return impairments;
+  impairments.partition_from = 1us * rng.below(kMicroseconds);
+  if (rng.percent(75))
+    impairments.partition_until = impairments.partition_from + 1us * rng.below(uint64_t{20} * kMicroseconds);
   return impairments;
 }
 
@@ -65,7 +65,7 @@ TEST_P(Simulated, OnAPerfectNetworkEverythingSucceeds) {
 }
 
 TEST_P(Simulated, DuplicationAloneNeverFailsAConnection) {
-  EXPECT_EQ(simulate([](Dice& dice) { return Impairments{.duplication = dice.between(1, 50)}; }).failures,
+  EXPECT_EQ(simulate([](Rng& rng) { return Impairments{.duplication = rng.between(1, 50)}; }).failures,
             kNone);
 }
 
@@ -82,15 +82,15 @@ TEST_P(Simulated, UnderHeavyImpairmentMessagesArriveOrTheirWrsFail) {
 }
 
 TEST_P(Simulated, APartitionShorterThanTheRetriesIsSurvived) {
-  const auto outcome = simulate([](Dice& dice) {
-    const Time from = 1us * dice.below(1000);
-    return Impairments{.partition_from = from, .partition_until = from + 1us * dice.below(8000)};
+  const auto outcome = simulate([](Rng& rng) {
+    const Time from = 1us * rng.below(1000);
+    return Impairments{.partition_from = from, .partition_until = from + 1us * rng.below(8000)};
   });
   EXPECT_EQ(outcome.failures, kNone);
 }
 
 TEST_P(Simulated, ALastingPartitionEndsInRetryErrors) {
-  auto outcome = simulate([](Dice& dice) { return Impairments{.partition_from = 1us * dice.below(1000)}; });
+  auto outcome = simulate([](Rng& rng) { return Impairments{.partition_from = 1us * rng.below(1000)}; });
   EXPECT_GT(outcome.failures[IBV_WC_RETRY_EXC_ERR], 0);
 }
 
@@ -111,9 +111,9 @@ TEST_P(Simulated, UnderAnyImpairments) {
 
 class Unreliable : public testing::TestWithParam<wire::Service> {
  protected:
-  static UnreliableOutcome simulate(Impairments (*choose)(Dice&)) {
+  static UnreliableOutcome simulate(Impairments (*choose)(Rng&)) {
     UnreliableOutcome outcome;
-    for_each_seed([&](Dice& dice) { simulate_unreliable(dice, choose(dice), GetParam(), outcome); });
+    for_each_seed([&](Rng& rng) { simulate_unreliable(rng, choose(rng), GetParam(), outcome); });
     return outcome;
   }
 };
@@ -133,9 +133,9 @@ TEST_P(Unreliable, UnderAnyImpairments) {
              reordered);
 }
 
-ConnectionsOutcome connect_in(Impairments (*choose)(Dice&)) {
+ConnectionsOutcome connect_in(Impairments (*choose)(Rng&)) {
   ConnectionsOutcome outcome;
-  for_each_seed([&](Dice& dice) { simulate_connections(dice, choose(dice), outcome); });
+  for_each_seed([&](Rng& rng) { simulate_connections(rng, choose(rng), outcome); });
   return outcome;
 }
 
@@ -149,9 +149,9 @@ TEST(SimulatedCm, AFewPercentOfEveryImpairmentMakesNoPeerUnreachable) {
 // With this seed a late duplicate REP reaches a client that has destroyed its id. It must not be taken for
 // the DREP.
 TEST(SimulatedCm, ADreqIsRetransmittedUntilItsDrepArrives) {
-  Dice dice(24293);
+  Rng rng(24293);
   ConnectionsOutcome outcome;
-  EXPECT_NO_THROW(simulate_connections(dice, any<3'000'000>(dice), outcome));
+  EXPECT_NO_THROW(simulate_connections(rng, any<3'000'000>(rng), outcome));
 }
 
 TEST(SimulatedCm, UnderAnyImpairments) {

@@ -21,38 +21,38 @@ Simulation::Side::Side(uint8_t index, uint32_t srq_size, size_t srqs) : host(ind
 }
 
 // An SRQ has more WQEs than there are QPs, since a QP whose peer has died may hold one for ever.
-Simulation::Simulation(Dice& dice, const Impairments& impairments, wire::Service service, bool has_bad_wr)
-    : dice_(dice),
+Simulation::Simulation(Rng& rng, const Impairments& impairments, wire::Service service, bool has_bad_wr)
+    : rng_(rng),
       service_(service),
-      network_(impairments, dice),
-      sides_{{{0, dice.between(4, 12), srqs_}, {1, dice.between(4, 12), srqs_}}} {
-  for (uint32_t number = 0, count = dice.between(1, 3); number < count; ++number)
+      network_(impairments, rng),
+      sides_{{{0, rng.between(4, 12), srqs_}, {1, rng.between(4, 12), srqs_}}} {
+  for (uint32_t number = 0, count = rng.between(1, 3); number < count; ++number)
     connect(number, has_bad_wr && number == 0);
 }
 
 void Simulation::connect(uint32_t number, bool has_bad_wr) {
   const auto first_psn = [this] {
-    return dice_.percent(50) ? 0xffffff - dice_.below(60) : dice_.below(1U << 24);
+    return rng_.percent(50) ? 0xffffff - rng_.below(60) : rng_.below(1U << 24);
   };
-  const auto max_rd_atomic = dice_.among<uint8_t>({1, 2, 3, 16});
-  ibv_qp_attr attributes{.path_mtu = static_cast<ibv_mtu>(dice_.between(IBV_MTU_256, IBV_MTU_4096)),
+  const auto max_rd_atomic = rng_.among<uint8_t>({1, 2, 3, 16});
+  ibv_qp_attr attributes{.path_mtu = static_cast<ibv_mtu>(rng_.between(IBV_MTU_256, IBV_MTU_4096)),
                          .rq_psn = first_psn(),
                          .sq_psn = first_psn(),
                          .dest_qp_num = number,
                          .max_rd_atomic = max_rd_atomic,
                          .max_dest_rd_atomic = max_rd_atomic,
-                         .min_rnr_timer = static_cast<uint8_t>(dice_.between(1, 8)),
+                         .min_rnr_timer = static_cast<uint8_t>(rng_.between(1, 8)),
                          .timeout = kTimeout,
                          .retry_cnt = kRetries,
                          .rnr_retry = 7};
   for (size_t i = 0; i < 2; ++i) {
     Side& side = sides_[i];
     side.qps.push_back(&side.host.connect(number, attributes, service_));
-    const Flow::Plan plan{.requests = dice_.between(1, dice_.among({6U, 20U, 80U})),
+    const Flow::Plan plan{.requests = rng_.between(1, rng_.among({6U, 20U, 80U})),
                           .mtu = 128U << attributes.path_mtu,
                           .xrc = srqs_ > 1,
                           .has_bad_wr = has_bad_wr && i == 0};
-    side.flows.emplace_back(side.host, sides_[1 - i].host, *side.qps.back(), plan, dice_);
+    side.flows.emplace_back(side.host, sides_[1 - i].host, *side.qps.back(), plan, rng_);
     std::swap(attributes.rq_psn, attributes.sq_psn);
   }
 }
@@ -70,8 +70,8 @@ void Simulation::run(Outcome& outcome) {
 
 // The application is slow to post, so that senders get RNR NAKs and the send queues run empty.
 void Simulation::act(Side& side, Side& peer) {
-  for (; !side.to_repost.empty() && dice_.percent(60); side.to_repost.pop_back()) {
-    std::vector list = split(side.buffers[side.to_repost.back()], dice_);
+  for (; !side.to_repost.empty() && rng_.percent(60); side.to_repost.pop_back()) {
+    std::vector list = split(side.buffers[side.to_repost.back()], rng_);
     const ibv_recv_wr wr{.wr_id = side.to_repost.back() | 1U << 31,
                          .sg_list = list.data(),
                          .num_sge = static_cast<int>(list.size())};
@@ -79,7 +79,7 @@ void Simulation::act(Side& side, Side& peer) {
             "a polled receive's slot is free");
   }
   for (Flow& flow : side.flows)
-    if (dice_.percent(20)) flow.post_some();
+    if (rng_.percent(20)) flow.post_some();
 
   side.host.scheduler.run_timers(now_);
   side.host.reorder_queue.run(now_);

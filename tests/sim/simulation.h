@@ -18,7 +18,7 @@ class Simulation {
     std::map<ibv_wc_status, uint64_t> failures;
   };
 
-  Simulation(Dice& dice, const Impairments& impairments, wire::Service service, bool has_bad_wr);
+  Simulation(Rng& rng, const Impairments& impairments, wire::Service service, bool has_bad_wr);
 
   // Runs until nothing more can happen, and adds to `outcome`. Throws if a guarantee is broken.
   void run(Outcome& outcome);
@@ -39,7 +39,7 @@ class Simulation {
   [[nodiscard]] Time next_event() const;
   void check_at_end(const Side& side, const Side& peer, Outcome& outcome) const;
 
-  Dice& dice_;
+  Rng& rng_;
   const wire::Service service_;
   const size_t srqs_ = service_ == wire::Service::xrc ? 2 : 1;  // the buffers are posted to them in turn
   Network network_;

@@ -41,7 +41,7 @@ void Switch::step(Time now) {
     }
   }
   // Start at a random port, so that none always gets the shared buffer first.
-  for (size_t first = dice_.below(ports_.size()), i = 0; i < ports_.size(); ++i)
+  for (size_t first = rng_.below(ports_.size()), i = 0; i < ports_.size(); ++i)
     for (auto& frames = ports_[(first + i) % ports_.size()].to_switch;
          !frames.empty() && frames.front().time <= now; frames.pop_front())
       admit(std::move(frames.front()));
@@ -49,15 +49,15 @@ void Switch::step(Time now) {
 
 void Switch::admit(FrameInFlight flight) {
   const size_t size = flight.frame.bytes.size();
-  if (buffered_ + size > kSharedBuffer || dice_.below(1'000'000) < settings_.loss_per_million) {
+  if (buffered_ + size > kSharedBuffer || rng_.below(1'000'000) < settings_.loss_per_million) {
     ++dropped;
     return;
   }
-  wire::Ipv4& ip = flight.frame.envelope().ip;
+  wire::Ipv4& ip = flight.frame.ipv4_headers().ip;
   Port& port = ports_.at((ip.destination & 0xff) - 1);
   const size_t depth = port.waiting_bytes;
   const bool congested = depth >= kMarkAllFrom ||
-                         kMarkFrom + dice_.below((kMarkAllFrom - kMarkFrom) * 100 / kMarkPercent) < depth;
+                         kMarkFrom + rng_.below((kMarkAllFrom - kMarkFrom) * 100 / kMarkPercent) < depth;
   if (settings_.marks && congested && (ip.type_of_service & wire::kEcnCongested) != 0) {
     ip.type_of_service |= wire::kEcnCongested;
     ip.checksum = 0;

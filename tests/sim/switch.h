@@ -2,7 +2,7 @@
 #pragma once
 
 #include "sim/host.h"
-#include "support/dice.h"
+#include "support/rng.h"
 
 namespace rdmapmd::test {
 
@@ -16,8 +16,8 @@ class Switch {
     bool marks = true;
   };
 
-  Switch(std::deque<Host>& hosts, const Settings& settings, Dice& dice)
-      : hosts_(hosts), settings_(settings), dice_(dice), ports_(hosts.size()) {}
+  Switch(std::deque<Host>& hosts, const Settings& settings, Rng& rng)
+      : hosts_(hosts), settings_(settings), rng_(rng), ports_(hosts.size()) {}
 
   // Runs the hosts' timers, and moves the frames that are due.
   void step(Time now);
@@ -41,7 +41,7 @@ class Switch {
 
   std::deque<Host>& hosts_;
   const Settings settings_;
-  Dice& dice_;
+  Rng& rng_;
   std::vector<Port> ports_;
   size_t buffered_ = 0;
 };

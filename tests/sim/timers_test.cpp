@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "sim/host.h"
-#include "support/dice.h"
+#include "support/rng.h"
 
 namespace rdmapmd::test {
 namespace {
@@ -11,20 +11,20 @@ using transport::kNever;
 using transport::Timer;
 
 // A delay from a nanosecond to about 18 minutes, with each order of magnitude equally likely.
-Time any_delay(Dice& dice) { return Time(int64_t{dice.between(1, 1000)} << dice.below(31)); }
+Time any_delay(Rng& rng) { return Time(int64_t{rng.between(1, 1000)} << rng.below(31)); }
 
 TEST(TimerWheel, NoneIsLateAndFewAreEarly) {
-  Dice dice(1);
+  Rng rng(1);
   transport::TimerWheel timers;
   std::array<Timer, 100> all;
   for (Timer& timer : all) timers.set(timer, kNever);
   Time now = 1000h;
   size_t sets = 0, early = 0;
   for (int step = 0; step < 100'000; ++step, ++sets) {
-    timers.set(all.at(dice.below(all.size())), dice.percent(5) ? kNever : now + any_delay(dice));
+    timers.set(all.at(rng.below(all.size())), rng.percent(5) ? kNever : now + any_delay(rng));
     const Time first = std::ranges::min_element(all, {}, &Timer::expiry)->expiry;
     ASSERT_LE(timers.deadline(), first);
-    now = std::max(now, std::min(now + any_delay(dice), dice.percent(90) ? timers.deadline() : kNever));
+    now = std::max(now, std::min(now + any_delay(rng), rng.percent(90) ? timers.deadline() : kNever));
     while (Timer* timer = timers.expired(now)) {
       early += timer->expiry > now ? 1 : 0;
       timers.set(*timer, timer->expiry > now ? timer->expiry : kNever);

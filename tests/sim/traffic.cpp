@@ -49,8 +49,8 @@ Traffic::Outcome Traffic::run() const {
     for (uint32_t i = 0; i < kOutstanding; ++i) streams.back().post(opcode, streams.size() - 1);
   }
 
-  Dice dice(seed);
-  Switch fabric(hosts, network, dice);
+  Rng rng(seed);
+  Switch fabric(hosts, network, rng);
   Outcome outcome{};
   for (Time now = kTick; now < duration; now += kTick) {
     fabric.step(now);

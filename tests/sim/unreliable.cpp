@@ -8,12 +8,12 @@ namespace {
 // One run of simulate_unreliable().
 class UnreliableRun {
  public:
-  UnreliableRun(Dice& dice, const Impairments& impairments, wire::Service service)
-      : dice_(dice),
+  UnreliableRun(Rng& rng, const Impairments& impairments, wire::Service service)
+      : rng_(rng),
         is_ud_(service == wire::Service::ud),
-        network_(impairments, dice),
-        attributes_{.path_mtu = static_cast<ibv_mtu>(dice.between(IBV_MTU_256, IBV_MTU_1024)),
-                    .rq_psn = 0xffffff - dice.below(60),
+        network_(impairments, rng),
+        attributes_{.path_mtu = static_cast<ibv_mtu>(rng.between(IBV_MTU_256, IBV_MTU_1024)),
+                    .rq_psn = 0xffffff - rng.below(60),
                     .dest_qp_num = kNumber},
         largest_((is_ud_ ? 128U : 512U) << attributes_.path_mtu) {
     attributes_.sq_psn = attributes_.rq_psn;
@@ -27,9 +27,9 @@ class UnreliableRun {
 
   void run(UnreliableOutcome& outcome) {
     using namespace std::chrono_literals;
-    const uint32_t count = dice_.between(1, 40);
+    const uint32_t count = rng_.between(1, 40);
     for (Time now{}; now != transport::kNever;) {
-      for (; !to_repost_.empty() && dice_.percent(90); to_repost_.pop_back())
+      for (; !to_repost_.empty() && rng_.percent(90); to_repost_.pop_back())
         require(receiver_.srq.post(
                     {.wr_id = to_repost_.back(), .sg_list = &buffers_[to_repost_.back()], .num_sge = 1}) == 0,
                 "a polled receive's slot is free");
@@ -40,7 +40,7 @@ class UnreliableRun {
                 "each send completes, once and in order");
       network_.deliver(now);
       for (const ibv_wc& wc : receiver_.poll()) on_receive_cqe(wc);
-      now = messages_.size() < count ? now + 1us * dice_.below(50) : network_.next_arrival();
+      now = messages_.size() < count ? now + 1us * rng_.below(50) : network_.next_arrival();
     }
     check_at_end(outcome);
   }
@@ -54,11 +54,11 @@ class UnreliableRun {
   };
 
   void post() {
-    const uint32_t size = dice_.among({0U, dice_.below(70), dice_.below(largest_), largest_});
-    const bool writes = !is_ud_ && dice_.percent(30);
+    const uint32_t size = rng_.among({0U, rng_.below(70), rng_.below(largest_), largest_});
+    const bool writes = !is_ud_ && rng_.percent(30);
     Message& message = messages_.emplace_back(
         Message{sender_.allocate(size), writes ? receiver_.allocate(size) : ibv_sge{}});
-    dice_.fill(sender_.bytes(message.source));
+    rng_.fill(sender_.bytes(message.source));
     ibv_ah handle{};
     ibv_send_wr wr{.wr_id = messages_.size() - 1,
                    .sg_list = &message.source,
@@ -103,7 +103,7 @@ class UnreliableRun {
                outcome.duplicated + duplicated, outcome.reordered + reordered_};
   }
 
-  Dice& dice_;
+  Rng& rng_;
   const bool is_ud_;
   Network network_;
   ibv_qp_attr attributes_;
@@ -119,9 +119,9 @@ class UnreliableRun {
 
 }  // namespace
 
-void simulate_unreliable(Dice& dice, const Impairments& impairments, wire::Service service,
+void simulate_unreliable(Rng& rng, const Impairments& impairments, wire::Service service,
                          UnreliableOutcome& outcome) {
-  UnreliableRun(dice, impairments, service).run(outcome);
+  UnreliableRun(rng, impairments, service).run(outcome);
 }
 
 }  // namespace rdmapmd::test

@@ -11,7 +11,7 @@ struct UnreliableOutcome {
 // Sends messages on a UC or a UD QP. These services neither retransmit nor filter duplicates. So the
 // guarantee is that no message is corrupt, and that one is lost, duplicated or reordered only by an
 // impairment of its frames or by an empty SRQ. Throws if that is broken.
-void simulate_unreliable(Dice& dice, const Impairments& impairments, wire::Service service,
+void simulate_unreliable(Rng& rng, const Impairments& impairments, wire::Service service,
                          UnreliableOutcome& outcome);
 
 }  // namespace rdmapmd::test

@@ -10,9 +10,9 @@
 #include <thread>
 
 #include "soak/worker.h"
-#include "support/dice.h"
 #include "support/file.h"
 #include "support/forked.h"
+#include "support/rng.h"
 
 namespace rdmapmd::test::soak {
 namespace {
@@ -46,13 +46,12 @@ class Soak : public testing::Test {
   }
 
   void disturb(uint32_t index) {
-    if (index >= kSurvivors && dice.percent(50)) {
+    if (index >= kSurvivors && rng.percent(50)) {
       stopped_until.erase(index);
       workers.at(index)->send(SIGKILL);
       return start(index);
     }
-    if (!stopped_until.emplace(index, Clock::now() + 1ms * dice.below(dice.among({50U, 1500U}))).second)
-      return;
+    if (!stopped_until.emplace(index, Clock::now() + 1ms * rng.below(rng.among({50U, 1500U}))).second) return;
     workers.at(index)->send(SIGSTOP);
     ++stops;
   }
@@ -63,7 +62,7 @@ class Soak : public testing::Test {
     });
   }
 
-  Dice dice{1};
+  Rng rng{1};
   const std::string devargs = fmt::format("shm,name=soak{}", getpid());
   const File xrcd_file{memfd_create("domain", 0), "make a file"};
   SharedState& shared = *static_cast<SharedState*>(
@@ -81,11 +80,11 @@ TEST_F(Soak, LosesNothingAndLeaksNothing) {
   for (uint32_t index = 0; index < kWorkers; ++index) start(index);
   for (const auto begin = Clock::now(); Clock::now() - begin < length;) {
     Peak& peak = thirds.at(std::min<size_t>(2, static_cast<size_t>(3 * (Clock::now() - begin) / length)));
-    std::this_thread::sleep_for(1ms * dice.below(400));
+    std::this_thread::sleep_for(1ms * rng.below(400));
     resume_by(Clock::now());
     for (auto& worker : workers) ASSERT_FALSE(worker->has_ended());
     for (uint32_t index = 0; index < kSurvivors; ++index) peak.measure(workers.at(index)->pid());
-    disturb(dice.below(kWorkers));
+    disturb(rng.below(kWorkers));
   }
   resume_by(Clock::time_point::max());
   shared.stop = true;

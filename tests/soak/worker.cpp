@@ -3,8 +3,8 @@
 #include <list>
 
 #include "support/connecting.h"
-#include "support/dice.h"
 #include "support/require.h"
+#include "support/rng.h"
 #include "support/sleeping.h"
 
 namespace rdmapmd::test::soak {
@@ -48,8 +48,8 @@ struct Connection {
 class Worker {
  public:
   Worker(const std::string& devargs, uint32_t index, int xrcd_file, uint64_t seed, SharedState& shared)
-      : node_(devargs), index_(index), dice_(seed), shared_(shared), xrcd_(check(node_.try_xrcd(xrcd_file))) {
-    Dice(0).fill(pattern_.bytes);
+      : node_(devargs), index_(index), rng_(seed), shared_(shared), xrcd_(check(node_.try_xrcd(xrcd_file))) {
+    Rng(0).fill(pattern_.bytes);
     for (uint64_t id = 0; id < uint64_t{2} * kReceives; ++id) repost(id);
     for (uint32_t buffer_index = 0; buffer_index < kMaxConnections; ++buffer_index)
       free_buffer_indexes_.push_back(buffer_index);
@@ -68,7 +68,7 @@ class Worker {
       connections_.remove_if([this](Connection& each) { return service(each); });
     }
     poll();
-    for (rdmapmd_srq* srq : srqs_) require(try_receive(srq, 0) == ENOMEM, "an SRQ loses no receive");
+    for (rdmapmd_srq* srq : srqs_) require(try_post_recv(srq, 0) == ENOMEM, "an SRQ loses no receive");
   }
 
  private:
@@ -82,15 +82,14 @@ class Worker {
   // payload from the sender's salt and the sequence number.
   [[nodiscard]] ibv_sge payload(uint32_t salt, uint32_t sequence) const {
     const uint64_t mixed = (uint64_t{salt} << 32 | sequence) * 0x9e3779b97f4a7c15;
-    return pattern_.part((mixed >> 20) % kMaxMessage,
-                         (mixed >> 44) % (sequence % 4 == 0 ? kMaxMessage : 200));
+    return pattern_.sge((mixed >> 20) % kMaxMessage, (mixed >> 44) % (sequence % 4 == 0 ? kMaxMessage : 200));
   }
   static bool matches(uint64_t address, uint32_t size, const ibv_sge& expected) {
     return size == expected.length &&
            std::memcmp(reinterpret_cast<void*>(address), reinterpret_cast<void*>(expected.addr), size) == 0;
   }
   void repost(uint64_t id) {
-    receive(srqs_.at(id / kReceives), kRecvFlag | id, {recv_buffer_.part(id * kMaxMessage, kMaxMessage)});
+    post_recv(srqs_.at(id / kReceives), kRecvFlag | id, {recv_buffer_.sge(id * kMaxMessage, kMaxMessage)});
   }
 
   Connection& add(rdmapmd_cm* cm, ibv_qp_type type, Clock::time_point ends_at) {
@@ -101,7 +100,7 @@ class Worker {
     free_buffer_indexes_.pop_back();
     Connection& made =
         connections_.emplace_back(Connection{cm, check(rdmapmd_create_qp(node_.group, &init)), type,
-                                             buffer_index, dice_.below(UINT32_MAX), ends_at});
+                                             buffer_index, rng_.below(UINT32_MAX), ends_at});
     rdmapmd_cm_set_context(cm, &made);
     return made;
   }
@@ -109,7 +108,7 @@ class Worker {
   void connect_or_accept(const Connection& connection, int (*call)(rdmapmd_cm*, const rdmapmd_cm_param*)) {
     const PrivateData own{connection.salt, number_of(srqs_[1]),
                           rdma_buffer_.at(size_t{2} * connection.buffer_index * kMaxMessage)};
-    rdmapmd_cm_param param = offer(connection.qp, {reinterpret_cast<const char*>(&own), sizeof own});
+    rdmapmd_cm_param param = cm_param(connection.qp, {reinterpret_cast<const char*>(&own), sizeof own});
     param.ack_timeout = 13;
     param.cm_retries = 2;
     // An accept may fail, because the client may have died since its REQ.
@@ -120,9 +119,9 @@ class Worker {
     if (free_buffer_indexes_.empty()) return;
     const rdmapmd_cm_init init{.size = sizeof init, .port_space = RDMA_PS_IB};
     const Connection& made =
-        add(check(rdmapmd_cm_create(node_.group, &init)), dice_.percent(70) ? IBV_QPT_RC : IBV_QPT_XRC_SEND,
-            Clock::now() + 1ms * dice_.below(dice_.among({20U, 2000U})));
-    check(rdmapmd_cm_resolve(made.cm, address_of((index_ + dice_.between(1, kWorkers - 1)) % kWorkers)));
+        add(check(rdmapmd_cm_create(node_.group, &init)), rng_.percent(70) ? IBV_QPT_RC : IBV_QPT_XRC_SEND,
+            Clock::now() + 1ms * rng_.below(rng_.among({20U, 2000U})));
+    check(rdmapmd_cm_resolve(made.cm, address_of((index_ + rng_.between(1, kWorkers - 1)) % kWorkers)));
     connect_or_accept(made, rdmapmd_cm_connect);
   }
 
@@ -206,21 +205,21 @@ class Worker {
   }
 
   [[nodiscard]] ibv_sge read_back_sge(const Connection& own, uint32_t sequence) const {
-    return rdma_buffer_.part((size_t{2} * own.buffer_index + 1) * kMaxMessage,
-                             payload(~own.salt, sequence).length);
+    return rdma_buffer_.sge((size_t{2} * own.buffer_index + 1) * kMaxMessage,
+                            payload(~own.salt, sequence).length);
   }
 
   void send(Connection& own) {
     const auto submit = [&](ibv_wr_opcode opcode, uint32_t sequence, const ibv_sge& local) {
       post(own.qp, {.id = sequence,
                     .opcode = opcode,
-                    .local = {local},
+                    .sg_list = {local},
                     .remote = own.peer.rdma_target,
-                    .immediate = sequence,
+                    .imm_data = sequence,
                     .srq = own.peer.srq});
       own.posted.push_back({opcode, sequence});
     };
-    if (own.awaits_read_back || dice_.percent(70)) {
+    if (own.awaits_read_back || rng_.percent(70)) {
       const uint32_t sequence = own.sent++;
       return submit(IBV_WR_SEND_WITH_IMM, sequence, payload(own.salt, sequence));
     }
@@ -254,7 +253,7 @@ class Worker {
 
   Node node_;
   const uint32_t index_;
-  Dice dice_;
+  Rng rng_;
   SharedState& shared_;
   rdmapmd_xrcd* xrcd_;
   Buffer& pattern_ = node_.make_buffer(size_t{2} * kMaxMessage);

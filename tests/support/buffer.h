@@ -24,10 +24,10 @@ struct Buffer {
     return reinterpret_cast<uintptr_t>(bytes.data()) + offset;
   }
   // The SGE for a range of the buffer, and the one for all of it.
-  [[nodiscard]] ibv_sge part(size_t offset, size_t size) const {
+  [[nodiscard]] ibv_sge sge(size_t offset, size_t size) const {
     return {address(offset), static_cast<uint32_t>(size), lkey};
   }
-  [[nodiscard]] ibv_sge all() const { return part(0, bytes.size()); }
+  [[nodiscard]] ibv_sge all() const { return sge(0, bytes.size()); }
   // The remote address and R_Key of a byte, for an RDMA or atomic WR.
   [[nodiscard]] Remote at(size_t offset) const { return {address(offset), rkey}; }
 

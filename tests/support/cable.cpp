@@ -31,7 +31,7 @@ void Cable::carry(Direction& direction, Frame frame) const {
 }
 
 void Cable::script(Side side, std::vector<Verdict> verdicts, Verdict rest) {
-  judge(side, [verdicts = std::move(verdicts), rest, next = size_t{0}](Frame&) mutable {
+  set_filter(side, [verdicts = std::move(verdicts), rest, next = size_t{0}](Frame&) mutable {
     return next < verdicts.size() ? verdicts[next++] : rest;
   });
 }

@@ -42,7 +42,7 @@ class Cable : NonMovable {
 
   // The filter decides on each frame of the main class that `side` sends, and may modify it. A null filter
   // passes all.
-  void judge(Side side, Filter filter) { from(side).filter = std::move(filter); }
+  void set_filter(Side side, Filter filter) { from(side).filter = std::move(filter); }
   // Sets a filter that gives the next frames from `side` these verdicts in order, and all later ones `rest`.
   void script(Side side, std::vector<Verdict> verdicts, Verdict rest = Verdict::pass);
   // Delivers the frames that are held, and removes the filter.
@@ -50,9 +50,9 @@ class Cable : NonMovable {
   // Delivers a frame as if `side` had sent it. It is neither filtered nor captured.
   void inject(Side side, Frame frame) { from(side).passed.push_back(std::move(frame)); }
   // Returns the frames of the main class that `side` sent since the last call, at most the latest 1,000.
-  std::deque<Frame> take_log(Side side) { return std::exchange(from(side).captured, {}); }
+  std::deque<Frame> take_captured(Side side) { return std::exchange(from(side).captured, {}); }
   // The same for the frames of the other class.
-  std::deque<Frame> take_arp(Side side) { return std::exchange(from(side).captured_other, {}); }
+  std::deque<Frame> take_captured_other(Side side) { return std::exchange(from(side).captured_other, {}); }
 
   // While this is false, every frame of the other class is lost, so no neighbour can be resolved.
   bool carries_arp = true;

@@ -38,7 +38,7 @@ CardFabric::CardFabric(const model::t6::Options& a, const model::t6::Options& b,
 
 std::string CardFabric::devargs(Side side) const {
   return fmt::format("{},{}{}", model::Rack::address_of(static_cast<size_t>(side)),
-                     mtu_ != 0 ? place_of(side, mtu_) : "", extra_devargs_);
+                     mtu_ != 0 ? address_devargs(side, mtu_) : "", extra_devargs_);
 }
 
 void CardFabric::pump() {

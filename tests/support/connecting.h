@@ -37,7 +37,7 @@ class SocketAddress {
 };
 
 // The parameters with which tests connect or accept. They point into `private_data`.
-inline rdmapmd_cm_param offer(rdmapmd_qp* qp, std::string_view private_data = "") {
+inline rdmapmd_cm_param cm_param(rdmapmd_qp* qp, std::string_view private_data = "") {
   return {.size = sizeof(rdmapmd_cm_param),
           .qp = qp,
           .conn = {.private_data = private_data.data(),
@@ -67,7 +67,7 @@ inline void resolve(rdmapmd_cm* cm, const SocketAddress& address) {
 }
 
 // Resolves an address and sends the REQ. It does not wait for the reply.
-inline rdmapmd_cm* dial(rdmapmd_cm* cm, const SocketAddress& address, const rdmapmd_cm_param& param) {
+inline rdmapmd_cm* connect_to(rdmapmd_cm* cm, const SocketAddress& address, const rdmapmd_cm_param& param) {
   resolve(cm, address);
   check(rdmapmd_cm_connect(cm, &param));
   return cm;
@@ -78,7 +78,7 @@ inline void accept(rdmapmd_cm* request, const rdmapmd_cm_param& param) {
 }
 
 // Returns an event's private data as text, without the zeros that pad it.
-inline std::string text_of(const rdmapmd_cm_event& event) {
+inline std::string private_data_of(const rdmapmd_cm_event& event) {
   return {event.private_data, std::ranges::find(event.private_data, 0)};
 }
 

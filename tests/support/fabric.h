@@ -23,7 +23,7 @@ class Fabric {
   // Skips the test if the link cannot lose or delay a packet, as in shared memory.
   virtual Cable& cable() = 0;
   // Runs `call` while allocations for large queues fail.
-  virtual void starve(const std::function<void()>& call);
+  virtual void without_memory(const std::function<void()>& call);
   // Sets the link state that side b's port reports. The caller must stop the cable's frames itself.
   virtual void set_link(bool up);
   // Injects the catastrophic error behind IBV_EVENT_SRQ_ERR, which no verb can cause.
@@ -31,7 +31,7 @@ class Fabric {
 };
 
 // The address and MTU devargs of a side: 192.0.2.1 and 2001:db8::1 for a, 192.0.2.2 and 2001:db8::2 for b.
-std::string place_of(Side side, unsigned mtu = 9000);
+std::string address_devargs(Side side, unsigned mtu = 9000);
 
 // The software adapter on two net_ring ports.
 std::unique_ptr<Fabric> make_roce_fabric();

@@ -31,7 +31,7 @@ struct Frame {
   Bytes bytes;
 
   // The Ethernet, IPv4 and UDP headers of an untagged RoCE v2 frame.
-  wire::Ipv4UdpHeaders& envelope() { return view<wire::Ipv4UdpHeaders>(bytes.data()); }
+  wire::Ipv4UdpHeaders& ipv4_headers() { return view<wire::Ipv4UdpHeaders>(bytes.data()); }
   wire::Bth& bth() {
     constexpr size_t kAfterLrh = sizeof(wire::Ethernet) + 8;
     if (is_infiniband()) return view<wire::Bth>(&bytes.at(kAfterLrh + (has_grh() ? sizeof(wire::Grh) : 0)));
@@ -44,21 +44,21 @@ struct Frame {
     return view<Header>(&bytes.at(sizeof(wire::Ipv4UdpHeaders) + sizeof(wire::Bth)));
   }
 
-  bool is_ipv4() { return envelope().ethernet.type == wire::Ethernet::kIpv4; }
-  bool is_roce_v1() { return envelope().ethernet.type == 0x8915; }
+  bool is_ipv4() { return ipv4_headers().ethernet.type == wire::Ethernet::kIpv4; }
+  bool is_roce_v1() { return ipv4_headers().ethernet.type == 0x8915; }
   // The card models carry an InfiniBand packet in an Ethernet frame of this type.
-  bool is_infiniband() { return envelope().ethernet.type == 0x88b5; }
+  bool is_infiniband() { return ipv4_headers().ethernet.type == 0x88b5; }
   // Reads the LNH field of an InfiniBand packet's LRH.
   bool has_grh() { return (bytes.at(sizeof(wire::Ethernet) + 1) & 1) != 0; }
   uint32_t psn() { return bth().psn().value(); }
 
   // Recomputes the IP and UDP lengths, the IPv4 checksum and the ICRC after a change.
-  Frame& seal() {
-    if (envelope().ethernet.type == wire::Ethernet::kIpv6) {
+  Frame& update_checksums() {
+    if (ipv4_headers().ethernet.type == wire::Ethernet::kIpv6) {
       auto& [ethernet, ip, udp] = view<wire::Ipv6UdpHeaders>(bytes.data());
       udp.length = ip.payload_length = static_cast<uint16_t>(bytes.size() - sizeof ethernet - sizeof ip);
     } else {
-      auto& [ethernet, ip, udp] = envelope();
+      auto& [ethernet, ip, udp] = ipv4_headers();
       ip.length = static_cast<uint16_t>(bytes.size() - sizeof ethernet);
       udp.length = static_cast<uint16_t>(ip.length - sizeof ip);
       ip.checksum = 0;

@@ -14,7 +14,7 @@ class ManagedPlug final : public Plug {
 
   std::optional<Bytes> take() override {
     std::optional<Bytes> frame = port_.take();
-    while (frame && Frame{*frame}.is_infiniband() && manager.takes(*frame)) frame = port_.take();
+    while (frame && Frame{*frame}.is_infiniband() && manager.intercept(*frame)) frame = port_.take();
     return frame;
   }
   bool give(const Bytes& frame) override { return port_.give(frame); }

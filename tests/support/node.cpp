@@ -82,7 +82,7 @@ rdmapmd_qp* Node::try_open_qp(rdmapmd_xrcd* xrcd, uint32_t number, rdmapmd_group
   return own(rdmapmd_open_qp(owner != nullptr ? owner : group, xrcd, number, nullptr), rdmapmd_destroy_qp);
 }
 
-rdmapmd_qp* Node::make_target(rdmapmd_xrcd* xrcd, rdmapmd_group* owner) {
+rdmapmd_qp* Node::make_xrc_target(rdmapmd_xrcd* xrcd, rdmapmd_group* owner) {
   rdmapmd_qp_init init{.size = sizeof init, .type = IBV_QPT_XRC_RECV, .xrcd = xrcd};
   return check(try_make(init, owner));
 }
@@ -96,7 +96,7 @@ rdmapmd_srq_init Node::xrc_srq_init(rdmapmd_xrcd* xrcd, rdmapmd_cq* own_cq, uint
           .cq = own_cq};
 }
 
-rdmapmd_qp* Node::make_datagram_qp(rdmapmd_qp_init init, rdmapmd_group* owner) {
+rdmapmd_qp* Node::make_ud_qp(rdmapmd_qp_init init, rdmapmd_group* owner) {
   init.type = IBV_QPT_UD;
   rdmapmd_qp* qp = check(try_make(init, owner));
   bring_up(qp, {.qkey = kQkey, .port_num = 1}, IBV_QPS_RTS, IBV_QPT_UD);
@@ -104,7 +104,7 @@ rdmapmd_qp* Node::make_datagram_qp(rdmapmd_qp_init init, rdmapmd_group* owner) {
 }
 
 ibv_ah* Node::make_ah(const ibv_gid& to, uint8_t gid_index) {
-  return make_ah(Terms{.gid_index = gid_index}.attributes(to, 0).ah_attr);
+  return make_ah(QpParams{.gid_index = gid_index}.attributes(to, 0).ah_attr);
 }
 
 rdmapmd_cm* Node::make_cm(rdma_port_space space, rdmapmd_group* owner) {

@@ -40,7 +40,7 @@ class Node : NonMovable {
   }
   // Opens an existing XRC target QP by its QPN.
   rdmapmd_qp* try_open_qp(rdmapmd_xrcd* xrcd, uint32_t number, rdmapmd_group* owner = nullptr);
-  rdmapmd_qp* make_target(rdmapmd_xrcd* xrcd, rdmapmd_group* owner = nullptr);
+  rdmapmd_qp* make_xrc_target(rdmapmd_xrcd* xrcd, rdmapmd_group* owner = nullptr);
   rdmapmd_qp* make_xrc_initiator() { return make_qp(qp_init(nullptr, IBV_QPT_XRC_SEND)); }
   [[nodiscard]] rdmapmd_srq_init xrc_srq_init(rdmapmd_xrcd* xrcd, rdmapmd_cq* own_cq,
                                               uint32_t max_wr = 64) const;
@@ -53,13 +53,13 @@ class Node : NonMovable {
   rdmapmd_qp* make_qp(rdmapmd_qp_init init) { return check(try_make(init)); }
 
   // Makes a UD QP and moves it to RTS.
-  rdmapmd_qp* make_datagram_qp(rdmapmd_qp_init init, rdmapmd_group* owner = nullptr);
-  rdmapmd_qp* make_datagram_qp(rdmapmd_srq* srq = nullptr) { return make_datagram_qp(qp_init(srq)); }
+  rdmapmd_qp* make_ud_qp(rdmapmd_qp_init init, rdmapmd_group* owner = nullptr);
+  rdmapmd_qp* make_ud_qp(rdmapmd_srq* srq = nullptr) { return make_ud_qp(qp_init(srq)); }
   ibv_ah* make_ah(const ibv_gid& to, uint8_t gid_index = 0);
   ibv_ah* make_ah(const ibv_ah_attr& address) {
     return check(own(rdmapmd_create_ah(pd, &address), rdmapmd_destroy_ah));
   }
-  ibv_mw* make_window(ibv_mw_type type) { return check(own(rdmapmd_alloc_mw(pd, type), rdmapmd_dealloc_mw)); }
+  ibv_mw* make_mw(ibv_mw_type type) { return check(own(rdmapmd_alloc_mw(pd, type), rdmapmd_dealloc_mw)); }
   rdmapmd_cm* make_cm(rdma_port_space space = RDMA_PS_TCP, rdmapmd_group* owner = nullptr);
   // Drains a poll group's CM events. The node takes ownership of the endpoint of each connection request.
   std::vector<rdmapmd_cm_event> cm_events(rdmapmd_group* owner = nullptr);

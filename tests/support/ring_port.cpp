@@ -72,7 +72,7 @@ bool RingPort::give(const Bytes& frame) {
   if (rte_ring_full(ring) != 0) return false;
   rte_mbuf* first = nullptr;
   for (std::span rest(frame); first == nullptr || !rest.empty();) {
-    const auto segment = rest.first(std::min(rest.size(), piece_size));
+    const auto segment = rest.first(std::min(rest.size(), segment_size));
     rte_mbuf* mbuf = rte_pktmbuf_alloc(pool != nullptr ? pool : rings.pool);
     if (mbuf == nullptr) return rte_pktmbuf_free(first), false;
     ASAN_UNPOISON_MEMORY_REGION(mbuf->buf_addr, mbuf->buf_len);

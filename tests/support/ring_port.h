@@ -21,7 +21,7 @@ class RingPort final : public Plug {
   // The pool that RX mbufs come from. Null means the port's own pool.
   rte_mempool* pool = nullptr;
   // A frame longer than this is received as a chain of mbufs.
-  size_t piece_size = SIZE_MAX;
+  size_t segment_size = SIZE_MAX;
 
   std::optional<Bytes> take() override;
   bool give(const Bytes& frame) override;

@@ -24,7 +24,7 @@ class SoftwareFabric : public Fabric {
 class RoceFabric final : public SoftwareFabric {
  public:
   [[nodiscard]] std::string devargs(Side side) const override {
-    return fmt::format("roce,port={},descriptors=256,{}", RingPort::id(side), place_of(side));
+    return fmt::format("roce,port={},descriptors=256,{}", RingPort::id(side), address_devargs(side));
   }
   void pump() override { cable_.pump(); }
   Cable& cable() override { return cable_; }
@@ -39,7 +39,7 @@ class HeapFabric : public SoftwareFabric, std::pmr::memory_resource {
   HeapFabric() { std::pmr::set_default_resource(this); }
   ~HeapFabric() override { std::pmr::set_default_resource(nullptr); }
 
-  void starve(const std::function<void()>& call) override {
+  void without_memory(const std::function<void()>& call) override {
     starving_ = true;
     call();
     starving_ = false;
@@ -109,7 +109,7 @@ class ShmFabric final : public HeapFabric {
 
 }  // namespace
 
-void Fabric::starve(const std::function<void()>& call) {
+void Fabric::without_memory(const std::function<void()>& call) {
   std::vector<void*> blocks;
   while (void* block = rte_malloc(nullptr, 1 << 20, 0)) blocks.push_back(block);
   call();
@@ -120,7 +120,7 @@ void Fabric::set_link(bool up) {
   EXPECT_EQ((up ? rte_eth_dev_set_link_up : rte_eth_dev_set_link_down)(RingPort::id(Side::b)), 0);
 }
 
-std::string place_of(Side side, unsigned mtu) {
+std::string address_devargs(Side side, unsigned mtu) {
   return fmt::format(
       "ip=192.0.2.{0}/24,gateway=192.0.2.254,ip6=2001:db8::{0}/64,gateway6=fe80::1,mtu={1},groups=2",
       side == Side::a ? 1 : 2, mtu);

@@ -29,24 +29,24 @@ void TwoNodes::reopen(const std::function<void()>& meanwhile) {
   activate();
 }
 
-void TwoNodes::join(Node& active, Node& passive, Pair pair, const Terms& terms) {
+void TwoNodes::join(Node& active, Node& passive, Pair pair, const QpParams& params) {
   if (!active.is_iwarp()) {
-    bring_up(pair.a, terms.attributes(passive.gid(terms.gid_index), rdmapmd_qp_num(pair.b)), IBV_QPS_RTS,
-             terms.type);
-    bring_up(pair.b, terms.attributes(active.gid(terms.gid_index), rdmapmd_qp_num(pair.a)), IBV_QPS_RTS,
-             terms.type);
+    bring_up(pair.a, params.attributes(passive.gid(params.gid_index), rdmapmd_qp_num(pair.b)), IBV_QPS_RTS,
+             params.type);
+    bring_up(pair.b, params.attributes(active.gid(params.gid_index), rdmapmd_qp_num(pair.a)), IBV_QPS_RTS,
+             params.type);
     return;
   }
-  const auto param_of = [&terms](rdmapmd_qp* qp) {
-    rdmapmd_cm_param param = offer(qp);
-    param.conn.responder_resources = param.conn.initiator_depth = terms.max_rd_atomic;
+  const auto param_of = [&params](rdmapmd_qp* qp) {
+    rdmapmd_cm_param param = cm_param(qp);
+    param.conn.responder_resources = param.conn.initiator_depth = params.max_rd_atomic;
     return param;
   };
   rdmapmd_group* group = passive.groups_of_qps.at(pair.b);
-  const SocketAddress address(passive.gid(terms.gid_index), 1);
+  const SocketAddress address(passive.gid(params.gid_index), 1);
   rdmapmd_cm* listener = listen_on(passive.make_cm(RDMA_PS_TCP, group), address);
   active.endpoints_of_qps[pair.a] =
-      dial(active.make_cm(RDMA_PS_TCP, active.groups_of_qps.at(pair.a)), address, param_of(pair.a));
+      connect_to(active.make_cm(RDMA_PS_TCP, active.groups_of_qps.at(pair.a)), address, param_of(pair.a));
   until([&] {
     for (const rdmapmd_cm_event& event : passive.cm_events(group))
       if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST)
@@ -57,15 +57,15 @@ void TwoNodes::join(Node& active, Node& passive, Pair pair, const Terms& terms) 
   passive.destroy(listener);
 }
 
-Pair TwoNodes::connect(Pair pair, const Terms& terms) {
-  join(a, b, pair, terms);
+Pair TwoNodes::connect(Pair pair, const QpParams& params) {
+  join(a, b, pair, params);
   settle();
   return pair;
 }
 
-Pair TwoNodes::connect(const Terms& terms) {
-  return connect({a.make_qp(a.qp_init(nullptr, terms.type)), b.make_qp(b.qp_init(nullptr, terms.type))},
-                 terms);
+Pair TwoNodes::connect(const QpParams& params) {
+  return connect({a.make_qp(a.qp_init(nullptr, params.type)), b.make_qp(b.qp_init(nullptr, params.type))},
+                 params);
 }
 
 void TwoNodes::turn() {
@@ -120,7 +120,7 @@ rdmapmd_cm_event TwoNodes::await(Node& node, rdma_cm_event_type type, rdmapmd_gr
   return found[0];
 }
 
-bool TwoNodes::is_refused(Pair pair, const Request& request, ibv_wc_status status) {
+bool TwoNodes::is_refused(Pair pair, const SendWr& request, ibv_wc_status status) {
   const ibv_wc_status found = run(pair, request);
   if (!a.is_iwarp()) return found == status;
   const bool may_succeed = request.opcode != IBV_WR_RDMA_READ;
@@ -132,14 +132,14 @@ void TwoNodes::stall_next_message() {
   if (!a.is_iwarp()) return cable().script(Side::a, {pass, hold, hold, hold});
   // TCP retransmits, so every later segment of the connection is held. The source port is at the same offset
   // in TCP as in UDP.
-  cable().judge(Side::a, [port = uint16_t{0}](Frame& frame) mutable {
-    if (port != 0) return frame.envelope().udp.source_port == port ? hold : pass;
-    port = frame.envelope().udp.source_port;
+  cable().set_filter(Side::a, [port = uint16_t{0}](Frame& frame) mutable {
+    if (port != 0) return frame.ipv4_headers().udp.source_port == port ? hold : pass;
+    port = frame.ipv4_headers().udp.source_port;
     return pass;
   });
 }
 
-ibv_wc_status TwoNodes::run(Pair pair, const Request& request) {
+ibv_wc_status TwoNodes::run(Pair pair, const SendWr& request) {
   post(pair.a, request);
   return completion(a.cq).status;
 }

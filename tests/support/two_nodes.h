@@ -31,13 +31,13 @@ class TwoNodes {
   void reopen(const std::function<void()>& meanwhile = [] {});
   // Connects two QPs with rdmapmd_modify_qp. On iWARP, where that is impossible, it uses the connection
   // manager.
-  void join(Node& active, Node& passive, Pair pair, const Terms& terms);
+  void join(Node& active, Node& passive, Pair pair, const QpParams& params);
   // Connects a QP of node a to one of node b, and settles. The overloads without a pair make the QPs.
-  Pair connect(Pair pair, const Terms& terms = {});
-  Pair connect(const Terms& terms = {});
+  Pair connect(Pair pair, const QpParams& params = {});
+  Pair connect(const QpParams& params = {});
   // Node b's QP receives from `srq`.
-  Pair connect(rdmapmd_srq* srq, const Terms& terms = {}) {
-    return connect({a.make_qp(), b.make_qp(srq)}, terms);
+  Pair connect(rdmapmd_srq* srq, const QpParams& params = {}) {
+    return connect({a.make_qp(), b.make_qp(srq)}, params);
   }
 
   // Polls each node once, and pumps the fabric after each.
@@ -54,11 +54,11 @@ class TwoNodes {
   // Waits for a CM event. Throws unless exactly one arrives, and it has this type.
   rdmapmd_cm_event await(Node& node, rdma_cm_event_type type, rdmapmd_group* group = nullptr);
   // Posts a send WR on `pair.a`, waits for its completion on node a's CQ, and returns the status.
-  ibv_wc_status run(Pair pair, const Request& request);
+  ibv_wc_status run(Pair pair, const SendWr& request);
 
   // Runs a WR that the responder must reject, and checks that it completes with `status`. iWARP reports no
   // remote error in a completion, so there it checks that the connection ended.
-  bool is_refused(Pair pair, const Request& request, ibv_wc_status status);
+  bool is_refused(Pair pair, const SendWr& request, ibv_wc_status status);
   // Lets only the first packet of node a's next 4 KiB message through. The rest wait for Cable::release().
   void stall_next_message();
 

@@ -19,17 +19,17 @@ void check_posted(int error) {
 
 }  // namespace
 
-ibv_send_wr Request::to_wr() const {
+ibv_send_wr SendWr::to_wr() const {
   ibv_send_wr wr{.wr_id = id,
-                 .sg_list = const_cast<ibv_sge*>(local.data()),
-                 .num_sge = static_cast<int>(local.size()),
+                 .sg_list = const_cast<ibv_sge*>(sg_list.data()),
+                 .num_sge = static_cast<int>(sg_list.size()),
                  .opcode = opcode,
                  .send_flags = flags};
-  wr.imm_data = immediate;
+  wr.imm_data = imm_data;
   if (opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
-    wr.wr.atomic = {remote.address, compare_or_add, swap, remote.key};
-  else if (destination != nullptr)
-    wr.wr.ud = {destination, static_cast<uint32_t>(remote.address), remote.key};
+    wr.wr.atomic = {remote.address, compare_add, swap, remote.key};
+  else if (ah != nullptr)
+    wr.wr.ud = {ah, static_cast<uint32_t>(remote.address), remote.key};
   else
     wr.wr.rdma = {remote.address, remote.key};
   wr.bind_mw = bind;
@@ -37,17 +37,17 @@ ibv_send_wr Request::to_wr() const {
   return wr;
 }
 
-int try_post(rdmapmd_qp* qp, const Request& request, unsigned flags) {
+int try_post(rdmapmd_qp* qp, const SendWr& request, unsigned flags) {
   const ibv_send_wr wr = request.to_wr();
   return rdmapmd_post_send(qp, &wr, 1, flags) == 1 ? 0 : rte_errno;
 }
 
-int try_receive(rdmapmd_qp* qp, uint64_t id, std::vector<ibv_sge> list) {
+int try_post_recv(rdmapmd_qp* qp, uint64_t id, std::vector<ibv_sge> list) {
   const ibv_recv_wr wr = make_recv_wr(id, list);
   return rdmapmd_post_recv(qp, &wr, 1) == 1 ? 0 : rte_errno;
 }
 
-int try_receive(rdmapmd_srq* srq, uint64_t id, std::vector<ibv_sge> list) {
+int try_post_recv(rdmapmd_srq* srq, uint64_t id, std::vector<ibv_sge> list) {
   const ibv_recv_wr wr = make_recv_wr(id, list);
   return rdmapmd_post_srq_recv(srq, &wr, 1) == 1 ? 0 : rte_errno;
 }
@@ -56,16 +56,16 @@ void check(int status) {
   if (status < 0) throw std::runtime_error(rdmapmd_error());
 }
 
-void post(rdmapmd_qp* qp, const Request& request, unsigned flags) {
+void post(rdmapmd_qp* qp, const SendWr& request, unsigned flags) {
   check_posted(try_post(qp, request, flags));
 }
 
-void receive(rdmapmd_qp* qp, uint64_t id, std::vector<ibv_sge> list) {
-  check_posted(try_receive(qp, id, std::move(list)));
+void post_recv(rdmapmd_qp* qp, uint64_t id, std::vector<ibv_sge> list) {
+  check_posted(try_post_recv(qp, id, std::move(list)));
 }
 
-void receive(rdmapmd_srq* srq, uint64_t id, std::vector<ibv_sge> list) {
-  check_posted(try_receive(srq, id, std::move(list)));
+void post_recv(rdmapmd_srq* srq, uint64_t id, std::vector<ibv_sge> list) {
+  check_posted(try_post_recv(srq, id, std::move(list)));
 }
 
 ibv_qp_attr attributes_of(rdmapmd_qp* qp) {
@@ -96,7 +96,7 @@ void arm(rdmapmd_srq* srq, uint32_t limit) {
   check(rdmapmd_modify_srq(srq, &attributes, IBV_SRQ_LIMIT));
 }
 
-int refusal(const void* handle) { return handle == nullptr ? rte_errno : 0; }
+int errno_of(const void* handle) { return handle == nullptr ? rte_errno : 0; }
 
 std::ostream& operator<<(std::ostream& out, const Outcome& outcome) {
   return out << outcome.id << ": " << ibv_wc_status_str(outcome.status);
@@ -106,7 +106,7 @@ std::ostream& operator<<(std::ostream& out, const Event& event) {
   return out << ibv_event_type_str(event.type) << " on " << event.element;
 }
 
-ibv_qp_attr Terms::attributes(const ibv_gid& peer, uint32_t dest_qpn) const {
+ibv_qp_attr QpParams::attributes(const ibv_gid& peer, uint32_t dest_qpn) const {
   return {.path_mtu = mtu,
           .rq_psn = psn,
           .sq_psn = psn,
@@ -121,7 +121,7 @@ ibv_qp_attr Terms::attributes(const ibv_gid& peer, uint32_t dest_qpn) const {
           .min_rnr_timer = min_rnr_timer,
           .port_num = 1,
           .timeout = timeout,
-          .retry_cnt = retries,
+          .retry_cnt = retry_cnt,
           .rnr_retry = rnr_retry};
 }
 

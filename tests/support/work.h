@@ -15,17 +15,17 @@ struct Remote {
 };
 
 // A send WR that owns its SGE list. The default is a signaled SEND of zero bytes.
-struct Request {
+struct SendWr {
   uint64_t id = 0;
   ibv_wr_opcode opcode = IBV_WR_SEND;
-  std::vector<ibv_sge> local;
+  std::vector<ibv_sge> sg_list;
   Remote remote;
-  uint32_t immediate = 0;  // or the R_Key to invalidate
-  uint64_t compare_or_add = 0;
+  uint32_t imm_data = 0;  // or the R_Key to invalidate
+  uint64_t compare_add = 0;
   uint64_t swap = 0;
   unsigned flags = IBV_SEND_SIGNALED;
   // If a UD WR sets this address handle, `remote` holds the remote QPN and Q_Key.
-  ibv_ah* destination = nullptr;
+  ibv_ah* ah = nullptr;
   decltype(ibv_send_wr::bind_mw) bind{};
   uint32_t srq = 0;  // the remote SRQN, for XRC
 
@@ -34,9 +34,9 @@ struct Request {
 };
 
 // These post one WR, and return 0 or an errno.
-int try_post(rdmapmd_qp* qp, const Request& request, unsigned flags = 0);
-int try_receive(rdmapmd_qp* qp, uint64_t id, std::vector<ibv_sge> list = {});
-int try_receive(rdmapmd_srq* srq, uint64_t id, std::vector<ibv_sge> list = {});
+int try_post(rdmapmd_qp* qp, const SendWr& request, unsigned flags = 0);
+int try_post_recv(rdmapmd_qp* qp, uint64_t id, std::vector<ibv_sge> list = {});
+int try_post_recv(rdmapmd_srq* srq, uint64_t id, std::vector<ibv_sge> list = {});
 
 // These throw if the call fails.
 void check(int status);
@@ -45,9 +45,9 @@ T* check(T* handle) {
   check(handle == nullptr ? -1 : 0);
   return handle;
 }
-void post(rdmapmd_qp* qp, const Request& request, unsigned flags = 0);
-void receive(rdmapmd_qp* qp, uint64_t id, std::vector<ibv_sge> list = {});
-void receive(rdmapmd_srq* srq, uint64_t id, std::vector<ibv_sge> list = {});
+void post(rdmapmd_qp* qp, const SendWr& request, unsigned flags = 0);
+void post_recv(rdmapmd_qp* qp, uint64_t id, std::vector<ibv_sge> list = {});
+void post_recv(rdmapmd_srq* srq, uint64_t id, std::vector<ibv_sge> list = {});
 ibv_qp_attr attributes_of(rdmapmd_qp* qp);
 ibv_srq_attr attributes_of(rdmapmd_srq* srq);
 inline ibv_qp_state state_of(rdmapmd_qp* qp) { return attributes_of(qp).qp_state; }
@@ -57,7 +57,7 @@ void move_to(rdmapmd_qp* qp, ibv_qp_state state);
 void arm(rdmapmd_srq* srq, uint32_t limit);
 
 // Returns rte_errno if a call that creates an object returned null, and otherwise 0.
-int refusal(const void* handle);
+int errno_of(const void* handle);
 
 // The two fields of a work completion that most tests compare: wr_id and status.
 struct Outcome {
@@ -81,11 +81,11 @@ using Events = std::vector<Event>;
 
 // The QP attributes that both ends of a connection use. The default local ACK timeout is 0, which means
 // infinite, so a slow machine causes no retransmissions.
-struct Terms {
+struct QpParams {
   ibv_mtu mtu = IBV_MTU_1024;
   uint32_t psn = 0x100;
   uint8_t timeout = 0;
-  uint8_t retries = 7;
+  uint8_t retry_cnt = 7;
   uint8_t rnr_retry = 7;
   uint8_t min_rnr_timer = 1;
   uint8_t max_rd_atomic = 4;

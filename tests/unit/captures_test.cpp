@@ -33,7 +33,7 @@ TEST(Captures, EveryFrameParsesAndItsIcrcMatches) {
     for (Frame& frame : read_capture(file)) {
       const wire::Address address =
           view<wire::IpHeader>(&frame.bytes.at(sizeof(wire::Ethernet))).destination();
-      const wire::LocalAddresses to{frame.envelope().ethernet.destination, address.ipv4(), address};
+      const wire::LocalAddresses to{frame.ipv4_headers().ethernet.destination, address.ipv4(), address};
       for (const wire::IcrcKernel& kernel : wire::icrc_kernels()) {
         wire::Packet packet{};
         ASSERT_EQ(wire::parse_frame(frame.bytes, to, kernel, packet), wire::FrameKind::roce) << file;
@@ -88,7 +88,7 @@ class Replay : public testing::TestWithParam<Script> {
       std::ranges::copy(Bytes{8, 7, 6, 5, 4, 3, 2, 1}, responder.bytes(remote).begin());
   }
 
-  static bool is_request(Frame& frame) { return frame.envelope().ip.source == kRequesterIp; }
+  static bool is_request(Frame& frame) { return frame.ipv4_headers().ip.source == kRequesterIp; }
   static bool has_remote_address(Frame& frame) {
     return wire::traits_of(frame.bth().opcode).extension_size >= sizeof(wire::Reth);
   }
@@ -122,10 +122,10 @@ class Replay : public testing::TestWithParam<Script> {
   // in mid-message.
   static Bytes normalised(Frame frame) {
     if (!wire::traits_of(frame.bth().opcode).last) frame.bth().ack_and_psn = frame.psn();
-    frame.envelope().ip.id = 0;
-    frame.envelope().udp.source_port = 0;
+    frame.ipv4_headers().ip.id = 0;
+    frame.ipv4_headers().udp.source_port = 0;
     if (has_remote_address(frame)) frame.extension<wire::Reth>().rkey = 0;
-    return frame.seal().bytes;
+    return frame.update_checksums().bytes;
   }
 
   const Script& script = GetParam();

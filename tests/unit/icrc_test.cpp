@@ -3,8 +3,8 @@
 #include <gtest/gtest.h>
 #include <algorithm>
 
-#include "support/dice.h"
 #include "support/frame.h"
+#include "support/rng.h"
 
 namespace rdmapmd::test {
 namespace {
@@ -35,18 +35,18 @@ class Icrc : public testing::TestWithParam<const char*> {
   // The buffer is exactly as long as asked, so that a sanitizer sees any read past its end.
   Bytes random_bytes(size_t size) {
     Bytes bytes(size);
-    dice.fill(bytes);
+    rng.fill(bytes);
     return bytes;
   }
 
   wire::IcrcKernel kernel{};
-  Dice dice{1};
+  Rng rng{1};
 };
 
 TEST_P(Icrc, AgreesWithZlibAtEveryLength) {
   for (const Version& version : kVersions) {
     for (size_t size = version.shortest; size < 4400; size += 4) {
-      const size_t misalignment = dice.below(64);
+      const size_t misalignment = rng.below(64);
       Bytes bytes = random_bytes(misalignment + size);
       const auto frame = std::span(bytes).subspan(misalignment);
       set_ip_version(frame, version);
@@ -62,7 +62,7 @@ TEST_P(Icrc, CopiesExactlyThePayloadThatItSums) {
         const size_t headers = version.shortest + extension;
         Bytes frame = random_bytes(headers + size);
         set_ip_version(frame, version);
-        const uint32_t misalignment = dice.below(64);
+        const uint32_t misalignment = rng.below(64);
         Bytes to = random_bytes(size + 128);
         Bytes expected = to;
         std::copy_n(&frame[headers], size, &expected[misalignment]);

@@ -52,7 +52,7 @@ RC_GTEST_PROP(Frame, ReadsBackAsItWasWritten, (uint16_t port, uint8_t tos, uint8
   RC_ASSERT(parse(frame.bytes, packet) == FrameKind::roce);
   RC_ASSERT(packet.icrc_ok());
   RC_ASSERT(Bytes(packet.payload, packet.payload + packet.size) == payload);
-  RC_ASSERT(Frame(frame).seal().bytes == frame.bytes);
+  RC_ASSERT(Frame(frame).update_checksums().bytes == frame.bytes);
 }
 
 TEST(Frame, NoOpcodeOrLengthPutsThePayloadOutsideIt) {

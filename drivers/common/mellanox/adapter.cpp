@@ -10,7 +10,7 @@ Adapter::Adapter(std::unique_ptr<Hca> running, const Settings& settings)
     : owned_hca_(std::move(running)),
       driver_uar_(owned_hca_->uars),
       hca(*owned_hca_),
-      event_queues(make_sleepers<GroupEventQueue>(hca.dma.device, settings.groups)),
+      event_queues(make_interrupt_targets<GroupEventQueue>(hca.dma.device, settings.groups)),
       async_eq(hca),
       driver_mpt(hca, hca.driver_pd()),
       mcg(hca) {}

@@ -97,18 +97,18 @@ void InfinibandServices::send(const cm::Mad& mad, const wire::Address& to, const
 // unless the SLR flag is set.
 void InfinibandServices::send(uint32_t from_qp, const Smp& mad, const cm::LidAddress& to, uint32_t to_qp) {
   constexpr uint32_t kMlxVl15 = 1 << 17, kMlxSlr = 1 << 16;
-  const uint8_t vl = from_qp == 0 ? Lrh::kVl15 : port_.sl_to_vl(to.level);
+  const uint8_t vl = from_qp == 0 ? Lrh::kVl15 : port_.sl_to_vl(to.sl);
   if (from_qp != 0 && vl == Lrh::kVl15) return;  // the SM has mapped this SL to VL15, which means drop
   const bool permissive = to.lid == kPermissiveLid;
   const UdHeaders headers{
-      {static_cast<uint8_t>(vl << 4), static_cast<uint8_t>(to.level << 4 | Lrh::kLnhIbaLocal), to.lid,
+      {static_cast<uint8_t>(vl << 4), static_cast<uint8_t>(to.sl << 4 | Lrh::kLnhIbaLocal), to.lid,
        (sizeof(UdHeaders) + sizeof mad + wire::kIcrcSize) / 4, permissive ? kPermissiveLid : uint16_t{0}},
-      {wire::Opcode::datagram, 0, from_qp == 0 ? wire::kDefaultPkey : port_.pkeys().at(to.pkey_index), to_qp,
-       wire::Psn(psn_++).value()},
+      {wire::Opcode::ud_send_only, 0, from_qp == 0 ? wire::kDefaultPkey : port_.pkeys().at(to.pkey_index),
+       to_qp, wire::Psn(psn_++).value()},
       {from_qp == 0 ? 0 : cm::kGsiQkey, from_qp}};
   (from_qp == 0 ? qp0_ : qp1_)
       .send({.headers = {reinterpret_cast<const uint8_t*>(&headers), sizeof headers},
-             .flags = (from_qp == 0 ? kMlxVl15 : 0) | (permissive ? kMlxSlr : 0) | uint32_t{to.level} << 8,
+             .flags = (from_qp == 0 ? kMlxVl15 : 0) | (permissive ? kMlxSlr : 0) | uint32_t{to.sl} << 8,
              .rlid_word = uint32_t{to.lid} << 16,
              .has_icrc = true},
             {reinterpret_cast<const uint8_t*>(&mad), sizeof mad});

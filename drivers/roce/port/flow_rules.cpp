@@ -29,7 +29,7 @@ FlowRules::~FlowRules() {
 // The rule matches the slot, which is the top bits of the BTH's destination QP. NICs match whole 16-bit
 // words, so the pattern includes the byte before, masked out.
 bool FlowRules::add_rule(uint16_t slot, bool v6, bool tagged) {
-  constexpr unsigned kShift = config::kIndexBits - 16;
+  constexpr unsigned kShift = config::kQpIndexBits - 16;
   const std::array<uint8_t, 2> spec{0, static_cast<uint8_t>(slot << kShift)},
       mask{0, uint8_t{0xff} >> kShift << kShift};
   const rte_flow_item_raw bth{.relative = 1,

@@ -234,7 +234,7 @@ uint32_t ShmLink::gsi_qp_for(cm::Recipient recipient) {
       recipient.id != 0
           ? recipient.id >> cm::IdTable::kSlotShift
           : port_space_.slot_for(recipient, [](uint32_t) { return true; }).value_or(context_.slot);
-  return slot << config::kIndexBits | wire::kGsiQp;
+  return slot << config::kQpIndexBits | wire::kGsiQp;
 }
 
 // The rings hold no frames, so the tap is shown the frame that a port would have carried.

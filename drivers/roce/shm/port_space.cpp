@@ -85,7 +85,7 @@ Result<> SharedPortSpace::check_other_slots(const Binding& binding, const Direct
   for (uint32_t slot = 0; slot < config::kMaxGroups; ++slot) {
     if (slot == slot_ || !uses_port(probe, binding.service, slot)) continue;
     for (const Binding& candidate : candidates)
-      if (Result<> result = binding.check_beside(candidate);
+      if (Result<> result = binding.check_conflict(candidate);
           !result && probe.is_held(binding_name(candidate), slot))
         return result;
   }

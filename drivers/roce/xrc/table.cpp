@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 struct XrcTable::Shared {
   // A domain that is shared by the inode of a file.
   struct File {
-    DomainKey::Inode inode;
+    XrcdKey::Inode inode;
     uint64_t domain;
     Holders holders;
   };
@@ -25,7 +25,7 @@ struct XrcTable::Shared {
   std::atomic<uint32_t> targets_used;
   std::atomic<uint32_t> files_used;
   std::array<File, config::kMaxXrcDomains> files;
-  std::array<Target, config::kMaxTargets> targets;
+  std::array<Target, config::kMaxXrcTargets> targets;
 
   std::span<File> used_files() { return {files.data(), std::min(files_used.load(), config::kMaxXrcDomains)}; }
 };
@@ -70,19 +70,19 @@ FileDescriptor XrcTable::lock() const {
 std::string XrcTable::member_name(int segment) const { return fmt::format("xrc/{}", segment); }
 
 uint32_t XrcTable::targets_used() const {
-  return std::min(shared_->targets_used.load(), config::kMaxTargets);
+  return std::min(shared_->targets_used.load(), config::kMaxXrcTargets);
 }
 
 uint32_t XrcTable::generation() const { return shared_->generation.load(std::memory_order_acquire); }
 
-Result<XrcTable::Domain> XrcTable::open_domain(const DomainKey& key) {
+Result<XrcTable::Domain> XrcTable::open_domain(const XrcdKey& key) {
   const FileDescriptor locked = lock();
   if (!key.inode) return Domain{++shared_->last_domain, nullptr};
   reap_dead_members();
   const std::span files = shared_->used_files();
   auto file =
       std::ranges::find_if(files, [&](auto& each) { return each.inode == key.inode && each.holders.any(); });
-  RDMAPMD_TRY(key.admit(file != files.end()));
+  RDMAPMD_TRY(key.check_open_flags(file != files.end()));
   if (file == files.end()) {
     file = std::ranges::find_if(files, [](auto& each) { return !each.holders.any(); });
     const auto index = static_cast<uint32_t>(file - files.begin());
@@ -102,17 +102,17 @@ void XrcTable::close(const Domain& domain) {
 
 Result<uint32_t> XrcTable::add_target(uint64_t domain) {
   const FileDescriptor locked = lock();
-  for (uint32_t tried = 0; tried < config::kMaxTargets; ++tried) {
-    const uint32_t index = shared_->next_target++ % config::kMaxTargets;
+  for (uint32_t tried = 0; tried < config::kMaxXrcTargets; ++tried) {
+    const uint32_t index = shared_->next_target++ % config::kMaxXrcTargets;
     Target& target = shared_->targets[index];
     if (target.holders.any()) continue;
     shared_->targets_used = std::max(targets_used(), index + 1);
     write(target, {.domain = domain, .epoch = read(target).epoch + 1});
     add_ref(target.holders);
-    return config::kTargetSlot << config::kIndexBits | (index + salt_) % config::kMaxTargets;
+    return config::kXrcTargetSlot << config::kQpIndexBits | (index + salt_) % config::kMaxXrcTargets;
   }
   reap_dead_members();
-  return fail(ENOMEM, "the device has its limit of {} XRC target QPs", config::kMaxTargets);
+  return fail(ENOMEM, "the device has its limit of {} XRC target QPs", config::kMaxXrcTargets);
 }
 
 Result<> XrcTable::open_target(uint64_t domain, uint32_t number) {
@@ -133,8 +133,8 @@ XrcTable::Target& XrcTable::entry(uint32_t number) const { return shared_->targe
 
 XrcTable::Target* XrcTable::find(uint32_t number) const {
   const uint32_t index = index_of(number);
-  const bool known =
-      number - (config::kTargetSlot << config::kIndexBits) < config::kMaxTargets && index < targets_used();
+  const bool known = number - (config::kXrcTargetSlot << config::kQpIndexBits) < config::kMaxXrcTargets &&
+                     index < targets_used();
   return known && entry(number).holders.any() ? &entry(number) : nullptr;
 }
 
@@ -160,7 +160,7 @@ XrcTable::QpContext XrcTable::read(const Target& target) {
   if (!valid || (events >> 32 == context.epoch && (events & Target::kFailed) != 0))
     attributes.qp_state = IBV_QPS_ERR;
   for (uint8_t* rd_atomic : {&attributes.max_rd_atomic, &attributes.max_dest_rd_atomic})
-    *rd_atomic = std::min<uint8_t>(*rd_atomic, config::kMaxFetches);
+    *rd_atomic = std::min<uint8_t>(*rd_atomic, config::kMaxRdAtomic);
   for (uint8_t* time : {&attributes.timeout, &attributes.min_rnr_timer}) *time %= 32;
   for (uint8_t* retries : {&attributes.retry_cnt, &attributes.rnr_retry}) *retries %= 8;
   attributes.dest_qp_num &= wire::kQpNumberMask;
@@ -172,7 +172,7 @@ void XrcTable::modify(Target& target, const ibv_qp_attr& next) {
   QpContext context = read(target);
   if (next.qp_state == IBV_QPS_RESET) ++context.epoch;
   if (next.qp_state == IBV_QPS_RTR)
-    target.sequence = transport::Target::first_sequence(context.epoch, next.rq_psn);
+    target.sequence = transport::TargetShard::first_sequence(context.epoch, next.rq_psn);
   context.attributes = next;
   write(target, context);
   if (next.qp_state == IBV_QPS_RESET || next.qp_state == IBV_QPS_ERR) advance_generation(target);

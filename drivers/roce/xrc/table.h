@@ -6,7 +6,7 @@
 #include "rdmadev/driver.h"
 #include "roce/shm/directory.h"
 #include "roce/shm/segment.h"
-#include "transport/target.h"
+#include "transport/xrc_target.h"
 
 namespace rdmapmd::roce {
 
@@ -56,7 +56,7 @@ class XrcTable : NonMovable {
   explicit XrcTable(const Directory& directory);
   ~XrcTable();
 
-  Result<Domain> open_domain(const DomainKey& key);
+  Result<Domain> open_domain(const XrcdKey& key);
   void close(const Domain& domain);
 
   // Both give the caller a reference to the target, which release() drops. add_target() returns the QP
@@ -65,7 +65,7 @@ class XrcTable : NonMovable {
   Result<> open_target(uint64_t domain, uint32_t number);
   void release(Target& target);
 
-  [[nodiscard]] uint32_t index_of(uint32_t number) const { return (number - salt_) % config::kMaxTargets; }
+  [[nodiscard]] uint32_t index_of(uint32_t number) const { return (number - salt_) % config::kMaxXrcTargets; }
   [[nodiscard]] Target& entry(uint32_t number) const;
   // Returns null unless a live target has that QP number.
   [[nodiscard]] Target* find(uint32_t number) const;

@@ -67,11 +67,11 @@ XrcTargets::XrcTargets(rdmapmd::Group& group, GroupContext& context, Router& rou
       router_(router) {}
 
 uint32_t XrcTargets::add_srq(uint64_t domain, const transport::XrcDomain::Srq& srq) {
-  static_assert(config::kMaxSrqs < 1U << config::kIndexBits);
+  static_assert(config::kMaxSrqs < 1U << config::kQpIndexBits);
   table_ = context_.device.attached_xrc_table();
   for (;;) {
     const uint32_t number =
-        uint32_t{context_.slot} << config::kIndexBits | ++last_srq_ % (1U << config::kIndexBits);
+        uint32_t{context_.slot} << config::kQpIndexBits | ++last_srq_ % (1U << config::kQpIndexBits);
     if (srqs_.try_emplace(number, SrqEntry{domain, srq}).second) return number;
   }
 }
@@ -79,7 +79,7 @@ uint32_t XrcTargets::add_srq(uint64_t domain, const transport::XrcDomain::Srq& s
 void XrcTargets::remove_srq(uint32_t number) {
   const transport::XrcDomain::Srq srq = srqs_.extract(number).mapped().srq;
   for (const std::unique_ptr<Shard>& shard : shards_)
-    if (shard) shard->target.forget(srq.receives);
+    if (shard) shard->target.detach_srq(srq.receives);
   srq.receives.remove_completions(srq.cq);
   group_.flush();
 }

@@ -14,7 +14,7 @@ namespace rdmapmd::roce {
 class XrcTargets : NonMovable {
  public:
   // One group's share of a target QP. The first packet creates it, and it lasts for one connection.
-  class Shard final : transport::Target::Owner {
+  class Shard final : transport::TargetShard::Owner {
    public:
     Shard(XrcTargets& owner, uint32_t own_number, uint32_t version, const XrcTable::QpContext& qp_context,
           const transport::Destination& peer);
@@ -40,7 +40,7 @@ class XrcTargets : NonMovable {
     const uint32_t epoch_;
 
    public:
-    transport::Target target;
+    transport::TargetShard target;
     Path path{target.qp};
   };
 

@@ -116,7 +116,7 @@ void Connection::fail() {
 }
 
 void Connection::forget(const mellanox::Srq& srq) {
-  transport_.forget(receive_queue_of(srq.pd));
+  transport_.detach_srq(receive_queue_of(srq.pd));
   write_completions();
 }
 

@@ -160,7 +160,7 @@ void InfinibandPort::raise_trap(const RxFrame& rx) {
       .set(kLrhNextHeader, kIbaLocal)
       .set(kLrhDlid, kPermissiveLid)
       .set(kLrhPacketWords, packet.bytes.size() / 4);
-  packet.put(kLrhSize, wire::Bth{wire::Opcode::datagram, 0, wire::kDefaultPkey});
+  packet.put(kLrhSize, wire::Bth{wire::Opcode::ud_send_only, 0, wire::kDefaultPkey});
   std::ranges::copy(trap->bytes, &packet.bytes[kMadOffset]);
   loopback.push_back(wrap_infiniband(packet.bytes));
 }

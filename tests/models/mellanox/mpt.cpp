@@ -86,12 +86,12 @@ MttRange Mpt::queue_buffer(uint32_t pd, uint32_t key, uint64_t size, bool writes
   return *region->pages;
 }
 
-uint8_t* Mpt::translate_miss(transport::PdId pd, std::optional<uint32_t> peer_of, uint32_t key, uint64_t iova,
-                             uint64_t length, unsigned access) const {
+uint8_t* Mpt::translate_miss(transport::PdId pd, std::optional<uint32_t> responder_qp, uint32_t key,
+                             uint64_t iova, uint64_t length, unsigned access) const {
   const Entry* entry = find(pd, key);
   if (entry == nullptr || (entry->access & access) != access) return nullptr;
   if (entry->window &&
-      (!entry->parent || !peer_of || (entry->window == IBV_MW_TYPE_2 && entry->qp != peer_of)))
+      (!entry->parent || !responder_qp || (entry->window == IBV_MW_TYPE_2 && entry->qp != responder_qp)))
     return nullptr;
   const uint64_t offset = iova - entry->start;
   if (offset > entry->length || length > entry->length - offset || length == 0) return nullptr;

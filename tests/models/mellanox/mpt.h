@@ -29,8 +29,8 @@ class Mpt final : public transport::KeyTable {
   // Checks the whole range, but returns only its first 4 KiB, which is the most that a packet carries. If
   // those bytes are not contiguous in the host, the result is a bounce buffer that lasts until
   // flush_bounce_buffers().
-  uint8_t* translate_miss(transport::PdId pd, std::optional<uint32_t> peer_of, uint32_t key, uint64_t iova,
-                          uint64_t length, unsigned access) const override;
+  uint8_t* translate_miss(transport::PdId pd, std::optional<uint32_t> responder_qp, uint32_t key,
+                          uint64_t iova, uint64_t length, unsigned access) const override;
   bool bind(transport::PdId pd, uint32_t qp, const transport::WindowBind& binding) override;
   bool invalidate(transport::PdId pd, uint32_t qp, uint32_t key) override;
   // Writes the changed bytes of each bounce buffer back to host memory, and frees the buffers.

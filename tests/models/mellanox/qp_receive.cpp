@@ -50,7 +50,7 @@ void Qp::on_packet(const RxFrame& rx, const wire::Packet& packet) {
   bytes.insert(bytes.end(), packet.payload, packet.payload + packet.size);
   ibv_wc wc{.opcode = IBV_WC_RECV, .src_qp = deth.source_qp, .wc_flags = rx.grh ? unsigned{IBV_WC_GRH} : 0U};
   if (packet.traits.immediate) {
-    wc.imm_data = packet.last_word();
+    wc.imm_data = packet.imm_or_rkey();
     wc.wc_flags |= IBV_WC_WITH_IMM;
   }
   scatter(bytes, wc, packet.bth().solicited(), rx);

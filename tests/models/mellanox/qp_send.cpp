@@ -103,7 +103,7 @@ void Qp::send_datagram(const SendWqe& wqe, const Bytes& payload) {
   finish_path(entry, path);
 
   const bool immediate = wqe.opcode == OPCODE_SEND_IMM;
-  const transport::Connection connection{.keys = hca.mpt, .stats = hca.stats, .peer_number = peer};
+  const transport::Connection connection{.keys = hca.mpt, .stats = hca.stats, .dest_qp_num = peer};
   wire::TxPacket& packet =
       hca.batch.add(connection, {.opcode = wire::Opcode{static_cast<uint8_t>(immediate ? 0x65 : 0x64)},
                                  .psn = wire::Psn(context[qpc::kSendPsn]),

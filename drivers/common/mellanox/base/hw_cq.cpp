@@ -112,7 +112,7 @@ void HwCq::compact() {
 
 void HwCq::fail_on_bad_cqe() {
   saw_bad_cqe_ = true;
-  hca_.hcr.fail_device("it reports a completion that fits no request");
+  hca_.hcr.fail_device("a CQE matches no posted WQE");
 }
 
 void HwCq::resize(uint32_t min_entries) {

@@ -191,8 +191,8 @@ Result<cm::Path> InfinibandPort::path_of(const ibv_path_record& record) const {
   cm::Path path = make_path({lid, static_cast<uint16_t>(found - own.begin()),
                              static_cast<uint8_t>(be16toh(record.qosclass_sl) & 0xf)},
                             wire::Address::of(record.dgid));
-  path.subnet->mtu = std::min(path.subnet->mtu, mtu);
-  path.subnet->rate = record.rate & 0x3f;
+  path.ib->mtu = std::min(path.ib->mtu, mtu);
+  path.ib->rate = record.rate & 0x3f;
   return path;
 }
 

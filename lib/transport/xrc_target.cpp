@@ -1,4 +1,4 @@
-#include "transport/target.h"
+#include "transport/xrc_target.h"
 
 namespace rdmapmd::transport {
 
@@ -18,17 +18,17 @@ Time ReorderQueue::longest_sleep(Time now) const {
 }
 
 void ReorderQueue::run(Time now) {
-  List<Target> due;
+  List<TargetShard> due;
   due.take_all_of(busy_);
   while (!due.empty()) {
-    Target& target = due.front();
+    TargetShard& target = due.front();
     target.unlink();
     target.resume(now);
   }
 }
 
-Target::Target(Scheduler& scheduler, ReorderQueue& reorder_queue, Owner& owner, uint32_t number,
-               std::atomic<ResponderSequence>& shared, uint32_t epoch, ibv_qp_attr attributes)
+TargetShard::TargetShard(Scheduler& scheduler, ReorderQueue& reorder_queue, Owner& owner, uint32_t number,
+                         std::atomic<ResponderSequence>& shared, uint32_t epoch, ibv_qp_attr attributes)
     : qp(scheduler, {.number = number, .listener = owner, .service = wire::Service::xrc, .domain = &owner}),
       shared_(shared),
       seen_(first_sequence(epoch, attributes.rq_psn)),
@@ -41,16 +41,16 @@ Target::Target(Scheduler& scheduler, ReorderQueue& reorder_queue, Owner& owner, 
   modify(attributes);
 }
 
-Target::~Target() { drop_early(); }
+TargetShard::~TargetShard() { drop_early(); }
 
-void Target::modify(const ibv_qp_attr& attributes) {
+void TargetShard::modify(const ibv_qp_attr& attributes) {
   if (failed_ || attributes.qp_state == IBV_QPS_RTR) return;
   failed_ = attributes.qp_state == IBV_QPS_ERR;
   qp.modify(attributes);
   if (failed_) drop_early();
 }
 
-[[gnu::flatten]] void Target::on_packet(const wire::Packet& packet, Time now) {
+[[gnu::flatten]] void TargetShard::on_packet(const wire::Packet& packet, Time now) {
   if (!load_shared()) [[unlikely]]
     return qp.connection_.stats.add(Stat::rx_drop_qp_state);
   if (must_wait(packet.bth().psn())) [[unlikely]]
@@ -60,12 +60,12 @@ void Target::modify(const ibv_qp_attr& attributes) {
   reorder_queue_.busy_.push_back(*this);
 }
 
-void Target::forget(const ReceiveQueue& srq) {
-  qp.forget(srq);
+void TargetShard::detach_srq(const ReceiveQueue& srq) {
+  qp.detach_srq(srq);
   if (load_shared()) publish();
 }
 
-bool Target::load_shared() {
+bool TargetShard::load_shared() {
   const ResponderSequence current = shared_.load(std::memory_order_acquire);
   if (current == seen_) [[likely]]
     return true;
@@ -78,12 +78,12 @@ bool Target::load_shared() {
 }
 
 // Whether a packet must wait for other shards. A duplicate need not.
-bool Target::must_wait(wire::Psn psn) const {
+bool TargetShard::must_wait(wire::Psn psn) const {
   const wire::Psn expected = qp.responder_.expected_psn();
   return psn == expected ? busy_elsewhere_ : psn - expected < kMaxPsnsAhead;
 }
 
-[[gnu::noinline]] void Target::buffer_early(const wire::Packet& packet, Time now) {
+[[gnu::noinline]] void TargetShard::buffer_early(const wire::Packet& packet, Time now) {
   Stats& stats = qp.connection_.stats;
   if (!packet.icrc_ok()) return stats.add(Stat::rx_drop_icrc);
   if (failed_) return stats.add(Stat::rx_drop_qp_state);
@@ -108,7 +108,7 @@ bool Target::must_wait(wire::Psn psn) const {
   reorder_queue_.busy_.push_back(*this);
 }
 
-void Target::drop_early() {
+void TargetShard::drop_early() {
   reorder_queue_.early_packets_ -= static_cast<uint32_t>(early_.size());
   early_.clear();
 }
@@ -116,7 +116,7 @@ void Target::drop_early() {
 // Only a shard that has just executed the expected packet, or that marked the sequence busy, may write it. So
 // the compare-and-swap fails only if the QP was reset meanwhile, or if the peer sent the same PSN to two
 // shards.
-void Target::publish() {
+void TargetShard::publish() {
   const Responder& responder = qp.responder_;
   const auto [expected, msn] = responder.position();
   if (expected.value() != seen_.expected || (seen_.busy != 0 && !busy_elsewhere_)) {
@@ -137,7 +137,7 @@ void Target::publish() {
 
 // Executes the buffered packets whose turn has come. Each is acknowledged even without AckReq, because
 // another shard may have answered the requester's AckReq while it waited.
-void Target::resume(Time now) {
+void TargetShard::resume(Time now) {
   if (!load_shared()) return drop_early();
   publish();
   while (!early_.empty() && !must_wait(early_.front().bth.psn())) {

@@ -21,7 +21,7 @@ struct ResponderSequence {
 };
 static_assert(std::atomic<ResponderSequence>::is_always_lock_free);
 
-class Target;
+class TargetShard;
 
 // The shards of one thread that have buffered packets, or progress to publish for other shards. Run it after
 // giving packets to the shards, and again after they have sent.
@@ -38,18 +38,18 @@ class ReorderQueue : NonMovable {
   void run(Time now);
 
  private:
-  friend class Target;
+  friend class TargetShard;
 
   const Time gap_timeout_;
   Time last_change_{};
   uint32_t early_packets_ = 0;
   std::pmr::unsynchronized_pool_resource memory_;
-  List<Target> busy_;
+  List<TargetShard> busy_;
 };
 
 // One thread's shard of an XRC target QP. Packets for different threads travel by different queues, so a
 // shard buffers those that arrive before their PSN is the expected one.
-class Target : public ListNode<Target> {
+class TargetShard : public ListNode<TargetShard> {
  public:
   class Owner : public XrcDomain, public Listener {
    public:
@@ -61,9 +61,9 @@ class Target : public ListNode<Target> {
   };
 
   // `attributes` are those of RTR or a later state.
-  Target(Scheduler& scheduler, ReorderQueue& reorder_queue, Owner& owner, uint32_t number,
-         std::atomic<ResponderSequence>& shared, uint32_t epoch, ibv_qp_attr attributes);
-  ~Target();
+  TargetShard(Scheduler& scheduler, ReorderQueue& reorder_queue, Owner& owner, uint32_t number,
+              std::atomic<ResponderSequence>& shared, uint32_t epoch, ibv_qp_attr attributes);
+  ~TargetShard();
 
   // The shared sequence of a connection that starts at `psn`.
   static ResponderSequence first_sequence(uint32_t epoch, uint32_t psn) {
@@ -73,7 +73,7 @@ class Target : public ListNode<Target> {
   void modify(const ibv_qp_attr& attributes);
   void on_packet(const wire::Packet& packet, Time now);
   // Tells the shard that the SRQ is about to be destroyed.
-  void forget(const ReceiveQueue& srq);
+  void detach_srq(const ReceiveQueue& srq);
 
   QueuePair qp;
 

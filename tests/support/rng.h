@@ -9,9 +9,9 @@ namespace rdmapmd::test {
 
 // A seeded random number generator. Unlike the distributions of <random>, it gives the same sequence with
 // every standard library.
-class Dice {
+class Rng {
  public:
-  explicit Dice(uint64_t seed) : engine_(seed) {}
+  explicit Rng(uint64_t seed) : engine_(seed) {}
 
   uint32_t below(uint64_t bound) { return static_cast<uint32_t>(engine_() % bound); }
   uint32_t between(uint32_t least, uint32_t most) { return least + below(uint64_t{most} - least + 1); }
