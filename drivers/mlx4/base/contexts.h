@@ -66,8 +66,8 @@ static_assert(sizeof(SrqContext) == 0x30);
 struct QpPath {
   static constexpr uint8_t kVlanPresent = 0x40, kGrh = 0x80, kLinkTypeEthernet = 1, kDefaultSchedQueue = 0x83,
                            kQp0SchedQueue = 0x3f;
-  // In `feup`. Linux has MLX4_FVL_FORCE_ETH_VLAN at 0x08, and calls 0x20 MLX4_FSM_FORCE_ETH_SRC_MAC.
-  static constexpr uint8_t kNoForcedSourceMac = 0x80, kForceEthUp = 0x40, kForceEthVlan = 0x20;
+  // In `feup`.
+  static constexpr uint8_t kNoForcedSourceMac = 0x80, kForceEthUp = 0x40, kForceEthVlan = 0x08;
 
   uint8_t flags;
   Reserved<2> reserved0;

@@ -23,7 +23,7 @@ constexpr Field kHasVlan{0x18, 1, 6, 1}, kCounterIndex{0x1c, 1}, kGrh{0x1d, 1, 7
 constexpr Field kLinkType{0x20, 1, 0, 3}, kGidIndex{0x21, 1}, kHopLimit{0x23, 1},
     kTrafficClass{0x24, 4, 20, 8}, kFlowLabel{0x24, 4, 0, 20};
 constexpr Field kPort{0x38, 1, 6, 1}, kPriority{0x38, 1, 3, 3}, kSl{0x38, 1, 2, 4}, kVlanIndex{0x39, 1},
-    kDefaultQp{0x41, 3};
+    kForceEthVlan{0x3a, 1, 3, 1}, kDefaultQp{0x41, 3};
 constexpr Field kEntropy{0x80, 2}, kDoorbellRecord{0xa0, 8}, kNoVlanStrip{0xc0, 4, 30, 1};
 
 constexpr size_t kChunk = 64;
@@ -85,6 +85,9 @@ Path Qp::path() const {
             .sl = context[kSl],
             .pkey_index = context[layout.pkey_index],
             .next_hop = context.raw<wire::Mac>(kDmacOffset)};
+  // Linux's _mlx4_set_path sets the two together.
+  require(context.has(kHasVlan) == context.has(kForceEthVlan),
+          "a path with a VLAN must force it, and no other may");
   if (context.has(kHasVlan))
     path.vlan_tag = own_hca_.ethernet_port(port()).vlan(context[kVlanIndex]) | context[kPriority] << 13;
   return path;
