@@ -13,7 +13,6 @@ project('rdmapmd', 'c', 'cpp',
 cpp = meson.get_compiler('cpp')
 add_project_arguments(
   '-DRDMAPMD_VERSION="@0@"'.format(meson.project_version()),
-  '-DALLOW_EXPERIMENTAL_API',  # for rte_eth_dev_conf_get
   '-Wconversion', '-Wshadow',
   '-Wno-missing-field-initializers',  # designated initializers leave the rest zero on purpose
   language: ['c', 'cpp'])
@@ -26,13 +25,15 @@ verbs_headers = verbs.partial_dependency(compile_args: true, includes: true)
 dependency('librdmacm')  # likewise
 isal = dependency('libisal')
 cpp.has_header('tl/expected.hpp', required: true)
-support = declare_dependency(
-  include_directories: include_directories('config', 'lib'),
-  dependencies: [dependency('fmt', version: '>= 9'), dependency('threads')])
+fmt = dependency('fmt', version: '>= 9')
+own_headers = include_directories('config', 'lib')
+support = declare_dependency(include_directories: own_headers, dependencies: [fmt, dependency('threads')])
 
 # SLP vectorization merges loads of fields that were just stored one by one. That defeats store-to-load
 # forwarding, and stalls the data path.
 add_project_arguments('-fno-tree-slp-vectorize', '-fno-plt', language: 'cpp')
+# The facade's libraries link only the functions that they reach.
+add_project_arguments('-ffunction-sections', '-fdata-sections', language: 'cpp')
 if get_option('fuzzers')
   add_project_arguments('-fsanitize=fuzzer-no-link', '-Wno-deprecated-declarations',  # in GCC 12's stable_sort
     '-fsanitize-coverage-ignorelist=' + meson.current_source_dir() / 'tests/fuzz/coverage-ignorelist', language: 'cpp')

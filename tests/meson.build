@@ -5,7 +5,7 @@ rapidcheck = cpp.find_library('rapidcheck', kwargs: wanted)
 bats = find_program('bats', kwargs: wanted)
 
 test_support = declare_dependency(
-  compile_args: '-DRDMAPMD_SOURCE="@0@"'.format(meson.project_source_root()),
+  compile_args: ['-DRDMAPMD_SOURCE="@0@"'.format(meson.project_source_root()), '-DALLOW_EXPERIMENTAL_API'],
   include_directories: '.', dependencies: [wire, verbs_headers, dependency('zlib', kwargs: wanted)])
 # Tests spend their time in the library, so they are built for a quick compile.
 quick = {'override_options': 'optimization=0'}

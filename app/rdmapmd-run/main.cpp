@@ -57,20 +57,29 @@ void start_capture(const std::string& path) {
   setenv(kCaptureVariable, fs::absolute(path).c_str(), 1);
 }
 
-// Makes the command load the facade. LD_LIBRARY_PATH is needed for dlopen(), and LD_PRELOAD because a
-// program's own RPATH comes before LD_LIBRARY_PATH. The facade goes last in LD_PRELOAD, since a sanitizer's
-// runtime must stay first.
+// Joins the entries of a search path, of which the empty ones are left out.
+void set_list(const char* variable, const std::string& first, const std::string& second) {
+  setenv(variable, (first.empty() || second.empty() ? first + second : first + ":" + second).c_str(), 1);
+}
+
+// Makes the command load the facade. A library that is preloaded satisfies every later request for its
+// soname, whatever the program's RPATH says. LD_LIBRARY_PATH serves a process that drops LD_PRELOAD.
 void preload_facade() {
   Dl_info library{};
   dladdr(dlsym(RTLD_NEXT, "ibv_open_device"), &library);
   const std::string directory = fs::canonical(library.dli_fname).parent_path();
-  const char* paths = std::getenv("LD_LIBRARY_PATH");
-  const char* preloaded = std::getenv("LD_PRELOAD");
-  setenv("LD_LIBRARY_PATH",
-         (paths == nullptr || *paths == '\0' ? directory : fmt::format("{}:{}", directory, paths)).c_str(),
-         1);
-  setenv("LD_PRELOAD",
-         fmt::format("{} libibverbs.so.1 librdmacm.so.1", preloaded != nullptr ? preloaded : "").c_str(), 1);
+  if (directory.find(':') != std::string::npos)
+    die(kLauncherFailure, "the dynamic linker cannot search {:?}: install under a path with no colon",
+        directory);
+  set_list("LD_LIBRARY_PATH", directory, getenv_or("LD_LIBRARY_PATH", ""));
+  // LD_PRELOAD cannot hold a space. A bare name is found through LD_LIBRARY_PATH, but after an RPATH.
+  const std::string prefix = directory.find(' ') == std::string::npos ? directory + "/" : "";
+  // The facade goes last, since a sanitizer's runtime must stay first.
+  set_list("LD_PRELOAD", getenv_or("LD_PRELOAD", ""),
+           fmt::format("{0}libibverbs.so.1:{0}librdmacm.so.1", prefix));
+  // ASan's runtime otherwise refuses to come after the facade. It still sees every call, since the facade
+  // passes on those that it interposes.
+  set_list("ASAN_OPTIONS", "verify_asan_link_order=0", getenv_or("ASAN_OPTIONS", ""));
 }
 
 }  // namespace

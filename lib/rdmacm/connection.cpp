@@ -33,7 +33,7 @@ rdmapmd_cm_param make_cm_param(const Id& id, const rdma_conn_param* user_param,
   return param;
 }
 
-int start_connection(Id& id, const rdmapmd_cm_param& param, decltype(rdmapmd_cm_connect) connect_or_accept) {
+int start_connection(Id& id, const rdmapmd_cm_param& param, decltype(api.cm_connect) connect_or_accept) {
   for (auto& spare : id.spare_events)
     if (!spare) spare = make_event();
   if (const int status = disconnect_at_exit(*id.cm_device); status != 0) return status;
@@ -51,7 +51,7 @@ bool lacks_qp(const Id& id, const rdma_conn_param* user_param) {
 int send_connect_request(Id& id, const rdma_conn_param* user_param) {
   if (id.route.num_paths == 0 || lacks_qp(id, user_param)) return -EINVAL;
   rdmapmd_device_info info{.size = sizeof info};
-  rdmapmd_query_device(id.cm_device->adapter().device, &info);
+  api.query_device(id.cm_device->adapter().device, &info);
   rdmapmd_cm_param param =
       make_cm_param(id, user_param,
                     {.responder_resources = static_cast<uint8_t>(info.attr.max_qp_rd_atom),
@@ -64,12 +64,12 @@ int send_connect_request(Id& id, const rdma_conn_param* user_param) {
   if (data.size() > UINT8_MAX) return -EINVAL;
   param.conn.private_data = data.data();
   param.conn.private_data_len = static_cast<uint8_t>(data.size());
-  return start_connection(id, param, rdmapmd_cm_connect);
+  return start_connection(id, param, api.cm_connect);
 }
 
 int reject(rdma_cm_id* handle, uint16_t reason, const void* private_data, uint8_t length) {
   return control(handle, [=](Id& id) {
-    const int status = rdmapmd_cm_reject_with_reason(id.native, reason, private_data, length);
+    const int status = api.cm_reject_with_reason(id.native, reason, private_data, length);
     if (status == 0 && id.state == Id::State::active) id.state = Id::State::ended;
     return status;
   });
@@ -81,15 +81,15 @@ int reject(rdma_cm_id* handle, uint16_t reason, const void* private_data, uint8_
 // are subtracted from it.
 int Id::update_backlog(int change) {
   queued_requests += change;
-  return rdmapmd_cm_listen(native,
-                           queued_requests < backlog ? backlog - queued_requests : RDMAPMD_CM_BACKLOG_FULL);
+  return api.cm_listen(native,
+                       queued_requests < backlog ? backlog - queued_requests : RDMAPMD_CM_BACKLOG_FULL);
 }
 
 RDMAPMD_EXPORT int rdma_listen(rdma_cm_id* handle, int backlog) {
   return control(handle, [=](Id& id) {
     id.backlog = backlog > 0 ? backlog : kDefaultBacklog;
     const int status = id.update_backlog(0);
-    return status != 0 ? status : rdmapmd_cm_query(id.native, &id.route.addr);
+    return status != 0 ? status : api.cm_query(id.native, &id.route.addr);
   });
 }
 
@@ -124,7 +124,7 @@ RDMAPMD_EXPORT int rdma_accept(rdma_cm_id* handle, rdma_conn_param* user_param) 
                                                  {.responder_resources = id.request_param.responder_resources,
                                                   .initiator_depth = id.request_param.initiator_depth,
                                                   .rnr_retry_count = kMaxRetryCount});
-    const int status = start_connection(id, param, rdmapmd_cm_accept);
+    const int status = start_connection(id, param, api.cm_accept);
     if (status == 0 && id.qp != nullptr) id.qp->state = IBV_QPS_RTS;
     return status;
   });
@@ -147,21 +147,21 @@ RDMAPMD_EXPORT int rdma_reject_ece(rdma_cm_id* handle, const void* private_data,
 RDMAPMD_EXPORT int rdma_set_local_ece(rdma_cm_id* handle, ibv_ece* ece) {
   return control(handle, [=](Id& id) {
     if (id.qp != nullptr || ece == nullptr || ece->vendor_id == 0 || ece->comp_mask != 0) return -EINVAL;
-    return rdmapmd_cm_set_ece(id.native, ece);
+    return api.cm_set_ece(id.native, ece);
   });
 }
 
 RDMAPMD_EXPORT int rdma_get_remote_ece(rdma_cm_id* handle, ibv_ece* ece) {
   return control(handle,
-                 [=](Id& id) { return id.qp != nullptr ? -EINVAL : rdmapmd_cm_peer_ece(id.native, ece); });
+                 [=](Id& id) { return id.qp != nullptr ? -EINVAL : api.cm_peer_ece(id.native, ece); });
 }
 
 RDMAPMD_EXPORT int rdma_establish(rdma_cm_id* handle) {
-  return control(handle, [](Id& id) { return id.qp != nullptr ? -EINVAL : rdmapmd_cm_establish(id.native); });
+  return control(handle, [](Id& id) { return id.qp != nullptr ? -EINVAL : api.cm_establish(id.native); });
 }
 
 RDMAPMD_EXPORT int rdma_notify(rdma_cm_id* handle, ibv_event_type event) {
-  return control(handle, [=](Id& id) { return rdmapmd_cm_notify(id.native, event); });
+  return control(handle, [=](Id& id) { return api.cm_notify(id.native, event); });
 }
 
 // Programs also call this to flush a QP whose connection has failed, or is not established yet. Only an id
@@ -169,11 +169,11 @@ RDMAPMD_EXPORT int rdma_notify(rdma_cm_id* handle, ibv_event_type event) {
 RDMAPMD_EXPORT int rdma_disconnect(rdma_cm_id* handle) {
   bool had_connection = false;
   const int result = control(handle, [&had_connection](Id& id) {
-    const int status = rdmapmd_cm_disconnect(id.native);
+    const int status = api.cm_disconnect(id.native);
     had_connection = status == 0;
     if (id.qp != nullptr) {
       const ibv_qp_attr flush{.qp_state = IBV_QPS_ERR};
-      if (!had_connection) rdmapmd_modify_qp(rdmapmd::verbs::Qp::of(id.qp).native, &flush, IBV_QP_STATE);
+      if (!had_connection) api.modify_qp(rdmapmd::verbs::Qp::of(id.qp).native, &flush, IBV_QP_STATE);
       id.qp->state = IBV_QPS_ERR;
     }
     return status == -EINVAL && id.state != Id::State::idle ? 0 : status;
@@ -189,7 +189,7 @@ RDMAPMD_EXPORT int rdma_disconnect(rdma_cm_id* handle) {
 // A QP has no remote access flags until it has a peer, as in Linux's cma_ib_init_qp_attr.
 RDMAPMD_EXPORT int rdma_init_qp_attr(rdma_cm_id* handle, ibv_qp_attr* attr, int* mask) {
   return control(handle, [=](Id& id) {
-    const int status = id.verbs != nullptr ? rdmapmd_cm_qp_attr(id.native, attr, mask) : -EINVAL;
+    const int status = id.verbs != nullptr ? api.cm_qp_attr(id.native, attr, mask) : -EINVAL;
     if (status != 0) return status;
     if (id.state == Id::State::idle) attr->qp_access_flags = 0;
     if (id.ack_timeout) attr->timeout = *id.ack_timeout;

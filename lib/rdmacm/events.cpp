@@ -25,7 +25,7 @@ void fill_route_of_request(Id& id) {
   id.fill_path_record();
   ibv_qp_attr attr{.qp_state = IBV_QPS_RTR};
   int mask = 0;
-  if (rdmapmd_cm_qp_attr(id.native, &attr, &mask) != 0 || (mask & IBV_QP_AV) == 0) return;
+  if (api.cm_qp_attr(id.native, &attr, &mask) != 0 || (mask & IBV_QP_AV) == 0) return;
   id.path.dlid = htons(attr.ah_attr.dlid);
   id.path.flow_label = htonl(attr.ah_attr.grh.flow_label);
   id.path.traffic_class = attr.ah_attr.grh.traffic_class;
@@ -48,7 +48,7 @@ void process_connect_request(Id& listener, const rdmapmd_cm_event& request) try 
   id->ack_timeout = listener.ack_timeout;
   id->set_channel(listener.event_channel());
   fill_route_of_request(*id);
-  rdmapmd_cm_set_context(request.cm, id.get());
+  api.cm_set_context(request.cm, id.get());
 
   EventSlot slot = make_event({.id = id.get(), .listen_id = &listener});
   translate(request, *slot->event);
@@ -57,7 +57,7 @@ void process_connect_request(Id& listener, const rdmapmd_cm_event& request) try 
   listener.update_backlog(1);
   std::ignore = id.release();
 } catch (const std::bad_alloc&) {
-  rdmapmd_cm_destroy(request.cm);
+  api.cm_destroy(request.cm);
 }
 
 // Runs when the application reads a connection request, which frees a place in the backlog. The new id of a

@@ -35,11 +35,11 @@ sem_t exit_requested;
 
 // Polls the group, rejects new connection requests, and returns how many connections have ended.
 int poll_disconnects(rdmapmd_group* group) {
-  rdmapmd_progress(group);
+  api.progress(group);
   int ended = 0;
-  for (rdmapmd_cm_event event; rdmapmd_poll_cm_events(group, &event, 1) == 1;) {
+  for (rdmapmd_cm_event event; api.poll_cm_events(group, &event, 1) == 1;) {
     if (event.type == RDMA_CM_EVENT_DISCONNECTED) ++ended;
-    if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) rdmapmd_cm_destroy(event.cm);
+    if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) api.cm_destroy(event.cm);
   }
   return ended;
 }
@@ -51,10 +51,10 @@ void disconnect_all(const Adapter& adapter) {
   int open = 0;
   for_each_id([&](const Id& id) {
     if (id.native == nullptr || &id.cm_device->adapter() != &adapter) return;
-    if (id.state == Id::State::active && rdmapmd_cm_disconnect(id.native) == 0)
+    if (id.state == Id::State::active && api.cm_disconnect(id.native) == 0)
       ++open;
     else
-      rdmapmd_cm_destroy(id.native);
+      api.cm_destroy(id.native);
     open -= poll_disconnects(group);
   });
   for (auto latest = Clock::now(); Clock::now() - latest < (open > 0 ? kDrepTimeout : kMinLinger);) {

@@ -2,7 +2,6 @@
 #include "rdmacm/id.h"
 
 #include <poll.h>
-#include <rte_errno.h>
 
 #include <unordered_map>
 #include <unordered_set>
@@ -113,10 +112,10 @@ void Id::destroy_endpoint() {
   while (const EventSlot queued = event_channel().events.remove_oldest_of(unacked)) {
     if (queued->event->listen_id != this) continue;
     const std::unique_ptr<Id> request(&of(queued->event->id));
-    rdmapmd_cm_destroy(request->native);
+    api.cm_destroy(request->native);
     unregister_id(*request);
   }
-  rdmapmd_cm_destroy(std::exchange(native, nullptr));
+  api.cm_destroy(std::exchange(native, nullptr));
   unlink();
 }
 
@@ -146,9 +145,9 @@ RDMAPMD_EXPORT int rdma_create_id(rdma_event_channel* user_channel, rdma_cm_id**
     id->qp_type = space == RDMA_PS_UDP || space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC;
     id->set_channel(*channel);
     const rdmapmd_cm_init init{.size = sizeof init, .context = id.get(), .port_space = space};
-    id->native = rdmapmd_cm_create(id->cm_device->adapter().group, &init);
-    if (id->native == nullptr) return -rte_errno;
-    rdmapmd::Rollback endpoint([&id] { rdmapmd_cm_destroy(id->native); });
+    id->native = api.cm_create(id->cm_device->adapter().group, &init);
+    if (id->native == nullptr) return -api.error_code();
+    rdmapmd::Rollback endpoint([&id] { api.cm_destroy(id->native); });
     register_id(*id);
     endpoint.cancel();
     *created = id.release();

@@ -12,6 +12,7 @@
 namespace rdmapmd::rdmacm {
 
 using verbs::Adapter;
+using verbs::api;
 
 // The verbs context and default PD that the ids of a process share, like librdmacm's cma_device. They are
 // never closed.

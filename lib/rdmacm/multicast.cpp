@@ -22,7 +22,7 @@ std::optional<ibv_gid> mgid_of(const sockaddr* address) {
 // Returns the index of the port's first GID with the group's IP version, or 0 if there is none.
 uint8_t sgid_index_for(const Id& id, const ibv_gid& group) {
   ibv_gid_entry own{};
-  for (uint8_t index = 0; rdmapmd_query_gid(id.cm_device->adapter().device, id.port_num, index, &own) == 0;
+  for (uint8_t index = 0; api.query_gid(id.cm_device->adapter().device, id.port_num, index, &own) == 0;
        ++index)
     if (IN6_IS_ADDR_V4MAPPED(&own.gid) == IN6_IS_ADDR_V4MAPPED(&group)) return index;
   return 0;

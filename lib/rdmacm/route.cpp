@@ -25,9 +25,9 @@ bool selects_device(const CmDevice& cm_device, const sockaddr& address) {
 
 int bind_to(Id& id, const sockaddr* address) {
   if (!has_known_family(address)) return -EINVAL;
-  if (const int status = rdmapmd_cm_bind(id.native, address); status != 0) return status;
+  if (const int status = api.cm_bind(id.native, address); status != 0) return status;
   if (selects_device(*id.cm_device, *address)) id.attach_device();
-  return rdmapmd_cm_query(id.native, &id.route.addr);
+  return api.cm_query(id.native, &id.route.addr);
 }
 
 // RDMA_OPTION_IB_PATH, which replaces rdma_resolve_route. Of several path records, the primary bidirectional
@@ -39,7 +39,7 @@ int set_path(Id& id, const void* value, size_t size) {
       records, uint32_t{IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL},
       &ibv_path_data::flags);
   const ibv_path_record& path = primary != records.end() ? primary->path : records.front().path;
-  if (const int status = rdmapmd_cm_set_path(id.native, &path); status != 0) return status;
+  if (const int status = api.cm_set_path(id.native, &path); status != 0) return status;
   id.attach_device();
   id.fill_path_record();
   id.path.dlid = path.dlid;
@@ -57,7 +57,7 @@ int set_id_option(Id& id, int name, const void* value, size_t size) {
     case RDMA_OPTION_ID_AFONLY:
       if (int on = 0; size == sizeof on) {
         std::memcpy(&on, value, size);
-        return rdmapmd_cm_set_option(id.native, name, on);
+        return api.cm_set_option(id.native, name, on);
       }
       return -EINVAL;
     case RDMA_OPTION_ID_TOS:
@@ -79,7 +79,7 @@ void Id::attach_device() {
   verbs = cm_device->context;
   port_num = 1;
   if (pd == nullptr) pd = cm_device->pd;
-  rdmapmd_cm_query(native, &route.addr);
+  api.cm_query(native, &route.addr);
 }
 
 // PacketLifeTime is half the local ACK timeout, as in Linux's cma_resolve_iboe_route. Both fields hold
@@ -87,7 +87,7 @@ void Id::attach_device() {
 void Id::fill_path_record() {
   constexpr uint8_t kSelectorExactly = 2, kDefaultPacketLifetime = 16;
   ibv_port_attr port{};
-  rdmapmd_query_port(cm_device->adapter().device, port_num, &port);
+  api.query_port(cm_device->adapter().device, port_num, &port);
   const uint8_t timeout = ack_timeout.value_or(0);
   path = {.dgid = route.addr.addr.ibaddr.dgid,
           .sgid = route.addr.addr.ibaddr.sgid,
@@ -117,7 +117,7 @@ RDMAPMD_EXPORT int rdma_resolve_addr(rdma_cm_id* handle, sockaddr* source, socka
     if (!has_known_family(destination)) return -EINVAL;
     const bool binds = source != nullptr && source->sa_family != AF_UNSPEC && rdma_get_src_port(&id) == 0;
     if (const int status = binds ? bind_to(id, source) : 0; status != 0) return status;
-    const int status = rdmapmd_cm_resolve(id.native, destination);
+    const int status = api.cm_resolve(id.native, destination);
     if (status != 0 && status != -ENETUNREACH) return status;
     if (status == 0) id.attach_device();
     id.queue_event(status == 0 ? RDMA_CM_EVENT_ADDR_RESOLVED : RDMA_CM_EVENT_ADDR_ERROR, status);

@@ -1,10 +1,7 @@
 #include "rdmadev/devargs.h"
 
-#include <rte_kvargs.h>
-
 #include <charconv>
-#include <memory>
-#include <span>
+#include <ranges>
 
 namespace rdmapmd {
 
@@ -14,14 +11,13 @@ Result<Devargs> Devargs::parse(std::string_view text) {
   devargs.name_ = text.substr(0, comma);
   if (comma == std::string_view::npos) return devargs;
 
-  const std::string pairs(text.substr(comma + 1));
-  const std::unique_ptr<rte_kvargs, decltype(&rte_kvargs_free)> list(rte_kvargs_parse(pairs.c_str(), nullptr),
-                                                                     rte_kvargs_free);
-  if (!list) return fail(EINVAL, "cannot read the devargs {:?}: write NAME,key=value,key=value", text);
-  for (const rte_kvargs_pair& pair : std::span(list->pairs, list->count)) {
-    const std::string_view key = pair.key;
-    if (pair.value == nullptr) return fail(EINVAL, "devarg {:?} has no value: write key=value", key);
-    if (!devargs.values_.emplace(key, pair.value).second)
+  // The facade's module for shared memory has no DPDK, so this does not use rte_kvargs.
+  for (const auto part : std::views::split(text.substr(comma + 1), ',')) {
+    const std::string_view pair(part.begin(), part.end());
+    if (pair.empty()) continue;
+    const std::string_view key = pair.substr(0, pair.find('='));
+    if (key == pair) return fail(EINVAL, "devarg {:?} has no value: write key=value", key);
+    if (!devargs.values_.emplace(key, pair.substr(key.size() + 1)).second)
       return fail(EINVAL, "devarg {:?} is given twice", key);
   }
   return devargs;

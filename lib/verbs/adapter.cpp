@@ -57,7 +57,7 @@ Result<std::shared_ptr<Adapter>> Adapter::acquire() {
 Adapter::Adapter(rdmapmd_device* opened, rdmapmd_group* own_group)
     : device(opened),
       group(own_group),
-      unpinned(rdmapmd_expect_faults(opened) == 0),
+      unpinned(api.expect_faults(opened) == 0),
       group_lock_(process_state->group_lock) {
   checked(wake_.number(), "make an eventfd");
   thread_ = start_thread_with_signals_blocked([this] { run_progress_thread(); });
@@ -87,7 +87,7 @@ void Adapter::after_call(Call::Kind kind) {
   // A program that finds its send queue full posts again, and only received ACKs make room.
   const bool overdue = !polled && (kind == failed_post || calls_since_progress_ > kMaxCallsWithoutProgress);
   const int error = errno;
-  if (overdue) rdmapmd_progress(group);
+  if (overdue) api.progress(group);
   if (polled || overdue) {
     calls_since_progress_ = 0;
     increment(progress_calls_);
@@ -107,11 +107,10 @@ bool Adapter::reserve_event_slots() {
 }
 
 void Adapter::deliver_events() {
-  for (void* cq = nullptr; rdmapmd_poll_notifications(group, &cq, 1) == 1;) static_cast<Cq*>(cq)->notify();
-  for (rdmapmd_event event; reserve_event_slots() && rdmapmd_poll_events(group, &event, 1) == 1;)
+  for (void* cq = nullptr; api.poll_notifications(group, &cq, 1) == 1;) static_cast<Cq*>(cq)->notify();
+  for (rdmapmd_event event; reserve_event_slots() && api.poll_events(group, &event, 1) == 1;)
     deliver_async_event(*this, event);
-  for (rdmapmd_cm_event event; on_cm_event && rdmapmd_poll_cm_events(group, &event, 1) == 1;)
-    on_cm_event(event);
+  for (rdmapmd_cm_event event; on_cm_event && api.poll_cm_events(group, &event, 1) == 1;) on_cm_event(event);
 }
 
 // While the application polls, this thread only sleeps for growing intervals: it takes no lock, and peers
@@ -151,10 +150,10 @@ rdmapmd_wait Adapter::poll_group() {
   const std::unique_lock lock(group_lock_.lock, std::try_to_lock);
   rdmapmd_wait wait{-1, kMinSleepNs};
   if (!lock) return wait;
-  rdmapmd_progress(group);
+  api.progress(group);
   deliver_events();
   if (!reserve_event_slots()) return {-1, kMinSleepNs};
-  rdmapmd_prepare_wait(group, &wait);
+  api.prepare_wait(group, &wait);
   must_wake_thread_ = wait.timeout_ns < 0 || wait.timeout_ns > kMinSleepNs;
   return wait;
 }

@@ -16,6 +16,7 @@
 #include "verbs/biased_lock.h"
 #include "verbs/event_queue.h"
 #include "verbs/export.h"
+#include "verbs/native_api.h"
 
 namespace rdmapmd::verbs {
 

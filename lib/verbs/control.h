@@ -2,8 +2,6 @@
 // the group lock. A data-path call only takes the lock.
 #pragma once
 
-#include <rte_errno.h>
-
 #include "verbs/objects.h"
 #include "verbs/registry.h"
 
@@ -46,7 +44,7 @@ int post_list(Object* queue, Wr* wr, Wr** bad_wr, Work work) {
     Adapter::Call call(adapter_of(queue), Adapter::Call::Kind::post);
     while (wr != nullptr && work(wr) == 1) wr = wr->next;
     if (wr == nullptr) return 0;
-    error = rte_errno;
+    error = api.error_code();
     call.kind = Adapter::Call::Kind::failed_post;
   }
   if (bad_wr != nullptr) *bad_wr = wr;

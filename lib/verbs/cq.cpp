@@ -10,7 +10,7 @@ int poll_cq(ibv_cq* cq, int count, ibv_wc* completions) {
   using enum Adapter::Call::Kind;
   Adapter::Call call(adapter_of(cq), data);
   const auto max_count = static_cast<uint16_t>(std::clamp(count, 0, UINT16_MAX));
-  const int found = rdmapmd_poll_cq(Cq::of(cq).native, completions, max_count);
+  const int found = api.poll_cq(Cq::of(cq).native, completions, max_count);
   if (found < max_count) call.kind = found == 0 ? empty_poll : short_poll;
   return found;
 }
@@ -24,7 +24,7 @@ int req_notify_cq(ibv_cq* handle, int solicited_only) try {
     cq.next_comp_event = std::make_unique<EventQueue<ibv_cq*>::Slot>();
     adapter_of(handle).count_armed_cqs(1);
   }
-  rdmapmd_req_notify_cq(cq.native, solicited_only);
+  api.req_notify_cq(cq.native, solicited_only);
   return 0;
 } catch (const std::bad_alloc&) {
   return with_errno(ENOMEM);
@@ -72,7 +72,7 @@ void install_extended_poll_ops(ibv_cq_ex& cq) {
 }
 
 int destroy_native_cq(Cq& cq) {
-  if (const int error = discard_async_events(rdmapmd_destroy_cq(cq.native), cq.context, cq.async_events))
+  if (const int error = discard_async_events(api.destroy_cq(cq.native), cq.context, cq.async_events))
     return error;
   if (cq.next_comp_event) adapter_of(cq.context).count_armed_cqs(-1);
   if (cq.channel == nullptr) return 0;
@@ -96,8 +96,8 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attr) {
 
     auto cq = make_queue<Cq>(domain);
     rdmapmd_cq_init init{.size = sizeof init, .context = cq.get(), .entries = attr->cqe};
-    cq->native = rdmapmd_create_cq(adapter_of(context).group, &init);
-    if (cq->native == nullptr) return rte_errno;
+    cq->native = api.create_cq(adapter_of(context).group, &init);
+    if (cq->native == nullptr) return api.error_code();
     static_cast<ibv_cq_ex&>(*cq) = {.context = context,
                                     .channel = attr->channel,
                                     .cq_context = attr->cq_context,
@@ -141,7 +141,7 @@ RDMAPMD_EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_con
 RDMAPMD_EXPORT int ibv_resize_cq(ibv_cq* cq, int cqe) {
   return control(cq, [=] {
     auto entries = static_cast<uint32_t>(cqe);
-    if (rdmapmd_resize_cq(Cq::of(cq).native, &entries) != 0) return rte_errno;
+    if (api.resize_cq(Cq::of(cq).native, &entries) != 0) return api.error_code();
     cq->cqe = static_cast<int>(entries);
     return 0;
   });

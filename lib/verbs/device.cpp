@@ -26,7 +26,7 @@ void copy_to_caller(const Value& value, void* destination, size_t size) {
 
 ibv_device_attr attributes_of(const Adapter& adapter) {
   rdmapmd_device_info info{.size = sizeof info};
-  rdmapmd_query_device(adapter.device, &info);
+  api.query_device(adapter.device, &info);
   return info.attr;
 }
 
@@ -55,7 +55,7 @@ int query_rt_values(ibv_context* /*context*/, ibv_values_ex* values) {
 int query_port(ibv_context* context, uint8_t port, ibv_port_attr* attr, size_t size) {
   return control(context, [=] {
     ibv_port_attr found{};
-    const int error = -rdmapmd_query_port(adapter_of(context).device, port, &found);
+    const int error = -api.query_port(adapter_of(context).device, port, &found);
     if (error == 0) copy_to_caller(found, attr, size);
     return error;
   });
@@ -135,7 +135,7 @@ RDMAPMD_EXPORT ibv_context* ibv_open_device(ibv_device* device) try {
   }
   created->adapter = *adapter;
   rdmapmd_device_info info{.size = sizeof info};
-  rdmapmd_query_device(created->adapter->device, &info);
+  api.query_device(created->adapter->device, &info);
   // Whether the device is an iWARP RNIC is known only once the adapter is open.
   if (device->transport_type != info.transport)
     std::tie(device->node_type, device->transport_type) = std::pair(IBV_NODE_RNIC, info.transport);
@@ -191,7 +191,7 @@ RDMAPMD_EXPORT int _ibv_query_gid_ex(ibv_context* context, uint32_t port, uint32
                                      ibv_gid_entry* entry, uint32_t flags, size_t size) {
   return control(context, [=] {
     if (flags != 0 || port > UINT8_MAX || size < sizeof *entry) return EINVAL;
-    return -rdmapmd_query_gid(adapter_of(context).device, static_cast<uint8_t>(port), index, entry);
+    return -api.query_gid(adapter_of(context).device, static_cast<uint8_t>(port), index, entry);
   });
 }
 
@@ -228,7 +228,7 @@ RDMAPMD_EXPORT int ibv_query_gid_type(ibv_context* context, uint8_t port, unsign
 
 RDMAPMD_EXPORT int ibv_query_pkey(ibv_context* context, uint8_t port, int index, __be16* pkey) {
   const auto query = [=] {
-    return -rdmapmd_query_pkey(adapter_of(context).device, port, static_cast<uint32_t>(index), pkey);
+    return -api.query_pkey(adapter_of(context).device, port, static_cast<uint32_t>(index), pkey);
   };
   return control(context, query) == 0 ? 0 : -1;
 }

@@ -1,9 +1,6 @@
 #include "verbs/environment.h"
 
 #include <fcntl.h>
-#include <rte_eal.h>
-#include <rte_errno.h>
-#include <rte_log.h>
 #include <sys/eventfd.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -15,14 +12,10 @@
 #include <vector>
 
 #include "support/file.h"
+#include "verbs/native_api.h"
 
 namespace rdmapmd::verbs {
 namespace {
-
-std::string getenv_or(const char* name, const std::string& fallback) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? fallback : text;
-}
 
 // Without --eal, EAL probes no device but the one whose PCI address is in the devargs.
 std::string default_eal_options(const std::string& devargs) {
@@ -44,11 +37,15 @@ Result<> start_eal(const std::string& options) {
   const auto count = static_cast<int>(arguments.size());
   arguments.push_back(nullptr);
   int error = 0;
+  std::array<char, 128> cause{};  // a copy, since DPDK keeps the text in the thread's own storage
   start_thread_with_signals_blocked([&] {
-    error = rte_eal_init(count, arguments.data()) < 0 ? rte_errno : 0;
+    const char* failure = api.start_eal(count, arguments.data());
+    if (failure == nullptr) return;
+    error = api.error_code();
+    std::string_view(failure).copy(cause.data(), cause.size() - 1);
   }).join();
-  if (error == 0) return {};
-  return fail(error, "EAL cannot start with {:?} ({}): change --eal", options, rte_strerror(error));
+  if (cause[0] == '\0') return {};
+  return fail(error, "EAL cannot start with {:?} ({}): change --eal", options, cause.data());
 }
 
 // Starts EAL if this is the first call. EAL can start only once in a process, and not again in a forked
@@ -87,34 +84,33 @@ Result<> start_capture(rdmapmd_group* group) {
   if (path == nullptr) return {};
   if (capture_fd < 0) capture_fd = mark_own_fd(open(path, O_WRONLY | O_APPEND | O_CLOEXEC));
   if (capture_fd < 0) return fail(EIO, "cannot write the capture {:?}", std::string_view(path));
-  if (rdmapmd_set_tap(group, capture_frame, nullptr) != 0) return fail(rte_errno, "{}", rdmapmd_error());
+  if (api.set_tap(group, capture_frame, nullptr) != 0) return fail(api.error_code(), "{}", api.error());
   return {};
 }
 
 }  // namespace
 
 Result<std::pair<rdmapmd_device*, rdmapmd_group*>> open_from_environment() {
+  const std::string devargs = getenv_or(kDeviceVariable, "shm");
+  const bool needs_eal = devargs.substr(0, devargs.find(',')) != "shm";
+  RDMAPMD_TRY(load_native_api(needs_eal));
   // Programs probe for limits with calls that fail, so failures are not logged by default.
-  if (std::getenv(kVerboseVariable) == nullptr) {
-    rte_log_set_level_pattern("rdmapmd.rdmadev", RTE_LOG_CRIT);
-    rte_log_set_level_pattern("lib.*", RTE_LOG_WARNING);
-  }
+  if (std::getenv(kVerboseVariable) == nullptr) api.quieten_log();
   // If the program has closed the capture file, notice it before a new descriptor of ours takes its number.
   capture_fd = checked_own_fd(capture_fd);
-  const std::string devargs = getenv_or(kDeviceVariable, "shm");
-  if (devargs.substr(0, devargs.find(',')) != "shm") RDMAPMD_TRY(require_eal(devargs));
+  if (needs_eal) RDMAPMD_TRY(require_eal(devargs));
 
-  rdmapmd_device* device = rdmapmd_open(devargs.c_str());
-  rdmapmd_group* group = device != nullptr ? rdmapmd_create_group(device) : nullptr;
-  const Result<> ready = group != nullptr ? start_capture(group) : fail(rte_errno, "{}", rdmapmd_error());
+  rdmapmd_device* device = api.open(devargs.c_str());
+  rdmapmd_group* group = device != nullptr ? api.create_group(device) : nullptr;
+  const Result<> ready = group != nullptr ? start_capture(group) : fail(api.error_code(), "{}", api.error());
   if (ready) return std::pair(device, group);
   close_native(device, group);
   return tl::unexpected(ready.error());
 }
 
 void close_native(rdmapmd_device* device, rdmapmd_group* group) {
-  if (group != nullptr) rdmapmd_destroy_group(group);
-  if (device != nullptr) rdmapmd_close(device);
+  if (group != nullptr) api.destroy_group(group);
+  if (device != nullptr) api.close(device);
 }
 
 std::thread start_thread_with_signals_blocked(std::function<void()> work) {

@@ -16,6 +16,11 @@ inline constexpr const char* kEalVariable = "RDMAPMD_EAL";
 inline constexpr const char* kCaptureVariable = "RDMAPMD_PCAP";  // a pcap file that has its header
 inline constexpr const char* kVerboseVariable = "RDMAPMD_VERBOSE";
 
+inline std::string getenv_or(const char* name, const std::string& fallback) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? fallback : text;
+}
+
 // Opens the device and one poll group. It starts EAL first if the device needs it.
 Result<std::pair<rdmapmd_device*, rdmapmd_group*>> open_from_environment();
 // Closes what open_from_environment() opened. Either argument may be null.

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "verbs/interpose.h"
+#include "verbs/native_api.h"
 #include "verbs/region_index.h"
 
 namespace rdmapmd::verbs {
@@ -59,7 +60,7 @@ void pass_to_program(int signal, siginfo_t* info, void* context) {
 }
 
 void on_fault(int signal, siginfo_t* info, void* context) {
-  if (info->si_code > 0 && RegionIndex::overlaps(info->si_addr, 1)) rdmapmd_fail_access(context);
+  if (info->si_code > 0 && RegionIndex::overlaps(info->si_addr, 1)) api.fail_access(context);
   pass_to_program(signal, info, context);
 }
 

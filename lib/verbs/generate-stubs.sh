@@ -1,25 +1,34 @@
 #!/bin/bash
-# Generates a version script and stubs from an installed library of rdma-core that the facade replaces. The symbols are
-# read at build time, since the library's private symbol version changes with each release.
-# usage: generate-stubs.sh LIBRARY MAP SOURCE
-#   MAP     the version script to write, which gives each symbol the version that it has in LIBRARY
-#   SOURCE  the C file to write, with a weak stub for each symbol, so that a call the facade lacks fails with EOPNOTSUPP
+# Generates the version script and the stubs of one of the facade's libraries.
+# usage: generate-stubs.sh SYMBOLS MAP SOURCE
+#   SYMBOLS  has lines of a symbol version, a kind, and names. The kind `defined` means that the facade implements
+#            the calls. For other calls it says how the stub fails with EOPNOTSUPP: by returning `null`, `-1` or the
+#            `errno` itself. A `void` stub does nothing, and `data` is a variable.
+#   MAP      the version script to write
+#   SOURCE   the C file to write
+#
+# The version of rdma-core's private symbols, which its providers import, is renamed in many releases. So those symbols
+# get no version, which the dynamic linker accepts for any, and the library declares the name of each release.
 set -euo pipefail
-symbols=$(nm -D --defined-only "$1" | awk 'split($3, part, "@@") == 2 { print part[2], part[1], $2 }' | sort -V)
+symbols=$(awk '!/^#/ { for (i = 3; i <= NF; ++i) print $1, $2, $i }' "$1")
+private_releases=()
+if grep -q '^private' "$1"; then private_releases=({15..65}); fi
 
 {
-  awk '$1 != version { printf "%s%s {\n", version ? "};\n" : "", $1; version = $1 }
-       { print "  " $2 ";" }
+  awk '$1 == "private" { next }
+       $1 != version { printf "%s%s {\n", version ? "};\n" : "", $1; version = $1 }
+       { print "  " $3 ";" }
        END { print "};" }' <<<"$symbols"
+  for release in "${private_releases[@]}"; do echo "IBVERBS_PRIVATE_$release {};"; done
   echo 'RDMAPMD_FACADE { global: _ZN7rdmapmd*; _ZNK7rdmapmd*; local: _Z*; };'
 } >"$2"
 
-# A stub's return value follows from the function's name: a null pointer, -1, or the errno itself.
 {
   echo '#include <errno.h>'
-  echo '#define WEAK __attribute__((weak, visibility("default")))'
-  awk '$3 != "T" { print "WEAK long " $2 ";"; next }
-       $2 ~ /^(verbs_register_driver|__verbs_log)/ { print "WEAK void " $2 "(void) {}"; next }
-       { result = $2 ~ /^r/ ? "-1" : $2 ~ /^ibv_(import|reg)_|open_device|alloc_context/ && $2 !~ /_cmd_/ ? "0" : "EOPNOTSUPP"
-         print "WEAK long " $2 "(void) { errno = EOPNOTSUPP; return " result "; }" }' <<<"$symbols"
+  echo '#pragma GCC visibility push(default)'
+  awk 'BEGIN { result["null"] = 0; result["-1"] = -1; result["errno"] = "EOPNOTSUPP" }
+       $2 == "data" { print "long " $3 ";" }
+       $2 == "void" { print "void " $3 "(void) {}" }
+       $2 in result { print "long " $3 "(void) { errno = EOPNOTSUPP; return " result[$2] "; }" }' <<<"$symbols"
+  for release in "${private_releases[@]}"; do echo "void verbs_register_driver_$release(void) {}"; done
 } >"$3"

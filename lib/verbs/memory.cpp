@@ -16,7 +16,7 @@ namespace {
 // returns the error of the native call.
 template <class Object>
 int register_native(Object* object, ibv_pd* pd, int (*destroy_native)(Object*)) {
-  if (object == nullptr) return rte_errno;
+  if (object == nullptr) return api.error_code();
   object->context = pd->context;
   object->pd = pd;
   register_object(object, {.context = pd->context,
@@ -27,13 +27,13 @@ int register_native(Object* object, ibv_pd* pd, int (*destroy_native)(Object*)) 
 
 int deregister(ibv_mr* mr) {
   RegionIndex::Node node = RegionIndex::extract(mr);
-  const int status = rdmapmd_dereg_mr(mr);
+  const int status = api.dereg_mr(mr);
   if (status != 0 && node) RegionIndex::insert(std::move(node), mr, adapter_of(mr).device);
   return status;
 }
 
 int register_region(ibv_mr* mr, ibv_pd* pd) {
-  rdmapmd::Rollback registered([mr] { rdmapmd_dereg_mr(mr); });
+  rdmapmd::Rollback registered([mr] { api.dereg_mr(mr); });
   if (adapter_of(pd).unpinned) {
     catch_faults();
     RegionIndex::insert(RegionIndex::make_node(), mr, adapter_of(pd).device);
@@ -44,7 +44,7 @@ int register_region(ibv_mr* mr, ibv_pd* pd) {
 
 ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
   return create<ibv_mw>(pd, [=](ibv_mw*& mw) {
-    return register_native(mw = rdmapmd_alloc_mw(native_of(pd), type), pd, rdmapmd_dealloc_mw);
+    return register_native(mw = api.alloc_mw(native_of(pd), type), pd, api.dealloc_mw);
   });
 }
 
@@ -120,11 +120,11 @@ void rdmapmd::verbs::install_memory_ops(verbs_context& context) {
 RDMAPMD_EXPORT ibv_pd* ibv_alloc_pd(ibv_context* context) {
   return create<Pd>(context, [=](Pd*& pd) {
     auto created = std::make_unique<Pd>(Pd{{context}});
-    rdmapmd_pd* native = created->native = rdmapmd_alloc_pd(adapter_of(context).device);
-    if (native == nullptr) return rte_errno;
+    rdmapmd_pd* native = created->native = api.alloc_pd(adapter_of(context).device);
+    if (native == nullptr) return api.error_code();
     pd = created.release();
     register_object(pd, {.context = context,
-                         .destroy_native = [native] { return -rdmapmd_dealloc_pd(native); },
+                         .destroy_native = [native] { return -api.dealloc_pd(native); },
                          .free = [pd](bool) { delete pd; }});
     return 0;
   });
@@ -137,8 +137,8 @@ RDMAPMD_EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, u
                                         unsigned access) {
   if (control(pd, [] { return 0; }) != 0) return nullptr;
   const rdmapmd::NoCancellation no_cancel;
-  ibv_mr* mr = rdmapmd_reg_mr_iova(native_of(pd), addr, length, iova, access);
-  if (with_errno(mr == nullptr ? rte_errno : 0) != 0) return nullptr;
+  ibv_mr* mr = api.reg_mr_iova(native_of(pd), addr, length, iova, access);
+  if (with_errno(mr == nullptr ? api.error_code() : 0) != 0) return nullptr;
   return control(pd, [=] { return register_region(mr, pd); }) == 0 ? mr : nullptr;
 }
 
@@ -156,8 +156,7 @@ RDMAPMD_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, s
     if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = mr->pd;
     if (owner_of(pd) != mr->context) return EINVAL;
     RegionIndex::Node node = RegionIndex::extract(mr);
-    const int status =
-        rdmapmd_rereg_mr(mr, flags, native_of(pd), addr, length, static_cast<unsigned>(access));
+    const int status = api.rereg_mr(mr, flags, native_of(pd), addr, length, static_cast<unsigned>(access));
     if (node) RegionIndex::insert(std::move(node), mr, adapter_of(mr).device);
     if (status != 0) return -status;
     set_dependency(mr, mr->pd = pd);
@@ -170,7 +169,7 @@ RDMAPMD_EXPORT int ibv_dereg_mr(ibv_mr* mr) { return destroy(mr); }
 
 RDMAPMD_EXPORT ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
   return create<ibv_ah>(pd, [=](ibv_ah*& ah) {
-    return register_native(ah = rdmapmd_create_ah(native_of(pd), attr), pd, rdmapmd_destroy_ah);
+    return register_native(ah = api.create_ah(native_of(pd), attr), pd, api.destroy_ah);
   });
 }
 

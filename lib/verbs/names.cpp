@@ -63,6 +63,12 @@ RDMAPMD_EXPORT const char* ibv_event_type_str(ibv_event_type event) {
       "GID table change", "WQ fatal"});
 }
 
+RDMAPMD_EXPORT const char* ibv_wr_opcode_str(ibv_wr_opcode opcode) {
+  return name_of(opcode, std::array{"rdma-write", "rdma-write-with-imm", "send", "send-with-imm", "rdma-read",
+      "atomic-cmp-and-swp", "atomic-fetch-and-add", "local-inv", "bind-mw", "send-with-inv", "tso", "driver1",
+      "unknown", "unknown", "flush", "atomic-write"});
+}
+
 RDMAPMD_EXPORT const char* ibv_wc_status_str(ibv_wc_status status) {
   return name_of(status, std::array{"success", "local length error", "local QP operation error",
       "local EE context operation error", "local protection error", "Work Request Flushed Error",

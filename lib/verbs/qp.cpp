@@ -13,7 +13,7 @@ uint64_t supported_send_ops(ibv_context* context, ibv_qp_type type) {
   constexpr uint64_t kUcOps = kUdOps | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
                               IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW;
   rdmapmd_device_info info{.size = sizeof info};
-  rdmapmd_query_device(adapter_of(context).device, &info);
+  api.query_device(adapter_of(context).device, &info);
   return info.send_ops & (type == IBV_QPT_UD ? kUdOps : type == IBV_QPT_UC ? kUcOps : UINT64_MAX);
 }
 
@@ -41,7 +41,7 @@ ibv_qp_init_attr_ex relevant_init_attr(const ibv_qp_init_attr_ex& given) {
 
 void detach_all_mcast(const void* object) {
   Qp& qp = Qp::of(static_cast<ibv_qp*>(const_cast<void*>(object)));
-  for (const ibv_gid& group : std::exchange(qp.multicast_groups, {})) rdmapmd_detach_mcast(qp.native, &group);
+  for (const ibv_gid& group : std::exchange(qp.multicast_groups, {})) api.detach_mcast(qp.native, &group);
 }
 
 auto equals_gid(const ibv_gid* gid) {
@@ -49,7 +49,7 @@ auto equals_gid(const ibv_gid* gid) {
 }
 
 int destroy_native_qp(Qp& qp) {
-  const int status = rdmapmd_destroy_qp(qp.native);
+  const int status = api.destroy_qp(qp.native);
   if (status == 0) qp.clear_cm_id_qp_fields();
   return discard_async_events(status, qp.qp_base.context, qp.async_events);
 }
@@ -62,7 +62,7 @@ ibv_qp* register_qp(Qp* qp, ibv_context* context, const ibv_qp_init_attr_ex& att
                  .send_cq = attr.send_cq,
                  .recv_cq = attr.recv_cq,
                  .srq = attr.srq,
-                 .qp_num = rdmapmd_qp_num(qp->native),
+                 .qp_num = api.qp_num(qp->native),
                  .state = IBV_QPS_RESET,
                  .qp_type = attr.qp_type};
   qp->sq_sig_all = attr.sq_sig_all;
@@ -93,8 +93,8 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* given) {
                          .cap = attr.cap,
                          .xrcd = native_of(attr.xrcd)};
     init.cap.max_inline_data = std::max(init.cap.max_inline_data, kMinInlineData);
-    qp->native = rdmapmd_create_qp(adapter_of(context).group, &init);
-    if (qp->native == nullptr) return rte_errno;
+    qp->native = api.create_qp(adapter_of(context).group, &init);
+    if (qp->native == nullptr) return api.error_code();
     qp->cap = given->cap = init.cap;
     created = register_qp(qp.release(), context, attr);
     return 0;
@@ -109,8 +109,8 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attr) {
         !all_belong_to(context, {attr->xrcd}))
       return EINVAL;
     auto qp = make_queue<Qp>(nullptr);
-    qp->native = rdmapmd_open_qp(adapter_of(context).group, native_of(attr->xrcd), attr->qp_num, qp.get());
-    if (qp->native == nullptr) return rte_errno;
+    qp->native = api.open_qp(adapter_of(context).group, native_of(attr->xrcd), attr->qp_num, qp.get());
+    if (qp->native == nullptr) return api.error_code();
     void* qp_context = (attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0 ? attr->qp_context : nullptr;
     created = register_qp(qp.release(), context, {.qp_context = qp_context, .qp_type = IBV_QPT_XRC_RECV});
     created->state = IBV_QPS_UNKNOWN;
@@ -122,16 +122,15 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attr) {
 // the earlier WRs are sent with rdmapmd_flush().
 int post_send(ibv_qp* qp, ibv_send_wr* wr_list, ibv_send_wr** bad_wr) {
   return post_list(qp, wr_list, bad_wr, [qp](ibv_send_wr* wr) {
-    const uint16_t posted =
-        rdmapmd_post_send(Qp::of(qp).native, wr, 1, wr->next != nullptr ? RDMAPMD_MORE : 0);
-    if (posted == 0) rdmapmd_flush(adapter_of(qp).group);
+    const uint16_t posted = api.post_send(Qp::of(qp).native, wr, 1, wr->next != nullptr ? RDMAPMD_MORE : 0);
+    if (posted == 0) api.flush(adapter_of(qp).group);
     return posted;
   });
 }
 
 int post_recv(ibv_qp* qp, ibv_recv_wr* wr_list, ibv_recv_wr** bad_wr) {
   return post_list(qp, wr_list, bad_wr,
-                   [qp](ibv_recv_wr* wr) { return rdmapmd_post_recv(Qp::of(qp).native, wr, 1); });
+                   [qp](ibv_recv_wr* wr) { return api.post_recv(Qp::of(qp).native, wr, 1); });
 }
 
 }  // namespace
@@ -155,7 +154,7 @@ RDMAPMD_EXPORT ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) { return Qp::of(qp).extend
 
 RDMAPMD_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
   return control(qp, [=] {
-    if (rdmapmd_modify_qp(Qp::of(qp).native, attr, mask) != 0) return rte_errno;
+    if (api.modify_qp(Qp::of(qp).native, attr, mask) != 0) return api.error_code();
     if ((mask & IBV_QP_STATE) != 0) qp->state = attr->qp_state;
     return 0;
   });
@@ -163,7 +162,7 @@ RDMAPMD_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
 
 RDMAPMD_EXPORT int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int /*mask*/, ibv_qp_init_attr* init) {
   return control(qp, [=] {
-    if (rdmapmd_query_qp(Qp::of(qp).native, attr) != 0) return rte_errno;
+    if (api.query_qp(Qp::of(qp).native, attr) != 0) return api.error_code();
     *init = {qp->qp_context, qp->send_cq, qp->recv_cq,          qp->srq,
              attr->cap,      qp->qp_type, Qp::of(qp).sq_sig_all};
     qp->state = attr->qp_state;
@@ -183,7 +182,7 @@ RDMAPMD_EXPORT int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t /*l
   return control(qp, [=] {
     std::vector<ibv_gid>& groups = Qp::of(qp).multicast_groups;
     groups.reserve(groups.size() + 1);
-    const int error = -rdmapmd_attach_mcast(Qp::of(qp).native, gid);
+    const int error = -api.attach_mcast(Qp::of(qp).native, gid);
     if (error == 0 && std::ranges::none_of(groups, equals_gid(gid))) groups.push_back(*gid);
     return error;
   });
@@ -191,7 +190,7 @@ RDMAPMD_EXPORT int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t /*l
 
 RDMAPMD_EXPORT int ibv_detach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t /*lid*/) {
   return control(qp, [=] {
-    const int error = -rdmapmd_detach_mcast(Qp::of(qp).native, gid);
+    const int error = -api.detach_mcast(Qp::of(qp).native, gid);
     if (error == 0) std::erase_if(Qp::of(qp).multicast_groups, equals_gid(gid));
     return error;
   });

@@ -8,6 +8,8 @@
 #include <mutex>
 #include <shared_mutex>
 
+#include "verbs/native_api.h"
+
 namespace rdmapmd::verbs {
 namespace {
 
@@ -88,12 +90,12 @@ void RegionIndex::revoke(const void* address, size_t length, uint64_t up_to) {
   const std::shared_lock lock(regions->mutex);
   regions->for_each_in(begin, end, [&](ibv_mr* region, const Value& value) {
     if (value.generation > up_to) return true;
-    if (affected != nullptr && affected != value.device) rdmapmd_quiesce(affected);
+    if (affected != nullptr && affected != value.device) api.quiesce(affected);
     affected = value.device;
-    rdmapmd_revoke_pages(region, reinterpret_cast<void*>(begin), end - begin);
+    api.revoke_pages(region, reinterpret_cast<void*>(begin), end - begin);
     return true;
   });
-  if (affected != nullptr) rdmapmd_quiesce(affected);
+  if (affected != nullptr) api.quiesce(affected);
   errno = error;
 }
 

@@ -26,14 +26,13 @@ ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* attr) {
                           .attr = attr->attr,
                           .xrcd = native_of(xrcd),
                           .cq = native_of(cq)};
-    srq->native = rdmapmd_create_srq(adapter_of(context).group, &init);
-    if (srq->native == nullptr) return rte_errno;
+    srq->native = api.create_srq(adapter_of(context).group, &init);
+    if (srq->native == nullptr) return api.error_code();
     static_cast<ibv_srq&>(*srq) = {.context = context, .srq_context = attr->srq_context, .pd = attr->pd};
     attr->attr = init.attr;
     created = srq.release();
     const auto destroy_native = [created] {
-      return discard_async_events(rdmapmd_destroy_srq(created->native), created->context,
-                                  created->async_events);
+      return discard_async_events(api.destroy_srq(created->native), created->context, created->async_events);
     };
     register_object(created, {.context = context,
                               .destroy_native = destroy_native,
@@ -45,7 +44,7 @@ ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* attr) {
 
 int post_srq_recv(ibv_srq* srq, ibv_recv_wr* wr_list, ibv_recv_wr** bad_wr) {
   return post_list(srq, wr_list, bad_wr,
-                   [srq](ibv_recv_wr* wr) { return rdmapmd_post_srq_recv(native_srq(srq), wr, 1); });
+                   [srq](ibv_recv_wr* wr) { return api.post_srq_recv(native_srq(srq), wr, 1); });
 }
 
 }  // namespace
@@ -54,7 +53,7 @@ void rdmapmd::verbs::install_srq_ops(verbs_context& context) {
   context.context.ops.post_srq_recv = post_srq_recv;
   context.create_srq_ex = create_srq_ex;
   context.get_srq_num = [](ibv_srq* srq, uint32_t* number) {
-    return control(srq, [=] { return -rdmapmd_get_srq_num(native_srq(srq), number); });
+    return control(srq, [=] { return -api.get_srq_num(native_srq(srq), number); });
   };
 }
 
@@ -68,15 +67,15 @@ RDMAPMD_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* attr) {
 
 RDMAPMD_EXPORT int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attr, int mask) {
   return control(srq, [=] {
-    if (const int status = rdmapmd_modify_srq(native_srq(srq), attr, mask); status != 0) return -status;
-    if (ibv_srq_attr now{}; (mask & IBV_SRQ_MAX_WR) != 0 && rdmapmd_query_srq(native_srq(srq), &now) == 0)
+    if (const int status = api.modify_srq(native_srq(srq), attr, mask); status != 0) return -status;
+    if (ibv_srq_attr now{}; (mask & IBV_SRQ_MAX_WR) != 0 && api.query_srq(native_srq(srq), &now) == 0)
       attr->max_wr = now.max_wr;
     return 0;
   });
 }
 
 RDMAPMD_EXPORT int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* attr) {
-  return control(srq, [=] { return -rdmapmd_query_srq(native_srq(srq), attr); });
+  return control(srq, [=] { return -api.query_srq(native_srq(srq), attr); });
 }
 
 RDMAPMD_EXPORT int ibv_destroy_srq(ibv_srq* srq) { return destroy(srq); }

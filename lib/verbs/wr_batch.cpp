@@ -92,10 +92,10 @@ int wr_complete(ibv_qp_ex* qp) {
   }
   const auto count = static_cast<uint16_t>(batch.wrs.size());
   Adapter::Call call(adapter_of(&qp->qp_base), Adapter::Call::Kind::post);
-  if (rdmapmd_post_send(static_cast<Qp*>(qp)->native, batch.wrs.data(), count, RDMAPMD_ALL_OR_NONE) == count)
+  if (api.post_send(static_cast<Qp*>(qp)->native, batch.wrs.data(), count, RDMAPMD_ALL_OR_NONE) == count)
     return 0;
   call.kind = Adapter::Call::Kind::failed_post;
-  return with_errno(rte_errno);
+  return with_errno(api.error_code());
 }
 
 }  // namespace

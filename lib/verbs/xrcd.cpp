@@ -10,11 +10,11 @@ ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* attr) {
     if (attr->comp_mask >= IBV_XRCD_INIT_ATTR_RESERVED) return EOPNOTSUPP;
     if (attr->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS)) return EINVAL;
     auto xrcd = std::make_unique<Xrcd>(Xrcd{{context}});
-    xrcd->native = rdmapmd_open_xrcd(adapter_of(context).device, attr->fd, attr->oflags);
-    if (xrcd->native == nullptr) return rte_errno;
+    xrcd->native = api.open_xrcd(adapter_of(context).device, attr->fd, attr->oflags);
+    if (xrcd->native == nullptr) return api.error_code();
     created = xrcd.release();
     register_object(created, {.context = context,
-                              .destroy_native = [created] { return -rdmapmd_close_xrcd(created->native); },
+                              .destroy_native = [created] { return -api.close_xrcd(created->native); },
                               .free = [created](bool) { delete created; }});
     return 0;
   });

@@ -1,4 +1,6 @@
 // The facade when allocations fail, and with a parent domain's custom allocator.
+#include <dlfcn.h>
+
 #include <atomic>
 #include <cstdlib>
 #include <functional>
@@ -25,6 +27,16 @@ void* operator new(size_t size) {
 }
 [[gnu::noinline]] void operator delete(void* block) noexcept { std::free(block); }
 [[gnu::noinline]] void operator delete(void* block, size_t /*size*/) noexcept { std::free(block); }
+
+// Except under a sanitizer, the facade has a private operator new, which can be made to fail only here.
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+extern "C" void* malloc(size_t size) {
+  static auto* const next = reinterpret_cast<void* (*)(size_t)>(dlsym(RTLD_NEXT, "malloc"));
+  if (allocations_left-- > 0) return next(size);
+  errno = ENOMEM;
+  return nullptr;
+}
+#endif
 
 namespace rdmapmd::test {
 namespace {

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "roce/log.h"
+#include "roce/port/experimental.h"
 #include "support/membarrier.h"
 
 namespace rdmapmd::roce {
@@ -35,7 +36,8 @@ Ethdev::Ethdev(uint16_t port_id, uint32_t groups) : id(port_id), bursts_(groups)
   // VFIO and uevents report a removal to EAL, not to the PMD. This callback is never unregistered, because
   // rte_dev_event_callback_unregister() would also remove the application's.
   if (!watched().has_device_callback)
-    watched().has_device_callback = rte_dev_event_callback_register(nullptr, on_device_event, nullptr) == 0;
+    watched().has_device_callback =
+        experimental::dev_event_callback_register(nullptr, on_device_event, nullptr) == 0;
   bool registered = watched().has_device_callback;
   lock.unlock();
   for (const rte_eth_event_type type : kRemovalEvents)

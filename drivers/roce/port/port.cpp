@@ -4,6 +4,7 @@
 
 #include "rdmapmd_config.h"
 #include "roce/log.h"
+#include "roce/port/experimental.h"
 #include "wire/frame.h"
 
 namespace rdmapmd::roce {
@@ -103,7 +104,7 @@ Result<> Port::configure(const Settings& settings, uint32_t mtu) {
 
 Result<> Port::check_offloads(const Settings& settings) const {
   rte_eth_conf configuration{};
-  RDMAPMD_TRY(check(rte_eth_dev_conf_get(id_, &configuration), "read the configuration of"));
+  RDMAPMD_TRY(check(experimental::eth_dev_conf_get(id_, &configuration), "read the configuration of"));
   if (settings.zero_copy != 0 && (configuration.txmode.offloads & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) == 0)
     return fail(EINVAL, "zero_copy needs port {} to be configured with TX_OFFLOAD_MULTI_SEGS", id_);
   return reject_fast_free();
@@ -113,7 +114,8 @@ Result<> Port::check_offloads(const Settings& settings) const {
 Result<> Port::reject_fast_free() const {
   constexpr uint64_t kFastFree = RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
   rte_eth_conf configuration{};
-  RDMAPMD_TRY(check(ethdev_.call(rte_eth_dev_conf_get, &configuration), "read the configuration of"));
+  RDMAPMD_TRY(
+      check(ethdev_.call(experimental::eth_dev_conf_get, &configuration), "read the configuration of"));
   if ((configuration.txmode.offloads & kFastFree) != 0)
     return fail(EINVAL, "port {} has MBUF_FAST_FREE, and would free our frames into the wrong pool", id_);
   rte_eth_dev_info info{};

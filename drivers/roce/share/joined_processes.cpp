@@ -5,7 +5,7 @@ namespace rdmapmd::roce {
 namespace {
 
 FileDescriptor claim_name(const std::string& name) {
-  value_of(Directory::check_version(name));
+  value_of(Directory::check_peers(name));
   auto claimed = Directory(name).claim("port");
   if (!claimed && claimed.error().code == EADDRINUSE)
     throw Failure(EADDRINUSE,

@@ -42,33 +42,51 @@ bool is_same_user(const FileDescriptor& socket) {
   return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
 }
 
+// This process's user id outside its user namespace. A container changes the id inside, but its processes are
+// still the same user to the kernel, and may share the host's network namespace.
+uint64_t outer_uid() {
+  const uint64_t own = geteuid();
+  std::ifstream map("/proc/self/uid_map");
+  for (uint64_t inside = 0, outside = 0, count = 0; map >> inside >> outside >> count;)
+    if (own - inside < count) return outside + own - inside;
+  return own;
+}
+
 }  // namespace
 
 Directory::Directory(const std::string& device)
-    : prefix_(fmt::format("rdmapmd/{}/{}/{}/", kProtocolVersion, geteuid(), device)) {}
+    : prefix_(fmt::format("rdmapmd/{}/{}/{}/", kProtocolVersion, outer_uid(), device)) {}
 
 Result<> Directory::check_name(std::string_view key, const std::string& name) {
   if (!name.empty() && name.size() <= kMaxNameLength && name.find('/') == std::string::npos) return {};
   return fail(EINVAL, "devarg {} is {:?}: give 1 to {} characters, and no slash", key, name, kMaxNameLength);
 }
 
-// Without this check, processes of two versions would each run as if the other were absent. /proc lists
-// abstract names with a leading @.
-Result<> Directory::check_version(const std::string& device) {
+// Without the check of the version, processes of two versions would each run as if the other were absent.
+// Without that of the user, two users whom nested user namespaces give one id would wait for each other.
+// /proc lists abstract names with a leading @.
+Result<> Directory::check_peers(const std::string& device) {
   constexpr std::string_view kStart = " @rdmapmd/";
-  const std::string own = std::to_string(kProtocolVersion), rest = fmt::format("/{}/{}/", geteuid(), device);
+  const std::string own = std::to_string(kProtocolVersion),
+                    rest = fmt::format("/{}/{}/", outer_uid(), device);
   std::ifstream sockets("/proc/thread-self/net/unix");
+  bool user_is_checked = false;
   for (std::string line; std::getline(sockets, line);) {
     const size_t start = line.find(kStart);
     if (start == std::string::npos) continue;
     const std::string_view name = std::string_view(line).substr(start + kStart.size());
     const std::string_view version = name.substr(0, name.find('/'));
-    if (version != own && name.substr(version.size()).starts_with(rest))
+    if (!name.substr(version.size()).starts_with(rest)) continue;
+    if (version != own)
       return fail(EPROTO,
                   "a process uses {:?} with version {} of the shared-memory protocol, and this library has "
-                  "version {}: "
-                  "end that process, or choose another name",
+                  "version {}: end that process, or choose another name",
                   device, version, own);
+    if (user_is_checked || !name.substr(version.size() + rest.size()).starts_with("slot/")) continue;
+    const FileDescriptor socket = make_socket(SOCK_SEQPACKET);
+    user_is_checked = socket && with_name(::connect, socket, line.substr(start + 2));
+    if (user_is_checked && !is_same_user(socket))
+      return fail(EACCES, "another user has a device {:?} under our user id: choose another name", device);
   }
   return {};
 }

@@ -19,8 +19,8 @@ class Directory {
 
   // Fails if the value of devarg `key` is not a valid device name.
   static Result<> check_name(std::string_view key, const std::string& name);
-  // Fails if a process uses the device with another version of the shared-memory protocol.
-  static Result<> check_version(const std::string& device);
+  // Fails if the device is in use by another user, or with another version of the shared-memory protocol.
+  static Result<> check_peers(const std::string& device);
 
   // Tests whether slots hold names, with one socket for all tests.
   class Probe {

@@ -68,7 +68,7 @@ Made<rdmapmd::Device> open_on_shared_memory(Devargs& devargs) {
   if (given && shared_port) return fail(EINVAL, "shm takes name= or join=, and not both");
   const std::string name = shared_port.value_or(given.value_or("default"));
   RDMAPMD_TRY(Directory::check_name(shared_port ? "join" : "name", name));
-  RDMAPMD_TRY(Directory::check_version(name));
+  RDMAPMD_TRY(Directory::check_peers(name));
   RDMAPMD_TRY(Keys::check_kernel());
   if (shared_port) return join_port(name);
   return std::make_unique<Device>(std::make_unique<ShmMedium>(name));

@@ -1,0 +1,23 @@
+// The facade's module for DPDK ports and cards. It links librdmapmd and DPDK's shared libraries.
+#include <rte_eal.h>
+#include <rte_lcore.h>
+#include <rte_log.h>
+
+#include "verbs/modules/table.h"
+
+namespace {
+
+// The levels of DPDK's own libraries are left to a program that has started EAL itself.
+void quieten_log() {
+  rte_log_set_level_pattern("rdmapmd.rdmadev", RTE_LOG_CRIT);
+  if (rte_lcore_count() == 0) rte_log_set_level_pattern("lib.*", RTE_LOG_WARNING);
+}
+
+const char* start_eal(int argc, char** argv) {
+  return rte_lcore_count() != 0 || rte_eal_init(argc, argv) >= 0 ? nullptr : rte_strerror(rte_errno);
+}
+
+}  // namespace
+
+RDMAPMD_EXPORT constinit const auto rdmapmd_native_api =
+    rdmapmd::verbs::make_native_api(quieten_log, start_eal);
