@@ -1,6 +1,6 @@
 #!/bin/bash
 # Unmodified programs on a NIC that is bound to vfio-pci, against the same programs on Linux's Soft-RoCE.
-# usage: guest -n virtio -n virtio facade.sh BUILD
+# usage: guest -n virtio -n virtio facade.sh BUILD PART...
 # shellcheck source=tests/lab/lab.sh
 source "$(dirname "$0")/lab.sh"
 nic=0000:00:11.0
@@ -10,7 +10,7 @@ ip address add 2001:db8::1/64 dev eth0 nodad
 ip address add fe80::1/64 dev eth0 nodad
 # Setting the variable saves one start of EAL, since --device would probe the device first.
 export RDMAPMD_DEVICE=roce,port=$nic,ip=192.0.2.2/24,ip6=2001:db8::2/64
-run=$1/app/rdmapmd-run/rdmapmd-run
+build=$1 run=$1/app/rdmapmd-run/rdmapmd-run
 
 ours() { timeout 120 taskset -c 1 "$run" "$@"; }
 linux() { timeout 120 taskset -c 0 "$@"; }
@@ -42,20 +42,26 @@ perftest() {
 
 # The facade's own tests must also pass on Soft-RoCE, but for the listed differences. One of them needs a route on which
 # no host answers.
-differences=$(awk '/^[A-Z]/ { printf "%s:", $1 }' "$(dirname "$0")/facade-differences.txt")
-ip route add 203.0.113.0/24 dev eth0
-check_gtest Soft-RoCE timeout 300 "$1/tests/facade/facade_test" --gtest_filter="-$differences"
+part_tests() {
+  differences=$(awk '/^[A-Z]/ { printf "%s:", $1 }' "$(dirname "$0")/facade-differences.txt")
+  ip route add 203.0.113.0/24 dev eth0
+  check_gtest Soft-RoCE timeout 300 "$build/tests/facade/facade_test" --gtest_filter="-$differences"
+  both_ways rping 'rping -s -V -C 20 -S 3000' 'rping -c -V -C 20 -S 3000 -a 192.0.2.HOST'
+}
 
-check 'rdmapmd-run --device opens the NIC' ours --device "$RDMAPMD_DEVICE" ibv_devinfo
-both_ways rping 'rping -s -V -C 20 -S 3000' 'rping -c -V -C 20 -S 3000 -a 192.0.2.HOST'
-both_ways 'rping over IPv6' 'rping -s -V -C 5 -a ::' 'rping -c -V -C 5 -a 2001:db8::HOST'
-both_ways udaddy udaddy 'udaddy -s 192.0.2.HOST'
-exit_connected=$1/tests/clients/exit_connected
-check 'Linux gets a DREQ from a process that exits while connected' \
-  between linux ours "$exit_connected serve" "$exit_connected 192.0.2.1 exit"
-perftest ib_send_bw -s 4096
-perftest ib_write_bw -s 4096 -R
-perftest ib_read_bw -s 4096
-perftest ib_atomic_lat -R
-perftest ib_send_lat -c UC
+part_programs() {
+  check 'rdmapmd-run --device opens the NIC' ours --device "$RDMAPMD_DEVICE" ibv_devinfo
+  both_ways 'rping over IPv6' 'rping -s -V -C 5 -a ::' 'rping -c -V -C 5 -a 2001:db8::HOST'
+  both_ways udaddy udaddy 'udaddy -s 192.0.2.HOST'
+  exit_connected=$build/tests/clients/exit_connected
+  check 'Linux gets a DREQ from a process that exits while connected' \
+    between linux ours "$exit_connected serve" "$exit_connected 192.0.2.1 exit"
+  perftest ib_send_bw -s 4096
+  perftest ib_write_bw -s 4096 -R
+  perftest ib_read_bw -s 4096
+  perftest ib_atomic_lat -R
+  perftest ib_send_lat -c UC
+}
+
+for part in "${@:2}"; do "part_$part"; done
 check 'the IOMMU was on and saw no fault' no_dma_faults

@@ -1,3 +1,4 @@
+# A test in the suite `full` repeats another's kind of check on more variants, and CI's short run leaves it out.
 rxe_test = executable('rxe_test', 'interop_test.cpp', 'kernel_node.cpp', 'main.cpp', 'pingpong_test.cpp',
   dependencies: nodes, kwargs: quick)
 
@@ -5,10 +6,12 @@ test('lab-roce', find_program('guest'),
   args: ['-n', 'virtio', '-n', 'e1000e', '-n', 'virtio', files('roce.sh'), meson.project_build_root()],
   depends: [rxe_test, testrdma], suite: ['lab', 'lab-roce'], protocol: 'tap', is_parallel: false, timeout: 900)
 
-test('lab-facade', find_program('guest'),
-  args: ['-t', '850', '-n', 'virtio', '-n', 'virtio', files('facade.sh'), meson.project_build_root()],
-  depends: [rdmapmd_run, facade, facade_test, exit_connected], suite: ['lab', 'lab-facade'], protocol: 'tap',
-  is_parallel: false, timeout: 900)
+foreach name, run : {'lab-facade': ['tests', []], 'lab-facade-programs': ['programs', 'full']}
+  test(name, find_program('guest'),
+    args: ['-t', '850', '-n', 'virtio', '-n', 'virtio', files('facade.sh'), meson.project_build_root(), run[0]],
+    depends: [rdmapmd_run, facade, facade_test, exit_connected], suite: ['lab', 'lab-facade', run[1]], protocol: 'tap',
+    is_parallel: false, timeout: 900)
+endforeach
 
 card_programs = [
   executable('vfio_conformance_test', 'subjects.cpp', link_whole: conformance, link_with: eal_main,
@@ -18,35 +21,43 @@ card_programs = [
   executable('compare_traces', 'compare_traces.cpp', dependencies: support, override_options: 'optimization=1'),
 ]
 # A guest with models takes one core. The longest come first, so that the cores end together.
-foreach name, parts : {'lab-mlx4': ['traces', 'linux', 'wire', 'tools'], 'lab-mlx4-conformance': ['conformance']}
+foreach name, run : {
+  'lab-mlx4-programs': [['linux', 'wire', 'tools'], 'full'],
+  'lab-mlx4-conformance': ['conformance', 'full'],
+  'lab-mlx4': ['traces', []],
+}
   test(name, find_program('guest'),
     args: ['-t', '1150', '-n', 'virtio', '-w', with_models, '-c', 'connectx3-pro', '-c', 'connectx3-pro',
-      '-c', 'connectx3', '-c', 'connectx3', files('mlx4.sh'), meson.project_build_root(), parts],
-    depends: [card_programs, ofed_xrc, ramdisk, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-mlx4'], protocol: 'tap',
-    timeout: 1200)
+      '-c', 'connectx3', '-c', 'connectx3', files('mlx4.sh'), meson.project_build_root(), run[0]],
+    depends: [card_programs, ofed_xrc, ramdisk, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-mlx4', run[1]],
+    protocol: 'tap', timeout: 1200)
 endforeach
 
 # Linux only loads on the Ex, whose cable is at its second port.
 lx = ['-c', 'infinihost3-lx', '-c', 'infinihost3-lx']
 ib = ['-c', 'connectx3-ib', '-c', 'connectx3-ib']
 foreach name, run : {
-  'lab-mthca': [[lx, lx, '-c', 'infinihost3-ex'], ['mthca', 'traces', 'linux', 'wire']],
-  'lab-mlx4_ib': [[ib, ib], ['mlx4', 'traces', 'linux', 'wire']],
-  'lab-mthca-conformance': [lx, ['mthca', 'conformance']],
-  'lab-mlx4_ib-conformance': [ib, ['mlx4', 'conformance']],
+  'lab-mthca': [[lx, lx, '-c', 'infinihost3-ex'], ['mthca', 'traces', 'linux', 'wire'], []],
+  'lab-mlx4_ib': [[ib, ib], ['mlx4', 'traces', 'linux', 'wire'], 'full'],
+  'lab-mthca-conformance': [lx, ['mthca', 'conformance'], []],
+  'lab-mlx4_ib-conformance': [ib, ['mlx4', 'conformance'], 'full'],
 }
   test(name, find_program('guest'),
     args: ['-t', '850', '-w', with_models, run[0], files('infiniband.sh'), meson.project_build_root(), run[1]],
-    depends: [card_programs, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-' + name.split('-')[1]],
+    depends: [card_programs, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-' + name.split('-')[1], run[2]],
     protocol: 'tap', timeout: 900)
 endforeach
 
 testrdma_peer = executable('testrdma_peer', 'testrdma_peer.cpp',
   dependencies: [support, verbs, dependency('librdmacm')], kwargs: quick)
-foreach name, parts : {'lab-cxgb4': ['wire', 'traces', 'linux', 'tools'], 'lab-cxgb4-conformance': ['conformance']}
+foreach name, run : {
+  'lab-cxgb4-programs': [['linux', 'tools'], 'full'],
+  'lab-cxgb4-conformance': ['conformance', 'full'],
+  'lab-cxgb4': [['wire', 'traces'], []],
+}
   test(name, find_program('guest'),
     args: ['-t', '850', '-w', with_models, '-c', 't6', '-c', 't6-initialised', '-c', 't6', files('cxgb4.sh'),
-      meson.project_build_root(), parts],
-    depends: [card_programs, ramdisk, testrdma_peer, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-cxgb4'],
+      meson.project_build_root(), run[0]],
+    depends: [card_programs, ramdisk, testrdma_peer, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-cxgb4', run[1]],
     protocol: 'tap', timeout: 900)
 endforeach

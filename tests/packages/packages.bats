@@ -5,12 +5,15 @@ setup() {
   git clone -q "file://$(git -C "$BATS_TEST_DIRNAME" rev-parse --show-toplevel)" "$BATS_TEST_TMPDIR/rdmapmd"
   cd "$BATS_TEST_TMPDIR/rdmapmd" || return
   isolated=$BATS_TEST_DIRNAME/../clients/isolated
+  # An optimised build takes three times as long, and the other tests have run one.
+  [[ -z ${RDMAPMD_SHORT:-} ]] || export MESON_OPTIONS="${MESON_OPTIONS:-} -Doptimization=0" DEB_BUILD_OPTIONS=noopt
 }
 
 @test "readme: its commands run as written, and what they install works without the clone" {
   export HOME=$BATS_TEST_TMPDIR/home
-  # The tests are what is running.
-  sed -n 's/^    //p' README.md | grep -v '^./dev test' >../commands
+  # The fenced block is a picture, and the tests are what is running.
+  # shellcheck disable=SC2016
+  sed -n '/^```/,/^```/!s/^    //p' README.md | grep -v '^./dev test' >../commands
   grep -c '' ../commands
   "$isolated" timeout 1200 bash -ex ../commands 3>&-
   cd ..
