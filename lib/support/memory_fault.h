@@ -17,7 +17,7 @@ struct MemoryFault {};
 [[gnu::tls_model("initial-exec")]] inline thread_local const void* access_scope = nullptr;
 
 // Marks a function that may fault. It turns the sanitizers off, because they would add clean-up code.
-#define RDMAPMD_MAY_FAULT [[gnu::no_sanitize("address", "thread", "undefined")]]
+#define RDMAPMD_MAY_FAULT __attribute__((no_sanitize("address", "thread", "undefined")))
 
 // Hides from the compiler which function is called, so that it must assume that the call can throw.
 template <class Function>
