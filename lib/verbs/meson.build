@@ -6,7 +6,7 @@ facade = []
 
 # The interposed functions are not instrumented, since a sanitizer's runtime calls them before it is initialised.
 interposers = static_library('interposers',
-  'faults.cpp', 'interpose_close.cpp', 'interpose_malloc.cpp', 'interpose_mmap.cpp',
+  'faults.cpp', 'interpose_close.cpp', 'interpose_dlsym.cpp', 'interpose_malloc.cpp', 'interpose_mmap.cpp',
   cpp_args: ['-fno-sanitize=all', '-O2'], dependencies: facade_deps, pic: true, gnu_symbol_visibility: 'inlineshidden',
   implicit_include_directories: false)
 

@@ -309,6 +309,15 @@ TEST_F(Pinning, AnMrSurvivesTruncationDuringTraffic) {
   close(file);
 }
 
+// A registration cache patches the code that it finds this way, to see the C library's own calls too.
+TEST_F(Pinning, LookingUpMunmapFindsTheCLibrarysOwn) {
+  for (const char* name : {"munmap", "mremap", "madvise", "shmdt", "brk"}) {
+    Dl_info found{};
+    ASSERT_NE(dladdr(dlsym(RTLD_DEFAULT, name), &found), 0);
+    EXPECT_STREQ(basename(found.dli_fname), "libc.so.6") << name;
+  }
+}
+
 TEST_F(Pinning, TheProgramStillGetsItsOwnFaults) {
   static sigjmp_buf resume;
   uint8_t* bytes = map_filled(0);
