@@ -11,7 +11,7 @@
 namespace rdmapmd::roce {
 namespace {
 
-unsigned generation = 0;
+unsigned forks = 0;
 
 struct Registry {
   std::mutex mutex;
@@ -27,7 +27,7 @@ Registry& registry() {
     pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); },
                    [] {
                      for (const auto& [fd, serial] : std::exchange(registry().open, {})) close_own_fd(fd);
-                     ++generation;
+                     ++forks;
                      registry().mutex.unlock();
                    });
     return made;
@@ -37,7 +37,7 @@ Registry& registry() {
 
 }  // namespace
 
-unsigned fork_generation() { return generation; }
+unsigned fork_generation() { return forks; }
 
 FileDescriptor::FileDescriptor(int fd) : fd_(mark_own_fd(fd)) {
   if (fd_ < 0) return;
@@ -47,10 +47,10 @@ FileDescriptor::FileDescriptor(int fd) : fd_(mark_own_fd(fd)) {
   opened.cancel();
 }
 
-int FileDescriptor::get() const { return fork_generation_ == generation ? checked_own_fd(fd_) : -1; }
+int FileDescriptor::get() const { return fork_generation_ == forks ? checked_own_fd(fd_) : -1; }
 
 FileDescriptor::~FileDescriptor() {
-  if (fd_ < 0 || fork_generation_ != generation) return;
+  if (fd_ < 0 || fork_generation_ != forks) return;
   const std::scoped_lock lock(registry().mutex);
   const auto held = registry().open.find(fd_);
   if (held == registry().open.end() || held->second != serial_) return;
