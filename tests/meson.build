@@ -87,7 +87,7 @@ subdir('apps')
 subdir('packages')
 
 # These take minutes and need more tools, so each runs only when its suite is asked for.
-add_test_setup('quick', exclude_suites: ['lab', 'fuzz', 'packages'], is_default: true)
+add_test_setup('quick', exclude_suites: ['lab', 'fuzz', 'packages', 'conda'], is_default: true)
 add_test_setup('long')
 if get_option('b_sanitize') == 'none'
   subdir('lab')

@@ -3,7 +3,8 @@
 # shellcheck source=tests/clients/clients.bash
 source "$BATS_TEST_DIRNAME/clients.bash"
 
-symbols() { nm -D --defined-only "$1" | awk '$3 ~ /@@/ { print $3 }' | sort; }
+# The facade's private symbols have no version, so that they serve every release.
+symbols() { nm -D --defined-only "$1" | awk '$2 != "A" && $3 !~ /[^@]@[^@]/ { sub(/@@.*PRIVATE.*/, "", $3); print $3 }' | sort; }
 
 on_port() {
   RDMAPMD_DEVICE=roce,port=0,ip=192.0.2.1/24,ip6=2001:db8::1/64 \
