@@ -3,12 +3,13 @@
 #include <dlfcn.h>
 #include <getopt.h>
 #include <pcap/pcap.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <filesystem>
 #include <fstream>
 
+#include "supervisor.h"
+#include "verbs/command_state.h"
 #include "verbs/environment.h"
 
 namespace {
@@ -21,11 +22,13 @@ constexpr int kLauncherFailure = 125;
 constexpr int kCannotRun = 126;
 constexpr int kNotFound = 127;
 
-constexpr const char* kUsage = R"(usage: rdmapmd-run [--device DEVARGS] [--eal ARGS] [--pcap FILE] COMMAND...
+constexpr const char* kUsage =
+    R"(usage: rdmapmd-run [--device DEVARGS] [--eal ARGS] [--pcap FILE] [--stats] COMMAND...
 Runs an RDMA program on rdmapmd, which it sees as the device rdmapmd0.
   --device DEVARGS  the adapter; by default shm, which joins this user's processes
   --eal ARGS        EAL's options, for a card or a DPDK port
   --pcap FILE       write the command's traffic to FILE
+  --stats           when the command ends, print what it sent, received and dropped
 )";
 
 template <class... Args>
@@ -34,17 +37,31 @@ template <class... Args>
   std::exit(status);
 }
 
-// Exits unless the device can be opened. The facade prints the cause. The attempt is made in a child, since
-// EAL can start only once in a process.
-void probe_device() {
-  const pid_t child = fork();
-  if (child == 0) {
-    dup2(STDERR_FILENO, STDOUT_FILENO);
-    ibv_context* context = ibv_open_device(*ibv_get_device_list(nullptr));
-    _exit(context != nullptr && ibv_close_device(context) == 0 ? 0 : 1);
-  }
-  if (int status = 1; child < 0 || waitpid(child, &status, 0) != child || status != 0)
-    std::exit(kLauncherFailure);
+// Exits unless the device can be opened. If it cannot, the facade has printed the cause.
+void require_device() {
+  const auto probed = probe_device();
+  if (!probed && probed.error().code == ENODEV) std::exit(kLauncherFailure);
+  rdmapmd::value_of(probed);
+}
+
+void print_stats() {
+  const auto totals = read_totals({});
+  if (!totals) return fmt::print(stderr, "rdmapmd-run: {}\n", totals.error().message);
+  const uint64_t sent = totals->sum("tx_frames"), received = totals->sum("rx_frames");
+  const uint64_t dropped = totals->sum("tx_drop_") + totals->sum("rx_drop_");
+  if (sent + received + dropped != 0)
+    fmt::print(stderr, "rdmapmd-run: sent {} frames ({} bytes), received {} frames ({} bytes), dropped {}\n",
+               sent, totals->sum("tx_bytes"), received, totals->sum("rx_bytes"), dropped);
+  else
+    fmt::print(stderr, "rdmapmd-run: nothing went through verbs\n");
+  for (const auto& [name, value] : totals->counters)
+    if (name.substr(2) != "_frames" && name.substr(2) != "_bytes")
+      fmt::print(stderr, "  {} {}\n", name, value);
+  if (totals->unfinished != 0)
+    fmt::print(
+        stderr,
+        "rdmapmd-run: the last 0.2 s may be missing for {} that had the device open and did not exit\n",
+        totals->unfinished == 1 ? "1 process" : fmt::format("{} processes", totals->unfinished));
 }
 
 // Creates the pcap file with its header. The command's processes append their frames to it.
@@ -85,19 +102,22 @@ void preload_facade() {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::array<option, 6> options{{{"device", required_argument, nullptr, 'd'},
+  const std::array<option, 7> options{{{"device", required_argument, nullptr, 'd'},
                                        {"eal", required_argument, nullptr, 'e'},
                                        {"pcap", required_argument, nullptr, 'p'},
+                                       {"stats", no_argument, nullptr, 's'},
                                        {"help", no_argument, nullptr, 'h'},
                                        {"version", no_argument, nullptr, 'v'},
                                        {}}};
   const char* capture = nullptr;
   bool device_given = false;
+  bool stats = false;
   for (int found = 0; (found = getopt_long(argc, argv, "+h", options.data(), nullptr)) != -1;) {
     switch (found) {
       case 'd': device_given = setenv(kDeviceVariable, optarg, 1) == 0; break;
       case 'e': setenv(kEalVariable, optarg, 1); break;
       case 'p': capture = optarg; break;
+      case 's': stats = true; break;
       case 'h': return std::fputs(kUsage, stdout) < 0 ? kLauncherFailure : 0;
       case 'v': return std::puts(RDMAPMD_VERSION) < 0 ? kLauncherFailure : 0;
       default: return kLauncherFailure;
@@ -105,9 +125,11 @@ int main(int argc, char** argv) try {
   }
   char** command = argv + optind;
   if (*command == nullptr) die(kLauncherFailure, "there is no command: see rdmapmd-run --help");
-  if (device_given) probe_device();
+  rdmapmd::value_of(create_command_state(stats));
+  if (device_given) require_device();
   if (capture != nullptr) start_capture(capture);
   preload_facade();
+  if (stats) rdmapmd::run::continue_in_child(print_stats);
   execvp(*command, command);
   const int error = errno;
   die(error == ENOENT ? kNotFound : kCannotRun, "cannot run {:?}: {}", std::string_view(*command),

@@ -79,7 +79,7 @@ void run_exit_thread() {
   for (;;) pause();
 }
 
-void before_exit() {
+void await_disconnects() {
   if (connected_pid != getpid() || !connected_adapter.load()->usable()) return;
   const rdmapmd::NoCancellation no_cancel;
   sem_post(&exit_requested);
@@ -87,10 +87,15 @@ void before_exit() {
     if (Clock::now() - start > (exit_stage == ExitStage::not_begun ? kLockTimeout : kMaxLinger)) return;
 }
 
+void before_exit() {
+  await_disconnects();
+  Adapter::publish_now(rdmapmd::verbs::Publisher::Reason::exit);
+}
+
 // An exit handler that is registered from a destructor function runs after all other handlers and
 // destructors, which may still make verbs calls.
 [[gnu::destructor]] void register_last_exit_handler() {
-  if (connected_pid == getpid()) on_exit([](int, void*) { before_exit(); }, nullptr);
+  on_exit([](int, void*) { before_exit(); }, nullptr);
 }
 
 [[gnu::constructor]] void register_quick_exit_handler() { at_quick_exit(before_exit); }

@@ -54,6 +54,16 @@ Result<std::shared_ptr<Adapter>> Adapter::acquire() {
   });
 }
 
+// If the mutex is taken, another thread is opening or closing the device, and publishes as it does.
+void Adapter::publish_now(Publisher::Reason reason) {
+  if (process_state == nullptr) return;  // this library's constructors have not run
+  const NoCancellation no_cancel;
+  const std::unique_lock lock(process_state->mutex, std::try_to_lock);
+  Adapter* adapter = lock ? process_state->adapter : nullptr;
+  if (adapter != nullptr && adapter->publisher_.is_own() && adapter->usable())
+    adapter->publisher_.request(reason, adapter->wake_.number());
+}
+
 Adapter::Adapter(rdmapmd_device* opened, rdmapmd_group* own_group)
     : device(opened),
       group(own_group),
@@ -67,6 +77,7 @@ Adapter::~Adapter() {
   stopping_ = true;
   eventfd_write(wake_.get(), 1);
   thread_.join();
+  publisher_.finish();
   close_native(device, group);
 }
 
@@ -108,8 +119,10 @@ bool Adapter::reserve_event_slots() {
 
 void Adapter::deliver_events() {
   for (void* cq = nullptr; api.poll_notifications(group, &cq, 1) == 1;) static_cast<Cq*>(cq)->notify();
-  for (rdmapmd_event event; reserve_event_slots() && api.poll_events(group, &event, 1) == 1;)
+  for (rdmapmd_event event; reserve_event_slots() && api.poll_events(group, &event, 1) == 1;) {
+    if (event.context == nullptr) publisher_.on_port_event();
     deliver_async_event(*this, event);
+  }
   for (rdmapmd_cm_event event; on_cm_event && api.poll_cm_events(group, &event, 1) == 1;) on_cm_event(event);
 }
 
@@ -120,7 +133,8 @@ void Adapter::run_progress_thread() {
   prctl(PR_SET_TIMERSLACK, 1000);
   for (int64_t sleep_ns = kMinSleepNs; !stopping_;) {
     const bool backing_off = application_is_polling();
-    const rdmapmd_wait wait = backing_off ? rdmapmd_wait{-1, sleep_ns} : poll_group();
+    rdmapmd_wait wait = backing_off ? rdmapmd_wait{-1, sleep_ns} : poll_group();
+    wait.timeout_ns = publisher_.before_sleep(wait.timeout_ns);
     sleep_ns = backing_off ? std::min(2 * sleep_ns, kMaxSleepNs) : kMinSleepNs;
     if (wait.timeout_ns == 0) continue;
 

@@ -17,6 +17,7 @@
 #include "verbs/event_queue.h"
 #include "verbs/export.h"
 #include "verbs/native_api.h"
+#include "verbs/publisher.h"
 
 namespace rdmapmd::verbs {
 
@@ -40,6 +41,9 @@ class RDMAPMD_SHARED Adapter : NonMovable {
   // Returns the process's adapter. The first user opens the device that the environment names, and the last
   // one closes it.
   static Result<std::shared_ptr<Adapter>> acquire();
+  // Brings the command's state up to date, if this process has the device open. It is safe in a signal
+  // handler.
+  static void publish_now(Publisher::Reason reason);
 
   Adapter(rdmapmd_device* opened, rdmapmd_group* own_group);
   ~Adapter();
@@ -138,6 +142,7 @@ class RDMAPMD_SHARED Adapter : NonMovable {
   // True if the next call must wake the progress thread, because the thread chose how long to sleep from
   // state that a call can change.
   bool must_wake_thread_ = false;
+  Publisher publisher_{device};
   std::thread thread_;
 };
 

@@ -1,5 +1,6 @@
 // The device, its contexts, and their asynchronous events.
 #include "verbs/control.h"
+#include "verbs/description.h"
 
 using namespace rdmapmd::verbs;
 
@@ -11,8 +12,8 @@ struct {
   ibv_device device{.node_type = IBV_NODE_CA,
                     .transport_type = IBV_TRANSPORT_IB,
                     .name = "rdmapmd0",
-                    .dev_name = "rdmapmd0",
-                    .dev_path = "/sys/class/infiniband_verbs/rdmapmd0",
+                    .dev_name = "uverbs0",
+                    .dev_path = "/sys/class/infiniband_verbs/uverbs0",
                     .ibdev_path = "/sys/class/infiniband/rdmapmd0"};
   std::array<void*, 32> zeros{};
 } the_device;
@@ -111,13 +112,12 @@ RDMAPMD_EXPORT void ibv_free_device_list(ibv_device** list) { free(static_cast<v
 
 RDMAPMD_EXPORT const char* ibv_get_device_name(ibv_device* device) { return device->name; }
 
-RDMAPMD_EXPORT int ibv_get_device_index(ibv_device* /*device*/) { return -1; }
+RDMAPMD_EXPORT int ibv_get_device_index(ibv_device* /*device*/) { return kDeviceIndex; }
 
 RDMAPMD_EXPORT __be64 ibv_get_device_guid(ibv_device* device) {
-  ibv_context* context = ibv_open_device(device);
-  if (context == nullptr) return 0;
-  const __be64 guid = attributes_of(adapter_of(context)).node_guid;
-  ibv_close_device(context);
+  __be64 guid = 0;
+  const auto read = [&guid] { guid = rdmapmd::value_of(describe_device()).attr.node_guid; };
+  with_errno(device == &the_device.device ? rdmapmd::try_quietly(read) : ENODEV);
   return guid;
 }
 

@@ -1,8 +1,7 @@
 #include "verbs/environment.h"
 
-#include <fcntl.h>
+#include <dlfcn.h>
 #include <sys/eventfd.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -12,6 +11,7 @@
 #include <vector>
 
 #include "support/file.h"
+#include "verbs/capture.h"
 #include "verbs/native_api.h"
 
 namespace rdmapmd::verbs {
@@ -19,8 +19,7 @@ namespace {
 
 // Without --eal, EAL probes no device but the one whose PCI address is in the devargs.
 std::string default_eal_options(const std::string& devargs) {
-  if (devargs.find(':') < devargs.find(','))
-    return "--in-memory --no-pci";  // a card, which EAL must leave alone
+  if (device_kind() == DeviceKind::card) return "--in-memory --no-pci";  // EAL must leave it alone
   const size_t at = devargs.find("port=");
   const std::string port =
       at == std::string::npos ? "" : devargs.substr(at + 5, devargs.find(',', at) - at - 5);
@@ -63,41 +62,37 @@ Result<> require_eal(const std::string& devargs) {
   return started;
 }
 
-int capture_fd = -1;
-
-// Appends a pcap record with a single write, so that the processes of a command can share the file.
-void capture_frame(void* /*context*/, const void* frame, size_t size) {
-  timespec now{};
-  clock_gettime(CLOCK_REALTIME, &now);
-  const auto length = static_cast<uint32_t>(size);
-  std::array header{static_cast<uint32_t>(now.tv_sec), static_cast<uint32_t>(now.tv_nsec), length, length};
-  const std::array<iovec, 2> iov{{{header.data(), sizeof header}, {const_cast<void*>(frame), size}}};
-  static bool warned = false;
-  if (writev(checked_own_fd(capture_fd), iov.data(), iov.size()) !=
-          static_cast<ssize_t>(sizeof header + size) &&
-      !std::exchange(warned, true))
-    std::fputs("rdmapmd: the capture is incomplete: a write to its file failed\n", stderr);
-}
-
-Result<> start_capture(rdmapmd_group* group) {
-  const char* path = std::getenv(kCaptureVariable);
-  if (path == nullptr) return {};
-  if (capture_fd < 0) capture_fd = mark_own_fd(open(path, O_WRONLY | O_APPEND | O_CLOEXEC));
-  if (capture_fd < 0) return fail(EIO, "cannot write the capture {:?}", std::string_view(path));
-  if (api.set_tap(group, capture_frame, nullptr) != 0) return fail(api.error_code(), "{}", api.error());
-  return {};
-}
-
 }  // namespace
+
+DeviceKind device_kind() {
+  const char* text = std::getenv(kDeviceVariable);
+  const std::string_view devargs = text != nullptr ? text : "shm";
+  const std::string_view driver = devargs.substr(0, devargs.find(','));
+  if (driver == "shm") return devargs.find(",join=") == devargs.npos ? DeviceKind::shm : DeviceKind::joined;
+  return driver.find(':') == driver.npos ? DeviceKind::port : DeviceKind::card;
+}
+
+uint64_t device_key() {
+  const std::string options = device_needs_eal() ? getenv_or(kEalVariable, "") : "";
+  return std::hash<std::string>()(getenv_or(kDeviceVariable, "shm") + '\n' + options) | 1;
+}
+
+bool eal_is_running() {
+  void* eal = dlopen(RDMAPMD_EAL_SONAME, RTLD_LAZY | RTLD_NOLOAD);
+  if (eal == nullptr) return false;
+  const auto lcore_count = reinterpret_cast<unsigned (*)()>(dlsym(eal, "rte_lcore_count"));
+  const bool running = lcore_count != nullptr && lcore_count() != 0;
+  dlclose(eal);
+  return running;
+}
 
 Result<std::pair<rdmapmd_device*, rdmapmd_group*>> open_from_environment() {
   const std::string devargs = getenv_or(kDeviceVariable, "shm");
-  const bool needs_eal = devargs.substr(0, devargs.find(',')) != "shm";
+  const bool needs_eal = device_needs_eal();
   RDMAPMD_TRY(load_native_api(needs_eal));
   // Programs probe for limits with calls that fail, so failures are not logged by default.
   if (std::getenv(kVerboseVariable) == nullptr) api.quieten_log();
-  // If the program has closed the capture file, notice it before a new descriptor of ours takes its number.
-  capture_fd = checked_own_fd(capture_fd);
+  check_capture_file();
   if (needs_eal) RDMAPMD_TRY(require_eal(devargs));
 
   rdmapmd_device* device = api.open(devargs.c_str());

@@ -19,6 +19,7 @@ endif
 # The interposed functions are not instrumented, since a sanitizer's runtime calls them before it is initialised.
 interposers = static_library('interposers',
   'faults.cpp', 'interpose_close.cpp', 'interpose_dlopen.cpp', 'interpose_malloc.cpp', 'interpose_mmap.cpp',
+  'interpose_discovery.cpp',
   cpp_args: ['-fno-sanitize=all', '-O2'], dependencies: facade_deps, pic: true, kwargs: facade_options)
 
 eal_soname = 'librte_eal.so.@0@'.format(dpdk.version().split('.')[0].to_int() + 1)
@@ -26,6 +27,7 @@ facade_libraries = []
 foreach name, sources : {
   'ibverbs': files('adapter.cpp', 'biased_lock.cpp', 'cq.cpp', 'device.cpp', 'environment.cpp', 'memory.cpp',
     'names.cpp', 'native_api.cpp', 'newer_verbs.cpp', 'qp.cpp', 'region_index.cpp', 'registry.cpp', 'srq.cpp',
+    'capture.cpp', 'command_state.cpp', 'description.cpp', 'netlink.cpp', 'publisher.cpp',
     'sysfs.cpp', 'wr_batch.cpp', 'xrcd.cpp'),
   'rdmacm': rdmacm_sources,
 }
@@ -52,6 +54,8 @@ foreach library : [rdmadev_core, driver_libs['roce'], driver_libs['common'], cm_
 endforeach
 dpdk_headers = dpdk.partial_dependency(compile_args: true, includes: true)
 facade = facade_libraries + [
+  custom_target(command: [find_program('generate-tree.sh'), '@OUTPUT@'], output: 'rdmapmd-tree',
+    install: true, install_dir: facade_dir),
   shared_library('native-eal', 'modules/eal.cpp', dependencies: [rdmapmd, support], install_rpath: '$ORIGIN/..',
     kwargs: module_options),
   shared_library('native-shm', 'modules/shm.cpp', include_directories: [driver_headers, public_headers],

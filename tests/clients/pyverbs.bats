@@ -22,13 +22,5 @@ unpack() {
   run_suite
   run -0 env LC_ALL=C comm -13 passed "$BATS_TEST_DIRNAME/passed-by-rxe.txt"
   [[ -z $output ]]
-  (($(grep -c xrc passed) == 6 && $(wc -l <passed) >= 101))
-}
-
-# These tests look in sysfs for the device's network interface, so our copy of them is patched to use `host`.
-@test "pyverbs: connection management" {
-  unpack
-  sed -i "s|if not os.path.exists('/sys/class/infiniband/.*|if False:|; s|self.get_net_name(dev)|'host'|" tests/base.py
-  run_suite tests.test_rdmacm
-  (($(wc -l <passed) == 10))
+  (($(grep -c xrc passed) == 6 && $(grep -c '^test_rdmacm' passed) == 10 && $(wc -l <passed) >= 111))
 }

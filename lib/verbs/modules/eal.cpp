@@ -13,11 +13,19 @@ void quieten_log() {
   if (rte_lcore_count() == 0) rte_log_set_level_pattern("lib.*", RTE_LOG_WARNING);
 }
 
+bool started_eal = false;
+
 const char* start_eal(int argc, char** argv) {
-  return rte_lcore_count() != 0 || rte_eal_init(argc, argv) >= 0 ? nullptr : rte_strerror(rte_errno);
+  if (rte_lcore_count() != 0) return nullptr;
+  started_eal = rte_eal_init(argc, argv) >= 0;
+  return started_eal ? nullptr : rte_strerror(rte_errno);
+}
+
+void stop_eal() {
+  if (started_eal) rte_eal_cleanup();
 }
 
 }  // namespace
 
 RDMAPMD_EXPORT constinit const auto rdmapmd_native_api =
-    rdmapmd::verbs::make_native_api(quieten_log, start_eal);
+    rdmapmd::verbs::make_native_api(quieten_log, start_eal, stop_eal);

@@ -8,11 +8,12 @@ namespace rdmapmd::verbs {
 
 // Makes a module's table from the native calls that the module is linked with.
 constexpr NativeApi make_native_api(decltype(NativeApi::quieten_log) quieten_log,
-                                    decltype(NativeApi::start_eal) start_eal) {
+                                    decltype(NativeApi::start_eal) start_eal,
+                                    decltype(NativeApi::stop_eal) stop_eal = nullptr) {
 #define RDMAPMD_ADDRESS(name) rdmapmd_##name,
   return {RDMAPMD_NATIVE_CALLS(RDMAPMD_ADDRESS)[]{return rte_errno;
 }
-, quieten_log, start_eal
+, quieten_log, start_eal, stop_eal
 };  // namespace rdmapmd::verbs
 #undef RDMAPMD_ADDRESS
 }

@@ -1,0 +1,78 @@
+// The memory that all processes of one command share. It has what the kernel would know about a real device:
+// its description and its counters. It is a memfd, so it leaves nothing behind.
+#pragma once
+
+#include <pthread.h>
+
+#include <atomic>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "support/non_movable.h"
+#include "verbs/capture.h"
+#include "verbs/description.h"
+
+namespace rdmapmd::verbs {
+
+// One device. The processes of a command may each be given another.
+struct DeviceRecord {
+  static constexpr size_t kMaxCounters = 96;
+  struct Counter {
+    std::array<char, 40> name;
+    uint64_t value;
+  };
+
+  uint64_t key;  // its device_key(), or 0 if the record is free
+  std::optional<Description> description;
+  // The sums over all processes, in the order of rdmapmd_xstats_get().
+  std::array<Counter, kMaxCounters> counters;
+};
+
+// Every member but the mutex starts as zeros. Pages that are never used take no memory.
+struct CommandState {
+  pthread_mutex_t mutex;  // guards `devices`
+  std::array<DeviceRecord, 256> devices;
+  // The processes that have opened a device, and have not published their last counts.
+  std::atomic<uint32_t> unfinished;
+  RecentFrames recent_frames;
+};
+
+// Returns the command's state. A process that cannot reach it gets one of its own. Throws Failure.
+CommandState& command_state();
+
+// Locks the record of a device, which is created if it is new. It is false if there is no room, or if a
+// stopped process holds the lock. Throws Failure.
+class LockedRecord : NonMovable {
+ public:
+  explicit LockedRecord(uint64_t key);
+  ~LockedRecord();
+
+  explicit operator bool() const { return record_ != nullptr; }
+  DeviceRecord* operator->() const { return record_; }
+
+ private:
+  const bool locked_;
+  DeviceRecord* record_ = nullptr;
+};
+
+// rdmapmd-run calls this before all else here, to make the state that its command inherits. Unless `fresh` is
+// set, a command that runs inside another uses the outer one's.
+RDMAPMD_SHARED Result<> create_command_state(bool fresh);
+
+struct Totals {
+  std::vector<std::pair<std::string, uint64_t>> counters;  // those that are not 0
+  uint32_t unfinished;
+
+  // Sums the counters whose names start with `prefix`.
+  [[nodiscard]] uint64_t sum(std::string_view prefix) const {
+    uint64_t total = 0;
+    for (const auto& [name, value] : counters) total += name.starts_with(prefix) ? value : 0;
+    return total;
+  }
+};
+
+// Returns the counters of one device, or summed over all.
+RDMAPMD_SHARED Result<Totals> read_totals(std::optional<uint64_t> key);
+
+}  // namespace rdmapmd::verbs

@@ -1,0 +1,75 @@
+#include "verbs/description.h"
+
+#include <sys/wait.h>
+
+#include "support/file.h"
+#include "verbs/adapter.h"
+#include "verbs/command_state.h"
+#include "verbs/environment.h"
+
+namespace rdmapmd::verbs {
+namespace {
+
+std::optional<Description> recorded_description() {
+  const LockedRecord record(device_key());
+  return record ? record->description : std::nullopt;
+}
+
+[[noreturn]] void run_probe(int pipe) noexcept {
+  dup2(STDERR_FILENO, STDOUT_FILENO);
+  std::optional<Description> description;
+  try_quietly([&] {
+    const auto opened = open_from_environment();
+    if (!opened) return fmt::print(stderr, "rdmapmd: {}\n", opened.error().message);
+    description = description_of(opened->first);
+    close_native(opened->first, opened->second);
+  });
+  // This closes the ports, whose PMDs then remove what they made, such as memif's socket file.
+  if (api.stop_eal != nullptr) api.stop_eal();
+  _exit(description && write(pipe, &*description, sizeof *description) > 0 ? 0 : 1);
+}
+
+}  // namespace
+
+Description description_of(rdmapmd_device* device) {
+  rdmapmd_device_info info{.size = sizeof info};
+  api.query_device(device, &info);
+  Description found{.socket_id = info.socket_id, .transport = info.transport, .attr = info.attr};
+  std::string_view(info.driver).copy(found.driver.data(), found.driver.size() - 1);
+  api.query_port(device, 1, &found.port);
+  for (uint32_t i = 0; i < found.gids.size() && std::cmp_less(i, found.port.gid_tbl_len); ++i)
+    if (ibv_gid_entry entry{}; api.query_gid(device, 1, i, &entry) == 0) found.gids[i] = entry;
+  for (uint32_t i = 0; i < found.pkeys.size() && i < found.port.pkey_tbl_len; ++i)
+    api.query_pkey(device, 1, i, &found.pkeys[i]);
+  return found;
+}
+
+Result<Description> describe_device() {
+  const NoCancellation no_cancel;
+  Adapter::publish_now(Publisher::Reason::read);
+  if (const auto recorded = recorded_description()) return *recorded;
+  if (!device_needs_eal() || eal_is_running())
+    return Adapter::acquire().map([](const auto& adapter) { return description_of(adapter->device); });
+  RDMAPMD_TRY(probe_device());
+  if (const auto recorded = recorded_description()) return *recorded;
+  return fail(EBUSY, "the device's description cannot be read");
+}
+
+// The result comes through a pipe, since the program may ignore SIGCHLD or reap the child itself.
+Result<> probe_device() {
+  static_assert(sizeof(Description) <= PIPE_BUF);
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return fail(errno, "cannot make a pipe");
+  const pid_t child = fork();
+  if (child == 0) run_probe(ends[1]);
+  if (child > 0) TEMP_FAILURE_RETRY(waitpid(child, nullptr, 0));
+  Description description{};
+  const bool opened = read(ends[0], &description, sizeof description) == sizeof description;
+  for (const int end : ends) close(end);
+  if (child < 0) return fail(EAGAIN, "cannot start a process to try the device");
+  if (!opened) return fail(ENODEV, "the device does not open");
+  if (const LockedRecord record(device_key()); record) record->description = description;
+  return {};
+}
+
+}  // namespace rdmapmd::verbs
