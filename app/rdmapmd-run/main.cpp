@@ -1,5 +1,5 @@
 // rdmapmd-run: runs a verbs program on the facade, which is our own libibverbs and librdmacm. It ends in an
-// exec, so signals, output and exit status are the program's own.
+// exec, so signals, output and exit status are the program's own. With --stats, that exec is in a child.
 #include <dlfcn.h>
 #include <getopt.h>
 #include <pcap/pcap.h>

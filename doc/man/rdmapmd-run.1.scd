@@ -6,12 +6,14 @@ rdmapmd-run - run an unmodified verbs program on rdmapmd
 
 # SYNOPSIS
 
-*rdmapmd-run* [*--device* _DEVARGS_] [*--eal* _ARGS_] [*--pcap* _FILE_] _COMMAND_...
+*rdmapmd-run* [*--device* _DEVARGS_] [*--eal* _ARGS_] [*--pcap* _FILE_] [*--stats*] _COMMAND_...
 
 # DESCRIPTION
 
 Runs _COMMAND_ with rdmapmd's own libibverbs and librdmacm in place of the system's. It sees one device,
 *rdmapmd0*. By default that is shared memory between this user's processes, which needs no root, hugepages or card.
+
+The command also finds the device in _/sys/class/infiniband_ and _/dev/infiniband_, and with *ibstat* and *rdma link*.
 
 # OPTIONS
 
@@ -23,7 +25,12 @@ Runs _COMMAND_ with rdmapmd's own libibverbs and librdmacm in place of the syste
 	EAL's options. By default EAL probes only the PCI address in _DEVARGS_.
 
 *--pcap* _FILE_
-	Write the frames of the command's processes to _FILE_.
+	Write the frames of the command's processes to _FILE_. A frame between two of them is written once.
+
+*--stats*
+	When the command ends, print to standard error what its processes sent, received and dropped, or that nothing
+	went through verbs. For a process that was killed, the last 0.2 s may be missing. *rdmapmd-run* then stays as
+	the command's parent, and passes signals on to it.
 
 *--help*, *--version*
 	Print that, and exit.

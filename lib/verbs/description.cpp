@@ -64,6 +64,7 @@ Result<> probe_device() {
   if (child == 0) run_probe(ends[1]);
   if (child > 0) TEMP_FAILURE_RETRY(waitpid(child, nullptr, 0));
   Description description{};
+  // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): the pipe does not block, and no lock is held
   const bool opened = read(ends[0], &description, sizeof description) == sizeof description;
   for (const int end : ends) close(end);
   if (child < 0) return fail(EAGAIN, "cannot start a process to try the device");

@@ -197,12 +197,14 @@ WRAP(char*, canonicalize_file_name, (Text path), return resolve_path(path, NEXT(
 
 // Programs that were built before glibc 2.33 call these, which dlsym() no longer finds. Their first argument is the
 // version of struct stat, of which a 64-bit machine has only one.
-#define OLD_STAT(name, parameters, at, flags)                                                                      \
-  RDMAPMD_INTERPOSE(#name, int interposed_##name parameters) { return interposed_fstatat(at, path, status, flags); } \
-  RDMAPMD_INTERPOSE(#name "64", int interposed_##name##64 parameters) { return interposed_fstatat(at, path, status, flags); }
+#define OLD_STAT(name, parameters, at, flags) \
+  RDMAPMD_INTERPOSE(#name, int interposed_##name parameters) { return interposed_fstatat(at, path, status, flags); }
 OLD_STAT(__xstat, (int, Text path, Stat status), AT_FDCWD, 0)
+OLD_STAT(__xstat64, (int, Text path, Stat status), AT_FDCWD, 0)
 OLD_STAT(__lxstat, (int, Text path, Stat status), AT_FDCWD, AT_SYMLINK_NOFOLLOW)
+OLD_STAT(__lxstat64, (int, Text path, Stat status), AT_FDCWD, AT_SYMLINK_NOFOLLOW)
 OLD_STAT(__fxstatat, (int, int at, Text path, Stat status, int flags), at, flags)
+OLD_STAT(__fxstatat64, (int, int at, Text path, Stat status, int flags), at, flags)
 
 WRAP(int, socket, (int domain, int type, int protocol),
      return domain == AF_NETLINK && protocol == NETLINK_RDMA ? open_rdma_netlink(type) : next(domain, type, protocol))

@@ -41,7 +41,7 @@ int64_t Publisher::before_sleep(int64_t timeout_ns) {
 
 void Publisher::finish() {
   finishing_ = true;
-  publish();
+  try_quietly([this] { publish(); });
 }
 
 void Publisher::request(Reason reason, int wake_fd) {

@@ -137,7 +137,7 @@ const char* path_in_tree(const char* path, PathBuffer& buffer) {
   const DeviceKind kind = device_kind();
   const char* tree = kind == DeviceKind::shm ? "shm" : kind == DeviceKind::card ? "card" : "port";
   const int length = std::snprintf(buffer.data(), buffer.size(), "%s%s%s%s", library_directory(),
-                                   kTreeName.begin(), tree, path);
+                                   kTreeName.data(), tree, path);
   return static_cast<size_t>(length) < buffer.size() ? buffer.data() : "";
 }
 

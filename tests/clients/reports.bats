@@ -7,6 +7,13 @@ source "$BATS_TEST_DIRNAME/clients.bash"
 both_ends='rping -s -C 3 & until ss -Hxa | grep -q "rdmapmd/.*/cm/"; do sleep 0.02; done
   rping -c -C 3 -a 127.0.0.1 && wait $!'
 
+# The server may have exited, since its client has gone.
+stop_server() {
+  kill -KILL "$server" || true
+  wait "$server" || true
+  server=''
+}
+
 # Sets $sent and $received from the report in $output.
 read_report() {
   [[ $output =~ sent\ ([0-9]+)\ frames.*received\ ([0-9]+)\ frames ]]
@@ -29,24 +36,35 @@ read_report() {
   ((${#lines[@]} >= sent))
 }
 
+@test "--pcap has each frame once between two ports" {
+  export RDMAPMD_EAL="--no-pci --no-huge --no-shconf -m 128 --vdev net_memif0,socket=/capture-test"
+  cp "$BUILD/tests/clients/exit_connected" .
+  run -0 on_facade --stats --pcap ports.pcap sh -c '
+    RDMAPMD_DEVICE=roce,port=0,ip=198.51.100.1/24 RDMAPMD_EAL=$RDMAPMD_EAL,role=server ./exit_connected serve >served &
+    until grep -qs listening served; do sleep 0.02; done
+    RDMAPMD_DEVICE=roce,port=0,ip=198.51.100.2/24 ./exit_connected 198.51.100.1 exit && wait $!'
+  read_report
+  run -0 --separate-stderr tshark -r ports.pcap
+  (($(grep -c RoCE <<<"$output") == sent))
+}
+
 # Python closes the descriptors that it inherited before it starts a child.
 @test "--stats counts a process that ends with the device open, by exit or by _exit" {
   local end script='
-import os, sys, pyverbs.cm_enums as ce
+import ctypes, os, pyverbs.cm_enums as ce
+from pyverbs.qp import QPInitAttr
 from pyverbs.cmid import CMID, AddrInfo
 id = CMID(creator=AddrInfo(dst="127.0.0.1", dst_service="7471", port_space=ce.RDMA_PS_TCP),
-          qp_init_attr=__import__("pyverbs.qp").qp.QPInitAttr())
+          qp_init_attr=QPInitAttr())
 id.connect()'
-  for end in os._exit '__import__("ctypes").CDLL(None).exit'; do
+  for end in os._exit 'ctypes.CDLL(None).exit'; do
     start_server ucmatose -p 7471 -C 0
     run -0 on_facade --stats /usr/bin/python3 -c 'import subprocess, sys; subprocess.run(sys.argv[1:], check=True)' \
       /usr/bin/python3 -c "$script; $end(0)"
     read_report
     [[ $output != *missing* ]]
     ((sent >= 2))
-    kill -KILL "$server" || true
-    wait "$server" || server=''
-    server=''
+    stop_server
   done
 }
 
@@ -56,8 +74,7 @@ id.connect()'
   read_report
   ((sent > 6))
   [[ $output == *'may be missing for 1 process'* ]]
-  kill -KILL "$server" || true
-  server=''
+  stop_server
 }
 
 @test "--stats keeps the command's status, and passes signals both ways" {
