@@ -16,7 +16,7 @@ check_mpi() {
   for ranks in 2 4 8; do
     run -0 on_facade --stats "$@" -n $ranks ./mpi_check
     [[ $output =~ $ranks\ ranks\ passed,\ and\ finalized\ in\ [0-9]\ s ]]
-    [[ $output =~ tx_bytes\ +([0-9]+) ]]
+    [[ $output =~ sent\ [0-9]+\ frames\ \(([0-9]+)\ bytes ]]
     ((BASH_REMATCH[1] >= ranks * 1200000))
   done
 }

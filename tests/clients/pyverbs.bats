@@ -5,7 +5,7 @@ source "$BATS_TEST_DIRNAME/clients.bash"
 
 # Leaves the names of the tests that passed in the file `passed`.
 run_suite() {
-  run -0 on_facade /usr/bin/python3 tests/run_tests.py --dev rdmapmd0 -v "$@"
+  run -0 on_facade /usr/bin/python3 tests/run_tests.py --dev rdmapmd0 -v
   awk '/^test.* \(tests\./ { name = substr($2, 8, length($2) - 8) } /(\.\.\. |^)ok$/ { print name }' <<<"$output" |
     LC_ALL=C sort >passed
   echo "# $(wc -l <passed) passed" >&3
@@ -22,13 +22,5 @@ unpack() {
   run_suite
   run -0 env LC_ALL=C comm -13 passed "$BATS_TEST_DIRNAME/passed-by-rxe.txt"
   [[ -z $output ]]
-  (($(grep -c xrc passed) == 6 && $(wc -l <passed) >= 101))
-}
-
-# These tests look in sysfs for the device's network interface, so our copy of them is patched to use `host`.
-@test "pyverbs: connection management" {
-  unpack
-  sed -i "s|if not os.path.exists('/sys/class/infiniband/.*|if False:|; s|self.get_net_name(dev)|'host'|" tests/base.py
-  run_suite tests.test_rdmacm
-  (($(wc -l <passed) == 10))
+  (($(grep -c xrc passed) == 6 && $(grep -c '^test_rdmacm' passed) == 10 && $(wc -l <passed) >= 111))
 }
