@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <rte_log.h>
 
+#include <array>
 #include <atomic>
 #include <chrono>
 

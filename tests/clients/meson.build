@@ -1,7 +1,7 @@
 ofed_xrc = executable('ofed_xrc', 'ofed_xrc.c', dependencies: [ofed, dependency('threads'), gtest.partial_dependency()])
 exit_connected = executable('exit_connected', 'exit_connected.cpp', include_directories: '..',
   dependencies: [support, verbs, dependency('librdmacm')], kwargs: quick)
-executable('look', 'look.c', c_args: '-D_GNU_SOURCE', dependencies: verbs)
+executable('look', 'look.c', c_args: '-D_GNU_SOURCE', dependencies: [verbs, gtest.partial_dependency()])
 
 # The tests compile these two themselves. They are here so that they are linted.
 executable('mpi_check', 'mpi_check.c', dependencies: dependency('ompi-c', include_type: 'system', kwargs: wanted))
