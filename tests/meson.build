@@ -9,6 +9,8 @@ test_support = declare_dependency(
   include_directories: '.', dependencies: [wire, verbs_headers, dependency('zlib', kwargs: wanted)])
 # Tests spend their time in the library, so they are built for a quick compile.
 quick = {'override_options': 'optimization=0'}
+# These tests reach the library only through its C API, so UBSan's checks in their own code would only slow the build.
+quick_on_c_api = quick + {'cpp_args': '-fno-sanitize=undefined'}
 suite = {'protocol': 'gtest', 'timeout': 600}
 
 sim = declare_dependency(
@@ -46,7 +48,7 @@ conformance = static_library('conformance',
   'conformance/rdma_test.cpp', 'conformance/recovery_test.cpp', 'conformance/send_test.cpp',
   'conformance/srq_error_test.cpp', 'conformance/srq_limit_test.cpp', 'conformance/srq_pool_test.cpp',
   'conformance/srq_use_test.cpp', 'conformance/unreliable_test.cpp', 'conformance/window_test.cpp', 'conformance/xrc_objects_test.cpp', 'conformance/xrc_traffic_test.cpp',
-  dependencies: nodes_deps, kwargs: quick)
+  dependencies: nodes_deps, kwargs: quick_on_c_api)
 conformance_test = executable('conformance_test', 'conformance/subjects.cpp',
   link_whole: conformance, link_with: eal_main, dependencies: nodes, kwargs: quick)
 subjects = ['roce', 'joined', 'shm', 'mlx4', 'mlx4_v1', 'mlx4_ib', 'mthca', 'cxgb4']

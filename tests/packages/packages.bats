@@ -39,6 +39,7 @@ executable('fan', 'xrc_fan_out.c', dependencies: dependency('rdmapmd'))"
   local package
   for package in build/packages/*.deb; do dpkg-deb --contents "$package"; done | grep -E 'lib(ibverbs|rdmacm)' >../facade
   [[ $(grep -c /rdmapmd/lib ../facade) == 2 && $(grep -c '' ../facade) == 2 ]]
+  [[ -z ${RDMAPMD_SHORT:-} ]] || skip "the short run builds the packages, and makes no clean system"
   ((EUID == 0)) || skip "making a clean system needs root"
   "$BATS_TEST_DIRNAME/on-a-clean-system" "$PWD"/build/packages/*.deb 3>&-
 }

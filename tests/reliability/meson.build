@@ -4,11 +4,11 @@ foreach name : ['rte_malloc_socket', 'rte_zmalloc_socket', 'rte_pktmbuf_pool_cre
 endforeach
 
 walk = static_library('walk', 'allocation_faults.cpp', 'walk.cpp', 'walk_cm.cpp', 'walk_queues.cpp', 'walk_traffic.cpp',
-  dependencies: nodes_deps, kwargs: quick)
+  dependencies: nodes_deps, kwargs: quick_on_c_api)
 reliability_test = executable('reliability_test', '../conformance/subjects.cpp', 'faults_test.cpp', 'floods_test.cpp',
   'corrupt_cqes_test.cpp', 'limits_test.cpp', 'walk_test.cpp', include_directories: driver_headers,
-  link_whole: walk, link_with: eal_main, link_args: wraps, dependencies: nodes, kwargs: quick)
+  link_whole: walk, link_with: eal_main, link_args: wraps, dependencies: nodes, kwargs: quick_on_c_api)
 foreach subject : subjects
-  test('reliability-' + subject, reliability_test,
+  test('reliability-' + subject, reliability_test, suite: subject in ['joined', 'mlx4_v1', 'mlx4_ib'] ? 'full' : [],
     args: '--gtest_filter=*/' + subject + (subject == subjects[0] ? ':Warnings.*' : ''), kwargs: suite)
 endforeach
