@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <rte_telemetry.h>
+#include <rte_version.h>
 
 #include <future>
 #include <map>
@@ -12,6 +13,17 @@
 
 namespace rdmapmd::telemetry {
 namespace {
+
+// DPDK 23.03 renamed these, and 25.11 has removed the old functions.
+#if RTE_VERSION >= RTE_VERSION_NUM(23, 3, 0, 0)
+constexpr auto add_dict_uint = rte_tel_data_add_dict_uint;
+constexpr auto add_array_uint = rte_tel_data_add_array_uint;
+constexpr auto kUintArray = RTE_TEL_UINT_VAL;
+#else
+constexpr auto add_dict_uint = rte_tel_data_add_dict_u64;
+constexpr auto add_array_uint = rte_tel_data_add_array_u64;
+constexpr auto kUintArray = RTE_TEL_U64_VAL;
+#endif
 
 using Value = std::variant<uint64_t, std::string>;
 using Fields = std::vector<std::pair<const char*, Value>>;
@@ -39,7 +51,7 @@ void write(const Fields& fields, rte_tel_data* data) {
     if (const auto* text = std::get_if<std::string>(&value))
       rte_tel_data_add_dict_string(data, name, text->c_str());
     else
-      rte_tel_data_add_dict_u64(data, name, std::get<uint64_t>(value));
+      add_dict_uint(data, name, std::get<uint64_t>(value));
   }
 }
 
@@ -206,8 +218,8 @@ void items(const char* parameters, rte_tel_data* data) {
   write({{"total", total}, {"silent_groups", silent}}, data);
   rte_tel_data* array = rte_tel_data_alloc();
   if (array == nullptr) throw std::bad_alloc();
-  rte_tel_data_start_array(array, RTE_TEL_U64_VAL);
-  for (const uint32_t name : ids) rte_tel_data_add_array_u64(array, name);
+  rte_tel_data_start_array(array, kUintArray);
+  for (const uint32_t name : ids) add_array_uint(array, name);
   rte_tel_data_add_dict_container(data, "list", array, 0);
 }
 
