@@ -40,7 +40,8 @@ eal_main = static_library('eal_main', 'support/eal_main.cpp', dependencies: node
 
 conformance = static_library('conformance',
   'conformance/cm_test.cpp', 'conformance/cq_test.cpp', 'conformance/datagram_test.cpp',
-  'conformance/device_test.cpp', 'conformance/features_test.cpp', 'conformance/hand_over_test.cpp',
+  'conformance/device_test.cpp', 'conformance/features_test.cpp', 'conformance/flush_test.cpp',
+  'conformance/hand_over_test.cpp',
   'conformance/lcores_test.cpp', 'conformance/memory_test.cpp',
   'conformance/qp_state_test.cpp',
   'conformance/rdma_test.cpp', 'conformance/recovery_test.cpp', 'conformance/send_test.cpp',

@@ -11,6 +11,8 @@ namespace {
 // This is a locally administered OUI, because some programs take 0 and 0xffffff to mean Linux's Soft-RoCE.
 constexpr uint32_t kVendorId = 0x027264;
 constexpr uint32_t kPartId = 1;
+constexpr uint64_t kSendOps =
+    kCommonSendOps | kWindowSendOps | IBV_QP_EX_WITH_ATOMIC_WRITE | RDMAPMD_QP_EX_WITH_FLUSH;
 
 rdmapmd_device_info describe(const Medium::Properties& properties) {
   return {.size = sizeof(rdmapmd_device_info),
@@ -53,7 +55,7 @@ rdmapmd_device_info describe(const Medium::Properties& properties) {
                    .max_srq_sge = config::kMaxSge,
                    .max_pkeys = 1,
                    .phys_port_cnt = 1},
-          .send_ops = kCommonSendOps | kWindowSendOps | IBV_QP_EX_WITH_ATOMIC_WRITE};
+          .send_ops = kSendOps};
 }
 
 }  // namespace

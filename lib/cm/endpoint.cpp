@@ -269,7 +269,8 @@ Result<int> Endpoint::qp_attributes(ibv_qp_attr& attributes) const {
   attributes.qp_state = state;
   attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
   if (qp_attr_.max_dest_rd_atomic != 0)
-    attributes.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+    attributes.qp_access_flags |=
+        IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC | group.device.flush_access_flags();
   const bool sets_access_flags = state == IBV_QPS_RTR && qp_type_ != IBV_QPT_UD;
   // A QP that was already in INIT may have another P_Key index.
   const bool sets_pkey_index = state == IBV_QPS_RTR && path_.ib;

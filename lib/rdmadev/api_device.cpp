@@ -56,8 +56,12 @@ int rdmapmd_close(rdmapmd_device* handle) {
   });
 }
 
+// The description is constant, so this takes no lock.
 int rdmapmd_query_device(rdmapmd_device* handle, rdmapmd_device_info* info) {
-  return with_device(handle, info, [info](const Device& device) { return copy_out(device.info, info); });
+  return status_of([=]() -> Result<> {
+    RDMAPMD_TRY(require("the device or info", handle, info));
+    return copy_out(static_cast<Device*>(handle)->info, info);
+  });
 }
 
 int rdmapmd_query_port(rdmapmd_device* handle, uint8_t port, ibv_port_attr* attr) {

@@ -8,12 +8,13 @@ using namespace rdmapmd;
 
 namespace {
 
-Result<> check_access(unsigned access) {
+Result<> check_access(const Device& device, unsigned access) {
   constexpr unsigned kRemoteModify = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
   constexpr unsigned kKnown = kRemoteModify | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
                               IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB;
-  if ((access & ~(kKnown | IBV_ACCESS_OPTIONAL_RANGE)) != 0)
-    return fail(EOPNOTSUPP, "access flags {:#x} are not supported", access & ~kKnown);
+  const unsigned supported = kKnown | IBV_ACCESS_OPTIONAL_RANGE | device.flush_access_flags();
+  if ((access & ~supported) != 0)
+    return fail(EOPNOTSUPP, "access flags {:#x} are not supported", access & ~supported);
   if ((access & kRemoteModify) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0)
     return fail(EINVAL, "remote write and atomic access need IBV_ACCESS_LOCAL_WRITE too");
   return {};
@@ -24,7 +25,7 @@ Result<> check_access(unsigned access) {
 Result<> check(const Registration& registration) {
   const auto [pd, address, length, iova, access] = registration;
   RDMAPMD_TRY(require("the PD", pd));
-  RDMAPMD_TRY(check_access(access));
+  RDMAPMD_TRY(check_access(pd->device, access));
   if (length == 0) return {};
   RDMAPMD_TRY(require("the address", address));
   const auto start = reinterpret_cast<uintptr_t>(address);

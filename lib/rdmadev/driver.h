@@ -109,6 +109,10 @@ class Device : public rdmapmd_device, NonMovable {
     return fail(EOPNOTSUPP, "a card pins registered memory, and cannot fault");
   }
   virtual void quiesce() {}
+  // The access flags for FLUSH that this adapter's MRs and QPs can have.
+  [[nodiscard]] unsigned flush_access_flags() const {
+    return (info.send_ops & RDMAPMD_QP_EX_WITH_FLUSH) != 0 ? RDMAPMD_ACCESS_FLUSH_GLOBAL : 0;
+  }
 
   const rdmapmd_device_info info;
   std::mutex mutex;

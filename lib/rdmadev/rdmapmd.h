@@ -697,7 +697,8 @@ int rdmapmd_dealloc_pd(struct rdmapmd_pd* pd);
  * @param length
  *   The size of the memory in bytes, which may be 0.
  * @param access
- *   A set of `ibv_access_flags`. Flags in IBV_ACCESS_OPTIONAL_RANGE are ignored.
+ *   A set of `ibv_access_flags` and #RDMAPMD_ACCESS_FLUSH_GLOBAL. Flags in IBV_ACCESS_OPTIONAL_RANGE are
+ *   ignored.
  * @return
  *   The MR, with its `lkey` and `rkey`, or NULL with rte_errno set to:
  *   - EINVAL: `pd` is NULL, `addr` is NULL and `length` is not 0, the range wraps around or exceeds
@@ -1497,6 +1498,63 @@ int rdmapmd_detach_mcast(struct rdmapmd_qp* qp, const union ibv_gid* gid);
  */
 uint16_t rdmapmd_post_send(struct rdmapmd_qp* qp, const struct ibv_send_wr* requests, uint16_t count,
                            unsigned flags);
+
+/**
+ * @name FLUSH
+ * Each of these has the value of the `IBV_` name that ends alike, which older releases of verbs.h lack.
+ * @{
+ */
+
+/** The flag in rdmapmd_device_info::send_ops of an adapter that sends and executes FLUSH. */
+#define RDMAPMD_QP_EX_WITH_FLUSH (1U << 11)
+/** The opcode of a FLUSH WR. */
+#define RDMAPMD_WR_FLUSH ((enum ibv_wr_opcode)14)
+/** The opcode of a FLUSH's completion. */
+#define RDMAPMD_WC_FLUSH ((enum ibv_wc_opcode)8)
+/** The access flag with which an MR and a QP allow a peer's FLUSH of the type #RDMAPMD_FLUSH_GLOBAL. */
+#define RDMAPMD_ACCESS_FLUSH_GLOBAL (1U << 8)
+/** A placement type: the data is visible to every reader on the responder's host. */
+#define RDMAPMD_FLUSH_GLOBAL 1U
+/** A placement type: the data survives a loss of power. Our adapters can request it, but do not offer it. */
+#define RDMAPMD_FLUSH_PERSISTENT 2U
+/** A selectivity level: the FLUSH covers the given range. */
+#define RDMAPMD_FLUSH_RANGE 0U
+/** A selectivity level: the FLUSH covers the whole MR, and its address and length are not used. */
+#define RDMAPMD_FLUSH_MR 1U
+
+/**
+ * Makes a WR a FLUSH, like ibv_wr_flush(). Post it with rdmapmd_post_send() on an RC QP or an XRC initiator.
+ *
+ * A FLUSH completes once the QP's earlier writes to the remote memory have been placed as `type` asks. It
+ * counts against `max_rd_atomic`, as an RDMA read does. The caller sets `wr_id` and `send_flags`, and for XRC
+ * `remote_srqn`. The post fails with EINVAL if `length`, `type` or `level` is out of range.
+ *
+ * Data path. Thread: any.
+ *
+ * @param[out] wr
+ *   The WR.
+ * @param rkey
+ *   The R_Key of the remote MR.
+ * @param remote_addr
+ *   The start of the range.
+ * @param length
+ *   The size of the range in bytes, up to the port's `max_msg_sz`.
+ * @param type
+ *   #RDMAPMD_FLUSH_GLOBAL, #RDMAPMD_FLUSH_PERSISTENT, or both.
+ * @param level
+ *   #RDMAPMD_FLUSH_RANGE or #RDMAPMD_FLUSH_MR.
+ */
+static inline void rdmapmd_wr_flush(struct ibv_send_wr* wr, uint32_t rkey, uint64_t remote_addr,
+                                    size_t length, uint8_t type, uint8_t level) {
+  wr->opcode = RDMAPMD_WR_FLUSH;
+  wr->num_sge = 0;
+  wr->wr.atomic.remote_addr = remote_addr;
+  wr->wr.atomic.rkey = rkey;
+  wr->wr.atomic.compare_add = length;
+  wr->wr.atomic.swap = (uint64_t)level << 8 | type;
+}
+
+/** @} */
 
 /**
  * Prefetches the state of queue pairs to which sends are about to be posted.

@@ -30,6 +30,12 @@ KeyTable::~KeyTable() { munmap(entries_, config::kMaxRegions * sizeof(Entry)); }
   return without_fault([&] { bytes = opaque(touch_ends)(bytes, length); }) ? bytes : nullptr;
 }
 
+bool KeyTable::allows_whole_region(PdId pd, uint32_t key, unsigned access) const {
+  const Entry& entry = entries_[slot_of(key)];
+  return static_cast<uint32_t>(entry.key.load(std::memory_order_acquire)) == key &&
+         translate(pd, key, entry.region.iova, entry.region.length, access) != nullptr;
+}
+
 bool KeyTable::scatter_to_sges(PdId pd, const ibv_sge* sge, uint32_t offset, const uint8_t* from,
                                uint32_t size) const {
   const auto copy = [&from](std::span<uint8_t> to) {

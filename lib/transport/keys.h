@@ -63,6 +63,9 @@ class KeyTable : NonMovable {
     return bytes != nullptr ? bytes : translate_miss(pd, qp, key, iova, length, access);
   }
 
+  // True if the key is an MR's, and allows `access` to all of that MR.
+  [[nodiscard]] bool allows_whole_region(PdId pd, uint32_t key, unsigned access) const;
+
   // The fast path of for_each_segment(). Returns null unless the whole range lies in the first SGE and passes
   // the inlined check.
   [[nodiscard]] uint8_t* in_first_sge(PdId pd, const ibv_sge* sge, uint32_t offset, uint32_t size,

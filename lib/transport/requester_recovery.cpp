@@ -81,7 +81,8 @@ ibv_wc_status Requester::scatter_response(SendWqe& wqe, const wire::Packet& pack
     const uint64_t original = packet.extension<wire::AtomicAck>().original;
     return scatter(&original, sizeof original);
   }
-  if (wqe.opcode == WqeOpcode::atomic_write) return packet.size == 0 ? IBV_WC_SUCCESS : IBV_WC_BAD_RESP_ERR;
+  if (wqe.opcode == WqeOpcode::atomic_write || wqe.opcode == WqeOpcode::flush)
+    return packet.size == 0 ? IBV_WC_SUCCESS : IBV_WC_BAD_RESP_ERR;
   if (wqe.opcode != WqeOpcode::read || packet.traits.last != (index + 1 == packets_of(wqe)) ||
       packet.size != std::min(connection_.mtu(), wqe.length - offset))
     return IBV_WC_BAD_RESP_ERR;

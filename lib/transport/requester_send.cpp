@@ -120,6 +120,9 @@ bool Requester::send_data(SendWqe& wqe, uint32_t offset, uint32_t size, Batch& b
                 .payload_size = length,
                 .ack_requested = true})
         .append(wire::Reth{wqe.remote_address, wqe.rkey, length});
+  } else if (wqe.opcode == WqeOpcode::flush) {
+    add(batch, {.opcode = Opcode::flush, .psn = psn, .ack_requested = true})
+        .append(*wqe.body<wire::FlushRequest>());
   } else if (wqe.opcode == WqeOpcode::read) {
     add(batch, {.opcode = Opcode::read_request, .psn = psn, .ack_requested = true})
         .append(wire::Reth{wqe.remote_address + offset, wqe.rkey, length});

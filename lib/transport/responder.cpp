@@ -2,6 +2,8 @@
 // rules in check_psn() and duplicate_request() (rxe_resp.c).
 #include "transport/responder.h"
 
+#include "support/flush.h"
+
 namespace rdmapmd::transport {
 
 using wire::Operation;
@@ -15,6 +17,7 @@ void Responder::start(const ibv_qp_attr& attributes) {
 void Responder::configure(const ibv_qp_attr& attributes) {
   rnr_timer_ = attributes.min_rnr_timer;
   access_ = static_cast<uint8_t>(attributes.qp_access_flags);
+  flush_access_ = attributes.qp_access_flags & flush_access(wire::Feth::kGlobal | wire::Feth::kPersistent);
 }
 
 bool Responder::on_request(const wire::Packet& packet) {
@@ -54,11 +57,12 @@ uint8_t* Responder::early_copy_destination(const wire::Packet& packet) const {
   return destination;
 }
 
-// A duplicate read or atomic gets its response again. Any other duplicate is acknowledged and not executed.
+// A duplicate read, atomic or FLUSH gets its response again. Any other duplicate is acknowledged and not
+// executed.
 void Responder::on_duplicate(const wire::Packet& packet) {
   connection_.stats.add(Stat::rx_drop_duplicate);
   const Operation operation = packet.traits.operation;
-  if (operation >= Operation::read && operation <= Operation::atomic_write)
+  if (operation >= Operation::read && operation <= Operation::flush)
     resources_.replay(packet, connection_);
   else if (!reply_)
     reply_ = Syndrome::ack();

@@ -112,6 +112,7 @@ class Responder {
   void on_read(const wire::Packet& packet);
   void on_atomic(const wire::Packet& packet);
   void on_atomic_write(const wire::Packet& packet);
+  void on_flush(const wire::Packet& packet);
   uint64_t* atomic_target(const wire::Packet& packet, uint32_t key, uint64_t address, unsigned access,
                           uint32_t size);
   bool take_wqe();
@@ -141,10 +142,11 @@ class Responder {
   bool unacknowledged_ = false;  // a packet has been executed since the last ACK or NAK
   bool faulted_ = false;
   uint8_t rnr_timer_ = 0;
-  uint8_t access_ = 0;  // qp_access_flags
+  uint8_t access_ = 0;  // the low byte of qp_access_flags
   ResponderResources resources_;
   wire::Reth reth_{};  // the RETH of the RDMA write in progress
   Fault fault_{};
+  unsigned flush_access_ = 0;  // the flags of qp_access_flags that allow a FLUSH
   XrcDomain* domain_;
 };
 

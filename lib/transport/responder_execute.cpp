@@ -1,6 +1,8 @@
 // The responder's execution of each kind of request, once its ICRC and its PSN have been checked.
 #include "transport/responder.h"
 
+#include "support/flush.h"
+
 namespace rdmapmd::transport {
 
 using wire::Nak;
@@ -39,6 +41,7 @@ RDMAPMD_MAY_FAULT uint64_t execute_atomic(uint64_t* word, bool adds, uint64_t co
     case Operation::compare_swap:
     case Operation::fetch_add: return on_atomic(packet);
     case Operation::atomic_write: return on_atomic_write(packet);
+    case Operation::flush: return on_flush(packet);
     default: return refuse_invalid();
   }
 }
@@ -190,7 +193,26 @@ uint64_t* Responder::atomic_target(const wire::Packet& packet, uint32_t key, uin
   uint64_t value = 0;
   std::memcpy(&value, packet.payload, sizeof value);
   if (!without_fault([=] { opaque(store_word)(target, value); })) return refuse_access();
-  resources_.add_atomic_write(expected_, ++msn_);
+  resources_.add_empty_response(expected_, ++msn_);
+  expected_ += 1;
+}
+
+// The earlier writes have been executed, so a barrier makes them globally visible. No MR can be registered
+// for persistence, so that placement type fails the rkey's check. Linux's Soft-RoCE has the same checks in
+// check_qp_attr_access() and check_rkey() (rxe_resp.c).
+[[gnu::noinline]] void Responder::on_flush(const wire::Packet& packet) {
+  const auto& [feth, reth] = packet.extension<wire::FlushRequest>();
+  const unsigned access = flush_access(feth.placement_types());
+  if (message_ != Message::none || packet.size != 0 ||
+      !wire::Feth::is_valid(feth.placement_types(), feth.selectivity()) ||
+      (flush_access_ & access) != access || !resources_.has_room())
+    return refuse_invalid();
+  const bool allowed = feth.selectivity() == wire::Feth::kRegion
+                           ? connection_.keys.allows_whole_region(connection_.pd, reth.rkey, access)
+                           : connection_.remote(reth.rkey, reth.address, reth.length, access) != nullptr;
+  if (!allowed) return refuse_access();
+  __sync_synchronize();
+  resources_.add_empty_response(expected_, ++msn_);
   expected_ += 1;
 }
 

@@ -30,9 +30,8 @@ void ResponderResources::add_atomic(wire::Psn psn, uint32_t msn, uint64_t origin
        .kind = Kind::atomic});
 }
 
-// The response to an atomic write is that of an RDMA read of no bytes.
-void ResponderResources::add_atomic_write(wire::Psn psn, uint32_t msn) {
-  add({.first_psn = psn, .packets = 1, .next_psn = psn, .msn = msn, .kind = Kind::atomic_write});
+void ResponderResources::add_empty_response(wire::Psn psn, uint32_t msn) {
+  add({.first_psn = psn, .packets = 1, .next_psn = psn, .msn = msn, .kind = Kind::empty});
 }
 
 void ResponderResources::add(const Entry& entry) {

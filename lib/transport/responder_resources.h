@@ -25,7 +25,8 @@ class ResponderResources {
 
   void add_read(wire::Psn psn, uint32_t msn, PdId pd, const wire::Reth& reth, uint32_t packets);
   void add_atomic(wire::Psn psn, uint32_t msn, uint64_t original);
-  void add_atomic_write(wire::Psn psn, uint32_t msn);
+  // The response to an atomic write or a FLUSH is that of an RDMA read of no bytes.
+  void add_empty_response(wire::Psn psn, uint32_t msn);
   // Queues the response to a duplicate request again. Does nothing if its entry has been reused.
   void replay(const wire::Packet& request, const Connection& connection);
 
@@ -37,7 +38,7 @@ class ResponderResources {
   std::optional<wire::Psn> fill(Batch& batch, const Connection& connection, uint32_t limit);
 
  private:
-  enum class Kind : uint8_t { read, atomic, atomic_write };
+  enum class Kind : uint8_t { read, atomic, empty };
 
   struct Entry {
     uint64_t address_or_original = 0;  // where a read continues, or an atomic's result

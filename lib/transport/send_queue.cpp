@@ -9,8 +9,9 @@ namespace rdmapmd::transport {
 namespace {
 
 // Indexed by WqeOpcode.
-constexpr std::array kWcOpcodes{IBV_WC_SEND,      IBV_WC_RDMA_WRITE,   IBV_WC_RDMA_READ, IBV_WC_COMP_SWAP,
-                                IBV_WC_FETCH_ADD, IBV_WC_ATOMIC_WRITE, IBV_WC_BIND_MW,   IBV_WC_LOCAL_INV};
+constexpr std::array kWcOpcodes{IBV_WC_SEND,      IBV_WC_RDMA_WRITE, IBV_WC_RDMA_READ,
+                                IBV_WC_COMP_SWAP, IBV_WC_FETCH_ADD,  IBV_WC_ATOMIC_WRITE,
+                                kWcFlush,         IBV_WC_BIND_MW,    IBV_WC_LOCAL_INV};
 
 bool supports(wire::Service service, const SendWqe& wqe) {
   if (service == wire::Service::rc || service == wire::Service::xrc) return true;
@@ -39,6 +40,18 @@ int prepare_bind(const ibv_send_wr& wr, SendWqe& wqe) {
   wqe.rkey = key_after_bind(wr);
   wqe.remote_address = info.addr;
   *wqe.body<SendWqe::Bind>() = {info.mr != nullptr ? info.mr->lkey : 0, info.mw_access_flags, info.length};
+  return 0;
+}
+
+// A FLUSH has no payload, and takes one PSN however long its range is.
+int prepare_flush(const ibv_send_wr& wr, SendWqe& wqe) {
+  using wire::Feth;
+  const auto [address, range_length, rkey, types, level] = FlushOperands(wr);
+  const uint64_t length = level == Feth::kRange ? range_length : 0;
+  if (!Feth::is_valid(types, level) || length > config::kMaxMessageSize) return EINVAL;
+  static_assert(sizeof(wire::FlushRequest) <= sizeof(SendWqe::Atomic));
+  *wqe.body<wire::FlushRequest>() = {Feth::of(types, level), {address, rkey, static_cast<uint32_t>(length)}};
+  wqe.length = 0;
   return 0;
 }
 
@@ -79,6 +92,7 @@ int SendQueue::prepare_slow(const ibv_send_wr& wr, const Connection& connection,
     case WqeOpcode::compare_swap:
     case WqeOpcode::fetch_add: return prepare_atomic(wr, wqe);
     case WqeOpcode::bind: return prepare_bind(wr, wqe);
+    case WqeOpcode::flush: return prepare_flush(wr, wqe);
     case WqeOpcode::atomic_write:
       if (wqe.length != sizeof(uint64_t)) return EINVAL;
       copy_inline(wr, wqe.body<uint8_t>());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "rdmapmd_config.h"
+#include "support/flush.h"
 #include "support/prefetch.h"
 #include "support/verbs_rules.h"
 #include "transport/completion_queue.h"
@@ -87,6 +88,7 @@ class SendQueue {
     table[IBV_WR_ATOMIC_CMP_AND_SWP] = {WqeOpcode::compare_swap};
     table[IBV_WR_ATOMIC_FETCH_AND_ADD] = {WqeOpcode::fetch_add};
     table[IBV_WR_ATOMIC_WRITE] = {WqeOpcode::atomic_write};
+    table[kWrFlush] = {WqeOpcode::flush};
     table[IBV_WR_BIND_MW] = {WqeOpcode::bind};
     table[IBV_WR_LOCAL_INV] = {WqeOpcode::invalidate};
     return table;

@@ -7,7 +7,7 @@
 
 namespace rdmapmd::transport {
 
-// The order matters. The four from `read` to `atomic_write` count against max_rd_atomic, and complete by
+// The order matters. The five from `read` to `flush` count against max_rd_atomic, and complete by
 // their own responses, never by an ACK. `bind` and `invalidate` are local, and send no packet.
 enum class WqeOpcode : uint8_t {
   send,
@@ -16,13 +16,14 @@ enum class WqeOpcode : uint8_t {
   compare_swap,
   fetch_add,
   atomic_write,
+  flush,
   bind,
   invalidate,
   unknown
 };
 
-// A send WQE. Its body follows it in memory: the SGEs, the inline data, an Atomic or a Bind. The slot ends
-// with the Destination of a UD WQE or the SRQ number of an XRC WQE.
+// A send WQE. Its body follows it in memory: the SGEs, the inline data, an Atomic, a Bind or the headers of a
+// FLUSH. The slot ends with the Destination of a UD WQE or the SRQ number of an XRC WQE.
 struct SendWqe {
   struct Atomic {
     ibv_sge result;  // first, so that it is also the SGE list

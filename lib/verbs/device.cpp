@@ -30,20 +30,28 @@ ibv_device_attr attributes_of(const Adapter& adapter) {
   return info.attr;
 }
 
-// Timestamps count nanoseconds, so hca_core_clock, which is in kHz, reports 1 GHz.
+// The capabilities that only Linux's ib_user_verbs.h names: IB_UVERBS_DEVICE_FLUSH_GLOBAL and _ATOMIC_WRITE.
+uint64_t extended_cap_flags(const rdmapmd_device_info& info) {
+  return ((info.send_ops & RDMAPMD_QP_EX_WITH_FLUSH) != 0 ? uint64_t{1} << 38 : 0) |
+         ((info.send_ops & IBV_QP_EX_WITH_ATOMIC_WRITE) != 0 ? uint64_t{1} << 40 : 0);
+}
+
+// Timestamps count nanoseconds, so hca_core_clock, which is in kHz, reports 1 GHz. The attributes never
+// change, so this takes no lock, and a forked child may call it too.
 int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input, ibv_device_attr_ex* attr,
                     size_t size) {
-  return control(context, [=] {
-    if (input != nullptr && input->comp_mask != 0) return EINVAL;
-    const ibv_device_attr plain = attributes_of(adapter_of(context));
-    copy_to_caller(ibv_device_attr_ex{.orig_attr = plain,
-                                      .completion_timestamp_mask = UINT64_MAX,
-                                      .hca_core_clock = 1'000'000,
-                                      .device_cap_flags_ex = plain.device_cap_flags,
-                                      .phys_port_cnt_ex = plain.phys_port_cnt},
-                   attr, size);
-    return 0;
-  });
+  if (owner_of(context) == nullptr || (input != nullptr && input->comp_mask != 0)) return with_errno(EINVAL);
+  rdmapmd_device_info info{.size = sizeof info};
+  api.query_device(adapter_of(context).device, &info);
+  copy_to_caller(
+      ibv_device_attr_ex{.orig_attr = info.attr,
+                         .completion_timestamp_mask = UINT64_MAX,
+                         .hca_core_clock = 1'000'000,
+                         .device_cap_flags_ex = info.attr.device_cap_flags | extended_cap_flags(info),
+                         .max_dm_size = max_dm_size(adapter_of(context)),
+                         .phys_port_cnt_ex = info.attr.phys_port_cnt},
+      attr, size);
+  return 0;
 }
 
 int query_rt_values(ibv_context* /*context*/, ibv_values_ex* values) {

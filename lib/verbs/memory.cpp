@@ -115,6 +115,7 @@ void rdmapmd::verbs::install_memory_ops(verbs_context& context) {
   context.alloc_td = alloc_td;
   context.dealloc_td = [](ibv_td* td) { return destroy(td); };
   context.alloc_parent_domain = alloc_parent_domain;
+  install_dm_ops(context);
 }
 
 RDMAPMD_EXPORT ibv_pd* ibv_alloc_pd(ibv_context* context) {
@@ -154,7 +155,8 @@ RDMAPMD_EXPORT ibv_mr*(ibv_reg_mr)(ibv_pd* pd, void* addr, size_t length, int ac
 RDMAPMD_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, int access) {
   const int error = control(mr, [&] {
     if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = mr->pd;
-    if (owner_of(pd) != mr->context) return EINVAL;
+    const bool is_device_memory = mr->addr == nullptr && mr->length != 0;
+    if (owner_of(pd) != mr->context || is_device_memory) return EINVAL;
     RegionIndex::Node node = RegionIndex::extract(mr);
     const int status = api.rereg_mr(mr, flags, native_of(pd), addr, length, static_cast<unsigned>(access));
     if (node) RegionIndex::insert(std::move(node), mr, adapter_of(mr).device);

@@ -26,7 +26,7 @@ facade_libraries = []
 foreach name, sources : {
   'ibverbs': files('adapter.cpp', 'biased_lock.cpp', 'cq.cpp', 'device.cpp', 'environment.cpp', 'memory.cpp',
     'names.cpp', 'native_api.cpp', 'newer_verbs.cpp', 'qp.cpp', 'region_index.cpp', 'registry.cpp', 'srq.cpp',
-    'sysfs.cpp', 'wr_batch.cpp', 'xrcd.cpp'),
+    'sysfs.cpp', 'wr_batch.cpp', 'xrcd.cpp', 'device_memory.cpp'),
   'rdmacm': rdmacm_sources,
 }
   stubs = custom_target(command: [find_program('generate-stubs.sh'), '@INPUT@', '@OUTPUT@'],

@@ -101,7 +101,18 @@ struct WrBatch {
   int error = 0;  // what ibv_wr_complete will return
 };
 
-struct Qp : ibv_qp_ex {
+// ibv_qp_ex as the latest release of verbs.h has it, whichever release we are built with.
+template <class Declared>
+struct WithWrFlush : Declared {
+  void (*wr_flush)(ibv_qp_ex* qp, uint32_t rkey, uint64_t address, size_t length, uint8_t type,
+                   uint8_t level);
+};
+template <class Declared>
+  requires requires { &Declared::wr_flush; }
+struct WithWrFlush<Declared> : Declared {};
+using QpEx = WithWrFlush<ibv_qp_ex>;
+
+struct Qp : QpEx {
   rdmapmd_qp* native = nullptr;
   Allocator allocator;
   UnackedEvents async_events;
@@ -125,12 +136,16 @@ struct Qp : ibv_qp_ex {
 // adapter's `event_slots`.
 void deliver_async_event(Adapter& adapter, const rdmapmd_event& event);
 
+// The bytes of device memory that a process can allocate.
+uint64_t max_dm_size(const Adapter& adapter);
+
 // These fill in the function pointers that the inline functions of verbs.h call.
 void install_memory_ops(verbs_context& context);
+void install_dm_ops(verbs_context& context);
 void install_cq_ops(verbs_context& context);
 void install_srq_ops(verbs_context& context);
 void install_qp_ops(verbs_context& context);
 void install_xrcd_ops(verbs_context& context);
-void install_wr_ops(ibv_qp_ex& qp);
+void install_wr_ops(QpEx& ops);
 
 }  // namespace rdmapmd::verbs

@@ -36,13 +36,14 @@ Registry& registry() {
 }
 
 // `closing` is true when the object's context is being closed.
-int destroy(const void* object, bool closing) {
+int destroy(const void* object, bool closing, bool needs_adapter = true) {
   ibv_context* context = owner_of(object);
   if (context == nullptr) return EINVAL;
-  if (!adapter_of(context).usable()) return EIO;
+  if (needs_adapter && !adapter_of(context).usable()) return EIO;
   std::function<void(bool)> free;
   {
-    const Adapter::Call call(adapter_of(context));
+    std::optional<Adapter::Call> call;
+    if (needs_adapter) call.emplace(adapter_of(context));
     const std::scoped_lock lock(registry().mutex);
     const auto found = registry().entries.find(object);
     if (found == registry().entries.end()) return EINVAL;
@@ -104,6 +105,8 @@ bool all_belong_to(ibv_context* context, std::initializer_list<const void*> obje
 }
 
 int destroy(const void* object) { return with_errno(destroy(object, false)); }
+
+int destroy_without_adapter(const void* object) { return with_errno(destroy(object, false, false)); }
 
 // Each pass destroys the objects that no other object uses, until a pass destroys nothing.
 void destroy_all_of(ibv_context* context) {

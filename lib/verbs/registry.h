@@ -28,7 +28,8 @@ struct ObjectRecord {
   void (*force_detach)(const void* object) = nullptr;
 };
 
-// Adds a new object. If this throws, it has destroyed the object. The caller holds the group lock.
+// Adds a new object. If this throws, it has destroyed the object. The caller holds the group lock if
+// there is a native object.
 void register_object(const void* object, ObjectRecord record);
 // Replaces an object's dependencies with a single one. The caller holds the group lock.
 void set_dependency(const void* object, const void* dependency);
@@ -38,6 +39,8 @@ RDMAPMD_SHARED ibv_context* owner_of(const void* object);
 bool all_belong_to(ibv_context* context, std::initializer_list<const void*> objects);
 // Destroys an object. Returns 0 or an errno, which is also stored in errno.
 int destroy(const void* object);
+// The same for an object with no native object, which can be destroyed even if the adapter is abandoned.
+int destroy_without_adapter(const void* object);
 // Destroys the objects of a context that is being closed, without waiting for acknowledgements.
 void destroy_all_of(ibv_context* context);
 

@@ -100,7 +100,7 @@ int wr_complete(ibv_qp_ex* qp) {
 
 }  // namespace
 
-void rdmapmd::verbs::install_wr_ops(ibv_qp_ex& ops) {
+void rdmapmd::verbs::install_wr_ops(QpEx& ops) {
   using Self = ibv_qp_ex*;
   ops.wr_start = wr_start;
   ops.wr_complete = wr_complete;
@@ -128,6 +128,10 @@ void rdmapmd::verbs::install_wr_ops(ibv_qp_ex& ops) {
   ops.wr_atomic_write = [](Self qp, uint32_t rkey, uint64_t remote_addr, const void* word) {
     add_wr(qp, IBV_WR_ATOMIC_WRITE, rkey, remote_addr);
     set_inline_data(qp, const_cast<void*>(word), sizeof(uint64_t));
+  };
+  ops.wr_flush = [](Self qp, uint32_t rkey, uint64_t remote_addr, size_t length, uint8_t type,
+                    uint8_t level) {
+    rdmapmd_wr_flush(&add_wr(qp, RDMAPMD_WR_FLUSH), rkey, remote_addr, length, type, level);
   };
   ops.wr_bind_mw = [](Self qp, ibv_mw* mw, uint32_t rkey, const ibv_mw_bind_info* info) {
     add_wr(qp, IBV_WR_BIND_MW).bind_mw = {mw, rkey, *info};

@@ -49,6 +49,28 @@ struct Reth {
 };
 static_assert(sizeof(Reth) == 16);
 
+// The FLUSH extended transport header. Linux has its layout in rxe_hdr.h.
+struct Feth {
+  static constexpr uint8_t kGlobal = 1, kPersistent = 2;  // the placement types, which can be combined
+  static constexpr uint8_t kRange = 0, kRegion = 1;       // the selectivity levels
+
+  Be32 bits;  // 26 reserved bits, the selectivity level (2 bits), and the placement types (4 bits)
+
+  static Feth of(uint8_t types, uint8_t level) { return {uint32_t{level} << 4 | types}; }
+  static bool is_valid(unsigned types, unsigned level) {
+    return types != 0 && types <= (kGlobal | kPersistent) && level <= kRegion;
+  }
+  [[nodiscard]] uint8_t placement_types() const { return bits & 0xfU; }
+  [[nodiscard]] uint8_t selectivity() const { return (bits >> 4) & 3U; }
+};
+
+// The headers of a FLUSH request.
+struct FlushRequest {
+  Feth feth;
+  Reth reth;
+};
+static_assert(sizeof(FlushRequest) == 20);
+
 // The datagram extended transport header of a UD packet.
 struct Deth {
   Be32 qkey;

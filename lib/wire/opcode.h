@@ -31,7 +31,8 @@ enum class Opcode : uint8_t {
   fetch_add,
   send_last_invalidate = 0x16,
   send_only_invalidate,
-  atomic_write = 0x1d,
+  flush = 0x1c,
+  atomic_write,
   ud_send_only = 0x64,
   congestion_notification = 0x81,
 };
@@ -47,6 +48,7 @@ enum class Operation : uint8_t {
   compare_swap,
   fetch_add,
   atomic_write,
+  flush,
   unsupported_request,
   read_response,
   acknowledge,
@@ -98,6 +100,7 @@ inline constexpr auto kOpcodeTraits = [] {
   };
   at(Opcode::send_last_invalidate) = {send, 4, false, true, false, true};
   at(Opcode::send_only_invalidate) = {send, 4, true, true, false, true};
+  at(Opcode::flush) = {flush, 20};
   at(Opcode::atomic_write) = {atomic_write, 16};
   for (uint8_t code = 0; code < kOpcodesPerService; ++code) at(Opcode{code}).service = Service::rc;
   for (uint8_t code = 0; Opcode{code} < Opcode::read_request; ++code)

@@ -2,6 +2,7 @@
 facade_test = executable('facade_test',
   'allocation_test.cpp', 'cm_addresses_test.cpp', 'cm_calls_test.cpp', 'cm_events_test.cpp', 'compatibility_test.cpp',
   'events_test.cpp', 'objects_test.cpp', 'pinning_test.cpp', 'threads_test.cpp',
+  'device_memory_test.cpp', 'extensions_test.cpp',
   include_directories: '..', dependencies: [support, verbs, dependency('librdmacm'), gtest_main], kwargs: quick)
 
 # A sanitizer's runtime must be loaded before the facade.

@@ -60,8 +60,6 @@ TEST_F(Objects, MissingFeaturesGiveEopnotsupp) {
   EXPECT_EQ(errno_if_null(ibv_create_qp(pd, &raw)), EOPNOTSUPP);
   EXPECT_EQ(errno_if_null(ibv_reg_dmabuf_mr(pd, 0, 8, 0, 0, 0)), EOPNOTSUPP);
   EXPECT_EQ(errno_if_null(ibv_import_pd(context, 0)), EOPNOTSUPP);
-  ibv_alloc_dm_attr memory{.length = 8};
-  EXPECT_EQ(errno_if_null(ibv_alloc_dm(context, &memory)), EOPNOTSUPP);
   ibv_ece ece{};
   EXPECT_EQ(ibv_query_ece(make_loopback_qp(cq), &ece), EOPNOTSUPP);
 }

@@ -71,11 +71,14 @@ class Verbs : public testing::Test {
                              .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
                              .pd = pd,
                              .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE};
-    ibv_qp* qp = non_null(ibv_create_qp_ex(context, &init));
+    return connect_to_itself(non_null(ibv_create_qp_ex(context, &init)), kAccess);
+  }
+
+  ibv_qp* connect_to_itself(ibv_qp* qp, unsigned access) {
     ibv_qp_attr attr{.qp_state = IBV_QPS_INIT,
                      .path_mtu = IBV_MTU_1024,
                      .dest_qp_num = qp->qp_num,
-                     .qp_access_flags = kAccess,
+                     .qp_access_flags = access,
                      .ah_attr = own_ah_attr(),
                      .max_rd_atomic = 1,
                      .max_dest_rd_atomic = 1,

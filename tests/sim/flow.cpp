@@ -1,5 +1,7 @@
 #include "sim/flow.h"
 
+#include <rdmapmd.h>
+
 #include <algorithm>
 
 namespace rdmapmd::test {
@@ -9,7 +11,9 @@ constexpr uint32_t kRemoteSize = 16'000;
 constexpr uint32_t kMaxInline = 400;
 constexpr size_t kMaxOutstanding = 64;
 
-bool is_atomic(ibv_wr_opcode opcode) { return opcode > IBV_WR_RDMA_READ; }
+bool is_atomic(ibv_wr_opcode opcode) {
+  return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
 bool is_send(ibv_wr_opcode opcode) { return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM; }
 
 }  // namespace
@@ -59,6 +63,7 @@ Flow::Request Flow::random_request(bool last) {
   ibv_send_wr& wr = request.wr;
   wr.wr_id = requests_.size();
   wr.opcode = static_cast<ibv_wr_opcode>(rng_.between(IBV_WR_RDMA_WRITE, IBV_WR_ATOMIC_FETCH_AND_ADD));
+  if (rng_.percent(5)) wr.opcode = RDMAPMD_WR_FLUSH;
   wr.imm_data = rng_.below(UINT32_MAX);
   if (plan_.xrc) wr.qp_type.xrc.remote_srqn = Host::number_of_srq(rng_.below(2));
   const uint32_t size =
@@ -94,6 +99,11 @@ void Flow::predict(Request& request, uint32_t offset) {
     wr.wr.atomic = {remote_.addr + offset, operand, ~value, remote_.lkey};
     value = wr.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ? value + operand : value == operand ? ~value : value;
     std::memcpy(target.data(), &value, sizeof value);
+  } else if (wr.opcode == RDMAPMD_WR_FLUSH) {
+    rdmapmd_wr_flush(&wr, remote_.lkey, remote_.addr + offset, target.size(), RDMAPMD_FLUSH_GLOBAL,
+                     rng_.percent(50) ? RDMAPMD_FLUSH_RANGE : RDMAPMD_FLUSH_MR);
+    request.local.length = 0;
+    request.data.clear();
   } else if (!request.is_rd_atomic()) {
     rng_.fill(request.data);
     std::ranges::copy(request.data, from_.bytes(request.local).begin());

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "support/flush.h"
 #include "support/frame.h"
 #include "transport/xrc_target.h"
 #include "wire/frame.h"
@@ -16,8 +17,9 @@ using transport::Time;
 // the first SRQ. XRC uses both, each with its own shard of the target, as if two threads had one each.
 class Host final : transport::Listener, transport::Router, NonMovable {
  public:
-  static constexpr unsigned kAllAccess =
-      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+  static constexpr unsigned kAllAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+                                         IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC |
+                                         flush_access(wire::Feth::kGlobal);
 
   // Host 0 is 192.0.2.1, host 1 is 192.0.2.2, and so on.
   Host(uint8_t index, uint32_t srq_size);

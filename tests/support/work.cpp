@@ -28,6 +28,8 @@ ibv_send_wr SendWr::to_wr() const {
   wr.imm_data = imm_data;
   if (opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
     wr.wr.atomic = {remote.address, compare_add, swap, remote.key};
+  else if (opcode == RDMAPMD_WR_FLUSH)
+    rdmapmd_wr_flush(&wr, remote.key, remote.address, flush.length, flush.type, flush.level);
   else if (ah != nullptr)
     wr.wr.ud = {ah, static_cast<uint32_t>(remote.address), remote.key};
   else

@@ -28,6 +28,10 @@ struct SendWr {
   ibv_ah* ah = nullptr;
   decltype(ibv_send_wr::bind_mw) bind{};
   uint32_t srq = 0;  // the remote SRQN, for XRC
+  struct {
+    size_t length;
+    uint8_t type, level;
+  } flush{};
 
   // The result points at this object's SGE list.
   [[nodiscard]] ibv_send_wr to_wr() const;
