@@ -46,7 +46,7 @@ struct __rte_cache_aligned worker {
 union wr_info {
   uint64_t wr_id;
   struct {
-    enum __rte_packed { kReceive, kRdmaRead, kRespond } kind;
+    enum __attribute__((packed)) { kReceive, kRdmaRead, kRespond } kind;
     uint8_t invalidate;
     uint16_t tag; /* the command's tag, or for a receive WR the index of its buffer */
     uint32_t rkey;
