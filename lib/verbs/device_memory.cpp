@@ -47,12 +47,12 @@ class Dm : public ibv_dm, rdmapmd::NonMovable {
   void* bytes_ = nullptr;
 };
 
-// A copy starts at a multiple of 4 bytes, as on cards. rdma-core's tests expect any other offset to fail.
+// A copy is of whole, aligned 32-bit words, as on cards. rdma-core's tests expect any other copy to fail.
 template <class Copy>
 int copy_dm(ibv_dm* dm, uint64_t offset, size_t length, Copy copy) {
   uint8_t* bytes = static_cast<Dm*>(dm)->range(offset, length);
   if (bytes == nullptr) return with_errno(EFAULT);
-  if (offset % sizeof(uint32_t) != 0) return with_errno(EINVAL);
+  if ((offset | length) % sizeof(uint32_t) != 0) return with_errno(EINVAL);
   if (length != 0) copy(bytes);
   return 0;
 }
@@ -89,7 +89,7 @@ ibv_dm* alloc_dm(ibv_context* context, ibv_alloc_dm_attr* attr) try {
 // libibverbs.
 ibv_mr* reg_dm_mr(ibv_pd* pd, ibv_dm* dm, uint64_t offset, size_t length, unsigned access) {
   return create<ibv_mr>(pd, [=](ibv_mr*& mr) {
-    if (owner_of(dm) != pd->context || (access & IBV_ACCESS_ZERO_BASED) == 0 || length == 0) return EINVAL;
+    if (owner_of(dm) != pd->context || (access & IBV_ACCESS_ZERO_BASED) == 0) return EINVAL;
     uint8_t* bytes = static_cast<Dm*>(dm)->range(offset, length);
     if (bytes == nullptr) return EINVAL;
     mr = api.reg_mr_iova(native_of(pd), bytes, length, 0, access);

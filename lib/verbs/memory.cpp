@@ -155,9 +155,10 @@ RDMAPMD_EXPORT ibv_mr*(ibv_reg_mr)(ibv_pd* pd, void* addr, size_t length, int ac
 RDMAPMD_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, int access) {
   const int error = control(mr, [&] {
     if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = mr->pd;
-    const bool is_device_memory = mr->addr == nullptr && mr->length != 0;
-    if (owner_of(pd) != mr->context || is_device_memory) return EINVAL;
+    if (owner_of(pd) != mr->context) return EINVAL;
     RegionIndex::Node node = RegionIndex::extract(mr);
+    // Only an MR of device memory has no node on the software adapter, and libibverbs refuses those too.
+    if (!node && adapter_of(mr).unpinned) return EINVAL;
     const int status = api.rereg_mr(mr, flags, native_of(pd), addr, length, static_cast<unsigned>(access));
     if (node) RegionIndex::insert(std::move(node), mr, adapter_of(mr).device);
     if (status != 0) return -status;

@@ -22,7 +22,7 @@ unpack() {
   run_suite
   run -0 env LC_ALL=C comm -13 passed "$BATS_TEST_DIRNAME/passed-by-rxe.txt"
   [[ -z $output ]]
-  (($(grep -c xrc passed) == 6 && $(wc -l <passed) >= 101))
+  (($(grep -c xrc passed) == 6 && $(wc -l <passed) >= 116))
 }
 
 # These tests look in sysfs for the device's network interface, so our copy of them is patched to use `host`.

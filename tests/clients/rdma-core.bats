@@ -27,8 +27,9 @@ pingpongs() {
 @test "ibv_ud_pingpong" { pingpongs ud; }
 @test "ibv_srq_pingpong" { pingpongs srq; }
 
-@test "ibv_rc_pingpong with the ibv_wr calls, and with timestamps" {
+@test "ibv_rc_pingpong with the ibv_wr calls, with device memory, and with timestamps" {
   run_pair ibv_rc_pingpong -N
+  run_pair ibv_rc_pingpong -j
   run_pair ibv_rc_pingpong -t
   [[ $output == *'Average receive completion clock cycles'* ]]
 }

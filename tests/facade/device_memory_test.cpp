@@ -69,6 +69,7 @@ TEST_F(DeviceMemory, BadArgumentsAreRefused) {
   ibv_dm* dm = non_null(try_alloc({.length = 16}));
   EXPECT_EQ(ibv_memcpy_to_dm(dm, 12, words.data(), 8), EFAULT);
   EXPECT_EQ(ibv_memcpy_from_dm(words.data(), dm, UINT64_MAX - 3, 8), EFAULT);
+  EXPECT_EQ(ibv_memcpy_to_dm(dm, 0, words.data(), 3), EINVAL);
   EXPECT_EQ(ibv_memcpy_to_dm(dm, 1, words.data(), 4), EINVAL);
   EXPECT_EQ(errno_if_null(ibv_reg_dm_mr(pd, dm, 0, 16, kAccess)), EINVAL);
   EXPECT_EQ(errno_if_null(ibv_reg_dm_mr(pd, dm, 8, 16, kDmAccess)), EINVAL);
