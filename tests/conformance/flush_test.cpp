@@ -88,6 +88,17 @@ TEST_P(Flush, WaitsForAResponderResource) {
   EXPECT_EQ(outcomes(a.cq, 8), Outcomes(8, {0}));
 }
 
+TEST_P(Flush, BeyondTheResponderResourcesIsAskedForAgain) {
+  const Pair pair{a.make_qp(), b.make_qp()};
+  bring_up(pair.a, QpParams{.max_rd_atomic = 8}.attributes(b.gid(), rdmapmd_qp_num(pair.b)));
+  bring_up(pair.b,
+           QpParams{.max_rd_atomic = 1, .access = kFlushable}.attributes(a.gid(), rdmapmd_qp_num(pair.a)));
+  settle();
+  for (int i = 0; i < 16; ++i) post(pair.a, flush_of(target->at(0), kSize), RDMAPMD_MORE);
+  EXPECT_EQ(outcomes(a.cq, 16), Outcomes(16, {0}));
+  EXPECT_NE(b.xstat("tx_sequence_naks"), 0U);
+}
+
 TEST_P(Flush, IsAnsweredAgainIfItsResponseIsLost) {
   const Pair pair = connect({.timeout = kShortTimeout, .access = kFlushable});
   cable().script(Side::b, {lose, lose});
