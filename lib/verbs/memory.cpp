@@ -115,6 +115,7 @@ void rdmapmd::verbs::install_memory_ops(verbs_context& context) {
   context.alloc_td = alloc_td;
   context.dealloc_td = [](ibv_td* td) { return destroy(td); };
   context.alloc_parent_domain = alloc_parent_domain;
+  install_dm_ops(context);
 }
 
 RDMAPMD_EXPORT ibv_pd* ibv_alloc_pd(ibv_context* context) {
@@ -156,6 +157,8 @@ RDMAPMD_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, s
     if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = mr->pd;
     if (owner_of(pd) != mr->context) return EINVAL;
     RegionIndex::Node node = RegionIndex::extract(mr);
+    // Only an MR of device memory has no node on the software adapter, and libibverbs refuses those too.
+    if (!node && adapter_of(mr).unpinned) return EINVAL;
     const int status = api.rereg_mr(mr, flags, native_of(pd), addr, length, static_cast<unsigned>(access));
     if (node) RegionIndex::insert(std::move(node), mr, adapter_of(mr).device);
     if (status != 0) return -status;

@@ -25,10 +25,10 @@ interposers = static_library('interposers',
 eal_soname = 'librte_eal.so.@0@'.format(dpdk.version().split('.')[0].to_int() + 1)
 facade_libraries = []
 foreach name, sources : {
-  'ibverbs': files('adapter.cpp', 'biased_lock.cpp', 'cq.cpp', 'device.cpp', 'environment.cpp', 'memory.cpp',
-    'names.cpp', 'native_api.cpp', 'newer_verbs.cpp', 'qp.cpp', 'region_index.cpp', 'registry.cpp', 'srq.cpp',
-    'capture.cpp', 'command_state.cpp', 'description.cpp', 'netlink.cpp', 'publisher.cpp',
-    'sysfs.cpp', 'wr_batch.cpp', 'xrcd.cpp'),
+  'ibverbs': files('adapter.cpp', 'biased_lock.cpp', 'capture.cpp', 'command_state.cpp', 'cq.cpp', 'description.cpp',
+    'device.cpp', 'device_memory.cpp', 'environment.cpp', 'memory.cpp', 'names.cpp', 'native_api.cpp', 'netlink.cpp',
+    'newer_verbs.cpp', 'publisher.cpp', 'qp.cpp', 'region_index.cpp', 'registry.cpp', 'srq.cpp', 'sysfs.cpp',
+    'wr_batch.cpp', 'xrcd.cpp'),
   'rdmacm': rdmacm_sources,
 }
   stubs = custom_target(command: [find_program('generate-stubs.sh'), '@INPUT@', '@OUTPUT@'],

@@ -22,5 +22,5 @@ unpack() {
   run_suite
   run -0 env LC_ALL=C comm -13 passed "$BATS_TEST_DIRNAME/passed-by-rxe.txt"
   [[ -z $output ]]
-  (($(grep -c xrc passed) == 6 && $(grep -c '^test_rdmacm' passed) == 10 && $(wc -l <passed) >= 111))
+  (($(grep -c xrc passed) == 6 && $(grep -c '^test_rdmacm' passed) == 10 && $(wc -l <passed) >= 126))
 }

@@ -43,6 +43,7 @@ TEST_P(Features, AreThoseOfTheManual) {
                           {"Inline data", a.info.max_inline_data > 0},
                           {"Atomics", a.limits().atomic_cap != IBV_ATOMIC_NONE},
                           {"Atomic write", (a.info.send_ops & IBV_QP_EX_WITH_ATOMIC_WRITE) != 0},
+                          {"FLUSH", a.supports_send_op(RDMAPMD_QP_EX_WITH_FLUSH)},
                           {"Windows of type 1", has(IBV_DEVICE_MEM_WINDOW)},
                           {"Windows of type 2", has(IBV_DEVICE_MEM_WINDOW_TYPE_2B)},
                           {"Connection manager", (port.port_cap_flags & IBV_PORT_CM_SUP) != 0},
