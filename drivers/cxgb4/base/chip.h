@@ -1,10 +1,9 @@
 #pragma once
 
-#include <optional>
-
 #include <atomic>
 #include <functional>
 #include <mutex>
+#include <optional>
 
 #include "cxgb4/base/commands.h"
 #include "pci/device.h"
