@@ -3,6 +3,7 @@
 #include <rte_malloc.h>
 #include <rte_mempool.h>
 
+#include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>

@@ -1,5 +1,6 @@
 // XRC across processes, some of which are stopped or killed.
 #include <fmt/format.h>
+#include <gtest/gtest.h>
 #include <sys/mman.h>
 
 #include <list>
