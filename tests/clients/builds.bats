@@ -58,8 +58,8 @@ opens() {
   local flags
   read -ra flags <<<"$(pkg-config --static --libs libdpdk | grep -oE -- '-l:librte_(eal|kvargs|log|telemetry|ring)\.a' | xargs)"
   build -DWITH_EAL -libverbs -Wl,--export-dynamic,--whole-archive "${flags[@]}" -Wl,--no-whole-archive -lnuma -lbsd
-  XDG_RUNTIME_DIR=$SCRATCH opens ./program "${eal[@]::7}"
-  XDG_RUNTIME_DIR=$SCRATCH RDMAPMD_DEVICE=$port run -1 on_facade ./program "${eal[@]::7}"
+  XDG_RUNTIME_DIR=$SCRATCH opens ./program "${eal[@]::8}"
+  XDG_RUNTIME_DIR=$SCRATCH RDMAPMD_DEVICE=$port run -1 on_facade ./program "${eal[@]::8}"
   [[ $output == *'this program has a DPDK other than'*shm,join=NAME* ]]
 }
 
