@@ -10,7 +10,8 @@ inline constexpr auto kWcFlush = static_cast<ibv_wc_opcode>(8);
 
 // The access flags that a FLUSH needs. IBV_ACCESS_FLUSH_GLOBAL and IBV_ACCESS_FLUSH_PERSISTENT are the bits
 // of the placement types, shifted.
-constexpr unsigned flush_access(unsigned placement_types) { return placement_types << 8; }
+inline constexpr unsigned kFlushAccessShift = 8;
+constexpr unsigned flush_access(unsigned placement_types) { return placement_types << kFlushAccessShift; }
 
 // The operands of a FLUSH. An ibv_send_wr has no member for them, so rdmapmd_wr_flush() uses an atomic's.
 struct FlushOperands {

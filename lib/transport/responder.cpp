@@ -15,9 +15,9 @@ void Responder::start(const ibv_qp_attr& attributes) {
 }
 
 void Responder::configure(const ibv_qp_attr& attributes) {
-  rnr_timer_ = attributes.min_rnr_timer;
+  rnr_timer_ = attributes.min_rnr_timer & 31U;
   access_ = static_cast<uint8_t>(attributes.qp_access_flags);
-  flush_access_ = attributes.qp_access_flags & flush_access(wire::Feth::kGlobal | wire::Feth::kPersistent);
+  flush_types_ = (attributes.qp_access_flags >> kFlushAccessShift) & 3U;
 }
 
 bool Responder::on_request(const wire::Packet& packet) {

@@ -141,12 +141,12 @@ class Responder {
   bool nak_sent_ = false;        // later PSNs are dropped silently until the expected one arrives
   bool unacknowledged_ = false;  // a packet has been executed since the last ACK or NAK
   bool faulted_ = false;
-  uint8_t rnr_timer_ = 0;
-  uint8_t access_ = 0;  // the low byte of qp_access_flags
+  uint8_t rnr_timer_ : 5 = 0;
+  uint8_t flush_types_ : 2 = 0;  // the placement types that qp_access_flags allows a FLUSH
+  uint8_t access_ = 0;           // the low byte of qp_access_flags
   ResponderResources resources_;
   wire::Reth reth_{};  // the RETH of the RDMA write in progress
   Fault fault_{};
-  unsigned flush_access_ = 0;  // the flags of qp_access_flags that allow a FLUSH
   XrcDomain* domain_;
 };
 

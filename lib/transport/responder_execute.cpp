@@ -207,7 +207,7 @@ uint64_t* Responder::atomic_target(const wire::Packet& packet, uint32_t key, uin
   const unsigned access = flush_access(feth.placement_types());
   if (message_ != Message::none || packet.size != 0 ||
       !wire::Feth::is_valid(feth.placement_types(), feth.selectivity()) ||
-      (flush_access_ & access) != access || !resources_.has_room())
+      (feth.placement_types() & ~flush_types_) != 0 || !resources_.has_room())
     return refuse_invalid();
   const bool allowed = feth.selectivity() == wire::Feth::kRegion
                            ? connection_.keys.allows_whole_region(connection_.pd, reth.rkey, access)
