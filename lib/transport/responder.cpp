@@ -44,8 +44,8 @@ bool Responder::on_request(const wire::Packet& packet) {
 // Returns where the payload may be copied while its ICRC is computed, or null. Unchecked bytes go only into
 // the unfilled part of a receive WQE that this QP already holds. The application cannot be reading that, and
 // if the ICRC is wrong the retransmission overwrites it.
-uint8_t* Responder::early_copy_destination(const wire::Packet& packet) const {
-  if (message_ != Message::send || !packet.can_check_while_copying()) return nullptr;
+uint8_t* Responder::destination_in_wqe(const wire::Packet& packet) const {
+  if (!packet.can_check_while_copying()) return nullptr;
   if (packet.traits.operation != Operation::send || packet.bth().psn() != expected_ || faulted_ ||
       !is_valid_in_message(packet, Message::send) || received_ + uint64_t{packet.size} > wqe_->capacity)
     return nullptr;

@@ -87,7 +87,9 @@ class Responder {
   enum class Message : uint8_t { none, send, write };
 
   // responder.cpp
-  uint8_t* early_copy_destination(const wire::Packet& packet) const;
+  uint8_t* early_copy_destination(const wire::Packet& packet) const {
+    return message_ == Message::send ? destination_in_wqe(packet) : nullptr;
+  }
   void on_duplicate(const wire::Packet& packet);
   // The expected PSN has arrived, so a NAK that is still queued is out of date. It becomes an ACK, because it
   // may have replaced one that the requester asked for.
@@ -112,6 +114,7 @@ class Responder {
   void on_read(const wire::Packet& packet);
   void on_atomic(const wire::Packet& packet);
   void on_atomic_write(const wire::Packet& packet);
+  [[nodiscard]] uint8_t* destination_in_wqe(const wire::Packet& packet) const;
   void on_flush(const wire::Packet& packet);
   uint64_t* atomic_target(const wire::Packet& packet, uint32_t key, uint64_t address, unsigned access,
                           uint32_t size);
