@@ -24,7 +24,15 @@ TEST_F(Network, WrsWaitForASlowArpReply) {
     a.destroy(handle);
   }
   EXPECT_EQ(outcomes(b.cq, 0), Outcomes{});
+  EXPECT_TRUE(cable().take_captured(Side::a).empty());
+
+  // The receiver's QP waits for ARP too, and may enter RTR after the sender's. The sender has no ACK timeout,
+  // so its packets are held until then.
+  cable().script(Side::a, {}, Cable::Verdict::hold);
   cable().carries_arp = true;
+  until([this] { return !cable().take_captured(Side::a).empty(); });
+  settle();
+  cable().release(Side::a);
   Outcomes arrived = outcomes(b.cq, 3);
   EXPECT_EQ(std::erase(arrived, Outcome{1}), 1U);
   EXPECT_EQ(arrived, (Outcomes{{2}, {3}}));
