@@ -75,9 +75,9 @@ TEST_F(Network, AnotherSubnetIsReachedThroughTheGatewayEvenIfItsMacChanges) {
     inject_arp_to_a(ArpFrame::reply({mac, kRouter.ip}, request.sender()));
     post(qp, kPing);
     settle();
-    const wire::Ipv4UdpHeaders envelope = cable().take_captured(Side::a).at(0).ipv4_headers();
-    EXPECT_EQ(envelope.ethernet.destination, mac);
-    EXPECT_EQ(envelope.ip.destination, 0xc6336407);
+    const wire::Ipv4UdpHeaders headers = cable().take_captured(Side::a).at(0).ipv4_headers();
+    EXPECT_EQ(headers.ethernet.destination, mac);
+    EXPECT_EQ(headers.ip.destination, 0xc6336407);
   }
 }
 
