@@ -16,12 +16,12 @@ ours() { timeout 120 taskset -c 1 "$run" "$@"; }
 linux() { timeout 120 taskset -c 0 "$@"; }
 
 # With -R, perftest's server tells its client to connect a second time before it listens for that connection. If the
-# client is quicker, Linux rightly sends a REJ with reason 8 (invalid service id). Only that failure is retried.
-# usage: retry_until_linux_listens 'SERVER COMMAND' 'CLIENT COMMAND'
-retry_until_linux_listens() {
+# client is quicker, either stack rightly sends a REJ with reason 8 (invalid service id). Only that failure is retried.
+# usage: retry_until_server_listens SERVER-STACK CLIENT-STACK 'SERVER COMMAND' 'CLIENT COMMAND'
+retry_until_server_listens() {
   for _ in 1 2 3 4; do
-    between linux ours "$@" 2>&1 | tee /run/output && return
-    [[ $1 == ib_*-R* ]] && grep -q 'REJECTED; error: 8' /run/output || return
+    between "$@" 2>&1 | tee /run/output && return
+    [[ $3 == ib_*-R* ]] && grep -q 'REJECTED; error: 8' /run/output || return
   done
   false
 }
@@ -29,8 +29,8 @@ retry_until_linux_listens() {
 # HOST in the client's command is replaced with the last digit of the server's address.
 # usage: both_ways NAME 'SERVER COMMAND' 'CLIENT COMMAND'
 both_ways() {
-  check "$1, with Linux as the server" retry_until_linux_listens "$2" "${3//HOST/1}"
-  check "$1, with Linux as the client" between ours linux "$2" "${3//HOST/2}"
+  check "$1, with Linux as the server" retry_until_server_listens linux ours "$2" "${3//HOST/1}"
+  check "$1, with Linux as the client" retry_until_server_listens ours linux "$2" "${3//HOST/2}"
 }
 
 # usage: perftest PROGRAM OPTION...
