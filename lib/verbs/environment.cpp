@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include <climits>
 #include <csignal>
 #include <deque>
 #include <iomanip>
@@ -63,6 +64,19 @@ Result<> require_eal(const std::string& devargs) {
 }
 
 }  // namespace
+
+// The loader made this absolute when it loaded the library, so a later chdir() does no harm.
+const char* library_directory() {
+  static const auto directory = [] {
+    Dl_info own{};
+    void* library = nullptr;
+    std::array<char, PATH_MAX> origin{};
+    if (dladdr1(reinterpret_cast<void*>(library_directory), &own, &library, RTLD_DL_LINKMAP) != 0)
+      dlinfo(library, RTLD_DI_ORIGIN, origin.data());
+    return origin;
+  }();
+  return directory.data();
+}
 
 DeviceKind device_kind() {
   const char* text = std::getenv(kDeviceVariable);

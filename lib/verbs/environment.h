@@ -33,6 +33,9 @@ uint64_t device_key();
 // True if the facade or the program has started EAL in this process, or in one that it was forked from.
 bool eal_is_running();
 
+// The directory of the facade's libraries, which also has its modules and its sysfs tree.
+const char* library_directory();
+
 // Opens the device and one poll group. It starts EAL first if the device needs it.
 Result<std::pair<rdmapmd_device*, rdmapmd_group*>> open_from_environment();
 // Closes what open_from_environment() opened. Either argument may be null.

@@ -2,21 +2,13 @@
 
 #include <dlfcn.h>
 
-#include <filesystem>
+#include "verbs/environment.h"
 
 namespace rdmapmd::verbs {
 
 NativeApi api{};
 
 namespace {
-
-// This is found while the library loads, since its path may be relative and the program may change directory.
-const std::filesystem::path* const kModuleDirectory = [] {
-  Dl_info own{};
-  dladdr(&kModuleDirectory, &own);
-  std::error_code ignored;
-  return new std::filesystem::path(std::filesystem::absolute(own.dli_fname, ignored).parent_path());
-}();
 
 // If the program exports a DPDK of its own, the constructors of DPDK's shared libraries would register with
 // that one, and panic.
@@ -39,7 +31,7 @@ Result<> require_no_other_dpdk() {
 Result<> load_native_api(bool needs_eal) {
   if (api.start_eal != nullptr || (api.open != nullptr && !needs_eal)) return {};
   if (needs_eal) RDMAPMD_TRY(require_no_other_dpdk());
-  const auto path = *kModuleDirectory / (needs_eal ? "native-eal.so" : "native-shm.so");
+  const std::string path = fmt::format("{}/native-{}.so", library_directory(), needs_eal ? "eal" : "shm");
   void* module = dlopen(path.c_str(), RTLD_NOW);
   const void* table = module != nullptr ? dlsym(module, kNativeApiSymbol) : nullptr;
   if (table == nullptr) return fail(ENOENT, "cannot load the device's driver: {}", dlerror());

@@ -1,7 +1,6 @@
 // The formats are those of Linux's drivers/infiniband/core/sysfs.c.
 #include "verbs/sysfs.h"
 
-#include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -36,14 +35,13 @@ std::string numbered(size_t number, std::initializer_list<const char*> names) {
 }
 
 std::string rate_text() {
-  constexpr std::array kLanes{1, 4, 8, 12, 2};
   constexpr std::array kSpeeds{"SDR", "DDR", "QDR", "FDR10", "FDR", "EDR", "HDR", "NDR"};
   const ibv_port_attr port = described().port;
   const unsigned speed = speed_of(port);
   // ibstat gives up on a port whose rate it cannot read.
   if (speed == 0) return "0 Gb/sec";
   return fmt::format("{}{} Gb/sec ({}X {})", speed / 10, speed % 10 != 0 ? ".5" : "",
-                     kLanes.at(static_cast<size_t>(std::countr_zero(port.active_width))),
+                     kLanesOfWidth.at(static_cast<size_t>(std::countr_zero(port.active_width))),
                      kSpeeds.at(static_cast<size_t>(std::countr_zero(port.active_speed))));
 }
 
@@ -113,19 +111,6 @@ std::string attribute_text(const char* path) {
   const char* name = basename(path);
   if (const Attribute* attribute = find_attribute(name)) return attribute->text();
   return table_entry_text({path, name - 1}, std::stoul(name));
-}
-
-// The loader made this absolute when it loaded the library, so a later chdir() does no harm.
-const char* library_directory() {
-  static const PathBuffer directory = [] {
-    Dl_info own{};
-    void* library = nullptr;
-    PathBuffer origin{};
-    if (dladdr1(&kAttributes, &own, &library, RTLD_DL_LINKMAP) != 0)
-      dlinfo(library, RTLD_DI_ORIGIN, origin.data());
-    return origin;
-  }();
-  return directory.data();
 }
 
 }  // namespace

@@ -10,11 +10,9 @@ namespace rdmapmd::verbs {
 constexpr NativeApi make_native_api(decltype(NativeApi::quieten_log) quieten_log,
                                     decltype(NativeApi::start_eal) start_eal,
                                     decltype(NativeApi::stop_eal) stop_eal = nullptr) {
+  const auto error_code = [] { return rte_errno; };
 #define RDMAPMD_ADDRESS(name) rdmapmd_##name,
-  return {RDMAPMD_NATIVE_CALLS(RDMAPMD_ADDRESS)[]{return rte_errno;
-}
-, quieten_log, start_eal, stop_eal
-};  // namespace rdmapmd::verbs
+  return {RDMAPMD_NATIVE_CALLS(RDMAPMD_ADDRESS) error_code, quieten_log, start_eal, stop_eal};
 #undef RDMAPMD_ADDRESS
 }
 
