@@ -25,6 +25,9 @@ class RttEstimator {
     variation_ = is_first ? sample / 2 : (3 * variation_ + std::chrono::abs(smoothed_ - sample)) / 4;
     smoothed_ = is_first ? sample : (7 * smoothed_ + sample) / 8;
     least_ = std::min(least_, sample);
+    // A sample is too long if the timed packet was lost, so it takes two to show that a queue has grown.
+    latest_ = std::min({sample, std::exchange(last_sample_, sample), smoothed_});
+    highest_ = std::max(highest_, latest_);
   }
 
   // How long a response may take before it is worth a probe.
@@ -36,17 +39,23 @@ class RttEstimator {
   [[nodiscard]] bool shows_long_queue() const {
     return least_ != kNever && smoothed_ > 2 * least_ + std::chrono::microseconds(500);
   }
+  // A smaller difference is only jitter.
+  [[nodiscard]] bool shows_queue() const {
+    return least_ != kNever && latest_ > least_ + std::chrono::microseconds(8);
+  }
+  [[nodiscard]] Time latest() const { return latest_; }
+  [[nodiscard]] Time highest() const { return highest_; }
 
  private:
   Serial timed_ = 0;
-  Time sent_at_{}, smoothed_{}, variation_{}, least_ = kNever;
+  Time sent_at_{}, last_sample_{}, latest_{}, smoothed_{}, variation_{}, least_ = kNever, highest_{};
 };
 
 // Congestion control by loss, for paths on which nothing sets ECN marks. It limits the packets in flight, by
 // additive increase and multiplicative decrease.
 //
 // With selective retransmission, a smaller window is no help against random loss. So a loss counts as
-// congestion only if a long queue comes with it, or if losses are dense, as when a buffer overflows.
+// congestion only if a long queue comes with it, or if a buffer has overflowed.
 class CongestionWindow {
  public:
   using Serial = Scoreboard::Serial;
@@ -65,9 +74,9 @@ class CongestionWindow {
   }
 
   // Call this after each round of loss detection. Returns true if it has cut the window.
-  bool on_losses(Scoreboard::Losses losses, bool has_long_queue, Serial last_sent) {
+  bool on_losses(Scoreboard::Losses losses, const RttEstimator& rtt, Serial last_sent) {
     tolerance_ = std::min(tolerance_ - kDeliveriesPerLoss * losses.recent, kMaxTolerance);
-    const bool is_congested = losses.recent != 0 && (tolerance_ < 0 || has_long_queue);
+    const bool is_congested = losses.recent != 0 && (is_overflow(rtt) || rtt.shows_long_queue());
     if (is_congested) cut(last_sent);
     // After a burst that far exceeded the path's room, one cut is not enough.
     const uint32_t overflow = losses.earlier + (is_congested ? losses.recent : 0);
@@ -89,11 +98,24 @@ class CongestionWindow {
   // Losses are dense once they exceed one in eleven packets by eight.
   static constexpr int64_t kDeliveriesPerLoss = 10, kMaxTolerance = 8 * kDeliveriesPerLoss;
 
+  // A buffer overflows only when it is full, so the round trip is then near the longest that the path has.
+  // Dense losses show how long that is. Each loss at a shorter one suggests that they were only chance.
+  bool is_overflow(const RttEstimator& rtt) {
+    if (tolerance_ < 0) {
+      full_rtt_ = rtt.latest();
+      return true;
+    }
+    const bool is_full = rtt.shows_queue() && 4 * rtt.latest() >= 3 * full_rtt_;
+    full_rtt_ = std::min(is_full ? std::max(full_rtt_, rtt.latest()) : full_rtt_ * 17 / 16, rtt.highest());
+    return is_full;
+  }
+
   uint32_t packets_ = SendWindow::kSize;
   uint32_t growth_ = 0;     // deliveries since the window last changed
   uint32_t increases_ = 0;  // since the last cut
   uint32_t survivors_ = 0;  // the window before the last cut, less what was lost of it
   int64_t tolerance_ = kMaxTolerance;
+  Time full_rtt_{};  // the round trip when the path's buffer is full
   Serial last_before_cut_ = 0;
 };
 

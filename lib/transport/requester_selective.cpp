@@ -139,7 +139,7 @@ uint32_t Requester::index_of(wire::Psn psn) const {
   const uint32_t last_srq = srq_;
   if (recovery.mode == Mode::selective) {
     const Scoreboard::Losses losses = scoreboard.detect_losses(recovery.window.last_before_cut());
-    if (recovery.window.on_losses(losses, recovery.rtt.shows_long_queue(), scoreboard.last_sent()))
+    if (recovery.window.on_losses(losses, recovery.rtt, scoreboard.last_sent()))
       connection_.stats.add(Stat::window_cuts);
     while (!batch.full() && retransmit(batch)) recovery.probe_due = true;
     update_window();

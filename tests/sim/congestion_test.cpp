@@ -18,13 +18,14 @@ Traffic::Outcome run_and_print(const Traffic& traffic) {
   return outcome;
 }
 
-void expect_shared_well(const Traffic& traffic) {
+// Most drops are of the senders' first windows, which go out at line rate.
+void expect_shared_well(const Traffic& traffic, double most_dropped = 0.08) {
   RDMAPMD_SKIP_IF_EMULATED("gigabytes take minutes");
   const auto outcome = run_and_print(traffic);
   EXPECT_GE(outcome.share_of_link, 0.85);
   EXPECT_GE(outcome.fairness, 0.95);
   EXPECT_EQ(outcome.failures, 0);
-  EXPECT_LE(outcome.share_dropped, 0.2);
+  EXPECT_LE(outcome.share_dropped, most_dropped);
 }
 
 TEST(Congestion, ThirtyTwoWritersShareALink) { expect_shared_well({.senders = 32, .duration = 100ms}); }
@@ -42,6 +43,12 @@ TEST(Congestion, WritersShareALinkWithoutEcn) {
 TEST(Congestion, ReadsShareALinkWithoutEcn) {
   expect_shared_well(
       {.senders = 32, .opcode = IBV_WR_RDMA_READ, .duration = 50ms, .network = {.marks = false}});
+}
+
+TEST(Congestion, SendersDoNotKeepABufferOverflowing) {
+  for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ})
+    expect_shared_well({.senders = 32, .opcode = opcode, .duration = 200ms, .network = {.marks = false}},
+                       0.04);
 }
 
 TEST(Congestion, WritersToAPeerThatIsNotOursDoNotCollapseWithoutEcn) {
