@@ -96,6 +96,17 @@ TEST(Queues, FastFreeOnOneTxQueueOfTheApplicationIsRefused) {
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "TX queue 1 of port", rdmapmd_error());
 }
 
+// Without hugepages, a mempool leaves a gap at the end of each page.
+TEST(Queues, APoolThatAfXdpWouldNotCoverIsRefused) {
+  rte_mempool* pool = rte_pktmbuf_pool_create("gaps", 4096, 0, 0, RTE_MBUF_DEFAULT_BUF_SIZE, SOCKET_ID_ANY);
+  {
+    const NicFabric fabric({.driver_name = "net_af_xdp"}, ",pool=gaps", 1500);
+    EXPECT_EQ(errno_of(rdmapmd_open(fabric.devargs(Side::a).c_str())), EINVAL);
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "leave out pool=", rdmapmd_error());
+  }
+  rte_mempool_free(pool);
+}
+
 TEST(Pause, IsLeftAsItIsOrSetByItsDevarg) {
   EXPECT_EQ(TwoNics(kIxgbe).nics().a.pause, RTE_ETH_FC_RX_PAUSE);
   EXPECT_EQ(TwoNics(kIxgbe, ",pause=link").nics().a.pause, RTE_ETH_FC_FULL);

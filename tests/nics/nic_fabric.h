@@ -3,13 +3,12 @@
 #include <fmt/format.h>
 
 #include "nics/strict_port.h"
-#include "roce/srq.h"
-#include "support/fabric.h"
+#include "support/software_fabric.h"
 
 namespace rdmapmd::test {
 
 // Two StrictPorts of one profile, and the cable between them.
-class NicFabric final : public Fabric {
+class NicFabric final : public SoftwareFabric {
  public:
   // A profile that filters VLANs is on this one.
   static constexpr uint16_t kVlan = 7;
@@ -26,10 +25,6 @@ class NicFabric final : public Fabric {
   }
   void pump() override { cable_.pump(); }
   Cable& cable() override { return cable_; }
-  void break_srq(rdmapmd_srq* handle) override {
-    auto& srq = *static_cast<roce::Srq*>(handle);
-    static_cast<roce::Group&>(srq.group).context().scheduler.fail(srq.queue);
-  }
 
   StrictPort a, b;
 

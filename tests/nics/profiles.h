@@ -28,6 +28,7 @@ struct NicProfile {
   bool has_pause = false, has_pfc = false;
   Interrupts interrupts = Interrupts::none;
   Steering steering = Steering::none;
+  const char* driver_name = "net_ring";
 };
 
 // The conformance suite opens each port hundreds of times, so its links are late by only a little.

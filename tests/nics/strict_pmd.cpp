@@ -29,6 +29,7 @@ using Interrupts = rdmapmd::test::NicProfile::Interrupts;
 
 RDMAPMD_STRICT(int, rte_eth_dev_info_get, (, rte_eth_dev_info* info), (, info)) {
   const int status = real(id, info);
+  info->driver_name = port.profile.driver_name;
   info->max_mtu = port.profile.max_mtu;
   info->max_rx_pktlen = info->max_mtu + RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN;
   if (port.profile.filters_vlans) info->rx_offload_capa |= RTE_ETH_RX_OFFLOAD_VLAN_FILTER;

@@ -3,23 +3,13 @@
 #include <rte_malloc.h>
 #include <unistd.h>
 
-#include "roce/srq.h"
-#include "support/fabric.h"
 #include "support/node.h"
 #include "support/ring_port.h"
+#include "support/software_fabric.h"
 #include "support/tap_port.h"
 
 namespace rdmapmd::test {
 namespace {
-
-// The base of the fabrics that run the software adapter.
-class SoftwareFabric : public Fabric {
- public:
-  void break_srq(rdmapmd_srq* handle) override {
-    auto& srq = *static_cast<roce::Srq*>(handle);
-    static_cast<roce::Group&>(srq.group).context().scheduler.fail(srq.queue);
-  }
-};
 
 // Two devices on net_ring ports, joined by a cable.
 class RoceFabric final : public SoftwareFabric {

@@ -6,6 +6,7 @@
 #include "rdmapmd_config.h"
 #include "roce/log.h"
 #include "roce/port/experimental.h"
+#include "roce/port/quirks.h"
 
 namespace rdmapmd::roce {
 namespace {
@@ -17,18 +18,6 @@ constexpr uint32_t kHeldByGroup = 2 * QueuePools::kPoolCache * 3 / 2 + 4 * confi
 // virtio and VFs drop the frames of each VLAN that is not in their filter, whether the offload is on or not.
 bool filters_vlans(const Settings& settings, const rte_eth_dev_info& info) {
   return settings.vlan != 0 && (info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_VLAN_FILTER) != 0;
-}
-
-// The em PMD accepts RX interrupts, but never gives its queue an MSI-X vector (eth_em_start sets no IVAR). So
-// an 82574 raises none, and a frame would wait for the end of a long sleep.
-bool loses_rx_interrupts(const rte_eth_dev_info& info) {
-  return info.driver_name == std::string_view("net_e1000_em");
-}
-
-// A server on such a port has no link until another program connects. A client gets its own at once.
-bool links_when_peer_starts(const rte_eth_dev_info& info) {
-  return info.driver_name == std::string_view("net_memif") ||
-         info.driver_name == std::string_view("net_vhost");
 }
 
 }  // namespace
@@ -134,13 +123,15 @@ Result<> Port::allocate(const Settings& settings, const rte_eth_dev_info& info) 
   const uint32_t needed = room - RTE_CACHE_LINE_SIZE;
   if (settings.receive_pool != nullptr && rte_pktmbuf_data_room_size(settings.receive_pool) < needed)
     return fail(EINVAL, "the mbufs of pool= need a data room of {} bytes for this MTU", needed);
+  if (settings.receive_pool != nullptr && Quirks::of(info).makes_umem && !fits_umem(settings.receive_pool))
+    return fail(EINVAL, "af_xdp would lose frames, since the mbufs of pool= have gaps: leave out pool=");
   // If the port receives into another pool, the RX descriptors' share serves the TX backlog instead.
   const QueuePools::Sizes sizes{
       .frames = rx_descriptors_ + tx_descriptors_ + settings.descriptors + kHeldByGroup,
       .data_room = static_cast<uint16_t>(room),
       .handover_ring = settings.descriptors,
       .small_mbufs = settings.zero_copy * 3 * (tx_descriptors_ + kHeldByGroup),
-      .is_umem = info.driver_name == std::string_view("net_af_xdp")};
+      .is_umem = Quirks::of(info).makes_umem};
   while (pools_by_queue_.size() < settings.groups) {
     auto made = QueuePools::create(sizes, socket());
     RDMAPMD_TRY(made);
@@ -153,7 +144,7 @@ Result<> Port::bring_up(const Settings& settings, const rte_eth_dev_info& info) 
   // No capability says whether a port has RX interrupts. One that has none may refuse to configure or to
   // start.
   const bool with_interrupts =
-      settings.interrupts != 0 && !loses_rx_interrupts(info) && start(settings, info, true);
+      settings.interrupts != 0 && !Quirks::of(info).loses_rx_interrupts && start(settings, info, true);
   if (!with_interrupts) RDMAPMD_TRY(start(settings, info, false));
   started_ = true;
   if (with_interrupts) wakers_.resize(interrupt_fds().size());
@@ -162,11 +153,10 @@ Result<> Port::bring_up(const Settings& settings, const rte_eth_dev_info& info) 
   RDMAPMD_TRY(filters_.emplace(ethdev_, settings, filters_vlans(settings, info)).program());
   RDMAPMD_TRY(set_pause(settings));
   if (queue_count() > 1) flow_rules_.emplace(id_, settings);
-  const bool is_patient = settings.wait || !links_when_peer_starts(info);
-  const std::chrono::seconds wait(settings.wait.value_or(20));
-  if (!link_state_.wait(is_patient ? wait : std::chrono::milliseconds(200)) && is_patient &&
-      wait.count() != 0)
-    kLog(RTE_LOG_WARNING, "port {} has no link after {} s: check its cable", id_, wait.count());
+  const std::chrono::milliseconds wait =
+      settings.wait ? std::chrono::seconds(*settings.wait) : Quirks::of(info).link_wait;
+  if (!link_state_.wait(wait) && wait >= std::chrono::seconds(1))
+    kLog(RTE_LOG_WARNING, "port {} has no link after {} s: check its cable", id_, wait.count() / 1000);
   return {};
 }
 

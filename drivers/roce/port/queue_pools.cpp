@@ -69,6 +69,23 @@ rte_mempool* create_umem_pool(const char* name, const QueuePools::Sizes& sizes, 
 
 }  // namespace
 
+bool fits_umem(rte_mempool* pool) {
+  struct Umem {
+    uintptr_t start, size;
+    bool has_all;
+  } umem{reinterpret_cast<uintptr_t>(STAILQ_FIRST(&pool->mem_list)->addr),
+         uintptr_t{pool->populated_size} * rte_mempool_calc_obj_size(pool->elt_size, pool->flags, nullptr),
+         true};
+  rte_mempool_obj_iter(
+      pool,
+      [](rte_mempool* own, void* argument, void* object, unsigned /*index*/) {
+        auto& [start, size, has_all] = *static_cast<Umem*>(argument);
+        has_all &= reinterpret_cast<uintptr_t>(object) - start <= size - own->elt_size;
+      },
+      &umem);
+  return umem.has_all;
+}
+
 Result<std::unique_ptr<QueuePools>> QueuePools::create(const Sizes& sizes, int socket) {
   static std::atomic<uint32_t> made;
   const std::string name = fmt::format("rdmapmd{:x}_{}", getpid(), made++);

@@ -12,6 +12,9 @@
 
 namespace rdmapmd::roce {
 
+// Whether af_xdp's UMEM would cover every mbuf of a pool.
+bool fits_umem(rte_mempool* pool);
+
 // The mempools and the handover ring of one queue of a port. They outlive the queue's poll group, because the
 // port may still hold their mbufs.
 class QueuePools : NonMovable {
