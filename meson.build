@@ -38,6 +38,10 @@ add_project_arguments('-ffunction-sections', '-fdata-sections', language: 'cpp')
 if get_option('optimization') == '0'
   add_project_arguments('-DRDMAPMD_BARRIER_HOOKS', language: 'cpp')
 endif
+# Instrumenting the flattened data path takes ten minutes and gigabytes, so the attribute becomes a harmless one.
+if get_option('b_sanitize') != 'none'
+  add_project_arguments('-Dflatten=hot', language: 'cpp')
+endif
 if get_option('fuzzers')
   add_project_arguments('-fsanitize=fuzzer-no-link', '-Wno-deprecated-declarations',  # in GCC 12's stable_sort
     '-fsanitize-coverage-ignorelist=' + meson.current_source_dir() / 'tests/fuzz/coverage-ignorelist', language: 'cpp')

@@ -54,7 +54,7 @@ endforeach
 lx = ['-c', 'infinihost3-lx', '-c', 'infinihost3-lx']
 ib = ['-c', 'connectx3-ib', '-c', 'connectx3-ib']
 foreach name, run : {
-  'lab-mthca': [[lx, lx, '-c', 'infinihost3-ex'], ['mthca', 'traces', 'linux', 'wire'], []],
+  'lab-mthca': [[lx, lx, '-c', 'infinihost3-ex'], ['mthca', 'traces', 'linux', 'wire'], 'full'],
   'lab-mlx4_ib': [[ib, ib], ['mlx4', 'traces', 'linux', 'wire'], 'full'],
   'lab-mthca-conformance': [lx, ['mthca', 'conformance'], []],
   'lab-mlx4_ib-conformance': [ib, ['mlx4', 'conformance'], 'full'],
