@@ -43,8 +43,8 @@ eal_main = static_library('eal_main', 'support/eal_main.cpp', dependencies: node
 
 conformance = static_library('conformance',
   'conformance/cm_test.cpp', 'conformance/comp_channel_test.cpp', 'conformance/cq_test.cpp', 'conformance/datagram_test.cpp',
-  'conformance/device_test.cpp', 'conformance/features_test.cpp', 'conformance/flush_test.cpp',
-  'conformance/hand_over_test.cpp',
+  'conformance/device_test.cpp', 'conformance/diagnostics_test.cpp', 'conformance/features_test.cpp', 'conformance/flush_test.cpp',
+  'conformance/hand_over_test.cpp', 'conformance/keepalive_test.cpp',
   'conformance/lcores_test.cpp', 'conformance/memory_test.cpp',
   'conformance/qp_state_test.cpp',
   'conformance/rdma_test.cpp', 'conformance/recovery_test.cpp', 'conformance/send_test.cpp',
@@ -80,8 +80,8 @@ foreach name, sources : {
     'mellanox/subnet_test.cpp'),
   'pci': files('pci/survey_test.cpp'),
   'roce': files(
-    'roce/addressing_test.cpp', 'roce/bad_frames_test.cpp', 'roce/congestion_test.cpp', 'roce/devargs_test.cpp',
-    'roce/network_test.cpp', 'roce/own_port_test.cpp', 'roce/queues_test.cpp', 'roce/sharing_test.cpp',
+    'roce/addressing_test.cpp', 'roce/bad_frames_test.cpp', 'roce/bursts_test.cpp', 'roce/congestion_test.cpp',
+    'roce/devargs_test.cpp', 'roce/network_test.cpp', 'roce/own_port_test.cpp', 'roce/queues_test.cpp', 'roce/sharing_test.cpp',
     'roce/removal_test.cpp', 'roce/selective_test.cpp', 'roce/zero_copy_test.cpp'),
 }
   test(name, executable(name + '_test', sources, include_directories: driver_headers,

@@ -11,7 +11,7 @@
 #include <rte_eal.h>
 #include <stdlib.h>
 
-enum { kMaxQps = 64, kBuffers = 256, kBufferSize = 4096, kBurst = 32 };
+enum { kBuffers = 256, kBufferSize = 4096, kBurst = 32 };
 
 static char buffers[kBuffers][kBufferSize];
 
@@ -53,19 +53,17 @@ static void receive_into(struct rdmapmd_srq* srq, uint64_t buffer, uint32_t lkey
   rdmapmd_post_srq_recv(srq, &(struct ibv_recv_wr){.wr_id = buffer, .sg_list = &sge, .num_sge = 1}, 1);
 }
 
-static void echo(struct rdmapmd_qp** qps, const struct ibv_wc* wc, uint32_t lkey) {
-  while (rdmapmd_qp_num(*qps) != wc->qp_num) ++qps;
+static void echo(struct rdmapmd_qp* qp, const struct ibv_wc* wc, uint32_t lkey) {
   struct ibv_sge sge = {(uintptr_t)buffers[wc->wr_id], wc->byte_len, lkey};
   struct ibv_send_wr wr = {.wr_id = wc->wr_id, .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND};
-  rdmapmd_post_send(*qps, &wr, 1, RDMAPMD_MORE);
+  rdmapmd_post_send(qp, &wr, 1, RDMAPMD_MORE);
 }
 
 int main(int argc, char** argv) {
   const int eal_arguments = rte_eal_init(argc, argv);
   const int count = argc - eal_arguments - 3;
   union ibv_gid peer;
-  if (eal_arguments < 0 || count < 1 || count > kMaxQps ||
-      inet_pton(AF_INET6, argv[eal_arguments + 2], &peer) != 1)
+  if (eal_arguments < 0 || count < 1 || inet_pton(AF_INET6, argv[eal_arguments + 2], &peer) != 1)
     rte_exit(EXIT_FAILURE, "usage: srq_echo EAL-OPTIONS -- DEVARGS PEER-GID PEER-QP...\n");
   argv += eal_arguments;
 
@@ -82,7 +80,6 @@ int main(int argc, char** argv) {
   check(mr && cq && srq);
   for (uint64_t i = 0; i < kBuffers; ++i) receive_into(srq, i, mr->lkey);
 
-  struct rdmapmd_qp* qps[kMaxQps];
   for (int i = 0; i < count; ++i) {
     struct rdmapmd_qp_init init = {.size = sizeof init,
                                    .pd = pd,
@@ -92,10 +89,10 @@ int main(int argc, char** argv) {
                                    .recv_cq = cq,
                                    .srq = srq,
                                    .cap = {kBuffers, .max_send_sge = 1}};
-    qps[i] = rdmapmd_create_qp(group, &init);
-    check(qps[i] != NULL);
-    connect_qp(qps[i], peer, qp_number_in(argv[3 + i]));
-    printf("QP %u\n", rdmapmd_qp_num(qps[i]));
+    struct rdmapmd_qp* qp = rdmapmd_create_qp(group, &init);
+    check(qp != NULL);
+    connect_qp(qp, peer, qp_number_in(argv[3 + i]));
+    printf("QP %u\n", rdmapmd_qp_num(qp));
   }
   fflush(stdout);
 
@@ -104,9 +101,9 @@ int main(int argc, char** argv) {
     const uint16_t polled = rdmapmd_poll_cq(cq, done, kBurst);
     for (const struct ibv_wc* wc = done; wc != done + polled; ++wc) {
       if (wc->status != IBV_WC_SUCCESS)
-        fprintf(stderr, "QP %u: a WR completed with status %d\n", wc->qp_num, wc->status);
+        fprintf(stderr, "QP %u: %s\n", wc->qp_num, rdmapmd_wc_status_str(wc->status));
       if (wc->status == IBV_WC_SUCCESS && wc->opcode == IBV_WC_RECV)
-        echo(qps, wc, mr->lkey);
+        echo(rdmapmd_wc_qp(cq, wc), wc, mr->lkey);
       else
         receive_into(srq, wc->wr_id, mr->lkey);
     }

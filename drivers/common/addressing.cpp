@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "rdmadev/diagnostics.h"
+
 namespace rdmapmd {
 namespace {
 
@@ -156,11 +158,7 @@ Result<> check_path_mtu(ibv_mtu wanted, ibv_mtu most) {
               128U << wanted, 128U << most);
 }
 
-std::string to_text(const wire::Address& address) {
-  std::array<char, INET6_ADDRSTRLEN> text{};
-  const bool v4 = address.is_ipv4();
-  return inet_ntop(v4 ? AF_INET : AF_INET6, &address.bytes[v4 ? 12 : 0], text.data(), text.size());
-}
+std::string to_text(const wire::Address& address) { return address_text(address.gid()); }
 
 __be64 guid_of(const wire::Mac& mac) {
   return std::bit_cast<__be64>(std::array<uint8_t, 8>{static_cast<uint8_t>(mac[0] ^ 2), mac[1], mac[2], 0xff,

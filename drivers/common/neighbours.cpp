@@ -1,5 +1,7 @@
 #include "common/neighbours.h"
 
+#include <fmt/ranges.h>
+
 #include "common/addressing.h"
 
 namespace rdmapmd {
@@ -61,6 +63,17 @@ void NeighbourTable::run_timers(Time now) {
   // Each call scans the whole table, so a larger table is scanned less often and its timers run in batches.
   constexpr Time kDelayPerEntry = std::chrono::microseconds(2);
   deadline_ = std::max(deadline(), now + std::ssize(entries_) * kDelayPerEntry);
+}
+
+std::vector<std::string> NeighbourTable::describe() const {
+  std::vector<std::string> lines;
+  for (const auto& [address, neighbour] : entries_) {
+    const auto [mac, resolved, failed] = neighbour->state();
+    lines.push_back(
+        resolved ? fmt::format("{} is at {:02x}", to_text(address), fmt::join(mac, ":"))
+                 : fmt::format("{} {}", to_text(address), failed ? "does not answer" : "is being resolved"));
+  }
+  return lines;
 }
 
 void NeighbourTable::set_resolver(Resolver resolver, Time now) {

@@ -79,6 +79,8 @@ class NeighbourTable {
   // Replies to a request for a local address, makes an entry for its sender, and calls update().
   void reply_and_update(const wire::NeighbourMessage& message, Time now);
   void run_timers(Time now);
+  // One line for each entry: its address, and its MAC address or the state of its resolution.
+  [[nodiscard]] std::vector<std::string> describe() const;
 
   // With a resolver the application does ARP, and the table asks it instead of sending probes.
   [[nodiscard]] bool has_resolver() const { return resolver_.resolve != nullptr; }

@@ -18,6 +18,8 @@ class PortServices : NonMovable {
   // Returns the next hop towards a GID that has a route. With `may_block`, a new lookup waits briefly for its
   // reply. Any thread may call it.
   virtual NeighbourRef neighbour_for(const wire::Address& gid, bool may_block) = 0;
+  // See Group::neighbours(). Any thread may call it.
+  virtual std::vector<std::string> neighbours() { return {}; }
   // Sends a CM MAD on QP1. Any thread may call it.
   virtual void send(const cm::Mad& mad, const wire::Address& to, const wire::Mac& next_hop) = 0;
 

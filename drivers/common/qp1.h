@@ -29,7 +29,7 @@ class Qp1 final : cm::MadTransport {
     virtual bool address(TxMad& mad, const cm::Recipient& recipient) = 0;
     // A MAD was queued. The driver calls drain(), now or later.
     virtual void on_queued() = 0;
-    virtual void count_drop(Drop cause) = 0;
+    virtual void count_drop(Drop cause, const wire::Address& gid) = 0;
     // See cm::MadTransport::is_paused().
     virtual bool is_paused(const wire::Address& /*gid*/, const cm::Recipient& /*recipient*/,
                            uint64_t& /*mark*/) {
@@ -97,7 +97,7 @@ void Qp1::drain(Time now, Send send) {
     if (may_wait)
       ++blocked;
     else
-      driver_.count_drop(Drop::blocked);
+      driver_.count_drop(Drop::blocked, mad.gid);
     return !may_wait;
   };
   queue_.erase(std::remove_if(queue_.begin() + static_cast<ptrdiff_t>(blocked_), queue_.end(), is_done),

@@ -60,9 +60,10 @@ void RoceServices::on_frame(std::span<const uint8_t> frame) {
   if (message) neighbours_.reply_and_update(*message, clock_.now());
 }
 
+// A datagram of the wrong size becomes a MAD of zeros, which the CM counts as malformed.
 void RoceServices::on_gsi_datagram(std::span<const uint8_t> datagram) {
-  if (datagram.size() == sizeof(wire::Grh) + sizeof(cm::Mad))
-    deliver({view<cm::Mad>(&datagram[sizeof(wire::Grh)]), source_in_grh(datagram.data())});
+  if (datagram.size() != sizeof(wire::Grh) + sizeof(cm::Mad)) return deliver({});
+  deliver({view<cm::Mad>(&datagram[sizeof(wire::Grh)]), source_in_grh(datagram.data())});
 }
 
 }  // namespace rdmapmd

@@ -14,6 +14,10 @@ namespace rdmapmd {
 class RoceServices : public PortServices {
  public:
   NeighbourRef neighbour_for(const wire::Address& gid, bool may_block) final;
+  std::vector<std::string> neighbours() final {
+    const std::scoped_lock lock(mutex_);
+    return neighbours_.describe();
+  }
   [[nodiscard]] Time deadline() const final { return neighbours_.deadline(); }
 
  protected:

@@ -1,6 +1,7 @@
 #include "cxgb4/connection_table.h"
 
 #include "cxgb4/endpoint.h"
+#include "rdmadev/diagnostics.h"
 #include "rdmapmd_config.h"
 #include "wire/tcp.h"
 
@@ -104,12 +105,19 @@ bool ConnectionTable::on_pass_accept_req(const Message& message) {
                            .traffic_class = message.bytes[16],
                            .peer_mss = message.at<Be16>(20)};
   const auto listener = listeners_.find(message.at<Be32>(16) & 0xffffff);
-  const bool is_wanted = listener != listeners_.end() && listener->second != nullptr &&
-                         listener->second->has_room() && half_open.count() < config::kMaxHalfOpen &&
-                         group.endpoints.count() + half_open.count() < config::kMaxEndpoints &&
-                         path.peer.ip.is_unicast() && group.adapter.port.settings.path_to(path.peer.ip);
-  if (is_wanted) add(path, [&](Connection& connection) { listener->second->on_syn(connection, message.id); });
-  return is_wanted;
+  const auto drop = [this](CmDrop cause) { return group.device.count_drop(cause), false; };
+  if (listener == listeners_.end() || listener->second == nullptr) return drop(CmDrop::not_listening);
+  if (!listener->second->has_room() || half_open.count() >= config::kMaxHalfOpen ||
+      group.endpoints.count() + half_open.count() >= config::kMaxEndpoints)
+    return drop(CmDrop::backlog);
+  if (!path.peer.ip.is_unicast()) return drop(CmDrop::malformed);
+  if (const auto back = group.adapter.port.settings.path_to(path.peer.ip); !back) {
+    kCmLog(RTE_LOG_WARNING, "a connection request for port {} is dropped: {}", path.local.port,
+           back.error().message);
+    return drop(CmDrop::no_route);
+  }
+  add(path, [&](Connection& connection) { listener->second->on_syn(connection, message.id); });
+  return true;
 }
 
 void ConnectionTable::on_duplicate_tid() {

@@ -61,7 +61,7 @@ void Group::poll_iq() {
       if (const auto cq = cqs.find(message->id); cq != cqs.end()) cq->second->notify();
     } else if (message->opcode == CPL_FW6_MSG && message->bytes[1] == FW6_TYPE_CQE) {
       const auto& error = message->at<Cqe>(8);
-      if (const auto qp = qps.find(error.qp()); qp != qps.end()) qp->second->on_error_cqe(error);
+      if (const auto qp = qps.find(error.qp()); qp != qps.end()) qp->second->on_failed_cqe(error);
     } else {
       connections.on_message(*message);
     }
@@ -79,6 +79,10 @@ void Group::await(const std::function<bool()>& done) {
   if (done() || pci::wait_until(std::chrono::seconds(10), poll_once)) return;
   adapter.hca.chip.mark_failed("a connection's CPL message or WR got no answer in 10 s");
   poll_once();
+}
+
+rdmapmd::Qp* Group::find_qp(uint32_t number) const {
+  return number < qps_by_number.size() ? qps_by_number[number] : nullptr;
 }
 
 // The card has no SRQ limit event, so the driver counts the completed receives, including those not yet

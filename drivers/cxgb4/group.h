@@ -23,6 +23,10 @@ class Group final : public rdmapmd::Group {
   void wake() override { wakeup_.ring(); }
   void collect_events() override;
   void collect_notifications() override { poll_iq(); }
+  [[nodiscard]] rdmapmd::Qp* find_qp(uint32_t number) const override;
+  std::vector<std::string> neighbours() override {
+    return is_lead ? adapter.network.neighbours() : std::vector<std::string>();
+  }
 
   Made<rdmapmd::Cq> create_cq(rdmapmd_cq_init& init) override;
   Made<rdmapmd::Srq> create_srq(rdmapmd_srq_init& init) override;

@@ -27,6 +27,11 @@ class Network : NonMovable {
   // The entry of the next hop towards `address`, to which there must be a path. Throws Failure.
   std::shared_ptr<const L2tEntry> l2t_entry_for(const wire::Address& address);
 
+  std::vector<std::string> neighbours() {
+    const std::scoped_lock lock(mutex_);
+    return neighbours_.describe();
+  }
+
   // Only the lead group calls these three.
   void poll(Time now) {
     if (rx_queue_.has_entries() || deadline() <= now) [[unlikely]]

@@ -1,7 +1,7 @@
 #include "cxgb4/qp.h"
 
-#include "cxgb4/base/log.h"
 #include "cxgb4/memory.h"
+#include "rdmadev/tracepoints/emit.h"
 
 namespace rdmapmd::cxgb4 {
 
@@ -21,6 +21,21 @@ std::optional<ibv_wc_status> status_of(const Cqe& error) {
   if (error.is_sq()) return IBV_WC_LOC_QP_OP_ERR;
   return is_for_rqe(error) && error.status() == CqeStatus::pdu_length ? std::optional(IBV_WC_LOC_LEN_ERR)
                                                                       : std::nullopt;
+}
+
+const char* cause_of(CqeStatus status) {
+  switch (status) {
+    case CqeStatus::stag: return "no memory region has that key";
+    case CqeStatus::pdid:
+    case CqeStatus::qpid: return "the key belongs to another PD or QP";
+    case CqeStatus::access: return "the key's memory region does not allow this access";
+    case CqeStatus::wrap:
+    case CqeStatus::bound: return "the range is outside the key's memory region";
+    case CqeStatus::out_of_rqe: return "no receive WR is posted, and iWARP has no RNR retry";
+    case CqeStatus::pdu_length: return "the message is longer than its receive WR";
+    case CqeStatus::crc: return "an FPDU has a wrong CRC";
+    default: return "the card reports an error";
+  }
 }
 
 // The layer and error type, and the error code, of the TERMINATE (RFC 5040, 4.8; Linux: build_term_codes).
@@ -144,11 +159,11 @@ void Qp::process_cqe(const Cqe& cqe) {
   using enum RiOpcode;
   const RiOpcode opcode = cqe.opcode();
   if (state_ == IBV_QPS_ERR || state_ == IBV_QPS_RESET || opcode == terminate) return;
-  if (cqe.status() != CqeStatus::success) return on_error_cqe(cqe);
+  if (cqe.status() != CqeStatus::success) return on_failed_cqe(cqe);
   if (cqe.is_sq()) return sq_.on_completion(cqe.sq_index());
   if (opcode == read_response) return cqe.stag != kRtrStag ? sq_.on_read_response() : void();
   const auto slot = report_receive(cqe);
-  if (!slot) return on_error_cqe({.header = cqe.header | uint32_t{fmt::underlying(CqeStatus::msn)} << 5});
+  if (!slot) return on_failed_cqe({.header = cqe.header | uint32_t{fmt::underlying(CqeStatus::msn)} << 5});
   ++next_msn_;
   ibv_wc wc{.opcode = opcode == write_immediate ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
             .byte_len = cqe.length};
@@ -172,18 +187,22 @@ ibv_wc Qp::retire(const SoftwareCqe& sw_cqe) {
 
 void Qp::on_overrun(const Cq& cq) {
   if ((&cq != &send_cq_ && &cq != &receive_cq_) || state_ != IBV_QPS_RTS) return;
+  set_error([] { return "a work queue: a CQ has overrun"; });
   events.raise(IBV_EVENT_QP_FATAL);
   abort();
 }
 
-void Qp::on_error_cqe(const Cqe& cqe) {
+void Qp::on_failed_cqe(const Cqe& cqe) {
   if (connection == nullptr || error_cqe_) return;
   error_cqe_ = cqe;
+  rdmadev_trace_qp_failure(number, fmt::underlying(cqe.status()), 0, 0, 0);
+  set_error([&] {
+    return fmt::format("{}: {}, which is the card's status {:#x}",
+                       status_of(cqe) ? "a WR" : "the peer's request", cause_of(cqe.status()),
+                       fmt::underlying(cqe.status()));
+  });
   if (cqe.status() == CqeStatus::rqe_address_bound && srq != nullptr) return srq->on_error(), abort();
-  if (cqe.status() == CqeStatus::out_of_rqe) {
-    group_.stats.add(Stat::rx_no_receive);
-    kLog(RTE_LOG_WARNING, "a message found no receive on QP {:#x}, which ends an iWARP connection", number);
-  }
+  if (cqe.status() == CqeStatus::out_of_rqe) group_.stats.add(Stat::rx_no_receive);
   if (!status_of(cqe))
     events.raise(is_stag_error(cqe.status()) ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_FATAL);
   connection->terminate(terminate_codes(cqe));

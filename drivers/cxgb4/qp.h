@@ -32,7 +32,7 @@ class Qp final : QpNumber, public rdmapmd::Qp {
   ibv_wc retire(const SoftwareCqe& sw_cqe);
   void on_overrun(const Cq& cq);
   // Sends a TERMINATE. The flush later completes the failed WR with the error's status.
-  void on_error_cqe(const Cqe& cqe);
+  void on_failed_cqe(const Cqe& cqe);
   // Aborts the QP's connection, or flushes the QP at once if it has none.
   void abort();
 

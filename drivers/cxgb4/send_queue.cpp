@@ -106,7 +106,6 @@ Posted SendQueue::post(std::span<const ibv_send_wr> wrs, unsigned flags, bool ma
   if (posted.error != 0 && (flags & RDMAPMD_ALL_OR_NONE) != 0) {
     std::tie(std::ignore, posted_, reads_) = before;
     ring_.rewind(std::get<0>(before));
-    posted.count = 0;
   }
   group_.pending_doorbells.push_back(*this);
   return posted;

@@ -26,10 +26,15 @@ class Cq final : public mellanox::Cq {
     wc = {.qp_num = qp.number};
     if (cqe.is_send()) {
       decode_send(cqe, wc);
+      if (wc.status != IBV_WC_SUCCESS) [[unlikely]]
+        qp.on_error_cqe(wc);
       return qp.sq->complete(cqe.wqe_index, wc);
     }
     decode_receive(cqe, wc);
-    if (qp.type == IBV_QPT_UD) decode_ud_source(cqe, adapter_.port->is_infiniband, wc);
+    if (wc.status != IBV_WC_SUCCESS) [[unlikely]]
+      qp.on_error_cqe(wc);
+    else if (qp.type == IBV_QPT_UD)
+      decode_ud_source(cqe, adapter_.port->is_infiniband, wc);
     return qp.srq != nullptr ? qp.srq->complete<Family::connectx>(cqe.wqe_index, wc)
                              : qp.complete_receive(wc);
   }

@@ -111,7 +111,7 @@ Result<> XrcTargetHandle::refresh(ibv_qp_attr& current) {
 }
 
 void XrcTargetHandle::on_event(HwEvent event) {
-  if (event != HwEvent::last_wqe) events.raise(to_verbs_event(event));
+  if (event != HwEvent::last_wqe) raise(to_verbs_event(event));
 }
 
 }  // namespace rdmapmd::mlx4

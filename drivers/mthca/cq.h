@@ -27,9 +27,13 @@ class Cq final : public mellanox::Cq {
     wc = {.qp_num = qp.number};
     if (cqe.is_send()) {
       decode_send(cqe, wc);
+      if (wc.status != IBV_WC_SUCCESS) [[unlikely]]
+        qp.on_error_cqe(wc);
       return qp.sq->complete(static_cast<const HwQp&>(*qp.hw).send_wqe_index(cqe.wqe_offset), wc);
     }
     decode_receive(cqe, qp.type == IBV_QPT_UD, wc);
+    if (wc.status != IBV_WC_SUCCESS) [[unlikely]]
+      qp.on_error_cqe(wc);
     return qp.srq != nullptr ? qp.srq->complete<Family::infinihost>(cqe.wqe_offset, wc)
                              : qp.complete_receive(wc);
   }

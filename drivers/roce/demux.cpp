@@ -21,7 +21,30 @@ Demux::Demux(GroupContext& context, Router& router, GsiQp& gsi_qp, XrcTargets& x
   cm_agent().on_message(cm::Mad(*mad), packet.ip().source());
 }
 
-[[gnu::noinline]] void Demux::deliver_multicast(const wire::Packet& packet, Time now) {
+[[gnu::noinline]] [[gnu::flatten, gnu::noinline]] const wire::Bth* const* Demux::deliver_run(
+    const wire::Run& run, const wire::Bth* const* from, uint32_t slot) {
+  if (run.first.traits.service != wire::Service::rc) return deliver_xrc_run(run, from, slot);
+  const Be32 source = run.first.ip().v4().source;
+  while (from != run.end()) {
+    const uint32_t number = (*from)->destination_qp();
+    Qp* qp = qps_[number];
+    if (number >> config::kQpIndexBits != slot || qp == nullptr || !qp->path().leads_to(source)) break;
+    const wire::Bth* const* left = qp->on_run(run, from);
+    if (std::exchange(from, left) == left) break;
+  }
+  return from;
+}
+
+[[gnu::noinline]] const wire::Bth* const* Demux::deliver_xrc_run(const wire::Run& run,
+                                                                 const wire::Bth* const* from,
+                                                                 uint32_t slot) {
+  if (!run.first.traits.has_xrceth || QpTable::slot_for(run.packet_at(from)) != slot) return from;
+  XrcTargets::Shard* shard = xrc_targets_.find((*from)->destination_qp());
+  return shard != nullptr && shard->path.matches_source(run.first.ip()) ? shard->target.on_run(run, from)
+                                                                        : from;
+}
+
+void Demux::deliver_multicast(const wire::Packet& packet, Time now) {
   const auto found = packet.traits.service == wire::Service::ud
                          ? multicast_qps_.find(packet.ip().destination())
                          : multicast_qps_.end();

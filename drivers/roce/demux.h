@@ -17,6 +17,7 @@ class Demux : NonMovable {
   Demux(GroupContext& context, Router& router, GsiQp& gsi_qp, XrcTargets& xrc_targets);
 
   QpTable& qps() { return qps_; }
+  [[nodiscard]] const QpTable& qps() const { return qps_; }
   // These implement ibv_attach_mcast() and ibv_detach_mcast().
   Result<> attach_multicast(const wire::Address& address, Qp& qp);
   void detach_multicast(const wire::Address& address, Qp& qp);
@@ -29,6 +30,9 @@ class Demux : NonMovable {
   void deliver(const wire::Packet& packet, Time now) {
     deliver(packet, now, [&packet](const Path& path) { return path.matches_source(packet.ip()); });
   }
+  // The fast path for a run from IPv4. Returns the first packet from `from` on that it has not delivered,
+  // since that is unusual, or is not for a QP of `slot`.
+  const wire::Bth* const* deliver_run(const wire::Run& run, const wire::Bth* const* from, uint32_t slot);
   void deliver_multicast(const wire::Packet& packet, Time now);
 
   // Any group may be sending responses for an XRC target, so every group must get the target's CNPs.
@@ -45,6 +49,7 @@ class Demux : NonMovable {
   cm::Agent& cm_agent() { return gsi_qp_.agent(); }
 
  private:
+  const wire::Bth* const* deliver_xrc_run(const wire::Run& run, const wire::Bth* const* from, uint32_t slot);
   void deliver_without_qp(const wire::Packet& packet);
 
   QpTable qps_;

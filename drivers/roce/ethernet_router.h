@@ -20,7 +20,12 @@ class EthernetRouter final : public Router, NonMovable {
   void connect(Path& path, const transport::Destination& peer) override;
   RouteLookup route_to(const transport::Destination& destination, uint32_t qp, uint32_t index,
                        Time now) override;
+  transport::Cause on_retries_exceeded(const wire::Route& route, uint32_t /*payload_size*/) override {
+    return static_cast<const Route&>(route).egress == Egress::drop ? transport::Cause::no_neighbour
+                                                                   : transport::Cause::none;
+  }
   Result<> set_resolver(Resolver resolver, Time now) override;
+  [[nodiscard]] std::vector<std::string> neighbours() const override { return neighbours_.describe(); }
   Result<> join_multicast(const wire::Address& address) override {
     return medium_.join_multicast(address.multicast_mac());
   }

@@ -103,6 +103,7 @@ void Group::on_removal() {
   port_events_.raise(IBV_EVENT_DEVICE_FATAL);
   all_endpoints.for_each([](ListItem<Cm>& endpoint) { endpoint.member.on_device_removal(); });
   all_qps.for_each([](ListItem<rdmapmd::Qp>& qp) {
+    qp.member.set_error([] { return "a work queue: the device's port was removed"; });
     try_quietly([&] { std::ignore = qp.member.change({.qp_state = IBV_QPS_ERR}, IBV_QP_STATE); });
   });
 }
@@ -116,6 +117,11 @@ void Group::collect_events() {
   next_port_check_ = now + kPortCheckInterval;
   const bool up = context_.medium().was_up();
   if (std::exchange(port_up_, up) != up) port_events_.raise(up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
+}
+
+rdmapmd::Qp* Group::find_qp(uint32_t number) const {
+  Qp* qp = demux_.qps()[number];
+  return qp != nullptr && qp->number == number ? qp : nullptr;
 }
 
 Result<> Group::set_resolver(Resolver resolver) {

@@ -22,6 +22,8 @@ class Group final : public rdmapmd::Group {
   rdmapmd_wait prepare_wait() override;
   void wake() override { link_->wake(); }
   void collect_events() override;
+  [[nodiscard]] rdmapmd::Qp* find_qp(uint32_t number) const override;
+  std::vector<std::string> neighbours() override { return router().neighbours(); }
   size_t input(std::span<rte_mbuf*> mbufs) override;
   size_t output(std::span<rte_mbuf*> mbufs) override;
   Result<> set_resolver(Resolver resolver) override;

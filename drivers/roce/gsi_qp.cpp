@@ -1,5 +1,7 @@
 #include "roce/gsi_qp.h"
 
+#include "rdmadev/diagnostics.h"
+
 namespace rdmapmd::roce {
 
 const cm::Mad* mad_in(const wire::Packet& packet) {
@@ -47,10 +49,15 @@ void GsiQp::on_queued() {
 }
 
 // Shared memory has no neighbours to resolve, so there a blocked MAD means a full ring.
-void GsiQp::count_drop(Qp1::Drop cause) {
+void GsiQp::count_drop(Qp1::Drop cause, const wire::Address& gid) {
   const bool stalled = cause == Qp1::Drop::queue_full ||
                        (cause == Qp1::Drop::blocked && context_.medium().properties.has_rings);
   context_.stats.link.add(stalled ? LinkStat::tx_drop_port_stalled : LinkStat::tx_drop_no_neighbour);
+  if (stalled || cause != Qp1::Drop::blocked || std::exchange(last_unresolved_, gid) == gid) return;
+  try_quietly([&] {
+    kCmLog(RTE_LOG_WARNING, "cannot reach {}: its next hop does not answer ARP or neighbour discovery",
+           address_text(gid.gid()));
+  });
 }
 
 bool GsiQp::is_paused(const wire::Address& gid, const cm::Recipient& recipient, uint64_t& mark) {

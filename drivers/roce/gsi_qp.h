@@ -24,13 +24,14 @@ class GsiQp final : Qp1::Driver {
 
   bool address(Qp1::TxMad& mad, const cm::Recipient& recipient) override;
   void on_queued() override;
-  void count_drop(Qp1::Drop cause) override;
+  void count_drop(Qp1::Drop cause, const wire::Address& gid) override;
   bool is_paused(const wire::Address& gid, const cm::Recipient& recipient, uint64_t& mark) override;
 
   rdmapmd::Group& group_;
   GroupContext& context_;
   Router& router_;
   wire::Psn psn_;
+  wire::Address last_unresolved_{};                            // keeps each retry from being logged
   std::array<cm::Mad, transport::Batch::kCapacity> payloads_;  // the last batch points into these
   Qp1 qp1_;
 };

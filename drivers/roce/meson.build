@@ -1,5 +1,5 @@
 sources = files(
-  'demux.cpp', 'device.cpp', 'ethernet_router.cpp', 'extbuf_refs.cpp', 'group.cpp', 'gsi_qp.cpp', 'medium.cpp',
+  'demux.cpp', 'device.cpp', 'ethernet_router.cpp', 'extbuf_refs.cpp', 'failure.cpp', 'group.cpp', 'gsi_qp.cpp', 'medium.cpp',
   'memory.cpp', 'qp.cpp', 'srq.cpp', 'stats.cpp',
   'port/cm_steering.cpp', 'port/ethdev.cpp', 'port/flow_rules.cpp', 'port/forwarder.cpp', 'port/link.cpp',
   'port/link_state.cpp', 'port/medium.cpp', 'port/mtu.cpp', 'port/port.cpp', 'port/queue_pools.cpp',

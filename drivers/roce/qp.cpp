@@ -1,6 +1,7 @@
 #include "roce/qp.h"
 
 #include "roce/cq.h"
+#include "roce/failure.h"
 #include "roce/group.h"
 #include "roce/shm/comp_channel.h"
 #include "roce/srq.h"
@@ -69,11 +70,23 @@ Qp::~Qp() {
   own_group().demux().qps().remove(number);
 }
 
+// The usual post makes no call, and so saves few registers.
 [[gnu::flatten]] Posted Qp::post_send(std::span<const ibv_send_wr> wrs, unsigned flags) {
+  const size_t posted = wrs.size() == 1 ? transport_.post_short<wire::Service::rc>(wrs.first<1>()) : 0;
+  return posted != 0 && (flags & RDMAPMD_MORE) != 0 ? Posted{posted, 0} : post_rest(wrs, posted, flags);
+}
+
+[[gnu::flatten, gnu::noinline]] Posted Qp::post_rest(std::span<const ibv_send_wr> wrs, size_t posted,
+                                                     unsigned flags) {
+  const bool all_or_none = (flags & RDMAPMD_ALL_OR_NONE) != 0;
   int error = 0;
-  const size_t count = transport_.post_send(wrs, error, (flags & RDMAPMD_ALL_OR_NONE) != 0);
+  if (posted == 0 && !all_or_none)
+    posted = type == IBV_QPT_RC ? transport_.post_short<wire::Service::rc>(wrs)
+                                : transport_.post_short<wire::Service::xrc>(wrs);
+  if (posted != wrs.size() || posted == 0)
+    posted += transport_.post_send(wrs.subspan(posted), error, all_or_none);
   if ((flags & RDMAPMD_MORE) == 0) own_group().flush();
-  return {count, error};
+  return {posted, error};
 }
 
 Posted Qp::post_receive(std::span<const ibv_recv_wr> wrs) {
@@ -120,6 +133,11 @@ void Qp::disconnect() {
   path_.unlink();
   path_.set_route({});
   path_.link_state.reset();
+}
+
+void Qp::on_qp_failure(const transport::QpFailure& failure) {
+  trace_failure(number, failure);
+  set_error([&] { return describe(failure); });
 }
 
 void Qp::on_error_state() {

@@ -35,10 +35,15 @@ class Qp final : public rdmapmd::Qp, transport::Listener {
   }
   void prefetch_next_wqe() const override { transport_.prefetch_next_wqe(); }
   void on_packet(const wire::Packet& packet, Time now) { transport_.on_packet(packet, now); }
+  const wire::Bth* const* on_run(const wire::Run& run, const wire::Bth* const* from) {
+    return transport_.on_run(run, from);
+  }
 
  private:
   [[nodiscard]] Group& own_group() const;
+  Posted post_rest(std::span<const ibv_send_wr> wrs, size_t posted, unsigned flags);
   void on_event(ibv_event_type event) override { events.raise(event); }
+  void on_qp_failure(const transport::QpFailure& failure) override;
   void on_error_state() override;
   Result<> connect(const ibv_qp_attr& next);
   void disconnect();

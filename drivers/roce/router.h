@@ -18,6 +18,9 @@ class Router : public transport::Router {
   // Implements rdmapmd_set_resolver().
   virtual Result<> set_resolver(Resolver /*resolver*/, Time /*now*/) { return unsupported("neighbours"); }
 
+  // See Group::neighbours().
+  [[nodiscard]] virtual std::vector<std::string> neighbours() const { return {}; }
+
   // These are called when the first QP of the poll group attaches to the address, and when the last detaches.
   virtual Result<> join_multicast(const wire::Address& address) = 0;
   virtual void leave_multicast(const wire::Address& address) = 0;

@@ -1,6 +1,7 @@
 #include "cm/agent.h"
 
 #include "cm/endpoint.h"
+#include "rdmadev/diagnostics.h"
 #include "rdmapmd_config.h"
 
 namespace rdmapmd::cm {
@@ -17,7 +18,8 @@ Made<Cm> Agent::create(const rdmapmd_cm_init& init) {
 }
 
 void Agent::on_message(const Mad& mad, const Address& from) {
-  if (mad.version_class_method == Mad::kCmSend) try_quietly([&] { dispatch(mad, from); });
+  if (mad.version_class_method != Mad::kCmSend) return drop(CmDrop::malformed);
+  if (try_quietly([&] { dispatch(mad, from); }) != 0) drop(CmDrop::no_memory);
 }
 
 // A duplicate REQ, or a REJ sent before our REP arrived, does not carry our communication ID. Such a MAD is
@@ -41,9 +43,9 @@ void Agent::dispatch(const Mad& mad, const Address& from) {
 // The mailbox is bounded, so that duplicates do not pile up at a group that is not being polled.
 void Agent::forward(const IdTable::NewOwner& new_owner, const Mad& mad, const Address& from) {
   constexpr size_t kMaxForwarded = 1024;
-  if (new_owner.mailbox->waiting() >= kMaxForwarded) return;
-  new_owner.mailbox->post([mad, from, agent = new_owner.agent](Group& /*own*/) {
-    if (*agent != nullptr) (*agent)->on_message(mad, from);
+  if (new_owner.mailbox->waiting() >= kMaxForwarded) return drop(CmDrop::hand_over);
+  new_owner.mailbox->post([mad, from, agent = new_owner.agent](Group& own) {
+    *agent != nullptr ? (*agent)->on_message(mad, from) : own.device.count_drop(CmDrop::hand_over);
   });
 }
 
@@ -58,13 +60,27 @@ void Agent::on_request(const Mad& mad, const Address& from) {
   if (listener == nullptr) {
     // Programs tell a peer their port between bind and listen. A REQ that arrives just after the bind is
     // dropped and not rejected, so that its retransmission finds the listener.
-    if (port != ports_.end() && transport.now() - port->second.bound_at < kFirstRetryInterval) return;
-    return send_stateless_rej(mad, from, RejReason::invalid_service_id);
+    if (port != ports_.end() && transport.now() - port->second.bound_at < kFirstRetryInterval)
+      return drop(CmDrop::not_listening);
+    return refuse(mad, from, RejReason::invalid_service_id);
   }
-  if (const auto reason = listener->check_request(mad, from)) return send_stateless_rej(mad, from, *reason);
+  if (const auto reason = listener->check_request(mad, from)) return refuse(mad, from, *reason);
   if (half_open_.count() >= config::kMaxHalfOpen || group.endpoints.count() >= config::kMaxEndpoints)
-    return send_stateless_rej(mad, from, RejReason::no_resources);
-  if (!listener->backlog_is_full()) listener->create_child(mad, from);
+    return refuse(mad, from, RejReason::no_resources);
+  if (listener->backlog_is_full()) return drop(CmDrop::backlog);
+  listener->create_child(mad, from);
+}
+
+// A sender that cannot be reached never gets the REJ, so only this end can tell the user. A closed port and
+// an MTU that is too large are ordinary, and the sender learns of them.
+void Agent::refuse(const Mad& request, const Address& from, RejReason reason) {
+  send_stateless_rej(request, from, reason);
+  const Result<Path> back = routing.path_back(from);
+  if (!back) drop(CmDrop::no_route);
+  const bool is_usual = back && (reason == RejReason::invalid_service_id || reason == RejReason::invalid_mtu);
+  kCmLog(is_usual ? RTE_LOG_INFO : RTE_LOG_WARNING, "a connection request from {} for port {} is {}: {}",
+         address_text(from.gid()), Recipient::of(request).service & UINT16_MAX, back ? "rejected" : "dropped",
+         back ? rdmapmd_reject_reason_str(static_cast<int>(reason)) : back.error().message.c_str());
 }
 
 // A DREQ for an unknown connection still gets its DREP (Linux: cm_issue_drep).
@@ -74,13 +90,15 @@ void Agent::on_unmatched(const Mad& mad, const Address& from) {
     send({Mad::of(CommIds{recipient, sender}, mad.transaction_id, AttributeId::drep), from, {sender}});
   if (mad.attribute_id() == AttributeId::rep) send_stateless_rej(mad, from, RejReason::invalid_comm_id);
   // A destroyed endpoint may still be retransmitting its DREQ. The peer's DREQ, DREP or REJ ends that.
-  if (mad.attribute_id() != AttributeId::dreq && mad.attribute_id() != AttributeId::drep &&
-      mad.attribute_id() != AttributeId::rej)
-    return;
-  Record* record = ids_.find(recipient);
+  const bool is_answered = mad.attribute_id() == AttributeId::dreq || mad.attribute_id() == AttributeId::rep;
+  const bool ends = mad.attribute_id() == AttributeId::dreq || mad.attribute_id() == AttributeId::drep ||
+                    mad.attribute_id() == AttributeId::rej;
+  Record* record = ends ? ids_.find(recipient) : nullptr;
   if (record != nullptr && record->endpoint == nullptr && record->retransmit &&
       record->retransmit->gid == from)
     linger(*record);
+  else if (!is_answered)
+    drop(CmDrop::unmatched);
 }
 
 void Agent::send_stateless_rej(const Mad& mad, const Address& from, RejReason reason) {
@@ -99,7 +117,8 @@ void Agent::send_stateless_rej(const Mad& mad, const Address& from, RejReason re
 }
 
 void Agent::send(const OutgoingMad& outgoing) {
-  try_quietly([&] { transport.send(outgoing.mad, outgoing.gid, outgoing.recipient); });
+  if (try_quietly([&] { transport.send(outgoing.mad, outgoing.gid, outgoing.recipient); }) != 0)
+    drop(CmDrop::no_memory);
 }
 
 void Agent::send_with_retries(Record& record, const OutgoingMad& outgoing, uint8_t retries) {
@@ -136,6 +155,7 @@ void Agent::run_timers(Time now) {
       record->interval = std::min(2 * record->interval, time_of(kResponseTimeout));
       ids_.set_timer(*record, now + record->interval);
       send(*record->retransmit);
+      warn_of_silence(*record);
     } else if (record->endpoint != nullptr) {
       start_timer(*record, Time::max());
       record->endpoint->on_timeout();
@@ -145,6 +165,18 @@ void Agent::run_timers(Time now) {
       ids_.erase(*record);
     }
   }
+}
+
+// The retries last for a minute, so the user is told after the third, which is two seconds in. An MRA would
+// have restored the count.
+void Agent::warn_of_silence(const Record& record) {
+  if (record.interval != 8 * kFirstRetryInterval || record.retries > kMaxRetries - 3 ||
+      record.retransmit->mad.attribute_id() != AttributeId::req)
+    return;
+  try_quietly([&] {
+    kCmLog(RTE_LOG_WARNING, "{} has not answered a connection request: it will be sent {} more times",
+           address_text(record.retransmit->recipient.ip.gid()), record.retries);
+  });
 }
 
 bool Agent::recipient_is_paused(Record& record) {

@@ -39,6 +39,8 @@ class Agent : NonMovable {
   friend class Endpoint;
   using Record = IdTable::Record;
 
+  void drop(CmDrop cause) { group.device.count_drop(cause); }
+
   // The endpoints of this group that are bound to one service ID.
   struct Port {
     Time bound_at{};  // when the latest of them was bound
@@ -54,12 +56,14 @@ class Agent : NonMovable {
   // Retires a record that has no endpoint and nothing to retransmit. A passive one stays for a while, so that
   // a duplicate REQ is recognised.
   void linger(Record& record);
+  static void warn_of_silence(const Record& record);
   bool recipient_is_paused(Record& record);
   // Passes a MAD to the group that its connection request was handed over to.
   void forward(const IdTable::NewOwner& new_owner, const Mad& mad, const Address& from);
   void dispatch(const Mad& mad, const Address& from);
   // Handles a REQ or SIDR_REQ that is not a duplicate.
   void on_request(const Mad& mad, const Address& from);
+  void refuse(const Mad& request, const Address& from, RejReason reason);
   // Handles any other MAD that matches no endpoint.
   void on_unmatched(const Mad& mad, const Address& from);
   // Answers `mad` with a REJ, or with a failing SIDR_REP, without making an endpoint.

@@ -37,6 +37,7 @@ class Endpoint final : public IpEndpoint {
   void on_timeout();
   // The peer's process has died. Only shared memory can tell.
   void on_peer_gone();
+  void on_keepalive_failure() override;
   [[nodiscard]] uint32_t peer_nonce() const { return peer_nonce_; }
 
  private:

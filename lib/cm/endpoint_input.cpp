@@ -131,25 +131,28 @@ void Endpoint::on_message(const Mad& mad) {
     case AttributeId::rep: return on_rep(mad);
     case AttributeId::sidr_rep: return on_sidr_rep(mad.as<SidrRep>());
     case AttributeId::rej:
-      if (ignore_early_rej(mad.as<Rej>()) || retry_with_smaller_mtu(mad)) return;
+      if (state_ >= State::timewait || ignore_early_rej(mad.as<Rej>())) break;
+      if (retry_with_smaller_mtu(mad)) return;
       return on_rej(mad.as<Rej>().reason, mad.as<Rej>().private_data);
     case AttributeId::mra:
-      if (state_ == State::req_sent || state_ == State::rep_sent) record_.retries = Agent::kMaxRetries;
+      if (state_ != State::req_sent && state_ != State::rep_sent) break;
+      record_.retries = Agent::kMaxRetries;
       return;
     case AttributeId::rtu:
-      if (state_ == State::rep_sent) on_established();
-      return;
+      if (state_ != State::rep_sent) break;
+      return on_established();
     case AttributeId::dreq:
-      if (state_ < State::rep_sent || mad.as<Dreq>().remote_qpn >> 8 != local_qpn_) return;
+      if (state_ < State::rep_sent || mad.as<Dreq>().remote_qpn >> 8 != local_qpn_) break;
       agent_.send(to_peer(Mad::of(ids(), mad.transaction_id, AttributeId::drep)));
       // The peer sends a DREQ only once it is established, so its RTU was lost.
       if (state_ == State::rep_sent) raise(event(RDMA_CM_EVENT_ESTABLISHED));
       return on_disconnected();
     case AttributeId::drep:
-      if (state_ == State::dreq_sent) on_disconnected();
-      return;
-    default: return;
+      if (state_ != State::dreq_sent) break;
+      return on_disconnected();
+    default: return agent_.drop(CmDrop::malformed);
   }
+  agent_.drop(CmDrop::wrong_state);
 }
 
 // perftest and similar programs tell their peer to connect before they have bound their port. Within one
@@ -164,7 +167,7 @@ bool Endpoint::ignore_early_rej(const Rej& rej) {
 // transaction ID, so that a late REJ of an earlier one is ignored. Returns true if the REJ is dealt with.
 bool Endpoint::retry_with_smaller_mtu(const Mad& rej) {
   if (request_ || rej.as<Rej>().reason != static_cast<uint16_t>(RejReason::invalid_mtu)) return false;
-  if (rej.transaction_id != transaction_id_) return true;
+  if (rej.transaction_id != transaction_id_) return agent_.drop(CmDrop::wrong_state), true;
   if (state_ != State::req_sent || !record_.retransmit || qp_attr_.path_mtu == IBV_MTU_256) return false;
   qp_attr_.path_mtu = static_cast<ibv_mtu>(qp_attr_.path_mtu - 1);
   transaction_id_ += uint64_t{2} << 32;  // the high half is 1 in a DREQ, and even in a REQ
@@ -180,16 +183,17 @@ void Endpoint::on_duplicate_request() {
     agent_.send(to_peer(Mad::of(Mra{ids(), ResponseTo::req, kMraServiceTimeout}, transaction_id_)));
   else if (last_response_ && (state_ == State::rep_sent || state_ == State::closed))
     agent_.send(to_peer(*last_response_));
+  else
+    agent_.drop(CmDrop::wrong_state);
 }
 
 // A duplicate REP gets an MRA, or the RTU or REJ again (Linux: cm_dup_rep_handler).
 void Endpoint::on_rep(const Mad& mad) {
   if (state_ == State::rep_rcvd)
     return agent_.send(to_peer(Mad::of(Mra{ids(), ResponseTo::rep, kMraServiceTimeout}, transaction_id_)));
-  if (state_ != State::req_sent) {
-    if (last_response_ && !request_) agent_.send(to_peer(*last_response_));
-    return;
-  }
+  if (state_ != State::req_sent)
+    return last_response_ && !request_ ? agent_.send(to_peer(*last_response_))
+                                       : agent_.drop(CmDrop::wrong_state);
   const ibv_device_attr& limits = group.device.info.attr;
   const auto& rep = mad.as<Rep>();
   peer_ece = {rep.vendor_id(), mad.attr_mod};
@@ -218,7 +222,7 @@ void Endpoint::on_rep(const Mad& mad) {
 }
 
 void Endpoint::on_sidr_rep(const SidrRep& sidr_rep) {
-  if (state_ != State::req_sent) return;
+  if (state_ != State::req_sent) return agent_.drop(CmDrop::wrong_state);
   enter(State::closed);
   const bool found = sidr_rep.status == SidrRep::Status::success;
   rdmapmd_cm_event result = event(found ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_UNREACHABLE,
@@ -258,6 +262,13 @@ void Endpoint::on_timeout() {
 
 void Endpoint::on_peer_gone() {
   if (qp_type_ != IBV_QPT_UD) on_rej(static_cast<int>(RejReason::consumer_defined));
+}
+
+// The DREQ is sent only once, in case it is the path that has failed and not the peer.
+void Endpoint::on_keepalive_failure() {
+  if (state_ != State::established) return;
+  send_dreq();
+  on_disconnected(-ETIMEDOUT);
 }
 
 rdmapmd_cm_event Endpoint::event(rdma_cm_event_type type, int status, std::span<const uint8_t> private_data) {

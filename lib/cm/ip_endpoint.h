@@ -24,8 +24,6 @@ class IpEndpoint : public Cm {
   // An idle endpoint neither listens nor has a peer.
   [[nodiscard]] virtual bool is_idle() const = 0;
   [[nodiscard]] virtual bool is_listening() const = 0;
-  // How an error message describes the state, as in "is listening".
-  [[nodiscard]] virtual std::string_view state_text() const = 0;
   // The error of a call that the state does not allow.
   [[nodiscard]] tl::unexpected<Error> wrong_state(std::string_view call) const;
 

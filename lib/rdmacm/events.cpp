@@ -1,5 +1,6 @@
 // Event channels, event delivery, and the waits of synchronous ids.
 #include "rdmacm/id.h"
+#include "support/names.h"
 
 using namespace rdmapmd::rdmacm;
 
@@ -227,15 +228,4 @@ RDMAPMD_EXPORT int rdma_migrate_id(rdma_cm_id* handle, rdma_event_channel* wante
   return result;
 }
 
-RDMAPMD_EXPORT const char* rdma_event_str(rdma_cm_event_type event) {
-  // clang-format off
-  static constexpr std::array kNames{
-      "RDMA_CM_EVENT_ADDR_RESOLVED", "RDMA_CM_EVENT_ADDR_ERROR", "RDMA_CM_EVENT_ROUTE_RESOLVED",
-      "RDMA_CM_EVENT_ROUTE_ERROR", "RDMA_CM_EVENT_CONNECT_REQUEST", "RDMA_CM_EVENT_CONNECT_RESPONSE",
-      "RDMA_CM_EVENT_CONNECT_ERROR", "RDMA_CM_EVENT_UNREACHABLE", "RDMA_CM_EVENT_REJECTED",
-      "RDMA_CM_EVENT_ESTABLISHED", "RDMA_CM_EVENT_DISCONNECTED", "RDMA_CM_EVENT_DEVICE_REMOVAL",
-      "RDMA_CM_EVENT_MULTICAST_JOIN", "RDMA_CM_EVENT_MULTICAST_ERROR", "RDMA_CM_EVENT_ADDR_CHANGE",
-      "RDMA_CM_EVENT_TIMEWAIT_EXIT"};
-  // clang-format on
-  return static_cast<size_t>(event) < kNames.size() ? kNames[event] : "UNKNOWN EVENT";
-}
+RDMAPMD_EXPORT const char* rdma_event_str(rdma_cm_event_type event) { return rdmapmd::name_of(event); }

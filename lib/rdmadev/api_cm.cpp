@@ -10,11 +10,13 @@ namespace {
 constexpr uint16_t kConsumerDefined = 28, kVendorOptionNotSupported = 35;  // REJ reasons
 
 template <class Call>
-int with_endpoint(rdmapmd_cm* handle, Call call) {
-  return status_of([&, cm = static_cast<Cm*>(handle)]() -> Result<> {
-    RDMAPMD_TRY(require("the endpoint", cm));
-    return call(*cm);
-  });
+int with_endpoint(rdmapmd_cm* handle, Call call, const char* name = __builtin_FUNCTION()) {
+  return status_of(
+      [&, cm = static_cast<Cm*>(handle)]() -> Result<> {
+        RDMAPMD_TRY(require("the endpoint", cm));
+        return call(*cm);
+      },
+      name);
 }
 
 Result<> check_address(const sockaddr* address) {

@@ -30,13 +30,16 @@ Made<Device> open_device(const char* text) {
 
 // Runs `call` on the device, with its mutex held.
 template <class Call>
-int with_device(rdmapmd_device* handle, const void* output, Call call) {
-  return status_of([&]() -> Result<> {
-    RDMAPMD_TRY(require("the device or the output argument", handle, output));
-    auto& device = *static_cast<Device*>(handle);
-    const std::scoped_lock lock(device.mutex);
-    return call(device);
-  });
+int with_device(rdmapmd_device* handle, const void* output, Call call,
+                const char* name = __builtin_FUNCTION()) {
+  return status_of(
+      [&]() -> Result<> {
+        RDMAPMD_TRY(require("the device or the output argument", handle, output));
+        auto& device = *static_cast<Device*>(handle);
+        const std::scoped_lock lock(device.mutex);
+        return call(device);
+      },
+      name);
 }
 
 }  // namespace
@@ -108,7 +111,7 @@ int rdmapmd_xstats_get(rdmapmd_device* handle, rdmapmd_xstat* xstats, unsigned c
 // subtract.
 int rdmapmd_xstats_reset(rdmapmd_device* handle) {
   return with_device(handle, handle, [](Device& device) -> Result<> {
-    device.xstats_at_reset = device.xstats();
+    device.xstats_at_reset = device.all_xstats();
     return {};
   });
 }

@@ -1,5 +1,6 @@
 // The C API for poll groups and CQs.
 #include "rdmadev/boundary.h"
+#include "rdmadev/keepalive.h"
 
 using namespace rdmapmd;
 
@@ -62,6 +63,7 @@ int rdmapmd_register_service(rdmapmd_group* handle, const char* name, void (*wor
 
 void rdmapmd_prepare_wait(rdmapmd_group* group, rdmapmd_wait* wait) {
   *wait = static_cast<Group*>(group)->prepare_wait();
+  if (const auto& keepalives = static_cast<Group*>(group)->keepalives) keepalives->shorten(*wait);
   if (static_cast<Group*>(group)->mailbox->waiting() != 0) wait->timeout_ns = 0;
 }
 
@@ -125,5 +127,8 @@ uint16_t rdmapmd_poll_notifications(rdmapmd_group* handle, void** contexts, uint
 }
 
 uint16_t rdmapmd_poll_cq(rdmapmd_cq* cq, ibv_wc* completions, uint16_t count) {
-  return static_cast<uint16_t>(static_cast<Cq*>(cq)->poll({completions, count}));
+  auto& own = *static_cast<Cq*>(cq);
+  Keepalives* keepalives = own.group.keepalives.get();
+  return static_cast<uint16_t>(keepalives == nullptr ? own.poll({completions, count})
+                                                     : keepalives->poll(own, {completions, count}));
 }

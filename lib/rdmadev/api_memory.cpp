@@ -1,4 +1,5 @@
 // The C API for memory regions (MRs), memory windows (MWs) and address handles.
+#include <rte_mbuf.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -41,13 +42,38 @@ Result<> check(const Registration& registration) {
 }
 
 template <class Object>
-int destroy(Object* object, std::string_view what) {
-  return status_of([=]() -> Result<> {
-    RDMAPMD_TRY(require(what, object));
-    const std::scoped_lock lock(object->device.mutex);
-    delete object;
-    return {};
-  });
+int destroy(Object* object, std::string_view what, const char* name = __builtin_FUNCTION()) {
+  return status_of(
+      [=]() -> Result<> {
+        RDMAPMD_TRY(require(what, object));
+        const std::scoped_lock lock(object->device.mutex);
+        delete object;
+        return {};
+      },
+      name);
+}
+
+Made<Mr> register_memory(const Registration& registration) {
+  RDMAPMD_TRY(check(registration));
+  Device& device = registration.pd->device;
+  const std::scoped_lock lock(device.mutex);
+  RDMAPMD_TRY(require_room(device.regions, device.info.attr.max_mr, "MRs"));
+  return registration.pd->register_memory(registration);
+}
+
+// The ranges of a mempool's memory in ascending order. Chunks that touch are joined.
+std::vector<std::span<char>> ranges_of(const rte_mempool& pool) {
+  std::vector<std::span<char>> chunks, ranges;
+  for (const rte_mempool_memhdr* chunk = STAILQ_FIRST(&pool.mem_list); chunk != nullptr;
+       chunk = STAILQ_NEXT(chunk, next))
+    chunks.emplace_back(static_cast<char*>(chunk->addr), chunk->len);
+  std::ranges::sort(chunks, {}, [](std::span<char> chunk) { return chunk.data(); });
+  for (const std::span<char> chunk : chunks)
+    if (!ranges.empty() && ranges.back().data() + ranges.back().size() == chunk.data())
+      ranges.back() = {ranges.back().data(), ranges.back().size() + chunk.size()};
+    else
+      ranges.push_back(chunk);
+  return ranges;
 }
 
 }  // namespace
@@ -58,13 +84,65 @@ ibv_mr* rdmapmd_reg_mr(rdmapmd_pd* pd, void* addr, size_t length, unsigned acces
 
 ibv_mr* rdmapmd_reg_mr_iova(rdmapmd_pd* handle, void* addr, size_t length, uint64_t iova, unsigned access) {
   return handle_of<Mr>([=, pd = static_cast<Pd*>(handle)]() -> Made<Mr> {
-    const Registration registration{pd, addr, length, (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova,
-                                    access};
-    RDMAPMD_TRY(check(registration));
-    const std::scoped_lock lock(pd->device.mutex);
-    RDMAPMD_TRY(require_room(pd->device.regions, pd->device.info.attr.max_mr, "MRs"));
-    return pd->register_memory(registration);
+    return register_memory({pd, addr, length, (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova, access});
   });
+}
+
+// The MRs that cover a mempool, in ascending order.
+struct rdmapmd_pool_mr : NonMovable {
+  explicit rdmapmd_pool_mr(Device& owner) : device(owner) {}
+  ~rdmapmd_pool_mr() {
+    const std::scoped_lock lock(device.mutex);
+    regions.clear();
+  }
+
+  Device& device;
+  std::vector<std::unique_ptr<Mr>> regions;
+};
+
+rdmapmd_pool_mr* rdmapmd_reg_pool(rdmapmd_pd* handle, rte_mempool* pool) {
+  return handle_of<rdmapmd_pool_mr>([=, pd = static_cast<Pd*>(handle)]() -> Made<rdmapmd_pool_mr> {
+    RDMAPMD_TRY(require("the PD or the pool", pd, pool));
+    if (pool->private_data_size < sizeof(rte_pktmbuf_pool_private))
+      return fail(EINVAL, "the pool has no mbufs: make it with rte_pktmbuf_pool_create");
+    if ((rte_pktmbuf_priv_flags(pool) & RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF) != 0)
+      return fail(EOPNOTSUPP, "the pool has external buffers: register those with rdmapmd_reg_mr");
+    const std::vector<std::span<char>> ranges = ranges_of(*pool);
+    auto made = std::make_unique<rdmapmd_pool_mr>(pd->device);
+    made->regions.reserve(ranges.size());
+    for (const std::span<char> range : ranges)
+      made->regions.push_back(
+          value_of(register_memory({pd, range.data(), range.size(), reinterpret_cast<uintptr_t>(range.data()),
+                                    IBV_ACCESS_LOCAL_WRITE})));
+    return made;
+  });
+}
+
+int rdmapmd_dereg_pool(rdmapmd_pool_mr* pool_mr) {
+  return status_of([=]() -> Result<> {
+    RDMAPMD_TRY(require("the pool's MR", pool_mr));
+    for (const std::scoped_lock lock(pool_mr->device.mutex); !pool_mr->regions.empty();
+         pool_mr->regions.pop_back())
+      RDMAPMD_TRY(pool_mr->regions.back()->revoke());
+    delete pool_mr;
+    return {};
+  });
+}
+
+int rdmapmd_mbuf_sges(const rdmapmd_pool_mr* pool_mr, const rte_mbuf* mbuf, ibv_sge* sges, int count) {
+  const auto& regions = pool_mr->regions;
+  int filled = 0;
+  for (; mbuf != nullptr; mbuf = mbuf->next) {
+    if (mbuf->data_len == 0) continue;
+    if (filled >= count) return -E2BIG;
+    const auto address = rte_pktmbuf_mtod(mbuf, uintptr_t);
+    const auto start_of = [](const std::unique_ptr<Mr>& mr) { return reinterpret_cast<uintptr_t>(mr->addr); };
+    const auto after = std::ranges::upper_bound(regions, address, {}, start_of);
+    if (after == regions.begin() || address + mbuf->data_len > start_of(after[-1]) + after[-1]->length)
+      return -EFAULT;
+    sges[filled++] = {address, mbuf->data_len, after[-1]->lkey};
+  }
+  return filled;
 }
 
 int rdmapmd_rereg_mr(ibv_mr* handle, int flags, rdmapmd_pd* pd, void* addr, size_t length, unsigned access) {

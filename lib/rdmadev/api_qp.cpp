@@ -1,5 +1,6 @@
 // The C API for queue pairs.
 #include "rdmadev/boundary.h"
+#include "rdmadev/keepalive.h"
 
 using namespace rdmapmd;
 
@@ -41,6 +42,30 @@ Result<> check_sizes(const rdmapmd_device_info& info, const ibv_qp_cap& cap) {
   return require_range("max_inline_data", cap.max_inline_data, 0, info.max_inline_data);
 }
 
+// A keepalive has a slot of its own in the send queue, which the application is not told of.
+Result<> add_keepalive_slot(rdmapmd_qp_init& init) {
+  if (init.keepalive_ms == 0) return {};
+  if (init.type != IBV_QPT_RC) return fail(EINVAL, "only an RC QP can have a keepalive");
+  if (init.cap.max_send_wr != UINT32_MAX) ++init.cap.max_send_wr;
+  return {};
+}
+
+ibv_qp_cap without_keepalive_slot(const Qp& qp, ibv_qp_cap cap) {
+  if (qp.group.keepalives && qp.group.keepalives->has(qp)) --cap.max_send_wr;
+  return cap;
+}
+
+[[gnu::cold, gnu::noinline]] uint16_t refuse_flags(unsigned flags) {
+  report_refused_wr(EINVAL, [=] { return fmt::format("the flags {:#x} of the post are unknown", flags); });
+  return 0;
+}
+
+[[gnu::noinline]] uint16_t accepted_before_error(Posted posted, Qp& qp, const ibv_send_wr* wrs,
+                                                 uint16_t count, unsigned flags) {
+  const uint16_t accepted = count_of(posted, qp, wrs, count);
+  return (flags & RDMAPMD_ALL_OR_NONE) != 0 ? 0 : accepted;
+}
+
 auto find_mcast_group(Qp& qp, const ibv_gid& gid) {
   return std::ranges::find_if(qp.multicast_groups,
                               [&](const ibv_gid& each) { return std::ranges::equal(each.raw, gid.raw); });
@@ -51,12 +76,20 @@ auto find_mcast_group(Qp& qp, const ibv_gid& gid) {
 rdmapmd_qp* rdmapmd_create_qp(rdmapmd_group* handle, rdmapmd_qp_init* init) {
   return handle_of<Qp>([=, group = static_cast<Group*>(handle)]() -> Made<Qp> {
     RDMAPMD_TRY(require("the group", group));
-    auto granted = copy_in(init).and_then([&](const auto& given) { return checked_init(*group, given); });
+    auto granted = copy_in(init);
+    RDMAPMD_TRY(granted);
+    RDMAPMD_TRY(add_keepalive_slot(*granted));
+    granted = checked_init(*group, *granted);
     RDMAPMD_TRY(granted);
     RDMAPMD_TRY(check_sizes(group->device.info, granted->cap));
     RDMAPMD_TRY(require_room(group->device.qps, group->device.info.attr.max_qp, "QPs"));
     auto qp = group->create_qp(*granted);
-    if (qp) init->cap = granted->cap;
+    RDMAPMD_TRY(qp);
+    if (granted->keepalive_ms != 0) {
+      if (!group->keepalives) group->keepalives = std::make_shared<Keepalives>();
+      group->keepalives->add(**qp, std::chrono::milliseconds(granted->keepalive_ms));
+    }
+    init->cap = without_keepalive_slot(**qp, granted->cap);
     return qp;
   });
 }
@@ -81,6 +114,17 @@ int rdmapmd_destroy_qp(rdmapmd_qp* handle) {
 
 uint32_t rdmapmd_qp_num(const rdmapmd_qp* qp) { return static_cast<const Qp*>(qp)->number; }
 
+void* rdmapmd_qp_context(const rdmapmd_qp* qp) { return static_cast<const Qp*>(qp)->events.context(); }
+
+const char* rdmapmd_qp_error(const rdmapmd_qp* qp) {
+  const auto& error = static_cast<const Qp*>(qp)->error_text;
+  return error ? error->c_str() : "";
+}
+
+rdmapmd_qp* rdmapmd_wc_qp(const rdmapmd_cq* cq, const ibv_wc* wc) {
+  return static_cast<const Cq*>(cq)->group.find_qp(wc->qp_num);
+}
+
 int rdmapmd_modify_qp(rdmapmd_qp* handle, const ibv_qp_attr* attr, int mask) {
   return status_of([=, qp = static_cast<Qp*>(handle)]() -> Result<> {
     RDMAPMD_TRY(require("the QP or attr", qp, attr));
@@ -94,6 +138,7 @@ int rdmapmd_query_qp(rdmapmd_qp* handle, ibv_qp_attr* attr) {
     RDMAPMD_TRY(qp->refresh(qp->attributes));
     *attr = qp->attributes;
     attr->cur_qp_state = attr->qp_state;
+    attr->cap = without_keepalive_slot(*qp, attr->cap);
     return {};
   });
 }
@@ -121,8 +166,19 @@ int rdmapmd_detach_mcast(rdmapmd_qp* handle, const ibv_gid* gid) {
 }
 
 uint16_t rdmapmd_post_send(rdmapmd_qp* qp, const ibv_send_wr* wrs, uint16_t count, unsigned flags) {
-  if ((flags & ~(RDMAPMD_MORE | RDMAPMD_ALL_OR_NONE)) != 0) return count_of({0, EINVAL});
-  return count_of(static_cast<Qp*>(qp)->post_send({wrs, count}, flags));
+  if ((flags & ~(RDMAPMD_MORE | RDMAPMD_ALL_OR_NONE)) != 0) [[unlikely]]
+    return refuse_flags(flags);
+  // The arguments wait in memory for a refusal, which costs less than saving registers for them.
+  const volatile struct {
+    Qp* qp;
+    const ibv_send_wr* wrs;
+    uint16_t count;
+    unsigned flags;
+  } kept{static_cast<Qp*>(qp), wrs, count, flags};
+  const Posted posted = static_cast<Qp*>(qp)->post_send({wrs, count}, flags);
+  if (posted.error == 0) [[likely]]
+    return static_cast<uint16_t>(posted.count);
+  return accepted_before_error(posted, *kept.qp, kept.wrs, kept.count, kept.flags);
 }
 
 // Each pass reads what the previous one has prefetched, so that the cache misses of different QPs overlap.
@@ -133,5 +189,6 @@ void rdmapmd_prefetch_qps(rdmapmd_qp* const* qps, uint16_t count) {
 }
 
 uint16_t rdmapmd_post_recv(rdmapmd_qp* qp, const ibv_recv_wr* wrs, uint16_t count) {
-  return count_of(static_cast<Qp*>(qp)->post_receive({wrs, count}));
+  auto& own = *static_cast<Qp*>(qp);
+  return count_of(own.post_receive({wrs, count}), own, wrs, count);
 }

@@ -100,5 +100,6 @@ int rdmapmd_query_srq(rdmapmd_srq* handle, ibv_srq_attr* attr) {
 }
 
 uint16_t rdmapmd_post_srq_recv(rdmapmd_srq* srq, const ibv_recv_wr* wrs, uint16_t count) {
-  return count_of(static_cast<Srq*>(srq)->post({wrs, count}));
+  auto& own = *static_cast<Srq*>(srq);
+  return count_of(own.post({wrs, count}), own, wrs, count);
 }

@@ -8,7 +8,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "rdmadev/driver.h"
+#include "rdmadev/diagnostics.h"
+#include "rdmadev/tracepoints/emit.h"
 #include "support/cancellation.h"
 
 namespace rdmapmd {
@@ -17,29 +18,44 @@ namespace rdmapmd {
 int report(int code, std::string_view cause) noexcept;
 int report_current_exception() noexcept;
 
-// Runs a control call that returns Result<>. Returns 0 or a negative errno.
+// Runs a control call that returns Result<>. Returns 0 or a negative errno. `name` is for its tracepoint.
 template <class Call>
-int status_of(Call call) noexcept {
+int status_of(Call call, const char* name = __builtin_FUNCTION()) noexcept {
   const NoCancellation uncancellable;
+  int status = 0;
   try {
-    const Result<> result = call();
-    return result ? 0 : report(result.error().code, result.error().message);
+    if (const Result<> result = call(); !result) status = report(result.error().code, result.error().message);
   } catch (...) {
-    return report_current_exception();
+    status = report_current_exception();
   }
+  rdmadev_trace_call(name, status);
+  return status;
 }
 
 // Runs a control call that creates an object. Returns the object, or null with rte_errno set.
 template <class T, class Call>
-T* handle_of(Call call) noexcept {
+T* handle_of(Call call, const char* name = __builtin_FUNCTION()) noexcept {
   T* handle = nullptr;
-  status_of([&] { return call().map([&](std::unique_ptr<T> made) { handle = made.release(); }); });
+  status_of([&] { return call().map([&](std::unique_ptr<T> made) { handle = made.release(); }); }, name);
   return handle;
 }
 
-// The return value of a post. It sets rte_errno if a WR was refused.
-inline uint16_t count_of(Posted posted) {
-  if (posted.error != 0) rte_errno = posted.error;
+// Like report(), for a post. It logs at a bounded rate.
+void report_refused_wr(int code, const std::function<std::string()>& describe) noexcept;
+
+template <class Queue, class Wr>
+[[gnu::cold, gnu::noinline]] void on_refused(Queue& queue, const Wr& wr, int code) {
+  const auto describe = [&] { return why_refused(queue, wr, code); };
+  report_refused_wr(code, std::ref(describe));  // a std::function would allocate for a copy
+}
+
+// The return value of a post.
+template <class Queue, class Wr>
+uint16_t count_of(Posted posted, Queue& queue, const Wr* wrs, uint16_t count) {
+  if (posted.error == ENOMEM || (posted.error != 0 && count == 0)) [[unlikely]]
+    rte_errno = posted.error;
+  else if (posted.error != 0) [[unlikely]]
+    on_refused(queue, wrs[posted.count], posted.error);
   return static_cast<uint16_t>(posted.count);
 }
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "rdmadev/endpoint.h"
+#include "rdmadev/keepalive.h"
 #include "rdmadev/qp_rules.h"
 
 namespace rdmapmd {
@@ -23,8 +24,18 @@ Result<> XrcdKey::check_open_flags(bool exists) const {
   return {};
 }
 
-std::vector<rdmapmd_xstat> Device::xstats_since_reset() {
+std::vector<rdmapmd_xstat> Device::all_xstats() {
+  constexpr std::array kNames{"cm_drop_malformed",     "cm_drop_no_memory", "cm_drop_no_route",
+                              "cm_drop_not_listening", "cm_drop_backlog",   "cm_drop_unmatched",
+                              "cm_drop_wrong_state",   "cm_drop_hand_over"};
+  static_assert(kNames.size() == static_cast<size_t>(CmDrop::count));
   std::vector<rdmapmd_xstat> all = xstats();
+  for (size_t i = 0; i < kNames.size(); ++i) all.push_back({kNames[i], cm_drops_[i]});
+  return all;
+}
+
+std::vector<rdmapmd_xstat> Device::xstats_since_reset() {
+  std::vector<rdmapmd_xstat> all = all_xstats();
   for (size_t i = 0; i < xstats_at_reset.size(); ++i) all[i].value -= xstats_at_reset[i].value;
   return all;
 }
@@ -77,6 +88,7 @@ Qp::Qp(Group& owner, const rdmapmd_qp_init& init, uint32_t qp_number)
 
 Qp::~Qp() {
   if (cm != nullptr) cm->set_qp(nullptr);
+  if (group.keepalives) group.keepalives->remove(*this);
 }
 
 Result<> Qp::change(const ibv_qp_attr& given, int mask) {
@@ -85,6 +97,10 @@ Result<> Qp::change(const ibv_qp_attr& given, int mask) {
   auto next = next_attributes(type, attributes, given, mask, group.device.info.attr);
   RDMAPMD_TRY(next);
   RDMAPMD_TRY(modify(*next, mask));
+  if (next->qp_state == IBV_QPS_RESET && group.keepalives) group.keepalives->on_reset(*this);
+  if (next->qp_state == IBV_QPS_RESET ||
+      (next->qp_state == IBV_QPS_RTS && attributes.qp_state == IBV_QPS_SQE))
+    error_text.reset();
   attributes = *next;
   return {};
 }

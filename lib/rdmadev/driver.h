@@ -7,6 +7,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -40,6 +41,7 @@ class CompChannel;
 class Cq;
 class Devargs;
 class Group;
+class Keepalives;
 class Mr;
 class Mw;
 class Pd;
@@ -61,6 +63,7 @@ inline constexpr uint64_t kWindowSendOps =
     IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_SEND_WITH_INV;
 
 // The result of posting an array of WRs: how many were accepted, and the errno that refused the next, or 0.
+// With RDMAPMD_ALL_OR_NONE none is accepted after a refusal, but `count` still leads to the refused WR.
 struct Posted {
   size_t count;
   int error;
@@ -91,6 +94,19 @@ struct XrcdKey {
   int flags;
 };
 
+// Why a message of connection management was dropped. driver.cpp lists the xstat names in the same order.
+enum class CmDrop : uint8_t {
+  malformed,
+  no_memory,
+  no_route,
+  not_listening,
+  backlog,
+  unmatched,
+  wrong_state,
+  hand_over,
+  count
+};
+
 // An open adapter. Its operations, and those of its PDs, MRs, MWs and AHs, are called with `mutex` held.
 class Device : public rdmapmd_device, NonMovable {
  public:
@@ -105,7 +121,11 @@ class Device : public rdmapmd_device, NonMovable {
   virtual Made<Pd> alloc_pd() = 0;
   // By default it is an eventfd, which only the application signals.
   virtual Made<CompChannel> create_comp_channel();
+  // These add the counters that all drivers have.
+  std::vector<rdmapmd_xstat> all_xstats();
   std::vector<rdmapmd_xstat> xstats_since_reset();
+  // Any thread may call this, without `mutex`.
+  void count_drop(CmDrop cause) { ++cm_drops_[static_cast<size_t>(cause)]; }
   // Like every XRC operation, this is called only if the device has IBV_DEVICE_XRC.
   virtual Made<Xrcd> open_xrcd(const XrcdKey& /*key*/) { return unsupported("XRC"); }
   // These two are for an adapter that does not pin memory. They are called without `mutex`.
@@ -123,10 +143,13 @@ class Device : public rdmapmd_device, NonMovable {
   UseCount groups, pds, xrcds, regions, windows, address_handles, comp_channels, cqs, srqs, qps;
   std::vector<rdmapmd_xstat> xstats_at_reset;
   std::vector<std::shared_ptr<Mailbox>> mailboxes;  // one for each poll group
-  std::atomic<uint32_t> next_srq_serial = 0;
+  std::atomic<uint32_t> next_srq_serial = 0, next_cm_serial = 0;
 
  protected:
   explicit Device(const rdmapmd_device_info& description) : info(description) {}
+
+ private:
+  std::array<std::atomic<uint64_t>, static_cast<size_t>(CmDrop::count)> cm_drops_{};
 };
 
 // The arguments of a memory registration.
@@ -275,6 +298,12 @@ class alignas(kCacheLine) Group : public rdmapmd_group {
     return fail(EOPNOTSUPP, "a card finds its own neighbours");
   }
 
+  // Returns the group's QP with this number, in constant time. It is null for an XRC target.
+  [[nodiscard]] virtual Qp* find_qp(uint32_t number) const = 0;
+  // Describes each entry of the neighbour table, for telemetry. A table of the whole device is the lead
+  // group's.
+  virtual std::vector<std::string> neighbours() { return {}; }
+
   // Each of these three writes the actual queue sizes back to `init`.
   virtual Made<Cq> create_cq(rdmapmd_cq_init& init) = 0;
   virtual Made<Srq> create_srq(rdmapmd_srq_init& init) = 0;
@@ -287,6 +316,7 @@ class alignas(kCacheLine) Group : public rdmapmd_group {
   Device& device;
   // The lead group is the device's first. It also does the work of the whole device, such as ARP.
   const bool is_lead;
+  std::shared_ptr<Keepalives> keepalives;  // null until a QP has one
   UseCount users, endpoints;
   EventQueue events;
   List<Cq> notified;
@@ -402,10 +432,17 @@ class Qp : public rdmapmd_qp {
   // The whole of ibv_modify_qp(): checks the transition, calls modify(), and stores the new attributes.
   Result<> change(const ibv_qp_attr& given, int mask);
 
+  // These record and log why the QP has failed, unless that is known already. The words are the request, a
+  // colon, and the cause. A card's driver passes its error CQEs and its events through the last two.
+  void set_error(const std::function<std::string()>& describe) noexcept;
+  [[gnu::cold, gnu::noinline]] void on_error_cqe(const ibv_wc& wc) noexcept;
+  void raise(ibv_event_type event) noexcept;
+
   Group& group;
   const uint32_t number;
   const ibv_qp_type type;
   const bool has_srq;
+  std::unique_ptr<const std::string> error_text;
   Cm* cm = nullptr;
   std::vector<ibv_gid> multicast_groups;
   EventSource events;

@@ -41,6 +41,11 @@ class Cm : public rdmapmd_cm {
   virtual Result<int> qp_attributes(ibv_qp_attr& attributes) const = 0;
   [[nodiscard]] virtual rdma_addr addresses() const = 0;
 
+  // How messages and telemetry describe the state, as in "is listening".
+  [[nodiscard]] virtual std::string_view state_text() const = 0;
+  // The QP's peer has gone. On iWARP, TCP reports that itself.
+  virtual void on_keepalive_failure() {}
+
   // Links the endpoint and a QP to each other. Either may be destroyed first, which unlinks them.
   void set_qp(Qp* next);
   // Puts a connection request's endpoint in its listener's backlog. It stays there until the application
@@ -53,6 +58,7 @@ class Cm : public rdmapmd_cm {
   void on_event_polled() { backlog_entry_.reset(); }
 
   Group& group;
+  const uint32_t serial = group.device.next_cm_serial++;  // the endpoint's id in telemetry
   void* context;
   Qp* qp = nullptr;
   ibv_ece ece{}, peer_ece{};
@@ -67,6 +73,8 @@ class Cm : public rdmapmd_cm {
   [[nodiscard]] uint32_t backlog_length() const { return backlog_count_.count(); }
 
  private:
+  void log_failure(const rdmapmd_cm_event& event) const;
+
   struct BacklogEntry {
     BacklogEntry(Cm& request, Cm& listener)
         : listed(request, listener.backlog_list_), counted(&listener.backlog_count_) {}

@@ -28,6 +28,7 @@ class EventSource : public ListNode<EventSource> {
   EventSource(EventQueue& queue, const rdmapmd_event& subject) : queue_(queue), subject_(subject) {}
 
   void raise(ibv_event_type type);
+  [[nodiscard]] void* context() const { return subject_.context; }
 
  private:
   friend class EventQueue;

@@ -7,6 +7,8 @@
 #include <atomic>
 #include <chrono>
 
+#include "support/cancellation.h"
+
 namespace rdmapmd {
 
 // A DPDK log type, which EAL's --log-level controls by name.
@@ -24,6 +26,7 @@ class Log {
     // The line is on the stack, because the data path logs too, and so does a failed allocation.
     std::array<char, 512> line{};
     fmt::format_to_n(line.data(), line.size() - 1, format, std::forward<Args>(args)...);
+    const NoCancellation uncancellable;  // writing is a cancellation point
     rte_log(level, type_, "%s: %s\n", name_, line.data());
   }
 

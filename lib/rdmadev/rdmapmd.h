@@ -50,9 +50,9 @@
  * lists, a control call can fail with ENOMEM if it must allocate memory, and with EIO or the errno of a
  * firmware status if it must send a command to a card. Destroying an object needs no memory.
  *
- * A call that is marked *data path* does not check its handles or pointers, and does not set
- * rdmapmd_error(). Most take an array and return how many of its elements they accepted or filled. If a post
- * accepts fewer WRs than it was given, rte_errno says why the next one was refused.
+ * A call that is marked *data path* does not check its handles or pointers. Most take an array and return how
+ * many of its elements they accepted or filled. If a post accepts fewer WRs than it was given, rte_errno says
+ * why the next one was refused. Unless the queue was only full, rdmapmd_error() then has the cause in words.
  *
  * @section compatibility Compatibility
  *
@@ -103,6 +103,13 @@ struct rdmapmd_group;
  * A protection domain (PD), like `ibv_pd`. It is opaque.
  */
 struct rdmapmd_pd;
+
+/**
+ * @struct rdmapmd_pool_mr
+ * @ingroup memory
+ * The memory regions that cover a mempool. It is opaque.
+ */
+struct rdmapmd_pool_mr;
 
 /**
  * @struct rdmapmd_xrcd
@@ -195,7 +202,7 @@ struct rdmapmd_cm;
  */
 
 /**
- * Describes the calling thread's latest failed control call.
+ * Describes the calling thread's latest failed control call or invalid WR.
  *
  * Thread: any.
  *
@@ -203,6 +210,54 @@ struct rdmapmd_cm;
  *   One line of text, which is empty if no call has failed. The thread's next failure overwrites it.
  */
 const char* rdmapmd_error(void);
+
+/**
+ * Names a completion's status, like ibv_wc_status_str().
+ *
+ * Thread: any.
+ *
+ * @param status
+ *   The status.
+ * @return
+ *   A constant string, also for a value that is unknown.
+ */
+const char* rdmapmd_wc_status_str(enum ibv_wc_status status);
+
+/**
+ * Names an asynchronous event, like ibv_event_type_str().
+ *
+ * Thread: any.
+ *
+ * @param event
+ *   The event's type.
+ * @return
+ *   A constant string, also for a value that is unknown.
+ */
+const char* rdmapmd_event_str(enum ibv_event_type event);
+
+/**
+ * Names an event of connection management, like rdma_event_str().
+ *
+ * Thread: any.
+ *
+ * @param event
+ *   The event's type.
+ * @return
+ *   A constant string, also for a value that is unknown.
+ */
+const char* rdmapmd_cm_event_str(enum rdma_cm_event_type event);
+
+/**
+ * Names the reason of a REJ.
+ *
+ * Thread: any.
+ *
+ * @param reason
+ *   The `status` of an RDMA_CM_EVENT_REJECTED.
+ * @return
+ *   A constant string, also for a value that is unknown.
+ */
+const char* rdmapmd_reject_reason_str(int reason);
 
 /** @} */
 
@@ -813,6 +868,63 @@ int rdmapmd_rereg_mr(struct ibv_mr* mr, int flags, struct rdmapmd_pd* pd, void* 
 int rdmapmd_dereg_mr(struct ibv_mr* mr);
 
 /**
+ * Registers the memory of a pool of mbufs for local access, so that WRs can be posted from its mbufs.
+ *
+ * The pool may also feed an SRQ, so a server can answer in the mbuf that brought the request. See
+ * rdmapmd_mbuf_sges().
+ *
+ * Thread: any.
+ *
+ * @param pd
+ *   The PD of the QPs that will use the mbufs.
+ * @param pool
+ *   The pool, which must outlive the registration.
+ * @return
+ *   The registration, or NULL with rte_errno set to:
+ *   - EINVAL: an argument is NULL, or the pool is not one of mbufs.
+ *   - EOPNOTSUPP: the pool has pinned external buffers.
+ *   - ENOMEM or EIO: as for rdmapmd_reg_mr().
+ */
+struct rdmapmd_pool_mr* rdmapmd_reg_pool(struct rdmapmd_pd* pd, struct rte_mempool* pool);
+
+/**
+ * Deregisters a pool of mbufs.
+ *
+ * Thread: any.
+ *
+ * @param pool_mr
+ *   The registration.
+ * @return
+ *   0 on success, or:
+ *   - -EINVAL: `pool_mr` is NULL.
+ *   - -EBUSY: as for rdmapmd_dereg_mr(). Post from the pool no more, and call this again.
+ */
+int rdmapmd_dereg_pool(struct rdmapmd_pool_mr* pool_mr);
+
+/**
+ * Makes the SGE list for the data of an mbuf, with one SGE for each segment that is not empty.
+ *
+ * The mbuf stays the caller's. Put it in the WR's `wr_id`, and free it when the WR completes.
+ *
+ * Data path. Thread: any.
+ *
+ * @param pool_mr
+ *   The registration of the pool that holds the data.
+ * @param mbuf
+ *   The mbuf, which may be chained or indirect.
+ * @param[out] sges
+ *   Receives the SGEs.
+ * @param count
+ *   The length of `sges`.
+ * @return
+ *   The number of SGEs, for `num_sge`. A post refuses these negative values:
+ *   - -E2BIG: the mbuf has more segments than `count`.
+ *   - -EFAULT: the data of a segment is not in the pool.
+ */
+int rdmapmd_mbuf_sges(const struct rdmapmd_pool_mr* pool_mr, const struct rte_mbuf* mbuf,
+                      struct ibv_sge* sges, int count);
+
+/**
  * Allocates a memory window, like ibv_alloc_mw().
  *
  * An MW of either type is bound by posting IBV_WR_BIND_MW. Its R_Key is then `mw->rkey` with the low byte
@@ -1234,6 +1346,20 @@ void rdmapmd_reset_comp_channel(struct rdmapmd_comp_channel* channel);
  */
 uint16_t rdmapmd_poll_cq(struct rdmapmd_cq* cq, struct ibv_wc* completions, uint16_t count);
 
+/**
+ * Finds the QP of a completion, in constant time. rdmapmd_qp_context() then leads to the caller's own state.
+ *
+ * Data path. Thread: the owner of the poll group.
+ *
+ * @param cq
+ *   The CQ that gave the completion.
+ * @param wc
+ *   The completion.
+ * @return
+ *   The QP, or NULL if it has been destroyed since the poll, or is an XRC target.
+ */
+struct rdmapmd_qp* rdmapmd_wc_qp(const struct rdmapmd_cq* cq, const struct ibv_wc* wc);
+
 /** A flag in `ibv_wc.wc_flags`: `wr_id` is an mbuf of a mempool-fed SRQ. See rdmapmd_wc_mbuf(). */
 #define RDMAPMD_WC_MBUF (1U << 31)
 
@@ -1422,6 +1548,15 @@ struct rdmapmd_qp_init {
   struct rdmapmd_srq* srq;    /**< NULL, or a basic SRQ. With one, the receive sizes in `cap` are ignored. */
   struct ibv_qp_cap cap;      /**< The least sizes of the queues. The actual sizes are written back. */
   struct rdmapmd_xrcd* xrcd;  /**< For IBV_QPT_XRC_RECV: the QP's domain. */
+  /**
+   * For IBV_QPT_RC: 0, or the interval in milliseconds at which the QP checks that its peer is alive.
+   *
+   * While `send_cq` is polled, the library sends an RDMA write of no bytes at this interval. So the peer's QP
+   * must allow remote writes, as those that connection management connects do, and `send_cq` needs room for
+   * one more CQE, which the caller never sees. If the write runs out of retries, the QP enters the error
+   * state and raises IBV_EVENT_QP_FATAL, and its endpoint gets RDMA_CM_EVENT_DISCONNECTED.
+   */
+  uint32_t keepalive_ms;
 };
 
 /**
@@ -1440,7 +1575,8 @@ struct rdmapmd_qp_init {
  * @return
  *   The QP, or NULL with rte_errno set to:
  *   - EINVAL: an argument is NULL, a size is out of range, the PD or the XRC domain is missing or of
- *     another device, a CQ is missing, a CQ or the SRQ is of another group, or the SRQ is an XRC SRQ.
+ *     another device, a CQ is missing, a CQ or the SRQ is of another group, the SRQ is an XRC SRQ, or
+ *     a QP that is not RC has a keepalive.
  *   - EOPNOTSUPP: the adapter does not have this type of QP, or `init` uses a field that this library does
  *     not know.
  *   - ENOMEM: the device or the group has its limit of QPs, or there is too little memory.
@@ -1502,6 +1638,34 @@ int rdmapmd_destroy_qp(struct rdmapmd_qp* qp);
  *   The 24-bit QP number.
  */
 uint32_t rdmapmd_qp_num(const struct rdmapmd_qp* qp);
+
+/**
+ * Gets the context that a queue pair was created with.
+ *
+ * Data path. Thread: any.
+ *
+ * @param qp
+ *   The QP.
+ * @return
+ *   The caller's pointer.
+ */
+void* rdmapmd_qp_context(const struct rdmapmd_qp* qp);
+
+/**
+ * Says why a queue pair has failed.
+ *
+ * The software adapter names the request with its PSN, key and address, and then the cause, at both ends of
+ * the connection. A card tells less. The same words are logged under `rdmapmd.qp`.
+ *
+ * Data path. Thread: the owner of the poll group.
+ *
+ * @param qp
+ *   The QP.
+ * @return
+ *   One line of text, which lasts until the QP is reset, leaves SQE or is destroyed. It is empty if the QP
+ *   has not failed, or was only moved to the error state.
+ */
+const char* rdmapmd_qp_error(const struct rdmapmd_qp* qp);
 
 /**
  * Changes a queue pair's state and attributes, like ibv_modify_qp().

@@ -9,7 +9,8 @@
 #include <variant>
 
 #include "rdmadev/devargs.h"
-#include "rdmadev/driver.h"
+#include "rdmadev/diagnostics.h"
+#include "rdmadev/endpoint.h"
 
 namespace rdmapmd::telemetry {
 namespace {
@@ -122,6 +123,7 @@ void xstats(const char* parameters, rte_tel_data* data) {
 
 uint32_t id_of(const Qp& qp) { return qp.number; }
 uint32_t id_of(const Srq& srq) { return srq.serial; }
+uint32_t id_of(const Cm& cm) { return cm.serial; }
 
 Fields describe_item(Qp& qp) {
   constexpr std::array kStates{"reset", "init", "rtr", "rts", "sqd", "sqe", "error", "unknown"};
@@ -143,6 +145,22 @@ Fields describe_item(Qp& qp) {
                 {"max_send_wr", now.cap.max_send_wr},
                 {"max_recv_wr", now.cap.max_recv_wr}};
   if (const auto rate = qp.paced_rate()) fields.emplace_back("paced_mbps", *rate);
+  // A string of telemetry has 127 bytes at most, so the words go in two.
+  if (const size_t colon = qp.error_text ? qp.error_text->find(": ") : std::string::npos;
+      colon != std::string::npos) {
+    fields.emplace_back("failed_at", qp.error_text->substr(0, colon));
+    fields.emplace_back("error", qp.error_text->substr(colon + 2));
+  }
+  return fields;
+}
+
+Fields describe_item(Cm& cm) {
+  const rdma_addr addresses = cm.addresses();
+  Fields fields{{"id", cm.serial},
+                {"state", std::string(cm.state_text())},
+                {"local", address_text(addresses.src_addr)},
+                {"peer", address_text(addresses.dst_addr)}};
+  if (cm.qp != nullptr) fields.emplace_back("qp", cm.qp->number);
   return fields;
 }
 
@@ -156,29 +174,38 @@ Fields describe_item(Srq& srq) {
   return fields;
 }
 
-// One poll group's reply: the ids of its QPs or SRQs, or the fields of the one that was asked for.
+// One poll group's reply: a list of its items, or the fields of the one that was asked for.
 struct Reply {
-  std::vector<uint32_t> ids;
+  uint64_t total = 0;
+  std::vector<Value> list;
   Fields details;
 };
+using Describe = Reply (*)(Group& group, std::optional<uint32_t> wanted);
 
-// Only a group's own thread may read its QPs and SRQs, so the query goes through its mailbox and is answered
-// at its next poll.
 template <auto kItems>
-std::future<Reply> post_query(Mailbox& mailbox, std::optional<uint32_t> wanted) {
+Reply describe_items(Group& group, std::optional<uint32_t> wanted) {
+  Reply reply;
+  (group.*kItems).for_each([&](auto& entry) {
+    if (!wanted && ++reply.total <= RTE_TEL_MAX_ARRAY_ENTRIES) reply.list.emplace_back(id_of(entry.member));
+    if (wanted == id_of(entry.member))
+      std::ignore = attempt([&] { reply.details = describe_item(entry.member); });
+  });
+  return reply;
+}
+
+Reply describe_neighbours(Group& group, std::optional<uint32_t> /*wanted*/) {
+  const std::vector<std::string> all = group.neighbours();
+  return {all.size(), {all.begin(), all.end()}};
+}
+
+// Only a group's own thread may read its objects, so the query goes through its mailbox and is answered at
+// its next poll.
+std::future<Reply> post_query(Mailbox& mailbox, Describe describe_group, std::optional<uint32_t> wanted) {
   constexpr size_t kMaxUnanswered = 1024;
   const auto promise = std::make_shared<std::promise<Reply>>();
   if (mailbox.waiting() >= kMaxUnanswered) return promise->get_future();
   auto future = promise->get_future();
-  mailbox.post([promise, wanted](Group& group) {
-    Reply reply;
-    (group.*kItems).for_each([&](auto& entry) {
-      if (!wanted && reply.ids.size() < RTE_TEL_MAX_ARRAY_ENTRIES) reply.ids.push_back(id_of(entry.member));
-      if (wanted == id_of(entry.member))
-        std::ignore = attempt([&] { reply.details = describe_item(entry.member); });
-    });
-    promise->set_value(std::move(reply));
-  });
+  mailbox.post([=](Group& group) { promise->set_value(describe_group(group, wanted)); });
   return future;
 }
 
@@ -190,37 +217,50 @@ std::optional<Reply> await(std::future<Reply>& future, std::chrono::steady_clock
   return std::nullopt;
 }
 
-template <auto kItems, UseCount Device::* kCount>
+// The list is cut to what fits in telemetry's reply, which has 16 KiB.
+void add_list(std::span<const Value> list, rte_tel_data* data) {
+  constexpr size_t kMaxStrings = 128;
+  const bool has_text = !list.empty() && std::holds_alternative<std::string>(list.front());
+  rte_tel_data* array = rte_tel_data_alloc();
+  if (array == nullptr) throw std::bad_alloc();
+  rte_tel_data_start_array(array, has_text ? RTE_TEL_STRING_VAL : kUintArray);
+  for (const Value& value : has_text ? list.first(std::min(list.size(), kMaxStrings)) : list)
+    has_text ? rte_tel_data_add_array_string(array, std::get<std::string>(value).c_str())
+             : add_array_uint(array, std::get<uint64_t>(value));
+  rte_tel_data_add_dict_container(data, "list", array, 0);
+}
+
+// Where the device counts the items, the total also has those of silent groups.
+template <Describe kDescribe, UseCount Device::* kCount = nullptr>
 void items(const char* parameters, rte_tel_data* data) {
   const Query query = Query::parse(parameters);
   std::vector<std::future<Reply>> futures;
-  const uint32_t total = query.read([&](Device& device, const std::string& /*devargs*/) {
-    for (const auto& mailbox : device.mailboxes) futures.push_back(post_query<kItems>(*mailbox, query.item));
-    return (device.*kCount).count();
+  uint64_t total = 0;
+  query.read([&](Device& device, const std::string& /*devargs*/) {
+    for (const auto& mailbox : device.mailboxes)
+      futures.push_back(post_query(*mailbox, kDescribe, query.item));
+    if constexpr (kCount != nullptr) total = (device.*kCount).count();
   });
 
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
-  std::vector<uint32_t> ids;
+  std::vector<Value> list;
   uint64_t silent = 0;
   for (uint32_t group = 0; group < futures.size(); ++group) {
     auto reply = await(futures[group], deadline);
-    if (reply && !reply->details.empty()) {
+    if (!reply) {
+      ++silent;
+      continue;
+    }
+    if (!reply->details.empty()) {
       reply->details.emplace_back("group", group);
       return write(reply->details, data);
     }
-    if (reply)
-      ids.insert(ids.end(), reply->ids.begin(), reply->ids.end());
-    else
-      ++silent;
+    list.insert(list.end(), reply->list.begin(), reply->list.end());
+    if constexpr (kCount == nullptr) total += reply->total;
   }
   if (query.item) throw Failure(ENOENT, "no group has it");
-
   write({{"total", total}, {"silent_groups", silent}}, data);
-  rte_tel_data* array = rte_tel_data_alloc();
-  if (array == nullptr) throw std::bad_alloc();
-  rte_tel_data_start_array(array, kUintArray);
-  for (const uint32_t name : ids) add_array_uint(array, name);
-  rte_tel_data_add_dict_container(data, "list", array, 0);
+  add_list(list, data);
 }
 
 template <void (*kCommand)(const char*, rte_tel_data*)>
@@ -236,10 +276,14 @@ void register_commands() {
   rte_telemetry_register_cmd("/rdma/info", run<info>, "Describes an RDMA device. Parameters: device");
   rte_telemetry_register_cmd("/rdma/xstats", run<xstats>,
                              "Gives an RDMA device's counters. Parameters: device");
-  rte_telemetry_register_cmd("/rdma/qp", run<items<&Group::all_qps, &Device::qps>>,
+  rte_telemetry_register_cmd("/rdma/qp", run<items<describe_items<&Group::all_qps>, &Device::qps>>,
                              "Lists QPs, or describes one. Parameters: device[,number]");
-  rte_telemetry_register_cmd("/rdma/srq", run<items<&Group::all_srqs, &Device::srqs>>,
+  rte_telemetry_register_cmd("/rdma/srq", run<items<describe_items<&Group::all_srqs>, &Device::srqs>>,
                              "Lists SRQs, or describes one. Parameters: device[,id]");
+  rte_telemetry_register_cmd("/rdma/cm", run<items<describe_items<&Group::all_endpoints>>>,
+                             "Lists CM endpoints, or describes one. Parameters: device[,id]");
+  rte_telemetry_register_cmd("/rdma/neighbours", run<items<describe_neighbours>>,
+                             "Lists next hops and their MAC addresses. Parameters: device");
 }
 
 }  // namespace

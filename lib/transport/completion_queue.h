@@ -47,17 +47,21 @@ class CompletionQueue {
   // that were just stored would stall the CPU. Returns null if the CQ has overrun. It then accepts no more
   // CQEs, but those that it holds can be polled.
   [[nodiscard]] ibv_wc* push(uint32_t& room, uint32_t slots, bool solicited) {
-    if (tail_ - head_ >= capacity_ && !make_room()) [[unlikely]]
+    if (may_be_full() && !make_room()) [[unlikely]]
       return nullptr;
+    return &push_with_room(room, slots, solicited);
+  }
+  [[nodiscard]] bool may_be_full() const { return tail_ - head_ >= capacity_; }
+  ibv_wc& push_with_room(uint32_t& room, uint32_t slots, bool solicited) {
     if (arming_ != Arming::off && (solicited || arming_ == Arming::any)) [[unlikely]] {
       arming_ = Arming::off;
       listener_.on_completion_event();
     }
     Cqe& cqe = at(tail_++);
-    cqe.wc = {};
+    clear(cqe.wc);
     cqe.room = &room;
     cqe.slots = slots;
-    return &cqe.wc;
+    return cqe.wc;
   }
 
   uint32_t poll(std::span<ibv_wc> completions) {
@@ -96,6 +100,13 @@ class CompletionQueue {
                                                                            : cqe.wc.qp_num;
   }
 
+  // For `wc = {}`, GCC uses a slow string instruction wherever it guesses that the code is cold.
+  static void clear(ibv_wc& wc) {
+    using Vector [[gnu::vector_size(16), gnu::may_alias]] = uint64_t;
+    static_assert(sizeof wc == 3 * sizeof(Vector));
+    auto* to = reinterpret_cast<Vector*>(&wc);
+    to[0] = to[1] = to[2] = Vector{};
+  }
   Cqe& at(uint64_t position) { return cqes_.at<Cqe>((position & mask_) * sizeof(Cqe)); }
   void compact();
   bool make_room();

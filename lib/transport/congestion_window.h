@@ -17,14 +17,16 @@ class RttEstimator {
     sent_at_ = now;
   }
   void cancel() { timed_ = 0; }
-  void on_arrival(Serial serial, Time now) {
+  void on_arrival(Serial serial, bool is_read_response, Time now) {
     if (timed_ == 0 || serial < timed_) return;
     timed_ = 0;
     const Time sample = now - sent_at_;
-    const bool is_first = least_ == kNever;
+    const bool is_first = !std::exchange(has_sample_, true);
     variation_ = is_first ? sample / 2 : (3 * variation_ + std::chrono::abs(smoothed_ - sample)) / 4;
     smoothed_ = is_first ? sample : (7 * smoothed_ + sample) / 8;
-    least_ = std::min(least_, sample);
+    // A read response may have left before the timed packet arrived, so it takes two to show a shorter trip.
+    if (!is_read_response || !is_first)
+      least_ = std::min(least_, is_read_response ? std::max(sample, last_sample_) : sample);
     // A sample is too long if the timed packet was lost, so it takes two to show that a queue has grown.
     latest_ = std::min({sample, std::exchange(last_sample_, sample), smoothed_});
     highest_ = std::max(highest_, latest_);
@@ -32,22 +34,23 @@ class RttEstimator {
 
   // How long a response may take before it is worth a probe.
   [[nodiscard]] Time probe_timeout() const {
-    if (least_ == kNever) return std::chrono::milliseconds(1);
+    if (!has_sample_) return std::chrono::milliseconds(1);
     return smoothed_ + std::max<Time>(4 * variation_, std::chrono::microseconds(10));
   }
   // The threshold is above what batching and polling add at the two hosts.
   [[nodiscard]] bool shows_long_queue() const {
     return least_ != kNever && smoothed_ > 2 * least_ + std::chrono::microseconds(500);
   }
-  // A smaller difference is only jitter.
-  [[nodiscard]] bool shows_queue() const {
-    return least_ != kNever && latest_ > least_ + std::chrono::microseconds(8);
+  // A smaller delay is only jitter, or what a window of so many packets makes at its own host.
+  [[nodiscard]] bool shows_queue(uint32_t window) const {
+    return least_ != kNever && latest_ > least_ + Time(200) * std::max(window, 10U);
   }
   [[nodiscard]] Time latest() const { return latest_; }
   [[nodiscard]] Time highest() const { return highest_; }
 
  private:
   Serial timed_ = 0;
+  bool has_sample_ = false;
   Time sent_at_{}, last_sample_{}, latest_{}, smoothed_{}, variation_{}, least_ = kNever, highest_{};
 };
 
@@ -89,7 +92,7 @@ class CongestionWindow {
     survivors_ = packets_;
     packets_ = std::max(packets_ * 7 / 10, kMinPackets);
     last_before_cut_ = last_sent;
-    tolerance_ = 2 * kDeliveriesPerLoss;
+    tolerance_ = std::max(tolerance_, 2 * kDeliveriesPerLoss);
     growth_ = increases_ = 0;
   }
 
@@ -105,7 +108,7 @@ class CongestionWindow {
       full_rtt_ = rtt.latest();
       return true;
     }
-    const bool is_full = rtt.shows_queue() && 4 * rtt.latest() >= 3 * full_rtt_;
+    const bool is_full = rtt.shows_queue(packets_) && 4 * rtt.latest() >= 3 * full_rtt_;
     full_rtt_ = std::min(is_full ? std::max(full_rtt_, rtt.latest()) : full_rtt_ * 17 / 16, rtt.highest());
     return is_full;
   }

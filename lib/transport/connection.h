@@ -29,6 +29,7 @@ struct Connection {
   Losses losses = Losses::rare;
   uint32_t qkey = 0;
   uint32_t bth_flags = service != wire::Service::ud ? wire::Bth::kMigrated : 0;  // of every packet
+  uint8_t vendor_err = 0;  // why the QP has failed, for the CQEs with an error
   SharedResources* shared = nullptr;
 
   [[nodiscard]] bool is_lossless() const { return losses == Losses::never; }

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "support/counters.h"
+#include "transport/failure.h"
 
 namespace rdmapmd::transport {
 
@@ -56,6 +57,8 @@ class Listener {
   virtual void on_event(ibv_event_type event) = 0;
   // An armed CQ has received the CQE that it was armed for.
   virtual void on_completion_event() {}
+  // A QP has failed by itself, and is about to enter the error state or SQE.
+  virtual void on_qp_failure(const QpFailure& /*failure*/) {}
   // A QP has entered the error state, and is about to flush its WQEs.
   virtual void on_error_state() {}
 

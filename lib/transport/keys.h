@@ -12,6 +12,7 @@
 #include "rdmapmd_config.h"
 #include "support/memory_fault.h"
 #include "support/storage.h"
+#include "transport/failure.h"
 
 namespace rdmapmd::transport {
 
@@ -107,6 +108,14 @@ class KeyTable : NonMovable {
   int gather(PdId pd, const ibv_sge* sge, uint32_t offset, uint32_t size,
              std::span<const uint8_t>* segments) const;
 
+  // Says why a translation has failed.
+  [[nodiscard]] virtual Cause explain(PdId /*pd*/, bool /*is_remote*/, uint32_t /*key*/, uint64_t /*iova*/,
+                                      uint64_t /*length*/, unsigned /*access*/) const {
+    return Cause::unknown_key;
+  }
+  // Returns the first SGE of a list of `length` bytes that does not allow `access`, or else the list's first.
+  const ibv_sge& first_bad_sge(PdId pd, const ibv_sge* sges, uint64_t length, unsigned access) const;
+
  protected:
   // The high half of Entry::key is the kind of the entry. A derived class may add kinds, which miss.
   static constexpr uint64_t kRegion = uint64_t{1} << 32;
@@ -167,6 +176,14 @@ class KeyTable : NonMovable {
                        uint32_t size) const;
   [[gnu::pure]] static uint8_t* probe(uint8_t* bytes, uint64_t length) noexcept;
 };
+
+// Applications poll the last byte of an RDMA write, so it is stored last. memcpy() alone may store it first.
+// They also poll a flag that a later write sets, so the fence keeps the whole packet behind earlier ones.
+RDMAPMD_MAY_FAULT inline void write_in_order(uint8_t* to, const uint8_t* from, uint32_t size) {
+  std::atomic_thread_fence(std::memory_order_release);
+  std::memcpy(to, from, size - 1);
+  __atomic_store_n(&to[size - 1], from[size - 1], __ATOMIC_RELEASE);
+}
 
 // Maps a zeroed, read-only array that takes no memory. Throws std::bad_alloc.
 void* reserve_zeros(size_t bytes);

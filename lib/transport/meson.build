@@ -1,5 +1,5 @@
 transport_lib = static_library('transport',
-  'completion_queue.cpp', 'congestion.cpp', 'keys.cpp', 'pacer.cpp', 'queue_pair.cpp', 'receive_queue.cpp',
+  'completion_queue.cpp', 'congestion.cpp', 'failure.cpp', 'keys.cpp', 'pacer.cpp', 'queue_pair.cpp', 'receive_queue.cpp',
   'regions.cpp', 'requester_direct.cpp', 'requester_recovery.cpp', 'requester_selective.cpp', 'requester_send.cpp', 'reorder_buffer.cpp',
   'responder_selective.cpp', 'scoreboard.cpp', 'responder.cpp',
   'responder_direct.cpp', 'responder_execute.cpp', 'responder_resources.cpp',

@@ -15,9 +15,13 @@ QueuePair::QueuePair(Scheduler& scheduler, const Options& options)
       responder_(connection_, scheduler.memory_, options.receives, options.receive_cq, options.domain),
       listener_(options.listener) {
   set_timer(kNever);
+  scheduler_.shared_.count_qps(1);
 }
 
-QueuePair::~QueuePair() { reset(); }
+QueuePair::~QueuePair() {
+  reset();
+  scheduler_.shared_.count_qps(-1);
+}
 
 void QueuePair::modify(const ibv_qp_attr& attributes) {
   const ibv_qp_state next = attributes.qp_state;
@@ -125,6 +129,7 @@ void QueuePair::on_timer(Time now) {
 
 void QueuePair::on_srq_error(const ReceiveQueue& srq) {
   if (responder_.receives() != &srq || state_ == IBV_QPS_RESET || state_ == IBV_QPS_ERR) return;
+  report({static_cast<uint8_t>(Cause::srq_lost)});
   listener_.on_event(IBV_EVENT_QP_FATAL);
   enter_error();
 }
@@ -132,6 +137,10 @@ void QueuePair::on_srq_error(const ReceiveQueue& srq) {
 // Handles a failure of either half, or the end of an SQ drain. After a failed send a UC or UD QP enters SQE,
 // in which it goes on receiving.
 void QueuePair::on_failure_or_drain() {
+  if (requester_.failed() && state_ < IBV_QPS_SQE)
+    report(requester_.failure());
+  else if (responder_.failed() && state_ != IBV_QPS_ERR)
+    report(responder_.failure());
   if (responder_.failed() || requester_.overran_cq() || (requester_.failed() && connection_.reliable()))
     return enter_error();
   if (requester_.failed()) {
@@ -185,6 +194,7 @@ void QueuePair::reset() {
   unlink();
   connection_.route = nullptr;
   connection_.is_direct = false;
+  connection_.vendor_err = 0;
   connection_.losses = Losses::rare;
   back_pressure_ = nullptr;
   pacer_ = {};

@@ -2,7 +2,7 @@
 
 #include "transport/pacer.h"
 #include "transport/requester.h"
-#include "transport/responder.h"
+#include "transport/responder_run.h"
 #include "transport/scheduler.h"
 
 namespace rdmapmd::transport {
@@ -68,11 +68,18 @@ class QueuePair : public ListNode<QueuePair>, Timer {
   void prefetch() const { prefetch_bytes(this, kHotBytes); }
   void prefetch_next_wqe() const { requester_.prefetch_next_wqe(); }
 
-  // These post WRs in order up to the first failure, and return how many they posted.
+  // These post WRs in order up to the first failure, and return how many came before it. With `all_or_none`,
+  // a failure takes those back.
   size_t post_send(std::span<const ibv_send_wr> wrs, int& error, bool all_or_none = false);
+  // The fast path of post_send(), which posts the leading WRs that SendQueue::post_short() takes.
+  template <wire::Service kService>
+  size_t post_short(std::span<const ibv_send_wr> wrs);
   size_t post_receive(std::span<const ibv_recv_wr> wrs, int& error);
 
   void on_packet(const wire::Packet& packet, Time now);
+  // Takes the packets of a run from `from` on that are for this QP, as far as they are usual. Returns the
+  // first that is left for on_packet(), or for another QP.
+  const wire::Bth* const* on_run(const wire::Run& run, const wire::Bth* const* from);
 
  private:
   friend class Scheduler;
@@ -80,7 +87,8 @@ class QueuePair : public ListNode<QueuePair>, Timer {
   // A send or a receive touches no member after the start of the responder resources.
   static constexpr size_t kHotBytes = 6 * kCacheLine;
 
-  void fill(Batch& batch, Time now);
+  bool fill_short(Batch& batch, Time now);
+  [[gnu::noinline]] void fill(Batch& batch, Time now);
   [[gnu::noinline]] bool passes_back_pressure(Batch& batch, Time now);
   void on_timer(Time now);
   void on_srq_error(const ReceiveQueue& srq);
@@ -89,6 +97,7 @@ class QueuePair : public ListNode<QueuePair>, Timer {
   void note_first_packet();
   void set_timer(Time time) { scheduler_.timers_.set(*this, time); }
   void on_failure_or_drain();
+  void report(const QpFailure& failure);
   void await_read_budget();
   void enter_error();
   void remove_completions();
@@ -119,11 +128,20 @@ class QueuePair : public ListNode<QueuePair>, Timer {
 
 // The data path, which is inlined into its callers.
 
+template <wire::Service kService>
+size_t QueuePair::post_short(std::span<const ibv_send_wr> wrs) {
+  if (state_ != IBV_QPS_RTS || connection_.service != kService) return 0;
+  const size_t posted = requester_.post_short < kService == wire::Service::xrc > (wrs);
+  if (connection_.route != nullptr && posted != 0 && !requester_.is_stalled())
+    scheduler_.ready_.push_back(*this);
+  return posted;
+}
+
 inline size_t QueuePair::post_send(std::span<const ibv_send_wr> wrs, int& error, bool all_or_none) {
-  size_t posted = 0;
   error = state_ >= IBV_QPS_RTS ? 0 : EINVAL;
+  size_t posted = 0;
   while (posted < wrs.size() && error == 0 && (error = requester_.post(wrs[posted])) == 0) ++posted;
-  for (; error != 0 && all_or_none && posted != 0; --posted) requester_.retract();
+  for (size_t left = error != 0 && all_or_none ? posted : 0; left != 0; --left) requester_.retract();
   if (state_ >= IBV_QPS_SQE) [[unlikely]]
     requester_.flush();
   else if (connection_.route != nullptr && requester_.has_output())
@@ -131,7 +149,20 @@ inline size_t QueuePair::post_send(std::span<const ibv_send_wr> wrs, int& error,
   return posted;
 }
 
+inline const wire::Bth* const* QueuePair::on_run(const wire::Run& run, const wire::Bth* const* from) {
+  const bool is_established = state_ == IBV_QPS_RTS || (state_ == IBV_QPS_RTR && established_);
+  const bool responds = connection_.service == wire::Service::rc || (connection_.is_xrc() && has_responder_);
+  if (!is_established || !responds || run.first.traits.service != connection_.service) [[unlikely]]
+    return from;
+  const wire::Bth* const* left = responder_.execute_run(run, from);
+  if (responder_.has_reply() && connection_.route != nullptr) scheduler_.ready_.push_back(*this);
+  return left;
+}
+
 inline void QueuePair::on_packet(const wire::Packet& packet, Time now) {
+  if (packet.icrc == nullptr && wire::Run::may_start_with(packet) &&
+      on_run({packet, {&packet.header, 1}}, &packet.header) != &packet.header)
+    return;
   const bool is_request = !wire::is_response(packet.traits.operation);
   const bool accepts =
       (is_request ? has_responder_ && state_ >= IBV_QPS_RTR : state_ >= IBV_QPS_RTS) && state_ != IBV_QPS_ERR;
@@ -156,16 +187,14 @@ inline void QueuePair::note_first_packet() {
     listener_.on_event(IBV_EVENT_COMM_EST);
 }
 
-// Responses go first, so that a requester that always has work does not delay the peer's ACKs. They take at
-// most half of the turn, so that the response to a long read leaves room for this QP's own requests.
-inline void QueuePair::fill(Batch& batch, Time now) {
-  if (responder_.has_output()) responder_.fill(batch, (batch.room() + 1) / 2);
-  if (connection_.service == wire::Service::rc) [[likely]]
-    requester_.fill(batch, now);
-  else if (BackPressure* back_pressure = connection_.is_xrc() ? requester_.fill_xrc(batch, now)
-                                                              : requester_.fill_unreliably(batch, now))
-    back_pressure->waiting.push_back(*this);
-  reschedule();
+// The fast path of fill(), for an RC QP that has only short messages to send. Returns false if fill() must do
+// the rest.
+inline bool QueuePair::fill_short(Batch& batch, Time now) {
+  if (connection_.service != wire::Service::rc || responder_.has_output() ||
+      !requester_.send_whole_messages(batch, now))
+    return false;
+  if (requester_.deadline() < expiry) set_timer(requester_.deadline());
+  return true;
 }
 
 // Call this after anything that may have changed the requester or the responder. It handles failures, sets

@@ -16,6 +16,20 @@ struct RecvWqe {
   uint64_t capacity;  // the sum of the SGEs' lengths
 
   ibv_sge* sges() { return reinterpret_cast<ibv_sge*>(this + 1); }
+
+  void assign(const ibv_recv_wr& wr) {
+    uint64_t sum = 0;
+    auto copy = [&sum, to = sges()](const PackedSge& sge) mutable {
+      sum += sge.length;
+      *to++ = {sge.addr, sge.length, sge.lkey};
+    };
+    if (wr.num_sge == 1) [[likely]]
+      copy(sges_of(wr).front());
+    else
+      std::ranges::for_each(sges_of(wr), copy);
+    wr_id = wr.wr_id;
+    capacity = sum;
+  }
 };
 
 // The receive queue of one QP, or an SRQ. The QPs on an SRQ each hold a WQE while a message arrives and
@@ -59,47 +73,49 @@ class alignas(kCacheLine) ReceiveQueue : NonMovable {
   void resize(uint32_t capacity);
   void raise_srq_error() const { options_.listener->on_event(IBV_EVENT_SRQ_ERR); }
 
-  // Returns 0 or an errno.
-  int post(const ibv_recv_wr& wr) {
-    if (static_cast<uint32_t>(wr.num_sge) > options_.max_sge) return EINVAL;
-    if (room_ == 0) return ENOMEM;
-    RecvWqe& wqe = *free_;
-    free_ = wqe.next;
-    wqe = {.next = nullptr, .wr_id = wr.wr_id, .capacity = 0};
-    for (ibv_sge* to = wqe.sges(); const PackedSge& sge : sges_of(wr)) {
-      *to++ = {sge.addr, sge.length, sge.lkey};
-      wqe.capacity += sge.length;
-    }
-    (waiting_ == 0 ? oldest_ : newest_->next) = &wqe;
-    newest_ = &wqe;
-    ++waiting_;
-    --room_;
-    return 0;
-  }
-
-  // Posts WRs in order up to the first failure, and returns how many it posted.
+  // Posts WRs in order up to the first failure, and returns how many it posted. The free WQEs are linked
+  // already, so the leading ones are filled and then moved together.
   size_t post(std::span<const ibv_recv_wr> wrs, int& error) {
-    size_t posted = 0;
-    for (error = 0; posted < wrs.size() && (error = post(wrs[posted])) == 0;) ++posted;
+    const auto fitting = wrs.first(std::min<size_t>(wrs.size(), room_));
+    RecvWqe *next = free_, *last = nullptr;
+    auto wr = fitting.begin();
+    for (const uint32_t max_sge = options_.max_sge;
+         wr != fitting.end() && static_cast<uint32_t>(wr->num_sge) <= max_sge; ++wr) {
+      last = std::exchange(next, next->next);
+      last->assign(*wr);
+    }
+    const auto posted = static_cast<uint32_t>(wr - fitting.begin());
+    error = posted == wrs.size()                                            ? 0
+            : static_cast<uint32_t>(wrs[posted].num_sge) > options_.max_sge ? EINVAL
+                                                                            : ENOMEM;
+    if (last == nullptr) return 0;
+    last->next = nullptr;
+    (waiting_ == 0 ? oldest_ : newest_->next) = std::exchange(free_, next);
+    newest_ = last;
+    waiting_ += posted;
+    room_ -= posted;
     return posted;
   }
-
-  // Takes the oldest WQE, or returns null. The caller holds it until complete() or abandon().
-  RecvWqe* take() {
-    if (waiting_ == 0) return nullptr;
-    RecvWqe* wqe = oldest_;
-    oldest_ = wqe->next;
-    if (--waiting_ < limit_) [[unlikely]] {
-      limit_ = 0;
-      options_.listener->on_event(IBV_EVENT_SRQ_LIMIT_REACHED);
-    }
-    return wqe;
+  // Returns 0 or an errno.
+  int post(const ibv_recv_wr& wr) {
+    int error = 0;
+    post({&wr, 1}, error);
+    return error;
   }
 
+  [[nodiscard]] RecvWqe* oldest() const { return oldest_; }
+  // Takes the oldest WQE, or returns null. The caller holds it until complete() or abandon().
+  RecvWqe* take() { return oldest_ != nullptr ? &pop() : nullptr; }
+  // Takes the oldest WQE and completes it with success, in a CQ that has room. The caller finishes the CQE.
+  ibv_wc& complete_oldest(CompletionQueue& cq, bool solicited) {
+    RecvWqe& wqe = pop();
+    return finish(wqe, cq.push_with_room(room_, 1, solicited));
+  }
+
+  [[nodiscard]] bool can_exchange() const { return options_.exchange != nullptr; }
   // Tries a zero-copy receive of a single-packet message. If it fails, the caller copies the payload.
   bool exchange(RecvWqe& wqe, const wire::Packet& packet, const uint8_t* data) const {
-    return options_.exchange != nullptr && packet.buffer != nullptr &&
-           options_.exchange(wqe.wr_id, *packet.buffer, data);
+    return can_exchange() && packet.buffer != nullptr && options_.exchange(wqe.wr_id, *packet.buffer, data);
   }
 
   // Adds the WQE's CQE and returns it for the caller to finish, or returns null if the CQ has overrun. A CQE
@@ -111,13 +127,9 @@ class alignas(kCacheLine) ReceiveQueue : NonMovable {
       abandon(wqe);
       return nullptr;
     }
-    wc->wr_id = wqe.wr_id;
     wc->status = status;
-    wc->opcode = IBV_WC_RECV;
     wc->qp_num = qp_number;
-    wc->wc_flags = options_.wc_flags;
-    release(wqe);
-    return wc;
+    return &finish(wqe, *wc);
   }
 
   // Frees a WQE without a CQE.
@@ -130,6 +142,22 @@ class alignas(kCacheLine) ReceiveQueue : NonMovable {
   void clear();
 
  private:
+  RecvWqe& pop() {
+    RecvWqe& wqe = *oldest_;
+    oldest_ = wqe.next;
+    if (--waiting_ < limit_) [[unlikely]] {
+      limit_ = 0;
+      options_.listener->on_event(IBV_EVENT_SRQ_LIMIT_REACHED);
+    }
+    return wqe;
+  }
+  ibv_wc& finish(RecvWqe& wqe, ibv_wc& wc) {
+    wc.wr_id = wqe.wr_id;
+    wc.opcode = IBV_WC_RECV;
+    wc.wc_flags = options_.wc_flags;
+    release(wqe);
+    return wc;
+  }
   void release(RecvWqe& wqe) {
     wqe.next = free_;
     free_ = &wqe;

@@ -37,6 +37,8 @@ class RegionTable final : public KeyTable {
 
   bool bind(PdId pd, uint32_t qp, const WindowBind& binding) override;
   bool invalidate(PdId pd, uint32_t qp, uint32_t key) override;
+  [[nodiscard]] Cause explain(PdId pd, bool is_remote, uint32_t key, uint64_t iova, uint64_t length,
+                              unsigned access) const override;
 
   // What a key of another process's table allows.
   struct RemoteKey {

@@ -20,12 +20,13 @@ namespace rdmapmd::transport {
 // at `next_wqe_`.
 class Requester {
  public:
-  Requester(const Connection& connection, std::pmr::memory_resource& memory,
-            const SendQueue::Options& options, CompletionQueue* cq)
+  Requester(Connection& connection, std::pmr::memory_resource& memory, const SendQueue::Options& options,
+            CompletionQueue* cq)
       : connection_(connection), queue_(memory, options, connection.service, cq) {}
 
   [[nodiscard]] bool has_output() const { return has_recovery_output() || has_wqe_to_send(); }
   [[nodiscard]] bool has_recovery_output() const { return timer_.probe_due() || repair_due_; }
+  [[nodiscard]] bool is_stalled() const { return stalled_; }
   // The next WQE is a read for which the ReadBudget has no room.
   [[nodiscard]] bool awaits_budget() const { return awaits_budget_; }
   void stop_awaiting_budget() {
@@ -36,6 +37,8 @@ class Requester {
   // The QP must enter the error state, or SQE.
   [[nodiscard]] bool failed() const { return failed_; }
   [[nodiscard]] bool overran_cq() const { return overran_cq_; }
+  // Call this before flush().
+  [[nodiscard]] QpFailure failure() const;
   // The first PSN of the next WR to be posted.
   [[nodiscard]] wire::Psn next_psn() const { return window_.first_unassigned(); }
   [[nodiscard]] wire::Psn unacknowledged_psn() const { return window_.oldest(); }
@@ -55,6 +58,13 @@ class Requester {
   void prefetch_next_wqe() const { queue_.prefetch_tail(); }
   // Returns 0 or an errno.
   int post(const ibv_send_wr& wr);
+  // See SendQueue::post_short().
+  template <bool kXrc>
+  uint32_t post_short(std::span<const ibv_send_wr> wrs) {
+    const uint32_t count = queue_.post_short<kXrc>(wrs, connection_.mtu(), window_.first_unassigned());
+    window_.assign(count);
+    return count;
+  }
   // Takes back the newest WQE, of which nothing may have been sent.
   void retract() { window_.unassign(queue_.retract().first_psn); }
 
@@ -63,6 +73,10 @@ class Requester {
   void fill(Batch& batch, Time now);
   BackPressure* fill_xrc(Batch& batch, Time now);
   BackPressure* fill_unreliably(Batch& batch, Time now);
+
+  // The fast path of fill(). Returns true if it has sent something, and has left nothing for fill().
+  template <bool kXrc = false>
+  bool send_whole_messages(Batch& batch, Time now);
 
   // Executes the next WQEs directly, for a QP that cannot send packets now. Returns false if it did nothing.
   bool fill_directly(Batch& batch, Time now);
@@ -101,6 +115,7 @@ class Requester {
   void send_probe(Batch& batch, Time now);
   void add_probe(Batch& batch, Time now, bool asks_for_sack);
   void on_sent(uint32_t packets, bool ack_requested, Time now);
+  void restart_timer(bool ack_requested, Time now);
   void on_protection_error();
 
   // requester_direct.cpp
@@ -132,7 +147,7 @@ class Requester {
   void on_probe_timeout(Time now);
   void start_selective();
   void on_selective_response(const wire::Packet& packet, Time now);
-  void on_selective_nak(wire::Syndrome syndrome, wire::Psn psn, Time now);
+  void on_selective_nak(wire::Syndrome syndrome, const wire::Bth& bth, Time now);
   void retry_after_refused_offer();
   void take_sack(const wire::Packet& packet);
   void take_response(const wire::Packet& packet);
@@ -149,7 +164,7 @@ class Requester {
 
   // requester_recovery.cpp
   void on_stale_response(const wire::Packet& packet, bool is_acknowledge, Time now);
-  void on_acknowledge(wire::Syndrome syndrome, wire::Psn psn, Time now);
+  void on_acknowledge(wire::Syndrome syndrome, const wire::Bth& bth, Time now);
   void on_rnr_nak(wire::Syndrome syndrome, Time now);
   void on_rd_atomic_response(const wire::Packet& packet, Time now);
   bool place_response(const wire::Packet& packet);
@@ -161,13 +176,26 @@ class Requester {
   void retry_after_gap();
   void on_ack_timeout(Time now);
   void go_back();
-  void fail(ibv_wc_status status);
+
+  // failure.cpp
+  void fail(ibv_wc_status status, Cause cause, uint8_t flags = 0);
+  void fail_on_lkey();
+  bool take_cause(const wire::Packet& packet);
+  void fail_on_nak(wire::Syndrome syndrome);
+  void fail_on_retries(Cause cause = Cause::none);
+  const ibv_sge& first_bad_sge(SendWqe& wqe) const;
+  // Whether the oldest WQE has packets that a wire with a small MTU might not carry.
+  [[nodiscard]] bool oldest_is_large() const {
+    constexpr uint32_t kFitsAnyWire = 512;
+    return !queue_.empty() && std::min(queue_[queue_.head()].length, connection_.mtu()) > kFitsAnyWire;
+  }
 
   // On a link that seldom loses packets, only a burst is likely to overflow a buffer.
   void start_timer(bool response_due, Time now) {
     constexpr uint32_t kBurst = 8;
+    if (!response_due) return timer_.start_probe(connection_.shared->probe_delay, now);
     const Losses threshold = window_.in_flight() >= kBurst ? Losses::rare : Losses::usual;
-    timer_.start(response_due, connection_.losses >= threshold, now);
+    timer_.start(connection_.losses >= threshold, now);
   }
 
   [[nodiscard]] bool has_wqe_to_send() const { return !stalled_ && next_wqe_ != queue_.tail(); }
@@ -201,7 +229,7 @@ class Requester {
     return (window_.next() - wqe.first_psn) << connection_.mtu_log2;
   }
 
-  const Connection& connection_;
+  Connection& connection_;
   RetryTimer timer_;
   SendWindow window_;
   uint32_t next_wqe_ = 0;
@@ -217,6 +245,8 @@ class Requester {
   bool overran_cq_ : 1 = false;
   bool awaits_budget_ : 1 = false;
   bool has_recovery_ : 1 = false;  // saves the data path a look at `recovery_`
+  bool heard_peer_ : 1 = false;    // a response has come since the last progress or ACK timeout
+  bool probes_wire_ : 1 = false;   // the probe that is due follows the last retry
   SendQueue queue_;
   uint16_t budget_used_ = 0;  // of the ReadBudget
   // The state of direct transfers.
@@ -260,7 +290,8 @@ inline wire::TxPacket* Requester::add_data(SendWqe& wqe, uint32_t offset, uint32
   if (segment_count < 0) return nullptr;
 
   wire::TxPacket& packet = add_message_packet(wqe, offset == 0, offset + size == wqe.length, batch,
-                                              {.payload = segment_count == 1 ? segments->data() : payload,
+                                              {.psn = window_.next(),
+                                               .payload = segment_count == 1 ? segments->data() : payload,
                                                .payload_size = size,
                                                .ack_requested = ack_request},
                                               deth);
@@ -277,7 +308,6 @@ inline wire::TxPacket& Requester::add_message_packet(const SendWqe& wqe, bool fi
   const bool writes = wqe.opcode == WqeOpcode::write;
   const bool has_imm_or_inv = last && wqe.imm_or_inv != wire::ImmOrInv::none;
   header.opcode = wire::message_opcode(writes, first, last, wqe.imm_or_inv);
-  header.psn = window_.next();
   header.solicited = last && wqe.has(IBV_SEND_SOLICITED) && (!writes || has_imm_or_inv);
   wire::TxPacket& packet = add(batch, header);
   if (deth != nullptr) packet.append(*deth);

@@ -11,15 +11,6 @@ using wire::Syndrome;
 
 constexpr uint8_t kInfiniteRnrRetry = 7;
 
-ibv_wc_status status_of(Nak cause) {
-  switch (cause) {
-    case Nak::invalid_request: return IBV_WC_REM_INV_REQ_ERR;
-    case Nak::remote_access: return IBV_WC_REM_ACCESS_ERR;
-    case Nak::remote_operation: return IBV_WC_REM_OP_ERR;
-    default: return IBV_WC_BAD_RESP_ERR;
-  }
-}
-
 }  // namespace
 
 void Requester::on_response(const wire::Packet& packet, Time now) {
@@ -34,7 +25,7 @@ void Requester::on_response(const wire::Packet& packet, Time now) {
   if (!window_.is_outstanding(psn)) [[unlikely]]
     return on_stale_response(packet, is_acknowledge, now);
   if (is_acknowledge)
-    on_acknowledge(packet.extension<wire::Aeth>().syndrome(), psn, now);
+    on_acknowledge(packet.extension<wire::Aeth>().syndrome(), packet.bth(), now);
   else
     on_rd_atomic_response(packet, now);
   // The response that has shown a gap is news of its own PSN too.
@@ -46,17 +37,20 @@ void Requester::on_response(const wire::Packet& packet, Time now) {
 // PSN often tells us before its ACK does. Neither is a drop.
 [[gnu::noinline]] void Requester::on_stale_response(const wire::Packet& packet, bool is_acknowledge,
                                                     Time now) {
+  if (take_cause(packet)) return;
   const bool repeats = is_acknowledge && packet.bth().psn() + 1 == window_.oldest() &&
                        packet.extension<wire::Aeth>().syndrome().kind() == Syndrome::Kind::ack;
   if (!repeats && !(connection_.is_direct && is_acknowledge))
     connection_.stats.add(Stat::rx_drop_stale_response);
+  if (repeats) heard_peer_ = true;
   const bool shows_tail_loss = repeats && timer_.mode() == TimerMode::ack && timer_.has_probed() &&
                                !timer_.has_retried() && !window_.is_retransmitting();
   if (shows_tail_loss) on_gap(now);
 }
 
 // An ACK acknowledges every PSN up to and including its own. A NAK acknowledges those before its own.
-void Requester::on_acknowledge(Syndrome syndrome, wire::Psn psn, Time now) {
+void Requester::on_acknowledge(Syndrome syndrome, const wire::Bth& bth, Time now) {
+  const wire::Psn psn = bth.psn();
   const bool is_ack = syndrome.kind() == Syndrome::Kind::ack;
   if (!acknowledge_before(is_ack ? psn + 1 : psn, now) || is_ack) return;
   if (syndrome.kind() == Syndrome::Kind::rnr) return on_rnr_nak(syndrome, now);
@@ -65,14 +59,14 @@ void Requester::on_acknowledge(Syndrome syndrome, wire::Psn psn, Time now) {
     return on_gap(now);
   }
   connection_.stats.add(Stat::rx_fatal_naks);
-  fail(syndrome.kind() == Syndrome::Kind::nak ? status_of(syndrome.cause()) : IBV_WC_BAD_RESP_ERR);
+  fail_on_nak(syndrome);
 }
 
 void Requester::on_rnr_nak(Syndrome syndrome, Time now) {
   connection_.stats.add(Stat::rx_rnr_naks);
   if (timer_.mode() == TimerMode::rnr) return;
   if (max_rnr_retries_ != kInfiniteRnrRetry && rnr_retries_++ == max_rnr_retries_)
-    return fail(IBV_WC_RNR_RETRY_EXC_ERR);
+    return fail(IBV_WC_RNR_RETRY_EXC_ERR, Cause::no_receive, kFoundByPeer);
   go_back();
   window_.limit_to_one_packet();
   timer_.start_rnr(syndrome.rnr_delay(), now);
@@ -92,7 +86,7 @@ bool Requester::place_response(const wire::Packet& packet) {
   SendWqe& wqe = queue_[queue_.head()];
   const ibv_wc_status status = scatter_response(wqe, packet);
   if (status != IBV_WC_SUCCESS) {
-    fail(status);
+    status == IBV_WC_LOC_PROT_ERR ? fail_on_lkey() : fail(status, Cause::bad_response);
     return false;
   }
   // acknowledge_in_oldest_wqe() counts only the end of a WQE's last request.
@@ -134,6 +128,9 @@ ibv_wc_status Requester::scatter_response(SendWqe& wqe, const wire::Packet& pack
   const wire::Psn before = window_.oldest();
   queue_.prefetch(psn - before);
   while (window_.oldest() != psn && !failed_) {
+    const uint32_t most = std::min(psn - window_.oldest(), window_.in_flight());
+    std::ignore = window_.acknowledge(queue_.complete_silently(most, connection_.mtu()));
+    if (window_.oldest() == psn) break;
     const SendWqe& wqe = queue_[queue_.head()];
     if (wqe.is_rd_atomic()) break;
     const uint32_t left_in_wqe = packets_of(wqe) - (window_.oldest() - wqe.first_psn);
@@ -157,12 +154,12 @@ void Requester::acknowledge_in_oldest_wqe(uint32_t packets) {
     ++next_wqe_;
   else if (wqe.is_rd_atomic())
     --rd_atomics_;
-  if (!queue_.complete(IBV_WC_SUCCESS, connection_.number)) failed_ = overran_cq_ = true;
+  if (!queue_.complete(IBV_WC_SUCCESS, connection_)) failed_ = overran_cq_ = true;
 }
 
 void Requester::on_progress(Time now) {
   rnr_retries_ = 0;
-  stalled_ = false;
+  stalled_ = heard_peer_ = false;
   if (connection_.is_direct) refused_ = false;
   window_.on_progress();
   // The answer to a tail probe may acknowledge all but the lost packets.
@@ -172,12 +169,13 @@ void Requester::on_progress(Time now) {
     on_recovery_progress();
   if (window_.in_flight() == 0) return timer_.stop();
   if (was_probed) [[unlikely]]
-    return timer_.start(window_.is_response_due(), true, now);
+    return window_.is_response_due() ? timer_.start(true, now) : start_timer(false, now);
   start_timer(window_.is_response_due(), now);
 }
 
 // A PSN sequence error NAK or an implied NAK has shown that a packet was lost.
 [[gnu::noinline]] void Requester::on_gap(Time now) {
+  heard_peer_ = true;
   if (window_.is_gap_handled() || timer_.mode() == TimerMode::rnr) return;
   // A reference that the responder could not read is no loss, and costs no retry.
   if (!sent_reference_) expect_losses();
@@ -188,7 +186,7 @@ void Requester::retry_after_gap() {
   if (sent_reference_ || timer_.count_retry())
     go_back();
   else
-    fail(IBV_WC_RETRY_EXC_ERR);
+    fail_on_retries();
   window_.mark_gap_handled();
 }
 
@@ -225,11 +223,15 @@ void Requester::on_ack_timeout(Time now) {
   window_.limit_to_one_packet();
   const bool always_allowed = peer == running && !timer_.has_retried();
   if (!timer_.count_retry() && !always_allowed) {
-    if (connection_.route != nullptr && !queue_.empty())
-      queue_.on_retries_exceeded(*connection_.route,
-                                 std::min(queue_[queue_.head()].length, connection_.mtu()));
-    return fail(IBV_WC_RETRY_EXC_ERR);
+    if (connection_.route == nullptr || queue_.empty()) return fail_on_retries();
+    const Cause known = queue_.on_retries_exceeded(*connection_.route,
+                                                   std::min(queue_[queue_.head()].length, connection_.mtu()));
+    return fail_on_retries(peer == exited ? Cause::peer_exited : known);
   }
+  // If only the probe gets an answer, the wire's MTU is too small. That changes nothing but the diagnosis.
+  heard_peer_ = false;
+  probes_wire_ = timer_.is_last_retry() && oldest_is_large() && !connection_.is_lossless();
+  if (probes_wire_) timer_.set_probe_due(true);
   on_timeout_of_lossy_link();
   go_back();
 }
@@ -247,14 +249,8 @@ void Requester::go_back() {
   timer_.stop();
 }
 
-// Completes the oldest WQE with an error.
-void Requester::fail(ibv_wc_status status) {
-  queue_.complete(status, connection_.number);
-  failed_ = stalled_ = true;
-}
-
 void Requester::flush() {
-  while (!queue_.empty()) queue_.complete(IBV_WC_WR_FLUSH_ERR, connection_.number);
+  while (!queue_.empty()) queue_.complete(IBV_WC_WR_FLUSH_ERR, connection_);
   next_wqe_ = queue_.tail();
   failed_ = true;
   awaits_budget_ = false;
@@ -273,7 +269,7 @@ void Requester::reset() {
   next_wqe_ = queue_.head();
   rd_atomics_ = rnr_retries_ = 0;
   stalled_ = paused_ = failed_ = overran_cq_ = awaits_budget_ = false;
-  recalled_ = refused_ = wrote_part_ = sent_reference_ = false;
+  recalled_ = refused_ = wrote_part_ = sent_reference_ = heard_peer_ = probes_wire_ = false;
 }
 
 }  // namespace rdmapmd::transport

@@ -174,7 +174,7 @@ bool Requester::retransmit(Batch& batch) {
           ? add_rd_atomic(wqe, run->first, batch)
           : add_data(wqe, offset, std::min(connection_.mtu(), wqe.length - offset), true, batch) != nullptr;
   if (!added) {
-    if (index == queue_.head()) fail(IBV_WC_LOC_PROT_ERR);
+    if (index == queue_.head()) fail_on_lkey();
     return false;
   }
   wire::TxPacket& packet = batch.last();
@@ -226,16 +226,18 @@ void Requester::start_selective() {
     return retry_after_refused_offer();
   if (!window_.is_outstanding(psn) && !ends_long_read && (is_data || is_nak || end != window_.oldest())) {
     if (is_data) scoreboard.on_duplicate();
-    return connection_.stats.add(Stat::rx_drop_stale_response);
+    if (!take_cause(packet)) connection_.stats.add(Stat::rx_drop_stale_response);
+    return;
   }
 
   const wire::Psn before = window_.oldest();
+  heard_peer_ = true;
   scoreboard.on_executed(end);
   complete_in_order();
   if (is_data && !failed_) take_response(packet);
   if (operation == Operation::selective_acknowledge) take_sack(packet);
   scoreboard.retire(window_.oldest());
-  recovery.rtt.on_arrival(scoreboard.last_arrived(), now);
+  recovery.rtt.on_arrival(scoreboard.last_arrived(), is_data, now);
   recovery.window.on_delivered(scoreboard.take_deliveries());
   if (recovery.mode == Mode::selective) timer_.set_early_retry(recovery.rtt.probe_timeout());
   if (window_.oldest() != before) on_progress(now);
@@ -243,18 +245,19 @@ void Requester::start_selective() {
   stalled_ = failed_;
   if (failed_) return;
   repair_due_ |= recovery.mode == Mode::selective && scoreboard.needs_attention();
-  if (is_nak) on_selective_nak(syndrome, psn, now);
+  if (is_nak) on_selective_nak(syndrome, packet.bth(), now);
 }
 
 // Any NAK must wait until the reads before it have completed. Its request is then sent again, and gets
 // another.
-void Requester::on_selective_nak(Syndrome syndrome, wire::Psn psn, Time now) {
+void Requester::on_selective_nak(Syndrome syndrome, const wire::Bth& bth, Time now) {
+  const wire::Psn psn = bth.psn();
   if (syndrome == Syndrome::nak(wire::Nak::sequence)) {
     if (recovery_->mode == Mode::offering) return;
     connection_.stats.add(Stat::rx_sequence_naks);
     recovery_->probe_due = repair_due_ = true;
   } else if (psn == window_.oldest()) {
-    on_acknowledge(syndrome, psn, now);
+    on_acknowledge(syndrome, bth, now);
   } else {
     connection_.stats.add(Stat::rx_drop_out_of_sequence);
   }

@@ -8,6 +8,7 @@ using wire::Opcode;
 void Requester::start(wire::Psn first) {
   window_.start(first);
   failed_ = stalled_ = paused_ = false;
+  connection_.vendor_err = 0;
 }
 
 // The drain ends only when all is acknowledged, so it does not wait for the probe timer.
@@ -26,9 +27,53 @@ void Requester::configure(const ibv_qp_attr& attributes) {
 [[gnu::flatten]] void Requester::fill(Batch& batch, Time now) {
   if (repair_due_) [[unlikely]]
     repair(batch, now);
+  send_whole_messages(batch, now);
   while (has_wqe_to_send() && !batch.full()) send_next(batch, now);
   if (timer_.probe_due() && !batch.full()) send_probe(batch, now);
 }
+
+// This takes a run of plain sends and writes of one packet each. The window and the timer are checked and
+// updated once for all. It stops at any other WQE, which send_next() then takes.
+template <bool kXrc>
+bool Requester::send_whole_messages(Batch& batch, Time now) {
+  static_assert(DirectPath::kMedium > 4096, "a send of one packet is never a direct transfer");
+  if (stalled_ || has_recovery_ || paused_ || timer_.mode() == TimerMode::rnr) return false;
+  const Connection& connection = connection_;
+  const uint32_t first = next_wqe_;
+  const uint32_t end = first + std::min(std::min(queue_.tail() - first, batch.room()), window_.steady_room());
+  uint32_t index = first, asked = 0;
+  for (; index != end; ++index) {
+    SendWqe& wqe = queue_[index];
+    if (kXrc && queue_.srq_of(index) != srq_) break;
+    const uint32_t length = wqe.length;
+    const bool writes = wqe.opcode != WqeOpcode::send;
+    if ((writes && (wqe.opcode != WqeOpcode::write || connection.is_direct)) ||
+        (length - 1) >> connection.mtu_log2 != 0 || wqe.has(IBV_SEND_FENCE | IBV_SEND_SOLICITED) ||
+        wqe.imm_or_inv != wire::ImmOrInv::none) [[unlikely]]
+      break;
+    const uint8_t* payload = wqe.has(IBV_SEND_INLINE) ? wqe.body<uint8_t>()
+                                                      : connection.keys.in_first_sge(
+                                                            connection.pd, wqe.body<ibv_sge>(), 0, length, 0);
+    if (payload == nullptr) [[unlikely]]
+      break;
+    const bool ack_request = wqe.has(IBV_SEND_SIGNALED) || window_.is_ack_interval_due(wqe.first_psn);
+    if (ack_request) asked = index + 1 - first;
+    wire::TxPacket& packet = batch.add(connection, {.opcode = writes ? Opcode::write_only : Opcode::send_only,
+                                                    .psn = wqe.first_psn,
+                                                    .payload = payload,
+                                                    .payload_size = length,
+                                                    .ack_requested = ack_request});
+    if constexpr (kXrc) packet.append(wire::Xrceth{srq_});
+    if (writes) packet.append(wire::Reth{wqe.remote_address, wqe.rkey, length});
+  }
+  if (index == first) return false;
+  next_wqe_ = index;
+  window_.on_sent_new(index - first, asked);
+  restart_timer(asked != 0, now);
+  return index == queue_.tail() && !timer_.probe_due();
+}
+
+template bool Requester::send_whole_messages<false>(Batch& batch, Time now);
 
 // The responses of two poll groups at the target can overtake each other, and an ACK that overtook a read
 // response would cost a retry. So a WQE for another group's SRQ is fenced behind the reads and atomics.
@@ -43,7 +88,9 @@ void Requester::configure(const ibv_qp_attr& attributes) {
       if (stalled_ || (blocked_by = queue_.back_pressure_to(*connection_.route, srq, now)) != nullptr) break;
       srq_ = srq;
     }
-    send_next(batch, now);
+    const uint32_t before = next_wqe_;
+    send_whole_messages<true>(batch, now);
+    if (next_wqe_ == before) send_next(batch, now);
   }
   if (timer_.probe_due() && !batch.full()) send_probe(batch, now);
   return blocked_by;
@@ -114,9 +161,11 @@ bool Requester::send_data(SendWqe& wqe, uint32_t offset, uint32_t size, Batch& b
                                   {wqe.rkey, bind.region_key, bind.access, wqe.remote_address, bind.length})
           : connection_.keys.invalidate(connection_.pd, connection_.number,
                                         static_cast<uint32_t>(wqe.operand));
-  if (!done) return fail(IBV_WC_MW_BIND_ERR);
+  if (!done)
+    return fail(IBV_WC_MW_BIND_ERR,
+                wqe.opcode == WqeOpcode::bind ? Cause::cannot_bind : Cause::cannot_invalidate);
   ++next_wqe_;
-  if (!queue_.complete(IBV_WC_SUCCESS, connection_.number)) failed_ = overran_cq_ = stalled_ = true;
+  if (!queue_.complete(IBV_WC_SUCCESS, connection_)) failed_ = overran_cq_ = stalled_ = true;
 }
 
 [[gnu::noinline, gnu::flatten]] bool Requester::send_rd_atomic(SendWqe& wqe, uint32_t most_packets,
@@ -175,6 +224,10 @@ bool Requester::add_rd_atomic(SendWqe& wqe, wire::Psn psn, Batch& batch) const {
 // rxe_resp.c). Unlike a real retransmission it needs no buffer and costs no retry.
 [[gnu::noinline]] void Requester::send_probe(Batch& batch, Time now) {
   timer_.set_probe_due(false);
+  if (probes_wire_) {
+    probes_wire_ = false;
+    if (timer_.mode() != TimerMode::probe) return add_probe(batch, now, false);
+  }
   if (timer_.mode() != TimerMode::probe) return;
   add_probe(batch, now, is_in(LossRecovery::Mode::selective));
   start_timer(true, now);
@@ -191,15 +244,19 @@ void Requester::on_sent(uint32_t packets, bool ack_requested, Time now) {
   const bool retransmitted = window_.is_retransmitting();
   window_.on_sent(packets, ack_requested);
   if (retransmitted) connection_.stats.add(Stat::tx_retransmits);
-  // Each packet restarts the probe timer, so only the last packet of a run is probed. Otherwise thousands of
-  // QPs that take turns would fill the link with probes.
+  restart_timer(ack_requested, now);
+}
+
+// Each packet restarts the probe timer, so only the last packet of a run is probed. Otherwise thousands of
+// QPs that take turns would fill the link with probes.
+void Requester::restart_timer(bool ack_requested, Time now) {
   if (timer_.mode() == TimerMode::off || timer_.mode() == TimerMode::probe) start_timer(ack_requested, now);
 }
 
 // WQEs complete in order, so a local protection error is reported only after all earlier WQEs are
 // acknowledged.
 void Requester::on_protection_error() {
-  if (next_wqe_ == queue_.head()) return fail(IBV_WC_LOC_PROT_ERR);
+  if (next_wqe_ == queue_.head()) return fail_on_lkey();
   await_earlier_wqes();
 }
 

@@ -107,7 +107,8 @@ void Responder::skip_to(Position position) {
 void Responder::detach_srq(const ReceiveQueue& srq) {
   if (receives_ != &srq) return;
   if (wqe_ != nullptr) receives_->abandon(*std::exchange(wqe_, nullptr));
-  if (message_ != Message::none) fault({.nak = wire::Nak::remote_operation, .event = IBV_EVENT_QP_FATAL});
+  if (message_ != Message::none)
+    fault({.nak = wire::Nak::remote_operation, .cause = Cause::srq_lost, .event = IBV_EVENT_QP_FATAL});
   message_ = Message::none;
   receives_ = nullptr;
   cq_ = nullptr;
@@ -142,7 +143,9 @@ void Responder::fill(Batch& batch, uint32_t responses) {
     if (const auto refused = resources_.fill(batch, connection_, responses)) {
       resources_.abandon();
       expected_ = *refused;
-      refuse_access();
+      reth_ = {};
+      fault({wire::Nak::remote_access, Cause::unknown_key, Operation::read, IBV_WC_WR_FLUSH_ERR,
+             IBV_EVENT_QP_ACCESS_ERR});
     }
   }
   // An ACK must not overtake a read or atomic response: the requester would take that response for lost.
@@ -151,8 +154,15 @@ void Responder::fill(Batch& batch, uint32_t responses) {
   if ((has_early_ || echo_due_) && is_ack && sends_sacks()) [[unlikely]] {
     add_sack(batch);
   } else {
-    batch.add(connection_, {.opcode = wire::Opcode::acknowledge, .psn = is_ack ? expected_ - 1 : expected_})
-        .append(wire::Aeth::of(*reply_, msn_));
+    const auto add = [&](wire::Psn psn, Syndrome syndrome) {
+      batch.add(connection_, {.opcode = wire::Opcode::acknowledge, .psn = psn})
+          .append(wire::Aeth::of(syndrome, msn_));
+    };
+    if (faulted_ && !is_ack && fault_.cause != Cause::unknown_key) [[unlikely]] {
+      if (batch.room() < 2) return batch.end();
+      add(CauseAck::psn_for(fault_.cause, expected_), Syndrome::ack());
+    }
+    add(is_ack ? expected_ - 1 : expected_, *reply_);
   }
   reply_.reset();
   unacknowledged_ = false;
@@ -171,13 +181,15 @@ void Responder::acknowledge_all() {
 void Responder::flush() {
   drop_early();
   queue_final_ack();
+  const auto complete = [this](RecvWqe& wqe, ibv_wc_status status) {
+    if (ibv_wc* wc = receives_->complete(wqe, *cq_, connection_.number, status))
+      wc->vendor_err = connection_.vendor_err;
+  };
   if (wqe_ != nullptr)
-    receives_->complete(*std::exchange(wqe_, nullptr), *cq_, connection_.number,
-                        faulted_ ? fault_.receive_status : IBV_WC_WR_FLUSH_ERR);
+    complete(*std::exchange(wqe_, nullptr), faulted_ ? fault_.receive_status : IBV_WC_WR_FLUSH_ERR);
   message_ = Message::none;
   if (receives_ == nullptr || receives_->shared()) return;
-  while (RecvWqe* wqe = receives_->take())
-    receives_->complete(*wqe, *cq_, connection_.number, IBV_WC_WR_FLUSH_ERR);
+  while (RecvWqe* wqe = receives_->take()) complete(*wqe, IBV_WC_WR_FLUSH_ERR);
 }
 
 void Responder::reset() {

@@ -7,6 +7,7 @@
 #include "transport/receive_queue.h"
 #include "transport/reorder_buffer.h"
 #include "transport/responder_resources.h"
+#include "wire/run.h"
 
 namespace rdmapmd::transport {
 
@@ -32,6 +33,8 @@ class Responder {
   // An error that moves the QP to the error state, and how it is reported.
   struct Fault {
     wire::Nak nak;
+    Cause cause;
+    wire::Operation operation = wire::Operation::send;
     ibv_wc_status receive_status = IBV_WC_WR_FLUSH_ERR;  // for the receive WQE in progress
     // The asynchronous event, for an error that no CQE reports.
     std::optional<ibv_event_type> event = std::nullopt;
@@ -48,12 +51,15 @@ class Responder {
             CompletionQueue* cq, XrcDomain* domain)
       : connection_(connection), receives_(receives), cq_(cq), resources_(memory), domain_(domain) {}
 
+  [[nodiscard]] bool has_reply() const { return reply_.has_value(); }
   [[nodiscard]] bool has_output() const { return reply_.has_value() || resources_.has_output(); }
   // The QP must enter the error state. The reads and atomics before the bad request are answered first.
   [[nodiscard]] bool failed() const { return faulted_ && !resources_.has_output(); }
   [[nodiscard]] std::optional<ibv_event_type> fault_event() const {
     return faulted_ ? fault_.event : std::nullopt;
   }
+  // Call this before flush().
+  [[nodiscard]] QpFailure failure() const;
   [[nodiscard]] wire::Psn expected_psn() const { return expected_; }
   [[nodiscard]] Position position() const { return {expected_, msn_}; }
   // True between messages, when no read or atomic response is owed and no error has occurred.
@@ -68,6 +74,9 @@ class Responder {
   void configure(const ibv_qp_attr& attributes);
   // Handles an RC or XRC request. Returns false, and ignores the packet, if its ICRC is wrong.
   bool on_request(const wire::Packet& packet);
+  // The fast path of on_request(), in responder_run.h. It executes packets for this QP from `from` on, and
+  // returns the first that it has not.
+  const wire::Bth* const* execute_run(const wire::Run& run, const wire::Bth* const* from);
   // See the QueuePair's calls of these names.
   void on_reference(const wire::Packet& packet, const Reference& reference, DirectPath& path);
   void on_transferred(wire::Psn expected);
@@ -148,8 +157,16 @@ class Responder {
   bool invalidate(const wire::Packet& packet);
   ibv_wc* complete(const wire::Packet& packet, ibv_wc_opcode opcode);
   bool allows(const wire::Reth& reth, unsigned access) const;
-  void refuse_invalid() { refuse({.nak = wire::Nak::invalid_request, .event = IBV_EVENT_QP_REQ_ERR}); }
-  void refuse_access() { refuse({.nak = wire::Nak::remote_access, .event = IBV_EVENT_QP_ACCESS_ERR}); }
+  void refuse_invalid(const wire::Packet& packet, Cause cause);
+  void refuse_access(const wire::Packet& packet, unsigned access);
+  Fault access_fault(const wire::Packet& packet, unsigned access);
+  void note_range(const wire::Packet& packet);
+  [[nodiscard]] Cause fault_in_sequence(const wire::Packet& packet, Message message) const;
+  [[nodiscard]] Cause fault_in_rd_atomic(bool is_well_formed, bool is_allowed) const;
+
+  // responder_run.h
+  bool place_whole_send(const wire::Run& run, const wire::Bth* const* header, const uint8_t* payload);
+  bool place_whole_write(const wire::Reth& reth, const uint8_t* payload, uint32_t size);
 
   // responder_selective.cpp
   bool start_reordering();
@@ -189,7 +206,7 @@ class Responder {
   uint8_t flush_types_ : 2 = 0;  // the placement types that qp_access_flags allows a FLUSH
   uint8_t access_ = 0;           // the low byte of qp_access_flags
   ResponderResources resources_;
-  wire::Reth reth_{};  // the RETH of the RDMA write in progress
+  wire::Reth reth_{};  // the RETH of the RDMA write in progress, or the range of the request that was refused
   Fault fault_{};
   XrcDomain* domain_;
   std::unique_ptr<Reordering> reordering_;

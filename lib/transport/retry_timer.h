@@ -34,6 +34,7 @@ class RetryTimer {
   [[nodiscard]] Time deadline() const { return deadline_; }
   [[nodiscard]] bool probe_due() const { return probe_due_; }
   [[nodiscard]] bool has_probed() const { return early_retries_ != 0; }
+  [[nodiscard]] bool is_last_retry() const { return retries_ == max_retries_; }
   [[nodiscard]] bool has_retried() const { return retries_ != 0; }
 
   void configure(const ibv_qp_attr& attributes) {
@@ -47,14 +48,16 @@ class RetryTimer {
     peer_exited_ = probe_due_ = false;
   }
 
-  // Starts the wait for a response if one is due, and otherwise the wait before an ACK probe.
-  void start(bool response_due, bool may_lose_tail, Time now) {
+  // Starts the wait before an ACK probe, while no response is due.
+  void start_probe(Time longest, Time now) {
+    const Time delay = timeout_log2_ != 0 ? std::min(ack_timeout(), longest) : longest;
+    set(Mode::probe, now + (early_delay_code_ != 0 ? std::min(early_delay(), delay) : delay));
+  }
+  // Starts the wait for a response.
+  void start(bool may_lose_tail, Time now) {
     const Time timeout = ack_timeout();
     const bool infinite = timeout_log2_ == 0;
-    if (!response_due) {
-      const Time delay = infinite ? kMaxProbeDelay : std::min(timeout, kMaxProbeDelay);
-      set(Mode::probe, now + (early_delay_code_ != 0 ? std::min(early_delay(), delay) : delay));
-    } else if (early_delay_code_ != 0 && early_delay() < (infinite ? kMaxEarlyDelay : timeout / 2)) {
+    if (early_delay_code_ != 0 && early_delay() < (infinite ? kMaxEarlyDelay : timeout / 2)) {
       set(Mode::early_retry, now + early_delay());
     } else if (may_lose_tail && early_retries_ == 0 && retries_ == 0 && timeout >= 4 * kTailProbeDelay) {
       set(Mode::tail_probe, now + kTailProbeDelay);
@@ -101,7 +104,6 @@ class RetryTimer {
 
  private:
   static constexpr Time kTimeoutUnit = std::chrono::nanoseconds(4096);
-  static constexpr Time kMaxProbeDelay = std::chrono::milliseconds(16);
   static constexpr Time kTailProbeDelay = std::chrono::milliseconds(4);
   static constexpr Time kMaxEarlyDelay = std::chrono::seconds(1);
   static constexpr Time kMinExtension = std::chrono::milliseconds(1);

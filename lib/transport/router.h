@@ -57,8 +57,11 @@ class Router {
   virtual PeerState state_of_peer(const wire::Route& /*route*/, uint32_t /*srq*/) {
     return PeerState::unknown;
   }
-  // A QP has given up a packet with so much payload. The link may know why, and tell the user.
-  virtual void on_retries_exceeded(const wire::Route& /*route*/, uint32_t /*payload_size*/) {}
+  // A QP has given up a packet with so much payload. The link may know why, and then returns the cause or
+  // tells the user.
+  virtual Cause on_retries_exceeded(const wire::Route& /*route*/, uint32_t /*payload_size*/) {
+    return Cause::none;
+  }
 
  protected:
   ~Router() = default;

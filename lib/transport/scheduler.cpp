@@ -4,13 +4,26 @@
 
 namespace rdmapmd::transport {
 
+// Responses go first, so that a requester that always has work does not delay the peer's ACKs. They take at
+// most half of the turn, so that the response to a long read leaves room for this QP's own requests.
+[[gnu::flatten]] void QueuePair::fill(Batch& batch, Time now) {
+  if (responder_.has_output()) responder_.fill(batch, (batch.room() + 1) / 2);
+  if (connection_.service == wire::Service::rc) [[likely]]
+    requester_.fill(batch, now);
+  else if (BackPressure* back_pressure = connection_.is_xrc() ? requester_.fill_xrc(batch, now)
+                                                              : requester_.fill_unreliably(batch, now))
+    back_pressure->waiting.push_back(*this);
+  reschedule();
+}
+
 [[gnu::flatten]] void Scheduler::fill(Batch& batch, Time now) {
   // The quantum of a QP while others are ready. A bulk transfer delays a small message by at most this many
   // packets.
   constexpr uint32_t kQuantum = 8;
-  while (has_output() && !batch.has_ended()) {
+  while (!batch.has_ended()) {
     // The QPs that wait to read come first, or others would always take the budget before them.
     const bool reads = has_read_due();
+    if (!reads && ready_.empty()) return;
     QueuePair& qp = (reads ? shared_.reads.waiting : ready_).front();
     qp.unlink();
     if (reads) [[unlikely]]
@@ -21,7 +34,7 @@ namespace rdmapmd::transport {
       continue;
     if (qp.congested_) [[unlikely]]
       qp.fill_congested(batch, now);
-    else
+    else if (!qp.fill_short(batch, now))
       qp.fill(batch, now);
   }
 }

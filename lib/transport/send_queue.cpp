@@ -123,14 +123,15 @@ int SendQueue::prepare_datagram(const ibv_send_wr& wr, const Connection& connect
 }
 
 // The CQE also frees the slots of the unsignaled WQEs before this one.
-bool SendQueue::push_cqe(const SendWqe& wqe, ibv_wc_status status, uint32_t qp_number) {
+bool SendQueue::push_cqe(const SendWqe& wqe, ibv_wc_status status, const Connection& connection) {
   ibv_wc* wc = cq_->push(room_, head_ - std::exchange(reported_, head_), status != IBV_WC_SUCCESS);
   if (wc == nullptr) return false;
   wc->wr_id = wqe.wr_id;
   wc->status = status;
   wc->opcode = kWcOpcodes[static_cast<size_t>(wqe.opcode)];
   wc->byte_len = wqe.length;
-  wc->qp_num = qp_number;
+  wc->vendor_err = connection.vendor_err;
+  wc->qp_num = connection.number;
   return true;
 }
 

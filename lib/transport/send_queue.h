@@ -40,8 +40,8 @@ class SendQueue {
   [[nodiscard]] Router::PeerState state_of_peer(const wire::Route& route, uint32_t srq) const {
     return router_ != nullptr ? router_->state_of_peer(route, srq) : Router::PeerState::unknown;
   }
-  void on_retries_exceeded(const wire::Route& route, uint32_t payload_size) const {
-    if (router_ != nullptr) router_->on_retries_exceeded(route, payload_size);
+  [[nodiscard]] Cause on_retries_exceeded(const wire::Route& route, uint32_t payload_size) const {
+    return router_ != nullptr ? router_->on_retries_exceeded(route, payload_size) : Cause::none;
   }
   SendWqe& operator[](uint32_t index) const { return wqes_.at<SendWqe>(size_t{index & mask_} * stride_); }
   [[nodiscard]] Destination& destination_of(uint32_t index) const { return trailer<Destination>(index); }
@@ -56,6 +56,10 @@ class SendQueue {
 
   // Writes a WR as a WQE into the slot at the tail, without posting it yet. Returns 0 or an errno.
   int prepare(const ibv_send_wr& wr, const Connection& connection);
+  // The fast path of posting on RC and XRC. It posts the leading WRs that are sends or writes of one SGE and
+  // one packet, with the PSNs from `psn` on, and returns how many.
+  template <bool kXrc>
+  uint32_t post_short(std::span<const ibv_send_wr> wrs, uint32_t mtu, wire::Psn psn);
   void push_prepared() {
     ++tail_;
     --room_;
@@ -67,9 +71,21 @@ class SendQueue {
   }
   // Completes the oldest WQE, with a CQE if it is signaled or has failed. Returns false if the CQ has
   // overrun.
-  bool complete(ibv_wc_status status, uint32_t qp_number) {
+  bool complete(ibv_wc_status status, const Connection& connection) {
     const SendWqe& wqe = (*this)[head_++];
-    return (status == IBV_WC_SUCCESS && !wqe.has(IBV_SEND_SIGNALED)) || push_cqe(wqe, status, qp_number);
+    return (status == IBV_WC_SUCCESS && !wqe.has(IBV_SEND_SIGNALED)) || push_cqe(wqe, status, connection);
+  }
+  // Completes up to `most` of the oldest WQEs, as long as each is an unsignaled send or write of one packet.
+  // Returns how many.
+  uint32_t complete_silently(uint32_t most, uint32_t mtu) {
+    const uint32_t first = head_;
+    uint32_t index = first;
+    for (; index != first + most; ++index)
+      if (const SendWqe& wqe = (*this)[index];
+          !wqe.is_send_or_write() || wqe.length > mtu || wqe.has(IBV_SEND_SIGNALED))
+        break;
+    head_ = index;
+    return index - first;
   }
   // Empties the queue. The caller has already removed its CQEs from the CQ.
   void clear();
@@ -104,9 +120,10 @@ class SendQueue {
     return wqes_.at<Trailer>((size_t{index & mask_} + 1) * stride_ - sizeof(Trailer));
   }
 
+  void copy_fields(const ibv_send_wr& wr, uint32_t length, SendWqe& wqe) const;
   int prepare_slow(const ibv_send_wr& wr, const Connection& connection, SendWqe& wqe) const;
   int prepare_datagram(const ibv_send_wr& wr, const Connection& connection, SendWqe& wqe) const;
-  bool push_cqe(const SendWqe& wqe, ibv_wc_status status, uint32_t qp_number);
+  bool push_cqe(const SendWqe& wqe, ibv_wc_status status, const Connection& connection);
 
   uint32_t head_ = 0;
   uint32_t tail_ = 0;
@@ -123,6 +140,44 @@ class SendQueue {
   Router* router_;
 };
 
+// Copies field by field, as the caller has just stored them: a wider load would stall store forwarding.
+inline void SendQueue::copy_fields(const ibv_send_wr& wr, uint32_t length, SendWqe& wqe) const {
+  const DecodedOpcode decoded = kDecodedOpcodes[wr.opcode];
+  const auto flags = static_cast<uint8_t>(wr.send_flags | forced_flags_);
+  wqe.wr_id = wr.wr_id;
+  wqe.remote_address = wr.wr.rdma.remote_addr;
+  wqe.operand = wr.imm_data;
+  wqe.rkey = wr.wr.rdma.rkey;
+  wqe.length = length;
+  wqe.opcode = decoded.opcode;
+  wqe.imm_or_inv = decoded.imm_or_inv;
+  wqe.flags = flags;
+}
+
+template <bool kXrc>
+uint32_t SendQueue::post_short(std::span<const ibv_send_wr> wrs, uint32_t mtu, wire::Psn psn) {
+  constexpr unsigned kUsualFlags = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED;
+  const auto most = static_cast<uint32_t>(std::min<size_t>(wrs.size(), room_));
+  const uint32_t tail = tail_;
+  uint32_t count = 0;
+  for (const ibv_send_wr* wr = wrs.data(); count != most; ++count, ++wr) {
+    if (wr->num_sge != 1 || static_cast<uint32_t>(wr->opcode) > IBV_WR_SEND_WITH_IMM ||
+        (wr->send_flags & ~kUsualFlags) != 0)
+      break;
+    const PackedSge& sge = sges_of(*wr).front();
+    const uint32_t length = sge.length;
+    if (length > mtu) break;
+    SendWqe& wqe = (*this)[tail + count];
+    *wqe.body<ibv_sge>() = {sge.addr, length, sge.lkey};
+    wqe.first_psn = psn + count;
+    copy_fields(*wr, length, wqe);
+    if constexpr (kXrc) srq_of(tail + count) = wr->qp_type.xrc.remote_srqn & wire::kQpNumberMask;
+  }
+  tail_ = tail + count;
+  room_ -= count;
+  return count;
+}
+
 inline int SendQueue::prepare(const ibv_send_wr& wr, const Connection& connection) {
   constexpr unsigned kKnownFlags = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
   if (static_cast<uint32_t>(wr.num_sge) > max_sge_) return EINVAL;
@@ -130,21 +185,13 @@ inline int SendQueue::prepare(const ibv_send_wr& wr, const Connection& connectio
   if (static_cast<uint32_t>(wr.opcode) >= kDecodedOpcodes.size()) return EOPNOTSUPP;
   SendWqe& wqe = (*this)[tail_];
   uint64_t length = 0;
-  // Copy field by field, as the caller has just stored them: a wider load would stall store forwarding.
   for (auto* to = wqe.body<ibv_sge>(); const PackedSge& sge : sges_of(wr)) {
     *to++ = {sge.addr, sge.length, sge.lkey};
     length += sge.length;
   }
   if (length > config::kMaxMessageSize || (wr.send_flags & ~kKnownFlags) != 0) return EINVAL;
 
-  wqe.wr_id = wr.wr_id;
-  wqe.remote_address = wr.wr.rdma.remote_addr;
-  wqe.operand = wr.imm_data;
-  wqe.rkey = wr.wr.rdma.rkey;
-  wqe.length = static_cast<uint32_t>(length);
-  wqe.opcode = kDecodedOpcodes[wr.opcode].opcode;
-  wqe.imm_or_inv = kDecodedOpcodes[wr.opcode].imm_or_inv;
-  wqe.flags = static_cast<uint8_t>(wr.send_flags | forced_flags_);
+  copy_fields(wr, static_cast<uint32_t>(length), wqe);
   if (connection.is_xrc()) srq_of(tail_) = wr.qp_type.xrc.remote_srqn & wire::kQpNumberMask;
   const bool is_fast = !wqe.has(IBV_SEND_INLINE) && wr.opcode <= IBV_WR_RDMA_READ && connection.reliable();
   return is_fast ? 0 : prepare_slow(wr, connection, wqe);

@@ -72,13 +72,26 @@ class SendWindow {
   [[nodiscard]] bool needs_ack_request() const {
     return ends_ack_interval(next_) || one_packet_ || next_ + 1 == first_unsent_;
   }
+  // How many new packets may be sent with no AckReq but that of is_ack_interval_due().
+  [[nodiscard]] uint32_t steady_room() const {
+    return one_packet_ || is_retransmitting() || is_full() ? 0 : room();
+  }
   static bool ends_ack_interval(wire::Psn psn) { return psn.value() % kAckInterval == kAckInterval - 1; }
+  // An AckReq shortly before the end of an interval stands in for that at the end.
+  [[nodiscard]] bool is_ack_interval_due(wire::Psn psn) const {
+    return ends_ack_interval(psn) && psn - ack_request_end_ >= kAckInterval / 4;
+  }
 
   // A request that takes `packets` PSNs from next() has been sent.
   void on_sent(uint32_t packets, bool ack_requested) {
     if (first_unsent_ - next_ < packets) first_unsent_ = next_ + packets;
     next_ += packets;
     if (ack_requested) on_ack_requested();
+  }
+  // The same for `packets` new requests of one PSN each, of which the first `asked` end with an AckReq.
+  void on_sent_new(uint32_t packets, uint32_t asked) {
+    if (asked != 0) ack_request_end_ = next_ + asked;
+    first_unsent_ = next_ += packets;
   }
   // The responder has been asked to acknowledge all that is in flight.
   void on_ack_requested() { ack_request_end_ = next_; }

@@ -48,7 +48,9 @@ struct SendWqe {
   [[nodiscard]] bool is_send_or_write() const { return opcode < WqeOpcode::read; }
   [[nodiscard]] bool is_local() const { return opcode >= WqeOpcode::bind; }
   [[nodiscard]] bool is_rd_atomic() const { return !is_send_or_write() && !is_local(); }
-  [[nodiscard]] bool has(ibv_send_flags flag) const { return (flags & flag) != 0; }
+  // The access that its SGEs must allow.
+  [[nodiscard]] unsigned local_access() const { return is_send_or_write() ? 0 : IBV_ACCESS_LOCAL_WRITE; }
+  [[nodiscard]] bool has(unsigned any_of) const { return (flags & any_of) != 0; }
 
   template <class Body>
   Body* body() {

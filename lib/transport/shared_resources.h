@@ -7,6 +7,15 @@ namespace rdmapmd::transport {
 
 // What the QPs of one thread share.
 struct SharedResources {
+  // The longest wait before an ACK probe. With many QPs it outlasts a round of them all, or each message
+  // would be followed by a probe.
+  void count_qps(int change) {
+    qps += change;
+    probe_delay = std::max<Time>(std::chrono::milliseconds(16), qps * std::chrono::microseconds(4));
+  }
+
+  int64_t qps = 0;
+  Time probe_delay{};
   ReadBudget reads;
   ReorderPool reorder_pool;
 };

@@ -31,7 +31,7 @@ BackPressure* Requester::send_unreliably(SendWqe& wqe, Batch& batch, Time now) {
   const wire::Deth deth{wqe.rkey, connection_.number};
   wire::TxPacket* packet = add_data(wqe, offset, size, false, batch, datagram ? &deth : nullptr);
   if (packet == nullptr) {
-    fail(IBV_WC_LOC_PROT_ERR);
+    fail_on_lkey();
     return nullptr;
   }
   packet->route = lookup.route;
@@ -39,7 +39,7 @@ BackPressure* Requester::send_unreliably(SendWqe& wqe, Batch& batch, Time now) {
   window_.on_sent_unreliably();
   if (offset + size != wqe.length) return nullptr;
   ++next_wqe_;
-  if (!queue_.complete(IBV_WC_SUCCESS, connection_.number)) failed_ = overran_cq_ = stalled_ = true;
+  if (!queue_.complete(IBV_WC_SUCCESS, connection_)) failed_ = overran_cq_ = stalled_ = true;
   return nullptr;
 }
 
@@ -72,7 +72,7 @@ void Responder::on_ud_send(const wire::Packet& packet) {
     connection_.stats.add(Stat::rx_in_place);
   else if (!keys.scatter(receives_->pd(), wqe_->sges(), 0, grh.data(), sizeof grh) ||
            !keys.scatter(receives_->pd(), wqe_->sges(), sizeof grh, packet.payload, packet.size))
-    return fault({.receive_status = IBV_WC_LOC_PROT_ERR});
+    return fault({.cause = Cause::bad_receive_buffer, .receive_status = IBV_WC_LOC_PROT_ERR});
   if (ibv_wc* wc = complete(packet, IBV_WC_RECV)) {
     wc->src_qp = deth.source_qp & wire::kQpNumberMask;
     wc->wc_flags |= IBV_WC_GRH;

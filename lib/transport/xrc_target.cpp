@@ -54,6 +54,14 @@ void TargetShard::modify(const ibv_qp_attr& attributes) {
   reorder_queue_.busy_.push_back(*this);
 }
 
+[[gnu::flatten]] const wire::Bth* const* TargetShard::on_run(const wire::Run& run,
+                                                             const wire::Bth* const* from) {
+  if (!load_shared() || must_wait((*from)->psn())) return from;
+  const wire::Bth* const* left = qp.on_run(run, from);
+  if (left != from) reorder_queue_.busy_.push_back(*this);
+  return left;
+}
+
 void TargetShard::detach_srq(const ReceiveQueue& srq) {
   qp.detach_srq(srq);
   if (load_shared()) publish();

@@ -68,6 +68,8 @@ class TargetShard : public ListNode<TargetShard> {
 
   void modify(const ibv_qp_attr& attributes);
   void on_packet(const wire::Packet& packet, Time now);
+  // As QueuePair::on_run(). It takes only packets for the SRQ that this shard has used last.
+  const wire::Bth* const* on_run(const wire::Run& run, const wire::Bth* const* from);
   // Tells the shard that the SRQ is about to be destroyed.
   void detach_srq(const ReceiveQueue& srq);
 

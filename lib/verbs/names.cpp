@@ -5,14 +5,10 @@
 #include <algorithm>
 #include <array>
 
+#include "support/names.h"
 #include "verbs/export.h"
 
 namespace {
-
-template <size_t kCount>
-const char* name_of(int value, const std::array<const char*, kCount>& names) {
-  return static_cast<size_t>(value) < kCount ? names[static_cast<size_t>(value)] : "unknown";
-}
 
 struct Rate {
   ibv_rate rate;
@@ -46,36 +42,20 @@ RDMAPMD_EXPORT ibv_rate mbps_to_ibv_rate(int mbps) { return rate_with(&Rate::mbp
 
 // clang-format off
 RDMAPMD_EXPORT const char* ibv_node_type_str(ibv_node_type type) {
-  return name_of(type, std::array{"unknown", "InfiniBand channel adapter", "InfiniBand switch", "InfiniBand router",
-      "iWARP NIC", "usNIC", "usNIC UDP", "unspecified"});
+  return rdmapmd::name_in(std::array{"unknown", "InfiniBand channel adapter", "InfiniBand switch", "InfiniBand router",
+      "iWARP NIC", "usNIC", "usNIC UDP", "unspecified"}, type);
 }
 
 RDMAPMD_EXPORT const char* ibv_port_state_str(ibv_port_state state) {
-  return name_of(state, std::array{"no state change (NOP)", "down", "init", "armed", "active", "active defer"});
-}
-
-RDMAPMD_EXPORT const char* ibv_event_type_str(ibv_event_type event) {
-  return name_of(event, std::array{"CQ error", "local work queue catastrophic error",
-      "invalid request local work queue error", "local access violation work queue error",
-      "communication established", "send queue drained", "path migrated", "path migration request error",
-      "local catastrophic error", "port active", "port error", "LID change", "P_Key change", "SM change",
-      "SRQ catastrophic error", "SRQ limit reached", "last WQE reached", "client reregistration",
-      "GID table change", "WQ fatal"});
+  return rdmapmd::name_in(std::array{"no state change (NOP)", "down", "init", "armed", "active", "active defer"}, state);
 }
 
 RDMAPMD_EXPORT const char* ibv_wr_opcode_str(ibv_wr_opcode opcode) {
-  return name_of(opcode, std::array{"rdma-write", "rdma-write-with-imm", "send", "send-with-imm", "rdma-read",
+  return rdmapmd::name_in(std::array{"rdma-write", "rdma-write-with-imm", "send", "send-with-imm", "rdma-read",
       "atomic-cmp-and-swp", "atomic-fetch-and-add", "local-inv", "bind-mw", "send-with-inv", "tso", "driver1",
-      "unknown", "unknown", "flush", "atomic-write"});
-}
-
-RDMAPMD_EXPORT const char* ibv_wc_status_str(ibv_wc_status status) {
-  return name_of(status, std::array{"success", "local length error", "local QP operation error",
-      "local EE context operation error", "local protection error", "Work Request Flushed Error",
-      "memory management operation error", "bad response error", "local access error",
-      "remote invalid request error", "remote access error", "remote operation error",
-      "transport retry counter exceeded", "RNR retry counter exceeded", "local RDD violation error",
-      "remote invalid RD request", "aborted error", "invalid EE context number", "invalid EE context state",
-      "fatal error", "response timeout error", "general error", "TM error", "TM software rendezvous"});
+      "unknown", "unknown", "flush", "atomic-write"}, opcode);
 }
 // clang-format on
+
+RDMAPMD_EXPORT const char* ibv_event_type_str(ibv_event_type event) { return rdmapmd::name_of(event); }
+RDMAPMD_EXPORT const char* ibv_wc_status_str(ibv_wc_status status) { return rdmapmd::name_of(status); }

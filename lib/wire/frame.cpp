@@ -58,14 +58,54 @@ void write_icrc(const TxPacket& packet, uint8_t* frame, const IcrcKernel& icrc) 
   std::memcpy(frame + end, &crc, sizeof crc);
 }
 
+void prefetch_ahead(uint8_t* const* frame, uint8_t* const* end) {
+  if (end - frame <= ptrdiff_t{kPrefetchFrames}) return;
+  prefetch_for_writing(frame[kPrefetchFrames]);
+  prefetch_for_writing(frame[kPrefetchFrames] + kCacheLine);
+}
+
+bool is_short(const TxPacket& packet) {
+  return packet.size - 1U < IcrcKernel::kMinCopy - 1 && packet.segment_count == 0 && !packet.route->is_v6() &&
+         (packet.extension_size <= sizeof(uint32_t) || packet.extension_size == sizeof(Reth));
+}
+
+// The fast path, for short and contiguous payloads over IPv4. It writes the leading packets that have the
+// size of the first, and returns how many. Like write_other_frames(), it takes two passes.
+size_t write_short_frames(std::span<const TxPacket> packets, uint8_t* const* frames, const IcrcKernel& icrc) {
+  constexpr size_t kExtensionsAt = sizeof(Ipv4UdpHeaders) + sizeof(Bth);
+  const TxPacket& first = packets.front();
+  const size_t payload_at = kExtensionsAt + first.extension_size, end = frame_size(first) - kIcrcSize;
+  uint8_t* const* next = frames;
+  for (const TxPacket& packet : packets) {
+    if (packet.size != first.size || packet.extension_size != first.extension_size ||
+        packet.segment_count != 0 || packet.route->is_v6())
+      break;
+    prefetch_ahead(next, frames + packets.size());
+    uint8_t* frame = *next++;
+    packet.route->write_v4(frame, end + kIcrcSize);
+    view<Bth>(frame + sizeof(Ipv4UdpHeaders)) = packet.bth;
+    if (packet.extension_size == sizeof(Reth))
+      std::memcpy(frame + kExtensionsAt, packet.extension.data(), sizeof(Reth));
+    else if (packet.extension_size != 0)
+      std::memcpy(frame + kExtensionsAt, packet.extension.data(), sizeof(uint32_t));
+    std::memset(frame + end - sizeof(uint32_t), 0, sizeof(uint32_t));  // for the padding
+    fallible_copy(frame + payload_at, packet.payload, packet.size);
+  }
+  const auto count = static_cast<size_t>(next - frames);
+  if (count == 1) {
+    const uint32_t crc = icrc.compute(*frames + kIpAt, end - kIpAt);
+    std::memcpy(*frames + end, &crc, sizeof crc);
+  } else {
+    icrc.append_all(frames, count, end - kIpAt);
+  }
+  return count;
+}
+
 // This takes two passes, because a vector load of bytes that were just stored in smaller pieces stalls.
-void write_whole_frames(std::span<const TxPacket> packets, uint8_t* const* frames, const uint16_t* ip_ids,
+void write_other_frames(std::span<const TxPacket> packets, uint8_t* const* frames, const uint16_t* ip_ids,
                         const IcrcKernel& icrc) {
   for (size_t i = 0; i < packets.size(); ++i) {
-    if (i + kPrefetchFrames < packets.size()) {
-      prefetch_for_writing(frames[i + kPrefetchFrames]);
-      prefetch_for_writing(frames[i + kPrefetchFrames] + kCacheLine);
-    }
+    prefetch_ahead(frames + i, frames + packets.size());
     write_headers(packets[i], frames[i], ip_ids != nullptr ? &ip_ids[i] : nullptr);
     if (!copies_with_icrc(packets[i])) gather_payload(packets[i], frames[i] + headers_size(packets[i]));
   }
@@ -74,6 +114,14 @@ void write_whole_frames(std::span<const TxPacket> packets, uint8_t* const* frame
       prefetch_payload(packets[i + 1], frames[i + 1]);
     write_icrc(packets[i], frames[i], icrc);
   }
+}
+
+void write_whole_frames(std::span<const TxPacket> packets, uint8_t* const* frames, const uint16_t* ip_ids,
+                        const IcrcKernel& icrc) {
+  const size_t shorts = ip_ids == nullptr && !packets.empty() && is_short(packets.front())
+                            ? write_short_frames(packets, frames, icrc)
+                            : 0;
+  write_other_frames(packets.subspan(shorts), frames + shorts, ip_ids, icrc);
 }
 
 // After a memory fault in a burst, finds the packets that caused it.

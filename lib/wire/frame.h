@@ -78,6 +78,34 @@ inline FrameKind parse_ip_packet(std::span<const uint8_t> ip, size_t bth_at, con
   return roce;
 }
 
+// The headers of a RoCE frame over IPv4, as far as the frames of many QPs between two hosts share them. That
+// is all up to the BTH's P_Key, except the UDP source port.
+class HeaderTemplate {
+ public:
+  explicit HeaderTemplate(const uint8_t* frame) : own_{load(frame, 0), load(frame, 1), load(frame, 2)} {}
+
+  [[nodiscard]] bool matches(const uint8_t* frame) const {
+    static_assert(offsetof(Ipv4UdpHeaders, udp.source_port) == 34 &&
+                  sizeof(Ipv4UdpHeaders) + offsetof(Bth, congestion_and_qp) == 46);
+    constexpr Vector kShared{-1, 0, -1, -1, -1, -1, -1, 0};
+    const auto difference = reinterpret_cast<Halves>((load(frame, 0) ^ own_[0]) | (load(frame, 1) ^ own_[1]) |
+                                                     ((load(frame, 2) ^ own_[2]) & kShared));
+    return (difference[0] | difference[1]) == 0;
+  }
+
+ private:
+  using Vector [[gnu::vector_size(16)]] = int16_t;
+  using Halves [[gnu::vector_size(16)]] = uint64_t;
+
+  static Vector load(const uint8_t* frame, size_t index) {
+    Vector bytes;
+    std::memcpy(&bytes, frame + index * sizeof bytes, sizeof bytes);
+    return bytes;
+  }
+
+  const Vector own_[3];  // NOLINT(modernize-avoid-c-arrays): a template argument would lose the attribute
+};
+
 // The slow path of parse_frame(), for all but a unicast IPv4 frame to `self`.
 FrameKind parse_other_frame(std::span<const uint8_t> frame, const LocalAddresses& self,
                             const IcrcKernel& icrc, Packet& packet);

@@ -40,7 +40,8 @@ struct Bth {
 
   // Sets the first three fields with one store, which a link that loads them as a word can then forward.
   void set_first_word(Opcode own_opcode, uint32_t own_flags, uint16_t own_pkey) {
-    const Be32 word = static_cast<uint32_t>(own_opcode) << 24 | own_flags << 16 | own_pkey;
+    const uint32_t word =
+        static_cast<uint32_t>(own_opcode) | own_flags << 8 | uint32_t{__builtin_bswap16(own_pkey)} << 16;
     std::memcpy(static_cast<void*>(this), &word, sizeof word);
   }
 

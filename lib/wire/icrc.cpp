@@ -34,6 +34,15 @@ uint32_t portable_copy(const uint8_t* ip, size_t headers_size, uint8_t* to, cons
   return portable_compute_split(ip, headers_size, to, size);
 }
 
+size_t portable_count_valid(const Bth* const* headers, size_t count, size_t size) {
+  return count_valid_by([size](const uint8_t* ip) { return portable_compute(ip, size); }, headers, count,
+                        size);
+}
+
+void portable_append_all(uint8_t* const* frames, size_t count, size_t size) {
+  append_all_by([size](const uint8_t* ip) { return portable_compute(ip, size); }, frames, count, size);
+}
+
 std::vector<IcrcKernel> usable_kernels() {
   std::vector<IcrcKernel> kernels;
 #if defined(__x86_64__)
@@ -41,12 +50,16 @@ std::vector<IcrcKernel> usable_kernels() {
     if (__builtin_cpu_supports("avx512vl")) kernels.push_back(folding_kernel<512>());
     if (__builtin_cpu_supports("avx2")) kernels.push_back(folding_kernel<256>());
   }
-  if (__builtin_cpu_supports("pclmul")) kernels.push_back(folding_kernel<128>());
+  if (__builtin_cpu_supports("pclmul")) {
+    if (__builtin_cpu_supports("avx")) kernels.push_back(folding_kernel<128, true>());
+    kernels.push_back(folding_kernel<128>());
+  }
 #elif defined(__aarch64__)
   constexpr unsigned long kNeeded = HWCAP_PMULL | HWCAP_CRC32;
   if ((getauxval(AT_HWCAP) & kNeeded) == kNeeded) kernels.push_back(folding_kernel<128>());
 #endif
-  kernels.push_back({"isal", portable_compute, portable_copy, portable_compute_split});
+  kernels.push_back({"isal", portable_compute, portable_copy, portable_compute_split, portable_count_valid,
+                     portable_append_all});
   return kernels;
 }
 

@@ -9,6 +9,8 @@
 
 namespace rdmapmd::wire {
 
+struct Bth;
+
 inline constexpr size_t kIcrcSize = 4;
 
 // The kernels load this many bytes before the IP header and mask them, so those bytes must be readable. Any
@@ -29,6 +31,11 @@ struct IcrcKernel {
   uint32_t (*copy)(const uint8_t* ip, size_t headers_size, uint8_t* to, const uint8_t* from, size_t size);
   // The same without the copy, for a payload that does not follow its headers.
   uint32_t (*compute_split)(const uint8_t* ip, size_t headers_size, const uint8_t* payload, size_t size);
+  // These are for several IPv4 packets of one `size`, which is more than that of the headers up to the BTH's
+  // end. The first takes their BTHs, and returns how many come before one with a wrong ICRC. The second takes
+  // Ethernet frames, and writes their ICRCs.
+  size_t (*count_valid)(const Bth* const* headers, size_t count, size_t size);
+  void (*append_all)(uint8_t* const* frames, size_t count, size_t size);
 
   static constexpr bool can_copy(size_t size) { return size >= kMinCopy && size % 4 == 0; }
 };

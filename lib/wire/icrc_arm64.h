@@ -11,6 +11,8 @@ namespace {
 
 constexpr const char* kName = "pmull";
 
+constexpr bool kHasAvx = false;
+
 struct Lane {
   using Vector = uint64x2_t;
   static Vector load(const void* from) {

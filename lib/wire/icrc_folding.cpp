@@ -9,6 +9,8 @@
 //
 // Everything but the last function is in an unnamed namespace, so that the linker cannot share code between
 // widths.
+#include <utility>
+
 #include "wire/icrc_kernels.h"
 
 #ifdef __x86_64__
@@ -111,7 +113,67 @@ template <bool kCopy>
   return append<false>(state, {ip + end, nullptr, size - end});
 }
 
-uint32_t compute(const uint8_t* ip, size_t size) { return finish(start(ip, size)); }
+// The constants that fold a state over kLongestShort bytes, over 4 bytes fewer, and so on down to 4.
+constexpr size_t kLongestShort = 160;
+constexpr auto kFoldToEnd = []<size_t... kWords>(std::index_sequence<kWords...>) {
+  return std::array{kFoldBy<kLongestShort - 4 * kWords>...};
+}(std::make_index_sequence<kLongestShort / 4>());
+
+// In a short IPv4 packet each 16 bytes are folded straight to the end, so no multiplication waits for
+// another.
+[[gnu::always_inline]] inline State fold_short(const uint8_t* ip, size_t size) {
+  const uint8_t* end = ip + size;
+  // `ahead` is the negative distance from the end of 16 bytes to the end of the packet.
+  const auto fold = [](State bytes, ptrdiff_t ahead) {
+    return Lane::fold(bytes, Lane::broadcast(*reinterpret_cast<const FoldConstants*>(
+                                 reinterpret_cast<const uint8_t*>(kFoldToEnd.end()) + 4 * ahead)));
+  };
+  const auto masked = [ip](size_t at) {
+    return Lane::load(ip + kMaskedStart + at) | Lane::load(&kIcrcMask[at]);
+  };
+  ptrdiff_t ahead = kMaskedEnd - static_cast<ptrdiff_t>(size);
+  State state = fold(masked(0) ^ State{UINT32_MAX, 0}, ahead - 32) ^ fold(masked(16), ahead - 16) ^
+                fold(masked(32), ahead);
+  for (ahead += 16; ahead < 0; ahead += 16) state ^= fold(Lane::load(end + ahead - 16), ahead);
+  // The last 16 bytes begin with `ahead` that have been folded already.
+  alignas(32) static constexpr std::array<int32_t, 8> kKept{0, 0, 0, 0, -1, -1, -1, -1};
+  return state ^ (Lane::load(end - 16) & Lane::load(reinterpret_cast<const uint8_t*>(&kKept[4]) - ahead));
+}
+
+[[gnu::noinline]] uint32_t compute_long(const uint8_t* ip, size_t size) { return finish(start(ip, size)); }
+
+uint32_t compute(const uint8_t* ip, size_t size) {
+  const bool is_short = size - (kMaskedEnd + 4) <= kLongestShort - 36 && ip[0] >> 4 != 6;
+  return is_short ? finish(fold_short(ip, size)) : compute_long(ip, size);
+}
+
+// Returns the function that computes the ICRC of IPv4 packets of one size. It keeps what depends on the size
+// in registers. Its multiplications form one chain, which overlaps with those of the next packets.
+[[gnu::always_inline]] inline auto compute_for(size_t size) {
+  const ptrdiff_t tail = static_cast<ptrdiff_t>(size - kMaskedEnd - 1) % 16 + 1;
+  const State over_tail = Lane::broadcast(*(kFoldToEnd.end() - tail / 4));
+  const State kept = reinterpret_cast<State>(static_cast<int32_t>(tail) > Words{12, 8, 4, 0});
+  const ptrdiff_t between = static_cast<ptrdiff_t>(size) - kMaskedEnd - tail;
+  return [=](const uint8_t* ip) {
+    const auto masked = [ip](size_t at) {
+      return Lane::load(ip + kMaskedStart + at) | Lane::load(&kIcrcMask[at]);
+    };
+    State state = fold_by<Lane, 16>(masked(0) ^ State{UINT32_MAX, 0}) ^ masked(16);
+    state = fold_by<Lane, 16>(state) ^ masked(32);
+    const uint8_t* tail_start = ip + kMaskedEnd + between;
+    for (ptrdiff_t at = -between; at != 0; at += 16)
+      state = fold_by<Lane, 16>(state) ^ Lane::load(tail_start + at);
+    return finish(Lane::fold(state, over_tail) ^ (Lane::load(ip + size - 16) & kept));
+  };
+}
+
+[[gnu::flatten]] size_t count_valid(const Bth* const* headers, size_t count, size_t size) {
+  return count_valid_by(compute_for(size), headers, count, size);
+}
+
+[[gnu::flatten]] void append_all(uint8_t* const* frames, size_t count, size_t size) {
+  append_all_by(compute_for(size), frames, count, size);
+}
 
 uint32_t copy(const uint8_t* ip, size_t headers_size, uint8_t* to, const uint8_t* from, size_t size) {
   return finish(append<true>(start(ip, headers_size), {from, to, size}));
@@ -124,8 +186,8 @@ uint32_t compute_split(const uint8_t* ip, size_t headers_size, const uint8_t* pa
 }  // namespace
 
 template <>
-IcrcKernel folding_kernel<ICRC_BITS>() {
-  return {kName, compute, copy, compute_split};
+IcrcKernel folding_kernel<ICRC_BITS, kHasAvx>() {
+  return {kName, compute, copy, compute_split, count_valid, append_all};
 }
 
 }  // namespace rdmapmd::wire

@@ -10,6 +10,12 @@
 namespace rdmapmd::wire {
 namespace {
 
+#ifdef __AVX__
+constexpr bool kHasAvx = true;
+#else
+constexpr bool kHasAvx = false;
+#endif
+
 struct Lane {
   using Vector = __m128i;
   static Vector load(const void* from) { return _mm_loadu_si128(static_cast<const Vector*>(from)); }
@@ -68,7 +74,7 @@ struct Wide {
   }
 };
 #else
-constexpr const char* kName = "pclmul";
+constexpr const char* kName = kHasAvx ? "pclmul_avx" : "pclmul";
 using Wide = Lane;
 #endif
 

@@ -1,6 +1,7 @@
 icrc_widths = {
   'x86_64': {
     '128': ['-msse4.1', '-mpclmul'],
+    '128v': ['-mavx', '-mpclmul'],  # the same width in fewer instructions
     '256': ['-mavx2', '-mpclmul', '-mvpclmulqdq'],
     '512': ['-mavx512f', '-mavx512vl', '-mpclmul', '-mvpclmulqdq'],
   },
@@ -9,7 +10,7 @@ icrc_widths = {
 icrc_kernels = []
 foreach bits, flags : icrc_widths.get(host_machine.cpu_family(), {})
   icrc_kernels += static_library('icrc' + bits, 'icrc_folding.cpp',
-    cpp_args: flags + ['-DICRC_BITS=' + bits], dependencies: support, kwargs: internal)
+    cpp_args: flags + ['-DICRC_BITS=' + bits.strip('v')], dependencies: support, kwargs: internal)
 endforeach
 
 wire_lib = static_library('wire', 'neighbour.cpp', 'frame.cpp', 'icrc.cpp', 'route.cpp', 'tcp.cpp',

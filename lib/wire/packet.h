@@ -24,6 +24,8 @@ struct Packet {
   OpcodeTraits traits;
   bool ecn_marked = false;  // a switch has set ECN's Congestion Experienced
   void** buffer = nullptr;  // the link's buffer (an mbuf), which a zero-copy receive may swap
+  // The ICRC of a packet whose headers, payload and ICRC lie apart. IcrcKernel::can_copy() accepts its size.
+  const uint8_t* separate_icrc = nullptr;
 
   [[nodiscard]] const IpHeader& ip() const { return view<IpHeader>(ip_header); }
   [[nodiscard]] const Bth& bth() const { return *header; }
@@ -41,19 +43,29 @@ struct Packet {
     return word_at(extensions() + traits.extension_size - sizeof(uint32_t));
   }
 
+  // The size of the IP packet without its ICRC.
+  [[nodiscard]] size_t size_before_icrc() const {
+    return static_cast<size_t>(payload + size + padding_for(size) - ip_header);
+  }
   [[nodiscard]] bool icrc_ok() const {
-    const uint8_t* end = payload + size + padding_for(size);
-    return icrc == nullptr || icrc->compute(ip_header, static_cast<size_t>(end - ip_header)) == word_at(end);
+    if (separate_icrc != nullptr) [[unlikely]]
+      return icrc == nullptr ||
+             icrc->compute_split(ip_header, headers_size(), payload, size) == word_at(separate_icrc);
+    return icrc == nullptr ||
+           icrc->compute(ip_header, size_before_icrc()) == word_at(ip_header + size_before_icrc());
   }
 
   [[nodiscard]] bool can_check_while_copying() const { return IcrcKernel::can_copy(size) && icrc != nullptr; }
   // Writes `to` even if the ICRC is wrong. Throws MemoryFault.
   [[nodiscard]] bool copy_and_check_icrc(uint8_t* to) const {
-    return icrc->copy(ip_header, static_cast<size_t>(payload - ip_header), to, payload, size) ==
-           word_at(payload + size);
+    return icrc->copy(ip_header, headers_size(), to, payload, size) ==
+           word_at(separate_icrc != nullptr ? separate_icrc : payload + size);
   }
 
  private:
+  [[nodiscard]] size_t headers_size() const {
+    return static_cast<size_t>(extensions() + traits.extension_size - ip_header);
+  }
   static uint32_t word_at(const uint8_t* bytes) {
     uint32_t word = 0;
     std::memcpy(&word, bytes, sizeof word);

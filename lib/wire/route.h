@@ -17,6 +17,7 @@ class Route {
   Route() = default;
   Route(const LocalAddresses& from, const Address& to, const Options& options);
 
+  [[nodiscard]] bool is_v6() const { return is_v6_; }
   [[nodiscard]] size_t size() const { return is_v6_ ? sizeof(Ipv6UdpHeaders) : sizeof(Ipv4UdpHeaders); }
   [[nodiscard]] const IpHeader& ip() const { return view<IpHeader>(&bytes_[sizeof(Ethernet)]); }
   void set_next_hop(const Mac& mac) { view<Ethernet>(bytes_.data()).destination = mac; }
@@ -28,15 +29,23 @@ class Route {
     return ip.v4().source == view<Ipv4UdpHeaders>(bytes_.data()).ip.destination;
   }
 
+  [[nodiscard]] bool leads_to(Be32 ipv4) const {
+    return !is_v6_ && ipv4 == view<Ipv4UdpHeaders>(bytes_.data()).ip.destination;
+  }
+
   // Copies the headers to a frame, and fills in the lengths and the IPv4 checksum.
   void write(uint8_t* frame, size_t frame_size) const {
     if (is_v6_) [[unlikely]]
       return write_v6(frame, frame_size);
+    write_v4(frame, frame_size);
+  }
+  void write_v4(uint8_t* frame, size_t frame_size) const {
     const auto ip_length = static_cast<uint16_t>(frame_size - sizeof(Ethernet));
     auto& headers = view<Ipv4UdpHeaders>(frame);
     headers = view<Ipv4UdpHeaders>(bytes_.data());
     headers.ip.length = ip_length;
-    headers.ip.checksum = static_cast<uint16_t>(~Ipv4::fold(uint32_t{ip_sum_} + ip_length));
+    const auto sum = static_cast<uint16_t>(ip_sum_ + ip_length);
+    headers.ip.checksum = static_cast<uint16_t>(~(sum + (sum < ip_length ? 1 : 0)));
     headers.udp.length = static_cast<uint16_t>(ip_length - sizeof(Ipv4));
   }
 

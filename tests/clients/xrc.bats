@@ -48,9 +48,10 @@ joined=(--device 'shm,join=lan')
   read -ra flags <<<"$(pkg-config --cflags --libs rdmapmd-ofed)"
   cc -Wall -Werror "$BATS_TEST_DIRNAME/ofed_xrc.c" "${flags[@]}" -Wl,-rpath,"$(pkg-config --variable=libdir rdmapmd-ofed)" -o old
   for mode in processes threads; do
-    run on_facade ./old $mode
-    echo "$output"
-    [[ $status == 0 && $output == 'received: an old message' ]]
+    on_facade ./old $mode >out 2>log
+    [[ $(<out) == 'received: an old message' ]]
+    # The program also sends to an SRQ that is gone, and both ends log why that fails.
+    [[ $(grep -c 'has failed at .*the XRC domain has no SRQ with that number' log) == 2 ]]
   done
 }
 

@@ -42,6 +42,31 @@ TEST_P(PoolFedSrq, DeliversEachMessageInAnMbufAndStaysFull) {
   }
 }
 
+TEST_P(PoolFedSrq, AnswersInTheMbufThatBroughtTheRequest) {
+  const Pair pair = connect(srq);
+  const Buffer& answer = a.make_buffer(1000);
+  rdmapmd_pool_mr* pool_mr = check(rdmapmd_reg_pool(b.pd, pool));
+  post_recv(pair.a, 1, {answer.all()});
+  ASSERT_EQ(run(pair, {.sg_list = {from.sge(0, 1000)}}), IBV_WC_SUCCESS);
+  const ibv_wc wc = completion(b.cq);
+  rte_mbuf* mbuf = rdmapmd_wc_mbuf(&wc);
+  ibv_sge sge{};
+  ASSERT_EQ(rdmapmd_mbuf_sges(pool_mr, mbuf, &sge, 1), 1);
+  post(pair.b, {.sg_list = {sge}});
+  EXPECT_EQ(completion(b.cq).status, IBV_WC_SUCCESS);
+  EXPECT_EQ(completion(a.cq).byte_len, 1000);
+  EXPECT_EQ(answer.bytes, from.slice(0, 1000));
+
+  const Pool other{1, kRoom};
+  rte_mbuf* foreign = rte_pktmbuf_alloc(other);
+  rte_pktmbuf_append(foreign, 10);
+  EXPECT_EQ(rdmapmd_mbuf_sges(pool_mr, foreign, &sge, 1), -EFAULT);
+  rte_pktmbuf_chain(mbuf, foreign);
+  EXPECT_EQ(rdmapmd_mbuf_sges(pool_mr, mbuf, &sge, 1), -E2BIG);
+  rte_pktmbuf_free(mbuf);
+  check(rdmapmd_dereg_pool(pool_mr));
+}
+
 TEST_P(PoolFedSrq, UsesThePoolsLastMbufAndThenSendsRnrNaks) {
   RDMAPMD_NEEDS_RNR();
   const Pair pair = connect(srq);

@@ -95,9 +95,12 @@ TEST_P(Limits, OfSizesAreCheckedBeforeAnythingIsAllocated) {
   rdmapmd_srq_init srq = a.srq_init(static_cast<uint32_t>(a.limits().max_srq_wr) + 1);
   rdmapmd_qp_init qp = a.qp_init();
   qp.cap.max_send_wr = static_cast<uint32_t>(a.limits().max_qp_wr) + 1;
+  {
+    const AllocationFaults none(0);
+    EXPECT_EQ(try_post(pair.a, huge), EINVAL);
+  }
   // Three allocations may succeed, one for each error message.
   const AllocationFaults faults(3);
-  EXPECT_EQ(try_post(pair.a, huge), EINVAL);
   EXPECT_EQ(errno_of(rdmapmd_create_cq(a.group, &cq)), EINVAL);
   EXPECT_EQ(errno_of(rdmapmd_create_srq(a.group, &srq)), EINVAL);
   EXPECT_EQ(errno_of(rdmapmd_create_qp(a.group, &qp)), EINVAL);

@@ -71,7 +71,7 @@ void Walk::check_events() {
     for (const Group& group : model_.groups) {
       for (rdmapmd_event event{}; RDMAPMD_DATA(poll_events, group.handle, &event, 1) == 1;)
         if (!expected_events_.extract({event.type, event.element.qp}))
-          throw std::runtime_error(fmt::format("the model expects no {}", ibv_event_type_str(event.type)));
+          throw std::runtime_error(fmt::format("the model expects no {}", rdmapmd_event_str(event.type)));
       for (void* context = nullptr; RDMAPMD_DATA(poll_notifications, group.handle, &context, 1) == 1;) {
         Cq& cq = **static_cast<Cq**>(context);
         require(std::exchange(cq.armed, false), "only an armed CQ notifies");
@@ -100,6 +100,11 @@ void Walk::query_device() {
   RDMAPMD_CONTROL(expected, xstats_get, device, xstats.data(), xstats.size());
   RDMAPMD_CONTROL(expected, xstats_reset, device);
   RDMAPMD_CONTROL(device == nullptr ? EINVAL : EBUSY, close, device);
+  for (const char* name : {RDMAPMD_DATA(wc_status_str, static_cast<ibv_wc_status>(rng_.below(32))),
+                           RDMAPMD_DATA(event_str, static_cast<ibv_event_type>(rng_.below(32))),
+                           RDMAPMD_DATA(cm_event_str, static_cast<rdma_cm_event_type>(rng_.below(16))),
+                           RDMAPMD_DATA(reject_reason_str, static_cast<int>(rng_.below(64)) - 8)})
+    require(*name != '\0', "every value has a name");
 }
 
 void Walk::use_group() {
@@ -153,7 +158,16 @@ void Walk::revoke_pages(const Mr& region) {
   RDMAPMD_DATA(fail_access, nullptr);
 }
 
+void Walk::use_pool_mr() {
+  Pd* pd = pick(model_.pds);
+  rdmapmd_pool_mr* pool_mr = RDMAPMD_CONTROL(pd == nullptr ? EINVAL : 0, reg_pool, handle_of(pd), pool_);
+  if (pool_mr != nullptr)
+    require(RDMAPMD_DATA(mbuf_sges, pool_mr, nullptr, nullptr, 0) == 0, "no mbuf has no SGEs");
+  RDMAPMD_CONTROL(pool_mr == nullptr ? EINVAL : 0, dereg_pool, pool_mr);
+}
+
 void Walk::use_mr() {
+  if (rng_.percent(10)) use_pool_mr();
   Pd* pd = pick(model_.pds);
   void* start = &source_.bytes[rng_.below(4096)];
   size_t length = rng_.percent(10) ? 0 : rng_.between(1, 4096);

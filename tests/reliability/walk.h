@@ -88,6 +88,7 @@ class Walk : NonMovable {
   void use_group();
   void make_pd_and_xrcd();
   void use_mr();
+  void use_pool_mr();
   void revoke_pages(const Mr& region);
   void make_mw_or_ah();
   void destroy_one();

@@ -122,6 +122,12 @@ void Walk::poll(Cq& cq) {
               "a queue's WRs complete in order");
       require(expected->length == 0 || (mbuf != nullptr ? mbuf->pkt_len : wc.byte_len) == expected->length,
               "a receive completion has the message's length");
+      const rdmapmd_qp* qp = RDMAPMD_DATA(wc_qp, cq.handle, &wc);
+      require(qp == expected->qp->handle && RDMAPMD_DATA(qp_context, qp) == nullptr,
+              "a completion leads to its QP");
+      require(*RDMAPMD_DATA(qp_error, qp) != '\0' || wc.status == IBV_WC_SUCCESS ||
+                  wc.status == IBV_WC_WR_FLUSH_ERR,
+              "a QP that has failed says why");
       rte_pktmbuf_free(mbuf);
       --expected->queue->held;
       cq.expected.erase(expected);

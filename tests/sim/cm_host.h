@@ -89,6 +89,7 @@ class CmHost final : Device, public Group, cm::Routing, cm::PortSpace, cm::MadTr
   Made<Cq> create_cq(rdmapmd_cq_init& /*init*/) override { return unsupported("CQs"); }
   Made<Srq> create_srq(rdmapmd_srq_init& /*init*/) override { return unsupported("SRQs"); }
   Made<Qp> create_qp(rdmapmd_qp_init& /*init*/) override { return unsupported("QPs"); }
+  [[nodiscard]] Qp* find_qp(uint32_t /*number*/) const override { return nullptr; }
   void progress() override {}
   void flush() override {}
   rdmapmd_wait prepare_wait() override { return {}; }

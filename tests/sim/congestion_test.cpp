@@ -94,6 +94,15 @@ TEST_P(Selective, OnlyWhatWasLostIsSentAgain) {
   }
 }
 
+// With some seeds, the first round trip that is measured is far too short.
+TEST(Congestion, RandomLossOfReadsIsNeverTakenForAFullBuffer) {
+  for (uint64_t seed = 2; seed <= 8; ++seed) {
+    const Traffic traffic{
+        .opcode = IBV_WR_RDMA_READ, .duration = 10ms, .network = {.loss_per_million = 50'000}, .seed = seed};
+    EXPECT_GE(run_and_print(traffic).share_of_link, 0.7) << seed;
+  }
+}
+
 TEST_P(Selective, ReorderingCostsNextToNothing) {
   for (const uint32_t percent : {1U, 20U})
     EXPECT_GE(run_on({.reordered_per_million = percent * 10'000}).share_of_link, 0.93);

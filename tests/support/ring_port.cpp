@@ -72,7 +72,9 @@ bool RingPort::give(const Bytes& frame) {
   if (rte_ring_full(ring) != 0) return false;
   rte_mbuf* first = nullptr;
   for (std::span rest(frame); first == nullptr || !rest.empty();) {
-    const auto segment = rest.first(std::min(rest.size(), segment_size));
+    size_t size = std::min(rest.size(), segment_size);
+    if (headers_size != 0 && size > 1000) size = first == nullptr ? headers_size : size - sizeof(uint32_t);
+    const auto segment = rest.first(size);
     rte_mbuf* mbuf = rte_pktmbuf_alloc(pool != nullptr ? pool : rings.pool);
     if (mbuf == nullptr) return rte_pktmbuf_free(first), false;
     ASAN_UNPOISON_MEMORY_REGION(mbuf->buf_addr, mbuf->buf_len);

@@ -55,6 +55,29 @@ TEST_P(Icrc, AgreesWithZlibAtEveryLength) {
   }
 }
 
+TEST_P(Icrc, WritesAndChecksSeveralPacketsOfOneSize) {
+  for (size_t size = kVersions[0].shortest + 4; size < 400; size += 4) {
+    std::array<Bytes, 5> frames;
+    std::array<uint8_t*, frames.size()> starts{};
+    std::array<const wire::Bth*, frames.size()> headers{};
+    for (size_t i = 0; i < frames.size(); ++i) {
+      frames[i] = random_bytes(size + wire::kIcrcSize);
+      set_ip_version(frames[i], kVersions[0]);
+      starts[i] = frames[i].data();
+      headers[i] = &view<wire::Bth>(starts[i] + sizeof(wire::Ipv4UdpHeaders));
+    }
+    kernel.append_all(starts.data(), frames.size(), size - kIpAt);
+    for (const Bytes& frame : frames) {
+      const uint32_t expected = reference_icrc(std::span(frame).first(size));
+      ASSERT_EQ(std::memcmp(&frame[size], &expected, sizeof expected), 0) << size;
+    }
+    ASSERT_EQ(kernel.count_valid(headers.data(), frames.size(), size - kIpAt), frames.size());
+    const size_t damaged = rng.below(frames.size());
+    frames[damaged][size - 1] ^= 1;
+    ASSERT_EQ(kernel.count_valid(headers.data(), frames.size(), size - kIpAt), damaged) << size;
+  }
+}
+
 TEST_P(Icrc, CopiesExactlyThePayloadThatItSums) {
   for (const Version& version : kVersions) {
     for (size_t size = wire::IcrcKernel::kMinCopy; size <= 4096; size += 4) {
@@ -94,7 +117,8 @@ TEST_P(Icrc, RevealsTheIpIdAndStillShowsAFlippedBit) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Icrc, testing::Values("vpclmul512", "vpclmul256", "pclmul", "pmull", "isal"),
+INSTANTIATE_TEST_SUITE_P(, Icrc,
+                         testing::Values("vpclmul512", "vpclmul256", "pclmul_avx", "pclmul", "pmull", "isal"),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

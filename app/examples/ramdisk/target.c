@@ -116,8 +116,7 @@ static unsigned poll_completions(struct worker* worker) {
   const uint16_t count = rdmapmd_poll_cq(worker->cq, done, kBurst);
   for (const struct ibv_wc* wc = done; wc != done + count; ++wc) {
     const union wr_info wr_info = {wc->wr_id};
-    struct connection* connection = worker->connections;
-    while (connection->qp == NULL || rdmapmd_qp_num(connection->qp) != wc->qp_num) ++connection;
+    struct connection* connection = rdmapmd_qp_context(rdmapmd_wc_qp(worker->cq, wc));
     if (wr_info.kind == kReceive) worker->consumed[worker->consumed_count++] = wr_info.tag;
     if (wc->status != IBV_WC_SUCCESS) continue; /* IBV_EVENT_QP_LAST_WQE_REACHED follows */
     if (wr_info.kind == kReceive) execute(connection, &worker->commands[wr_info.tag]);

@@ -86,10 +86,12 @@ void Group::send_mads() {
     if (next_hop.resolved)
       try_quietly([&] { adapter.services->send(next.mad, next.gid, next_hop.mac); });
     else if (next_hop.failed)
-      count_drop(Qp1::Drop::no_route);
+      ++adapter.services->mads_without_neighbour;
     return next_hop.resolved || next_hop.failed ? Qp1::Sent::yes : Qp1::Sent::blocked;
   });
 }
+
+rdmapmd::Qp* Group::find_qp(uint32_t number) const { return qp_finder(*this)(number); }
 
 void Group::collect_events() {
   check_health(clock.now());

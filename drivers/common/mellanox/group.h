@@ -21,6 +21,10 @@ class Group : public rdmapmd::Group, HwEventHandler, Qp1::Driver {
   void wake() override { eventfd_write(event_queue.signal, 1); }
   void collect_events() override;
   void collect_notifications() override;
+  [[nodiscard]] rdmapmd::Qp* find_qp(uint32_t number) const override;
+  std::vector<std::string> neighbours() override {
+    return is_lead ? adapter.services->neighbours() : std::vector<std::string>();
+  }
 
   Made<rdmapmd::Srq> create_srq(rdmapmd_srq_init& init) override;
   Made<rdmapmd::Qp> create_qp(rdmapmd_qp_init& init) override;
@@ -59,7 +63,9 @@ class Group : public rdmapmd::Group, HwEventHandler, Qp1::Driver {
   bool address(Qp1::TxMad& mad, const cm::Recipient& recipient) override;
   // A REP must not overtake the transition of its QP, which may be waiting for the same next hop.
   void on_queued() override { resume(); }
-  void count_drop(Qp1::Drop /*cause*/) override { ++adapter.services->mads_without_neighbour; }
+  void count_drop(Qp1::Drop /*cause*/, const wire::Address& /*gid*/) override {
+    ++adapter.services->mads_without_neighbour;
+  }
   void send_mads();
   void process_event_queue();
   void check_health(Time now);

@@ -116,7 +116,7 @@ void Qp::resume() {
   sq->release_datagrams(false);
   if (sq->holds_datagrams()) return group_.resolving_qps.push_back(*this);
   const bool was_resolving = state_machine_.is_resolving();
-  if (!state_machine_.resume(!sq->is_empty())) events.raise(IBV_EVENT_QP_FATAL);
+  if (!state_machine_.resume(!sq->is_empty())) raise(IBV_EVENT_QP_FATAL);
   if (state_machine_.is_resolving()) return group_.resolving_qps.push_back(*this);
   if (was_resolving) ring_if_posted();
 }
@@ -181,7 +181,7 @@ void Qp::detach(const ibv_gid& gid) { mcast_groups_.erase(wire::Address::of(gid)
 
 void Qp::on_event(HwEvent event) {
   if (event != HwEvent::last_wqe)
-    events.raise(to_verbs_event(event));
+    raise(to_verbs_event(event));
   else if (!std::exchange(saw_last_wqe_, true) && !resetting_)
     events.raise(IBV_EVENT_QP_LAST_WQE_REACHED);
 }

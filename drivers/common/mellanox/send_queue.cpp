@@ -81,8 +81,9 @@ int SendQueue::check_extra(const ibv_send_wr& wr, uint64_t length) const {
 Posted SendQueue::post(std::span<const ibv_send_wr> wrs, bool all_or_none) {
   Posted posted{0, wrs.size() > ring_.free_wqes() ? ENOMEM : 0};
   if (all_or_none) [[unlikely]] {
-    for (size_t i = 0; i < wrs.size() && posted.error == 0; ++i) posted.error = check(wrs[i]);
     if (posted.error != 0) return posted;
+    for (size_t i = 0; i < wrs.size(); ++i)
+      if (const int error = check(wrs[i]); error != 0) return {i, error};
   }
   for (wrs = wrs.first(std::min<size_t>(wrs.size(), ring_.free_wqes()));; write_wqe(wrs[posted.count++])) {
     if (!is_ud_) posted.count += write_fast_path(wrs.subspan(posted.count));

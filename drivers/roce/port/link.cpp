@@ -2,6 +2,8 @@
 
 #include "roce/demux.h"
 #include "roce/mbufs.h"
+#include "roce/port/prediction.h"
+#include "roce/port/zero_copy.h"
 
 namespace rdmapmd::roce {
 namespace {
@@ -92,19 +94,26 @@ Link::Wait PortLink::prepare_wait(Time now) {
   uint64_t bytes = 0;
   const bool prefetch_qps = demux.qps().exceeds_cache();
   wire::Packet packet{};
-  for (rte_mbuf*& mbuf : mbufs) {
+  Prediction prediction;
+  for (size_t next = 0; next != mbufs.size();) {
+    rte_mbuf*& mbuf = mbufs[next++];
     RxQueue::prefetch_ahead(mbufs, mbuf);
     if (prefetch_qps) prefetch_qp_ahead(demux.qps(), mbufs, mbuf);
+    if (mbuf->nb_segs != 1 && (receive_chain(demux, *mbuf, now) || !rx_queue_.linearize(mbuf))) [[unlikely]]
+      continue;
     const std::span<const uint8_t> frame = bytes_of(*mbuf);
     if (const FrameKind kind = wire::parse_frame(frame, self_, icrc_, packet); kind != FrameKind::roce)
         [[unlikely]] {
       receive_other(demux, kind, packet, *mbuf, now);
       continue;
     }
-    receive_unicast(demux, packet, mbuf, now);
-    if (mbuf == nullptr) continue;  // it was handed over, and the other group will count it
-    ++frames;
-    bytes += frame.size();
+    packet.buffer = reinterpret_cast<void**>(&mbuf);
+    const wire::Run run{packet, prediction.find_run(packet, mbufs.subspan(next - 1))};
+    const size_t kept =
+        run.headers.empty() ? receive_unicast(demux, packet, now) : receive_run(demux, run, now);
+    next += std::max<size_t>(run.headers.size(), 1) - 1;
+    frames += kept;
+    bytes += kept * frame.size();
   }
   stats_.add(LinkStat::rx_frames, frames);
   stats_.add(LinkStat::rx_bytes, bytes);
@@ -113,15 +122,43 @@ Link::Wait PortLink::prepare_wait(Time now) {
     interrupts_->disarm();
 }
 
-void PortLink::receive_unicast(Demux& demux, wire::Packet& packet, rte_mbuf*& mbuf, Time now) {
+// Returns false if the frame must be copied into one mbuf first.
+[[gnu::flatten, gnu::noinline]] bool PortLink::receive_chain(Demux& demux, const rte_mbuf& head, Time now) {
+  wire::Packet packet{};
+  if (!parse_attached_chain(head, self_, icrc_, packet) || QpTable::slot_for(packet) != slot_ ||
+      packet.bth().destination_qp() == wire::kGsiQp)
+    return false;
+  demux.deliver(packet, now);
+  stats_.add(LinkStat::rx_frames);
+  stats_.add(LinkStat::rx_bytes, head.pkt_len);
+  return true;
+}
+
+// These two return how many frames they have kept. The group to which a frame is handed over counts that.
+size_t PortLink::receive_run(Demux& demux, const wire::Run& run, Time now) {
+  if (demux.qps().exceeds_cache())
+    for (const wire::Bth* bth : run.headers)
+      if (const Qp* qp = demux.qps()[bth->destination_qp()]) qp->prefetch();
+  size_t kept = run.headers.size();
+  for (const auto* left = run.headers.data();
+       left != run.end() && (left = demux.deliver_run(run, left, slot_)) != run.end(); ++left)
+    kept -= 1 - receive_unicast(demux, run.packet_at(left), now);
+  return kept;
+}
+
+[[gnu::flatten, gnu::noinline]] size_t PortLink::receive_unicast(Demux& demux, const wire::Packet& packet,
+                                                                 Time now) {
+  rte_mbuf*& mbuf = *reinterpret_cast<rte_mbuf**>(packet.buffer);
   const uint32_t slot =
       packet.bth().destination_qp() == wire::kGsiQp ? steer_mad(packet, *mbuf) : QpTable::slot_for(packet);
-  if (slot != slot_) [[unlikely]]
-    return receive_for_other_slot(demux, slot, packet, mbuf, now);
-  packet.buffer = reinterpret_cast<void**>(&mbuf);
+  if (slot != slot_) [[unlikely]] {
+    receive_for_other_slot(demux, slot, packet, mbuf, now);
+    return mbuf != nullptr ? 1 : 0;
+  }
   demux.deliver(packet, now);
   if (tx_queue_.extbuf_refs != nullptr && wire::is_response(packet.traits.operation)) [[unlikely]]
     release_acknowledged(demux.qps(), packet);
+  return 1;
 }
 
 [[gnu::noinline]] void PortLink::release_acknowledged(const QpTable& qps, const wire::Packet& response) {

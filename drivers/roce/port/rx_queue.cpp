@@ -1,5 +1,7 @@
 #include "roce/port/rx_queue.h"
 
+#include "roce/port/zero_copy.h"
+
 #include "wire/neighbour.h"
 
 namespace rdmapmd::roce {
@@ -60,6 +62,7 @@ RxQueue::~RxQueue() { stats_.add(LinkStat::rx_drop_hand_over, pools_.drain_hando
 
 void RxQueue::prefetch_start(Burst mbufs) {
   for (rte_mbuf* mbuf : mbufs.first(std::min(mbufs.size(), kPrefetchOffset))) prefetch(mbuf);
+#pragma GCC unroll 8
   for (const rte_mbuf* mbuf : mbufs) rte_prefetch0(mbuf);
 }
 
@@ -95,28 +98,31 @@ RxQueue::Burst RxQueue::from_application(Burst mbufs, rte_mbuf**& left, bool wit
 RxQueue::Burst RxQueue::admit(uint32_t count) {
   const Burst mbufs(burst_.data(), count);
   prefetch_start(mbufs);
-  if (std::ranges::any_of(mbufs, [](const rte_mbuf* mbuf) { return mbuf->nb_segs != 1; })) [[unlikely]]
-    count = linearize(count);
+  uint16_t segments = 1;
+#pragma GCC unroll 8
+  for (const rte_mbuf* mbuf : mbufs) segments |= mbuf->nb_segs;
+  if (segments != 1) [[unlikely]]
+    count = linearize_burst(count);
   if (vlan_ != 0 || tap_.show != nullptr) [[unlikely]]
     count = capture_and_strip_vlan(count);
   return mbufs.first(count);
 }
 
-// Copies each chained frame into one mbuf. One that does not fit is truncated, and later dropped as
-// malformed.
-uint32_t RxQueue::linearize(uint32_t count) {
+// A frame that does not fit is truncated, and later dropped as malformed.
+bool RxQueue::linearize(rte_mbuf*& mbuf) {
+  rte_mbuf* chain = mbuf;
+  mbuf = rte_pktmbuf_copy(chain, &pool_, 0, rte_pktmbuf_data_room_size(&pool_) - RTE_PKTMBUF_HEADROOM);
+  rte_pktmbuf_free(chain);
+  if (mbuf == nullptr) stats_.add(LinkStat::rx_drop_hand_over);
+  return mbuf != nullptr;
+}
+
+uint32_t RxQueue::linearize_burst(uint32_t count) {
+  const bool may_keep_chains = vlan_ == 0 && tap_.show == nullptr;
   uint32_t kept = 0;
-  for (rte_mbuf* mbuf : std::span(burst_).first(count)) {
-    rte_mbuf* linear =
-        mbuf->nb_segs == 1
-            ? mbuf
-            : rte_pktmbuf_copy(mbuf, &pool_, 0, rte_pktmbuf_data_room_size(&pool_) - RTE_PKTMBUF_HEADROOM);
-    if (linear != mbuf) rte_pktmbuf_free(mbuf);
-    if (linear != nullptr)
-      burst_[kept++] = linear;
-    else
-      stats_.add(LinkStat::rx_drop_hand_over);
-  }
+  for (rte_mbuf* mbuf : std::span(burst_).first(count))
+    if (mbuf->nb_segs == 1 || (may_keep_chains && is_attached_chain(*mbuf)) || linearize(mbuf))
+      burst_[kept++] = mbuf;
   return kept;
 }
 
@@ -142,26 +148,18 @@ uint32_t RxQueue::capture_and_strip_vlan(uint32_t count) {
 
 // This avoids rte_pktmbuf_free_bulk(), which needlessly reads the second cache line of each simple mbuf.
 void RxQueue::release(Burst mbufs, bool through_cache) {
-  rte_mempool* pool = nullptr;
-  unsigned batched = 0;
-  const auto put = [&] {
-    if (batched == 0) return;
-    rte_mempool_generic_put(pool, reinterpret_cast<void**>(mbufs.data()), std::exchange(batched, 0),
-                            through_cache ? rte_mempool_default_cache(pool, rte_lcore_id()) : nullptr);
-  };
-  for (rte_mbuf* mbuf : mbufs) {
-    if (mbuf == nullptr) continue;
-    if (!is_exclusive_direct(*mbuf)) [[unlikely]] {
-      rte_pktmbuf_free(mbuf);
+  for (auto first = mbufs.begin(); first != mbufs.end();) {
+    if (*first == nullptr || !is_exclusive_direct(**first)) [[unlikely]] {
+      rte_pktmbuf_free(*first++);
       continue;
     }
-    if (mbuf->pool != pool) {
-      put();
-      pool = mbuf->pool;
-    }
-    mbufs[batched++] = mbuf;
+    rte_mempool* pool = (*first)->pool;
+    auto end = first + 1;
+    while (end != mbufs.end() && *end != nullptr && (*end)->pool == pool && is_exclusive_direct(**end)) ++end;
+    rte_mempool_generic_put(pool, reinterpret_cast<void**>(&*first), static_cast<unsigned>(end - first),
+                            through_cache ? rte_mempool_default_cache(pool, rte_lcore_id()) : nullptr);
+    first = end;
   }
-  put();
 }
 
 }  // namespace rdmapmd::roce

@@ -9,7 +9,8 @@
 namespace rdmapmd::roce {
 
 // One poll group's receive side: bursts of mbufs from an RX queue of the port, from its handover ring, or
-// from the application. Each mbuf has one segment and no VLAN tag, and is the caller's until release().
+// from the application. Each mbuf has no VLAN tag, has one segment unless is_attached_chain(), and is the
+// caller's until release().
 class RxQueue : NonMovable {
  public:
   using Burst = std::span<rte_mbuf*>;
@@ -28,6 +29,9 @@ class RxQueue : NonMovable {
   // `left`, which advances. Multicast, and with `with_discovery` ARP and neighbour discovery, go to both.
   Burst from_application(Burst mbufs, rte_mbuf**& left, bool with_discovery);
 
+  // Replaces a chain with a copy in one mbuf, or with null if there is none.
+  bool linearize(rte_mbuf*& mbuf);
+
   static constexpr size_t kPrefetchOffset = 8;
 
   // Call this for each mbuf in turn. Prefetching a whole burst at once would stall until most of it had
@@ -41,17 +45,18 @@ class RxQueue : NonMovable {
   // for another group's mbufs, or they would pile up in this lcore's mempool cache.
   static void release(Burst mbufs, bool through_cache);
 
- private:
   // This prefetches where the data nearly always is. A wrong guess only wastes the prefetch.
   static void prefetch(rte_mbuf* mbuf) {
     rte_prefetch0(default_data_of(mbuf));
     rte_prefetch0(default_data_of(mbuf) + kCacheLine);
   }
+
+ private:
   static void prefetch_start(Burst mbufs);
 
   Burst admit(uint32_t count);
   Burst dequeue();
-  uint32_t linearize(uint32_t count);
+  uint32_t linearize_burst(uint32_t count);
   uint32_t capture_and_strip_vlan(uint32_t count);
 
   const wire::LocalAddresses& self_;

@@ -137,8 +137,11 @@ bool TxQueue::send_attached(const wire::TxPacket& packet) {
   std::array<uint8_t*, kBatch> frames;
   uint64_t bytes = 0;
   rte_mbuf* const* mbufs = mbuf_cache_.take(static_cast<uint32_t>(packets.size()));
+  bool all_plain = vlan_tci_ == 0 && tap_.show == nullptr;
   for (size_t i = 0; i < packets.size(); ++i) {
     const size_t size = wire::frame_size(packets[i]);
+    if (route_of(packets[i]).egress != Egress::link) [[unlikely]]
+      all_plain = false;
     // A large payload is aligned, because a vector store that straddles cache lines is several times slower.
     const size_t shift =
         packets[i].size >= wire::IcrcKernel::kMinCopy ? -wire::headers_size(packets[i]) % kCacheLine : 0;
@@ -147,11 +150,12 @@ bool TxQueue::send_attached(const wire::TxPacket& packet) {
   }
   wire::write_frames(packets, frames.data(), icrc_);
 
-  for (size_t i = 0; i < packets.size(); ++i) {
-    if (route_of(packets[i]).egress == Egress::link) [[likely]]
-      queue_for_port(mbufs[i]);
-    else
-      send_special(mbufs[i], route_of(packets[i]).egress);
+  if (all_plain) [[likely]] {
+    const uint32_t first =
+        std::exchange(to_port_.count, to_port_.count + static_cast<uint32_t>(packets.size()));
+    std::copy_n(mbufs, packets.size(), &to_port_.mbufs[first]);
+  } else {
+    for (size_t i = 0; i < packets.size(); ++i) queue(mbufs[i], route_of(packets[i]).egress);
   }
   stats_.add(LinkStat::tx_frames, packets.size());
   stats_.add(LinkStat::tx_bytes, bytes);
@@ -162,6 +166,10 @@ void TxQueue::forward(std::span<const uint8_t> frame, Egress egress) {
     return stats_.add(LinkStat::rx_drop_malformed);
   rte_mbuf* mbuf = *mbuf_cache_.take(1);
   std::ranges::copy(frame, prepare(*mbuf, frame.size()));
+  queue(mbuf, egress);
+}
+
+void TxQueue::queue(rte_mbuf* mbuf, Egress egress) {
   if (egress == Egress::link)
     queue_for_port(mbuf);
   else

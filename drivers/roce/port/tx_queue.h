@@ -64,6 +64,7 @@ class TxQueue : NonMovable {
   void drain_extbufs();
   bool push_backlog(Time now);
   void drop_backlog();
+  void queue(rte_mbuf* mbuf, Egress egress);
   void queue_for_port(rte_mbuf* mbuf);
   void capture(const rte_mbuf& mbuf) const;
   void send_special(rte_mbuf* mbuf, Egress egress);

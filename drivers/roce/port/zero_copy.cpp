@@ -19,15 +19,18 @@ rte_iova_t iova_of(const uint8_t* bytes, size_t size) {
   return page->iova == RTE_BAD_IOVA || offset + size > page->len ? RTE_BAD_IOVA : page->iova + offset;
 }
 
+bool is_reliable_request(wire::OpcodeTraits traits) {
+  return (traits.service == wire::Service::rc || traits.service == wire::Service::xrc) &&
+         !wire::is_response(traits.operation);
+}
+
 }  // namespace
 
 // Only the first transmission of a reliable request is sure to have left the port when its WR completes. A
 // payload that is small enough to be inline data is faster to copy.
 bool suits_zero_copy(const wire::TxPacket& packet) {
   if (packet.size <= config::kMaxInline || packet.segment_count != 0 || packet.retransmitted) return false;
-  const wire::OpcodeTraits traits = wire::traits_of(packet.bth.opcode);
-  return (traits.service == wire::Service::rc || traits.service == wire::Service::xrc) &&
-         !wire::is_response(traits.operation) && wire::IcrcKernel::can_copy(packet.size) &&
+  return is_reliable_request(wire::traits_of(packet.bth.opcode)) && wire::IcrcKernel::can_copy(packet.size) &&
          route_of(packet).egress == Egress::link;
 }
 
@@ -53,6 +56,22 @@ rte_mbuf* attach_payload(const wire::TxPacket& packet, rte_mempool& pool, const 
   head->nb_segs = mbufs.size();
   head->pkt_len = static_cast<uint32_t>(wire::frame_size(packet));
   return head;
+}
+
+// The parser reads nothing after the BTH, so it can be told that the whole frame follows the headers.
+bool parse_attached_chain(const rte_mbuf& head, const wire::LocalAddresses& self,
+                          const wire::IcrcKernel& icrc, wire::Packet& packet) {
+  const auto* headers = rte_pktmbuf_mtod(&head, const uint8_t*);
+  const rte_mbuf& body = *head.next;
+  const bool has_bth = view<wire::Ethernet>(headers).type == wire::Ethernet::kIpv4 ||
+                       head.data_len >= sizeof(wire::Ipv6UdpHeaders) + sizeof(wire::Bth);
+  if (!has_bth || wire::parse_frame({headers, head.pkt_len}, self, icrc, packet) != wire::FrameKind::roce ||
+      packet.payload != headers + head.data_len || packet.size != body.data_len ||
+      !wire::IcrcKernel::can_copy(packet.size))
+    return false;
+  packet.payload = rte_pktmbuf_mtod(&body, const uint8_t*);
+  packet.separate_icrc = rte_pktmbuf_mtod(body.next, const uint8_t*);
+  return is_reliable_request(packet.traits);
 }
 
 }  // namespace rdmapmd::roce

@@ -12,4 +12,13 @@ bool suits_zero_copy(const wire::TxPacket& packet);
 // Returns the chain, or null if the payload has no IOVA or the pool is empty.
 rte_mbuf* attach_payload(const wire::TxPacket& packet, rte_mempool& pool, const wire::IcrcKernel& icrc);
 
+// A port that passes mbufs by pointer, as net_ring does, delivers such a chain as it is. The second describes
+// one in `packet`, without a copy. It returns false unless that is a valid, reliable request.
+inline bool is_attached_chain(const rte_mbuf& head) {
+  return head.nb_segs == 3 && head.data_len >= sizeof(wire::Ipv4UdpHeaders) + sizeof(wire::Bth) &&
+         head.next->next->data_len == wire::kIcrcSize;
+}
+bool parse_attached_chain(const rte_mbuf& head, const wire::LocalAddresses& self,
+                          const wire::IcrcKernel& icrc, wire::Packet& packet);
+
 }  // namespace rdmapmd::roce

@@ -61,7 +61,7 @@ transport::Router::PeerState ShmRouter::state_of_peer(const wire::Route& route, 
 }
 
 // Every host has the same address on shared memory, so a peer on another host looks like one that has gone.
-void ShmRouter::on_retries_exceeded(const wire::Route& route, uint32_t /*payload_size*/) {
+transport::Cause ShmRouter::on_retries_exceeded(const wire::Route& route, uint32_t /*payload_size*/) {
   const ShmPath& own = ShmPath::of(route);
   if (own.peer_id == 0 && own.path.egress == Egress::exited_peer &&
       context_.group.medium().properties.all_local)
@@ -69,6 +69,7 @@ void ShmRouter::on_retries_exceeded(const wire::Route& route, uint32_t /*payload
          "no process of this host has QP {:#x}. If the peer is on another host, give both the device udp in "
          "place of shm",
          own.peer_qp);
+  return transport::Cause::none;
 }
 
 bool ShmRouter::is_paused(const wire::Address& gid, const cm::Recipient& recipient, uint64_t& mark) {

@@ -44,7 +44,7 @@ class ShmRouter final : public Router, public cm::PortSpace {
   transport::BackPressure* back_pressure_to(const wire::Route& route, uint32_t srq, Time now) override;
   transport::DirectPath& direct_path(const wire::Route& route) override { return ShmPath::of(route); }
   PeerState state_of_peer(const wire::Route& route, uint32_t srq) override;
-  void on_retries_exceeded(const wire::Route& route, uint32_t payload_size) override;
+  transport::Cause on_retries_exceeded(const wire::Route& route, uint32_t payload_size) override;
   Result<> join_multicast(const wire::Address& address) override;
   void leave_multicast(const wire::Address& address) override { multicast_.leave(address); }
   uint32_t gsi_qp_for(const wire::Address& gid, cm::Recipient recipient) override;

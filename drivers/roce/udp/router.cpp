@@ -38,8 +38,9 @@ transport::Router::PeerState UdpRouter::state_of_peer(const wire::Route& route, 
   return diagnosis_.has_refused(route.ip().destination()) ? PeerState::exited : PeerState::unknown;
 }
 
-void UdpRouter::on_retries_exceeded(const wire::Route& route, uint32_t payload_size) {
+transport::Cause UdpRouter::on_retries_exceeded(const wire::Route& route, uint32_t payload_size) {
   if (is_remote(route)) diagnosis_.on_retries_exceeded(route.ip().destination(), payload_size);
+  return transport::Cause::none;
 }
 
 uint32_t UdpRouter::gsi_qp_for(const wire::Address& gid, cm::Recipient recipient) {

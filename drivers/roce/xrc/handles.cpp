@@ -1,5 +1,6 @@
 #include "roce/xrc/handles.h"
 
+#include "roce/failure.h"
 #include "roce/group.h"
 #include "support/rollback.h"
 
@@ -43,6 +44,7 @@ void TargetQp::collect_events() {
   const uint64_t current = target_.events;
   const uint64_t before = std::exchange(seen_events_, current);
   const uint64_t fresh = current >> 32 == before >> 32 ? current & ~before : current;
+  if ((fresh & XrcTable::Target::kFailed) != 0) set_error([this] { return describe(target_.failure); });
   for (const ibv_event_type event :
        {IBV_EVENT_COMM_EST, IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR, IBV_EVENT_QP_FATAL})
     if ((fresh >> event & 1) != 0) events.raise(event);

@@ -52,6 +52,7 @@ class XrcTable : NonMovable {
     std::atomic<uint32_t> version;  // advances when any field below changes
     std::atomic<uint32_t> current;  // indexes `contexts`, so a writer that dies leaves a valid copy
     std::atomic<uint64_t> events;
+    transport::QpFailure failure;  // a shard writes it before it sets kFailed
     Holders holders;
     std::array<QpContext, 2> contexts;
   };

@@ -1,5 +1,7 @@
 #include "roce/xrc/targets.h"
 
+#include "roce/failure.h"
+
 namespace rdmapmd::roce {
 
 namespace {
@@ -56,6 +58,11 @@ void XrcTargets::Shard::on_event(ibv_event_type event) {
   if (event == IBV_EVENT_SQ_DRAINED) return;
   owner_.table_->report(entry_, epoch_,
                         1U << event | (event != IBV_EVENT_COMM_EST ? XrcTable::Target::kFailed : 0));
+}
+
+void XrcTargets::Shard::on_qp_failure(const transport::QpFailure& failure) {
+  if ((entry_.events & XrcTable::Target::kFailed) == 0) entry_.failure = failure;
+  trace_failure(number, failure);
 }
 
 void XrcTargets::Shard::on_failure() { owner_.table_->report(entry_, epoch_, XrcTable::Target::kFailed); }

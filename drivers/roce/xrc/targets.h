@@ -31,6 +31,7 @@ class XrcTargets : NonMovable {
    private:
     std::optional<Srq> find(uint32_t srq) override;
     void on_event(ibv_event_type event) override;
+    void on_qp_failure(const transport::QpFailure& failure) override;
     void on_failure() override;
 
     uint32_t version_;

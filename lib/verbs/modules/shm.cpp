@@ -11,6 +11,7 @@
 #include <cstdlib>
 
 #include "rdmadev/telemetry.h"
+#include "rdmadev/tracepoints/emit.h"
 #include "roce/device.h"
 #include "verbs/modules/table.h"
 
@@ -31,7 +32,12 @@ std::span<const rdmapmd::Driver> rdmapmd::drivers() {
   return kDrivers;
 }
 
-// Telemetry is served by EAL.
+// Telemetry and tracepoints are served by EAL.
+void rdmadev_trace_call(const char* /*name*/, int /*status*/) {}
+void rdmadev_trace_error(int /*error*/, const char* /*cause*/) {}
+void rdmadev_trace_qp_failure(uint32_t /*qp*/, uint32_t /*vendor_err*/, uint32_t /*psn*/, uint32_t /*key*/,
+                              uint64_t /*address*/) {}
+void rdmadev_trace_cm_event(uint32_t /*endpoint*/, int /*type*/, int /*status*/) {}
 void rdmapmd::telemetry::add(Device& /*device*/, std::string_view /*devargs*/) {}
 void rdmapmd::telemetry::remove(const Device& /*device*/) {}
 
