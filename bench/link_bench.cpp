@@ -1,6 +1,7 @@
 // Compares the software adapter with the raw link: the same ring ports without a protocol. doc/performance.md
 // gives the method.
 #include <CLI/CLI.hpp>
+#include <fstream>
 #include <map>
 
 #include <fmt/os.h>
@@ -33,8 +34,8 @@ std::vector<Comparison> comparisons() {
     return [qps](Rig& rig) { return rig.run_rdma({.qps = qps}) / 1e6; };
   };
   const auto raw_gigabits = [](Rig& rig) { return rig.run_raw(kMtu, false) * kMtu * 8e-9; };
-  const auto one_sided = [](ibv_wr_opcode opcode) {
-    return [opcode](Rig& rig) { return rig.run_one_sided(opcode) * kLarge * 8e-9; };
+  const auto gigabits = [](const char* mode) {
+    return [mode](Rig& rig) { return rig.run_rdma({.mode = mode, .size = kLarge}) * kLarge * 8e-9; };
   };
   const auto making = [](uint32_t qps) {
     return [qps](Rig& rig) { return rig.make_qps(qps).seconds * 1e3; };
@@ -45,13 +46,15 @@ std::vector<Comparison> comparisons() {
   return {
       {"64 B sends / raw link", "M/s", [](Rig& rig) { return rig.run_raw(64, false) / 1e6; }, millions(1),
        0.45, 0.65},
-      {"64 KiB sends / raw link", "Gb/s", raw_gigabits,
-       [](Rig& rig) { return rig.run_rdma({.size = kLarge}) * kLarge * 8e-9; }, 0.75, 0.90},
-      {"64 KiB writes / raw link", "Gb/s", raw_gigabits, one_sided(IBV_WR_RDMA_WRITE), 0.60},
-      {"64 KiB reads / raw link", "Gb/s", raw_gigabits, one_sided(IBV_WR_RDMA_READ), 0.60},
+      {"64 KiB sends / raw link", "Gb/s", raw_gigabits, gigabits("stream"), 0.90},
+      {"the same with zero_copy", "Gb/s", raw_gigabits,
+       [](Rig& rig) { return rig.run_zero_copy({.size = kLarge}) * kLarge * 8e-9; }, 1.2},
+      {"64 KiB writes / raw link", "Gb/s", raw_gigabits, gigabits("write"), 0.60},
+      {"64 KiB reads / raw link", "Gb/s", raw_gigabits, gigabits("read"), 0.60},
       {"64 B one way / raw link", "us", [](Rig& rig) { return 5e5 / rig.run_raw(64, true); },
-       [](Rig& rig) { return 5e5 / rig.run_rdma({.mode = "pingpong"}); }, 1.5, 1.5, true},
-      {"10,000 QPs / one QP", "M/s", millions(1), millions(10'000), 0.60},
+       [](Rig& rig) { return 5e5 / rig.run_rdma({.mode = "pingpong"}); }, 1.3, 1.3, true},
+      {"10,000 QPs / one QP", "M/s", millions(1), millions(10'000), 0.70},
+      {"100,000 QPs / one QP", "M/s", millions(1), millions(100'000), 0.50},
       {"64 B XRC / RC", "M/s", millions(1), [](Rig& rig) { return rig.run_rdma({.xrc = true}) / 1e6; }, 0.85},
       {"two groups / one", "M/s", groups(1), groups(2)},
       {"make 100,000 QPs / 10,000", "ms", making(10'000), making(100'000), 12, 12, true},
@@ -112,6 +115,12 @@ bool report(const Comparison& comparison, const std::map<std::string, Samples>& 
   return judged_any && all_met;
 }
 
+bool has_hugepages(unsigned mebibytes) {
+  unsigned free_pages = 0;
+  std::ifstream("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages") >> free_pages;
+  return 2 * free_pages >= mebibytes;
+}
+
 bool report_memory(Rig& rig) {
   constexpr double kMostBytes = 1024;
   const double bytes = rig.make_qps(10'000).bytes_for_each;
@@ -130,25 +139,29 @@ int main(int argc, char** argv) try {
   std::string cores = "0-1";
   std::string icrc;
   std::string only;
+  bool no_huge = false;
   std::string chart_path = "/dev/null";
   CLI::App app("Measures the software adapter against the raw link.");
   app.add_option("--rounds", rounds, "Pairs of runs for each figure")->capture_default_str();
   app.add_option("--seconds", seconds, "The length of a run")->capture_default_str();
   app.add_option("--cores", cores, "Two cores, as EAL's -l takes them")->capture_default_str();
   app.add_option("--icrc", icrc, "The ICRC kernel, if not the fastest");
+  app.add_flag("--no-huge", no_huge, "Use no hugepages, even if enough are free");
   app.add_option("--only", only, "Only the rows that contain this text");
   app.add_option("--chart-data", chart_path, "A file for the ratios, as bench/chart.gnuplot reads them");
   CLI11_PARSE(app, argc, argv);
 
-  std::vector<std::string> words{"link_bench", "-l",          cores, "--no-pci",
-                                 "--no-huge",  "--no-shconf", "-m",  "1024"};
+  std::vector<std::string> words{"link_bench", "-l", cores, "--no-pci", "--no-shconf", "-m", "1024"};
+  const bool huge = !no_huge && bench::has_hugepages(1024);
+  words.emplace_back(huge ? "--in-memory" : "--no-huge");
+  fmt::print("EAL's memory is in {}\n", huge ? "hugepages" : "ordinary pages");
   std::vector<char*> arguments;
   std::ranges::transform(words, std::back_inserter(arguments), [](std::string& word) { return word.data(); });
   const Eal eal(arguments);
   const auto devices = make_ring_pair();
   const std::string kernel = icrc.empty() ? "" : ",icrc=" + icrc;
-  End client(devices[0] + kernel, Traffic::Role::client);
-  End server(devices[1] + kernel, Traffic::Role::server);
+  End client(open_device(devices[0] + kernel), Traffic::Role::client);
+  End server(open_device(devices[1] + kernel), Traffic::Role::server);
   bench::Rig rig(client, server, seconds);
 
   bool met = true;

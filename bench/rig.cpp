@@ -31,6 +31,8 @@ Rig::Rig(End& client, End& server, double seconds)
   for (const std::string& devargs : testrdma::make_ring_pair("queues", 2))
     groups_.emplace_back(testrdma::open_device(devargs));
   for (size_t end = 0; end < 2; ++end) groups_.emplace_back(groups_[end].device);
+  for (const std::string& devargs : testrdma::make_ring_pair("attached"))
+    zero_copy_.emplace_back(testrdma::open_device(devargs + ",zero_copy=1"));
 }
 
 Rig::~Rig() {
@@ -47,48 +49,28 @@ double Rig::run_rdma(const testrdma::Workload& workload) {
   return summary.at("msgs_per_s");
 }
 
-double Rig::run_one_sided(ibv_wr_opcode opcode) {
-  constexpr uint32_t kSize = 64 << 10, kOutstanding = 32, kSignalInterval = 16;
-  constexpr unsigned kAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
-  const testrdma::Buffer local(client_.adapter(), testrdma::kArea),
-      remote(server_.adapter(), testrdma::kArea, kAccess);
-  std::optional<Queues> requester, responder;
-  on_both([&] { requester.emplace(client_.adapter(), testrdma::Workload{}, false); },
-          [&] { responder.emplace(server_.adapter(), testrdma::Workload{}, true); });
-  uint64_t posted = 0, completed = 0;
+double Rig::run_zero_copy(const testrdma::Workload& workload) {
+  Traffic client(zero_copy_[0], workload, Traffic::Role::client),
+      server(zero_copy_[1], workload, Traffic::Role::server);
+  client.connect(server.connection_info());
+  server.connect(client.connection_info());
+  std::atomic<bool> over = false;
   double elapsed = 0;
-  std::atomic<bool> over = false, failed = false;
-  const auto drive = [&] {
-    requester->connect(responder->connection_info(), kOutstanding);
-    const uint64_t start = rte_rdtsc();
-    for (ibv_wc wc{}; !failed && (completed != posted || seconds_since(start) < seconds_);) {
-      for (; posted - completed < kOutstanding &&
-             (posted % kSignalInterval != 0 || seconds_since(start) < seconds_);
-           ++posted) {
-        const size_t offset = posted * kSize % testrdma::kArea;
-        ibv_sge sge = local.sge(offset, kSize);
-        const ibv_send_wr wr{
-            .sg_list = &sge,
-            .num_sge = 1,
-            .opcode = opcode,
-            .send_flags = (posted + 1) % kSignalInterval == 0 ? unsigned{IBV_SEND_SIGNALED} : 0U,
-            .wr = {.rdma = {remote.sge(offset, kSize).addr, remote.rkey()}}};
-        if (rdmapmd_post_send(requester->qp(0), &wr, 1, RDMAPMD_MORE) != 1) failed = true;
-      }
-      if (rdmapmd_poll_cq(requester->cq(), &wc, 1) == 0) continue;
-      completed += kSignalInterval;
-      if (wc.status != IBV_WC_SUCCESS) failed = true;
-    }
-    elapsed = seconds_since(start);
-    over = true;
-  };
-  server_.call([&] { responder->connect(requester->connection_info(), kOutstanding); });
-  on_both(drive, [&] {
-    while (!over.load(std::memory_order_relaxed)) rdmapmd_progress(responder->group());
-  });
-  on_both([&] { requester.reset(); }, [&] { responder.reset(); });
-  if (failed) throw testrdma::Failure("a WR failed");
-  return static_cast<double>(completed) / elapsed;
+  on_both(
+      [&] {
+        const uint64_t start = rte_rdtsc();
+        for (client.start(); seconds_since(start) < seconds_;) client.step();
+        for (client.stop(); client.is_sending() && client.stats().errors == 0;) client.step();
+        elapsed = seconds_since(start);
+        // The port must give its frames back before their memory can be deregistered.
+        while (seconds_since(start) < elapsed + 0.002) client.step();
+        over = true;
+      },
+      [&] {
+        for (server.start(); !over.load(std::memory_order_relaxed);) server.step();
+      });
+  if (client.stats().errors + server.stats().errors != 0) throw testrdma::Failure("a WR failed");
+  return static_cast<double>(server.arrived()) / elapsed;
 }
 
 double Rig::run_groups(size_t lcores) {
@@ -97,13 +79,13 @@ double Rig::run_groups(size_t lcores) {
     if (lcore >= lcores) return;
     Traffic client(groups_[2 * lcore], {}, Traffic::Role::client),
         server(groups_[2 * lcore + 1], {}, Traffic::Role::server);
-    client.queues().connect(server.queues().connection_info());
-    server.queues().connect(client.queues().connection_info());
+    client.connect(server.connection_info());
+    server.connect(client.connection_info());
     client.start(), server.start();
     const uint64_t start = rte_rdtsc();
     while (seconds_since(start) < seconds_) client.step(), server.step();
     rates[lcore] = client.stats().errors + server.stats().errors == 0
-                       ? static_cast<double>(server.received()) / seconds_
+                       ? static_cast<double>(server.arrived()) / seconds_
                        : NAN;
   };
   on_both([&] { stream(0); }, [&] { stream(1); });

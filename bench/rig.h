@@ -13,8 +13,8 @@ class Rig {
   ~Rig();
 
   double run_rdma(const testrdma::Workload& workload);
-  // Runs RDMA writes or reads of 64 KiB.
-  double run_one_sided(ibv_wr_opcode opcode);
+  // The same on a pair of ports with zero_copy=1.
+  double run_zero_copy(const testrdma::Workload& workload);
   // Each lcore runs both ends of a stream, in its own poll groups of two devices.
   double run_groups(size_t lcores);
   double run_raw(uint32_t size, bool pingpong);
@@ -36,6 +36,7 @@ class Rig {
   double seconds_;
   testrdma::Session session_;
   std::deque<testrdma::Adapter> groups_;  // a client's and a server's for each lcore
+  std::deque<testrdma::Adapter> zero_copy_;
   std::unique_ptr<RawLink> raw_ = std::make_unique<RawLink>();
 };
 

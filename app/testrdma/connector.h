@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "connection_info.h"
 #include "failure.h"
 
 namespace testrdma {
@@ -11,11 +12,14 @@ namespace testrdma {
 // i, and the private data carries the index.
 class Connector {
  public:
-  Connector(rdmapmd_group* group, std::vector<rdmapmd_qp*> qps) : group_(group), qps_(std::move(qps)) {}
+  Connector(rdmapmd_group* group, std::vector<rdmapmd_qp*> qps, uint32_t ack_timeout)
+      : group_(group), qps_(std::move(qps)), ack_timeout_(static_cast<uint8_t>(ack_timeout)) {}
 
   // Listens on a free port, and returns it.
-  uint16_t listen();
-  void connect(const ibv_gid& peer, uint16_t port);
+  uint16_t listen(const ConnectionInfo& own);
+  // The client sends its requests, and the server waits for them.
+  void connect(const ConnectionInfo& peer);
+  void accept(const ConnectionInfo& peer);
   // Handles CM events, and accepts connection requests, until all QPs are connected.
   void finish();
 
@@ -27,6 +31,8 @@ class Connector {
   std::vector<rdmapmd_qp*> qps_;
   std::vector<Owned<rdmapmd_cm, rdmapmd_cm_destroy>> endpoints_;
   size_t connected_ = 0;
+  uint8_t ack_timeout_;
+  uint8_t rd_atomic_ = 0;
 };
 
 }  // namespace testrdma

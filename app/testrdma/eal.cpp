@@ -62,7 +62,8 @@ std::string_view remedy_for(int error) {
 Eal::Eal(std::vector<char*> arguments, Output output) {
   // --log-level overrides these. The library's errors reach the user as testrdma's own.
   rte_log_set_level_pattern("lib.*", RTE_LOG_WARNING);
-  rte_log_set_level_pattern("rdmapmd.rdmadev", RTE_LOG_CRIT);
+  for (const char* type : {"rdmapmd.rdmadev", "rdmapmd.qp", "rdmapmd.cm"})
+    rte_log_set_level_pattern(type, RTE_LOG_CRIT);
   std::string no_telemetry_warning = "--log-level=lib.telemetry:error";
   arguments.insert(arguments.begin() + 1, no_telemetry_warning.data());
 

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <atomic>
-#include <functional>
-#include <future>
+#include <deque>
 #include <nlohmann/json.hpp>
 
-#include "traffic.h"
+#include "worker.h"
 
 namespace testrdma {
 
@@ -15,45 +13,45 @@ using Json = nlohmann::json;
 // throws Failure.
 using Rpc = std::function<Json(const Json& request)>;
 
-// One end of a test: the client or the server. It runs on an lcore. A poll group belongs to one thread, so
-// that lcore also executes the control thread's requests, between polls.
+// One end of a test, the client or the server, on one or more lcores. Each lcore's QPs are connected to those
+// of the peer's lcore with the same index.
 class End {
  public:
-  End(const std::string& devargs, Traffic::Role role) : End(open_device(devargs), role) {}
-  End(SharedDevice device, Traffic::Role role) : adapter_(std::move(device)), role_(role) {}
-  // Shares the device of `other`, in a poll group of its own. Only `other` reports the device's counters.
+  End(SharedDevice device, Traffic::Role role, unsigned lcores = 1);
+  // Shares the device of `other`, in poll groups of its own. Only `other` reports the device's counters.
   End(const End& other, Traffic::Role role)
-      : adapter_(other.adapter_.device), role_(role), shares_device_(true) {}
-
-  // The lcore's main loop, which runs until quit().
-  void run();
-
-  // Returns the function through which any other thread sends requests to this end.
-  Rpc rpc();
-  void quit() {
-    call([this] { quit_ = true; });
+      : End(other.adapter().device, role, static_cast<unsigned>(other.workers_.size())) {
+    shares_device_ = true;
   }
-  // Only a job that call() runs may use the adapter's poll group.
-  [[nodiscard]] const Adapter& adapter() const { return adapter_; }
-  // Runs `job` on the lcore, and waits for it.
-  void call(std::function<void()> job);
+
+  // Returns the function through which any thread but the lcores sends requests to this end.
+  Rpc rpc();
+  std::deque<Worker>& workers() { return workers_; }
+  // The first lcore's adapter and call().
+  [[nodiscard]] const Adapter& adapter() const { return workers_.front().adapter; }
+  void call(std::function<void()> job) { workers_.front().call(std::move(job)); }
 
  private:
   Json answer(const Json& request);
-  Traffic& traffic();
+  // Runs `job` on each lcore that has traffic, in turn.
+  void for_traffic(const std::function<void(Traffic&)>& job);
+  void set_busy(bool busy);
+  void destroy_traffic();
+  Json create(const Workload& workload);
+  void connect(const Json& peer);
+  void start();
+  void clear_stats();
   Json counters();
-  Json describe_device() const;
+  Json describe_device();
   Json describe_qps();
   Json describe_srq();
 
-  Adapter adapter_;
+  std::deque<Worker> workers_;
   Traffic::Role role_;
   bool shares_device_ = false;
-  std::unique_ptr<Traffic> traffic_;
-  bool quit_ = false;
-  bool busy_ = false;
-  std::mutex caller_;
-  std::atomic<std::packaged_task<void()>*> job_ = nullptr;
+  std::mutex answering_;
+  std::optional<Workload> workload_;
+  Json peer_counters_;  // what the client has counted, which it tells the server after a run
 };
 
 }  // namespace testrdma

@@ -8,9 +8,9 @@ namespace testrdma {
 namespace {
 
 // An exception here means that a post failed, which is a bug and not the user's mistake. Other threads may be
-// waiting for this end, so the process exits.
-int run_end(void* end) try {
-  static_cast<End*>(end)->run();
+// waiting for this worker, so the process exits.
+int run_worker(void* worker) try {
+  static_cast<Worker*>(worker)->run();
   return 0;
 } catch (const std::exception& error) {
   fmt::print(stderr, "testrdma: {}\n", error.what());
@@ -27,20 +27,23 @@ void unpin() {
 }  // namespace
 
 void run_on_lcores(std::span<End* const> ends, const std::function<void()>& control) {
-  if (rte_lcore_count() < ends.size())
+  std::vector<Worker*> workers;
+  for (End* end : ends)
+    for (Worker& worker : end->workers()) workers.push_back(&worker);
+  if (rte_lcore_count() < workers.size())
     throw Failure(
         "--pair needs two lcores, and EAL has one: give it -l 0-1, or --lcores='(0,1)@0' to share a core");
   auto controller = std::async(std::launch::async, [&] {
     unpin();
     std::packaged_task<void()> task(control);
     task();
-    for (End* end : ends) end->quit();
+    for (Worker* worker : workers) worker->quit();
     task.get_future().get();
   });
   unsigned lcore = -1U;
-  for (End* end : ends.subspan(1))
-    rte_eal_remote_launch(run_end, end, lcore = rte_get_next_lcore(lcore, 1, 0));
-  run_end(ends.front());
+  for (Worker* worker : std::span(workers).subspan(1))
+    rte_eal_remote_launch(run_worker, worker, lcore = rte_get_next_lcore(lcore, 1, 0));
+  run_worker(workers.front());
   rte_eal_mp_wait_lcore();
   controller.get();
 }

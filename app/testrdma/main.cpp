@@ -1,108 +1,41 @@
 #include "channel.h"
+#include "control.h"
 #include "eal.h"
 #include "interrupt.h"
 #include "lcores.h"
 #include "list.h"
 #include "options.h"
-#include "prompt.h"
-#include "report.h"
 #include "selftest/qp_server.h"
 #include "selftest/steps.h"
 #include "selftest/supervisor.h"
-#include "tap.h"
 
 namespace testrdma {
 namespace {
 
-using namespace std::chrono_literals;
-using Seconds = std::chrono::duration<double>;
+void report(const std::exception& error, bool json) {
+  if (json && dynamic_cast<const RunFailure*>(&error) == nullptr)
+    print_json({{"errors", 1}, {"error", error.what()}});
+  std::fflush(stdout);
+  std::fprintf(stderr, "testrdma: %s\n", error.what());
+}
 
-// The control thread: it starts and stops a run, and prints the progress and the summary.
-class Control {
- public:
-  Control(const Options& options, Tap& tap, Session session)
-      : options_(options), tap_(tap), session_(std::move(session)) {}
+// Returns how many lcores each of `ends` ends on the device can have, out of `offered`.
+unsigned lcores_for(const SharedDevice& device, unsigned offered, unsigned ends = 1) {
+  rdmapmd_device_info info{.size = sizeof info};
+  check(rdmapmd_query_device(device.get(), &info));
+  const unsigned lcores = std::clamp(info.max_groups / ends, 1U, offered);
+  if (lcores < offered)
+    fmt::print(
+        stderr,
+        "An end uses {} of its {} lcores, since the device has max_groups {}: see groups= in the manual\n",
+        lcores, offered, info.max_groups);
+  return lcores;
+}
 
-  void drive() {
-    session_.prepare(options_.workload);
-    if (options_.interactive) return prompt();
-    session_.start();
-    const auto end = std::chrono::steady_clock::now() + Seconds(options_.seconds);
-    const auto left = [end] { return Seconds(end - std::chrono::steady_clock::now()); };
-    while (left() > 0s && sleep_unless_interrupted(std::min<Seconds>(left(), 1s)) && show_progress()) {
-    }
-    session_.stop();
-    conclude();
-  }
-
-  // For --server: reports on the run that a remote client drives. `serving` is ready when the client leaves.
-  void watch(std::future<void>& serving) {
-    if (options_.interactive) {
-      prompt();
-      if (serving.wait_for(0s) == std::future_status::ready) serving.get();
-      return;
-    }
-    while (serving.wait_for(1s) == std::future_status::timeout && !interrupted()) {
-      try {
-        show_progress();
-      } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): the client has made no connections yet
-      }
-    }
-    try {
-      if (!interrupted()) serving.get();
-    } catch (const Failure& failure) {
-      if (!has_connections()) throw;
-      client_failure_ = failure.what();
-    }
-    if (has_connections()) conclude();
-  }
-
- private:
-  // A server has no connections until its client has asked for them.
-  bool has_connections() {
-    try {
-      return !session_.summary().empty();
-    } catch (const Failure&) {
-      return false;
-    }
-  }
-
-  Json summary() {
-    Json summary = session_.summary();
-    if (tap_.dropped() != 0) summary["drops"]["injected_loss"] = tap_.dropped();
-    if (!client_failure_.empty() && summary.at("errors") == 0)
-      summary.update({{"errors", 1}, {"error", client_failure_}});
-    return summary;
-  }
-
-  // Prints a row of the table. Returns false once the run has had an error.
-  bool show_progress() {
-    const Json now = summary();
-    if (!options_.json) table_.print_row(now);
-    return now.at("errors") == 0;
-  }
-
-  void prompt() {
-    if (!run_prompt(session_, [this] { return summary(); })) throw Failure("not all commands succeeded");
-    tap_.flush();
-  }
-
-  void conclude() {
-    const Json result = summary();
-    if (options_.json)
-      fmt::print("{}\n", result.dump());
-    else
-      print_summary(result);
-    tap_.flush();
-    if (result.contains("error")) throw Failure("{}", result.at("error").get<std::string>());
-  }
-
-  const Options& options_;
-  Tap& tap_;
-  Session session_;
-  RateTable table_;
-  std::string client_failure_;
-};
+End open_end(const std::string& devargs, Traffic::Role role, unsigned lcores, unsigned ends = 1) {
+  const SharedDevice device = open_device(devargs);
+  return {device, role, lcores_for(device, lcores, ends)};
+}
 
 void refuse_unused_timeout(const Options& options, const End& client) {
   if (options.timeout_given && client.adapter().info.transport == IBV_TRANSPORT_IWARP)
@@ -111,10 +44,11 @@ void refuse_unused_timeout(const Options& options, const End& client) {
 
 void run_pair(const Options& options) {
   std::vector<std::string> devices = options.devices;
-  if (devices.empty()) std::ranges::copy(make_ring_pair(), std::back_inserter(devices));
-  End client(devices[0], Traffic::Role::client);
-  End server =
-      devices.size() == 1 ? End(client, Traffic::Role::server) : End(devices[1], Traffic::Role::server);
+  const unsigned lcores = std::max(rte_lcore_count() / 2, 1U);
+  if (devices.empty()) std::ranges::copy(make_ring_pair("pair", lcores), std::back_inserter(devices));
+  End client = open_end(devices[0], Traffic::Role::client, lcores, devices.size() == 1 ? 2 : 1);
+  End server = devices.size() == 1 ? End(client, Traffic::Role::server)
+                                   : open_end(devices[1], Traffic::Role::server, lcores);
   refuse_unused_timeout(options, client);
   Tap tap(options);
   run_on_lcores(std::array{&client, &server},
@@ -122,7 +56,7 @@ void run_pair(const Options& options) {
 }
 
 void run_client(const Options& options) {
-  End client(options.devices[0], Traffic::Role::client);
+  End client = open_end(options.devices[0], Traffic::Role::client, rte_lcore_count());
   refuse_unused_timeout(options, client);
   Tap tap(options);
   run_on_lcores(std::array{&client}, [&] {
@@ -141,16 +75,29 @@ void run_client(const Options& options) {
   });
 }
 
+void serve_one_client(const Options& options, End& server, Tap& tap, Channel& client) {
+  // Its QPs belong to the lcore, so it is destroyed there.
+  const std::shared_ptr<selftest::QpServer> qp_server(
+      new selftest::QpServer(server),
+      [&server](selftest::QpServer* made) { server.call([made] { delete made; }); });
+  auto serving = std::async(std::launch::async, [&] { client.serve(qp_server->rpc()); });
+  const Owned<Channel, [](Channel* channel) { channel->shut_down(); }> shut_down_at_exit(&client);
+  Control(options, tap, {nullptr, server.rpc()}).watch(serving);
+}
+
 void run_server(const Options& options) {
-  End server(options.devices[0], Traffic::Role::server);
-  selftest::QpServer qp_server(server);
+  End server = open_end(options.devices[0], Traffic::Role::server, rte_lcore_count());
   Tap tap(options);
   run_on_lcores(std::array{&server}, [&] {
-    const std::unique_ptr<Channel> client = Channel::accept(options);
-    if (!client) return;
-    auto serving = std::async(std::launch::async, [&] { client->serve(qp_server.rpc()); });
-    const Owned<Channel, [](Channel* channel) { channel->shut_down(); }> shut_down_at_exit(client.get());
-    Control(options, tap, {nullptr, server.rpc()}).watch(serving);
+    while (const std::unique_ptr<Channel> client = Channel::accept(options)) {
+      if (!options.keep) return serve_one_client(options, server, tap, *client);
+      try {
+        serve_one_client(options, server, tap, *client);
+      } catch (const std::exception& error) {
+        report(error, options.json);
+      }
+      server.rpc()({{"do", "destroy"}});
+    }
   });
 }
 
@@ -165,13 +112,17 @@ void run(const Options& options) {
 }  // namespace
 }  // namespace testrdma
 
-int main(int argc, char** argv) try {
+int main(int argc, char** argv) {
   using namespace testrdma;
-  if (const std::optional<Options> options = Options::parse({argv, static_cast<size_t>(argc)})) run(*options);
-  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw Failure("cannot write all of the output");
-  return EXIT_SUCCESS;
-} catch (const std::exception& error) {
-  std::fflush(stdout);
-  std::fprintf(stderr, "testrdma: %s\n", error.what());
-  return EXIT_FAILURE;
+  const std::span arguments(argv, static_cast<size_t>(argc));
+  // This is not taken from the options, because reading them may be what fails.
+  const bool json = std::ranges::count(arguments, std::string_view("--json")) != 0;
+  try {
+    if (const std::optional<Options> options = Options::parse(arguments)) run(*options);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw Failure("cannot write all of the output");
+    return EXIT_SUCCESS;
+  } catch (const std::exception& error) {
+    report(error, json);
+    return EXIT_FAILURE;
+  }
 }

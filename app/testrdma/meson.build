@@ -1,13 +1,13 @@
 net_ring = cpp.find_library('rte_net_ring')
 testrdma_deps = [
   rdmapmd, net_ring, dependency('fmt'), dependency('nlohmann_json'), dependency('threads'),
-  verbs,  # for the names of statuses and events
+  verbs,  # for the names of port states
 ]
 
 # The part that bench/link_bench uses too.
 testrdma_lib = static_library('testrdma',
-  'eal.cpp', 'end.cpp', 'lcores.cpp', 'connector.cpp', 'queues.cpp', 'receiver.cpp', 'sender.cpp', 'session.cpp',
-  'traffic.cpp', 'workload.cpp',
+  'eal.cpp', 'end.cpp', 'lcores.cpp', 'connector.cpp', 'queues.cpp', 'one_sided.cpp', 'receiver.cpp', 'sender.cpp',
+  'session.cpp', 'traffic.cpp', 'worker.cpp', 'workload.cpp',
   dependencies: testrdma_deps)
 testrdma_headers = include_directories('..')
 testrdma_core = declare_dependency(
@@ -25,7 +25,7 @@ selftest = declare_dependency(
     'selftest/supervisor.cpp', 'selftest/test_qp.cpp',
     include_directories: driver_headers, dependencies: selftest_deps, override_options: 'optimization=0'),
   dependencies: selftest_deps)
-testrdma = executable('testrdma', 'main.cpp', 'tap.cpp', link_with: testrdma_prompt,
+testrdma = executable('testrdma', 'control.cpp', 'main.cpp', 'tap.cpp', link_with: testrdma_prompt,
   dependencies: [selftest, dependency('libpcap', include_type: 'system')],
   override_options: 'optimization=1',
   install: true, install_rpath: installed_rpath)

@@ -16,12 +16,15 @@ struct Options {
   std::string report = "testrdma-selftest.txt";
   bool pair = false;
   bool server = false;
+  bool keep = false;
   std::string client;  // the server's host
   std::vector<std::string> devices;
   std::string listen = "0.0.0.0";
   uint16_t tcp_port = 18516;
   unsigned patience = 10;  // in seconds
   Workload workload;
+  std::string sizes = "64";     // as it was given
+  std::vector<uint32_t> sweep;  // the sizes, if a range was given
   bool timeout_given = false;
   double seconds = 5;
   double loss = 0;

@@ -15,13 +15,17 @@ inline constexpr uint32_t kArea = 256U << 10;
 // order.
 class Pattern {
  public:
-  Pattern(const Adapter& adapter, uint32_t message_size) : buffer_(adapter, size_t{kArea} + message_size) {
+  Pattern(const Adapter& adapter, const Workload& workload)
+      : buffer_(adapter, size_t{kArea} + workload.size,
+                IBV_ACCESS_LOCAL_WRITE | (remote_access_for(workload) & IBV_ACCESS_REMOTE_READ)) {
     std::mt19937 random(kArea);  // NOLINT(cert-msc51-cpp): both ends need the same bytes
-    std::generate_n(buffer_.data(), size_t{kArea} + message_size,
+    std::generate_n(buffer_.data(), size_t{kArea} + workload.size,
                     [&] { return static_cast<uint8_t>(random()); });
   }
 
-  static uint32_t offset_of(uint32_t qp, uint32_t sequence) { return (qp * 40'503 + sequence * 67) % kArea; }
+  static uint32_t offset_of(uint32_t qp, uint64_t sequence) {
+    return (qp * 40'503 + static_cast<uint32_t>(sequence) * 67) % kArea;
+  }
   [[nodiscard]] const Buffer& buffer() const { return buffer_; }
 
  private:

@@ -6,7 +6,6 @@
 #include <rte_errno.h>
 #include <unistd.h>
 
-#include <charconv>
 #include <iterator>
 #include <set>
 #include <sstream>
@@ -28,6 +27,9 @@ struct Shell {
 
   void show(const std::string& request, const char* part = "") const;
   void change(const std::function<void(Workload&)>& edit);
+  void set_mode(const char* mode) {
+    change([mode](Workload& next) { next.mode = mode; });
+  }
   void start();
   void stop();
 };
@@ -40,7 +42,17 @@ struct Command {
 
 void print_help(Shell& shell, uint32_t number);
 
-constexpr std::array<Command, 16> kCommands{{
+void print_fields(const Json& shown) {
+  for (const auto& [key, value] : shown.items())
+    fmt::print("  {:{}}{}\n", shown.is_array() ? "" : key, shown.is_array() ? 0 : 26,
+               value.is_string() ? value.get<std::string>() : value.dump());
+}
+
+constexpr std::array<Command, 24> kCommands{{
+    {"show config", "the workload",
+     [](Shell& shell, uint32_t) {
+       print_fields(shell.session.ask_all("counters").at("server").at("workload"));
+     }},
     {"show device", "each end's adapter", [](Shell& shell, uint32_t) { shell.show("device"); }},
     {"show qp", "the connections", [](Shell& shell, uint32_t) { shell.show("qp"); }},
     {"show srq", "the shared receive queues", [](Shell& shell, uint32_t) { shell.show("srq"); }},
@@ -48,16 +60,26 @@ constexpr std::array<Command, 16> kCommands{{
      [](Shell& shell, uint32_t) { print_summary(shell.summary()); }},
     {"show xstats", "all of the adapters' counters",
      [](Shell& shell, uint32_t) { shell.show("counters", "/xstats"); }},
+    {"clear stats", "measure from now on", [](Shell& shell, uint32_t) { shell.session.clear_stats(); }},
     {"set mode stream", "the client sends as fast as it can",
-     [](Shell& shell, uint32_t) { shell.change([](Workload& next) { next.mode = "stream"; }); }},
+     [](Shell& shell, uint32_t) { shell.set_mode("stream"); }},
     {"set mode pingpong", "one message goes to and fro",
-     [](Shell& shell, uint32_t) { shell.change([](Workload& next) { next.mode = "pingpong"; }); }},
-    {"set size N", "bytes in a message",
+     [](Shell& shell, uint32_t) { shell.set_mode("pingpong"); }},
+    {"set mode write", "RDMA writes", [](Shell& shell, uint32_t) { shell.set_mode("write"); }},
+    {"set mode read", "RDMA reads", [](Shell& shell, uint32_t) { shell.set_mode("read"); }},
+    {"set mode atomic", "fetch-and-adds", [](Shell& shell, uint32_t) { shell.set_mode("atomic"); }},
+    {"set size N", "bytes in a message, such as 4K",
      [](Shell& shell, uint32_t n) { shell.change([n](Workload& next) { next.size = n; }); }},
     {"set burst N", "messages posted at a time",
      [](Shell& shell, uint32_t n) { shell.change([n](Workload& next) { next.burst = n; }); }},
     {"set qps N", "connections",
-     [](Shell& shell, uint32_t n) { shell.change([n](Workload& next) { next.qps = n; }); }},
+     [](Shell& shell, uint32_t n) {
+       shell.change([n](Workload& next) { next.qps = n, next.qps_given = true; });
+     }},
+    {"set depth N", "outstanding WRs of a QP, or 0 for the default",
+     [](Shell& shell, uint32_t n) { shell.change([n](Workload& next) { next.depth = n; }); }},
+    {"set iterations N", "messages for each QP, or 0 for no limit",
+     [](Shell& shell, uint32_t n) { shell.change([n](Workload& next) { next.iterations = n; }); }},
     {"set srq limit N", "arm the limit event of the server's SRQ",
      [](Shell& shell, uint32_t n) { shell.session.set_srq_limit(n); }},
     {"start", "start a run", [](Shell& shell, uint32_t) { shell.start(); }},
@@ -66,6 +88,7 @@ constexpr std::array<Command, 16> kCommands{{
     {"stop", "end the run, and print its summary", [](Shell& shell, uint32_t) { shell.stop(); }},
     {"help", "this list", print_help},
     {"quit", "leave", [](Shell& shell, uint32_t) { shell.done = true; }},
+    {"exit", "leave", [](Shell& shell, uint32_t) { shell.done = true; }},
 }};
 
 void print_help(Shell& /*shell*/, uint32_t /*number*/) {
@@ -76,10 +99,7 @@ void Shell::show(const std::string& request, const char* part) const {
   const Json answers = session.ask_all(request);
   for (const auto& [end, answer] : answers.items()) {
     fmt::print("{}\n", end);
-    const Json& shown = answer.at(Json::json_pointer(part));
-    for (const auto& [key, value] : shown.items())
-      fmt::print("  {:{}}{}\n", shown.is_array() ? "" : key, shown.is_array() ? 0 : 26,
-                 value.is_string() ? value.get<std::string>() : value.dump());
+    print_fields(answer.at(Json::json_pointer(part)));
   }
 }
 
@@ -111,21 +131,13 @@ Words split(const std::string& line) {
   return {std::istream_iterator<std::string>(stream), {}};
 }
 
-uint32_t to_number(const std::string& word) {
-  uint32_t number = 0;
-  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
-  if (error != std::errc() || end != word.data() + word.size())
-    throw Failure("{:?} is not a number from 0 to {}", word, UINT32_MAX);
-  return number;
-}
-
 void execute(Shell& shell, const Words& words) {
   for (const Command& command : kCommands) {
     const Words form = split(command.form);
     if (std::ranges::equal(form, words, [](const auto& expected, const auto& word) {
           return expected == "N" || expected == word;
         }))
-      return command.run(shell, form.back() == "N" ? to_number(words.back()) : 0);
+      return command.run(shell, form.back() == "N" ? parse_size(words.back()) : 0);
   }
   throw Failure("unknown command {:?}: help lists them", fmt::format("{}", fmt::join(words, " ")));
 }

@@ -46,31 +46,30 @@ class Buffer {
 };
 
 // Takes a QP from RESET through INIT and RTR to RTS.
-void bring_up(rdmapmd_qp* qp, ibv_qp_attr attr);
+void bring_up(rdmapmd_qp* qp, ibv_qp_attr attr, ibv_qp_type type = IBV_QPT_RC);
 
-// What the two ends exchange out of band in order to connect their QPs.
-struct ConnectionInfo {
-  std::array<uint8_t, sizeof(ibv_gid)> gid;
-  uint16_t lid;  // 0 except on InfiniBand
-  uint32_t mtu;
-  uint32_t psn;
-  std::vector<uint32_t> qps;
-  // For XRC: the numbers of the target QPs and of the SRQ. `qps` are then the initiators.
-  std::vector<uint32_t> targets;
-  uint32_t srq;
-  uint16_t port;  // the TCP port on which an iWARP server listens
-};
+// What the peer's WRs do to this end's memory, as a set of ibv_access_flags.
+unsigned remote_access_for(const Workload& workload);
+// The size of a receive buffer. It has room for a datagram's GRH, and for a credit.
+inline uint32_t receive_size_for(const Workload& workload) {
+  return std::max(workload.size + (workload.ud ? uint32_t{sizeof(ibv_grh)} : 0), 1U);
+}
 
-// One end's queues for a workload: many QPs on one SRQ and one CQ.
+// One lcore's queues for a workload: many QPs on one SRQ and one CQ.
 class Queues {
  public:
+  // A QP error flushes every send WR. The CQ is capped all the same, because the first flush errors are
+  // enough to report the failure.
+  static constexpr uint32_t kMaxSendCqes = 1U << 16;
+  static constexpr uint32_t kCreditSlots = 8;  // in each send queue on iWARP
+  static constexpr uint32_t kQkey = 0x11111111;
+
   Queues(const Adapter& adapter, const Workload& workload, bool is_server);
 
   [[nodiscard]] const ConnectionInfo& connection_info() const { return info_; }
-  // Connects the QPs to the peer's. On iWARP the client only sends its connection requests, because the
-  // server is told to connect after it, and finish_connecting() does the rest. A nonzero `rd_atomic` allows
-  // RDMA writes, and that many outstanding RDMA reads.
-  void connect(const ConnectionInfo& peer, uint8_t rd_atomic = 0);
+  // Connects the QPs to the peer's. With the CM, the client only sends its connection requests, because the
+  // server is told to connect after it, and finish_connecting() does the rest.
+  void connect(const ConnectionInfo& peer);
   void finish_connecting() {
     if (connector_) connector_->finish();
   }
@@ -80,17 +79,21 @@ class Queues {
   [[nodiscard]] rdmapmd_srq* srq() const { return srq_.get(); }
   [[nodiscard]] rdmapmd_qp* qp(size_t index) const { return qps_[index].get(); }
   [[nodiscard]] uint32_t index_of(uint32_t qp_number) const { return indexes_.at(qp_number); }
-  [[nodiscard]] uint32_t peer_srq() const { return peer_srq_; }
+  [[nodiscard]] const ConnectionInfo& peer() const { return peer_; }
+  [[nodiscard]] ibv_ah* ah() const { return ah_.get(); }
   [[nodiscard]] uint32_t srq_size() const { return srq_size_; }
 
  private:
-  void create_pool(const Adapter& adapter, const Workload& workload);
+  void create_pool(const Adapter& adapter);
+  void create_qps(uint32_t send_queue_size);
+  void describe_port(const Adapter& adapter);
 
+  const Workload workload_;
   rdmapmd_group* group_;
-  uint8_t timeout_;
+  rdmapmd_pd* pd_;
   uint32_t srq_size_;
-  uint32_t peer_srq_ = 0;
-  ConnectionInfo info_{};
+  ConnectionInfo info_{}, peer_{};
+  Owned<ibv_ah, rdmapmd_destroy_ah> ah_;
   Owned<rdmapmd_xrcd, rdmapmd_close_xrcd> xrcd_;
   Owned<rte_mempool, rte_mempool_free> pool_;
   Owned<rdmapmd_cq, rdmapmd_destroy_cq> cq_;

@@ -11,7 +11,8 @@ class Receiver {
 
   // Handles a receive completion. Returns false if the message is not the expected one.
   bool accept(const ibv_wc& wc) {
-    const bool right = wc.byte_len == workload_.size && (!workload_.verify || has_expected_payload(wc));
+    const bool right =
+        wc.byte_len == header_size_ + workload_.size && (!workload_.verify || has_expected_payload(wc));
     recycle(wc);
     ++received_;
     return right;
@@ -39,6 +40,7 @@ class Receiver {
   const Queues& queues_;
   const Pattern& pattern_;
   const Workload workload_;
+  const uint32_t header_size_;
   Buffer buffer_;
   uint32_t consumed_ = 0;
   uint32_t offset_ = 0;

@@ -24,10 +24,32 @@ Json drops_of(const Json& ends) {
   return drops;
 }
 
+bool any_is_sending(const Json& ends) {
+  return std::ranges::any_of(ends, [](const Json& end) { return end.value("sending", false); });
+}
+
+// A send counts where it is received, and a one-sided WR where it completes. A limited run may be short, so
+// it is timed by the client, whose clock does not include the wait for the other end to start.
+std::pair<uint64_t, double> messages_and_seconds(const Json& ends, const Workload& workload) {
+  const Json& server = ends.at("server");
+  const Json client = ends.value("client", server.value("peer", Json()));
+  if (client.is_null()) return {server.at("messages"), server.at("seconds")};
+  const uint64_t at_client = workload.pingpong() ? 0 : client.at("messages").get<uint64_t>();
+  const double by_client = client.at("seconds"), by_server = server.at("seconds");
+  const double seconds = workload.bidirectional                             ? std::max(by_client, by_server)
+                         : workload.one_sided() || workload.iterations != 0 ? by_client
+                                                                            : by_server;
+  return {server.at("messages").get<uint64_t>() + at_client, seconds};
+}
+
 }  // namespace
 
-void Session::prepare(const Workload& workload) {
+void Session::prepare(Workload workload) {
   require_client();
+  workload.lcores = workload.qps_given ? std::max(workload.qps, 1U) : UINT32_MAX;
+  for (const Json& end : ask_all("device"))
+    workload.lcores = std::min(workload.lcores, end.value("lcores", 1U));
+  if (!workload.qps_given) workload.qps = std::max(workload.qps, workload.lcores);
   workload.validate();
   state_ = State::unprepared;
   const Json create{{"do", "create"}, {"workload", workload}};
@@ -44,26 +66,42 @@ void Session::start() {
   if (srq_limit_ != 0) server_({{"do", "limit"}, {"limit", std::exchange(srq_limit_, 0)}});
   server_({{"do", "start"}});
   client_({{"do", "start"}});
+  if (workload_.bidirectional) server_({{"do", "send"}});
   state_ = State::running;
 }
 
+bool Session::is_sending() const { return any_is_sending(ask_all("counters")); }
+
 void Session::stop() {
+  std::ignore = ask_all("stop");
+  await_arrivals();
+  const Json client = client_({{"do", "counters"}});
+  client_({{"do", "rest"}});
+  server_(
+      {{"do", "rest"}, {"client", {{"messages", client.at("messages")}, {"seconds", client.at("seconds")}}}});
+  state_ = State::stopped;
+}
+
+void Session::await_arrivals() const {
+  using Clock = std::chrono::steady_clock;
   // This is longer than ARP and all retransmissions take, so that a dead peer shows as a completion error.
-  const auto timeout = 5s + 32 * 4096ns * (int64_t{1} << workload_.timeout);
-  client_({{"do", "stop"}});
-  uint64_t frames = 0;
-  for (auto last_change = std::chrono::steady_clock::now();
-       std::chrono::steady_clock::now() - last_change < (interrupted() ? 2s : timeout);) {
+  const Clock::duration timeout = 5s + 32 * 4096ns * (int64_t{1} << workload_.timeout);
+  uint64_t progress = 0;
+  for (auto last_change = Clock::now();;) {
     std::this_thread::sleep_for(2ms);
     const Json ends = ask_all("counters");
-    const uint64_t expected = ends["client"]["sent"].get<uint64_t>() * (workload_.pingpong() ? 2 : 1);
-    if (sum_of(ends, "/received") >= expected || sum_of(ends, "/errors") != 0) break;
-    const uint64_t now = sum_of(ends, "/xstats/rx_frames");
-    if (std::exchange(frames, now) != now) last_change = std::chrono::steady_clock::now();
+    const uint64_t received = sum_of(ends, "/received");
+    const uint64_t expected =
+        workload_.pingpong() ? 2 * ends["client"]["sent"].get<uint64_t>() : sum_of(ends, "/sent");
+    const bool sending = any_is_sending(ends);
+    if ((received >= expected && !sending) || sum_of(ends, "/errors") != 0) return;
+    const uint64_t now = sum_of(ends, "/xstats/rx_frames") + received;
+    if (std::exchange(progress, now) != now) last_change = Clock::now();
+    if (Clock::now() - last_change > (workload_.unreliable() && !sending ? 500ms
+                                      : interrupted()                    ? 2s
+                                                                         : timeout))
+      return;
   }
-  client_({{"do", "rest"}});
-  server_({{"do", "rest"}});
-  state_ = State::stopped;
 }
 
 // The next run has a new SRQ, so a limit that is set between runs is kept for it.
@@ -87,8 +125,7 @@ Json Session::summary() const {
   const Json ends = ask_all("counters");
   const Json& server = ends.at("server");
   const Workload workload = server.at("workload");
-  const uint64_t messages = server.at("received");
-  const double seconds = server.at("seconds");
+  const auto [messages, seconds] = messages_and_seconds(ends, workload);
   const double rate = seconds > 0 ? static_cast<double>(messages) / seconds : 0;
   const Json latency = ends.value("client", server).at("latency_us");
 
@@ -107,13 +144,18 @@ Json Session::summary() const {
   for (const auto& [name, end] : ends.items())
     if (end.at("errors") != 0)
       summary["error"] = fmt::format("{}: {}", name, end.at("first_error").get<std::string>());
+  if (state_ == State::stopped) count_missing(ends, summary);
+  return summary;
+}
 
-  const uint64_t sent = sum_of(ends, "/sent");
-  if (const uint64_t received = sum_of(ends, "/received");
-      state_ == State::stopped && summary["errors"] == 0 && sent != received)
+// UC and UD may lose messages, but a run in which nothing arrives has failed.
+void Session::count_missing(const Json& ends, Json& summary) const {
+  const uint64_t sent = sum_of(ends, "/sent"), received = sum_of(ends, "/received");
+  if (workload_.unreliable()) summary["lost"] = sent - std::min(sent, received);
+  const bool may_be_lost = workload_.unreliable() && received != 0 && received < sent;
+  if (summary["errors"] == 0 && sent != received && !may_be_lost)
     summary.update(
         {{"errors", 1}, {"error", fmt::format("{} messages were sent, and {} arrived", sent, received)}});
-  return summary;
 }
 
 }  // namespace testrdma

@@ -12,11 +12,14 @@ class Session {
   // With --server, `client` is null: the session can report on the run, but the remote client drives it.
   Session(Rpc client, Rpc server) : client_(std::move(client)), server_(std::move(server)) {}
 
-  // Makes new queues at both ends, and connects them.
-  void prepare(const Workload& workload);
+  // Makes new queues at both ends, on as many lcores as both have, and connects them.
+  void prepare(Workload workload);
   void start();
   // Stops sending, and waits until all messages have arrived or no more will.
   void stop();
+  void clear_stats() const { std::ignore = ask_all("clear"); }
+  // Whether messages remain to be sent. Without --iterations that holds until stop(), or an error.
+  [[nodiscard]] bool is_sending() const;
   void set_srq_limit(uint32_t limit);
 
   [[nodiscard]] bool running() const { return state_ == State::running; }
@@ -31,6 +34,8 @@ class Session {
   enum class State : uint8_t { unprepared, prepared, running, stopped };
 
   void require_client() const;
+  void await_arrivals() const;
+  void count_missing(const Json& ends, Json& summary) const;
 
   Rpc client_;
   Rpc server_;

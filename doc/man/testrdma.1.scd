@@ -14,8 +14,8 @@ testrdma - generate, check and measure RDMA traffic on rdmapmd
 
 # DESCRIPTION
 
-A client sends on many connections into the server's one shared receive queue (SRQ). It prints rates each second, and
-then a summary. *--help* gives the defaults, and *--version* the version.
+A client sends on many connections into the server's one shared receive queue (SRQ), or accesses its memory. It
+prints rates each second, and then a summary. Each end uses all its lcores, as far as the other end has as many. *--help* gives the defaults, and *--version* the version.
 
 # ENDS
 
@@ -31,10 +31,13 @@ then a summary. *--help* gives the defaults, and *--version* the version.
 	holds, and holds no payload.
 
 *--pair*
-	Run both ends, on two lcores.
+	Run both ends, each on half of the lcores.
 
 *--server*, *--client* _HOST_
 	Run one end. The client chooses the traffic, and tells the server over TCP, with no authentication.
+
+*--keep*
+	The server goes on to serve more clients, one at a time, until a signal ends it.
 
 *--device* _DEVARGS_
 	The adapter. A pair takes one or two, or else makes two ring ports.
@@ -50,18 +53,30 @@ then a summary. *--help* gives the defaults, and *--version* the version.
 
 The server takes only *--loss* and *--reorder* of these.
 
-*--mode* *stream*|*pingpong*
-	Send as fast as possible, or one message to and fro.
+*--mode* *stream*|*pingpong*|*write*|*read*|*atomic*
+	Send as fast as possible, send one message to and fro, or stream RDMA writes, reads or fetch-and-adds.
 
-*--size* _BYTES_, *--qps* _N_, *--seconds* _N_
-	The size of a message, the number of connections, and the length of the run.
+*--size* _BYTES_[:_BYTES_]
+	The size of a message, such as 100, 4K or 2M. Two sizes give a sweep, which doubles from one to the other.
+
+*--qps* _N_, *--depth* _N_
+	The number of connections, by default one for each lcore, and the WRs that each has outstanding.
+
+*--seconds* _N_, *--iterations* _N_
+	The length of the run, as a time or as the messages of each connection. With both, the first to be reached ends it.
+
+*--bidirectional*
+	The server sends too.
+
+*--cm*
+	Connect RC QPs through the connection manager, as is always done on iWARP.
 
 *--burst* _N_, *--srq-size* _N_, *--mempool*
 	Messages posted at a time, the SRQ's size, and feeding it from a mempool. With *--verify* or *--mempool*,
 	the default size shrinks so that the receives fit in 64 MiB.
 
-*--xrc*
-	Use XRC in place of RC.
+*--xrc*, *--uc*, *--ud*
+	Use that transport in place of RC.
 
 *--timeout* _N_
 	The ACK timeout, as 4.096 µs times 2 to the power of _N_.
@@ -81,7 +96,7 @@ The server takes only *--loss* and *--reorder* of these.
 	Write every frame to _FILE_.
 
 *--json*
-	Print only the summary, as one JSON object.
+	Print only the summary, or an error, as one JSON object.
 
 *-i*, *--interactive*
 	Give a prompt, where *help* lists the commands. They can also come from a file on standard input.

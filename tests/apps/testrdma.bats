@@ -58,6 +58,69 @@ refuses() {
   holds '.retransmits > 0' --xrc --size 9000 --qps 4 --verify --loss 0.01 --seconds 1
 }
 
+@test "writes, reads and atomics are checked, also with loss" {
+  for mode in write read; do
+    holds ".mode == \"$mode\"" --mode $mode
+    for size in 0 100 70001; do holds true --mode $mode --size $size --qps 3 --verify --seconds 0.05; done
+    holds '.retransmits > 0' --mode $mode --size 9000 --verify --loss 0.02 --iterations 2000 --seconds 60
+  done
+  holds '.size == 8' --mode atomic --qps 3 --verify
+  holds '.latency_us.p50 > 0 and .depth == 1' --mode read --depth 1
+}
+
+@test "UC and UD count what they lose" {
+  for type in --uc --ud; do
+    holds '.lost == 0 and .messages == 900' $type --qps 3 --iterations 300 --verify --mempool --seconds 60
+    holds '.lost > 0 and .messages + .lost == 900' $type --iterations 900 --verify --loss 0.1 --seconds 60
+    holds '.lost > 0 and .messages > 10' $type --mode pingpong --iterations 100 --loss 0.1 --seconds 60
+  done
+  holds '.uc' --uc --mode write
+  run -1 pair --ud --loss 1 --seconds 0.1
+  refuses 'a datagram holds one MTU, which is 4096' pair --ud --size 5K
+  refuses 'UD has only sends' pair --ud --mode write
+}
+
+@test "a run of so many iterations has exactly those, in each mode and at each depth" {
+  for mode in stream pingpong write read atomic; do
+    holds '.messages == 3 * 1001' --mode $mode --qps 3 --iterations 1001 --verify --seconds 60
+  done
+  for depth in 1 3 50 1000; do
+    holds '.messages == 2 * 2 * 777' --qps 2 --iterations 777 --depth $depth --bidirectional --verify --seconds 60
+  done
+  holds '.messages == 2 * 777' --mode write --iterations 777 --bidirectional --verify --seconds 60
+  pair --iterations 5 | grep '^received  *5 messages'
+}
+
+@test "the connection manager connects the QPs, on a port and in shared memory" {
+  holds '.cm' --cm --qps 50 --verify
+  holds '.cm' --cm --qps 5 --mode read --verify --device "shm,name=cm$$"
+}
+
+@test "a sweep has a row for each size" {
+  pair --size 1K:5k --iterations 10 --json | jq -e '.errors == 0 and (.sweep | map([.size, .messages])) ==
+    [[1024, 10], [2048, 10], [4096, 10], [5120, 10]]'
+  run -0 pair --size 0:2 --seconds 0.02 --mode pingpong
+  [[ $(awk '/bytes/ { rows = 1; next } rows { print $1 }' <<<"$output" | xargs) == '0 1 2' ]]
+  run -1 --separate-stderr pair --ud --size 4K:8K --iterations 10 --json
+  jq -e '(.sweep | length) == 1 and (.error | test("one MTU"))' <<<"$output"
+  refuses 'ends before it starts' pair --size 8:4
+  refuses '"4G" is not a number' pair --size 4G
+}
+
+@test "all lcores are used, as far as there are connections" {
+  local six=(testrdma --lcores '(0-5)@(0-1)' "${eal[@]}" -- --pair --json --verify --iterations 200)
+  "${six[@]}" | jq -e '.lcores == 3 and .qps == 3 and .messages == 600 and .errors == 0'
+  "${six[@]}" --qps 8 --cm --mode write | jq -e '.lcores == 3 and .messages == 1600 and .errors == 0'
+  "${six[@]}" --qps 2 --xrc --device "shm,name=six$$" | jq -e '.lcores == 2 and .messages == 400 and .errors == 0'
+}
+
+@test "with --json an error in the set-up is an object too" {
+  for wrong in --colour --qps=0 --device=$'\xff' --size=2000000000; do
+    run -1 --separate-stderr pair --json "$wrong"
+    jq -se 'length == 1 and .[0].errors == 1 and (.[0].error | length > 0)' <<<"$output"
+  done
+}
+
 @test "lost frames are counted and sent again" {
   holds '.messages > 100 and .retransmits < .messages / 10' --size 9000 --verify --reorder 0.05 --seconds 0.3
   holds '.retransmits > 0 and .drops.injected_loss > 0' --size 9000 --qps 4 --verify --loss 0.01 --seconds 1
@@ -131,6 +194,23 @@ ends() {
   wait "$1" || status=$?
   tail ./*.err
   ((status == $2))
+}
+
+@test "a server with --keep outlives clients that succeed, fail and are killed" {
+  start_server --keep --json
+  start_client --mode read --iterations 100
+  ends "$client" 0
+  start_client --size 2000000000
+  ends "$client" 1
+  start_streaming_client
+  kill -KILL "$client"
+  await 'the client has gone' server.err
+  start_client --iterations 7 --bidirectional
+  ends "$client" 0
+  await '"iterations":7' server.out
+  kill -TERM "$server"
+  ends "$server" 0
+  jq -se 'map(.errors) == [0, 1, 1, 0] and .[0].messages == 100 and .[3].messages == 14' server.out
 }
 
 @test "a client gives up on a server that is stopped" {
@@ -212,10 +292,12 @@ ends() {
 
 @test "an option that would have no effect is refused" {
   local option
-  for option in --mode=stream --size=1 --qps=2 --burst=1 --srq-size=1 --timeout=1 --seconds=1 --verify --mempool --xrc; do
+  for option in --mode=stream --size=1 --qps=2 --burst=1 --srq-size=1 --timeout=1 --seconds=1 --verify --mempool --xrc --uc --cm --depth=1; do
     refuses "${option%=*} is for the client" testrdma "${eal[@]}" -- --server --device shm "$option"
   done
   refuses '--listen is for --server' testrdma "${eal[@]}" -- --client 127.0.0.1 --device shm --listen 127.0.0.1
+  refuses '--keep is for --server' pair --keep
+  refuses '--size has no use with atomics' pair --mode atomic --size 8
   refuses '--tcp-port is for --server and --client' pair --tcp-port 1
   refuses '--seconds has no use at the prompt' pair -i --seconds 1
   refuses '--pcap is empty' pair --pcap ''
@@ -258,6 +340,24 @@ quit'
   grep -E '^ +limit_events +1$' <<<"$output"
 }
 
+@test "the prompt shows the configuration, clears the statistics and exits" {
+  run -0 pair -i <<<'set mode write
+set size 4K
+set depth 8
+set iterations 100
+show config
+start
+sleep 500
+clear stats
+stop
+exit
+no command'
+  grep -E '^ +size +4096$' <<<"$output"
+  grep -E '^ +depth +8$' <<<"$output"
+  run -0 pair -i --iterations 1000000000 <<<$'start\nsleep 1000\nclear stats\nstop'
+  grep -E '^received .* in 0\.[0-9]+ s' <<<"$output"
+}
+
 @test "a file of commands is read as people save it, and an error names its line" {
   printf '\xef\xbb\xbf# a comment\r\n\r\nset\tsize  9\r\nset size big\r\nshow srq' >commands
   run -1 pair -i <commands
@@ -281,7 +381,7 @@ quit'
   refuses 'there is no --' testrdma --pair
   refuses 'give --pair, --server or --client' testrdma --
   refuses '--colour' pair --colour
-  refuses 'give stream or pingpong' pair --mode $'a\nb'
+  refuses 'give stream, pingpong, write, read or atomic' pair --mode $'a\nb'
   refuses 'qps is 0: give 1 to' pair --qps 0
   refuses '--size' pair --size -1
   refuses 'give a share from 0 to 1' pair --loss 2

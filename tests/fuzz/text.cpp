@@ -27,8 +27,15 @@ testrdma::Rpc idle_end() {
   return [workload = Json()](const Json& request) mutable {
     if (request.at("do") == "create") workload = request.at("workload").get<testrdma::Workload>();
     const Json latency{{"mean", 0}, {"p50", 0}, {"p90", 0}, {"p99", 0}, {"p999", 0}, {"max", 0}};
-    return Json{{"workload", workload},  {"sent", 0},   {"received", 0},         {"seconds", 0},
-                {"latency_us", latency}, {"errors", 0}, {"srq_limit_events", 0}, {"xstats", Json::object()}};
+    return Json{{"workload", workload},
+                {"sent", 0},
+                {"messages", 0},
+                {"received", 0},
+                {"seconds", 0},
+                {"latency_us", latency},
+                {"errors", 0},
+                {"srq_limit_events", 0},
+                {"xstats", Json::object()}};
   };
 }
 

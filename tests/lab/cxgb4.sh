@@ -55,6 +55,8 @@ streams_from_linux() {
 part_tools() {
   check "testrdma takes 16 of Linux's connections into one SRQ" streams_from_linux
   check 'testrdma streams checked messages on one card' testrdma --seconds 1 --qps 16 --size 3000 --srq-size 256 --verify
+  check 'testrdma streams both ways, on credits' testrdma --iterations 200 --qps 2 --srq-size 64 --bidirectional --verify
+  check 'testrdma writes and reads back' testrdma --iterations 50 --qps 2 --size 3000 --mode write --verify
 }
 
 part_conformance() {

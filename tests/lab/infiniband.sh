@@ -121,6 +121,8 @@ part_wire() {
   check "our connection manager reaches Linux's rdma_server along a given path" connects_to_linux
   check 'our port answers smpquery and perfquery' between ours asks_first "${pingpongs[0]}" "${pingpongs[0]} localhost"
   check 'testrdma streams' "${testrdma[@]}" --in-memory -- --device "$RDMAPMD_DEVICE" --seconds 1 --qps 4 --mempool --verify --timeout 18
+  check 'testrdma connects by the CM, and reads' \
+    "${testrdma[@]}" --in-memory -- --device "$RDMAPMD_DEVICE" --iterations 50 --cm --mode read --verify --timeout 18
   stop_manager
 }
 

@@ -7,21 +7,6 @@
 #include "testrdma/interrupt.h"
 
 namespace testrdma::selftest {
-namespace {
-
-std::string name_of(rdma_cm_event_type type) {
-  switch (type) {
-    case RDMA_CM_EVENT_CONNECT_REQUEST: return "CONNECT_REQUEST";
-    case RDMA_CM_EVENT_CONNECT_ERROR: return "CONNECT_ERROR";
-    case RDMA_CM_EVENT_UNREACHABLE: return "UNREACHABLE";
-    case RDMA_CM_EVENT_REJECTED: return "REJECTED";
-    case RDMA_CM_EVENT_ESTABLISHED: return "ESTABLISHED";
-    case RDMA_CM_EVENT_DISCONNECTED: return "DISCONNECTED";
-    default: return std::to_string(type);
-  }
-}
-
-}  // namespace
 
 Rpc QpServer::rpc() {
   return [this](const Json& request) {
@@ -143,7 +128,7 @@ void QpServer::dispatch_events() {
     constexpr std::array kErrors{IBV_EVENT_DEVICE_FATAL, IBV_EVENT_CQ_ERR,     IBV_EVENT_SRQ_ERR,
                                  IBV_EVENT_QP_FATAL,     IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR};
     if (std::ranges::count(kErrors, event.type) != 0)
-      throw Failure("the adapter reports: {}", ibv_event_type_str(event.type));
+      throw Failure("the adapter reports: {}", rdmapmd_event_str(event.type));
     if (TestQp* owner = owner_of(event.context)) owner->events.push_back(event.type);
   }
 }
@@ -154,7 +139,7 @@ std::vector<Completion> QpServer::await_completions(TestQp& qp, size_t count) {
     ibv_wc wc{};
     if (rdmapmd_poll_cq(qp.cq(), &wc, 1) == 0) return false;
     if (wc.status != IBV_WC_SUCCESS)
-      throw Failure("a WR failed: {} (vendor error {:#x})", ibv_wc_status_str(wc.status), wc.vendor_err);
+      throw Failure("a WR failed: {} (vendor error {:#x})", rdmapmd_wc_status_str(wc.status), wc.vendor_err);
     found.push_back(
         {wc.wr_id, wc.opcode, wc.byte_len, (wc.wc_flags & IBV_WC_WITH_IMM) != 0 ? wc.imm_data : 0});
     return true;
@@ -165,16 +150,16 @@ std::vector<Completion> QpServer::await_completions(TestQp& qp, size_t count) {
 
 void QpServer::await_event(TestQp& qp, ibv_event_type type) {
   await([&] { return std::erase(qp.events, type) != 0; },
-        fmt::format("the event \"{}\"", ibv_event_type_str(type)));
+        fmt::format("the event \"{}\"", rdmapmd_event_str(type)));
 }
 
 void QpServer::await_cm_event(TestQp& qp, rdma_cm_event_type type) {
-  await([&] { return !qp.cm_events.empty(); }, "the CM event " + name_of(type));
+  await([&] { return !qp.cm_events.empty(); }, std::string("the CM event ") + rdmapmd_cm_event_str(type));
   const rdmapmd_cm_event event = qp.cm_events.front();
   qp.cm_events.pop_front();
   if (event.type != type || event.status != 0)
-    throw Failure("the CM event {} was due, and {} came with status {}", name_of(type), name_of(event.type),
-                  event.status);
+    throw Failure("the CM event {} was due, and {} came with status {}", rdmapmd_cm_event_str(type),
+                  rdmapmd_cm_event_str(event.type), event.status);
 }
 
 // The group is not polled between the post and the wake-up, so only an interrupt can end the sleep.
