@@ -8,3 +8,9 @@ ramdisk = [
   executable('ramdisk_load', 'ramdisk/load.c', dependencies: rdmapmd),
 ]
 install_subdir('ramdisk', install_dir: get_option('datadir') / 'rdmapmd/examples')
+
+kv_sources = {'server': files('kv/server.c'), 'client': files('kv/client.c')}
+foreach name, source : kv_sources
+  executable('kv_' + name, source, dependencies: rdmapmd)
+endforeach
+install_subdir('kv', install_dir: get_option('datadir') / 'rdmapmd/examples')
