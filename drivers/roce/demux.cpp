@@ -24,7 +24,7 @@ Demux::Demux(GroupContext& context, Router& router, GsiQp& gsi_qp, XrcTargets& x
 [[gnu::noinline]] [[gnu::flatten, gnu::noinline]] const wire::Bth* const* Demux::deliver_run(
     const wire::Run& run, const wire::Bth* const* from, uint32_t slot) {
   if (run.first.traits.service != wire::Service::rc) return deliver_xrc_run(run, from, slot);
-  const Be32 source = run.first.ip().v4().source;
+  const Be32 source = run.packet_at(from).ip().v4().source;
   while (from != run.end()) {
     const uint32_t number = (*from)->destination_qp();
     Qp* qp = qps_[number];
@@ -40,8 +40,9 @@ Demux::Demux(GroupContext& context, Router& router, GsiQp& gsi_qp, XrcTargets& x
                                                                  uint32_t slot) {
   if (!run.first.traits.has_xrceth || QpTable::slot_for(run.packet_at(from)) != slot) return from;
   XrcTargets::Shard* shard = xrc_targets_.find((*from)->destination_qp());
-  return shard != nullptr && shard->path.matches_source(run.first.ip()) ? shard->target.on_run(run, from)
-                                                                        : from;
+  return shard != nullptr && shard->path.matches_source(run.packet_at(from).ip())
+             ? shard->target.on_run(run, from)
+             : from;
 }
 
 void Demux::deliver_multicast(const wire::Packet& packet, Time now) {

@@ -62,8 +62,10 @@ int rdmapmd_register_service(rdmapmd_group* handle, const char* name, void (*wor
 }
 
 void rdmapmd_prepare_wait(rdmapmd_group* group, rdmapmd_wait* wait) {
+  const auto& keepalives = static_cast<Group*>(group)->keepalives;
+  if (keepalives) keepalives->send_due();
   *wait = static_cast<Group*>(group)->prepare_wait();
-  if (const auto& keepalives = static_cast<Group*>(group)->keepalives) keepalives->shorten(*wait);
+  if (keepalives) keepalives->shorten(*wait);
   if (static_cast<Group*>(group)->mailbox->waiting() != 0) wait->timeout_ns = 0;
 }
 

@@ -25,6 +25,7 @@ class Keepalives : NonMovable {
 
   // Takes the place of Cq::poll().
   size_t poll(Cq& cq, std::span<ibv_wc> completions);
+  void send_due();
   void shorten(rdmapmd_wait& wait) const;
 
  private:
@@ -36,7 +37,6 @@ class Keepalives : NonMovable {
   using Timers = std::multimap<Time, Entry>;
   static constexpr char kMarker = 0;
 
-  void send_due();
   void on_completion(const ibv_wc& wc);
 
   Timers timers_;

@@ -1551,10 +1551,11 @@ struct rdmapmd_qp_init {
   /**
    * For IBV_QPT_RC: 0, or the interval in milliseconds at which the QP checks that its peer is alive.
    *
-   * While `send_cq` is polled, the library sends an RDMA write of no bytes at this interval. So the peer's QP
-   * must allow remote writes, as those that connection management connects do, and `send_cq` needs room for
-   * one more CQE, which the caller never sees. If the write runs out of retries, the QP enters the error
-   * state and raises IBV_EVENT_QP_FATAL, and its endpoint gets RDMA_CM_EVENT_DISCONNECTED.
+   * While `send_cq` is polled, or is armed and the group sleeps, the library sends an RDMA write of no bytes
+   * at this interval. So the peer's QP must allow remote writes, as those that connection management connects
+   * do, and `send_cq` needs room for one more CQE, which the caller never sees. If the write runs out of
+   * retries, the QP enters the error state and raises IBV_EVENT_QP_FATAL, and its endpoint gets
+   * RDMA_CM_EVENT_DISCONNECTED.
    */
   uint32_t keepalive_ms;
 };

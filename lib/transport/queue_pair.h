@@ -155,7 +155,10 @@ inline const wire::Bth* const* QueuePair::on_run(const wire::Run& run, const wir
   if (!is_established || !responds || run.first.traits.service != connection_.service) [[unlikely]]
     return from;
   const wire::Bth* const* left = responder_.execute_run(run, from);
-  if (responder_.has_reply() && connection_.route != nullptr) scheduler_.ready_.push_back(*this);
+  if (!responder_.has_reply() || connection_.route == nullptr) return left;
+  if (requester_.awaits_budget()) [[unlikely]]
+    await_read_budget();
+  scheduler_.ready_.push_back(*this);
   return left;
 }
 

@@ -42,6 +42,7 @@ inline bool Responder::place_whole_send(const wire::Run& run, const wire::Bth* c
   ReceiveQueue& receives = *receives_;
   RecvWqe* wqe = receives.oldest();
   const uint32_t size = run.first.size;
+  if (size == 0) __builtin_unreachable();
   if (wqe == nullptr || wqe->capacity < size || cq_->may_be_full()) return false;
   if (receives.can_exchange() && receives.exchange(*wqe, run.packet_at(header), payload)) {
     connection_.stats.add(Stat::rx_in_place);

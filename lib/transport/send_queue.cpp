@@ -130,7 +130,7 @@ bool SendQueue::push_cqe(const SendWqe& wqe, ibv_wc_status status, const Connect
   wc->status = status;
   wc->opcode = kWcOpcodes[static_cast<size_t>(wqe.opcode)];
   wc->byte_len = wqe.length;
-  wc->vendor_err = connection.vendor_err;
+  if (status != IBV_WC_SUCCESS) wc->vendor_err = connection.vendor_err;
   wc->qp_num = connection.number;
   return true;
 }

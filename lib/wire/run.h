@@ -29,7 +29,9 @@ struct Run {
   }
   [[nodiscard]] const Bth* const* end() const { return headers.data() + headers.size(); }
 
-  const Packet& first;  // if it has a `buffer`, those of the others follow that
+  // Its own bytes may be gone, once it is handed to another group. If it has a `buffer`, those of the others
+  // follow that.
+  const Packet& first;
   std::span<const Bth* const> headers;
 };
 

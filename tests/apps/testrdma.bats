@@ -290,6 +290,19 @@ ends() {
   grep 'were sent, and 0 arrived' client.err
 }
 
+@test "telemetry and the prompt say why a QP has failed" {
+  mkfifo commands
+  exec 5<>commands
+  testrdma -l 0-1 --no-pci --no-huge -m 256 --file-prefix failed -- --pair --loss 1 -i <commands >client.out 2>client.err 3>&- &
+  client=$!
+  printf 'start\nstop\nshow qp\n' >&5
+  await 'failed at its send with PSN .*ARP' client.out
+  local number
+  number=$(awk '/failed at/ { print $2 }' client.out)
+  echo "/rdma/qp,0,$((number))" | dpdk-telemetry.py -f failed | tee reply
+  jq -e '.["/rdma/qp"] | (.failed_at | test("its send with PSN")) and (.error | test("does not answer ARP"))' reply
+}
+
 @test "an option that would have no effect is refused" {
   local option
   for option in --mode=stream --size=1 --qps=2 --burst=1 --srq-size=1 --timeout=1 --seconds=1 --verify --mempool --xrc --uc --cm --depth=1; do

@@ -67,6 +67,16 @@ TEST_P(Diagnostics, TellsAWrongLkeyFromWhatThePeersQpRefuses) {
   EXPECT_EQ(completion(b.cq).vendor_err, kReceiveTooShort);
 }
 
+TEST_P(Diagnostics, AWrThatSucceedsBeforeAFailureHasNoCause) {
+  RDMAPMD_NEEDS_CAUSES();
+  const Pair pair = connect();
+  post(pair.a, write_to(to.at(0)), RDMAPMD_MORE);
+  post(pair.a, write_to(to.at(8100)));
+  const std::vector<ibv_wc> found = completions(a.cq, 2);
+  EXPECT_EQ(found.at(0).vendor_err, 0);
+  EXPECT_EQ(found.at(1).vendor_err, kByPeer | kOutOfBounds);
+}
+
 TEST_P(Diagnostics, TellsASilentPeerFromAWireWhoseMtuIsTooSmall) {
   RDMAPMD_NEEDS_CAUSES();
   RDMAPMD_NEEDS(a.has_ipv4(), "IPv4, which the cable's filter needs");

@@ -56,6 +56,16 @@ TEST_P(Keepalive, WakesASleepingGroupInTime) {
   EXPECT_LE(wait.timeout_ns, kIntervalMs * 1'000'000);
 }
 
+TEST_P(Keepalive, IsSentByAGroupThatOnlySleepsUntilItsCqNotifies) {
+  connect(pair);
+  rdmapmd_req_notify_cq(a.cq, 0);
+  until([&] {
+    void* context = nullptr;
+    return a.wake(), rdmapmd_poll_notifications(a.group, &context, 1) == 1;
+  });
+  EXPECT_EQ(poll(), 0);
+}
+
 TEST_P(Keepalive, EndsAConnectionWhosePeerIsSilent) {
   RDMAPMD_NEEDS_IB_TRANSPORT("ACK timeout");
   RDMAPMD_NEEDS(a.has_ipv4() || a.is_infiniband(), "IPv4, which the cable's filter needs");

@@ -103,6 +103,8 @@ rebinds() {
 part_tools() {
   check 'testrdma lists the cards' lists_cards
   check 'testrdma streams on one card, also after kill -9' opens_after_kill
+  check 'testrdma connects by the CM, and counts with atomics' \
+    "${testrdma[@]}" --in-memory -- --device $our_pro --iterations 100 --mode atomic --cm --verify --timeout 18
   check 'a program for OFED 1.x runs on a card' env -C /run "$run" --device $our_pro "$build/tests/clients/ofed_xrc" threads
   check 'the remedy takes a card from Linux' rebinds
   check 'ibv_srq_pingpong runs between two of our cards' between 'ours --device 0000:00:04.0' "ours --device $linux_pro" \

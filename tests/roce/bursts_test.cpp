@@ -57,6 +57,19 @@ TEST_F(Bursts, AFrameHasTheSameFateAmongOthersAsAlone) {
           << offset;
 }
 
+TEST_F(Bursts, AQpWhoseReadWaitsForTheBudgetStillAcknowledges) {
+  const Buffer &here = a.make_buffer(256 << 10), &there = b.make_buffer(256 << 10);
+  const Pair reading = connect({.timeout = 20}), waiting = connect({.timeout = 20});
+  cable().set_filter(Side::b, [](Frame& frame) { return frame.bytes.size() > 1000 ? hold : pass; });
+  post_recv(waiting.a, 1, {from.all()});
+  for (const Pair& pair : {reading, waiting})
+    post(pair.a, {.opcode = IBV_WR_RDMA_READ, .sg_list = {here.all()}, .remote = there.at(0)});
+  post(waiting.b, {.sg_list = {to.sge(0, 64)}});
+  for (int i = 0; i < 3; ++i) turn();
+  ibv_wc wc{};
+  EXPECT_EQ(rdmapmd_poll_cq(b.cq, &wc, 1), 1);
+}
+
 TEST_F(Bursts, AChainOfHeadersPayloadAndIcrcIsCheckedAndDelivered) {
   ports().b.headers_size = sizeof(wire::Ipv4UdpHeaders) + sizeof(wire::Bth);
   const Pair pair = connect({.mtu = IBV_MTU_4096, .timeout = 10});

@@ -68,7 +68,8 @@ static void execute(struct rte_mbuf* mbuf) {
 /* Ends a connection. That flushes its replies, and the QP lasts until their mbufs are back. */
 static void drop(struct client* client) {
   if (client->cm != NULL) {
-    check(!rdmapmd_modify_qp(client->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+    if (client->replies != 0)
+      check(!rdmapmd_modify_qp(client->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
     check(!rdmapmd_cm_destroy(client->cm));
     client->cm = NULL;
   }
@@ -110,9 +111,9 @@ static void on_connect_request(struct rdmapmd_cm* cm) {
   LIST_INSERT_HEAD(&clients, client, link);
   printf("%u clients\n", ++client_count);
   rdmapmd_cm_set_context(cm, client);
-  if (rdmapmd_cm_accept(cm, &(struct rdmapmd_cm_param){.size = sizeof(struct rdmapmd_cm_param), .qp = qp}) !=
-      0)
-    drop(client);
+  /* By default the client chooses the ACK timeout, and could so turn the keepalive off. */
+  const struct rdmapmd_cm_param param = {.size = sizeof param, .qp = qp, .ack_timeout = 17};
+  if (rdmapmd_cm_accept(cm, &param) != 0) drop(client);
 }
 
 /* One turn of the loop. Returns how much work it found. The library logs why a QP has failed. */
