@@ -3,8 +3,10 @@
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_eth_ring.h>
+#include <rte_ethdev.h>
 #include <rte_lcore.h>
 #include <rte_log.h>
+#include <rte_trace.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -87,7 +89,16 @@ Eal::Eal(std::vector<char*> arguments, Output output) {
                 remedy_for(error));
 }
 
-Eal::~Eal() { rte_eal_cleanup(); }
+// This does the useful parts of rte_eal_cleanup(). That also unmaps EAL's memory under the interrupt thread,
+// which crashes if a PMD has left a callback registered, as a memif server does.
+Eal::~Eal() {
+  for (uint16_t port = 0; port < RTE_MAX_ETHPORTS; ++port)
+    if (rte_eth_dev_is_valid_port(port) != 0) rte_eth_dev_close(port);
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"  // it is experimental
+  rte_trace_save();
+#pragma GCC diagnostic pop
+}
 
 std::array<std::string, 2> make_ring_pair(const std::string& name, unsigned queues) {
   const auto require = [](bool made) {

@@ -7,7 +7,7 @@
 
 namespace testrdma {
 
-// Keeps EAL initialized for its own lifetime.
+// Starts EAL, and closes its ports at the end.
 class Eal {
  public:
   enum class Output : uint8_t { quiet, shown };
