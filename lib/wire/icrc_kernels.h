@@ -49,9 +49,9 @@ template <class Compute>
 template <class Compute>
 [[gnu::always_inline]] inline void append_all_by(Compute compute, uint8_t* const* frames, size_t count,
                                                  size_t size) {
-  constexpr size_t kIpAt = 14;
+  constexpr size_t kEthernetSize = 14;
   for (size_t i = 0; i != count; ++i) {
-    uint8_t* ip = frames[i] + kIpAt;
+    uint8_t* ip = frames[i] + kEthernetSize;
     const uint32_t crc = compute(ip);
     __builtin_memcpy(ip + size, &crc, sizeof crc);
   }

@@ -107,6 +107,7 @@ void Walk::use_srq() {
                                  : EOPNOTSUPP,
                   get_srq_num, handle_of(srq), &number);
   ibv_srq_attr attributes{.max_wr = rng_.below(16), .srq_limit = rng_.below(8)};
+  if (srq == nullptr) RDMAPMD_CONTROL(EINVAL, modify_srq, nullptr, &attributes, IBV_SRQ_LIMIT);
   if (srq != nullptr && !srq->is_pool_fed) {
     Queue& queue = srq->receives;
     const bool fits = attributes.max_wr >= std::max({queue.held, srq->limit, 1U});
