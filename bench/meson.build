@@ -1,5 +1,5 @@
 executable('link_bench', 'link_bench.cpp', 'raw_link.cpp', 'rig.cpp',
-  dependencies: [testrdma_core, dependency('CLI11')])
+  dependencies: [testrdma_core, support, dependency('CLI11')])
 executable('instructions_loop', 'instructions_loop.cpp', dependencies: testrdma_core)
 executable('all_to_all_bench', 'all_to_all_bench.cpp', dependencies: [support, rdmapmd])
 executable('icrc_bench', 'icrc_bench.cpp', dependencies: [wire, dependency('benchmark')])

@@ -16,15 +16,20 @@ class RawLink {
     uint32_t size;
     bool pingpong;
     double seconds;
+    bool tuned;  // whether it prefetches, aligns and recycles mbufs as the adapter does, which is not always
+                 // faster
     alignas(64) std::atomic<bool> over = false;
   };
 
   RawLink();
+  RawLink(const RawLink&) = delete;
+  RawLink& operator=(const RawLink&) = delete;
+  ~RawLink();
 
   // The sender and the receiver, which run at the same time on two lcores. The second returns how many frames
   // it received.
-  void run_sender(Run& run);
-  uint64_t run_receiver(Run& run);
+  void run_sender(Run& run) { run.tuned ? send_all<true>(run) : send_all<false>(run); }
+  uint64_t run_receiver(Run& run) { return run.tuned ? receive_all<true>(run) : receive_all<false>(run); }
 
  private:
   static constexpr size_t kArea = 256 << 10;
@@ -34,10 +39,16 @@ class RawLink {
     alignas(64) std::array<uint8_t, kArea + 4096> area;
   };
 
+  template <bool kTuned>
+  void send_all(Run& run);
+  template <bool kTuned>
+  uint64_t receive_all(Run& run);
+  template <bool kTuned>
   void transmit(const Side& side, uint16_t count, const Run& run, size_t& at);
-  static uint16_t receive(Side& side, const Run& run, size_t& at);
+  template <bool kTuned>
+  uint16_t receive(Side& side, const Run& run, size_t& at);
 
-  rte_mempool* pool_;
+  rte_mempool *pool_, *tuned_pool_;
   std::array<Side, 2> sides_{};
 };
 

@@ -128,10 +128,12 @@ Rig::Cost Rig::make_qps(uint32_t count) {
 }
 
 double Rig::run_raw(uint32_t size, bool pingpong) {
-  RawLink::Run run{size, pingpong, seconds_};
-  uint64_t received = 0;
-  on_both([&] { raw_->run_sender(run); }, [&] { received = raw_->run_receiver(run); });
-  return static_cast<double>(received) / seconds_;
+  uint64_t most = 0;
+  for (const bool tuned : {false, true}) {
+    RawLink::Run run{size, pingpong, seconds_, tuned};
+    on_both([&] { raw_->run_sender(run); }, [&] { most = std::max(most, raw_->run_receiver(run)); });
+  }
+  return static_cast<double>(most) / seconds_;
 }
 
 double Rig::crossing_ns() {

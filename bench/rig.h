@@ -17,6 +17,7 @@ class Rig {
   double run_zero_copy(const testrdma::Workload& workload);
   // Each lcore runs both ends of a stream, in its own poll groups of two devices.
   double run_groups(size_t lcores);
+  // Runs both versions of the raw link, and keeps the faster.
   double run_raw(uint32_t size, bool pingpong);
   struct Cost {
     double seconds;

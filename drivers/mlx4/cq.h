@@ -25,16 +25,11 @@ class Cq final : public mellanox::Cq {
   bool complete(const Cqe& cqe, mellanox::Qp& qp, ibv_wc& wc) const {
     wc = {.qp_num = qp.number};
     if (cqe.is_send()) {
-      decode_send(cqe, wc);
-      if (wc.status != IBV_WC_SUCCESS) [[unlikely]]
-        qp.on_error_cqe(wc);
+      decode_send(cqe, wc, [&] { qp.on_error_cqe(wc); });
       return qp.sq->complete(cqe.wqe_index, wc);
     }
-    decode_receive(cqe, wc);
-    if (wc.status != IBV_WC_SUCCESS) [[unlikely]]
-      qp.on_error_cqe(wc);
-    else if (qp.type == IBV_QPT_UD)
-      decode_ud_source(cqe, adapter_.port->is_infiniband, wc);
+    decode_receive(cqe, wc, [&] { qp.on_error_cqe(wc); });
+    if (qp.type == IBV_QPT_UD) decode_ud_source(cqe, adapter_.port->is_infiniband, wc);
     return qp.srq != nullptr ? qp.srq->complete<Family::connectx>(cqe.wqe_index, wc)
                              : qp.complete_receive(wc);
   }
@@ -44,7 +39,7 @@ class Cq final : public mellanox::Cq {
     mellanox::Srq* const srq = cqe.srqn() < group_.xrc_srqs.size() ? group_.xrc_srqs[cqe.srqn()] : nullptr;
     if (!cqe.is_xrc_target() || cqe.is_send() || srq == nullptr) return false;
     wc = {.qp_num = cqe.qpn()};
-    decode_receive(cqe, wc);
+    decode_receive(cqe, wc, [] {});
     return srq->complete<Family::connectx>(cqe.wqe_index, wc);
   }
 

@@ -68,8 +68,11 @@ class CompletionQueue {
     if (removed_ != 0) [[unlikely]]
       return poll_skipping_removed(completions);
     const uint64_t head = head_;
+    if (head == tail_) return 0;
     const auto count = static_cast<uint32_t>(std::min<uint64_t>(completions.size(), tail_ - head));
-    for (uint32_t i = 0; i < count; ++i) at(head + i).consume(completions[i]);
+    const uint32_t before_wrap = std::min(count, mask_ + 1 - (static_cast<uint32_t>(head) & mask_));
+    for (const Cqe* cqe = &at(head); ibv_wc & wc : completions.first(before_wrap)) cqe++->consume(wc);
+    for (uint32_t i = before_wrap; i < count; ++i) at(head + i).consume(completions[i]);
     head_ = head + count;
     return count;
   }

@@ -98,6 +98,8 @@ class Requester {
   using TimerMode = RetryTimer::Mode;
 
   // requester_send.cpp
+  template <bool kXrc>
+  bool send_whole_messages(uint32_t most, Batch& batch, Time now);
   void send_next(Batch& batch, Time now);
   wire::TxPacket& add(Batch& batch, const Batch::Header& header) const;
   bool may_send(const SendWqe& wqe) const;

@@ -38,9 +38,16 @@ template <bool kXrc>
 bool Requester::send_whole_messages(Batch& batch, Time now) {
   static_assert(DirectPath::kMedium > 4096, "a send of one packet is never a direct transfer");
   if (stalled_ || has_recovery_ || paused_ || timer_.mode() == TimerMode::rnr) return false;
+  const uint32_t waiting = queue_.tail() - next_wqe_, room = window_.steady_room();
+  // QPs that take turns have one WQE each. With a constant count, the inlined copy has no loop.
+  if (waiting == 1 && room != 0 && !batch.full()) return send_whole_messages<kXrc>(1, batch, now);
+  return send_whole_messages<kXrc>(std::min(std::min(waiting, room), batch.room()), batch, now);
+}
+
+template <bool kXrc>
+[[gnu::always_inline]] inline bool Requester::send_whole_messages(uint32_t most, Batch& batch, Time now) {
   const Connection& connection = connection_;
-  const uint32_t first = next_wqe_;
-  const uint32_t end = first + std::min(std::min(queue_.tail() - first, batch.room()), window_.steady_room());
+  const uint32_t first = next_wqe_, end = first + most;
   uint32_t index = first, asked = 0;
   for (; index != end; ++index) {
     SendWqe& wqe = queue_[index];
@@ -51,6 +58,7 @@ bool Requester::send_whole_messages(Batch& batch, Time now) {
         (length - 1) >> connection.mtu_log2 != 0 || wqe.has(IBV_SEND_FENCE | IBV_SEND_SOLICITED) ||
         wqe.imm_or_inv != wire::ImmOrInv::none) [[unlikely]]
       break;
+    if (length == 0) __builtin_unreachable();
     const uint8_t* payload = wqe.has(IBV_SEND_INLINE) ? wqe.body<uint8_t>()
                                                       : connection.keys.in_first_sge(
                                                             connection.pd, wqe.body<ibv_sge>(), 0, length, 0);

@@ -14,6 +14,8 @@ struct SharedResources {
     probe_delay = std::max<Time>(std::chrono::milliseconds(16), qps * std::chrono::microseconds(4));
   }
 
+  [[nodiscard]] bool exceeds_cache() const { return qps > 64; }
+
   int64_t qps = 0;
   Time probe_delay{};
   ReadBudget reads;

@@ -67,17 +67,18 @@ inline void decode_error(const Cqe& cqe, ibv_wc& wc) {
   wc.vendor_err = cqe.vendor_syndrome;
 }
 
-inline void decode_send(const Cqe& cqe, ibv_wc& wc) {
+// These two call `on_error` once they have decoded an error CQE.
+void decode_send(const Cqe& cqe, ibv_wc& wc, auto on_error) {
   if (cqe.opcode() == Cqe::kError) [[unlikely]]
-    return decode_error(cqe, wc);
+    return decode_error(cqe, wc), on_error();
   decode_send_opcode(SendOpcode{cqe.opcode()}, cqe.byte_count, wc);
 }
 
-inline void decode_receive(const Cqe& cqe, ibv_wc& wc) {
+void decode_receive(const Cqe& cqe, ibv_wc& wc, auto on_error) {
   wc.opcode = IBV_WC_RECV;
   if (cqe.opcode() != Cqe::kSend) {
     if (cqe.opcode() == Cqe::kError) [[unlikely]]
-      return decode_error(cqe, wc);
+      return decode_error(cqe, wc), on_error();
     const bool invalidates = cqe.opcode() == Cqe::kSendInvalidate;
     if (cqe.opcode() == Cqe::kWriteImmediate) wc.opcode = IBV_WC_RECV_RDMA_WITH_IMM;
     wc.wc_flags = invalidates ? IBV_WC_WITH_INV : IBV_WC_WITH_IMM;

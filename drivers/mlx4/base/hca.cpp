@@ -219,8 +219,8 @@ void Hca::set_eq_ci(uint32_t number, uint32_t consumer_index, bool arm) {
 DecodedCqe Hca::decode_cqe(const uint8_t* raw_cqe, bool infiniband) const {
   const auto& cqe = view<Cqe>(raw_cqe);
   DecodedCqe completion{{.qp_num = cqe.qpn()}, cqe.is_send(), cqe.wqe_index};
-  if (completion.is_send) return decode_send(cqe, completion.wc), completion;
-  decode_receive(cqe, completion.wc);
+  if (completion.is_send) return decode_send(cqe, completion.wc, [] {}), completion;
+  decode_receive(cqe, completion.wc, [] {});
   decode_ud_source(cqe, infiniband, completion.wc);
   if (cqe.is_xrc_target()) completion.xrc_srq = cqe.srqn();
   return completion;
