@@ -109,7 +109,7 @@ void Queues::describe_port(const Adapter& adapter) {
   info_.mtu = port.active_mtu;
   info_.psn = arc4random_uniform(1U << 24);
   const ibv_device_attr& limits = adapter.info.attr;
-  if ((remote_access_for(workload_) & ~IBV_ACCESS_REMOTE_WRITE) != 0)
+  if ((remote_access_for(workload_) & ~unsigned{IBV_ACCESS_REMOTE_WRITE}) != 0)
     info_.rd_atomic = static_cast<uint8_t>(std::min(
         {limits.max_qp_rd_atom, limits.max_qp_init_rd_atom, static_cast<int>(workload_.send_depth()), 128}));
   if (workload_.mode == "atomic" && limits.atomic_cap == IBV_ATOMIC_NONE)
