@@ -295,7 +295,7 @@ ends() {
   exec 5<>commands
   testrdma -l 0-1 --no-pci --no-huge -m 256 --file-prefix failed -- --pair --loss 1 -i <commands >client.out 2>client.err 3>&- &
   client=$!
-  printf 'start\nstop\nshow qp\n' >&5
+  printf 'start\nsleep 500\nstop\nshow qp\n' >&5
   await 'failed at its send with PSN .*ARP' client.out
   local number
   number=$(awk '/failed at/ { print $2 }' client.out)

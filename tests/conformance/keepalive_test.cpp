@@ -59,6 +59,7 @@ TEST_P(Keepalive, WakesASleepingGroupInTime) {
 TEST_P(Keepalive, IsSentByAGroupThatOnlySleepsUntilItsCqNotifies) {
   connect(pair);
   rdmapmd_req_notify_cq(a.cq, 0);
+  EXPECT_EQ(poll(), 0);  // one may have completed before the CQ was armed
   until([&] {
     void* context = nullptr;
     return a.wake(), rdmapmd_poll_notifications(a.group, &context, 1) == 1;
