@@ -3,6 +3,7 @@
 #include <rte_errno.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace testrdma {
 namespace {
