@@ -131,7 +131,7 @@ class QueuePair : public ListNode<QueuePair>, Timer {
 template <wire::Service kService>
 size_t QueuePair::post_short(std::span<const ibv_send_wr> wrs) {
   if (state_ != IBV_QPS_RTS || connection_.service != kService) return 0;
-  const size_t posted = requester_.post_short < kService == wire::Service::xrc > (wrs);
+  const size_t posted = requester_.post_short<(kService == wire::Service::xrc)>(wrs);
   if (connection_.route != nullptr && posted != 0 && !requester_.is_stalled())
     scheduler_.ready_.push_back(*this);
   return posted;

@@ -149,7 +149,7 @@ class Requester {
   void on_probe_timeout(Time now);
   void start_selective();
   void on_selective_response(const wire::Packet& packet, Time now);
-  void on_selective_nak(wire::Syndrome syndrome, const wire::Bth& bth, Time now);
+  void on_selective_nak(wire::Syndrome syndrome, wire::Psn psn, Time now);
   void retry_after_refused_offer();
   void take_sack(const wire::Packet& packet);
   void take_response(const wire::Packet& packet);
@@ -166,7 +166,7 @@ class Requester {
 
   // requester_recovery.cpp
   void on_stale_response(const wire::Packet& packet, bool is_acknowledge, Time now);
-  void on_acknowledge(wire::Syndrome syndrome, const wire::Bth& bth, Time now);
+  void on_acknowledge(wire::Syndrome syndrome, wire::Psn psn, Time now);
   void on_rnr_nak(wire::Syndrome syndrome, Time now);
   void on_rd_atomic_response(const wire::Packet& packet, Time now);
   bool place_response(const wire::Packet& packet);
@@ -292,8 +292,7 @@ inline wire::TxPacket* Requester::add_data(SendWqe& wqe, uint32_t offset, uint32
   if (segment_count < 0) return nullptr;
 
   wire::TxPacket& packet = add_message_packet(wqe, offset == 0, offset + size == wqe.length, batch,
-                                              {.psn = window_.next(),
-                                               .payload = segment_count == 1 ? segments->data() : payload,
+                                              {.payload = segment_count == 1 ? segments->data() : payload,
                                                .payload_size = size,
                                                .ack_requested = ack_request},
                                               deth);
@@ -310,6 +309,7 @@ inline wire::TxPacket& Requester::add_message_packet(const SendWqe& wqe, bool fi
   const bool writes = wqe.opcode == WqeOpcode::write;
   const bool has_imm_or_inv = last && wqe.imm_or_inv != wire::ImmOrInv::none;
   header.opcode = wire::message_opcode(writes, first, last, wqe.imm_or_inv);
+  header.psn = window_.next();
   header.solicited = last && wqe.has(IBV_SEND_SOLICITED) && (!writes || has_imm_or_inv);
   wire::TxPacket& packet = add(batch, header);
   if (deth != nullptr) packet.append(*deth);

@@ -157,8 +157,7 @@ bool Requester::send_by_reference(SendWqe& wqe, Batch& batch, Time now) {
 
   const Reference* reference = new (batch.segments()) Reference{sge.addr + in_sge, sge.lkey, size};
   add_message_packet(wqe, offset == 0, last, batch,
-                     {.psn = window_.next(),
-                      .payload = reinterpret_cast<const uint8_t*>(reference),
+                     {.payload = reinterpret_cast<const uint8_t*>(reference),
                       .payload_size = sizeof(Reference),
                       .ack_requested = true})
       .bth.flags |= wire::Bth::kByReference;

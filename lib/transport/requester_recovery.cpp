@@ -25,7 +25,7 @@ void Requester::on_response(const wire::Packet& packet, Time now) {
   if (!window_.is_outstanding(psn)) [[unlikely]]
     return on_stale_response(packet, is_acknowledge, now);
   if (is_acknowledge)
-    on_acknowledge(packet.extension<wire::Aeth>().syndrome(), packet.bth(), now);
+    on_acknowledge(packet.extension<wire::Aeth>().syndrome(), psn, now);
   else
     on_rd_atomic_response(packet, now);
   // The response that has shown a gap is news of its own PSN too.
@@ -49,8 +49,7 @@ void Requester::on_response(const wire::Packet& packet, Time now) {
 }
 
 // An ACK acknowledges every PSN up to and including its own. A NAK acknowledges those before its own.
-void Requester::on_acknowledge(Syndrome syndrome, const wire::Bth& bth, Time now) {
-  const wire::Psn psn = bth.psn();
+void Requester::on_acknowledge(Syndrome syndrome, wire::Psn psn, Time now) {
   const bool is_ack = syndrome.kind() == Syndrome::Kind::ack;
   if (!acknowledge_before(is_ack ? psn + 1 : psn, now) || is_ack) return;
   if (syndrome.kind() == Syndrome::Kind::rnr) return on_rnr_nak(syndrome, now);
@@ -129,7 +128,7 @@ ibv_wc_status Requester::scatter_response(SendWqe& wqe, const wire::Packet& pack
   if (connection_.shared->exceeds_cache()) queue_.prefetch(psn - before);
   while (window_.oldest() != psn && !failed_) {
     const uint32_t most = std::min(psn - window_.oldest(), window_.in_flight());
-    std::ignore = window_.acknowledge(queue_.complete_silently(most, connection_.mtu()));
+    std::ignore = window_.acknowledge(queue_.complete_unsignaled(most, connection_.mtu()));
     if (window_.oldest() == psn) break;
     const SendWqe& wqe = queue_[queue_.head()];
     if (wqe.is_rd_atomic()) break;

@@ -245,19 +245,18 @@ void Requester::start_selective() {
   stalled_ = failed_;
   if (failed_) return;
   repair_due_ |= recovery.mode == Mode::selective && scoreboard.needs_attention();
-  if (is_nak) on_selective_nak(syndrome, packet.bth(), now);
+  if (is_nak) on_selective_nak(syndrome, psn, now);
 }
 
 // Any NAK must wait until the reads before it have completed. Its request is then sent again, and gets
 // another.
-void Requester::on_selective_nak(Syndrome syndrome, const wire::Bth& bth, Time now) {
-  const wire::Psn psn = bth.psn();
+void Requester::on_selective_nak(Syndrome syndrome, wire::Psn psn, Time now) {
   if (syndrome == Syndrome::nak(wire::Nak::sequence)) {
     if (recovery_->mode == Mode::offering) return;
     connection_.stats.add(Stat::rx_sequence_naks);
     recovery_->probe_due = repair_due_ = true;
   } else if (psn == window_.oldest()) {
-    on_acknowledge(syndrome, bth, now);
+    on_acknowledge(syndrome, psn, now);
   } else {
     connection_.stats.add(Stat::rx_drop_out_of_sequence);
   }

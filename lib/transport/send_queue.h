@@ -77,7 +77,7 @@ class SendQueue {
   }
   // Completes up to `most` of the oldest WQEs, as long as each is an unsignaled send or write of one packet.
   // Returns how many.
-  uint32_t complete_silently(uint32_t most, uint32_t mtu) {
+  uint32_t complete_unsignaled(uint32_t most, uint32_t mtu) {
     const uint32_t first = head_;
     uint32_t index = first;
     for (; index != first + most; ++index)

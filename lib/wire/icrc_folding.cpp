@@ -119,6 +119,11 @@ constexpr auto kFoldToEnd = []<size_t... kWords>(std::index_sequence<kWords...>)
   return std::array{kFoldBy<kLongestShort - 4 * kWords>...};
 }(std::make_index_sequence<kLongestShort / 4>());
 
+// Loads 16 bytes of an IPv4 packet's headers, with their variant fields masked.
+[[gnu::always_inline]] inline State load_masked(const uint8_t* ip, size_t at) {
+  return Lane::load(ip + kMaskedStart + at) | Lane::load(&kIcrcMask[at]);
+}
+
 // In a short IPv4 packet each 16 bytes are folded straight to the end, so no multiplication waits for
 // another.
 [[gnu::always_inline]] inline State fold_short(const uint8_t* ip, size_t size) {
@@ -128,12 +133,9 @@ constexpr auto kFoldToEnd = []<size_t... kWords>(std::index_sequence<kWords...>)
     return Lane::fold(bytes, Lane::broadcast(*reinterpret_cast<const FoldConstants*>(
                                  reinterpret_cast<const uint8_t*>(kFoldToEnd.end()) + 4 * ahead)));
   };
-  const auto masked = [ip](size_t at) {
-    return Lane::load(ip + kMaskedStart + at) | Lane::load(&kIcrcMask[at]);
-  };
   ptrdiff_t ahead = kMaskedEnd - static_cast<ptrdiff_t>(size);
-  State state = fold(masked(0) ^ State{UINT32_MAX, 0}, ahead - 32) ^ fold(masked(16), ahead - 16) ^
-                fold(masked(32), ahead);
+  State state = fold(load_masked(ip, 0) ^ State{UINT32_MAX, 0}, ahead - 32) ^
+                fold(load_masked(ip, 16), ahead - 16) ^ fold(load_masked(ip, 32), ahead);
   for (ahead += 16; ahead < 0; ahead += 16) state ^= fold(Lane::load(end + ahead - 16), ahead);
   // The last 16 bytes begin with `ahead` that have been folded already.
   alignas(32) static constexpr std::array<int32_t, 8> kKept{0, 0, 0, 0, -1, -1, -1, -1};
@@ -155,11 +157,8 @@ uint32_t compute(const uint8_t* ip, size_t size) {
   const State kept = reinterpret_cast<State>(static_cast<int32_t>(tail) > Words{12, 8, 4, 0});
   const ptrdiff_t between = static_cast<ptrdiff_t>(size) - kMaskedEnd - tail;
   return [=](const uint8_t* ip) {
-    const auto masked = [ip](size_t at) {
-      return Lane::load(ip + kMaskedStart + at) | Lane::load(&kIcrcMask[at]);
-    };
-    State state = fold_by<Lane, 16>(masked(0) ^ State{UINT32_MAX, 0}) ^ masked(16);
-    state = fold_by<Lane, 16>(state) ^ masked(32);
+    State state = fold_by<Lane, 16>(load_masked(ip, 0) ^ State{UINT32_MAX, 0}) ^ load_masked(ip, 16);
+    state = fold_by<Lane, 16>(state) ^ load_masked(ip, 32);
     const uint8_t* tail_start = ip + kMaskedEnd + between;
     for (ptrdiff_t at = -between; at != 0; at += 16)
       state = fold_by<Lane, 16>(state) ^ Lane::load(tail_start + at);
