@@ -43,8 +43,9 @@ void Requester::on_response(const wire::Packet& packet, Time now) {
   if (!repeats && !(connection_.is_direct && is_acknowledge))
     connection_.stats.add(Stat::rx_drop_stale_response);
   if (repeats) heard_peer_ = true;
-  const bool shows_tail_loss = repeats && timer_.mode() == TimerMode::ack && timer_.has_probed() &&
-                               !timer_.has_retried() && !window_.is_retransmitting();
+  const bool awaits_ack = timer_.mode() == TimerMode::ack || timer_.mode() == TimerMode::tail_probe;
+  const bool shows_tail_loss =
+      repeats && awaits_ack && timer_.has_probed() && !timer_.has_retried() && !window_.is_retransmitting();
   if (shows_tail_loss) on_gap(now);
 }
 

@@ -59,7 +59,8 @@ class RetryTimer {
     const bool infinite = timeout_log2_ == 0;
     if (early_delay_code_ != 0 && early_delay() < (infinite ? kMaxEarlyDelay : timeout / 2)) {
       set(Mode::early_retry, now + early_delay());
-    } else if (may_lose_tail && early_retries_ == 0 && retries_ == 0 && timeout >= 4 * kTailProbeDelay) {
+    } else if (may_lose_tail && early_retries_ < kMaxTailProbes && retries_ == 0 &&
+               timeout >= 4 * kTailProbeDelay * (early_retries_ + 1)) {
       set(Mode::tail_probe, now + kTailProbeDelay);
     } else {
       const int back_off_log2 = peer_exited_ ? 0 : std::min(retries_, kMaxBackOffLog2);
@@ -105,6 +106,7 @@ class RetryTimer {
  private:
   static constexpr Time kTimeoutUnit = std::chrono::nanoseconds(4096);
   static constexpr Time kTailProbeDelay = std::chrono::milliseconds(4);
+  static constexpr uint8_t kMaxTailProbes = 3;  // a probe or its ACK may be lost too
   static constexpr Time kMaxEarlyDelay = std::chrono::seconds(1);
   static constexpr Time kMinExtension = std::chrono::milliseconds(1);
   // InfiniBand lets the timer take up to four times the QP's timeout, which leaves room to back off.

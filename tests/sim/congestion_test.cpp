@@ -103,6 +103,13 @@ TEST(Congestion, RandomLossOfReadsIsNeverTakenForAFullBuffer) {
   }
 }
 
+// With this seed, the first NAK is lost, and so is the tail probe or its answer.
+TEST(Congestion, ALostTailProbeCostsNoAckTimeout) {
+  EXPECT_GE(
+      run_and_print({.duration = 40ms, .network = {.loss_per_million = 50'000}, .seed = 6}).share_of_link,
+      0.6);
+}
+
 TEST_P(Selective, ReorderingCostsNextToNothing) {
   for (const uint32_t percent : {1U, 20U})
     EXPECT_GE(run_on({.reordered_per_million = percent * 10'000}).share_of_link, 0.93);
