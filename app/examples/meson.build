@@ -10,7 +10,8 @@ ramdisk = [
 install_subdir('ramdisk', install_dir: get_option('datadir') / 'rdmapmd/examples')
 
 kv_sources = {'server': files('kv/server.c'), 'client': files('kv/client.c')}
+kv = []
 foreach name, source : kv_sources
-  executable('kv_' + name, source, dependencies: rdmapmd)
+  kv += executable('kv_' + name, source, dependencies: rdmapmd)
 endforeach
 install_subdir('kv', install_dir: get_option('datadir') / 'rdmapmd/examples')

@@ -21,8 +21,9 @@ Demux::Demux(GroupContext& context, Router& router, GsiQp& gsi_qp, XrcTargets& x
   cm_agent().on_message(cm::Mad(*mad), packet.ip().source());
 }
 
-[[gnu::noinline]] [[gnu::flatten, gnu::noinline]] const wire::Bth* const* Demux::deliver_run(
-    const wire::Run& run, const wire::Bth* const* from, uint32_t slot) {
+[[gnu::flatten, gnu::noinline]] const wire::Bth* const* Demux::deliver_run(const wire::Run& run,
+                                                                           const wire::Bth* const* from,
+                                                                           uint32_t slot) {
   if (run.first.traits.service != wire::Service::rc) return deliver_xrc_run(run, from, slot);
   const Be32 source = run.packet_at(from).ip().v4().source;
   while (from != run.end()) {
@@ -45,7 +46,7 @@ Demux::Demux(GroupContext& context, Router& router, GsiQp& gsi_qp, XrcTargets& x
              : from;
 }
 
-void Demux::deliver_multicast(const wire::Packet& packet, Time now) {
+[[gnu::noinline]] void Demux::deliver_multicast(const wire::Packet& packet, Time now) {
   const auto found = packet.traits.service == wire::Service::ud
                          ? multicast_qps_.find(packet.ip().destination())
                          : multicast_qps_.end();

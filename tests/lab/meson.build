@@ -46,7 +46,7 @@ foreach name, run : {
   test(name, find_program('guest'),
     args: ['-t', '1150', '-n', 'virtio', '-w', with_models, '-c', 'connectx3-pro', '-c', 'connectx3-pro',
       '-c', 'connectx3', '-c', 'connectx3', files('mlx4.sh'), meson.project_build_root(), run[0]],
-    depends: [card_programs, ofed_xrc, ramdisk, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-mlx4', run[1]],
+    depends: [card_programs, ofed_xrc, kv, ramdisk, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-mlx4', run[1]],
     protocol: 'tap', timeout: 1200)
 endforeach
 
@@ -75,8 +75,8 @@ foreach name, run : {
   test(name, find_program('guest'),
     args: ['-t', '850', '-w', with_models, '-c', 't6-memfree', '-c', 't6-initialised', '-c', 't6-memfree',
       files('cxgb4.sh'), meson.project_build_root(), run[0]],
-    depends: [card_programs, ramdisk, testrdma_peer, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-cxgb4', run[1]],
-    protocol: 'tap', timeout: 900)
+    depends: [card_programs, kv, ramdisk, testrdma_peer, testrdma, rdmapmd_run, facade],
+    suite: ['lab', 'lab-cxgb4', run[1]], protocol: 'tap', timeout: 900)
 endforeach
 
 # Later kernels pin a read-only region as the program needs it, whatever we do.
