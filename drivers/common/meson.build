@@ -1,2 +1,3 @@
 sources = files(
-  'addressing.cpp', 'event_router.cpp', 'neighbours.cpp', 'port_services.cpp', 'qp1.cpp', 'roce_services.cpp')
+  'addressing.cpp', 'event_router.cpp', 'neighbours.cpp', 'port_services.cpp', 'qp1.cpp', 'roce_port.cpp',
+  'roce_services.cpp')

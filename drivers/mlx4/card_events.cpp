@@ -1,7 +1,7 @@
 #include "mlx4/card_events.h"
 
-#include "common/mellanox/base/infiniband_port.h"
-#include "common/mellanox/base/log.h"
+#include "common/mellanox/hcr/infiniband_port.h"
+#include "common/mellanox/log.h"
 #include "wire/headers.h"
 
 namespace rdmapmd::mlx4 {
@@ -24,7 +24,7 @@ struct CardEvents::Request {
   std::array<Be32, 248> members;
 };
 
-CardEvents::CardEvents(mellanox::Adapter& adapter) : adapter_(adapter) {
+CardEvents::CardEvents(HcrAdapter& adapter) : adapter_(adapter) {
   adapter.async_eq.on_card_event = [this](const Eqe& eqe) { handle(eqe); };
 }
 
@@ -36,7 +36,7 @@ void CardEvents::handle(const Eqe& eqe) {
     if (const int error = try_quietly([this] { serve_request(); }); error != 0)
       kLog(RTE_LOG_WARNING, "cannot serve a request of the firmware: {}", std::strerror(error));
   } else if (eqe.type == EqeType::port_management) {
-    CardPort* const own = adapter_.port.get();
+    CardPort* const own = adapter_.port;
     if (own != nullptr && own->is_infiniband && own->number == port && eqe.subtype == PortInfo::kAttrId &&
         (eqe.changes & kClientReregister) != 0)
       static_cast<InfinibandPort*>(own)->on_client_reregister();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/mellanox/adapter.h"
+#include "common/mellanox/hcr/adapter.h"
 
 namespace rdmapmd::mlx4 {
 
@@ -8,7 +8,7 @@ namespace rdmapmd::mlx4 {
 // handle().
 class CardEvents : NonMovable {
  public:
-  explicit CardEvents(mellanox::Adapter& adapter);
+  explicit CardEvents(mellanox::HcrAdapter& adapter);
   ~CardEvents() { adapter_.async_eq.on_card_event = nullptr; }
 
   std::atomic<uint64_t> temperature_warnings = 0, cable_warnings = 0;
@@ -20,7 +20,7 @@ class CardEvents : NonMovable {
   void serve_request();
   void change_mcg(const Request& request);
 
-  mellanox::Adapter& adapter_;
+  mellanox::HcrAdapter& adapter_;
   // The firmware's own QPs that it has asked to attach, by MGID and QPN.
   std::map<std::pair<wire::Address, uint32_t>, mellanox::McgTable::Member> members_;
 };

@@ -1,17 +1,17 @@
 #include "mlx4/probe.h"
 
-#include "mlx4/xrc.h"
+#include "common/mellanox/hcr/limits.h"
+#include "mlx4/group.h"
 
 namespace rdmapmd::mlx4 {
 namespace {
 
 class Device final : public mellanox::Device {
  public:
-  explicit Device(std::unique_ptr<Adapter> opened) : mellanox::Device(std::move(opened), "mlx4") {}
+  explicit Device(std::unique_ptr<Adapter> opened) : mellanox::Device(std::move(opened), describe) {}
 
   std::vector<rdmapmd_xstat> xstats() override;
   Made<rdmapmd::Group> create_group() override { return std::make_unique<Group>(*this, free_slot()); }
-  Made<rdmapmd::Xrcd> open_xrcd(const XrcdKey& key) override { return Xrcd::open(*this, key); }
 
  private:
   // The last outputs of QUERY_IF_STAT (mlx4_get_counter_stats) and DIAG_RPRT (mlx4_query_diag_counters). They
@@ -22,15 +22,16 @@ class Device final : public mellanox::Device {
 
 std::vector<rdmapmd_xstat> Device::xstats() {
   constexpr uint8_t kTransportErrors = 2;
-  Hcr& hcr = adapter->hca.hcr;
-  if (static_cast<Hca&>(adapter->hca).features.counters && !hcr.has_failed()) {
+  const auto& own = static_cast<Adapter&>(*adapter);
+  Hcr& hcr = own.hca.hcr;
+  if (own.mlx4_hca.features.counters && !hcr.has_failed()) {
     if_stat_ = hcr.query<decltype(if_stat_)>({Opcode::QUERY_IF_STAT, adapter->port->number - 1U});
     diag_counters_ = hcr.query<decltype(diag_counters_)>({Opcode::DIAG_RPRT, 0, kTransportErrors});
   }
   const auto diagnostic = [this](size_t offset) {
     return uint64_t{diag_counters_.at(offset / sizeof(Be32))};
   };
-  const CardEvents& card_events = static_cast<Adapter&>(*adapter).card_events;
+  const CardEvents& card_events = own.card_events;
   return {{"rx_frames", if_stat_[2]},
           {"rx_bytes", if_stat_[3]},
           {"tx_frames", if_stat_[4]},

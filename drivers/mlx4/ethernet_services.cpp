@@ -1,6 +1,6 @@
 #include "mlx4/ethernet_services.h"
 
-#include "common/mellanox/base/log.h"
+#include "common/mellanox/log.h"
 #include "common/vlan.h"
 #include "wire/headers.h"
 #include "wire/icrc.h"
@@ -48,7 +48,7 @@ MlxQp::Attr mlx_qp_attr(Role role, const EthernetPort& port) {
 
 }  // namespace
 
-EthernetServices::EthernetServices(mellanox::Adapter& adapter, const EthernetPort& port)
+EthernetServices::EthernetServices(HcrAdapter& adapter, const EthernetPort& port)
     : RoceServices(adapter.event_queues, port.settings, port.mac, kLog),
       port_(port),
       ethernet_qp_(adapter, mlx_qp_attr(Role::ethernet, port)),

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/mellanox/mlx_qp.h"
+#include "common/mellanox/hcr/mlx_qp.h"
 #include "common/roce_services.h"
 #include "mlx4/base/hw_qp.h"
 
@@ -10,7 +10,7 @@ namespace rdmapmd::mlx4 {
 // CM. QP1 receives both versions of RoCE but sends only v1, so on v2 a third QP sends the MADs.
 class EthernetServices final : public RoceServices {
  public:
-  EthernetServices(mellanox::Adapter& adapter, const EthernetPort& port);
+  EthernetServices(HcrAdapter& adapter, const EthernetPort& port);
 
   void send(const cm::Mad& mad, const wire::Address& gid, const wire::Mac& next_hop) override;
   void poll(Time now) override {

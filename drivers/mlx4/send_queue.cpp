@@ -126,7 +126,7 @@ template <bool kXrc>
 bool SendQueue::write_datagram_segment(const ibv_send_wr& wr, DatagramSegment& segment, SendOpcode opcode) {
   const auto& ah = *static_cast<const mellanox::Ah*>(wr.wr.ud.ah);
   const Neighbour::State next_hop = ah.next_hop->state();
-  segment = ah.segment;
+  segment = view<DatagramSegment>(ah.vector.data());
   segment.dest_qpn = wr.wr.ud.remote_qpn & wire::kQpNumberMask;
   segment.qkey = wr.wr.ud.remote_qkey;
   segment.mac = next_hop.mac;

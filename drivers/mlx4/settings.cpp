@@ -4,7 +4,7 @@ namespace rdmapmd::mlx4 {
 
 Result<Settings> Settings::read(Devargs& devargs) {
   Settings settings;
-  EthernetSettings& ethernet = settings.ethernet;
+  RoceSettings& ethernet = settings.ethernet;
   uint32_t mtu = 0;
   const auto link = devargs.take("link");
   RDMAPMD_TRY(settings.read_common(devargs));

@@ -1,16 +1,16 @@
 #pragma once
 
-#include "common/mellanox/settings.h"
+#include "common/mellanox/hcr/adapter.h"
 #include "mlx4/base/port.h"
 
 namespace rdmapmd::mlx4 {
 
 // The devargs. doc/mlx4.md describes them.
-struct Settings : mellanox::Settings {
+struct Settings : HcrSettings {
   static Result<Settings> read(Devargs& devargs);
 
   std::optional<bool> infiniband;  // unset means that of the cable, or else the card's suggestion
-  EthernetSettings ethernet;
+  RoceSettings ethernet;
   uint32_t cqe_size = 64;
   uint32_t blue_flame = 0;
 };

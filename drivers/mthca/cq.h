@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/mellanox/cq.h"
+#include "common/mellanox/hcr/group.h"
 #include "common/mellanox/qp.h"
 #include "mthca/base/hw_qp.h"
 
@@ -9,15 +10,16 @@ namespace rdmapmd::mthca {
 // An InfiniHost CQ, which adds the decoding of CQEs.
 class Cq final : public mellanox::Cq {
  public:
-  Cq(mellanox::Group& owner, rdmapmd_cq_init& init) : mellanox::Cq(owner, init) {}
+  Cq(HcrGroup& owner, rdmapmd_cq_init& init) : mellanox::Cq(owner, init, owner.make_hw_cq(init.entries)) {}
 
   [[gnu::flatten]] size_t poll(std::span<ibv_wc> completions) override {
-    const auto handle = [&, find = mellanox::qp_finder(group_)](const uint8_t* raw_cqe, size_t i) {
+    const auto handle = [&, find = group_.qp_table.finder()](const uint8_t* raw_cqe, size_t i) {
       const auto& cqe = view<Cqe>(raw_cqe);
       mellanox::Qp* const qp = find(cqe.my_qpn);
       return qp != nullptr && complete(cqe, *qp, completions[i]);
     };
-    return end_poll(hw.drain<Family::infinihost>(completions.size(), handle), completions);
+    return end_poll(static_cast<HcrCq&>(*hw).poll<Family::infinihost>(completions.size(), handle),
+                    completions);
   }
 
  private:
@@ -34,8 +36,7 @@ class Cq final : public mellanox::Cq {
     decode_receive(cqe, qp.type == IBV_QPT_UD, wc);
     if (wc.status != IBV_WC_SUCCESS) [[unlikely]]
       qp.on_error_cqe(wc);
-    return qp.srq != nullptr ? qp.srq->complete<Family::infinihost>(cqe.wqe_offset, wc)
-                             : qp.complete_receive(wc);
+    return qp.srq != nullptr ? qp.srq->complete<true>(cqe.wqe_offset, wc) : qp.complete_receive(wc);
   }
 };
 

@@ -1,5 +1,6 @@
 #include "mthca/probe.h"
 
+#include "common/mellanox/hcr/limits.h"
 #include "mthca/cq.h"
 #include "mthca/send_queue.h"
 
@@ -7,21 +8,21 @@ namespace rdmapmd::mthca {
 namespace {
 
 // The shared state of an InfiniHost device. Its port always runs InfiniBand.
-class Adapter final : public mellanox::Adapter {
+class Adapter final : public HcrAdapter {
  public:
-  Adapter(std::unique_ptr<pci::Device> device, const Settings& settings)
-      : mellanox::Adapter(std::make_unique<Hca>(std::move(device), settings.queues), settings) {
+  Adapter(std::unique_ptr<pci::Device> device, const HcrSettings& settings)
+      : HcrAdapter(std::make_unique<Hca>(std::move(device), settings.queues), settings) {
     init_ib_port(settings);
-    wait_for_port(settings);
+    wait_for_port(settings.wait);
   }
 
   [[nodiscard]] InfinibandPort& ib_port() const { return static_cast<InfinibandPort&>(*port); }
 
-  std::unique_ptr<mellanox::HwQp> make_hw_qp(const HwQp::Attr& attr) override {
+  std::unique_ptr<HcrQp> make_hw_qp(const HwQp::Attr& attr) override {
     return std::make_unique<HwQp>(mthca_hca_, ib_port(), attr);
   }
 
-  [[nodiscard]] DatagramSegment address_vector(const ibv_ah_attr& address, uint32_t pd) const override {
+  [[nodiscard]] AddressVector address_vector(const ibv_ah_attr& address, uint32_t pd) const override {
     constexpr uint8_t kMaxMessage2KiB = 3 << 4;
     DatagramSegment segment = datagram_segment(address, port->number, pd);
     segment.rate = kMaxMessage2KiB | mthca_hca_.rate_code(address.static_rate, ib_port().attributes());
@@ -29,16 +30,16 @@ class Adapter final : public mellanox::Adapter {
       segment.gid_index = static_cast<uint8_t>((port->number - 1U) * mthca_hca_.gid_table_size());
     else
       segment.gid.bytes.back() = 2;  // the HCA needs this without a GRH (mthca_create_ah)
-    return segment;
+    return std::bit_cast<AddressVector>(segment);
   }
 
  private:
   Hca& mthca_hca_ = static_cast<Hca&>(hca);
 };
 
-class Group final : public mellanox::Group {
+class Group final : public HcrGroup {
  public:
-  Group(mellanox::Device& owner, uint32_t slot) : mellanox::Group(owner, slot) {}
+  Group(mellanox::Device& owner, uint32_t slot) : HcrGroup(owner, slot) {}
 
   Made<rdmapmd::Cq> create_cq(rdmapmd_cq_init& init) override { return std::make_unique<Cq>(*this, init); }
   std::unique_ptr<mellanox::SendQueue> make_send_queue(mellanox::HwQp& qp,
@@ -49,12 +50,12 @@ class Group final : public mellanox::Group {
 
 class Device final : public mellanox::Device {
  public:
-  explicit Device(std::unique_ptr<Adapter> opened) : mellanox::Device(std::move(opened), "mthca") {}
+  explicit Device(std::unique_ptr<Adapter> opened) : mellanox::Device(std::move(opened), describe) {}
 
   Made<rdmapmd::Group> create_group() override { return std::make_unique<Group>(*this, free_slot()); }
 
   std::vector<rdmapmd_xstat> xstats() override {
-    if (!adapter->hca.hcr.has_failed()) counters_ = static_cast<Adapter&>(*adapter).ib_port().counters();
+    if (!adapter->error_state.has_failed()) counters_ = static_cast<Adapter&>(*adapter).ib_port().counters();
     return {{"rx_frames", counters_.rcv_packets},
             {"rx_bytes", uint64_t{4} * counters_.rcv_data},
             {"tx_frames", counters_.xmit_packets},
@@ -71,7 +72,7 @@ class Device final : public mellanox::Device {
 }  // namespace
 
 Made<rdmapmd::Device> probe(std::unique_ptr<pci::Device> card, Devargs& devargs) {
-  Settings settings;
+  HcrSettings settings;
   RDMAPMD_TRY(settings.read_common(devargs));
   RDMAPMD_TRY(devargs.refuse_unknown());
   return std::make_unique<Device>(std::make_unique<Adapter>(std::move(card), settings));

@@ -34,7 +34,7 @@ void SendQueue::write_wqe(const ibv_send_wr& wr) {
   uint8_t* const start = ring_.at(ring_.head);
   uint8_t* end = start + sizeof(NextSegment);
   if (is_ud_) {
-    DatagramSegment segment = static_cast<const mellanox::Ah*>(wr.wr.ud.ah)->segment;
+    auto segment = view<DatagramSegment>(static_cast<const mellanox::Ah*>(wr.wr.ud.ah)->vector.data());
     segment.dest_qpn = wr.wr.ud.remote_qpn & wire::kQpNumberMask;
     segment.qkey = wr.wr.ud.remote_qkey;
     end = append(end, segment);

@@ -4,19 +4,18 @@
 
 namespace rdmapmd::mellanox {
 
-Cq::Cq(Group& owner, rdmapmd_cq_init& init)
+Cq::Cq(Group& owner, rdmapmd_cq_init& init, std::unique_ptr<HwCq> made)
     : rdmapmd::Cq(owner, init),
-      hw(owner.adapter.hca, init.entries,
-         {owner.uar(), owner.comp_eqn(), owner.adapter.async_eq.eqn(), owner.adapter.port->is_infiniband}),
+      hw(std::move(made)),
       group_(owner),
-      subscription_(owner.adapter.async_eq, {EventRouter::Kind::cq, hw.number()}, owner.event_queue, *this) {
+      subscription_(owner.async_eq, {EventRouter::Kind::cq, hw->number()}, owner.event_queue, *this) {
   // A completion event with this CQN that is still in the EQ belongs to a destroyed CQ, and is dropped here.
   owner.collect_notifications();
-  owner.cqs[hw.number()] = this;
-  init.entries = hw.capacity();
+  owner.cqs[hw->number()] = this;
+  init.entries = hw->capacity();
 }
 
-Cq::~Cq() { group_.cqs.erase(hw.number()); }
+Cq::~Cq() { group_.cqs.erase(hw->number()); }
 
 // After the device has failed, the driver makes the flush completions itself.
 size_t Cq::on_empty_poll(std::span<ibv_wc> completions) {
@@ -29,10 +28,10 @@ size_t Cq::on_empty_poll(std::span<ibv_wc> completions) {
 }
 
 Result<> Cq::resize(uint32_t& entries) {
-  if (const uint32_t pending = hw.pending(); pending > entries)
+  if (const uint32_t pending = hw->pending(); pending > entries)
     return fail(EINVAL, "entries is {}, but {} completions are waiting", entries, pending);
-  hw.resize(entries);
-  entries = hw.capacity();
+  hw->resize(entries);
+  entries = hw->capacity();
   return {};
 }
 
@@ -40,12 +39,12 @@ Result<> Cq::resize(uint32_t& entries) {
 void Cq::arm(bool solicited_only) {
   group_.collect_notifications();
   armed_ = true;
-  hw.arm(solicited_only, hw.occupied());
+  hw->arm(solicited_only, hw->occupied());
 }
 
 void Cq::on_event(HwEvent type) {
   if (type == HwEvent::cq_error) return events.raise(IBV_EVENT_CQ_ERR);
-  hw.on_completion_event();
+  hw->on_completion_event();
   notify();
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "common/mellanox/base/hw_cq.h"
 #include "common/mellanox/group.h"
 
 namespace rdmapmd::mellanox {
@@ -16,10 +15,10 @@ class Cq : public rdmapmd::Cq, public HwEventHandler {
   // Queues a completion notification for the application, if the CQ is armed.
   void notify();
 
-  HwCq hw;
+  const std::unique_ptr<HwCq> hw;
 
  protected:
-  Cq(Group& owner, rdmapmd_cq_init& init);
+  Cq(Group& owner, rdmapmd_cq_init& init, std::unique_ptr<HwCq> made);
 
   // Ends a poll that found `count` completions, by running the poll group's other work. Only an empty poll
   // checks the HCA's health, because that reads a register.

@@ -1,9 +1,8 @@
 #include "common/mellanox/group.h"
 
 #include "common/mellanox/cq.h"
-#include "common/mellanox/qp.h"
+#include "common/mellanox/xrc.h"
 #include "common/sleep.h"
-#include "wire/headers.h"
 
 namespace rdmapmd::mellanox {
 namespace {
@@ -14,20 +13,20 @@ constexpr Time kHealthInterval = 1s;
 
 }  // namespace
 
-// An armed CQ raises one event, so the completion EQ needs one entry for each CQ.
-Group::Group(Device& owner, uint32_t slot)
+Group::Group(Device& owner, uint32_t slot, std::unique_ptr<CompEq> eq)
     : rdmapmd::Group(owner),
       adapter(*owner.adapter),
+      async_eq(adapter.async_events()),
       event_queue(adapter.event_queues[slot]),
-      qps_by_index(adapter.hca.profile.qps.entries),
+      qp_table(adapter.limits.qps),
+      xrc_srq_table(adapter.limits.srqs),
       event_queue_use_(&event_queue.readers),
-      uar_(adapter.hca.uars),
-      comp_eq_(adapter.hca, adapter.hca.profile.cqs.entries, slot),
+      comp_eq_(std::move(eq)),
       port_space_(adapter.services->table, slot),
       qp1_(*this, {{slot}, *adapter.port, port_space_, *this, clock}),
       device_events_(events, {.element = {.port = 1}}) {
   if (!is_lead) return;
-  port_events_.emplace(adapter.async_eq, EventRouter::Key{EventRouter::Kind::port, 0}, event_queue,
+  port_events_.emplace(async_eq, EventRouter::Key{EventRouter::Kind::port, 0}, event_queue,
                        static_cast<HwEventHandler&>(*this));
   adapter.port->poll_changes();
 }
@@ -42,7 +41,7 @@ void Group::advance(Time now) {
   flush();
   mailbox->run();
   pool_fed_srqs.for_each([](Srq& srq) { srq.refill(); });
-  adapter.async_eq.poll();
+  async_eq.poll();
   if (is_lead) adapter.services->poll(now);
   if (event_queue.has_work()) [[unlikely]]
     process_event_queue();
@@ -62,11 +61,13 @@ void Group::process_event_queue() {
 }
 
 void Group::deliver_events() {
-  adapter.async_eq.poll();
+  async_eq.poll();
   while (const auto event = event_queue.next_event()) event->handler->on_event(event->type);
 }
 
+// The XRC target QPs go first, because a CM MAD must not overtake the transition of its QP.
 void Group::resume() {
+  XrcTarget::resume_all(static_cast<Device&>(device));
   List<Qp> due;
   for (due.take_all_of(resolving_qps); !due.empty();) due.front().resume();
   flush();
@@ -91,18 +92,17 @@ void Group::send_mads() {
   });
 }
 
-rdmapmd::Qp* Group::find_qp(uint32_t number) const { return qp_finder(*this)(number); }
+rdmapmd::Qp* Group::find_qp(uint32_t number) const { return qp_table.finder()(number); }
 
 void Group::collect_events() {
   check_health(clock.now());
-  adapter.async_eq.poll();
+  async_eq.poll();
   if (event_queue.has_work()) deliver_events();
 }
 
 void Group::collect_notifications() {
-  comp_eq_.drain([this](const Eqe& eqe) {
-    if (const auto cq = cqs.find(eqe.number & wire::kQpNumberMask); cq != cqs.end())
-      cq->second->on_event(event_of(eqe));
+  comp_eq_->drain([this](uint32_t cqn, EqeType type) {
+    if (const auto cq = cqs.find(cqn); cq != cqs.end()) cq->second->on_event(event_of(type));
   });
 }
 
@@ -113,24 +113,23 @@ rdmapmd_wait Group::prepare_wait() {
   flush();
   const Time now = clock.now();
   Time deadline = std::min(qp1_.agent.deadline(), failed_ ? Time::max() : next_health_check_);
-  comp_eq_.arm();
+  comp_eq_->arm();
   if (is_lead) {
-    adapter.async_eq.arm();
+    async_eq.arm();
     adapter.services->arm();
     deadline = std::min(deadline, adapter.services->deadline());
   }
-  adapter.async_eq.poll();
-  if (event_queue.has_work() || comp_eq_.has_eqe()) deadline = now;
+  async_eq.poll();
+  if (event_queue.has_work() || comp_eq_->has_eqe()) deadline = now;
   return wait_on(event_queue.signal, deadline, now);
 }
 
 void Group::check_health(Time now) {
-  Hcr& hcr = adapter.hca.hcr;
   if (now >= next_health_check_) {
     next_health_check_ = now + kHealthInterval;
-    hcr.poll_catas();
+    adapter.check_health();
   }
-  if (hcr.has_failed() && !failed_) [[unlikely]]
+  if (adapter.error_state.has_failed() && !failed_) [[unlikely]]
     fail();
 }
 
@@ -151,7 +150,14 @@ void Group::on_event(HwEvent /*type*/) {
 
 Made<rdmapmd::Srq> Group::create_srq(rdmapmd_srq_init& init) { return std::make_unique<Srq>(*this, init); }
 
-Made<rdmapmd::Qp> Group::create_qp(rdmapmd_qp_init& init) { return Qp::create(*this, init); }
+Made<rdmapmd::Qp> Group::create_qp(rdmapmd_qp_init& init) {
+  if (init.type == IBV_QPT_XRC_RECV) return XrcTargetHandle::open(*this, init, std::nullopt);
+  return std::make_unique<Qp>(*this, init, make_hw_qp(init));
+}
+
+Made<rdmapmd::Qp> Group::open_qp(const rdmapmd_qp_init& init, uint32_t number) {
+  return XrcTargetHandle::open(*this, init, number);
+}
 
 Made<rdmapmd::Cm> Group::create_cm(const rdmapmd_cm_init& init) { return qp1_.agent.create(init); }
 

@@ -1,7 +1,8 @@
 #pragma once
 
 #include "common/mellanox/device.h"
-#include "common/port_services.h"
+#include "common/mellanox/hw_srq.h"
+#include "common/mellanox/number_table.h"
 #include "common/qp1.h"
 
 namespace rdmapmd::mellanox {
@@ -10,6 +11,18 @@ class Cq;
 class Qp;
 class SendQueue;
 class Srq;
+
+// A poll group's UAR and completion EQ.
+class CompEq : NonMovable {
+ public:
+  virtual ~CompEq() = default;
+
+  [[nodiscard]] virtual bool has_eqe() const = 0;
+  // Calls `handle` with the CQN and the type of each new EQE.
+  virtual void drain(const std::function<void(uint32_t, EqeType)>& handle) = 0;
+  // Requests one interrupt, at the next EQE.
+  virtual void arm() = 0;
+};
 
 // A poll group. It has its own UAR, completion EQ and MSI-X vector, so its data path takes no lock. The lead
 // group also runs the port's services, and reports port events.
@@ -28,8 +41,12 @@ class Group : public rdmapmd::Group, HwEventHandler, Qp1::Driver {
 
   Made<rdmapmd::Srq> create_srq(rdmapmd_srq_init& init) override;
   Made<rdmapmd::Qp> create_qp(rdmapmd_qp_init& init) override;
+  Made<rdmapmd::Qp> open_qp(const rdmapmd_qp_init& init, uint32_t number) override;
   Made<rdmapmd::Cm> create_cm(const rdmapmd_cm_init& init) override;
 
+  // Sizes the QP's queues for `init.cap`, and writes the actual capabilities back.
+  virtual std::unique_ptr<HwQp> make_hw_qp(rdmapmd_qp_init& init) = 0;
+  virtual std::unique_ptr<HwSrq> make_hw_srq(const HwSrq::Attr& attr) = 0;
   virtual std::unique_ptr<SendQueue> make_send_queue(HwQp& qp, const rdmapmd_qp_init& init) = 0;
 
   // Does the work of progress() except the health check, which reads a register.
@@ -37,26 +54,26 @@ class Group : public rdmapmd::Group, HwEventHandler, Qp1::Driver {
   // Passes the pending asynchronous events to their QPs, SRQs and CQs.
   void deliver_events();
   // Retries the QP transitions, UD sends and MADs that wait for a next hop's MAC address.
-  virtual void resume();
+  void resume();
   [[nodiscard]] bool has_failed() const { return failed_; }
-  [[nodiscard]] uint32_t uar() const { return static_cast<uint32_t>(uar_.start()); }
-  [[nodiscard]] uint32_t comp_eqn() const { return comp_eq_.number(); }
 
   Adapter& adapter;
+  AsyncEvents& async_eq;
   GroupEventQueue& event_queue;
   const Clock clock = Clock::of_eal();
   std::map<uint32_t, Cq*> cqs;
   std::map<uint32_t, Qp*> qps;
-  // Finds the QP of a CQE by its QPN's low bits. Each group has its own table, so that a wrong QPN cannot
-  // lead to another thread's QP.
-  std::vector<Qp*> qps_by_index;
-  std::vector<Srq*> xrc_srqs;        // by SRQN
+  // Each group has its own tables, so that a wrong number in a CQE cannot lead to another thread's queue.
+  NumberTable<Qp> qp_table;
+  NumberTable<Srq> xrc_srq_table;
   List<SendQueue> doorbell_pending;  // those with WQEs posted since their last doorbell
   List<Qp> resolving_qps;            // those that wait for a next hop's MAC address
   List<Srq> pool_fed_srqs;
 
  protected:
-  Group(Device& owner, uint32_t slot);
+  Group(Device& owner, uint32_t slot, std::unique_ptr<CompEq> eq);
+
+  [[nodiscard]] CompEq& comp_eq() const { return *comp_eq_; }
 
  private:
   void on_event(HwEvent type) override;
@@ -72,8 +89,7 @@ class Group : public rdmapmd::Group, HwEventHandler, Qp1::Driver {
   void fail();
 
   Use event_queue_use_;
-  ResourceId uar_;
-  Eq comp_eq_;
+  const std::unique_ptr<CompEq> comp_eq_;
   ServiceTable::Client port_space_;
   Qp1 qp1_;
   EventSource device_events_;

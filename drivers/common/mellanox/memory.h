@@ -1,4 +1,4 @@
-// Protection domains, and the MRs, MWs and AHs that belong to them.
+// Protection domains and address handles. MRs and MWs are a family's own.
 #pragma once
 
 #include "common/mellanox/device.h"
@@ -7,28 +7,28 @@ namespace rdmapmd::mellanox {
 
 class Pd final : public rdmapmd::Pd {
  public:
-  explicit Pd(Device& owner) : rdmapmd::Pd(owner), adapter_(*owner.adapter), number_(adapter_.hca.pds) {}
+  explicit Pd(Device& owner) : rdmapmd::Pd(owner), adapter_(*owner.adapter), hw_(adapter_.alloc_pd()) {}
 
-  static uint32_t number_of(const rdmapmd_pd* pd) {
-    return static_cast<uint32_t>(static_cast<const Pd*>(pd)->number_.start());
+  static uint32_t number_of(const rdmapmd_pd* pd) { return static_cast<const Pd*>(pd)->hw_->number; }
+
+  Made<rdmapmd::Mr> register_memory(const Registration& registration) override {
+    return adapter_.register_memory(registration);
   }
-
-  Made<rdmapmd::Mr> register_memory(const Registration& registration) override;
-  Made<rdmapmd::Mw> alloc_window(ibv_mw_type type) override;
+  Made<rdmapmd::Mw> alloc_window(ibv_mw_type type) override { return adapter_.alloc_window(*this, type); }
   Made<rdmapmd::Ah> create_address_handle(const ibv_ah_attr& attributes) override;
 
  private:
   Adapter& adapter_;
-  ResourceId number_;
+  const std::unique_ptr<Resource> hw_;
 };
 
 // An address handle. The HCA has no object for it: each UD WQE carries a copy of the address vector.
 struct Ah final : rdmapmd::Ah {
-  Ah(Pd& owner, const DatagramSegment& address, NeighbourRef neighbour)
-      : rdmapmd::Ah(owner), parent_pd(owner), segment(address), next_hop(std::move(neighbour)) {}
+  Ah(Pd& owner, const AddressVector& address, NeighbourRef neighbour)
+      : rdmapmd::Ah(owner), parent_pd(owner), vector(address), next_hop(std::move(neighbour)) {}
 
   const Pd& parent_pd;
-  const DatagramSegment segment;
+  const AddressVector vector;
   const NeighbourRef next_hop;
 };
 

@@ -1,27 +1,10 @@
 #include "common/mellanox/qp.h"
 
-#include "common/mellanox/base/log.h"
+#include "common/mellanox/log.h"
 
 namespace rdmapmd::mellanox {
-namespace {
 
 using namespace std::chrono_literals;
-
-HwQp::Attr hw_attr(const Group& group, const rdmapmd_qp_init& init, uint32_t number, WqSize sq_size) {
-  const ibv_qp_cap& cap = init.cap;
-  return {.number = number,
-          .type = init.type,
-          .pd = Pd::number_of(init.pd),
-          .uar = group.uar(),
-          .send_cq = static_cast<Cq*>(init.send_cq)->hw.number(),
-          .recv_cq = static_cast<Cq*>(init.recv_cq)->hw.number(),
-          .sq = sq_size,
-          .rq = cap.max_recv_wr == 0 ? WqSize{}
-                                     : rq_size_for(group.adapter.hca.caps, cap.max_recv_wr, cap.max_recv_sge),
-          .srq = init.srq != nullptr ? std::optional(static_cast<Srq*>(init.srq)->number()) : std::nullopt};
-}
-
-}  // namespace
 
 ibv_event_type to_verbs_event(HwEvent event) {
   switch (event) {
@@ -33,38 +16,24 @@ ibv_event_type to_verbs_event(HwEvent event) {
   }
 }
 
-Made<rdmapmd::Qp> Qp::create(Group& group, rdmapmd_qp_init& init) {
-  if (init.srq == nullptr && init.type != IBV_QPT_XRC_SEND) {
-    const Capabilities& caps = group.adapter.hca.caps;
-    const ibv_device_attr& limits = group.device.info.attr;
-    const WqSize wq_size = rq_size_for(caps, init.cap.max_recv_wr, init.cap.max_recv_sge);
-    init.cap.max_recv_wr = std::min(wq_size.entries, static_cast<uint32_t>(limits.max_qp_wr));
-    init.cap.max_recv_sge =
-        std::min((wq_size.stride - caps.recv_wqe_header) / 16, static_cast<uint32_t>(limits.max_sge));
-  }
-  const WqSize sq_size = SendQueue::size_queue(group, init);
-  return std::make_unique<Qp>(group, init, sq_size, std::make_unique<ResourceId>(group.adapter.hca.qps));
-}
-
-Qp::Qp(Group& owner, const rdmapmd_qp_init& init, WqSize sq_size, std::unique_ptr<ResourceId> index)
-    : rdmapmd::Qp(owner, init, owner.adapter.make_qpn(*index)),
+Qp::Qp(Group& owner, const rdmapmd_qp_init& init, std::unique_ptr<HwQp> made)
+    : rdmapmd::Qp(owner, init, made->number()),
       srq(static_cast<Srq*>(init.srq)),
-      index_(std::move(index)),
-      hw(owner.adapter.make_hw_qp(hw_attr(owner, init, number, sq_size))),
+      hw(std::move(made)),
       sq(owner.make_send_queue(*hw, init)),
       group_(owner),
       send_cq_(*static_cast<Cq*>(init.send_cq)),
       recv_cq_(*static_cast<Cq*>(init.recv_cq)),
-      subscription_(owner.adapter.async_eq, {EventRouter::Kind::qp, number}, owner.event_queue, *this),
+      subscription_(owner.async_eq, {EventRouter::Kind::qp, number}, owner.event_queue, *this),
       state_machine_(owner.adapter, *hw) {
   owner.qps[number] = this;
-  owner.qps_by_index[index_->start()] = this;
+  owner.qp_table.insert(*this);
 }
 
 Qp::~Qp() {
   reset();
   group_.qps.erase(number);
-  group_.qps_by_index[index_->start()] = nullptr;
+  group_.qp_table.erase(*this);
 }
 
 Posted Qp::post_send(std::span<const ibv_send_wr> wrs, unsigned flags) {
@@ -89,7 +58,7 @@ Posted Qp::post_receive(std::span<const ibv_recv_wr> wrs) {
     hw->rq.post(wr);
     ++posted.count;
   }
-  hw->update_rq_db();
+  hw->rq.update_db();
   return posted;
 }
 
@@ -145,14 +114,14 @@ void Qp::reset() noexcept {
 // ERR first, which flushes that WQE, and waits for the last WQE event. The CQ is cleaned to make room for the
 // flush.
 void Qp::flush_held_srq_wqe() {
-  const Hcr& hcr = group_.adapter.hca.hcr;
-  if (hcr.has_failed()) return;
+  const ErrorState& card = group_.adapter.error_state;
+  if (card.has_failed()) return;
   resetting_ = true;
   clean_cqs();
   enter_error();
   const auto is_done = [&] {
     group_.deliver_events();
-    return saw_last_wqe_ || hcr.has_failed();
+    return saw_last_wqe_ || card.has_failed();
   };
   if (!pci::wait_until(10s, is_done)) throw Failure(ETIMEDOUT, "the card raised no last WQE event");
 }
@@ -161,8 +130,8 @@ void Qp::clean_cqs() {
   const auto discard = [this](const DecodedCqe& completion) {
     if (srq != nullptr && !completion.is_send) srq->discard(completion.wqe_id);
   };
-  recv_cq_.hw.clean_qp(number, discard);
-  if (&send_cq_ != &recv_cq_) send_cq_.hw.clean_qp(number, discard);
+  recv_cq_.hw->clean_qp(number, discard);
+  if (&send_cq_ != &recv_cq_) send_cq_.hw->clean_qp(number, discard);
 }
 
 Result<> Qp::refresh(ibv_qp_attr& current) {
@@ -173,7 +142,7 @@ Result<> Qp::refresh(ibv_qp_attr& current) {
 Result<> Qp::attach(const ibv_gid& gid) {
   const auto address = wire::Address::of(gid);
   return group_.adapter.port->mgid_of(address).map([&](const wire::Address& mgid) {
-    mcast_groups_.try_emplace(address, group_.adapter.mcg, McgTable::Destination{mgid}, number);
+    mcast_groups_.try_emplace(address, group_.adapter.attach_multicast(mgid, number));
   });
 }
 

@@ -13,8 +13,7 @@ ibv_event_type to_verbs_event(HwEvent event);
 // The verbs QP. While it waits for a next hop's MAC address, it is linked in its group's `resolving_qps`.
 class Qp final : public rdmapmd::Qp, public ListNode<Qp>, HwEventHandler {
  public:
-  static Made<rdmapmd::Qp> create(Group& group, rdmapmd_qp_init& init);
-  Qp(Group& owner, const rdmapmd_qp_init& init, WqSize sq_size, std::unique_ptr<ResourceId> index);
+  Qp(Group& owner, const rdmapmd_qp_init& init, std::unique_ptr<HwQp> made);
   ~Qp() override;
 
   Posted post_send(std::span<const ibv_send_wr> wrs, unsigned flags) override;
@@ -38,12 +37,10 @@ class Qp final : public rdmapmd::Qp, public ListNode<Qp>, HwEventHandler {
   // for this CQ.
   bool flush_one(const Cq& cq, ibv_wc& wc);
 
+  [[nodiscard]] uint32_t table_key() const { return number; }
+
+  Qp* next_in_table = nullptr;
   Srq* const srq;
-
- private:
-  std::unique_ptr<ResourceId> index_;
-
- public:
   const std::unique_ptr<HwQp> hw;
   const std::unique_ptr<SendQueue> sq;
 
@@ -60,17 +57,8 @@ class Qp final : public rdmapmd::Qp, public ListNode<Qp>, HwEventHandler {
   Cq& recv_cq_;
   EventRouter::Subscription subscription_;
   QpStateMachine state_machine_;
-  std::map<wire::Address, McgTable::Member> mcast_groups_;
+  std::map<wire::Address, std::unique_ptr<Resource>> mcast_groups_;
   bool saw_last_wqe_ = false, resetting_ = false;
 };
-
-// Returns a function from a CQE's QPN to its QP, or to null. The function copies the table's address and
-// mask, so that they stay in registers while work completions are stored.
-inline auto qp_finder(const Group& group) {
-  return [qps = group.qps_by_index.data(), mask = group.qps_by_index.size() - 1](uint32_t number) {
-    Qp* const qp = qps[number & mask];
-    return qp != nullptr && qp->number == number ? qp : nullptr;
-  };
-}
 
 }  // namespace rdmapmd::mellanox

@@ -1,6 +1,6 @@
 #include "common/mellanox/qp_state_machine.h"
 
-#include "common/mellanox/base/log.h"
+#include "common/mellanox/log.h"
 
 namespace rdmapmd::mellanox {
 
@@ -39,13 +39,13 @@ bool QpStateMachine::resume(bool proceed_if_failed) {
     for (const QpModify& change : changes) hw_.modify(change, next_hop.mac);
   });
   if (error == 0) return true;
-  kLog(RTE_LOG_ERR, "QP {:#x} cannot connect: {}", hw_.attr.number, std::strerror(error));
+  kLog(RTE_LOG_ERR, "QP {:#x} cannot connect: {}", hw_.number(), std::strerror(error));
   try_quietly([this] { enter_error(); });
   return false;
 }
 
 void QpStateMachine::enter_error() {
-  if (!adapter_.hca.hcr.has_failed() && hw_.state() != QpState::error)
+  if (!adapter_.error_state.has_failed() && hw_.state() != QpState::error)
     hw_.modify({{.qp_state = IBV_QPS_ERR}}, {});
   cancel_deferred();
 }
@@ -57,7 +57,7 @@ void QpStateMachine::cancel_deferred() {
 
 void QpStateMachine::refresh(ibv_qp_attr& current) {
   if (current.qp_state == IBV_QPS_RESET) return;
-  if (adapter_.hca.hcr.has_failed()) {
+  if (adapter_.error_state.has_failed()) {
     current.qp_state = IBV_QPS_ERR;
     return;
   }
@@ -66,7 +66,7 @@ void QpStateMachine::refresh(ibv_qp_attr& current) {
   if (is_resolving()) return;
   current.qp_state = to_verbs_state(hw_.state());
   current.sq_draining = hw_.state() == QpState::sq_draining ? 1 : 0;
-  if (hw_.attr.type == IBV_QPT_UD) return;
+  if (hw_.type == IBV_QPT_UD) return;
   if (current.qp_state == IBV_QPS_RTS) current.sq_psn = psns.send;
   if (current.qp_state == IBV_QPS_RTS || current.qp_state == IBV_QPS_RTR) current.rq_psn = psns.receive;
 }

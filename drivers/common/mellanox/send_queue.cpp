@@ -3,39 +3,6 @@
 #include "support/verbs_rules.h"
 
 namespace rdmapmd::mellanox {
-namespace {
-
-uint32_t headers_size(ibv_qp_type type) {
-  return kWqeHeaderSize + (type == IBV_QPT_UD ? sizeof(DatagramSegment) : sizeof(RaddrSegment));
-}
-
-}  // namespace
-
-uint32_t SendQueue::max_inline_for(const Capabilities& caps, ibv_qp_type type, uint32_t size) {
-  const uint32_t start = headers_size(type);
-  return size <= start ? 0
-                       : size - start -
-                             uint32_t{sizeof(Be32)} *
-                                 ((size - 1) / caps.inline_boundary - start / caps.inline_boundary + 1);
-}
-
-WqSize SendQueue::size_queue(const Group& group, rdmapmd_qp_init& init) {
-  const rdmapmd_device_info& info = group.device.info;
-  const Capabilities& caps = group.adapter.hca.caps;
-  const uint32_t max_wqe_size = caps.max_send_wqe_size;
-  ibv_qp_cap& cap = init.cap;
-  uint32_t size =
-      std::bit_ceil(std::max(kMinSendWqeSize, headers_size(init.type) + 16 * std::max(cap.max_send_sge, 1U)));
-  while (max_inline_for(caps, init.type, std::min(size, max_wqe_size)) < cap.max_inline_data) size *= 2;
-  const WqSize wq_size = sq_size_for(caps, cap.max_send_wr, size);
-  size = std::min(size, max_wqe_size);
-  cap.max_send_wr = std::min(wq_size.entries - sq_headroom(caps, wq_size.stride),
-                             static_cast<uint32_t>(info.attr.max_qp_wr));
-  cap.max_send_sge =
-      std::min((size - headers_size(init.type)) / 16, static_cast<uint32_t>(info.attr.max_sge));
-  cap.max_inline_data = std::min(max_inline_for(caps, init.type, size), info.max_inline_data);
-  return wq_size;
-}
 
 SendQueue::SendQueue(Group& group, HwQp& qp, const rdmapmd_qp_init& init)
     : group_(group),
@@ -51,7 +18,7 @@ SendQueue::SendQueue(Group& group, HwQp& qp, const rdmapmd_qp_init& init)
                                                                : UINT32_MAX)),
       extra_check_opcodes_(is_ud_ ? kSends : kAtomics | opcode_mask({IBV_WR_BIND_MW})),
       max_sge_(init.cap.max_send_sge),
-      max_length_(is_ud_ ? 128U << group.adapter.port->path_mtu() : 1U << group.adapter.hca.caps.log_max_msg),
+      max_length_(is_ud_ ? 128U << group.adapter.port->path_mtu() : 1U << group.adapter.limits.log_max_msg),
       max_inline_(std::min(init.cap.max_inline_data, max_length_)) {
   ring_.capacity = std::min(ring_.capacity, init.cap.max_send_wr);
 }

@@ -9,11 +9,6 @@ namespace rdmapmd::mellanox {
 // The posting side of a QP's SQ. This class checks each WR, and a family's class writes it as a WQE.
 class SendQueue : public ListNode<SendQueue> {
  public:
-  // The inline data that a WQE of `size` bytes holds.
-  static uint32_t max_inline_for(const Capabilities& caps, ibv_qp_type type, uint32_t size);
-  // Chooses the SQ's size for `init.cap`, and writes the actual capabilities back.
-  static WqSize size_queue(const Group& group, rdmapmd_qp_init& init);
-
   virtual ~SendQueue() = default;
 
   Posted post(std::span<const ibv_send_wr> wrs, bool all_or_none);
@@ -32,7 +27,7 @@ class SendQueue : public ListNode<SendQueue> {
   }
   [[nodiscard]] bool is_empty() const { return ring_.head == ring_.tail; }
 
-  // A UD WQE whose next hop is unresolved is held: software keeps its ownership, so the HCA stops before it.
+  // A UD WQE whose next hop is unresolved is held back, so that the HCA stops before it.
   [[nodiscard]] bool holds_datagrams() const { return held_ != 0; }
   virtual void release_datagrams(bool /*even_if_unresolved*/) {}
   // Drops the state that a QP reset makes stale.
@@ -63,12 +58,12 @@ class SendQueue : public ListNode<SendQueue> {
   const unsigned forced_flags_;
   uint32_t held_ = 0;
   std::vector<uint64_t> wr_ids_;
+  const rdmapmd_pd* pd_;
 
  private:
   [[nodiscard]] int check(const ibv_send_wr& wr) const;
   [[nodiscard]] int check_extra(const ibv_send_wr& wr, uint64_t length) const;
 
-  const rdmapmd_pd* pd_;
   // Masks with a bit for each ibv_wr_opcode: what the device supports, what this QP's type allows, and what
   // needs check_extra().
   uint32_t device_opcodes_, qp_opcodes_, extra_check_opcodes_;

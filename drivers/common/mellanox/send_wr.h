@@ -1,7 +1,7 @@
-// Helpers for turning an ibv_send_wr into a WQE, which both families use.
+// Helpers for turning an ibv_send_wr into a WQE, which all families use.
 #pragma once
 
-#include "common/mellanox/base/work_queues.h"
+#include "common/mellanox/work_queues.h"
 
 namespace rdmapmd::mellanox {
 

@@ -1,7 +1,6 @@
 #include "common/mellanox/srq.h"
 
-#include "common/mellanox/cq.h"
-#include "common/mellanox/memory.h"
+#include "common/mellanox/xrc.h"
 
 namespace rdmapmd::mellanox {
 
@@ -32,54 +31,50 @@ Srq::WrIds::~WrIds() {
 }
 
 Srq::XrcCqCleaner::~XrcCqCleaner() {
-  if (cq != nullptr) cq->hw.clean_xrc_srq(number);
+  if (cq != nullptr) cq->remove_xrc_srq(number);
 }
 
-Srq::Srq(Group& owner, rdmapmd_srq_init& init, uint32_t xrc_domain)
+Srq::Srq(Group& owner, rdmapmd_srq_init& init)
     : rdmapmd::Srq(owner, init),
       group_(owner),
       adapter_(owner.adapter),
       pool_(init.pool),
       wq_size_{
           std::bit_ceil(init.attr.max_wr + 1),
-          std::max(16 * std::bit_ceil(std::max(init.attr.max_sge, 1U) + 1), adapter_.hca.caps.min_rq_stride)},
-      wqe_id_shift_(adapter_.hca.family == Family::connectx ? 0 : log2_of(wq_size_.stride)),
+          std::max(16 * std::bit_ceil(std::max(init.attr.max_sge, 1U) + 1), adapter_.limits.min_srq_stride)},
+      wqe_id_shift_(adapter_.limits.names_srq_wqes_by_offset ? log2_of(wq_size_.stride) : 0),
       max_sge_(std::min(wq_size_.stride / 16 - 1, static_cast<uint32_t>(owner.device.info.attr.max_srq_sge))),
       free_wqes_(wq_size_.entries - 1),
-      pd_(is_pool_fed() && type != IBV_SRQT_XRC ? adapter_.hca.driver_pd() : Pd::number_of(init.pd)),
+      pd_(is_pool_fed() && type != IBV_SRQT_XRC ? adapter_.driver_pd : Pd::number_of(init.pd)),
       tail_(free_wqes_),
-      pool_memory_(adapter_.hca.dma, pool_),
+      pool_memory_(adapter_.dma, pool_),
       wr_ids_{std::vector<WrIds::Slot>(wq_size_.entries), is_pool_fed()},
-      buffer_(adapter_.hca, wq_size_.size(), pd_, QueueBuffer::Writer::driver),
-      number_(adapter_.hca.srqs),
-      db_(adapter_.hca.alloc_db_record(DoorbellRecord::Kind::srq, owner.uar(), number())),
-      xrc_{static_cast<Cq*>(init.cq), number()},
-      hw_owned_(sw2hw(owner, xrc_domain)),
-      subscription_(adapter_.async_eq, {EventRouter::Kind::srq, number()}, owner.event_queue, *this) {
+      hw_(make_hw(init)),
+      subscription_(owner.async_eq, {EventRouter::Kind::srq, number_}, owner.event_queue, *this) {
   init.attr.max_wr = free_wqes_;
   init.attr.max_sge = max_sge_;
-  if (type == IBV_SRQT_XRC && is_pool_fed()) pool_mpt_.emplace(adapter_.hca, pd_);
-  if (type == IBV_SRQT_XRC) owner.xrc_srqs[number()] = this;
+  if (type == IBV_SRQT_XRC) {
+    if (is_pool_fed()) pool_key_ = adapter_.make_physical_key(pd_);
+    xrc_.number = number_;
+    xrc_.cq = static_cast<Cq*>(init.cq)->hw.get();
+    xrc_.cq->add_xrc_srq(number_);
+    owner.xrc_srq_table.insert(*this);
+  }
   if (!is_pool_fed()) return;
   owner.pool_fed_srqs.push_back(*this);
   refill();
 }
 
 Srq::~Srq() {
-  if (type == IBV_SRQT_XRC) group_.xrc_srqs[number()] = nullptr;
+  if (type == IBV_SRQT_XRC) group_.xrc_srq_table.erase(*this);
 }
 
-ScopedCommand Srq::sw2hw(const Group& owner, uint32_t xrc_domain) {
-  for (uint32_t index = 0; index <= tail_; ++index) {
-    view<Be32>(wqe_at(index)) = index == tail_ ? 0 : link_to(index + 1);
-    std::fill_n(&view<DataSegment>(wqe_at(index) + kWqeHeaderSize), wq_size_.stride / 16 - 1,
-                DataSegment{0, DataSegment::kInvalidLkey, 0});
-  }
-  Hca& hca = adapter_.hca;
-  hca.map_contexts(hca.profile.srqs, number());
-  return hca.sw2hw(SrqAttr{number(), wq_size_.entries, wq_size_.stride, buffer_, owner.uar(), pd_,
-                           adapter_.async_eq.eqn(), xrc_domain,
-                           type == IBV_SRQT_XRC ? xrc_.cq->hw.number() : 0, *db_});
+std::unique_ptr<HwSrq> Srq::make_hw(const rdmapmd_srq_init& init) {
+  HwSrq::Attr attr{.size = wq_size_, .pd = pd_};
+  if (type == IBV_SRQT_XRC)
+    attr.xrc = {static_cast<const Xrcd*>(init.xrcd)->domain->hw->number,
+                static_cast<Cq*>(init.cq)->hw->number()};
+  return group_.make_hw_srq(attr);
 }
 
 inline void Srq::push(const ibv_recv_wr& wr) {
@@ -94,40 +89,35 @@ inline void Srq::push(const ibv_recv_wr& wr) {
 Posted Srq::post(std::span<const ibv_recv_wr> wrs) {
   if (is_pool_fed()) return {0, EINVAL};
   const Posted posted = post_receives(wrs, free_wqes_, max_sge_, [this](const ibv_recv_wr& wr) { push(wr); });
-  db_->set(wqe_counter_);
+  publish(doorbell_record_, wqe_counter_);
   return posted;
 }
 
 void Srq::refill() {
   if (free_wqes_ == 0) return;
-  feed_from_pool(*pool_, free_wqes_, pool_mpt_ ? pool_mpt_->key() : adapter_.driver_mpt.key(),
+  feed_from_pool(*pool_, free_wqes_, pool_key_ ? pool_key_->number : adapter_.driver_lkey,
                  [this](const ibv_recv_wr& wr) {
                    wr.sg_list->addr = pool_memory_.address_of(wr.sg_list->addr);
                    push(wr);
                  });
-  db_->set(wqe_counter_);
+  publish(doorbell_record_, wqe_counter_);
   if (free_wqes_ != 0) adapter_.srq_pool_empty.fetch_add(1, std::memory_order_relaxed);
 }
 
 void Srq::discard(uint32_t wqe_id) {
   const uint32_t index = wqe_id >> wqe_id_shift_;
   if (!is_posted(index)) return;
-  const uint64_t id = free_wqe(index, link_to(index));
+  const uint64_t id = free_wqe(index, srq_link_to(index, wqe_id_shift_));
   if (is_pool_fed()) return_to_pool(id);
 }
 
 Result<> Srq::modify(const ibv_srq_attr& attributes, int mask) {
-  if ((mask & IBV_SRQ_LIMIT) != 0) adapter_.hca.hcr.run({Opcode::ARM_SRQ, number(), 0, attributes.srq_limit});
+  if ((mask & IBV_SRQ_LIMIT) != 0) hw_->arm(attributes.srq_limit);
   return {};
 }
 
 Result<ibv_srq_attr> Srq::query() {
-  struct Context {
-    Reserved<0x1c> reserved;
-    Be16 limit;
-  };
-  const auto context = adapter_.hca.hcr.query<Context>({Opcode::QUERY_SRQ, number()});
-  return ibv_srq_attr{.max_wr = wq_size_.entries - 1, .max_sge = max_sge_, .srq_limit = context.limit};
+  return ibv_srq_attr{.max_wr = wq_size_.entries - 1, .max_sge = max_sge_, .srq_limit = hw_->query_limit()};
 }
 
 void Srq::on_event(HwEvent event) {

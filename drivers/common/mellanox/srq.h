@@ -6,31 +6,31 @@
 namespace rdmapmd::mellanox {
 
 // A shared receive queue. Its WQEs complete in any order, so the free ones form a linked list, which the HCA
-// follows. One WQE always stays in the list as its tail. ConnectX identifies a WQE by its index
+// follows. One WQE always stays in the list as its tail. A ConnectX identifies a WQE by its index
 // (mlx4_ib_free_srq_wqe). InfiniHost uses its offset, and sets bit 0 in a link (mthca_free_srq_wqe).
 class Srq final : public rdmapmd::Srq, public ListNode<Srq>, HwEventHandler {
  public:
-  Srq(Group& owner, rdmapmd_srq_init& init, uint32_t xrc_domain = 0);
-
+  Srq(Group& owner, rdmapmd_srq_init& init);
   ~Srq() override;
 
   Posted post(std::span<const ibv_recv_wr> wrs) override;
   Result<> modify(const ibv_srq_attr& attributes, int mask) override;
   Result<ibv_srq_attr> query() override;
 
-  [[nodiscard]] uint32_t number() const override { return static_cast<uint32_t>(number_.start()); }
+  [[nodiscard]] uint32_t number() const override { return number_; }
+  [[nodiscard]] uint32_t table_key() const { return number_; }
   [[nodiscard]] bool is_pool_fed() const { return pool_ != nullptr; }
   // Posts mbufs from the pool to all the free WQEs.
   void refill();
 
   // Frees a completed WQE, and sets wc.wr_id. wc.byte_len must be set already. Returns false if the WQE is
   // not posted.
-  template <Family kFamily>
+  template <bool kByOffset>
   bool complete(uint32_t wqe_id, ibv_wc& wc) {
-    const uint32_t index = kFamily == Family::connectx ? wqe_id : wqe_id >> wqe_id_shift_;
+    const uint32_t index = kByOffset ? wqe_id >> wqe_id_shift_ : wqe_id;
     if (!is_posted(index)) [[unlikely]]
       return false;
-    wc.wr_id = free_wqe(index, kFamily == Family::connectx ? index : wqe_id | 1);
+    wc.wr_id = free_wqe(index, kByOffset ? wqe_id | 1 : index);
     if (!is_pool_fed()) return true;
     wc.wc_flags |= RDMAPMD_WC_MBUF;
     set_mbuf_lengths({&wc, 1});
@@ -38,6 +38,8 @@ class Srq final : public rdmapmd::Srq, public ListNode<Srq>, HwEventHandler {
   }
   // Frees the WQE of a CQE that is removed from its CQ.
   void discard(uint32_t wqe_id);
+
+  Srq* next_in_table = nullptr;
 
  private:
   // The DMA mappings of a mempool. address_of() converts a virtual address to a DMA address.
@@ -52,7 +54,7 @@ class Srq final : public rdmapmd::Srq, public ListNode<Srq>, HwEventHandler {
   };
 
   // The wr_id of each WQE. The destructor frees the mbufs that are still posted, so it must run after
-  // HW2SW_SRQ.
+  // the HCA has let go of the SRQ.
   struct WrIds {
     ~WrIds();
     struct Slot {
@@ -63,18 +65,16 @@ class Srq final : public rdmapmd::Srq, public ListNode<Srq>, HwEventHandler {
     bool are_mbufs;
   };
 
-  // Removes an XRC SRQ's CQEs from its CQ. Its destructor runs after HW2SW_SRQ, when no more can arrive.
+  // Removes an XRC SRQ's CQEs from its CQ. Its destructor runs after the HwSrq's, when no more can arrive.
   struct XrcCqCleaner {
     ~XrcCqCleaner();
 
-    Cq* cq;
-    uint32_t number;
+    HwCq* cq = nullptr;
+    uint32_t number = 0;
   };
 
   void on_event(HwEvent event) override;
-  [[nodiscard]] uint8_t* wqe_at(uint32_t index) const {
-    return buffer_.data() + size_t{index} * wq_size_.stride;
-  }
+  [[nodiscard]] uint8_t* wqe_at(uint32_t index) const { return wqes_ + size_t{index} * wq_size_.stride; }
   [[nodiscard]] bool is_posted(uint32_t index) const {
     return index < wq_size_.entries && wr_ids_.all[index].is_posted;
   }
@@ -86,11 +86,8 @@ class Srq final : public rdmapmd::Srq, public ListNode<Srq>, HwEventHandler {
     view<Be32>(last) = link;
     return slot.id;
   }
-  [[nodiscard]] uint32_t link_to(uint32_t index) const {
-    return index << wqe_id_shift_ | (wqe_id_shift_ != 0 ? 1 : 0);
-  }
   void push(const ibv_recv_wr& wr);
-  ScopedCommand sw2hw(const Group& owner, uint32_t xrc_domain);
+  std::unique_ptr<HwSrq> make_hw(const rdmapmd_srq_init& init);
 
   Group& group_;
   Adapter& adapter_;
@@ -101,13 +98,13 @@ class Srq final : public rdmapmd::Srq, public ListNode<Srq>, HwEventHandler {
   PoolMemory pool_memory_;
   // The lkey of a pool-fed XRC SRQ. Its PD also authorises remote reads and writes, so it cannot use the
   // driver's PD and lkey.
-  std::optional<PhysicalMpt> pool_mpt_;
+  std::unique_ptr<Resource> pool_key_;
   WrIds wr_ids_;
-  QueueBuffer buffer_;
-  ResourceId number_;
-  std::unique_ptr<DoorbellRecord> db_;
   XrcCqCleaner xrc_;
-  ScopedCommand hw_owned_;
+  const std::unique_ptr<HwSrq> hw_;
+  const uint32_t number_ = hw_->number();
+  uint8_t* const wqes_ = hw_->wqes();
+  Be32& doorbell_record_ = hw_->doorbell_record();
   EventRouter::Subscription subscription_;
 };
 

@@ -4,7 +4,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "common/mellanox/base/mr.h"
+#include "common/mellanox/hcr/mr.h"
 
 namespace rdmapmd::mlx4 {
 

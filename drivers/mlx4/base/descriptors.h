@@ -1,7 +1,7 @@
 // ConnectX's CQE, and the WQE segments that only ConnectX has.
 #pragma once
 
-#include "common/mellanox/base/hw_cq.h"
+#include "common/mellanox/hcr/cq.h"
 #include "mlx4/base/contexts.h"
 
 namespace rdmapmd::mlx4 {
@@ -38,8 +38,6 @@ struct Cqe {
   static constexpr uint8_t kWriteImmediate = 0, kSend = 1, kSendInvalidate = 3;
   static constexpr uint8_t kError = 0x1e;
   static constexpr uint32_t kVlanPresent = 1 << 29, kHasGrh = 1U << 31, kQpnMask = 0xffffff;
-
-  static constexpr uint32_t kXrcTargetBit = 1 << 23;  // set in the QPN of XRC target QPs only
 
   Be32 vlan_my_qpn;
   Be32 immediate;

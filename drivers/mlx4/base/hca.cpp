@@ -222,7 +222,7 @@ DecodedCqe Hca::decode_cqe(const uint8_t* raw_cqe, bool infiniband) const {
   if (completion.is_send) return decode_send(cqe, completion.wc, [] {}), completion;
   decode_receive(cqe, completion.wc, [] {});
   decode_ud_source(cqe, infiniband, completion.wc);
-  if (cqe.is_xrc_target()) completion.xrc_srq = cqe.srqn();
+  if (cqe.is_xrc_target()) completion.srqn = cqe.srqn();
   return completion;
 }
 

@@ -4,7 +4,7 @@ namespace rdmapmd::mlx4 {
 
 // The queue with the larger stride comes first in the buffer.
 HwQp::HwQp(Hca& hca, const CardPort& port, const Attr& qp_attr)
-    : mellanox::HwQp(hca, qp_attr, qp_attr.rq.stride > qp_attr.sq.stride),
+    : HcrQp(hca, qp_attr, qp_attr.rq.stride > qp_attr.sq.stride),
       features_(hca.features),
       port_(port.number),
       ethernet_(port.is_infiniband ? nullptr : static_cast<const EthernetPort*>(&port)) {
@@ -91,7 +91,7 @@ void HwQp::transition_to(QpState to, QpParam param, bool sqd_event) {
     context.xrcd = attr.xrc_domain;
     if (attr.rq.entries != 0) context.db_rec_addr = rq_db_->address_or_index;
   }
-  mellanox::HwQp::transition_to(to, param, sqd_event);
+  HcrQp::transition_to(to, param, sqd_event);
 }
 
 // The segments are written backwards, so that the first word of each prefetch chunk is written last.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/mellanox/base/hw_qp.h"
+#include "common/mellanox/hcr/qp.h"
 #include "mlx4/base/port.h"
 #include "mlx4/base/send_wqe.h"
 
@@ -9,7 +9,7 @@ namespace rdmapmd::mlx4 {
 using QpParam = mellanox::QpParam<QpContext>;
 
 // A ConnectX QP: its QPC, its doorbell and BlueFlame.
-class HwQp final : public mellanox::HwQp {
+class HwQp final : public HcrQp {
  public:
   HwQp(Hca& hca, const CardPort& port, const Attr& qp_attr);
   ~HwQp() override { reset(); }

@@ -57,32 +57,27 @@ bool defaults_to_infiniband(Hca& hca, uint32_t port) {
   return (flags & PortCaps::kSuggestsEthernet) == 0;
 }
 
-EthernetPort::EthernetPort(Hca& hca, uint32_t port_number, EthernetSettings wanted)
-    : CardPort(hca.checked_port(port_number), false),
+EthernetPort::EthernetPort(Hca& hca, uint32_t port_number, RoceSettings wanted)
+    : EthernetPort(hca, port_number, std::move(wanted), PortCaps::query(hca, port_number)) {}
+
+EthernetPort::EthernetPort(Hca& hca, uint32_t port_number, RoceSettings wanted, const PortCaps& port_caps)
+    : RocePort(hca.checked_port(port_number), port_caps.mac,
+               validated(hca, port_number, port_caps, std::move(wanted))),
       hca_(hca),
-      mac(PortCaps::query(hca, number).mac),
-      settings(validated(std::move(wanted))),
-      path_mtu_(largest_path_mtu()),
       init_port_(init_port()) {}
 
-EthernetSettings EthernetPort::validated(EthernetSettings wanted) const {
-  const auto port_caps = PortCaps::query(hca_, number);
-  hca_.firmware.dev_cap.require(DevCap::kIboe, "RoCE");
+RoceSettings EthernetPort::validated(const Hca& hca, uint32_t port, const PortCaps& port_caps,
+                                     RoceSettings wanted) {
+  hca.firmware.dev_cap.require(DevCap::kIboe, "RoCE");
   if ((port_caps.flags & PortCaps::kEthernet) == 0)
-    throw Failure(ENODEV, "port {} cannot run Ethernet", number);
+    throw Failure(ENODEV, "port {} cannot run Ethernet", port);
   if (wanted.mtu + kFrameOverhead > port_caps.mtu)
     throw Failure(EINVAL, "devarg mtu is {}, and the port carries {}", wanted.mtu,
                   port_caps.mtu - kFrameOverhead);
-  if (wanted.roce == 2 && !hca_.features.roce_v2)
+  if (wanted.roce == 2 && !hca.features.roce_v2)
     throw Failure(EINVAL, "this card has no RoCE v2: that needs a ConnectX-3 Pro");
-  if (wanted.roce == 0) wanted.roce = hca_.features.roce_v2 ? 2 : 1;
-  if (!wanted.has_ipv6()) wanted.subnets.push_back(Subnet::link_local(mac));
+  if (wanted.roce == 0) wanted.roce = hca.features.roce_v2 ? 2 : 1;
   return wanted;
-}
-
-ibv_mtu EthernetPort::largest_path_mtu() const {
-  const auto fitting = std::bit_width(settings.mtu - wire::max_ip_overhead(true)) - 8;
-  return static_cast<ibv_mtu>(std::min<int>(static_cast<int>(fitting), IBV_MTU_4096));
 }
 
 template <class Mailbox>
@@ -145,37 +140,11 @@ ScopedCommand EthernetPort::init_port() {
 ibv_port_attr EthernetPort::query() {
   constexpr uint8_t kWidth1x = 1, kWidth4x = 2, k10GbitPerLane = 4, k14GbitPerLane = 16;
   const auto port_caps = PortCaps::query(hca_, number);
-  ibv_port_attr port = ethernet_port((port_caps.flags & PortCaps::kUp) != 0);
-  port.max_mtu = IBV_MTU_4096;
-  port.active_mtu = path_mtu_;
-  port.max_msg_sz = 1U << hca_.caps.log_max_msg;
+  ibv_port_attr port = common_attributes((port_caps.flags & PortCaps::kUp) != 0, hca_.caps.log_max_msg);
   port.active_width =
       port_caps.speed == PortCaps::k40Gbit || port_caps.speed == PortCaps::k56Gbit ? kWidth4x : kWidth1x;
   port.active_speed = port_caps.speed == PortCaps::k56Gbit ? k14GbitPerLane : k10GbitPerLane;
   return port;
-}
-
-std::vector<ibv_event_type> EthernetPort::poll_changes() {
-  const bool up = query().state == IBV_PORT_ACTIVE;
-  if (std::exchange(was_up_, up) == up) return {};
-  return {up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR};
-}
-
-Result<ibv_gid_entry> EthernetPort::gid(uint32_t index) const {
-  return gid_entry(settings.gids(), index, is_roce_v2() ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_ROCE_V1);
-}
-
-Result<> EthernetPort::check_path(const ibv_qp_attr& attributes) const {
-  RDMAPMD_TRY(check_path_mtu(attributes.path_mtu, path_mtu_));
-  RDMAPMD_TRY(check(attributes.ah_attr));
-  if (wire::Address::of(attributes.ah_attr.grh.dgid).is_multicast())
-    return fail(EINVAL, "only a UD QP can send to a multicast address");
-  return {};
-}
-
-Result<wire::Address> EthernetPort::mgid_of(const wire::Address& gid) const {
-  if (!gid.is_multicast()) return fail(EINVAL, "{} is not a multicast address", to_text(gid));
-  return wire_gid(gid);
 }
 
 void EthernetPort::set_vlan(QpPath& path) const {
@@ -183,11 +152,6 @@ void EthernetPort::set_vlan(QpPath& path) const {
   path.flags |= QpPath::kVlanPresent;
   path.feup |= QpPath::kForceEthVlan;
   path.vlan_index = kVlanIndex;
-}
-
-wire::Address EthernetPort::wire_gid(wire::Address gid) const {
-  if (!is_roce_v2() && gid.is_ipv4() && gid.is_multicast()) view<Be16>(gid.bytes.data()) = 0xff0e;
-  return gid;
 }
 
 }  // namespace rdmapmd::mlx4

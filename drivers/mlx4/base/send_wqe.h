@@ -1,7 +1,7 @@
 // Writes send WQEs in an order that is safe while the HCA prefetches the SQ.
 #pragma once
 
-#include "common/mellanox/base/work_queues.h"
+#include "common/mellanox/work_queues.h"
 #include "mlx4/base/descriptors.h"
 
 namespace rdmapmd::mlx4 {

@@ -2,7 +2,7 @@
 // that the driver uses have names.
 #pragma once
 
-#include "common/mellanox/base/contexts.h"
+#include "common/mellanox/hcr/contexts.h"
 
 namespace rdmapmd::mthca {
 

@@ -1,7 +1,7 @@
 // InfiniHost's CQE, and the WQE segment that only InfiniHost has.
 #pragma once
 
-#include "common/mellanox/base/hw_cq.h"
+#include "common/mellanox/hcr/cq.h"
 #include "mthca/base/contexts.h"
 #include "wire/headers.h"
 

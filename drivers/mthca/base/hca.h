@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/mellanox/base/mr.h"
+#include "common/mellanox/hcr/mr.h"
 #include "mthca/base/contexts.h"
 
 namespace rdmapmd::mthca {

@@ -3,7 +3,7 @@
 namespace rdmapmd::mthca {
 
 HwQp::HwQp(Hca& hca, const InfinibandPort& port, const Attr& qp_attr)
-    : mellanox::HwQp(hca, qp_attr, true),
+    : HcrQp(hca, qp_attr, true),
       port_(port),
       log_sq_stride_(log2_of(attr.sq.stride)),
       sq_db_(hca.alloc_db_record(DoorbellRecord::Kind::sq, attr.uar, attr.number)) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/mellanox/base/hw_qp.h"
-#include "common/mellanox/base/infiniband_port.h"
+#include "common/mellanox/hcr/infiniband_port.h"
+#include "common/mellanox/hcr/qp.h"
 #include "mthca/base/descriptors.h"
 #include "mthca/base/hca.h"
 
@@ -31,7 +31,7 @@ inline uint8_t* close_inline_segment(uint8_t* pos, size_t size) {
 }
 
 // An InfiniHost QP: its QPC, its linked WQEs and its send doorbell.
-class HwQp final : public mellanox::HwQp {
+class HwQp final : public HcrQp {
  public:
   HwQp(Hca& hca, const InfinibandPort& port, const Attr& qp_attr);
   ~HwQp() override { reset(); }
