@@ -5,6 +5,7 @@
 
 #include "cxgb4/probe.h"
 #include "mlx4/probe.h"
+#include "mlx5/probe.h"
 #include "mthca/probe.h"
 
 namespace rdmapmd {
@@ -18,6 +19,7 @@ struct CardDriver {
 inline constexpr std::array kCardDrivers{
     CardDriver{cxgb4::kPciIds, cxgb4::probe},
     CardDriver{mlx4::kPciIds, mlx4::probe},
+    CardDriver{mlx5::kPciIds, mlx5::probe},
     CardDriver{mthca::kPciIds, mthca::probe},
 };
 

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "mlx5/base/hca.h"
+
+namespace rdmapmd::mlx5 {
+
+// A memory key, which is an MR or an MW. The firmware chooses its index. The key is that index and then a
+// byte, which the driver draws at random.
+class Mkey final : public Resource {
+ public:
+  // A region whose pages come with CREATE_MKEY (Linux's reg_create), so that it needs no UMR WQE.
+  struct Region {
+    uint32_t pd;
+    unsigned access;  // a set of ibv_access_flags
+    uint64_t iova, length;
+    uint64_t dma_address;
+    unsigned page_shift;
+  };
+  // A key for local access by DMA address, to the first `length` bytes or to all (mlx5_ib_get_dma_mr).
+  struct Physical {
+    uint32_t pd;
+    std::optional<uint64_t> length{};
+  };
+  // A window, which is free until a UMR WQE makes it lead to a region (mlx5_ib_alloc_mw).
+  struct Window {
+    uint32_t pd;
+    ibv_mw_type type;
+  };
+
+  Mkey(Hca& hca, const Region& region);
+  Mkey(Hca& hca, const Physical& physical) : Mkey(hca, input_for(physical), {}) {}
+  Mkey(Hca& hca, const Window& window) : Mkey(hca, input_for(window), {}) {}
+
+  // Asks the firmware whether the key leads nowhere, as a window does that is not bound.
+  [[nodiscard]] bool is_free() const;
+
+ private:
+  using Input = Mailbox<0x110>;
+
+  Mkey(Hca& hca, const Region& region, const std::vector<Be64>& pages);
+  Mkey(Hca& hca, const Input& input, AddressList pages);
+  static Input input_for(uint32_t pd, uint32_t mode);
+  static Input input_for(const Region& region, size_t pages);
+  static Input input_for(const Physical& physical);
+  static Input input_for(const Window& window);
+
+  Hca& hca_;
+  const Object object_;
+};
+
+}  // namespace rdmapmd::mlx5

@@ -1,0 +1,52 @@
+// MRs and MWs. The HCA binds a window without looking at the region, and does not know which windows a
+// region has, so the driver keeps those rules of verbs.
+#pragma once
+
+#include "mlx5/adapter.h"
+
+namespace rdmapmd::mlx5 {
+
+class Mr final : public rdmapmd::Mr {
+ public:
+  Mr(Adapter& adapter, const Registration& first);
+
+  // Only a UMR WQE could change a key, so this makes a new one.
+  Result<> change(const Registration& next) override;
+  Result<> revoke() override;
+
+  // Whether a bind to the MR has ever been posted.
+  mutable std::atomic<bool> has_had_windows = false;
+
+ private:
+  // The memory's DMA mapping and its key. An MR of length 0 has no mapping, and a key that allows nothing.
+  struct Pages {
+    Pages(Hca& hca, const Registration& registration);
+
+    std::optional<pci::DmaSpace::Mapping> mapping;
+    std::optional<Mkey> key;
+  };
+
+  [[nodiscard]] Result<> require_no_windows() const;
+
+  Adapter& adapter_;
+  std::unique_ptr<Pages> pages_;
+};
+
+class Mw final : public rdmapmd::Mw, public ListNode<Mw> {
+ public:
+  Mw(Adapter& adapter, rdmapmd::Pd& owner, ibv_mw_type kind);
+
+  // Checks an IBV_WR_BIND_MW that is being posted on a QP of `qp_pd`, and notes the window's new region.
+  // Returns false if the bind must fail.
+  static bool admit_bind(const ibv_send_wr& wr, const rdmapmd_pd* qp_pd);
+
+  [[nodiscard]] bool is_bound_to(const Mr& region) const { return region_ == &region && !key_.is_free(); }
+
+ private:
+  const rdmapmd_pd* const pd_;
+  const Mkey key_;
+  // The region of the last bind that was posted. The window may have been invalidated since.
+  std::atomic<const Mr*> region_ = nullptr;
+};
+
+}  // namespace rdmapmd::mlx5
