@@ -11,7 +11,7 @@ foreach name, sources : {
     'mellanox/card.cpp', 'mellanox/connection.cpp', 'mellanox/firmware.cpp', 'mellanox/hca.cpp',
     'mellanox/hca_commands.cpp', 'mellanox/hca_traffic.cpp', 'mellanox/infiniband_port.cpp', 'mellanox/mpt.cpp',
     'mellanox/icm.cpp', 'mellanox/qp.cpp', 'mellanox/qp_receive.cpp', 'mellanox/qp_send.cpp',
-    'mellanox/queues.cpp', 'mellanox/subnet_agent.cpp'),
+    'mellanox/queues.cpp', 'mellanox/roce.cpp', 'mellanox/subnet_agent.cpp', 'mellanox/transport_qp.cpp'),
   't6': files(
     't6/capabilities.cpp', 't6/card.cpp', 't6/firmware.cpp', 't6/hma.cpp', 't6/mailbox.cpp',
     't6/tpt.cpp', 't6/offload.cpp', 't6/offload_requests.cpp', 't6/port.cpp',

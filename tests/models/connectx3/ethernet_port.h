@@ -1,16 +1,11 @@
-// An Ethernet port: its MAC, VLAN and GID tables, and the framing of RoCE v1 and v2.
+// An Ethernet port: its MAC, VLAN and GID tables.
 #pragma once
 
-#include "models/mellanox/port.h"
+#include "models/mellanox/roce.h"
 
 namespace rdmapmd::model::connectx3 {
 
 using namespace mellanox;
-
-// Parses a frame and strips its VLAN tag. Does not check the ICRC.
-RxFrame parse_frame(Bytes tagged);
-// Fills in the ICRC of a RoCE frame.
-void fill_icrc(Bytes& frame);
 
 class EthernetPort final : public Port {
  public:
@@ -57,7 +52,5 @@ class EthernetPort final : public Port {
   Block macs_{1024}, vlans_{512};
   std::array<Gid, 128> gids_{};
 };
-
-inline bool is_multicast(const wire::Mac& mac) { return (mac[0] & 1) != 0; }
 
 }  // namespace rdmapmd::model::connectx3

@@ -6,8 +6,6 @@ namespace {
 
 using namespace qpc;
 
-std::pmr::memory_resource& heap() { return *std::pmr::new_delete_resource(); }
-
 // Decodes a WQE's opcode and the segments between its control and data segments. Returns the offset of the
 // first data segment.
 size_t decode(const SendWqe& wqe, ibv_send_wr& wr) {
@@ -59,19 +57,15 @@ size_t decode(const SendWqe& wqe, ibv_send_wr& wr) {
 
 Connection::Connection(Qp& qp, uint32_t entries, size_t stride)
     : qp_(qp),
-      send_cq_(heap(), entries, events_),
-      receive_cq_(heap(), 1, events_),
-      transport_(qp.hca.scheduler,
+      transport_(qp.hca.scheduler, qp.hca.stats,
                  {.number = qp.number,
                   .pd = qp.pd(),
-                  .send = {.capacity = entries, .max_sge = static_cast<uint32_t>(stride / 16)},
-                  .send_cq = &send_cq_,
-                  .receive_cq = &receive_cq_,
-                  .receives = qp.is_xrc() ? nullptr : &receive_queue_of(qp.receive_pd()),
-                  .listener = events_,
+                  .receive_pd = qp.receive_pd(),
                   .service = qp.is_xrc()               ? wire::Service::xrc
                              : qp.kind == Qp::Kind::rc ? wire::Service::rc
                                                        : wire::Service::uc,
+                  .entries = entries,
+                  .max_sge = static_cast<uint32_t>(stride / 16),
                   .domain = qp.kind == Qp::Kind::xrc_target ? static_cast<XrcDomain*>(this) : nullptr}) {
   modify(false);
   qp.hca.connections.push_back(*this);
@@ -83,47 +77,41 @@ void Connection::modify(bool notify_drained) {
   const Block& context = qp_.context;
   const auto byte = [&](Field field) { return static_cast<uint8_t>(context[field]); };
   const auto access_flag = [&](Field bit, unsigned flag) { return context.has(bit) ? flag : 0U; };
-  transport_.modify({.qp_state = kStates.at(static_cast<size_t>(qp_.state)),
-                     .path_mtu = static_cast<ibv_mtu>(context[kMtu]),
-                     .rq_psn = context[kReceivePsn],
-                     .sq_psn = context[kSendPsn],
-                     .dest_qp_num = context[kRemoteQpn],
-                     .qp_access_flags = access_flag(kRead, IBV_ACCESS_REMOTE_READ) |
-                                        access_flag(kWrite, IBV_ACCESS_REMOTE_WRITE) |
-                                        access_flag(kAtomic, IBV_ACCESS_REMOTE_ATOMIC),
-                     .en_sqd_async_notify = notify_drained,
-                     .max_rd_atomic = static_cast<uint8_t>(1 << context[kLogSraMax]),
-                     .max_dest_rd_atomic = static_cast<uint8_t>(1 << context[kLogRraMax]),
-                     .min_rnr_timer = byte(kMinRnrTimer),
-                     .timeout = byte(qp_.layout.timeout),
-                     .retry_cnt = byte(kRetryCount),
-                     .rnr_retry = byte(qp_.layout.rnr_retries)});
+  transport_->modify({.qp_state = kStates.at(static_cast<size_t>(qp_.state)),
+                      .path_mtu = static_cast<ibv_mtu>(context[kMtu]),
+                      .rq_psn = context[kReceivePsn],
+                      .sq_psn = context[kSendPsn],
+                      .dest_qp_num = context[kRemoteQpn],
+                      .qp_access_flags = access_flag(kRead, IBV_ACCESS_REMOTE_READ) |
+                                         access_flag(kWrite, IBV_ACCESS_REMOTE_WRITE) |
+                                         access_flag(kAtomic, IBV_ACCESS_REMOTE_ATOMIC),
+                      .en_sqd_async_notify = notify_drained,
+                      .max_rd_atomic = static_cast<uint8_t>(1 << context[kLogSraMax]),
+                      .max_dest_rd_atomic = static_cast<uint8_t>(1 << context[kLogRraMax]),
+                      .min_rnr_timer = byte(kMinRnrTimer),
+                      .timeout = byte(qp_.layout.timeout),
+                      .retry_cnt = byte(kRetryCount),
+                      .rnr_retry = byte(qp_.layout.rnr_retries)});
   if (qp_.state == Qp::State::init) return;
   path_ = qp_.path();
-  transport_.set_route(&path_);
+  transport_->set_route(&path_);
   write_completions();
 }
 
 void Connection::report(Block& context) const {
-  if (transport_.draining()) context.set(kState, static_cast<uint8_t>(Qp::State::draining));
-  if (qp_.state >= Qp::State::rtr) context.set(kReceivePsn, transport_.receive_psn().value());
-  if (qp_.state >= Qp::State::rts) context.set(kSendPsn, transport_.send_psn().value());
+  if (transport_->draining()) context.set(kState, static_cast<uint8_t>(Qp::State::draining));
+  if (qp_.state >= Qp::State::rtr) context.set(kReceivePsn, transport_->receive_psn().value());
+  if (qp_.state >= Qp::State::rts) context.set(kSendPsn, transport_->send_psn().value());
 }
 
 void Connection::fail() {
-  transport_.modify({.qp_state = IBV_QPS_ERR});
+  transport_->modify({.qp_state = IBV_QPS_ERR});
   write_completions();
 }
 
 void Connection::forget(const mellanox::Srq& srq) {
-  transport_.detach_srq(receive_queue_of(srq.pd));
+  transport_->detach_srq(transport_.xrc_srq(srq.pd).receives);
   write_completions();
-}
-
-transport::ReceiveQueue& Connection::receive_queue_of(uint32_t pd) {
-  const transport::ReceiveQueue::Options options{
-      .pd = pd, .capacity = 2, .max_sge = 32, .listener = &events_};
-  return receives_.try_emplace(pd, heap(), options).first->second;
 }
 
 mellanox::Srq* Connection::find_xrc_srq(uint32_t number) const {
@@ -135,7 +123,7 @@ std::optional<transport::XrcDomain::Srq> Connection::find(uint32_t number) {
   mellanox::Srq* srq = find_xrc_srq(number);
   if (srq == nullptr) return std::nullopt;
   qp_.srq = srq;
-  return transport::XrcDomain::Srq{srq->pd, receive_queue_of(srq->pd), receive_cq_};
+  return transport_.xrc_srq(srq->pd);
 }
 
 void Connection::post(const SendWqe& wqe) {
@@ -161,62 +149,34 @@ void Connection::post(const SendWqe& wqe) {
                   (wqe.solicited() ? unsigned{IBV_SEND_SOLICITED} : 0) |
                   (wqe.fenced ? unsigned{IBV_SEND_FENCE} : 0) |
                   (inlined != 0 ? unsigned{IBV_SEND_INLINE} : 0);
-  if (int error = 0; transport_.post_send({&wr, 1}, error) != 1)
+  if (int error = 0; transport_->post_send({&wr, 1}, error) != 1)
     throw Violation("QP {:#x} cannot take WQE {}: {}", qp_.number, wqe.index, std::strerror(error));
 }
 
 void Connection::on_packet(const RxFrame& rx, const wire::Packet& packet) {
   if (!qp_.hca.port(path_.port).is_from_peer(rx, path_)) return;
   mellanox::Srq* xrc_srq = packet.traits.has_xrceth ? find_xrc_srq(packet.srq()) : nullptr;
-  const bool may_receive = (packet.traits.operation == wire::Operation::send || packet.traits.immediate) &&
-                           qp_.is_xrc() == (xrc_srq != nullptr);
-  transport::ReceiveQueue& receives = receive_queue_of(xrc_srq != nullptr ? xrc_srq->pd : qp_.receive_pd());
-  auto next = !may_receive ? std::nullopt : xrc_srq != nullptr ? xrc_srq->peek() : qp_.peek_receive();
-  if (next)
-    receives.post(
-        {.wr_id = next->index, .sg_list = next->list.data(), .num_sge = static_cast<int>(next->list.size())});
-  // If the real CQ is full, fill the transport's CQ too, so that it does not acknowledge the message.
-  uint32_t unused = 0;
-  const bool blocked = may_receive &&
-                       qp_.hca.cqs.at(xrc_srq != nullptr ? xrc_srq->cq : qp_.receive_cq()).full() &&
-                       receive_cq_.push(unused, 0, false) != nullptr;
-  const uint64_t too_long = qp_.hca.stats[transport::Stat::rx_drop_too_long];
-  transport_.on_packet(packet, Hca::now());
-  if (ibv_wc filler{}; blocked) receive_cq_.poll({&filler, 1});
-  if (next && receives.waiting() == 0) qp_.take_receive();
-  // The transport drops a UC message that does not fit. A card fails the receive, and with it the QP.
-  if (ibv_wc wc{}; qp_.hca.stats[transport::Stat::rx_drop_too_long] != too_long) {
-    transport_.modify({.qp_state = IBV_QPS_ERR});
-    receive_cq_.poll({&wc, 1});
-    wc.status = IBV_WC_LOC_LEN_ERR;
-    qp_.complete_receive(wc, true);
-  }
-  receives.clear();
+  const bool may_receive = TransportQp::may_need_receive(packet) && qp_.is_xrc() == (xrc_srq != nullptr);
+  const auto next = !may_receive ? std::nullopt : xrc_srq != nullptr ? xrc_srq->peek() : qp_.peek_receive();
+  const bool cq_is_full =
+      may_receive && qp_.hca.cqs.at(xrc_srq != nullptr ? xrc_srq->cq : qp_.receive_cq()).full();
+  if (transport_.on_packet(packet, xrc_srq != nullptr ? xrc_srq->pd : qp_.receive_pd(), next, cq_is_full))
+    qp_.take_receive();
   qp_.hca.mpt.flush_bounce_buffers();
   write_completions(packet.bth().solicited());
 }
 
 void Connection::write_completions(bool solicited) {
-  for (ibv_wc wc{}; receive_cq_.poll({&wc, 1}) == 1;) qp_.complete_receive(wc, solicited);
-  for (ibv_wc wc{}; send_cq_.poll({&wc, 1}) == 1;)
-    qp_.complete_send(static_cast<uint16_t>(wc.wr_id), static_cast<uint8_t>(wc.wr_id >> 16), wc.status,
-                      wc.byte_len);
-  for (const ibv_event_type event : std::exchange(events_.seen, {})) raise(event);
-  if (transport_.state() == IBV_QPS_SQE && qp_.state != Qp::State::error) qp_.state = Qp::State::sqe;
-  if (transport_.state() == IBV_QPS_ERR && qp_.state != Qp::State::error) qp_.enter_error();
-}
-
-void Connection::raise(ibv_event_type event) {
-  Hca& hca = qp_.hca;
-  switch (event) {
-    case IBV_EVENT_CQ_ERR: return hca.cqs.at(qp_.receive_cq()).overrun();
-    case IBV_EVENT_QP_FATAL: return hca.raise(Event::qp_fatal, qp_.number);
-    case IBV_EVENT_QP_REQ_ERR: return hca.raise(Event::invalid_request, qp_.number);
-    case IBV_EVENT_QP_ACCESS_ERR: return hca.raise(Event::access_error, qp_.number);
-    case IBV_EVENT_COMM_EST: return hca.raise(Event::comm_established, qp_.number);
-    case IBV_EVENT_SQ_DRAINED: return hca.raise(Event::sq_drained, qp_.number);
-    default: return;
+  while (const auto wc = transport_.poll_receive()) qp_.complete_receive(*wc, solicited);
+  while (const auto wc = transport_.poll_send())
+    qp_.complete_send(static_cast<uint16_t>(wc->wr_id), static_cast<uint8_t>(wc->wr_id >> 16), wc->status,
+                      wc->byte_len);
+  for (const ibv_event_type event : transport_.take_events()) {
+    if (event == IBV_EVENT_CQ_ERR) qp_.hca.cqs.at(qp_.receive_cq()).overrun();
+    if (const auto type = event_of(event)) qp_.hca.raise(*type, qp_.number);
   }
+  if (transport_->state() == IBV_QPS_SQE && qp_.state != Qp::State::error) qp_.state = Qp::State::sqe;
+  if (transport_->state() == IBV_QPS_ERR && qp_.state != Qp::State::error) qp_.enter_error();
 }
 
 }  // namespace rdmapmd::model::mellanox

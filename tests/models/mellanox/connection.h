@@ -2,8 +2,7 @@
 #pragma once
 
 #include "models/mellanox/port.h"
-#include "models/mellanox/queues.h"
-#include "transport/queue_pair.h"
+#include "models/mellanox/transport_qp.h"
 
 namespace rdmapmd::model::mellanox {
 
@@ -28,24 +27,12 @@ class Connection final : public ListNode<Connection>, transport::XrcDomain {
   void write_completions(bool solicited = false);
 
  private:
-  struct Events final : transport::Listener {
-    void on_event(ibv_event_type event) override { seen.push_back(event); }
-    std::vector<ibv_event_type> seen;
-  };
-
-  void raise(ibv_event_type event);
   std::optional<transport::XrcDomain::Srq> find(uint32_t number) override;
   [[nodiscard]] mellanox::Srq* find_xrc_srq(uint32_t number) const;
-  transport::ReceiveQueue& receive_queue_of(uint32_t pd);
 
   Qp& qp_;
   Path path_{};
-  Events events_;
-  transport::CompletionQueue send_cq_, receive_cq_;
-  // The transport's receive queues, by PD. Each holds the receive in progress and, during on_packet(), the
-  // next WQE of the RQ or SRQ.
-  std::map<uint32_t, transport::ReceiveQueue> receives_;
-  transport::QueuePair transport_;
+  TransportQp transport_;
 };
 
 }  // namespace rdmapmd::model::mellanox

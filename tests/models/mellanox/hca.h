@@ -12,7 +12,7 @@ namespace rdmapmd::model::mellanox {
 // The HCA's ICM tables, ports, queues and transport engine. Each family derives from it to decode its own
 // contexts and doorbells.
 struct Hca : NonMovable {
-  static transport::Time now() { return std::chrono::steady_clock::now().time_since_epoch(); }
+  static transport::Time now() { return TransportQp::now(); }
 
   virtual ~Hca() = default;
 

@@ -55,26 +55,16 @@ void Hca::receive(unsigned at, Bytes frame) {
 }
 
 void Hca::receive_packet(unsigned at, const RxFrame& rx) {
-  const uint8_t* frame = rx.frame.data();
-  const auto& bth = view<wire::Bth>(frame + rx.bth_offset);
-  const wire::OpcodeTraits traits = wire::traits_of(bth.opcode);
-  const size_t start = rx.bth_offset + sizeof bth + traits.extension_size;
-  const size_t end = rx.end - wire::kIcrcSize;
-  if (start + bth.padding() > end || end - start > kPage) return;
-  const wire::Packet packet{frame + sizeof(wire::Ethernet),
-                            nullptr,
-                            &bth,
-                            frame + start,
-                            static_cast<uint32_t>(end - start - bth.padding()),
-                            traits};
-
+  const auto packet = rx.packet();
+  if (!packet) return;
+  const wire::Bth& bth = packet->bth();
   std::vector<uint32_t> numbers{bth.destination_qp()};
   if (bth.destination_qp() == wire::kMulticastQp)
     numbers = members_of(rx.destination, 0);
   else if (bth.destination_qp() <= wire::kGsiQp)
     numbers = {special_qps.at(bth.destination_qp()).value_or(0) + at - 1};
   for (const uint32_t number : numbers)
-    if (qps.contains(number) && qp(number).port() == at) qp(number).on_packet(rx, packet);
+    if (qps.contains(number) && qp(number).port() == at) qp(number).on_packet(rx, *packet);
 }
 
 // MGID_HASH has four values, from the first bucket to the last, so that drivers must chain MGM entries.

@@ -10,7 +10,7 @@ inline constexpr unsigned kVectors = 16, kLogMaxEqes = 22;
 // The entry sizes of ICM tables. An RDMARC entry (RDB in mthca) holds one incoming read or atomic.
 inline constexpr size_t kRdmarcBytes = 32, kMptBytes = 64, kMttBytes = 8;
 
-// The HCR's status byte: CMD_STAT_* in Linux's mlx4/cmd.c.
+// A command's status byte: CMD_STAT_* in Linux's mlx4/cmd.c, and MLX5_CMD_STAT_*.
 enum class Status : uint8_t {
   internal_error = 0x01,
   bad_opcode = 0x02,
@@ -18,13 +18,17 @@ enum class Status : uint8_t {
   bad_system_state = 0x04,
   bad_resource = 0x05,
   resource_busy = 0x06,
+  limit_exceeded = 0x08,
   bad_resource_state = 0x09,
   bad_index = 0x0a,
   icm_error = 0x0c,
+  no_resources = 0x0f,
   bad_qp_state = 0x10,
   region_bound = 0x21,
   lam_not_present = 0x22,
   bad_packet = 0x30,
+  bad_input_length = 0x50,
+  bad_output_length = 0x51,
 };
 
 // Fails a command through the driver's fault. The model complains, and the card keeps running.

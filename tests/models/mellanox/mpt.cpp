@@ -106,31 +106,10 @@ uint8_t* Mpt::translate_miss(transport::PdId pd, std::optional<uint32_t> respond
   const uint64_t offset = iova - entry->start;
   if (offset > entry->length || length > entry->length - offset || length == 0) return nullptr;
 
-  const auto locate = [&](uint64_t at) {
-    const uint64_t address =
-        entry->pages ? entry->pages->bus_address(entry->first_byte + offset + at) : iova + at;
-    uint8_t* pointer = hca_.card.locate(address, (access & ~unsigned{IBV_ACCESS_REMOTE_READ}) != 0);
-    return std::span(pointer, std::min(std::min(length, kPage) - at, kPage - address % kPage));
-  };
-  const std::span first = locate(0);
-  if (first.size() == std::min(length, kPage)) return first.data();
-  const std::span second = locate(first.size());
-  if (second.data() == first.data() + first.size()) return first.data();
-  Bytes joined(first.begin(), first.end());
-  joined.insert(joined.end(), second.begin(), second.end());
-  return bounce_buffers_.emplace_back(BounceBuffer{{first, second}, joined, joined}).current.data();
-}
-
-void Mpt::flush_bounce_buffers() {
-  for (const BounceBuffer& bounce : bounce_buffers_) {
-    size_t at = 0;
-    for (const std::span<uint8_t> piece : bounce.pieces)
-      for (uint8_t& byte : piece) {
-        if (bounce.current[at] != bounce.original[at]) byte = bounce.current[at];
-        ++at;
-      }
-  }
-  bounce_buffers_.clear();
+  return bounce_buffers_.locate(
+      hca_.card, length, (access & ~unsigned{IBV_ACCESS_REMOTE_READ}) != 0, [&](uint64_t at) {
+        return entry->pages ? entry->pages->bus_address(entry->first_byte + offset + at) : iova + at;
+      });
 }
 
 bool Mpt::bind(transport::PdId pd, uint32_t qp, const transport::WindowBind& binding) {

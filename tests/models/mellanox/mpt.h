@@ -1,8 +1,7 @@
 // The MPT (memory protection table): MRs, memory windows, and the translation of an lkey or rkey to memory.
 #pragma once
 
-#include <deque>
-
+#include "models/mellanox/bounce_buffers.h"
 #include "models/mellanox/icm.h"
 #include "transport/keys.h"
 
@@ -34,7 +33,7 @@ class Mpt final : public transport::KeyTable {
   bool bind(transport::PdId pd, uint32_t qp, const transport::WindowBind& binding) override;
   bool invalidate(transport::PdId pd, uint32_t qp, uint32_t key) override;
   // Writes the changed bytes of each bounce buffer back to host memory, and frees the buffers.
-  void flush_bounce_buffers();
+  void flush_bounce_buffers() { bounce_buffers_.flush(); }
 
  private:
   struct Entry {
@@ -49,17 +48,12 @@ class Mpt final : public transport::KeyTable {
     bool can_invalidate = false;
   };
 
-  struct BounceBuffer {
-    std::array<std::span<uint8_t>, 2> pieces;
-    Bytes original, current;
-  };
-
   [[nodiscard]] uint32_t index_of(uint32_t key) const;
   const Entry* find(transport::PdId pd, uint32_t key) const;
 
   Hca& hca_;
   std::map<uint32_t, Entry> entries_;
-  mutable std::deque<BounceBuffer> bounce_buffers_;
+  mutable BounceBuffers bounce_buffers_;
 };
 
 }  // namespace rdmapmd::model::mellanox

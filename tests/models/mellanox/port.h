@@ -26,6 +26,20 @@ struct Path : wire::Route {
 
 // A frame that a port has accepted, with what the port parsed from its headers.
 struct RxFrame {
+  // The transport's view of an RDMA frame, or nothing if its lengths are wrong.
+  [[nodiscard]] std::optional<wire::Packet> packet() const {
+    const auto& bth = view<wire::Bth>(&frame[bth_offset]);
+    const wire::OpcodeTraits traits = wire::traits_of(bth.opcode);
+    const size_t start = bth_offset + sizeof bth + traits.extension_size, icrc = end - wire::kIcrcSize;
+    if (start + bth.padding() > icrc || icrc - start > kPage) return std::nullopt;
+    return wire::Packet{&frame[sizeof(wire::Ethernet)],
+                        nullptr,
+                        &bth,
+                        &frame[start],
+                        static_cast<uint32_t>(icrc - start - bth.padding()),
+                        traits};
+  }
+
   Bytes frame;
   // The offsets of the BTH and of the ICRC's end. Both are 0 for a frame that is not RDMA.
   size_t bth_offset = 0, end = 0;

@@ -21,6 +21,7 @@ enum class Event : uint8_t {
   qp_fatal = 0x05,
   port_change = 0x09,
   command = 0x0a,
+  page_request = 0x0b,
   invalid_request = 0x10,
   access_error = 0x11,
   srq_fatal = 0x12,
