@@ -22,10 +22,12 @@ void Function::clear_config(Time untouched) {
   define(PCI_CLASS_PROG, 3, identity.class_code);
   define(PCI_CACHE_LINE_SIZE, 1, 0, 0xff);
   for (unsigned i = 0; i < identity.bar_sizes.size(); ++i)
-    define(PCI_BASE_ADDRESS_0 + 8 * i, 8, PCI_BASE_ADDRESS_MEM_TYPE_64, -identity.bar_sizes[i]);
+    if (identity.bar_sizes[i] != 0)
+      define(PCI_BASE_ADDRESS_0 + 8 * i, 8, PCI_BASE_ADDRESS_MEM_TYPE_64, -identity.bar_sizes[i]);
   define(PCI_CAPABILITY_LIST, 1, kExpressCapability);
   define(kExpressCapability, 2, PCI_CAP_ID_EXP | kMsixCapability << 8);
   define(kExpressCapability + PCI_EXP_FLAGS, 2, 2);
+  define(kExpressCapability + PCI_EXP_DEVCAP, 4, identity.has_flr ? PCI_EXP_DEVCAP_FLR : 0);
   define(kExpressCapability + PCI_EXP_DEVCTL, 2, PCI_EXP_DEVCTL_READRQ_512B, 0x7fff);
   define(kExpressCapability + PCI_EXP_LNKCTL, 2, 0, 0xff);
   define(kMsixCapability, 2, PCI_CAP_ID_MSIX);
@@ -61,6 +63,11 @@ uint32_t Function::read_config(unsigned offset, unsigned size) {
 
 void Function::write_config(unsigned offset, unsigned size, uint32_t value) {
   if (reads_until_ready_ != 0) return host.complain("config space is written before the reset has ended");
+  if (identity.has_flr && offset == kExpressCapability + PCI_EXP_DEVCTL &&
+      (value & PCI_EXP_DEVCTL_BCR_FLR) != 0) {
+    reset_function();
+    return clear_config();
+  }
   for (unsigned at = offset; at < offset + size && at < config_.size(); ++at, value >>= 8)
     config_[at] = static_cast<uint8_t>((config_[at] & ~writable_[at]) | (value & writable_[at]));
   if (offset == kVpdCapability + PCI_VPD_ADDR && !identity.vpd.empty()) read_vpd();
@@ -93,6 +100,8 @@ uint32_t* Function::msix_table_word(unsigned bar, size_t offset) {
 uint64_t Function::read(uint64_t address, unsigned size) try {
   const auto [bar, offset] = decode(address);
   if (size == 8 && identity.allows_wide_reads) return read(address, 4) | read(address + 4, 4) << 32;
+  if (size < 4 && identity.allows_narrow_reads && address % size == 0)
+    return read(address / 4 * 4, 4) >> address % 4 * 8 & ((1U << 8 * size) - 1);
   if (size != 4) throw Violation("{} bytes are read at {:#x} of BAR {}", size, offset, bar);
   const uint32_t* word = msix_table_word(bar, offset);
   return word != nullptr ? *word : read_register(bar, offset);

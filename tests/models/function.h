@@ -63,11 +63,13 @@ class Function : NonMovable {
   struct Identity {
     uint16_t vendor, device;
     uint32_t class_code;
-    std::array<uint64_t, 2> bar_sizes;  // of BARs 0 and 2
+    std::array<uint64_t, 2> bar_sizes;  // of BARs 0 and 2, or 0 for none
     uint32_t msix_table;                // the table's offset in BAR 0
     unsigned vectors;
-    Bytes vpd{};                     // Vital Product Data; if empty, there is no VPD capability
-    bool allows_wide_reads = false;  // whether a 64-bit MMIO read is legal
+    Bytes vpd{};                       // Vital Product Data; if empty, there is no VPD capability
+    bool allows_wide_reads = false;    // whether a 64-bit MMIO read is legal
+    bool allows_narrow_reads = false;  // and one of 8 or 16 bits
+    bool has_flr = false;              // function level reset
   };
 
   static constexpr unsigned kExpressCapability = 0x60, kMsixCapability = 0x9c, kVpdCapability = 0xd0;
@@ -90,6 +92,12 @@ class Function : NonMovable {
 
   // Whether the driver has taken back all its memory and released the device.
   [[nodiscard]] virtual bool is_shut_down() const = 0;
+
+  // What an FLR does to all but config space. Linux restores that, so this is all that a driver sees of a
+  // reset by vfio-pci. It does nothing to a function without FLR.
+  virtual void reset_function() {}
+  // The last driver closed the device without shutting it down, which the FLR that followed would hide.
+  bool was_abandoned = false;
 
   // Fault injection. The command that follows this many others fails, or never completes.
   std::optional<unsigned> fail_after, hang_after;

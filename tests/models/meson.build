@@ -4,6 +4,13 @@ foreach name, sources : {
     'cards.cpp', 'function.cpp', 'ordering.cpp', 'profile.cpp',
     'connectx3/capabilities.cpp', 'connectx3/card.cpp', 'connectx3/ethernet_port.cpp', 'connectx3/hca.cpp',
     'connectx3/qp.cpp'),
+  'connectx4': files(
+    'connectx4/buffer.cpp', 'connectx4/capabilities.cpp', 'connectx4/card.cpp', 'connectx4/command_queue.cpp',
+    'connectx4/counters.cpp', 'connectx4/cq.cpp', 'connectx4/eq.cpp', 'connectx4/ethernet.cpp',
+    'connectx4/firmware.cpp', 'connectx4/hca.cpp', 'connectx4/hca_cap.cpp', 'connectx4/hca_traffic.cpp',
+    'connectx4/ip_packet.cpp', 'connectx4/mkeys.cpp', 'connectx4/pages.cpp', 'connectx4/port.cpp',
+    'connectx4/port_registers.cpp', 'connectx4/qp.cpp', 'connectx4/qp_receive.cpp', 'connectx4/qp_send.cpp',
+    'connectx4/receive_queue.cpp', 'connectx4/send_queue.cpp', 'connectx4/steering.cpp'),
   'infinihost3': files(
     'infinihost3/capabilities.cpp', 'infinihost3/card.cpp', 'infinihost3/hca.cpp', 'infinihost3/qp.cpp'),
   'mellanox': files(

@@ -68,6 +68,7 @@ class ModelBar final : public pci::Bar {
 };
 
 // An open card. It gives the driver what a VFIO device does: config space, BARs, DMA mappings and MSI-X.
+// Like vfio-pci, it resets a function that has FLR when it is opened and when it is closed.
 class ModelDevice final : public pci::Device {
  public:
   ModelDevice(std::mutex& mutex, Socket& socket)
@@ -77,6 +78,8 @@ class ModelDevice final : public pci::Device {
         control_(mutex, card_, 0),
         doorbells_(mutex, card_, 2) {
     socket.is_open = true;
+    try_reset();
+    card_.was_abandoned = false;
     first_control_ = shown_control_ = card_.read_config(kDeviceControl, 2);
   }
 
@@ -84,6 +87,8 @@ class ModelDevice final : public pci::Device {
     const ModelLock lock(mutex_);
     if (!socket_.mappings.empty()) socket_.complaints.emplace_back("memory is left mapped");
     if (card_.is_bus_master()) socket_.complaints.emplace_back("the card is left free to do DMA");
+    card_.was_abandoned = !card_.is_shut_down();
+    card_.reset_function();
     socket_.eventfds.clear();
     restore_config();
     socket_.is_open = false;
@@ -98,6 +103,11 @@ class ModelDevice final : public pci::Device {
 
   void write_config(unsigned offset, unsigned size, uint32_t value) override {
     const ModelLock lock(mutex_);
+    // VFIO keeps this bit from the card, and resets the function itself (vfio_exp_config_write).
+    if (offset == kDeviceControl && card_.identity.has_flr && (value & PCI_EXP_DEVCTL_BCR_FLR) != 0) {
+      card_.reset_function();
+      value &= ~uint32_t{PCI_EXP_DEVCTL_BCR_FLR};
+    }
     if (offset == PCI_COMMAND && (value & PCI_COMMAND_MEMORY) != 0)
       for (const unsigned bar : {0U, 2U})
         card_.write_config(PCI_BASE_ADDRESS_1 + 4 * bar, 4, static_cast<uint32_t>(base_of(bar) >> 32));
@@ -106,12 +116,16 @@ class ModelDevice final : public pci::Device {
 
   void reopen() override {
     const ModelLock lock(mutex_);
+    card_.reset_function();
     restore_config();
     card_.write_config(PCI_COMMAND, 2, 0);
     shown_control_ = card_.read_config(kDeviceControl, 2);
   }
 
-  void try_reset() override {}
+  void try_reset() override {
+    const ModelLock lock(mutex_);
+    card_.reset_function();
+  }
   pci::Bar& bar(unsigned index) override { return index == 0 ? control_ : doorbells_; }
   pci::IommuLimits iommu_limits() override {
     return {{{0, 0xfee00000}, {0xfef00000, uint64_t{1} << 39}}, socket_.max_mappings};

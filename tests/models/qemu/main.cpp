@@ -1,7 +1,8 @@
 // usage: with_models DIRECTORY MODEL[:PROFILE]... -- QEMU [ARG...]
 // Runs QEMU with card models in the PCI slots from 4 on.
-// A MODEL is connectx3, connectx3-pro, t6, t6-initialised or t6-memfree, which are Ethernet cards on QEMU's
-// hub 0. Or it is connectx3-ib, infinihost3-lx or infinihost3-ex, which are InfiniBand cards cabled in pairs.
+// A MODEL is connectx3, connectx3-pro, connectx4-lx, connectx4-lx-vf, connectx6-dx, connectx6-dx-vf, t6,
+// t6-initialised or t6-memfree, which are Ethernet cards on QEMU's hub 0. Or it is connectx3-ib,
+// infinihost3-lx or infinihost3-ex, which are InfiniBand cards cabled in pairs.
 // A PROFILE is small, real or random:SEED. The default is that of RDMAPMD_PROFILE, or else real.
 // Each card's commands and WQEs are traced to DIRECTORY/trace.SLOT. The exit status is QEMU's, or 1 if a
 // model complained.
@@ -23,6 +24,10 @@ CardOptions model_named(const std::string& model, const wire::Mac& mac) {
   if (model == "connectx3" || model == "connectx3-pro")
     return connectx3::Options{mac, model.ends_with("-pro")};
   if (model == "connectx3-ib") return connectx3::Options{.mac = mac, .pro = false, .infiniband = true};
+  if (model == "connectx4-lx" || model == "connectx4-lx-vf")
+    return connectx4::Options{mac, connectx4::Generation::connectx4_lx, model.ends_with("-vf")};
+  if (model == "connectx6-dx" || model == "connectx6-dx-vf")
+    return connectx4::Options{mac, connectx4::Generation::connectx6_dx, model.ends_with("-vf")};
   if (model == "infinihost3-lx" || model == "infinihost3-ex")
     return infinihost3::Options{mac, model.ends_with("-ex")};
   // QEMU splits every burst, even on the write-combining mapping that Linux has.

@@ -57,7 +57,7 @@ bool Slot::serve(const std::function<void()>& run_models) {
     case Kind::config_read: reply.value = card_->read_config(body.config.offset, body.config.size); break;
     case Kind::bar_write: card_->write(body.bar.address, body.bar.size, body.bar.value); break;
     case Kind::bar_read: reply.value = card_->read(body.bar.address, body.bar.size); break;
-    case Kind::reset: break;
+    case Kind::reset: card_->reset_function(); break;
     default: return true;
   }
   run_models();

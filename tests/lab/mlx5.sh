@@ -1,0 +1,77 @@
+#!/bin/bash
+# Linux's mlx5 driver on models of the ConnectX-4 Lx and the ConnectX-6 Dx.
+# usage: guest -w WITH_MODELS -c CARD -c CARD... mlx5.sh BUILD PART...
+# shellcheck source=tests/lab/lab.sh
+source "$(dirname "$0")/lab.sh"
+
+# Card i has the address $subnet.<i+1>, in a network namespace of its own so that its frames take the cable.
+cards=()
+for path in /sys/bus/pci/devices/*; do
+  [[ $(<"$path/vendor") != 0x15b3 ]] || cards+=("${path##*/}")
+done
+
+name_in() { basename "/sys/bus/pci/devices/${cards[$1]}/$2"/*; }
+
+# DEVICE and GID in a command stand for those of the card. GID 3 is RoCE v2 on IPv4, and GID 1 on IPv6.
+# usage: linux CARD COMMAND...
+linux() {
+  local card=$1
+  set -- "${@/DEVICE/$(name_in "$card" infiniband)}"
+  set -- "${@/GID/${gid:-3}}"
+  timeout 120 nsenter --net="/run/netns/card$card" "${@:2}"
+}
+
+# A server waits in its own namespace, and its stack is "linux CARD".
+is_up() {
+  if [[ $2 == rping* ]]; then $1 rdma resource show cm_id | grep -q LISTEN; else [[ $($1 ss -Hltn) ]]; fi
+}
+
+programs=(
+  'ibv_'{rc,uc,ud}'_pingpong -d DEVICE -g GID -n 20 -s 1000 -e'
+  'ibv_srq_pingpong -d DEVICE -g GID -n 50 -q 4 -s 3000 -e'
+  'ibv_xsrq_pingpong -d DEVICE -g GID -n 20 -s 3000 -e'
+  'ib_'{send,write,read,atomic}'_bw -d DEVICE -x GID -F -n 20 -u 18'
+)
+
+is_active() { [[ $(<"/sys/class/infiniband/$(name_in "$1" infiniband)/ports/1/state") == *ACTIVE ]]; }
+
+start_linux() {
+  local card interface
+  modprobe -a mlx5_core mlx5_ib ib_uverbs rdma_ucm || return
+  for card in "${!cards[@]}"; do
+    interface=$(name_in "$card" net)
+    ip netns add "card$card" && ip link set "$interface" netns "card$card" || return
+    ip -n "card$card" link set lo up
+    ip -n "card$card" link set "$interface" up
+    ip -n "card$card" address add "$subnet.$((card + 1))/24" dev "$interface"
+  done
+  for card in "${!cards[@]}"; do
+    for _ in {1..100}; do is_active "$card" && continue 2; sleep 0.2; done
+    return 1
+  done
+}
+
+# Each card in an even place serves the next one.
+part_linux() {
+  local server client address program
+  for ((server = 0, client = 1; client < ${#cards[@]}; server += 2, client += 2)); do
+    address=$subnet.$((server + 1))
+    for program in "${programs[@]}"; do
+      check "cards $server and $client: Linux runs ${program%% *}" \
+        between "linux $server" "linux $client" "$program" "$program $address"
+    done
+    gid=1 check "cards $server and $client: Linux runs ibv_ud_pingpong over IPv6" \
+      between "linux $server" "linux $client" "${programs[2]}" "${programs[2]} $address"
+    check "cards $server and $client: Linux runs rping" \
+      between "linux $server" "linux $client" "rping -s -V -C 5 -S 3000 -a $address" "rping -c -V -C 5 -S 3000 -a $address"
+  done
+}
+
+unloads_quietly() {
+  modprobe -r mlx5_ib mlx5_core && ! dmesg | grep -E 'WARNING|BUG|mlx5.*([Ff]ail|[Cc]ouldn|[Ee]rr|timeout|timed out)'
+}
+
+check "Linux's driver loads, and its ports become active" start_linux
+for part in "${@:2}"; do "part_$part"; done
+check "Linux's driver unloads, and never warned" unloads_quietly
+check 'the IOMMU was on and saw no fault' no_dma_faults

@@ -1,0 +1,51 @@
+#include "models/connectx4/ip_packet.h"
+
+namespace rdmapmd::model::connectx4 {
+namespace {
+
+uint16_t ones_sum(std::span<const uint8_t> bytes, uint64_t sum = 0) {
+  for (size_t i = 0; i < bytes.size(); ++i) sum += uint64_t{bytes[i]} << (i % 2 == 0 ? 8 : 0);
+  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
+  return static_cast<uint16_t>(sum);
+}
+
+}  // namespace
+
+std::optional<IpPacket> IpPacket::in(const Block& frame) {
+  const size_t start = frame[{12, 2}] == 0x8100 ? 18 : 14;
+  if (frame.bytes.size() < start + 20) return std::nullopt;
+  const uint32_t type = frame[{start - 2, 2}];
+  if (type != 0x0800 && type != 0x86dd) return std::nullopt;
+  const IpPacket packet = type == 0x0800 ? IpPacket{false,
+                                                    frame[{start + 9, 1}],
+                                                    start,
+                                                    start + 12,
+                                                    start + size_t{4} * frame[{start, 1, 0, 4}],
+                                                    start + frame[{start + 2, 2}]}
+                                         : IpPacket{true,       frame[{start + 6, 1}],
+                                                    start,      start + 8,
+                                                    start + 40, start + 40 + frame[{start + 4, 2}]};
+  if (packet.transport < start + 20 || packet.transport > packet.end || packet.end > frame.bytes.size())
+    return std::nullopt;
+  return packet;
+}
+
+uint16_t IpPacket::sum(const Block& frame) const { return ones_sum(frame.slice(start, end - start)); }
+
+void IpPacket::fill_ip_checksum(Block& frame) const {
+  if (is_v6) return;
+  const Field checksum{start + 10, 2};
+  frame.set(checksum, 0);
+  frame.set(checksum, 0xffffU - ones_sum(frame.slice(start, transport - start)));
+}
+
+void IpPacket::fill_transport_checksum(Block& frame) const {
+  if (protocol != kTcp && protocol != kUdp) return;
+  const Field checksum{transport + (protocol == kTcp ? 16 : 6), 2};
+  frame.set(checksum, 0);
+  const uint16_t pseudo_header = ones_sum(frame.slice(addresses, is_v6 ? 32 : 8), protocol + end - transport);
+  const uint16_t total = ones_sum(frame.slice(transport, end - transport), pseudo_header);
+  frame.set(checksum, total == 0xffff ? total : 0xffffU - total);
+}
+
+}  // namespace rdmapmd::model::connectx4
