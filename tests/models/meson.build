@@ -4,6 +4,13 @@ foreach name, sources : {
     'cards.cpp', 'function.cpp', 'ordering.cpp', 'profile.cpp',
     'connectx3/capabilities.cpp', 'connectx3/card.cpp', 'connectx3/ethernet_port.cpp', 'connectx3/hca.cpp',
     'connectx3/qp.cpp'),
+  'connectx4': files(
+    'connectx4/buffer.cpp', 'connectx4/capabilities.cpp', 'connectx4/card.cpp', 'connectx4/command_queue.cpp',
+    'connectx4/counters.cpp', 'connectx4/cq.cpp', 'connectx4/eq.cpp', 'connectx4/ethernet.cpp',
+    'connectx4/firmware.cpp', 'connectx4/hca.cpp', 'connectx4/hca_cap.cpp', 'connectx4/hca_traffic.cpp',
+    'connectx4/ip_packet.cpp', 'connectx4/mkeys.cpp', 'connectx4/pages.cpp', 'connectx4/port.cpp',
+    'connectx4/port_registers.cpp', 'connectx4/qp.cpp', 'connectx4/qp_receive.cpp', 'connectx4/qp_send.cpp',
+    'connectx4/receive_queue.cpp', 'connectx4/send_queue.cpp', 'connectx4/steering.cpp'),
   'infinihost3': files(
     'infinihost3/capabilities.cpp', 'infinihost3/card.cpp', 'infinihost3/hca.cpp', 'infinihost3/qp.cpp'),
   'mellanox': files(
@@ -11,7 +18,7 @@ foreach name, sources : {
     'mellanox/card.cpp', 'mellanox/connection.cpp', 'mellanox/firmware.cpp', 'mellanox/hca.cpp',
     'mellanox/hca_commands.cpp', 'mellanox/hca_traffic.cpp', 'mellanox/infiniband_port.cpp', 'mellanox/mpt.cpp',
     'mellanox/icm.cpp', 'mellanox/qp.cpp', 'mellanox/qp_receive.cpp', 'mellanox/qp_send.cpp',
-    'mellanox/queues.cpp', 'mellanox/subnet_agent.cpp'),
+    'mellanox/queues.cpp', 'mellanox/roce.cpp', 'mellanox/subnet_agent.cpp', 'mellanox/transport_qp.cpp'),
   't6': files(
     't6/capabilities.cpp', 't6/card.cpp', 't6/firmware.cpp', 't6/hma.cpp', 't6/mailbox.cpp',
     't6/tpt.cpp', 't6/offload.cpp', 't6/offload_requests.cpp', 't6/port.cpp',
