@@ -39,6 +39,14 @@ void Function::clear_config(Time untouched) {
     define(kMsixCapability + PCI_CAP_LIST_NEXT, 1, kVpdCapability);
     define(kVpdCapability, 4, PCI_CAP_ID_VPD, 0xffff0000);
   }
+  if (identity.has_vsc) {
+    constexpr unsigned kSize = 0x18, kCounter = 8, kSemaphore = 0xc;
+    define(kVendorCapability, 4,
+           PCI_CAP_ID_VNDR | (identity.vpd.empty() ? 0 : kVpdCapability) << 8 | kSize << 16);
+    define(kVendorCapability + kCounter, 4, 1);
+    define(kVendorCapability + kSemaphore, 4, 0, UINT32_MAX);
+    define(kMsixCapability + PCI_CAP_LIST_NEXT, 1, kVendorCapability);
+  }
   vectors_.assign(identity.vectors, {});
   reads_until_ready_ = 2;
 }

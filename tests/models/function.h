@@ -70,9 +70,11 @@ class Function : NonMovable {
     bool allows_wide_reads = false;    // whether a 64-bit MMIO read is legal
     bool allows_narrow_reads = false;  // and one of 8 or 16 bits
     bool has_flr = false;              // function level reset
+    bool has_vsc = false;  // Mellanox's vendor-specific capability, with its semaphore and no address space
   };
 
-  static constexpr unsigned kExpressCapability = 0x60, kMsixCapability = 0x9c, kVpdCapability = 0xd0;
+  static constexpr unsigned kExpressCapability = 0x60, kMsixCapability = 0x9c, kVendorCapability = 0xb0,
+                            kVpdCapability = 0xd0;
 
   Function(Host& machine, const Identity& description);
   virtual ~Function() = default;

@@ -22,7 +22,8 @@ Function::Identity identity_of(const Options& options, const Capabilities& caps)
           .msix_table = iseg::kMsixTable,
           .vectors = caps.vectors,
           .allows_narrow_reads = true,
-          .has_flr = true};
+          .has_flr = true,
+          .has_vsc = !options.virtual_function};
 }
 
 }  // namespace

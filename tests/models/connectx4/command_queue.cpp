@@ -71,7 +71,7 @@ void CommandQueue::ring(uint32_t slots) {
 
 CommandQueue::Posted CommandQueue::fetch(const Block& entry) const {
   using namespace entry_field;
-  constexpr uint32_t kPcieTransport = 7, kLongest = 1 << 28;
+  constexpr uint32_t kPcieTransport = 7, kStatusAndSyndrome = 8, kLongest = 1 << 28;
   const size_t in_length = entry[kInputLength], out_length = entry[kOutputLength];
   deliver_if(entry[kType] == kPcieTransport, kBadType, "the type is not 7");
   deliver_if(is_signed(entry.bytes), kBadSignature, "the signature is wrong");
@@ -79,7 +79,7 @@ CommandQueue::Posted CommandQueue::fetch(const Block& entry) const {
   deliver_if(entry.has(kToken), kBadToken, "the token is 0");
   deliver_if(in_length >= kInlineBytes && in_length < kLongest, kBadInputLength,
              "the input's length is wrong");
-  deliver_if(out_length >= kInlineBytes && out_length < kLongest, kBadOutputLength,
+  deliver_if(out_length >= kStatusAndSyndrome && out_length < kLongest, kBadOutputLength,
              "the output's length is wrong");
 
   Block input(kInlineBytes);
@@ -88,7 +88,7 @@ CommandQueue::Posted CommandQueue::fetch(const Block& entry) const {
     std::ranges::copy(card_.dma_read(block, mailbox::kDataBytes).bytes, std::back_inserter(input.bytes));
   input.bytes.resize(in_length);
   return {entry,
-          {Input(input), Block(out_length)},
+          {Input(input), Block(std::max(out_length, kInlineBytes))},
           follow_chain(entry.wide(kOutputBlock), out_length, entry[kToken], true)};
 }
 

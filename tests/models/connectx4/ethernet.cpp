@@ -8,7 +8,7 @@ namespace {
 namespace raw_queue {
 constexpr Field kCurrentState = bits(0x40, 4), kState = bits(0x108, 4), kUserIndex = bits(0x128, 24),
                 kCq = bits(0x148, 24);
-constexpr Field kRqKeepsVlan = bits(0x103, 1), kRqCounterSet = bits(0x160, 8);
+constexpr Field kRqKeepsVlan = bits(0x103, 1), kRqFlushes = bits(0x10d, 1), kRqCounterSet = bits(0x160, 8);
 constexpr Field kSqFlushes = bits(0x103, 1), kSqInlineMode = bits(0x105, 3), kSqTisCount = bits(0x200, 16),
                 kSqTis = bits(0x268, 24);
 }  // namespace raw_queue
@@ -42,7 +42,8 @@ Rq::Rq(uint32_t number, Hca& hca, const Input& in)
       cq_(hca.cqs[in[raw_queue::kCq]]),
       counters_(hca.counter_set(in[raw_queue::kRqCounterSet])),
       user_index_(hca.user_index_of(in[raw_queue::kUserIndex])),
-      strips_vlan_(!in.has(raw_queue::kRqKeepsVlan)) {
+      strips_vlan_(!in.has(raw_queue::kRqKeepsVlan)),
+      flushes_(in.has(raw_queue::kRqFlushes)) {
   const Input context = in.at(wq::kInCommand);
   const uint32_t entries = 1U << context[wq::kLogSize];
   const size_t stride = size_t{1} << context[wq::kLogStride];
@@ -57,6 +58,17 @@ void Rq::modify(const Input& in) {
   const WqState next = next_state(state_, in);
   if (next == WqState::ready && ring_->has_taken()) ring_->restart();
   state_ = next;
+  work();
+}
+
+// Receive WQEs are posted without a doorbell, so it keeps polling for more to flush.
+void Rq::work() {
+  if (state_ != WqState::error || !flushes_) return;
+  while (const auto wqe = ring_->peek()) {
+    ring_->take();
+    complete(Block(cqe::kSize), {.wr_id = wqe->index, .status = IBV_WC_WR_FLUSH_ERR});
+  }
+  hca_.pending_rqs.insert(number_);
 }
 
 void Rq::receive(const RxFrame& rx) {
@@ -68,12 +80,17 @@ void Rq::receive(const RxFrame& rx) {
   const auto wc = ring_->scatter(hca_, pd_ ? pd_->number : 0, frame.bytes);
   if (!wc) return counters_->stats.add(transport::Stat::rx_drop_no_receive);
   if (const auto ip = IpPacket::in(frame)) entry.set(cqe::kChecksum, ip->sum(frame));
+  if (complete(std::move(entry), *wc) && wc->status == IBV_WC_SUCCESS) return;
+  state_ = WqState::error;
+  work();
+}
+
+bool Rq::complete(Block entry, const ibv_wc& wc) {
   entry.set(cqe::kOpcode, cqe::kSend)
       .set(cqe::kQpn, number_)
       .set(cqe::kSrqnOrUserIndex, user_index_.value_or(0));
-  entry.set(cqe::kWqeIndex, wc->wr_id).set(cqe::kByteCount, wc->byte_len);
-  if (!cq_->push(std::move(entry), wc->status, false) || wc->status != IBV_WC_SUCCESS)
-    state_ = WqState::error;
+  entry.set(cqe::kWqeIndex, wc.wr_id).set(cqe::kByteCount, wc.byte_len);
+  return cq_->push(std::move(entry), wc.status, false);
 }
 
 Tis::Tis(uint32_t /*number*/, Hca& hca, const Input& in)

@@ -14,15 +14,19 @@ class Rq {
 
   void modify(const Input& in);
   void receive(const RxFrame& rx);
+  // Flushes the queue, if it is in the error state and was made to do so.
+  void work();
 
  private:
+  bool complete(Block entry, const ibv_wc& wc);
+
   uint32_t number_;
   Hca& hca_;
   Ref<Handle> pd_;
   Ref<Cq> cq_;
   Ref<CounterSet> counters_;
   std::optional<uint32_t> user_index_;
-  bool strips_vlan_;
+  bool strips_vlan_, flushes_;
   WqState state_ = WqState::reset;
   std::optional<Buffer> buffer_;
   std::optional<ReceiveRing> ring_;

@@ -67,7 +67,7 @@ struct Hca : NonMovable {
   Qp* qp1 = nullptr;
   transport::Batch batch;
   // The queues that the next step must serve, and the QPs that have overrun a CQ.
-  std::set<uint32_t> pending_qps, pending_sqs, overrun_qps;
+  std::set<uint32_t> pending_qps, pending_sqs, pending_rqs, overrun_qps;
 
  private:
   // A write of a whole WQE to a BlueFlame register, which the last doorbell has begun.

@@ -32,6 +32,8 @@ bool Hca::step() {
   port.step();
   for (const uint32_t number : std::exchange(pending_sqs, {}))
     if (Sq* sq = sqs.find(number)) sq->work();
+  for (const uint32_t number : std::exchange(pending_rqs, {}))
+    if (Rq* rq = rqs.find(number)) rq->work();
   for (const uint32_t number : std::exchange(pending_qps, {}))
     if (Qp* qp = qps.find(number)) qp->work();
   const bool has_looped = !port.loopback.empty();
