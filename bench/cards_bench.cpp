@@ -1,4 +1,4 @@
-// usage: cards_bench mlx4|mthca|cxgb4
+// usage: cards_bench mlx4|mlx5|mthca|cxgb4
 // Measures the cost of a card driver's data path. The driver runs on a model of the card, whose timing means
 // nothing, so the benchmark counts instructions.
 #include <rte_eal.h>
@@ -36,6 +36,7 @@ struct Card {
 
 const std::map<std::string, Card> kCards{
     {"mlx4", {rdmapmd::model::connectx3::Options{{2, 0, 0, 0, 1, 1}}, 60, 120, 80, 0}},
+    {"mlx5", {rdmapmd::model::connectx4::Options{{2, 0, 0, 0, 1, 1}}, 60, 120, 80, 0, ",qps=1024"}},
     {"mthca", {rdmapmd::model::infinihost3::Options{{2, 0, 0, 0, 1, 1}}, 60, 120, 80, 0, ",wait=0"}},
     {"cxgb4", {rdmapmd::model::t6::Options{{2, 0, 0, 0, 1, 1}}, 90, 200, 110, 1}}};
 

@@ -53,7 +53,8 @@ conformance = static_library('conformance',
   dependencies: nodes_deps, kwargs: quick_on_c_api)
 conformance_test = executable('conformance_test', 'conformance/subjects.cpp',
   link_whole: conformance, link_with: eal_main, dependencies: nodes, kwargs: quick)
-subjects = ['roce', 'joined', 'shm', 'shm_rings', 'udp', 'udp6', 'mlx4', 'mlx4_v1', 'mlx4_ib', 'mthca', 'cxgb4']
+subjects = ['roce', 'joined', 'shm', 'shm_rings', 'udp', 'udp6', 'mlx4', 'mlx4_v1', 'mlx4_ib', 'mlx5', 'mlx5_vf', 'mthca',
+  'cxgb4']
 with_taps = find_program('support/with-taps')
 foreach subject : subjects
   filter = '--gtest_filter=*/' + subject
@@ -64,7 +65,7 @@ foreach subject : subjects
   endif
 endforeach
 
-foreach subject : ['mlx4', 'mlx4_ib', 'mthca']
+foreach subject : ['mlx4', 'mlx4_ib', 'mlx5', 'mthca']
   foreach name, profile : {'real': 'real', 'random': 'random:1'}
     test('conformance-@0@-@1@'.format(subject, name), conformance_test, args: '--gtest_filter=*/' + subject,
       env: {'RDMAPMD_PROFILE': profile}, suite: 'full', kwargs: suite)
@@ -76,8 +77,8 @@ foreach name, sources : {
     'cxgb4/connections_test.cpp', 'cxgb4/faults_test.cpp', 'cxgb4/profiles_test.cpp', 'cxgb4/srq_test.cpp'),
   'mellanox': files(
     'mellanox/data_path_test.cpp', 'mellanox/devargs_test.cpp', 'mellanox/faults_test.cpp',
-    'mellanox/firmware_test.cpp', 'mellanox/network_test.cpp', 'mellanox/profiles_test.cpp',
-    'mellanox/subnet_test.cpp'),
+    'mellanox/firmware_test.cpp', 'mellanox/mlx5_test.cpp', 'mellanox/network_test.cpp',
+    'mellanox/profiles_test.cpp', 'mellanox/subnet_test.cpp'),
   'pci': files('pci/survey_test.cpp'),
   'roce': files(
     'roce/addressing_test.cpp', 'roce/bad_frames_test.cpp', 'roce/bursts_test.cpp', 'roce/congestion_test.cpp',

@@ -78,7 +78,7 @@ Adapter::Adapter(std::unique_ptr<Hca> running, const Settings& settings)
       counter_set(hca.commands, Op::ALLOC_Q_COUNTER, Op::DEALLOC_Q_COUNTER),
       driver_pd_(hca.commands, Op::ALLOC_PD, Op::DEALLOC_PD),
       driver_key_(hca, Mkey::Physical{driver_pd_.number}),
-      unbindable_key(hca, Mkey::Physical{driver_pd_.number, 0}),
+      unbindable_key(hca, Mkey::Window{driver_pd_.number, IBV_MW_TYPE_1}),
       roce_port(hca, settings.ethernet),
       placeholders_(*this) {
   driver_pd = driver_pd_.number;

@@ -64,7 +64,8 @@ class Adapter final : public mellanox::Adapter {
   const Mkey driver_key_;
 
  public:
-  // A key that no UMR WQE can change. A bind that breaks a rule of verbs names it, and so fails in its turn.
+  // A window in the driver's PD, which no QP can change. A bind that breaks a rule of verbs names it, and so
+  // fails in its turn.
   const Mkey unbindable_key;
   // All the MWs. The device's mutex guards the list.
   List<Mw> windows;

@@ -32,7 +32,7 @@ mellanox::Device::Description describe(const Adapter& adapter) {
       .max_qp_init_rd_atom = number(caps.max_init_rd_atom),
       .atomic_cap = caps.atomics ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE,
       .max_mw = caps.windows ? spare(caps.max_mkeys) : 0,
-      .max_mcast_grp = number(std::min(caps.max_mcgs, caps.max_multicast_macs - 1)),
+      .max_mcast_grp = number(std::min(caps.max_mcgs, caps.max_multicast_macs - 2)),
       .max_mcast_qp_attach = number(caps.max_qps_per_mcg),
       .max_srq = spare(adapter.limits.srqs),
       .max_srq_wr = number(caps.max_srq_entries - 1),

@@ -8,6 +8,7 @@ namespace rdmapmd::mlx5 {
 EthernetServices::EthernetServices(Adapter& adapter)
     : RoceServices(adapter.event_queues, adapter.roce_port.settings, adapter.roce_port.mac, kLog),
       port_(adapter.roce_port),
+      broadcast_(adapter.roce_port, wire::kBroadcastMac),
       solicited_node_(adapter.roce_port, macs_to_receive().back()),
       frames_(adapter, macs_to_receive()),
       qp1_(adapter) {}

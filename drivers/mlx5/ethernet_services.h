@@ -23,7 +23,7 @@ class EthernetServices final : public RoceServices {
   [[nodiscard]] wire::Address multicast_dgid(const wire::Address& gid) const override { return gid; }
 
   const Port& port_;
-  const Port::MulticastMac solicited_node_;
+  const Port::MulticastMac broadcast_, solicited_node_;
   EthernetQueues frames_;
   GsiQp qp1_;
 };

@@ -4,11 +4,12 @@
 
 namespace rdmapmd::mlx5 {
 
-Mr::Pages::Pages(Hca& hca, const Registration& registration) {
+Mr::Pages::Pages(Adapter& adapter, const Registration& registration) {
+  Hca& hca = adapter.hca;
   constexpr unsigned kLargestPageShift = 30;
   const auto& [pd, address, length, iova, access] = registration;
   if (length == 0) {
-    key.emplace(hca, Mkey::Physical{mellanox::Pd::number_of(pd), 0});
+    key.emplace(hca, Mkey::Window{adapter.driver_pd, IBV_MW_TYPE_1});
     return;
   }
   mapping.emplace(hca.dma, address, length, (access & IBV_ACCESS_LOCAL_WRITE) != 0);
@@ -17,13 +18,13 @@ Mr::Pages::Pages(Hca& hca, const Registration& registration) {
 }
 
 Mr::Mr(Adapter& adapter, const Registration& first)
-    : rdmapmd::Mr(first), adapter_(adapter), pages_(std::make_unique<Pages>(adapter.hca, first)) {
+    : rdmapmd::Mr(first), adapter_(adapter), pages_(std::make_unique<Pages>(adapter, first)) {
   lkey = rkey = pages_->key->number;
 }
 
 Result<> Mr::change(const Registration& next) {
   RDMAPMD_TRY(require_no_windows());
-  pages_ = std::make_unique<Pages>(adapter_.hca, next);
+  pages_ = std::make_unique<Pages>(adapter_, next);
   lkey = rkey = pages_->key->number;
   return {};
 }

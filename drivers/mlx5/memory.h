@@ -18,9 +18,10 @@ class Mr final : public rdmapmd::Mr {
   mutable std::atomic<bool> has_had_windows = false;
 
  private:
-  // The memory's DMA mapping and its key. An MR of length 0 has no mapping, and a key that allows nothing.
+  // The memory's DMA mapping and its key. An MR of length 0 has no mapping, and its key is that of a window
+  // which can never be bound.
   struct Pages {
-    Pages(Hca& hca, const Registration& registration);
+    Pages(Adapter& adapter, const Registration& registration);
 
     std::optional<pci::DmaSpace::Mapping> mapping;
     std::optional<Mkey> key;

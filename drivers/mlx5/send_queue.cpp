@@ -148,7 +148,7 @@ uint8_t* SendQueue::write_address(uint8_t* pos, const ibv_send_wr& wr) {
   auto& segment = view<AddressSegment>(pos) = view<AddressSegment>(ah.vector.data());
   segment.dest_qpn = (wr.wr.ud.remote_qpn & wire::kQpNumberMask) | AddressSegment::kExtended;
   segment.qkey = wr.wr.ud.remote_qkey;
-  segment.mac = next_hop.mac;
+  segment.mac = mac_or_discard(next_hop.mac);
   if (!next_hop.resolved && !next_hop.failed && qp_.state() != QpState::error) [[unlikely]] {
     held_wqes_[ring_.slot(ring_.head)] = {ah.next_hop, blocks_};
     if (held_++ == 0) first_held_ = ring_.head;
@@ -167,7 +167,8 @@ void SendQueue::release_datagrams(bool even_if_unresolved) {
     if (held.next_hop == nullptr) continue;
     const Neighbour::State next_hop = held.next_hop->state();
     if (!next_hop.resolved && !next_hop.failed && !even_if_unresolved) return;
-    view<AddressSegment>(blocks_.at(held.before.head) + sizeof(ControlSegment)).mac = next_hop.mac;
+    view<AddressSegment>(blocks_.at(held.before.head) + sizeof(ControlSegment)).mac =
+        mac_or_discard(next_hop.mac);
     held = {};
     --held_;
     group_.doorbell_pending.push_back(*this);

@@ -821,7 +821,7 @@ struct ibv_mr* rdmapmd_reg_mr_iova(struct rdmapmd_pd* pd, void* addr, size_t len
 /**
  * Changes a memory region's range, PD or access rights, like ibv_rereg_mr().
  *
- * The MR keeps its `lkey` and `rkey`.
+ * The MR keeps its `lkey` and `rkey`, except on mlx5, where it gets new ones.
  *
  * Thread: any.
  *

@@ -27,6 +27,10 @@ class Conformance : public testing::TestWithParam<Subject>, protected TwoNodes {
   [[nodiscard]] bool has(unsigned flag) const { return (a.limits().device_cap_flags & flag) != 0; }
   [[nodiscard]] bool has_atomics() const { return a.limits().atomic_cap != IBV_ATOMIC_NONE; }
   [[nodiscard]] bool is_card() const { return rdmapmd_set_tap(b.group, nullptr, nullptr) == -EOPNOTSUPP; }
+  bool has_sqd() {
+    const ibv_qp_attr drain{.qp_state = IBV_QPS_SQD};
+    return rdmapmd_modify_qp(connect().a, &drain, IBV_QP_STATE) != -EOPNOTSUPP;
+  }
   // Returns false if creating a QP of this type fails with EOPNOTSUPP.
   bool has_qps_of(ibv_qp_type type) {
     rdmapmd_qp_init init = a.qp_init(nullptr, type);

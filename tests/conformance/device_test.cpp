@@ -130,12 +130,14 @@ TEST_P(Devices, FailTheSenderOfAMessageThatOverranTheCq) {
   rdmapmd_qp_init init = b.qp_init();
   init.recv_cq = check(rdmapmd_create_cq(b.group, &small));
   const Pair pair = connect({a.make_qp(), b.make_qp(init)});
-  for (uint32_t i = 0; i <= small.entries; ++i) {
+  // Linux reports one entry fewer than an mlx5 CQ has, and so do we.
+  const uint32_t room = small.entries + (std::string_view(b.info.driver) == "mlx5" ? 1 : 0);
+  for (uint32_t i = 0; i <= room; ++i) {
     post_recv(pair.b, i);
-    EXPECT_EQ(run(pair, {}) == IBV_WC_SUCCESS, i < small.entries);
+    EXPECT_EQ(run(pair, {}) == IBV_WC_SUCCESS, i < room);
   }
   EXPECT_EQ(b.events(), (Events{{IBV_EVENT_CQ_ERR, init.recv_cq}, {IBV_EVENT_QP_FATAL, pair.b}}));
-  EXPECT_EQ(completions(init.recv_cq, small.entries).size(), small.entries);
+  EXPECT_EQ(completions(init.recv_cq, room).size(), room);
   EXPECT_EQ(b.destroy(pair.b), 0);
   EXPECT_EQ(rdmapmd_destroy_cq(init.recv_cq), 0);
 }

@@ -38,6 +38,7 @@ TEST_P(Features, AreThoseOfTheManual) {
                           {"SRQ", a.limits().max_srq > 0},
                           {"SRQ resize", has(IBV_DEVICE_SRQ_RESIZE)},
                           {"CQ resize", rdmapmd_resize_cq(a.cq, &entries) == 0},
+                          {"SQD state", has_sqd()},
                           {"RNR retry", has(IBV_DEVICE_RC_RNR_NAK_GEN)},
                           {"Sends with immediate data", a.supports_send_op(IBV_QP_EX_WITH_SEND_WITH_IMM)},
                           {"Inline data", a.info.max_inline_data > 0},
@@ -56,6 +57,7 @@ TEST_P(Features, AreThoseOfTheManual) {
   const bool is_on_nic = name.starts_with("roce_");
   Column documented = documented_for(name == "shm_rings" ? "shm"
                                      : name == "udp6"    ? "udp"
+                                     : name == "mlx5_vf" ? "mlx5"
                                      : is_on_nic         ? "roce"
                                                          : name);
   if (is_on_nic)

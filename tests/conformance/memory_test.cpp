@@ -49,15 +49,20 @@ TEST_P(Memory, AZeroLengthMrGrantsNoAccessUntilItIsReregisteredLonger) {
   const auto resize = [&](size_t length) {
     return rdmapmd_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, target.bytes.data(), length, 0);
   };
-  const SendWr write{
-      .opcode = IBV_WR_RDMA_WRITE, .sg_list = {local.sge(0, 1)}, .remote = {target.address(0), region->rkey}};
-  EXPECT_EQ(run(connect(), {.opcode = IBV_WR_RDMA_WRITE, .remote = write.remote}), IBV_WC_SUCCESS);
-  expect_access_error(write, target);
+  const auto write = [&] {
+    return SendWr{.opcode = IBV_WR_RDMA_WRITE,
+                  .sg_list = {local.sge(0, 1)},
+                  .remote = {target.address(0), region->rkey}};
+  };
+  EXPECT_EQ(run(connect(), {.opcode = IBV_WR_RDMA_WRITE, .remote = write().remote}), IBV_WC_SUCCESS);
+  expect_access_error(write(), target);
   EXPECT_EQ(resize(8), 0);
-  EXPECT_EQ(run(connect(), write), IBV_WC_SUCCESS);
+  EXPECT_EQ(run(connect(), write()), IBV_WC_SUCCESS);
   until([&] { return target.bytes[0] == local.bytes[0]; });
+  const SendWr earlier = write();
   EXPECT_EQ(resize(0), 0);
-  expect_access_error(write, target);
+  expect_access_error(earlier, target);
+  expect_access_error(write(), target);
   EXPECT_EQ(rdmapmd_dereg_mr(region), 0);
 }
 

@@ -143,7 +143,7 @@ TEST_P(QpStates, AQpWithoutTheAccessFlagRefusesTheOperation) {
 }
 
 TEST_P(QpStates, SqdFinishesStartedWrsAndHoldsLaterOnes) {
-  RDMAPMD_NEEDS_IB_TRANSPORT("SQD state");
+  RDMAPMD_NEEDS(has_sqd(), "SQD state");
   const Pair pair = connect();
   post(pair.a, {.id = 1});
   settle();

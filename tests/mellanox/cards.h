@@ -25,8 +25,16 @@ using Adjust = std::function<void(Capabilities&)>;
 struct CardType {
   // `devargs` apply only on Ethernet.
   [[nodiscard]] std::unique_ptr<CardFabric> make(const std::string& devargs = "") const {
+    if (mlx5) return make_mlx5({}, devargs);
     return infiniband ? std::make_unique<CardFabric>(*infiniband)
                       : std::make_unique<CardFabric>(pro, devargs);
+  }
+  // Two mlx5 functions, as `change` leaves their options.
+  [[nodiscard]] std::unique_ptr<CardFabric> make_mlx5(
+      const std::function<void(model::connectx4::Options&)>& change, const std::string& devargs = "") const {
+    std::array options{connectx(pro ? 1 : 2, virtual_function), connectx(pro ? 3 : 4, virtual_function)};
+    if (change) std::ranges::for_each(options, change);
+    return std::make_unique<CardFabric>(options[0], options[1], ",qps=1024" + devargs, 9000);
   }
   // The same cards with other capabilities. Only a ConnectX-3 takes `adjust`.
   [[nodiscard]] std::unique_ptr<CardFabric> make(model::Profile profile, const Adjust& adjust = {},
@@ -46,7 +54,8 @@ struct CardType {
 
   const char* name;
   std::optional<Infiniband> infiniband;
-  bool pro = false;
+  bool pro = false;  // on mlx5, the ConnectX-6 Dx and not the ConnectX-4 Lx
+  bool mlx5 = false, virtual_function = false;
 };
 
 inline std::ostream& operator<<(std::ostream& out, const CardType& kind) { return out << kind.name; }
@@ -54,6 +63,8 @@ inline std::ostream& operator<<(std::ostream& out, const CardType& kind) { retur
 inline constexpr CardType kPro{"pro", {}, true}, kPlain{"plain"}, kMlx4Ib{"mlx4_ib", Infiniband::connectx3};
 inline constexpr CardType kLx{"mthca_lx", Infiniband::infinihost_lx},
     kEx{"mthca_ex", Infiniband::infinihost_ex};
+inline constexpr CardType kCx4{"cx4", {}, false, true}, kCx4Vf{"cx4_vf", {}, false, true, true},
+    kCx6{"cx6", {}, true, true}, kCx6Vf{"cx6_vf", {}, true, true, true};
 
 class EachCardType : public Cards, public testing::WithParamInterface<CardType> {
  protected:

@@ -27,7 +27,7 @@ class DataPath : public EachCardType {
     for (int i = 0; i < 8; ++i) fabric->pump();
   }
 };
-RDMAPMD_FOR_CARDS(DataPath, kPro, kLx);
+RDMAPMD_FOR_CARDS(DataPath, kPro, kLx, kCx6);
 
 TEST_P(DataPath, ReadsNoRegisterAndRingsOneDoorbellPerBurst) {
   rdmapmd_srq* srq = b.make_srq(32);

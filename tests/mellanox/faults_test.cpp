@@ -10,7 +10,7 @@ class BringUp : public testing::TestWithParam<CardType> {
   CardFabric& fabric = *made;
   model::Socket& socket = fabric.socket(Side::a);
 };
-RDMAPMD_FOR_CARDS(BringUp, kPro, kPlain, kMlx4Ib, kLx, kEx);
+RDMAPMD_FOR_CARDS(BringUp, kPro, kPlain, kMlx4Ib, kLx, kEx, kCx4, kCx6, kCx6Vf);
 
 TEST_P(BringUp, UnwindsFromEachCommandThatFails) {
   EXPECT_GT(fail_each_step(fabric, socket.card.fail_after, "an internal error", true), 40U);
@@ -22,7 +22,7 @@ TEST_P(BringUp, TimesOutOnEachCommandThatHangs) {
 }
 
 TEST_P(BringUp, UnwindsFromEachMappingThatFails) {
-  EXPECT_GT(fail_each_step(fabric, socket.fail_map_after, "IOMMU", true), 2U);
+  EXPECT_GT(fail_each_step(fabric, socket.fail_map_after, "IOMMU", true), GetParam().mlx5 ? 0U : 2U);
 }
 
 TEST_P(BringUp, UnwindsWhenMemoryRunsOut) {
@@ -66,16 +66,18 @@ class Faults : public EachCardType {
   void expect_to_work_when_opened_again() {
     cable().release(Side::a);
     std::destroy_at(&a);
+    EXPECT_TRUE(cards().socket(Side::a).mappings.empty());
     std::construct_at(&a, fabric->devargs(Side::a));
     if (a.is_infiniband()) cards().manager(Side::a).activate();
     EXPECT_EQ(run(connect(), {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);
   }
 };
-RDMAPMD_FOR_CARDS(Faults, kPro, kMlx4Ib, kLx);
+RDMAPMD_FOR_CARDS(Faults, kPro, kMlx4Ib, kLx, kCx4, kCx6Vf);
 
 TEST_P(Faults, ACatastrophicErrorFlushesAllWrs) {
   expect_flush_after([this] { card(Side::a).crashed = true; });
-  EXPECT_TRUE(error_has("fatal error 0xdead0001")) << rdmapmd_error();
+  EXPECT_TRUE(error_has(GetParam().mlx5 ? "its firmware reports" : "fatal error 0xdead0001"))
+      << rdmapmd_error();
   expect_to_work_when_opened_again();
 }
 
@@ -85,7 +87,9 @@ TEST_P(Faults, ACommandTimeoutFlushesAllWrs) {
     ibv_port_attr port{};
     EXPECT_EQ(rdmapmd_query_port(a.device, 1, &port), -EIO);
   });
-  EXPECT_TRUE(error_has(GetParam().infiniband ? "MAD_IFC got no answer" : "QUERY_PORT got no answer"))
+  EXPECT_TRUE(error_has(GetParam().mlx5         ? "QUERY_VPORT_STATE got no answer"
+                        : GetParam().infiniband ? "MAD_IFC got no answer"
+                                                : "QUERY_PORT got no answer"))
       << rdmapmd_error();
   expect_to_work_when_opened_again();
 }

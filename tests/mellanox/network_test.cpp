@@ -8,9 +8,10 @@
 namespace rdmapmd::test {
 namespace {
 
-using Network = Cards;
+class Network : public EachCardType {};
+RDMAPMD_FOR_CARDS(Network, kPro, kCx6);
 
-TEST_F(Network, WrsWaitForASlowArpReply) {
+TEST_P(Network, WrsWaitForASlowArpReply) {
   cable().carries_arp = false;
   const Pair pair = connect();
   const Pair datagrams{a.make_ud_qp(), b.make_ud_qp()};
@@ -38,7 +39,7 @@ TEST_F(Network, WrsWaitForASlowArpReply) {
   EXPECT_EQ(arrived, (Outcomes{{2}, {3}}));
 }
 
-TEST_F(Network, WrsToAnAbsentHostCompleteAndDoNotBlockLaterOnes) {
+TEST_P(Network, WrsToAnAbsentHostCompleteAndDoNotBlockLaterOnes) {
   rdmapmd_qp* connected = a.make_qp();
   bring_up(connected, QpParams{.timeout = 8}.attributes(gid_of("192.0.2.99"), 5));
   const Pair datagrams{a.make_ud_qp(), b.make_ud_qp()};
@@ -49,7 +50,7 @@ TEST_F(Network, WrsToAnAbsentHostCompleteAndDoNotBlockLaterOnes) {
   EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{9}});
 }
 
-TEST_F(Network, MadsDroppedWhileArpIsPendingAreCounted) {
+TEST_P(Network, MadsDroppedWhileArpIsPendingAreCounted) {
   constexpr uint32_t kMaxBlockedMads = 1024;
   const rdmapmd_cm_param param{.size = sizeof param, .qp_type = IBV_QPT_RC, .conn = {.qp_num = 5}};
   EXPECT_EQ(a.xstat("tx_drop_no_neighbour"), 0U);
@@ -58,7 +59,7 @@ TEST_F(Network, MadsDroppedWhileArpIsPendingAreCounted) {
   EXPECT_GE(a.xstat("tx_drop_no_neighbour"), 3U);
 }
 
-TEST_F(Network, WrsThatWaitForArpCanBeFlushed) {
+TEST_P(Network, WrsThatWaitForArpCanBeFlushed) {
   cable().carries_arp = false;
   const std::array qps{connect().a, a.make_ud_qp()};
   post(qps[0], {.id = 1});
@@ -67,7 +68,7 @@ TEST_F(Network, WrsThatWaitForArpCanBeFlushed) {
   EXPECT_EQ(outcomes(a.cq, 2), (Outcomes{{1, IBV_WC_WR_FLUSH_ERR}, {2, IBV_WC_WR_FLUSH_ERR}}));
 }
 
-TEST_F(Network, LinkChangesRaisePortEvents) {
+TEST_P(Network, LinkChangesRaisePortEvents) {
   for (const bool up : {false, true}) {
     card(Side::a).set_link(up);
     settle();
@@ -90,7 +91,7 @@ TEST(LargestFrames, PassAtTheSmallestMtuThatAllowsThem) {
   EXPECT_EQ(to.bytes, from.bytes);
 }
 
-TEST_F(Network, AUdQpSendsTheRoceVersionOfItsPort) {
+TEST_P(Network, AUdQpSendsTheRoceVersionOfItsPort) {
   ibv_ah* handle = a.make_ah(b.gid());
   settle();
   EXPECT_EQ(run({a.make_ud_qp(), nullptr}, {.remote = {0x123, kQkey}, .ah = handle}), IBV_WC_SUCCESS);
@@ -99,8 +100,8 @@ TEST_F(Network, AUdQpSendsTheRoceVersionOfItsPort) {
   EXPECT_EQ(view<wire::Ethernet>(sent[0].bytes.data()).type, wire::Ethernet::kIpv4);
 }
 
-// The model's MGID_HASH has only four values, so these groups share AMGM chains.
-TEST_F(Network, MulticastAttachAndDetachWorkInAnyOrder) {
+// The ConnectX-3 model's MGID_HASH has only four values, so these groups share AMGM chains.
+TEST_P(Network, MulticastAttachAndDetachWorkInAnyOrder) {
   rdmapmd_qp* sender = a.make_ud_qp();
   rdmapmd_qp* member = b.make_ud_qp();
   const Buffer& to = b.make_buffer(40);
@@ -130,7 +131,9 @@ TEST_F(Network, MulticastAttachAndDetachWorkInAnyOrder) {
 // Node a has a card, and node b the software adapter.
 class MixedFabric final : public Fabric {
  public:
-  explicit MixedFabric(std::string more_devargs) : more_devargs_(std::move(more_devargs)) {}
+  explicit MixedFabric(std::string more_devargs,
+                       const model::CardOptions& card = model::connectx3::Options{{2, 0, 0, 0, 1, 1}})
+      : more_devargs_(std::move(more_devargs)), rack_({card}) {}
 
   [[nodiscard]] std::string devargs(Side side) const override {
     const std::string adapter = side == Side::a
@@ -144,7 +147,7 @@ class MixedFabric final : public Fabric {
 
  private:
   std::string more_devargs_;
-  model::Rack rack_{{model::connectx3::Options{{2, 0, 0, 0, 1, 1}}}};
+  model::Rack rack_;
   CardPlug card_{rack_.sockets.front()};
   RingPort port_{Side::b};
   Cable cable_{card_, port_};
@@ -165,11 +168,15 @@ class Interop : public testing::TestWithParam<Peers>, protected TwoNodes {
 using Made = std::unique_ptr<Fabric>;
 INSTANTIATE_TEST_SUITE_P(
     , Interop,
-    testing::Values(Peers{"card_and_software", []() -> Made { return std::make_unique<MixedFabric>(""); }},
-                    Peers{"card_and_software_on_a_vlan",
-                          []() -> Made { return std::make_unique<MixedFabric>(",vlan=7"); }},
-                    Peers{"pros_with_v1_on_a_vlan",
-                          []() -> Made { return std::make_unique<CardFabric>(true, ",roce=1,vlan=7"); }}),
+    testing::Values(
+        Peers{"card_and_software", []() -> Made { return std::make_unique<MixedFabric>(""); }},
+        Peers{"card_and_software_on_a_vlan",
+              []() -> Made { return std::make_unique<MixedFabric>(",vlan=7"); }},
+        Peers{"cx4_and_software", []() -> Made { return std::make_unique<MixedFabric>("", connectx(2)); }},
+        Peers{"cx6_vf_and_software_on_a_vlan",
+              []() -> Made { return std::make_unique<MixedFabric>(",vlan=7", connectx(1, true)); }},
+        Peers{"pros_with_v1_on_a_vlan",
+              []() -> Made { return std::make_unique<CardFabric>(true, ",roce=1,vlan=7"); }}),
     testing::PrintToStringParamName());
 
 TEST_P(Interop, ConnectionsAndDatagramsWorkBothWaysOnBothVersionsOfIp) {

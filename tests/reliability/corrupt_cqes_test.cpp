@@ -55,7 +55,9 @@ TEST_P(CorruptCqes, WithAnyByteChangedCompleteNothingThatWasNotPosted) {
   const std::multiset<uint64_t> posted{0, 1, 2, 3, 4};
   EXPECT_EQ(exchange(nullptr), (std::multiset<uint64_t>{0, 1, 2, 4}));
   unsigned fatal_events = 0;
-  for (size_t at = 0; at < 31; ++at) {
+  // The last byte has the owner bit.
+  const size_t cqe_size = std::string_view(a.info.driver) == "mlx5" ? 64 : 32;
+  for (size_t at = 0; at < cqe_size - 1; ++at) {
     for (const uint8_t flip : Bytes{0x01, 0x80}) {
       reopen_cards();
       const auto ids = exchange([=](Bytes& bytes) {

@@ -188,9 +188,9 @@ void Walk::use_mr() {
       --region->uses.front()->users;
       ++(region->uses.front() = pd)->users;
     }
-    require(region->handle->lkey == before.lkey &&
+    require((region->handle->lkey == before.lkey || (mlx5_ && expected == 0)) &&
                 region->handle->length == (expected == 0 ? length : before.length),
-            "an MR keeps its keys, and only a successful call changes it");
+            "an MR keeps its keys except on mlx5, and only a successful call changes it");
   } else if (model_.mrs.size() < 4) {
     const uint64_t iova = reinterpret_cast<uintptr_t>(start) % 4096;
     keep(model_.mrs,

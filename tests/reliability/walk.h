@@ -126,6 +126,7 @@ class Walk : NonMovable {
   Rng rng_;
   Caller caller_;
   const bool iwarp_ = node_.is_iwarp(), infiniband_ = node_.is_infiniband();
+  const bool mlx5_ = std::string_view(node_.info.driver) == "mlx5";
   const ibv_gid gid_ = node_.gid(), remote_gid_ = nodes_.b.gid();
   Buffer &source_ = node_.make_buffer(8192), &sink_ = node_.make_buffer(4096);
   Pool pool_{511, 4096};

@@ -196,7 +196,7 @@ void Walk::modify_qp() {
   int mask = is_next_state ? mask_for(to, qp->type > IBV_QPT_UD ? IBV_QPT_RC : qp->type) : int{IBV_QP_STATE};
   const bool is_bad_mask = pick_invalid();
   if (is_bad_mask) mask = is_next_state && to == IBV_QPS_INIT ? mask & ~IBV_QP_PORT : mask | IBV_QP_ALT_PATH;
-  const bool is_unsupported = iwarp_ && (to == IBV_QPS_RTR || to == IBV_QPS_SQD);
+  const bool is_unsupported = (iwarp_ && to == IBV_QPS_RTR) || ((iwarp_ || mlx5_) && to == IBV_QPS_SQD);
   const int expected = is_bad_mask || !is_valid_transition(from, to) ? EINVAL
                        : is_unsupported                              ? EOPNOTSUPP
                                                                      : 0;

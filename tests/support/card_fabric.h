@@ -17,6 +17,18 @@ inline const model::t6::Options kInitialisedT6{
       all.buffer_size = 2048;
     }};
 
+// A ConnectX-6 Dx with all of a real card's capabilities, or for an even `number` a plainer ConnectX-4 Lx.
+// The port of a VF's PF has jumbo frames.
+inline model::connectx4::Options connectx(uint8_t number, bool virtual_function = false) {
+  using model::connectx4::Generation;
+  const bool is_new = number % 2 != 0;
+  return {.mac = {2, 0, 0, 0, 1, number},
+          .generation = is_new ? Generation::connectx6_dx : Generation::connectx4_lx,
+          .virtual_function = virtual_function,
+          .rich = is_new,
+          .adjust = [](model::connectx4::Capabilities& all) { all.pf_mtu = 9022; }};
+}
+
 // Connects a card model's port to a cable.
 class CardPlug final : public Plug {
  public:

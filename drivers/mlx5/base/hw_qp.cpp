@@ -124,7 +124,7 @@ void HwQp::set_path(Input& input, const ibv_qp_attr& next, const wire::Mac& next
   using namespace ads;
   const ibv_global_route& route = next.ah_attr.grh;
   const uint32_t label = route.flow_label != 0 ? route.flow_label : flow_label_for(number_, next.dest_qp_num);
-  input.copy(kPrimaryPath + kGid, route.dgid.raw).copy(kPrimaryPath + kMac, next_hop);
+  input.copy(kPrimaryPath + kGid, route.dgid.raw).copy(kPrimaryPath + kMac, mac_or_discard(next_hop));
   input.set_in(kPrimaryPath, {{src_addr_index, route.sgid_index},
                               {stat_rate, port_.rate_code(next.ah_attr.static_rate)},
                               {hop_limit, hop_limit_of(route)},

@@ -58,9 +58,7 @@ Mkey::Input Mkey::input_for(const Region& region, size_t pages) {
 }
 
 Mkey::Input Mkey::input_for(const Physical& physical) {
-  return input_for(physical.pd, kPhysicalMode)
-      .set_in(kMkc,
-              {{mkc::lw, 1}, {mkc::length64, !physical.length}, {mkc::len, physical.length.value_or(0)}});
+  return input_for(physical.pd, kPhysicalMode).set_in(kMkc, {{mkc::lw, 1}, {mkc::length64, 1}});
 }
 
 // A UMR WQE writes its one KLM entry as a whole block, which has room for four.

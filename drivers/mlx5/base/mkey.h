@@ -16,10 +16,9 @@ class Mkey final : public Resource {
     uint64_t dma_address;
     unsigned page_shift;
   };
-  // A key for local access by DMA address, to the first `length` bytes or to all (mlx5_ib_get_dma_mr).
+  // A key for local access by DMA address, to all memory (mlx5_ib_get_dma_mr).
   struct Physical {
     uint32_t pd;
-    std::optional<uint64_t> length{};
   };
   // A window, which is free until a UMR WQE makes it lead to a region (mlx5_ib_alloc_mw).
   struct Window {

@@ -5,6 +5,12 @@
 
 namespace rdmapmd::mlx5 {
 
+// Linux never gives the card a MAC address of zeros. So packets for a next hop that has not answered ARP go
+// to an address that is reserved for documentation (RFC 7042), and time out.
+inline wire::Mac mac_or_discard(const wire::Mac& next_hop) {
+  return next_hop != wire::Mac{} ? next_hop : wire::Mac{0x00, 0x00, 0x5e, 0x00, 0x53, 0x00};
+}
+
 // The function's vport, which the constructor starts as mlx5e_nic_enable and mlx5_enable_eth do:
 // 1. The MTU of the port and of the vport.
 // 2. The vport's lists of MAC addresses and VLANs, and on a PF the L2 table.
