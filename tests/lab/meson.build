@@ -50,6 +50,11 @@ foreach name, run : {
     protocol: 'tap', timeout: 1200)
 endforeach
 
+test('lab-mlx5-programs', find_program('guest'),
+  args: ['-t', '850', '-w', with_models, '-c', 'connectx4-lx', '-c', 'connectx6-dx-vf', '-c', 'connectx6-dx',
+    '-c', 'connectx4-lx-vf', files('mlx5.sh'), meson.project_build_root(), 'linux'],
+  suite: ['lab', 'lab-mlx5', 'full'], protocol: 'tap', timeout: 900)
+
 # Linux only loads on the Ex, whose cable is at its second port.
 lx = ['-c', 'infinihost3-lx', '-c', 'infinihost3-lx']
 ib = ['-c', 'connectx3-ib', '-c', 'connectx3-ib']

@@ -30,16 +30,18 @@ programs=(
   'ibv_'{rc,uc,ud}'_pingpong -d DEVICE -g GID -n 20 -s 1000 -e'
   'ibv_srq_pingpong -d DEVICE -g GID -n 50 -q 4 -s 3000 -e'
   'ibv_xsrq_pingpong -d DEVICE -g GID -n 20 -s 3000 -e'
-  'ib_'{send,write,read,atomic}'_bw -d DEVICE -x GID -F -n 20 -u 18'
+  'ib_'{send,write}'_bw -d DEVICE -x GID -F -n 20 -u 18'
+  'ib_'{read,atomic}'_bw -d DEVICE -x GID -F -n 20 -u 18 -o 16'  # by default it asks for the other card's limit
 )
 
 is_active() { [[ $(<"/sys/class/infiniband/$(name_in "$1" infiniband)/ports/1/state") == *ACTIVE ]]; }
 
 start_linux() {
   local card interface
-  modprobe -a mlx5_core mlx5_ib ib_uverbs rdma_ucm || return
+  modprobe -a mlx5_core mlx5_ib ib_uverbs rdma_ucm 8021q || return
   for card in "${!cards[@]}"; do
-    interface=$(name_in "$card" net)
+    interface=card$card
+    ip link set "$(name_in "$card" net)" name "$interface" || return
     ip netns add "card$card" && ip link set "$interface" netns "card$card" || return
     ip -n "card$card" link set lo up
     ip -n "card$card" link set "$interface" up
@@ -51,6 +53,18 @@ start_linux() {
   done
 }
 
+add_vlan() {
+  local card
+  for card; do
+    ip -n "card$card" link add link "card$card" name vlan type vlan id 7 || return
+    ip -n "card$card" address add "198.51.100.$((card + 1))/24" dev vlan
+    ip -n "card$card" link set vlan up
+  done
+}
+
+rping_to() { between "linux $1" "linux $2" "rping -s -V -C 5 -S 3000 -a $3" "rping -c -V -C 5 -S 3000 -a $3"; }
+rping_on_vlan() { add_vlan "$1" "$2" && sleep 1 && rping_to "$1" "$2" "198.51.100.$(($1 + 1))"; }
+
 # Each card in an even place serves the next one.
 part_linux() {
   local server client address program
@@ -60,10 +74,12 @@ part_linux() {
       check "cards $server and $client: Linux runs ${program%% *}" \
         between "linux $server" "linux $client" "$program" "$program $address"
     done
-    gid=1 check "cards $server and $client: Linux runs ibv_ud_pingpong over IPv6" \
-      between "linux $server" "linux $client" "${programs[2]}" "${programs[2]} $address"
-    check "cards $server and $client: Linux runs rping" \
-      between "linux $server" "linux $client" "rping -s -V -C 5 -S 3000 -a $address" "rping -c -V -C 5 -S 3000 -a $address"
+    for program in "${programs[0]}" "${programs[2]}"; do
+      gid=1 check "cards $server and $client: Linux runs ${program%% *} over IPv6" \
+        between "linux $server" "linux $client" "$program" "$program $address"
+    done
+    check "cards $server and $client: Linux runs rping" rping_to $server $client "$address"
+    check "cards $server and $client: Linux runs rping on a VLAN" rping_on_vlan $server $client
   done
 }
 

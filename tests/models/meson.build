@@ -9,8 +9,8 @@ foreach name, sources : {
     'connectx4/counters.cpp', 'connectx4/cq.cpp', 'connectx4/eq.cpp', 'connectx4/ethernet.cpp',
     'connectx4/firmware.cpp', 'connectx4/hca.cpp', 'connectx4/hca_cap.cpp', 'connectx4/hca_traffic.cpp',
     'connectx4/ip_packet.cpp', 'connectx4/mkeys.cpp', 'connectx4/pages.cpp', 'connectx4/port.cpp',
-    'connectx4/port_registers.cpp', 'connectx4/qp.cpp', 'connectx4/qp_receive.cpp', 'connectx4/qp_send.cpp',
-    'connectx4/receive_queue.cpp', 'connectx4/send_queue.cpp', 'connectx4/steering.cpp'),
+    'connectx4/port_registers.cpp', 'connectx4/qp.cpp', 'connectx4/qp_modify.cpp', 'connectx4/qp_receive.cpp',
+    'connectx4/qp_send.cpp', 'connectx4/receive_queue.cpp', 'connectx4/send_queue.cpp', 'connectx4/steering.cpp'),
   'infinihost3': files(
     'infinihost3/capabilities.cpp', 'infinihost3/card.cpp', 'infinihost3/hca.cpp', 'infinihost3/qp.cpp'),
   'mellanox': files(

@@ -89,6 +89,7 @@ class ModelDevice final : public pci::Device {
     if (card_.is_bus_master()) socket_.complaints.emplace_back("the card is left free to do DMA");
     card_.was_abandoned = !card_.is_shut_down();
     card_.reset_function();
+    if (card_.identity.has_flr) card_.write_config(Function::kMsixCapability + PCI_MSIX_FLAGS, 2, 0);
     socket_.eventfds.clear();
     restore_config();
     socket_.is_open = false;

@@ -30,7 +30,7 @@ Capabilities capabilities_of(const Options& options) {
                     .log_max_srq_sz = choose.between(15, 15, 14, 15),
                     .log_max_cq_sz = choose.between(22, 22, 17, 22),
                     .log_max_ra = choose.between(4, 4, 4, 7),
-                    .max_wqe_sz_sq = choose.one_of(1024U, 1024U, {512, 1024}),
+                    .max_wqe_sz_sq = 1024,  // Linux makes no interface with 768
                     .max_wqe_sz_rq = choose.one_of(512U, 512U, {256, 512}),
                     .max_qp_mcg = choose.between(48, is_lx ? 48 : 240, 16, 240),
                     .roce_address_table_size = choose.one_of(16U, 256U, {16, 128, 256}),
@@ -41,7 +41,7 @@ Capabilities capabilities_of(const Options& options) {
                     .init_hca_time = milliseconds(choose.between(0, 300, 0, 3000)),
                     .stall_time = milliseconds(choose.between(0, 10, 0, 50)),
                     .link_time = milliseconds(choose.between(0, 500, 0, 4000)),
-                    .cqe_version = choose.flag(false, false) || options.rich,
+                    .cqe_version = choose.flag(false, true) || options.rich,
                     .qp_ts_format = choose.flag(false, false) || options.rich,
                     .bf = options.rich,
                     .disable_local_lb = options.rich,

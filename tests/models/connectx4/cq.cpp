@@ -32,7 +32,7 @@ Cq::Cq(uint32_t number, Hca& hca, const Input& in)
     : number_(number),
       hca_(hca),
       eq_(hca.eqs[in[create_cq::kEq]]),
-      uar_(hca.uars[in[create_cq::kUar]]),
+      uar_(hca.uars[in[create_cq::kUar]]->number),
       ring_(std::make_unique<Ring>(hca, in)),
       consumer_(hca.memory, in.wide(create_cq::kRecord)),
       arm_record_(hca.memory, in.wide(create_cq::kRecord) + 4),
@@ -100,8 +100,8 @@ void Cq::overrun() {
 // A doorbell with the sequence number of the last event crossed that event on the way, and is ignored.
 void Cq::arm(uint32_t uar, uint32_t request) {
   constexpr uint32_t kSolicitedOnly = 1 << 24, kReserved = 0xce000000;
-  require(uar == uar_->number && (request & kReserved) == 0, "CQ {:#x} is armed with {:#x} through UAR {}",
-          number_, request, uar);
+  require(uar == uar_ && (request & kReserved) == 0, "CQ {:#x} is armed with {:#x} through UAR {}", number_,
+          request, uar);
   require(request == arm_record_.read(), "CQ {:#x}: the arm doorbell and its doorbell record differ",
           number_);
   hca_.card.require_published(arm_record_.extent(), "a CQ's arm record");

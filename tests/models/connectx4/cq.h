@@ -57,7 +57,7 @@ class Cq {
   uint32_t number_;
   Hca& hca_;
   Ref<Eq> eq_;
-  Ref<Handle> uar_;
+  uint32_t uar_;  // not a reference: rdma-core frees the UAR of a CQ that a program has left to the kernel
   std::unique_ptr<Ring> ring_;
   DoorbellRecord consumer_, arm_record_;
   bool ignores_overrun_, has_overrun_ = false;

@@ -19,16 +19,14 @@ constexpr size_t kHeader = 0x1e;
 constexpr Field kL4Checksum{0x14, 1, 7}, kL3Checksum{0x14, 1, 6, 1}, kHeaderSize{0x1c, 2, 0, 10};
 }  // namespace eth_seg
 
-// The queue goes from reset to ready, from there to error, and from there to reset.
+// Linux's raw packet QPs make every change of state but that from error to ready.
 WqState next_state(WqState state, const Input& in) {
   const auto from = static_cast<WqState>(in[raw_queue::kCurrentState]),
              to = static_cast<WqState>(in[raw_queue::kState]);
   in.require_size(Hca::kPageList);
   if (from != state)
     throw CommandError(Status::bad_resource_state, "the queue is in state {}", static_cast<int>(state));
-  require(to == (from == WqState::reset   ? WqState::ready
-                 : from == WqState::ready ? WqState::error
-                                          : WqState::reset),
+  require(to == WqState::reset || to == WqState::error || (to == WqState::ready && from != WqState::error),
           "the queue cannot go from state {} to {}", static_cast<int>(from), static_cast<int>(to));
   return to;
 }
@@ -56,7 +54,7 @@ Rq::Rq(uint32_t number, Hca& hca, const Input& in)
 
 void Rq::modify(const Input& in) {
   const WqState next = next_state(state_, in);
-  if (next == WqState::ready && ring_->has_taken()) ring_->restart();
+  if (next == WqState::reset) ring_->clear();
   state_ = next;
   work();
 }
@@ -107,8 +105,9 @@ Sq::Sq(uint32_t number, Hca& hca, const Input& in)
           "an SQ must be a ring of basic blocks");
   require(in[raw_queue::kSqTisCount] <= 1, "an SQ has several TISes");
   if (in.has(raw_queue::kSqTisCount)) tis_ = hca.tises[in[raw_queue::kSqTis]];
+  // Linux gives its interface's SQs the vport's inline mode, and those of raw packet QPs none.
   if (hca.caps.inline_mode == Capabilities::InlineMode::vport_context)
-    require(in[raw_queue::kSqInlineMode] == Port::kInlineL2, "the SQ's inline mode is not the vport's");
+    require(in[raw_queue::kSqInlineMode] <= Port::kInlineL2, "the SQ's inline mode is not the vport's");
   pd_ = hca.pds[context[wq::kPd]];
   buffer_.emplace(hca.memory, wq::pages_of(in), entries * SendQueue::kBasicBlock, false);
   queue_.emplace(hca, *buffer_,

@@ -8,13 +8,14 @@ Hca::Hca(Function& owner, const Options& options, const Capabilities& chosen, co
     : card(owner),
       caps(chosen),
       settings(set),
-      pds("PD", caps.log_max_pd),
-      uars("UAR", 24, {kFirstUar, 256U << caps.log_bar_mebibytes}),
-      mkeys(*this, caps.log_max_mkey),
-      eqs("EQ", caps.log_max_eq, {1, 256}),
-      cqs("CQ", caps.log_max_cq),
-      srqs("SRQ", caps.log_max_srq),
-      qps("QP", settings.log_max_qp, {.first = 3, .step = 3}),
+      random(Block(6).put(0, options.mac).wide({0, 6}) + options.profile.seed),
+      pds(random, "PD", caps.log_max_pd),
+      uars(random, "UAR", 24, {kFirstUar, 256U << caps.log_bar_mebibytes}),
+
+      eqs(random, "EQ", caps.log_max_eq, {1, 256}),
+      cqs(random, "CQ", caps.log_max_cq),
+      srqs(random, "SRQ", caps.log_max_srq),
+      qps(random, "QP", settings.log_max_qp, {.first = 3, .step = 3}),
       port(*this, options, has_cable) {}
 
 void Hca::execute(Command& command) {

@@ -48,20 +48,22 @@ struct Hca : NonMovable {
   Function& card;
   const Capabilities& caps;
   const Settings settings;
+  std::minstd_rand random;  // for the objects' numbers, which differ from card to card
   HostMemory memory{card};
   List<Qp> connections;  // the QPs that the transport runs
-  Table<Handle> pds, uars, xrcds{"XRCD", 24}, transport_domains{"transport domain", kLogMaxOthers};
-  Mkeys mkeys;
+  Table<Handle> pds, uars, xrcds{random, "XRCD", 24},
+      transport_domains{random, "transport domain", kLogMaxOthers};
+  Mkeys mkeys{*this};
   Ref<CounterSet> default_counters = std::make_shared<CounterSet>(0, mkeys);
-  Table<CounterSet> counter_sets{"Q counter", 8, {1, 256}};
+  Table<CounterSet> counter_sets{random, "Q counter", 8, {1, 256}};
   Table<Eq> eqs;
   Table<Cq> cqs;
   Table<Srq> srqs;
   // QPs, SQs and RQs share one space of numbers.
   Table<Qp> qps;
-  Table<Sq> sqs{"SQ", kLogMaxOthers, {.first = 4, .step = 3}};
-  Table<Rq> rqs{"RQ", kLogMaxOthers, {.first = 5, .step = 3}};
-  Table<Tis> tises{"TIS", kLogMaxOthers};
+  Table<Sq> sqs{random, "SQ", kLogMaxOthers, {.first = 4, .step = 3}};
+  Table<Rq> rqs{random, "RQ", kLogMaxOthers, {.first = 5, .step = 3}};
+  Table<Tis> tises{random, "TIS", kLogMaxOthers};
   Steering steering{*this};
   Port port;
   Qp* qp1 = nullptr;

@@ -83,7 +83,7 @@ Block HcaCap::page(uint32_t type, const Settings& settings) const {
   // flow_table_modify.
   set_flags(page, {0x200, 0x203, 0x204, 0x205, 0x206});
   // log_max_ft_size, max_ft_level, log_max_ft_num, log_max_destination and log_max_flow.
-  page.set(bits(0x222, 6), kLogMaxFtSize).set(bits(0x238, 8), 255).set(bits(0x278, 8), 9);
+  page.set(bits(0x222, 6), kLogMaxFtSize).set(bits(0x238, 8), 255).set(bits(0x278, 8), kLogMaxFtNumber);
   page.set(bits(0x298, 8), 10).set(bits(0x2b8, 8), 25);
   // The fields that can be matched: the MACs, EtherType, VLAN tag, IP addresses, protocol and ports.
   for (const size_t start : {0x300U, 0x380U}) page.set(bits(start, 32), 0xee0d3c00);

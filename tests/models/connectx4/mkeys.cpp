@@ -94,6 +94,8 @@ void Mkey::map_pages(Hca& hca, const Input& in) {
   pages.emplace(hca.memory, std::move(list), length, (access & IBV_ACCESS_LOCAL_WRITE) != 0);
 }
 
+Mkeys::Mkeys(Hca& hca) : table(hca.random, "mkey", hca.caps.log_max_mkey), hca_(hca) {}
+
 Mkey* Mkeys::find(transport::PdId pd, uint32_t key) const {
   Mkey* mkey = table.find(key >> 8);
   return mkey != nullptr && mkey->key == key && mkey->pd->number == pd && !mkey->is_free ? mkey : nullptr;

@@ -35,7 +35,7 @@ struct Mkey {
 // The transport's key table. The base class's array stays empty, so every lookup reaches translate_miss().
 class Mkeys final : public transport::KeyTable {
  public:
-  Mkeys(Hca& hca, uint32_t log_limit) : table("mkey", log_limit), hca_(hca) {}
+  explicit Mkeys(Hca& hca);
 
   // Throws Violation for a malformed UMR WQE.
   static void check_umr(const SendWqe& wqe);

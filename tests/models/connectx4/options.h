@@ -38,7 +38,8 @@ struct Options {
   // An InfiniBand port is only reported. It carries no traffic.
   bool infiniband = false;
   bool roce = true;
-  // Reports the capabilities that real cards have and that the model cannot serve Linux's driver with.
+  // Also reports the capabilities of real cards that Linux's driver would use and the model lacks, or that
+  // give a driver a duty. Linux's driver cannot run on such a model.
   bool rich = false;
   Profile profile = Profile::from_environment();
   // Changes what the profile has chosen.
@@ -49,7 +50,8 @@ Capabilities capabilities_of(const Options& options);
 
 // The limits that no profile changes.
 inline constexpr uint32_t kLogMaxMessage = 30, kLogMaxEqSize = 22, kLogMaxWqSize = 15, kLogMaxRqtSize = 9;
-inline constexpr uint32_t kLogMaxFtSize = 16, kLogMaxL2Table = 16, kLogMaxUcList = 7, kLogMaxMcList = 9;
+inline constexpr uint32_t kLogMaxFtSize = 16, kLogMaxFtNumber = 9, kLogMaxL2Table = 16, kLogMaxUcList = 7,
+                          kLogMaxMcList = 9;
 inline constexpr uint32_t kLogMaxOthers = 16;  // TIRs, RQs and the like
 inline constexpr uint32_t kMinUdpSourcePort = 0xc000, kMaxMtu = 10000;
 

@@ -36,6 +36,8 @@ inline constexpr Field kLogAckFrequency = bits(0x380, 4), kLogSraMax = bits(0x38
                        kReceivePsn = bits(0x4a8, 24), kXrcd = bits(0x4c8, 24), kReceiveCq = bits(0x4e8, 24),
                        kRecord = bits(0x500, 64), kQkey = bits(0x540, 32), kRqType = bits(0x565, 3),
                        kSrq = bits(0x568, 24);
+
+inline constexpr uint32_t kMigrated = 3;  // in kPathMigration
 }  // namespace qpc
 
 class Qp final : public ListNode<Qp>, transport::XrcDomain {
@@ -47,10 +49,12 @@ class Qp final : public ListNode<Qp>, transport::XrcDomain {
 
   // qp.cpp
   Qp(uint32_t own_number, Hca& hca, Command& command);
+  [[nodiscard]] std::string subject() const;
+
+  // qp_modify.cpp
   void modify(Command& command);
   void query(Command& command) const;
   void fail(std::optional<Event> cause);
-  [[nodiscard]] std::string subject() const;
 
   // qp_send.cpp
   SendQueue& ring(uint32_t uar, const Block& doorbell);
@@ -77,6 +81,8 @@ class Qp final : public ListNode<Qp>, transport::XrcDomain {
 
   // qp.cpp
   void make_queues(const Input& in);
+
+  // qp_modify.cpp
   void check_modify(const Input& given) const;
   void take_fields(const Input& given, Opcode opcode, uint32_t optional);
   void take_path(const Input& given);

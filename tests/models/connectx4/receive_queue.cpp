@@ -48,12 +48,7 @@ ReceiveRing::ReceiveRing(Hca& hca, const Buffer& buffer, uint32_t entries, size_
       watch_(buffer.watch(0, entries * stride)) {
   require(entries <= 1U << hca.caps.log_max_qp_sz && stride >= 16 && stride <= hca.caps.max_wqe_sz_rq,
           "the receive queue has {} entries of {} bytes", entries, stride);
-  restart();
-}
-
-void ReceiveRing::restart() {
-  posted_.require_zero();
-  taken_ = 0;
+  require_unused();
 }
 
 std::optional<ReceiveWqe> ReceiveRing::peek() const {

@@ -44,9 +44,8 @@ class ReceiveRing final : public ReceiveQueue {
 
   [[nodiscard]] std::optional<ReceiveWqe> peek() const override;
   void take() override { ++taken_; }
-  // For a queue that leaves the reset state.
-  void restart();
-  [[nodiscard]] bool has_taken() const { return taken_ != 0; }
+  void clear() { taken_ = 0; }
+  void require_unused() const { posted_.require_zero(); }
 
  private:
   const Buffer& buffer_;

@@ -65,6 +65,12 @@ void accept_hash_and_loopback(const Input& in) {
 
 }  // namespace
 
+Steering::Steering(Hca& hca)
+    : hca_(hca),
+      rqts_(hca.random, "RQT", kLogMaxOthers),
+      tirs_(hca.random, "TIR", kLogMaxOthers),
+      tables_(hca.random, "flow table", kLogMaxFtNumber) {}
+
 bool Steering::execute(Command& command) {
   constexpr uint64_t kRqList = 1, kHashAndLoopback = 0x14;
   const Input& in = command.in;
@@ -118,7 +124,8 @@ bool Steering::execute_on_table(Command& command) {
   switch (command.opcode()) {
     case Opcode::CREATE_FLOW_TABLE:
       require(in[kLogSize] <= kLogMaxFtSize, "the table has 2^{} entries", in[kLogSize]);
-      command.reply(tables_.create(in[kLevel], 1U << in[kLogSize], miss_table(in, in[kLevel])));
+      command.reply(tables_.create(in[kLevel], 1U << in[kLogSize], miss_table(in, in[kLevel]),
+                                   Table<Group>(hca_.random, "flow group", kLogMaxFtSize)));
       break;
     case Opcode::MODIFY_FLOW_TABLE:
       require(in[kModifyMask] == 1, "only the table for a miss can be modified");

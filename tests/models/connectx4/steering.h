@@ -7,7 +7,7 @@ namespace rdmapmd::model::connectx4 {
 
 class Steering {
  public:
-  explicit Steering(Hca& hca) : hca_(hca) {}
+  explicit Steering(Hca& hca);
 
   // Returns false for a command that is not about steering.
   bool execute(Command& command);
@@ -43,7 +43,7 @@ class Steering {
   struct FlowTable {
     uint32_t number, level, size;
     Ref<FlowTable> on_miss;
-    Table<Group> groups{"flow group", kLogMaxFtSize};
+    Table<Group> groups;
     std::map<uint32_t, Entry> entries{};
   };
 
@@ -57,9 +57,9 @@ class Steering {
   void set_entry(const Command& command);
 
   Hca& hca_;
-  Table<Rqt> rqts_{"RQT", kLogMaxOthers};
-  Table<Tir> tirs_{"TIR", kLogMaxOthers};
-  Table<FlowTable> tables_{"flow table", 9};
+  Table<Rqt> rqts_;
+  Table<Tir> tirs_;
+  Table<FlowTable> tables_;
   std::weak_ptr<FlowTable> root_;  // Linux destroys the last table while it is the root
 };
 

@@ -25,12 +25,12 @@ struct Numbers {
 template <class Object>
 class Table {
  public:
-  Table(std::string_view name, uint32_t log_limit, Numbers numbers = {})
+  Table(std::minstd_rand& random, std::string_view name, uint32_t log_limit, Numbers numbers = {})
       : name_(name),
         numbers_(numbers),
         choices_((numbers.end - numbers.first) / numbers.step),
         limit_(std::min(1U << log_limit, choices_)),
-        random_(std::hash<std::string_view>()(name)) {}
+        random_(random) {}
 
   // Makes an object from a number and the arguments. The numbers are scattered over their whole range.
   template <class... Args>
@@ -75,7 +75,7 @@ class Table {
   std::string_view name_;
   Numbers numbers_;
   uint32_t choices_, limit_;
-  std::minstd_rand random_;
+  std::minstd_rand& random_;
   std::map<uint32_t, Ref<Object>> objects_;
 };
 
