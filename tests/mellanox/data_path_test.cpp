@@ -153,7 +153,7 @@ TEST_P(DataPath, SmpsArpAndPortEventsWakeTheLeadGroup) {
   for (int round = 0; round < 6; ++round) {
     const int event_fd = prepare_to_sleep(b.group);
     if (model::SubnetManager& manager = cards().manager(Side::b); round % 2 != 0)
-      card(Side::b).set_link(false), card(Side::b).set_link(true);
+      card(Side::b).set_link(false), fabric->pump(), card(Side::b).set_link(true);
     else if (b.is_infiniband())
       manager.send(manager.request(model::SubnetManager::kNodeInfo));
     else

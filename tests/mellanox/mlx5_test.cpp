@@ -94,7 +94,7 @@ TEST(Mlx5Pages, ThatEalCannotSpareFailOnlyTheCallThatNeedsThem) {
   nodes.fabric->without_memory([&] {
     while (ibv_mw* window = windows.size() < 2000 ? rdmapmd_alloc_mw(nodes.a.pd, IBV_MW_TYPE_1) : nullptr)
       windows.push_back(window);
-    EXPECT_EQ(rte_errno, ENOMEM);
+    EXPECT_EQ(errno_of(nullptr), ENOMEM);
   });
   EXPECT_EQ(nodes.a.xstat("firmware_page_refusals"), 1U);
   for (ibv_mw* window : windows) EXPECT_EQ(rdmapmd_dealloc_mw(window), 0);

@@ -37,13 +37,14 @@ class PacketReceiver final : HwEventHandler {
   // Passes each received packet to `handle`. If that throws, the packet is dropped.
   void receive(ReceiveRing& ring,
                const std::function<void(std::span<const uint8_t>, const ibv_wc&)>& handle) {
-    cq_.drain([&](const DecodedCqe& completion) {
+    const auto on_cqe = [&](const DecodedCqe& completion) {
       const ibv_wc& wc = completion.wc;
       if (ring.outstanding() == 0 || wc.byte_len > buffer_size_) return cq_.fail_on_bad_cqe();
       const uint64_t slot = ring.complete();
       if (wc.status == IBV_WC_SUCCESS)
         try_quietly([&] { handle({buffers_.data() + slot * buffer_size_, wc.byte_len}, wc); });
-    });
+    };
+    cq_.drain(std::ref(on_cqe));  // a copy would allocate
     polled_to_.store(cq_.consumer_index(), std::memory_order_relaxed);
     // The buffers are posted again only now, when the CQ has room for their CQEs.
     post_receives(ring);

@@ -86,8 +86,8 @@ std::string_view name_of(Op opcode) {
 // Throws Failure unless the command has succeeded. The syndrome tells the card's vendor the exact cause.
 void check_status(Op opcode, uint32_t status, uint32_t syndrome) {
   const auto refuse = [&](int code, std::string_view meaning) {
-    throw Failure(code, "the firmware command {} failed with status {:#x} and syndrome {:#x}: {}",
-                  name_of(opcode), status, syndrome, meaning);
+    throw CommandFailure(code, "the firmware command {} failed with status {:#x} and syndrome {:#x}: {}",
+                         name_of(opcode), status, syndrome, meaning);
   };
   switch (status) {
     case 0x00: return;

@@ -13,6 +13,11 @@ namespace rdmapmd::mlx5 {
 // addresses.
 using AddressList = std::span<const Be64>;
 
+// The firmware has answered a command with an error.
+struct CommandFailure : Failure {
+  using Failure::Failure;
+};
+
 // Any thread may use it. A command that fails throws Failure. One that gets no answer fails the device.
 //
 // It uses two of the queue's slots. A command may stall until the firmware has got more pages, so

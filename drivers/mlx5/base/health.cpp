@@ -8,6 +8,9 @@ namespace {
 // The words of struct mlx5_init_seg that tell of its health.
 constexpr pci::Register32 kNicInterface{0x14}, kSeverity{0x238}, kSyndromes{0x23c}, kHealthCounter{0x1010};
 constexpr uint32_t kFirmwareError = 0x01, kHighTemperature = 0x10;
+// These two are Linux's.
+constexpr std::chrono::seconds kCountInterval(2);
+constexpr uint32_t kMaxMisses = 3;
 
 const char* meaning_of_syndrome(uint32_t syndrome) {
   switch (syndrome) {
@@ -36,34 +39,32 @@ void Health::poll() noexcept {
   if (word == UINT32_MAX) return fail_device("it no longer answers on the PCI bus");
   if (state == kDisabled || state == kSoftwareReset)
     return fail_device("it was reset or disabled by another");
-  check_syndrome();
-  check_counter();
+  check_syndrome(counter_has_stopped());
+  if (misses_ >= kMaxMisses) fail_device("its firmware's health counter has stopped");
 }
 
 // The firmware can outlive two of its errors, and says so if it needs a reset (sensor_fw_synd_rfr).
-void Health::check_syndrome() {
+void Health::check_syndrome(bool has_stopped) {
   const uint32_t word = registers_.read(kSyndromes), syndrome = word >> 16 & 0xff;
   if (syndrome == 0) return;
   std::array<char, 128> cause{};
   std::snprintf(cause.data(), cause.size(), "its firmware reports %s, with the syndromes %#x and %#x",
                 meaning_of_syndrome(syndrome), syndrome, word & 0xffff);
   const bool needs_reset = registers_.read(kSeverity) >> 31 != 0;
-  if (needs_reset || (syndrome != kFirmwareError && syndrome != kHighTemperature))
+  if (has_stopped || needs_reset || (syndrome != kFirmwareError && syndrome != kHighTemperature))
     fail_device(cause.data());
   else if (std::exchange(logged_syndrome_, word) != word)
     mellanox::kLog(RTE_LOG_WARNING, "the card goes on, though {}", cause.data());
 }
 
-// The interval and the number of misses are Linux's.
-void Health::check_counter() {
-  constexpr std::chrono::seconds kInterval(2);
-  constexpr uint32_t kMaxMisses = 3;
-  const Clock::time_point now = Clock::now();
-  if (now < next_count_) return;
-  next_count_ = now + kInterval;
-  const uint32_t counter = registers_.read(kHealthCounter);
-  misses_ = std::exchange(counter_, counter) == counter ? misses_ + 1 : 0;
-  if (misses_ == kMaxMisses) fail_device("its firmware's health counter has stopped");
+// Whether the counter stood still during the last whole interval.
+bool Health::counter_has_stopped() {
+  if (const Clock::time_point now = Clock::now(); now >= next_count_) {
+    next_count_ = now + kCountInterval;
+    const uint32_t counter = registers_.read(kHealthCounter);
+    misses_ = std::exchange(counter_, counter) == counter ? misses_ + 1 : 0;
+  }
+  return misses_ != 0;
 }
 
 }  // namespace rdmapmd::mlx5

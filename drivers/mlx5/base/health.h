@@ -18,8 +18,8 @@ class Health : public mellanox::ErrorState {
  private:
   using Clock = std::chrono::steady_clock;
 
-  void check_syndrome();
-  void check_counter();
+  void check_syndrome(bool has_stopped);
+  bool counter_has_stopped();
 
   pci::Bar& registers_;
   std::mutex mutex_;

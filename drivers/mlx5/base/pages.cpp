@@ -40,18 +40,19 @@ void FirmwarePages::give_for(Stage stage) {
   }
 }
 
-void FirmwarePages::on_request(uint32_t function, int32_t count) noexcept {
-  if (count < 0) {
-    try_quietly([&] {
-      for (uint32_t left = -static_cast<uint32_t>(count), taken = 1; left != 0 && taken != 0; left -= taken)
-        taken = take(function, left);
-    });
-  } else if (count > 0 && try_quietly([&] { give(function, static_cast<uint32_t>(count)); }) != 0) {
-    ++refused_requests;
-    kLog(RTE_LOG_WARNING,
-         "the card's firmware did not get the {} pages that it asked for: give EAL more memory", count);
-    try_quietly([&] { commands_.run(manage_pages(kCannotGive, function, 0)); });
-  }
+// If the firmware turns its own request down, it needs no further answer (give_pages).
+void FirmwarePages::on_request(uint32_t function, int32_t count) noexcept try {
+  if (count > 0) return give(function, static_cast<uint32_t>(count));
+  for (uint32_t left = -static_cast<uint32_t>(count), taken = 1; left != 0 && taken != 0; left -= taken)
+    taken = take(function, left);
+} catch (const CommandFailure& failure) {
+  kLog(RTE_LOG_WARNING, "{}", failure.what());
+} catch (const std::exception&) {
+  if (count <= 0 || error_state_.has_failed()) return;
+  ++refused_requests;
+  kLog(RTE_LOG_WARNING,
+       "the card's firmware did not get the {} pages that it asked for: give EAL more memory", count);
+  try_quietly([&] { commands_.run(manage_pages(kCannotGive, function, 0)); });
 }
 
 void FirmwarePages::give(uint32_t function, uint32_t count) {
