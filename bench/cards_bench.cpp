@@ -1,8 +1,9 @@
-// usage: cards_bench mlx4|mlx5|mthca|cxgb4
+// usage: cards_bench mlx4|mlx5|mthca|cxgb4 COUNT...
 // Measures the cost of a card driver's data path. The driver runs on a model of the card, whose timing means
-// nothing, so the benchmark counts instructions.
+// nothing, so the benchmark counts instructions. The five counts are those of provider_bench.
 #include <rte_eal.h>
 
+#include "models/rack.h"
 #include "models/subnet_manager.h"
 #include "rdmapmd.h"
 #include "stepper.h"
@@ -25,20 +26,20 @@ void expect_burst(uint16_t count) {
   if (count != kBurst) throw std::runtime_error(fmt::format("a burst came to {}", count));
 }
 
-// A card's model and its targets: the instructions for each WR or CQE, and the doorbells that a burst of
+// A card's model and its targets: its share of the provider's instructions, and the doorbells that a burst of
 // receive WRs or a poll may ring.
 struct Card {
   rdmapmd::model::CardOptions options;
-  double to_post, to_send, to_poll;
+  double share;
   uint64_t doorbells;
   const char* devargs = "";
 };
 
 const std::map<std::string, Card> kCards{
-    {"mlx4", {rdmapmd::model::connectx3::Options{{2, 0, 0, 0, 1, 1}}, 60, 120, 80, 0}},
-    {"mlx5", {rdmapmd::model::connectx4::Options{{2, 0, 0, 0, 1, 1}}, 60, 120, 80, 0, ",qps=1024"}},
-    {"mthca", {rdmapmd::model::infinihost3::Options{{2, 0, 0, 0, 1, 1}}, 60, 120, 80, 0, ",wait=0"}},
-    {"cxgb4", {rdmapmd::model::t6::Options{{2, 0, 0, 0, 1, 1}}, 90, 200, 110, 1}}};
+    {"mlx4", {rdmapmd::model::connectx3::Options{{2, 0, 0, 0, 1, 1}}, 1, 0}},
+    {"mlx5", {rdmapmd::model::connectx4::Options{{2, 0, 0, 0, 1, 1}}, 0.7, 0, ",qps=1024"}},
+    {"mthca", {rdmapmd::model::infinihost3::Options{{2, 0, 0, 0, 1, 1}}, 1, 0, ",wait=0"}},
+    {"cxgb4", {rdmapmd::model::t6::Options{{2, 0, 0, 0, 1, 1}}, 1, 1}}};
 
 // Two connected RC QPs of one card. The second receives through an SRQ.
 struct Loop {
@@ -83,7 +84,7 @@ struct Loop {
 // Measures each data-path call on one card, and prints a row for it.
 class Meter {
  public:
-  explicit Meter(const Card& card) : card_(card) {
+  Meter(const Card& card, std::vector<double> provider) : card_(card), provider_(std::move(provider)) {
     rdmapmd_query_gid(device_, 1, 0, &gid_);
     if (ibv_port_attr port{};
         rdmapmd_query_port(device_, 1, &port) == 0 && port.link_layer == IBV_LINK_LAYER_INFINIBAND)
@@ -91,7 +92,8 @@ class Meter {
     sge_ = {reinterpret_cast<uintptr_t>(buffer_.data()), kSize,
             made(rdmapmd_reg_mr(pd_, buffer_.data(), kSize, IBV_ACCESS_LOCAL_WRITE))->lkey};
     fmt::print(
-        "In bursts of {}, on a model   instructions   target   locks  system calls  MMIO reads  doorbells\n",
+        "In bursts of {}, on a model   instructions  rdma-core   target   locks  system calls  MMIO reads  "
+        "doorbells\n",
         kBurst);
   }
 
@@ -125,19 +127,17 @@ class Meter {
     std::array<ibv_wc, kBurst> done{};
     for (int left = 16; left-- > 0;) {
       const auto name = [&](size_t which) { return left == 0 ? names.at(which) : nullptr; };
-      measure(name(0), card_.to_post, card_.doorbells,
+      measure(name(0), card_.doorbells,
               [&] { return rdmapmd_post_srq_recv(loop.srq, receives.data(), kBurst); });
-      measure(name(1), card_.to_send, 1, [&] { return rdmapmd_post_send(loop.qp, sends.data(), kBurst, 0); });
+      measure(name(1), 1, [&] { return rdmapmd_post_send(loop.qp, sends.data(), kBurst, 0); });
       for (int i = 0; i < 8; ++i) rack_.step();
-      measure(name(2), card_.to_poll, card_.doorbells,
-              [&] { return rdmapmd_poll_cq(loop.recv_cq, done.data(), kBurst); });
-      measure(name(3), card_.to_poll, card_.doorbells,
-              [&] { return rdmapmd_poll_cq(loop.send_cq, done.data(), kBurst); });
+      measure(name(2), card_.doorbells, [&] { return rdmapmd_poll_cq(loop.recv_cq, done.data(), kBurst); });
+      measure(name(3), card_.doorbells, [&] { return rdmapmd_poll_cq(loop.send_cq, done.data(), kBurst); });
     }
   }
 
   template <class Call>
-  void measure(const char* name, double target, uint64_t allowed_doorbells, Call call) {
+  void measure(const char* name, uint64_t allowed_doorbells, Call call) {
     if (name == nullptr) return expect_burst(call());
     auto& card = rack_.sockets.front().card;
     card.register_reads = card.doorbells = 0;
@@ -145,14 +145,17 @@ class Meter {
     const Steps steps = step_through([&] { count = call(); });
     expect_burst(count);
     const double each = static_cast<double>(steps.instructions) / kBurst;
+    const double baseline = provider_.at(rows_++), target = card_.share * baseline;
     const bool met = each <= target && steps.locked + steps.system_calls + card.register_reads == 0 &&
                      card.doorbells <= allowed_doorbells;
-    fmt::print("{:30}{:12.1f}{:9}{:8}{:14}{:12}{:11}  {}\n", name, each, target, steps.locked,
-               steps.system_calls, card.register_reads, card.doorbells, met ? "met" : "MISSED");
+    fmt::print("{:30}{:12.1f}{:11.1f}{:9.1f}{:8}{:14}{:12}{:11}  {}\n", name, each, baseline, target,
+               steps.locked, steps.system_calls, card.register_reads, card.doorbells, met ? "met" : "MISSED");
     met_ &= met;
   }
 
   const Card& card_;
+  const std::vector<double> provider_;
+  size_t rows_ = 0;
   rdmapmd::model::Rack rack_{{card_.options}};
   rdmapmd_device* device_ = made(rdmapmd_open((rdmapmd::model::Rack::address_of(0) + card_.devargs).c_str()));
   rdmapmd_group* group_ = made(rdmapmd_create_group(device_));
@@ -181,8 +184,12 @@ int main(int argc, char** argv) try {
   std::array<char*, words.size()> arguments{};
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
   if (rte_eal_init(arguments.size(), arguments.data()) < 0) return EXIT_FAILURE;
+  if (argc != 7) throw std::invalid_argument("it needs a driver and five counts: run ./dev bench DRIVER");
+  std::vector<double> provider;
+  for (const char* count : std::span(argv + 2, 5)) provider.push_back(std::stod(count));
+  bench::uncounted = &rdmapmd::model::Rack::is_in_model;
   bench::check_stepper();
-  return bench::Meter(bench::kCards.at(argc == 2 ? argv[1] : "")).run() ? EXIT_SUCCESS : EXIT_FAILURE;
+  return bench::Meter(bench::kCards.at(argv[1]), provider).run() ? EXIT_SUCCESS : EXIT_FAILURE;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "cards_bench: %s\n", error.what());
   return EXIT_FAILURE;

@@ -12,4 +12,5 @@ endforeach
 executable('mpi_bench', 'mpi_bench.c', dependencies: dependency('ompi-c', include_type: 'system'))
 if host_machine.cpu_family() == 'x86_64'
   executable('cards_bench', 'cards_bench.cpp', link_whole: [rdmadev_lib, drivers], dependencies: [rack, rdmadev])
+  executable('provider_bench', 'provider_bench.cpp', dependencies: [support, verbs, dependency('librdmacm')])
 endif

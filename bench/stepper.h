@@ -7,8 +7,7 @@
 
 #include <atomic>
 #include <csignal>
-
-#include "models/rack.h"
+#include <cstdint>
 
 namespace bench {
 
@@ -17,10 +16,12 @@ struct Steps {
 };
 
 inline Steps stepped{};
+// While this flag is set, nothing is counted. It is for a card's model in the same process.
+inline const volatile bool* uncounted = nullptr;
 
-// The SIGTRAP handler. It classifies the next instruction, unless that belongs to the card's model.
+// The SIGTRAP handler. It classifies the next instruction.
 inline void on_step(int /*signal*/, siginfo_t* /*info*/, void* context) {
-  if (rdmapmd::model::Rack::is_in_model) return;
+  if (uncounted != nullptr && *uncounted) return;
   const auto* next =
       reinterpret_cast<const uint8_t*>(static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_RIP]);
   ++stepped.instructions;

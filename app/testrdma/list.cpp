@@ -19,10 +19,20 @@ std::string_view name_of(const Function& function) {
   return card != nullptr ? card->name : "NIC";
 }
 
-// Null also for a card that has a driver of ours.
-const BifurcatedNic* as_bifurcated(const Function& function) {
-  return rdmapmd::find_card(function) == nullptr ? find_bifurcated(function.vendor, function.device)
-                                                 : nullptr;
+// An mlx5 function can run on our driver or on DPDK's bifurcated PMD. Any other function has one way.
+enum class Way : uint8_t { card, bifurcated, port };
+
+// The first is the way that needs no change of the kernel's driver. The second is the alternative, if any.
+std::vector<Way> ways_of(const Function& function) {
+  const BifurcatedNic* nic = find_bifurcated(function.vendor, function.device);
+  if (rdmapmd::find_card(function) == nullptr) return {nic != nullptr ? Way::bifurcated : Way::port};
+  if (nic == nullptr || nic->pmd != "mlx5") return {Way::card};
+  if (function.kernel_driver == nic->kernel_driver) return {Way::bifurcated, Way::card};
+  return {Way::card, Way::bifurcated};
+}
+
+const BifurcatedNic& nic_of(const Function& function) {
+  return *find_bifurcated(function.vendor, function.device);
 }
 
 std::vector<Obstacle> bifurcated_obstacles(const Function& function, const BifurcatedNic& nic) {
@@ -41,69 +51,85 @@ std::vector<Obstacle> bifurcated_obstacles(const Function& function, const Bifur
   return {};
 }
 
-std::vector<Obstacle> obstacles_of(const Function& function) {
-  if (const BifurcatedNic* nic = as_bifurcated(function)) return bifurcated_obstacles(function, *nic);
+std::vector<Obstacle> obstacles_of(const Function& function, Way way) {
+  if (way == Way::bifurcated) return bifurcated_obstacles(function, nic_of(function));
+  if (way == Way::port) return function.obstacles();
   const Id* card = rdmapmd::find_card(function);
-  if (card == nullptr) return function.obstacles();
   return card->is_supported() ? function.card_obstacles() : std::vector<Obstacle>{{card->refusal()}};
 }
 
-// What a user should know besides the obstacles.
-std::vector<std::string> notes_of(const Function& function) {
-  if (const BifurcatedNic* nic = as_bifurcated(function))
-    return {fmt::format("Do not bind it to vfio-pci: the {} PMD needs {} and the real libibverbs. Run as "
-                        "root, and give EAL -a {}",
-                        nic->pmd, nic->kernel_driver, function.address),
-            "rdmapmd-run replaces libibverbs, so its programs must join a port that another process shares"};
-  if (function.is_noiommu && rdmapmd::find_card(function) == nullptr)
-    return {"VFIO is in its no-IOMMU mode, so the NIC can reach all of the machine's memory"};
-  return {};
-}
-
-std::vector<Obstacle> all_obstacles_of(const Function& function) {
-  std::vector<Obstacle> obstacles = obstacles_of(function);
+std::vector<Obstacle> all_obstacles_of(const Function& function, Way way) {
+  std::vector<Obstacle> obstacles = obstacles_of(function, way);
   std::ranges::copy(memory_obstacles(), std::back_inserter(obstacles));
   return obstacles;
 }
 
-// The mlx4 and mana PMDs do not name a port after its PCI address.
-std::string devargs_of(const Function& function) {
-  if (rdmapmd::find_card(function) != nullptr) return function.address;
-  const BifurcatedNic* nic = as_bifurcated(function);
-  return fmt::format("roce,port={},ip=ADDRESS/PREFIX",
-                     nic != nullptr && nic->pmd != "mlx5" ? "0" : function.address);
+// What a user should know besides the obstacles.
+std::vector<std::string> notes_of(const Function& function, Way way) {
+  if (way == Way::bifurcated)
+    return {
+        fmt::format(
+            "The {} PMD needs {} and the real libibverbs, and not vfio-pci. Run as root, and give EAL -a {}",
+            nic_of(function).pmd, nic_of(function).kernel_driver, function.address),
+        "rdmapmd-run replaces libibverbs, so its programs must join a port that another process shares"};
+  if (function.is_noiommu && way == Way::port)
+    return {"VFIO is in its no-IOMMU mode, so the NIC can reach all of the machine's memory"};
+  return {};
 }
 
-std::string text_of(const Function& function, const std::vector<Obstacle>& obstacles) {
+// The mlx4 and mana PMDs do not name a port after its PCI address.
+std::string devargs_of(const Function& function, Way way) {
+  if (way == Way::card) return function.address;
+  return fmt::format("roce,port={},ip=ADDRESS/PREFIX",
+                     way == Way::bifurcated && nic_of(function).pmd != "mlx5" ? "0" : function.address);
+}
+
+std::string text_of(const Function& function) {
   const auto or_none = [](const std::string& name) { return name.empty() ? "none" : name; };
   std::string text = fmt::format("{}  {} ({:04x}:{:04x})  driver: {}  IOMMU group: {}\n", function.address,
                                  name_of(function), function.vendor, function.device,
                                  or_none(function.kernel_driver), or_none(function.group));
-  for (const auto& [reason, fix] : obstacles)
-    text += fmt::format("  not ready: {}\n{}", reason, fix.empty() ? "" : "    " + fix + "\n");
-  if (obstacles.empty()) text += fmt::format("  ready: --device {}\n", devargs_of(function));
-  for (const std::string& note : notes_of(function)) text += fmt::format("  note: {}\n", note);
+  const std::vector<Way> ways = ways_of(function);
+  const std::string_view indent = ways.size() == 1 ? "  " : "    ";
+  for (const Way way : ways) {
+    if (ways.size() != 1)
+      text += way == Way::card ? "  with the card's own RDMA, through VFIO:\n"
+                               : "  with the software adapter, on DPDK's PMD:\n";
+    const std::vector<Obstacle> obstacles = all_obstacles_of(function, way);
+    for (const auto& [reason, fix] : obstacles) {
+      text += fmt::format("{}not ready: {}\n", indent, reason);
+      if (!fix.empty()) text += fmt::format("{}  {}\n", indent, fix);
+    }
+    if (obstacles.empty()) text += fmt::format("{}ready: --device {}\n", indent, devargs_of(function, way));
+    for (const std::string& note : notes_of(function, way)) text += fmt::format("{}note: {}\n", indent, note);
+  }
   return text;
 }
 
-nlohmann::json describe(const Function& function, const std::vector<Obstacle>& obstacles) {
+nlohmann::json describe(const Function& function, Way way) {
   auto reasons = nlohmann::json::array();
-  for (const auto& [reason, fix] : obstacles) reasons.push_back({{"reason", reason}, {"fix", fix}});
-  return {{"address", function.address},
-          {"name", name_of(function)},
-          {"id", fmt::format("{:04x}:{:04x}", function.vendor, function.device)},
-          {"kernel_driver", function.kernel_driver},
-          {"iommu_group", function.group},
-          {"devargs", devargs_of(function)},
-          {"obstacles", reasons},
-          {"notes", notes_of(function)}};
+  for (const auto& [reason, fix] : all_obstacles_of(function, way))
+    reasons.push_back({{"reason", reason}, {"fix", fix}});
+  return {{"devargs", devargs_of(function, way)}, {"obstacles", reasons}, {"notes", notes_of(function, way)}};
+}
+
+nlohmann::json describe(const Function& function) {
+  const std::vector<Way> ways = ways_of(function);
+  nlohmann::json all = describe(function, ways.front());
+  all.update({{"address", function.address},
+              {"name", name_of(function)},
+              {"id", fmt::format("{:04x}:{:04x}", function.vendor, function.device)},
+              {"kernel_driver", function.kernel_driver},
+              {"iommu_group", function.group}});
+  if (ways.size() != 1) all["alternative"] = describe(function, ways.back());
+  return all;
 }
 
 }  // namespace
 
 std::string device_list() {
   std::string text;
-  for (const Function& function : Function::all()) text += text_of(function, all_obstacles_of(function));
+  for (const Function& function : Function::all()) text += text_of(function);
   return text.empty() ? "There is no network device on the PCI bus. --pair and --device shm need none.\n"
                       : text;
 }
@@ -111,8 +137,7 @@ std::string device_list() {
 void list_devices(bool as_json) {
   if (!as_json) return fmt::print("{}", device_list());
   auto all = nlohmann::json::array();
-  for (const Function& function : Function::all())
-    all.push_back(describe(function, all_obstacles_of(function)));
+  for (const Function& function : Function::all()) all.push_back(describe(function));
   fmt::print("{}\n", all.dump());
 }
 

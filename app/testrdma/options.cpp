@@ -148,7 +148,7 @@ void complete_eal_options(Options& options) {
     std::istringstream words(rdmapmd::default_eal_options(options.devices[0]));
     added.assign(std::istream_iterator<std::string>(words), {});
   } else if (!options.devices.empty() && std::ranges::all_of(options.devices, rdmapmd::is_card)) {
-    // EAL would otherwise offer the card to DPDK's own mlx4 PMD, which needs the kernel's driver.
+    // EAL would otherwise offer the card to DPDK's own mlx4 or mlx5 PMD, which needs the kernel's driver.
     added = {"--no-pci"};
   }
   for (std::string& word : added) options.eal.push_back(word.data());

@@ -104,7 +104,7 @@ ask() { echo "$1" | dpdk-telemetry.py -f server | jq -en --arg command "${1%%,*}
 }
 
 @test "it answers on the model of each card" {
-  for card in mlx4 mlx4_ib mthca cxgb4; do
+  for card in mlx4 mlx4_ib mlx5 mthca cxgb4; do
     timeout 120 "$BUILD/tests/apps/kv_on_models" $card <commands >$card.log
     grep -vE '^serving| clients$' $card.log | diff - expected
   done

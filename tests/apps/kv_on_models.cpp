@@ -1,6 +1,6 @@
 // Runs the key-value example's server and client, each in a thread, on two models of a card. The client reads
 // standard input.
-// usage: kv_on_models mlx4|mlx4_ib|mthca|cxgb4
+// usage: kv_on_models mlx4|mlx4_ib|mlx5|mthca|cxgb4
 #include <gtest/gtest.h>
 
 #include <csignal>
@@ -29,6 +29,7 @@ std::atomic<size_t> waiting = 0;
 std::atomic<bool> active = false, listening = false;
 
 std::unique_ptr<CardFabric> make_fabric(std::string_view card) {
+  if (card == "mlx5") return std::make_unique<CardFabric>(connectx(1), connectx(2), ",qps=1024");
   if (card == "mlx4") return std::make_unique<CardFabric>();
   if (card == "cxgb4") return std::make_unique<CardFabric>(kColdT6, kInitialisedT6);
   return std::make_unique<CardFabric>(card == "mthca" ? Infiniband::infinihost_ex : Infiniband::connectx3);

@@ -446,7 +446,7 @@ fake_device() {
 }
 
 @test "--list keeps a NIC with a bifurcated PMD on its kernel driver" {
-  fake_device 0000:01:00.0 0x020000 0x15b3 0x1017 1 vfio-pci
+  fake_device 0000:01:00.0 0x020000 0x15b3 0xa2d6 1 vfio-pci # a BlueField, which we have no driver for
   fake_device 0000:02:00.0 0x020000 0x15b3 0x1004 2 mlx4_core
   fake_device 0000:03:00.0 0x020000 0x1414 0x00ba # a virtual machine has no IOMMU, and this needs none
   fake_device 0000:04:00.0 0x020000 0x15b3 0x101d 4 mlx5_core
@@ -459,7 +459,18 @@ fake_device() {
     (.[2][0] | test("not bound to mana")) and all(.[][]; test("vfio|iommu"; "i") | not)' list.json
   jq -e 'map(.devargs | split(",")[1]) == ["port=0000:01:00.0", "port=0", "port=0", "port=0000:04:00.0"]' list.json
   run -0 testrdma --list
-  [[ $output == *'note: Do not bind it to vfio-pci: the mlx5 PMD'*'note: rdmapmd-run replaces libibverbs'* ]]
+  [[ $output == *'note: The mlx5 PMD needs mlx5_core and the real libibverbs, and not vfio-pci'*'note: rdmapmd-run replaces libibverbs'* ]]
+}
+
+@test "--list offers both ways to use an mlx5 function, first the one that it is bound for" {
+  fake_device 0000:01:00.0 0x020000 0x15b3 0x101d 1 mlx5_core
+  fake_device 0000:01:00.2 0x020000 0x15b3 0x101e 2 vfio-pci
+  testrdma --list --json | jq -e '
+    map([.devargs, .alternative.devargs] | map(split(",")[0])) == [["roce", "0000:01:00.0"], ["0000:01:00.2", "roce"]] and
+    (.[0].alternative.obstacles[0].fix | test("echo vfio-pci")) and
+    (.[1].alternative.obstacles[0].reason == "it is not bound to mlx5_core")'
+  run -0 testrdma --list
+  [[ $output == *'ConnectX-6 Dx (15b3:101d)'*'with the software adapter'*"with the card's own RDMA"*'not bound to vfio-pci'* ]]
 }
 
 @test "--list lets a NIC use VFIO's no-IOMMU mode, and refuses that for a card" {

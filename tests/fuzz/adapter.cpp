@@ -7,11 +7,12 @@ namespace rdmapmd::test::fuzz {
 namespace {
 
 std::unique_ptr<CardFabric> choose_cards(Input& input) {
-  switch (input.below(6)) {
+  switch (input.below(7)) {
     case 0: return std::make_unique<CardFabric>();
     case 1: return std::make_unique<CardFabric>(false, ",cqe=32");
     case 2: return std::make_unique<CardFabric>(Infiniband::connectx3);
     case 3: return std::make_unique<CardFabric>(Infiniband::infinihost_lx);
+    case 4: return std::make_unique<CardFabric>(connectx(1), connectx(2), ",qps=256", 9000);
     default: return std::make_unique<CardFabric>(kColdT6, kInitialisedT6);
   }
 }

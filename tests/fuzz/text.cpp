@@ -44,8 +44,8 @@ testrdma::Rpc idle_end() {
 // The input can name only models as PCI devices, and only net_ring ports.
 void devargs(Input& input) {
   const wire::Mac mac{2, 0, 0, 0, 1, 1};
-  const model::Rack rack(
-      {model::connectx3::Options{mac, true, 2}, model::infinihost3::Options{mac, true}, kColdT6});
+  const model::Rack rack({model::connectx3::Options{mac, true, 2}, model::infinihost3::Options{mac, true},
+                          kColdT6, connectx(1)});
   const RingPort port(Side::a);
   RingPort::id(Side::a);
   rdmapmd_device* device = rdmapmd_open(input.text().c_str());

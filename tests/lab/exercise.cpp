@@ -64,10 +64,14 @@ class Exercise {
   }
 
  private:
-  [[nodiscard]] bool has(unsigned flag) const {
+  [[nodiscard]] ibv_device_attr limits() const {
     ibv_device_attr device{};
     must(ibv_query_device(context_, &device) == 0);
-    return (device.device_cap_flags & flag) != 0;
+    return device;
+  }
+  [[nodiscard]] bool has(unsigned flag) const { return (limits().device_cap_flags & flag) != 0; }
+  [[nodiscard]] bool is_mlx5() const {
+    return limits().vendor_part_id >= 0x1013 && limits().vendor_part_id <= 0x1021;
   }
 
   void use_plain_qps() {
@@ -124,9 +128,11 @@ class Exercise {
   }
 
   void drain_and_fail() {
-    modify_to(IBV_QPS_SQD);
-    modify_to(IBV_QPS_SQD, mask_if(IBV_QPT_RC, kRcRequesterMask));
-    modify_to(IBV_QPS_RTS);
+    if (!is_mlx5()) {  // it has no SQD state
+      modify_to(IBV_QPS_SQD);
+      modify_to(IBV_QPS_SQD, mask_if(IBV_QPT_RC, kRcRequesterMask));
+      modify_to(IBV_QPS_RTS);
+    }
     modify_to(IBV_QPS_ERR);
   }
 

@@ -57,6 +57,16 @@ selftest() { taskset -c 1 "$1/app/testrdma/testrdma" --selftest --report /run/re
 # usage: set_link NIC on|off
 set_link() { echo "n$1 $2" >"$(echo /dev/vport*p2)"; }
 
+# usage: opens_after_kill BUILD CARD
+opens_after_kill() {
+  local testrdma=(taskset -c '0,1' "$1/app/testrdma/testrdma")
+  "${testrdma[@]}" --in-memory -- --device "$2" --seconds 100 >/run/rates &
+  until [[ $(wc -l </run/rates) -gt 1 ]]; do kill -0 $! || return; sleep 0.5; done
+  kill -9 $!
+  wait
+  "${testrdma[@]}" -- --device "$2" --seconds 1 --qps 4 --mempool --verify --timeout 18
+}
+
 # The RAM disk on one card and its load generator on another, with two poll groups each.
 # usage: ramdisk BUILD CARD CARD
 ramdisk() {

@@ -55,6 +55,21 @@ test('lab-mlx5-programs', find_program('guest'),
     '-c', 'connectx4-lx-vf', files('mlx5.sh'), meson.project_build_root(), 'linux'],
   suite: ['lab', 'lab-mlx5', 'full'], protocol: 'tap', timeout: 900)
 
+testrdma_peer = executable('testrdma_peer', 'testrdma_peer.cpp',
+  dependencies: [support, verbs, dependency('librdmacm')], kwargs: quick)
+vfs = ['-c', 'connectx6-dx-vf', '-c', 'connectx6-dx-vf']
+pfs = ['-c', 'connectx4-lx', '-c', 'connectx4-lx']
+foreach name, run : {
+  'lab-mlx5-wire': [[vfs, pfs], ['traces', 'wire', 'tools'], 'full'],
+  'lab-mlx5-conformance': [vfs, 'conformance', 'full'],
+  'lab-mlx5': [vfs, 'srq', []],
+}
+  test(name, find_program('guest'),
+    args: ['-t', '1150', '-n', 'virtio', '-w', with_models, run[0], files('mlx5-native.sh'), meson.project_build_root(), run[1]],
+    depends: [card_programs, kv, ramdisk, testrdma_peer, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-mlx5', run[2]],
+    protocol: 'tap', timeout: 1200)
+endforeach
+
 # Linux only loads on the Ex, whose cable is at its second port.
 lx = ['-c', 'infinihost3-lx', '-c', 'infinihost3-lx']
 ib = ['-c', 'connectx3-ib', '-c', 'connectx3-ib']
@@ -70,8 +85,6 @@ foreach name, run : {
     protocol: 'tap', timeout: 900)
 endforeach
 
-testrdma_peer = executable('testrdma_peer', 'testrdma_peer.cpp',
-  dependencies: [support, verbs, dependency('librdmacm')], kwargs: quick)
 foreach name, run : {
   'lab-cxgb4-programs': [['linux', 'tools'], 'full'],
   'lab-cxgb4-conformance': ['conformance', 'full'],

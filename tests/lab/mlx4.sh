@@ -80,14 +80,6 @@ part_wire() {
   check "rxe: udaddy answers Linux" between ours linux udaddy "udaddy -s $subnet.2"
 }
 
-opens_after_kill() {
-  "${testrdma[@]}" --in-memory -- --device $our_pro --seconds 100 >/run/rates &
-  until [[ $(wc -l </run/rates) -gt 1 ]]; do kill -0 $! || return; sleep 0.5; done
-  kill -9 $!
-  wait
-  "${testrdma[@]}" -- --device $our_pro --seconds 1 --qps 4 --mempool --verify --timeout 18
-}
-
 lists_cards() {
   "${testrdma[@]}" --list | tee /run/list
   grep -q "ready: --device $our_pro" /run/list && grep -A 1 "^$linux_pro" /run/list | grep -q 'not bound'
@@ -102,7 +94,7 @@ rebinds() {
 
 part_tools() {
   check 'testrdma lists the cards' lists_cards
-  check 'testrdma streams on one card, also after kill -9' opens_after_kill
+  check 'testrdma streams on one card, also after kill -9' opens_after_kill "$build" $our_pro
   check 'testrdma connects by the CM, and counts with atomics' \
     "${testrdma[@]}" --in-memory -- --device $our_pro --iterations 100 --mode atomic --cm --verify --timeout 18
   check 'a program for OFED 1.x runs on a card' env -C /run "$run" --device $our_pro "$build/tests/clients/ofed_xrc" threads

@@ -5,6 +5,7 @@
 
 #include "conformance/conformance.h"
 #include "mlx4/probe.h"
+#include "mlx5/probe.h"
 #include "models/qemu/back_door.h"
 #include "mthca/probe.h"
 #include "pci/survey.h"
@@ -81,6 +82,7 @@ class BackDoorPlug final : public Plug {
 const char* subject() {
   const auto card = pci::Function::at("0000:00:04.0");
   if (pci::match(mlx4::kPciIds, card) != nullptr) return card.device_class == 0x0280 ? "mlx4_ib" : "mlx4";
+  if (pci::match(mlx5::kPciIds, card) != nullptr) return "mlx5";
   return pci::match(mthca::kPciIds, card) != nullptr ? "mthca" : "cxgb4";
 }
 
@@ -88,9 +90,9 @@ class VfioFabric final : public Fabric {
  public:
   [[nodiscard]] std::string devargs(Side side) const override {
     const std::string_view name = subject();
-    const std::string more = name == "cxgb4"  ? address_devargs(side, 1500)
-                             : name == "mlx4" ? address_devargs(side) + ",qps=1024"
-                                              : "wait=0,qps=1024";
+    const std::string more = name == "cxgb4"                    ? address_devargs(side, 1500)
+                             : name == "mlx4" || name == "mlx5" ? address_devargs(side) + ",qps=1024"
+                                                                : "wait=0,qps=1024";
     return fmt::format("{},{}", (side == Side::a ? a_ : b_).address, more);
   }
   void activate(const std::function<void()>& turn) override {

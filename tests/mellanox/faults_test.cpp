@@ -13,7 +13,9 @@ class BringUp : public testing::TestWithParam<CardType> {
 RDMAPMD_FOR_CARDS(BringUp, kPro, kPlain, kMlx4Ib, kLx, kEx, kCx4, kCx6, kCx6Vf);
 
 TEST_P(BringUp, UnwindsFromEachCommandThatFails) {
-  EXPECT_GT(fail_each_step(fabric, socket.card.fail_after, "an internal error", true), 40U);
+  // When mlx5's MANAGE_PAGES fails, the error is that of the command which waited for the pages.
+  const char* const cause = GetParam().mlx5 ? "failed with status" : "an internal error";
+  EXPECT_GT(fail_each_step(fabric, socket.card.fail_after, cause, true), 40U);
   EXPECT_TRUE(socket.card.is_shut_down());
 }
 
