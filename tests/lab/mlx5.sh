@@ -65,6 +65,16 @@ add_vlan() {
 rping_to() { between "linux $1" "linux $2" "rping -s -V -C 5 -S 3000 -a $3" "rping -c -V -C 5 -S 3000 -a $3"; }
 rping_on_vlan() { add_vlan "$1" "$2" && sleep 1 && rping_to "$1" "$2" "198.51.100.$(($1 + 1))"; }
 
+# A long TCP stream makes Linux use LSO and the checksum offloads.
+copy_by_tcp() {
+  local server
+  head -c 1000000 /dev/urandom >/run/sent
+  linux "$1" /run/busybox nc -l -p 5000 -e sh -c 'cat /run/sent' &
+  server=$!
+  until is_up "linux $1" nc; do kill -0 $server || return; sleep 0.2; done
+  linux "$2" bash -c "cmp /run/sent - </dev/tcp/$3/5000" && wait $server
+}
+
 # Each card in an even place serves the next one.
 part_linux() {
   local server client address program
@@ -80,6 +90,7 @@ part_linux() {
     done
     check "cards $server and $client: Linux runs rping" rping_to $server $client "$address"
     check "cards $server and $client: Linux runs rping on a VLAN" rping_on_vlan $server $client
+    check "cards $server and $client: TCP carries a megabyte" copy_by_tcp $server $client "$address"
   done
 }
 

@@ -16,7 +16,8 @@ constexpr Field kSqFlushes = bits(0x103, 1), kSqInlineMode = bits(0x105, 3), kSq
 // Linux's struct mlx5_wqe_eth_seg, which follows the control segment.
 namespace eth_seg {
 constexpr size_t kHeader = 0x1e;
-constexpr Field kL4Checksum{0x14, 1, 7}, kL3Checksum{0x14, 1, 6, 1}, kHeaderSize{0x1c, 2, 0, 10};
+constexpr Field kL4Checksum{0x14, 1, 7}, kL3Checksum{0x14, 1, 6, 1}, kMss{0x16, 2},
+    kHeaderSize{0x1c, 2, 0, 10};
 }  // namespace eth_seg
 
 // Linux's raw packet QPs make every change of state but that from error to ready.
@@ -141,29 +142,34 @@ void Sq::work() {
 ibv_wc_status Sq::send(const SendWqe& wqe) {
   using namespace eth_seg;
   constexpr size_t kL2Bytes = 18;  // an Ethernet header with a VLAN tag
-  require(wqe.opcode() == WqeOpcode::send, "opcode {:#x} is not modelled on an SQ",
+  const bool is_lso = wqe.opcode() == WqeOpcode::lso;
+  require(is_lso || wqe.opcode() == WqeOpcode::send, "opcode {:#x} is not modelled on an SQ",
           wqe.entry[ctrl_seg::kOpcode]);
   require(tis_ && wqe.entry.bytes.size() > kHeader, "SQ {:#x} has no TIS, or a WQE has no Ethernet segment",
           number_);
   Block segment = wqe.entry;
   segment.bytes.resize(kHeader);
   std::fill_n(segment.bytes.begin(), ctrl_seg::kSize, 0);
-  mellanox::require_only(segment, "an Ethernet segment", {kL4Checksum, kL3Checksum, kHeaderSize});
+  mellanox::require_only(segment, "an Ethernet segment",
+                         {kL4Checksum, kL3Checksum, kHeaderSize, is_lso ? kMss : kHeaderSize});
   const size_t header = segment[kHeaderSize];
   require(header >= kL2Bytes || hca_.caps.inline_mode == Capabilities::InlineMode::not_required,
           "a frame has only {} bytes inline", header);
-  const auto rest = wqe.gather(hca_, pd_->number, (kHeader + header + 15) / 16 * 16, kMaxMtu);
+  const auto rest =
+      wqe.gather(hca_, pd_->number, (kHeader + header + 15) / 16 * 16, is_lso ? 1U << kLogMaxLso : kMaxMtu);
   if (!rest) return IBV_WC_LOC_PROT_ERR;
 
-  Block frame;
-  std::ranges::copy(wqe.entry.slice(kHeader, header), std::back_inserter(frame.bytes));
-  std::ranges::copy(*rest, std::back_inserter(frame.bytes));
-  require(frame.bytes.size() >= sizeof(wire::Ethernet), "a frame has {} bytes", frame.bytes.size());
-  if (const auto ip = IpPacket::in(frame)) {
-    if (segment.has(kL3Checksum)) ip->fill_ip_checksum(frame);
-    if (segment.has(kL4Checksum)) ip->fill_transport_checksum(frame);
+  Block start;
+  std::ranges::copy(wqe.entry.slice(kHeader, header), std::back_inserter(start.bytes));
+  if (!is_lso) std::ranges::copy(*rest, std::back_inserter(start.bytes));
+  for (Block& frame : is_lso ? split_for_lso(start, *rest, segment[kMss]) : std::vector{start}) {
+    require(frame.bytes.size() >= sizeof(wire::Ethernet), "a frame has {} bytes", frame.bytes.size());
+    if (const auto ip = IpPacket::in(frame)) {
+      if (segment.has(kL3Checksum)) ip->fill_ip_checksum(frame);
+      if (segment.has(kL4Checksum)) ip->fill_transport_checksum(frame);
+    }
+    hca_.port.send_frame(std::move(frame.bytes));
   }
-  hca_.port.send_frame(std::move(frame.bytes));
   return IBV_WC_SUCCESS;
 }
 

@@ -173,8 +173,7 @@ void HcaCap::add_features(Block& page) const {
 Block HcaCap::ethernet() const {
   Block page(kPage);
   set_flags(page, {0, 1, 8});  // csum_cap, vlan_cap and self_lb_en_modifiable
-  // Linux makes no interface without max_lso_cap.
-  return page.set(bits(0xb, 5), 18)
+  return page.set(bits(0xb, 5), kLogMaxLso)
       .set(bits(0x12, 2), static_cast<uint8_t>(caps_.inline_mode))
       .set(bits(0x14, 4), kLogMaxRqtSize);
 }

@@ -1,5 +1,7 @@
 #include "models/connectx4/ip_packet.h"
 
+#include "models/connectx4/command.h"
+
 namespace rdmapmd::model::connectx4 {
 namespace {
 
@@ -9,10 +11,12 @@ uint16_t ones_sum(std::span<const uint8_t> bytes, uint64_t sum = 0) {
   return static_cast<uint16_t>(sum);
 }
 
+size_t ip_offset_of(const Block& frame) { return frame[{12, 2}] == 0x8100 ? 18 : 14; }
+
 }  // namespace
 
 std::optional<IpPacket> IpPacket::in(const Block& frame) {
-  const size_t start = frame[{12, 2}] == 0x8100 ? 18 : 14;
+  const size_t start = ip_offset_of(frame);
   if (frame.bytes.size() < start + 20) return std::nullopt;
   const uint32_t type = frame[{start - 2, 2}];
   if (type != 0x0800 && type != 0x86dd) return std::nullopt;
@@ -46,6 +50,34 @@ void IpPacket::fill_transport_checksum(Block& frame) const {
   const uint16_t pseudo_header = ones_sum(frame.slice(addresses, is_v6 ? 32 : 8), protocol + end - transport);
   const uint16_t total = ones_sum(frame.slice(transport, end - transport), pseudo_header);
   frame.set(checksum, total == 0xffff ? total : 0xffffU - total);
+}
+
+std::vector<Block> split_for_lso(const Block& headers, std::span<const uint8_t> payload, size_t mss) {
+  constexpr uint32_t kOnlyInFirst = 0x80, kOnlyInLast = 0x09;  // TCP's CWR, and its PSH and FIN
+  require(mss != 0 && headers.bytes.size() >= 42, "LSO lacks its MSS or its inline headers");
+  const size_t start = ip_offset_of(headers);
+  const bool is_v6 = headers[{start, 1, 4}] == 6;
+  std::vector<Block> frames;
+  for (size_t done = 0; done < payload.size(); done += mss) {
+    Block frame = headers;
+    std::ranges::copy(payload.subspan(done, std::min(mss, payload.size() - done)),
+                      std::back_inserter(frame.bytes));
+    frame.set({start + (is_v6 ? 4 : 2), 2}, frame.bytes.size() - start - (is_v6 ? 40 : 0));
+    if (const Field id{start + 4, 2}; !is_v6) frame.set(id, frame[id] + frames.size());
+    const auto ip = IpPacket::in(frame);
+    require(ip && (ip->protocol == IpPacket::kTcp || ip->protocol == IpPacket::kUdp),
+            "LSO is for TCP and UDP");
+    if (ip->protocol == IpPacket::kUdp) {
+      frame.set({ip->transport + 4, 2}, ip->end - ip->transport);
+    } else {
+      const Field sequence{ip->transport + 4, 4}, flags{ip->transport + 13, 1};
+      frame.set(sequence, frame[sequence] + done);
+      frame.set(flags, frame[flags] & ~((done != 0 ? kOnlyInFirst : 0) |
+                                        (done + mss < payload.size() ? kOnlyInLast : 0)));
+    }
+    frames.push_back(std::move(frame));
+  }
+  return frames;
 }
 
 }  // namespace rdmapmd::model::connectx4

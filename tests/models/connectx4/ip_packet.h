@@ -1,4 +1,4 @@
-// The IP packet in an Ethernet frame, for steering and for the checksum offloads.
+// The IP packet in an Ethernet frame, for steering and for the offloads.
 #pragma once
 
 #include <optional>
@@ -23,5 +23,9 @@ struct IpPacket {
   uint32_t protocol;
   size_t start, addresses, transport, end;  // offsets in the frame
 };
+
+// Large send offload: makes frames of at most `mss` bytes of payload from the headers of a TCP or UDP packet.
+// It leaves their checksums to the caller.
+std::vector<Block> split_for_lso(const Block& headers, std::span<const uint8_t> payload, size_t mss);
 
 }  // namespace rdmapmd::model::connectx4

@@ -53,6 +53,6 @@ inline constexpr uint32_t kLogMaxMessage = 30, kLogMaxEqSize = 22, kLogMaxWqSize
 inline constexpr uint32_t kLogMaxFtSize = 16, kLogMaxFtNumber = 9, kLogMaxL2Table = 16, kLogMaxUcList = 7,
                           kLogMaxMcList = 9;
 inline constexpr uint32_t kLogMaxOthers = 16;  // TIRs, RQs and the like
-inline constexpr uint32_t kMinUdpSourcePort = 0xc000, kMaxMtu = 10000;
+inline constexpr uint32_t kMinUdpSourcePort = 0xc000, kMaxMtu = 10000, kLogMaxLso = 18;
 
 }  // namespace rdmapmd::model::connectx4

@@ -14,6 +14,7 @@ enum class WqeOpcode : uint8_t {
   write_with_immediate = 0x09,
   send = 0x0a,
   send_with_immediate = 0x0b,
+  lso = 0x0e,
   read = 0x10,
   compare_swap = 0x11,
   fetch_add = 0x12,
