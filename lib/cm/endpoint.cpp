@@ -7,6 +7,9 @@
 namespace rdmapmd::cm {
 namespace {
 
+// The first interval for the DREQ of an endpoint that has been destroyed. It is about 2 ms.
+constexpr Time kOrphanDreqInterval = time_of(9);
+
 constexpr uint8_t kDefaultAckTimeout = 17;  // half a second, as Linux has it over RoCE
 constexpr uint8_t kRnrTimer = 12;           // 0.64 ms
 
@@ -52,7 +55,14 @@ Endpoint::~Endpoint() {
   if (port_.is_bound() && --agent_.ports_.find(binding().service)->second.endpoints == 0)
     agent_.ports_.erase(binding().service);
   agent_.ids_.end(record_);
-  if (state_ != State::dreq_sent) agent_.linger(record_);
+  if (state_ != State::dreq_sent) {
+    agent_.linger(record_);
+    return;
+  }
+  // The program may be about to exit. If the DREQ were lost then, a peer that only receives would wait for
+  // ever.
+  record_.interval = kOrphanDreqInterval;
+  agent_.ids_.set_timer(record_, agent_.transport.now() + record_.interval);
 }
 
 std::string_view Endpoint::state_text() const {

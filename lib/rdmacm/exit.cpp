@@ -19,6 +19,8 @@ using Clock = std::chrono::steady_clock;
 
 // How long the DREQs of ids that were just destroyed are given to leave the NIC.
 constexpr auto kMinLinger = 5ms;
+// The DREQ of a destroyed id gets no event, so it is given the time for five transmissions.
+constexpr auto kOrphanLinger = 40ms;
 // How long to wait for the next DREP. A lost DREQ is retransmitted within this time.
 constexpr auto kDrepTimeout = 600ms;
 // How long to wait for the locks. One is never released if the exiting thread has faulted while holding it.
@@ -31,6 +33,7 @@ enum class ExitStage : uint8_t { not_begun, disconnecting, done };
 std::atomic<pid_t> connected_pid = 0;
 std::atomic<ExitStage> exit_stage = ExitStage::not_begun;
 std::atomic<Adapter*> connected_adapter = nullptr;
+std::atomic<Clock::time_point> orphans_until{};
 sem_t exit_requested;
 
 // Polls the groups, rejects new connection requests, and returns how many connections have ended. A DREP may
@@ -57,7 +60,8 @@ void disconnect_all(const Adapter& adapter) {
       api.cm_destroy(id.native);
     open -= poll_disconnects(adapter);
   });
-  for (auto latest = Clock::now(); Clock::now() - latest < (open > 0 ? kDrepTimeout : kMinLinger);) {
+  for (auto latest = Clock::now(); Clock::now() - latest < (open > 0 ? kDrepTimeout : kMinLinger) ||
+                                   Clock::now() < orphans_until.load();) {
     const int ended = poll_disconnects(adapter);
     open -= ended;
     if (ended != 0)
@@ -117,6 +121,8 @@ int rdmapmd::rdmacm::disconnect_at_exit(CmDevice& cm_device) {
   if (error == 0) connected_pid = getpid();
   return -error;
 }
+
+void rdmapmd::rdmacm::note_unanswered_dreq() { orphans_until = Clock::now() + kOrphanLinger; }
 
 // These two are interposed because forked workers, such as fio's and Python's, end with them and run no exit
 // handlers.

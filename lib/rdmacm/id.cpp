@@ -110,6 +110,7 @@ void Id::destroy_endpoint() {
     api.cm_destroy(request->native);
     unregister_id(*request);
   }
+  if (state == State::active) note_unanswered_dreq();
   api.cm_destroy(std::exchange(native, nullptr));
   unlink();
 }

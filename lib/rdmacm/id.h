@@ -148,6 +148,8 @@ bool process_join(Event& event);
 // Arranges for the process's connections to be disconnected when it exits. Call it before a connection is
 // made. Returns 0 or a negative errno.
 int disconnect_at_exit(CmDevice& cm_device);
+// Makes an exit in the next moments wait, while the DREQ of an id that is being destroyed is retransmitted.
+void note_unanswered_dreq();
 
 // The registry of this process's channels and ids, by which stale handles are recognised. A thread that waits
 // on a channel holds a reference to it, as it would to the kernel's file.

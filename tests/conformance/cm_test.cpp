@@ -285,6 +285,20 @@ TEST_P(Connections, WhoseDreqGetsNoDrepTimeOut) {
   EXPECT_EQ(await(a, RDMA_CM_EVENT_DISCONNECTED).status, -ETIMEDOUT);
 }
 
+// A program that exits cannot wait the usual 268 ms for each retransmission.
+TEST_P(Connections, WhoseEndpointIsDestroyedRepeatALostDreqSoon) {
+  RDMAPMD_NEEDS_IB_TRANSPORT("CM MADs");
+  Cable& wire = cable();
+  establish();
+  wire.script(Side::a, {lose, lose, lose, lose});
+  check(rdmapmd_cm_disconnect(client));
+  ASSERT_EQ(a.destroy(client), 0);
+  rdmapmd_wait wait{};
+  rdmapmd_prepare_wait(a.group, &wait);
+  EXPECT_TRUE(wait.timeout_ns >= 0 && wait.timeout_ns < 3'000'000) << wait.timeout_ns;
+  await(b, RDMA_CM_EVENT_DISCONNECTED);
+}
+
 TEST_P(Connections, AreNotRecreatedByADuplicateReqInTimeWait) {
   RDMAPMD_NEEDS_IB_TRANSPORT("CM MADs");
   Cable& wire = cable();
