@@ -12,15 +12,17 @@ constexpr WqSize kFrameRq{64, sizeof(DataSegment)}, kMadRq{256, sizeof(DataSegme
 // These are at the same place in an RQ's context and in an SQ's, and the last in a TIR's and in a TIS's.
 constexpr Field kTimestampFormat{0x1a, 2}, kCqn{0x48, 24}, kTransportDomain{0x128, 24};
 
-Object create_tir(Hca& hca, uint32_t rq, uint32_t domain) {
-  constexpr Field inline_rqn{0xe8, 24};
-  return {hca.commands,
-          QueueMailbox(Op::CREATE_TIR).set_in(kQueueContext, {{inline_rqn, rq}, {kTransportDomain, domain}}),
-          Op::DESTROY_TIR};
-}
-
 void make_ready(Hca& hca, Op modify, const Object& queue) {
   hca.commands.run(QueueMailbox(modify).set(kObjectNumber, queue.number).set(kQueueState, kQueueReady));
+}
+
+Object create_tir(Hca& hca, const Object& rq, uint32_t domain) {
+  constexpr Field inline_rqn{0xe8, 24};
+  make_ready(hca, Op::MODIFY_RQ, rq);
+  return {hca.commands,
+          QueueMailbox(Op::CREATE_TIR)
+              .set_in(kQueueContext, {{inline_rqn, rq.number}, {kTransportDomain, domain}}),
+          Op::DESTROY_TIR};
 }
 
 }  // namespace
@@ -47,7 +49,7 @@ EthernetQueues::EthernetQueues(Adapter& adapter, std::span<const wire::Mac> macs
       sq_doorbell_(adapter.dma),
       ring_(rq_memory_.data(), kFrameRq, 0, rq_doorbell_.first()),
       rq_(create_rq(adapter)),
-      tir_(create_tir(adapter.hca, rq_.number, transport_domain_.number)),
+      tir_(create_tir(adapter.hca, rq_, transport_domain_.number)),
       steering_(adapter.hca, tir_.number, macs),
       slots_(adapter),
       tis_(adapter.hca.commands,
@@ -55,7 +57,6 @@ EthernetQueues::EthernetQueues(Adapter& adapter, std::span<const wire::Mac> macs
            Op::DESTROY_TIS),
       sq_(create_sq(adapter)),
       blocks_{sq_memory_.data(), SendSlots::kBlocks - 1, sq_.number} {
-  make_ready(adapter.hca, Op::MODIFY_RQ, rq_);
   make_ready(adapter.hca, Op::MODIFY_SQ, sq_);
   receiver.post_receives(ring_);
 }

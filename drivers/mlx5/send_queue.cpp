@@ -65,11 +65,10 @@ SendQueue::SendQueue(mellanox::Group& group, HwQp& qp, const rdmapmd_qp_init& in
       held_wqes_(is_ud_ ? ring_.wq_size.entries : 0) {}
 
 void SendQueue::write_wqe(const ibv_send_wr& wr) {
-  using C = ControlSegment;
   const uint32_t kind = 1U << wr.opcode;
   uint32_t flags = kControlBits[(wr.send_flags | forced_flags_) & kControlFlags];
-  if (std::exchange(follows_umr_, (kind & kLocal) != 0))
-    flags = (flags & ~C::kFence) | ((flags & C::kFence) != 0 ? C::kBothFences : C::kSmallFence);
+  if (std::exchange(follows_umr_, (kind & kLocal) != 0) && (flags & ControlSegment::kFence) == 0)
+    flags |= ControlSegment::kSmallFence;
   starts_[blocks_.head & block_mask_] = {static_cast<uint16_t>(ring_.head), wr.opcode == IBV_WR_BIND_MW};
   wr_ids_[ring_.slot(ring_.head)] = wr.wr_id;
   if (follows_umr_) {

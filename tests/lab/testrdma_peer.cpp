@@ -69,6 +69,7 @@ bool stream(const char* host) {
                                 {"timeout", 14},
                                 {"verify", false},
                                 {"mempool", true},
+                                {"cm", true},
                                 {"xrc", false}}}});
   const uint16_t port = std::exchange(address.at("port"), 0);
   server.send_line({{"do", "connect"}, {"peer", address}});

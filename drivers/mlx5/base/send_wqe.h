@@ -10,8 +10,8 @@ namespace rdmapmd::mlx5 {
 // struct mlx5_wqe_ctrl_seg
 struct ControlSegment {
   static constexpr uint32_t kSolicited = 1 << 1, kSignaled = 2 << 2;
-  // After a UMR WQE, the small fence makes the next one wait until the key has changed.
-  static constexpr uint32_t kSmallFence = 1 << 5, kFence = 2 << 5, kBothFences = 4 << 5;
+  // After a UMR WQE, the small fence makes the next one wait until the key has changed. kFence includes it.
+  static constexpr uint32_t kSmallFence = 1 << 5, kFence = 4 << 5;
 
   Be32 index_opcode;
   Be32 qpn_size;  // the size is in units of 16 bytes
