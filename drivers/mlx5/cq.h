@@ -34,10 +34,10 @@ class Cq final : public mellanox::Cq {
     if (cqe.opcode() == Cqe::kRequestError) [[unlikely]] {
       decode_error(cqe, wc);
       qp.on_error_cqe(wc);
-    } else if (cqe.send_opcode() == SendOpcode::umr) [[unlikely]] {
-      wc.opcode = sq.umr_opcode(cqe.wqe_counter);
     } else {
-      decode_send_opcode(cqe.send_opcode(), cqe.byte_count, wc);
+      const SendOpcode opcode = cqe.send_opcode();
+      decode_send_opcode(opcode, cqe.byte_count, wc);
+      if (opcode == SendOpcode::umr) wc.opcode = sq.umr_opcode(cqe.wqe_counter);
     }
     return sq.complete_block(cqe.wqe_counter, wc);
   }

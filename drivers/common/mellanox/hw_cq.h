@@ -14,23 +14,30 @@ namespace rdmapmd::mellanox {
 
 ibv_wc_status status_of_syndrome(uint8_t syndrome);
 
-// Sets the opcode and length in the work completion of a send WQE that succeeded. `length` is the CQE's byte
-// count, which only an RDMA read uses.
+// The ibv_wc_opcode of each SendOpcode. A table costs less than a switch.
+inline constexpr auto kWcOpcodes = [] {
+  using enum SendOpcode;
+  static_assert(IBV_WC_SEND == 0);
+  std::array<uint8_t, 256> all{};
+  for (const auto& [own, wc] : {std::pair{write, IBV_WC_RDMA_WRITE},
+                                {write_immediate, IBV_WC_RDMA_WRITE},
+                                {read, IBV_WC_RDMA_READ},
+                                {compare_swap, IBV_WC_COMP_SWAP},
+                                {fetch_add, IBV_WC_FETCH_ADD},
+                                {bind, IBV_WC_BIND_MW},
+                                {invalidate, IBV_WC_LOCAL_INV}})
+    all[static_cast<uint8_t>(own)] = static_cast<uint8_t>(wc);
+  return all;
+}();
+
+// Sets the opcode and length in the zeroed work completion of a send WQE that succeeded. `length` is the
+// CQE's byte count, which only an RDMA read uses.
 inline void decode_send_opcode(SendOpcode opcode, const Be32& length, ibv_wc& wc) {
   using enum SendOpcode;
-  const auto set = [&](ibv_wc_opcode kind, uint32_t bytes = 0) {
-    std::tie(wc.opcode, wc.byte_len) = std::pair(kind, bytes);
-  };
-  switch (opcode) {
-    case write:
-    case write_immediate: return set(IBV_WC_RDMA_WRITE);
-    case read: return set(IBV_WC_RDMA_READ, length);
-    case compare_swap: return set(IBV_WC_COMP_SWAP, sizeof(uint64_t));
-    case fetch_add: return set(IBV_WC_FETCH_ADD, sizeof(uint64_t));
-    case bind: return set(IBV_WC_BIND_MW);
-    case invalidate: return set(IBV_WC_LOCAL_INV);
-    default: return set(IBV_WC_SEND);
-  }
+  wc.opcode = static_cast<ibv_wc_opcode>(kWcOpcodes[static_cast<uint8_t>(opcode)]);
+  if (opcode < read) return;
+  if (opcode == read) wc.byte_len = length;
+  if (opcode == compare_swap || opcode == fetch_add) wc.byte_len = sizeof(uint64_t);
 }
 
 // A CQE in a form that is the same for all families. The data path reads raw CQEs instead.

@@ -86,9 +86,37 @@ inline void Srq::push(const ibv_recv_wr& wr) {
   write_scatter_list(wqe + kWqeHeaderSize, max_sge_, wr);
 }
 
+// Local copies stay in registers. Members would be loaded again after each store to a WQE.
+size_t Srq::push_fast_path(std::span<const ibv_recv_wr> wrs) {
+  uint8_t* const wqes = wqes_;
+  WrIds::Slot* const slots = wr_ids_.all.data();
+  const size_t stride = wq_size_.stride;
+  const uint32_t shift = wqe_id_shift_;
+  const bool needs_end = max_sge_ > 1;
+  size_t head = head_;
+  auto wr = wrs.begin();
+  for (; wr != wrs.end() && wr->num_sge == 1 && wr->sg_list->length != 0; ++wr) {
+    const ibv_sge sge = *wr->sg_list;
+    uint8_t* const wqe = wqes + head * stride;
+    slots[head] = {wr->wr_id, true};
+    head = view<Be32>(wqe) >> shift;
+    auto* const segments = &view<DataSegment>(wqe + kWqeHeaderSize);
+    segments[0] = {sge.length, sge.lkey, sge.addr};
+    if (needs_end) segments[1] = {0, DataSegment::kInvalidLkey, 0};
+  }
+  const auto count = static_cast<uint32_t>(wr - wrs.begin());
+  head_ = static_cast<uint32_t>(head);
+  free_wqes_ -= count;
+  wqe_counter_ = static_cast<uint16_t>(wqe_counter_ + count);
+  return count;
+}
+
 Posted Srq::post(std::span<const ibv_recv_wr> wrs) {
   if (is_pool_fed()) return {0, EINVAL};
-  const Posted posted = post_receives(wrs, free_wqes_, max_sge_, [this](const ibv_recv_wr& wr) { push(wr); });
+  const size_t fast = push_fast_path(wrs.first(std::min<size_t>(wrs.size(), free_wqes_)));
+  Posted posted =
+      post_receives(wrs.subspan(fast), free_wqes_, max_sge_, [this](const ibv_recv_wr& wr) { push(wr); });
+  posted.count += fast;
   publish(doorbell_record_, wqe_counter_);
   return posted;
 }
