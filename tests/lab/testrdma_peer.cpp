@@ -47,7 +47,7 @@ rdma_cm_id* connect_qp(const char* host, uint16_t port, uint32_t index) {
   rdma_addrinfo* found = nullptr;
   rdma_cm_id* id = nullptr;
   ibv_qp_init_attr attr{.cap = {kMessages / kQps, kMessages / kQps, 1, 1}};
-  rdma_conn_param param{.private_data = &index, .private_data_len = sizeof index};
+  rdma_conn_param param{.private_data = &index, .private_data_len = sizeof index, .retry_count = 7};
   checked(rdma_getaddrinfo(host, std::to_string(port).c_str(), &hints, &found), "read the address");
   checked(rdma_create_ep(&id, found, nullptr, &attr), "make an endpoint");
   ibv_recv_wr credit{}, *bad = nullptr;
@@ -55,6 +55,29 @@ rdma_cm_id* connect_qp(const char* host, uint16_t port, uint32_t index) {
     checked(-ibv_post_recv(id->qp, &credit, &bad), "post a receive");
   checked(rdma_connect(id, &param), "connect");
   return id;
+}
+
+// iWARP has no RNR NAK, so there the server gives credits. Elsewhere each QP's last send is signaled.
+bool send_all(const std::vector<rdma_cm_id*>& ids) {
+  static std::array<uint8_t, kSize> message;
+  ibv_mr* region = rdma_reg_msgs(ids[0], message.data(), kSize);
+  uint32_t sent = 0;
+  const auto send_until = [&](uint32_t limit, int flags) {
+    for (; sent < std::min(limit, kMessages); ++sent)
+      checked(rdma_post_send(ids[sent % kQps], nullptr, message.data(), kSize, region, flags), "send");
+  };
+  ibv_wc wc{};
+  if (ids[0]->verbs->device->transport_type != IBV_TRANSPORT_IWARP) {
+    send_until(kMessages - kQps, 0);
+    send_until(kMessages, IBV_SEND_SIGNALED);
+    return std::ranges::all_of(
+        ids, [&](rdma_cm_id* id) { return rdma_get_send_comp(id, &wc) == 1 && wc.status == IBV_WC_SUCCESS; });
+  }
+  for (uint32_t allowed = kSrqSize / 2; allowed < kMessages + kSrqSize / 2; allowed += kSrqSize / 8) {
+    send_until(allowed, 0);
+    if (rdma_get_recv_comp(ids[0], &wc) != 1 || wc.status != IBV_WC_SUCCESS) return false;
+  }
+  return true;
 }
 
 bool stream(const char* host) {
@@ -77,15 +100,7 @@ bool stream(const char* host) {
   for (uint32_t i = 0; i < kQps; ++i) ids.push_back(connect_qp(host, port, i));
   server.read_line();
   server.call({{"do", "start"}});
-  static std::array<uint8_t, kSize> message;
-  ibv_mr* region = rdma_reg_msgs(ids[0], message.data(), kSize);
-  for (uint32_t sent = 0, allowed = kSrqSize / 2; allowed < kMessages + kSrqSize / 2;
-       allowed += kSrqSize / 8) {
-    for (; sent < std::min(allowed, kMessages); ++sent)
-      checked(rdma_post_send(ids[sent % kQps], nullptr, message.data(), kSize, region, 0), "send");
-    ibv_wc credit{};
-    if (rdma_get_recv_comp(ids[0], &credit) != 1 || credit.status != IBV_WC_SUCCESS) return false;
-  }
+  if (!send_all(ids)) return false;
   server.call({{"do", "rest"}});
   const Json counters = server.call({{"do", "counters"}});
   fmt::print("{}\n", counters.dump());

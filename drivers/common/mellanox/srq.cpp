@@ -87,22 +87,23 @@ inline void Srq::push(const ibv_recv_wr& wr) {
 }
 
 // Local copies stay in registers. Members would be loaded again after each store to a WQE.
+template <bool kEndsList>
 size_t Srq::push_fast_path(std::span<const ibv_recv_wr> wrs) {
   uint8_t* const wqes = wqes_;
   WrIds::Slot* const slots = wr_ids_.all.data();
   const size_t stride = wq_size_.stride;
   const uint32_t shift = wqe_id_shift_;
-  const bool needs_end = max_sge_ > 1;
   size_t head = head_;
   auto wr = wrs.begin();
   for (; wr != wrs.end() && wr->num_sge == 1 && wr->sg_list->length != 0; ++wr) {
-    const ibv_sge sge = *wr->sg_list;
-    uint8_t* const wqe = wqes + head * stride;
+    const ibv_sge& sge = *wr->sg_list;
+    const DataSegment segment{sge.length, sge.lkey, sge.addr};
     slots[head] = {wr->wr_id, true};
-    head = view<Be32>(wqe) >> shift;
+    uint8_t* const wqe = wqes + head * stride;
+    head = size_t{view<Be32>(wqe)} >> shift;
     auto* const segments = &view<DataSegment>(wqe + kWqeHeaderSize);
-    segments[0] = {sge.length, sge.lkey, sge.addr};
-    if (needs_end) segments[1] = {0, DataSegment::kInvalidLkey, 0};
+    segments[0] = segment;
+    if (kEndsList) segments[1] = {0, DataSegment::kInvalidLkey, 0};
   }
   const auto count = static_cast<uint32_t>(wr - wrs.begin());
   head_ = static_cast<uint32_t>(head);
@@ -113,12 +114,14 @@ size_t Srq::push_fast_path(std::span<const ibv_recv_wr> wrs) {
 
 Posted Srq::post(std::span<const ibv_recv_wr> wrs) {
   if (is_pool_fed()) return {0, EINVAL};
-  const size_t fast = push_fast_path(wrs.first(std::min<size_t>(wrs.size(), free_wqes_)));
-  Posted posted =
-      post_receives(wrs.subspan(fast), free_wqes_, max_sge_, [this](const ibv_recv_wr& wr) { push(wr); });
-  posted.count += fast;
+  const auto fitting = wrs.first(std::min<size_t>(wrs.size(), free_wqes_));
+  const size_t fast = max_sge_ > 1 ? push_fast_path<true>(fitting) : push_fast_path<false>(fitting);
+  Posted rest{};
+  if (fast != wrs.size())
+    rest =
+        post_receives(wrs.subspan(fast), free_wqes_, max_sge_, [this](const ibv_recv_wr& wr) { push(wr); });
   publish(doorbell_record_, wqe_counter_);
-  return posted;
+  return {fast + rest.count, rest.error};
 }
 
 void Srq::refill() {
