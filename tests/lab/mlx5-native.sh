@@ -31,7 +31,8 @@ xsrq='ibv_xsrq_pingpong -d DEVICE -g GID -n 20 -s 3000 -e'
 programs=(
   'ibv_'{rc,uc,ud}'_pingpong -d DEVICE -g GID -n 20 -s 1000 -e'
   'ibv_srq_pingpong -d DEVICE -g GID -n 50 -q 4 -s 3000 -e'
-  'ib_'{write,read,atomic}'_bw -d DEVICE -x GID -F -n 20 -u 18'
+  # perftest takes its peer's limit of reads for its own, and Soft-RoCE's is larger than the card's.
+  'ib_'{write_bw,'read_bw -o 16','atomic_bw -o 16'}' -d DEVICE -x GID -F -n 20 -u 18'
 )
 rping() { between "$1" "$2" "rping -s -V -C 5 -S 3000 -a $subnet.$3" "rping -c -V -C 5 -S 3000 -a $subnet.$3"; }
 
