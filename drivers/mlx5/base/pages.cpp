@@ -19,13 +19,17 @@ Mailbox<> manage_pages(PageOp op, uint32_t function, uint32_t count) {
 
 // The firmware may need a moment to let go of its pages (mlx5_reclaim_root_pages).
 FirmwarePages::~FirmwarePages() {
-  const auto has_returned_all = [this] {
-    while (given != 0 && take(own_function_, static_cast<uint32_t>(given)) != 0) continue;
-    return given == 0;
-  };
-  bool returned = error_state_.has_failed();
-  if (!returned) try_quietly([&] { returned = pci::wait_until(std::chrono::seconds(5), has_returned_all); });
-  if (!returned) error_state_.fail_device("its firmware does not return its pages");
+  if (!error_state_.has_failed() && !pci::wait_until(std::chrono::seconds(5), [this] { return take_all(); }))
+    error_state_.fail_device("its firmware does not return its pages");
+}
+
+// Returns whether there is nothing more to wait for.
+bool FirmwarePages::take_all() noexcept try {
+  while (given != 0 && take(own_function_, static_cast<uint32_t>(given)) != 0) continue;
+  return given == 0;
+} catch (const std::exception& error) {
+  error_state_.fail_device(error.what());
+  return true;
 }
 
 void FirmwarePages::give_for(Stage stage) {

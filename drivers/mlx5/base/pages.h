@@ -36,6 +36,7 @@ class FirmwarePages : NonMovable {
   void give(uint32_t function, uint32_t count);
   // Asks for up to `count` pages, and returns how many came.
   uint32_t take(uint32_t function, uint32_t count);
+  bool take_all() noexcept;
   uint64_t allocate(uint64_t& search_from);
   void free(uint64_t address);
 

@@ -164,13 +164,13 @@ uint8_t Port::rate_code(uint8_t static_rate) const {
   constexpr std::array kSpeeds{0,  0,   2,   10, 30,  5,   20,  40, 60, 80,  120, 14,
                                56, 112, 168, 25, 100, 200, 300, 28, 50, 400, 600};
   const int limit = static_rate < kSpeeds.size() ? kSpeeds[static_rate] : 0;
-  uint8_t best = 0;
-  for (uint8_t code = 1; code < std::ssize(kByCode); ++code) {
+  size_t best = 0;
+  for (size_t code = 1; code < kByCode.size(); ++code) {
     const int speed = kSpeeds[kByCode[code]];
     if ((hca_.caps.static_rates >> code & 1) != 0 && speed <= limit && speed > kSpeeds[kByCode[best]])
       best = code;
   }
-  return best;
+  return static_cast<uint8_t>(best);
 }
 
 uint16_t Port::udp_source_port(uint32_t flow_label) const {
