@@ -16,6 +16,7 @@
 #include <utility>
 
 #include "failure.h"
+#include "rdmadev/close_ports.h"
 
 namespace testrdma {
 namespace {
@@ -81,7 +82,7 @@ Eal::Eal(std::vector<char*> arguments, Output output) {
     // EAL moves the words that are not its options to the end.
     const auto taken = static_cast<size_t>(status) + 1;
     if (taken >= arguments.size()) return;
-    rte_eal_cleanup();
+    rdmapmd::close_ports();
     throw Failure("{:?} is no option of EAL: testrdma's own come after --",
                   std::string_view(arguments[taken]));
   }
@@ -89,11 +90,8 @@ Eal::Eal(std::vector<char*> arguments, Output output) {
                 remedy_for(error));
 }
 
-// This does the useful parts of rte_eal_cleanup(). That also unmaps EAL's memory under the interrupt thread,
-// which crashes if a PMD has left a callback registered, as a memif server does.
 Eal::~Eal() {
-  for (uint16_t port = 0; port < RTE_MAX_ETHPORTS; ++port)
-    if (rte_eth_dev_is_valid_port(port) != 0) rte_eth_dev_close(port);
+  rdmapmd::close_ports();
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"  // it is experimental
   rte_trace_save();

@@ -8,7 +8,7 @@ testrdma_deps = [
 testrdma_lib = static_library('testrdma',
   'eal.cpp', 'end.cpp', 'lcores.cpp', 'connector.cpp', 'queues.cpp', 'one_sided.cpp', 'receiver.cpp', 'sender.cpp',
   'session.cpp', 'traffic.cpp', 'worker.cpp', 'workload.cpp',
-  dependencies: testrdma_deps)
+  dependencies: [testrdma_deps, support])
 testrdma_headers = include_directories('..')
 testrdma_core = declare_dependency(
   link_with: testrdma_lib, include_directories: testrdma_headers, dependencies: testrdma_deps)

@@ -28,8 +28,8 @@ std::optional<Description> recorded_description() {
     description->lacks_link_state = is_dry_run;
     close_native(opened->first, opened->second);
   });
-  // This closes the ports, whose PMDs then remove what they made. It cannot if EAL has failed halfway.
-  if (api.stop_eal != nullptr) api.stop_eal();
+  // The PMDs remove what they made when their ports close. They cannot if EAL has failed halfway.
+  if (api.close_ports != nullptr) api.close_ports();
   remove_socket_files();
   _exit(description && write(pipe, &*description, sizeof *description) > 0 ? 0 : 1);
 }

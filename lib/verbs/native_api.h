@@ -42,8 +42,8 @@ struct NativeApi {
   // Calls rte_eal_init(), unless the program already has. Returns null, or the cause of a failure, whose
   // errno is then error_code(). This is null in the module for shared memory.
   const char* (*start_eal)(int argc, char** argv);
-  // Calls rte_eal_cleanup() if start_eal() started EAL. This too is null in the module for shared memory.
-  void (*stop_eal)();
+  // Closes DPDK's ports if start_eal() started EAL. This too is null in the module for shared memory.
+  void (*close_ports)();
 };
 
 // The name under which each module exports its table.

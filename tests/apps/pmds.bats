@@ -81,8 +81,7 @@ needs_xdp() {
   passes net_tap0,iface=tap roce,port=0,ip=198.51.100.2/24,ip6=2001:db8:1::2/64 127.0.0.1
 }
 
-# EAL's interrupt thread can crash if memif's peer leaves during rte_eal_cleanup(). So the two ends do not exit together:
-# the server stays at its prompt, until it is killed.
+# The server stays at its prompt, until it is killed.
 @test "memif, on a VLAN" {
   mkfifo commands
   exec 5<>commands

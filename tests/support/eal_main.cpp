@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "rdmadev/close_ports.h"
+
 int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
   std::vector<std::string> words(argv, argv + argc);
@@ -17,6 +19,6 @@ int main(int argc, char** argv) {
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
   if (rte_eal_init(static_cast<int>(arguments.size()), arguments.data()) < 0) return EXIT_FAILURE;
   const int status = RUN_ALL_TESTS();
-  rte_eal_cleanup();
+  rdmapmd::close_ports();
   return status;
 }

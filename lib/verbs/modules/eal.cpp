@@ -3,6 +3,7 @@
 #include <rte_lcore.h>
 #include <rte_log.h>
 
+#include "rdmadev/close_ports.h"
 #include "verbs/modules/table.h"
 
 namespace {
@@ -21,11 +22,11 @@ const char* start_eal(int argc, char** argv) {
   return started_eal ? nullptr : rte_strerror(rte_errno);
 }
 
-void stop_eal() {
-  if (started_eal) rte_eal_cleanup();
+void close_own_ports() {
+  if (started_eal) rdmapmd::close_ports();
 }
 
 }  // namespace
 
 RDMAPMD_EXPORT constinit const auto rdmapmd_native_api =
-    rdmapmd::verbs::make_native_api(quieten_log, start_eal, stop_eal);
+    rdmapmd::verbs::make_native_api(quieten_log, start_eal, close_own_ports);
