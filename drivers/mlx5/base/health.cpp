@@ -1,5 +1,7 @@
 #include "mlx5/base/health.h"
 
+#include <utility>
+
 #include "common/mellanox/log.h"
 
 namespace rdmapmd::mlx5 {
