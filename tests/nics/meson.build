@@ -17,6 +17,6 @@ nics_test = executable('nics_test',
   dependencies: nodes, kwargs: quick)
 test('nics', nics_test, args: '--gtest_filter=-*/roce_*', kwargs: suite)
 foreach profile : ['ixgbe', 'vf', 'ena', 'gve', 'mlx5', 'vmxnet3']
-  test('conformance-' + profile, nics_test, args: '--gtest_filter=*/roce_' + profile,
+  test('conformance-nics-' + profile, nics_test, args: '--gtest_filter=*/roce_' + profile,
     suite: profile in ['ixgbe', 'vf'] ? [] : 'full', kwargs: suite)
 endforeach
