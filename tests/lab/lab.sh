@@ -69,12 +69,13 @@ opens_after_kill() {
 
 # The RAM disk on one card and its load generator on another, with two poll groups each.
 # usage: ramdisk BUILD CARD CARD
+# Each connection alone must reach the SRQ limit, since the target also refills when one ends.
 ramdisk() {
   local target status=0 eal=(-l 0-1 --no-pci --in-memory)
   taskset -c 0,1 "$1/app/examples/ramdisk_target" "${eal[@]}" -- "$2,groups=2,ip=192.0.2.20/24" 256 >/run/target &
   target=$!
   until grep -q serving /run/target; do kill -0 $target || return; sleep 0.2; done
-  timeout 200 taskset -c 0,1 "$1/app/examples/ramdisk_load" "${eal[@]}" -- "$3,groups=2,ip=192.0.2.21/24" 192.0.2.20 640 || status=1
+  timeout 200 taskset -c 0,1 "$1/app/examples/ramdisk_load" "${eal[@]}" -- "$3,groups=2,ip=192.0.2.21/24" 192.0.2.20 1280 || status=1
   sleep 1
   kill $target && wait $target && cat /run/target && ((status == 0)) &&
     [[ $(grep -cE ': 2 connections, [0-9]+ commands, [1-9][0-9]* refills, 2 drained' /run/target) == 2 ]]
