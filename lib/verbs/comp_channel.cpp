@@ -17,12 +17,14 @@ void CompChannel::on_arm(Cq& cq, GroupSet group) {
   const std::scoped_lock lock(mutex_);
   groups_.store(groups_ | group, std::memory_order_relaxed);
   last_armed_ = &cq;
+  end_mask_until_armed();
 }
 
 void CompChannel::push(Cq& cq) {
   const std::scoped_lock lock(mutex_);
   ++cq.queued_events.count;
   queued_.push_back(cq.queued_events);
+  end_mask_until_armed();
   api.signal_comp_channel(native);
 }
 
@@ -91,7 +93,19 @@ Cq* CompChannel::unmask(Cq* cq, bool was_readable) {
     cq = last_armed_;
     cq->comp_events.count_reported();
   }
+  if (cq != nullptr && queued_.empty()) mask_until_armed(*cq);
   return cq;
+}
+
+// After one part of a CQ has notified, the others are still armed, and peers would signal for them. If the
+// channel has other CQs it must stay open, and such a signal gives an event with nothing new.
+void CompChannel::mask_until_armed(const Cq& cq) {
+  if (cq.first.next != nullptr && !cq.armed && std::atomic_ref(refcnt) == 1)
+    masked_until_armed_ |= api.mask_comp_channel(native) != 0;
+}
+
+void CompChannel::end_mask_until_armed() {
+  if (std::exchange(masked_until_armed_, false)) api.reset_comp_channel(native);
 }
 
 // While the channel is masked, the thread must neither be cancelled nor run a signal handler, which may not

@@ -215,6 +215,27 @@ TEST_F(Placement, ACqThatJoinsUnrelatedQueuesIsStillOneCq) {
   EXPECT_EQ(ibv_destroy_cq(cq), 0);
 }
 
+// On shared memory, it is the sender of a message that signals the channel.
+TEST_F(Placement, ACqThatJoinsUnrelatedQueuesGivesOneEventForEachArming) {
+  const std::array others{make_qp_with_own_cq(), make_qp_with_own_cq()};
+  const std::array qps{looped(make_qp(cq, others[0]->recv_cq)), looped(make_qp(cq, others[1]->recv_cq))};
+  const auto send_once = [](ibv_qp* qp) {
+    post_receive(qp);
+    check_ok(post(qp, IBV_WR_SEND));
+    for (ibv_cq* each : {qp->recv_cq, qp->send_cq}) ASSERT_EQ(next_completion(each).status, IBV_WC_SUCCESS);
+  };
+  for (size_t i = 0; i < 6; ++i) {
+    check_ok(ibv_req_notify_cq(cq, 0));
+    send_once(qps[i % 2]);
+    ASSERT_TRUE(becomes_readable(channel->fd));
+    void* unused = nullptr;
+    check_ok(ibv_get_cq_event(channel, &cq, &unused));
+    ibv_ack_cq_events(cq, 1);
+    for (ibv_qp* qp : qps) send_once(qp);
+    EXPECT_FALSE(becomes_readable(channel->fd, 0));
+  }
+}
+
 TEST_F(Placement, EachOfManyConnectionsGetsItsOwnParametersAndStates) {
   rdma_cm_id* listener = make_listener(server_channel);
   for (uint8_t i = 0; i < 4; ++i) {
