@@ -104,6 +104,21 @@ TEST_P(Srq, TakesWrsWithFewerSgesThanMaxSgeOrNone) {
   EXPECT_EQ(slot(0, 4000), from.slice(96, 4000));
 }
 
+TEST_P(Srq, NeverScattersToTheSgesOfAnEarlierWr) {
+  srq = b.make_srq(4, 3);
+  const Pair pair = connect(srq);
+  for (uint32_t i = 0; i <= 2 * attributes_of(srq).max_wr; ++i) {  // every WQE is used
+    post_recv(srq, 1, {to.sge(0, 8), to.sge(kSlot, 64), to.sge(2 * kSlot, 64)});
+    deliver(pair, 1);
+    ASSERT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
+  }
+  const Bytes earlier = slot(1);
+  post_recv(srq, 2, {to.sge(0, 8)});
+  EXPECT_TRUE(is_refused(pair, {.sg_list = {from.sge(0, 16)}}, IBV_WC_REM_INV_REQ_ERR));
+  EXPECT_EQ(outcomes(b.cq, 1), (Outcomes{{2, IBV_WC_LOC_LEN_ERR}}));
+  EXPECT_EQ(slot(1), earlier);
+}
+
 TEST_P(Srq, ChecksLkeysAgainstItsOwnPd) {
   rdmapmd_srq_init init = b.srq_init(2);
   init.pd = b.make_pd();
