@@ -76,9 +76,7 @@ TEST_P(Network, LinkChangesRaisePortEvents) {
   }
 }
 
-// The card is for Ethernet alone, and so reports no InfiniBand MTU.
-TEST(LargestFrames, PassAtTheSmallestMtuThatAllowsThem) {
-  const model::connectx3::Options first{{2, 0, 0, 0, 1, 1}}, second{{2, 0, 0, 0, 1, 2}};
+void expect_largest_frames_to_pass(const model::CardOptions& first, const model::CardOptions& second) {
   TwoNodes nodes(std::make_unique<CardFabric>(first, second, ",qps=256,vlan=4000", 4184));
   EXPECT_EQ(std::pair(nodes.a.port().max_mtu, nodes.a.port().active_mtu),
             std::pair(IBV_MTU_4096, IBV_MTU_4096));
@@ -89,6 +87,17 @@ TEST(LargestFrames, PassAtTheSmallestMtuThatAllowsThem) {
       nodes.run(pair, {.opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .sg_list = {from.all()}, .remote = to.at(0)}),
       IBV_WC_SUCCESS);
   EXPECT_EQ(to.bytes, from.bytes);
+}
+
+// The ConnectX-3 is for Ethernet alone, and so reports no InfiniBand MTU.
+TEST(LargestFrames, PassAtTheSmallestMtuThatAllowsThem) {
+  expect_largest_frames_to_pass(model::connectx3::Options{{2, 0, 0, 0, 1, 1}},
+                                model::connectx3::Options{{2, 0, 0, 0, 1, 2}});
+}
+
+TEST(Mlx5Frames, OfTheLargestSizePassAtTheSmallestMtuThatAllowsThem) {
+  for (const bool is_vf : {false, true})
+    expect_largest_frames_to_pass(connectx(1, is_vf), connectx(2, is_vf));
 }
 
 TEST_P(Network, AUdQpSendsTheRoceVersionOfItsPort) {
