@@ -78,6 +78,7 @@ using namespace rdmapmd::test;
 
 // The process has one EAL, which main() starts.
 extern "C" int __wrap_rte_eal_init(int /*argc*/, char** /*argv*/) { return 0; }
+extern "C" int __wrap_rte_eal_cleanup() { return 0; }
 
 extern "C" rdmapmd_group* __wrap_rdmapmd_create_group(rdmapmd_device* device) {
   ibv_gid_entry entry{};

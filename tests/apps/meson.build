@@ -24,7 +24,7 @@ foreach name, source : kv_sources
     dependencies: rdmapmd.partial_dependency(compile_args: true, includes: true), build_by_default: false)
 endforeach
 kv_on_models = executable('kv_on_models', 'kv_on_models.cpp', link_with: kv_programs, dependencies: nodes,
-  link_args: ['-Wl,--wrap=rte_eal_init',
+  link_args: ['-Wl,--wrap=rte_eal_init,--wrap=rte_eal_cleanup',
     '-Wl,--wrap=rdmapmd_create_group,--wrap=rdmapmd_cm_listen,--wrap=rdmapmd_cm_resolve'], kwargs: quick)
 test('kv', find_program('../clients/isolated'), args: ['bats', '--tap', files('kv.bats')], depends: [kv_on_models, testrdma],
   protocol: 'tap', timeout: 600,

@@ -124,5 +124,5 @@ int main(int argc, char** argv) {
   free(line);
   check(!rdmapmd_cm_destroy(cm) && !rdmapmd_destroy_qp(qp));
   close_adapter(&adapter);
-  return 0; /* without rte_eal_cleanup(), which can crash if a port is a memif server */
+  return rte_eal_cleanup();
 }

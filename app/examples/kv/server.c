@@ -178,5 +178,5 @@ int main(int argc, char** argv) {
   }
   while (client_count != 0) serve();
   close_adapter(&adapter);
-  return 0; /* without rte_eal_cleanup(), which can crash if a port is a memif server */
+  return rte_eal_cleanup();
 }

@@ -270,5 +270,5 @@ int main(int argc, char** argv) {
   for (unsigned i = 0; i < queue_count; ++i) close_queue(&queues[i]);
   for (unsigned i = rte_lcore_count(); i-- != 0;) check(!rdmapmd_destroy_group(groups[i]));
   check(!rdmapmd_dealloc_pd(pd) && !rdmapmd_close(device));
-  return 0; /* without rte_eal_cleanup(), which can crash if a port is a memif server */
+  return rte_eal_cleanup();
 }

@@ -274,5 +274,5 @@ int main(int argc, char** argv) {
   for (unsigned i = rte_lcore_count(); i-- != 0;) close_worker(&workers[i]);
   check(!rdmapmd_dereg_mr(disk) && !rdmapmd_dealloc_pd(pd) && !rdmapmd_close(device));
   stop_ports();
-  return 0; /* without rte_eal_cleanup(), which can crash if a port is a memif server */
+  return rte_eal_cleanup();
 }
