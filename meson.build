@@ -73,11 +73,12 @@ meson.override_dependency('rdmapmd', rdmapmd)
 static_library('rdmapmd', link_whole: [rdmadev_lib, drivers], install: true)
 
 # With --static the archive must come before the shared library, which is then not needed. A file's Libs come before its
-# own Libs.private, so the shared library is in a second file, as DPDK's are.
+# own Libs.private, so the shared library is in a second file, as DPDK's are. Its flag has one dash, because pkgconf
+# would drop it as a repeat of DPDK's own --as-needed.
 pkgconfig = import('pkgconfig')
 pkgconfig.generate(
   name: 'rdmapmd-libs', description: 'A part of rdmapmd.pc, which is the one to use',
-  libraries: ['-Wl,--as-needed', '-L${libdir}', '-lrdmapmd'])
+  libraries: ['-Wl,-as-needed', '-L${libdir}', '-lrdmapmd'])
 pkgconfig.generate(
   name: 'rdmapmd', description: 'RDMA as a DPDK poll-mode driver', requires: ['rdmapmd-libs', 'libdpdk'],
   libraries_private: ['-L${libdir}', '-l:librdmapmd.a', '-lfmt', '-lisal', '-lstdc++', '-lm'])

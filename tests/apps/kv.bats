@@ -18,7 +18,8 @@ setup_file() {
   local kv libraries
   kv=$(pkg-config --variable=prefix rdmapmd)/share/rdmapmd/examples/kv libraries=$(pkg-config --variable=libdir rdmapmd)
   cc "$kv/server.c" "${shared[@]}" "-Wl,-rpath,$libraries" -o kv_server
-  cc "$kv/client.c" "${static[@]}" -o kv_client
+  # Debian's GCC passes --as-needed by default, but Clang and the sanitizers do not.
+  cc -Wl,--no-as-needed "$kv/client.c" "${static[@]}" -o kv_client
   ip link add near type veth peer name far
   for link in near far; do ip link set $link up; done
 }
