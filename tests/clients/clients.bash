@@ -39,7 +39,7 @@ start_server() {
   server=$!
   local deadline=$((SECONDS + 60))
   until server_is_ready; do
-    kill -0 "$server"
+    kill -0 "$server" || { cat "$BATS_TEST_TMPDIR/server" && false; }
     ((SECONDS < deadline))
     sleep 0.02
   done
