@@ -94,7 +94,7 @@ rdmapmd_wait Group::prepare_wait() {
   if (watches_port_state()) timeout = std::min(timeout, kPortCheckInterval);
   if (gsi_qp_.has_output()) timeout = std::min(timeout, kMadRetryInterval);
   if (context_.scheduler.has_output() && link_->can_send(now)) timeout = 0ns;
-  // The time until a deadline of kNever is a little less than that, and a caller's sum would overflow.
+  // `kNever - now` means no timeout too. It would overflow when a caller added it to its clock.
   return {.fd = fd, .timeout_ns = timeout > transport::kNever / 2 ? -1 : timeout.count()};
 }
 
