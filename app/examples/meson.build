@@ -10,8 +10,7 @@ ramdisk = [
 install_subdir('ramdisk', install_dir: get_option('datadir') / 'rdmapmd/examples')
 
 kv_sources = {'server': files('kv/server.c'), 'client': files('kv/client.c')}
-kv = []
 foreach name, source : kv_sources
-  kv += executable('kv_' + name, source, dependencies: rdmapmd)
+  executable('kv_' + name, source, dependencies: rdmapmd)
 endforeach
 install_subdir('kv', install_dir: get_option('datadir') / 'rdmapmd/examples')

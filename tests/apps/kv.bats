@@ -6,20 +6,8 @@ bats_require_minimum_version 1.5.0
 
 eal=(--no-pci --no-huge -m 128 --lcores '0@(0-1)' --log-level 'lib.*:error')
 
-# The server is linked to the shared library, and the client statically.
 setup_file() {
-  local shared static
-  cd "$BATS_FILE_TMPDIR" || return
-  meson install -C "$BUILD" --no-rebuild --quiet --destdir "$PWD/root"
-  PKG_CONFIG_PATH=$(dirname "$(find "$PWD" -name rdmapmd.pc)")
-  export PKG_CONFIG_PATH
-  read -ra shared <<<"$SANITIZE $(pkg-config --cflags --libs rdmapmd)"
-  read -ra static <<<"$SANITIZE $(pkg-config --static --cflags --libs rdmapmd)"
-  local kv libraries
-  kv=$(pkg-config --variable=prefix rdmapmd)/share/rdmapmd/examples/kv libraries=$(pkg-config --variable=libdir rdmapmd)
-  cc "$kv/server.c" "${shared[@]}" "-Wl,-rpath,$libraries" -o kv_server
-  # Debian's GCC passes --as-needed by default, but Clang and the sanitizers do not.
-  cc -Wl,--no-as-needed "$kv/client.c" "${static[@]}" -o kv_client
+  "$BATS_TEST_DIRNAME/build-kv" "$BUILD" "$BATS_FILE_TMPDIR"
   ip link add near type veth peer name far
   for link in near far; do ip link set $link up; done
 }

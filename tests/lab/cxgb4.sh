@@ -62,7 +62,6 @@ part_tools() {
 part_conformance() {
   give_to_vfio $second_card
   check 'the RAM disk serves checked blocks from two poll groups' ramdisk "$build" $card $second_card
-  check 'the key-value example answers' key_value "$build/app/examples" $card $second_card
   check_gtest vfio "$build/tests/lab/vfio_conformance_test" -l 0-1 --in-memory "--gtest_filter=-*.TenThousand*"
 }
 

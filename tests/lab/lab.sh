@@ -81,19 +81,6 @@ ramdisk() {
     [[ $(grep -cE ': 2 connections, [0-9]+ commands, [1-9][0-9]* refills, 2 drained' /run/target) == 2 ]]
 }
 
-# The key-value example's server on one card, and its client on another.
-# usage: key_value DIRECTORY CARD CARD
-key_value() {
-  local server status=0 eal=(--no-pci --in-memory --log-level 'lib.*:error')
-  taskset -c 0 "$1/kv_server" -l 0 "${eal[@]}" -- "$2,ip=192.0.2.20/24" >/run/server &
-  server=$!
-  until grep -q serving /run/server; do kill -0 $server || return; sleep 0.2; done
-  printf '%s\n' 'get a' 'set a two words' 'get a' 'del a' 'get a' |
-    timeout 200 taskset -c 1 "$1/kv_client" -l 1 "${eal[@]}" -- "$3,ip=192.0.2.21/24" 192.0.2.20 |
-    diff - <(printf '%s\n' 'not found' ok 'two words' ok 'not found') || status=1
-  kill $server && wait $server && ((status == 0))
-}
-
 # The rest is for programs on two stacks, `ours` and `linux`, which are a script's functions. We are $subnet.2.
 subnet=192.0.2
 

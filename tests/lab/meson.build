@@ -30,9 +30,12 @@ endforeach
 test('lab-udp', find_program('guest'), args: ['-n', 'virtio', '-n', 'virtio', files('udp.sh'), meson.project_build_root()],
   depends: [rdmapmd_run, facade], suite: ['lab', 'lab-udp'], protocol: 'tap', is_parallel: false, timeout: 900)
 
+on_vfio = static_library('on_vfio', 'pinning_test.cpp', 'subjects.cpp', include_directories: driver_headers,
+  dependencies: nodes_deps, override_options: 'optimization=1')
 card_programs = [
-  executable('vfio_conformance_test', 'pinning_test.cpp', 'subjects.cpp', link_whole: conformance,
-    link_with: eal_main, include_directories: driver_headers, dependencies: nodes, override_options: 'optimization=1'),
+  executable('vfio_conformance_test', link_whole: [on_vfio, conformance], link_with: eal_main, dependencies: nodes),
+  executable('vfio_reliability_test', link_whole: [on_vfio, walk, on_any_fabric], link_with: eal_main, link_args: wraps,
+    dependencies: nodes),
   executable('exercise', 'exercise.cpp', dependencies: [support, verbs], kwargs: quick),
   executable('path_client', 'path_client.cpp', dependencies: [support, verbs, dependency('librdmacm')], kwargs: quick),
   executable('compare_traces', 'compare_traces.cpp', dependencies: support, override_options: 'optimization=1'),
@@ -46,7 +49,7 @@ foreach name, run : {
   test(name, find_program('guest'),
     args: ['-t', '1150', '-n', 'virtio', '-w', with_models, '-c', 'connectx3-pro', '-c', 'connectx3-pro',
       '-c', 'connectx3', '-c', 'connectx3', files('mlx4.sh'), meson.project_build_root(), run[0]],
-    depends: [card_programs, ofed_xrc, kv, ramdisk, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-mlx4', run[1]],
+    depends: [card_programs, ofed_xrc, ramdisk, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-mlx4', run[1]],
     protocol: 'tap', timeout: 1200)
 endforeach
 
@@ -61,12 +64,14 @@ vfs = ['-c', 'connectx6-dx-vf', '-c', 'connectx6-dx-vf']
 pfs = ['-c', 'connectx4-lx', '-c', 'connectx4-lx']
 foreach name, run : {
   'lab-mlx5-wire': [[vfs, pfs], ['traces', 'wire', 'tools'], 'full'],
+  'lab-mlx5-walks': [vfs, 'walks', 'full'],
+  'lab-mlx5-faults': [vfs, 'faults', 'full'],
   'lab-mlx5-conformance': [vfs, 'conformance', 'full'],
   'lab-mlx5': [vfs, 'srq', []],
 }
   test(name, find_program('guest'),
     args: ['-t', '1150', '-n', 'virtio', '-w', with_models, run[0], files('mlx5-native.sh'), meson.project_build_root(), run[1]],
-    depends: [card_programs, kv, ramdisk, testrdma_peer, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-mlx5', run[2]],
+    depends: [card_programs, ramdisk, testrdma_peer, testrdma, rdmapmd_run, facade], suite: ['lab', 'lab-mlx5', run[2]],
     protocol: 'tap', timeout: 1200)
 endforeach
 
@@ -93,9 +98,12 @@ foreach name, run : {
   test(name, find_program('guest'),
     args: ['-t', '850', '-w', with_models, '-c', 't6-memfree', '-c', 't6-initialised', '-c', 't6-memfree',
       files('cxgb4.sh'), meson.project_build_root(), run[0]],
-    depends: [card_programs, kv, ramdisk, testrdma_peer, testrdma, rdmapmd_run, facade],
+    depends: [card_programs, ramdisk, testrdma_peer, testrdma, rdmapmd_run, facade],
     suite: ['lab', 'lab-cxgb4', run[1]], protocol: 'tap', timeout: 900)
 endforeach
+
+test('lab-kv', find_program('kv'), args: meson.project_build_root(), depends: with_models, suite: ['lab', 'lab-kv'],
+  protocol: 'tap', timeout: 900)
 
 # Later kernels pin a read-only region as the program needs it, whatever we do.
 test('lab-cxgb4-pinning', find_program('guest'),

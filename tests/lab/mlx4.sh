@@ -106,7 +106,6 @@ part_tools() {
 part_conformance() {
   give_to_vfio $linux_pro
   check 'the RAM disk serves checked blocks from two poll groups' ramdisk "$build" $our_pro $linux_pro
-  check 'the key-value example answers' key_value "$build/app/examples" $our_pro $linux_pro
   check_gtest vfio "$build/tests/lab/vfio_conformance_test" -l 0-1 --in-memory
 }
 

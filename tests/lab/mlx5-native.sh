@@ -103,17 +103,22 @@ part_tools() {
 }
 
 part_conformance() {
-  give_to_vfio $linux_vf
   check 'the RAM disk serves checked blocks from two poll groups' ramdisk "$build" $our_vf $linux_vf
-  check 'the key-value example answers' key_value "$build/app/examples" $our_vf $linux_vf
   check_gtest vfio "$build/tests/lab/vfio_conformance_test" -l 0-1 --in-memory
 }
 
-give_to_vfio "${our_cards[@]}"
-if [[ $2 != conformance ]]; then
+reliability() { check_gtest vfio "$build/tests/lab/vfio_reliability_test" -l 0-1 --in-memory "--gtest_filter=$1"; }
+part_walks() { reliability 'RandomWalks.*'; }
+part_faults() { reliability 'AllocationFailures.*:CorruptCqes.*'; }
+
+if [[ $2 =~ conformance|walks|faults ]]; then
+  give_to_vfio $our_vf $linux_vf
+  "part_$2"
+else
+  give_to_vfio "${our_cards[@]}"
   start_rxe
   check "Linux's driver loads" start_linux
+  for part in "${@:2}"; do "part_$part"; done
+  check "Linux's driver unloads, and never warned" unloads_quietly
 fi
-for part in "${@:2}"; do "part_$part"; done
-[[ $2 == conformance ]] || check "Linux's driver unloads, and never warned" unloads_quietly
 check 'the IOMMU was on and saw no fault' no_dma_faults

@@ -56,6 +56,7 @@ class BackDoorPlug final : public Plug {
     if (std::exchange(has_new_frames_, false)) notify_model();
   }
   void break_srq(uint32_t number) { back_door_->srq_to_break = number + 1, notify_model(); }
+  void corrupt(const model::Corruption& corruption) { back_door_->corruption = corruption, notify_model(); }
   void skip(model::Time time) {
     write_register(static_cast<uint32_t>(time.count()), BackDoor::kSkipRegister);
   }
@@ -101,6 +102,7 @@ class VfioFabric final : public Fabric {
   void pump() override { cable_.pump(), a_.deliver(), b_.deliver(); }
   Cable& cable() override { return cable_; }
   void break_srq(rdmapmd_srq* srq) override { b_.break_srq(CardFabric::number_of(srq)); }
+  void corrupt(const model::Corruption& corruption) override { b_.corrupt(corruption); }
 
  private:
   ShortPauseBus bus_{[this](model::Time time) { a_.skip(time), b_.skip(time); }};

@@ -1,10 +1,11 @@
 // Cards whose CQEs and other DMA writes are corrupt.
 #include "conformance/conformance.h"
-#include "support/card_fabric.h"
 #include "support/pool.h"
 
 namespace rdmapmd::test {
 namespace {
+
+using model::Corruption;
 
 // This is the first base class so that the pool outlives the nodes.
 struct WithPool {
@@ -13,27 +14,24 @@ struct WithPool {
 
 class CorruptCqes : protected WithPool, public Conformance {
  protected:
-  void SetUp() override {
-    cards = dynamic_cast<CardFabric*>(fabric.get());
-    RDMAPMD_NEEDS(cards != nullptr, "card model");
-  }
+  void SetUp() override { RDMAPMD_NEEDS(is_card(), "card model"); }
 
-  // Reopens both devices. The corruption must not reach the closing, but a hook that does nothing stays set,
+  // Reopens both devices. The corruption must not reach the closing, but one that changes nothing stays set,
   // so that the model does not report what the last corruption made the driver do.
   void reopen_cards() {
-    cards->socket(Side::b).card.garble = [](Bytes& /*bytes*/) {};
+    fabric->corrupt({});
     reopen();
   }
 
-  // Side b sends one message, and receives on a receive queue, an SRQ and a pool-fed SRQ, while `corrupt`
+  // Side b sends one message, and receives on a receive queue, an SRQ and a pool-fed SRQ, while `corruption`
   // changes its card's DMA writes. Returns the wr_ids that complete on b, with 0 for an mbuf.
-  std::multiset<uint64_t> exchange(const std::function<void(Bytes&)>& corrupt) {
+  std::multiset<uint64_t> exchange(const std::optional<Corruption>& corruption) {
     rdmapmd_srq_init fed = b.srq_init(4);
     fed.pool = pool;
     rdmapmd_srq* srq = b.make_srq(4);
     const std::array pairs{connect(), connect(srq), connect(check(b.try_make(fed)))};
     post_recv(pairs[0].b, 1), post_recv(srq, 2), post_recv(srq, 3);
-    cards->socket(Side::b).card.garble = corrupt;
+    if (corruption) fabric->corrupt(*corruption);
     post(pairs[0].b, {.id = 4, .opcode = IBV_WR_RDMA_WRITE});
     for (const Pair& pair : pairs) post(pair.a, {});
     settle();
@@ -46,23 +44,19 @@ class CorruptCqes : protected WithPool, public Conformance {
     }
     return ids;
   }
-
-  CardFabric* cards = nullptr;
 };
 RDMAPMD_FOR_EVERY_DRIVER(CorruptCqes);
 
 TEST_P(CorruptCqes, WithAnyByteChangedCompleteNothingThatWasNotPosted) {
   const std::multiset<uint64_t> posted{0, 1, 2, 3, 4};
-  EXPECT_EQ(exchange(nullptr), (std::multiset<uint64_t>{0, 1, 2, 4}));
+  EXPECT_EQ(exchange(std::nullopt), (std::multiset<uint64_t>{0, 1, 2, 4}));
   unsigned fatal_events = 0;
   // The last byte has the owner bit.
   const size_t cqe_size = std::string_view(a.info.driver) == "mlx5" ? 64 : 32;
   for (size_t at = 0; at < cqe_size - 1; ++at) {
     for (const uint8_t flip : Bytes{0x01, 0x80}) {
       reopen_cards();
-      const auto ids = exchange([=](Bytes& bytes) {
-        if (bytes.size() > at) bytes[at] ^= flip;
-      });
+      const auto ids = exchange(Corruption{.byte = at, .flipped_bits = flip});
       EXPECT_TRUE(std::ranges::includes(posted, ids)) << "byte " << at << ": " << testing::PrintToString(ids);
       fatal_events += std::ranges::count(b.events(), IBV_EVENT_DEVICE_FATAL, &Event::type) != 0 ? 1U : 0U;
     }
@@ -74,10 +68,7 @@ TEST_P(CorruptCqes, ThatAreDuplicatedCompleteNothingTwice) {
   const std::multiset<uint64_t> posted{0, 1, 2, 3, 4};
   for (size_t repeated = 0; repeated < 3; ++repeated) {
     reopen_cards();
-    const auto ids = exchange([repeated, written = std::vector<Bytes>()](Bytes& bytes) mutable {
-      written.push_back(bytes);
-      if (written.size() > repeated && written[repeated].size() == bytes.size()) bytes = written[repeated];
-    });
+    const auto ids = exchange(Corruption{.repeated_write = repeated});
     EXPECT_TRUE(std::ranges::includes(posted, ids)) << testing::PrintToString(ids);
   }
 }

@@ -70,6 +70,9 @@ class CardFabric final : public Fabric {
   Cable& cable() override { return cable_; }
   void set_link(bool up) override { socket(Side::b).card.set_link(up); }
   void break_srq(rdmapmd_srq* srq) override { socket(Side::b).card.break_srq(number_of(srq)); }
+  void corrupt(const model::Corruption& corruption) override {
+    socket(Side::b).card.garble = corruption.hook();
+  }
 
   model::Socket& socket(Side side) { return rack_.sockets.at(static_cast<size_t>(side)); }
   model::SubnetManager& manager(Side side) { return managed_.at(static_cast<size_t>(side)).manager; }

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <stdexcept>
 #include <string>
 
+#include "models/corruption.h"
 #include "rdmapmd.h"
 #include "support/cable.h"
 
@@ -28,6 +30,10 @@ class Fabric {
   virtual void set_link(bool up);
   // Injects the catastrophic error behind IBV_EVENT_SRQ_ERR, which no verb can cause.
   virtual void break_srq(rdmapmd_srq* srq) = 0;
+  // Has side b's card corrupt its DMA writes from now on. Only a card can.
+  virtual void corrupt(const model::Corruption& /*corruption*/) {
+    throw std::logic_error("there is no card");
+  }
 };
 
 // The address and MTU devargs of a side: 192.0.2.1 and 2001:db8::1 for a, 192.0.2.2 and 2001:db8::2 for b.

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "models/block.h"
+#include "models/corruption.h"
 
 namespace rdmapmd::model {
 
@@ -50,7 +51,8 @@ struct BackDoor {
   };
 
   Frames to_card, from_card;
-  uint32_t srq_to_break;  // the SRQN plus one, or 0 for none
+  uint32_t srq_to_break;                 // the SRQN plus one, or 0 for none
+  std::optional<Corruption> corruption;  // a new one, which the model takes
 };
 
 }  // namespace rdmapmd::model

@@ -2,7 +2,8 @@
 // Runs QEMU with card models in the PCI slots from 4 on.
 // A MODEL is connectx3, connectx3-pro, connectx4-lx, connectx4-lx-vf, connectx6-dx, connectx6-dx-vf, t6,
 // t6-initialised or t6-memfree, which are Ethernet cards on QEMU's hub 0. Or it is connectx3-ib,
-// infinihost3-lx or infinihost3-ex, which are InfiniBand cards cabled in pairs.
+// infinihost3-lx or infinihost3-ex, which are InfiniBand cards cabled in pairs. With the suffix -sm, such a
+// card's port is brought up once by an SM in its cable, as by a switch.
 // A PROFILE is small, real or random:SEED. The default is that of RDMAPMD_PROFILE, or else real.
 // Each card's commands and WQEs are traced to DIRECTORY/trace.SLOT. The exit status is QEMU's, or 1 if a
 // model complained.
@@ -14,6 +15,7 @@
 
 #include "models/mellanox/infiniband_port.h"
 #include "models/qemu/slot.h"
+#include "models/subnet_manager.h"
 
 namespace rdmapmd::model {
 namespace {
@@ -50,17 +52,22 @@ CardOptions options_of(const std::string& argument, const wire::Mac& mac) {
 class Lab {
  public:
   Lab(const std::string& directory, std::span<const std::string> models) {
-    for (const std::string& model : models) {
+    for (std::string model : models) {
       const auto number = static_cast<uint8_t>(kFirstSlot + slots_.size());
-      slots_.emplace_back(machine_, number, options_of(model, {2, 0, 0, 0, 1, number}),
-                          fmt::format("{}/trace.{}", directory, number));
+      const size_t suffix = model.find("-sm");
+      if (suffix != std::string::npos) model.erase(suffix, 3);
+      Slot& slot = slots_.emplace_back(machine_, number, options_of(model, {2, 0, 0, 0, 1, number}),
+                                       fmt::format("{}/trace.{}", directory, number));
+      if (suffix != std::string::npos)
+        managers_.try_emplace(&slot, [&slot](const Bytes& frame) { slot.receive_frame(frame); });
     }
   }
 
   int run(std::vector<std::string> command) {
     const pid_t qemu = start(std::move(command));
-    while (poll_once()) {
-    }
+    while (poll_once())
+      for (auto next = managers_.begin(); next != managers_.end();)
+        next = activates(next->second) ? managers_.erase(next) : std::next(next);
     int status = 0;
     waitpid(qemu, &status, 0);
     if (WIFSIGNALED(status))
@@ -85,6 +92,18 @@ class Lab {
     }
     for (const Slot& slot : slots_) close(slot.proxy.theirs());
     return child;
+  }
+
+  // Gives up after a short time, since a port answers only while a driver has it open.
+  bool activates(SubnetManager& manager) try {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+    manager.turn = [this, deadline] {
+      if (!poll_once() || std::chrono::steady_clock::now() > deadline) throw Violation("the port is silent");
+    };
+    manager.activate();
+    return true;
+  } catch (const Violation&) {
+    return false;
   }
 
   bool poll_once() {
@@ -116,6 +135,7 @@ class Lab {
       for (const Bytes& frame : slot.take_frames()) {
         busy_ = true;
         if (view<wire::Ethernet>(frame.data()).type == mellanox::InfinibandPort::kFrameType) {
+          if (managers_.contains(&slot) && managers_.at(&slot).intercept(frame)) continue;
           if ((i ^ 1) < slots_.size()) slots_[i ^ 1].receive_frame(frame);
           continue;
         }
@@ -133,6 +153,7 @@ class Lab {
   SocketPair hub_{SOCK_DGRAM};
   std::deque<Bytes> to_hub_;
   std::deque<Slot> slots_;
+  std::map<const Slot*, SubnetManager> managers_;  // of the ports that are not active yet
   bool busy_ = false;
 };
 

@@ -72,7 +72,11 @@ void Slot::write_config(unsigned offset, unsigned size, uint32_t value) {
   if (offset != BackDoor::kRegister) return card_->write_config(offset, size, value);
   if ((back_door_ == nullptr) != (value == 0)) sent_.clear();
   back_door_ = value == 0 ? nullptr : reinterpret_cast<BackDoor*>(machine_.physical(value * kPage));
-  if (back_door_ == nullptr) return;
+  if (back_door_ == nullptr) {
+    card_->garble = nullptr;
+    return;
+  }
+  if (const auto corruption = std::exchange(back_door_->corruption, {})) card_->garble = corruption->hook();
   if (const uint32_t srq = std::exchange(back_door_->srq_to_break, 0); srq != 0) card_->break_srq(srq - 1);
   while (auto frame = back_door_->to_card.pop()) card_->receive(std::move(*frame));
 }
@@ -94,6 +98,7 @@ Time Slot::now() const {
 }
 
 void Slot::complain(const std::string& what) {
+  if (card_->garble) return;  // corrupt data excuses the driver's mistakes
   if (++complaints > 100) return;
   fmt::print("# the model in slot {} complains: {}\n", number_, what);
   std::fflush(stdout);
