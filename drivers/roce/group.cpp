@@ -87,15 +87,12 @@ void Group::transmit(uint32_t batches, Time now) {
 rdmapmd_wait Group::prepare_wait() {
   const Time now = context_.clock.now();
   auto [fd, timeout] = link_->prepare_wait(now);
-  if (const Time deadline = std::min(context_.scheduler.deadline(), gsi_qp_.agent().deadline());
-      deadline != transport::kNever)
-    timeout = std::clamp<Time>(deadline - now, 0ns, timeout);
-  timeout = std::min(timeout, xrc_targets_.max_sleep(now));
+  const Time deadline = std::min(context_.scheduler.deadline(), gsi_qp_.agent().deadline());
+  timeout = std::min({timeout, transport::time_until(deadline, now), xrc_targets_.max_sleep(now)});
   if (watches_port_state()) timeout = std::min(timeout, kPortCheckInterval);
   if (gsi_qp_.has_output()) timeout = std::min(timeout, kMadRetryInterval);
   if (context_.scheduler.has_output() && link_->can_send(now)) timeout = 0ns;
-  // `kNever - now` means no timeout too. It would overflow when a caller added it to its clock.
-  return {.fd = fd, .timeout_ns = timeout > transport::kNever / 2 ? -1 : timeout.count()};
+  return {.fd = fd, .timeout_ns = timeout == transport::kNever ? -1 : timeout.count()};
 }
 
 void Group::on_removal() {

@@ -3,6 +3,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 
@@ -14,6 +15,11 @@ namespace rdmapmd::transport {
 // The time since an origin that the caller chooses. The transport never reads a clock.
 using Time = std::chrono::nanoseconds;
 inline constexpr Time kNever = Time::max();
+
+// How long a sleep may last that must end by `deadline`. With no deadline it is kNever too.
+inline Time time_until(Time deadline, Time now) {
+  return deadline == kNever ? kNever : std::max(deadline - now, Time(0));
+}
 
 // The transport's counters, which users see under these names.
 enum class Stat : uint8_t {

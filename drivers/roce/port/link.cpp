@@ -83,8 +83,8 @@ Link::Wait PortLink::prepare_wait(Time now) {
       tx_queue_.backlogged() || (tx_queue_.extbuf_refs != nullptr && !tx_queue_.extbuf_refs->empty());
   if (awaits_port) wait.timeout = std::min(wait.timeout, RxInterrupts::kShortSleep);
   if (!tx_queue_.backlogged()) wait.timeout = std::min(wait.timeout, joined.timeout);
-  wait.timeout =
-      rx_queue_.has_handed_over() ? Time(0) : std::clamp(router_.deadline() - now, Time(0), wait.timeout);
+  wait.timeout = std::min(wait.timeout, transport::time_until(router_.deadline(), now));
+  if (rx_queue_.has_handed_over()) wait.timeout = Time(0);
   return wait;
 }
 

@@ -76,7 +76,7 @@ class JoinedLink final : public Link {
   Wait prepare_wait(Time now) override {
     Wait wait = channels_.prepare_wait();
     if (!can_send(now)) wait.timeout = std::min(wait.timeout, kFullRingInterval);
-    wait.timeout = std::clamp<Time>(router_.deadline() - now, 0ns, wait.timeout);
+    wait.timeout = std::min(wait.timeout, transport::time_until(router_.deadline(), now));
     return wait;
   }
 

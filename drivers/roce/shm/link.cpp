@@ -114,7 +114,7 @@ Link::Wait ShmLink::prepare_wait(Time now) {
   Time timeout = std::min(reader_.request_wake_up(std::exchange(was_woken_, false), arming_.is_busy(now)),
                           peers_.max_sleep(now));
   peers_.lists.waiting.for_each(
-      [&](const Peer& peer) { timeout = std::clamp<Time>(peer.deadline() - now, 0ns, timeout); });
+      [&](const Peer& peer) { timeout = std::min(timeout, transport::time_until(peer.deadline(), now)); });
   return {peers_.fd(), timeout};
 }
 

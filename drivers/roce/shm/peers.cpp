@@ -133,7 +133,7 @@ void Peers::run_timer(Time now) {
 
 Peers::Time Peers::max_sleep(Time now) const {
   if (any_gone()) return {};
-  return unwatched_ != 0 ? std::max(next_timer_ - now, Time{}) : transport::kNever;
+  return unwatched_ != 0 ? transport::time_until(next_timer_, now) : transport::kNever;
 }
 
 }  // namespace rdmapmd::roce

@@ -138,7 +138,7 @@ void XrcTargets::poll_table(Time now) {
 Time XrcTargets::max_sleep(Time now) const {
   if (table_ == nullptr) return transport::kNever;
   const Time next = table_->generation() != seen_generation_ ? next_scan_ : next_reap_;
-  return std::clamp<Time>(next - now, 0ns, reorder_queue.longest_sleep(now));
+  return std::min(transport::time_until(next, now), reorder_queue.longest_sleep(now));
 }
 
 }  // namespace rdmapmd::roce
