@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "support/directory.h"
 #include "support/result.h"
 
 namespace rdmapmd::pci {
@@ -50,15 +51,6 @@ bool uses_noiommu(const fs::path& function) {
 std::string target_of(const fs::path& link) {
   std::error_code absent;
   return fs::read_symlink(link, absent).filename();
-}
-
-std::vector<std::string> names_in(const fs::path& directory) {
-  std::vector<std::string> names;
-  std::error_code absent;
-  for (const auto& entry : fs::directory_iterator(directory, absent))
-    names.push_back(entry.path().filename());
-  std::ranges::sort(names);
-  return names;
 }
 
 // The command uses driver_override, because dpdk-devbind.py does not know InfiniBand's PCI class.

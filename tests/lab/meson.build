@@ -102,7 +102,7 @@ foreach name, run : {
     suite: ['lab', 'lab-cxgb4', run[1]], protocol: 'tap', timeout: 900)
 endforeach
 
-test('lab-kv', find_program('kv'), args: meson.project_build_root(), depends: with_models, suite: ['lab', 'lab-kv'],
+test('lab-kv', find_program('kv'), args: meson.project_build_root(), depends: with_models, suite: ['lab', 'lab-kv', 'full'],
   protocol: 'tap', timeout: 900)
 
 # Later kernels pin a read-only region as the program needs it, whatever we do.

@@ -3,10 +3,10 @@
 #include <sys/mman.h>
 
 #include <csignal>
-#include <filesystem>
 #include <fstream>
 
 #include "roce/shm/wake_socket.h"
+#include "support/directory.h"
 
 namespace rdmapmd::roce {
 namespace {
@@ -26,13 +26,14 @@ bool has_died(pid_t pid) { return pid <= 0 || (kill(pid, 0) != 0 && errno == ESR
 
 // True if no thread of the process can be in a system call: each is stopped, or is a zombie.
 bool is_stopped(pid_t pid) {
-  for (const auto& thread : std::filesystem::directory_iterator(fmt::format("/proc/{}/task", pid))) {
+  const std::vector<std::string> threads = names_in(fmt::format("/proc/{}/task", pid));
+  for (const std::string& thread : threads) {
     std::string status;
-    std::getline(std::ifstream(thread.path() / "stat"), status, '\0');
+    std::getline(std::ifstream(fmt::format("/proc/{}/task/{}/stat", pid, thread)), status, '\0');
     const size_t name_end = status.rfind(") ");
     if (name_end == std::string::npos || status.find_first_of("TtZX", name_end) != name_end + 2) return false;
   }
-  return true;
+  return !threads.empty();
 }
 
 }  // namespace

@@ -67,6 +67,7 @@ Result<> Directory::check_peers(const std::string& device) {
   const std::string own = std::to_string(kProtocolVersion),
                     rest = fmt::format("/{}/{}/", outer_uid(), device);
   std::ifstream sockets("/proc/thread-self/net/unix");
+  sockets.exceptions(std::ios::badbit);  // or a failed allocation would look like the end of the file
   bool group_is_checked = false;
   for (std::string line; std::getline(sockets, line);) {
     const size_t start = line.find(kStart);

@@ -52,9 +52,11 @@ std::string default_interface() {
   for (const Columns& columns : {Columns{"route", 0, 7, 6, 3, 10}, Columns{"ipv6_route", 9, 1, 5, 8, 16}}) {
     constexpr unsigned long kReject = 0x200;
     std::ifstream routes(std::string("/proc/thread-self/net/") + columns.file);
+    routes.exceptions(std::ios::badbit);  // or a failed allocation would look like the end of the file
     std::pair<unsigned long, std::string> best{ULONG_MAX, ""};
     for (std::string line; std::getline(routes, line);) {
       std::istringstream text(line);
+      text.exceptions(std::ios::badbit);
       const std::vector<std::string> words{std::istream_iterator<std::string>(text), {}};
       if (words.size() >= 10 && words[columns.prefix].find_first_not_of('0') == std::string::npos &&
           (std::stoul(words[columns.flags], nullptr, 16) & kReject) == 0)
