@@ -37,7 +37,8 @@ int main(int argc, char** argv) {
     const std::string name = kernel.name;
     add(name + "/check/64", [&kernel] { return kernel.compute(&frame[kIpAt], kHeaders - kIpAt + 64); });
     add(name + "/copy_and_check/4096", [&kernel] {
-      return kernel.copy(&frame[kIpAt], kHeaders - kIpAt, buffer.data(), &frame[kHeaders], kMtu);
+      return kernel.copy(&frame[kIpAt], kHeaders - kIpAt, buffer.data(), &frame[kHeaders], kMtu,
+                         {&frame[kHeaders], buffer.data()});
     });
   }
   benchmark::RunSpecifiedBenchmarks();

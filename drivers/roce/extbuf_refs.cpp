@@ -1,6 +1,6 @@
 #include "roce/extbuf_refs.h"
 
-#include <rte_mbuf.h>
+#include "roce/mbufs.h"
 
 namespace rdmapmd::roce {
 
@@ -38,6 +38,7 @@ void ExtbufRefs::collect() {
 }
 
 void ExtbufRefs::release_before(uint32_t end) {
+  for (uint32_t index = head_; index != end; ++index) prefetch_both_lines(at(index).attached);
   for (uint32_t index = head_; index != end; ++index) rte_pktmbuf_free_seg(at(index).attached);
   head_.store(end, std::memory_order_release);
 }

@@ -26,8 +26,8 @@ class alignas(kCacheLine) ExtbufRefs : NonMovable {
   [[nodiscard]] bool empty() const {
     return head_.load(std::memory_order_relaxed) == tail_.load(std::memory_order_relaxed);
   }
-  [[nodiscard]] bool full() const {
-    return tail_.load(std::memory_order_relaxed) - head_.load(std::memory_order_relaxed) == ring_.size();
+  [[nodiscard]] size_t room() const {
+    return ring_.size() - (tail_.load(std::memory_order_relaxed) - head_.load(std::memory_order_relaxed));
   }
   // `attached` is the mbuf that has the payload as its external buffer. Its reference count is raised.
   void add(const wire::TxPacket& packet, rte_mbuf& attached);

@@ -4,12 +4,20 @@
 
 #include <span>
 
+#include "support/prefetch.h"
+
 namespace rdmapmd::roce {
 
 // Computes where the data starts without reading the mbuf. It assumes the default headroom and no private
 // area.
 inline uint8_t* default_data_of(rte_mbuf* mbuf) {
   return reinterpret_cast<uint8_t*>(mbuf + 1) + RTE_PKTMBUF_HEADROOM;
+}
+
+// For an mbuf that is about to be set up or freed.
+inline void prefetch_both_lines(const rte_mbuf* mbuf) {
+  prefetch_for_writing(mbuf);
+  prefetch_for_writing(&mbuf->next);
 }
 
 inline std::span<const uint8_t> bytes_of(const rte_mbuf& mbuf) {

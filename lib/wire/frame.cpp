@@ -33,18 +33,12 @@ void gather_payload(const TxPacket& packet, uint8_t* to) {
   std::memset(to + packet.size, 0, kIcrcSize);
 }
 
-// Prefetches enough of the frame for the CPU's hardware prefetcher to take over.
-void prefetch_payload(const TxPacket& packet, uint8_t* frame) {
-  for (size_t at = 2 * kCacheLine; at < std::min<size_t>(packet.size, 1024); at += kCacheLine)
-    prefetch_for_writing(frame + at);
-}
-
 // Also copies the payload, if gather_payload() has not.
-void write_icrc(const TxPacket& packet, uint8_t* frame, const IcrcKernel& icrc) {
+void write_icrc(const TxPacket& packet, uint8_t* frame, const IcrcKernel& icrc, NextPayload next) {
   const size_t headers = headers_size(packet);
   const size_t end = frame_size(packet) - kIcrcSize;
   const uint32_t crc = copies_with_icrc(packet) ? icrc.copy(frame + kIpAt, headers - kIpAt, frame + headers,
-                                                            packet.payload, packet.size)
+                                                            packet.payload, packet.size, next)
                                                 : icrc.compute(frame + kIpAt, end - kIpAt);
   std::memcpy(frame + end, &crc, sizeof crc);
 }
@@ -110,9 +104,8 @@ void write_other_frames(std::span<const TxPacket> packets, uint8_t* const* frame
     if (!copies_with_icrc(packets[i])) gather_payload(packets[i], frames[i] + headers_size(packets[i]));
   }
   for (size_t i = 0; i < packets.size(); ++i) {
-    if (i + 1 < packets.size() && copies_with_icrc(packets[i + 1]))
-      prefetch_payload(packets[i + 1], frames[i + 1]);
-    write_icrc(packets[i], frames[i], icrc);
+    const size_t next = i + 1 < packets.size() && copies_with_icrc(packets[i + 1]) ? i + 1 : i;
+    write_icrc(packets[i], frames[i], icrc, {packets[next].payload, frames[next] + 2 * kCacheLine});
   }
 }
 
@@ -149,9 +142,11 @@ void write_whole_frames(std::span<const TxPacket> packets, uint8_t* const* frame
     write_one_by_one(packets, frames, ip_ids, icrc);
 }
 
-uint32_t write_headers_with_icrc(const TxPacket& packet, uint8_t* headers, const IcrcKernel& icrc) {
+uint32_t write_headers_with_icrc(const TxPacket& packet, uint8_t* headers, const IcrcKernel& icrc,
+                                 const uint8_t* next_payload) {
   write_headers(packet, headers);
-  return icrc.compute_split(headers + kIpAt, headers_size(packet) - kIpAt, packet.payload, packet.size);
+  return icrc.compute_split(headers + kIpAt, headers_size(packet) - kIpAt, packet.payload, packet.size,
+                            next_payload);
 }
 
 FrameKind parse_other_frame(std::span<const uint8_t> frame, const LocalAddresses& self,

@@ -37,7 +37,8 @@ void write_frames(std::span<const TxPacket> packets, uint8_t* const* frames, con
 
 // For a zero-copy frame in several segments: writes the headers, and returns the ICRC of the whole packet.
 // The payload must be contiguous, and of a size that IcrcKernel::can_copy() accepts.
-uint32_t write_headers_with_icrc(const TxPacket& packet, uint8_t* headers, const IcrcKernel& icrc);
+uint32_t write_headers_with_icrc(const TxPacket& packet, uint8_t* headers, const IcrcKernel& icrc,
+                                 const uint8_t* next_payload);
 
 // What the parser found. Only for the first two does it fill in the Packet.
 enum class FrameKind : uint8_t {

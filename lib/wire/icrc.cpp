@@ -24,14 +24,15 @@ uint32_t portable_compute(const uint8_t* ip, size_t size) {
   return masked_crc(0, kIcrcMask, {ip + kMaskedStart, ip + size});
 }
 
-uint32_t portable_compute_split(const uint8_t* ip, size_t headers_size, const uint8_t* payload, size_t size) {
+uint32_t portable_compute_split(const uint8_t* ip, size_t headers_size, const uint8_t* payload, size_t size,
+                                const uint8_t* /*next*/) {
   return crc32_gzip_refl(portable_compute(ip, headers_size), payload, size);
 }
 
-uint32_t portable_copy(const uint8_t* ip, size_t headers_size, uint8_t* to, const uint8_t* from,
-                       size_t size) {
+uint32_t portable_copy(const uint8_t* ip, size_t headers_size, uint8_t* to, const uint8_t* from, size_t size,
+                       NextPayload next) {
   std::memcpy(to, from, size);
-  return portable_compute_split(ip, headers_size, to, size);
+  return portable_compute_split(ip, headers_size, to, size, next.from);
 }
 
 size_t portable_count_valid(const Bth* const* headers, size_t count, size_t size) {

@@ -17,6 +17,13 @@ inline constexpr size_t kIcrcSize = 4;
 // link header provides them.
 inline constexpr size_t kIcrcHeadroom = 8;
 
+// Where the next payload will be read and written. A kernel prefetches a cache line of each for every line
+// that it reads, so that the misses overlap with its multiplications. A wrong guess only wastes prefetches.
+struct NextPayload {
+  const uint8_t* from;
+  const uint8_t* to;
+};
+
 // An implementation of the ICRC for one instruction set. `ip` points to the IP header, which the UDP header
 // and the BTH follow, and sizes count from there.
 struct IcrcKernel {
@@ -28,9 +35,11 @@ struct IcrcKernel {
   uint32_t (*compute)(const uint8_t* ip, size_t size);
   // Returns the ICRC of the headers and a payload, and copies the payload in the same pass. can_copy() must
   // accept `size`.
-  uint32_t (*copy)(const uint8_t* ip, size_t headers_size, uint8_t* to, const uint8_t* from, size_t size);
-  // The same without the copy, for a payload that does not follow its headers.
-  uint32_t (*compute_split)(const uint8_t* ip, size_t headers_size, const uint8_t* payload, size_t size);
+  uint32_t (*copy)(const uint8_t* ip, size_t headers_size, uint8_t* to, const uint8_t* from, size_t size,
+                   NextPayload next);
+  // The same without the copy. The payload need not follow its headers.
+  uint32_t (*compute_split)(const uint8_t* ip, size_t headers_size, const uint8_t* payload, size_t size,
+                            const uint8_t* next);
   // These are for several IPv4 packets of one `size`, which is more than that of the headers up to the BTH's
   // end. The first takes their BTHs, and returns how many come before one with a wrong ICRC. The second takes
   // Ethernet frames, and writes their ICRCs.

@@ -11,6 +11,7 @@
 // widths.
 #include <utility>
 
+#include "support/prefetch.h"
 #include "wire/icrc_kernels.h"
 
 #ifdef __x86_64__
@@ -38,6 +39,15 @@ struct Input {
   const uint8_t* from;
   uint8_t* to;
   size_t left;
+  NextPayload ahead{from, to};
+
+  void prefetch(size_t bytes) {
+#pragma GCC unroll 4
+    for (size_t at = 0; at < bytes; at += kCacheLine) {
+      __builtin_prefetch(std::exchange(ahead.from, ahead.from + kCacheLine));
+      if constexpr (kCopy) prefetch_for_writing(std::exchange(ahead.to, ahead.to + kCacheLine));
+    }
+  }
 
   template <class Unit>
   Unit::Vector next() {
@@ -56,10 +66,12 @@ template <bool kCopy>
 [[gnu::always_inline]] inline State append_vectors(State state, Input<kCopy>& input) {
   auto a = Wide::widen(fold_by<Lane, 16>(state)) ^ input.template next<Wide>();
   if (input.left >= 3 * kWidth) {
+    input.prefetch(4 * kWidth);
     auto b = input.template next<Wide>();
     auto c = input.template next<Wide>();
     auto d = input.template next<Wide>();
     while (input.left >= 4 * kWidth) {
+      input.prefetch(4 * kWidth);
       a = fold_by<Wide, 4 * kWidth>(a) ^ input.template next<Wide>();
       b = fold_by<Wide, 4 * kWidth>(b) ^ input.template next<Wide>();
       c = fold_by<Wide, 4 * kWidth>(c) ^ input.template next<Wide>();
@@ -174,12 +186,14 @@ uint32_t compute(const uint8_t* ip, size_t size) {
   append_all_by(compute_for(size), frames, count, size);
 }
 
-uint32_t copy(const uint8_t* ip, size_t headers_size, uint8_t* to, const uint8_t* from, size_t size) {
-  return finish(append<true>(start(ip, headers_size), {from, to, size}));
+uint32_t copy(const uint8_t* ip, size_t headers_size, uint8_t* to, const uint8_t* from, size_t size,
+              NextPayload next) {
+  return finish(append<true>(start(ip, headers_size), {from, to, size, next}));
 }
 
-uint32_t compute_split(const uint8_t* ip, size_t headers_size, const uint8_t* payload, size_t size) {
-  return finish(append<false>(start(ip, headers_size), {payload, nullptr, size}));
+uint32_t compute_split(const uint8_t* ip, size_t headers_size, const uint8_t* payload, size_t size,
+                       const uint8_t* next) {
+  return finish(append<false>(start(ip, headers_size), {payload, nullptr, size, {next, nullptr}}));
 }
 
 }  // namespace

@@ -26,6 +26,7 @@ struct Packet {
   void** buffer = nullptr;  // the link's buffer (an mbuf), which a zero-copy receive may swap
   // The ICRC of a packet whose headers, payload and ICRC lie apart. IcrcKernel::can_copy() accepts its size.
   const uint8_t* separate_icrc = nullptr;
+  const uint8_t* next_payload = nullptr;  // where the link expects the next packet's, if it knows
 
   [[nodiscard]] const IpHeader& ip() const { return view<IpHeader>(ip_header); }
   [[nodiscard]] const Bth& bth() const { return *header; }
@@ -48,9 +49,8 @@ struct Packet {
     return static_cast<size_t>(payload + size + padding_for(size) - ip_header);
   }
   [[nodiscard]] bool icrc_ok() const {
-    if (separate_icrc != nullptr) [[unlikely]]
-      return icrc == nullptr ||
-             icrc->compute_split(ip_header, headers_size(), payload, size) == word_at(separate_icrc);
+    if (can_check_while_copying())
+      return icrc->compute_split(ip_header, headers_size(), payload, size, to_prefetch()) == unpadded_icrc();
     return icrc == nullptr ||
            icrc->compute(ip_header, size_before_icrc()) == word_at(ip_header + size_before_icrc());
   }
@@ -58,11 +58,18 @@ struct Packet {
   [[nodiscard]] bool can_check_while_copying() const { return IcrcKernel::can_copy(size) && icrc != nullptr; }
   // Writes `to` even if the ICRC is wrong. Throws MemoryFault.
   [[nodiscard]] bool copy_and_check_icrc(uint8_t* to) const {
-    return icrc->copy(ip_header, headers_size(), to, payload, size) ==
-           word_at(separate_icrc != nullptr ? separate_icrc : payload + size);
+    const NextPayload next{to_prefetch(), traits.last ? to : to + size};
+    return icrc->copy(ip_header, headers_size(), to, payload, size, next) == unpadded_icrc();
   }
 
  private:
+  [[nodiscard]] const uint8_t* to_prefetch() const {
+    return next_payload != nullptr ? next_payload : payload;
+  }
+  // The ICRC that came with a payload that has no padding.
+  [[nodiscard]] uint32_t unpadded_icrc() const {
+    return word_at(separate_icrc != nullptr ? separate_icrc : payload + size);
+  }
   [[nodiscard]] size_t headers_size() const {
     return static_cast<size_t>(extensions() + traits.extension_size - ip_header);
   }

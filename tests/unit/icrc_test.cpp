@@ -89,11 +89,12 @@ TEST_P(Icrc, CopiesExactlyThePayloadThatItSums) {
         Bytes to = random_bytes(size + 128);
         Bytes expected = to;
         std::copy_n(&frame[headers], size, &expected[misalignment]);
-        ASSERT_EQ(kernel.copy(&frame[kIpAt], headers - kIpAt, &to[misalignment], &frame[headers], size),
+        ASSERT_EQ(kernel.copy(&frame[kIpAt], headers - kIpAt, &to[misalignment], &frame[headers], size,
+                              {frame.data(), to.data()}),
                   reference_icrc(frame))
             << headers << " + " << size;
         ASSERT_EQ(to, expected) << headers << " + " << size;
-        ASSERT_EQ(kernel.compute_split(&frame[kIpAt], headers - kIpAt, &to[misalignment], size),
+        ASSERT_EQ(kernel.compute_split(&frame[kIpAt], headers - kIpAt, &to[misalignment], size, to.data()),
                   reference_icrc(frame))
             << headers << " + " << size;
       }

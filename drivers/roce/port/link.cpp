@@ -109,6 +109,7 @@ Link::Wait PortLink::prepare_wait(Time now) {
     }
     packet.buffer = reinterpret_cast<void**>(&mbuf);
     const wire::Run run{packet, prediction.find_run(packet, mbufs.subspan(next - 1))};
+    if (next != mbufs.size()) packet.next_payload = default_data_of(mbufs[next]) + 2 * kCacheLine;
     const size_t kept =
         run.headers.empty() ? receive_unicast(demux, packet, now) : receive_run(demux, run, now);
     next += std::max<size_t>(run.headers.size(), 1) - 1;

@@ -42,6 +42,18 @@ FrameClass classify(const rte_mbuf& mbuf, const wire::LocalAddresses& self, uint
   return NeighbourMessage::parse(frame) ? discovery : none;
 }
 
+// Each pass takes one segment of every chain, so that the cache misses of different chains overlap.
+void prefetch_chains(std::array<rte_mbuf*, config::kBurst> segments, uint32_t count) {
+  while (count != 0) {
+    const std::span level(segments.data(), std::exchange(count, 0));
+    for (rte_mbuf* segment : level) prefetch_both_lines(segment);
+    for (rte_mbuf* segment : level) {
+      rte_prefetch0(rte_pktmbuf_mtod(segment, void*));
+      if (segment->next != nullptr) segments[count++] = segment->next;
+    }
+  }
+}
+
 }  // namespace
 
 RxQueue::RxQueue(const Port& port, uint16_t slot, const Settings& settings, Counters<LinkStat>& stats,
@@ -118,6 +130,7 @@ bool RxQueue::linearize(rte_mbuf*& mbuf) {
 }
 
 uint32_t RxQueue::linearize_burst(uint32_t count) {
+  prefetch_chains(burst_, count);
   const bool may_keep_chains = vlan_ == 0 && tap_.show == nullptr;
   uint32_t kept = 0;
   for (rte_mbuf* mbuf : std::span(burst_).first(count))

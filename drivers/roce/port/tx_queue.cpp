@@ -114,22 +114,28 @@ void TxQueue::send(std::span<const wire::TxPacket> packets, Time now) {
 
 void TxQueue::send_zero_copy(std::span<const wire::TxPacket> packets) {
   while (!packets.empty()) {
-    const auto copied = static_cast<size_t>(std::ranges::find_if(packets, suits_zero_copy) - packets.begin());
-    const size_t count = std::max<size_t>(copied, 1);
-    if (copied != 0 || !send_attached(packets.front())) send_copies(packets.first(count));
-    packets = packets.subspan(count);
+    packets = packets.subspan(send_attached(packets));
+    if (packets.empty()) return;
+    const auto copied =
+        std::span(packets.begin(), std::find_if(packets.begin() + 1, packets.end(), suits_zero_copy));
+    send_copies(copied);
+    packets = packets.subspan(copied.size());
   }
 }
 
-bool TxQueue::send_attached(const wire::TxPacket& packet) {
-  rte_mbuf* frame = extbuf_refs->full() ? nullptr : attach_payload(packet, *pools_.small_mbufs, icrc_);
-  if (frame == nullptr) return false;
-  extbuf_refs->add(packet, *frame->next);
-  stats_.add(LinkStat::tx_frames);
-  stats_.add(LinkStat::tx_attached);
-  stats_.add(LinkStat::tx_bytes, frame->pkt_len);
-  queue_for_port(frame);
-  return true;
+// Returns how many of the leading packets it has sent.
+size_t TxQueue::send_attached(std::span<const wire::TxPacket> packets) {
+  std::array<rte_mbuf*, kBatch> frames;
+  const size_t count = attach_payloads(packets.first(std::min(packets.size(), extbuf_refs->room())),
+                                       *pools_.small_mbufs, icrc_, frames.data());
+  for (size_t i = 0; i < count; ++i) {
+    extbuf_refs->add(packets[i], *frames[i]->next);
+    stats_.add(LinkStat::tx_bytes, frames[i]->pkt_len);
+    queue_for_port(frames[i]);
+  }
+  stats_.add(LinkStat::tx_frames, count);
+  stats_.add(LinkStat::tx_attached, count);
+  return count;
 }
 
 [[gnu::flatten]] void TxQueue::send_copies(std::span<const wire::TxPacket> packets) {

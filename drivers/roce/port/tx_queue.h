@@ -59,7 +59,7 @@ class TxQueue : NonMovable {
 
   void send_copies(std::span<const wire::TxPacket> packets);
   void send_zero_copy(std::span<const wire::TxPacket> packets);
-  bool send_attached(const wire::TxPacket& packet);
+  size_t send_attached(std::span<const wire::TxPacket> packets);
   void send_padding(Time now);
   void drain_extbufs();
   bool push_backlog(Time now);

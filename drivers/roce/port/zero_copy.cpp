@@ -3,6 +3,7 @@
 #include <rte_memory.h>
 
 #include "rdmapmd_config.h"
+#include "roce/mbufs.h"
 #include "roce/path.h"
 #include "wire/frame.h"
 
@@ -24,6 +25,40 @@ bool is_reliable_request(wire::OpcodeTraits traits) {
          !wire::is_response(traits.operation);
 }
 
+// The mbufs for the headers, the payload and the ICRC.
+using Chain = std::array<rte_mbuf*, 3>;
+
+// The lcore that freed the mbufs has their cache lines, and it need not be this one.
+void prefetch(const Chain& chain) {
+  for (rte_mbuf* mbuf : chain) {
+    prefetch_both_lines(mbuf);
+    prefetch_for_writing(default_data_of(mbuf));
+  }
+}
+
+rte_mbuf* attach(const wire::TxPacket& packet, rte_iova_t iova, const Chain& chain,
+                 const wire::IcrcKernel& icrc, const uint8_t* next_payload) {
+  const auto [head, body, tail] = chain;
+  const uint32_t crc = wire::write_headers_with_icrc(packet, default_data_of(head), icrc, next_payload);
+  std::memcpy(default_data_of(tail), &crc, sizeof crc);
+  for (rte_mbuf* mbuf : chain) rte_pktmbuf_reset(mbuf);
+
+  // The shared info goes in the mbuf's own data room, which is unused while attached and lives as long as the
+  // mbuf.
+  auto* shared =
+      new (default_data_of(body)) rte_mbuf_ext_shared_info{.free_cb = [](void*, void*) {}, .refcnt = 1};
+  rte_pktmbuf_attach_extbuf(body, const_cast<uint8_t*>(packet.payload), iova, packet.size, shared);
+
+  head->data_len = static_cast<uint16_t>(wire::headers_size(packet));
+  body->data_len = packet.size;
+  tail->data_len = sizeof crc;
+  head->next = body;
+  body->next = tail;
+  head->nb_segs = std::tuple_size_v<Chain>;
+  head->pkt_len = static_cast<uint32_t>(wire::frame_size(packet));
+  return head;
+}
+
 }  // namespace
 
 // Only the first transmission of a reliable request is sure to have left the port when its WR completes. A
@@ -34,28 +69,25 @@ bool suits_zero_copy(const wire::TxPacket& packet) {
          route_of(packet).egress == Egress::link;
 }
 
-rte_mbuf* attach_payload(const wire::TxPacket& packet, rte_mempool& pool, const wire::IcrcKernel& icrc) {
-  const rte_iova_t iova = iova_of(packet.payload, packet.size);
-  std::array<rte_mbuf*, 3> mbufs{};
-  if (iova == RTE_BAD_IOVA || rte_pktmbuf_alloc_bulk(&pool, mbufs.data(), mbufs.size()) != 0) return nullptr;
-  const auto [head, body, tail] = mbufs;
-
-  // The shared info goes in the mbuf's own data room, which is unused while attached and lives as long as the
-  // mbuf.
-  auto* shared = new (body->buf_addr) rte_mbuf_ext_shared_info{.free_cb = [](void*, void*) {}, .refcnt = 1};
-  rte_pktmbuf_attach_extbuf(body, const_cast<uint8_t*>(packet.payload), iova, packet.size, shared);
-  body->data_len = packet.size;
-
-  const uint32_t crc = wire::write_headers_with_icrc(packet, rte_pktmbuf_mtod(head, uint8_t*), icrc);
-  head->data_len = static_cast<uint16_t>(wire::headers_size(packet));
-  std::memcpy(rte_pktmbuf_mtod(tail, void*), &crc, sizeof crc);
-  tail->data_len = sizeof crc;
-
-  head->next = body;
-  body->next = tail;
-  head->nb_segs = mbufs.size();
-  head->pkt_len = static_cast<uint32_t>(wire::frame_size(packet));
-  return head;
+size_t attach_payloads(std::span<const wire::TxPacket> packets, rte_mempool& pool,
+                       const wire::IcrcKernel& icrc, rte_mbuf** frames) {
+  constexpr size_t kAhead = 2;
+  std::array<rte_iova_t, config::kBurst> iovas;
+  size_t count = 0;
+  for (const wire::TxPacket& packet : packets) {
+    if (!suits_zero_copy(packet) || (iovas[count] = iova_of(packet.payload, packet.size)) == RTE_BAD_IOVA)
+      break;
+    ++count;
+  }
+  std::array<Chain, config::kBurst> chains;
+  if (count == 0 || rte_mempool_get_bulk(&pool, reinterpret_cast<void**>(chains.data()),
+                                         static_cast<unsigned>(count * chains[0].size())) != 0)
+    return 0;
+  for (size_t i = 0, prefetched = 0; i < count; ++i) {
+    for (; prefetched < std::min(i + 1 + kAhead, count); ++prefetched) prefetch(chains[prefetched]);
+    frames[i] = attach(packets[i], iovas[i], chains[i], icrc, packets[std::min(i + 1, count - 1)].payload);
+  }
+  return count;
 }
 
 // The parser reads nothing after the BTH, so it can be told that the whole frame follows the headers.

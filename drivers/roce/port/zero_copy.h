@@ -9,8 +9,10 @@
 namespace rdmapmd::roce {
 
 bool suits_zero_copy(const wire::TxPacket& packet);
-// Returns the chain, or null if the payload has no IOVA or the pool is empty.
-rte_mbuf* attach_payload(const wire::TxPacket& packet, rte_mempool& pool, const wire::IcrcKernel& icrc);
+// Builds the chains of the leading packets that suit zero copy and have an IOVA, at most a burst. Returns how
+// many it has written to `frames`, which is none if the pool has too few mbufs.
+size_t attach_payloads(std::span<const wire::TxPacket> packets, rte_mempool& pool,
+                       const wire::IcrcKernel& icrc, rte_mbuf** frames);
 
 // A port that passes mbufs by pointer, as net_ring does, delivers such a chain as it is. The second describes
 // one in `packet`, without a copy. It returns false unless that is a valid, reliable request.
