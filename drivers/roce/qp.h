@@ -38,6 +38,7 @@ class Qp final : public rdmapmd::Qp, transport::Listener {
   const wire::Bth* const* on_run(const wire::Run& run, const wire::Bth* const* from) {
     return transport_.on_run(run, from);
   }
+  bool on_middle(const wire::Packet& packet, Time now) { return transport_.on_middle(packet, now); }
 
  private:
   [[nodiscard]] Group& own_group() const;

@@ -80,6 +80,9 @@ class QueuePair : public ListNode<QueuePair>, Timer {
   // Takes the packets of a run from `from` on that are for this QP, as far as they are usual. Returns the
   // first that is left for on_packet(), or for another QP.
   const wire::Bth* const* on_run(const wire::Run& run, const wire::Bth* const* from);
+  // The fast path for a packet of which Packet::is_plain_middle() holds. It returns false, and leaves the
+  // packet for on_packet(), unless that is intact and the next of a message in progress.
+  bool on_middle(const wire::Packet& packet, Time now);
 
  private:
   friend class Scheduler;
@@ -160,6 +163,18 @@ inline const wire::Bth* const* QueuePair::on_run(const wire::Run& run, const wir
     await_read_budget();
   scheduler_.ready_.push_back(*this);
   return left;
+}
+
+inline bool QueuePair::on_middle(const wire::Packet& packet, Time now) {
+  if ((state_ != IBV_QPS_RTS && state_ != IBV_QPS_RTR) || connection_.service != wire::Service::rc ||
+      packet.size != connection_.mtu())
+    return false;
+  if (wire::is_response(packet.traits.operation)
+          ? state_ != IBV_QPS_RTS || !requester_.place_middle_response(packet, now)
+          : !responder_.execute_middle(packet))
+    return false;
+  reschedule();
+  return true;
 }
 
 inline void QueuePair::on_packet(const wire::Packet& packet, Time now) {

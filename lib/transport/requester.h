@@ -87,6 +87,8 @@ class Requester {
   void on_recalled(bool none_was_read);
 
   void on_response(const wire::Packet& packet, Time now);
+  // See QueuePair::on_middle().
+  bool place_middle_response(const wire::Packet& packet, Time now);
   void on_deadline(Time now);
   // Turns on early retries: on a path that loses packets, a missing ACK most likely means another loss.
   void expect_losses() { timer_.expect_losses(); }
@@ -100,6 +102,7 @@ class Requester {
   // requester_send.cpp
   template <bool kXrc>
   bool send_whole_messages(uint32_t most, Batch& batch, Time now);
+  bool send_middle_packets(SendWqe& wqe, Batch& batch, Time now);
   void send_next(Batch& batch, Time now);
   wire::TxPacket& add(Batch& batch, const Batch::Header& header) const;
   bool may_send(const SendWqe& wqe) const;

@@ -81,6 +81,22 @@ void Requester::on_rd_atomic_response(const wire::Packet& packet, Time now) {
   }
 }
 
+// Bytes with a wrong ICRC go only into the part of the buffer that the next response overwrites.
+[[gnu::flatten]] bool Requester::place_middle_response(const wire::Packet& packet, Time now) {
+  const wire::Psn psn = packet.bth().psn();
+  if (has_recovery_ || failed_ || psn != window_.oldest() || !window_.is_outstanding(psn)) return false;
+  SendWqe& wqe = queue_[queue_.head()];
+  if (wqe.opcode != WqeOpcode::read || rest_of_request(wqe, psn) == 1) return false;
+  uint8_t* to = connection_.keys.in_first_sge(connection_.pd, wqe.body<ibv_sge>(),
+                                              (psn - wqe.first_psn) << connection_.mtu_log2, packet.size,
+                                              IBV_ACCESS_LOCAL_WRITE);
+  if (to == nullptr || !packet.try_copy_intact(to)) return false;
+  release_budget(1);
+  acknowledge_in_oldest_wqe(1);
+  on_progress(now);
+  return true;
+}
+
 // Takes the response to the oldest PSN. Returns false if that fails the WQE.
 bool Requester::place_response(const wire::Packet& packet) {
   SendWqe& wqe = queue_[queue_.head()];

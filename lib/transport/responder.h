@@ -77,6 +77,8 @@ class Responder {
   // The fast path of on_request(), in responder_run.h. It executes packets for this QP from `from` on, and
   // returns the first that it has not.
   const wire::Bth* const* execute_run(const wire::Run& run, const wire::Bth* const* from);
+  // See QueuePair::on_middle().
+  bool execute_middle(const wire::Packet& packet);
   // See the QueuePair's calls of these names.
   void on_reference(const wire::Packet& packet, const Reference& reference, DirectPath& path);
   void on_transferred(wire::Psn expected);
@@ -167,6 +169,8 @@ class Responder {
   // responder_run.h
   bool place_whole_send(const wire::Run& run, const wire::Bth* const* header, const uint8_t* payload);
   bool place_whole_write(const wire::Reth& reth, const uint8_t* payload, uint32_t size);
+  bool place_middle_send(const wire::Packet& packet);
+  bool place_middle_write(const wire::Packet& packet);
 
   // responder_selective.cpp
   bool start_reordering();

@@ -1,6 +1,6 @@
-// The responder's fast path, for the usual burst: sends or RDMA writes of one packet each, which arrive in
-// order. As in TCP's header prediction, what the packets share is checked once. A packet that is in any way
-// unusual is left unexecuted, and takes the general path.
+// The responder's fast paths, for the usual bursts: sends or RDMA writes of one packet each, and the middle
+// packets of long ones, which arrive in order. As in TCP's header prediction, what the packets share is
+// checked once. A packet that is in any way unusual is left unexecuted, and takes the general path.
 #pragma once
 
 #include "transport/responder.h"
@@ -66,6 +66,35 @@ inline bool Responder::place_whole_write(const wire::Reth& reth, const uint8_t* 
                     ? connection_.remote(reth.rkey, reth.address, size, IBV_ACCESS_REMOTE_WRITE)
                     : nullptr;
   return to != nullptr && without_fault([&] { opaque(write_in_order)(to, payload, size); });
+}
+
+inline bool Responder::execute_middle(const wire::Packet& packet) {
+  if (packet.bth().psn() != expected_ || nak_sent_ || faulted_ || has_early_) return false;
+  if (!(packet.traits.operation == wire::Operation::send ? place_middle_send(packet)
+                                                         : place_middle_write(packet)))
+    return false;
+  received_ += packet.size;
+  expected_ += 1;
+  unacknowledged_ = true;
+  if (packet.bth().ack_requested()) reply_ = wire::Syndrome::ack();
+  return true;
+}
+
+// destination_in_wqe() says why the ICRC may be checked during the copy.
+inline bool Responder::place_middle_send(const wire::Packet& packet) {
+  if (message_ != Message::send || received_ + packet.size > config::kMaxMessageSize) return false;
+  uint8_t* to = connection_.keys.in_first_sge(receives_->pd(), wqe_->sges(), received_, packet.size,
+                                              IBV_ACCESS_LOCAL_WRITE);
+  return to != nullptr && packet.try_copy_intact(to);
+}
+
+inline bool Responder::place_middle_write(const wire::Packet& packet) {
+  const uint32_t left = reth_.length - received_;
+  if (message_ != Message::write || (access_ & IBV_ACCESS_REMOTE_WRITE) == 0 || packet.size >= left)
+    return false;
+  uint8_t* to = connection_.remote(reth_.rkey, reth_.address + received_, left, IBV_ACCESS_REMOTE_WRITE);
+  return to != nullptr && packet.icrc_ok() &&
+         without_fault([&] { opaque(write_in_order)(to, packet.payload, packet.size); });
 }
 
 }  // namespace rdmapmd::transport

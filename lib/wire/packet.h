@@ -44,6 +44,12 @@ struct Packet {
     return word_at(extensions() + traits.extension_size - sizeof(uint32_t));
   }
 
+  // True for an RC packet that is neither the first nor the last of its message, and has no ECN mark.
+  [[nodiscard]] bool is_plain_middle() const {
+    return !traits.first && !traits.last && traits.service == Service::rc && !ecn_marked &&
+           can_check_while_copying();
+  }
+
   // The size of the IP packet without its ICRC.
   [[nodiscard]] size_t size_before_icrc() const {
     return static_cast<size_t>(payload + size + padding_for(size) - ip_header);
@@ -60,6 +66,11 @@ struct Packet {
   [[nodiscard]] bool copy_and_check_icrc(uint8_t* to) const {
     const NextPayload next{to_prefetch(), traits.last ? to : to + size};
     return icrc->copy(ip_header, headers_size(), to, payload, size, next) == unpadded_icrc();
+  }
+  // The same, but a memory fault gives false too.
+  [[nodiscard]] bool try_copy_intact(uint8_t* to) const {
+    bool intact = false;
+    return without_fault([&] { intact = copy_and_check_icrc(to); }) && intact;
   }
 
  private:

@@ -133,7 +133,9 @@ void Host::deliver(const Frame& frame, Time now) {
     if (const auto shard = shards_.find({number, packet.srq()}); shard != shards_.end())
       shard->second.target.on_packet(packet, now);
   } else if (const auto qp = qps_.find(number); qp != qps_.end()) {
-    qp->second.on_packet(packet, now);
+    // Not every link has the fast path, so some packets avoid it.
+    const bool tries_fast_path = packet.is_plain_middle() && packet.bth().psn().value() % 4 != 0;
+    if (!tries_fast_path || !qp->second.on_middle(packet, now)) qp->second.on_packet(packet, now);
   }
 }
 

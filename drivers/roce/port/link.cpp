@@ -19,6 +19,12 @@ void prefetch_qp_ahead(const QpTable& qps, RxQueue::Burst mbufs, rte_mbuf* const
   if (const Qp* qp = qps[bth.destination_qp()]) qp->prefetch();
 }
 
+// Where the payload is in a frame or an attached chain, if it has IPv4 and no extension headers.
+const uint8_t* payload_after_bth(const rte_mbuf& mbuf) {
+  return mbuf.nb_segs != 1 ? bytes_of(*mbuf.next).data()
+                           : bytes_of(mbuf).data() + sizeof(wire::Ipv4UdpHeaders) + sizeof(wire::Bth);
+}
+
 }  // namespace
 
 PortLink::PortLink(PortMedium& medium, GroupContext& context)
@@ -99,17 +105,25 @@ Link::Wait PortLink::prepare_wait(Time now) {
     rte_mbuf*& mbuf = mbufs[next++];
     RxQueue::prefetch_ahead(mbufs, mbuf);
     if (prefetch_qps) prefetch_qp_ahead(demux.qps(), mbufs, mbuf);
-    if (mbuf->nb_segs != 1 && (receive_chain(demux, *mbuf, now) || !rx_queue_.linearize(mbuf))) [[unlikely]]
-      continue;
+    if (mbuf->nb_segs != 1) [[unlikely]] {
+      const size_t taken = receive_chains(demux, mbufs.subspan(next - 1), now);
+      if (taken != 0) next += taken - 1;
+      if (taken != 0 || !rx_queue_.linearize(mbuf)) continue;
+    }
     const std::span<const uint8_t> frame = bytes_of(*mbuf);
     if (const FrameKind kind = wire::parse_frame(frame, self_, icrc_, packet); kind != FrameKind::roce)
         [[unlikely]] {
       receive_other(demux, kind, packet, *mbuf, now);
       continue;
     }
+    if (const size_t taken =
+            packet.is_plain_middle() ? receive_middles(demux, packet, mbufs.subspan(next - 1), now) : 0) {
+      next += taken - 1;
+      continue;
+    }
     packet.buffer = reinterpret_cast<void**>(&mbuf);
     const wire::Run run{packet, prediction.find_run(packet, mbufs.subspan(next - 1))};
-    if (next != mbufs.size()) packet.next_payload = default_data_of(mbufs[next]) + 2 * kCacheLine;
+    if (next != mbufs.size()) packet.next_payload = payload_after_bth(*mbufs[next]);
     const size_t kept =
         run.headers.empty() ? receive_unicast(demux, packet, now) : receive_run(demux, run, now);
     next += std::max<size_t>(run.headers.size(), 1) - 1;
@@ -123,16 +137,50 @@ Link::Wait PortLink::prepare_wait(Time now) {
     interrupts_->disarm();
 }
 
-// Returns false if the frame must be copied into one mbuf first.
-[[gnu::flatten, gnu::noinline]] bool PortLink::receive_chain(Demux& demux, const rte_mbuf& head, Time now) {
+// These two return how many of the leading frames they have delivered. With none, the first must be copied
+// into one mbuf.
+[[gnu::flatten, gnu::noinline]] size_t PortLink::receive_chains(Demux& demux, RxQueue::Burst mbufs,
+                                                                Time now) {
   wire::Packet packet{};
-  if (!parse_attached_chain(head, self_, icrc_, packet) || QpTable::slot_for(packet) != slot_ ||
+  if (!parse_attached_chain(*mbufs.front(), self_, icrc_, packet) || QpTable::slot_for(packet) != slot_ ||
       packet.bth().destination_qp() == wire::kGsiQp)
-    return false;
+    return 0;
+  if (const size_t taken = packet.is_plain_middle() ? receive_middles(demux, packet, mbufs, now) : 0)
+    return taken;
+  if (mbufs.size() > 1) packet.next_payload = payload_after_bth(*mbufs[1]);
   demux.deliver(packet, now);
   stats_.add(LinkStat::rx_frames);
-  stats_.add(LinkStat::rx_bytes, head.pkt_len);
-  return true;
+  stats_.add(LinkStat::rx_bytes, mbufs.front()->pkt_len);
+  return 1;
+}
+
+// Header prediction for a long message. `packet` is in the first frame, and those that follow need no parsing
+// if they differ from it only in the PSN and AckReq.
+[[gnu::flatten, gnu::noinline]] size_t PortLink::receive_middles(Demux& demux, wire::Packet packet,
+                                                                 RxQueue::Burst mbufs, Time now) {
+  const Be32 addressee = packet.bth().congestion_and_qp;
+  Qp* qp = demux.qps()[packet.bth().destination_qp()];
+  if (QpTable::slot_for(packet) != slot_ || qp == nullptr || packet.ip().is_v6() ||
+      !qp->path().matches_source(packet.ip()))
+    return 0;
+  const rte_mbuf& first = *mbufs.front();
+  const wire::HeaderTemplate like(bytes_of(first).data());
+  size_t count = 0;
+  for (; count != mbufs.size(); ++count) {
+    const rte_mbuf& mbuf = *mbufs[count];
+    const uint8_t* frame = bytes_of(mbuf).data();
+    if (mbuf.pkt_len != first.pkt_len || mbuf.data_len != first.data_len || !like.matches(frame)) break;
+    RxQueue::prefetch_ahead(mbufs, mbufs[count]);
+    packet.ip_header = frame + sizeof(wire::Ethernet);
+    packet.header = &view<wire::Bth>(frame + sizeof(wire::Ipv4UdpHeaders));
+    packet.payload = payload_after_bth(mbuf);
+    if (mbuf.nb_segs != 1) packet.separate_icrc = bytes_of(*mbuf.next->next).data();
+    if (count + 1 != mbufs.size()) packet.next_payload = payload_after_bth(*mbufs[count + 1]);
+    if (packet.bth().congestion_and_qp != addressee || !qp->on_middle(packet, now)) break;
+  }
+  stats_.add(LinkStat::rx_frames, count);
+  stats_.add(LinkStat::rx_bytes, count * first.pkt_len);
+  return count;
 }
 
 // These two return how many frames they have kept. The group to which a frame is handed over counts that.

@@ -44,7 +44,8 @@ class PortLink final : public Link {
   void poll_unowned_queue(Demux& demux, Time now);
   [[nodiscard]] bool is_armed() const { return interrupts_ && interrupts_->armed(); }
   void receive(Demux& demux, RxQueue::Burst mbufs, bool from_port, Time now);
-  bool receive_chain(Demux& demux, const rte_mbuf& head, Time now);
+  size_t receive_chains(Demux& demux, RxQueue::Burst mbufs, Time now);
+  size_t receive_middles(Demux& demux, wire::Packet packet, RxQueue::Burst mbufs, Time now);
   size_t receive_run(Demux& demux, const wire::Run& run, Time now);
   size_t receive_unicast(Demux& demux, const wire::Packet& packet, Time now);
   void receive_for_other_slot(Demux& demux, uint32_t slot, const wire::Packet& packet, rte_mbuf*& mbuf,
