@@ -37,7 +37,7 @@ void prefetch_ahead(std::span<rte_mbuf*> mbufs, size_t index) {
   constexpr size_t kAhead = 8;
   for (size_t i = index == 0 ? 0 : index + kAhead; i <= index + kAhead && i < mbufs.size(); ++i)
     for (const uint8_t* line : {tuned_frame_of(mbufs[i]), tuned_frame_of(mbufs[i]) + kHeaders})
-      kForWriting ? rdmapmd::prefetch_for_writing(line) : __builtin_prefetch(line);
+      kForWriting ? rdmapmd::prefetch_for_writing(line) : rdmapmd::prefetch_for_reading(line);
 }
 
 }  // namespace

@@ -31,7 +31,7 @@ class Qp final : public rdmapmd::Qp, transport::Listener {
   [[nodiscard]] bool is_ud() const { return type == IBV_QPT_UD; }
   void prefetch() const override {
     transport_.prefetch();
-    __builtin_prefetch(&path_);
+    prefetch_for_reading(&path_);
   }
   void prefetch_next_wqe() const override { transport_.prefetch_next_wqe(); }
   void on_packet(const wire::Packet& packet, Time now) { transport_.on_packet(packet, now); }

@@ -1,6 +1,7 @@
 // The C API for queue pairs.
 #include "rdmadev/boundary.h"
 #include "rdmadev/keepalive.h"
+#include "support/prefetch.h"
 
 using namespace rdmapmd;
 
@@ -183,7 +184,7 @@ uint16_t rdmapmd_post_send(rdmapmd_qp* qp, const ibv_send_wr* wrs, uint16_t coun
 
 // Each pass reads what the previous one has prefetched, so that the cache misses of different QPs overlap.
 void rdmapmd_prefetch_qps(rdmapmd_qp* const* qps, uint16_t count) {
-  for (const rdmapmd_qp* qp : std::span(qps, count)) __builtin_prefetch(qp);
+  for (const rdmapmd_qp* qp : std::span(qps, count)) prefetch_for_reading(qp);
   for (const rdmapmd_qp* qp : std::span(qps, count)) static_cast<const Qp*>(qp)->prefetch();
   for (const rdmapmd_qp* qp : std::span(qps, count)) static_cast<const Qp*>(qp)->prefetch_next_wqe();
 }

@@ -142,7 +142,6 @@ ibv_wc_status Requester::scatter_response(SendWqe& wqe, const wire::Packet& pack
 // atomic. The latter is an implied NAK: its response was lost, so the request is sent again.
 [[gnu::flatten]] bool Requester::acknowledge_before(wire::Psn psn, Time now) {
   const wire::Psn before = window_.oldest();
-  if (connection_.shared->exceeds_cache()) queue_.prefetch(psn - before);
   while (window_.oldest() != psn && !failed_) {
     const uint32_t most = std::min(psn - window_.oldest(), window_.in_flight());
     std::ignore = window_.acknowledge(queue_.complete_unsignaled(most, connection_.mtu()));

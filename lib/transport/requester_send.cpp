@@ -77,6 +77,7 @@ template <bool kXrc>
   if (index == first) return false;
   next_wqe_ = index;
   window_.on_sent_new(index - first, asked);
+  if (asked != 0 && connection.shared->exceeds_cache()) queue_.prefetch(first - queue_.head());
   restart_timer(asked != 0, now);
   return index == queue_.tail() && !timer_.probe_due();
 }

@@ -47,9 +47,10 @@ class SendQueue {
   [[nodiscard]] Destination& destination_of(uint32_t index) const { return trailer<Destination>(index); }
   [[nodiscard]] uint32_t& srq_of(uint32_t index) const { return trailer<uint32_t>(index); }
 
-  // Prefetches the oldest WQEs, which have left the cache if many QPs take turns.
+  // Prefetches the oldest WQEs for the ACK that will complete them. They have left the cache if many QPs take
+  // turns.
   void prefetch(uint32_t count) const {
-    for (uint32_t i = 0; i < std::min(count, 16U); ++i) __builtin_prefetch(&(*this)[head_ + i]);
+    for (uint32_t i = 0; i < std::min(count, 16U); ++i) prefetch_for_reading(&(*this)[head_ + i]);
   }
 
   void prefetch_tail() const { prefetch_for_writing(&(*this)[tail_]); }

@@ -35,13 +35,16 @@ uint32_t portable_copy(const uint8_t* ip, size_t headers_size, uint8_t* to, cons
   return portable_compute_split(ip, headers_size, to, size, next.from);
 }
 
+auto portable_compute_for(size_t size) {
+  return [size](IpHeaders<1> ips) { return std::array{portable_compute(ips[0], size)}; };
+}
+
 size_t portable_count_valid(const Bth* const* headers, size_t count, size_t size) {
-  return count_valid_by([size](const uint8_t* ip) { return portable_compute(ip, size); }, headers, count,
-                        size);
+  return count_valid_by<1>(portable_compute_for(size), headers, count, size);
 }
 
 void portable_append_all(uint8_t* const* frames, size_t count, size_t size) {
-  append_all_by([size](const uint8_t* ip) { return portable_compute(ip, size); }, frames, count, size);
+  append_all_by<1>(portable_compute_for(size), frames, count, size);
 }
 
 std::vector<IcrcKernel> usable_kernels() {

@@ -5,7 +5,7 @@
 // added. Long inputs keep four vectors of such states, so that the multiplications overlap.
 //
 // The architecture's header gives the operations on one state (Lane) and on a vector of states (Wide), and
-// finish(), which reduces a state to the CRC.
+// finish() and finish_each(), which reduce a state or each state of a vector to the CRC.
 //
 // Everything but the last function is in an unnamed namespace, so that the linker cannot share code between
 // widths.
@@ -44,7 +44,7 @@ struct Input {
   void prefetch(size_t bytes) {
 #pragma GCC unroll 4
     for (size_t at = 0; at < bytes; at += kCacheLine) {
-      __builtin_prefetch(std::exchange(ahead.from, ahead.from + kCacheLine));
+      prefetch_for_reading(std::exchange(ahead.from, ahead.from + kCacheLine));
       if constexpr (kCopy) prefetch_for_writing(std::exchange(ahead.to, ahead.to + kCacheLine));
     }
   }
@@ -161,29 +161,40 @@ uint32_t compute(const uint8_t* ip, size_t size) {
   return is_short ? finish(fold_short(ip, size)) : compute_long(ip, size);
 }
 
-// Returns the function that computes the ICRC of IPv4 packets of one size. It keeps what depends on the size
-// in registers. Its multiplications form one chain, which overlaps with those of the next packets.
+// Returns the function that computes the ICRCs of IPv4 packets of one size, with a packet in each lane of a
+// vector. It keeps what depends on the size in registers. Its multiplications form one chain, which overlaps
+// with those of the next packets.
+template <class Unit>
 [[gnu::always_inline]] inline auto compute_for(size_t size) {
   const ptrdiff_t tail = static_cast<ptrdiff_t>(size - kMaskedEnd - 1) % 16 + 1;
-  const State over_tail = Lane::broadcast(*(kFoldToEnd.end() - tail / 4));
-  const State kept = reinterpret_cast<State>(static_cast<int32_t>(tail) > Words{12, 8, 4, 0});
-  const ptrdiff_t between = static_cast<ptrdiff_t>(size) - kMaskedEnd - tail;
-  return [=](const uint8_t* ip) {
-    State state = fold_by<Lane, 16>(load_masked(ip, 0) ^ State{UINT32_MAX, 0}) ^ load_masked(ip, 16);
-    state = fold_by<Lane, 16>(state) ^ load_masked(ip, 32);
-    const uint8_t* tail_start = ip + kMaskedEnd + between;
-    for (ptrdiff_t at = -between; at != 0; at += 16)
-      state = fold_by<Lane, 16>(state) ^ Lane::load(tail_start + at);
-    return finish(Lane::fold(state, over_tail) ^ (Lane::load(ip + size - 16) & kept));
+  const auto over_tail = Unit::broadcast(*(kFoldToEnd.end() - tail / 4));
+  const auto kept = Unit::repeat(reinterpret_cast<State>(static_cast<int32_t>(tail) > Words{12, 8, 4, 0}));
+  const ptrdiff_t tail_start = static_cast<ptrdiff_t>(size) - tail;
+  return [=](const IpHeaders<Unit::kLanes>& ips) {
+    const auto masked = [&ips](ptrdiff_t at) {
+      return Unit::gather(ips.data(), kMaskedStart + at) | Unit::repeat(Lane::load(kIcrcMask.data() + at));
+    };
+    auto state = fold_by<Unit, 16>(masked(0) ^ Unit::repeat(State{UINT32_MAX, 0})) ^ masked(16);
+    state = fold_by<Unit, 16>(state) ^ masked(32);
+    for (ptrdiff_t at = kMaskedEnd; at != tail_start; at += 16)
+      state = fold_by<Unit, 16>(state) ^ Unit::gather(ips.data(), at);
+    return finish_each(Unit::fold(state, over_tail) ^
+                       (Unit::gather(ips.data(), tail_start + tail - 16) & kept));
   };
 }
 
 [[gnu::flatten]] size_t count_valid(const Bth* const* headers, size_t count, size_t size) {
-  return count_valid_by(compute_for(size), headers, count, size);
+  size_t done = 0;
+  if constexpr (Wide::kLanes > 1)
+    done = count_valid_by<Wide::kLanes>(compute_for<Wide>(size), headers, count, size);
+  return done + count_valid_by<1>(compute_for<Lane>(size), headers + done, count - done, size);
 }
 
 [[gnu::flatten]] void append_all(uint8_t* const* frames, size_t count, size_t size) {
-  append_all_by(compute_for(size), frames, count, size);
+  size_t done = 0;
+  if constexpr (Wide::kLanes > 1)
+    done = append_all_by<Wide::kLanes>(compute_for<Wide>(size), frames, count, size);
+  append_all_by<1>(compute_for<Lane>(size), frames + done, count - done, size);
 }
 
 uint32_t copy(const uint8_t* ip, size_t headers_size, uint8_t* to, const uint8_t* from, size_t size,

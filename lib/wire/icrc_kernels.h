@@ -32,29 +32,45 @@ alignas(16) inline constexpr std::array<uint8_t, kMaskedEnd6 - kMaskedStart6> kI
     0, 0, 0, 0, 0xff, 0, 0, 0, 0, 0, 0, 0};          // BTH: congestion bits
 // clang-format on
 
-// IcrcKernel's calls for several packets, given a function from an IP header to its packet's ICRC. They are
-// always inlined, so that the linker cannot share code between widths.
-template <class Compute>
+// The IP headers of packets whose ICRCs are computed side by side.
+template <size_t kCount>
+using IpHeaders = std::array<const uint8_t*, kCount>;
+
+// IcrcKernel's calls for several packets, given a function from IpHeaders to their ICRCs. They take whole
+// groups of kCount, and return how many packets those have. They are always inlined, so that the linker
+// cannot share code between widths.
+template <size_t kCount, class Compute>
 [[gnu::always_inline]] inline size_t count_valid_by(Compute compute, const Bth* const* headers, size_t count,
                                                     size_t size) {
   constexpr size_t kBthAt = 28;
-  for (size_t i = 0; i != count; ++i) {
-    const uint8_t* ip = reinterpret_cast<const uint8_t*>(headers[i]) - kBthAt;
-    const uint32_t crc = compute(ip);
-    if (__builtin_memcmp(ip + size, &crc, sizeof crc) != 0) return i;
+  size_t done = 0;
+  for (; done != count - count % kCount; done += kCount) {
+    IpHeaders<kCount> ips;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kCount; ++i) ips[i] = reinterpret_cast<const uint8_t*>(headers[done + i]) - kBthAt;
+    const std::array<uint32_t, kCount> crcs = compute(ips);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kCount; ++i)
+      if (__builtin_memcmp(ips[i] + size, &crcs[i], kIcrcSize) != 0) return done;
   }
-  return count;
+  return done;
 }
 
-template <class Compute>
-[[gnu::always_inline]] inline void append_all_by(Compute compute, uint8_t* const* frames, size_t count,
-                                                 size_t size) {
+template <size_t kCount, class Compute>
+[[gnu::always_inline]] inline size_t append_all_by(Compute compute, uint8_t* const* frames, size_t count,
+                                                   size_t size) {
   constexpr size_t kEthernetSize = 14;
-  for (size_t i = 0; i != count; ++i) {
-    uint8_t* ip = frames[i] + kEthernetSize;
-    const uint32_t crc = compute(ip);
-    __builtin_memcpy(ip + size, &crc, sizeof crc);
+  size_t done = 0;
+  for (; done != count - count % kCount; done += kCount) {
+    IpHeaders<kCount> ips;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kCount; ++i) ips[i] = frames[done + i] + kEthernetSize;
+    const std::array<uint32_t, kCount> crcs = compute(ips);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kCount; ++i)
+      __builtin_memcpy(const_cast<uint8_t*>(ips[i]) + size, &crcs[i], kIcrcSize);
   }
+  return done;
 }
 
 // Defined in icrc_folding.cpp, which is compiled once for each vector width, and for 128 bits on x86 also

@@ -18,11 +18,20 @@ constexpr bool kHasAvx = false;
 
 struct Lane {
   using Vector = __m128i;
+  static constexpr size_t kLanes = 1;
   static Vector load(const void* from) { return _mm_loadu_si128(static_cast<const Vector*>(from)); }
   static void store(void* to, Vector value) { _mm_storeu_si128(static_cast<Vector*>(to), value); }
+  // Fills each lane from its own start.
+  static Vector gather(const uint8_t* const* starts, ptrdiff_t at) { return load(*starts + at); }
+  static Vector repeat(__m128i state) { return state; }
   static Vector broadcast(const FoldConstants& constants) { return load(&constants); }
+  template <int kHalves>
+  static Vector multiply(Vector a, Vector b) {
+    return _mm_clmulepi64_si128(a, b, kHalves);
+  }
+  static Vector high_halves(Vector state) { return _mm_srli_si128(state, 8); }
   static Vector fold(Vector state, Vector constants) {
-    return _mm_clmulepi64_si128(state, constants, 0x00) ^ _mm_clmulepi64_si128(state, constants, 0x11);
+    return multiply<0x00>(state, constants) ^ multiply<0x11>(state, constants);
   }
   static Vector widen(__m128i state) { return state; }
   static __m128i narrow(Vector state) { return state; }
@@ -33,15 +42,25 @@ constexpr const char* kName = "vpclmul512";
 
 struct Wide {
   using Vector = __m512i;
+  static constexpr size_t kLanes = 4;
   static Vector load(const void* from) { return _mm512_loadu_si512(from); }
   static void store(void* to, Vector value) { _mm512_storeu_si512(to, value); }
   // The masked forms here and below avoid a false warning in GCC 12, and compile to the plain ones.
-  static Vector broadcast(const FoldConstants& constants) {
-    return _mm512_maskz_broadcast_i32x4(0xffff, Lane::load(&constants));
+  static Vector repeat(__m128i state) { return _mm512_maskz_broadcast_i32x4(0xffff, state); }
+  static Vector gather(const uint8_t* const* starts, ptrdiff_t at) {
+    Vector lanes = repeat(Lane::load(starts[0] + at));
+    lanes = _mm512_mask_broadcast_i32x4(lanes, 0x00f0, Lane::load(starts[1] + at));
+    lanes = _mm512_mask_broadcast_i32x4(lanes, 0x0f00, Lane::load(starts[2] + at));
+    return _mm512_mask_broadcast_i32x4(lanes, 0xf000, Lane::load(starts[3] + at));
   }
+  static Vector broadcast(const FoldConstants& constants) { return repeat(Lane::load(&constants)); }
+  template <int kHalves>
+  static Vector multiply(Vector a, Vector b) {
+    return _mm512_clmulepi64_epi128(a, b, kHalves);
+  }
+  static Vector high_halves(Vector state) { return _mm512_maskz_unpackhi_epi64(0x55, state, state); }
   static Vector fold(Vector state, Vector constants) {
-    return _mm512_clmulepi64_epi128(state, constants, 0x00) ^
-           _mm512_clmulepi64_epi128(state, constants, 0x11);
+    return multiply<0x00>(state, constants) ^ multiply<0x11>(state, constants);
   }
   static Vector widen(__m128i state) { return _mm512_zextsi128_si512(state); }
   static __m128i narrow(Vector state) {
@@ -58,14 +77,21 @@ constexpr const char* kName = "vpclmul256";
 
 struct Wide {
   using Vector = __m256i;
+  static constexpr size_t kLanes = 2;
   static Vector load(const void* from) { return _mm256_loadu_si256(static_cast<const Vector*>(from)); }
   static void store(void* to, Vector value) { _mm256_storeu_si256(static_cast<Vector*>(to), value); }
-  static Vector broadcast(const FoldConstants& constants) {
-    return _mm256_broadcastsi128_si256(Lane::load(&constants));
+  static Vector repeat(__m128i state) { return _mm256_broadcastsi128_si256(state); }
+  static Vector gather(const uint8_t* const* starts, ptrdiff_t at) {
+    return _mm256_set_m128i(Lane::load(starts[1] + at), Lane::load(starts[0] + at));
   }
+  static Vector broadcast(const FoldConstants& constants) { return repeat(Lane::load(&constants)); }
+  template <int kHalves>
+  static Vector multiply(Vector a, Vector b) {
+    return _mm256_clmulepi64_epi128(a, b, kHalves);
+  }
+  static Vector high_halves(Vector state) { return _mm256_srli_si256(state, 8); }
   static Vector fold(Vector state, Vector constants) {
-    return _mm256_clmulepi64_epi128(state, constants, 0x00) ^
-           _mm256_clmulepi64_epi128(state, constants, 0x11);
+    return multiply<0x00>(state, constants) ^ multiply<0x11>(state, constants);
   }
   static Vector widen(__m128i state) { return _mm256_zextsi128_si256(state); }
   static __m128i narrow(Vector state) {
@@ -90,15 +116,22 @@ consteval uint64_t reciprocal() {
 }
 
 // Multiplies by x^32, which leaves 96 bits, and takes the remainder by Barrett reduction.
-inline uint32_t finish(__m128i state) {
+template <class Vector, class Unit = std::conditional_t<sizeof(Vector) == 16, Lane, Wide>>
+std::array<uint32_t, Unit::kLanes> finish_each(Vector states) {
   static constexpr FoldConstants kTo96Bits{power_of_x(95), 0};
   static constexpr FoldConstants kDivision{reciprocal(), kPolynomial};
-  const __m128i dividend =
-      _mm_clmulepi64_si128(state, Lane::broadcast(kTo96Bits), 0x00) ^ _mm_srli_si128(state, 8);
-  const __m128i quotient = _mm_clmulepi64_si128(dividend, Lane::broadcast(kDivision), 0x00);
-  const __m128i remainder = dividend ^ _mm_clmulepi64_si128(quotient, Lane::broadcast(kDivision), 0x10);
-  return ~static_cast<uint32_t>(_mm_extract_epi32(remainder, 2));
+  const Vector dividend =
+      Unit::template multiply<0x00>(states, Unit::broadcast(kTo96Bits)) ^ Unit::high_halves(states);
+  const Vector quotient = Unit::template multiply<0x00>(dividend, Unit::broadcast(kDivision));
+  const Vector remainder = dividend ^ Unit::template multiply<0x10>(quotient, Unit::broadcast(kDivision));
+  std::array<uint32_t, Unit::kLanes> crcs;
+#pragma GCC unroll 4
+  for (size_t lane = 0; lane < crcs.size(); ++lane)
+    crcs[lane] = ~static_cast<uint32_t>(remainder[2 * lane + 1]);
+  return crcs;
 }
+
+inline uint32_t finish(__m128i state) { return finish_each(state)[0]; }
 
 }  // namespace
 }  // namespace rdmapmd::wire

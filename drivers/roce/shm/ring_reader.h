@@ -4,6 +4,7 @@
 
 #include "roce/shm/inbox.h"
 #include "roce/stats.h"
+#include "support/prefetch.h"
 
 namespace rdmapmd::roce {
 
@@ -69,7 +70,7 @@ class RingReader : NonMovable {
   [[nodiscard]] bool has_record(uint32_t index) const {
     const uint64_t position = cursors_[index].position;
     // Most small messages take two lines, and this lets their misses overlap.
-    __builtin_prefetch(inbox_.ring(index).at(position).at(kCacheLine));
+    prefetch_for_reading(inbox_.ring(index).at(position).at(kCacheLine));
     return inbox_.ring(index).at(position).stamp.load(std::memory_order_acquire) == (position ^ cookie_);
   }
   // A writer may clear the hint too, so it is set again now and then.
