@@ -73,13 +73,14 @@ void Sender::stream(uint64_t now) {
     post(0, burst, 0, now);
     return;
   }
-  for (uint32_t i = 0, qp = next_qp_; i < burst; ++i, qp = qp + 1 == workload_.qps ? 0 : qp + 1)
-    next_qps_[i] = queues_.qp(qp);
-  rdmapmd_prefetch_qps(next_qps_.data(), static_cast<uint16_t>(burst));
   for (uint32_t i = 0; i < burst; ++i) {
     post(next_qp_, 1, RDMAPMD_MORE, now);
     if (++next_qp_ == workload_.qps) next_qp_ = 0;
   }
+  // These are for the next burst, so that their cache misses overlap with the transmission of this one.
+  for (uint32_t i = 0, qp = next_qp_; i < burst; ++i, qp = qp + 1 == workload_.qps ? 0 : qp + 1)
+    next_qps_[i] = queues_.qp(qp);
+  rdmapmd_prefetch_qps(next_qps_.data(), static_cast<uint16_t>(burst));
   rdmapmd_flush(queues_.group());
 }
 

@@ -50,8 +50,10 @@ class RetryTimer {
 
   // Starts the wait before an ACK probe, while no response is due.
   void start_probe(Time longest, Time now) {
-    const Time delay = timeout_log2_ != 0 ? std::min(ack_timeout(), longest) : longest;
-    set(Mode::probe, now + (early_delay_code_ != 0 ? std::min(early_delay(), delay) : delay));
+    Time delay = longest;
+    if (timeout_log2_ != 0 && ack_timeout() < delay) delay = ack_timeout();
+    if (early_delay_code_ != 0 && early_delay() < delay) delay = early_delay();
+    set(Mode::probe, now + delay);
   }
   // Starts the wait for a response.
   void start(bool may_lose_tail, Time now) {
