@@ -105,28 +105,29 @@ template bool Requester::send_whole_messages<false>(Batch& batch, Time now);
   return blocked_by;
 }
 
-// The fast path between the first and the last packet of a send or a write. The lkey, the window and the
-// timer are handled once for all the packets that may be sent now. Returns false if it has sent none.
+// The fast path between the first and the last packet of a send or a write. The window and the timer are
+// checked and updated once for all the packets that may be sent now. Returns false if it has sent none.
 bool Requester::send_middle_packets(SendWqe& wqe, Batch& batch, Time now) {
-  const wire::Psn first = window_.next();
-  if (first == wqe.first_psn || !wqe.is_send_or_write() || wqe.has(IBV_SEND_INLINE) || connection_.is_direct)
+  const uint32_t first = window_.next() - wqe.first_psn;
+  if (first == 0 || !wqe.is_send_or_write() || wqe.has(IBV_SEND_INLINE) || connection_.is_direct)
     return false;
   const uint32_t mtu = connection_.mtu();
-  const uint32_t count =
-      std::min({packets_of(wqe) - 1 - (first - wqe.first_psn), window_.steady_room(), batch.room()});
-  const uint8_t* payload =
-      connection_.keys.in_first_sge(connection_.pd, wqe.body<ibv_sge>(), offset_in(wqe), count * mtu, 0);
-  if (payload == nullptr) return false;
-  uint32_t asked = 0;
-  for (uint32_t i = 0; i < count; ++i, payload += mtu) {
-    const bool ack_request = SendWindow::ends_ack_interval(first + i);
-    if (ack_request) asked = i + 1;
+  const uint32_t most = std::min({packets_of(wqe) - 1 - first, window_.steady_room(), batch.room()});
+  uint32_t count = 0, asked = 0;
+  for (; count != most; ++count) {
+    const uint8_t* payload =
+        connection_.keys.in_first_sge(connection_.pd, wqe.body<ibv_sge>(), (first + count) * mtu, mtu, 0);
+    if (payload == nullptr) break;
+    const wire::Psn psn = window_.next() + count;
+    const bool ack_request = SendWindow::ends_ack_interval(psn);
+    if (ack_request) asked = count + 1;
     add(batch, {.opcode = wqe.opcode == WqeOpcode::write ? Opcode::write_middle : Opcode::send_middle,
-                .psn = first + i,
+                .psn = psn,
                 .payload = payload,
                 .payload_size = mtu,
                 .ack_requested = ack_request});
   }
+  if (count == 0) return false;
   window_.on_sent_new(count, asked);
   restart_timer(asked != 0, now);
   return true;

@@ -44,7 +44,8 @@ struct Packet {
     return word_at(extensions() + traits.extension_size - sizeof(uint32_t));
   }
 
-  // True for an RC packet that is neither the first nor the last of its message, and has no ECN mark.
+  // True for an RC packet that is neither the first nor the last of its message, has no ECN mark, and can be
+  // checked while it is copied.
   [[nodiscard]] bool is_plain_middle() const {
     return !traits.first && !traits.last && traits.service == Service::rc && !ecn_marked &&
            can_check_while_copying();

@@ -1,4 +1,8 @@
 // The fast paths for received bursts and chains must do just what the general path does.
+#include <sys/mman.h>
+
+#include <csignal>
+
 #include "roce.h"
 
 namespace rdmapmd::test {
@@ -132,6 +136,28 @@ TEST_F(Bursts, NoByteOfACorruptMiddlePacketIsWritten) {
   settle();
   EXPECT_TRUE(std::equal(from.bytes.begin(), from.bytes.begin() + 2048, to.bytes.begin()));
   EXPECT_EQ(std::count(to.bytes.begin() + 2048, to.bytes.end(), 0), 20000 - 2048);
+}
+
+TEST_F(Bursts, NoPacketIsSentFromAnUnreadablePageInMidMessageOrAfterIt) {
+  const auto page = static_cast<size_t>(getpagesize());
+  const Buffer &source = a.make_buffer(6 * page), &target = b.make_buffer(6 * page);
+  const size_t readable = 3 * page - source.address(0) % page;
+  const Pair pair = connect({.mtu = IBV_MTU_1024});
+  check(rdmapmd_expect_faults(a.device));
+  struct sigaction own{}, before{};
+  own.sa_sigaction = [](int /*signal*/, siginfo_t* /*info*/, void* context) { rdmapmd_fail_access(context); };
+  own.sa_flags = SA_SIGINFO | SA_NODEFER;
+  sigaction(SIGSEGV, &own, &before);
+  void* hole = reinterpret_cast<void*>(source.address(readable));
+  check(mprotect(hole, page, PROT_NONE));
+  cable().take_captured(Side::a);
+  EXPECT_EQ(run(pair, {.opcode = IBV_WR_RDMA_WRITE, .sg_list = {source.all()}, .remote = target.at(0)}),
+            IBV_WC_LOC_PROT_ERR);
+  check(mprotect(hole, page, PROT_READ | PROT_WRITE));
+  sigaction(SIGSEGV, &before, nullptr);
+  EXPECT_EQ(std::ranges::count_if(cable().take_captured(Side::a),
+                                  [](const Frame& frame) { return frame.bytes.size() > 1024; }),
+            readable / 1024);
 }
 
 TEST_F(Bursts, AQpWhoseReadWaitsForTheBudgetStillAcknowledges) {

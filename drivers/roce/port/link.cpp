@@ -19,12 +19,6 @@ void prefetch_qp_ahead(const QpTable& qps, RxQueue::Burst mbufs, rte_mbuf* const
   if (const Qp* qp = qps[bth.destination_qp()]) qp->prefetch();
 }
 
-// Where the payload is in a frame or an attached chain, if it has IPv4 and no extension headers.
-const uint8_t* payload_after_bth(const rte_mbuf& mbuf) {
-  return mbuf.nb_segs != 1 ? bytes_of(*mbuf.next).data()
-                           : bytes_of(mbuf).data() + sizeof(wire::Ipv4UdpHeaders) + sizeof(wire::Bth);
-}
-
 }  // namespace
 
 PortLink::PortLink(PortMedium& medium, GroupContext& context)
@@ -100,7 +94,7 @@ Link::Wait PortLink::prepare_wait(Time now) {
   uint64_t bytes = 0;
   const bool prefetch_qps = demux.qps().exceeds_cache();
   wire::Packet packet{};
-  Prediction prediction;
+  RunPrediction prediction;
   for (size_t next = 0; next != mbufs.size();) {
     rte_mbuf*& mbuf = mbufs[next++];
     RxQueue::prefetch_ahead(mbufs, mbuf);
@@ -116,8 +110,9 @@ Link::Wait PortLink::prepare_wait(Time now) {
       receive_other(demux, kind, packet, *mbuf, now);
       continue;
     }
-    if (const size_t taken =
-            packet.is_plain_middle() ? receive_middles(demux, packet, mbufs.subspan(next - 1), now) : 0) {
+    if (const size_t taken = MiddlePrediction::may_start_with(packet)
+                                 ? receive_middles(demux, packet, mbufs.subspan(next - 1), now)
+                                 : 0) {
       next += taken - 1;
       continue;
     }
@@ -137,15 +132,15 @@ Link::Wait PortLink::prepare_wait(Time now) {
     interrupts_->disarm();
 }
 
-// These two return how many of the leading frames they have delivered. With none, the first must be copied
-// into one mbuf.
+// Returns how many of the leading frames it has delivered. With none, the first must be copied into one mbuf.
 [[gnu::flatten, gnu::noinline]] size_t PortLink::receive_chains(Demux& demux, RxQueue::Burst mbufs,
                                                                 Time now) {
   wire::Packet packet{};
   if (!parse_attached_chain(*mbufs.front(), self_, icrc_, packet) || QpTable::slot_for(packet) != slot_ ||
       packet.bth().destination_qp() == wire::kGsiQp)
     return 0;
-  if (const size_t taken = packet.is_plain_middle() ? receive_middles(demux, packet, mbufs, now) : 0)
+  if (const size_t taken =
+          MiddlePrediction::may_start_with(packet) ? receive_middles(demux, packet, mbufs, now) : 0)
     return taken;
   if (mbufs.size() > 1) packet.next_payload = payload_after_bth(*mbufs[1]);
   demux.deliver(packet, now);
@@ -154,32 +149,22 @@ Link::Wait PortLink::prepare_wait(Time now) {
   return 1;
 }
 
-// Header prediction for a long message. `packet` is in the first frame, and those that follow need no parsing
-// if they differ from it only in the PSN and AckReq.
+// `packet` is in the first frame. Returns how many frames it has delivered, and the rest take the general
+// path.
 [[gnu::flatten, gnu::noinline]] size_t PortLink::receive_middles(Demux& demux, wire::Packet packet,
                                                                  RxQueue::Burst mbufs, Time now) {
-  const Be32 addressee = packet.bth().congestion_and_qp;
   Qp* qp = demux.qps()[packet.bth().destination_qp()];
-  if (QpTable::slot_for(packet) != slot_ || qp == nullptr || packet.ip().is_v6() ||
-      !qp->path().matches_source(packet.ip()))
+  if (QpTable::slot_for(packet) != slot_ || qp == nullptr || !qp->path().matches_source(packet.ip()))
     return 0;
-  const rte_mbuf& first = *mbufs.front();
-  const wire::HeaderTemplate like(bytes_of(first).data());
+  const MiddlePrediction prediction(packet, *mbufs.front());
   size_t count = 0;
-  for (; count != mbufs.size(); ++count) {
-    const rte_mbuf& mbuf = *mbufs[count];
-    const uint8_t* frame = bytes_of(mbuf).data();
-    if (mbuf.pkt_len != first.pkt_len || mbuf.data_len != first.data_len || !like.matches(frame)) break;
+  for (; count != mbufs.size() && prediction.describe(*mbufs[count], packet); ++count) {
     RxQueue::prefetch_ahead(mbufs, mbufs[count]);
-    packet.ip_header = frame + sizeof(wire::Ethernet);
-    packet.header = &view<wire::Bth>(frame + sizeof(wire::Ipv4UdpHeaders));
-    packet.payload = payload_after_bth(mbuf);
-    if (mbuf.nb_segs != 1) packet.separate_icrc = bytes_of(*mbuf.next->next).data();
     if (count + 1 != mbufs.size()) packet.next_payload = payload_after_bth(*mbufs[count + 1]);
-    if (packet.bth().congestion_and_qp != addressee || !qp->on_middle(packet, now)) break;
+    if (!qp->on_middle(packet, now)) break;
   }
   stats_.add(LinkStat::rx_frames, count);
-  stats_.add(LinkStat::rx_bytes, count * first.pkt_len);
+  stats_.add(LinkStat::rx_bytes, count * mbufs.front()->pkt_len);
   return count;
 }
 

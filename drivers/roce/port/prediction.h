@@ -1,3 +1,5 @@
+// Header prediction in a burst of mbufs. A frame that has the headers of a valid one is valid too, so it
+// needs no parsing.
 #pragma once
 
 #include "roce/port/rx_queue.h"
@@ -6,9 +8,8 @@
 
 namespace rdmapmd::roce {
 
-// Header prediction in a burst of mbufs. A frame that has the headers of a valid one is valid too, so it
-// needs no parsing, and the ICRCs of such frames are computed together.
-class Prediction {
+// For short messages, whose ICRCs are computed together.
+class RunPrediction {
  public:
   // `first` is the packet in the first of `mbufs`. Returns the BTHs of the frames before the first that is
   // unlike it, or has a wrong ICRC. It returns none for a long payload, which is better checked while it is
@@ -33,6 +34,40 @@ class Prediction {
 
  private:
   std::array<const wire::Bth*, config::kBurst> headers_;
+};
+
+// Where the payload is in a frame or an attached chain, if it has IPv4 and no extension headers.
+inline const uint8_t* payload_after_bth(const rte_mbuf& mbuf) {
+  return mbuf.nb_segs != 1 ? bytes_of(*mbuf.next).data()
+                           : bytes_of(mbuf).data() + sizeof(wire::Ipv4UdpHeaders) + sizeof(wire::Bth);
+}
+
+// For the middle packets of one long message.
+class MiddlePrediction {
+ public:
+  static bool may_start_with(const wire::Packet& packet) {
+    return packet.is_plain_middle() && !packet.ip().is_v6();
+  }
+
+  MiddlePrediction(const wire::Packet& first, const rte_mbuf& mbuf)
+      : like_(bytes_of(mbuf).data()), first_(mbuf), addressee_(first.bth().congestion_and_qp) {}
+
+  // If the frame is like the first, and for the same QP, this moves a copy of the first's packet to it.
+  bool describe(const rte_mbuf& mbuf, wire::Packet& packet) const {
+    const uint8_t* frame = bytes_of(mbuf).data();
+    if (mbuf.pkt_len != first_.pkt_len || mbuf.data_len != first_.data_len || !like_.matches(frame))
+      return false;
+    packet.ip_header = frame + sizeof(wire::Ethernet);
+    packet.header = &view<wire::Bth>(frame + sizeof(wire::Ipv4UdpHeaders));
+    packet.payload = payload_after_bth(mbuf);
+    if (mbuf.nb_segs != 1) packet.separate_icrc = bytes_of(*mbuf.next->next).data();
+    return packet.bth().congestion_and_qp == addressee_;
+  }
+
+ private:
+  const wire::HeaderTemplate like_;
+  const rte_mbuf& first_;
+  const Be32 addressee_;
 };
 
 }  // namespace rdmapmd::roce

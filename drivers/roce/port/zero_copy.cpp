@@ -74,7 +74,7 @@ size_t attach_payloads(std::span<const wire::TxPacket> packets, rte_mempool& poo
   constexpr size_t kAhead = 2;
   std::array<rte_iova_t, config::kBurst> iovas;
   size_t count = 0;
-  for (const wire::TxPacket& packet : packets) {
+  for (const wire::TxPacket& packet : packets.first(std::min(packets.size(), iovas.size()))) {
     if (!suits_zero_copy(packet) || (iovas[count] = iova_of(packet.payload, packet.size)) == RTE_BAD_IOVA)
       break;
     ++count;
