@@ -114,6 +114,7 @@ test('lab-cxgb4-pinning', find_program('guest'),
 # An InfiniBand card has a second of its kind at the other end of its cable.
 foreach name, run : {
   'lab-selftest-mlx4': ['ethernet', ['connectx3-pro', 'connectx3-pro', 'connectx3', 'connectx3']],
+  'lab-selftest-mlx5': ['ethernet', ['connectx4-lx', 'connectx6-dx', 'connectx4-lx-vf', 'connectx6-dx-vf']],
   'lab-selftest-cxgb4': ['ethernet', ['t6', 't6-initialised', 't6-memfree', 't6-memfree']],
   'lab-selftest-infiniband': ['infiniband', ['infinihost3-lx', 'infinihost3-ex', 'connectx3-ib']],
 }
