@@ -28,11 +28,11 @@ class Bursts : public PortTest {
     for (Pair& pair : pairs) pair = connect({.mtu = IBV_MTU_1024});
     cable().take_captured(Side::a);
     cable().script(Side::a, {}, lose);
+    const size_t room = messages.size + 2;  // so that padding which is stored shows
     for (size_t i = 0; i < pairs.size(); ++i) {
-      post_recv(pairs[i].b, i, {to.sge(messages.size * i, messages.size)});
-      post(pairs[i].a, {.opcode = messages.opcode,
-                        .sg_list = {from.sge(i, messages.size)},
-                        .remote = to.at(messages.size * i)});
+      post_recv(pairs[i].b, i, {to.sge(room * i, room)});
+      post(pairs[i].a,
+           {.opcode = messages.opcode, .sg_list = {from.sge(i, messages.size)}, .remote = to.at(room * i)});
     }
     turn();
     std::deque<Frame> frames = cable().take_captured(Side::a);
