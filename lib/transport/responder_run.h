@@ -74,9 +74,7 @@ inline bool Responder::execute_middle(const wire::Packet& packet) {
                                                          : place_middle_write(packet)))
     return false;
   received_ += packet.size;
-  expected_ += 1;
-  unacknowledged_ = true;
-  if (packet.bth().ack_requested()) reply_ = wire::Syndrome::ack();
+  accept(packet);
   return true;
 }
 

@@ -45,7 +45,7 @@ struct Wide {
   static constexpr size_t kLanes = 4;
   static Vector load(const void* from) { return _mm512_loadu_si512(from); }
   static void store(void* to, Vector value) { _mm512_storeu_si512(to, value); }
-  // The masked forms here and below avoid a false warning in GCC 12, and compile to the plain ones.
+  // The forms with a full mask avoid a false warning in GCC 12, and compile to the plain ones.
   static Vector repeat(__m128i state) { return _mm512_maskz_broadcast_i32x4(0xffff, state); }
   static Vector gather(const uint8_t* const* starts, ptrdiff_t at) {
     Vector lanes = repeat(Lane::load(starts[0] + at));

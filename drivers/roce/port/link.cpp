@@ -118,7 +118,7 @@ Link::Wait PortLink::prepare_wait(Time now) {
     }
     packet.buffer = reinterpret_cast<void**>(&mbuf);
     const wire::Run run{packet, prediction.find_run(packet, mbufs.subspan(next - 1))};
-    if (next != mbufs.size()) packet.next_payload = payload_after_bth(*mbufs[next]);
+    if (run.headers.empty() && next != mbufs.size()) packet.next_payload = payload_after_bth(*mbufs[next]);
     const size_t kept =
         run.headers.empty() ? receive_unicast(demux, packet, now) : receive_run(demux, run, now);
     next += std::max<size_t>(run.headers.size(), 1) - 1;
@@ -158,7 +158,7 @@ Link::Wait PortLink::prepare_wait(Time now) {
     return 0;
   const MiddlePrediction prediction(packet, *mbufs.front());
   size_t count = 0;
-  for (; count != mbufs.size() && prediction.describe(*mbufs[count], packet); ++count) {
+  for (; count != mbufs.size() && prediction.parse(*mbufs[count], packet); ++count) {
     RxQueue::prefetch_ahead(mbufs, mbufs[count]);
     if (count + 1 != mbufs.size()) packet.next_payload = payload_after_bth(*mbufs[count + 1]);
     if (!qp->on_middle(packet, now)) break;

@@ -50,10 +50,11 @@ class MiddlePrediction {
   }
 
   MiddlePrediction(const wire::Packet& first, const rte_mbuf& mbuf)
-      : like_(bytes_of(mbuf).data()), first_(mbuf), addressee_(first.bth().congestion_and_qp) {}
+      : like_(bytes_of(mbuf).data()), first_(mbuf), destination_qp_(first.bth().congestion_and_qp) {}
 
-  // If the frame is like the first, and for the same QP, this moves a copy of the first's packet to it.
-  bool describe(const rte_mbuf& mbuf, wire::Packet& packet) const {
+  // `packet` starts as a copy of the first. Returns true, and points it at this frame, if the frame has the
+  // first's headers and destination QP.
+  bool parse(const rte_mbuf& mbuf, wire::Packet& packet) const {
     const uint8_t* frame = bytes_of(mbuf).data();
     if (mbuf.pkt_len != first_.pkt_len || mbuf.data_len != first_.data_len || !like_.matches(frame))
       return false;
@@ -61,13 +62,13 @@ class MiddlePrediction {
     packet.header = &view<wire::Bth>(frame + sizeof(wire::Ipv4UdpHeaders));
     packet.payload = payload_after_bth(mbuf);
     if (mbuf.nb_segs != 1) packet.separate_icrc = bytes_of(*mbuf.next->next).data();
-    return packet.bth().congestion_and_qp == addressee_;
+    return packet.bth().congestion_and_qp == destination_qp_;
   }
 
  private:
   const wire::HeaderTemplate like_;
   const rte_mbuf& first_;
-  const Be32 addressee_;
+  const Be32 destination_qp_;
 };
 
 }  // namespace rdmapmd::roce
