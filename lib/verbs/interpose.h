@@ -40,6 +40,13 @@ void resolve_all(NextSymbol<Functions>&... calls) {
 
 }  // namespace rdmapmd::verbs
 
+// Marks a return that must be a tail call. GCC makes one at -O2 without being told.
+#if __has_cpp_attribute(clang::musttail)
+#define RDMAPMD_MUSTTAIL [[clang::musttail]]
+#else
+#define RDMAPMD_MUSTTAIL
+#endif
+
 // Defines a function, and exports it under the C library's symbol `name`. Its C++ name differs, since the C
 // library's declarations carry attributes, such as nonnull, that must not apply to it.
 #define RDMAPMD_INTERPOSE(name, ...)                                   \

@@ -24,5 +24,5 @@ const char* redirect_library(const char* path) {
 // This must end in a tail call. The C library finds the caller by the return address, and searches that
 // caller's RUNPATH.
 RDMAPMD_INTERPOSE("dlopen", void* interposed_dlopen(const char* path, int flags)) {
-  return next_dlopen.get()(path != nullptr ? redirect_library(path) : nullptr, flags);
+  RDMAPMD_MUSTTAIL return next_dlopen.get()(path != nullptr ? redirect_library(path) : nullptr, flags);
 }

@@ -38,5 +38,5 @@ RDMAPMD_INTERPOSE("dlsym", void* interposed_dlsym(void* handle, const char* name
     next_dlsym.store(lookup, std::memory_order_relaxed);
   }
   if (handle == RTLD_DEFAULT && is_patched_by_caches(name)) return after_facade(lookup, name);
-  return lookup(handle, name);
+  RDMAPMD_MUSTTAIL return lookup(handle, name);
 }
