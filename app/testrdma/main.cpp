@@ -112,6 +112,7 @@ void run(const Options& options) {
 }  // namespace
 }  // namespace testrdma
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the JSON library's constructor has a throw that is never reached
 int main(int argc, char** argv) {
   using namespace testrdma;
   const std::span arguments(argv, static_cast<size_t>(argc));

@@ -34,7 +34,8 @@ std::optional<std::string> find_state() {
 CommandState* map_state(int fd) {
   void* memory = mmap(nullptr, sizeof(CommandState), PROT_READ | PROT_WRITE,
                       MAP_SHARED | (fd < 0 ? MAP_ANONYMOUS : 0), fd, 0);
-  checked(memory == MAP_FAILED ? -1 : 0, "map the command's counters");
+  if (const int error = errno; memory == MAP_FAILED)
+    throw Failure(error, "cannot map the command's counters: {}", std::strerror(error));
   return static_cast<CommandState*>(memory);
 }
 
@@ -55,8 +56,7 @@ CommandState* attach_state() {
   return map_state(File(fd, "open the command's counters"));
 }
 
-bool lock_state() {
-  pthread_mutex_t& mutex = command_state().mutex;
+bool lock_state(pthread_mutex_t& mutex) {
   timespec limit{};
   clock_gettime(CLOCK_REALTIME, &limit);
   ++limit.tv_sec;
@@ -83,7 +83,7 @@ CommandState& command_state() {
   return *state;
 }
 
-LockedRecord::LockedRecord(uint64_t key) : locked_(lock_state()) {
+LockedRecord::LockedRecord(uint64_t key) : mutex_(command_state().mutex), locked_(lock_state(mutex_)) {
   if (!locked_) return;
   auto& devices = command_state().devices;
   const auto found = std::ranges::find_if(
@@ -94,7 +94,7 @@ LockedRecord::LockedRecord(uint64_t key) : locked_(lock_state()) {
 }
 
 LockedRecord::~LockedRecord() {
-  if (locked_) pthread_mutex_unlock(&command_state().mutex);
+  if (locked_) pthread_mutex_unlock(&mutex_);
 }
 
 Result<> create_command_state(bool fresh) {
@@ -115,7 +115,7 @@ Result<Totals> read_totals(std::optional<uint64_t> key) {
   Totals totals{};
   RDMAPMD_TRY(attempt([&] {
     CommandState& state = command_state();
-    if (!lock_state()) throw Failure(EBUSY, "a stopped process holds the counters");
+    if (!lock_state(command_state().mutex)) throw Failure(EBUSY, "a stopped process holds the counters");
     const std::unique_ptr<pthread_mutex_t, int (*)(pthread_mutex_t*)> unlock(&state.mutex,
                                                                              pthread_mutex_unlock);
     totals.unfinished = state.unfinished;

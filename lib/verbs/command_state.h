@@ -52,6 +52,7 @@ class LockedRecord : NonMovable {
   DeviceRecord* operator->() const { return record_; }
 
  private:
+  pthread_mutex_t& mutex_;
   const bool locked_;
   DeviceRecord* record_ = nullptr;
 };

@@ -113,7 +113,7 @@ TEST_P(Memory, EachOperationNeedsItsOwnAccessFlag) {
   for (const auto& [opcode, flag] : {std::pair{IBV_WR_RDMA_WRITE, IBV_ACCESS_REMOTE_WRITE},
                                      {IBV_WR_RDMA_READ, IBV_ACCESS_REMOTE_READ},
                                      {IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_ACCESS_REMOTE_ATOMIC}}) {
-    const Buffer& target = b.make_buffer(8, kAllAccess & ~flag);
+    const Buffer& target = b.make_buffer(8, kAllAccess & ~unsigned{flag});
     expect_access_error({.opcode = opcode, .sg_list = {local.sge(0, 8)}, .remote = target.at(0)}, target);
   }
 }

@@ -63,7 +63,7 @@ Bytes Segment::to_frame(const wire::Mac& from, const wire::Mac& to, uint32_t vla
   if (v4) {
     frame.set({ip + 2, 2}, 20 + size).set({ip + 6, 4}, 0x40004000 | IPPROTO_TCP);
     frame.set({ip + 12, 4}, tuple.local.ipv4()).set({ip + 16, 4}, tuple.peer.ipv4());
-    frame.set({ip + 10, 2}, ~ones_sum(frame.slice(ip, 20)));
+    frame.set({ip + 10, 2}, 0xffffU ^ ones_sum(frame.slice(ip, 20)));
   } else {
     frame.set({ip + 4, 4}, size << 16 | IPPROTO_TCP << 8 | 64)
         .put(ip + 8, tuple.local)
@@ -75,7 +75,7 @@ Bytes Segment::to_frame(const wire::Mac& from, const wire::Mac& to, uint32_t vla
       .set({tcp + 13, 1}, flags)
       .set({tcp + 14, 2}, 0xffff);
   if (has(kSyn)) frame.set({tcp + 20, 4}, 0x0204U << 16 | mss);
-  return frame.set({tcp + 16, 2}, ~ones_sum({}, tcp_sum(tuple, frame.slice(tcp, size)))).bytes;
+  return frame.set({tcp + 16, 2}, 0xffffU ^ ones_sum({}, tcp_sum(tuple, frame.slice(tcp, size)))).bytes;
 }
 
 void Tcp::send(uint8_t flags, Bytes data) {
