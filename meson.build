@@ -34,8 +34,8 @@ support = declare_dependency(include_directories: own_headers, dependencies: [fm
 add_project_arguments('-fno-tree-slp-vectorize', '-fno-plt', language: 'cpp')
 # The facade's libraries link only the functions that they reach.
 add_project_arguments('-ffunction-sections', '-fdata-sections', language: 'cpp')
-# An unoptimised build lets the card models check the drivers' memory barriers.
-if get_option('optimization') == '0'
+# An unoptimised build, and the fuzzers' build, let the card models check the drivers' memory barriers.
+if get_option('optimization') == '0' or get_option('fuzzers')
   add_project_arguments('-DRDMAPMD_BARRIER_HOOKS', language: 'cpp')
 endif
 # Instrumenting the flattened data path takes ten minutes and gigabytes, so the attribute becomes a harmless one.
@@ -44,7 +44,12 @@ if get_option('b_sanitize') != 'none'
 endif
 if get_option('fuzzers')
   add_project_arguments('-fsanitize=fuzzer-no-link', '-Wno-deprecated-declarations',  # in GCC 12's stable_sort
-    '-fsanitize-coverage-ignorelist=' + meson.current_source_dir() / 'tests/fuzz/coverage-ignorelist', language: 'cpp')
+    '-fsanitize-coverage-ignorelist=' + meson.current_source_dir() / 'tests/fuzz/coverage-ignorelist',
+    '-Wno-unused-command-line-argument',  # that list, where a target turns the sanitizers off
+    '-D__SANITIZE_ADDRESS__',  # as GCC defines it
+    language: 'cpp')
+  # The coverage tables must not keep alive the functions that the facade's libraries do not reach.
+  add_project_link_arguments('-Wl,-z,start-stop-gc', language: 'cpp')
 endif
 internal = {'pic': true, 'gnu_symbol_visibility': 'inlineshidden', 'implicit_include_directories': false}
 if meson.is_subproject()

@@ -5,7 +5,8 @@ namespace rdmapmd::pci {
 
 enum class Barrier : unsigned char { publish, observe, fence };
 
-// A build with -Doptimization=0 calls this at each barrier, so that the models can check where they are.
+// An unoptimised build, and that of the fuzzers, call this at each barrier, so that the models can check
+// them.
 inline void (*barrier_hook)(Barrier) = nullptr;
 
 inline void report([[maybe_unused]] Barrier barrier) {

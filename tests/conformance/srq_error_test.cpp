@@ -1,5 +1,6 @@
 // SRQs: what happens when an attached QP fails, is reset or is destroyed.
 #include "srq.h"
+#include "support/short_run.h"
 
 namespace rdmapmd::test {
 namespace {
@@ -72,7 +73,8 @@ TEST_P(SrqErrors, ResetFreesTheQpsWqesAndKeepsTheCqesOfOtherQps) {
 TEST_P(SrqErrors, TenThousandQpsThatEndInMidMessageLeakNoWqe) {
   RDMAPMD_SKIP_IF_EMULATED("ten thousand connections take minutes");
   top_up();
-  for (int cycle = 0; cycle < 10'000; ++cycle) {
+  const int cycles = is_short_sanitized_run() ? 500 : 10'000;
+  for (int cycle = 0; cycle < cycles; ++cycle) {
     const Pair pair = connect(srq);
     post(pair.a, {});  // signaled, so that no extra ACK request uses up the script below
     settle();

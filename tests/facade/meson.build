@@ -5,9 +5,9 @@ facade_test = executable('facade_test',
   'pinning_test.cpp', 'placement_test.cpp', 'signals_test.cpp', 'streams_test.cpp', 'threads_test.cpp',
   include_directories: '..', dependencies: [support, verbs, dependency('librdmacm'), gtest_main], kwargs: quick_on_c_api)
 
-# A sanitizer's runtime must be loaded before the facade.
+# A sanitizer's runtime must be loaded before the facade. Clang links it into each program.
 runtimes = {'address,undefined': 'libasan.so', 'thread': 'libtsan.so'}
-runtime = runtimes.get(get_option('b_sanitize'), '')
+runtime = cpp.get_id() == 'gcc' ? runtimes.get(get_option('b_sanitize'), '') : ''
 preload = runtime == '' ? '' : run_command(cpp.cmd_array(), '-print-file-name=' + runtime, check: true).stdout().strip()
 
 test('facade', find_program('run.sh'), args: [preload, rdmapmd_run, facade_test], depends: facade, kwargs: suite)

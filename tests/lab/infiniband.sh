@@ -1,6 +1,6 @@
 #!/bin/bash
 # Linux's driver and ours on InfiniBand models, with opensm on Linux's side of each cable.
-# usage: guest -w WITH_MODELS -c CARD... infiniband.sh BUILD mthca|mlx4 PART...
+# usage: guest -w WITH_MODELS -c CARD... infiniband.sh BUILD mthca|mlx4 PART... | conformance [GTEST-FILTER]
 # shellcheck source=tests/lab/lab.sh
 source "$(dirname "$0")/lab.sh"
 build=$1 driver=$2 card=0000:00:04.0
@@ -130,7 +130,7 @@ unloads_quietly() { modprobe -r "${modules[@]}" && ! dmesg | grep -E "WARNING|BU
 
 if [[ $3 == conformance ]]; then
   give_to_vfio $card 0000:00:05.0
-  check_gtest vfio "$build/tests/lab/vfio_conformance_test" -l 0-1 --in-memory "--gtest_filter=-*.TenThousand*"
+  check_gtest vfio "$build/tests/lab/vfio_conformance_test" -l 0-1 --in-memory "--gtest_filter=${4:-*}-*.TenThousand*"
 else
   give_to_vfio $card
   modprobe -a "${modules[@]}" ib_uverbs ib_umad ib_cm

@@ -81,8 +81,10 @@ ib = ['-c', 'connectx3-ib', '-c', 'connectx3-ib']
 foreach name, run : {
   'lab-mthca': [[lx, lx, '-c', 'infinihost3-ex'], ['mthca', 'traces', 'linux', 'wire'], 'full'],
   'lab-mlx4_ib': [[ib, ib], ['mlx4', 'traces', 'linux', 'wire'], 'full'],
-  'lab-mthca-conformance': [lx, ['mthca', 'conformance'], []],
+  'lab-mthca-conformance': [lx, ['mthca', 'conformance'], 'full'],
   'lab-mlx4_ib-conformance': [ib, ['mlx4', 'conformance'], 'full'],
+  # The rules that depend most on VFIO itself: DMA mappings, interrupts and the device's life cycle.
+  'lab-mthca-vfio': [lx, ['mthca', 'conformance', '*Pinning.*:*Memory.*:*CompChannels.*:*Devices.*:*Sends.*:*Rdma.*'], []],
 }
   test(name, find_program('guest'),
     args: ['-t', '850', '-w', with_models, run[0], files('infiniband.sh'), meson.project_build_root(), run[1]],

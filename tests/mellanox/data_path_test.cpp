@@ -2,6 +2,7 @@
 #include <poll.h>
 
 #include "cards.h"
+#include "support/short_run.h"
 
 namespace rdmapmd::test {
 namespace {
@@ -76,6 +77,7 @@ TEST_P(DataPath, CarriesInlineDataOfEverySize) {
 }
 
 TEST_P(DataPath, WqeCountersWrapAt16Bits) {
+  RDMAPMD_SKIP_IF_SHORT_AND_SANITIZED("it sends 140,000 messages");
   rdmapmd_srq* srq = b.make_srq(64);
   for (const Pair pair : {connect(), connect(srq)}) {
     for (uint64_t id = 0; id < 70'000;) {

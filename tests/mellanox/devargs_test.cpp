@@ -1,5 +1,6 @@
 // The devargs of mlx4 and mthca, and the limits that the devices report.
 #include "cards.h"
+#include "support/short_run.h"
 
 namespace rdmapmd::test {
 namespace {
@@ -52,6 +53,7 @@ using CardLimits = EachCardType;
 RDMAPMD_FOR_CARDS(CardLimits, kPro, kLx);
 
 TEST_P(CardLimits, CanAllBeReached) {
+  RDMAPMD_SKIP_IF_SHORT_AND_SANITIZED("it makes every queue that the card can have");
   rdmapmd_qp_init init = a.qp_init();
   const auto max_wr = static_cast<uint32_t>(a.limits().max_qp_wr);
   const auto sges = static_cast<uint32_t>(a.limits().max_sge);

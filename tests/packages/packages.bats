@@ -5,8 +5,9 @@ setup() {
   git clone -q "file://$(git -C "$BATS_TEST_DIRNAME" rev-parse --show-toplevel)" "$BATS_TEST_TMPDIR/rdmapmd"
   cd "$BATS_TEST_TMPDIR/rdmapmd" || return
   isolated=$BATS_TEST_DIRNAME/../clients/isolated
-  # An optimised build takes three times as long, and the other tests have run one.
-  [[ -z ${RDMAPMD_SHORT:-} ]] || export MESON_OPTIONS="${MESON_OPTIONS:-} -Doptimization=0" DEB_BUILD_OPTIONS=noopt
+  # The cache has the objects of the other tests' build. A test that changes HOME would not find it.
+  CCACHE_DIR=$(ccache --get-config cache_dir)
+  export CCACHE_DIR
 }
 
 @test "readme: its commands run as written, and what they install works without the clone" {
@@ -35,6 +36,8 @@ executable('fan', 'xrc_fan_out.c', dependencies: dependency('rdmapmd'))"
 }
 
 @test "debian: the packages install on a clean Debian, and leave its libibverbs alone" {
+  # The short run replaces Debian's compiler flags by those of the cached objects.
+  [[ -z ${RDMAPMD_SHORT:-} ]] || export CFLAGS='' CXXFLAGS='' CPPFLAGS='' MESON_OPTIONS="${MESON_OPTIONS:-} -Doptimization=2"
   ./dev package
   local package
   for package in build/packages/*.deb; do dpkg-deb --contents "$package"; done | grep -E 'lib(ibverbs|rdmacm)' >../facade

@@ -10,6 +10,7 @@
 #include "support/forked.h"
 #include "support/require.h"
 #include "support/resource_usage.h"
+#include "support/short_run.h"
 #include "support/sleeping.h"
 
 namespace rdmapmd::test {
@@ -33,8 +34,7 @@ class Scale : public testing::Test {
 
 // The server watches only a few of its clients through sockets, so it must find the other deaths by itself.
 TEST_F(Scale, AThousandProcessesConnectToOneThatSeesEachDie) {
-  const char* is_short = std::getenv("RDMAPMD_SHORT");
-  const size_t clients = is_short != nullptr && *is_short != '\0' ? 200 : 1023;
+  const size_t clients = is_short_run() ? 200 : 1023;
   Forked server([&] {
     limit_descriptors(64);
     Node node(devargs);
