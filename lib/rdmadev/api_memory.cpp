@@ -34,7 +34,7 @@ Result<> check(const Registration& registration) {
     return fail(EINVAL, "cannot register {} bytes at {}", length, address);
   const bool writes = (access & IBV_ACCESS_LOCAL_WRITE) != 0;
   const size_t in_page = start % static_cast<size_t>(getpagesize());
-  if (madvise(static_cast<char*>(address) - in_page, length + in_page,
+  if (madvise(reinterpret_cast<void*>(start - in_page), length + in_page,
               writes ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) != 0)
     return fail(EFAULT, "the {} bytes at {} are not all mapped for {}", length, address,
                 writes ? "writing" : "reading");
