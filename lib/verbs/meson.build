@@ -34,7 +34,8 @@ foreach name, sources : {
   stubs = custom_target(command: [find_program('generate-stubs.sh'), '@INPUT@', '@OUTPUT@'],
     input: name + '.symbols', output: [name + '.map', name + '_stubs.c'])
   facade_libraries += shared_library(name, sources, stubs[1],
-    cpp_args: '-DRDMAPMD_EAL_SONAME="@0@"'.format(eal_soname),
+    # A caller in C may put any value in an enum, for these libraries to refuse. Clang's UBSan objects to that.
+    cpp_args: ['-DRDMAPMD_EAL_SONAME="@0@"'.format(eal_soname), get_option('fuzzers') ? '-fno-sanitize=enum' : []],
     # The library is never unloaded, since its threads and handlers may outlive dlclose().
     link_args: [preloaded_link_args, '-Wl,-z,nodelete', '-Wl,--version-script=' + stubs[0].full_path(),
       '-Wl,--no-undefined-version'],
