@@ -27,7 +27,7 @@ void Connection::dispatch(const Message& message) {
     case CPL_ACT_OPEN_RPL: return is_negative_advice(message.bytes[7]) ? void() : on_act_open_rpl(message);
     case CPL_ACT_ESTABLISH:
     case CPL_PASS_ESTABLISH: on_established(message); break;
-    case CPL_RX_DATA: on_data(message.slice(kDataAt, message.at<Be16>(6))); break;
+    case CPL_RX_DATA: on_data(message.slice(kDataAt, message.field<Be16, 6>())); break;
     case CPL_FW6_MSG:
       if (rdma_ == Rdma::starting)
         on_rdma_started(message.bytes[14]);
@@ -51,7 +51,7 @@ void Connection::dispatch(const Message& message) {
 void Connection::on_abort(const Message& message) {
   const uint8_t status = message.bytes[7];
   if (message.opcode == CPL_ABORT_REQ_RSS && is_negative_advice(status)) return;
-  if (const uint32_t srq_index = message.at<Be32>(4) >> 8; srq_index != 0) srq_index_ = srq_index;
+  if (const uint32_t srq_index = message.field<Be32, 4>() >> 8; srq_index != 0) srq_index_ = srq_index;
   if (message.opcode == CPL_ABORT_RPL_RSS) {
     if (abort_ == Step::sent) abort_ = Step::done;
     return;

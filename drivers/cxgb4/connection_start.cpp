@@ -114,7 +114,7 @@ void Connection::on_established(const Message& message) {
     atid_.reset();
   }
   // These are snd_isn, rcv_isn and tcp_opt of Linux's struct cpl_act_establish.
-  tcp_ = {message.at<Be32>(16), message.at<Be32>(20), message.at<Be16>(14)};
+  tcp_ = {message.field<Be32, 16>(), message.field<Be32, 20>(), message.field<Be16, 14>()};
   state_ = State::mpa_wait;
   if (is_aborting()) return;
   needs_flowc_ = true;

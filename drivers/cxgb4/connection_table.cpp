@@ -81,10 +81,10 @@ void ConnectionTable::on_message(const Message& message) {
       if (bool taken = false; try_quietly([&] { taken = on_pass_accept_req(message); }) != 0 || !taken)
         offload.release_tid(message.id);
       return;
-    case CPL_ACT_OPEN_RPL: return deliver(by_atid, message.at<Be32>(4) >> 8 & kAtidMask);
-    case CPL_ACT_ESTABLISH: return deliver(by_atid, message.at<Be32>(8) & kAtidMask);
+    case CPL_ACT_OPEN_RPL: return deliver(by_atid, message.field<Be32, 4>() >> 8 & kAtidMask);
+    case CPL_ACT_ESTABLISH: return deliver(by_atid, message.field<Be32, 8>() & kAtidMask);
     case CPL_FW6_MSG:
-      return message.bytes[1] == FW6_TYPE_WR_RPL ? deliver(by_tid, message.at<Be64>(16)) : void();
+      return message.bytes[1] == FW6_TYPE_WR_RPL ? deliver(by_tid, message.field<Be64, 16>()) : void();
     case CPL_RX_PKT: return;
     default:
       if (by_tid.contains(message.id)) return deliver(by_tid, message.id);
@@ -96,15 +96,15 @@ void ConnectionTable::on_message(const Message& message) {
 // cpl_pass_accept_req, followed by the SYN's headers.
 bool ConnectionTable::on_pass_accept_req(const Message& message) {
   constexpr size_t kFrameAt = 24;
-  const uint32_t header_lengths = message.at<Be32>(8);
+  const uint32_t header_lengths = message.field<Be32, 8>();
   const size_t ip_at = kFrameAt + (header_lengths >> 24);
   const auto& ip = view<wire::IpHeader>(message.slice(ip_at, sizeof(wire::Ipv6)).data());
   const auto& tcp = message.at<wire::Tcp>(ip_at + (header_lengths >> 14 & 0x3ff));
   const Offload::Path path{.local = {ip.destination(), tcp.destination_port},
                            .peer = {ip.source(), tcp.source_port},
                            .traffic_class = message.bytes[16],
-                           .peer_mss = message.at<Be16>(20)};
-  const auto listener = listeners_.find(message.at<Be32>(16) & 0xffffff);
+                           .peer_mss = message.field<Be16, 20>()};
+  const auto listener = listeners_.find(message.field<Be32, 16>() & 0xffffff);
   const auto drop = [this](CmDrop cause) { return group.device.count_drop(cause), false; };
   if (listener == listeners_.end() || listener->second == nullptr) return drop(CmDrop::not_listening);
   if (!listener->second->has_room() || half_open.count() >= config::kMaxHalfOpen ||

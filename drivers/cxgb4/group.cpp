@@ -60,8 +60,7 @@ void Group::poll_iq() {
     if (message->opcode == Message::kCqNotification) {
       if (const auto cq = cqs.find(message->id); cq != cqs.end()) cq->second->notify();
     } else if (message->opcode == CPL_FW6_MSG && message->bytes[1] == FW6_TYPE_CQE) {
-      static_assert(8 + sizeof(Cqe) <= Message::kInlineSize);
-      const auto& error = view<Cqe>(&message->bytes[8]);
+      const auto& error = message->field<Cqe, 8>();
       if (const auto qp = qps.find(error.qp()); qp != qps.end()) qp->second->on_failed_cqe(error);
     } else {
       connections.on_message(*message);

@@ -14,6 +14,12 @@ struct Message {
   // The room for a message in an IQ entry. Shorter messages are padded to it, except for frames.
   static constexpr size_t kInlineSize = 44;
 
+  // A field that the padding makes present in every CPL message but a frame.
+  template <class Layout, size_t kOffset>
+  [[nodiscard]] const Layout& field() const {
+    static_assert(kOffset + sizeof(Layout) <= kInlineSize);
+    return view<Layout>(&bytes[kOffset]);
+  }
   // These two throw Failure if the message is too short.
   [[nodiscard]] std::span<const uint8_t> slice(size_t offset, size_t size) const {
     if (offset + size > bytes.size()) throw Failure(EPROTO, "a CPL message is too short");
