@@ -15,6 +15,6 @@ if get_option('fuzzers')
     'adapter': 300, 'cm': 1500, 'commands': 1500, 'devargs': 10000, 'discovery': 5000, 'frames': 1500, 'rings': 200,
   }
     test('fuzz-' + target, find_program('../clients/isolated'), args: [files('run'), fuzzer, target, runs.to_string()],
-      suite: 'fuzz', timeout: 0)
+      suite: 'fuzz', timeout: 0, priority: target == 'devargs' ? 1 : 0)  # it mostly sleeps
   endforeach
 endif

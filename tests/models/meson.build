@@ -1,3 +1,5 @@
+# UBSan's checks in a model would only slow the fuzzers.
+model_args = get_option('fuzzers') ? '-fno-sanitize=undefined' : []
 models = []
 foreach name, sources : {
   'connectx3': files(
@@ -26,7 +28,7 @@ foreach name, sources : {
     't6/stream_send.cpp', 't6/tcp.cpp'),
 }
   models += static_library(name, sources, include_directories: '..', dependencies: [transport, isal],
-    override_options: 'optimization=1', build_by_default: false)
+    cpp_args: model_args, override_options: 'optimization=1', build_by_default: false)
 endforeach
 models = declare_dependency(link_with: models, include_directories: '..', dependencies: transport)
 
