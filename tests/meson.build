@@ -57,12 +57,21 @@ subjects = ['roce', 'joined', 'shm', 'shm_rings', 'udp', 'udp6', 'mlx4', 'mlx4_v
   'cxgb4']
 with_taps = find_program('support/with-taps')
 foreach subject : subjects
-  filter = '--gtest_filter=*/' + subject
-  if subject.startswith('udp')
-    test('conformance-' + subject, with_taps, args: [conformance_test, filter], kwargs: suite)
-  else
-    test('conformance-' + subject, conformance_test, args: filter, kwargs: suite)
+  name = 'conformance-' + subject
+  runs = {name: ['*/' + subject, []]}
+  # Two tests take most of the suite's time, so CI's short run has them on one variant of each driver and medium.
+  if subject in ['joined', 'udp', 'mlx4_v1', 'mlx4_ib', 'mlx5_vf']
+    long = '*.CanBeAsLongAsMaxMsgSz*/@0@:*.TenThousandQps*/@0@'.format(subject)
+    runs = {name: ['*/@0@-@1@'.format(subject, long), []], name + '-long': [long, 'full']}
   endif
+  foreach run_name, run : runs
+    filter = '--gtest_filter=' + run[0]
+    if subject.startswith('udp')
+      test(run_name, with_taps, args: [conformance_test, filter], suite: run[1], kwargs: suite)
+    else
+      test(run_name, conformance_test, args: filter, suite: run[1], kwargs: suite)
+    endif
+  endforeach
 endforeach
 
 foreach subject : ['mlx4', 'mlx4_ib', 'mlx5', 'mthca']

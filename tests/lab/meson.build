@@ -7,17 +7,11 @@ test('lab-roce', find_program('guest'),
   depends: [rxe_test, testrdma], suite: ['lab', 'lab-roce'], protocol: 'tap', is_parallel: false, timeout: 900)
 
 idle_port = executable('idle_port', 'idle_port.cpp', dependencies: rdmapmd, kwargs: quick)
-foreach name, run : {
-  'lab-nics': [['e1000e'], 'vlan', []],
-  'lab-nics-intel': [['e1000', 'e1000e'], 'plain vlan link idle', 'full'],
-  'lab-nics-virtual': [['virtio', 'vmxnet3'], 'plain vlan link idle', 'full'],
-}
-  nics = ['-n', 'virtio']
-  foreach nic : run[0]
-    nics += ['-n', nic]
-  endforeach
-  test(name, find_program('guest'), args: ['-t', '850', nics, files('nics.sh'), meson.project_build_root(), run[1], run[0]],
-    depends: [idle_port, testrdma], suite: ['lab', 'lab-nics', run[2]], protocol: 'tap', is_parallel: false, timeout: 900)
+foreach name, nics : {'lab-nics-intel': ['e1000', 'e1000e'], 'lab-nics-virtual': ['virtio', 'vmxnet3']}
+  test(name, find_program('guest'),
+    args: ['-t', '850', '-n', 'virtio', '-n', nics[0], '-n', nics[1], files('nics.sh'), meson.project_build_root(),
+      'plain vlan link idle', nics],
+    depends: [idle_port, testrdma], suite: ['lab', 'lab-nics', 'full'], protocol: 'tap', is_parallel: false, timeout: 900)
 endforeach
 
 foreach name, run : {'lab-facade': ['tests', []], 'lab-facade-programs': ['programs', 'full']}

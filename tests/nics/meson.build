@@ -18,5 +18,5 @@ nics_test = executable('nics_test',
 test('nics', nics_test, args: '--gtest_filter=-*/roce_*', kwargs: suite)
 foreach profile : ['ixgbe', 'vf', 'ena', 'gve', 'mlx5', 'vmxnet3']
   test('conformance-nics-' + profile, nics_test, args: '--gtest_filter=*/roce_' + profile,
-    suite: profile in ['ixgbe', 'vf'] ? [] : 'full', kwargs: suite)
+    suite: profile == 'ixgbe' ? [] : 'full', kwargs: suite)
 endforeach

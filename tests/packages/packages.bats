@@ -7,7 +7,7 @@ setup() {
   isolated=$BATS_TEST_DIRNAME/../clients/isolated
   # The cache has the objects of the other tests' build. A test that changes HOME would not find it.
   CCACHE_DIR=$(ccache --get-config cache_dir)
-  export CCACHE_DIR
+  export CCACHE_DIR CCACHE_BASEDIR=$PWD
 }
 
 @test "readme: its commands run as written, and what they install works without the clone" {
@@ -37,7 +37,7 @@ executable('fan', 'xrc_fan_out.c', dependencies: dependency('rdmapmd'))"
 
 @test "debian: the packages install on a clean Debian, and leave its libibverbs alone" {
   # The short run replaces Debian's compiler flags by those of the cached objects.
-  [[ -z ${RDMAPMD_SHORT:-} ]] || export CFLAGS='' CXXFLAGS='' CPPFLAGS='' MESON_OPTIONS="${MESON_OPTIONS:-} -Doptimization=2"
+  [[ -z ${RDMAPMD_SHORT:-} ]] || export CFLAGS='' CXXFLAGS='' CPPFLAGS='' MESON_OPTIONS="${MESON_OPTIONS:-} --buildtype=custom"
   ./dev package
   local package
   for package in build/packages/*.deb; do dpkg-deb --contents "$package"; done | grep -E 'lib(ibverbs|rdmacm)' >../facade

@@ -13,7 +13,7 @@ reliability_test = executable('reliability_test', '../conformance/subjects.cpp',
   link_args: wraps, dependencies: nodes, kwargs: quick_on_c_api)
 foreach subject : subjects
   filter = '--gtest_filter=*/' + subject + (subject == subjects[0] ? ':Warnings.*' : '')
-  options = suite + {'suite': subject in ['joined', 'shm_rings', 'udp6', 'mlx4_v1', 'mlx4_ib', 'mlx5_vf'] ? 'full' : []}
+  options = suite + {'suite': subject in ['joined', 'shm_rings', 'udp', 'mlx4_v1', 'mlx4_ib', 'mlx5_vf'] ? 'full' : []}
   if subject.startswith('udp')
     test('reliability-' + subject, with_taps, args: [reliability_test, filter], kwargs: options)
   else
