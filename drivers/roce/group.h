@@ -60,7 +60,7 @@ class Group final : public rdmapmd::Group {
   GsiQp gsi_qp_;
   XrcTargets xrc_targets_;
   Demux demux_;
-  const std::atomic<bool>& removed_;
+  const std::atomic<uint8_t>& removed_;
   // Other groups hand packets to this one while it holds its slot, so this must come after the link.
   Use slot_use_;
   EventSource port_events_;

@@ -5,8 +5,8 @@
 
 namespace rdmapmd::roce {
 
-const std::atomic<bool>& Medium::removed() const {
-  static const std::atomic<bool> kNever = false;
+const std::atomic<uint8_t>& Medium::removed() const {
+  static const std::atomic<uint8_t> kNever = 0;
   return kNever;
 }
 

@@ -47,7 +47,7 @@ class Medium : public cm::Routing, NonMovable {
   // call.
   [[nodiscard]] virtual bool was_up() const { return up(); }
   // Any thread may set this flag, and it stays set. Each group then fails at its next poll.
-  [[nodiscard]] virtual const std::atomic<bool>& removed() const;
+  [[nodiscard]] virtual const std::atomic<uint8_t>& removed() const;
   [[nodiscard]] Result<> require_present() const;
   // Counts the frames that the NIC dropped for lack of RX descriptors or mbufs.
   [[nodiscard]] virtual uint64_t missed() const = 0;

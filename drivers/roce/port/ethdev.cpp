@@ -75,7 +75,7 @@ void Ethdev::on_device_event(const char* name, rte_dev_event_type type, void* /*
 }
 
 void Ethdev::on_removal() {
-  if (!removed_.exchange(true)) kLog(RTE_LOG_ERR, "port {} was removed: close its device", id);
+  if (!removed_.exchange(1)) kLog(RTE_LOG_ERR, "port {} was removed: close its device", id);
   needs_reset_ = false;
   membarrier_all_threads();
   for (const Activity& group : bursts_) group.wait_for_call();
@@ -85,7 +85,7 @@ void Ethdev::on_removal() {
 // A VF asks for this when its PF has been reset, and ena and gve when their firmware has. Its queues are
 // dead.
 void Ethdev::on_reset_request() {
-  if (!is_ours_ || removed_.exchange(true)) return;
+  if (!is_ours_ || removed_.exchange(1)) return;
   needs_reset_ = true;
   kLog(RTE_LOG_ERR, "port {} must be reset: close its device, and open it again", id);
 }

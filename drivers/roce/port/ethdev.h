@@ -24,9 +24,9 @@ class Ethdev : public rdmapmd::ListNode<Ethdev> {
   Ethdev(uint16_t port_id, uint32_t groups, bool is_ours);
   ~Ethdev();
 
-  [[nodiscard]] const std::atomic<bool>& removed() const { return removed_; }
+  [[nodiscard]] const std::atomic<uint8_t>& removed() const { return removed_; }
   // Treats a port that is present but unusable as removed.
-  void abandon() const { removed_ = true; }
+  void abandon() const { removed_ = 1; }
   // Whether the port is still there, and only waits for rte_eth_dev_reset().
   [[nodiscard]] bool needs_reset() const { return needs_reset_; }
   // After this, no removal callback waits for a call. Call it before stopping the port, which can wait for
@@ -76,7 +76,7 @@ class Ethdev : public rdmapmd::ListNode<Ethdev> {
     return status;
   }
 
-  mutable std::atomic<bool> removed_ = false;
+  mutable std::atomic<uint8_t> removed_ = 0;
   mutable std::vector<Activity> bursts_;
   mutable std::atomic<uint32_t> control_calls_ = 0;
   mutable std::mutex control_mutex_, interrupt_mutex_;

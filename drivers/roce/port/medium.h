@@ -26,7 +26,7 @@ class PortMedium final : public EthernetMedium {
   void leave_multicast(const wire::Mac& group) const override {
     if (auto& filters = port->filters()) filters->leave(group);
   }
-  [[nodiscard]] const std::atomic<bool>& removed() const override { return port->ethdev().removed(); }
+  [[nodiscard]] const std::atomic<uint8_t>& removed() const override { return port->ethdev().removed(); }
   [[nodiscard]] uint64_t missed() const override { return port->drops().missed; }
   [[nodiscard]] Errors errors() const override {
     const Port::Drops drops = port->drops();

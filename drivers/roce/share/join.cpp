@@ -157,7 +157,7 @@ class JoinedMedium final : public EthernetMedium {
     return segment_->as<SharedConfig>().up != 0 && !removed() &&
            Directory::is_claimed(SharedConfig::owner_name(directory));
   }
-  [[nodiscard]] const std::atomic<bool>& removed() const override {
+  [[nodiscard]] const std::atomic<uint8_t>& removed() const override {
     return segment_->as<SharedConfig>().removed;
   }
   [[nodiscard]] uint64_t missed() const override { return 0; }

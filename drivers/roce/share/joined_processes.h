@@ -16,7 +16,7 @@ class JoinedProcesses : NonMovable {
 
   [[nodiscard]] const std::string& device_name() const { return device_name_; }
   void set_up(bool up) { config_.up = up ? 1 : 0; }
-  void set_removed() { config_.removed = true; }
+  void set_removed() { config_.removed = 1; }
 
   // Returns whether a joined process has the slot, and connects to it if it is new.
   [[nodiscard]] bool has(uint32_t slot);

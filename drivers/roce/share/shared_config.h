@@ -30,7 +30,7 @@ struct SharedConfig {
   Marking marking;
   uint32_t owner_slots;
   std::atomic<uint32_t> up;
-  std::atomic<bool> removed;
+  std::atomic<uint8_t> removed;  // not a bool, since another process may write any value
   // Counts the claims of each slot, so that the owner tries to connect only after a new one.
   std::array<std::atomic<uint32_t>, config::kMaxGroups + 1> slot_claims;
 };
