@@ -1,5 +1,7 @@
 #include "fuzz/scenario.h"
 
+#include <rte_errno.h>
+
 #include "support/connecting.h"
 #include "support/require.h"
 
@@ -145,7 +147,13 @@ void Scenario::cm_step() {
     return act_on_endpoint(endpoints_[input_.below(endpoints_.size())]);
   if (endpoints_.size() >= kMaxEndpoints) return;
   const auto type = testbed_.a.is_iwarp() ? IBV_QPT_RC : input_.among({IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD});
-  rdmapmd_cm* cm = testbed_.a.make_cm(type == IBV_QPT_UD ? RDMA_PS_UDP : RDMA_PS_TCP);
+  rdmapmd_cm* cm = nullptr;
+  try {
+    cm = testbed_.a.make_cm(type == IBV_QPT_UD ? RDMA_PS_UDP : RDMA_PS_TCP);
+  } catch (const std::runtime_error&) {
+    // A corrupt configuration can mark a shared port as removed.
+    return require(rte_errno == ENODEV, "only a removed port refuses an endpoint");
+  }
   const ibv_path_record path = path_to(testbed_.b.gid());
   rdmapmd_cm_param param = cm_param(input_.one_in(4) ? nullptr : make_qp(0, type), "hello");
   param.qp_type = type;
