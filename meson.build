@@ -45,8 +45,8 @@ endif
 if get_option('fuzzers')
   add_project_arguments('-fsanitize=fuzzer-no-link', '-Wno-deprecated-declarations',  # in GCC 12's stable_sort
     '-fsanitize-coverage-ignorelist=' + meson.current_source_dir() / 'tests/fuzz/coverage-ignorelist',
-    '-Wno-unused-command-line-argument',  # that list, where a target turns the sanitizers off
-    '-D__SANITIZE_ADDRESS__',  # as GCC defines it
+    '-Wno-unused-command-line-argument',  # the ignore list is unused in a target with -fno-sanitize=all
+    '-D__SANITIZE_ADDRESS__',  # the tests look for GCC's macro, which Clang lacks
     language: 'cpp')
   # The coverage tables must not keep alive the functions that the facade's libraries do not reach.
   add_project_link_arguments('-Wl,-z,start-stop-gc', language: 'cpp')

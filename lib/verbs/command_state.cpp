@@ -115,7 +115,7 @@ Result<Totals> read_totals(std::optional<uint64_t> key) {
   Totals totals{};
   RDMAPMD_TRY(attempt([&] {
     CommandState& state = command_state();
-    if (!lock_state(command_state().mutex)) throw Failure(EBUSY, "a stopped process holds the counters");
+    if (!lock_state(state.mutex)) throw Failure(EBUSY, "a stopped process holds the counters");
     const std::unique_ptr<pthread_mutex_t, int (*)(pthread_mutex_t*)> unlock(&state.mutex,
                                                                              pthread_mutex_unlock);
     totals.unfinished = state.unfinished;

@@ -34,7 +34,7 @@ foreach name, sources : {
   stubs = custom_target(command: [find_program('generate-stubs.sh'), '@INPUT@', '@OUTPUT@'],
     input: name + '.symbols', output: [name + '.map', name + '_stubs.c'])
   facade_libraries += shared_library(name, sources, stubs[1],
-    # A caller in C may put any value in an enum, for these libraries to refuse. Clang's UBSan objects to that.
+    # A C program may pass any value as an enum, and Clang's UBSan would abort before the facade could refuse it.
     cpp_args: ['-DRDMAPMD_EAL_SONAME="@0@"'.format(eal_soname), get_option('fuzzers') ? '-fno-sanitize=enum' : []],
     # The library is never unloaded, since its threads and handlers may outlive dlclose().
     link_args: [preloaded_link_args, '-Wl,-z,nodelete', '-Wl,--version-script=' + stubs[0].full_path(),
