@@ -26,8 +26,8 @@ void expect_burst(uint16_t count) {
   if (count != kBurst) throw std::runtime_error(fmt::format("a burst came to {}", count));
 }
 
-// A card's model and its targets: its share of the provider's instructions, and the doorbells that a burst of
-// receive WRs or a poll may ring.
+// A card's model and its targets: the fraction of the rdma-core provider's instruction count that our driver
+// may use, and the doorbells that a burst of receive WRs or a poll may ring.
 struct Card {
   rdmapmd::model::CardOptions options;
   double share;

@@ -20,7 +20,7 @@ struct alignas(64) Message {
   bool last;
 };
 
-struct Meeting {
+struct SharedState {
   Barrier barrier{2};
   std::array<uint32_t, 2> addresses{};  // QP numbers, or the port of a listening socket
   std::atomic<long> switches;
@@ -45,10 +45,10 @@ class Epoll {
 
 class VerbsLink : NonMovable {
  public:
-  VerbsLink(unsigned rank, Meeting& meeting) {
-    meeting.addresses[rank] = qp_->qp_num;
-    meeting.barrier.wait();
-    end_.connect(qp_, meeting.addresses[1 - rank]);
+  VerbsLink(unsigned rank, SharedState& shared) {
+    shared.addresses[rank] = qp_->qp_num;
+    shared.barrier.wait();
+    end_.connect(qp_, shared.addresses[1 - rank]);
     end_.receive(qp_, &memory_.in, sizeof(Message));
     end_.arm();
   }
@@ -85,7 +85,7 @@ class VerbsLink : NonMovable {
 
 class TcpLink {
  public:
-  TcpLink(unsigned rank, Meeting& meeting) : socket_(meet(rank, meeting)) {
+  TcpLink(unsigned rank, SharedState& shared) : socket_(connect_ranks(rank, shared)) {
     const int on = 1;
     checked(setsockopt(socket_, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on), "set TCP_NODELAY");
   }
@@ -100,7 +100,7 @@ class TcpLink {
   }
 
  private:
-  static int meet(unsigned rank, Meeting& meeting) {
+  static int connect_ranks(unsigned rank, SharedState& shared) {
     const int fd = checked(socket(AF_INET, SOCK_STREAM, 0), "make a socket");
     sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
     auto* const name = reinterpret_cast<sockaddr*>(&address);
@@ -109,11 +109,11 @@ class TcpLink {
       checked(bind(fd, name, size), "bind");
       checked(listen(fd, 1), "listen");
       checked(getsockname(fd, name, &size), "get the port");
-      meeting.addresses[0] = address.sin_port;
+      shared.addresses[0] = address.sin_port;
     }
-    meeting.barrier.wait();
+    shared.barrier.wait();
     if (rank == 0) return checked(accept(fd, nullptr, nullptr), "accept");
-    address.sin_port = static_cast<in_port_t>(meeting.addresses[0]);
+    address.sin_port = static_cast<in_port_t>(shared.addresses[0]);
     checked(connect(fd, name, size), "connect");
     return fd;
   }
@@ -129,9 +129,9 @@ long context_switches() {
 }
 
 template <class Link>
-void play(unsigned rank, Meeting& meeting) {
-  Link link(rank, meeting);
-  meeting.barrier.wait();
+void ping_pong(unsigned rank, SharedState& shared) {
+  Link link(rank, shared);
+  shared.barrier.wait();
   const long switches = context_switches();
   const double start = seconds();
   uint64_t number = 0;
@@ -143,11 +143,11 @@ void play(unsigned rank, Meeting& meeting) {
     if (rank == 1) link.send(message);
   }
   if (rank == 0) {
-    meeting.elapsed = seconds() - start;
-    meeting.messages = 2 * static_cast<double>(number);
+    shared.elapsed = seconds() - start;
+    shared.messages = 2 * static_cast<double>(number);
   }
-  meeting.switches += context_switches() - switches;
-  meeting.barrier.wait();
+  shared.switches += context_switches() - switches;
+  shared.barrier.wait();
 }
 
 }  // namespace
@@ -157,10 +157,11 @@ int main(int argc, char** argv) try {
   using namespace rdmapmd::bench;
   const std::string_view link = argc == 2 ? argv[1] : "";
   if (link != "verbs" && link != "tcp") throw std::invalid_argument("give verbs or tcp");
-  auto& meeting = share<Meeting>();
-  run_processes(2, [&](unsigned rank) { (link == "tcp" ? play<TcpLink> : play<VerbsLink>)(rank, meeting); });
-  std::printf("%g %g\n", meeting.elapsed * 1e6 / meeting.messages,
-              static_cast<double>(meeting.switches) / meeting.messages);
+  auto& shared = share<SharedState>();
+  run_processes(
+      2, [&](unsigned rank) { (link == "tcp" ? ping_pong<TcpLink> : ping_pong<VerbsLink>)(rank, shared); });
+  std::printf("%g %g\n", shared.elapsed * 1e6 / shared.messages,
+              static_cast<double>(shared.switches) / shared.messages);
 } catch (const std::exception& error) {
   return rdmapmd::bench::report(error);
 }

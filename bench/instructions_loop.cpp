@@ -1,6 +1,8 @@
 // The loop whose instructions bench/instructions_bench counts with callgrind: one lcore at both ends of two
-// ring ports, with bursts of 32 messages of 64 B, of which one in 16 is signaled. It prints how many it
-// counted. usage: instructions_loop send|write QPS
+// ring ports, with bursts of 32 messages of 64 B, of which one in 16 is signaled. It prints the number of
+// messages that callgrind measured.
+//
+// usage: instructions_loop send|write QPS
 #include <valgrind/callgrind.h>
 
 #include <algorithm>
@@ -46,7 +48,7 @@ class Loop {
   }
 
  private:
-  // With 32 QPs, each takes another place in each burst, so that it too signals one WR in 16.
+  // With 32 QPs, their order rotates from burst to burst, so that each QP signals one WR in 16.
   void post() {
     unsigned posted = 0;
     if (workload_.qps == 1)

@@ -9,7 +9,7 @@ enum { MORE, LAST };  // the tags
 
 static _Alignas(4096) char out[SIZE], in[SIZE];
 
-// Plays until rank 0 finds that the time is up, and returns the microseconds one way.
+// Runs until rank 0 finds that the time is up, and returns the microseconds one way.
 static double ping_pong(int rank, double seconds) {
   const double start = MPI_Wtime();
   int messages = 0;

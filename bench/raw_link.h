@@ -16,8 +16,8 @@ class RawLink {
     uint32_t size;
     bool pingpong;
     double seconds;
-    bool tuned;  // whether it prefetches, aligns and recycles mbufs as the adapter does, which is not always
-                 // faster
+    // Whether it prefetches, aligns and recycles mbufs as the adapter does, which is not always faster.
+    bool tuned;
     alignas(64) std::atomic<bool> over = false;
   };
 

@@ -62,7 +62,7 @@ double Rig::run_zero_copy(const testrdma::Workload& workload) {
         for (client.start(); seconds_since(start) < seconds_;) client.step();
         for (client.stop(); client.is_sending() && client.stats().errors == 0;) client.step();
         elapsed = seconds_since(start);
-        // The port must give its frames back before their memory can be deregistered.
+        // The port must free its zero-copy mbufs before the memory that they refer to can be deregistered.
         while (seconds_since(start) < elapsed + 0.002) client.step();
         over = true;
       },
@@ -93,7 +93,7 @@ double Rig::run_groups(size_t lcores) {
 }
 
 Rig::Cost Rig::make_qps(uint32_t count) {
-  constexpr uint32_t kDepth = 32, kEntrySize = 64;
+  constexpr uint32_t kDepth = 32, kWqeSize = 64;
   Cost cost{};
   client_.call([&] {
     const testrdma::Adapter& adapter = client_.adapter();
@@ -108,7 +108,7 @@ Rig::Cost Rig::make_qps(uint32_t count) {
     ++attr.ah_attr.grh.dgid.raw[15];
     const double bare = bytes_in_use();
     const testrdma::Owned<void, rte_free> send_queue(
-        rte_malloc(nullptr, size_t{kDepth} * kEntrySize, kEntrySize));
+        rte_malloc(nullptr, size_t{kDepth} * kWqeSize, kWqeSize));
     const double before = bytes_in_use();
     const uint64_t start = rte_rdtsc();
     for (auto& qp : qps) {

@@ -12,8 +12,9 @@ namespace {
 
 bool stops_job(int signal) { return signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU; }
 
-// The terminal signals the whole process group, and so does a command that signals its own.
-bool command_has_it_too(const siginfo_t& info, pid_t command) {
+// True if the command has received this signal too. A signal from the terminal, or from the command itself,
+// went to the whole process group.
+bool command_received_too(const siginfo_t& info, pid_t command) {
   if (info.si_code != SI_KERNEL) return info.si_pid == command;
   const int signal = info.si_signo;
   return signal == SIGINT || signal == SIGQUIT || signal == SIGWINCH || stops_job(signal);
@@ -24,7 +25,7 @@ int forward_signals(pid_t command, const sigset_t& all) {
   for (;;) {
     siginfo_t info{};
     if (sigwaitinfo(&all, &info) < 0) continue;
-    if (!command_has_it_too(info, command)) kill(command, info.si_signo);
+    if (!command_received_too(info, command)) kill(command, info.si_signo);
     int status = 0;
     if (waitpid(command, &status, WNOHANG | WUNTRACED) != command) continue;
     if (!WIFSTOPPED(status)) return status;

@@ -63,7 +63,7 @@ void Control::watch(std::future<void>& serving) {
   }
   while (serving.wait_for(1s) == std::future_status::timeout && !interrupted()) {
     try {
-      // One-sided WRs leave no trace at the server, which is told the result at the end.
+      // One-sided WRs give no completions at the server, which is told the result at the end.
       if (!summary().get<Workload>().one_sided()) show_progress();
     } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): the client has made no connections yet
     }

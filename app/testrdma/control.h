@@ -6,7 +6,7 @@
 
 namespace testrdma {
 
-// The failure of a run whose summary is printed, and names the cause.
+// A run's failure that its printed summary already reports.
 class RunFailure : public Failure {
  public:
   using Failure::Failure;

@@ -19,16 +19,18 @@ std::string_view name_of(const Function& function) {
   return card != nullptr ? card->name : "NIC";
 }
 
-// An mlx5 function can run on our driver or on DPDK's bifurcated PMD. Any other function has one way.
-enum class Way : uint8_t { card, bifurcated, port };
+// What drives a PCI function: our driver for the card, or the software adapter on a bifurcated or an ordinary
+// PMD. Only an mlx5 function has a choice, between the first two.
+enum class Backend : uint8_t { card, bifurcated, port };
 
-// The first is the way that needs no change of the kernel's driver. The second is the alternative, if any.
-std::vector<Way> ways_of(const Function& function) {
+// The first is the backend that needs no change of the kernel's driver. The second is the alternative, if
+// any.
+std::vector<Backend> backends_of(const Function& function) {
   const BifurcatedNic* nic = find_bifurcated(function.vendor, function.device);
-  if (rdmapmd::find_card(function) == nullptr) return {nic != nullptr ? Way::bifurcated : Way::port};
-  if (nic == nullptr || nic->pmd != "mlx5") return {Way::card};
-  if (function.kernel_driver == nic->kernel_driver) return {Way::bifurcated, Way::card};
-  return {Way::card, Way::bifurcated};
+  if (rdmapmd::find_card(function) == nullptr) return {nic != nullptr ? Backend::bifurcated : Backend::port};
+  if (nic == nullptr || nic->pmd != "mlx5") return {Backend::card};
+  if (function.kernel_driver == nic->kernel_driver) return {Backend::bifurcated, Backend::card};
+  return {Backend::card, Backend::bifurcated};
 }
 
 const BifurcatedNic& nic_of(const Function& function) {
@@ -51,37 +53,38 @@ std::vector<Obstacle> bifurcated_obstacles(const Function& function, const Bifur
   return {};
 }
 
-std::vector<Obstacle> obstacles_of(const Function& function, Way way) {
-  if (way == Way::bifurcated) return bifurcated_obstacles(function, nic_of(function));
-  if (way == Way::port) return function.obstacles();
+std::vector<Obstacle> obstacles_of(const Function& function, Backend backend) {
+  if (backend == Backend::bifurcated) return bifurcated_obstacles(function, nic_of(function));
+  if (backend == Backend::port) return function.obstacles();
   const Id* card = rdmapmd::find_card(function);
   return card->is_supported() ? function.card_obstacles() : std::vector<Obstacle>{{card->refusal()}};
 }
 
-std::vector<Obstacle> all_obstacles_of(const Function& function, Way way) {
-  std::vector<Obstacle> obstacles = obstacles_of(function, way);
+std::vector<Obstacle> all_obstacles_of(const Function& function, Backend backend) {
+  std::vector<Obstacle> obstacles = obstacles_of(function, backend);
   std::ranges::copy(memory_obstacles(), std::back_inserter(obstacles));
   return obstacles;
 }
 
 // What a user should know besides the obstacles.
-std::vector<std::string> notes_of(const Function& function, Way way) {
-  if (way == Way::bifurcated)
+std::vector<std::string> notes_of(const Function& function, Backend backend) {
+  if (backend == Backend::bifurcated)
     return {
         fmt::format(
             "The {} PMD needs {} and the real libibverbs, and not vfio-pci. Run as root, and give EAL -a {}",
             nic_of(function).pmd, nic_of(function).kernel_driver, function.address),
         "rdmapmd-run replaces libibverbs, so its programs must join a port that another process shares"};
-  if (function.is_noiommu && way == Way::port)
+  if (function.is_noiommu && backend == Backend::port)
     return {"VFIO is in its no-IOMMU mode, so the NIC can reach all of the machine's memory"};
   return {};
 }
 
 // The mlx4 and mana PMDs do not name a port after its PCI address.
-std::string devargs_of(const Function& function, Way way) {
-  if (way == Way::card) return function.address;
-  return fmt::format("roce,port={},ip=ADDRESS/PREFIX",
-                     way == Way::bifurcated && nic_of(function).pmd != "mlx5" ? "0" : function.address);
+std::string devargs_of(const Function& function, Backend backend) {
+  if (backend == Backend::card) return function.address;
+  return fmt::format(
+      "roce,port={},ip=ADDRESS/PREFIX",
+      backend == Backend::bifurcated && nic_of(function).pmd != "mlx5" ? "0" : function.address);
 }
 
 std::string text_of(const Function& function) {
@@ -89,39 +92,43 @@ std::string text_of(const Function& function) {
   std::string text = fmt::format("{}  {} ({:04x}:{:04x})  driver: {}  IOMMU group: {}\n", function.address,
                                  name_of(function), function.vendor, function.device,
                                  or_none(function.kernel_driver), or_none(function.group));
-  const std::vector<Way> ways = ways_of(function);
-  const std::string_view indent = ways.size() == 1 ? "  " : "    ";
-  for (const Way way : ways) {
-    if (ways.size() != 1)
-      text += way == Way::card ? "  with the card's own RDMA, through VFIO:\n"
-                               : "  with the software adapter, on DPDK's PMD:\n";
-    const std::vector<Obstacle> obstacles = all_obstacles_of(function, way);
+  const std::vector<Backend> backends = backends_of(function);
+  const std::string_view indent = backends.size() == 1 ? "  " : "    ";
+  for (const Backend backend : backends) {
+    if (backends.size() != 1)
+      text += backend == Backend::card ? "  with the card's own RDMA, through VFIO:\n"
+                                       : "  with the software adapter, on DPDK's PMD:\n";
+    const std::vector<Obstacle> obstacles = all_obstacles_of(function, backend);
     for (const auto& [reason, fix] : obstacles) {
       text += fmt::format("{}not ready: {}\n", indent, reason);
       if (!fix.empty()) text += fmt::format("{}  {}\n", indent, fix);
     }
-    if (obstacles.empty()) text += fmt::format("{}ready: --device {}\n", indent, devargs_of(function, way));
-    for (const std::string& note : notes_of(function, way)) text += fmt::format("{}note: {}\n", indent, note);
+    if (obstacles.empty())
+      text += fmt::format("{}ready: --device {}\n", indent, devargs_of(function, backend));
+    for (const std::string& note : notes_of(function, backend))
+      text += fmt::format("{}note: {}\n", indent, note);
   }
   return text;
 }
 
-nlohmann::json describe(const Function& function, Way way) {
+nlohmann::json describe(const Function& function, Backend backend) {
   auto reasons = nlohmann::json::array();
-  for (const auto& [reason, fix] : all_obstacles_of(function, way))
+  for (const auto& [reason, fix] : all_obstacles_of(function, backend))
     reasons.push_back({{"reason", reason}, {"fix", fix}});
-  return {{"devargs", devargs_of(function, way)}, {"obstacles", reasons}, {"notes", notes_of(function, way)}};
+  return {{"devargs", devargs_of(function, backend)},
+          {"obstacles", reasons},
+          {"notes", notes_of(function, backend)}};
 }
 
 nlohmann::json describe(const Function& function) {
-  const std::vector<Way> ways = ways_of(function);
-  nlohmann::json all = describe(function, ways.front());
+  const std::vector<Backend> backends = backends_of(function);
+  nlohmann::json all = describe(function, backends.front());
   all.update({{"address", function.address},
               {"name", name_of(function)},
               {"id", fmt::format("{:04x}:{:04x}", function.vendor, function.device)},
               {"kernel_driver", function.kernel_driver},
               {"iommu_group", function.group}});
-  if (ways.size() != 1) all["alternative"] = describe(function, ways.back());
+  if (backends.size() != 1) all["alternative"] = describe(function, backends.back());
   return all;
 }
 

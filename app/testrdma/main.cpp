@@ -76,7 +76,7 @@ void run_client(const Options& options) {
 }
 
 void serve_one_client(const Options& options, End& server, Tap& tap, Channel& client) {
-  // Its QPs belong to the lcore, so it is destroyed there.
+  // The QpServer's QPs belong to the lcore, so it is destroyed there.
   const std::shared_ptr<selftest::QpServer> qp_server(
       new selftest::QpServer(server),
       [&server](selftest::QpServer* made) { server.call([made] { delete made; }); });

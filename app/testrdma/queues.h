@@ -50,7 +50,7 @@ void bring_up(rdmapmd_qp* qp, ibv_qp_attr attr, ibv_qp_type type = IBV_QPT_RC);
 
 // What the peer's WRs do to this end's memory, as a set of ibv_access_flags.
 unsigned remote_access_for(const Workload& workload);
-// The size of a receive buffer. It has room for a datagram's GRH, and for a credit.
+// The size of a receive buffer. It has room for a datagram's GRH, and for a one-byte credit message.
 inline uint32_t receive_size_for(const Workload& workload) {
   return std::max(workload.size + (workload.ud ? uint32_t{sizeof(ibv_grh)} : 0), 1U);
 }

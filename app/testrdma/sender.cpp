@@ -56,7 +56,8 @@ void Sender::start(uint32_t iterations) {
   unposted_ = iterations != 0 ? iterations * counts_.size() : UINT64_MAX;
 }
 
-// A QP's last WR is signaled, so one more makes those before it complete.
+// A QP with one-sided WRs outstanding posts one more. Its last WR is always signaled, so that CQE completes
+// the unsignaled ones before it.
 void Sender::stop() {
   if (std::exchange(unposted_, 0) == 0 || one_sided_ == nullptr) return;
   for (Counts& counts : counts_) {
@@ -77,7 +78,7 @@ void Sender::stream(uint64_t now) {
     post(next_qp_, 1, RDMAPMD_MORE, now);
     if (++next_qp_ == workload_.qps) next_qp_ = 0;
   }
-  // These are for the next burst, so that their cache misses overlap with the transmission of this one.
+  // The next burst's QPs are prefetched, so that their cache misses overlap with this burst's transmission.
   for (uint32_t i = 0, qp = next_qp_; i < burst; ++i, qp = qp + 1 == workload_.qps ? 0 : qp + 1)
     next_qps_[i] = queues_.qp(qp);
   rdmapmd_prefetch_qps(next_qps_.data(), static_cast<uint16_t>(burst));
@@ -114,8 +115,8 @@ bool Sender::send_one(uint32_t qp) { return post(qp, 1, 0, 0) == 1; }
   return count;
 }
 
-// Makes plain sends into the WRs that the workload has. Writes that are read back are posted here, and their
-// reads take their place and their completions.
+// Turns plain sends into the workload's WRs. A write that is read back is posted here, unsignaled, and its
+// read replaces it in `wrs_`.
 [[gnu::noinline]] void Sender::adapt(uint32_t qp, uint64_t first, uint32_t count) {
   for (uint32_t i = 0; i < count; ++i) {
     ibv_send_wr& wr = wrs_[i];

@@ -4,7 +4,7 @@
 
 namespace testrdma {
 
-// Posts send WRs, of which one in 16 is signaled.
+// Posts send WRs, of which at least one in 16 is signaled.
 class Sender {
  public:
   // `one_sided` is null if the WRs are sends.

@@ -71,7 +71,7 @@ class Traffic {
   std::optional<uint32_t> next_ping_qp_;  // the index of the QP that sends the next ping or echo
   uint64_t ping_time_ = 0;
   // On an adapter without RNR NAKs (iWARP), a receiver gives credits, in messages that have another size than
-  // the workload's. This is how many each gives. It is 0 on other adapters.
+  // the workload's. This is the number of credits in one such message. It is 0 on other adapters.
   uint32_t credits_per_message_ = 0;
   uint32_t credits_in_flight_ = 0;
   uint64_t credited_ = 0;

@@ -22,7 +22,7 @@ class Worker {
     call([this] { quit_ = true; });
   }
 
-  // Only a job may use these, except for what the adapter says of its device.
+  // Only a job may use these, but any thread may read the adapter's `device` and `info`.
   const Adapter adapter;
   std::unique_ptr<Traffic> traffic;
   bool busy = false;

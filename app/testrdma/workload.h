@@ -30,7 +30,7 @@ struct Workload {
   // The size of the SRQ. If each receive WR needs a buffer of its own, large messages get fewer WRs than the
   // default.
   [[nodiscard]] uint32_t receives() const;
-  // Likewise for the WRs that a QP has outstanding.
+  // The most WRs that a QP has outstanding. If each needs a buffer of its own, large messages get fewer.
   [[nodiscard]] uint32_t send_depth() const;
   // The part that one lcore runs.
   [[nodiscard]] Workload share_of(uint32_t lcore) const;

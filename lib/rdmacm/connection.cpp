@@ -31,8 +31,9 @@ rdmapmd_cm_param make_cm_param(const Id& id, const rdma_conn_param* user_param,
   return param;
 }
 
-// The endpoint is given only the number of a QP in another group. After a failure that QP is flushed if it
-// can no longer be connected, as in librdmacm's rdma_accept.
+// Connects or accepts with a QP that is not in the endpoint's group, so the endpoint is given only its QPN.
+// If the accept fails, a QP other than UD is already in RTS and cannot be connected again, so it is moved to
+// ERR, as in librdmacm's rdma_accept.
 int start_with_driven_qp(Id& id, rdmapmd_cm_param param, bool accepts) {
   const bool datagrams = id.qp->qp_type == IBV_QPT_UD;
   param.qp = nullptr;

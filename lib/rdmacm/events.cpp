@@ -13,7 +13,7 @@ void translate(const rdmapmd_cm_event& native, Event& event) {
     event.param.ud = {.ah_attr = native.ah_attr, .qp_num = native.conn.qp_num, .qkey = native.qkey};
   else
     event.param.conn = native.conn;
-  // Both members of the union begin with these two fields.
+  // Both members of the union begin with private_data and private_data_len.
   const uint8_t length = event.param.conn.private_data_len = native.conn.private_data_len;
   event.param.conn.private_data = length != 0 ? event.data.data() : nullptr;
   std::copy_n(native.private_data, length, event.data.begin());

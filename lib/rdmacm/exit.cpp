@@ -19,7 +19,7 @@ using Clock = std::chrono::steady_clock;
 
 // How long the DREQs of ids that were just destroyed are given to leave the NIC.
 constexpr auto kMinLinger = 5ms;
-// The DREQ of a destroyed id gets no event, so it is given the time for five transmissions.
+// No event reports the DREP for a destroyed id, so exit waits long enough to send its DREQ five times.
 constexpr auto kOrphanLinger = 40ms;
 // How long to wait for the next DREP. A lost DREQ is retransmitted within this time.
 constexpr auto kDrepTimeout = 600ms;
@@ -37,7 +37,7 @@ std::atomic<Clock::time_point> orphans_until{};
 sem_t exit_requested;
 
 // Polls the groups, rejects new connection requests, and returns how many connections have ended. A DREP may
-// arrive at any group, which passes it on.
+// arrive at any group, which forwards it to the lead group.
 int poll_disconnects(const Adapter& adapter) {
   for (size_t i = 0; i < adapter.group_count(); ++i) api.progress(adapter.group(i).native);
   int ended = 0;
@@ -124,8 +124,8 @@ int rdmapmd::rdmacm::disconnect_at_exit(CmDevice& cm_device) {
 
 void rdmapmd::rdmacm::note_unanswered_dreq() { orphans_until = Clock::now() + kOrphanLinger; }
 
-// These two are interposed because forked workers, such as fio's and Python's, end with them and run no exit
-// handlers.
+// _exit() and _Exit() are interposed because forked workers, such as fio's and Python's, end with them and
+// run no exit handlers.
 RDMAPMD_EXPORT void _exit(int status) {
   before_exit();
   for (;;) syscall(SYS_exit_group, status);

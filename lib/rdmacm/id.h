@@ -46,7 +46,7 @@ struct Membership {
 // An rdma_cm_event with the storage for its private data, like librdmacm's cma_event.
 struct Event : rdma_cm_event {
   std::array<uint8_t, sizeof(rdmapmd_cm_event::private_data)> data;
-  verbs::UnackedEvents* unacked;           // the count of the id that waits for this acknowledgement
+  verbs::UnackedEvents* unacked;           // of the id that waits for this event's acknowledgement
   std::shared_ptr<Membership> membership;  // set for the event of a join
 };
 
@@ -77,8 +77,8 @@ struct Id : rdma_cm_id, ListNode<Id> {
   verbs::UnackedEvents unacked;
   // The link by which the QP clears `qp` when it is destroyed. It is guarded by the group lock.
   std::optional<ListItem<ibv_qp*>> qp_field;
-  // The QP of the connection, if that is not in the lead group, and its link. An endpoint changes the state
-  // only of a QP in its own group, so we do that for this one, as librdmacm does.
+  // The connection's QP if it is not in the lead group, with a link like `qp_field`. An endpoint modifies
+  // only a QP in its own group, so this library drives this QP through its states, as librdmacm does.
   ibv_qp* driven_qp = nullptr;
   std::optional<ListItem<ibv_qp*>> driven_qp_field;
   State state = State::idle;
@@ -115,8 +115,8 @@ struct Id : rdma_cm_id, ListNode<Id> {
   // Takes `driven_qp` through the states up to `last`. `accepted` has the parameters of rdma_accept, or is
   // null. Returns 0 or a negative errno.
   int bring_up_driven_qp(ibv_qp_state last, const rdma_conn_param* accepted = nullptr);
-  // Does to `driven_qp` what the endpoint would have done before this event, which it may change. Returns
-  // false if the event must be dropped.
+  // Makes the state transitions of `driven_qp` that the endpoint makes for its own QP before such an event.
+  // It may rewrite the event. Returns false if the event must be dropped.
   bool drive_qp(rdmapmd_cm_event& next);
   // Builds the id's one path record from its addresses and the port's attributes.
   void fill_path_record();
@@ -148,7 +148,8 @@ bool process_join(Event& event);
 // Arranges for the process's connections to be disconnected when it exits. Call it before a connection is
 // made. Returns 0 or a negative errno.
 int disconnect_at_exit(CmDevice& cm_device);
-// Makes an exit in the next moments wait, while the DREQ of an id that is being destroyed is retransmitted.
+// Call this when a connected id is destroyed. If the process exits soon afterwards, it waits so that the DREQ
+// can be retransmitted.
 void note_unanswered_dreq();
 
 // The registry of this process's channels and ids, by which stale handles are recognised. A thread that waits

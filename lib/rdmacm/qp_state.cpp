@@ -13,8 +13,8 @@ void link_to_qp(ibv_qp*& field, std::optional<rdmapmd::ListItem<ibv_qp*>>& link)
   link.emplace(field, Qp::of(field).cm_id_qp_fields);
 }
 
-// The endpoint's attributes are those of the REQ until it has accepted. But the QP must be ready before the
-// REP leaves.
+// Applies rdma_accept's parameters to the QP's attributes. The QP must be ready before the REP is sent, and
+// until then the endpoint reports only the REQ's values.
 void apply_accepted(ibv_qp_attr& attr, const rdma_conn_param& accepted, std::optional<uint8_t> ack_timeout) {
   attr.max_dest_rd_atomic = accepted.responder_resources;
   attr.max_rd_atomic = std::min(attr.max_rd_atomic, accepted.initiator_depth);
@@ -27,7 +27,7 @@ void apply_accepted(ibv_qp_attr& attr, const rdma_conn_param& accepted, std::opt
 
 }  // namespace
 
-// The flush sends the QP's last ACK, which must leave before a DREQ does.
+// rdmapmd_flush() transmits the QP's last ACK, which must be sent before a DREQ.
 void rdmapmd::rdmacm::move_to_error(ibv_qp* qp) {
   Group& group = *Qp::of(qp).group;
   std::optional<Group::Call> call;
@@ -59,7 +59,8 @@ int Id::bring_up_driven_qp(ibv_qp_state last, const rdma_conn_param* accepted) {
   return 0;
 }
 
-// The RTU or the REJ is refused only if the peer has given up meanwhile, which the following event reports.
+// Sending the RTU or the REJ fails only if the peer has given up meanwhile. This event is then dropped, since
+// the next one reports that.
 bool Id::drive_qp(rdmapmd_cm_event& next) {
   if (next.type == RDMA_CM_EVENT_REJECTED) move_to_error(driven_qp);
   if (next.type == RDMA_CM_EVENT_DISCONNECTED) {

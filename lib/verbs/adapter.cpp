@@ -45,7 +45,7 @@ Result<std::shared_ptr<Adapter>> Adapter::acquire() {
   });
 }
 
-// If the mutex is taken, another thread is opening or closing the device, and publishes as it does.
+// If the mutex is taken, another thread is opening or closing the device, which publishes the state anyway.
 void Adapter::publish_now(Publisher::Reason reason) {
   if (process_state == nullptr) return;  // this library's constructors have not run
   const NoCancellation no_cancel;
@@ -93,8 +93,9 @@ bool Adapter::add_group() {
   return true;
 }
 
-// Data-path calls that are in progress have not disabled cancellation. They are over once each group's lock
-// has been taken here. The wait is bounded, since an exiting process never releases those locks.
+// Data-path calls that began before `cancel_seen` was set have not disabled cancellation, so this waits for
+// them by taking each group's lock once. The wait is bounded, since an exiting process never releases those
+// locks.
 RDMAPMD_INTERPOSE("pthread_cancel", int interposed_cancel(pthread_t thread)) {
   using Clock = std::chrono::steady_clock;
   static std::atomic<bool> old_calls_drained = false;

@@ -30,8 +30,8 @@ class RDMAPMD_SHARED Adapter : NonMovable {
   // Returns the process's adapter. The first user opens the device that the environment names, and the last
   // one closes it.
   static Result<std::shared_ptr<Adapter>> acquire();
-  // Brings the command's state up to date, if this process has the device open. It is safe in a signal
-  // handler.
+  // Copies the device's description and counters to the CommandState, if this process has the device open. It
+  // is safe in a signal handler.
   static void publish_now(Publisher::Reason reason);
 
   Adapter(rdmapmd_device* opened, rdmapmd_group* first_group);
@@ -58,7 +58,7 @@ class RDMAPMD_SHARED Adapter : NonMovable {
   [[nodiscard]] size_t group_count() const { return group_count_.load(std::memory_order_acquire); }
   [[nodiscard]] Group& group(size_t index) const { return *groups_[index]; }
   [[nodiscard]] Group& lead() const { return group(0); }
-  // Returns false if the device gives no more. The caller holds the control mutex.
+  // Returns false if the device cannot create another poll group. The caller holds the control mutex.
   bool add_group();
 
   rdmapmd_device* const device;
@@ -67,7 +67,7 @@ class RDMAPMD_SHARED Adapter : NonMovable {
   const bool unpinned;
 
  private:
-  // The data path reads these, so they are apart from what other calls write.
+  // The data path reads these, so they do not share a cache line with what other calls write.
   std::atomic<bool> abandoned_ = false;
   std::atomic<size_t> group_count_ = 1;
   std::array<std::unique_ptr<Group>, kMaxGroups> groups_;

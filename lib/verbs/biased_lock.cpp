@@ -41,7 +41,7 @@ void BiasedLock::revoke_bias() {
   has_mutex_.store(true, std::memory_order_relaxed);
 }
 
-// Once the records are used up, further threads always take the mutex.
+// Once every entry of `owners_` is taken, other threads never get the bias.
 void BiasedLock::grant_bias() {
   const auto owner = std::ranges::find_if(
       owners_, [](const Owner& each) { return each.thread == this_thread() || each.thread == nullptr; });

@@ -52,8 +52,8 @@ class RDMAPMD_SHARED BiasedLock {
   [[nodiscard]] bool is_held() const;
 
  private:
-  // A thread that has owned the bias. It may write `has_lock` long after it has lost the bias, so no other
-  // thread ever gets its record.
+  // A thread that has owned the bias. It may write `has_lock` long after it has lost the bias, so its entry
+  // is never reused for another thread.
   struct Owner {
     const void* thread = nullptr;
     std::atomic<bool> has_lock = false;

@@ -15,7 +15,7 @@ namespace rdmapmd::verbs {
 namespace {
 
 int capture_fd = -1;
-// A command inside another may capture to another file, so the file's name is part of each frame's hash.
+// A nested rdmapmd-run may capture to another file, so the file's name is part of each frame's hash.
 std::atomic<uint64_t> capture_seed = 0;
 
 // Hashes what the sender and the receiver of a frame see alike: for RoCEv2, the source address and the bytes
@@ -39,8 +39,9 @@ uint64_t hash_frame(std::string_view frame) {
   return hash(source) * 31 + hash(part(udp + kUdpSize, number(udp + 4, 2) - kUdpSize - kIcrcSize));
 }
 
-// Returns false if another poll group has recorded this frame. A frame that this group recorded is being
-// retransmitted, and one from before its capture began is an earlier group's that only looks the same.
+// Returns false if another poll group has recorded this frame. A match that this group recorded is a
+// retransmission, and a match from before its capture began is a different frame with the same bytes. Both
+// are recorded again.
 bool claim_frame(std::string_view frame, uint64_t capture_start) {
   RecentFrames& recent = command_state().recent_frames;
   const uint64_t hash = hash_frame(frame) ^ capture_seed;

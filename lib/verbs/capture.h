@@ -10,8 +10,8 @@
 
 namespace rdmapmd::verbs {
 
-// A hash table of the frames that the command's processes recorded last. With it, the receiver of a frame
-// leaves out what the sender has recorded. It has no lock, and a race costs at most a repeated frame.
+// A hash table of the frames that the command's processes recorded last. It keeps the receiver from recording
+// a frame that the sender has recorded. It has no lock, and a race costs at most a repeated frame.
 struct RecentFrames {
   struct Entry {
     std::atomic<uint64_t> hash;
@@ -19,7 +19,7 @@ struct RecentFrames {
     std::atomic<uint64_t> recorder;  // the time at which the poll group that recorded it began to capture
   };
 
-  // This ticks for each frame that is recorded, and for each capture that begins.
+  // A logical clock. It advances for each frame that is recorded, and for each capture that begins.
   std::atomic<uint64_t> clock;
   std::array<std::array<Entry, 8>, 16384> buckets;
 };

@@ -1,5 +1,6 @@
-// The memory that all processes of one command share. It has what the kernel would know about a real device:
-// its description and its counters. It is a memfd, so it leaves nothing behind.
+// The memory that all processes of one command share. A command is what one rdmapmd-run starts. It has what
+// the kernel would know about a real device: its description and its counters. It is a memfd, so it leaves
+// nothing behind.
 #pragma once
 
 #include <pthread.h>
@@ -15,7 +16,7 @@
 
 namespace rdmapmd::verbs {
 
-// One device. The processes of a command may each be given another.
+// The state of one device. The processes of a command may use different devices.
 struct DeviceRecord {
   static constexpr size_t kMaxCounters = 96;
   struct Counter {
@@ -41,8 +42,8 @@ struct CommandState {
 // Returns the command's state. A process that cannot reach it gets one of its own. Throws Failure.
 CommandState& command_state();
 
-// Locks the record of a device, which is created if it is new. It is false if there is no room, or if a
-// stopped process holds the lock. Throws Failure.
+// Locks the record of a device, which is created if it is new. It converts to false if the table is full, or
+// if a stopped process holds the lock. Throws Failure.
 class LockedRecord : NonMovable {
  public:
   explicit LockedRecord(uint64_t key);
@@ -57,8 +58,8 @@ class LockedRecord : NonMovable {
   DeviceRecord* record_ = nullptr;
 };
 
-// rdmapmd-run calls this before all else here, to make the state that its command inherits. Unless `fresh` is
-// set, a command that runs inside another uses the outer one's.
+// Creates the state that rdmapmd-run's command inherits. Call it before any other function of this file. A
+// nested rdmapmd-run keeps the outer one's state, unless `fresh` is set.
 RDMAPMD_SHARED Result<> create_command_state(bool fresh);
 
 struct Totals {

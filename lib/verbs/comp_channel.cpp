@@ -32,8 +32,8 @@ void CompChannel::forget(Cq& cq) {
   const std::scoped_lock lock(mutex_);
   if (last_armed_ == &cq) last_armed_ = nullptr;
   cq.queued_events.unlink();
-  // Without this, the descriptor would stay readable. A signal that was meant for another CQ is only a short
-  // cut.
+  // Without this, the descriptor would stay readable. This may consume a peer's signal for another CQ, which
+  // is harmless: push() signals again when that CQ's event is queued.
   if (queued_.empty() && api.wait_comp_channel(native, 0) == 0) api.reset_comp_channel(native);
 }
 
@@ -52,7 +52,7 @@ void CompChannel::poll_groups() {
     adapter_of(context).group(static_cast<size_t>(std::countr_zero(left))).poll_for_events();
 }
 
-// The packet for which a peer has signalled may lie behind a ring full of others.
+// Polls many times, since a full ring of other packets may be ahead of the one that caused the signal.
 Cq* CompChannel::poll_after_signal() {
   constexpr int kPollsForAFullRing = 256;
   Cq* cq = take_queued();
@@ -63,8 +63,8 @@ Cq* CompChannel::poll_after_signal() {
   return cq;
 }
 
-// To sleep and be woken takes several microseconds, so an event that comes at once is better polled for.
-// After each failure, twice as many waits go without.
+// Busy-polls before sleeping, since a sleep and wake-up cost several microseconds. Each time that finds no
+// event, the number of waits that skip it doubles.
 Cq* CompChannel::poll_briefly() {
   using std::chrono::steady_clock;
   constexpr auto kLongest = std::chrono::microseconds(20);
@@ -78,8 +78,8 @@ Cq* CompChannel::poll_briefly() {
   return cq;
 }
 
-// Lets signals come again. `cq` is the event that the caller has found, if any, and the result is the one to
-// report.
+// Lets peers signal the channel again. `cq` is the event that the caller has found, if any, and the result is
+// the one to report.
 //
 // A peer's packet may add no completion after all, as when it finds no receive WR. A caller that has seen the
 // descriptor readable must not block then, so it gets an event for a CQ with nothing new, which verbs allows.
@@ -97,8 +97,9 @@ Cq* CompChannel::unmask(Cq* cq, bool was_readable) {
   return cq;
 }
 
-// After one part of a CQ has notified, the others are still armed, and peers would signal for them. If the
-// channel has other CQs it must stay open, and such a signal gives an event with nothing new.
+// Masks the channel until the CQ is armed again. After one CqPart has notified, the others are still armed,
+// and peers would signal for them. A channel that has other CQs cannot be masked, so there such a signal
+// gives a spurious event.
 void CompChannel::mask_until_armed(const Cq& cq) {
   if (cq.first.next != nullptr && !cq.armed && std::atomic_ref(refcnt) == 1)
     masked_until_armed_ |= api.mask_comp_channel(native) != 0;
@@ -118,8 +119,8 @@ Cq* CompChannel::pop() {
       const bool polls = ++waits_since_poll_ > waits_to_skip_ && (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0;
       if (Cq* cq = unmask(polls ? poll_briefly() : nullptr, false)) return cq;
     }
-    // Only the descriptor can say whether it is readable, since a preempted peer's signal may come after a
-    // reset.
+    // The descriptor is checked even if masking found no signal, since a peer that was preempted may write to
+    // it after a reset.
     if (api.wait_comp_channel(native, 0) == 0)
       if (Cq* cq = unmask(poll_after_signal(), true)) return cq;
   }

@@ -37,11 +37,11 @@ class CompChannel : public ibv_comp_channel, NonMovable {
   Cq* poll_after_signal();
   Cq* poll_briefly();
   Cq* unmask(Cq* cq, bool was_readable);
-  // The caller of both holds `mutex_`.
+  // The caller of these two holds `mutex_`.
   void mask_until_armed(const Cq& cq);
   void end_mask_until_armed();
 
-  std::atomic<GroupSet> groups_ = 0;  // in which a CQ has ever been armed
+  std::atomic<GroupSet> groups_ = 0;  // the groups in which one of its CQs has ever been armed
   std::atomic<unsigned> waits_since_poll_ = 0, waits_to_skip_ = 0;
   Mutex mutex_;
   List<QueuedEvents> queued_;

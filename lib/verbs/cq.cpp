@@ -14,7 +14,8 @@ namespace {
   return found;
 }
 
-// Polls a CQ that is not placed, or that has several parts, and deals with unusual arguments.
+// The slow path of poll_cq(), for a CQ that is not placed or has several parts, a count that is out of range,
+// or an abandoned adapter.
 [[gnu::noinline]] int poll_all_parts(Cq& cq, int count, ibv_wc* completions) {
   Adapter& adapter = adapter_of(cq.context);
   if (adapter.abandoned()) return -with_errno(EIO);

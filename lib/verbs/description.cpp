@@ -28,7 +28,8 @@ std::optional<Description> recorded_description() {
     description->lacks_link_state = is_dry_run;
     close_native(opened->first, opened->second);
   });
-  // The PMDs remove what they made when their ports close. They cannot if EAL has failed halfway.
+  // PMDs remove their files when their ports close. If EAL has failed halfway they cannot, so the socket
+  // files are removed here too.
   if (api.close_ports != nullptr) api.close_ports();
   remove_socket_files();
   _exit(description && write(pipe, &*description, sizeof *description) > 0 ? 0 : 1);

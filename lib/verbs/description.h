@@ -1,5 +1,5 @@
-// What a program can learn about the device without opening it. Looking must not start EAL, which would tie
-// the port to the process that looked.
+// What a program can learn about the device without opening it. A query must not start EAL, which would tie
+// the port to the querying process.
 #pragma once
 
 #include <rdmapmd.h>

@@ -13,7 +13,7 @@ using namespace rdmapmd::verbs;
 
 namespace {
 
-// The device memory of one process, which is allocated in whole pages.
+// The limit on one process's device memory, which is allocated in whole pages.
 constexpr size_t kMaxDmSize = size_t{16} << 20;
 std::atomic<size_t> allocated_dm_size = 0;
 
@@ -100,7 +100,7 @@ ibv_mr* reg_dm_mr(ibv_pd* pd, ibv_dm* dm, uint64_t offset, size_t length, unsign
 
 }  // namespace
 
-// Host memory would bring a card none of the gain that programs expect from device memory.
+// A card reports no device memory, since emulating it in host memory would not be any faster.
 uint64_t rdmapmd::verbs::max_dm_size(const Adapter& adapter) { return adapter.unpinned ? kMaxDmSize : 0; }
 
 void rdmapmd::verbs::install_dm_ops(verbs_context& context) {

@@ -10,14 +10,16 @@ namespace rdmapmd::verbs {
 // Doorbell batching for a program that streams sends but posts them one at a time. Its posts then share the
 // work of transmitting, and on some links a system call.
 //
-// Verbs cannot say that more posts follow, so this guesses it. A program that keeps posting in runs, with a
-// poll after each, is likely to go on. If it does not, its last posts wait for the progress thread. After
-// such a delay, batching pauses for a multiple of it, which grows if that happens again at once.
+// Verbs cannot say that more posts follow, so this guesses it. A run is a series of posts with no other call
+// between them. Batching starts once enough runs have each ended with a poll. If the program then stops
+// calling, its last posts wait for the progress thread. After such a delay, batching pauses for a multiple of
+// the delay, and the multiple grows if delays recur.
 class DoorbellBatcher {
  public:
   explicit DoorbellBatcher(uint32_t batch_size) : batch_size_(batch_size) {}
 
-  // Counts a post. Returns true if a later call will ring its doorbell, and false if it must ring for all.
+  // Counts a post. Returns true if a later call will ring its doorbell, and false if this post must ring it,
+  // for the deferred posts too.
   [[gnu::always_inline]] bool defers_post() {
     ++run_;
     if (evidence_ < kEnoughEvidence) return false;

@@ -36,7 +36,8 @@ const pci::BifurcatedNic* bifurcated_nic_at(const std::string& address) {
   return pci::find_bifurcated(id("/vendor"), id("/device"));
 }
 
-// Fails if `text` has the PCI address of a NIC whose PMD would look for it among the facade's devices.
+// Fails if `text` has the PCI address of a NIC with a bifurcated PMD. That PMD needs the real libibverbs, and
+// would get the facade.
 Result<> refuse_bifurcated_nics(std::string text) {
   std::ranges::replace_if(
       text, [](char each) { return std::isxdigit(each & 0xff) == 0 && each != ':' && each != '.'; }, ' ');
@@ -79,8 +80,8 @@ Result<> start_eal(const std::string& options) {
 // child.
 Result<> require_eal(const std::string& devargs) {
   static const pid_t owner = getpid();
-  // EAL's file descriptors do not have our mark. If the program has closed this one, we assume that it has
-  // closed those too.
+  // We cannot tell whether the program has closed EAL's descriptors, which lack the mark of support/own_fd.h.
+  // If it has closed this sentinel, we assume that it has closed those too.
   static const int sentinel = mark_own_fd(eventfd(0, EFD_CLOEXEC));
   static const Result<> started = start_eal(getenv_or(kEalVariable, default_eal_options(devargs)));
   if (owner != getpid())
@@ -92,7 +93,7 @@ Result<> require_eal(const std::string& devargs) {
 
 }  // namespace
 
-// The loader made this absolute when it loaded the library, so a later chdir() does no harm.
+// The dynamic linker made this path absolute when it loaded the library, so a later chdir() does no harm.
 const char* library_directory() {
   static const auto directory = [] {
     Dl_info own{};
@@ -130,7 +131,7 @@ bool eal_is_running() {
 
 Result<std::pair<rdmapmd_device*, rdmapmd_group*>> open_from_environment() {
   std::string devargs = getenv_or(kDeviceVariable, "shm");
-  // The progress thread sends an ACK that the program leaves waiting.
+  // Delayed ACKs are safe here, since the progress thread sends them if the program stops polling.
   if (device_kind() == DeviceKind::udp && devargs.find(",delayed_ack=") == std::string::npos)
     devargs += ",delayed_ack=1";
   const bool needs_eal = device_needs_eal();
@@ -146,7 +147,7 @@ Result<std::pair<rdmapmd_device*, rdmapmd_group*>> open_from_environment() {
   const Result<> ready = group != nullptr ? start_capture(group) : fail(api.error_code(), "{}", api.error());
   if (ready) return std::pair(device, group);
   close_native(device, group);
-  // A port that is given by its number is missing if EAL's options name such a NIC.
+  // A port that is given by its number may be missing because EAL's options name a bifurcated NIC.
   if (ready.error().code == ENODEV && device_kind() == DeviceKind::port)
     RDMAPMD_TRY(refuse_bifurcated_nics(getenv_or(kEalVariable, "")));
   return tl::unexpected(ready.error());

@@ -10,7 +10,8 @@ namespace rdmapmd::verbs {
 [[gnu::tls_model("initial-exec")]] constinit thread_local GroupSet groups_of_this_thread = 0;
 std::atomic<bool> cancel_seen = false;
 
-// A batch that is large enough to pay for a system call would leave the reader of a ring idle.
+// On UDP, doorbell batches are large, to amortise the system call. On a ring, such a batch would leave the
+// receiver idle.
 Group::Group(Adapter& owner, rdmapmd_group* opened, size_t own_index)
     : adapter(owner),
       native(opened),
@@ -23,8 +24,8 @@ int Group::set_cancel_state(int state) {
   return state;
 }
 
-// A control call neither gains the bias nor takes the group from its user, since one thread often sets up the
-// queues of others.
+// A control call neither gains the lock's bias nor replaces the group's `user_`, since one thread often sets
+// up the queues of others.
 void Group::lock_without_bias(Call::Kind kind) {
   const bool on_data_path = kind != Call::Kind::control;
   lock_.lock_mutex(on_data_path);
@@ -43,7 +44,7 @@ void Group::count_armed_cqs(int change) {
   if (unwatched_.load(std::memory_order_relaxed)) must_wake_thread_ = true;
 }
 
-// A program that has a CQ armed may sleep after any post.
+// Doorbells are not batched while a CQ is armed, since the program may then sleep after any post.
 void Group::end_run(bool by_poll) {
   if (doorbells_.end_run(by_poll && armed_cqs_.load(std::memory_order_relaxed) == 0)) api.flush(native);
 }
@@ -71,8 +72,9 @@ void Group::do_chores(Call::Kind kind) {
   errno = error;
 }
 
-// A thread that keeps taking the lock shuts the progress thread out, so it must answer the peers itself. And
-// a program that finds its send queue full posts again, while only received ACKs make room.
+// Polls the group in two cases. After many calls with no poll, the caller has been locking the progress
+// thread out, and peers need answers. After a failed post, the program may retry on a full send queue, which
+// only received ACKs can drain.
 void Group::poll_if_overdue(Call::Kind kind) {
   constexpr uint64_t kMaxCallsWithoutProgress = 64;
   if (kind == Call::Kind::failed_post ||
@@ -84,8 +86,8 @@ void Group::poll_if_overdue(Call::Kind kind) {
   if (std::exchange(polls_at_chores_, polls_.load()) != polls_) calls_at_progress_ = calls_;
 }
 
-// A port event goes to every context. Returns false if memory is short, and asynchronous events then stay
-// queued in the group.
+// Allocates the slots for one asynchronous event. The lead group needs one for each context, since a port
+// event goes to all. Returns false if memory is short, and asynchronous events then stay queued in the group.
 bool Group::reserve_event_slots() {
   const size_t needed = is_lead() ? adapter.contexts.size() : 1;
   const auto allocate = [this, needed] {
@@ -95,7 +97,7 @@ bool Group::reserve_event_slots() {
   return event_slots_.size() >= needed || try_quietly(allocate) == 0;
 }
 
-// Every group reports a failure of the device, and the application is told once.
+// Every group reports a failure of the device, so device events are taken only from the lead group.
 void Group::deliver_events() {
   for (void* cq = nullptr; api.poll_notifications(native, &cq, 1) == 1;) static_cast<Cq*>(cq)->notify(*this);
   for (rdmapmd_event event; reserve_event_slots() && api.poll_events(native, &event, 1) == 1;) {
@@ -107,8 +109,8 @@ void Group::deliver_events() {
   for (rdmapmd_cm_event event; api.poll_cm_events(native, &event, 1) == 1;) adapter.on_cm_event(event);
 }
 
-// A connected group answers this one's packets, so it is polled at once. Any other is polled only if the
-// application has not done that itself since the last time.
+// A connected group is always polled, since it has to answer the caller's packets. Any other group is polled
+// only if the application has not polled it since help() last considered it.
 void Group::help(Adapter& adapter, GroupSet connected, GroupSet polled) {
   constexpr unsigned kPollsBetweenRounds = 8;
   [[gnu::tls_model("initial-exec")]] static thread_local unsigned empty_polls = 0;

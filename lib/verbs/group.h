@@ -86,31 +86,34 @@ class RDMAPMD_SHARED Group : NonMovable {
   // would otherwise flush WRs that its peer has acknowledged. The caller holds the lock.
   void drain();
 
-  // Follows an empty poll, with no lock held. What the caller waits for may need progress on another group.
+  // Call this after an empty poll, with no lock held. The completion that the caller waits for may need
+  // progress on another group.
   void help_other_groups() {
     const GroupSet connected = peers.load(std::memory_order_relaxed);
     if (((connected | groups_of_this_thread) & ~bit) != 0) help(adapter, connected, bit);
   }
-  // Polls the `connected` groups, and now and then this thread's other groups but `polled`. It leaves alone
-  // those that another thread uses.
+  // Polls the `connected` groups, and now and then this thread's other groups. It skips those in `polled`,
+  // and those that another thread uses.
   static void help(Adapter& adapter, GroupSet connected, GroupSet polled);
 
   // What the application has done with the group so far. Reading it needs no lock.
   struct Activity {
     uint64_t polls = 0;            // the calls that made progress
     uint64_t calls = 0;            // all calls but empty polls
-    uint64_t calls_of_thread = 0;  // the same, summed over the groups that have this one's user
+    uint64_t calls_of_thread = 0;  // the same, summed over the groups with the same `user_`
     uint64_t arms = 0;
     bool last_call_was_empty = false;
     bool has_armed_cqs = false;
-    bool thread_is_in_call = false;  // one of the groups that have this one's user is locked
+    bool thread_is_in_call = false;  // a group with the same `user_` is locked
   };
   [[nodiscard]] Activity activity() const;
-  // Notes that the progress thread has stopped listening to the group, because the application polls it.
+  // Notes that the progress thread no longer waits on the group's descriptor, because the application polls
+  // it.
   void set_unwatched() { unwatched_.store(true, std::memory_order_relaxed); }
-  // Polls the group for the progress thread, and returns how that may sleep. A call wakes it from a sleep of
-  // more than `nap_ns`. Returns nothing if it must try again soon. If the application has left the group
-  // `unattended`, any thread may help it from now on.
+  // Polls the group for the progress thread. Returns the descriptor and timeout to sleep on, or nothing if
+  // the thread must try again soon. If the timeout exceeds `nap_ns`, the next verbs call wakes the thread. If
+  // the application has left the group `unattended`, `user_` is cleared, so help() may poll it from any
+  // thread.
   std::optional<rdmapmd_wait> poll_in_background(bool unattended, int64_t nap_ns);
 
   // Returns false if a call is in progress.
@@ -124,8 +127,9 @@ class RDMAPMD_SHARED Group : NonMovable {
   std::atomic<GroupSet> peers = 0;
 
  private:
-  // The chores take three calls into the driver, so most data-path calls leave them to a later one, or to the
-  // progress thread.
+  // The chores are the work at the end of a call: delivering events, and polling if that is overdue. They
+  // take three calls into the driver, so most data-path calls leave them to a later call, or to the progress
+  // thread.
   static constexpr uint32_t kCallsBetweenChores = 32;
 
   static int set_cancel_state(int state);
@@ -148,10 +152,10 @@ class RDMAPMD_SHARED Group : NonMovable {
   void deliver_events();
 
   // The thread that made the last data-path call, or else the first control call. Other threads read it as
-  // they poll, so it is apart from what each call writes.
+  // they poll, so it does not share a cache line with what each call writes.
   std::atomic<const void*> user_ = nullptr;
 
-  // The rest is written under the lock. Its atomics are read without.
+  // The rest is written under the lock. Its atomics are read without the lock.
   alignas(kCacheLine) uint32_t calls_until_chores_ = 1;
   std::atomic<int> armed_cqs_ = 0;
   std::atomic<uint64_t> polls_ = 0, calls_ = 0, calls_at_empty_poll_ = 0, arms_ = 0;
@@ -161,7 +165,8 @@ class RDMAPMD_SHARED Group : NonMovable {
   // True if the next call must wake the progress thread, because the thread chose how long to sleep from
   // state that a call can change.
   bool must_wake_thread_ = false;
-  // There are enough of these for an asynchronous event before one is taken from the group.
+  // These are allocated before an asynchronous event is taken from the group, so that its delivery cannot
+  // fail.
   AsyncEventSlots event_slots_;
   std::atomic<bool> unwatched_ = false;      // written by the progress thread, without the lock
   std::atomic<uint64_t> polls_at_help_ = 0;  // written by help(), without the lock

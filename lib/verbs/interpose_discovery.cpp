@@ -180,7 +180,8 @@ WRAP_64(int, scandir, (Text path, void* list, void* filter, void* order),
         return redirect(path, NEXT(to, list, filter, order)))
 WRAP_64(int, scandirat, (int at, Text path, void* list, void* filter, void* order),
         return redirect(path, NEXT(at, to, list, filter, order)))
-// These two have a version in ibverbs.symbols. The older glob() reads its argument differently, and is left alone.
+// glob() and glob64() have a version in ibverbs.symbols. The older glob() reads its argument differently, and
+// is left alone.
 WRAP_64(int, glob, (Text pattern, int flags, void* on_error, glob_t* found),
         return next(pattern, with_own_calls(pattern, flags, found), on_error, found))
 

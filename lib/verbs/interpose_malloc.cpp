@@ -56,20 +56,20 @@ void* watch_new_block(Allocate allocate) {
   return block;
 }
 
-// Revokes the pages that the heap loses during a scope, when the program break moves down. That shows only
-// afterwards, when another thread may have registered the addresses again, so newer regions are spared.
+// Revokes the pages that the heap loses during a scope, when the program break moves down. The loss is seen
+// only afterwards, when another thread may have registered the addresses again, so newer regions are spared.
 class HeapTrimGuard {
  public:
   ~HeapTrimGuard() {
     if (char* now = top(); now < before_)
-      RegionIndex::revoke(now, static_cast<size_t>(before_ - now), version_);
+      RegionIndex::revoke(now, static_cast<size_t>(before_ - now), generation_);
   }
 
  private:
   static char* top() { return std::atomic_ref(program_break).load(std::memory_order_relaxed); }
 
   char* before_ = top();
-  uint64_t version_ = RegionIndex::generation();
+  uint64_t generation_ = RegionIndex::generation();
 };
 
 }  // namespace

@@ -145,7 +145,8 @@ RDMAPMD_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, s
     if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = mr->pd;
     if (owner_of(pd) != mr->context) return EINVAL;
     RegionIndex::Change change(mr);
-    // Only an MR of device memory has no node on the software adapter, and libibverbs refuses those too.
+    // On the software adapter, only an MR of device memory is not in the RegionIndex. libibverbs refuses to
+    // reregister those too.
     if (!change.node && adapter_of(mr).unpinned) return EINVAL;
     const int status = api.rereg_mr(mr, flags, native_of(pd), addr, length, static_cast<unsigned>(access));
     if (change.node) RegionIndex::insert(std::move(change.node), mr, adapter_of(mr).device);

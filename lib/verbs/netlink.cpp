@@ -122,8 +122,8 @@ void answer_request(int fd, const nlmsghdr& request, std::string_view attributes
     reply(NLMSG_ERROR, NLM_F_CAPPED, bytes_of(nlmsgerr{info ? 0 : -info.error().code, request}));
 }
 
-// The mark is the socket's I/O signal, as in support/own_fd.h. It has another value, since the program owns
-// this descriptor. The C library reserves both signals.
+// Our sockets are recognised by their F_SETSIG signal, as in support/own_fd.h. The signal is a different one,
+// since the program owns this descriptor. The C library reserves both signals.
 constexpr int kNetlinkSignal = kOwnFdSignal - 1;
 
 }  // namespace

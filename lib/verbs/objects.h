@@ -72,10 +72,11 @@ struct CqPart {
 struct Cq : ibv_cq_ex {
   // The group of `first`, while the CQ is placed and has no other part.
   std::atomic<Group*> only_group = nullptr;
-  // Until the CQ is placed, this is an unused native CQ of the lead group, which proves that it can be made.
+  // Until the CQ is placed (see placement.h), this is an unused native CQ in the lead group. It exists so
+  // that ibv_create_cq fails if the device cannot create such a CQ.
   CqPart first;
   std::atomic<bool> placed = false;
-  std::atomic<CqPart*> polled_first = &first;  // the parts take turns
+  std::atomic<CqPart*> polled_first = &first;  // rotates, so that no part is starved
   // The state of extended polling. The lock is held from ibv_start_poll to ibv_end_poll.
   BiasedLock poll_lock;
   ibv_wc current{};

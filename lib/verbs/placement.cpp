@@ -18,7 +18,7 @@ namespace {
 
 size_t service_of(ibv_qp_type type) { return type == IBV_QPT_UD ? 1 : 0; }
 
-// A process may have twice as many.
+// The limit on one thread's groups. The whole process may have twice as many.
 size_t max_groups_of_thread() {
   static const size_t limit = std::clamp<size_t>(std::thread::hardware_concurrency(), 4, kMaxGroups / 2);
   return limit;
@@ -47,9 +47,10 @@ bool leads_to_this_device(rdmapmd_device* device, const ibv_ah_attr& route) {
 
 }  // namespace
 
-// A thread gets only so many groups, since it may use them all itself. In two cases it probably does:
+// A thread's groups are limited, since it may poll them all itself. In two cases it probably does, and its
+// queues share a group:
 // - Middleware such as UCX gives each thread one set of queues for UD and one for RC. If those share a group,
-//   a job of single-threaded processes takes one slot for each.
+//   each single-threaded process of a job takes only one of the device's slots for poll groups.
 // - An event loop such as Valkey's has a CQ and a channel for each connection. If those share a group, one
 //   wake-up serves them all.
 Group& Placement::choose(const ibv_td* td, ibv_qp_type type, bool has_channel) {

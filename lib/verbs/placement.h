@@ -1,6 +1,7 @@
-// Which poll group gets which queues. A QP must be in the group of its CQs and its SRQ, and its number names
-// that group for good. But verbs reveals only with the first QP which queues belong together, and never which
-// thread will use them. So a CQ or an SRQ is placed with its first QP, and unrelated queues are kept apart.
+// Which poll group gets which queues. A QP must be in the group of its CQs and its SRQ, and it cannot move,
+// since its QPN encodes the group. But verbs reveals only with the first QP which queues belong together, and
+// never which thread will use them. So a CQ or an SRQ is placed, or given its group, with its first QP, and
+// unrelated queues are kept apart.
 #pragma once
 
 #include <array>
@@ -10,7 +11,7 @@
 
 namespace rdmapmd::verbs {
 
-// All calls but the two notes need the adapter's control mutex.
+// All calls but note_completion_event() and note_connection() need the adapter's control mutex.
 class Placement : NonMovable {
  public:
   explicit Placement(Adapter& adapter) : adapter_(adapter) {}

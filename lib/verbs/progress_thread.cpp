@@ -14,20 +14,22 @@ constexpr int64_t kMinSleepNs = 20'000;
 constexpr int64_t kMaxSleepNs = 2'000'000;
 constexpr int64_t kMaxNapNs = 1'000'000;
 constexpr int64_t kNoDeadline = INT64_MAX;
-// More calls than this between two looks mean that a thread is in a loop, and will poll again.
+// More verbs calls than this between two checks of a group mean that a thread is in a loop, and will poll
+// again.
 constexpr uint64_t kBusyCalls = 16;
-// A thread that is in a call, perhaps preempted, will probably come back to its other groups. They are left
-// to it for this many sleeps, each twice as long as the last.
+// A thread that is in a call, perhaps preempted, will probably come back to its other groups. The progress
+// thread leaves them alone for this many sleeps, each twice as long as the last.
 constexpr unsigned kMaxDeferrals = 6;
 
 int64_t monotonic_ns() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-// The thread's policy for one group. While the application polls the group, the thread only looks at it at
-// growing intervals: it takes no lock, and peers need not wake it. Otherwise it polls the group, and then
-// waits until the group has work. A call can add work, but waking the thread would cost each call
-// microseconds. So while calls are frequent, it takes naps instead.
+// The progress thread's policy for one group. While the application polls the group, the thread only checks
+// its activity, at growing intervals: it takes no lock, and peers need not wake it. Otherwise it polls the
+// group, and then waits until the group has work. A call can add work, but waking the thread would cost each
+// call microseconds. So while calls are frequent, the thread takes naps instead: short sleeps that no call
+// needs to interrupt.
 class Watch {
  public:
   void look_at(Group& group, int64_t now_ns) {
@@ -51,10 +53,10 @@ class Watch {
     wait_for(wait, monotonic_ns());
   }
 
-  // A look that only checks on the application may come early, so that busy groups share one wake-up.
+  // A check that only reads the group's activity may run early, so that busy groups share one wake-up.
   [[nodiscard]] bool is_due(int64_t now_ns) const { return deadline_ns - back_off_ns_ / 2 <= now_ns; }
 
-  // The next look is when this descriptor is readable, at the deadline, or when a call asks for it.
+  // The next check is when this descriptor is readable, at the deadline, or when a call asks for it.
   int fd = -1;
   int64_t deadline_ns = 0;
 
@@ -99,7 +101,7 @@ void ProgressThread::run(Adapter& adapter) {
   prctl(PR_SET_TIMERSLACK, 1000);
   std::array<Watch, kMaxGroups> watches;
   std::array<pollfd, 1 + kMaxGroups> fds{{{wake_fd_.number(), POLLIN}}};
-  // A post or an ACK may be waiting for the program's next call.
+  // At exit, this sends the posts and ACKs that were deferred to the program's next call.
   const std::function<void()> send_deferred = [&adapter] {
     for (size_t i = 0; i < adapter.group_count(); ++i)
       adapter.group(i).poll_in_background(false, kMinSleepNs);
@@ -118,7 +120,7 @@ void ProgressThread::run(Adapter& adapter) {
     }
     const int64_t timeout_ns = adapter.publisher.before_sleep(
         deadline_ns == kNoDeadline ? -1 : std::max<int64_t>(deadline_ns - monotonic_ns(), 0), send_deferred);
-    // One group that always has work must not hide the descriptors of the others.
+    // With several groups ppoll() is never skipped, or one that always has work would starve the others.
     if (timeout_ns == 0 && count == 1) continue;
 
     const timespec timeout{timeout_ns / std::nano::den, timeout_ns % std::nano::den};

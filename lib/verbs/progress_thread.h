@@ -15,9 +15,9 @@ class ProgressThread : NonMovable {
   void start(Adapter& adapter);
   void stop();
 
-  // Has the thread look at these groups again.
+  // Makes the thread check these groups again.
   void wake(GroupSet groups);
-  // A write to this wakes the thread, to look at no group in particular.
+  // A write to this wakes the thread without marking any group for a check.
   EventFd& wake_fd() { return wake_fd_; }
 
  private:

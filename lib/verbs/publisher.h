@@ -8,7 +8,7 @@
 namespace rdmapmd::verbs {
 
 // Copies an open device's description and counters to the command's state. The progress thread does that
-// every so often, so the data path pays nothing, and a process that is killed loses only its last moments.
+// every so often, so the data path pays nothing, and a process that is killed loses only its latest counts.
 class Publisher : NonMovable {
  public:
   enum class Reason : uint8_t { read, exit };

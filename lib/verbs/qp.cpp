@@ -56,7 +56,7 @@ int control_qp(ibv_qp* qp, Work work) {
   return control(qp, [&] { return in_group(*Qp::of(qp).group, work); });
 }
 
-// CM events use an id's QP under the lead group's lock.
+// The lead group's lock is taken too if the QP has had an rdma_cm_id, since CM events use it under that lock.
 int destroy_native_qp(Qp& qp) {
   Adapter& adapter = qp.group->adapter;
   std::optional<Group::Call> lead;
@@ -172,7 +172,7 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attr) {
   });
 }
 
-// RDMAPMD_MORE defers the doorbell to the last WR of the list. If a WR fails, that one is never posted, so
+// RDMAPMD_MORE defers the doorbell to the last WR of the list. If a WR fails, the last is never posted, so
 // the earlier WRs are sent with rdmapmd_flush().
 int post_send(ibv_qp* handle, ibv_send_wr* wr_list, ibv_send_wr** bad_wr) {
   Qp& qp = Qp::of(handle);

@@ -26,7 +26,7 @@ constinit NextSymbol<int(int, const sigset_t*, sigset_t*)> libc_sigmask("pthread
 
 [[gnu::constructor]] void resolve_deferral_symbols() { resolve_all(libc_sigaction, libc_sigmask); }
 
-// What our handler hides of the program's action. The kernel has the rest.
+// The parts of the program's sigaction that our handler replaces. The kernel keeps the other fields.
 struct ProgramHandler {
   std::atomic<InfoHandler> function;
   std::atomic<int> flags;
@@ -37,7 +37,8 @@ std::atomic<pid_t> wrapping_pid = 0;
 
 ProgramHandler& handler_of(int signal) { return program_handlers[static_cast<size_t>(signal)]; }
 
-// A thread cannot go on past the instruction that raised one of these.
+// False for a synchronous signal, which cannot be deferred: the thread cannot go on past the instruction that
+// raised it.
 bool can_wait(int signal) {
   constexpr std::array kSynchronous{SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGABRT};
   return signal > 0 && signal < NSIG && std::ranges::count(kSynchronous, signal) == 0;
@@ -45,7 +46,8 @@ bool can_wait(int signal) {
 
 void on_signal(int signal, siginfo_t* info, void* context);
 
-// The kernel has reset a one-shot action, although the program's handler has not run yet.
+// Reinstalls an SA_RESETHAND action. The kernel reset it when it delivered the signal that is now deferred,
+// but the program's handler has not run yet.
 void restore_one_shot(int signal) {
   struct sigaction action{};
   if (libc_sigaction.get()(signal, nullptr, &action) != 0 || action.sa_handler != SIG_DFL ||

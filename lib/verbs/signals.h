@@ -1,6 +1,6 @@
-// Signals that arrive during a verbs call. The kernel runs a handler only when a system call returns, so on
-// its verbs a handler never finds an object locked by the code that it has interrupted. The facade does the
-// same: a signal waits until its thread has released the facade's locks.
+// Signals that arrive during a verbs call. The kernel runs a handler only when a system call returns, so with
+// the kernel's verbs a handler never finds an object locked by the code that it has interrupted. The facade
+// does the same: a signal waits until its thread has released the facade's locks.
 #pragma once
 
 #include <atomic>
@@ -13,7 +13,7 @@
 
 namespace rdmapmd::verbs {
 
-// Only a thread and its own signal handlers use its copy.
+// Per-thread state, which only the thread and its own signal handlers use.
 struct DeferredSignals {
   unsigned depth = 0;                 // how many SignalDeferrals the thread is in
   std::atomic<uint64_t> blocked = 0;  // bit N - 1 is set if signal N is waiting for them to end

@@ -7,7 +7,7 @@ namespace {
 
 Group& current_group(Srq& srq) { return srq.group != nullptr ? *srq.group : adapter_of(&srq).lead(); }
 
-// control() for a call on the native SRQ, which `work` is given. It returns 0 or a negative errno.
+// control() for a call on the native SRQ, which `work` is given. `work` returns 0 or a negative errno.
 template <class Work>
 int control_srq(ibv_srq* handle, Work work) {
   return control(handle, [&] {
@@ -30,8 +30,8 @@ Group& group_of_xrc_srq(Cq& cq, const Pd& pd) {
   return cq.place(adapter_of(cq.context).placement.choose(pd.td, IBV_QPT_XRC_RECV, cq.channel != nullptr));
 }
 
-// Makes an SRQ in another group that has the size, the receives and the limit of one that is not placed.
-// Returns null after a failure.
+// Copies an SRQ that is not placed to another group, with its size, its posted WRs and its limit. Returns
+// null after a failure.
 rdmapmd_srq* copy_srq(Srq& srq, Group& group) {
   rdmapmd_srq_init init{.size = sizeof init, .context = &srq, .pd = native_of(srq.pd)};
   if (in_group(current_group(srq), [&] { return api.query_srq(srq.native, &init.attr); }) != 0)

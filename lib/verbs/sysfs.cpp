@@ -117,7 +117,7 @@ std::string attribute_text(const char* path) {
 }  // namespace
 
 const char* path_in_tree(const char* path, PathBuffer& buffer) {
-  // A package cannot install a device node, and programs check that these are.
+  // A package cannot install a device node, and programs check that these paths are device nodes.
   for (const std::string_view node : {"/dev/infiniband/uverbs0", "/dev/infiniband/rdma_cm"})
     if (path == node) return "/dev/null";
   const DeviceKind kind = device_kind();
@@ -151,7 +151,7 @@ int fill_attribute(int fd) {
   const NoCancellation no_cancel;
   return try_quietly([&] {
     const std::string text = attribute_text(path) + '\n';
-    // This is not a File, whose mark would pass to the program's descriptor.
+    // This is not a File, since the program's descriptor would inherit its mark (see support/own_fd.h).
     const int file =
         checked(memfd_create(basename(path), MFD_CLOEXEC | MFD_ALLOW_SEALING), "make an attribute");
     const Rollback close_file([file] { close(file); });

@@ -1,6 +1,6 @@
 // The device's files in /sys and /dev. Their paths are redirected to a tree of empty files that is installed
-// beside the library, so that the kernel does the listing and the walking. An attribute gets its text when it
-// is opened.
+// beside the library, so that the kernel lists the directories and resolves the paths. An attribute gets its
+// text when it is opened.
 #pragma once
 
 #include <array>

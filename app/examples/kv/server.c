@@ -65,7 +65,7 @@ static void execute(struct rte_mbuf* mbuf) {
   }
 }
 
-/* Ends a connection. That flushes its replies, and the QP lasts until their mbufs are back. */
+/* Ends a connection. That flushes its send WRs, and the QP is kept until their CQEs return the mbufs. */
 static void drop(struct client* client) {
   if (client->cm != NULL) {
     if (client->replies != 0)
@@ -81,7 +81,7 @@ static void drop(struct client* client) {
 }
 
 static void on_completion(const struct ibv_wc* wc) {
-  struct rdmapmd_qp* qp = rdmapmd_wc_qp(adapter.cq, wc); /* NULL if an earlier one of this poll dropped it */
+  struct rdmapmd_qp* qp = rdmapmd_wc_qp(adapter.cq, wc); /* NULL if an earlier CQE led to drop() */
   struct client* client = qp != NULL ? rdmapmd_qp_context(qp) : NULL;
   const int is_request = rdmapmd_wc_mbuf(wc) != NULL;
   const int ok = client != NULL && client->cm != NULL && wc->status == IBV_WC_SUCCESS;

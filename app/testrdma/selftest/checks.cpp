@@ -13,7 +13,7 @@ using Transfers = std::vector<Transfer>;
 
 // The gap between two messages in a buffer. It has room for a GRH, and makes the messages unaligned.
 constexpr uint32_t kGap = 67;
-// With a few messages in each, these rounds take the work queues and the CQs past their ends.
+// With a few messages in each, this many rounds make the work queues and the CQs wrap around.
 constexpr unsigned kManyRounds = 20;
 
 Transfers lay_out(std::initializer_list<uint32_t> sizes) {
@@ -60,7 +60,7 @@ class Pair {
     grh_ = settings.type == IBV_QPT_UD ? kGrhSize : 0;
   }
 
-  // Connects by hand, so that a fault of the CM fails only its own check. iWARP has no such way.
+  // Connects without the CM, so that a fault of the CM fails only its own check. iWARP always needs the CM.
   void connect() const {
     if (both(&Capabilities::iwarp)) return connect_by_cm();
     responder("connect");

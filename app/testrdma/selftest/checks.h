@@ -22,7 +22,7 @@ struct Check {
   void (*run)(const Party& requester, const Party& responder);
 };
 
-// The first is the simplest.
+// Returns all checks, with the simplest first.
 std::span<const Check> checks();
 
 // The longest ACK timeout with which a QP uses up its retries within `patience` seconds.

@@ -42,7 +42,7 @@ std::vector<fs::path> entries_of(const fs::path& directory) {
   return {fs::directory_iterator(directory, absent), {}};
 }
 
-// The others can name disks and hosts.
+// Other boot options are left out of the report, since they can name disks and hosts.
 std::vector<std::string> relevant_boot_options() {
   std::vector<std::string> found;
   std::ifstream words("/proc/cmdline");

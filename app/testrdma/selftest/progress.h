@@ -1,5 +1,5 @@
-// How the process that runs the steps tells the one that supervises it. Its output is a pipe, which carries
-// these records among whatever DPDK and the drivers print.
+// The records by which the process that runs the steps reports to its supervisor. Its output is a pipe, which
+// carries them among whatever DPDK and the drivers print.
 #pragma once
 
 #include <fmt/format.h>

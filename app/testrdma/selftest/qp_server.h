@@ -36,7 +36,8 @@ class QpServer {
   Json answer_for(TestQp& qp, const std::string& verb, const Json& request);
   [[nodiscard]] Capabilities capabilities() const;
 
-  // Polls the group until `done`. After the request's patience it fails, and says that `what` did not come.
+  // Polls the group until `done`. After the request's `patience` seconds it fails, and says that `what` did
+  // not come.
   void await(const std::function<bool()>& done, std::string_view what);
   void dispatch_events();
   std::vector<Completion> await_completions(TestQp& qp, size_t count);

@@ -18,7 +18,7 @@ namespace {
 // give a better cause.
 constexpr unsigned kPatiencesPerStep = 8;
 
-[[noreturn]] void be_child(pid_t parent, int output, const std::function<void()>& steps) {
+[[noreturn]] void run_child(pid_t parent, int output, const std::function<void()>& steps) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(EXIT_FAILURE);
   std::signal(SIGINT, SIG_IGN);  // the terminal sends it to the parent too
@@ -69,7 +69,7 @@ void supervise(const Options& options, const std::function<void()>& steps) {
   std::fflush(nullptr);
   const pid_t parent = getpid(), child = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
   if (child < 0) throw Failure("cannot start a process for the steps: {}", std::strerror(errno));
-  if (child == 0) be_child(parent, ends[1], steps);
+  if (child == 0) run_child(parent, ends[1], steps);
   close(ends[1]);
   catch_interrupts(options.patience);
   std::signal(SIGPIPE, SIG_IGN);  // the report matters more than the output

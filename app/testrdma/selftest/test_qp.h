@@ -39,7 +39,7 @@ class TestQp {
   struct Settings {
     ibv_qp_type type = IBV_QPT_RC;
     bool has_srq = false;
-    bool ordinary_memory = false;  // and not EAL's
+    bool ordinary_memory = false;  // from the C heap, and not from EAL
     uint8_t gid_index = 0;
     uint8_t timeout = 0;
   };
