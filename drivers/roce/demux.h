@@ -22,16 +22,17 @@ class Demux : NonMovable {
   Result<> attach_multicast(const wire::Address& address, Qp& qp);
   void detach_multicast(const wire::Address& address, Qp& qp);
 
-  // The packet must be for one of this group's numbers, or be a MAD or an XRC request that no group takes.
-  // `is_from_peer(path)` says whether the packet came from the other end of a connected QP's path.
+  // The packet must be for one of this group's QP or SRQ numbers, or be a MAD or an XRC request that belongs
+  // to no group. `is_from_peer(path)` says whether the packet came from the other end of a connected QP's
+  // path.
   template <class IsFromPeer>
   void deliver(const wire::Packet& packet, Time now, IsFromPeer is_from_peer);
   // This form is for an IP network, where the source address identifies the peer.
   void deliver(const wire::Packet& packet, Time now) {
     deliver(packet, now, [&packet](const Path& path) { return path.matches_source(packet.ip()); });
   }
-  // The fast path for a run from IPv4. Returns the first packet from `from` on that it has not delivered,
-  // since that is unusual, or is not for a QP of `slot`.
+  // The fast path for a run from IPv4. Delivers packets starting at `from`, and returns the first one that
+  // needs the general path or is not for a QP of `slot`.
   const wire::Bth* const* deliver_run(const wire::Run& run, const wire::Bth* const* from, uint32_t slot);
   void deliver_multicast(const wire::Packet& packet, Time now);
 
@@ -45,7 +46,7 @@ class Demux : NonMovable {
   // Counts a packet that has no destination.
   void drop(const wire::Packet& packet, LinkStat cause);
 
-  // A link that knows the process behind each packet reports through this which one sent a MAD or has exited.
+  // A link that knows which process sent each packet tells the agent who sent a MAD, and who has exited.
   cm::Agent& cm_agent() { return gsi_qp_.agent(); }
 
  private:

@@ -44,7 +44,7 @@ rdmapmd_device_info describe(const Medium::Properties& properties) {
                    .max_qp_rd_atom = config::kMaxRdAtomic,
                    .max_res_rd_atom = config::kMaxRdAtomic * config::kMaxQps,
                    .max_qp_init_rd_atom = config::kMaxRdAtomic,
-                   .atomic_cap = IBV_ATOMIC_HCA,  // they are global too, but UCX accepts only this value
+                   .atomic_cap = IBV_ATOMIC_HCA,  // atomics are global too, but UCX accepts only this
                    .max_mw = Keys::kMaxWindows,
                    .max_mcast_grp = config::kMaxMulticastGroups,
                    .max_mcast_qp_attach = config::kMaxMulticastQps,

@@ -24,8 +24,8 @@ class Device final : public rdmapmd::Device {
   // Returns the first slot that no poll group of this process has.
   [[nodiscard]] uint16_t free_slot() const;
 
-  // Any thread may call these two. xrc_table() attaches the table on first use, and throws Failure. The other
-  // returns null until then.
+  // Any thread may call these two. xrc_table() attaches the table on first use, and throws Failure.
+  // attached_xrc_table() returns null until then.
   XrcTable& xrc_table();
   [[nodiscard]] XrcTable* attached_xrc_table() const { return attached_xrc_table_; }
 

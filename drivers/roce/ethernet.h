@@ -1,4 +1,4 @@
-// What the media that carry Ethernet frames share. They are a DPDK port, and the port of another process.
+// Code common to the two media that carry Ethernet frames: a DPDK port, and the port of another process.
 #pragma once
 
 #include "roce/medium.h"
@@ -35,7 +35,7 @@ class EthernetMedium : public Medium {
 inline LinkStat drop_counter_for(wire::FrameKind kind, std::span<const uint8_t> frame) {
   using enum wire::FrameKind;
   switch (kind) {
-    case discovery:  // which stands for all of ICMPv6, and for ARP
+    case discovery:  // this kind covers ARP and all of ICMPv6
       return view<wire::Ethernet>(frame.data()).type == wire::Ethernet::kArp
                  ? LinkStat::rx_drop_malformed
                  : LinkStat::rx_drop_other_protocol;

@@ -17,7 +17,8 @@ EthernetRouter::EthernetRouter(const EthernetMedium& medium, GroupContext& conte
                           .create = [] { return std::make_shared<NextHop>(); }}) {}
 
 // Returns whether the probe counts as a try. It does not while the link is down, since a link can take
-// seconds to come up. That has a limit, so that the QPs of a port with no cable fail in the end.
+// seconds to come up. After kLinkTimeout it counts again, so that the QPs of a port with no cable eventually
+// fail.
 bool EthernetRouter::send_probe(const wire::ControlFrame& frame, Time now) {
   constexpr Time kLinkTimeout = std::chrono::seconds(20);
   const bool sent = send_(frame, now), has_link = medium_.was_up();

@@ -32,8 +32,8 @@ class alignas(kCacheLine) ExtbufRefs : NonMovable {
   // `attached` is the mbuf that has the payload as its external buffer. Its reference count is raised.
   void add(const wire::TxPacket& packet, rte_mbuf& attached);
   void on_acknowledged(const wire::Route& route, wire::Psn unacknowledged);
-  // The route's connection has ended, so the ACKs of a later connection at that address must not end its
-  // references.
+  // The route's connection has ended, so the ACKs of a later connection whose route has the same address must
+  // not end its references.
   void on_disconnected(const wire::Route& route);
   // Ends the oldest references whose mbufs the PMD has freed.
   void collect();

@@ -9,7 +9,8 @@ namespace {
 
 using transport::QpFailure;
 
-// Indexed by transport::Cause. Telemetry carries 127 bytes of each at most, with "the peer reports that ".
+// Indexed by transport::Cause. Telemetry carries at most 127 bytes of each, including the prefix "the peer
+// reports that ".
 constexpr std::array kCauses{
     "the cause is not known",
     "no memory region has that key",

@@ -42,7 +42,7 @@ void Group::progress() {
   if (gsi_qp_.agent().deadline() <= now) gsi_qp_.agent().run_timers(now);
   if (xrc_targets_.reorder_queue.busy()) xrc_targets_.reorder_queue.run(now);
   transmit(kBatchesPerPoll, now);
-  if (link_->gathers) link_->end_burst(now, true);
+  if (link_->needs_end_burst) link_->end_burst(now, true);
   // An XRC target that has just sent its last read response can now release the next PSN to other groups.
   if (xrc_targets_.reorder_queue.busy()) xrc_targets_.reorder_queue.run(now);
 }
@@ -51,7 +51,7 @@ void Group::flush() {
   const Activity::Access scope(context_.activity);
   const Time now = context_.clock.now();
   transmit(kBatchesPerFlush, now);
-  if (link_->gathers) link_->end_burst(now, false);
+  if (link_->needs_end_burst) link_->end_burst(now, false);
 }
 
 size_t Group::input(std::span<rte_mbuf*> mbufs) {
@@ -143,7 +143,8 @@ Made<rdmapmd::Srq> Group::create_srq(rdmapmd_srq_init& init) {
 
 Made<rdmapmd::Qp> Group::create_qp(rdmapmd_qp_init& init) {
   if (init.type == IBV_QPT_XRC_RECV) return TargetQp::open(*this, init, std::nullopt);
-  // In shared memory the sender's own group NAKs requests for SRQs of dead groups, which needs the table.
+  // In shared memory, the requester's own group NAKs a request for the SRQ of a dead group. It needs the XRC
+  // table for that.
   if (init.type == IBV_QPT_XRC_SEND && context_.medium().properties.has_rings) context_.device.xrc_table();
   const auto number = demux_.qps().free_number();
   if (!number)

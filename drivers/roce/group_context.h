@@ -9,7 +9,7 @@ namespace rdmapmd::roce {
 
 // The numbers that a medium gives a new poll group.
 struct GroupNumbers {
-  // On a port, all follow from the slot.
+  // On a port, the QP numbers and communication IDs are derived from the slot.
   static GroupNumbers of_slot(uint16_t slot) { return {slot, NumberSpace::of_slot(slot), {slot}}; }
 
   uint16_t slot;  // see Device::slots

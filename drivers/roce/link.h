@@ -27,9 +27,9 @@ class alignas(kCacheLine) Link : NonMovable {
   // A full link applies back-pressure instead of dropping, so each send() must follow a true can_send().
   virtual bool can_send(Time now) = 0;
   virtual void send(std::span<const wire::TxPacket> packets, Time now) = 0;
-  // Takes the place of send() if the transport has filled a batch with nothing.
+  // Called instead of send() if the transport has put no packets in a batch.
   virtual void on_empty_batch(Time /*now*/) {}
-  // Follows the last send() of a call, on a link that has set `gathers`. `in_poll` says that the call is a
+  // If `needs_end_burst` is set, this follows the last send() of each poll or flush. `in_poll` is true for a
   // poll, after which the application may soon post.
   virtual void end_burst(Time /*now*/, bool /*in_poll*/) {}
 
@@ -49,7 +49,7 @@ class alignas(kCacheLine) Link : NonMovable {
   virtual void on_removal() {}
   virtual void on_tap_changed() {}
 
-  bool gathers = false;
+  bool needs_end_burst = false;
 };
 
 }  // namespace rdmapmd::roce

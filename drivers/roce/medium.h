@@ -24,7 +24,7 @@ class Medium : public cm::Routing, NonMovable {
     ibv_mtu path_mtu;
     int socket;
     uint32_t slots;   // how many slots the process's poll groups can have
-    uint32_t groups;  // the most in this process
+    uint32_t groups;  // the most poll groups that this process can have
     Clock clock;
     // The device's processes reach each other through rings in shared memory.
     bool has_rings = false;
@@ -43,8 +43,8 @@ class Medium : public cm::Routing, NonMovable {
   // Queues and tables are allocated from this.
   virtual std::pmr::memory_resource& memory() = 0;
   [[nodiscard]] virtual bool up() const = 0;
-  // The same for the data path. It does not wait for the hardware, so it may give the answer to the last
-  // call.
+  // Like up(), but for the data path. It does not wait for the hardware, so the state may be that of the
+  // previous call.
   [[nodiscard]] virtual bool was_up() const { return up(); }
   // Any thread may set this flag, and it stays set. Each group then fails at its next poll.
   [[nodiscard]] virtual const std::atomic<uint8_t>& removed() const;
@@ -66,8 +66,9 @@ class Medium : public cm::Routing, NonMovable {
   virtual Made<rdmapmd::Group> create_group(Device& device) = 0;
   virtual Made<CompChannel> create_comp_channel(Device& device);
 
-  // These two are for a medium whose peers access this process's memory themselves. The first returns once no
-  // peer can use a right that a key has lost. The second adds that traffic to `stats`.
+  // These two are for a medium whose peers access this process's memory directly. on_keys_revoked() returns
+  // once no peer can use an access right that a key has lost. count_direct_transfers() adds the peers'
+  // traffic to `stats`.
   virtual void on_keys_revoked(Activity::Deadline /*deadline*/) {}
   virtual void count_direct_transfers(Counters<LinkStat>& /*stats*/) const {}
 

@@ -29,8 +29,8 @@ class Keys {
   ExtbufRefs& extbuf_refs(uint32_t group) { return extbuf_refs_[group]; }
   [[nodiscard]] bool is_referenced_by_port(const Registration& registration) const;
   transport::PdId new_pd();
-  // Waits until each group's current call, and each peer's direct transfer, has ended. The next one sees all
-  // that this thread has written.
+  // Waits until each group's current call, and each peer's direct transfer, has ended. Later calls and
+  // transfers see all that this thread has written.
   void wait_for_groups(Activity::Deadline deadline = Activity::Deadline::max()) const;
   // Makes the key invalid, and waits until no group can still be using it.
   void suspend(uint32_t key);

@@ -15,7 +15,7 @@ class NumberSpace {
  public:
   static constexpr uint32_t kBlockSize = 1U << config::kQpBlockBits;
   static constexpr uint32_t kMaxBlocks = 1U << (config::kQpIndexBits - config::kQpBlockBits);
-  // Claims a block that has this remainder, or returns nothing.
+  // Claims a block whose number modulo kMaxBlocks is `remainder`, or returns nothing.
   using ClaimBlock = std::function<std::optional<uint32_t>(uint32_t remainder)>;
 
   NumberSpace(uint32_t first_block, ClaimBlock claim)
@@ -43,8 +43,9 @@ class NumberSpace {
     return blocks_[block_of(index_of(number))] == block_of(number);
   }
 
-  // Finds the next number after index `last` for which `is_free` holds, and updates `last`. Numbers are given
-  // out in turn and kept half free, so that a late packet of an old connection rarely hits a new one.
+  // Finds the next number after index `last` for which `is_free` holds, and updates `last`. Numbers are
+  // allocated round-robin and half of them are kept free, so that a late packet of an old connection rarely
+  // hits a new one.
   template <class IsFree>
   std::optional<uint32_t> next_free(uint32_t& last, size_t in_use, IsFree is_free) {
     if (in_use >= size() / 2) grow();

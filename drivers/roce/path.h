@@ -49,7 +49,7 @@ struct Path : Route, rdmapmd::ListNode<Path> {
     // The QP has these attributes, and is in a state that can receive.
     virtual void on_modified(const ibv_qp_attr& attributes) = 0;
     virtual void on_error_state() = 0;
-    // Brings the QP's expected PSN up to date.
+    // Advances the QP's expected PSN past the peer's direct transfers.
     virtual void catch_up() = 0;
   };
 

@@ -70,7 +70,7 @@ Qp::~Qp() {
   own_group().demux().qps().remove(number);
 }
 
-// The usual post makes no call, and so saves few registers.
+// The fast path calls no function, so it has few registers to spill. All other work is in post_rest().
 [[gnu::flatten]] Posted Qp::post_send(std::span<const ibv_send_wr> wrs, unsigned flags) {
   const size_t posted = wrs.size() == 1 ? transport_.post_short<wire::Service::rc>(wrs.first<1>()) : 0;
   return posted != 0 && (flags & RDMAPMD_MORE) != 0 ? Posted{posted, 0} : post_rest(wrs, posted, flags);

@@ -19,12 +19,12 @@ class QpTable {
 
   // Returns the number that decides which group handles a packet. An XRC request goes to the group of its
   // SRQ.
-  static uint32_t addressee_of(const wire::Packet& packet) {
+  static uint32_t destination_number(const wire::Packet& packet) {
     return packet.traits.has_xrceth ? packet.srq() : packet.bth().destination_qp();
   }
   // Returns that group's slot, on a port.
   static uint32_t slot_for(const wire::Packet& packet) {
-    return addressee_of(packet) >> config::kQpIndexBits;
+    return destination_number(packet) >> config::kQpIndexBits;
   }
 
   // This does not check that the number is one of the group's.

@@ -7,8 +7,8 @@
 namespace rdmapmd::roce {
 namespace {
 
-// Receives without a copy, by swapping the frame's mbuf with the posted one. The frame's must be one that the
-// application could have got anyway: from the same pool, direct and unshared.
+// Receives without a copy, by swapping the frame's mbuf with the posted one. The frame's mbuf must be like
+// those that the application expects: from the same pool, direct and unshared.
 bool exchange_mbufs(uint64_t& wr_id, void*& buffer, const uint8_t* data) {
   auto *posted = reinterpret_cast<rte_mbuf*>(wr_id), *frame = static_cast<rte_mbuf*>(buffer);
   if (frame->pool != posted->pool || !is_exclusive_direct(*frame)) return false;

@@ -46,7 +46,7 @@ struct alignas(kCacheLine) GroupStats {
   transport::Stats transport;
 };
 
-// `others` counts what no group has seen.
+// `others` has the counts that belong to no group, such as the direct transfers of peers.
 std::vector<rdmapmd_xstat> sum_xstats(std::span<const GroupStats> groups, const GroupStats& others);
 
 }  // namespace rdmapmd::roce

@@ -13,7 +13,7 @@ class CmSteering final : public cm::PortSpace, NonMovable {
   CmSteering(PortMedium& medium, uint16_t slot, Forwarder& forwarder);
 
   Result<cm::Claim> claim(const cm::Binding& binding, const cm::Binding* old) override;
-  // Returns the slot that the MAD goes to next. That is this group's own if no group is known to want it.
+  // Returns the slot that the MAD goes to next. It is this group's own slot if no recipient is known.
   uint32_t slot_for(const cm::Mad& mad);
 
  private:

@@ -82,16 +82,16 @@ void Ethdev::on_removal() {
   while (control_calls_ != 0) std::this_thread::yield();
 }
 
-// A VF asks for this when its PF has been reset, and ena and gve when their firmware has. Its queues are
-// dead.
+// A VF requests a reset when its PF has been reset, and ena and gve do when their firmware has. The port's
+// queues no longer work.
 void Ethdev::on_reset_request() {
   if (!is_ours_ || removed_.exchange(1)) return;
   needs_reset_ = true;
   kLog(RTE_LOG_ERR, "port {} must be reset: close its device, and open it again", id);
 }
 
-// The queues of ixgbe and e1000 share one mask. A PMD whose descriptor is always live, such as tap, has no
-// such call, so the status is ignored.
+// The lock is needed because the queues of ixgbe and e1000 share one interrupt mask. The status is ignored
+// because a PMD whose file descriptor is always armed, such as tap, does not implement these calls.
 void Ethdev::set_rx_interrupt(uint16_t slot, uint16_t queue, bool enabled) const {
   const Activity::Scope scope(bursts_[slot]);
   const std::scoped_lock lock(interrupt_mutex_);

@@ -45,7 +45,7 @@ class Ethdev : public rdmapmd::ListNode<Ethdev> {
   void set_rx_interrupt(uint16_t slot, uint16_t queue, bool enabled) const;
 
   // Calls an ethdev control function on the port, or returns -ENODEV after a removal. Any thread may call it.
-  // PMDs do not lock, so these calls take turns.
+  // PMDs do not lock, so a mutex serialises these calls.
   template <class Function, class... Args>
   int call(Function function, Args... args) const {
     const std::scoped_lock lock(control_mutex_);

@@ -43,8 +43,8 @@ void FlowRules::destroy_from(size_t first) {
   for (; rules_.size() > first; rules_.pop_back()) rte_flow_destroy(port_, rules_.back(), nullptr);
 }
 
-// mlx5 matches a BTH only outside group 0, so RoCE jumps to group 1. What no rule there matched would go to
-// the kernel, so a last rule takes the QPs of joined processes and the XRC targets.
+// mlx5 matches a BTH only outside group 0, so RoCE jumps to group 1. A frame that matches no rule there would
+// go to the kernel, so a catch-all rule sends the frames for joined processes and XRC targets to queue 0.
 bool FlowRules::steer_by_bth([[maybe_unused]] bool v6) {
 #if RTE_VERSION >= RTE_VERSION_NUM(23, 7, 0, 0)
   const rte_flow_action_jump jump{1};

@@ -132,7 +132,7 @@ Link::Wait PortLink::prepare_wait(Time now) {
     interrupts_->disarm();
 }
 
-// Returns how many of the leading frames it has delivered. With none, the first must be copied into one mbuf.
+// Returns how many of the leading frames it has delivered. If that is 0, the caller must linearize the first.
 [[gnu::flatten, gnu::noinline]] size_t PortLink::receive_chains(Demux& demux, RxQueue::Burst mbufs,
                                                                 Time now) {
   wire::Packet packet{};
@@ -168,7 +168,8 @@ Link::Wait PortLink::prepare_wait(Time now) {
   return count;
 }
 
-// These two return how many frames they have kept. The group to which a frame is handed over counts that.
+// receive_run() and receive_unicast() return how many frames this group must count. A frame that is handed
+// over is counted by the group that gets it.
 size_t PortLink::receive_run(Demux& demux, const wire::Run& run, Time now) {
   if (demux.qps().exceeds_cache())
     for (const wire::Bth* bth : run.headers)

@@ -21,7 +21,8 @@ bool LinkState::last_known() {
   return up_;
 }
 
-// This must not wait for another control call, whose answer may come through this very thread, as on iavf.
+// This runs on EAL's interrupt thread. It must not wait for another control call, because on a PMD such as
+// iavf that call's reply arrives through the same thread.
 void LinkState::on_alarm(void* self) {
   auto* state = static_cast<LinkState*>(self);
   state->ethdev_.try_call(update, state);

@@ -54,7 +54,8 @@ Result<Mtu> Mtu::choose(const Ethdev& ethdev, const rte_eth_dev_info& info, cons
                 *current);
   if (needed_for(*path, settings) > largest)
     return fail(EINVAL, "mtu={} is more than port {} takes: {}", wanted, ethdev.id, largest);
-  // More than the path MTU needs would only call for larger mbufs. Not every PMD leaves room for a VLAN tag.
+  // A port MTU above what the path MTU needs would only require larger mbufs. A VLAN tag is included, because
+  // not every PMD leaves room for one.
   const uint32_t useful = bytes_of(*path) + wire::max_ip_overhead(true) + RTE_VLAN_HLEN;
   return Mtu{static_cast<uint16_t>(std::min({wanted, largest, std::max<uint32_t>(useful, RTE_ETHER_MTU)})),
              *path};

@@ -125,7 +125,8 @@ Result<> Port::allocate(const Settings& settings, const rte_eth_dev_info& info) 
     return fail(EINVAL, "the mbufs of pool= need a data room of {} bytes for this MTU", needed);
   if (settings.receive_pool != nullptr && Quirks::of(info).makes_umem && !fits_umem(settings.receive_pool))
     return fail(EINVAL, "af_xdp would lose frames, since the mbufs of pool= have gaps: leave out pool=");
-  // If the port receives into another pool, the RX descriptors' share serves the TX backlog instead.
+  // If the port receives into the application's pool (pool=), the mbufs that are counted for the RX ring
+  // serve the TX backlog instead.
   const QueuePools::Sizes sizes{
       .frames = rx_descriptors_ + tx_descriptors_ + settings.descriptors + kHeldByGroup,
       .data_room = static_cast<uint16_t>(room),
@@ -178,12 +179,13 @@ Result<> Port::start(const Settings& settings, const rte_eth_dev_info& info, boo
     RDMAPMD_TRY(
         check(rte_eth_tx_queue_setup(id_, queue, tx_descriptors_, node, nullptr), "set up a TX queue of"));
   }
-  // virtio and bnxt compare the MTU with the buffers of their RX queues, so it comes after those.
+  // virtio and bnxt compare the MTU with the buffers of their RX queues, so the MTU is set after the queues.
   RDMAPMD_TRY(mtu_.program(ethdev_, info, settings));
   return check(rte_eth_dev_start(id_), "start");
 }
 
-// The port keeps its own thresholds, which depend on its buffer.
+// The port's high and low watermarks are left as they are, because they depend on the size of its packet
+// buffer.
 Result<> Port::set_pause(const Settings& settings) {
   using enum Settings::Pause;
   if (settings.pause == unchanged) return {};
@@ -197,7 +199,7 @@ Result<> Port::set_pause(const Settings& settings) {
 }
 
 std::vector<int> Port::interrupt_fds() const {
-  // ethdev logs an error for a port that has none.
+  // The log level is lowered meanwhile, because ethdev logs an error for a port without RX interrupts.
   const auto log = static_cast<uint32_t>(rte_eth_dev_logtype);
   const auto level = static_cast<uint32_t>(rte_log_get_level(log));
   std::vector<int> fds(queue_count());

@@ -8,11 +8,11 @@
 
 namespace rdmapmd::roce {
 
-// For short messages, whose ICRCs are computed together.
+// Header prediction for a run of short messages, whose ICRCs are computed together.
 class RunPrediction {
  public:
-  // `first` is the packet in the first of `mbufs`. Returns the BTHs of the frames before the first that is
-  // unlike it, or has a wrong ICRC. It returns none for a long payload, which is better checked while it is
+  // `first` is the packet in the first of `mbufs`. Returns the BTHs of the leading frames that match its
+  // headers and have a valid ICRC. It returns none for a long payload, which is better checked while it is
   // copied.
   std::span<const wire::Bth* const> find_run(const wire::Packet& first, RxQueue::Burst mbufs) {
     if (first.size >= wire::IcrcKernel::kMinCopy || !wire::Run::may_start_with(first) || first.ip().is_v6())
@@ -42,7 +42,7 @@ inline const uint8_t* payload_after_bth(const rte_mbuf& mbuf) {
                            : bytes_of(mbuf).data() + sizeof(wire::Ipv4UdpHeaders) + sizeof(wire::Bth);
 }
 
-// For the middle packets of one long message.
+// Header prediction for the middle packets of one long message.
 class MiddlePrediction {
  public:
   static bool may_start_with(const wire::Packet& packet) {

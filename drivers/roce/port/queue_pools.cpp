@@ -47,8 +47,8 @@ bool populate_from_one_zone(rte_mempool* pool, size_t length) {
 // drops the frames of the mbufs that then lie beyond the UMEM. Objects whose size divides a page leave no
 // gap.
 rte_mempool* create_umem_pool(const char* name, const QueuePools::Sizes& sizes, int socket) {
-  // Whatever rings are asked for, the PMD keeps 2048 mbufs in its fill ring, and up to as many that it has
-  // sent.
+  // Whatever ring sizes are configured, the PMD keeps 2048 mbufs in its fill ring, and up to as many that it
+  // has sent.
   const uint32_t count = sizes.frames + 2 * 2048;
   const uint32_t overhead = rte_mempool_calc_obj_size(0, RTE_MEMPOOL_F_NO_SPREAD, nullptr);
   // The kernel takes no frame above a page, and the PMD's largest MTU allows for that.

@@ -15,10 +15,11 @@ struct Quirks {
 
   static Quirks of(const rte_eth_dev_info& info) {
     const std::string_view name = info.driver_name;
-    // It accepts RX interrupts, but never gives its queue an MSI-X vector (eth_em_start sets no IVAR). So an
-    // 82574 raises none, and a frame would wait for the end of a long sleep.
+    // This PMD accepts RX interrupts, but never gives its queue an MSI-X vector (eth_em_start sets no IVAR).
+    // So an 82574 raises none, and a frame would wait for the end of a long sleep.
     if (name == "net_e1000_em") return {.loses_rx_interrupts = true};
-    // A server has no link until another program connects. A client gets its own at once.
+    // A memif or vhost server has no link until another program connects, and a client has one at once. So a
+    // long wait is useless.
     if (name == "net_memif" || name == "net_vhost") return {.link_wait = std::chrono::milliseconds(200)};
     return {.makes_umem = name == "net_af_xdp"};
   }

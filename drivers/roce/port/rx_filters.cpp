@@ -68,7 +68,7 @@ void RxFilters::remove(const wire::Mac& group) {
   members_.erase(members_.begin() + index);
 }
 
-// A port that takes no list has no filter, or has only all-multicast mode.
+// ENOTSUP is not an error: such a port has no multicast filter, or has only all-multicast mode.
 int RxFilters::write_list() {
   static_assert(sizeof(wire::Mac) == sizeof(rte_ether_addr));
   const int status =

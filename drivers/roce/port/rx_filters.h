@@ -32,7 +32,7 @@ class RxFilters : NonMovable {
   bool takes_all_multicast_ = false;
   std::mutex mutex_;
   std::vector<wire::Mac> groups_;
-  std::vector<uint32_t> members_;  // of each group
+  std::vector<uint32_t> members_;  // the reference count of each entry of `groups_`
 };
 
 }  // namespace rdmapmd::roce

@@ -7,7 +7,8 @@
 namespace rdmapmd::roce {
 namespace {
 
-// These descriptors are never read, since each kind of PMD has its own way. Only their edges count.
+// The interrupt descriptors are never read, since each kind of PMD needs a different read. So they are
+// edge-triggered.
 constexpr uint32_t kEdge = EPOLLIN | EPOLLET;
 
 }  // namespace

@@ -29,7 +29,7 @@ class RxQueue : NonMovable {
   // `left`, which advances. Multicast, and with `with_discovery` ARP and neighbour discovery, go to both.
   Burst from_application(Burst mbufs, rte_mbuf**& left, bool with_discovery);
 
-  // Replaces a chain with a copy in one mbuf, or with null if there is none.
+  // Replaces a chain with a copy in one mbuf, or with null if the pool is empty.
   bool linearize(rte_mbuf*& mbuf);
 
   static constexpr size_t kPrefetchOffset = 8;

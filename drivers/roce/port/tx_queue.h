@@ -48,7 +48,8 @@ class TxQueue : NonMovable {
   // The application takes frames only once per loop, so the backlog must hold those of several calls.
   static constexpr uint32_t kMaxForApplication = 4 * kBatch;
 
-  // Frames that wait to leave. Beyond that limit it has room for one more batch, and for control frames.
+  // Frames that wait to leave. Beyond kMaxForApplication it has room for one more batch, and for control
+  // frames.
   struct Backlog {
     uint32_t count = 0;
     std::array<rte_mbuf*, kMaxForApplication + 2 * kBatch> mbufs{};

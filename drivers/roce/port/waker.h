@@ -18,7 +18,8 @@ class alignas(kCacheLine) Waker {
   void request() { requested_ = true; }
   void cancel() { requested_.store(false, std::memory_order_relaxed); }
   void wake() const { eventfd_write(event_.get(), 1); }
-  // This has no barrier, so it can miss a request that is being made. The sleep after that is a short one.
+  // This has no barrier, so it can miss a concurrent request(). The delay is bounded, because the first sleep
+  // after a request is short.
   void wake_if_requested() {
     if (requested_.load(std::memory_order_relaxed) && requested_.exchange(false)) [[unlikely]]
       wake();

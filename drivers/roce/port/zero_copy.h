@@ -14,8 +14,9 @@ bool suits_zero_copy(const wire::TxPacket& packet);
 size_t attach_payloads(std::span<const wire::TxPacket> packets, rte_mempool& pool,
                        const wire::IcrcKernel& icrc, rte_mbuf** frames);
 
-// A port that passes mbufs by pointer, as net_ring does, delivers such a chain as it is. The second describes
-// one in `packet`, without a copy. It returns false unless that is a valid, reliable request.
+// A port that passes mbufs by pointer, as net_ring does, delivers such a chain as it is.
+// parse_attached_chain() describes one in `packet` without a copy, and returns false unless it is a valid RC
+// or XRC request.
 inline bool is_attached_chain(const rte_mbuf& head) {
   return head.nb_segs == 3 && head.data_len >= sizeof(wire::Ipv4UdpHeaders) + sizeof(wire::Bth) &&
          head.next->next->data_len == wire::kIcrcSize;

@@ -47,8 +47,8 @@ class TxChannel {
   void publish() {
     ring_->producer.store(producer_, std::memory_order_release);
     if (ring_->wake_up_requested.load(std::memory_order_relaxed) != 0) wake_reader();
-    // The reader's cache still holds these lines from the last lap. Nearer ones are skipped, because the
-    // reader would pull them back.
+    // Prefetches lines that the reader's cache still holds from the last pass over the ring. Nearer lines are
+    // skipped, because the reader would pull them back.
     for (size_t line = 2; line < 4; ++line)
       prefetch_for_writing(&ring_->bytes[(producer_ + line * kCacheLine) & (FrameRing::kSize - 1)]);
   }

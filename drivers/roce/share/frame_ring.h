@@ -10,7 +10,7 @@ namespace rdmapmd::roce {
 // The layout of a single-producer, single-consumer ring between a port's owner and a joined process. Neither
 // trusts the other. A record is a 32-bit size and an Ethernet frame.
 struct FrameRing {
-  // Nothing holds a port back, so the ring is as large as a NIC's RX ring.
+  // There is no back-pressure on the frames that a port receives, so the ring is as large as a NIC's RX ring.
   static constexpr uint64_t kSize = 4 << 20;
   static constexpr uint32_t kMaxRecord = 4096 + 2 * kCacheLine;
   static constexpr uint32_t kMaxFrame = kMaxRecord - sizeof(uint32_t);

@@ -17,7 +17,8 @@ struct SharedConfig {
     uint32_t prefix;
   };
 
-  // The name includes the segment's id, so that those who joined a dead owner never reach the next one.
+  // The name includes the segment's id, so that the processes which joined a dead owner never connect to a
+  // new one.
   static std::string device_name(const std::string& name, int segment) {
     return fmt::format("{}/{}", name, segment);
   }

@@ -12,7 +12,7 @@ struct BindingTable::Owner {
   uint32_t serial;
 };
 
-// The fields are plain numbers, since any value may be found in them.
+// The fields are integers, not enums or bools, since another process may write any value to them.
 struct BindingTable::Node {
   std::atomic<Owner> owner;
   std::atomic<uint32_t> next;  // an index, where 0 ends the chain
@@ -54,10 +54,10 @@ BindingTable::Node* BindingTable::find_node(uint64_t service, Visit visit) {
 
 BindingTable::Node& BindingTable::take_node(uint64_t service) {
   const Owner writing{token_, 0};
-  for (const bool from_the_dead : {false, true}) {
+  for (const bool from_dead_owner : {false, true}) {
     Node* reused = find_node(service, [&](Node& node) {
       Owner owner = node.owner;
-      return (owner.token == 0 || (from_the_dead && !is_alive(owner.token))) &&
+      return (owner.token == 0 || (from_dead_owner && !is_alive(owner.token))) &&
              node.owner.compare_exchange_strong(owner, writing);
     });
     if (reused != nullptr) return *reused;

@@ -9,7 +9,7 @@
 namespace rdmapmd::roce {
 
 // The CM bindings and multicast memberships of all of a device's poll groups, in memory that they share. An
-// entry is valid while its owner's socket lives, so the kernel ends it with its process. There is no lock,
+// entry is valid while its owner's socket lives, so it expires when its process dies. There is no lock,
 // because its holder could be stopped. This is one group's view, and it attaches the table at first use.
 //
 // Every call throws Failure.
@@ -22,7 +22,7 @@ class BindingTable : NonMovable {
 
   BindingTable(const Directory& directory, uint32_t slot) : directory_(directory), slot_(slot) {}
 
-  // Adds an entry, which lasts as long as the result. That must not outlive this object.
+  // Adds an entry, which lasts as long as the returned claim. The claim must not outlive this object.
   cm::Claim add(const cm::Binding& binding);
   // Calls `visit` with each entry for the service that `is_wanted` accepts and whose owner lives, until it
   // returns true.

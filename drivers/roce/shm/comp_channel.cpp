@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A running peer sends its datagram within this time of claiming the signal.
+// A running peer sends its datagram within this time of setting the phase to `signalled_by_peer`.
 constexpr auto kSignalTime = 2ms;
 constexpr transport::Time kBusyTime = 2ms;
 
@@ -44,8 +44,8 @@ bool ShmCompChannel::is_readable() const {
   return ioctl(socket_.socket().get(), FIONREAD, &size) != 0 || size != 0;
 }
 
-// If a peer has claimed the signal and sends nothing, it has been stopped or killed, and we send in its
-// place.
+// If a peer has set `signalled_by_peer` and sends nothing within kSignalTime, it has been stopped or killed,
+// so we send the datagram ourselves.
 void ShmCompChannel::signal() {
   using enum ChannelState::Phase;
   if (fork_generation_ != fork_generation()) return;
@@ -89,7 +89,8 @@ void SharedArming::set_cqs(uint32_t qp_index, uint32_t receive_cq, uint32_t send
   cqs.send = send_cq;
 }
 
-// The store is a full barrier. So either the application's next poll sees a packet, or its writer sees this.
+// The store is a full barrier. So either the application's next poll sees a packet, or the packet's writer
+// sees that the CQ is armed.
 void SharedArming::arm(uint32_t cq, const CompChannel& channel, bool solicited_only) {
   if (self_.inherited()) return;
   Inbox& inbox = self_.inbox();

@@ -10,7 +10,7 @@
 
 namespace rdmapmd::roce {
 
-// Small integers that are given out and taken back. Taking one back allocates nothing.
+// An allocator of small integers. give_back() allocates no memory.
 class IndexPool {
  public:
   explicit IndexPool(uint32_t first) : end_(first) {}
@@ -48,7 +48,7 @@ class ShmCompChannel final : public CompChannel {
   bool mask() override;
   void reset() override;
 
-  // Its place in DeviceArea::channels.
+  // The channel's index in DeviceArea::channels.
   [[nodiscard]] uint32_t index() const { return index_; }
 
  private:
@@ -78,10 +78,11 @@ class SharedArming : NonMovable {
   void arm(uint32_t cq, const CompChannel& channel, bool solicited_only);
   void disarm(uint32_t cq);
 
-  // True while the application keeps arming CQs. Its own thread then takes their packets, and the group's
-  // thread need not be woken for them.
+  // True while the application keeps arming CQs. The application's thread then receives the packets for those
+  // CQs, so the group's thread need not be woken for them.
   bool is_busy(Time now);
-  // Spares writers the look at our CQs, if none is armed.
+  // Clears Inbox::has_armed_cqs once no CQ is armed or has been lately, so that writers stop checking our CQs
+  // after each batch.
   void on_timer();
 
  private:

@@ -29,7 +29,8 @@ struct alignas(kCacheLine) Hazard {
   Counter packets_in, bytes_in, packets_out, bytes_out;
 };
 
-// Whether a completion channel's socket is readable. Whoever leaves `idle` sends its one datagram.
+// Whether a completion channel's socket is readable. Whoever changes the phase from `idle` to a signalled one
+// sends the socket's one datagram.
 struct ChannelState {
   enum Phase : uint8_t { idle, signalled_by_peer, signalled, received };
   struct Signal {
@@ -51,8 +52,8 @@ struct DeviceArea {
   }
   static size_t segment_size() { return guard_offset(kHazards); }
 
-  uint64_t cookie;  // random, so that reading it proves that a pid is this process's
-  uint8_t one;      // from which a read sets a hazard's markers
+  uint64_t cookie;  // random: a peer reads it through our pid, to check that the pid is really ours
+  uint8_t one;      // always 1: a direct read copies it into a hazard's `begun` and `ended`
   // Advances whenever a key loses any right, so that peers drop the keys that they have cached.
   std::atomic<uint64_t> key_epoch;
   std::atomic<uint32_t> hazards_used;

@@ -9,8 +9,8 @@
 
 namespace rdmapmd::roce {
 
-// The side of direct transfers that owns the memory. It makes sure that no peer touches memory after the
-// right to it has ended, and never waits for a peer that is stopped or dead. Any thread may use it.
+// The side of direct transfers that owns the memory. It makes sure that no peer touches memory after its
+// access has been revoked, and never waits for a peer that is stopped or dead. Any thread may use it.
 //
 // A peer's transfer is one system call, which the kernel runs in order: it sets the hazard's `begun`, touches
 // the hazard's guard page, copies, and sets `ended`. If a hazard is held for long, we protect its guard page,
@@ -31,7 +31,7 @@ class DirectTarget : NonMovable {
   void on_keys_revoked(Deadline deadline);
   // Returns once each transfer that has begun has ended, or can no longer touch memory.
   void wait_for_transfers(Deadline deadline = Deadline::max());
-  // Makes revoked hazards usable again, once their holders have let go or died.
+  // Makes revoked hazards usable again, once their holders have released them or died.
   void restore_hazards();
 
   // Adds the traffic that peers have moved themselves.
@@ -50,7 +50,7 @@ class DirectTarget : NonMovable {
   const unsigned fork_generation_ = fork_generation();
   std::mutex mutex_;                     // for revoking and restoring
   std::atomic<uint64_t> protected_ = 0;  // a bit for each hazard whose guard page is protected
-  std::atomic<uint64_t> harmless_ = 0;   // and for each of those whose holder can no longer touch memory
+  std::atomic<uint64_t> harmless_ = 0;   // the subset whose holders can no longer touch memory
 };
 
 }  // namespace rdmapmd::roce

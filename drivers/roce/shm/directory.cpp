@@ -60,8 +60,8 @@ uint32_t Directory::ipc_namespace() {
   return stat("/proc/thread-self/ns/ipc", &status) == 0 ? static_cast<uint32_t>(status.st_ino) : 0;
 }
 
-// Without these checks, such processes would each run as if the other were absent. Two users can have one id
-// in nested user namespaces. /proc lists abstract names with a leading @.
+// Without these checks, two processes that cannot reach each other would each run as if alone on the device.
+// Two users can have one id in nested user namespaces. /proc lists abstract names with a leading @.
 Result<> Directory::check_peers(const std::string& device) {
   constexpr std::string_view kStart = " @rdmapmd/";
   const std::string own = std::to_string(kProtocolVersion),

@@ -42,7 +42,7 @@ class Directory {
   // Identifies this thread's IPC namespace. It is 0 without /proc.
   static uint32_t ipc_namespace();
 
-  // Sockets do not block. This one is empty if there is no descriptor left.
+  // Returns a non-blocking socket, or an empty object if there is no descriptor left.
   static FileDescriptor make_socket(int type);
   [[nodiscard]] Name name(std::string_view kind, uint32_t number) const;
   // The name of a poll group's listener, from which check_peers() learns its IPC namespace.

@@ -15,7 +15,8 @@ GroupTable::GroupTable(const Directory& directory)
     : directory_(directory),
       segment_(directory.open_segment("groups", sizeof(Shared))),
       shared_(segment_->as<Shared>()) {
-  // A table lasts only while the device is in use, so a new one must not start where the last one did.
+  // A table lasts only while the device is in use. A new one starts at a random slot, so that it is unlikely
+  // to repeat the last one's QP numbers.
   for (std::atomic<uint32_t>* next : {&shared_.next_lead, &shared_.next_other}) {
     uint32_t unset = 0;
     next->compare_exchange_strong(unset, 1 + arc4random_uniform(kOtherBlocks));

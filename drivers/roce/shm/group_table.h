@@ -31,7 +31,7 @@ class GroupTable {
   [[nodiscard]] Owner owner_of(uint32_t block) const {
     return shared_.blocks[block % kSlots].load(std::memory_order_acquire);
   }
-  // Claims a slot for the owner that `make_owner` returns for it. That may be called more than once.
+  // Claims a slot for the owner that `make_owner` returns for it. `make_owner` may be called more than once.
   std::optional<Owner> claim_slot(bool is_lead, const std::function<Owner(uint32_t slot)>& make_owner);
   // See NumberSpace::ClaimBlock.
   std::optional<uint32_t> claim_block(Owner owner, uint32_t remainder);
@@ -40,7 +40,7 @@ class GroupTable {
  private:
   struct Shared {
     std::array<std::atomic<Owner>, kSlots> blocks;
-    // Slots are claimed in turn, so that a dead process's QP numbers are reused last.
+    // Slots are claimed round-robin, so that a dead process's QP numbers are reused last.
     std::atomic<uint32_t> next_lead, next_other;
   };
 

@@ -23,8 +23,8 @@ inline uint32_t host_scope_of(const cm::SocketAddress& address) {
   return 0;
 }
 
-// An address is the host's if a socket can bind to it. A link-local one would need a scope, so it is looked
-// up.
+// An address is the host's if a socket can bind to it. Binding a link-local address would need a scope, so
+// that kind is looked up among the interfaces' addresses.
 inline bool host_has(const wire::Address& ip) {
   if (cm::is_link_local(ip)) return host_scope_of({ip}) != 0;
   const sockaddr_storage address = cm::SocketAddress{ip}.to_storage();

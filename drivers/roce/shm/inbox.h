@@ -6,7 +6,8 @@
 
 namespace rdmapmd::roce {
 
-// What a peer needs to know of an RC QP to execute its own requests, as an HCA's QP context would tell it.
+// The part of an RC QP's context that its peer needs in order to execute RDMA writes and reads itself, by
+// direct transfer.
 struct alignas(kCacheLine) SharedQp {
   // All zeros unless the QP can receive.
   struct State {
@@ -16,7 +17,7 @@ struct alignas(kCacheLine) SharedQp {
     uint32_t path_mtu : 8;
     uint32_t peer_qp : 24;
     uint32_t access : 6;            // IBV_ACCESS_REMOTE_WRITE and IBV_ACCESS_REMOTE_READ
-    uint32_t takes_references : 1;  // it can read the peer's memory
+    uint32_t takes_references : 1;  // it can read a payload from the peer's memory
     uint32_t in_rtr : 1;
   };
   // The responder advances this when it executes a packet, and the requester after a direct transfer.
@@ -31,13 +32,14 @@ struct alignas(kCacheLine) SharedQp {
 };
 
 struct Inbox {
-  // A busy peer keeps one of the first rings locked, and then needs no locked instruction. All other peers
-  // share the rest, so memory does not grow with their number. Each locks one for a batch, and takes the next
-  // if that is locked, so a peer that stops blocks nobody. Those further on are seldom touched.
+  // A busy peer keeps one of the first kKeptRings rings locked for itself, and then needs no atomic
+  // read-modify-write. All other peers share the remaining rings, so memory does not grow with their number.
+  // Such a peer locks a ring for one batch, and tries the next ring if that one is locked, so a stopped peer
+  // blocks nobody. The later rings are seldom touched.
   static constexpr uint32_t kKeptRings = 6, kRings = 32;
   static constexpr uint32_t kMaxQps = NumberSpace::kMaxBlocks * NumberSpace::kBlockSize;
 
-  // This never changes.
+  // What peers need to know about the group. It is written before they can find the inbox, and never changes.
   struct Description {
     [[nodiscard]] uint32_t wake_secret() const { return static_cast<uint32_t>(device_cookie); }
 
@@ -64,7 +66,7 @@ struct Inbox {
     bool operator==(const Sleep&) const = default;
 
     uint32_t serial : 31;
-    // It will poll soon anyway, so a packet that only adds a completion need not wake it.
+    // The group will poll soon anyway, so a packet that only adds a completion need not wake it.
     uint32_t is_short : 1;
   };
 
@@ -79,7 +81,7 @@ struct Inbox {
   std::atomic<Sleep> sleep;                                  // set while the group wants a wake-up
   std::atomic<uint8_t> is_polling;                           // a hint that a packet will be read at once
   std::atomic<uint8_t> has_armed_cqs;
-  std::atomic<uint8_t> has_tap;  // it must see every payload
+  std::atomic<uint8_t> has_tap;  // the group captures packets, so no payload may bypass the rings
 
   // Set while the group executes packets. See RingWriter::recall().
   alignas(2 * kCacheLine) std::atomic<uint32_t> is_reading;
@@ -87,7 +89,7 @@ struct Inbox {
   alignas(2 * kCacheLine) std::array<std::atomic<uint64_t>, kSlots / 64> blocked_writers;
   std::array<Ring::Indexes, kRings> indexes;
 
-  // These two are by NumberSpace::index_of().
+  // These two are indexed by NumberSpace::index_of().
   std::array<SharedQp, kMaxQps> qps;
   std::array<Cqs, kMaxQps> cqs_of_qps;
   std::array<std::atomic<Arming>, config::kMaxCqs + 1> armings;

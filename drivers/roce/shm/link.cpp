@@ -95,8 +95,8 @@ void ShmLink::check_peers(Time now) {
   if (target_ != nullptr) target_->restore_hazards();
 }
 
-// A peer's last packets are delivered first. A MAD that they cause may meet it again, and then it is reported
-// twice.
+// A dead peer's last packets are delivered first. If they cause a MAD to that peer, it may be added again,
+// and is then reported twice.
 [[gnu::noinline]] void ShmLink::report_gone_peers(Demux& demux, Time now) {
   const auto gone = peers_.take_gone();
   reader_.drain(now,
@@ -189,7 +189,7 @@ inline void ShmLink::publish(std::span<const wire::TxPacket> packets, Time now) 
 }
 
 // Signals the channels of the peer's armed CQs to which these packets add a completion. Returns true if the
-// peer must execute any of them although no channel is signalled.
+// peer must be woken anyway, because it has to execute a packet for which no channel is signalled.
 [[gnu::noinline]] bool ShmLink::signal_channels(Peer& peer, std::span<const wire::TxPacket> packets) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
   bool is_urgent = false;

@@ -27,7 +27,8 @@ class ShmLink final : public Link {
   Wait prepare_wait(Time now) override;
   void on_tap_changed() override;
 
-  // The udp device has one of these links for its peers on the same host, and uses the rest.
+  // The udp device has a ShmLink for its peers on the same host. Only that device uses the remaining public
+  // members.
   class Network {
    public:
     virtual void on_forwarded(Demux& demux, const wire::Packet& packet, Time now) = 0;
@@ -63,7 +64,7 @@ class ShmLink final : public Link {
   DirectTarget* const target_;
   Network* network_ = nullptr;
   Time next_check_{}, next_timer_{};
-  bool was_woken_ = false;  // since the last request for a wake-up
+  bool was_woken_ = false;  // since the last RingReader::request_wake_up()
   RingReader reader_;
   SharedArming arming_;
   const wire::LocalAddresses addresses_;

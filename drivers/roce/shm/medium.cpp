@@ -37,7 +37,7 @@ class ShmMedium final : public RingMedium {
     auto refusal = fail(
         ENETUNREACH, "{} is not this host, and shared memory reaches no other: give both ends the device udp",
         to_text(ip));
-    // Programs that run on the facade print only the errno.
+    // The message is logged, because programs that run on the facade print only the errno.
     if (ip.is_unicast()) kLog(RTE_LOG_WARNING, "{}", refusal.value().message);
     return refusal;
   }

@@ -12,7 +12,7 @@ Member::Member(const Directory& own_directory, GroupTable& own_table, const Inbo
   Inbox::Description& description = inbox().description = device;
   description.ipc_namespace = Directory::ipc_namespace();
   arc4random_buf(&description.cookie, sizeof description.cookie);
-  description.cookie |= 1;  // so that zeros are never a stamp
+  description.cookie |= 1;  // so that zeroed memory is never a valid Record::stamp
   const auto claimed = table.claim_slot(is_lead, [&](uint32_t slot) {
     for (;;) {
       description.id = (1 + arc4random_uniform(UINT32_MAX / kSlots)) * kSlots + slot;
@@ -40,7 +40,7 @@ NumberSpace Member::number_space() {
           }};
 }
 
-// The count is bounded, since the peers connect again meanwhile.
+// The loop is bounded, since live peers reconnect while it runs.
 void Member::close_watchers() const {
   for (int left = SOMAXCONN;
        left != 0 && FileDescriptor(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));)

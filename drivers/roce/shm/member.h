@@ -7,7 +7,8 @@
 
 namespace rdmapmd::roce {
 
-// A poll group's place in a shared-memory device: its slot, its inbox, and the two sockets that bear its id.
+// A poll group's membership of a shared-memory device: its slot, its inbox, and the two sockets that are
+// named after its id.
 class Member : NonMovable {
  public:
   // `device` has the fields of the description that all groups of the process share. Throws Failure.
@@ -24,7 +25,7 @@ class Member : NonMovable {
   NumberSpace number_space();
   // Any thread may call this.
   void wake() const { std::ignore = wake_socket_->wake({id(), wake_secret_}); }
-  // Frees the connections that peers have made to the listener. The living ones connect again.
+  // Accepts and closes the connections that are queued on the listener. Live peers then reconnect.
   void close_watchers() const;
 
   const Directory& directory;

@@ -23,7 +23,7 @@ class MulticastMembers {
     joined_.erase(address);
   }
 
-  // Finding out which members live takes system calls, so the answer is kept for a moment.
+  // Checking which members are alive takes system calls, so the result is cached briefly.
   const std::vector<uint32_t>& slots_of(const wire::Address& address, transport::Time now) {
     if (cached_.size() > config::kMaxMulticastGroups) cached_.clear();
     Cached& cached = cached_[address];

@@ -128,8 +128,8 @@ void ShmPath::on_waiting(Time now) {
   if (peer != nullptr) peer->recall_if_unread(now);
 }
 
-// The peer revokes a hazard that is held for long whatever key it wants back, so a second try is likely to
-// work.
+// The peer revokes any hazard that is held for long, even if it is invalidating some other key. So a second
+// try is likely to succeed.
 size_t ShmPath::transfer(bool writes, std::span<const Request> requests, wire::Psn psn) {
   size_t done = 0;
   for (int tries = 0; tries < 2 && done == 0 && peer->memory() != nullptr; ++tries) {
@@ -144,7 +144,8 @@ size_t ShmPath::transfer(bool writes, std::span<const Request> requests, wire::P
   return done;
 }
 
-// These are the responder's own checks. As there, the rkey of a zero-length request is not checked.
+// This makes the checks that the responder would make. As in the responder, the rkey of a zero-length request
+// is not checked.
 size_t ShmPath::try_transfer(RemoteMemory::Transfer& transfer, bool writes, std::span<const Request> requests,
                              wire::Psn psn) {
   const unsigned access = writes ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_READ;

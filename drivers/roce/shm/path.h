@@ -37,7 +37,7 @@ class ShmPath final : public Path::LinkState, public transport::DirectPath {
   void catch_up() override;
   void on_peer_gone();
 
-  // Gives the QP a packet, or a record that stands for some.
+  // Gives the QP a packet. One that is sent by reference may cover several PSNs.
   void deliver(const wire::Packet& packet, Time now) {
     const wire::Psn expected = path.qp.receive_psn();
     if (shared_ == nullptr || wire::is_response(packet.traits.operation))
@@ -56,7 +56,7 @@ class ShmPath final : public Path::LinkState, public transport::DirectPath {
   [[nodiscard]] bool peer_takes_references() const override;
   bool read(const transport::Reference& reference, std::span<const wire::Segment> local) override;
 
-  Peer* peer;  // null once it has gone, and for an XRC initiator, whose requests go to many
+  Peer* peer;  // null once it has gone, and for an XRC initiator, whose requests go to many groups
   const GroupId peer_id;
   // The next ACK completes a signaled WR, as far as the responder can tell.
   bool acknowledges_signaled = false;

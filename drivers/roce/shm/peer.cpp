@@ -40,7 +40,8 @@ Peer::Time Peer::next_check(Time since, Time now) {
   return false;
 }
 
-// The bit tells the peer that our ACKs are late through no fault of the connection.
+// The bit tells the peer that we are waiting for room in its rings, so that it does not take our late ACKs
+// for a failed connection.
 void Peer::set_blocked_bit(bool blocked) {
   has_blocked_bit_ = blocked;
   std::atomic<uint64_t>& word = inbox_->blocked_writers[slot_of(self_.id()) / 64];
@@ -105,7 +106,8 @@ void Peer::check(transport::Scheduler& scheduler, Counters<LinkStat>& stats, Tim
     retry_at_ = transport::kNever;
     if (writer_->may_acquire()) blocked_since_ = transport::kNever;
     if (has_blocked_bit_ && waiting.empty()) set_blocked_bit(false);
-    // The QPs' turns may end without try_open(), so there is one more check after them.
+    // The scheduler may run the waiting QPs without any of them calling try_open(), so one more check is
+    // scheduled.
     if (!waiting.empty()) retry_at_ = next_check(std::min(blocked_since_, now), now);
     scheduler.retry(*this);
     if (std::exchange(owes_wake_up_, false)) wake(true, now);
@@ -120,8 +122,8 @@ void Peer::check(transport::Scheduler& scheduler, Counters<LinkStat>& stats, Tim
   if (deadline() == transport::kNever) unlink();
 }
 
-// Takes back the packets of RDMA writes and reads that the peer has not read, so that they can go directly.
-// Returns false if it should be tried again.
+// Takes back the packets of RDMA writes and reads that the peer has not read, so that direct transfers can
+// replace them. Returns false if it should be tried again.
 bool Peer::recall(Counters<LinkStat>& stats, Time now) {
   if (memory() == nullptr) return true;
   std::vector<ShmPath*> stuck;

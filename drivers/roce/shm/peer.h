@@ -11,14 +11,14 @@ namespace rdmapmd::roce {
 
 class Peer;
 
-// The peers of one poll group that need more than their packets written.
+// The peers for which one poll group has work pending: a batch to publish, or a deadline.
 struct PeerLists {
   Peer* in_batch = nullptr;  // a chain of those whose ring is acquired
   List<Peer> waiting;        // those with a deadline()
 };
 
-// Another poll group of the device, or this one, as one group sends to it. It is the back-pressure of the QPs
-// that send there: it is open while it has a ring with room for a batch.
+// The sender's state for one destination poll group, which may be the sender's own. It is also the
+// back-pressure of the QPs that send there, and is open while it has a ring with room for a batch.
 class Peer final : public transport::BackPressure, public ListNode<Peer> {
  public:
   using Time = transport::Time;
@@ -70,7 +70,7 @@ class Peer final : public transport::BackPressure, public ListNode<Peer> {
 
   // Finds out once whether the peer's memory can be reached. Throws Failure.
   void try_to_reach(KeyCache& keys);
-  // Returns null if it cannot.
+  // Returns null if the peer's memory cannot be reached.
   RemoteMemory* memory() { return memory_ && memory_->is_usable() ? &*memory_ : nullptr; }
   bool prefers_direct(uint32_t posted, Time now) {
     return policy.prefers_direct(posted, inbox_->is_polling.load(std::memory_order_relaxed) != 0, now) ||
@@ -91,7 +91,7 @@ class Peer final : public transport::BackPressure, public ListNode<Peer> {
   const GroupId id;
   List<Path> paths;  // of the connected QPs
   TransferPolicy policy;
-  FileDescriptor watch;  // hangs up when the peer has gone. Peers says who gets one.
+  FileDescriptor watch;  // hangs up when the peer has gone. Only some peers have one: see Peers.
 
  private:
   static constexpr Time kMinInterval = std::chrono::microseconds(50);

@@ -12,7 +12,7 @@ constexpr uint32_t kMaxWatched = 16;
 // Whoever finds a peer dead frees its slot, which tells all the others. So each needs to probe only a few.
 constexpr transport::Time kProbeInterval = std::chrono::milliseconds(100);
 constexpr uint32_t kProbesPerInterval = 32;
-// The connection of a watcher that has gone stays in the listener's queue, until that is emptied.
+// A dead peer's connection stays in our listener's queue, so the queue is emptied after this many removals.
 constexpr uint32_t kRemovalsPerCleanUp = 256;
 
 bool add_to_epoll(const FileDescriptor& epoll, const FileDescriptor& socket, GroupId key) {
@@ -20,7 +20,7 @@ bool add_to_epoll(const FileDescriptor& epoll, const FileDescriptor& socket, Gro
   return epoll_ctl(epoll.get(), EPOLL_CTL_ADD, socket.get(), &event) == 0;
 }
 
-// The last of the process's descriptors are left to the application.
+// The upper half of RLIMIT_NOFILE is left to the application.
 bool can_spare(const FileDescriptor& socket) {
   rlimit limit{};
   return getrlimit(RLIMIT_NOFILE, &limit) == 0 && static_cast<rlim_t>(socket.number()) < limit.rlim_cur / 2;
@@ -34,7 +34,7 @@ Peers::Peers(const Member& self, transport::Scheduler& scheduler)
   if (!add_to_epoll(epoll_, self.wake_socket().socket(), 0)) throw std::bad_alloc();
 }
 
-[[gnu::noinline]] Peer* Peers::meet(GroupTable::Owner owner) {
+[[gnu::noinline]] Peer* Peers::add_peer(GroupTable::Owner owner) {
   if (owner.id == 0) return nullptr;
   std::list<std::unique_ptr<Peer>> node(1);
   auto peer = std::make_unique<Peer>(owner, self_, lists);
@@ -53,13 +53,14 @@ Peers::Peers(const Member& self, transport::Scheduler& scheduler)
   return by_slot_[slot].get();
 }
 
-[[gnu::noinline]] void Peers::meet_writer(GroupId id) {
+[[gnu::noinline]] void Peers::add_writer(GroupId id) {
   if (id == 0 || std::ranges::any_of(gone_, [id](const auto& peer) { return peer->id == id; })) return;
   const GroupTable::Owner owner = self_.table.owner_of(slot_of(id));
-  try_quietly([&] { meet(owner.id == id ? owner : GroupTable::Owner{id, -1}); });
+  try_quietly([&] { add_peer(owner.id == id ? owner : GroupTable::Owner{id, -1}); });
 }
 
-// Returns false if the peer has gone. The peer is counted either way.
+// Returns false if the peer has gone. Either way, a peer other than ourselves is counted in `watched_` or
+// `unwatched_`.
 bool Peers::start_watching(Peer& peer) {
   if (peer.id == self_.id()) return true;
   FileDescriptor socket;
@@ -79,7 +80,7 @@ bool Peers::is_alive(const Peer& peer) const {
   return self_.table.owner_of(slot_of(peer.id)).id == peer.id && self_.wake_socket().exists(peer.id);
 }
 
-// The peer's QPs send no more to the slot, which another process may take.
+// The QPs that are connected to the peer stop sending, because another process may take its slot.
 void Peers::remove(uint32_t slot) {
   Peer& peer = *by_slot_[slot];
   if (peer.id != self_.id()) --(peer.watch ? watched_ : unwatched_);

@@ -6,10 +6,10 @@
 
 namespace rdmapmd::roce {
 
-// The peers that one poll group has met, and the means to notice that one has gone.
+// The peers that one poll group knows of, and the means to notice that one has gone.
 //
 // The first few are watched through a socket that hangs up, which costs nothing while they live. The rest are
-// probed on a timer, so that the number of descriptors is bounded, and none is ever needed.
+// probed on a timer, so that the number of descriptors is bounded, and running out of them does no harm.
 class Peers : NonMovable {
  public:
   using Time = transport::Time;
@@ -21,21 +21,21 @@ class Peers : NonMovable {
   Peer* owner_of(uint32_t number) {
     const GroupTable::Owner owner = self_.table.owner_of(NumberSpace::block_of(number));
     Peer* known = by_slot_[slot_of(owner.id)].get();
-    return known != nullptr && known->id == owner.id ? known : meet(owner);
+    return known != nullptr && known->id == owner.id ? known : add_peer(owner);
   }
-  // Makes sure that we will hear of it when the writer of a record has gone, even if it has already.
+  // Makes sure that take_gone() reports the writer of a record once it has gone, even if it has gone already.
   void watch(GroupId id) {
     if (const Peer* known = by_slot_[slot_of(id)].get(); known == nullptr || known->id != id) [[unlikely]]
-      meet_writer(id);
+      add_writer(id);
   }
-  // Asks the kernel now, instead of waiting to be told.
+  // Asks the kernel now, instead of waiting for a hang-up or the next probe.
   bool is_alive(const Peer& peer) const;
 
   // This is readable when the group has been woken, or a peer has gone.
   [[nodiscard]] int fd() const { return epoll_.number(); }
   // Returns true if the group has been woken.
   bool read_sockets();
-  // Does the slow periodic work, if that is due.
+  // If the timer is due, probes some of the unwatched peers, and releases idle rings.
   void run_timer(Time now);
   // The longest that the group may sleep.
   [[nodiscard]] Time max_sleep(Time now) const;
@@ -48,8 +48,8 @@ class Peers : NonMovable {
   PeerLists lists;
 
  private:
-  Peer* meet(GroupTable::Owner owner);
-  void meet_writer(GroupId id);
+  Peer* add_peer(GroupTable::Owner owner);
+  void add_writer(GroupId id);
   bool start_watching(Peer& peer);
   void remove(uint32_t slot);
 

@@ -2,8 +2,8 @@
 
 namespace rdmapmd::roce {
 
-// Each group publishes its binding before it checks for conflicts, so two that race cannot both win. A loser
-// withdraws and checks again, so both cannot lose.
+// Each group publishes its binding before it checks for conflicts, so two that race cannot both succeed. A
+// group that sees a conflict withdraws its binding and checks again, so they cannot both fail.
 Result<cm::Claim> SharedPortSpace::claim(const cm::Binding& binding, const cm::Binding* old) {
   auto own = own_.claim(binding, old, slot_);
   RDMAPMD_TRY(own);

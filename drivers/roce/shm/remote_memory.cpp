@@ -62,7 +62,8 @@ RemoteMemory::Transfer::~Transfer() {
   }
 }
 
-// Both processes map the area. A write sets the marker through the peer's mapping, and a read through ours.
+// Both processes map the area. A marker is the hazard's `begun` or `ended`. A write sets it through the
+// peer's mapping, and a read through ours.
 void RemoteMemory::Transfer::add_marker(const void* own, size_t offset_in_hazard) {
   static constexpr uint8_t kOne = 1;
   const DeviceArea& area = memory_.area_;

@@ -26,7 +26,8 @@ class KeyCache {
   std::array<Entry, 256> entries_{};
 };
 
-// A peer's memory, as process_vm_writev(2) and process_vm_readv(2) reach it. DirectTarget has the protocol.
+// A peer's memory, as process_vm_writev(2) and process_vm_readv(2) reach it. DirectTarget describes the
+// protocol.
 class RemoteMemory : NonMovable {
  public:
   // Whether the kernel allows those calls, and the peer's pid means the same process here.

@@ -59,15 +59,15 @@ struct Record {
 };
 
 struct Ring {
-  // A ring has back-pressure, so it is small enough to stay in the cache.
+  // A full ring applies back-pressure to its writer, so it can be small enough to stay in the cache.
   static constexpr uint64_t kSize = 512 << 10;
   // A writer begins a batch only if it has this much room.
   static constexpr uint64_t kBatchRoom = uint64_t{transport::Batch::kCapacity} * Record::kMaxSize;
 
   // A position counts all bytes ever written.
   struct Indexes {
-    alignas(2 * kCacheLine) std::atomic<GroupId> writer;  // a lock, for which nobody waits
-    std::atomic<uint64_t> producer;                       // for the next writer
+    alignas(2 * kCacheLine) std::atomic<GroupId> writer;  // a try-lock: the holder's id, or 0
+    std::atomic<uint64_t> producer;                       // where the next holder of the lock starts to write
     alignas(2 * kCacheLine) std::atomic<uint64_t> consumer;
   };
 

@@ -3,13 +3,13 @@
 namespace rdmapmd::roce {
 namespace {
 
-// A writer has no fence between its record and its look at `sleep`, so it can miss a new request. This bounds
-// the delay.
+// A writer has no fence between storing its record and loading `sleep`, so it can miss a new wake-up request.
+// This bounds the delay.
 constexpr transport::Time kShortSleep = std::chrono::milliseconds(1);
 
 }  // namespace
 
-// What is skipped counts as lost, and RC sends it again.
+// Skipped records are lost packets, which RC retransmits.
 [[gnu::noinline]] void RingReader::skip_to_next_record(uint32_t index) {
   stats_.add(LinkStat::rx_drop_broken_ring);
   uint64_t& position = cursors_[index].position;
@@ -19,8 +19,8 @@ constexpr transport::Time kShortSleep = std::chrono::milliseconds(1);
   while (position < producer && !has_record(index));
 }
 
-// A writer stores the producer index after its records, so only while it has the lock may that be a little
-// behind.
+// A writer stores the producer index after its records. So the index may lag behind our position while the
+// ring is locked, but at no other time.
 void RingReader::inspect(const std::function<void(GroupId)>& on_writer) {
   for_each_ring([&](uint32_t index) {
     Ring::Indexes& indexes = inbox_.indexes[index];
@@ -43,8 +43,8 @@ void RingReader::unlock_for(GroupId writer) {
   inbox_.blocked_writers[slot_of(writer) / 64] &= ~(uint64_t{1} << slot_of(writer) % 64);
 }
 
-// A writer first sends the wake-up and then clears the request, so one that stops between loses none. Each
-// request has a new serial number, which such a writer cannot clear.
+// A writer first sends the wake-up and then clears the request, so no wake-up is lost if it stops between the
+// two. Each request has a new serial number, so that writer cannot clear a later request when it resumes.
 RingReader::Time RingReader::request_wake_up(bool was_woken, bool is_short) {
   polls_ = 0;
   set_polling(false);

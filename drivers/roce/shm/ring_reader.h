@@ -24,11 +24,12 @@ class RingReader : NonMovable {
       Cursor& cursor = cursors_[index];
       if (cursor.next_poll > now) return;
       const bool was_empty = std::exchange(cursor.is_empty, !has_record(index));
-      // A message that a busy loop has waited for is seldom followed at once, and to look costs a cache miss.
+      // If a busy-polling reader finds a record in a ring that was empty, it reads only that one. A second
+      // seldom follows at once, and checking for it costs a cache miss.
       if (!cursor.is_empty) read(index, was_empty && polls_ >= kBusyPolls ? 1 : config::kBurst, now, consume);
     });
   }
-  // Does the same for all that the rings hold.
+  // Like poll(), but consumes every record in the rings.
   template <class Consume>
   void drain(Time now, Consume consume) {
     for_each_ring([&](uint32_t index) { read(index, Ring::kSize / kCacheLine, now, consume); });
@@ -39,15 +40,16 @@ class RingReader : NonMovable {
   // Unlocks the rings of a writer that has gone, after drain().
   void unlock_for(GroupId writer);
 
-  // A stream is likely to go on, and waking a sleeper would cost its writer more than these few polls cost
-  // us.
+  // True just after a stream of packets. More are likely to follow, and waking us would cost their writer
+  // more than a few extra polls cost us.
   [[nodiscard]] bool expects_more(Time now) const { return now < stream_until_; }
   // Asks writers for a wake-up, and returns how long the group may sleep. `was_woken` says that one has come.
   Time request_wake_up(bool was_woken, bool is_short);
 
  private:
-  // Each look at a record that is being written stalls the writer. So a reader that has drained a stream,
-  // which is this many packets or more, waits a little before it looks again.
+  // Polling a record that is being written takes its cache line from the writer, which stalls. So a reader
+  // that has drained a stream, which is this many packets or more, waits a little before it polls that ring
+  // again.
   static constexpr uint32_t kStreamThreshold = 3;
   static constexpr Time kStreamPollDelay = std::chrono::microseconds(1);
   static constexpr Time kStreamPause = std::chrono::microseconds(20);
@@ -73,7 +75,7 @@ class RingReader : NonMovable {
     prefetch_for_reading(inbox_.ring(index).at(position).at(kCacheLine));
     return inbox_.ring(index).at(position).stamp.load(std::memory_order_acquire) == (position ^ cookie_);
   }
-  // A writer may clear the hint too, so it is set again now and then.
+  // A writer may also clear Inbox::is_polling, so it is set again now and then.
   void note_poll(Time now) {
     polls_ = now - std::exchange(last_poll_, now) > kMaxPollGap ? 0 : polls_ + 1;
     if (polls_ == 0 || polls_ % 1024 == kBusyPolls) [[unlikely]]

@@ -7,7 +7,8 @@
 namespace rdmapmd::roce {
 namespace {
 
-// Looking for a ring to keep reads the lines that their writers store to, so it is done seldom.
+// The search for a free ring among Inbox::kKeptRings reads cache lines that other writers store to, so it is
+// done seldom.
 constexpr uint32_t kBatchesPerSearch = 64;
 // A writer that finds so many shared rings full waits, so that a slow reader's memory is bounded.
 constexpr uint32_t kMaxFullRings = 2;
@@ -21,7 +22,7 @@ bool RingWriter::lock(uint32_t index) {
       !indexes.writer.compare_exchange_strong(unlocked, self_))
     return false;
   is_locked_ = true;
-  end_of_ring_ = indexes.producer.load(std::memory_order_relaxed) & -kCacheLine;
+  producer_ = indexes.producer.load(std::memory_order_relaxed) & -kCacheLine;
   if (std::exchange(index_, index) != index) {
     ring_ = &inbox_.ring(index);
     indexes_ = &indexes;
@@ -43,7 +44,7 @@ RingWriter::Attempt RingWriter::try_ring(uint32_t index) {
 bool RingWriter::acquire() {
   if (is_locked_) {
     // If the indexes are corrupt, the reader needs this to repair them.
-    indexes_->producer.store(end_of_ring_, std::memory_order_release);
+    indexes_->producer.store(producer_, std::memory_order_release);
     return has_room();
   }
   if (batches_to_wait_ != 0) {
@@ -65,7 +66,7 @@ bool RingWriter::acquire() {
 }
 
 bool RingWriter::may_acquire() const {
-  if (is_locked_) return fits(end_of_ring_, consumer());
+  if (is_locked_) return fits(producer_, consumer());
   return indexes_->writer.load(std::memory_order_relaxed) == 0 &&
          fits(indexes_->producer.load(std::memory_order_relaxed), consumer());
 }
@@ -79,9 +80,9 @@ bool RingWriter::release_if_idle() {
   return true;
 }
 
-// The reader sets `is_reading` before it looks at a record, and we look at that after we have marked ours. So
-// if it is clear, no marked record will be executed. They are marked newest first, so that a reader which
-// comes between sees no gap.
+// The reader sets `is_reading` before it reads a record, and we load `is_reading` after marking our records
+// as recalled. So if it is clear, no marked record will be executed. Records are marked newest first, so that
+// a reader which starts meanwhile sees no gap in the PSNs.
 RingWriter::Recalled RingWriter::recall(std::span<const uint32_t> qps) {
   const bool was_locked = is_locked_;
   std::vector<Record*> requests;

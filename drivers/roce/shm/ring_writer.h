@@ -20,9 +20,9 @@ class RingWriter : NonMovable {
   void write(const wire::TxPacket& packet, Record::Kind kind = Record::Kind::packet) {
     const wire::OpcodeTraits traits = wire::traits_of(packet.bth.opcode);
     const Record::Layout layout(kind, traits, packet.size);
-    Record& record = ring_->at(end_of_ring_);
+    Record& record = ring_->at(producer_);
     // In a burst of small records, publish() has not prefetched far enough.
-    prefetch_record(end_of_ring_ + 16 * kCacheLine);
+    prefetch_record(producer_ + 16 * kCacheLine);
     record.packet.source = self_;
     record.packet.size = packet.size;
     record.packet.kind = kind;
@@ -31,28 +31,29 @@ class RingWriter : NonMovable {
     if (Record::has_datagram_headers(kind, traits))
       packet.route->write(record.at(layout.datagram_headers), wire::frame_size(packet));
     packet.copy_payload(record.at(layout.payload));
-    record.stamp.store(end_of_ring_ ^ cookie_, std::memory_order_release);
-    end_of_own_ = end_of_ring_ += layout.end;
+    record.stamp.store(producer_ ^ cookie_, std::memory_order_release);
+    end_of_own_ = producer_ += layout.end;
   }
 
   // Ends a batch. Returns true if the next one may be written without acquire().
   bool publish() {
-    indexes_->producer.store(end_of_ring_, std::memory_order_release);
+    indexes_->producer.store(producer_, std::memory_order_release);
     if (index_ >= Inbox::kKeptRings) {
       release();
       return false;
     }
-    // The reader's cache still holds these lines from the last lap. Nearer ones are skipped, because the
-    // reader would pull them back.
-    prefetch_record(end_of_ring_ + 2 * kCacheLine);
+    // Prefetches lines that the reader's cache still holds from the last pass over the ring. Nearer lines are
+    // skipped, because the reader would pull them back.
+    prefetch_record(producer_ + 2 * kCacheLine);
     return has_room();
   }
-  // Lets another peer have the ring that this one keeps, if nothing was written since the last call. Returns
-  // true if it did.
+  // Unlocks the ring that this writer keeps between batches, if nothing was written since the last call.
+  // Returns true if it did.
   bool release_if_idle();
 
   [[nodiscard]] bool has_unread() const { return is_before(consumer(), end_of_own_); }
-  // These count what was written and what has been read, on one scale over all rings.
+  // Positions up to which we have written and the peer has read. They stay comparable when this writer moves
+  // to another ring.
   [[nodiscard]] uint64_t written() const { return end_of_own_ + offset_; }
   [[nodiscard]] uint64_t read() const {
     const uint64_t position = consumer();
@@ -89,10 +90,10 @@ class RingWriter : NonMovable {
   [[nodiscard]] uint64_t consumer() const { return indexes_->consumer.load(std::memory_order_acquire); }
   // The consumer index is untrusted. A reader that advances it too far only loses its own packets.
   bool has_room() {
-    if (fits(end_of_ring_, consumer_)) return true;
+    if (fits(producer_, consumer_)) return true;
     consumer_ = consumer();
-    if (is_before(end_of_ring_, consumer_)) consumer_ = end_of_ring_;
-    return fits(end_of_ring_, consumer_);
+    if (is_before(producer_, consumer_)) consumer_ = producer_;
+    return fits(producer_, consumer_);
   }
   static bool fits(uint64_t producer, uint64_t consumer) {
     return producer - consumer <= Ring::kSize - Ring::kBatchRoom;
@@ -110,8 +111,9 @@ class RingWriter : NonMovable {
   uint32_t index_ = Inbox::kKeptRings;
   Ring* ring_ = &inbox_.ring(index_);
   Ring::Indexes* indexes_ = &inbox_.indexes[index_];
-  // Positions in that ring.
-  uint64_t end_of_ring_ = 0, end_of_own_ = 0, consumer_ = 0;
+  // Positions in that ring: where the next record goes, where our last record ends, and the cached consumer
+  // index.
+  uint64_t producer_ = 0, end_of_own_ = 0, consumer_ = 0;
   uint64_t offset_ = 0;
   uint64_t written_when_idle_ = 0;
   uint32_t batches_to_wait_ = 0;  // before it next looks for a ring to keep

@@ -12,7 +12,7 @@ ShmRouter::ShmRouter(GroupContext& context, const wire::LocalAddresses& addresse
       peers_(peers),
       port_space_(self.directory, slot_of(self.id())) {}
 
-// The QP is connected to the current owner of the peer's number, and not to any later one.
+// The QP is connected to the current owner of the peer's QP number, and not to any later one.
 void ShmRouter::resolve(Path& path, const wire::Address& /*peer*/, uint32_t peer_qp, Time /*now*/) {
   if (context_.self.inherited()) throw Failure(EIO, "the parent of this process has the device");
   Peer* owner = path.qp.initiates_xrc() ? nullptr : peers_.owner_of(peer_qp);

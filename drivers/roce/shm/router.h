@@ -20,7 +20,7 @@ class ShmRouter final : public Router, public cm::PortSpace {
   ShmRouter(GroupContext& context, const wire::LocalAddresses& addresses, const Member& self, Peers& peers,
             DirectTarget* target);
 
-  // Returns null if nobody owns the number, or if there is no memory to meet its owner.
+  // Returns null if nobody owns the number, or if there is no memory to add its owner as a peer.
   Peer* owner_of(uint32_t number) {
     Peer* owner = nullptr;
     try_quietly([&] { owner = peers_.owner_of(number); });

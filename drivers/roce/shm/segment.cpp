@@ -27,7 +27,8 @@ struct alignas(256) Label {
   std::array<char, 252> name;
 };
 
-// Returns null if the segment is gone, or if `address` is taken. A core dump would fill in every page.
+// Returns null if the segment is gone, or if `address` is taken. The mapping is left out of core dumps,
+// because a dump would allocate every untouched page.
 std::unique_ptr<Segment> map_segment(int id, size_t size, const void* address = nullptr) {
   void* mapped = shmat(id, address, 0);
   if (reinterpret_cast<intptr_t>(mapped) == -1) {
@@ -94,8 +95,8 @@ std::unique_ptr<Segment> Segment::find(size_t size, const std::function<bool(int
 }
 
 // There is no lock, because its holder could be stopped. A creator proposes its segment, withdraws every
-// other proposal that it sees, and then agrees on its own unless that was withdrawn meanwhile. So one at most
-// wins.
+// other proposal that it sees, and then marks its own as agreed, unless another creator has withdrawn it
+// meanwhile. So one at most wins.
 std::unique_ptr<Segment> Segment::open(std::string_view name, size_t size) {
   using enum Label::State;
   Label wanted{};

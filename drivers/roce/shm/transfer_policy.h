@@ -6,9 +6,10 @@
 
 namespace rdmapmd::roce {
 
-// Chooses how all but large RDMA writes and reads reach one peer. A ring is faster than a system call
-// if its reader is polling, and ten times slower if the reader must first be woken. So they go directly,
-// unless the peer polls, or they come in a stream that is worth a wake-up.
+// Chooses between the ring and a direct transfer for the RDMA writes and reads to one peer, except the large
+// ones. A ring is faster than a system call if its reader is polling, and ten times slower if the reader must
+// first be woken. So a request goes by direct transfer, unless the peer is polling or the request is part of
+// a stream that is long enough to pay for a wake-up.
 class TransferPolicy {
  public:
   using Time = transport::Time;
@@ -19,18 +20,19 @@ class TransferPolicy {
     if (posted >= kMinPosted)
       run_ = std::min(run_ + 1, 2 * kMaxRunNeeded);
     else if (now >= stream_until_)
-      return !peer_polls || now < distrust_until_;
+      return !peer_polls || now < backoff_until_;
     if (run_ >= kWorthAWakeUp + (now < stream_until_ ? 0 : run_needed_))
       stream_until_ = now + kMaxStreamPause;
-    return run_ <= run_needed_ && now >= stream_until_ && (!peer_polls || now < distrust_until_);
+    return run_ <= run_needed_ && now >= stream_until_ && (!peer_polls || now < backoff_until_);
   }
-  // Our own system call has ended. Its time is no gap in the stream.
+  // Call this after a system call, so that its duration does not count as a gap in the stream.
   void after_system_call(Time now) { last_request_ = now; }
 
-  // The peer did not read its ring. It may poll only now and then, or not be running.
+  // The peer did not read its ring: it may poll only now and then, or not be running. Its polling hint is
+  // then ignored for a while, with exponential backoff.
   void on_recall(Time now) {
-    distrust_ = now < distrust_until_ + distrust_ ? std::min(2 * distrust_, kMaxDistrust) : kMinDistrust;
-    distrust_until_ = now + distrust_;
+    backoff_ = now < backoff_until_ + backoff_ ? std::min(2 * backoff_, kMaxBackoff) : kMinBackoff;
+    backoff_until_ = now + backoff_;
     end_run();
     stream_until_ = {};
   }
@@ -42,10 +44,10 @@ class TransferPolicy {
   static constexpr uint32_t kMinPosted = 4;
   static constexpr uint32_t kMinRunNeeded = 4, kMaxRunNeeded = 64;
   static constexpr uint32_t kWorthAWakeUp = 16;
-  static constexpr Time kMinDistrust = std::chrono::milliseconds(1), kMaxDistrust = std::chrono::seconds(1);
+  static constexpr Time kMinBackoff = std::chrono::milliseconds(1), kMaxBackoff = std::chrono::seconds(1);
 
-  // A ping-pong of unsignaled writes looks like a stream until it waits for the ring. So after each false
-  // guess the next needs twice the evidence.
+  // A ping-pong of unsignaled writes looks like a stream until it waits for the ring. So each wrong guess
+  // doubles the number of requests that it takes to recognise a stream.
   void end_run() {
     if (run_ > run_needed_ && last_request_ >= stream_until_)
       run_needed_ = std::min(2 * run_needed_, kMaxRunNeeded);
@@ -57,7 +59,7 @@ class TransferPolicy {
   Time last_request_{}, stream_until_{};
   uint32_t run_ = 0;  // requests in a row that looked like a stream
   uint32_t run_needed_ = kMinRunNeeded;
-  Time distrust_until_{}, distrust_{};
+  Time backoff_until_{}, backoff_{};
 };
 
 }  // namespace rdmapmd::roce

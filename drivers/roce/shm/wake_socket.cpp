@@ -21,8 +21,9 @@ Result<WakeSocket> WakeSocket::bind(const Directory& directory, Address address)
   return fail(error, "cannot make a socket for wake-ups: {}", std::strerror(error));
 }
 
-// Datagrams that stopped peers have not read count against our send buffer. A new socket has its own. If that
-// gets EAGAIN too, the peer's queue is full, so it is readable already.
+// Datagrams that stopped peers have not read count against our send buffer. So after EAGAIN the send is
+// retried on a new socket, which has its own buffer. If that gets EAGAIN too, the peer's queue is full, so it
+// is readable already.
 WakeSocket::Sent WakeSocket::send(Address to, size_t size) const {
   const Directory::Name name = name_of(*directory_, to.number);
   const auto error_from = [&](const FileDescriptor& from) {

@@ -8,7 +8,7 @@
 namespace rdmapmd::roce {
 namespace {
 
-// These lines come from polls, which have nobody to report a failed allocation to.
+// These warnings are logged during a poll, which cannot return an error, so a failed allocation is ignored.
 template <class... Args>
 void warn_of(const wire::Address& address, fmt::format_string<Args...> format, Args&&... args) {
   try_quietly([&] {
@@ -18,7 +18,7 @@ void warn_of(const wire::Address& address, fmt::format_string<Args...> format, A
 
 }  // namespace
 
-void Diagnosis::on_stranger(const wire::Address& address) {
+void Diagnosis::on_unknown_host(const wire::Address& address) {
   if (!std::exchange(find(address).was_reported, true))
     warn_of(address,
             "is outside the device's subnet, so its packets are dropped: to take them, add it to peers=");

@@ -7,8 +7,8 @@
 
 namespace rdmapmd::roce {
 
-// Remembers what the network has said of each host, so that when a connection fails, the user gets a line
-// with the likely cause. Each host gets one line at most.
+// Records each host's send and ICMP errors and whether it has ever answered, so that the likely cause can be
+// logged when a connection fails. At most one warning is logged for each host.
 class Diagnosis {
  public:
   void on_packet_from(const wire::Address& address) {
@@ -16,10 +16,10 @@ class Diagnosis {
     host.was_heard = true;
     host.error = host.unanswered_mads = 0;
   }
-  void on_stranger(const wire::Address& address);
+  void on_unknown_host(const wire::Address& address);
   // `error` is the errno of a send, or of an ICMP message. `mtu` is the path's, if the kernel has told it.
   void on_error(const wire::Address& address, int error, uint32_t mtu);
-  // Nothing listens on the host's RoCE port.
+  // True if the host's last error was ECONNREFUSED, which means that nothing listens on its RoCE port.
   bool has_refused(const wire::Address& address) { return find(address).error == ECONNREFUSED; }
 
   void on_unanswered_mad(const wire::Address& address);
@@ -34,7 +34,7 @@ class Diagnosis {
     bool was_reported = false;
   };
 
-  // A host takes the entry of any other that has the same hash.
+  // The table is direct-mapped: a host evicts any other that has the same hash.
   Host& find(const wire::Address& address) {
     Host& host = hosts_[view<Be32>(&address.bytes[12]) % hosts_.size()];
     if (host.address != address) host = {address};

@@ -12,7 +12,8 @@ using namespace std::chrono_literals;
 // A system call in every poll would slow the traffic within the host. So once the network has been quiet for
 // a while, the sockets are read only now and then.
 constexpr Time kTimeUntilQuiet = 10ms, kQuietReadInterval = 20us;
-// A stream is likely to go on, and a wake-up costs its sender more than these few polls cost us.
+// After a burst of this many packets, the group stays awake for kStreamPause. More are likely to follow, and
+// a wake-up costs their sender more than a few extra polls cost us.
 constexpr uint32_t kStreamThreshold = 3;
 constexpr Time kStreamPause = 50us;
 constexpr Time kMaxAckDelay = 10us;
@@ -49,7 +50,7 @@ UdpLink::UdpLink(GroupContext& context, const UdpSettings& settings, SocketDrops
   }
   watch(local_->fd());
   local_->set_network(*this);
-  gathers = true;
+  needs_end_burst = true;
 }
 
 // Receiving.
@@ -61,7 +62,7 @@ void UdpLink::poll(Demux& demux, Time now) {
   if (!receiver_.empty()) receive(demux, now);
 }
 
-// The sockets take turns to be first.
+// The sockets are read round-robin, so that none starves.
 void UdpLink::read_sockets(Time now) {
   next_read_ = now < busy_until_ ? Time{} : now + kQuietReadInterval;
   if (router_.has_multicast()) [[unlikely]] {
@@ -88,7 +89,7 @@ void UdpLink::read_sockets(Time now) {
     wire::Packet packet;
     if (!receiver_.parse(datagram, packet)) continue;
     if (datagram.starts_run) diagnosis_.on_packet_from(datagram.source);
-    const uint32_t number = QpTable::addressee_of(packet);
+    const uint32_t number = QpTable::destination_number(packet);
     if (!context_.numbers.contains(number) || number == wire::kGsiQp || datagram.destination.is_multicast())
         [[unlikely]]
       steer(demux, packet, now);
@@ -107,7 +108,7 @@ void UdpLink::read_sockets(Time now) {
     if (admits(packet.ip().source())) demux.deliver_multicast(packet, now);
   } else if (packet.bth().destination_qp() == wire::kGsiQp) {
     steer_mad(demux, packet, now);
-  } else if (forward(packet, QpTable::addressee_of(packet), now)) {
+  } else if (forward(packet, QpTable::destination_number(packet), now)) {
     for (Steering& port : ports_)
       if (port.socket.address == destination) port.on_misdirected(now);
   } else if (!admits(packet.ip().source())) {
@@ -150,7 +151,7 @@ void UdpLink::on_forwarded(Demux& demux, const wire::Packet& packet, Time now) {
   if (!admits(packet.ip().source())) return;
   diagnosis_.on_packet_from(packet.ip().source());
   if (packet.bth().destination_qp() != wire::kGsiQp) {
-    if (context_.numbers.contains(QpTable::addressee_of(packet))) return deliver(demux, packet, now);
+    if (context_.numbers.contains(QpTable::destination_number(packet))) return deliver(demux, packet, now);
     return demux.drop(packet, LinkStat::rx_drop_unknown_qp);
   }
   const cm::Mad* shared = mad_in(packet);
@@ -162,7 +163,8 @@ void UdpLink::on_forwarded(Demux& demux, const wire::Packet& packet, Time now) {
   demux.cm_agent().on_message(mad, packet.ip().source());
 }
 
-// The number of the group's own QP1 is only for shared memory. A later ACK must not overtake a delayed one.
+// The per-group number of QP1 is valid only in shared memory. A delayed ACK is queued first, because this
+// packet may cause a later ACK, which must not overtake it.
 inline void UdpLink::deliver(Demux& demux, const wire::Packet& packet, Time now) {
   if (packet.bth().destination_qp() == context_.numbers.first() + wire::kGsiQp) [[unlikely]]
     return demux.drop(packet, LinkStat::rx_drop_unknown_qp);
@@ -181,7 +183,7 @@ inline bool UdpLink::admits(const wire::Address& source) {
     return true;
   }
   context_.stats.link.add(LinkStat::rx_drop_not_a_peer);
-  diagnosis_.on_stranger(source);
+  diagnosis_.on_unknown_host(source);
   return false;
 }
 

@@ -34,7 +34,7 @@ class UdpMedium final : public RingMedium {
                    device_name_of(settings), addresses_of(settings), settings.direct != 0),
         settings_(std::move(settings)) {}
 
-  // The query needs a descriptor. Without one, the last answer stands.
+  // The query needs a file descriptor. If none is left, this returns the previous state.
   [[nodiscard]] bool up() const override {
     const int error = try_quietly([this] {
       was_up_ = (query_interface(settings_.interface, SIOCGIFFLAGS).ifr_flags & IFF_RUNNING) != 0;
@@ -48,10 +48,11 @@ class UdpMedium final : public RingMedium {
 
   [[nodiscard]] Result<cm::Path> path_to(const wire::Address& ip) const override {
     const Subnet* own = settings_.subnet_for(ip);
-    if (own == nullptr || !ip.is_unicast() || own->contains(ip)) return explained(ip, settings_.path_to(ip));
+    if (own == nullptr || !ip.is_unicast() || own->contains(ip))
+      return log_if_failed(ip, settings_.path_to(ip));
     if (settings_.is_peer(ip))
       return cm::Path{own->address, ip, static_cast<uint8_t>(own - settings_.subnets.data()), own->address};
-    return explained<cm::Path>(
+    return log_if_failed<cm::Path>(
         ip, fail(ENETUNREACH, "{} is outside the device's subnet: add it to peers=, and this host to its own",
                  to_text(ip)));
   }
@@ -63,17 +64,18 @@ class UdpMedium final : public RingMedium {
 
   [[nodiscard]] Result<wire::Address> gid_of_lid(uint16_t lid) const override {
     if (const auto peer = lid != 0 ? settings_.peer_with(lid) : std::nullopt) return *peer;
-    return explained<wire::Address>(settings_.subnets.front().address,
-                                    fail(EINVAL,
-                                         "no peer has the LID {:#x}: give the program a GID index, as with "
-                                         "-g 0, and both ends the device udp",
-                                         lid));
+    return log_if_failed<wire::Address>(
+        settings_.subnets.front().address,
+        fail(EINVAL,
+             "no peer has the LID {:#x}: give the program a GID index, as with "
+             "-g 0, and both ends the device udp",
+             lid));
   }
 
  private:
-  // Programs that run on the facade print only the errno of a failed call.
+  // The message is logged, because programs that run on the facade print only the errno of a failed call.
   template <class T>
-  static Result<T> explained(const wire::Address& ip, Result<T> result) {
+  static Result<T> log_if_failed(const wire::Address& ip, Result<T> result) {
     if (!result && ip.is_unicast()) kLog(RTE_LOG_WARNING, "{}", result.error().message);
     return result;
   }

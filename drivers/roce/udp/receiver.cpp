@@ -27,12 +27,12 @@ RxSocket::RxSocket(const wire::Address& own) : address(own), descriptor(make_udp
   } else {
     turn_on(IPPROTO_IPV6, IPV6_RECVTCLASS);
     turn_on(IPPROTO_IPV6, IPV6_RECVHOPLIMIT);
-    turn_on(SOL_UDP, UDP_NO_CHECK6_RX);  // as RoCEv2 has it
+    turn_on(SOL_UDP, UDP_NO_CHECK6_RX);  // RoCEv2 allows a UDP checksum of 0
   }
 }
 
-// A socket that was empty is unlikely to have a second buffer, and to ask would delay the first. Large
-// buffers are read only two at a time, so that they are still in the cache when they are taken.
+// A socket that was empty is unlikely to have a second buffer, and asking for one would delay the first.
+// Large buffers are read only two at a time, so that they are still in the cache when they are taken.
 bool UdpReceiver::read(RxSocket& socket) {
   constexpr uint32_t kLarge = 16 << 10;
   const uint32_t wanted = socket.last_size == 0 ? 1 : socket.last_size >= kLarge ? 2 : kMaxMessages;
@@ -103,7 +103,8 @@ bool UdpReceiver::parse(const Datagram& datagram, wire::Packet& packet) {
   return is_intact;
 }
 
-// The guess for the IPv4 identification is that it counts up from 0 within a run, as ours does.
+// The ICRC covers the IPv4 identification, which a UDP socket does not report. The first guess is that it
+// counts up from 0 within a GRO buffer, as ours does. If that fails, it is solved for from the ICRC.
 bool UdpReceiver::check_icrc(wire::Packet& packet, std::span<uint8_t> ip) {
   const bool v4 = destination_.is_ipv4();
   auto& header = view<wire::Ipv4>(ip.data());

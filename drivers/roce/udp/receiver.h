@@ -35,7 +35,8 @@ class UdpReceiver : NonMovable {
     bool starts_run;
   };
   Datagram next();
-  // Parses the latest datagram and checks its ICRC. Returns false, and counts the cause, if it is no packet.
+  // Parses the latest datagram and checks its ICRC. Returns false, and counts the cause, if it is not a valid
+  // RoCE packet.
   bool parse(const Datagram& datagram, wire::Packet& packet);
 
  private:
@@ -44,7 +45,7 @@ class UdpReceiver : NonMovable {
   struct Message {
     sockaddr_storage from;
     alignas(cmsghdr) std::array<uint8_t, 4 * CMSG_SPACE(sizeof(int))> control;
-    // Each datagram's headers are written in front of it, over the end of the last.
+    // Each datagram's headers are written in front of it, over the end of the previous datagram.
     alignas(kCacheLine) std::array<uint8_t, 2 * kCacheLine> headroom;
     std::array<uint8_t, UINT16_MAX + 1> bytes;
   };

@@ -167,7 +167,8 @@ bool UdpSettings::is_peer(const wire::Address& address) const {
   return std::ranges::any_of(subnets, has_it) || std::ranges::any_of(peers, has_it);
 }
 
-// The other bits are our own, or those of a subnet of peers in which 16 bits tell all hosts apart.
+// The LID gives the low 16 bits of the address. The other bits come from our own address, or else from a
+// subnet in peers= that has at most 16 host bits.
 std::optional<wire::Address> UdpSettings::peer_with(uint16_t lid) const {
   const auto with_lid = [lid](wire::Address address) {
     view<Be16>(&address.bytes[14]) = lid;

@@ -83,9 +83,9 @@ uint32_t Steering::count_groups(bool only_living) const {
   return count;
 }
 
-// SO_REUSEPORT would also join any other socket of this user. So the first group makes sure that the port is
-// free. It may meet that test of another group, or a socket of a process that is just ending, and tries
-// again.
+// SO_REUSEPORT would also join any other socket of this user. So the first group checks that the port is
+// free, by binding a socket without that option. A bind can collide with another group's check, or with a
+// socket of a process that is exiting, so it is retried.
 void Steering::bind_port() {
   constexpr int kTries = 20;
   int error = 0;
@@ -104,7 +104,8 @@ void Steering::bind_port() {
       to_text(address_.ip));
 }
 
-// A probe to an index that no socket has goes to any socket. So a group takes only the first of each round.
+// The kernel gives a probe for an unused index to an arbitrary socket. So a group believes only the first
+// probe that it gets in each round.
 void Steering::send_probes(Time now) {
   const uint32_t groups = std::min(count_groups(false), kMaxSteeredBlocks);
   shared_.next_round_ns = (now + 5ms + groups * 200us).count();
@@ -122,7 +123,7 @@ bool Steering::take_probe(const UdpReceiver::Datagram& datagram) {
   const auto& probe = view<Probe>(datagram.bytes.data());
   if (probe.mark != Probe{}.mark) return false;
   if (std::exchange(round_, probe.round) == probe.round) return true;
-  const Place before = shared_.places[slot_of(self_.id())].exchange({self_.id(), probe.index});
+  const SocketIndex before = shared_.socket_indexes[slot_of(self_.id())].exchange({self_.id(), probe.index});
   if (before.group == self_.id() && before.index == probe.index) return true;
   ++shared_.changes;
   attach_program();
@@ -130,7 +131,7 @@ bool Steering::take_probe(const UdpReceiver::Datagram& datagram) {
 }
 
 // A packet that names no group, such as a REQ, goes to the first group of a process. The choice is random, so
-// that its retransmission passes a process that is stopped.
+// that a retransmission can avoid a process that is stopped.
 void Steering::attach_program() const {
   constexpr int kTries = 4;
   std::array<sock_filter, kFindBlock.size() + 2 * (kMaxSteeredBlocks + kMaxLeads) + 3> code;
@@ -145,11 +146,11 @@ void Steering::attach_program() const {
     uint32_t lead_count = 0;
     for (uint32_t block = 0, steered = 0; block < config::kQpBlocks && steered < kMaxSteeredBlocks; ++block) {
       const GroupId owner = self_.table.owner_of(block).id;
-      const Place place = shared_.places[slot_of(owner)];
-      if (owner == 0 || place.group != owner) continue;
+      const SocketIndex entry = shared_.socket_indexes[slot_of(owner)];
+      if (owner == 0 || entry.group != owner) continue;
       ++steered;
-      add_case(block, place.index);
-      if (block < config::kMaxProcesses && lead_count < kMaxLeads) leads[lead_count++] = place.index;
+      add_case(block, entry.index);
+      if (block < config::kMaxProcesses && lead_count < kMaxLeads) leads[lead_count++] = entry.index;
     }
     *end++ = load_word(static_cast<uint32_t>(SKF_AD_OFF + SKF_AD_RANDOM));
     *end++ = compute(BPF_MOD, std::max(lead_count, 1U));

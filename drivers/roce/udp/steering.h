@@ -9,9 +9,10 @@ namespace rdmapmd::roce {
 // processes, form one SO_REUSEPORT group, so none of them is the owner. A classic BPF program chooses the
 // socket by the packet's QP number.
 //
-// The program names a socket by an index, which the kernel does not tell, and changes when another socket
-// closes. So a group learns its index from probes, which the program sends to each index in turn. Until the
-// program is right again, groups forward each other's packets through their rings.
+// The program selects a socket by its index in the SO_REUSEPORT group. The kernel does not report that index,
+// and changes it when another socket closes. So a group learns its index from probes, which the program sends
+// to each index in turn. Until the program is right again, groups forward each other's packets through their
+// rings.
 class Steering : NonMovable {
  public:
   using Time = transport::Time;
@@ -30,12 +31,12 @@ class Steering : NonMovable {
   RxSocket socket;
 
  private:
-  struct Place {
+  struct SocketIndex {
     GroupId group;
     uint32_t index;
   };
   struct Shared {
-    std::array<std::atomic<Place>, kSlots> places;  // by slot
+    std::array<std::atomic<SocketIndex>, kSlots> socket_indexes;  // by slot
     std::atomic<uint32_t> changes, rounds;
     std::atomic<int64_t> next_round_ns;
   };

@@ -85,11 +85,11 @@ inline UdpTransmitter::Message& UdpTransmitter::message_for(const wire::IpHeader
   }
 }
 
-msghdr UdpTransmitter::header_of(const Message& message, Envelope& envelope) {
-  envelope.to = cm::SocketAddress{message.to, wire::kRocePort, settings_.interface_index}.to_storage();
+msghdr UdpTransmitter::header_of(const Message& message, NameAndControl& storage) {
+  storage.name = cm::SocketAddress{message.to, wire::kRocePort, settings_.interface_index}.to_storage();
   size_t used = 0;
   const auto add_control = [&](int level, int type, auto value) {
-    auto* control = new (&envelope.control[used]) cmsghdr{CMSG_LEN(sizeof value), level, type};
+    auto* control = new (&storage.control[used]) cmsghdr{CMSG_LEN(sizeof value), level, type};
     std::memcpy(CMSG_DATA(control), &value, sizeof value);
     used += CMSG_SPACE(sizeof value);
   };
@@ -97,21 +97,21 @@ msghdr UdpTransmitter::header_of(const Message& message, Envelope& envelope) {
   add_control(v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_TOS : IPV6_TCLASS, int{message.traffic_class});
   add_control(v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_TTL : IPV6_HOPLIMIT, int{message.hop_limit});
   if (message.packets > 1) add_control(SOL_UDP, UDP_SEGMENT, message.segment_size);
-  return {&envelope.to,    size_of(envelope.to),    &datagrams_[message.first_packet],
-          message.packets, envelope.control.data(), used};
+  return {&storage.name,   size_of(storage.name),  &datagrams_[message.first_packet],
+          message.packets, storage.control.data(), used};
 }
 
 // Sends the first messages that are of one version of IP. Returns 0, or the errno if it sent none.
 int UdpTransmitter::send_some() {
   constexpr uint32_t kMaxPerCall = 32;
   std::array<mmsghdr, kMaxPerCall> headers;
-  std::array<Envelope, kMaxPerCall> envelopes;
+  std::array<NameAndControl, kMaxPerCall> storage;
   const bool v4 = messages_[first_message_].to.is_ipv4();
   uint32_t count = 0;
   for (; count < std::min(kMaxPerCall, message_count_ - first_message_); ++count) {
     const Message& message = messages_[first_message_ + count];
     if (message.to.is_ipv4() != v4) break;
-    headers[count].msg_hdr = header_of(message, envelopes[count]);
+    headers[count].msg_hdr = header_of(message, storage[count]);
   }
   const int sent = sendmmsg(socket(!v4).get(), headers.data(), count, 0);
   if (sent < 0) return errno;

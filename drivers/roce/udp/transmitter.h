@@ -30,9 +30,10 @@ class UdpTransmitter : NonMovable {
   }
   // Copies at most a batch of packets.
   void add(std::span<const wire::TxPacket> packets);
-  // Sends what the sockets' buffers take. What they have refused for kStallLimit is dropped.
+  // Sends as much as fits in the sockets' buffers. Once they have been full for kStallLimit, the rest is
+  // dropped.
   void flush(Time now);
-  // Gives the ICMP errors that have come to the diagnosis. Returns true if there were any.
+  // Passes the socket's error queue to the Diagnosis. Returns true if it held any ICMP errors.
   bool read_errors(bool v6);
 
  private:
@@ -48,9 +49,9 @@ class UdpTransmitter : NonMovable {
     uint16_t segment_size, first_packet, packets;
     uint32_t bytes;
   };
-  // What the kernel reads of a message, beside its data.
-  struct Envelope {
-    sockaddr_storage to;
+  // The storage that a msghdr's msg_name and msg_control point to.
+  struct NameAndControl {
+    sockaddr_storage name;
     alignas(cmsghdr) std::array<uint8_t, 3 * CMSG_SPACE(sizeof(int))> control;
   };
 
@@ -60,7 +61,7 @@ class UdpTransmitter : NonMovable {
            arena_used_ + kNeeded * kMaxFrame <= kArenaSize;
   }
   Message& message_for(const wire::IpHeader& ip, uint16_t size);
-  msghdr header_of(const Message& message, Envelope& envelope);
+  msghdr header_of(const Message& message, NameAndControl& storage);
   int send_some();
   void on_refused(const Message& message, int error);
 

@@ -37,7 +37,7 @@ uint32_t XrcTable::Holders::count() const {
   return static_cast<uint32_t>(count);
 }
 
-// Members that the table does not list are tried first, since the others are probably alive.
+// Unused member numbers are tried first, since the processes that have the others are probably alive.
 XrcTable::XrcTable(const Directory& directory)
     : directory_(directory),
       segment_(directory.open_segment("xrc", sizeof(Shared))),
@@ -224,7 +224,8 @@ bool XrcTable::drop_ref(Holders& holders) {
   return !holders.any();
 }
 
-// A member's name can be taken only after its death, and holding it keeps others from reaping or reusing it.
+// A member's socket name can be claimed only after its process has died. Holding the name keeps other
+// processes from reaping the member or reusing its number meanwhile.
 void XrcTable::reap_dead_members() {
   for (uint32_t member = 0; member < config::kMaxProcesses && !inherited(); ++member) {
     if (member == member_ || !shared_->members.has(member)) continue;
