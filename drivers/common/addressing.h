@@ -42,7 +42,7 @@ struct Addressing {
   [[nodiscard]] wire::Address next_hop(const wire::Address& ip) const;
   // Validates the address vector of a QP or an AH.
   [[nodiscard]] Result<> check(const ibv_ah_attr& attributes) const;
-  // The part of that which does not depend on the routes.
+  // Like check(), but does not require a route to the destination.
   [[nodiscard]] Result<> check_grh(const ibv_ah_attr& attributes) const;
 };
 

@@ -19,8 +19,8 @@ class EventRouter : NonMovable {
   // While it exists, the events of one object go to `handler`, by way of `queue`.
   class Subscription : NonMovable {
    public:
-    // Subscribe before the object can raise an event. Events with this key that are still in the EQ are those
-    // of a destroyed object with the same number, and are dropped.
+    // Subscribe before the object can raise an event. Events with this key that are still in the EQ belong to
+    // a destroyed object with the same number, and are dropped.
     Subscription(EventRouter& router, Key key, GroupEventQueue& queue, HwEventHandler& handler);
     ~Subscription();
 

@@ -17,7 +17,7 @@
 
 namespace rdmapmd {
 
-// What an EQE reports, in no card's own encoding.
+// The type of an EQE, in a form that is the same for all cards.
 enum class HwEvent : uint8_t {
   completion,  // an armed CQ has a new CQE
   cq_error,
@@ -46,7 +46,7 @@ class HwEventHandler {
 class GroupEventQueue : NonMovable {
  public:
   // The pending events of one handler. They have their own storage, so that queueing one allocates nothing.
-  // Only a port or a faulty card can fill it, and further events are then dropped.
+  // Only port events or a faulty card can fill that storage, and further events are then dropped.
   class Pending : public ListNode<Pending> {
    public:
     explicit Pending(HwEventHandler& handler) : handler_(handler) {}

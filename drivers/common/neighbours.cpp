@@ -39,7 +39,7 @@ void NeighbourTable::update(const wire::NeighbourMessage& message, Time now) {
   if (found != entries_.end() && !has_resolver()) on_resolved(*found->second, message.mac, now);
 }
 
-// A host that asks for our MAC is about to send. Its own is learned now, because a card's QP receives nothing
+// A host that asks for our MAC is about to send. Its MAC is learned now, because a card's QP receives nothing
 // until it has its peer's MAC.
 void NeighbourTable::reply_and_update(const wire::NeighbourMessage& message, Time now) {
   constexpr size_t kMaxUnsolicitedEntries = 4096;

@@ -44,7 +44,7 @@ class Qp1 final : cm::MadTransport {
   enum class Sent : uint8_t {
     yes,      // sent, or dropped and counted by the driver
     no_room,  // the driver takes no more in this call
-    blocked,  // its destination takes nothing now, as when the next hop is unresolved
+    blocked,  // this MAD must wait, as when its next hop is unresolved
   };
 
   struct Options {

@@ -33,7 +33,7 @@ class RocePort : public CardPort {
   const RoceSettings settings;
 
  protected:
-  // `chosen` names a version of RoCE. If it has no IPv6 address, the port gets a link-local one.
+  // `chosen.roce` must be 1 or 2. If `chosen` has no IPv6 address, the port gets a link-local one.
   RocePort(uint8_t port_number, const wire::Mac& own_mac, RoceSettings chosen);
 
   // All that query() returns but the link's width and speed.

@@ -126,7 +126,7 @@ class Connection : public ListNode<Connection> {
   Step close_ = Step::none, abort_ = Step::none, get_tcb_ = Step::none;
   bool peer_closed_ = false, peer_aborted_ = false, owes_abort_rpl_ = false, has_reread_tcb_ = false;
   bool awaits_round_trip_ = false;
-  uint32_t ird_taken_ = 0;  // of the card's total
+  uint32_t ird_taken_ = 0;  // reserved from Hca::free_ird
   uint32_t srq_index_ = 0;  // the RQT index of the SRQ receive that the QP held, or 0
   int cause_ = 0;           // the errno that the endpoint is told, or 0 for an orderly close
 };

@@ -183,7 +183,7 @@ void Connection::reject(MpaFrame reply) {
   close();
 }
 
-// Linux's alloc_ird keeps the same account.
+// Reserves the connection's IRD from the card's total, as Linux's alloc_ird does.
 bool Connection::take_ird() {
   std::atomic<uint32_t>& free_ird = owner_.group.adapter.hca.free_ird;
   for (uint32_t left = free_ird; left >= local_mpa_.ird;) {

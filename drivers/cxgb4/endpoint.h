@@ -24,8 +24,8 @@ class Endpoint final : public cm::IpEndpoint {
   Result<int> qp_attributes(ibv_qp_attr& attributes) const override;
   [[nodiscard]] rdma_addr addresses() const override;
 
-  // These three are a listener's: whether its backlog has room, a SYN has arrived, and an MPA request has
-  // arrived.
+  // These three are for a listener. has_room() checks its backlog, on_syn() takes a new TCP connection, and
+  // on_request() makes the endpoint for a connection whose MPA request has arrived.
   [[nodiscard]] bool has_room() const;
   void on_syn(Connection& connection, uint32_t tid);
   Endpoint* on_request(Connection& connection);

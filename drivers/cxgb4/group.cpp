@@ -127,7 +127,7 @@ void Group::check_health(Time now) {
 
 void Group::check_port() {
   try_quietly([this] {
-    adapter.port.follow_module();
+    adapter.port.check_transceiver();
     const bool up = adapter.port.status().up;
     if (std::exchange(port_up_, up) != up)
       device_events_.raise(up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);

@@ -36,7 +36,7 @@ class Qp final : QpNumber, public rdmapmd::Qp {
   // Aborts the QP's connection, or flushes the QP at once if it has none.
   void abort();
 
-  // Its connection calls the rest.
+  // The connection manager calls the remaining functions.
   [[nodiscard]] bool is_free() const { return connection == nullptr && state_ <= IBV_QPS_INIT; }
   void join(Connection& own) { connection = &own, state_ = IBV_QPS_INIT; }
   void fill_ri_init(RiInit& init) const;

@@ -36,8 +36,8 @@ class SrqRing {
     std::copy_n(wr.sg_list, wr.num_sge, parked.sges.begin());
   }
 
-  // Frees a slot that is in use, and returns its wr_id. If that closes the last hole, `give` is called to
-  // write the WQE of each parked receive, and then `ring` to ring the doorbell.
+  // Frees a slot that is in use, and returns its wr_id. If that closes the last hole, `write_wqe` is called
+  // for each parked receive, and then `ring` to ring the doorbell.
   template <class WriteWqe, class Ring>
   uint64_t release(uint32_t slot, WriteWqe write_wqe, Ring ring) {
     const uint64_t wr_id = slots_[slot].wr_id;

@@ -18,7 +18,7 @@ struct CardEvents::Request {
   Reserved<4> reserved1;
   Be16 type;
   Reserved<8> reserved2;
-  Be32 members_count;  // below the protocol and kRemove
+  Be32 members_count;  // the top byte has the protocol and kRemove
   Reserved<8> reserved3;
   wire::Address gid;
   std::array<Be32, 248> members;

@@ -9,7 +9,7 @@ namespace rdmapmd::mlx4 {
 struct Settings : HcrSettings {
   static Result<Settings> read(Devargs& devargs);
 
-  std::optional<bool> infiniband;  // unset means that of the cable, or else the card's suggestion
+  std::optional<bool> infiniband;  // if unset, defaults_to_infiniband() decides
   RoceSettings ethernet;
   uint32_t cqe_size = 64;
   uint32_t blue_flame = 0;

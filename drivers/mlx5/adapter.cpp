@@ -13,7 +13,8 @@ Adapter::Limits limits_of(const Hca& hca, uint32_t wanted) {
           .log_max_msg = hca.caps.log_max_msg};
 }
 
-// The vport must take the group's MAC address, and the HCA must know which QPs get its packets.
+// A QP's membership of a multicast group. The vport must accept the group's MAC address, and ATTACH_TO_MCG
+// steers the group's packets to the QP.
 struct Attachment final : Resource {
   Attachment(Adapter& adapter, const wire::Address& mgid, uint32_t qpn)
       : mac(adapter.roce_port, mgid.multicast_mac()),
@@ -89,18 +90,18 @@ Adapter::Adapter(std::unique_ptr<Hca> running, const Settings& settings)
 }
 
 std::unique_ptr<HwQp> Adapter::make_hw_qp(const Uar& uar, HwQp::Attr attr) {
-  const Placeholders& spare = placeholders_;
+  const Placeholders& dummy = placeholders_;
   const bool is_target = attr.type == IBV_QPT_XRC_RECV;
   attr.counter_set = counter_set.number;
-  if (spare.xrc_srq && !is_target)
-    attr.xrc_domain = (attr.uses_srq ? spare.srq_domain : spare.other_domain)->number;
-  if (is_target) attr.send_cq = spare.cq.number();
+  if (dummy.xrc_srq && !is_target)
+    attr.xrc_domain = (attr.uses_srq ? dummy.srq_domain : dummy.other_domain)->number;
+  if (is_target) attr.send_cq = dummy.cq.number();
   if (is_target || attr.type == IBV_QPT_XRC_SEND) {
-    attr.recv_cq = spare.cq.number();
-    attr.srq = spare.xrc_srq->number();
+    attr.recv_cq = dummy.cq.number();
+    attr.srq = dummy.xrc_srq->number();
     attr.uses_srq = true;
   } else if (!attr.uses_srq) {
-    attr.srq = spare.srq.number();
+    attr.srq = dummy.srq.number();
   }
   return std::make_unique<HwQp>(hca, roce_port, uar, attr);
 }

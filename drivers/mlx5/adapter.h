@@ -41,7 +41,8 @@ class Adapter final : public mellanox::Adapter {
   std::unique_ptr<HwQp> make_hw_qp(const Uar& uar, HwQp::Attr attr);
 
  private:
-  // The objects that a QP's context names where it uses none (struct mlx5_ib_resources).
+  // A QPC must name a CQ, an SRQ and an XRC domain even if the QP does not use them. These objects fill those
+  // fields (struct mlx5_ib_resources).
   struct Placeholders {
     explicit Placeholders(Adapter& adapter);
 
@@ -64,8 +65,8 @@ class Adapter final : public mellanox::Adapter {
   const Mkey driver_key_;
 
  public:
-  // A window in the driver's PD, which no QP can change. A bind that breaks a rule of verbs names it, and so
-  // fails in its turn.
+  // An MW in the driver's PD, so no application's QP can change it. An invalid bind is posted as a UMR WQE on
+  // this key, so that the HCA completes it with an error, in order with the other WRs.
   const Mkey unbindable_key;
   // All the MWs. The device's mutex guards the list.
   List<Mw> windows;

@@ -9,12 +9,12 @@ AsyncEq::AsyncEq(Hca& hca, const Uar& uar, uint32_t qps)
          kAsyncEventMask | bit_of(EqeType::page_request) |
              (hca.caps.temperature_events ? bit_of(EqeType::temperature_warning) : 0)),
       hca_(hca) {
-  hca.commands.set_page_server([this] { poll(); });
+  hca.commands.set_page_request_handler([this] { poll(); });
 }
 
 AsyncEq::~AsyncEq() {
   poll();
-  hca_.commands.set_page_server(nullptr);
+  hca_.commands.set_page_request_handler(nullptr);
 }
 
 void AsyncEq::drain() {

@@ -4,8 +4,8 @@
 
 namespace rdmapmd::mlx5 {
 
-// The EQ for asynchronous events. It also gets the firmware's requests for pages, so it is read while a
-// command waits, besides at each poll.
+// The EQ for asynchronous events. It also gets the firmware's requests for pages, so it is read not only at
+// each poll but also while a command waits for its completion.
 class AsyncEq final : public AsyncEvents {
  public:
   AsyncEq(Hca& hca, const Uar& uar, uint32_t qps);

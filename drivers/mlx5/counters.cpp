@@ -4,8 +4,8 @@ namespace rdmapmd::mlx5 {
 
 Counters::Counters(Adapter& adapter) : adapter_(adapter), at_open_(query_traffic()), traffic_(at_open_) {}
 
-// The output has those four counters for each of RoCE's unicast and multicast, and Ethernet's broadcast,
-// unicast and multicast (struct mlx5_ifc_query_vport_counter_out_bits).
+// Sums the four counters of Traffic over the five kinds of traffic: RoCE unicast and multicast, and Ethernet
+// broadcast, unicast and multicast (struct mlx5_ifc_query_vport_counter_out_bits).
 Counters::Traffic Counters::query_traffic() const {
   constexpr uint32_t kFirst = 0x180, kKinds = 5;
   Traffic sums{};

@@ -13,7 +13,7 @@ class Counters {
   std::vector<rdmapmd_xstat> read();
 
  private:
-  // The vport's packets and bytes, received and sent. They are older than the device.
+  // The vport's packets and bytes, received and sent. They do not start at zero when the device is opened.
   using Traffic = std::array<uint64_t, 4>;
 
   [[nodiscard]] Traffic query_traffic() const;

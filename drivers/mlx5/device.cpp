@@ -11,9 +11,9 @@ namespace {
 mellanox::Device::Description describe(const Adapter& adapter) {
   const Capabilities& caps = adapter.hca.caps;
   const auto number = [](uint64_t value) { return static_cast<int>(std::min<uint64_t>(value, INT_MAX)); };
-  const auto spare = [&](uint32_t all) { return number(all - std::min(all, Adapter::kDriverObjects)); };
+  const auto usable = [&](uint32_t all) { return number(all - std::min(all, Adapter::kDriverObjects)); };
   const uint32_t wqe_room = caps.max_send_wqe_size - SendQueue::headers_size(IBV_QPT_UD);
-  const int qps = spare(adapter.limits.qps), sges = number(std::min(wqe_room, caps.max_recv_wqe_size) / 16);
+  const int qps = usable(adapter.limits.qps), sges = number(std::min(wqe_room, caps.max_recv_wqe_size) / 16);
   ibv_device_attr limits{
       .max_qp = qps,
       .max_qp_wr = number(caps.max_qp_entries / 4),
@@ -23,18 +23,18 @@ mellanox::Device::Description describe(const Adapter& adapter) {
                                         : 0),
       .max_sge = sges,
       .max_sge_rd = std::min(sges, 30),
-      .max_cq = spare(std::min(adapter.limits.qps, caps.max_cqs)),
+      .max_cq = usable(std::min(adapter.limits.qps, caps.max_cqs)),
       .max_cqe = number(caps.max_cq_entries - 1),
-      .max_mr = spare(caps.max_mkeys),
-      .max_pd = spare(caps.max_pds),
+      .max_mr = usable(caps.max_mkeys),
+      .max_pd = usable(caps.max_pds),
       .max_qp_rd_atom = number(caps.max_dest_rd_atom),
       .max_res_rd_atom = number(caps.max_dest_rd_atom) * qps,
       .max_qp_init_rd_atom = number(caps.max_init_rd_atom),
       .atomic_cap = caps.atomics ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE,
-      .max_mw = caps.windows ? spare(caps.max_mkeys) : 0,
+      .max_mw = caps.windows ? usable(caps.max_mkeys) : 0,
       .max_mcast_grp = number(std::min(caps.max_mcgs, caps.max_multicast_macs - 2)),
       .max_mcast_qp_attach = number(caps.max_qps_per_mcg),
-      .max_srq = spare(adapter.limits.srqs),
+      .max_srq = usable(adapter.limits.srqs),
       .max_srq_wr = number(caps.max_srq_entries - 1),
       .max_srq_sge = std::min(sges, number(caps.max_recv_wqe_size / 16 - 1)),
       .local_ca_ack_delay = caps.ack_delay};

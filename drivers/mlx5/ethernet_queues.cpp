@@ -9,7 +9,8 @@ namespace rdmapmd::mlx5 {
 namespace {
 
 constexpr WqSize kFrameRq{64, sizeof(DataSegment)}, kMadRq{256, sizeof(DataSegment)};
-// These are at the same place in an RQ's context and in an SQ's, and the last in a TIR's and in a TIS's.
+// The first two fields have the same offset in an RQ's context and an SQ's. The third has the same offset in
+// a TIR's context and a TIS's.
 constexpr Field kTimestampFormat{0x1a, 2}, kCqn{0x48, 24}, kTransportDomain{0x128, 24};
 
 void make_ready(Hca& hca, Op modify, const Object& queue) {
@@ -37,7 +38,7 @@ bool SendSlots::take() {
   return true;
 }
 
-// A receive buffer holds the longest frame that the port could pass on, since a longer one would stop the RQ.
+// A receive buffer holds the longest frame that the port can receive, since a longer one would stop the RQ.
 EthernetQueues::EthernetQueues(Adapter& adapter, std::span<const wire::Mac> macs)
     : receiver(adapter, kFrameRq.entries, adapter.roce_port.max_frame_size(), adapter.hca, kFrameRq.entries,
                adapter.driver_uar, adapter.async_eq.eq),
@@ -45,9 +46,9 @@ EthernetQueues::EthernetQueues(Adapter& adapter, std::span<const wire::Mac> macs
       transport_domain_(adapter.hca.commands, Op::ALLOC_TRANSPORT_DOMAIN, Op::DEALLOC_TRANSPORT_DOMAIN),
       rq_memory_(adapter.dma, kFrameRq.size()),
       sq_memory_(adapter.dma, size_t{SendSlots::kBlocks} * BlockRing::kBlock),
-      rq_doorbell_(adapter.dma),
-      sq_doorbell_(adapter.dma),
-      ring_(rq_memory_.data(), kFrameRq, 0, rq_doorbell_.first()),
+      rq_db_record_(adapter.dma),
+      sq_db_record_(adapter.dma),
+      ring_(rq_memory_.data(), kFrameRq, 0, rq_db_record_.first()),
       rq_(create_rq(adapter)),
       tir_(create_tir(adapter.hca, rq_, transport_domain_.number)),
       steering_(adapter.hca, tir_.number, macs),
@@ -61,13 +62,13 @@ EthernetQueues::EthernetQueues(Adapter& adapter, std::span<const wire::Mac> macs
   receiver.post_receives(ring_);
 }
 
-// `vsd` leaves a frame's VLAN tag in it.
+// `vsd` disables VLAN stripping.
 Object EthernetQueues::create_rq(Adapter& adapter) {
   constexpr Field vsd{0x03, 1};
   QueueMailbox input(Op::CREATE_RQ);
   input.set_in(kQueueContext,
                {{vsd, 1}, {kTimestampFormat, adapter.hca.caps.rq_timestamp_formats}, {kCqn, receiver.cqn()}});
-  set_wq(input, WqType::cyclic, kFrameRq, adapter.driver_pd, rq_doorbell_);
+  set_wq(input, WqType::cyclic, kFrameRq, adapter.driver_pd, rq_db_record_);
   return {adapter.hca.commands, input, Op::DESTROY_RQ, rq_memory_.pages(kFrameRq.size())};
 }
 
@@ -81,13 +82,13 @@ Object EthernetQueues::create_sq(Adapter& adapter) {
                                {kCqn, slots_.cqn()},
                                {tis_lst_sz, 1},
                                {tis_num_0, tis_.number}});
-  set_wq(input, WqType::cyclic, {SendSlots::kBlocks, BlockRing::kBlock}, adapter.driver_pd, sq_doorbell_);
+  set_wq(input, WqType::cyclic, {SendSlots::kBlocks, BlockRing::kBlock}, adapter.driver_pd, sq_db_record_);
   return {adapter.hca.commands, input.set(kWqContext + uar_page, uar_.number), Op::DESTROY_SQ,
           sq_memory_.pages(sq_memory_.size())};
 }
 
 // The Ethernet segment (struct mlx5_wqe_eth_seg) ends with the length of its inline bytes, and those follow.
-// The frame is padded to Ethernet's least size.
+// The frame is padded to Ethernet's minimum size.
 void EthernetQueues::send(std::span<const uint8_t> frame) {
   constexpr size_t kInlineAt = sizeof(ControlSegment) + 14, kShortestFrame = 60;
   static_assert(kInlineAt + sizeof(wire::ControlFrame::bytes) + sizeof(VlanTag) <= SendSlots::kWqeSize);
@@ -99,7 +100,7 @@ void EthernetQueues::send(std::span<const uint8_t> frame) {
   std::ranges::copy(frame, wqe + kInlineAt);
   blocks_.finish_wqe(wqe + ((kInlineAt + length + 15) & ~size_t{15}), SendOpcode::send,
                      ControlSegment::kSignaled, 0);
-  ring_send_doorbell(blocks_, sq_doorbell_, uar_);
+  ring_send_doorbell(blocks_, sq_db_record_, uar_);
 }
 
 GsiQp::GsiQp(Adapter& adapter)

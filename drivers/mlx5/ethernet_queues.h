@@ -10,7 +10,8 @@ namespace rdmapmd::mlx5 {
 
 using PacketHandler = std::function<void(std::span<const uint8_t>, const ibv_wc&)>;
 
-// The CQ of a send queue whose WQEs are all signaled, and take two blocks each.
+// Counts the outstanding WQEs of one of the driver's SQs, and owns its CQ. Every WQE is signaled, and takes
+// two WQEBBs.
 class SendSlots {
  public:
   static constexpr uint32_t kSlots = 256, kWqeSize = 2 * BlockRing::kBlock, kBlocks = 2 * kSlots;
@@ -18,7 +19,7 @@ class SendSlots {
   explicit SendSlots(Adapter& adapter) : cq_(adapter.hca, kSlots, adapter.driver_uar, adapter.async_eq.eq) {}
 
   [[nodiscard]] uint32_t cqn() const { return cq_.number(); }
-  // Returns false if the queue is full.
+  // Polls the CQ, and reserves room for one WQE. Returns false if the SQ is full.
   bool take();
 
  private:
@@ -31,7 +32,7 @@ class EthernetQueues {
  public:
   EthernetQueues(Adapter& adapter, std::span<const wire::Mac> macs);
 
-  // Drops the frame if the SQ is full. The frame is short enough to be all in its WQE.
+  // Drops the frame if the SQ is full. The whole frame is sent inline, so it must fit in one WQE.
   void send(std::span<const uint8_t> frame);
   void receive(const PacketHandler& handle) { receiver.receive(ring_, handle); }
 
@@ -44,7 +45,7 @@ class EthernetQueues {
   const Uar& uar_;
   const Object transport_domain_;
   QueueMemory rq_memory_, sq_memory_;
-  DoorbellWords rq_doorbell_, sq_doorbell_;
+  DoorbellRecord rq_db_record_, sq_db_record_;
   ReceiveRing ring_;
   const Object rq_, tir_;
   const Steering steering_;

@@ -5,7 +5,7 @@
 namespace rdmapmd::mlx5 {
 namespace {
 
-// An armed CQ raises one event, so the EQ needs one entry for each CQ. There are no more of those than of
+// An armed CQ raises one event, so the EQ needs one entry for each CQ. The device allows no more CQs than
 // QPs.
 struct GroupEq final : CompEq {
   GroupEq(Adapter& adapter, uint32_t vector)
@@ -49,7 +49,7 @@ void Group::size_send_queue(ibv_qp_cap& cap, HwQp::Attr& attr) const {
   cap.max_inline_data = std::min(room - uint32_t{sizeof(Be32)}, device.info.max_inline_data);
 }
 
-// The SQ follows the RQ, so that takes whole blocks.
+// The SQ follows the RQ in the QP's buffer, so the RQ's size must be a multiple of a WQEBB.
 WqSize Group::size_receive_queue(ibv_qp_cap& cap) const {
   const uint32_t stride = 16 * std::bit_ceil(cap.max_recv_sge);
   const WqSize size{std::max(std::bit_ceil(cap.max_recv_wr), BlockRing::kBlock / stride), stride};

@@ -50,9 +50,9 @@ Mw::Mw(Adapter& adapter, rdmapmd::Pd& owner, ibv_mw_type kind)
   adapter.windows.push_back(*this);
 }
 
-// A window is one KLM entry, which covers 2 GiB at most. Only a window of type 1 is freed by a bind of no
-// bytes, and only one of type 2 can be zero-based.
-bool Mw::admit_bind(const ibv_send_wr& wr, const rdmapmd_pd* qp_pd) {
+// A window is one KLM entry, which covers 2 GiB at most. A bind of length 0 unbinds a window, and is valid
+// only for type 1. Only a window of type 2 can be zero-based.
+bool Mw::check_bind(const ibv_send_wr& wr, const rdmapmd_pd* qp_pd) {
   constexpr uint64_t kLongest = uint64_t{1} << 31;
   const auto& [mr, start, length, access] = wr.bind_mw.bind_info;
   auto& base = *static_cast<rdmapmd::Mw*>(wr.bind_mw.mw);

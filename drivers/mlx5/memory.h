@@ -1,5 +1,5 @@
-// MRs and MWs. The HCA binds a window without looking at the region, and does not know which windows a
-// region has, so the driver keeps those rules of verbs.
+// MRs and MWs. The HCA binds a window without checking the MR, and does not track which windows are bound to
+// an MR. So the driver checks each bind, and refuses to change or deregister an MR that has a bound window.
 #pragma once
 
 #include "mlx5/adapter.h"
@@ -10,7 +10,7 @@ class Mr final : public rdmapmd::Mr {
  public:
   Mr(Adapter& adapter, const Registration& first);
 
-  // Only a UMR WQE could change a key, so this makes a new one.
+  // Only a UMR WQE could change an existing mkey, so this creates a new one. The lkey and rkey change.
   Result<> change(const Registration& next) override;
   Result<> revoke() override;
 
@@ -39,7 +39,7 @@ class Mw final : public rdmapmd::Mw, public ListNode<Mw> {
 
   // Checks an IBV_WR_BIND_MW that is being posted on a QP of `qp_pd`, and notes the window's new region.
   // Returns false if the bind must fail.
-  static bool admit_bind(const ibv_send_wr& wr, const rdmapmd_pd* qp_pd);
+  static bool check_bind(const ibv_send_wr& wr, const rdmapmd_pd* qp_pd);
 
   [[nodiscard]] bool is_bound_to(const Mr& region) const { return region_ == &region && !key_.is_free(); }
 

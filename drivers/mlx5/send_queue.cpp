@@ -61,7 +61,7 @@ SendQueue::SendQueue(mellanox::Group& group, HwQp& qp, const rdmapmd_qp_init& in
       blocks_(qp.blocks),
       block_mask_(blocks_.mask),
       xrc_(init.type == IBV_QPT_XRC_SEND),
-      starts_(size_t{block_mask_} + 1),
+      wqe_info_(size_t{block_mask_} + 1),
       held_wqes_(is_ud_ ? ring_.wq_size.entries : 0) {}
 
 void SendQueue::write_wqe(const ibv_send_wr& wr) {
@@ -69,7 +69,7 @@ void SendQueue::write_wqe(const ibv_send_wr& wr) {
   uint32_t flags = kControlBits[(wr.send_flags | forced_flags_) & kControlFlags];
   if (std::exchange(follows_umr_, (kind & kLocal) != 0) && (flags & ControlSegment::kFence) == 0)
     flags |= ControlSegment::kSmallFence;
-  starts_[blocks_.head & block_mask_] = {static_cast<uint16_t>(ring_.head), wr.opcode == IBV_WR_BIND_MW};
+  wqe_info_[blocks_.head & block_mask_] = {static_cast<uint16_t>(ring_.head), wr.opcode == IBV_WR_BIND_MW};
   wr_ids_[ring_.slot(ring_.head)] = wr.wr_id;
   if (follows_umr_) {
     write_umr(wr, flags);
@@ -92,7 +92,7 @@ void SendQueue::write_umr(const ibv_send_wr& wr, uint32_t flags) {
   };
   if (wr.opcode == IBV_WR_LOCAL_INV)
     return finish(append(pos, umr_to_free(IBV_MW_TYPE_2, 0)), wr.invalidate_rkey);
-  if (!Mw::admit_bind(wr, pd_))
+  if (!Mw::check_bind(wr, pd_))
     return finish(append(pos, umr_to_free(IBV_MW_TYPE_2, 0)),
                   static_cast<Adapter&>(group_.adapter).unbindable_key.number);
   const auto& [window, key, info] = wr.bind_mw;
@@ -113,7 +113,7 @@ template <bool kXrc>
     const ibv_sge sge = *wr.sg_list;
     const bool inlined = (flags & IBV_SEND_INLINE) != 0;
     if (sge.length - 1 >= max_length(inlined)) break;
-    starts_[blocks.head & blocks.mask].wr = static_cast<uint16_t>(ring.head);
+    wqe_info_[blocks.head & blocks.mask].wr = static_cast<uint16_t>(ring.head);
     wr_ids_[ring.slot(ring.head++)] = wr.wr_id;
     uint8_t* const start = blocks.at(blocks.head);
     uint8_t* pos = start + sizeof(ControlSegment);

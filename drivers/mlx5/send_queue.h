@@ -16,18 +16,18 @@ class SendQueue final : public mellanox::SendQueue {
   SendQueue(mellanox::Group& group, HwQp& qp, const rdmapmd_qp_init& init);
 
   // Completes the WQE that starts at `block`, and those before it. It sets wc.wr_id.
-  bool complete_block(uint32_t block, ibv_wc& wc) { return complete(starts_[block & block_mask_].wr, wc); }
+  bool complete_block(uint32_t block, ibv_wc& wc) { return complete(wqe_info_[block & block_mask_].wr, wc); }
   // A bind and a local invalidation are both UMR WQEs, and their CQEs look the same.
   [[nodiscard]] ibv_wc_opcode umr_opcode(uint32_t block) const {
-    return starts_[block & block_mask_].is_bind ? IBV_WC_BIND_MW : IBV_WC_LOCAL_INV;
+    return wqe_info_[block & block_mask_].is_bind ? IBV_WC_BIND_MW : IBV_WC_LOCAL_INV;
   }
 
   void release_datagrams(bool even_if_unresolved) override;
   void clear() override;
 
  private:
-  // What starts at a block.
-  struct Start {
+  // Describes the WQE that starts at a WQEBB, since a CQE gives only that WQEBB's index.
+  struct WqeInfo {
     uint16_t wr;  // the low bits of its index in the SendRing
     bool is_bind;
   };
@@ -49,10 +49,10 @@ class SendQueue final : public mellanox::SendQueue {
   const uint32_t block_mask_;
   const bool xrc_;
   bool follows_umr_ = false;
-  uint32_t doorbell_head_ = 0;  // the blocks that the HCA knows of
-  std::vector<Start> starts_;
+  uint32_t doorbell_head_ = 0;  // the BlockRing's head at the last doorbell
+  std::vector<WqeInfo> wqe_info_;
   std::vector<HeldWqe> held_wqes_;  // by slot of the SendRing
-  uint32_t first_held_ = 0;         // the index in the SendRing of the oldest
+  uint32_t first_held_ = 0;         // the SendRing index of the oldest held WQE
 };
 
 }  // namespace rdmapmd::mlx5

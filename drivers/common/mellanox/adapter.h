@@ -23,7 +23,8 @@ inline constexpr uint64_t kAsyncEventMask = [] {
   return mask;
 }();
 
-// The EQ must never overflow. This covers all the events of a QP's life, and one each of an SRQ and a CQ.
+// The asynchronous EQ must never overflow, so it has this many entries for each QP. They cover all the events
+// of the QP's life, one event of an SRQ and one of a CQ.
 inline constexpr uint64_t kAsyncEqesPerQp = 8;
 
 // The EQ for asynchronous events. It also gets the completion events of the driver's own CQs.
@@ -36,14 +37,14 @@ class AsyncEvents : public EventRouter {
   ~AsyncEvents() = default;
 };
 
-// Something that the HCA has while this object exists, such as a PD, with the number by which it knows it.
+// A resource in the HCA, such as a PD, and its number. Destroying the object frees the resource.
 struct Resource : NonMovable {
   virtual ~Resource() = default;
 
   uint32_t number = 0;
 };
 
-// An XRC domain as the HCA has it.
+// The hardware side of an XRC domain.
 struct HwXrcDomain : Resource {
   virtual std::unique_ptr<HwQp> make_target_qp() = 0;
 };
@@ -86,8 +87,8 @@ class Adapter : NonMovable {
   // How often a pool-fed SRQ could not be filled, because its mempool was empty.
   std::atomic<uint64_t> srq_pool_empty = 0;
 
-  // The family's constructor sets the rest. No application has the driver's PD, so no peer can use its lkey,
-  // which is a physical one.
+  // The family's constructor sets the rest. `driver_lkey` reaches all memory by DMA address. It is in the
+  // driver's PD, which no application has, so no peer can use it.
   uint32_t driver_pd = 0, driver_lkey = 0;
   CardPort* port = nullptr;
   PortServices* services = nullptr;

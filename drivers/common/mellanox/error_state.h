@@ -8,8 +8,8 @@
 
 namespace rdmapmd::mellanox {
 
-// Whether an HCA has failed, and why. A command timeout, a fatal error of the firmware or a false CQE fails
-// it. Any thread may use it.
+// Whether an HCA has failed, and why. A command timeout, a fatal error of the firmware or a CQE that matches
+// no posted WQE fails it. Any thread may use it.
 class ErrorState : NonMovable {
  public:
   explicit ErrorState(pci::Device& device) : device_(device) {}

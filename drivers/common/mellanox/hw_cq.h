@@ -45,11 +45,11 @@ struct DecodedCqe {
   ibv_wc wc;
   bool is_send;
   uint32_t wqe_id;               // the WQE's index, or on InfiniHost its offset
-  std::optional<uint32_t> srqn;  // an XRC receive has it, and others may
+  std::optional<uint32_t> srqn;  // always set for an XRC receive, and maybe for others
 };
 
-// A CQ as the HCA has it: a buffer of CQEs, doorbell records and a context. One thread at a time uses it. A
-// family's class adds the format of the CQEs, and the loop that polls them.
+// The hardware side of a CQ: a buffer of CQEs, doorbell records and a context. One thread at a time uses it.
+// A family's class adds the format of the CQEs, and the loop that polls them.
 //
 // When a QP is reset, its CQEs must leave the CQ. Linux moves all the others at once (__mlx4_ib_cq_clean).
 // Here a removed CQE stays as a "hole", which polling skips. A large CQ has spare entries for holes and is
@@ -77,7 +77,7 @@ class HwCq : NonMovable {
   void add_xrc_srq(uint32_t srqn) { xrc_srqs_.insert(srqn); }
   void remove_xrc_srq(uint32_t srqn);
   void resize(uint32_t min_entries);
-  // An HCA that invents CQEs cannot be trusted with DMA, so this fails the device.
+  // Fails the device. An HCA whose CQE matches no posted WQE cannot be trusted with DMA.
   [[gnu::cold]] void fail_on_bad_cqe();
   // Each completion event advances the sequence number that the next arm() must carry.
   void on_completion_event() { ++arm_sn_; }
@@ -86,7 +86,7 @@ class HwCq : NonMovable {
   [[nodiscard]] uint32_t pending() { return occupied() - holes_; }
 
  protected:
-  // `qpn_offset` is that of the word of a CQE which has its QPN.
+  // `qpn_offset` is the offset in a CQE of the word that holds the QPN.
   HwCq(ErrorState& error_state, uint32_t min_entries, uint32_t max_entries, size_t qpn_offset);
 
   [[nodiscard]] virtual uint8_t* cqe_at(uint64_t index) const = 0;

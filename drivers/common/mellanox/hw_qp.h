@@ -26,7 +26,7 @@ inline constexpr uint32_t kSraMax = 1 << 8, kRraMax = 1 << 9, kRetryCount = 1 <<
 inline constexpr uint32_t kSchedQueue = 1 << 16;
 }  // namespace optpar
 
-// A QP as the HCA has it: a QPN, an SQ, an RQ and a state. One thread at a time uses it.
+// The hardware side of a QP: a QPN, an SQ, an RQ and a state. One thread at a time uses it.
 class HwQp : NonMovable {
  public:
   struct Psns {

@@ -8,7 +8,7 @@
 
 namespace rdmapmd::mellanox {
 
-// The first word of a free WQE, which leads to the next. See Srq.
+// Encodes the first word of a free WQE, which links it to the WQE at `index`. See Srq.
 inline uint32_t srq_link_to(uint32_t index, uint32_t wqe_id_shift) {
   return index << wqe_id_shift | (wqe_id_shift != 0 ? 1 : 0);
 }
@@ -22,7 +22,7 @@ inline void link_srq_wqes(uint8_t* wqe, WqSize size, uint32_t wqe_id_shift) {
   }
 }
 
-// An SRQ as the HCA has it: a buffer of WQEs, a doorbell record and a context.
+// The hardware side of an SRQ: a buffer of WQEs, a doorbell record and a context.
 class HwSrq : NonMovable {
  public:
   struct Attr {
@@ -42,7 +42,7 @@ class HwSrq : NonMovable {
   [[nodiscard]] virtual Be32& doorbell_record() const = 0;
   // Requests an event when fewer than `limit` WQEs are posted.
   virtual void arm(uint32_t limit) = 0;
-  // Returns 0 once that event has come.
+  // Returns the armed limit, or 0 once the limit event has been raised.
   virtual uint32_t query_limit() = 0;
 };
 

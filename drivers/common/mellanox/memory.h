@@ -1,4 +1,4 @@
-// Protection domains and address handles. MRs and MWs are a family's own.
+// Protection domains and address handles. Each family implements its own MRs and MWs.
 #pragma once
 
 #include "common/mellanox/device.h"

@@ -87,7 +87,7 @@ class Srq final : public rdmapmd::Srq, public ListNode<Srq>, HwEventHandler {
     return slot.id;
   }
   void push(const ibv_recv_wr& wr);
-  // Pushes WRs until one has other than a single SGE with data. Returns how many it pushed. With
+  // Pushes WRs for as long as each has exactly one SGE, which is not empty. Returns how many it pushed. With
   // kEndsList a WQE has room for more SGEs, so its scatter list needs an end.
   template <bool kEndsList>
   size_t push_fast_path(std::span<const ibv_recv_wr> wrs);

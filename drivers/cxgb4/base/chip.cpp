@@ -75,8 +75,9 @@ void Chip::stop_dma() noexcept {
   try_quietly([this] { device->enable(false); });
 }
 
-// The firmware frees the mailbox while it runs a command, and a read of the control register takes a free
-// mailbox. So a poll that finds no reply must give it back, or the firmware could never answer.
+// The firmware frees the mailbox while it runs a command, and reading the control register makes the driver
+// the owner of a free mailbox. So a poll that finds no reply must release the mailbox, or the firmware could
+// never answer.
 bool Chip::poll_reply() {
   const uint32_t control = registers.read(kMailboxControl);
   if ((control & kOwnerMask) != kDriverOwns) return false;

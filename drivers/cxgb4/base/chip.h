@@ -68,8 +68,8 @@ class Chip : NonMovable {
   std::array<char, 128> cause_{};
 };
 
-// Runs the command that frees a resource of the card, when it is destroyed. If the command fails, the card
-// might still use the resource's memory, so the card is marked as failed.
+// A scope guard whose destructor runs the command that frees a resource of the card. If the command fails,
+// the card might still use the resource's memory, so the card is marked as failed.
 class Undo : NonMovable {
  public:
   template <class Call>

@@ -83,7 +83,7 @@ enum class FwParam : uint32_t {
   port_caps32 = 0x023a'0000,
 };
 
-// Up to five pieces of the host memory that a card without DRAM borrows.
+// The body of FW_HMA_CMD: up to five pieces of the host memory that a card without DRAM uses instead.
 struct HmaCmd {
   Be32 mode, count_and_mebibytes, piece_pages, unused;
   std::array<Be64, 5> pieces;

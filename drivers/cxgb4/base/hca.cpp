@@ -84,15 +84,15 @@ void Hca::initialise() {
   chip.registers.write(kSgeHostPageSize, kPagesOf4Kib);
   chip.registers.write(kSgeFlBufferSize0, pci::DmaBuffer::kPage);
   chip.registers.write(kSgeControl, chip.registers.read(kSgeControl) & ~kEgrStatusPageSize);
-  lend_memory();
+  configure_hma();
   // FW_INITIALIZE_CMD (Linux: t4_fw_initialize).
   chip.run({CmdOpcode::INITIALIZE, CmdHeader::kWrite});
 }
 
-// A card that has DRAM gives a size of 0, and older firmware gives none.
-void Hca::lend_memory() {
+// A card that has DRAM reports an HMA size of 0, and older firmware lacks the parameter.
+void Hca::configure_hma() {
   if (const uint32_t mebibytes = try_query_param(chip, FwParam::hma_size).value_or(0); mebibytes != 0)
-    hma_.emplace(chip, dma, mebibytes).lend();
+    hma_.emplace(chip, dma, mebibytes).configure();
 }
 
 // Initialises the card or waits for the master PF to do so, checks for TCP offload and RDMA, and asks for
@@ -103,7 +103,7 @@ void Hca::attach_to_firmware() {
   if (is_cold && master == kPf)
     initialise();
   else if (!is_cold || pci::wait_until(std::chrono::seconds(30), [&] { return chip.is_initialised(); }))
-    lend_memory();
+    configure_hma();
   else
     throw Failure(EBUSY, "function {} of the card does not finish initialising it", master);
   const CapsConfigCmd caps = chip.run({CmdOpcode::CAPS_CONFIG, CmdHeader::kRead}, CapsConfigCmd{}).body;

@@ -48,7 +48,7 @@ struct Hca : NonMovable {
   AdapterParams bring_up();
   void attach_to_firmware();
   void initialise();
-  void lend_memory();
+  void configure_hma();
 
   std::optional<Hma> hma_;
   const uint32_t hello_reply_;
@@ -66,7 +66,8 @@ struct Hca : NonMovable {
   RangePool pbl{"bytes of PBL memory", 0, params.pbl.size()};
   // In an abort, an RQT index of 0 means that the QP held no receive, so that index is never allocated.
   RangePool rqt{"RQT entries", kMinRqtEntries, params.rqt.size() / kRqtEntrySize};
-  // The card holds the incoming reads of all QPs in one table. This is the IRD that no connection has taken.
+  // The card holds the incoming reads of all QPs in one table. This counts its entries that no connection has
+  // reserved for its IRD.
   std::atomic<uint32_t> free_ird = params.max_ird_adapter;
 };
 

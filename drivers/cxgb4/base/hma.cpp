@@ -22,7 +22,7 @@ Hma::Hma(Chip& chip, pci::DmaSpace& dma, uint32_t mebibytes)
 Hma::~Hma() { chip_.stop_dma(); }
 
 // FW_HMA_CMD (Linux: adap_config_hma).
-void Hma::lend() {
+void Hma::configure() {
   constexpr uint32_t kPageTableMode = 1U << 31, kFirst = 1 << 30, kLast = 1 << 29;
   const uint64_t start = (mapping_.address() + kPieceSize - 1) & -uint64_t{kPieceSize};
   const uint64_t end = start + hma_size(mebibytes_);

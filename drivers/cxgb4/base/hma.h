@@ -13,7 +13,7 @@ class Hma : NonMovable {
   // No command takes the memory back, so this ends all of the card's DMA.
   ~Hma();
 
-  void lend();
+  void configure();
 
  private:
   static constexpr uint32_t kPieceSize = 16 << 10;

@@ -66,7 +66,7 @@ class Offload {
   // CPL_GET_TCB reads the connection's TCP control block (TCB).
   void get_tcb(uint32_t tid);
   // CPL_SET_TCB_FIELD steers the connection's messages to another IQ. The reply comes to this object's IQ,
-  // after the last message that does.
+  // and is the connection's last message there.
   void set_rss_queue(uint32_t tid, uint16_t iq);
   // CPL_CLOSE_CON_REQ sends a FIN, and CPL_ABORT_REQ an RST.
   void close(uint32_t tid);

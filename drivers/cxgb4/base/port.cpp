@@ -73,7 +73,7 @@ void Port::configure_link(const PortCmd& link) {
 }
 
 // The speeds and the FEC depend on the transceiver (Linux: t4_handle_get_port_info).
-void Port::follow_module() {
+void Port::check_transceiver() {
   constexpr uint32_t kFirstUnusable = 0x1c;  // an error, unknown, not supported, or none
   const PortCmd link = get_port_info(hca_.chip, channel);
   if (module_type_of(link) >= kFirstUnusable)

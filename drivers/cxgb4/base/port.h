@@ -25,8 +25,8 @@ class Port final : public cm::Routing, NonMovable {
   Undo start(uint16_t iq);
   [[nodiscard]] Status status() const;
   // For a port event: configures the link again if a transceiver has been plugged in.
-  void follow_module();
-  // The VI as the VNIC field of a filter tuple names it.
+  void check_transceiver();
+  // The value that identifies this VI in the VNIC field of a filter tuple.
   [[nodiscard]] uint32_t vnic_id() const;
   // RX frames, RX bytes, TX frames and TX bytes since the card was reset (Linux: t4_get_port_stats).
   [[nodiscard]] std::array<uint64_t, 4> mac_counters() const;

@@ -14,7 +14,8 @@ struct Message {
   // The room for a message in an IQ entry. Shorter messages are padded to it, except for frames.
   static constexpr size_t kInlineSize = 44;
 
-  // A field that the padding makes present in every CPL message but a frame.
+  // Reads a field within the first kInlineSize bytes. It needs no length check, since messages are padded. Do
+  // not use it on a frame.
   template <class Layout, size_t kOffset>
   [[nodiscard]] const Layout& field() const {
     static_assert(kOffset + sizeof(Layout) <= kInlineSize);

@@ -163,8 +163,8 @@ std::pair<uint32_t, uint32_t> Hca::query_eq_range() {
   return {words[2], words[3]};
 }
 
-// On a secure host the driver may not pass on all SMPs. This has the firmware answer those by itself
-// (mlx4_config_mad_demux).
+// On a secure host, the driver is not allowed to pass certain SMPs to the firmware. MAD_DEMUX makes the
+// firmware answer those by itself (mlx4_config_mad_demux).
 void Hca::configure_mad_demux() {
   constexpr uint8_t kSubnetClass = 1, kConfigure = 0, kQueryRestrictions = 2;
   const auto restrictions =

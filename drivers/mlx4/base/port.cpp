@@ -42,8 +42,9 @@ struct ConfigDevInput {
 
 }  // namespace
 
-// A port that can run both follows its cable if the firmware asks for that, and otherwise the firmware's
-// suggestion (mlx4_dev_cap). SENSE_PORT gives 0 if there is no cable.
+// A port that can run both link layers takes the one that SENSE_PORT detects, if the firmware enables
+// sensing. Otherwise it takes the one that the firmware suggests (mlx4_dev_cap). SENSE_PORT gives 0 if there
+// is no cable.
 bool defaults_to_infiniband(Hca& hca, uint32_t port) {
   constexpr uint8_t kBoth = PortCaps::kInfiniband | PortCaps::kEthernet;
   const uint8_t flags = PortCaps::query(hca, port).flags;
@@ -101,7 +102,7 @@ void EthernetPort::set_gids() {
 }
 
 // The filter has a bit for each VLAN, and its last word holds the first 32 (mlx4_SET_VLAN_FLTR).
-void EthernetPort::admit_vlan() {
+void EthernetPort::enable_vlan() {
   set_port(kSetPortVlanTable, std::array<Be32, kVlanIndex + 1>{0, 0, 1U << 31 | settings.vlan});
   std::array<Be32, 128> filter{};
   filter.at(filter.size() - 1 - settings.vlan / 32) = 1U << settings.vlan % 32;
@@ -128,7 +129,7 @@ ScopedCommand EthernetPort::init_port() {
                          .pptx = PortGeneralContext::kPause,
                          .pprx = PortGeneralContext::kPause});
   set_port(kSetPortMacTable, std::array<uint8_t, 8>{0x80, 0, mac[0], mac[1], mac[2], mac[3], mac[4], mac[5]});
-  if (settings.vlan != 0) admit_vlan();
+  if (settings.vlan != 0) enable_vlan();
   set_gids();
   if (has_v2)
     hca_.hcr.run({Opcode::CONFIG_DEV}, bytes_of(ConfigDevInput{.update_flags = ConfigDevInput::kRocePort,

@@ -46,7 +46,7 @@ class EthernetPort final : public RocePort {
   template <class Mailbox>
   void set_port(uint32_t table, const Mailbox& mailbox);
   void set_gids();
-  void admit_vlan();
+  void enable_vlan();
   ScopedCommand init_port();
 
   Hca& hca_;

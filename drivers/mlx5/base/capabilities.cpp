@@ -30,10 +30,10 @@ constexpr uint32_t kHostEndian = 1;
 }  // namespace atomic_cap
 constexpr Field kWqeInlineMode{0x12, 2};  // of the Ethernet capabilities
 
-// One type of capabilities: the current values, or the most that the firmware can be set to.
+// The output of QUERY_HCA_CAP for one capability type: either the current values or the maximum ones.
 class CapPage {
  public:
-  enum Mode : uint8_t { most, current };
+  enum Mode : uint8_t { maximum, current };
 
   CapPage(CommandQueue& commands, CapType type, Mode mode = current)
       : commands_(commands),
@@ -94,27 +94,28 @@ bool has_host_endian_atomics(const CapPage& atomics) {
 
 }  // namespace
 
-// The firmware's pages grow with log_max_qp, so that is no larger than the devarg needs. A UAR has 4 KiB
-// whatever the system's page size is, because the driver maps the whole BAR.
+// The firmware asks for more pages as log_max_qp grows, so it is set no higher than the devarg `qps` needs. A
+// UAR has 4 KiB whatever the system's page size is, because the driver maps the whole BAR.
 void choose_capabilities(CommandQueue& commands, uint32_t qps, bool is_vf, std::string_view address) {
   using namespace general_cap;
   constexpr uint32_t kRoceV2 = 1 << 2, k128Pkeys = 0;
-  const CapPage most(commands, CapType::general, CapPage::most), general(commands, CapType::general);
+  const CapPage max_general(commands, CapType::general, CapPage::maximum),
+      general(commands, CapType::general);
   require_roce(general, is_vf, address);
-  general.set({{log_max_qp, std::min<uint32_t>(log2_of(std::bit_ceil(qps)), most[log_max_qp])},
+  general.set({{log_max_qp, std::min<uint32_t>(log2_of(std::bit_ceil(qps)), max_general[log_max_qp])},
                {pkey_table_size, k128Pkeys},
                {cmdif_checksum, 0},
                {log_uar_page_sz, 0},
-               {num_vhca_ports, most[num_vhca_ports]}});
+               {num_vhca_ports, max_general[num_vhca_ports]}});
   if (general.has(atomic)) {
     const CapPage atomics(commands, CapType::atomic);
     if (atomics.has(atomic_cap::supported_req_8B_endianness_mode_1))
       atomics.set({{atomic_cap::req_8B_endianness_mode, atomic_cap::kHostEndian}}, false);
   }
-  const CapPage most_roce(commands, CapType::roce, CapPage::most), own_roce(commands, CapType::roce);
+  const CapPage max_roce(commands, CapType::roce, CapPage::maximum), own_roce(commands, CapType::roce);
   if ((own_roce[roce_cap::roce_version] & kRoceV2) == 0)
     throw Failure(ENODEV, "the firmware of {} has no RoCE v2: update it", address);
-  if (most_roce.has(roce_cap::sw_r_roce_src_udp_port) && !own_roce.has(roce_cap::sw_r_roce_src_udp_port))
+  if (max_roce.has(roce_cap::sw_r_roce_src_udp_port) && !own_roce.has(roce_cap::sw_r_roce_src_udp_port))
     own_roce.set({{roce_cap::sw_r_roce_src_udp_port, 1}});
 }
 
@@ -133,12 +134,12 @@ Capabilities Capabilities::query(CommandQueue& commands) {
       .max_mcgs = general.pow2(cap::log_max_mcg),
       .max_qps_per_mcg = general[cap::max_qp_mcg],
       .max_multicast_macs = general.pow2(cap::log_max_current_mc_list),
-      // A CQE has 16 bits for its WQE, and a context has four for the log of a queue's size.
+      // A CQE's WQE counter has 16 bits, and a context has four bits for log2 of a queue's size.
       .max_qp_entries = std::min(general.pow2(cap::log_max_qp_sz), 1U << 15),
       .max_cq_entries = std::min(general.pow2(cap::log_max_cq_sz), 1U << 22),
       .max_srq_entries = std::min(general.pow2(cap::log_max_srq_sz), 1U << 15),
       .max_eq_entries = general.pow2(cap::log_max_eq_sz),
-      // A WQE has at most 63 segments.
+      // A WQE is at most 63 units of 16 bytes, which is rounded down to whole WQEBBs.
       .max_send_wqe_size = std::min(general[cap::max_wqe_sz_sq], 960U),
       .max_recv_wqe_size = general[cap::max_wqe_sz_rq],
       .max_init_rd_atom = std::min(general.pow2(cap::log_max_ra_req_qp), 128U),
@@ -154,9 +155,9 @@ Capabilities Capabilities::query(CommandQueue& commands) {
       .has_l2_table = general.has(cap::eswitch_manager) && general.has(cap::log_max_l2_table),
       .has_vhca_ports = general.has(cap::num_vhca_ports),
       .has_user_index = general[cap::cqe_version] == 1,
-      .inline_mode_by_port = ethernet[kWqeInlineMode] == kInlineModeOfVport,
-      .unicast_loopback_switch = general.has(cap::disable_local_lb_uc),
-      .multicast_loopback_switch = general.has(cap::disable_local_lb_mc),
+      .inline_mode_by_vport = ethernet[kWqeInlineMode] == kInlineModeOfVport,
+      .can_disable_uc_loopback = general.has(cap::disable_local_lb_uc),
+      .can_disable_mc_loopback = general.has(cap::disable_local_lb_mc),
       .qp_timestamp_formats = roce.has(roce_cap::qp_ts_format),
       .rq_timestamp_formats = general.has(cap::rq_ts_format),
       .sq_timestamp_formats = general.has(cap::sq_ts_format),

@@ -15,11 +15,11 @@ struct Capabilities {
   uint32_t static_rates, min_udp_source_port;
   uint8_t log_max_msg, ack_delay;
   bool xrc, windows, atomics, cq_resize;
-  bool has_l2_table;         // the port drops a unicast address that its L2 table lacks
-  bool has_vhca_ports;       // commands name the port
-  bool has_user_index;       // CQEs can have it in place of the SRQN (CQE version 1)
-  bool inline_mode_by_port;  // the vport context says how much of a frame must be in its WQE
-  bool unicast_loopback_switch, multicast_loopback_switch;
+  bool has_l2_table;          // the port drops a unicast address that its L2 table lacks
+  bool has_vhca_ports;        // SET_ROCE_ADDRESS takes a port number
+  bool has_user_index;        // CQE version 1, which has a user index in place of the SRQN
+  bool inline_mode_by_vport;  // the vport context says how much of a frame must be in its WQE
+  bool can_disable_uc_loopback, can_disable_mc_loopback;
   bool qp_timestamp_formats, rq_timestamp_formats, sq_timestamp_formats;
   bool temperature_events, vport_counters, sequence_counters, retransmission_counters;
 };

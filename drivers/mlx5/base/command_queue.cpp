@@ -6,7 +6,8 @@
 
 namespace rdmapmd::mlx5 {
 
-// struct mlx5_cmd_layout. It has the first bytes of the input and of the output, and blocks have the rest.
+// struct mlx5_cmd_layout. It holds the first 16 bytes of the input and of the output, and chains of mailbox
+// blocks hold the rest.
 struct CommandQueue::Entry {
   static constexpr uint8_t kPcieTransport = 7, kHwOwned = 1;
   static constexpr size_t kInline = 16;
@@ -31,7 +32,8 @@ constexpr pci::Register32 kInterfaceRevision{0x04}, kQueueAddressHigh{0x10}, kQu
     kCommandDoorbell{0x18}, kInitializing{0x1fc};
 constexpr auto kCommandTimeout = 60s;
 
-// struct mlx5_cmd_prot_block. Like Linux, the driver signs entries and not blocks.
+// struct mlx5_cmd_prot_block. Like Linux, the driver computes the signature of a command entry, but not those
+// of its mailbox blocks.
 struct MailboxBlock {
   static constexpr size_t kData = 512, kStride = 1024;
 
@@ -51,7 +53,7 @@ class BlockChain {
     return (length - 16 + MailboxBlock::kData - 1) / MailboxBlock::kData * MailboxBlock::kStride;
   }
 
-  // It uses `reserved` if that is large enough.
+  // The chain is built in `reserved` if it fits there, and otherwise in a new buffer.
   BlockChain(pci::DmaSpace& space, const pci::DmaBuffer& reserved, size_t length, uint8_t token)
       : size_(memory_for(length)), memory_(size_ <= reserved.size() ? reserved : own_.emplace(space, size_)) {
     for (size_t at = 0, next = 0; at < size_; at = next) {
@@ -145,9 +147,9 @@ void CommandQueue::wait_for_firmware(std::chrono::seconds limit) {
     throw Failure(ETIMEDOUT, "the card's firmware is still starting after {} s", limit.count());
 }
 
-void CommandQueue::set_page_server(std::function<void()> serve) {
+void CommandQueue::set_page_request_handler(std::function<void()> handler) {
   const std::scoped_lock lock(general_.mutex);
-  serve_pages_ = std::move(serve);
+  handle_page_requests_ = std::move(handler);
 }
 
 CommandQueue::Entry& CommandQueue::entry_of(const Slot& slot) const {
@@ -194,11 +196,11 @@ void CommandQueue::execute(Slot& slot, const Entry& entry, Op opcode) {
   registers_.write(kCommandDoorbell, 1U << slot.index);
   const auto is_done = [&] {
     if ((static_cast<volatile uint8_t&>(queued.status_own) & Entry::kHwOwned) == 0) return true;
-    if (&slot == &general_ && serve_pages_) serve_pages_();
+    if (&slot == &general_ && handle_page_requests_) handle_page_requests_();
     health_.poll();
     return health_.has_failed();
   };
-  // The cause is on the stack, because the device must be failed even if there is no memory.
+  // The message is built on the stack, because failing the device must not depend on an allocation.
   std::array<char, 96> cause{};
   if (!pci::wait_until(kCommandTimeout, is_done)) {
     fmt::format_to_n(cause.data(), cause.size() - 1, "{} got no answer in {} s", name_of(opcode),

@@ -9,8 +9,8 @@
 
 namespace rdmapmd::mlx5 {
 
-// The addresses that follow a command's fixed input: the pages of a queue or of a key, or a list of MAC
-// addresses.
+// The addresses that follow a command's fixed input: the pages (PAS) of a queue or of an mkey, or a list of
+// MAC addresses.
 using AddressList = std::span<const Be64>;
 
 // The firmware has answered a command with an error.
@@ -18,7 +18,8 @@ struct CommandFailure : Failure {
   using Failure::Failure;
 };
 
-// Any thread may use it. A command that fails throws Failure. One that gets no answer fails the device.
+// The command queue. Any thread may use it. A command that fails throws Failure, and one that times out fails
+// the device.
 //
 // It uses two of the queue's slots. A command may stall until the firmware has got more pages, so
 // MANAGE_PAGES has the last slot to itself, as under Linux.
@@ -41,8 +42,8 @@ class CommandQueue : NonMovable {
   // the HCA might still use that memory, so this fails the device.
   void run_teardown(std::span<const uint8_t> input, AddressList list = {}) noexcept;
 
-  // `serve` is called while any command but MANAGE_PAGES waits, to answer the firmware's requests for pages.
-  void set_page_server(std::function<void()> serve);
+  // `handler` answers the firmware's page requests. It is called while any command but MANAGE_PAGES waits.
+  void set_page_request_handler(std::function<void()> handler);
 
  private:
   struct Entry;
@@ -54,7 +55,7 @@ class CommandQueue : NonMovable {
     uint8_t token = 0;
     pci::DmaBuffer input, output;  // the chains of mailbox blocks
   };
-  // Switches DMA off before the queue's memory is freed, since no command takes the queue back.
+  // Disables bus mastering before the queue's memory is freed, since no command makes the HCA release it.
   struct BusMaster : NonMovable {
     explicit BusMaster(pci::Device& own) : device(own) { device.enable(true); }
     ~BusMaster() {
@@ -72,11 +73,11 @@ class CommandQueue : NonMovable {
   pci::DmaSpace& space_;
   Health& health_;
   pci::Bar& registers_;
-  const uint32_t geometry_;  // the logs of the number of slots and of their stride, in a nibble each
+  const uint32_t geometry_;  // log2 of the number of slots and of their stride, a nibble each
   pci::DmaBuffer queue_;
   Slot general_, pages_;
   BusMaster bus_master_;
-  std::function<void()> serve_pages_;
+  std::function<void()> handle_page_requests_;
 };
 
 // A pair of commands, such as INIT_HCA and TEARDOWN_HCA. The constructor runs the first, and the destructor
@@ -84,7 +85,7 @@ class CommandQueue : NonMovable {
 template <size_t kSize = 16>
 class CommandPair : public Resource {
  public:
-  // If the first command creates an object, `number_at` is where the second names it.
+  // If `setup` creates an object, its number is copied to the field `number_at` of `teardown`.
   CommandPair(CommandQueue& commands, std::span<const uint8_t> setup, const Mailbox<kSize>& teardown,
               std::optional<Field> number_at = {}, AddressList list = {})
       : commands_(commands), teardown_(teardown) {
@@ -98,7 +99,8 @@ class CommandPair : public Resource {
   Mailbox<kSize> teardown_;
 };
 
-// An object that the firmware numbers, and that the command `destroy` frees by that number.
+// A firmware object, such as a PD or a CQ. The command that creates it returns its number, and the destructor
+// passes that number to the command `destroy`.
 struct Object : CommandPair<> {
   Object(CommandQueue& commands, std::span<const uint8_t> create, Op destroy, AddressList pages = {})
       : CommandPair(commands, create, Mailbox(destroy), kObjectNumber, pages) {}

@@ -6,7 +6,8 @@
 
 namespace rdmapmd::mlx5 {
 
-// struct mlx5_cqe64, in version 0. An error CQE has its syndromes where the others end their time stamp.
+// struct mlx5_cqe64, in version 0. In an error CQE, the two syndromes replace the last two bytes of the
+// timestamp.
 struct Cqe {
   enum Opcode : uint8_t {
     kRequest,
@@ -38,7 +39,7 @@ struct Cqe {
   Reserved<6> reserved3;
   uint8_t vendor_syndrome, syndrome;
   Be32 opcode_qpn;
-  Be16 wqe_counter;  // the first block of a send WQE, or the index of an SRQ's WQE
+  Be16 wqe_counter;  // the index of a send WQE's first WQEBB, or of an SRQ's WQE
   uint8_t signature;
   uint8_t op_own;
 };

@@ -10,7 +10,7 @@ struct Eqe {
   [[nodiscard]] uint32_t number() const {
     return (type == EqeType::cq_error ? first_word : last_word) & 0xffffff;
   }
-  // Of a page request.
+  // A page request's function ID and page count.
   [[nodiscard]] uint32_t function() const { return first_word & 0xffff; }
   [[nodiscard]] int32_t pages() const { return static_cast<int32_t>(uint32_t{second_word}); }
 
@@ -28,7 +28,8 @@ static_assert(sizeof(Eqe) == 64);
 // An event queue (create_map_eq). One thread at a time uses it, but any thread may call has_eqe().
 class Eq : NonMovable {
  public:
-  // `events` has a bit for each EqeType but completion, which a CQ's context asks for.
+  // `events` is the mask of the EqeTypes to receive. Completion events need no bit: each CQ's context names
+  // its EQ.
   Eq(Hca& hca, const Uar& uar, uint64_t min_entries, uint32_t vector, uint64_t events);
 
   [[nodiscard]] uint32_t number() const { return object_.number & 0xff; }

@@ -5,14 +5,14 @@
 namespace rdmapmd::mlx5 {
 namespace {
 
-// The reset frees whatever an earlier owner left, such as a process that was killed.
+// The reset frees the resources of an earlier owner, such as a process that was killed.
 std::unique_ptr<pci::Device> reset_function(std::unique_ptr<pci::Device> device) {
   device->try_reset();
   device->enable(false);
   return device;
 }
 
-// ISSI is the version of the commands. In version 1 an SRQ is an RMP.
+// The ISSI (interface step sequence ID) is the version of the command set. In version 1 an SRQ is an RMP.
 void set_issi(CommandQueue& commands) {
   constexpr uint32_t kIssi = 1;
   constexpr Field kSupported{0x360, 32}, kCurrent{0x50, 16};

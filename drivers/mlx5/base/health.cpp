@@ -7,10 +7,11 @@
 namespace rdmapmd::mlx5 {
 namespace {
 
-// The words of struct mlx5_init_seg that tell of its health.
+// The words of struct mlx5_init_seg that report the firmware's health.
 constexpr pci::Register32 kNicInterface{0x14}, kSeverity{0x238}, kSyndromes{0x23c}, kHealthCounter{0x1010};
 constexpr uint32_t kFirmwareError = 0x01, kHighTemperature = 0x10;
-// These two are Linux's.
+// The health counter is read at this interval, and this many unchanged readings in a row fail the device.
+// Both values are Linux's.
 constexpr std::chrono::seconds kCountInterval(2);
 constexpr uint32_t kMaxMisses = 3;
 
@@ -45,7 +46,8 @@ void Health::poll() noexcept {
   if (misses_ >= kMaxMisses) fail_device("its firmware's health counter has stopped");
 }
 
-// The firmware can outlive two of its errors, and says so if it needs a reset (sensor_fw_synd_rfr).
+// An internal error or a high temperature is only logged, unless the health counter has stopped or the
+// firmware requests a reset (sensor_fw_synd_rfr). Any other syndrome fails the device.
 void Health::check_syndrome(bool has_stopped) {
   const uint32_t word = registers_.read(kSyndromes), syndrome = word >> 16 & 0xff;
   if (syndrome == 0) return;

@@ -6,7 +6,7 @@
 
 namespace rdmapmd::mlx5 {
 
-// Watches the firmware's health record and health counter in BAR 0, as Linux's poll_health does. Any thread
+// Watches the firmware's health buffer and health counter in BAR 0, as Linux's poll_health does. Any thread
 // may use it.
 class Health : public mellanox::ErrorState {
  public:

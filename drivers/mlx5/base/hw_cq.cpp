@@ -21,7 +21,7 @@ HwCq::HwCq(Hca& hca, uint32_t min_entries, const Uar& uar, const Eq& eq)
       hca_(hca),
       uar_(uar),
       memory_(make_cq_memory(hca, entries_)),
-      doorbell_(hca.dma),
+      db_record_(hca.dma),
       object_(create(eq)) {}
 
 Object HwCq::create(const Eq& eq) {
@@ -30,7 +30,7 @@ Object HwCq::create(const Eq& eq) {
   input.set_in(kCqc, {{log_cq_size, log2_of(entries_)},
                       {uar_page, uar_.number},
                       {c_eqn, eq.number()},
-                      {dbr_addr, doorbell_.address()}});
+                      {dbr_addr, db_record_.address()}});
   return {hca_.commands, input, Op::DESTROY_CQ, memory_->pages(entries_ * sizeof(Cqe))};
 }
 
@@ -74,7 +74,7 @@ void HwCq::arm(bool solicited_only, uint32_t skipped) {
   constexpr uint32_t kSolicitedOnly = 1 << 24;
   const uint32_t request =
       arm_sn_ % 4 << 28 | (solicited_only ? kSolicitedOnly : 0) | ((consumer_index() + skipped) & 0xffffff);
-  publish(doorbell_.second(), request);
+  publish(db_record_.second(), request);
   uar_.write64(kCqDoorbell, uint64_t{request} << 32 | number());
 }
 

@@ -57,7 +57,7 @@ class HwCq final : public mellanox::HwCq {
   void discard(uint32_t count) override {
     pci::observe_from_device();
     consumer_index_ += count;
-    publish(doorbell_.first(), consumer_index() & 0xffffff);
+    publish(db_record_.first(), consumer_index() & 0xffffff);
   }
   void switch_buffer(uint32_t entries) override;
 
@@ -67,7 +67,7 @@ class HwCq final : public mellanox::HwCq {
   Hca& hca_;
   const Uar& uar_;
   std::unique_ptr<QueueMemory> memory_;
-  DoorbellWords doorbell_;  // the consumer index, and the last arm request
+  DoorbellRecord db_record_;  // the consumer index, and the last arm request
   const Object object_;
 };
 

@@ -46,7 +46,8 @@ Op transition_to(QpState to, QpState from) {
   }
 }
 
-// The optional fields that a transition changes, of those that it may (Linux's opt_mask).
+// Builds the optional parameter mask: the fields that `mask` sets and that the transition allows (Linux's
+// opt_mask).
 uint32_t optional_fields(Op transition, ibv_qp_type type, int mask) {
   constexpr uint32_t kRwe = 1 << 3, kPort = 1 << 16;
   if (transition == Op::RST2INIT_QP || type == kGsiQpType) return 0;
@@ -77,16 +78,16 @@ HwQp::HwQp(Hca& hca, const Port& port, const Uar& uar, const Attr& attr)
       memory_(attr.send_blocks == 0
                   ? std::nullopt
                   : std::optional<QueueMemory>(std::in_place, hca.dma, queues_size() + attr.max_wqe_size)),
-      doorbell_(hca.dma),
+      db_record_(hca.dma),
       object_(create()) {
   number_ = object_.number;
   if (!memory_) return;
   sq = {nullptr, {std::bit_ceil(attr.send_wrs), 0}, attr.send_wrs};
-  rq = {memory_->data(), attr.rq, 0, doorbell_.first()};
+  rq = {memory_->data(), attr.rq, 0, db_record_.first()};
   blocks = {memory_->data() + sq_offset_, attr.send_blocks - 1, number_};
 }
 
-// The fields that every command on the context has.
+// Starts the input of CREATE_QP or of a transition, with the QPC fields that they all carry.
 HwQp::Input HwQp::input_for(Op opcode) const {
   using namespace qpc;
   constexpr uint32_t kMigrated = 3;
@@ -104,7 +105,7 @@ Object HwQp::create() {
   Input input = input_for(Op::CREATE_QP);
   input.set_in(kQpc, {{ts_format, hca_.caps.qp_timestamp_formats ? kDefaultTimestamps : 0},
                       {user_index, hca_.caps.has_user_index ? kNoUserIndex : 0},
-                      {dbr_addr, doorbell_.address()},
+                      {dbr_addr, db_record_.address()},
                       {rq_type, attr_.uses_srq          ? kSrq
                                 : attr_.rq.entries != 0 ? kOwnRq
                                                         : kNoRq},
@@ -140,7 +141,7 @@ void HwQp::set_attributes(Input& input, const QpModify& change) const {
   using namespace qpc;
   constexpr uint32_t kStandardAtomics = 1;
   const ibv_qp_attr& next = change.next;
-  const auto take = [&](int attributes, Field field, uint64_t value) {
+  const auto set_if = [&](int attributes, Field field, uint64_t value) {
     if ((change.mask & attributes) != 0) input.set(field, value);
   };
   const auto grants = [&](unsigned flag) {
@@ -149,24 +150,24 @@ void HwQp::set_attributes(Input& input, const QpModify& change) const {
   };
   constexpr int kAccess = IBV_QP_ACCESS_FLAGS | IBV_QP_MAX_DEST_RD_ATOMIC;
   const bool atomics = grants(IBV_ACCESS_REMOTE_ATOMIC) && hca_.caps.atomics;
-  take(IBV_QP_PATH_MTU, kQpc + mtu, next.path_mtu);
-  take(IBV_QP_PATH_MTU, kQpc + log_msg_max, hca_.caps.log_max_msg);
-  take(IBV_QP_DEST_QPN, kQpc + remote_qpn, next.dest_qp_num);
-  take(IBV_QP_PKEY_INDEX, kPrimaryPath + ads::pkey_index, next.pkey_index);
-  take(IBV_QP_PORT | IBV_QP_AV, kPrimaryPath + ads::vhca_port_num, 1);
-  take(IBV_QP_TIMEOUT, kPrimaryPath + ads::ack_timeout, next.timeout);
-  take(IBV_QP_RNR_RETRY, kQpc + rnr_retry, next.rnr_retry);
-  take(IBV_QP_RETRY_CNT, kQpc + retry_count, next.retry_cnt);
-  take(IBV_QP_MAX_QP_RD_ATOMIC, kQpc + log_sra_max, log2_of(std::bit_ceil(next.max_rd_atomic)));
-  take(IBV_QP_SQ_PSN, kQpc + next_send_psn, next.sq_psn);
-  take(IBV_QP_MAX_DEST_RD_ATOMIC, kQpc + log_rra_max, log2_of(std::bit_ceil(next.max_dest_rd_atomic)));
-  take(kAccess, kQpc + rre, grants(IBV_ACCESS_REMOTE_READ));
-  take(kAccess, kQpc + rwe, grants(IBV_ACCESS_REMOTE_WRITE));
-  take(kAccess, kQpc + rae, atomics);
-  take(kAccess, kQpc + atomic_mode, atomics ? kStandardAtomics : 0);
-  take(IBV_QP_MIN_RNR_TIMER, kQpc + min_rnr_nak, next.min_rnr_timer);
-  take(IBV_QP_RQ_PSN, kQpc + next_rcv_psn, next.rq_psn);
-  take(IBV_QP_QKEY, kQpc + q_key, next.qkey);
+  set_if(IBV_QP_PATH_MTU, kQpc + mtu, next.path_mtu);
+  set_if(IBV_QP_PATH_MTU, kQpc + log_msg_max, hca_.caps.log_max_msg);
+  set_if(IBV_QP_DEST_QPN, kQpc + remote_qpn, next.dest_qp_num);
+  set_if(IBV_QP_PKEY_INDEX, kPrimaryPath + ads::pkey_index, next.pkey_index);
+  set_if(IBV_QP_PORT | IBV_QP_AV, kPrimaryPath + ads::vhca_port_num, 1);
+  set_if(IBV_QP_TIMEOUT, kPrimaryPath + ads::ack_timeout, next.timeout);
+  set_if(IBV_QP_RNR_RETRY, kQpc + rnr_retry, next.rnr_retry);
+  set_if(IBV_QP_RETRY_CNT, kQpc + retry_count, next.retry_cnt);
+  set_if(IBV_QP_MAX_QP_RD_ATOMIC, kQpc + log_sra_max, log2_of(std::bit_ceil(next.max_rd_atomic)));
+  set_if(IBV_QP_SQ_PSN, kQpc + next_send_psn, next.sq_psn);
+  set_if(IBV_QP_MAX_DEST_RD_ATOMIC, kQpc + log_rra_max, log2_of(std::bit_ceil(next.max_dest_rd_atomic)));
+  set_if(kAccess, kQpc + rre, grants(IBV_ACCESS_REMOTE_READ));
+  set_if(kAccess, kQpc + rwe, grants(IBV_ACCESS_REMOTE_WRITE));
+  set_if(kAccess, kQpc + rae, atomics);
+  set_if(kAccess, kQpc + atomic_mode, atomics ? kStandardAtomics : 0);
+  set_if(IBV_QP_MIN_RNR_TIMER, kQpc + min_rnr_nak, next.min_rnr_timer);
+  set_if(IBV_QP_RQ_PSN, kQpc + next_rcv_psn, next.rq_psn);
+  set_if(IBV_QP_QKEY, kQpc + q_key, next.qkey);
 }
 
 void HwQp::modify(const QpModify& change, const wire::Mac& next_hop) {
@@ -188,7 +189,7 @@ void HwQp::modify(const QpModify& change, const wire::Mac& next_hop) {
     input.set_in(kQpc, {{mtu, IBV_MTU_256}, {log_msg_max, 8}}).set(kPrimaryPath + ads::vhca_port_num, 1);
   if (transition == Op::RST2INIT_QP)
     input.set_in(kQpc, {{counter_set_id, attr_.counter_set},
-                        {dbr_addr, attr_.rq.entries != 0 ? doorbell_.address() : 0}});
+                        {dbr_addr, attr_.rq.entries != 0 ? db_record_.address() : 0}});
   if ((change.mask & IBV_QP_AV) != 0) set_path(input, change.next, next_hop);
   set_attributes(input, change);
   hca_.commands.run(input);
@@ -199,12 +200,12 @@ void HwQp::reset() noexcept {
   if (std::exchange(state_, QpState::reset) == QpState::reset) return;
   hca_.commands.run_teardown(command_on(Op::TO_RST_QP, number_));
   sq.head = sq.tail = rq.head = rq.tail = blocks.head = blocks.last = 0;
-  doorbell_.first() = doorbell_.second() = 0;
+  db_record_.first() = db_record_.second() = 0;
 }
 
 HwQp::Psns HwQp::query() {
   const auto output = hca_.commands.run<0x110>(command_on(Op::QUERY_QP, number_));
-  // The one state beyond these, suspended, is for the migration of a VF.
+  // A state above ERR counts as ERR. The only one, suspended, is for the migration of a VF.
   state_ = std::min(static_cast<QpState>(output.get(kQpc + qpc::state)), QpState::error);
   return {output.get(kQpc + qpc::next_send_psn), output.get(kQpc + qpc::next_rcv_psn)};
 }

@@ -5,7 +5,7 @@
 
 namespace rdmapmd::mlx5 {
 
-// The type of QP1, which is sent on as a UD QP is.
+// The QP type of QP1. Its send WQEs have the same format as a UD QP's.
 inline constexpr ibv_qp_type kGsiQpType = IBV_QPT_DRIVER;
 
 // A QP, from CREATE_QP to DESTROY_QP. Its buffer has the RQ and then the SQ.
@@ -29,8 +29,9 @@ class HwQp final : public mellanox::HwQp {
   void reset() noexcept override;
   Psns query() override;
 
-  // `posted` is `blocks`, or an earlier state of it.
-  void ring_doorbell(const BlockRing& posted) const { ring_send_doorbell(posted, doorbell_, uar_); }
+  // Rings for the WQEs up to `posted.head`. `posted` is `blocks`, or an earlier copy of it if the later WQEs
+  // are held back.
+  void ring_doorbell(const BlockRing& posted) const { ring_send_doorbell(posted, db_record_, uar_); }
 
   BlockRing blocks{};
 
@@ -51,7 +52,7 @@ class HwQp final : public mellanox::HwQp {
   const Attr attr_;
   const size_t sq_offset_;
   std::optional<QueueMemory> memory_;  // an XRC target has none
-  DoorbellWords doorbell_;
+  DoorbellRecord db_record_;
   const Object object_;
 };
 

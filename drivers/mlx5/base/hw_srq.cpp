@@ -10,7 +10,7 @@ namespace xrc_srqc {
 constexpr Field log_xrc_srq_size{0x04, 4}, log_rq_stride{0x25, 3}, xrcd{0x28, 24}, cqn{0x48, 24},
     user_index{0x88, 24}, pd{0xc8, 24}, lwm{0xe0, 16}, db_record_addr{0x140, 64};
 }
-// The limit is called the low watermark.
+// The firmware calls the SRQ limit the low watermark (LWM).
 constexpr Field kRmpLwm = kWqContext + Field{0x30, 16};
 
 }  // namespace
@@ -19,7 +19,7 @@ HwSrq::HwSrq(Hca& hca, const Attr& attr)
     : hca_(hca),
       is_xrc_(attr.xrc.has_value()),
       memory_(hca.dma, attr.size.size()),
-      doorbell_(hca.dma),
+      db_record_(hca.dma),
       object_(create(attr)) {}
 
 Object HwSrq::create(const Attr& attr) {
@@ -28,7 +28,7 @@ Object HwSrq::create(const Attr& attr) {
   const auto pages = memory_.pages(attr.size.size());
   if (!attr.xrc) {
     QueueMailbox input(Op::CREATE_RMP);
-    set_wq(input, WqType::linked_list, attr.size, attr.pd, doorbell_);
+    set_wq(input, WqType::linked_list, attr.size, attr.pd, db_record_);
     return {hca_.commands, input.set(kQueueState, kQueueReady), Op::DESTROY_RMP, pages};
   }
   Mailbox<0x110> input(Op::CREATE_XRC_SRQ);
@@ -38,7 +38,7 @@ Object HwSrq::create(const Attr& attr) {
                           {cqn, attr.xrc->cq},
                           {user_index, hca_.caps.has_user_index ? kNoUserIndex : 0},
                           {pd, attr.pd},
-                          {db_record_addr, doorbell_.address()}});
+                          {db_record_addr, db_record_.address()}});
   return {hca_.commands, input, Op::DESTROY_XRC_SRQ, pages};
 }
 

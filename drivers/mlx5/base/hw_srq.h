@@ -15,7 +15,7 @@ class HwSrq final : public mellanox::HwSrq {
 
   [[nodiscard]] uint32_t number() const override { return object_.number; }
   [[nodiscard]] uint8_t* wqes() const override { return memory_.data(); }
-  [[nodiscard]] Be32& doorbell_record() const override { return doorbell_.first(); }
+  [[nodiscard]] Be32& doorbell_record() const override { return db_record_.first(); }
   void arm(uint32_t limit) override;
   uint32_t query_limit() override;
 
@@ -25,11 +25,12 @@ class HwSrq final : public mellanox::HwSrq {
   Hca& hca_;
   const bool is_xrc_;
   QueueMemory memory_;
-  DoorbellWords doorbell_;
+  DoorbellRecord db_record_;
   const Object object_;
 };
 
-// As a user index, this makes a card that has CQE version 1 write version 0, which has the SRQN.
+// With this user index in a context, a card that has CQE version 1 writes CQEs of version 0, which carry the
+// SRQN.
 inline constexpr uint32_t kNoUserIndex = 0xffffff;
 
 }  // namespace rdmapmd::mlx5

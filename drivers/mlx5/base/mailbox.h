@@ -46,7 +46,7 @@ struct Field {
   uint32_t offset, width;
 };
 
-// The field of a context that starts at the bit `start`.
+// Locates a context's field in a mailbox where that context starts at the bit `start`.
 constexpr Field operator+(uint32_t start, Field field) { return {start + field.offset, field.width}; }
 
 // Most commands have the number of their object here, and so do the outputs of those that create one.

@@ -12,8 +12,8 @@ constexpr Field free{0x01, 1}, umr_en{0x10, 1}, a{0x11, 1}, rw{0x12, 1}, rr{0x13
 }
 constexpr uint32_t kPhysicalMode = 0, kMttMode = 1, kKlmMode = 2;
 
-// The list is counted in octwords of two addresses each.
-std::vector<Be64> whole_octwords(std::vector<Be64> pages) {
+// Pads a page list to an even length, because the HCA counts it in octwords of two addresses each.
+std::vector<Be64> pad_to_octwords(std::vector<Be64> pages) {
   if (pages.size() % 2 != 0) pages.emplace_back(0);
   return pages;
 }
@@ -21,7 +21,7 @@ std::vector<Be64> whole_octwords(std::vector<Be64> pages) {
 }  // namespace
 
 Mkey::Mkey(Hca& hca, const Region& region)
-    : Mkey(hca, region, whole_octwords(page_list(region.dma_address, region.length, region.page_shift))) {}
+    : Mkey(hca, region, pad_to_octwords(page_list(region.dma_address, region.length, region.page_shift))) {}
 
 Mkey::Mkey(Hca& hca, const Region& region, const std::vector<Be64>& pages)
     : Mkey(hca, input_for(region, pages.size()), pages) {}
@@ -43,10 +43,10 @@ Mkey::Input Mkey::input_for(uint32_t pd, uint32_t mode) {
 
 // Without `umr_en`, no WQE can change or invalidate the region.
 Mkey::Input Mkey::input_for(const Region& region, size_t pages) {
-  constexpr Field kOctwordsGiven{0x300, 32};
+  constexpr Field translations_octword_actual_size{0x300, 32};
   const auto has = [&region](unsigned flag) { return (region.access & flag) != 0; };
   return input_for(region.pd, kMttMode)
-      .set(kOctwordsGiven, pages / 2)
+      .set(translations_octword_actual_size, pages / 2)
       .set_in(kMkc, {{mkc::a, has(IBV_ACCESS_REMOTE_ATOMIC)},
                      {mkc::rw, has(IBV_ACCESS_REMOTE_WRITE)},
                      {mkc::rr, has(IBV_ACCESS_REMOTE_READ)},
@@ -61,7 +61,7 @@ Mkey::Input Mkey::input_for(const Physical& physical) {
   return input_for(physical.pd, kPhysicalMode).set_in(kMkc, {{mkc::lw, 1}, {mkc::length64, 1}});
 }
 
-// A UMR WQE writes its one KLM entry as a whole block, which has room for four.
+// An MW needs one KLM entry but gets room for four, because a UMR WQE writes a whole 64-byte block of them.
 Mkey::Input Mkey::input_for(const Window& window) {
   return input_for(window.pd, kKlmMode)
       .set_in(kMkc, {{mkc::free, 1},

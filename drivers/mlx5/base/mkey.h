@@ -4,8 +4,8 @@
 
 namespace rdmapmd::mlx5 {
 
-// A memory key, which is an MR or an MW. The firmware chooses its index. The key is that index and then a
-// byte, which the driver draws at random.
+// A memory key (mkey), which is an MR or an MW. The key's high 24 bits are an index that the firmware
+// chooses, and its low byte is random.
 class Mkey final : public Resource {
  public:
   // A region whose pages come with CREATE_MKEY (Linux's reg_create), so that it needs no UMR WQE.
@@ -20,7 +20,7 @@ class Mkey final : public Resource {
   struct Physical {
     uint32_t pd;
   };
-  // A window, which is free until a UMR WQE makes it lead to a region (mlx5_ib_alloc_mw).
+  // An MW, which is in the free state until a UMR WQE binds it to an MR (mlx5_ib_alloc_mw).
   struct Window {
     uint32_t pd;
     ibv_mw_type type;
@@ -30,7 +30,7 @@ class Mkey final : public Resource {
   Mkey(Hca& hca, const Physical& physical) : Mkey(hca, input_for(physical), {}) {}
   Mkey(Hca& hca, const Window& window) : Mkey(hca, input_for(window), {}) {}
 
-  // Asks the firmware whether the key leads nowhere, as a window does that is not bound.
+  // Issues QUERY_MKEY, and returns whether the mkey is in the free state, as an unbound MW is.
   [[nodiscard]] bool is_free() const;
 
  private:

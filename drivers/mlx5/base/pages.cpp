@@ -19,13 +19,14 @@ Mailbox<> manage_pages(PageOp op, uint32_t function, uint32_t count) {
 
 // The firmware may need a moment to let go of its pages (mlx5_reclaim_root_pages).
 FirmwarePages::~FirmwarePages() {
-  if (!error_state_.has_failed() && !pci::wait_until(std::chrono::seconds(5), [this] { return take_all(); }))
+  if (!error_state_.has_failed() &&
+      !pci::wait_until(std::chrono::seconds(5), [this] { return reclaim_all(); }))
     error_state_.fail_device("its firmware does not return its pages");
 }
 
-// Returns whether there is nothing more to wait for.
-bool FirmwarePages::take_all() noexcept try {
-  while (given != 0 && take(own_function_, static_cast<uint32_t>(given)) != 0) continue;
+// Returns true once all the pages are back, or a command has failed.
+bool FirmwarePages::reclaim_all() noexcept try {
+  while (given != 0 && reclaim(own_function_, static_cast<uint32_t>(given)) != 0) continue;
   return given == 0;
 } catch (const std::exception& error) {
   error_state_.fail_device(error.what());
@@ -44,11 +45,12 @@ void FirmwarePages::give_for(Stage stage) {
   }
 }
 
-// If the firmware turns its own request down, it needs no further answer (give_pages).
+// If the pages cannot be allocated, the firmware is told so. If it refuses the MANAGE_PAGES that answers its
+// request, nothing more is sent (give_pages).
 void FirmwarePages::on_request(uint32_t function, int32_t count) noexcept try {
   if (count > 0) return give(function, static_cast<uint32_t>(count));
   for (uint32_t left = -static_cast<uint32_t>(count), taken = 1; left != 0 && taken != 0; left -= taken)
-    taken = take(function, left);
+    taken = reclaim(function, left);
 } catch (const CommandFailure& failure) {
   kLog(RTE_LOG_WARNING, "{}", failure.what());
 } catch (const std::exception&) {
@@ -72,7 +74,7 @@ void FirmwarePages::give(uint32_t function, uint32_t count) {
   allocated.cancel();
 }
 
-uint32_t FirmwarePages::take(uint32_t function, uint32_t count) {
+uint32_t FirmwarePages::reclaim(uint32_t function, uint32_t count) {
   constexpr uint32_t kBatch = (CommandQueue::kReservedBytes - 16) / sizeof(Be64);
   count = std::min(count, kBatch);
   Mailbox<CommandQueue::kReservedBytes> output;

@@ -20,7 +20,7 @@ class FirmwarePages : NonMovable {
 
   // Gives as many pages as QUERY_PAGES asks for.
   void give_for(Stage stage);
-  // Answers a page request event. A negative count offers pages back.
+  // Answers a page request event. A negative count means that the firmware has pages to return.
   void on_request(uint32_t function, int32_t count) noexcept;
 
   // Any thread may read these.
@@ -34,9 +34,9 @@ class FirmwarePages : NonMovable {
   };
 
   void give(uint32_t function, uint32_t count);
-  // Asks for up to `count` pages, and returns how many came.
-  uint32_t take(uint32_t function, uint32_t count);
-  bool take_all() noexcept;
+  // Reclaims up to `count` pages, and returns how many the firmware gave back.
+  uint32_t reclaim(uint32_t function, uint32_t count);
+  bool reclaim_all() noexcept;
   uint64_t allocate(uint64_t& search_from);
   void free(uint64_t address);
 

@@ -24,7 +24,7 @@ enum List : uint8_t { unicast, multicast, vlans };
 
 VportChange change_of(Field select) { return VportChange(Op::MODIFY_NIC_VPORT_CONTEXT).set(select, 1); }
 
-// The addresses follow this input.
+// Builds the command that replaces one of the vport's allowed lists. The caller appends the `size` entries.
 VportChange list_change(vport::List type, size_t size) {
   return change_of(vport::select_addresses)
       .set_in(kChangedVport, {{vport::allowed_list_type, type}, {vport::allowed_list_size, size}});
@@ -36,7 +36,8 @@ uint64_t as_number(const wire::Mac& mac) {
   return uint64_t{view<Be16>(mac.data())} << 32 | view<Be32>(&mac[2]);
 }
 
-// A VF has no MAC address until its PF gives it one. Like Linux, the driver then draws a local one.
+// A VF has no MAC address until its PF gives it one. Like Linux, the driver then makes a random, locally
+// administered one.
 wire::Mac mac_of(Hca& hca) {
   constexpr uint8_t kMulticastBit = 1, kLocalBit = 2;
   auto mac = view<wire::Mac>(&query_vport(hca).bytes[(kQueriedVport + vport::kPermanentMac) / 8]);
@@ -47,9 +48,9 @@ wire::Mac mac_of(Hca& hca) {
   return mac;
 }
 
-// The link's width and its speed for each lane, in the codes of verbs, from PTYS's bit for the link mode
-// (translate_eth_proto_oper). An unknown mode counts as 40 Gb/s, as it does there.
-std::pair<uint8_t, uint8_t> link_of(uint32_t modes, uint32_t extended_modes) {
+// Converts the link mode in the PTYS register to the active_width and active_speed of verbs
+// (translate_eth_proto_oper). As in Linux, an unknown mode counts as 40 Gb/s.
+std::pair<uint8_t, uint8_t> width_and_speed_of(uint32_t modes, uint32_t extended_modes) {
   constexpr uint8_t k1x = 1, k4x = 2, k8x = 4, k2x = 16;
   constexpr uint8_t k2500M = 1, k5G = 2, k10G = 4, k14G = 16, k25G = 32, k50G = 64, k100G = 128;
   struct Link {
@@ -75,14 +76,15 @@ Port::Port(Hca& hca, RoceSettings wanted)
     : RocePort(1, mac_of(hca), std::move(wanted)), hca_(hca), max_frame_size_(set_mtu()) {
   constexpr Field admin_status{0x14, 4}, ase{0x20, 1};
   constexpr uint32_t kUp = 1;
-  admit_own_addresses();
+  set_address_filters();
   enable_roce();
   if (!hca.is_vf)
     hca.access_register(kPaos, Mailbox<16>().set_in(0, {{kLocalPort, 1}, {admin_status, kUp}, {ase, 1}}),
                         true);
 }
 
-// Returns the port's greatest MTU. The PF has the last word on a VF's, so the result is read back.
+// Sets the MTU of the port and of the vport, and returns the port's maximum. The PF limits a VF's MTU, so the
+// operational MTU is read back.
 uint32_t Port::set_mtu() {
   constexpr Field max_mtu{0x20, 16}, admin_mtu{0x40, 16}, oper_mtu{0x60, 16};
   const uint32_t frame_size = settings.mtu + kFrameOverhead;
@@ -99,7 +101,7 @@ uint32_t Port::set_mtu() {
   return most;
 }
 
-void Port::admit_own_addresses() {
+void Port::set_address_filters() {
   constexpr uint32_t kL2Mac = 0x110;
   hca_.commands.run(list_change(vport::unicast, 1), std::array{Be64(as_number(mac))});
   if (settings.vlan != 0)
@@ -109,8 +111,8 @@ void Port::admit_own_addresses() {
                       Mailbox<0x40>(Op::DELETE_L2_TABLE_ENTRY));
 }
 
-// The two loopback fields disable it, so they are selected and left at zero. A GID of zeros deletes an entry
-// (mlx5_core_roce_gid_set).
+// Loopback is enabled by selecting the two fields that disable it, and leaving them at zero. A GID of zeros
+// deletes an entry (mlx5_core_roce_gid_set).
 void Port::enable_roce() {
   constexpr Field index{0x40, 16}, vhca_port_num{0x5c, 4}, vlan_valid{0x103, 1}, vlan_id{0x104, 12},
       l3_type{0x154, 4}, roce_version{0x158, 8};
@@ -119,10 +121,10 @@ void Port::enable_roce() {
   roce_enabled_.emplace(hca_.commands,
                         change_of(vport::select_roce_en).set(kChangedVport + vport::roce_en, 1),
                         change_of(vport::select_roce_en));
-  if (caps.unicast_loopback_switch || caps.multicast_loopback_switch)
+  if (caps.can_disable_uc_loopback || caps.can_disable_mc_loopback)
     hca_.commands.run(VportChange(Op::MODIFY_NIC_VPORT_CONTEXT)
-                          .set(vport::select_uc_loopback, caps.unicast_loopback_switch)
-                          .set(vport::select_mc_loopback, caps.multicast_loopback_switch));
+                          .set(vport::select_uc_loopback, caps.can_disable_uc_loopback)
+                          .set(vport::select_mc_loopback, caps.can_disable_mc_loopback));
   for (const Subnet& subnet : settings.subnets) {
     Mailbox<0x30> deletion(Op::SET_ROCE_ADDRESS);
     deletion.set_in(0, {{index, gids_.size()},
@@ -145,16 +147,17 @@ ibv_port_attr Port::query() {
       hca_.access_register(kPtys, Mailbox<0x40>().set(kLocalPort, 1).set(proto_mask, kEthernet), false);
   ibv_port_attr port = common_attributes(up, hca_.caps.log_max_msg);
   std::tie(port.active_width, port.active_speed) =
-      link_of(link.get(eth_proto_oper), link.get(ext_eth_proto_oper));
+      width_and_speed_of(link.get(eth_proto_oper), link.get(ext_eth_proto_oper));
   return port;
 }
 
 uint32_t Port::inline_mode() const {
-  return hca_.caps.inline_mode_by_port ? query_vport(hca_).get(kQueriedVport + vport::min_wqe_inline_mode)
-                                       : 0;
+  return hca_.caps.inline_mode_by_vport ? query_vport(hca_).get(kQueriedVport + vport::min_wqe_inline_mode)
+                                        : 0;
 }
 
-// Takes the fastest rate that the card has and that is no faster than `static_rate`, or else no limit.
+// Returns the code of the fastest rate that the card supports and that does not exceed `static_rate`. If
+// there is none it returns 0, which means no limit.
 uint8_t Port::rate_code(uint8_t static_rate) const {
   constexpr std::array kByCode{IBV_RATE_MAX,      IBV_RATE_56_GBPS, IBV_RATE_25_GBPS,  IBV_RATE_100_GBPS,
                                IBV_RATE_200_GBPS, IBV_RATE_50_GBPS, IBV_RATE_400_GBPS, IBV_RATE_2_5_GBPS,
@@ -205,7 +208,7 @@ Port::MulticastMac::MulticastMac(Port& port, const wire::Mac& address)
   ++port.multicast_users_[at];
 }
 
-// If the command fails, the port only goes on taking frames that nothing wants.
+// A failure of the command is ignored: the port then merely keeps receiving frames for this address.
 Port::MulticastMac::~MulticastMac() {
   const std::scoped_lock lock(port_.mutex_);
   auto& macs = port_.multicast_macs_;

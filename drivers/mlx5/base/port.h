@@ -37,14 +37,14 @@ class Port final : public RocePort {
   [[nodiscard]] AddressSegment address_segment(const ibv_ah_attr& address) const;
   [[nodiscard]] uint8_t rate_code(uint8_t static_rate) const;
   [[nodiscard]] uint16_t udp_source_port(uint32_t flow_label) const;
-  // The longest frame that the port could ever pass on.
+  // The longest frame that the port can receive, at its maximum MTU.
   [[nodiscard]] uint32_t max_frame_size() const { return max_frame_size_; }
-  // How much of a frame must be in its WQE, in the encoding of an SQ's context.
+  // The min_wqe_inline_mode of an SQ's context: which of a frame's headers must be inline in its WQE.
   [[nodiscard]] uint32_t inline_mode() const;
 
  private:
   uint32_t set_mtu();
-  void admit_own_addresses();
+  void set_address_filters();
   void enable_roce();
 
   Hca& hca_;

@@ -41,9 +41,9 @@ struct AddressSegment {
 };
 static_assert(sizeof(AddressSegment) == 48);
 
-// An SQ is a ring of basic blocks. A WQE takes as many as it needs, and may wrap around the end. The memory
-// goes on for the length of the largest WQE, so that a WQE is always written in one piece, and what lies
-// beyond the end is then copied to the start.
+// An SQ is a ring of 64-byte WQE basic blocks (WQEBBs), called blocks here. A WQE takes as many as it needs,
+// and may wrap around. The buffer has room for the largest WQE after the ring's end, so a WQE is always
+// written in one piece. The part beyond the end is then copied to the start.
 struct BlockRing {
   static constexpr uint32_t kBlock = 64;
 
@@ -78,7 +78,7 @@ struct BlockRing {
 
 // Tells the HCA of all WQEs up to `ring.head`: the count goes to the doorbell record, and then the start of
 // the last WQE to the UAR (rdma-core's post_send_db). BlueFlame would need write combining, which VFIO lacks.
-inline void ring_send_doorbell(const BlockRing& ring, const DoorbellWords& record, const Uar& uar) {
+inline void ring_send_doorbell(const BlockRing& ring, const DoorbellRecord& record, const Uar& uar) {
   constexpr size_t kSendDoorbell = 0x800;
   publish(record.second(), ring.head & 0xffff);
   uar.write64(kSendDoorbell, view<Be64>(ring.at(ring.last)));

@@ -3,7 +3,7 @@
 namespace rdmapmd::mlx5 {
 namespace {
 
-// The table's type is 0, for reception, and so is its level, as a root's must be.
+// The table's type is left at 0, which is NIC receive. Its level is left at 0 too, as a root table requires.
 constexpr Field kTableId{0xa8, 24}, kLogTableSize{0xd8, 8};
 // The place of the destination address in the headers to match (struct mlx5_ifc_fte_match_param_bits).
 constexpr uint32_t kMatchedMac = 0x40;

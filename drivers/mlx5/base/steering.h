@@ -6,8 +6,8 @@
 namespace rdmapmd::mlx5 {
 
 // Sends the frames for some MAC addresses to a TIR. The HCA takes RoCE packets first, and drops any other
-// frame that no flow table wants. This is the root table for reception, with one group and an entry for each
-// address (Linux's fs_cmd.c).
+// frame that matches no flow table entry. This is the root flow table for NIC receive, with one flow group
+// and an entry for each address (Linux's fs_cmd.c).
 class Steering : NonMovable {
  public:
   Steering(Hca& hca, uint32_t tir, std::span<const wire::Mac> macs);

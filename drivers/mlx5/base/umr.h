@@ -31,7 +31,8 @@ struct UmrSegments {
 };
 static_assert(sizeof(UmrSegments) == 112);
 
-// A bind goes on with a block of KLM entries. The first leads to the region, and has a data segment's layout.
+// A bind WQE continues with a block of KLM entries. The first points into the MR, and has a data segment's
+// layout.
 struct BindSegments {
   UmrSegments umr;
   std::array<DataSegment, 4> klms;
@@ -47,7 +48,7 @@ inline UmrSegments umr_to_free(ibv_mw_type type, uint32_t new_key) {
           .qpn_key_byte = U::kAnyQp << 8 | (new_key & 0xff)};
 }
 
-// A window of type 2 must be free, and then belongs to the QP.
+// A window of type 2 must be free before the bind, and belongs to the QP after it.
 inline BindSegments umr_to_bind(ibv_mw_type type, uint32_t new_key, const ibv_mw_bind_info& info,
                                 uint32_t qpn) {
   using U = UmrSegments;

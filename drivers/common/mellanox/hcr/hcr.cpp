@@ -38,7 +38,7 @@ std::pair<int, std::string_view> decode_status(uint32_t status) {
   }
 }
 
-// Of a MAD only the common header is traced, because an SMP goes on with the subnet's M_Key.
+// Only a MAD's common header is traced, because in an SMP the subnet's M_Key follows it.
 void trace_mailbox_of(Opcode opcode, std::span<const std::byte> mailbox) {
   trace_mailbox(opcode == Opcode::MAD_IFC ? mailbox.first(std::min<size_t>(mailbox.size(), 24)) : mailbox);
 }

@@ -6,7 +6,7 @@ struct McgTable::Mgm {
   static constexpr uint32_t kEthernet = 1 << 30, kValid = 1U << 31, kHeaderWords = 8;
 
   Be32 next_gid_index;  // shifted left by 6
-  Be32 members_count;   // below the protocol
+  Be32 members_count;   // the top two bits are the protocol
   Reserved<8> reserved;
   wire::Address gid;
   std::array<Be32, 256 - kHeaderWords> members;
