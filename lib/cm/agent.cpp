@@ -71,8 +71,9 @@ void Agent::on_request(const Mad& mad, const Address& from) {
   listener->create_child(mad, from);
 }
 
-// A sender that cannot be reached never gets the REJ, so only this end can tell the user. A closed port and
-// an MTU that is too large are ordinary, and the sender learns of them.
+// Rejects a request and logs why. If there is no route back, the sender never gets the REJ, so only this log
+// can tell the user. A port with no listener and an MTU that is too large are ordinary and reach the sender,
+// so they are not warnings.
 void Agent::refuse(const Mad& request, const Address& from, RejReason reason) {
   send_stateless_rej(request, from, reason);
   const Result<Path> back = routing.path_back(from);
@@ -167,8 +168,8 @@ void Agent::run_timers(Time now) {
   }
 }
 
-// The retries last for a minute, so the user is told after the third, which is two seconds in. An MRA would
-// have restored the count.
+// The retries last for a minute, so the user is told after the third, which is two seconds in. An MRA resets
+// the retry count, so a peer that has sent one causes no warning.
 void Agent::warn_of_silence(const Record& record) {
   if (record.interval != 8 * kFirstRetryInterval || record.retries > kMaxRetries - 3 ||
       record.retransmit->mad.attribute_id() != AttributeId::req)
@@ -189,16 +190,16 @@ bool Agent::recipient_is_paused(Record& record) {
 
 void Agent::on_sender_gone(uint32_t nonce) {
   List<ListItem<Endpoint>>& peers = by_peer_nonce_[nonce % by_peer_nonce_.size()];
-  List<ListItem<Endpoint>> of_other_owners;
+  List<ListItem<Endpoint>> with_other_nonces;
   while (!peers.empty()) {
     ListItem<Endpoint>& peer = peers.front();
     peer.unlink();
     if (peer.member.peer_nonce() == nonce)
       peer.member.on_peer_gone();
     else
-      of_other_owners.push_back(peer);
+      with_other_nonces.push_back(peer);
   }
-  peers.take_all_of(of_other_owners);
+  peers.take_all_of(with_other_nonces);
 }
 
 }  // namespace rdmapmd::cm

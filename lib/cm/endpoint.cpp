@@ -60,7 +60,7 @@ Endpoint::~Endpoint() {
     return;
   }
   // The program may be about to exit. If the DREQ were lost then, a peer that only receives would wait for
-  // ever.
+  // ever. So the DREQ is retransmitted sooner than usual.
   record_.interval = kOrphanDreqInterval;
   agent_.ids_.set_timer(record_, agent_.transport.now() + record_.interval);
 }

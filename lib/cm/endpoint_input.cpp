@@ -264,7 +264,8 @@ void Endpoint::on_peer_gone() {
   if (qp_type_ != IBV_QPT_UD) on_rej(static_cast<int>(RejReason::consumer_defined));
 }
 
-// The DREQ is sent only once, in case it is the path that has failed and not the peer.
+// The peer may be alive, with only the QP's path broken, so it gets a DREQ. Entering TIMEWAIT cancels the
+// retransmissions, so the DREQ is sent only once.
 void Endpoint::on_keepalive_failure() {
   if (state_ != State::established) return;
   send_dreq();

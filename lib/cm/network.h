@@ -70,8 +70,8 @@ class Routing {
 // One poll group's access to the port numbers that all users of a device's addresses share.
 class PortSpace {
  public:
-  // The scope ID of a link-local address: which of the device's links has it. Only the shared-memory device
-  // has several links, which are the host's interfaces.
+  // The scope ID of a link-local address: it says which of the device's links has the address. Only the
+  // shared-memory device has several links, which are the host's interfaces.
   [[nodiscard]] virtual Result<uint32_t> scope_of(const SocketAddress& /*address*/) const { return 0; }
   // Adds a binding to the table, unless it conflicts with another. `old` is the endpoint's earlier binding,
   // or null.

@@ -5,8 +5,8 @@ namespace rdmapmd::pci {
 
 enum class Barrier : unsigned char { publish, observe, fence };
 
-// An unoptimised build, and that of the fuzzers, call this at each barrier, so that the models can check
-// them.
+// Unoptimised builds and fuzzer builds call this at each barrier, so that the card models can check the
+// barriers.
 inline void (*barrier_hook)(Barrier) = nullptr;
 
 inline void report([[maybe_unused]] Barrier barrier) {

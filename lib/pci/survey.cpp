@@ -120,8 +120,7 @@ std::vector<Obstacle> Function::obstacles() const {
                        binding_command(member)});
   if (kernel_driver != "vfio-pci") return found;
   const bool may_open = access(group_node().c_str(), R_OK | W_OK) == 0;
-  // Without an IOMMU, VFIO demands the first capability, and DPDK needs the second to find physical
-  // addresses.
+  // Without an IOMMU, VFIO demands CAP_SYS_RAWIO, and DPDK needs CAP_SYS_ADMIN to find physical addresses.
   if (is_noiommu && !(may_open && is_capable(CAP_SYS_RAWIO) && is_capable(CAP_SYS_ADMIN)))
     found.push_back({fmt::format("only root may use {}, in VFIO's no-IOMMU mode", group_node())});
   else if (!may_open)

@@ -26,7 +26,7 @@ struct Function : Identity {
 
   // The obstacles for a DPDK port, in the order in which the user should fix them.
   [[nodiscard]] std::vector<Obstacle> obstacles() const;
-  // Those for one of our card drivers, which cannot do without an IOMMU.
+  // The obstacles for one of our card drivers, which need an IOMMU.
   [[nodiscard]] std::vector<Obstacle> card_obstacles() const;
 
   [[nodiscard]] std::string group_node() const {

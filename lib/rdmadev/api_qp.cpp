@@ -169,7 +169,8 @@ int rdmapmd_detach_mcast(rdmapmd_qp* handle, const ibv_gid* gid) {
 uint16_t rdmapmd_post_send(rdmapmd_qp* qp, const ibv_send_wr* wrs, uint16_t count, unsigned flags) {
   if ((flags & ~(RDMAPMD_MORE | RDMAPMD_ALL_OR_NONE)) != 0) [[unlikely]]
     return refuse_flags(flags);
-  // The arguments wait in memory for a refusal, which costs less than saving registers for them.
+  // The arguments are needed again only if a WR is refused. Keeping them on the stack costs less than keeping
+  // them in callee-saved registers.
   const volatile struct {
     Qp* qp;
     const ibv_send_wr* wrs;

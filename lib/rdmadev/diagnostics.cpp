@@ -16,7 +16,8 @@ bool is_atomic(const ibv_send_wr& wr) {
          wr.opcode == IBV_WR_ATOMIC_WRITE;
 }
 
-// The drivers' posts return only an errno, to stay fast. So this looks for the fault again.
+// The drivers' posts return only an errno, to stay fast. So this repeats their checks to find what is wrong
+// with the WR.
 std::string fault_in(const Qp& qp, const ibv_qp_attr& now, const ibv_send_wr& wr) {
   constexpr unsigned kFlags = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
   if (now.qp_state < IBV_QPS_RTS) return "the QP has not reached RTS: connect it first";

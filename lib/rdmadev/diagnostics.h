@@ -1,4 +1,4 @@
-// What tells a user why something has failed: the logs of QPs and connections, and the words in them.
+// The log types of QPs and connections, and the text that tells a user why something has failed.
 #pragma once
 
 #include <span>

@@ -63,7 +63,8 @@ inline constexpr uint64_t kWindowSendOps =
     IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_SEND_WITH_INV;
 
 // The result of posting an array of WRs: how many were accepted, and the errno that refused the next, or 0.
-// With RDMAPMD_ALL_OR_NONE none is accepted after a refusal, but `count` still leads to the refused WR.
+// With RDMAPMD_ALL_OR_NONE none is accepted after a refusal, but `count` is still the index of the refused
+// WR.
 struct Posted {
   size_t count;
   int error;
@@ -300,8 +301,8 @@ class alignas(kCacheLine) Group : public rdmapmd_group {
 
   // Returns the group's QP with this number, in constant time. It is null for an XRC target.
   [[nodiscard]] virtual Qp* find_qp(uint32_t number) const = 0;
-  // Describes each entry of the neighbour table, for telemetry. A table of the whole device is the lead
-  // group's.
+  // Describes each entry of the neighbour table, for telemetry. If the device has only one table, the lead
+  // group reports it.
   virtual std::vector<std::string> neighbours() { return {}; }
 
   // Each of these three writes the actual queue sizes back to `init`.
@@ -432,8 +433,9 @@ class Qp : public rdmapmd_qp {
   // The whole of ibv_modify_qp(): checks the transition, calls modify(), and stores the new attributes.
   Result<> change(const ibv_qp_attr& given, int mask);
 
-  // These record and log why the QP has failed, unless that is known already. The words are the request, a
-  // colon, and the cause. A card's driver passes its error CQEs and its events through the last two.
+  // These record and log why the QP has failed, unless that is known already. `describe` returns the request,
+  // a colon, and the cause. A card's driver passes its error CQEs to on_error_cqe(), and its events to
+  // raise().
   void set_error(const std::function<std::string()>& describe) noexcept;
   [[gnu::cold, gnu::noinline]] void on_error_cqe(const ibv_wc& wc) noexcept;
   void raise(ibv_event_type event) noexcept;

@@ -63,7 +63,7 @@ size_t Keepalives::poll(Cq& cq, std::span<ibv_wc> completions) {
   return kept;
 }
 
-// A keepalive that is flushed has only followed some other failure, which the application knows of.
+// A flushed keepalive is ignored: the QP failed for another reason, which the application knows of.
 void Keepalives::on_completion(const ibv_wc& wc) {
   const auto found = by_number_.find(wc.qp_num);
   if (found == by_number_.end() || wc.status == IBV_WC_WR_FLUSH_ERR) return;
@@ -74,7 +74,8 @@ void Keepalives::on_completion(const ibv_wc& wc) {
   if (entry.qp.cm != nullptr) entry.qp.cm->on_keepalive_failure();
 }
 
-// The coarse clock may lag behind the sleep, so a very short one would only spin.
+// Ends the sleep when the next keepalive is due, but after 1 ms at least. The coarse clock may not advance
+// during a shorter sleep, and the caller would then spin.
 void Keepalives::shorten(rdmapmd_wait& wait) const {
   if (timers_.empty()) return;
   const int64_t left =

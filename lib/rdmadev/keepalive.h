@@ -20,7 +20,7 @@ class Keepalives : NonMovable {
   void add(Qp& qp, Time interval);
   void remove(const Qp& qp);
   [[nodiscard]] bool has(const Qp& qp) const { return by_number_.contains(qp.number); }
-  // The QP's CQEs are gone, and any of a keepalive with them.
+  // A reset removes the QP's CQEs, so a posted keepalive will never complete.
   void on_reset(const Qp& qp);
 
   // Takes the place of Cq::poll().

@@ -145,7 +145,7 @@ Fields describe_item(Qp& qp) {
                 {"max_send_wr", now.cap.max_send_wr},
                 {"max_recv_wr", now.cap.max_recv_wr}};
   if (const auto rate = qp.paced_rate()) fields.emplace_back("paced_mbps", *rate);
-  // A string of telemetry has 127 bytes at most, so the words go in two.
+  // A telemetry string has 127 bytes at most, so the error text is split into two fields.
   if (const size_t colon = qp.error_text ? qp.error_text->find(": ") : std::string::npos;
       colon != std::string::npos) {
     fields.emplace_back("failed_at", qp.error_text->substr(0, colon));
@@ -230,7 +230,8 @@ void add_list(std::span<const Value> list, rte_tel_data* data) {
   rte_tel_data_add_dict_container(data, "list", array, 0);
 }
 
-// Where the device counts the items, the total also has those of silent groups.
+// If the device counts the items (`kCount`), the total includes those of poll groups that did not answer in
+// time.
 template <Describe kDescribe, UseCount Device::* kCount = nullptr>
 void items(const char* parameters, rte_tel_data* data) {
   const Query query = Query::parse(parameters);

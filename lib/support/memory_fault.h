@@ -2,9 +2,9 @@
 // unmapped.
 //
 // The program's handler of SIGSEGV and SIGBUS calls rdmapmd_fail_access(), which throws MemoryFault from the
-// instruction that faulted. An access pays nothing for that. But the compiler expects exceptions only from
-// calls, so the access must be in a function that the compiler cannot see into, and that has nothing to clean
-// up.
+// instruction that faulted. This costs nothing unless an access faults. But the compiler expects exceptions
+// only from calls, so the access must be in a function that the compiler cannot see into, and that has
+// nothing to clean up.
 #pragma once
 
 #include <cstring>

@@ -24,26 +24,30 @@ class RttEstimator {
     const bool is_first = !std::exchange(has_sample_, true);
     variation_ = is_first ? sample / 2 : (3 * variation_ + std::chrono::abs(smoothed_ - sample)) / 4;
     smoothed_ = is_first ? sample : (7 * smoothed_ + sample) / 8;
-    // A read response may have left before the timed packet arrived, so it takes two to show a shorter trip.
+    // A read response may have left before the timed packet arrived, which makes the sample too short. So
+    // such a sample lowers the minimum only as far as the previous sample agrees.
     if (!is_read_response || !is_first)
-      least_ = std::min(least_, is_read_response ? std::max(sample, last_sample_) : sample);
-    // A sample is too long if the timed packet was lost, so it takes two to show that a queue has grown.
+      min_rtt_ = std::min(min_rtt_, is_read_response ? std::max(sample, last_sample_) : sample);
+    // A sample is too long if the timed packet was lost, so latest() rises only after two long samples in a
+    // row.
     latest_ = std::min({sample, std::exchange(last_sample_, sample), smoothed_});
     highest_ = std::max(highest_, latest_);
   }
 
-  // How long a response may take before it is worth a probe.
+  // How long to wait for a response before sending an ACK probe.
   [[nodiscard]] Time probe_timeout() const {
     if (!has_sample_) return std::chrono::milliseconds(1);
     return smoothed_ + std::max<Time>(4 * variation_, std::chrono::microseconds(10));
   }
-  // The threshold is above what batching and polling add at the two hosts.
+  // Whether the smoothed RTT shows a long queue on the path. The threshold is above the delay that batching
+  // and polling add at the two hosts.
   [[nodiscard]] bool shows_long_queue() const {
-    return least_ != kNever && smoothed_ > 2 * least_ + std::chrono::microseconds(500);
+    return min_rtt_ != kNever && smoothed_ > 2 * min_rtt_ + std::chrono::microseconds(500);
   }
-  // A smaller delay is only jitter, or what a window of so many packets makes at its own host.
+  // Whether the latest RTT shows any queue on the path. A smaller delay is only jitter, or the time that
+  // `window` packets wait in their own host.
   [[nodiscard]] bool shows_queue(uint32_t window) const {
-    return least_ != kNever && latest_ > least_ + Time(200) * std::max(window, 10U);
+    return min_rtt_ != kNever && latest_ > min_rtt_ + Time(200) * std::max(window, 10U);
   }
   [[nodiscard]] Time latest() const { return latest_; }
   [[nodiscard]] Time highest() const { return highest_; }
@@ -51,7 +55,7 @@ class RttEstimator {
  private:
   Serial timed_ = 0;
   bool has_sample_ = false;
-  Time sent_at_{}, last_sample_{}, latest_{}, smoothed_{}, variation_{}, least_ = kNever, highest_{};
+  Time sent_at_{}, last_sample_{}, latest_{}, smoothed_{}, variation_{}, min_rtt_ = kNever, highest_{};
 };
 
 // Congestion control by loss, for paths on which nothing sets ECN marks. It limits the packets in flight, by
@@ -64,10 +68,12 @@ class CongestionWindow {
   using Serial = Scoreboard::Serial;
 
   [[nodiscard]] uint32_t packets() const { return packets_; }
-  // Packets up to this one were sent under a larger window, so their loss is no new congestion.
+  // The last transmission before the latest cut. Packets up to it were sent under the larger window, so
+  // losing them causes no further cut.
   [[nodiscard]] Serial last_before_cut() const { return last_before_cut_; }
 
-  // Every two windows of deliveries add one packet, and more as the last cut recedes.
+  // Additive increase: the window grows by one step for every two windows of delivered packets. The step is
+  // one packet after a cut, and gains another every 16 steps.
   void on_delivered(uint32_t count) {
     tolerance_ += count;
     growth_ += count;
@@ -81,7 +87,8 @@ class CongestionWindow {
     tolerance_ = std::min(tolerance_ - kDeliveriesPerLoss * losses.recent, kMaxTolerance);
     const bool is_congested = losses.recent != 0 && (is_overflow(rtt) || rtt.shows_long_queue());
     if (is_congested) cut(last_sent);
-    // After a burst that far exceeded the path's room, one cut is not enough.
+    // One cut is not enough after a burst that far exceeded the path's capacity. So the window also shrinks
+    // to the number of packets that got through.
     const uint32_t overflow = losses.earlier + (is_congested ? losses.recent : 0);
     survivors_ -= std::min(overflow, survivors_);
     if (overflow != 0) packets_ = std::clamp(survivors_, kMinPackets, packets_);
@@ -98,11 +105,13 @@ class CongestionWindow {
 
  private:
   static constexpr uint32_t kMinPackets = 2;
-  // Losses are dense once they exceed one in eleven packets by eight.
+  // `tolerance_` is a token bucket: a delivery adds one token, and a loss takes ten. Losses count as dense
+  // when it is overdrawn, which takes eight losses more than a rate of one packet in eleven.
   static constexpr int64_t kDeliveriesPerLoss = 10, kMaxTolerance = 8 * kDeliveriesPerLoss;
 
-  // A buffer overflows only when it is full, so the round trip is then near the longest that the path has.
-  // Dense losses show how long that is. Each loss at a shorter one suggests that they were only chance.
+  // Whether a loss looks like a buffer overflow. A buffer overflows only when it is full, so the RTT is then
+  // near the path's highest. Dense losses set `full_rtt_`, the estimate of that RTT. They may have been
+  // random, so each loss that does not look like an overflow raises the estimate a little.
   bool is_overflow(const RttEstimator& rtt) {
     if (tolerance_ < 0) {
       full_rtt_ = rtt.latest();
@@ -116,7 +125,7 @@ class CongestionWindow {
   uint32_t packets_ = SendWindow::kSize;
   uint32_t growth_ = 0;     // deliveries since the window last changed
   uint32_t increases_ = 0;  // since the last cut
-  uint32_t survivors_ = 0;  // the window before the last cut, less what was lost of it
+  uint32_t survivors_ = 0;  // the window before the last cut, less its lost packets
   int64_t tolerance_ = kMaxTolerance;
   Time full_rtt_{};  // the round trip when the path's buffer is full
   Serial last_before_cut_ = 0;

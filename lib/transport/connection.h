@@ -20,7 +20,7 @@ struct Connection {
   KeyTable& keys;
   Stats& stats;
   const wire::Route* route = nullptr;  // opaque here: it is only passed on to the link
-  PdId pd;                             // for an XRC target, the PD of the SRQ that was named last
+  PdId pd;                             // for an XRC target, the PD of the SRQ in the latest XRCETH
   uint32_t number;                     // this QP's number
   uint32_t dest_qp_num = 0;
   uint8_t mtu_log2 = 8;

@@ -16,7 +16,7 @@ namespace rdmapmd::transport {
 using Time = std::chrono::nanoseconds;
 inline constexpr Time kNever = Time::max();
 
-// How long a sleep may last that must end by `deadline`. With no deadline it is kNever too.
+// The time left until `deadline`, which is 0 if it has passed and kNever if there is no deadline.
 inline Time time_until(Time deadline, Time now) {
   return deadline == kNever ? kNever : std::max(deadline - now, Time(0));
 }

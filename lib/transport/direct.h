@@ -12,8 +12,9 @@
 
 namespace rdmapmd::transport {
 
-// The payload of a packet that is sent by reference. It names a part of a send or an RDMA write, which the
-// responder reads from the requester's memory. The packet takes the PSNs of all that it stands for.
+// The payload of a packet that is sent by reference. It names a range of the requester's memory, from which
+// the responder reads a part of a send or an RDMA write. The packet takes as many PSNs as that data would
+// take in ordinary packets.
 struct Reference {
   uint64_t address;
   uint32_t lkey;
@@ -43,19 +44,21 @@ class DirectPath {
     std::span<const wire::Segment> local;
   };
 
-  // Whether an RDMA write or read is better done without the peer. `posted` counts the WQEs whose completions
-  // the application has not yet seen.
+  // Whether an RDMA write or read should be a direct transfer, and not go in packets. `posted` counts the
+  // WQEs whose completions the application has not yet seen.
   virtual bool prefers_direct(bool is_bulk, uint32_t posted, Time now) = 0;
   // The PSN that the peer's responder expects, if it is connected to this QP and can receive.
   [[nodiscard]] virtual std::optional<wire::Psn> expected_psn() const = 0;
   // Executes requests in order, the first at the expected PSN, and advances that PSN. Returns how many it
   // executed. It stops at one that is not allowed, whose error the responder will report.
   virtual size_t transfer(bool writes, std::span<const Request> requests, wire::Psn psn) = 0;
-  // An RDMA write or read now waits for the peer. If the peer does not run, the link recalls the packets.
+  // An RDMA write or read now waits for the peer. If the peer does not run, the link recalls the packets: it
+  // takes them back out of its ring, so that they can be transferred directly.
   virtual void on_waiting(Time now) = 0;
 
   [[nodiscard]] virtual bool peer_takes_references() const = 0;
-  // The responder's call. Returns false if the requester's memory cannot be read.
+  // The responder calls this to copy a Reference's data to `local`. Returns false if the requester's memory
+  // cannot be read.
   virtual bool read(const Reference& reference, std::span<const wire::Segment> local) = 0;
 
  protected:

@@ -1,4 +1,4 @@
-// Finds the cause of a QP's failure. All of this runs only once the QP has failed.
+// Finds the cause of a QP's failure. None of this is on the fast path.
 #include "transport/queue_pair.h"
 #include "transport/regions.h"
 
@@ -51,16 +51,16 @@ void Requester::fail_on_lkey() {
        connection_.keys.explain(connection_.pd, false, sge.lkey, sge.addr, sge.length, wqe.local_access()));
 }
 
-// Returns false if a stale response is no CauseAck.
-bool Requester::take_cause(const wire::Packet& packet) {
+// If a stale response is a CauseAck, saves its cause for the NAK that follows and returns true.
+bool Requester::take_cause_ack(const wire::Packet& packet) {
   const Cause cause = CauseAck::cause_in(packet.bth().psn(), window_.oldest());
   if (packet.traits.operation != Operation::acknowledge || cause == Cause::none) return false;
   connection_.vendor_err = static_cast<uint8_t>(cause);
   return true;
 }
 
-// A responder of ours has named the cause before its NAK, unless that is an unknown rkey. So a guess at a key
-// learns nothing more than from any other adapter.
+// An rdmapmd responder sends a CauseAck before its NAK, except for an unknown rkey. So a peer that guesses
+// rkeys learns no more than it would from any other adapter.
 void Requester::fail_on_nak(wire::Syndrome syndrome) {
   using enum wire::Nak;
   const wire::Nak nak = syndrome.cause();
@@ -117,7 +117,8 @@ QpFailure Requester::failure() const {
   return found;
 }
 
-// Keeps the range that a refused request names. That of a later packet of a write is there already.
+// Saves the rkey and range of a refused request in `reth_`. For a later packet of a write, `reth_` already
+// has the first packet's RETH.
 void Responder::note_range(const wire::Packet& packet) {
   switch (packet.traits.operation) {
     case Operation::write:

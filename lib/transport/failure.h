@@ -39,7 +39,7 @@ enum class Cause : uint8_t {
   unexplained,
 };
 
-// Added to the cause in vendor_err if it is the peer that has found it.
+// Added to the cause in vendor_err if the peer detected the error.
 inline constexpr uint8_t kFoundByPeer = 0x80;
 
 // A NAK has no field for its cause. So the responder first sends an ACK for a PSN that lies millions of

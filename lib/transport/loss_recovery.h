@@ -9,11 +9,13 @@ namespace rdmapmd::transport {
 struct LossRecovery {
   enum class Mode : uint8_t {
     go_back_n,
-    // A packet is lost, and the requester sends nothing until the peer has answered its offer.
+    // A packet is lost, and the requester sends nothing until the peer has answered its offer of selective
+    // retransmission.
     offering,
     selective,
   };
-  // An offer or its answer may be lost, so a peer gets this many before it counts as not ours.
+  // An offer or its answer may be lost, so a peer gets this many before it is taken to support only
+  // go-back-N.
   static constexpr uint8_t kMaxOffers = 4;
 
   LossRecovery(ReorderPool& pool, wire::Psn oldest) : responses(pool) { scoreboard.clear(oldest); }
@@ -23,7 +25,7 @@ struct LossRecovery {
   bool offers_after_progress = false;
   bool probe_due = false;
   uint32_t peer_duplicates = 0;  // the count in the latest SACK
-  wire::Psn requested_end;       // follows the latest read, which the responder may have accepted as a whole
+  wire::Psn requested_end;       // the end of the latest read request, which an ACK may cover beyond its span
   RttEstimator rtt;
   CongestionWindow window;
   ReorderBuffer responses;

@@ -66,7 +66,8 @@ void QueuePair::detach_srq(const ReceiveQueue& srq) {
   reschedule();
 }
 
-// Returns true if the QP may send packets after all. A direct transfer needs none, so it is tried first.
+// Returns true if the QP may send packets after all. A direct transfer needs no packets, so it is tried
+// first.
 bool QueuePair::passes_back_pressure(Batch& batch, Time now) {
   if (requester_.fill_directly(batch, now)) {
     reschedule();
@@ -153,8 +154,8 @@ void QueuePair::on_failure_or_drain() {
   if (notifies_sq_drained_) listener_.on_event(IBV_EVENT_SQ_DRAINED);
 }
 
-// The QP leaves the queue for anything else that it has to send. Two hosts that read from each other would
-// otherwise each hold back the responses that free the other's budget.
+// Puts the QP on the ReadBudget's waiting list, unless it has other packets to send. Two hosts that read from
+// each other would otherwise each hold back the responses that free the other's budget.
 [[gnu::noinline]] void QueuePair::await_read_budget() {
   if (!responder_.has_output() && !requester_.has_recovery_output() && !cnp_due_)
     return scheduler_.shared_.reads.waiting.push_back(*this);

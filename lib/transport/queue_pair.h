@@ -60,16 +60,16 @@ class QueuePair : public ListNode<QueuePair>, Timer {
   // The peer has executed requests itself, and `expected` is the PSN after them.
   void on_transferred(wire::Psn expected);
   void on_reference(const wire::Packet& packet, const Reference& reference, DirectPath& path);
-  // See the Requester's calls of these names.
+  // See the Requester's functions of the same names.
   [[nodiscard]] bool waits_with_one_sided(Time now);
   void on_recalled(bool none_was_read);
 
-  // Call prefetch() first: prefetch_next_request() reads the fields that it loads.
+  // Call prefetch() first, because prefetch_next_wqe() reads the fields that it loads.
   void prefetch() const { prefetch_bytes(this, kHotBytes); }
   void prefetch_next_wqe() const { requester_.prefetch_next_wqe(); }
 
   // These post WRs in order up to the first failure, and return how many came before it. With `all_or_none`,
-  // a failure takes those back.
+  // a failure also removes the WQEs that were posted before it.
   size_t post_send(std::span<const ibv_send_wr> wrs, int& error, bool all_or_none = false);
   // The fast path of post_send(), which posts the leading WRs that SendQueue::post_short() takes.
   template <wire::Service kService>
@@ -77,17 +77,18 @@ class QueuePair : public ListNode<QueuePair>, Timer {
   size_t post_receive(std::span<const ibv_recv_wr> wrs, int& error);
 
   void on_packet(const wire::Packet& packet, Time now);
-  // Takes the packets of a run from `from` on that are for this QP, as far as they are usual. Returns the
-  // first that is left for on_packet(), or for another QP.
+  // The fast path for a wire::Run. Executes this QP's packets from `from` on, and returns the first that
+  // needs on_packet() or belongs to another QP.
   const wire::Bth* const* on_run(const wire::Run& run, const wire::Bth* const* from);
-  // The fast path for a packet of which Packet::is_plain_middle() holds. It returns false, and leaves the
-  // packet for on_packet(), unless that is intact and the next of a message in progress.
+  // The fast path for a packet for which Packet::is_plain_middle() is true. It takes only the next packet of
+  // the message in progress, with a valid ICRC. Otherwise it returns false, and the caller uses on_packet().
   bool on_middle(const wire::Packet& packet, Time now);
 
  private:
   friend class Scheduler;
   friend class TargetShard;
-  // A send or a receive touches no member after the start of the responder resources.
+  // How much prefetch() loads. A send or a receive touches no member beyond the start of the responder
+  // resources.
   static constexpr size_t kHotBytes = 6 * kCacheLine;
 
   bool fill_short(Batch& batch, Time now);

@@ -12,7 +12,7 @@ struct ReadBudget {
   // A shorter read is neither counted nor delayed.
   static constexpr uint32_t kMinPackets = 8;
 
-  // The last request may exceed the limit.
+  // A read may start whenever this is true, so `outstanding` can exceed the limit by one request.
   [[nodiscard]] bool has_room() const { return outstanding < limit; }
 
   uint32_t limit = UINT32_MAX;

@@ -30,8 +30,8 @@ class RegionTable final : public KeyTable {
   // most one revoked range, which grows to cover each call's and lasts until restore_range().
   void revoke_range(uint32_t key, uintptr_t begin, uintptr_t end);
   void restore_range(uint32_t key);
-  // Makes translation test from now on that a payload can be read. The link copies a payload too late for a
-  // fault to fail its WR.
+  // From now on, translation checks that a payload can be read without a fault. The link copies the payload
+  // later, when a fault could no longer fail its WR.
   void probe_sources() { probes_payloads_ = true; }
   [[nodiscard]] bool has_windows(uint32_t key) const { return entries_[slot_of(key)].windows != 0; }
 

@@ -8,8 +8,8 @@
 
 namespace rdmapmd::transport {
 
-// The memory of all the reorder buffers of one thread. A packet that exceeds its limit is dropped, and its
-// sender retransmits it.
+// The memory of all the reorder buffers of one thread. Once the pool holds kMaxPackets, a further packet is
+// dropped, and its sender retransmits it.
 struct ReorderPool : NonMovable {
   static constexpr uint32_t kMaxPackets = 16384;
 
@@ -17,7 +17,7 @@ struct ReorderPool : NonMovable {
   uint32_t packets = 0;
 };
 
-// Copies of packets that arrived before their turn, in PSN order.
+// Copies of packets that arrived out of order, sorted by PSN.
 class ReorderBuffer : NonMovable {
  public:
   struct Entry {

@@ -82,8 +82,8 @@ class Requester {
   bool fill_directly(Batch& batch, Time now);
   // Whether the oldest packet that the responder has not executed belongs to a WQE that could go directly.
   [[nodiscard]] bool waits_with_one_sided(Time now);
-  // The link has taken back the unread packets. `none_was_read` says that the responder cannot be executing
-  // one.
+  // The link has recalled the packets that the peer had not read, so they are sent again. `none_was_read`
+  // says that the responder cannot be executing any of them.
   void on_recalled(bool none_was_read);
 
   void on_response(const wire::Packet& packet, Time now);
@@ -185,17 +185,18 @@ class Requester {
   // failure.cpp
   void fail(ibv_wc_status status, Cause cause, uint8_t flags = 0);
   void fail_on_lkey();
-  bool take_cause(const wire::Packet& packet);
+  bool take_cause_ack(const wire::Packet& packet);
   void fail_on_nak(wire::Syndrome syndrome);
   void fail_on_retries(Cause cause = Cause::none);
   const ibv_sge& first_bad_sge(SendWqe& wqe) const;
-  // Whether the oldest WQE has packets that a wire with a small MTU might not carry.
+  // Whether the oldest WQE has packets that might exceed the MTU of a link on the path.
   [[nodiscard]] bool oldest_is_large() const {
     constexpr uint32_t kFitsAnyWire = 512;
     return !queue_.empty() && std::min(queue_[queue_.head()].length, connection_.mtu()) > kFitsAnyWire;
   }
 
-  // On a link that seldom loses packets, only a burst is likely to overflow a buffer.
+  // Tail probes are for links that may lose the last packets. On a link that seldom loses any, only a burst
+  // is likely to overflow a buffer.
   void start_timer(bool response_due, Time now) {
     constexpr uint32_t kBurst = 8;
     if (!response_due) return timer_.start_probe(connection_.shared->probe_delay, now);
@@ -212,8 +213,8 @@ class Requester {
   // Returns the number of PSNs from `psn` to the end of the request that it belongs to.
   //
   // Where packets can be lost, a long read is cut into several requests, so that the window limits its
-  // responses. Each takes one of max_rd_atomic. The cuts never move, because a request that is sent again
-  // must lie within the first.
+  // responses. Each counts against max_rd_atomic. The boundaries are fixed, because a retransmitted request
+  // must lie within the original one.
   [[nodiscard]] uint32_t rest_of_request(const SendWqe& wqe, wire::Psn psn) const {
     if (wqe.length <= connection_.mtu()) return 1;
     const uint32_t index = psn - wqe.first_psn, rest = packets_of(wqe) - index;
@@ -249,9 +250,9 @@ class Requester {
   bool paused_ : 1 = false;
   bool overran_cq_ : 1 = false;
   bool awaits_budget_ : 1 = false;
-  bool has_recovery_ : 1 = false;  // saves the data path a look at `recovery_`
+  bool has_recovery_ : 1 = false;  // mirrors `recovery_`, so that the data path need not load that
   bool heard_peer_ : 1 = false;    // a response has come since the last progress or ACK timeout
-  bool probes_wire_ : 1 = false;   // the probe that is due follows the last retry
+  bool probes_mtu_ : 1 = false;    // the probe that is due tests for an MTU that is too small
   SendQueue queue_;
   uint16_t budget_used_ = 0;  // of the ReadBudget
   // The state of direct transfers.

@@ -41,15 +41,17 @@ ibv_sge* advance(ibv_sge* sge, uint32_t& offset) {
   return is_worth_it && path.peer_takes_references() && send_by_reference(wqe, batch, now);
 }
 
-// Whether one system call would have enough to copy. The WQEs that wait are taken to be like this one.
+// Whether there is enough to copy to be worth a system call. The queued WQEs are assumed to be as long as
+// this one.
 bool Requester::starts_bulk_transfer(const SendWqe& wqe) const {
   const uint32_t rest = wqe.length - offset_in(wqe);
   const uint32_t wqes = std::min(queue_.tail() - next_wqe_, DirectPath::kMaxRequests);
   return rest >= DirectPath::kLarge || (rest >= DirectPath::kMedium && rest * wqes >= 2 * DirectPath::kLarge);
 }
 
-// A ring costs its writer more than its reader, and a reference costs only the reader. So a stream is fastest
-// if the responder always has one reference to read, while the requester copies the other messages.
+// A copy through the ring costs the requester more than the responder, and a reference costs only the
+// responder. So a stream is fastest if the responder always has one reference to read, while the requester
+// copies the other messages.
 bool Requester::has_idle_responder(const DirectPath& path) const {
   const std::optional<wire::Psn> expected = window_.in_flight() != 0 ? path.expected_psn() : std::nullopt;
   return expected && !(window_.is_outstanding(last_reference_) && !last_reference_.precedes(*expected));

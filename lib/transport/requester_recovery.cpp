@@ -28,16 +28,17 @@ void Requester::on_response(const wire::Packet& packet, Time now) {
     on_acknowledge(packet.extension<wire::Aeth>().syndrome(), psn, now);
   else
     on_rd_atomic_response(packet, now);
-  // The response that has shown a gap is news of its own PSN too.
+  // If this response has revealed a gap, selective recovery has just begun. It must see the response too, to
+  // update the scoreboard and to buffer any data.
   if (is_in(offering)) [[unlikely]]
     on_selective_response(packet, now);
 }
 
-// An ACK that only repeats the last is the answer to a probe. With direct transfers, the responder's expected
-// PSN often tells us before its ACK does. Neither is a drop.
+// Two kinds of stale ACK are not counted as drops. A repeat of the latest ACK is the answer to a probe. With
+// direct transfers, the requester often reads the responder's expected PSN before the ACK arrives.
 [[gnu::noinline]] void Requester::on_stale_response(const wire::Packet& packet, bool is_acknowledge,
                                                     Time now) {
-  if (take_cause(packet)) return;
+  if (take_cause_ack(packet)) return;
   const bool repeats = is_acknowledge && packet.bth().psn() + 1 == window_.oldest() &&
                        packet.extension<wire::Aeth>().syndrome().kind() == Syndrome::Kind::ack;
   if (!repeats && !(connection_.is_direct && is_acknowledge))
@@ -81,7 +82,8 @@ void Requester::on_rd_atomic_response(const wire::Packet& packet, Time now) {
   }
 }
 
-// Bytes with a wrong ICRC go only into the part of the buffer that the next response overwrites.
+// The payload is copied before its ICRC is known. If the ICRC is wrong, the retransmitted response overwrites
+// the same bytes.
 [[gnu::flatten]] bool Requester::place_middle_response(const wire::Packet& packet, Time now) {
   const wire::Psn psn = packet.bth().psn();
   if (has_recovery_ || failed_ || psn != window_.oldest() || !window_.is_outstanding(psn)) return false;
@@ -105,7 +107,8 @@ bool Requester::place_response(const wire::Packet& packet) {
     status == IBV_WC_LOC_PROT_ERR ? fail_on_lkey() : fail(status, Cause::bad_response);
     return false;
   }
-  // acknowledge_in_oldest_wqe() counts only the end of a WQE's last request.
+  // A long read has several requests. acknowledge_in_oldest_wqe() decrements `rd_atomics_` only for the last,
+  // so this does it for the others.
   if (packet.traits.last && window_.in_flight() != 0 &&
       window_.oldest() + 1 - wqe.first_psn != packets_of(wqe))
     --rd_atomics_;
@@ -114,8 +117,8 @@ bool Requester::place_response(const wire::Packet& packet) {
   return true;
 }
 
-// The opcode's "first" is not checked: after a retry, the responses to the old request are as good as those
-// to the new one, which begins in mid-message.
+// This does not check whether the opcode is a First or a Middle. A retried read begins in mid-message, and
+// the responses to the original request are as good as those to the new one.
 ibv_wc_status Requester::scatter_response(SendWqe& wqe, const wire::Packet& packet) const {
   const uint32_t offset = (window_.oldest() - wqe.first_psn) << connection_.mtu_log2;
   const auto scatter = [&](const void* data, uint32_t size) {
@@ -177,7 +180,7 @@ void Requester::on_progress(Time now) {
   stalled_ = heard_peer_ = false;
   if (connection_.is_direct) refused_ = false;
   window_.on_progress();
-  // The answer to a tail probe may acknowledge all but the lost packets.
+  // The answer to a tail probe may acknowledge all but the lost packets, so another tail probe is allowed.
   const bool was_probed = timer_.has_probed() && !connection_.is_lossless();
   timer_.on_progress();
   if (has_recovery_) [[unlikely]]
@@ -192,7 +195,7 @@ void Requester::on_progress(Time now) {
 [[gnu::noinline]] void Requester::on_gap(Time now) {
   heard_peer_ = true;
   if (window_.is_gap_handled() || timer_.mode() == TimerMode::rnr) return;
-  // A reference that the responder could not read is no loss, and costs no retry.
+  // The responder also NAKs a Reference that it cannot read. That is not packet loss, and costs no retry.
   if (!sent_reference_) expect_losses();
   if (!offer_at_gap(now)) retry_after_gap();
 }
@@ -243,10 +246,11 @@ void Requester::on_ack_timeout(Time now) {
                                                    std::min(queue_[queue_.head()].length, connection_.mtu()));
     return fail_on_retries(peer == exited ? Cause::peer_exited : known);
   }
-  // If only the probe gets an answer, the wire's MTU is too small. That changes nothing but the diagnosis.
+  // A probe goes with the last retry of a large packet. If only the probe is answered, an MTU on the path is
+  // too small. That changes only the cause that is reported.
   heard_peer_ = false;
-  probes_wire_ = timer_.is_last_retry() && oldest_is_large() && !connection_.is_lossless();
-  if (probes_wire_) timer_.set_probe_due(true);
+  probes_mtu_ = timer_.is_last_retry() && oldest_is_large() && !connection_.is_lossless();
+  if (probes_mtu_) timer_.set_probe_due(true);
   on_timeout_of_lossy_link();
   go_back();
 }
@@ -284,7 +288,7 @@ void Requester::reset() {
   next_wqe_ = queue_.head();
   rd_atomics_ = rnr_retries_ = 0;
   stalled_ = paused_ = failed_ = overran_cq_ = awaits_budget_ = false;
-  recalled_ = refused_ = wrote_part_ = sent_reference_ = heard_peer_ = probes_wire_ = false;
+  recalled_ = refused_ = wrote_part_ = sent_reference_ = heard_peer_ = probes_mtu_ = false;
 }
 
 }  // namespace rdmapmd::transport

@@ -1,11 +1,12 @@
 // The requester's selective retransmission and congestion window, which a QP gets at its first loss.
 //
-// At that loss it sends an offer: an ACK probe with a mark in a field that no responder checks. A standard
-// peer repeats its ACK, and the requester goes back N. Our responder answers with a SACK, and from then on
-// reports each gap with one. The requester then sends only what is missing.
+// At that loss it sends an offer: an ACK probe whose rkey is Sack::kProbeKey, which is safe because no
+// responder checks the rkey of a probe. A standard peer repeats its ACK, and the requester goes back N. Our
+// responder answers with a SACK, and from then on reports each gap with one. The requester then sends only
+// what is missing.
 //
-// A read's responses are sent only as far as its request's span asks, and further requests ask for the rest.
-// So one window, at the requester, governs the data of both directions.
+// The responder sends only as many of a read's responses as the request's span (see wire::Bth) asks for, and
+// further requests ask for the rest. So one window, at the requester, governs the data of both directions.
 #include "transport/requester.h"
 
 namespace rdmapmd::transport {
@@ -40,7 +41,7 @@ bool Requester::offer_at_gap(Time now) {
   return false;
 }
 
-// The peer may be gone, so the offer waits until it has answered something else.
+// The peer may be gone, so the offer is put off until the peer acknowledges something.
 void Requester::on_timeout_of_lossy_link() {
   if (!start_recovery()) return;
   recovery_->offers_after_progress = true;
@@ -63,8 +64,9 @@ void Requester::cut_window() {
   update_window();
 }
 
-// With selective retransmission, the window opens in steps. That lets a link send bursts, and keeps a large
-// window from being so smooth that a full queue drops only the packets of others.
+// With selective retransmission, sending resumes only when the window has room for half its size or for a
+// full batch. That lets a link send bursts. Without it, a QP with a large window would send so evenly that a
+// full queue dropped only the packets of other QPs.
 void Requester::update_window() {
   const LossRecovery& recovery = *recovery_;
   const uint32_t packets = recovery.window.packets(), in_flight = window_.in_flight();
@@ -99,7 +101,7 @@ uint32_t Requester::index_of(wire::Psn psn) const {
   return queue_.head() + first;
 }
 
-// Sends what send_next() would, with the AckReq that a small window needs, and records it.
+// Sends what send_next() would, with the AckReq that a small window needs, and records it in the scoreboard.
 [[gnu::noinline, gnu::flatten]] void Requester::send_next_in_recovery(Batch& batch, Time now) {
   LossRecovery& recovery = *recovery_;
   SendWqe& wqe = queue_[next_wqe_];
@@ -154,8 +156,8 @@ uint32_t Requester::index_of(wire::Psn psn) const {
   srq_ = last_srq;
 }
 
-// Sends the first lost packet again, or asks for the first lost responses. The oldest PSN does not wait for
-// the window, since all else waits for it.
+// Sends the first lost packet again, or asks for the first lost responses. The oldest PSN is sent even if the
+// congestion window is full, because nothing can complete without it.
 bool Requester::retransmit(Batch& batch) {
   Scoreboard& scoreboard = recovery_->scoreboard;
   auto run = scoreboard.first_lost();
@@ -193,7 +195,7 @@ wire::Reth Requester::selective_probe(Time now) {
   return {serial, wire::Sack::kProbeKey, 0};
 }
 
-// No data is sent again at this timeout, so a peer that is only slow costs nothing.
+// This timeout sends only a probe, so a peer that is merely slow causes no retransmission.
 void Requester::on_probe_timeout(Time now) {
   recovery_->rtt.cancel();
   recovery_->probe_due = repair_due_ = true;
@@ -202,7 +204,7 @@ void Requester::on_probe_timeout(Time now) {
 
 // Responses.
 
-// Takes the first SACK, which shows that the peer is ours.
+// Enters selective mode at the first SACK, which shows that the peer supports it.
 void Requester::start_selective() {
   if (!start_recovery() || recovery_->mode == Mode::selective) return;
   const bool has_scoreboard = recovery_->mode == Mode::offering || fill_scoreboard();
@@ -226,7 +228,7 @@ void Requester::start_selective() {
     return retry_after_refused_offer();
   if (!window_.is_outstanding(psn) && !ends_long_read && (is_data || is_nak || end != window_.oldest())) {
     if (is_data) scoreboard.on_duplicate();
-    if (!take_cause(packet)) connection_.stats.add(Stat::rx_drop_stale_response);
+    if (!take_cause_ack(packet)) connection_.stats.add(Stat::rx_drop_stale_response);
     return;
   }
 
@@ -244,12 +246,12 @@ void Requester::start_selective() {
   update_window();
   stalled_ = failed_;
   if (failed_) return;
-  repair_due_ |= recovery.mode == Mode::selective && scoreboard.needs_attention();
+  repair_due_ |= recovery.mode == Mode::selective && scoreboard.needs_repair();
   if (is_nak) on_selective_nak(syndrome, psn, now);
 }
 
-// Any NAK must wait until the reads before it have completed. Its request is then sent again, and gets
-// another.
+// An RNR NAK or a fatal NAK is dropped while earlier reads have not completed. Its request is sent again
+// later, and gets the NAK again.
 void Requester::on_selective_nak(Syndrome syndrome, wire::Psn psn, Time now) {
   if (syndrome == Syndrome::nak(wire::Nak::sequence)) {
     if (recovery_->mode == Mode::offering) return;
@@ -262,7 +264,7 @@ void Requester::on_selective_nak(Syndrome syndrome, wire::Psn psn, Time now) {
   }
 }
 
-// The peer has only repeated its ACK.
+// The peer has answered the offer with a plain duplicate ACK, so the requester goes back N.
 void Requester::retry_after_refused_offer() {
   cut_window();
   retry_after_gap();
@@ -281,7 +283,7 @@ void Requester::take_sack(const wire::Packet& packet) {
   recovery.scoreboard.on_echo(sack.echo);
 }
 
-// Places a read or atomic response, or keeps it until those before it have come.
+// Places a read or atomic response, or buffers it until the earlier ones have arrived.
 void Requester::take_response(const wire::Packet& packet) {
   LossRecovery& recovery = *recovery_;
   const wire::Psn psn = packet.bth().psn();
@@ -299,8 +301,8 @@ void Requester::take_response(const wire::Packet& packet) {
   }
 }
 
-// Acknowledges the sends and writes that the responder has executed, and places the responses whose turn has
-// come.
+// Acknowledges the sends and writes that the responder has executed, and places the buffered responses that
+// are now in order.
 void Requester::complete_in_order() {
   ReorderBuffer& responses = recovery_->responses;
   const wire::Psn end = recovery_->scoreboard.executed_end();
@@ -319,12 +321,12 @@ void Requester::complete_in_order() {
   }
 }
 
-// Follows each response that acknowledges anything.
+// Runs after each response that acknowledges anything.
 [[gnu::noinline]] void Requester::on_recovery_progress() {
   LossRecovery& recovery = *recovery_;
   if (recovery.mode == Mode::offering && window_.in_flight() == 0) recovery.mode = Mode::go_back_n;
   if (recovery.mode != Mode::go_back_n) return;
-  // Here every loss cuts the window, so it grows twice as fast.
+  // In go-back-N every loss cuts the window. Deliveries count double, so that it grows back twice as fast.
   recovery.window.on_delivered(2 * (window_.oldest() - recovery.scoreboard.executed_end()));
   recovery.scoreboard.clear(window_.oldest());
   update_window();

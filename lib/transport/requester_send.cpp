@@ -11,7 +11,8 @@ void Requester::start(wire::Psn first) {
   connection_.vendor_err = 0;
 }
 
-// The drain ends only when all is acknowledged, so it does not wait for the probe timer.
+// The SQ has drained only when every packet is acknowledged. So an ACK probe is sent at once, without waiting
+// for its timer.
 void Requester::pause(bool paused) {
   paused_ = paused;
   stalled_ = false;
@@ -38,8 +39,9 @@ template <bool kXrc>
 bool Requester::send_whole_messages(Batch& batch, Time now) {
   static_assert(DirectPath::kMedium > 4096, "a send of one packet is never a direct transfer");
   if (stalled_ || has_recovery_ || paused_ || timer_.mode() == TimerMode::rnr) return false;
-  const uint32_t waiting = queue_.tail() - next_wqe_, room = window_.steady_room();
-  // QPs that take turns have one WQE each. With a constant count, the inlined copy has no loop.
+  const uint32_t waiting = queue_.tail() - next_wqe_, room = window_.fast_path_room();
+  // When many QPs are active, each usually has one WQE to send. With a constant count, the inlined copy has
+  // no loop.
   if (waiting == 1 && room != 0 && !batch.full()) return send_whole_messages<kXrc>(1, batch, now);
   return send_whole_messages<kXrc>(std::min(std::min(waiting, room), batch.room()), batch, now);
 }
@@ -48,7 +50,7 @@ template <bool kXrc>
 [[gnu::always_inline]] inline bool Requester::send_whole_messages(uint32_t most, Batch& batch, Time now) {
   const Connection& connection = connection_;
   const uint32_t first = next_wqe_, end = first + most;
-  uint32_t index = first, asked = 0;
+  uint32_t index = first, through_ack_request = 0;
   for (; index != end; ++index) {
     SendWqe& wqe = queue_[index];
     if (kXrc && queue_.srq_of(index) != srq_) break;
@@ -65,7 +67,7 @@ template <bool kXrc>
     if (payload == nullptr) [[unlikely]]
       break;
     const bool ack_request = wqe.has(IBV_SEND_SIGNALED) || window_.is_ack_interval_due(wqe.first_psn);
-    if (ack_request) asked = index + 1 - first;
+    if (ack_request) through_ack_request = index + 1 - first;
     wire::TxPacket& packet = batch.add(connection, {.opcode = writes ? Opcode::write_only : Opcode::send_only,
                                                     .psn = wqe.first_psn,
                                                     .payload = payload,
@@ -76,9 +78,9 @@ template <bool kXrc>
   }
   if (index == first) return false;
   next_wqe_ = index;
-  window_.on_sent_new(index - first, asked);
-  if (asked != 0 && connection.shared->exceeds_cache()) queue_.prefetch(first - queue_.head());
-  restart_timer(asked != 0, now);
+  window_.on_sent_new(index - first, through_ack_request);
+  if (through_ack_request != 0 && connection.shared->exceeds_cache()) queue_.prefetch(first - queue_.head());
+  restart_timer(through_ack_request != 0, now);
   return index == queue_.tail() && !timer_.probe_due();
 }
 
@@ -112,15 +114,15 @@ bool Requester::send_middle_packets(SendWqe& wqe, Batch& batch, Time now) {
   if (first == 0 || !wqe.is_send_or_write() || wqe.has(IBV_SEND_INLINE) || connection_.is_direct)
     return false;
   const uint32_t mtu = connection_.mtu();
-  const uint32_t most = std::min({packets_of(wqe) - 1 - first, window_.steady_room(), batch.room()});
-  uint32_t count = 0, asked = 0;
+  const uint32_t most = std::min({packets_of(wqe) - 1 - first, window_.fast_path_room(), batch.room()});
+  uint32_t count = 0, through_ack_request = 0;
   for (; count != most; ++count) {
     const uint8_t* payload =
         connection_.keys.in_first_sge(connection_.pd, wqe.body<ibv_sge>(), (first + count) * mtu, mtu, 0);
     if (payload == nullptr) break;
     const wire::Psn psn = window_.next() + count;
     const bool ack_request = SendWindow::ends_ack_interval(psn);
-    if (ack_request) asked = count + 1;
+    if (ack_request) through_ack_request = count + 1;
     add(batch, {.opcode = wqe.opcode == WqeOpcode::write ? Opcode::write_middle : Opcode::send_middle,
                 .psn = psn,
                 .payload = payload,
@@ -128,8 +130,8 @@ bool Requester::send_middle_packets(SendWqe& wqe, Batch& batch, Time now) {
                 .ack_requested = ack_request});
   }
   if (count == 0) return false;
-  window_.on_sent_new(count, asked);
-  restart_timer(asked != 0, now);
+  window_.on_sent_new(count, through_ack_request);
+  restart_timer(through_ack_request != 0, now);
   return true;
 }
 
@@ -216,7 +218,8 @@ bool Requester::send_data(SendWqe& wqe, uint32_t offset, uint32_t size, Batch& b
   on_sent(packets, true, now);
   if (packets == rest) ++rd_atomics_;
   if (window_.next() - wqe.first_psn == packets_of(wqe)) ++next_wqe_;
-  // The timer gives the budget back, so that a peer that has died does not hold up the reads from others.
+  // The read is charged to the budget only if the timer expires soon. Expiry releases the budget, so a dead
+  // peer does not hold up reads from other peers.
   if (uses_budget && timer_.deadline() <= now + kLongestHold) {
     budget_used_ += static_cast<uint16_t>(packets);
     budget.outstanding += packets;
@@ -261,8 +264,8 @@ bool Requester::add_rd_atomic(SendWqe& wqe, wire::Psn psn, Batch& batch) const {
 // rxe_resp.c). Unlike a real retransmission it needs no buffer and costs no retry.
 [[gnu::noinline]] void Requester::send_probe(Batch& batch, Time now) {
   timer_.set_probe_due(false);
-  if (probes_wire_) {
-    probes_wire_ = false;
+  if (probes_mtu_) {
+    probes_mtu_ = false;
     if (timer_.mode() != TimerMode::probe) return add_probe(batch, now, false);
   }
   if (timer_.mode() != TimerMode::probe) return;

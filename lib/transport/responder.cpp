@@ -29,15 +29,15 @@ bool Responder::on_request(const wire::Packet& packet) {
     destination = nullptr;
   if (!(destination != nullptr ? intact : packet.icrc_ok())) return false;
   execute(packet, destination != nullptr);
-  if (has_early_) [[unlikely]]
-    execute_early();
+  if (has_out_of_order_) [[unlikely]]
+    execute_buffered();
   return true;
 }
 
 [[gnu::noinline]] bool Responder::on_unexpected(const wire::Packet& packet) {
   const wire::Psn psn = packet.bth().psn();
   if (!faulted_ && may_keep(psn)) {
-    const Stat outcome = keep_early(packet);
+    const Stat outcome = buffer_out_of_order(packet);
     if (outcome == Stat::rx_drop_icrc) return false;
     connection_.stats.add(outcome);
     report_gap();
@@ -151,7 +151,7 @@ void Responder::fill(Batch& batch, uint32_t responses) {
   // An ACK must not overtake a read or atomic response: the requester would take that response for lost.
   if (!reply_ || resources_.has_output() || batch.full()) return;
   const bool is_ack = *reply_ == Syndrome::ack();
-  if ((has_early_ || echo_due_) && is_ack && sends_sacks()) [[unlikely]] {
+  if ((has_out_of_order_ || echo_due_) && is_ack && sends_sacks()) [[unlikely]] {
     add_sack(batch);
   } else {
     const auto add = [&](wire::Psn psn, Syndrome syndrome) {
@@ -179,7 +179,7 @@ void Responder::acknowledge_all() {
 
 // Only a QP's own receive queue is flushed. An SRQ keeps its WQEs for its other QPs.
 void Responder::flush() {
-  drop_early();
+  drop_buffered();
   queue_final_ack();
   const auto complete = [this](RecvWqe& wqe, ibv_wc_status status) {
     if (ibv_wc* wc = receives_->complete(wqe, *cq_, connection_.number, status))
@@ -200,7 +200,7 @@ void Responder::reset() {
   message_ = Message::none;
   reply_.reset();
   reordering_.reset();
-  nak_sent_ = unacknowledged_ = faulted_ = has_early_ = echo_due_ = false;
+  nak_sent_ = unacknowledged_ = faulted_ = has_out_of_order_ = echo_due_ = false;
 }
 
 }  // namespace rdmapmd::transport

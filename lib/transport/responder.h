@@ -79,19 +79,19 @@ class Responder {
   const wire::Bth* const* execute_run(const wire::Run& run, const wire::Bth* const* from);
   // See QueuePair::on_middle().
   bool execute_middle(const wire::Packet& packet);
-  // See the QueuePair's calls of these names.
+  // See the QueuePair's functions of the same names.
   void on_reference(const wire::Packet& packet, const Reference& reference, DirectPath& path);
   void on_transferred(wire::Psn expected);
   // Handles a UC or UD packet whose ICRC has been checked.
   void on_unreliable(const wire::Packet& packet);
 
-  // Requests that have come before their turn. on_request() deals with them, and an XRC target calls these
-  // too. keep_early() returns the counter that says what became of the packet.
-  Stat keep_early(const wire::Packet& packet);
-  [[nodiscard]] bool has_early() const { return has_early_; }
-  // Executes those whose turn has come.
-  void execute_early();
-  void drop_early();
+  // These are for requests that arrive ahead of the expected PSN. on_request() deals with them, and an XRC
+  // target calls these too. buffer_out_of_order() returns the counter that says what became of the packet.
+  Stat buffer_out_of_order(const wire::Packet& packet);
+  [[nodiscard]] bool has_out_of_order() const { return has_out_of_order_; }
+  // Executes the buffered requests that are now in order.
+  void execute_buffered();
+  void drop_buffered();
   // The expected PSN is taken to be lost. This NAKs it, unless a SACK has reported the gap.
   void report_gap();
 
@@ -115,7 +115,7 @@ class Responder {
   // The state that a responder gets when a packet first comes out of order.
   struct Reordering {
     ReorderBuffer requests;
-    bool sends_sacks = false;  // the peer is ours
+    bool sends_sacks = false;  // the peer supports selective retransmission
     uint32_t duplicates = 0;
     uint64_t echo = 0;
   };
@@ -204,8 +204,8 @@ class Responder {
   bool unacknowledged_ = false;  // a packet has been executed since the last ACK or NAK
   bool faulted_ : 1 = false;
   bool nak_was_rnr_ : 1 = false;
-  bool has_early_ : 1 = false;  // `reordering_` has requests
-  bool echo_due_ : 1 = false;   // a probe has asked for a SACK
+  bool has_out_of_order_ : 1 = false;  // `reordering_` has requests
+  bool echo_due_ : 1 = false;          // a probe has asked for a SACK
   uint8_t rnr_timer_ : 5 = 0;
   uint8_t flush_types_ : 2 = 0;  // the placement types that qp_access_flags allows a FLUSH
   uint8_t access_ = 0;           // the low byte of qp_access_flags

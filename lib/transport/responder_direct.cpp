@@ -57,7 +57,7 @@ size_t Responder::segments_of_write(uint32_t size, bool last, wire::Segment* seg
   return 1;
 }
 
-// The requester may have finished a write that it began in packets.
+// The direct transfer may have finished a write that began in packets, so no message is in progress now.
 void Responder::on_transferred(wire::Psn expected) {
   skip_to({expected, msn_ + 1});
   message_ = Message::none;

@@ -227,7 +227,8 @@ uint64_t* Responder::atomic_target(const wire::Packet& packet, uint32_t key, uin
 // for persistence, so that placement type fails the rkey's check. Linux's Soft-RoCE has the same checks in
 // check_qp_attr_access() and check_rkey() (rxe_resp.c).
 [[gnu::noinline]] void Responder::on_flush(const wire::Packet& packet) {
-  // Soft-RoCE's requester does not count a FLUSH against max_rd_atomic, so one too many is asked for again.
+  // Soft-RoCE's requester does not count a FLUSH against max_rd_atomic, so it may send more than there are
+  // responder resources. A PSN sequence error NAK makes it send the FLUSH again.
   if (!resources_.has_room() && resources_.has_output()) return nak_sequence_error();
   const auto& [feth, reth] = packet.extension<wire::FlushRequest>();
   const unsigned access = flush_access(feth.placement_types());

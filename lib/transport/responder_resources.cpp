@@ -41,7 +41,8 @@ void ResponderResources::add(const Entry& entry, uint32_t span) {
   queue(accepted_ - 1, entry.first_psn, span);
 }
 
-// Queues an entry's responses from `psn` on. A run for which there is no room is as good as lost.
+// Queues an entry's responses from `psn` on. If the run cannot be queued it is dropped, and the requester
+// recovers as from packet loss.
 void ResponderResources::queue(uint32_t index, wire::Psn psn, uint32_t span) {
   Entry& entry = at(index);
   entry.pending = span == 0 && queued_runs_ == 0;

@@ -25,7 +25,7 @@ class ResponderResources {
   // False if the requester has exceeded the number of reads and atomics that it may have outstanding.
   [[nodiscard]] bool has_room() const { return !entries_.empty() && at(accepted_).responded; }
 
-  // A `span` other than 0 asks for only so many of the read's responses.
+  // If `span` is not 0, only the first `span` response packets are sent.
   void add_read(wire::Psn psn, uint32_t msn, PdId pd, const wire::Reth& reth, uint32_t packets,
                 uint32_t span);
   void add_atomic(wire::Psn psn, uint32_t msn, uint64_t original);
@@ -62,8 +62,9 @@ class ResponderResources {
     bool responded = true;  // the response's last packet has been sent at least once
   };
 
-  // Some of an entry's responses, which a requester that retransmits selectively has asked for. It takes
-  // their order as evidence of loss, so while any is queued, all responses are sent as runs.
+  // Consecutive response packets of one entry, which a selective requester has asked for. That requester
+  // infers loss from the order of responses. So while any run is queued, every later response is queued as a
+  // run too.
   struct Run {
     uint32_t entry;
     wire::Psn next_psn;

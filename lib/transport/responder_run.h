@@ -1,6 +1,6 @@
-// The responder's fast paths, for the usual bursts: sends or RDMA writes of one packet each, and the middle
-// packets of long ones, which arrive in order. As in TCP's header prediction, what the packets share is
-// checked once. A packet that is in any way unusual is left unexecuted, and takes the general path.
+// The responder's fast paths, for packets that arrive in order: single-packet sends and RDMA writes, and the
+// middle packets of longer ones. As in TCP's header prediction, what the packets share is checked once. A
+// packet that is in any way unusual is left unexecuted, and takes the general path.
 #pragma once
 
 #include "transport/responder.h"
@@ -10,7 +10,7 @@ namespace rdmapmd::transport {
 inline const wire::Bth* const* Responder::execute_run(const wire::Run& run, const wire::Bth* const* from) {
   const wire::Packet& first = run.first;
   if ((first.size - 1) >> connection_.mtu_log2 != 0 || message_ != Message::none || wqe_ != nullptr ||
-      nak_sent_ || faulted_ || has_early_)
+      nak_sent_ || faulted_ || has_out_of_order_)
     return from;
   const auto execute = [&, payload_at = first.payload - reinterpret_cast<const uint8_t*>(first.header),
                         end = run.end()](auto place) {
@@ -69,7 +69,7 @@ inline bool Responder::place_whole_write(const wire::Reth& reth, const uint8_t* 
 }
 
 inline bool Responder::execute_middle(const wire::Packet& packet) {
-  if (packet.bth().psn() != expected_ || nak_sent_ || faulted_ || has_early_) return false;
+  if (packet.bth().psn() != expected_ || nak_sent_ || faulted_ || has_out_of_order_) return false;
   if (!(packet.traits.operation == wire::Operation::send ? place_middle_send(packet)
                                                          : place_middle_write(packet)))
     return false;

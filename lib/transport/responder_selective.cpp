@@ -13,19 +13,21 @@ bool Responder::start_reordering() {
   return reordering_ != nullptr;
 }
 
-// Until a connection has executed a request, a later PSN may be a stray packet of the QP's last connection.
-// After an RNR NAK the requester sends everything again.
+// Whether an out-of-order request may be buffered. It may not before the first request has executed, as it
+// could be a stray packet of the QP's previous connection. Nor may it after an RNR NAK, when the requester
+// sends everything again.
 bool Responder::may_keep(wire::Psn psn) const {
   return !connection_.is_lossless() && psn - expected_ < SendWindow::kSize && !(nak_sent_ && nak_was_rnr_) &&
          (msn_ != 0 || message_ != Message::none || sends_sacks());
 }
 
-Stat Responder::keep_early(const wire::Packet& packet) {
+Stat Responder::buffer_out_of_order(const wire::Packet& packet) {
   if (!start_reordering()) return packet.icrc_ok() ? Stat::rx_drop_out_of_sequence : Stat::rx_drop_icrc;
   const Stat outcome = reordering_->requests.add(packet);
   if (outcome == Stat::rx_drop_icrc) return outcome;
-  has_early_ = !reordering_->requests.empty();
-  // Only one shard of an XRC target has had the offer.
+  has_out_of_order_ = !reordering_->requests.empty();
+  // The offer reaches only one shard of an XRC target. The others learn from a request's span that the peer
+  // takes SACKs.
   if (packet.bth().span() != 0) reordering_->sends_sacks = true;
   if (outcome == Stat::rx_drop_duplicate) ++reordering_->duplicates;
   if (sends_sacks() && !reply_) reply_ = wire::Syndrome::ack();
@@ -36,7 +38,8 @@ void Responder::report_gap() {
   if (!sends_sacks()) nak_sequence_error();
 }
 
-// The requester will ask for the responses that it lacks, so those of a long read need not hold up the SACK.
+// The first offer drops the unsent responses, so that a long read does not delay the SACK. The requester then
+// asks for those that it lacks.
 void Responder::on_selective_probe(uint64_t serial) {
   if (connection_.is_lossless() || !start_reordering()) return;
   if (!std::exchange(reordering_->sends_sacks, true)) resources_.abandon();
@@ -44,9 +47,10 @@ void Responder::on_selective_probe(uint64_t serial) {
   echo_due_ = true;
 }
 
-// A request that is now a duplicate matters only if it asks for more of a read. The rest are acknowledged
-// even without AckReq, since an ACK may have answered that while they waited.
-[[gnu::noinline]] void Responder::execute_early() {
+// A buffered request that has become a duplicate is dropped, unless it asks for more of a read. The executed
+// ones are acknowledged even without AckReq, because the ACK that the requester asked for may have been sent
+// while they were still buffered.
+[[gnu::noinline]] void Responder::execute_buffered() {
   ReorderBuffer& requests = reordering_->requests;
   for (; !requests.empty() && !faulted_ && !expected_.precedes(requests.front().bth.psn());
        requests.pop_front()) {
@@ -56,13 +60,13 @@ void Responder::on_selective_probe(uint64_t serial) {
     else if (packet.traits.operation == wire::Operation::read && packet.bth().span() != 0)
       resources_.replay(packet, connection_);
   }
-  has_early_ = !requests.empty();
+  has_out_of_order_ = !requests.empty();
   acknowledge_all();
 }
 
-void Responder::drop_early() {
+void Responder::drop_buffered() {
   if (reordering_) reordering_->requests.clear();
-  has_early_ = false;
+  has_out_of_order_ = false;
 }
 
 [[gnu::noinline]] void Responder::add_sack(Batch& batch) {

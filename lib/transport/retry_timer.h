@@ -97,7 +97,7 @@ class RetryTimer {
     const auto exponent = static_cast<unsigned>(std::bit_width(nanoseconds)) - 3;
     early_delay_code_ = static_cast<uint8_t>(4 * exponent + (nanoseconds >> exponent) - 3);
   }
-  // The same, for a path whose round-trip time is not known.
+  // Turns early retries on for a path whose round-trip time is not known.
   void expect_losses() {
     if (early_delay_code_ == 0) set_early_retry(std::chrono::milliseconds(1));
   }

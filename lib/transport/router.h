@@ -1,4 +1,4 @@
-// The interface through which the transport asks a link for routes and meets its back-pressure.
+// The interface through which the transport asks a link for routes and learns of its back-pressure.
 #pragma once
 
 #include <cstdlib>
@@ -57,8 +57,8 @@ class Router {
   virtual PeerState state_of_peer(const wire::Route& /*route*/, uint32_t /*srq*/) {
     return PeerState::unknown;
   }
-  // A QP has given up a packet with so much payload. The link may know why, and then returns the cause or
-  // tells the user.
+  // A QP has run out of retries for a packet with `payload_size` bytes of payload. The link may know why, and
+  // then returns the cause or tells the user.
   virtual Cause on_retries_exceeded(const wire::Route& /*route*/, uint32_t /*payload_size*/) {
     return Cause::none;
   }

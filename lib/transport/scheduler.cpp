@@ -21,7 +21,7 @@ namespace rdmapmd::transport {
   // packets.
   constexpr uint32_t kQuantum = 8;
   while (!batch.has_ended()) {
-    // The QPs that wait to read come first, or others would always take the budget before them.
+    // The QPs that wait for the ReadBudget come first, or others would always take the budget before them.
     const bool reads = has_read_due();
     if (!reads && ready_.empty()) return;
     QueuePair& qp = (reads ? shared_.reads.waiting : ready_).front();

@@ -30,7 +30,8 @@ void Scoreboard::on_retransmitted(Run run) {
   }
 }
 
-// The response to a buffered request sets out only now, so no earlier arrival is evidence against it.
+// The response to a buffered read or atomic is sent only when the request executes. So its PSN gets a new
+// serial number, or the packets that arrived meanwhile would mark it as lost.
 void Scoreboard::on_executed(wire::Psn end) {
   if (end - oldest_ <= executed_end_ - oldest_) return;
   for (wire::Psn psn = std::exchange(executed_end_, end); psn != end && contains(psn); psn += 1) {
@@ -51,14 +52,15 @@ void Scoreboard::on_buffered(wire::Psn psn) {
   if (slot.state >= State::buffered || psn - oldest_ < executed_end_ - oldest_) return;
   note_arrival(slot);
   set_state(slot, State::buffered);
-  must_look_ = true;
+  suspects_gap_ = true;
 }
 
-// The responder would have executed its expected PSN if it still had it. It drops one that gets an RNR NAK.
+// The responder drops a buffered request that gets an RNR NAK. So if its expected PSN is marked as buffered
+// or delivered, the mark is out of date: the responder would have executed that request if it still had it.
 void Scoreboard::on_echo(Serial serial) {
   if (serial <= last_echo_ || serial > last_sent_) return;
   last_echo_ = serial;
-  has_news_ = must_look_ = true;
+  has_new_feedback_ = suspects_gap_ = true;
   if (contains(executed_end_) && at(executed_end_).state >= State::buffered)
     set_state(at(executed_end_), State::in_flight);
 }
@@ -75,14 +77,15 @@ void Scoreboard::retire(wire::Psn oldest) {
 Scoreboard::Losses Scoreboard::detect_losses(Serial since) {
   Losses losses{};
   if (!may_have_lost()) return losses;
-  has_news_ = must_look_ = false;
+  has_new_feedback_ = suspects_gap_ = false;
   bool request_is_lost = false;
   for (uint32_t index = 0; index < size_; ++index) {
     Slot& slot = at(oldest_ + index);
     const bool is_lost = slot.state == State::in_flight &&
                          (slot.serial + reordering_ < last_delivered_ || slot.serial < last_echo_);
     if (is_lost) set_state(slot, State::lost);
-    // If a read's first responses are all missing, the one packet that was lost may be its request.
+    // If a read's first responses are all missing, perhaps only its request was lost. So they count as one
+    // loss.
     if (is_lost && (slot.starts_request || !request_is_lost))
       ++(slot.serial > since ? losses.recent : losses.earlier);
     request_is_lost = slot.state == State::lost && (slot.starts_request || request_is_lost);
@@ -99,7 +102,7 @@ void Scoreboard::set_state(Slot& slot, State state) {
 
 void Scoreboard::note_arrival(const Slot& slot) {
   if (!slot.was_retransmitted) last_delivered_ = std::max(last_delivered_, slot.serial);
-  has_news_ = true;
+  has_new_feedback_ = true;
 }
 
 void Scoreboard::deliver(Slot& slot) {

@@ -13,8 +13,8 @@ namespace rdmapmd::transport {
 //
 // Loss is inferred from the order of transmission, as in TCP's RACK (RFC 8985). Every transmission gets a
 // serial number, and is lost once a later one is known to have arrived. An acknowledgement does not say which
-// copy of a retransmitted packet arrived, so there the evidence is the probe that follows it, whose serial
-// number the responder echoes.
+// copy of a retransmitted packet arrived, so it is no evidence of order. A probe follows each round of
+// retransmissions instead, and the responder echoes the probe's serial number.
 class Scoreboard {
  public:
   using Serial = uint64_t;
@@ -40,7 +40,7 @@ class Scoreboard {
   // Adds the next PSNs. No more than SendWindow::kSize may be in flight.
   void on_sent(uint32_t packets, bool awaits_response, bool is_retransmission);
   Serial on_probe_sent() { return ++last_sent_; }
-  // The first PSNs in a row that are lost.
+  // The first run of consecutive lost PSNs.
   [[nodiscard]] std::optional<Run> first_lost() const;
   void on_retransmitted(Run run);
 
@@ -51,12 +51,13 @@ class Scoreboard {
   void on_buffered(wire::Psn psn);
   void on_response(wire::Psn psn) { deliver(at(psn)); }
   void on_echo(Serial serial);
-  // A packet has arrived twice, so its first copy was only late.
+  // A packet has arrived twice, so its first copy was late and not lost. This raises the reordering
+  // threshold.
   void on_duplicate() { reordering_ = std::min(2 * reordering_ + 2, kMaxReordering); }
   // Removes the PSNs before `oldest`, which are acknowledged.
   void retire(wire::Psn oldest);
 
-  [[nodiscard]] bool needs_attention() const { return lost_ != 0 || may_have_lost(); }
+  [[nodiscard]] bool needs_repair() const { return lost_ != 0 || may_have_lost(); }
   // Marks the PSNs that are now known to be lost. Returns how many of them were sent after `since`, and how
   // many were not.
   struct Losses {
@@ -85,7 +86,7 @@ class Scoreboard {
 
   Slot& at(wire::Psn psn) { return slots_[psn.value() % slots_.size()]; }
   [[nodiscard]] const Slot& at(wire::Psn psn) const { return slots_[psn.value() % slots_.size()]; }
-  [[nodiscard]] bool may_have_lost() const { return has_news_ && (delivered_ != 0 || must_look_); }
+  [[nodiscard]] bool may_have_lost() const { return has_new_feedback_ && (delivered_ != 0 || suspects_gap_); }
   void set_state(Slot& slot, State state);
   void note_arrival(const Slot& slot);
   void deliver(Slot& slot);
@@ -93,9 +94,9 @@ class Scoreboard {
   wire::Psn oldest_, executed_end_;
   uint32_t size_ = 0, lost_ = 0, delivered_ = 0;
   uint32_t deliveries_ = 0;
-  uint32_t reordering_ = 0;  // by how many transmissions a packet may be overtaken
-  bool has_news_ = false;    // since the last detect_losses()
-  bool must_look_ = false;   // the news shows a gap although nothing is delivered out of order
+  uint32_t reordering_ = 0;        // by how many transmissions a packet may be overtaken
+  bool has_new_feedback_ = false;  // an arrival or an echo was reported since the last scan for losses
+  bool suspects_gap_ = false;      // an echo or a buffered request may show a gap that `delivered_` does not
   Serial last_sent_ = 0, last_delivered_ = 0, last_echo_ = 0;
   std::array<Slot, SendWindow::kSize> slots_{};
 };

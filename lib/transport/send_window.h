@@ -61,7 +61,8 @@ class SendWindow {
   [[nodiscard]] uint32_t room() const { return limit() - in_flight(); }
   // Congestion control makes the window smaller than kSize.
   void set_limit(uint32_t packets) { limit_ = static_cast<uint16_t>(std::min(packets, kSize)); }
-  // Whether a read or an atomic of so many PSNs may be sent. Where nothing is lost, it may exceed kSize.
+  // Whether `packets` more PSNs fit in half the PSN space. On a lossless link only this limits a read, which
+  // may exceed kSize.
   [[nodiscard]] bool has_range_for(uint32_t packets) const {
     return in_flight() + packets <= wire::Psn::kHalfRange;
   }
@@ -72,12 +73,13 @@ class SendWindow {
   [[nodiscard]] bool needs_ack_request() const {
     return ends_ack_interval(next_) || one_packet_ || next_ + 1 == first_unsent_;
   }
-  // How many new packets may be sent with no AckReq but that of is_ack_interval_due().
-  [[nodiscard]] uint32_t steady_room() const {
+  // How many new packets the fast paths may send. They set AckReq for the window only at intervals, so this
+  // is 0 when needs_ack_request() could have another reason.
+  [[nodiscard]] uint32_t fast_path_room() const {
     return one_packet_ || is_retransmitting() || is_full() ? 0 : room();
   }
   static bool ends_ack_interval(wire::Psn psn) { return psn.value() % kAckInterval == kAckInterval - 1; }
-  // An AckReq shortly before the end of an interval stands in for that at the end.
+  // Whether `psn` ends an interval and needs AckReq. It does not if a packet shortly before it had AckReq.
   [[nodiscard]] bool is_ack_interval_due(wire::Psn psn) const {
     return ends_ack_interval(psn) && psn - ack_request_end_ >= kAckInterval / 4;
   }
@@ -88,9 +90,10 @@ class SendWindow {
     next_ += packets;
     if (ack_requested) on_ack_requested();
   }
-  // The same for `packets` new requests of one PSN each, of which the first `asked` end with an AckReq.
-  void on_sent_new(uint32_t packets, uint32_t asked) {
-    if (asked != 0) ack_request_end_ = next_ + asked;
+  // The same for `packets` new requests of one PSN each. `through_ack_request` counts them up to and
+  // including the last that had AckReq, and is 0 if none had.
+  void on_sent_new(uint32_t packets, uint32_t through_ack_request) {
+    if (through_ack_request != 0) ack_request_end_ = next_ + through_ack_request;
     first_unsent_ = next_ += packets;
   }
   // The responder has been asked to acknowledge all that is in flight.
@@ -120,10 +123,10 @@ class SendWindow {
       next_ = oldest_;
     return overtaken;
   }
-  // Call this once after a response has acknowledged anything. It restores the window's full size.
+  // Call this once after a response has acknowledged anything. It ends limit_to_one_packet().
   void on_progress() {
     one_packet_ = gap_handled_ = false;
-    // A PSN that is left behind would come back into the window when the PSNs wrap.
+    // A stale `ack_request_end_` would come back into the window when the PSNs wrap, so it moves along.
     if (in_flight() != 0 && !is_response_due()) ack_request_end_ = oldest_;
   }
 

@@ -15,8 +15,8 @@ struct SharedResources {
   [[nodiscard]] bool exceeds_cache() const { return qps > 64; }
 
   int64_t qps = 0;
-  // The longest wait before an ACK probe. With many QPs it outlasts a round of them all, or each message
-  // would be followed by a probe.
+  // The longest wait before an ACK probe. It grows with the number of QPs, so that it is longer than it takes
+  // them all to send once. Otherwise each message would be followed by a probe.
   Time probe_delay{};
   ReadBudget reads;
   ReorderPool reorder_pool;

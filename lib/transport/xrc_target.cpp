@@ -48,7 +48,7 @@ void TargetShard::modify(const ibv_qp_attr& attributes) {
   if (!load_shared()) [[unlikely]]
     return qp.connection_.stats.add(Stat::rx_drop_qp_state);
   if (must_wait(packet.bth().psn())) [[unlikely]]
-    return buffer_early(packet, now);
+    return buffer_packet(packet, now);
   qp.on_packet(packet, now);
   // The shared sequence is written once for a whole burst, when the reorder queue runs.
   reorder_queue_.busy_.push_back(*this);
@@ -85,11 +85,11 @@ bool TargetShard::must_wait(wire::Psn psn) const {
   return psn == expected ? busy_elsewhere_ : psn - expected < kMaxPsnsAhead;
 }
 
-[[gnu::noinline]] void TargetShard::buffer_early(const wire::Packet& packet, Time now) {
+[[gnu::noinline]] void TargetShard::buffer_packet(const wire::Packet& packet, Time now) {
   Stats& stats = qp.connection_.stats;
   if (failed_) return stats.add(packet.icrc_ok() ? Stat::rx_drop_qp_state : Stat::rx_drop_icrc);
-  if (!qp.responder_.has_early()) waiting_since_ = kNever;
-  const Stat outcome = qp.responder_.keep_early(packet);
+  if (!qp.responder_.has_out_of_order()) waiting_since_ = kNever;
+  const Stat outcome = qp.responder_.buffer_out_of_order(packet);
   stats.add(outcome);
   if (outcome == Stat::rx_kept_early) reorder_queue_.last_change_ = now;
   reorder_queue_.busy_.push_back(*this);
@@ -116,19 +116,19 @@ void TargetShard::publish() {
   }
 }
 
-// Executes the buffered packets whose turn has come.
+// Executes the buffered packets that are now in order.
 void TargetShard::resume(Time now) {
   Responder& responder = qp.responder_;
-  if (!load_shared()) return responder.drop_early();
-  if (responder.has_early() && !busy_elsewhere_) {
+  if (!load_shared()) return responder.drop_buffered();
+  if (responder.has_out_of_order() && !busy_elsewhere_) {
     const wire::Psn before = responder.expected_psn();
-    responder.execute_early();
+    responder.execute_buffered();
     if (responder.expected_psn() != before) qp.note_first_packet();
     qp.reschedule();
   }
   publish();
   if (waiting_since_ == kNever) reorder_queue_.last_change_ = waiting_since_ = now;
-  if (responder.has_early()) {
+  if (responder.has_out_of_order()) {
     if (!qp.connection_.is_lossless() && now - waiting_since_ >= reorder_queue_.gap_timeout_)
       responder.report_gap();
     reorder_queue_.busy_.push_back(*this);

@@ -81,7 +81,7 @@ class TargetShard : public ListNode<TargetShard> {
   // Catches up with the other shards. Returns false if the QP has since been reset for another connection.
   bool load_shared();
   [[nodiscard]] bool must_wait(wire::Psn psn) const;
-  void buffer_early(const wire::Packet& packet, Time now);
+  void buffer_packet(const wire::Packet& packet, Time now);
   void publish();
   void resume(Time now);
 

@@ -79,8 +79,8 @@ inline FrameKind parse_ip_packet(std::span<const uint8_t> ip, size_t bth_at, con
   return roce;
 }
 
-// The headers of a RoCE frame over IPv4, as far as the frames of many QPs between two hosts share them. That
-// is all up to the BTH's P_Key, except the UDP source port.
+// The header bytes that the RoCE frames of all QPs between two IPv4 hosts can share. They run from the
+// Ethernet header through the BTH's P_Key, without the UDP source port.
 class HeaderTemplate {
  public:
   explicit HeaderTemplate(const uint8_t* frame) : own_{load(frame, 0), load(frame, 1), load(frame, 2)} {}

@@ -26,8 +26,8 @@ struct Bth {
   // MigReq. A connected QP with no alternate path is in the state Migrated, and sets it (hfi1_make_ruc_bth).
   static constexpr uint8_t kMigrated = 0x40;
   static constexpr unsigned kPaddingShift = 4;
-  // In shared memory, this version marks a packet whose payload only refers to the data. It is never on a
-  // wire.
+  // In shared memory, this header version (TVer) marks a packet whose payload is a transport::Reference to
+  // the data. It never appears on a network.
   static constexpr uint8_t kByReference = 1;
   static constexpr uint32_t kAckRequest = 1U << 31;  // AckReq
   static constexpr uint32_t kBecn = 1U << 30;        // BECN, which a CNP sets
@@ -38,7 +38,8 @@ struct Bth {
   Be32 congestion_and_qp;  // FECN, BECN, 6 reserved bits, and the destination QP
   Be32 ack_and_psn;        // AckReq, 7 reserved bits, and the PSN
 
-  // Sets the first three fields with one store, which a link that loads them as a word can then forward.
+  // Sets the first three fields with one store, so that store forwarding works when a link loads them as one
+  // word.
   void set_first_word(Opcode own_opcode, uint32_t own_flags, uint16_t own_pkey) {
     const uint32_t word =
         static_cast<uint32_t>(own_opcode) | own_flags << 8 | uint32_t{__builtin_bswap16(own_pkey)} << 16;
@@ -53,8 +54,9 @@ struct Bth {
   [[nodiscard]] bool ack_requested() const { return (ack_and_psn & kAckRequest) != 0; }
 
   // Between two of our adapters that retransmit selectively, a request has a span: the number of PSNs that it
-  // stands for. It is in the reserved bits before the PSN. Some HCAs use those too, so a mark in the other
-  // reserved bits says that they are ours. The span of any other packet is 0.
+  // covers, which for a read is the number of response packets that it asks for. The span is in the reserved
+  // bits before the PSN. Some HCAs use those too, so kSpanMark in the reserved bits before the destination QP
+  // says that they hold a span. The span of any other packet is 0.
   static constexpr uint32_t kMaxSpan = 64, kSpanMark = 0x2d;
   [[nodiscard]] uint32_t span() const {
     return (congestion_and_qp >> 24 & 0x3fU) == kSpanMark ? ack_and_psn >> 24 & 0x7fU : 0;
@@ -173,11 +175,11 @@ static_assert(sizeof(AtomicAck) == 12);
 // has a bit for each later PSN, lowest first, which is set if the responder holds that request.
 struct Sack {
   using Bitmap = std::array<uint8_t, 32>;
-  // An ACK probe with this rkey asks for a SACK. Its address is the value to echo.
+  // An ACK probe with this rkey asks for a SACK. The address in its RETH is the value to return in `echo`.
   static constexpr uint32_t kProbeKey = 0x5341434b;
 
   Aeth aeth;
-  Be32 duplicates;  // counts the send and write packets that arrived twice
+  Be32 duplicates;  // counts the packets that arrived twice, except replayed reads and atomics
   Be64 echo;
 };
 static_assert(sizeof(Sack) == 16);

@@ -40,8 +40,8 @@ struct IcrcKernel {
   // The same without the copy. The payload need not follow its headers.
   uint32_t (*compute_split)(const uint8_t* ip, size_t headers_size, const uint8_t* payload, size_t size,
                             const uint8_t* next);
-  // These are for several IPv4 packets of one `size`, which is more than that of the headers up to the BTH's
-  // end. The first takes their BTHs, and returns how many come before one with a wrong ICRC. The second takes
+  // These two are for several IPv4 packets of one `size`, which must reach beyond the BTH. count_valid()
+  // takes their BTHs, and returns how many come before the first with a wrong ICRC. append_all() takes
   // Ethernet frames, and writes their ICRCs.
   size_t (*count_valid)(const Bth* const* headers, size_t count, size_t size);
   void (*append_all)(uint8_t* const* frames, size_t count, size_t size);
@@ -52,10 +52,10 @@ struct IcrcKernel {
 // The kernels that this CPU can run, fastest first.
 std::span<const IcrcKernel> icrc_kernels();
 
-// A socket does not show a packet's IPv4 identification, but a CRC is linear. `difference` is the XOR of the
-// packet's ICRC and of one that was computed with a guess. This returns the XOR of the true identification
-// and the guess, or nothing if none fits. So 16 of the ICRC's 32 bits remain as a check. `size` is as for
-// IcrcKernel::compute(), and is a multiple of 4.
+// Recovers a packet's IPv4 identification, which the ICRC covers but a socket does not show. That works
+// because a CRC is linear. `difference` is the XOR of the packet's ICRC and of one that was computed with a
+// guess. This returns the XOR of the true identification and the guess, or nothing if none fits. So 16 of the
+// ICRC's 32 bits remain as a check. `size` is as for IcrcKernel::compute(), and is a multiple of 4.
 std::optional<uint16_t> solve_ip_id(uint32_t difference, size_t size);
 
 }  // namespace rdmapmd::wire

@@ -125,11 +125,11 @@ template <bool kCopy>
   return append<false>(state, {ip + end, nullptr, size - end});
 }
 
-// The constants that fold a state over kLongestShort bytes, over 4 bytes fewer, and so on down to 4.
-constexpr size_t kLongestShort = 160;
+// The constants that fold a state over kMaxFoldDistance bytes, over 4 bytes fewer, and so on down to 4.
+constexpr size_t kMaxFoldDistance = 160;
 constexpr auto kFoldToEnd = []<size_t... kWords>(std::index_sequence<kWords...>) {
-  return std::array{kFoldBy<kLongestShort - 4 * kWords>...};
-}(std::make_index_sequence<kLongestShort / 4>());
+  return std::array{kFoldBy<kMaxFoldDistance - 4 * kWords>...};
+}(std::make_index_sequence<kMaxFoldDistance / 4>());
 
 // Loads 16 bytes of an IPv4 packet's headers, with their variant fields masked.
 [[gnu::always_inline]] inline State load_masked(const uint8_t* ip, size_t at) {
@@ -149,7 +149,7 @@ constexpr auto kFoldToEnd = []<size_t... kWords>(std::index_sequence<kWords...>)
   State state = fold(load_masked(ip, 0) ^ State{UINT32_MAX, 0}, ahead - 32) ^
                 fold(load_masked(ip, 16), ahead - 16) ^ fold(load_masked(ip, 32), ahead);
   for (ahead += 16; ahead < 0; ahead += 16) state ^= fold(Lane::load(end + ahead - 16), ahead);
-  // The last 16 bytes begin with `ahead` that have been folded already.
+  // The first `ahead` of the last 16 bytes have been folded already, so they are masked out.
   alignas(32) static constexpr std::array<int32_t, 8> kKept{0, 0, 0, 0, -1, -1, -1, -1};
   return state ^ (Lane::load(end - 16) & Lane::load(reinterpret_cast<const uint8_t*>(&kKept[4]) - ahead));
 }
@@ -157,7 +157,7 @@ constexpr auto kFoldToEnd = []<size_t... kWords>(std::index_sequence<kWords...>)
 [[gnu::noinline]] uint32_t compute_long(const uint8_t* ip, size_t size) { return finish(start(ip, size)); }
 
 uint32_t compute(const uint8_t* ip, size_t size) {
-  const bool is_short = size - (kMaskedEnd + 4) <= kLongestShort - 36 && ip[0] >> 4 != 6;
+  const bool is_short = size - (kMaskedEnd + 4) <= kMaxFoldDistance - 36 && ip[0] >> 4 != 6;
   return is_short ? finish(fold_short(ip, size)) : compute_long(ip, size);
 }
 

@@ -36,9 +36,9 @@ alignas(16) inline constexpr std::array<uint8_t, kMaskedEnd6 - kMaskedStart6> kI
 template <size_t kCount>
 using IpHeaders = std::array<const uint8_t*, kCount>;
 
-// IcrcKernel's calls for several packets, given a function from IpHeaders to their ICRCs. They take whole
-// groups of kCount, and return how many packets those have. They are always inlined, so that the linker
-// cannot share code between widths.
+// These implement IcrcKernel::count_valid() and append_all(), given a function from IpHeaders to their ICRCs.
+// They process only whole groups of kCount packets, and return the number of packets in the groups that they
+// finished. They are always inlined, so that the linker cannot share code between widths.
 template <size_t kCount, class Compute>
 [[gnu::always_inline]] inline size_t count_valid_by(Compute compute, const Bth* const* headers, size_t count,
                                                     size_t size) {

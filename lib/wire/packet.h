@@ -17,7 +17,7 @@ namespace rdmapmd::wire {
 // while it copies the payload.
 struct Packet {
   const uint8_t* ip_header;  // on a shared-memory link only a UD packet has one
-  const IcrcKernel* icrc;    // null on a link that cannot corrupt a packet
+  const IcrcKernel* icrc;    // null if the ICRC is already checked, or the link cannot corrupt a packet
   const Bth* header;         // the extension headers follow it
   const uint8_t* payload;
   uint32_t size;  // of the payload, without padding
@@ -26,7 +26,7 @@ struct Packet {
   void** buffer = nullptr;  // the link's buffer (an mbuf), which a zero-copy receive may swap
   // The ICRC of a packet whose headers, payload and ICRC lie apart. IcrcKernel::can_copy() accepts its size.
   const uint8_t* separate_icrc = nullptr;
-  const uint8_t* next_payload = nullptr;  // where the link expects the next packet's, if it knows
+  const uint8_t* next_payload = nullptr;  // the next packet's payload, for prefetching, or null
 
   [[nodiscard]] const IpHeader& ip() const { return view<IpHeader>(ip_header); }
   [[nodiscard]] const Bth& bth() const { return *header; }

@@ -8,8 +8,8 @@ namespace rdmapmd::wire {
 class Psn {
  public:
   static constexpr uint32_t kMask = 0xffffff;
-  // A requester has at most this many PSNs outstanding, and a responder takes this many before its expected
-  // PSN for duplicates.
+  // A requester has at most this many PSNs outstanding, and a responder treats this many PSNs before its
+  // expected one as duplicates.
   static constexpr uint32_t kHalfRange = 1U << 23;
 
   constexpr Psn() = default;

@@ -29,8 +29,8 @@ struct Run {
   }
   [[nodiscard]] const Bth* const* end() const { return headers.data() + headers.size(); }
 
-  // Its own bytes may be gone, once it is handed to another group. If it has a `buffer`, those of the others
-  // follow that.
+  // The first packet's bytes may be freed once it is handed to another poll group. If `first.buffer` is set,
+  // it points into an array that has the buffers of the other packets next.
   const Packet& first;
   std::span<const Bth* const> headers;
 };

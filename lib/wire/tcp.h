@@ -1,4 +1,4 @@
-// The little TCP that an iWARP driver needs, whose card runs the connections itself.
+// The part of TCP that an iWARP driver needs. The card runs the connections, so the driver only sends resets.
 #pragma once
 
 #include "wire/neighbour.h"
