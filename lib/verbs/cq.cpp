@@ -33,7 +33,7 @@ namespace {
       connected |= part->group->peers;
     } while (found < count && (part = after(part)) != start);
   }
-  if (found == 0) Group::help(adapter, connected, polled);
+  if (found == 0) Group::progress_groups(adapter, connected, polled);
   return found;
 }
 
@@ -44,7 +44,7 @@ int poll_cq(ibv_cq* handle, int count, ibv_wc* completions) {
       [[unlikely]]
     return poll_all_parts(cq, count, completions);
   const int found = poll_part(*group, cq.first.native, count, completions);
-  if (found == 0) group->help_other_groups();
+  if (found == 0) group->progress_other_groups();
   return found;
 }
 

@@ -37,7 +37,7 @@ void Group::lock_without_bias(Call::Kind kind) {
 
 void Group::count_armed_cqs(int change) {
   armed_cqs_.store(armed_cqs_.load(std::memory_order_relaxed) + change, std::memory_order_relaxed);
-  calls_until_chores_ = 1;
+  calls_until_housekeeping_ = 1;
   if (change < 0) return;
   end_run(false);
   increment(arms_);
@@ -58,17 +58,17 @@ void Group::drain() {
 void Group::poll_for_events() {
   const Call call(*this, Call::Kind::short_poll);
   api.progress(native);
-  calls_until_chores_ = 1;
+  calls_until_housekeeping_ = 1;
 }
 
 // While a CQ is armed, a thread may be asleep on its channel, so every call delivers the events.
-void Group::do_chores(Call::Kind kind) {
+void Group::do_housekeeping(Call::Kind kind) {
   const int error = errno;
   if (kind == Call::Kind::failed_post) end_run(true);
   poll_if_overdue(kind);
   deliver_events();
   if (std::exchange(must_wake_thread_, false)) adapter.progress_thread.wake(bit);
-  calls_until_chores_ = armed_cqs_.load(std::memory_order_relaxed) != 0 ? 1 : kCallsBetweenChores;
+  calls_until_housekeeping_ = armed_cqs_.load(std::memory_order_relaxed) != 0 ? 1 : kHousekeepingInterval;
   errno = error;
 }
 
@@ -78,12 +78,12 @@ void Group::do_chores(Call::Kind kind) {
 void Group::poll_if_overdue(Call::Kind kind) {
   constexpr uint64_t kMaxCallsWithoutProgress = 64;
   if (kind == Call::Kind::failed_post ||
-      (polls_ == polls_at_chores_ && calls_ - calls_at_progress_ >= kMaxCallsWithoutProgress)) {
+      (polls_ == polls_at_housekeeping_ && calls_ - calls_at_progress_ >= kMaxCallsWithoutProgress)) {
     if (doorbells_.end_batch()) api.flush(native);
     api.progress(native);
     increment(polls_);
   }
-  if (std::exchange(polls_at_chores_, polls_.load()) != polls_) calls_at_progress_ = calls_;
+  if (std::exchange(polls_at_housekeeping_, polls_.load()) != polls_) calls_at_progress_ = calls_;
 }
 
 // Allocates the slots for one asynchronous event. The lead group needs one for each context, since a port
@@ -110,8 +110,8 @@ void Group::deliver_events() {
 }
 
 // A connected group is always polled, since it has to answer the caller's packets. Any other group is polled
-// only if the application has not polled it since help() last considered it.
-void Group::help(Adapter& adapter, GroupSet connected, GroupSet polled) {
+// only if the application has not polled it since progress_groups() last considered it.
+void Group::progress_groups(Adapter& adapter, GroupSet connected, GroupSet polled) {
   constexpr unsigned kPollsBetweenRounds = 8;
   [[gnu::tls_model("initial-exec")]] static thread_local unsigned empty_polls = 0;
   const GroupSet others = ++empty_polls % kPollsBetweenRounds == 0 ? groups_of_this_thread : 0;
@@ -123,11 +123,11 @@ void Group::help(Adapter& adapter, GroupSet connected, GroupSet polled) {
       groups_of_this_thread &= ~(GroupSet{1} << next);
       continue;
     }
-    if ((connected & group->bit) != 0 || group->polls_ == group->polls_at_help_) {
+    if ((connected & group->bit) != 0 || group->polls_ == group->polls_when_checked_) {
       const Call call(*group, Call::Kind::empty_poll);
       api.progress(group->native);
     }
-    group->polls_at_help_.store(group->polls_, std::memory_order_relaxed);
+    group->polls_when_checked_.store(group->polls_, std::memory_order_relaxed);
   }
 }
 
@@ -155,7 +155,7 @@ std::optional<rdmapmd_wait> Group::poll_in_background(bool unattended, int64_t n
   rdmapmd_wait wait{};
   api.prepare_wait(native, &wait);
   must_wake_thread_ = (wait.timeout_ns < 0 ? INT64_MAX : wait.timeout_ns) > nap_ns;
-  if (must_wake_thread_) calls_until_chores_ = 1;
+  if (must_wake_thread_) calls_until_housekeeping_ = 1;
   return wait;
 }
 

@@ -54,9 +54,9 @@ class RDMAPMD_SHARED Group : NonMovable {
     }
     [[gnu::always_inline]] ~Call() {
       group_.count_call(kind);
-      if (kind == Kind::control || kind == Kind::failed_post || --group_.calls_until_chores_ == 0)
+      if (kind == Kind::control || kind == Kind::failed_post || --group_.calls_until_housekeeping_ == 0)
           [[unlikely]]
-        group_.do_chores(kind);
+        group_.do_housekeeping(kind);
       group_.lock_.unlock();
       if (cancel_state_ != PTHREAD_CANCEL_DISABLE) [[unlikely]]
         set_cancel_state(cancel_state_);
@@ -88,13 +88,13 @@ class RDMAPMD_SHARED Group : NonMovable {
 
   // Call this after an empty poll, with no lock held. The completion that the caller waits for may need
   // progress on another group.
-  void help_other_groups() {
+  void progress_other_groups() {
     const GroupSet connected = peers.load(std::memory_order_relaxed);
-    if (((connected | groups_of_this_thread) & ~bit) != 0) help(adapter, connected, bit);
+    if (((connected | groups_of_this_thread) & ~bit) != 0) progress_groups(adapter, connected, bit);
   }
   // Polls the `connected` groups, and now and then this thread's other groups. It skips those in `polled`,
   // and those that another thread uses.
-  static void help(Adapter& adapter, GroupSet connected, GroupSet polled);
+  static void progress_groups(Adapter& adapter, GroupSet connected, GroupSet polled);
 
   // What the application has done with the group so far. Reading it needs no lock.
   struct Activity {
@@ -112,8 +112,8 @@ class RDMAPMD_SHARED Group : NonMovable {
   void set_unwatched() { unwatched_.store(true, std::memory_order_relaxed); }
   // Polls the group for the progress thread. Returns the descriptor and timeout to sleep on, or nothing if
   // the thread must try again soon. If the timeout exceeds `nap_ns`, the next verbs call wakes the thread. If
-  // the application has left the group `unattended`, `user_` is cleared, so help() may poll it from any
-  // thread.
+  // the application has left the group `unattended`, `user_` is cleared, so progress_groups() may poll it
+  // from any thread.
   std::optional<rdmapmd_wait> poll_in_background(bool unattended, int64_t nap_ns);
 
   // Returns false if a call is in progress.
@@ -127,10 +127,10 @@ class RDMAPMD_SHARED Group : NonMovable {
   std::atomic<GroupSet> peers = 0;
 
  private:
-  // The chores are the work at the end of a call: delivering events, and polling if that is overdue. They
-  // take three calls into the driver, so most data-path calls leave them to a later call, or to the progress
+  // Housekeeping is the work at the end of a call: delivering events, and polling if that is overdue. It
+  // takes three calls into the driver, so most data-path calls leave it to a later call, or to the progress
   // thread.
-  static constexpr uint32_t kCallsBetweenChores = 32;
+  static constexpr uint32_t kHousekeepingInterval = 32;
 
   static int set_cancel_state(int state);
   // Only the lock's holder writes, so this needs no locked instruction.
@@ -146,7 +146,7 @@ class RDMAPMD_SHARED Group : NonMovable {
   }
   void lock_without_bias(Call::Kind kind);
   void end_run(bool by_poll);
-  void do_chores(Call::Kind kind);
+  void do_housekeeping(Call::Kind kind);
   void poll_if_overdue(Call::Kind kind);
   bool reserve_event_slots();
   void deliver_events();
@@ -156,20 +156,20 @@ class RDMAPMD_SHARED Group : NonMovable {
   std::atomic<const void*> user_ = nullptr;
 
   // The rest is written under the lock. Its atomics are read without the lock.
-  alignas(kCacheLine) uint32_t calls_until_chores_ = 1;
+  alignas(kCacheLine) uint32_t calls_until_housekeeping_ = 1;
   std::atomic<int> armed_cqs_ = 0;
   std::atomic<uint64_t> polls_ = 0, calls_ = 0, calls_at_empty_poll_ = 0, arms_ = 0;
   DoorbellBatcher doorbells_;
   BiasedLock lock_;
-  uint64_t polls_at_chores_ = 0, calls_at_progress_ = 0;
+  uint64_t polls_at_housekeeping_ = 0, calls_at_progress_ = 0;
   // True if the next call must wake the progress thread, because the thread chose how long to sleep from
   // state that a call can change.
   bool must_wake_thread_ = false;
   // These are allocated before an asynchronous event is taken from the group, so that its delivery cannot
   // fail.
   AsyncEventSlots event_slots_;
-  std::atomic<bool> unwatched_ = false;      // written by the progress thread, without the lock
-  std::atomic<uint64_t> polls_at_help_ = 0;  // written by help(), without the lock
+  std::atomic<bool> unwatched_ = false;           // written by the progress thread, without the lock
+  std::atomic<uint64_t> polls_when_checked_ = 0;  // written by progress_groups(), without the lock
 };
 
 }  // namespace rdmapmd::verbs

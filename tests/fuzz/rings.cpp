@@ -68,7 +68,8 @@ std::span<uint8_t> pick_in_frame_ring(std::span<uint8_t> bytes, Input& input) {
 
 // Picks a ring's indexes, the start of an unread record, the words that writers read, or a connected QP.
 std::span<uint8_t> pick_in_inbox(roce::Inbox& inbox, Input& input) {
-  const uint32_t ring = input.one_in(4) ? roce::Inbox::kKeptRings : static_cast<uint32_t>(input.below(2));
+  const uint32_t ring =
+      input.one_in(4) ? roce::Inbox::kExclusiveRings : static_cast<uint32_t>(input.below(2));
   roce::Ring::Indexes& indexes = inbox.indexes[ring];
   if (input.one_in(6))
     return input.one_in(2) ? bytes_of(indexes.writer, 2 * sizeof(uint64_t)) : bytes_of(indexes.consumer);

@@ -32,11 +32,11 @@ struct alignas(kCacheLine) SharedQp {
 };
 
 struct Inbox {
-  // A busy peer keeps one of the first kKeptRings rings locked for itself, and then needs no atomic
+  // A busy peer keeps one of the first kExclusiveRings rings locked for itself, and then needs no atomic
   // read-modify-write. All other peers share the remaining rings, so memory does not grow with their number.
   // Such a peer locks a ring for one batch, and tries the next ring if that one is locked, so a stopped peer
   // blocks nobody. The later rings are seldom touched.
-  static constexpr uint32_t kKeptRings = 6, kRings = 32;
+  static constexpr uint32_t kExclusiveRings = 6, kRings = 32;
   static constexpr uint32_t kMaxQps = NumberSpace::kMaxBlocks * NumberSpace::kBlockSize;
 
   // What peers need to know about the group. It is written before they can find the inbox, and never changes.

@@ -7,8 +7,8 @@
 namespace rdmapmd::roce {
 namespace {
 
-// The search for a free ring among Inbox::kKeptRings reads cache lines that other writers store to, so it is
-// done seldom.
+// The search for a free ring among Inbox::kExclusiveRings reads cache lines that other writers store to, so
+// it is done seldom.
 constexpr uint32_t kBatchesPerSearch = 64;
 // A writer that finds so many shared rings full waits, so that a slow reader's memory is bounded.
 constexpr uint32_t kMaxFullRings = 2;
@@ -51,13 +51,14 @@ bool RingWriter::acquire() {
     --batches_to_wait_;
   } else if (!has_unread()) {
     batches_to_wait_ = kBatchesPerSearch;
-    for (uint32_t index = 0; index < Inbox::kKeptRings; ++index)
+    for (uint32_t index = 0; index < Inbox::kExclusiveRings; ++index)
       if (try_ring(index) == Attempt::acquired) return true;
   }
   // Writers return to the first shared ring whenever they can, so that the others stay untouched.
-  if (index_ == Inbox::kKeptRings && try_ring(index_) == Attempt::acquired) return true;
+  if (index_ == Inbox::kExclusiveRings && try_ring(index_) == Attempt::acquired) return true;
   if (has_unread()) return try_ring(index_) == Attempt::acquired;
-  for (uint32_t index = Inbox::kKeptRings, full = 0; index < Inbox::kRings && full < kMaxFullRings; ++index) {
+  for (uint32_t index = Inbox::kExclusiveRings, full = 0; index < Inbox::kRings && full < kMaxFullRings;
+       ++index) {
     const Attempt attempt = try_ring(index);
     if (attempt == Attempt::acquired) return true;
     full += attempt == Attempt::full ? 1 : 0;
@@ -71,7 +72,9 @@ bool RingWriter::may_acquire() const {
          fits(indexes_->producer.load(std::memory_order_relaxed), consumer());
 }
 
-uint64_t RingWriter::progress_mark() const { return consumer() + inbox_.indexes[Inbox::kKeptRings].consumer; }
+uint64_t RingWriter::progress_mark() const {
+  return consumer() + inbox_.indexes[Inbox::kExclusiveRings].consumer;
+}
 
 bool RingWriter::release_if_idle() {
   if (!is_locked_ || std::exchange(written_when_idle_, written()) != written() || has_unread()) return false;

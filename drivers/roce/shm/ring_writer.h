@@ -38,7 +38,7 @@ class RingWriter : NonMovable {
   // Ends a batch. Returns true if the next one may be written without acquire().
   bool publish() {
     indexes_->producer.store(producer_, std::memory_order_release);
-    if (index_ >= Inbox::kKeptRings) {
+    if (index_ >= Inbox::kExclusiveRings) {
       release();
       return false;
     }
@@ -108,7 +108,7 @@ class RingWriter : NonMovable {
   Inbox& inbox_;
   const uint64_t cookie_;
   const GroupId self_;
-  uint32_t index_ = Inbox::kKeptRings;
+  uint32_t index_ = Inbox::kExclusiveRings;
   Ring* ring_ = &inbox_.ring(index_);
   Ring::Indexes* indexes_ = &inbox_.indexes[index_];
   // Positions in that ring: where the next record goes, where our last record ends, and the cached consumer
