@@ -22,7 +22,7 @@ rdmapmd_group* __real_rdmapmd_create_group(rdmapmd_device* device);
 namespace rdmapmd::test {
 namespace {
 
-// The example's threads wait here with their first group, until the ports are active.
+// Each of the example's threads stores its first poll group here, and then waits until the ports are active.
 std::array<rdmapmd_group*, 2> groups;
 std::array<ibv_gid, 2> gids;
 std::atomic<size_t> waiting = 0;
@@ -112,6 +112,6 @@ int main(int argc, char** argv) {
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
   if (argc != 2 || __real_rte_eal_init(static_cast<int>(arguments.size()), arguments.data()) < 0)
     return EXIT_FAILURE;
-  // A card's plug reports the model's complaints as failures of a test.
+  // CardPlug reports the model's complaints as GoogleTest failures.
   return run(argv[1]) != 0 || testing::UnitTest::GetInstance()->Failed() ? EXIT_FAILURE : EXIT_SUCCESS;
 }

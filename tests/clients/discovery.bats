@@ -96,7 +96,7 @@ END
   export RDMAPMD_DEVICE=$devargs
   on_facade --eal "$memif" ibv_devinfo
   [[ ! -e used ]]
-  # This one has the device open when it ends, after a child of its own has.
+  # This program exits with the device open, after its forked child has done the same.
   on_facade --eal "$memif" /usr/bin/python3 -c 'import os, pyverbs.device
 context = pyverbs.device.Context(name="rdmapmd0")
 os.wait() if os.fork() else os._exit(0)

@@ -29,7 +29,7 @@ on_port() {
   [[ $output == *'cannot write "/no/such/file"'* && $output != *started* ]]
 }
 
-# A NIC drops its link for seconds when it is stopped.
+# A needless start matters, because a NIC drops its link for seconds when it is stopped again.
 @test "neither the check of --device nor asking for the GUID starts a port" {
   local port=(--eal '--no-pci --no-huge --no-shconf -m 256 --vdev net_ring0 --log-level=rdmapmd.trace:debug' --device)
   run -0 on_facade "${port[@]}" roce,port=0,ip=192.0.2.1/24 ibv_devinfo

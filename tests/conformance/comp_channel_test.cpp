@@ -1,4 +1,4 @@
-// Completion channels, which behave alike on every adapter as far as the application signals them.
+// Completion channels that the application signals itself, which behave alike on every adapter.
 #include <thread>
 
 #include "conformance/conformance.h"

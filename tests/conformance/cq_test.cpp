@@ -63,7 +63,7 @@ TEST_P(Cqs, DropTheCqesOfADestroyedQpAndReuseTheirSlots) {
     rdmapmd_cq* shared = b.make_cq(7 * each);
     Outcomes expected;
     rdmapmd_qp* victim = nullptr;
-    // More than twice the CQ's size passes through it. Every sixth QP is kept, and so are its CQEs.
+    // The CQ gets more than twice as many CQEs as it holds. Every sixth QP is kept, and so are its CQEs.
     for (uint64_t i = 0; i < 18; ++i) {
       rdmapmd_qp* qp = make_flushed(shared, i * each, each);
       if (victim != nullptr) check(b.destroy(victim));

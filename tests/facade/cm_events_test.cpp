@@ -176,7 +176,7 @@ TEST_F(CmEvents, APendingCancellationDoesNotInterruptADestroyCall) {
   check_ok(rdma_bind_addr(make_id(server_channel), address.get()));
 }
 
-// If each destroy scanned the channel's events, the second time would be 16 times the first.
+// If each destroy scanned the channel's events, it would take 16 times as long among 8,000 ids as among 500.
 TEST_F(CmEvents, DestroyIdIsNotSlowedByTheEventsOfOtherIds) {
   const auto destroy_time_per_id = [this](int count) {
     SocketAddress peer(own_ip(), 1);
@@ -197,7 +197,7 @@ TEST_F(CmEvents, TheBacklogLimitsQueuedRequests) {
   rdma_cm_id* listener = make_bound(server_channel);
   check_ok(rdma_listen(listener, 2));
   for (int i = 0; i < 3; ++i) start_connect(listener);
-  // Requests arrive in order, so the third has come once a later one has.
+  // Requests arrive in order, so once a later request reaches another listener, the third has arrived too.
   rdma_event_channel* others = non_null(rdma_create_event_channel());
   rdma_cm_id* other = make_listener(others);
   start_connect(other);

@@ -33,7 +33,7 @@ TEST_F(Events, ACompletionOnAnArmedCqMakesTheChannelReadable) {
   EXPECT_EQ(its_context, this);
 }
 
-// A peer that is preempted on its way to signal the channel does so after the event has been taken.
+// A peer that is preempted just before it signals the channel may signal it after the event has been read.
 TEST_F(Events, ALateSignalDoesNotBlockAnEventLoop) {
   sockaddr_storage address{};
   socklen_t address_size = sizeof address;

@@ -194,7 +194,7 @@ TEST_F(Pinning, AnMrSurvivesFreeAndRealloc) {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   GTEST_SKIP() << "a sanitizer's allocator keeps what is freed";
 #endif
-  // So large that it always has a mapping of its own.
+  // The block is so large that malloc() always gives it a mapping of its own.
   constexpr size_t kBlock = 40 << 20;
   const auto allocate = [this] { return registered(std::malloc(kBlock)); };
   check_each_use(allocate, [](ibv_mr* mr) { return std::free(mr->addr), replace(page_of(mr->addr)); });
@@ -310,7 +310,8 @@ TEST_F(Pinning, AnMrSurvivesTruncationDuringTraffic) {
   close(file);
 }
 
-// A registration cache patches the code that it finds this way, to see the C library's own calls too.
+// A registration cache finds these functions with dlsym() and patches their code, so that it also sees the C
+// library's internal calls.
 TEST_F(Pinning, LookingUpMunmapFindsTheCLibrarysOwn) {
   for (const char* name : {"munmap", "mremap", "madvise", "shmdt", "brk"}) {
     Dl_info found{};

@@ -154,19 +154,20 @@ TEST_F(Placement, UnrelatedQueuesWorkWhenDescriptorsAreScarce) {
   check_ok(setrlimit(RLIMIT_NOFILE, &before));
 }
 
-// The progress thread would need many more polls than these to wake up.
+// 1,000 WRs in a row must each complete within three polls, which is too soon for the progress thread to
+// wake.
 TEST_F(Placement, APollAlsoDrivesTheLocalPeerOfItsQp) {
   if (is_soft_roce()) GTEST_SKIP() << "Soft-RoCE's work is done by the kernel's threads";
   ibv_qp* writer = make_qp_with_own_cq();
   connect_pair(writer, make_qp_with_own_cq());
-  int prompt = 0;
-  for (int i = 0; i < 100'000 && prompt < 1000; ++i) {
+  int quick_streak = 0;
+  for (int i = 0; i < 100'000 && quick_streak < 1000; ++i) {
     check_ok(post(writer));
     int polls = 1;
     for (ibv_wc wc{}; ibv_poll_cq(writer->send_cq, 1, &wc) == 0;) ++polls;
-    prompt = polls <= 3 ? prompt + 1 : 0;
+    quick_streak = polls <= 3 ? quick_streak + 1 : 0;
   }
-  EXPECT_EQ(prompt, 1000);
+  EXPECT_EQ(quick_streak, 1000);
 }
 
 TEST_F(Placement, AnSrqKeepsTheReceivesAndTheLimitThatItHadBeforeItsFirstQp) {

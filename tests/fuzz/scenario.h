@@ -34,7 +34,7 @@ class Scenario : NonMovable {
 
   void post_any();
   void cm_step();
-  // Until the input ends, lets it choose among those two steps, a few rarer ones, and `inject_fault`.
+  // Until the input ends, lets it choose among post_any(), cm_step(), a few rarer steps, and `inject_fault`.
   void run(const std::function<void()>& inject_fault);
   void turn();
   // Moves every QP to the error state. Every WR must then have completed, unless the CQEs were corrupted.

@@ -12,7 +12,8 @@ linux() { timeout 120 "$@"; }
 # On the card that was initialised Linux is 198.51.100.1, and on the cold one 192.0.2.1.
 start_linux() {
   sysctl -qw net.ipv4.conf.all.arp_ignore=1
-  # Behind an IOMMU, Linux merges the pieces of the memory that it lends, and so tells the card of only a quarter.
+  # Behind an IOMMU, Linux merges the pieces of host memory (HMA) that it gives the card, and so tells the card of only
+  # a quarter.
   echo identity >/sys/bus/pci/devices/0000:00:06.0/iommu_group/type
   modprobe -a cxgb4 iw_cxgb4 rdma_ucm
   ip address add 198.51.100.1/24 dev eth0 && ip link set eth0 up
@@ -70,7 +71,7 @@ part_pinning() {
   check_gtest "$(uname -r)" "$build/tests/lab/vfio_conformance_test" -l 0-1 --in-memory "--gtest_filter=Pinning.*"
 }
 
-# It also says that it has no file of firmware.
+# Lines about firmware are ignored, because Linux also logs that it has no firmware file.
 unloads_quietly() {
   modprobe -r iw_cxgb4 cxgb4 &&
     ! dmesg | grep -v firmware | grep -E 'WARNING|BUG|cxgb4.*([Ff]ail|[Ee]rror|timed out|exceed)'

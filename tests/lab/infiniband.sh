@@ -12,7 +12,8 @@ modules=(ib_mthca)
 device_in() { ls "/sys/bus/pci/devices/0000:00:0$1.0/infiniband"; }
 port_in() { echo "/sys/class/infiniband/$(device_in "$1")/ports/1"; }
 
-# DEVICE in a command stands for that of its stack. `linux` is our peer, and `first` and `second` are each other's.
+# DEVICE in a command is replaced with that stack's device. `linux` is our peer, and `first` and `second` are cabled to
+# each other.
 ours() { timeout 120 "$run" "${@/DEVICE/rdmapmd0}"; }
 in_slot() { local device; device=$(device_in "$1"); shift; timeout 120 "${@/DEVICE/$device}"; }
 linux() { in_slot 5 "$@"; }
@@ -21,9 +22,9 @@ second() { in_slot 7 "$@"; }
 
 pingpongs=('ibv_'{rc,uc,ud}'_pingpong -d DEVICE -n 20 -s 1000 -e' 'ibv_srq_pingpong -d DEVICE -n 50 -q 4 -s 3000 -e')
 
-# It sweeps each second, since no switch tells it that a port has come up.
-# usage: manage SLOT
-manage() {
+# Starts opensm. It sweeps every second, since no switch tells it that a port has come up.
+# usage: start_manager SLOT
+start_manager() {
   local guid
   guid=0x$(cut -d : -f 5- "$(port_in "$1")/gids/0" | tr -d :)
   mkdir -p "/run/opensm$1"
@@ -48,7 +49,7 @@ drives_all_others() {
 
 part_linux() {
   check "Linux drives every card but ours" drives_all_others
-  manage 7
+  start_manager 7
   check "opensm brings up a port of Linux's" becomes_active 6
   for program in "${pingpongs[@]}"; do
     check "Linux alone runs ${program%% *}" between first second "$program" "$program localhost"
@@ -69,17 +70,17 @@ awaits_sa_query() {
   done
 }
 
-# It must be the first part, since a trace keeps all that its card was given.
+# This part must run first, since a trace keeps all that its card was given.
 part_traces() {
   local reasons=("$(dirname "$0")/$driver"-{,infiniband-}differences.txt)
   [[ $driver == mlx4 ]] || unset 'reasons[1]'
-  manage 7
+  start_manager 7
   becomes_active 6
   check 'every object and request on Linux' first "$build/tests/lab/exercise" DEVICE 0
   awaits_sa_query
   check "Linux's driver lets go of a card, and takes it again" rebind 6
   stop_manager
-  manage 5
+  start_manager 5
   check 'every object and request on ours' ours "$build/tests/lab/exercise" DEVICE 0
   stop_manager
   cat "${reasons[@]}" >/run/reasons
@@ -90,7 +91,7 @@ says_that_it_has_no_manager() {
   ! "${testrdma[@]}" --in-memory -- --device $card,qps=256,wait=1 2>/run/errors && grep 'no subnet manager.*run opensm' /run/errors
 }
 
-# Linux's tools ask the agents behind our QP 0 and QP 1, while our program sleeps. Then its peer comes.
+# Queries our SMA and PMA with Linux's tools while our program sleeps, and then runs COMMAND as its peer.
 # usage: asks_first COMMAND...
 asks_first() {
   local lid status=0 from=(-C "$(device_in 5)" -t 3000)
@@ -100,7 +101,7 @@ asks_first() {
   linux "$@" && ((status == 0))
 }
 
-# Linux takes a request only for an address of IPoIB.
+# Linux accepts a connection request only for an IPoIB address.
 connects_to_linux() {
   local interface server
   modprobe -a ib_ipoib rdma_ucm
@@ -114,7 +115,7 @@ connects_to_linux() {
 
 part_wire() {
   check 'with no subnet manager, testrdma says why it cannot run' says_that_it_has_no_manager
-  manage 5
+  start_manager 5
   for program in "${pingpongs[@]}" 'ib_'{write,read,atomic}'_bw -d DEVICE -F -n 20 -u 18'; do
     check "${program%% *} between ours and Linux" between ours linux "$program" "$program localhost"
   done

@@ -50,7 +50,7 @@ give_to_vfio() {
 
 no_dma_faults() { dmesg >/run/dmesg && grep 'DMAR: IOMMU enabled' /run/dmesg && ! grep -i 'DMAR.*fault' /run/dmesg; }
 
-# As the owner of a device runs it. The report is /run/report.
+# Runs the selftest as the owner of a device would. The report is /run/report.
 # usage: selftest BUILD DEVARGS OPTION...
 selftest() { taskset -c 1 "$1/app/testrdma/testrdma" --selftest --report /run/report --device "${@:2}"; }
 
@@ -81,7 +81,8 @@ ramdisk() {
     [[ $(grep -cE ': 2 connections, [0-9]+ commands, [1-9][0-9]* refills, 2 drained' /run/target) == 2 ]]
 }
 
-# The rest is for programs on two stacks, `ours` and `linux`, which are a script's functions. We are $subnet.2.
+# The rest runs programs on two stacks, `ours` and `linux`, which each script defines as functions. Our address is
+# $subnet.2.
 subnet=192.0.2
 
 # Our server answers ARP once its device is open, and a program that uses TCP opens its port after that.
@@ -99,7 +100,7 @@ ping_answered() {
   ip neigh show "$subnet.2" | grep -q lladdr
 }
 
-# A job of this shell's, and what it has started.
+# Ends a background job of this shell, and its children.
 stop() {
   local children
   read -ra children <"/proc/$1/task/$1/children"

@@ -7,8 +7,8 @@ build=$1 our_pro=0000:00:04.0 linux_pro=0000:00:05.0 our_plain=0000:00:06.0
 run=$build/app/rdmapmd-run/rdmapmd-run testrdma=(taskset -c '0,1' "$build/app/testrdma/testrdma")
 
 # Each peer has a subnet, in which Linux is 1 and we are 2.
-# usage: face pro|plain|rxe
-face() {
+# usage: use_peer pro|plain|rxe
+use_peer() {
   case $1 in
     pro) subnet=198.51.100 device=mlx4_0 gid=3 card=$our_pro ;;
     plain) subnet=203.0.113 device=mlx4_1 gid=1 card=$our_plain,blueflame=1 ;;
@@ -17,7 +17,7 @@ face() {
   export RDMAPMD_DEVICE=$card,ip=$subnet.2/24,qps=256
 }
 
-# DEVICE and GID in a command stand for those of its stack.
+# DEVICE and GID in a command are replaced with that stack's device and GID index.
 ours() { set -- "${@/DEVICE/rdmapmd0}"; timeout 120 "$run" "${@/GID/0}"; }
 linux() { set -- "${@/DEVICE/$device}"; timeout 120 "${@/GID/$gid}"; }
 
@@ -34,7 +34,7 @@ start_linux() {
   sysctl -qw net.ipv4.conf.all.arp_ignore=1
   modprobe -a mlx4_core mlx4_en mlx4_ib ib_uverbs
   for peer in pro plain; do
-    face $peer
+    use_peer $peer
     ip address add "$subnet.1/24" dev eth$interface
     ip link set eth$((interface++)) up
   done
@@ -43,7 +43,7 @@ start_linux() {
 
 part_traces() {
   for peer in pro plain; do
-    face $peer
+    use_peer $peer
     for stack in linux ours; do check "$peer: every object and request on $stack" $stack "$build/tests/lab/exercise" DEVICE GID; done
     check "$peer: rping with Linux as the server" rping linux ours 1
     check "$peer: rping with Linux as the client" rping ours linux 2
@@ -57,7 +57,7 @@ part_traces() {
 
 part_linux() {
   for peer in pro plain; do
-    face $peer
+    use_peer $peer
     for program in "${programs[@]}"; do
       check "$peer: Linux alone runs ${program%% *}" between linux linux "$program" "$program localhost"
     done
@@ -70,7 +70,7 @@ part_wire() {
     for program in "${programs[@]}"; do
       [[ $peer$program != rxe*xsrq* ]] || continue  # Soft-RoCE has no XRC
       # Linux's UD QPs send RoCE v1 even from a GID of v2, so they get the GID of v1, and our port that version.
-      face $peer
+      use_peer $peer
       [[ $peer$program != proibv_ud* ]] || gid=2 RDMAPMD_DEVICE+=,roce=1
       check "$peer: ${program%% *} from ours to Linux" between linux ours "$program" "$program localhost"
       [[ $program != ib_* ]] || check "$peer: ${program%% *} from Linux to ours" between ours linux "$program" "$program localhost"
@@ -85,7 +85,7 @@ lists_cards() {
   grep -q "ready: --device $our_pro" /run/list && grep -A 1 "^$linux_pro" /run/list | grep -q 'not bound'
 }
 
-# With the remedy that --list gives.
+# Rebinds Linux's card with the command that --list suggests, and opens it.
 rebinds() {
   local fix
   fix=$("${testrdma[@]}" --list --json | jq -r --arg address $linux_pro '.[] | select(.address == $address).obstacles[0].fix')

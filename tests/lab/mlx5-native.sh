@@ -12,8 +12,8 @@ peers=(vf) our_cards=("$our_vf")
 name_of() { basename "/sys/bus/pci/devices/$1/$2"/*; }
 
 # Each peer has a subnet, in which Linux is 1 and we are 2. GID 3 of Linux's mlx5 is RoCE v2 on IPv4.
-# usage: face vf|pf|rxe
-face() {
+# usage: use_peer vf|pf|rxe
+use_peer() {
   case $1 in
     vf) subnet=198.51.100 peer_card=$linux_vf gid=3 card=$our_vf ;;
     pf) subnet=203.0.113 peer_card=$linux_pf gid=3 card=$our_pf ;;
@@ -23,7 +23,7 @@ face() {
   export RDMAPMD_DEVICE=$card,ip=$subnet.2/24,qps=256
 }
 
-# DEVICE and GID in a command stand for those of its stack.
+# DEVICE and GID in a command are replaced with that stack's device and GID index.
 ours() { set -- "${@/DEVICE/rdmapmd0}"; timeout 120 "$run" --device "$RDMAPMD_DEVICE" "${@/GID/0}"; }
 linux() { set -- "${@/DEVICE/$device}"; timeout 120 "${@/GID/$gid}"; }
 
@@ -40,7 +40,7 @@ start_linux() {
   sysctl -qw net.ipv4.conf.all.arp_ignore=1
   modprobe -a mlx5_core mlx5_ib ib_uverbs || return
   for peer in "${peers[@]}"; do
-    face "$peer"
+    use_peer "$peer"
     ip link set "$(name_of "$peer_card" net)" up && ip address add "$subnet.1/24" dev "$(name_of "$peer_card" net)" || return
   done
   for _ in {1..150}; do (($(rdma link | grep -c ACTIVE) > ${#peers[@]})) && return; sleep 0.2; done
@@ -57,11 +57,11 @@ streams_from_linux() {
   linux "$build/tests/lab/testrdma_peer" "$subnet.2" && wait $!
 }
 
-# It must come before any other part, since a trace keeps all that its card was given.
+# This part must run first, since a trace keeps all that its card was given.
 part_traces() {
   local traces=("$TRACES"/trace.*)
   for peer in "${peers[@]}"; do
-    face "$peer"
+    use_peer "$peer"
     for stack in linux ours; do check "$peer: every object and request on $stack" $stack "$build/tests/lab/exercise" DEVICE GID; done
     check "$peer: rping with Linux as the server" rping linux ours 1
     check "$peer: rping with Linux as the client" rping ours linux 2
@@ -73,7 +73,7 @@ part_traces() {
 }
 
 part_srq() {
-  face vf
+  use_peer vf
   check "testrdma takes 16 of Linux's connections into one SRQ" streams_from_linux
   check 'ibv_xsrq_pingpong from ours to Linux' between linux ours "$xsrq" "$xsrq localhost"
   check 'ibv_xsrq_pingpong from Linux to ours' between ours linux "$xsrq" "$xsrq localhost"
@@ -81,7 +81,7 @@ part_srq() {
 
 part_wire() {
   for peer in "${peers[@]}" rxe; do
-    face "$peer"
+    use_peer "$peer"
     for program in "${programs[@]}"; do
       check "$peer: ${program%% *} from ours to Linux" between linux ours "$program" "$program localhost"
       [[ $program != ib_* ]] || check "$peer: ${program%% *} from Linux to ours" between ours linux "$program" "$program localhost"

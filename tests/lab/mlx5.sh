@@ -75,7 +75,7 @@ copy_by_tcp() {
   linux "$2" bash -c "cmp /run/sent - </dev/tcp/$3/5000" && wait $server
 }
 
-# Each card in an even place serves the next one.
+# Each even-numbered card is the server, and the next card is its client.
 part_linux() {
   local server client address program
   for ((server = 0, client = 1; client < ${#cards[@]}; server += 2, client += 2)); do

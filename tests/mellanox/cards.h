@@ -29,7 +29,7 @@ struct CardType {
     return infiniband ? std::make_unique<CardFabric>(*infiniband)
                       : std::make_unique<CardFabric>(pro, devargs);
   }
-  // Two mlx5 functions, as `change` leaves their options.
+  // Makes two mlx5 functions. `change` may edit the options of each.
   [[nodiscard]] std::unique_ptr<CardFabric> make_mlx5(
       const std::function<void(model::connectx4::Options&)>& change, const std::string& devargs = "") const {
     std::array options{connectx(pro ? 1 : 2, virtual_function), connectx(pro ? 3 : 4, virtual_function)};

@@ -101,7 +101,8 @@ TEST(Mlx5Pages, ThatEalCannotSpareFailOnlyTheCallThatNeedsThem) {
   nodes.expect_traffic(pair);
 }
 
-// The WQEs take one to five blocks, so they wrap at every place in the ring. Each follows a UMR WQE at times.
+// The WQEs take one to five basic blocks, so they wrap at every place in the ring. Every third one follows a
+// UMR WQE.
 TEST(Mlx5Wqes, OfMixedSizesWrapAroundTheRing) {
   Mlx5Nodes nodes(kCx6.make());
   rdmapmd_qp_init init = nodes.a.qp_init();

@@ -11,10 +11,10 @@ namespace rdmapmd::model {
 struct Corruption {
   size_t byte = 0;
   uint8_t flipped_bits = 0;  // in that byte of every write
-  // Counted from 0. Each later write of the same size gets this one's bytes.
+  // The index of a write to replay, counted from 0. Each later write of the same size gets its bytes.
   std::optional<size_t> repeated_write{};
 
-  // Returns it as a value for Function::garble.
+  // Returns this fault as a callback for Function::garble.
   [[nodiscard]] std::function<void(Bytes&)> hook() const {
     return [*this, writes = size_t{0}, repeated = Bytes()](Bytes& bytes) mutable {
       if (writes++ == repeated_write) repeated = bytes;

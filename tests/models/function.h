@@ -95,16 +95,17 @@ class Function : NonMovable {
   // Whether the driver has taken back all its memory and released the device.
   [[nodiscard]] virtual bool is_shut_down() const = 0;
 
-  // What an FLR does to all but config space. Linux restores that, so this is all that a driver sees of a
-  // reset by vfio-pci. It does nothing to a function without FLR.
+  // Applies an FLR to everything but config space. Linux restores config space, so this is all that a driver
+  // sees of a reset by vfio-pci. It does nothing to a function without FLR.
   virtual void reset_function() {}
-  // The last driver closed the device without shutting it down, which the FLR that followed would hide.
+  // Set if the last driver closed the device without shutting it down. The FLR on close would otherwise hide
+  // that mistake.
   bool was_abandoned = false;
 
   // Fault injection. The command that follows this many others fails, or never completes.
   std::optional<unsigned> fail_after, hang_after;
   bool crashed = false, hung = false;
-  bool meets_hang() { return hung = hung || is_due(hang_after); }
+  bool should_hang() { return hung = hung || is_due(hang_after); }
   // If set, this may corrupt any DMA write except a command's output.
   std::function<void(Bytes&)> garble;
   virtual void break_srq(uint32_t number) = 0;
@@ -129,12 +130,13 @@ class Function : NonMovable {
   // A model watches a ring or a doorbell record from its creation, and forgets it when it is destroyed.
   void watch(Extent extent);
   void forget(Extent extent) { stores_.forget(extent); }
-  // For a doorbell: a barrier has followed the last store to this watched memory.
+  // For a doorbell: checks that a barrier has followed the last store to this watched memory.
   void require_published(Extent extent, std::string_view what);
-  // A barrier lies between the last stores to `contents` and to `flag`, which makes them valid. The flag is
-  // an ownership bit or a counter, which changes each time.
+  // Checks that a barrier lies between the last stores to `contents` and to `flag`, which makes the contents
+  // valid. The flag is an ownership bit or a counter, which changes each time.
   void require_ordered(Extent contents, Extent flag, std::string_view what);
-  // The memory still holds what the card read ahead, for instance at the doorbell. This needs no watch.
+  // Checks that the memory still holds what the card read ahead, for instance at the doorbell. This needs no
+  // watch.
   void require_unchanged(uint64_t address, const Block& read_ahead, std::string_view what);
   void on_write_barrier() { stores_.on_barrier(); }
   void on_read_barrier() { loads_.on_barrier(); }

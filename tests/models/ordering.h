@@ -1,6 +1,6 @@
 // A weakly ordered memory between a driver and a model, which shows missing and misplaced barriers on any
-// CPU. It needs a build with -Doptimization=0 and a model in the test's own process. Otherwise it hears
-// of no barrier, and checks nothing.
+// CPU. It needs a build with -Doptimization=0 and a model in the test's own process. Otherwise barriers are
+// not reported to it, and it checks nothing.
 #pragma once
 
 #include <cstdint>

@@ -18,7 +18,7 @@ TEST(Link, OpeningGoesOnWithoutALinkAfterTheWait) {
   EXPECT_EQ(Node(fabric.devargs(Side::a)).port().state, IBV_PORT_DOWN);
 }
 
-// Both ARP's 2 s and the QP's retries would be over before the link comes.
+// The link takes longer to come up than ARP's 2 s timeout, and than the QP's retries.
 TEST(Link, ArpDoesNotGiveUpBeforeThereIsALink) {
   TwoNics two({.link_delay = 3s}, ",wait=0");
   rdmapmd_qp *sender = two.a.make_qp(), *receiver = two.b.make_qp();

@@ -10,7 +10,7 @@ namespace rdmapmd::test {
 // Two StrictPorts of one profile, and the cable between them.
 class NicFabric final : public SoftwareFabric {
  public:
-  // A profile that filters VLANs is on this one.
+  // The VLAN that the ports use if their profile filters VLANs.
   static constexpr uint16_t kVlan = 7;
 
   explicit NicFabric(const NicProfile& profile, std::string more_devargs = "", unsigned mtu = 9000)

@@ -14,7 +14,7 @@ struct NicProfile {
   bool needs_mtu_set = false;               // rxmode.mtu is ignored
   bool has_mtu_set = true;
   uint16_t max_mtu = 9000;
-  uint16_t kept_mtu = 0;  // if this is not 0, setting the MTU succeeds and leaves this
+  uint16_t kept_mtu = 0;  // if not 0, setting the MTU succeeds but the MTU stays at this value
   uint16_t min_descriptors = 32, max_descriptors = 4096;
   bool needs_power_of_two = false;
   uint16_t rx_rings = 1;  // each RX queue fills this many rings with mbufs

@@ -12,7 +12,8 @@ setup() {
 
 @test "readme: its commands run as written, and what they install works without the clone" {
   export HOME=$BATS_TEST_TMPDIR/home
-  # The fenced block is a picture, the tests are what is running, and udp.bats has the commands for two hosts.
+  # Left out are the fenced block, which is a picture, ./dev test, which is already running, and the commands for two
+  # hosts, which udp.bats runs.
   # shellcheck disable=SC2016
   sed -n '/^```/,/^```/!s/^    //p' README.md | grep -v -e '^./dev test' -e '--device udp' >../commands
   grep -c '' ../commands

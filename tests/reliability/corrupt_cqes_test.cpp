@@ -16,8 +16,8 @@ class CorruptCqes : protected WithPool, public Conformance {
  protected:
   void SetUp() override { RDMAPMD_NEEDS(is_card(), "card model"); }
 
-  // Reopens both devices. The corruption must not reach the closing, but one that changes nothing stays set,
-  // so that the model does not report what the last corruption made the driver do.
+  // Reopens both devices. Closing needs intact DMA writes, so the corruption is first replaced by one that
+  // changes nothing. While any is set, the model does not report what the last one made the driver do.
   void reopen_cards() {
     fabric->corrupt({});
     reopen();

@@ -124,7 +124,7 @@ TEST_F(Bursts, ACorruptMiddlePacketIsCountedOnceAndSentAgain) {
   }
 }
 
-// The target's application may read its memory at any time, unlike a receive's buffer.
+// An application may read the target of an RDMA write at any time, which is not true of a receive buffer.
 TEST_F(Bursts, NoByteOfACorruptMiddlePacketIsWritten) {
   const Pair pair = connect({.mtu = IBV_MTU_1024, .timeout = 20});
   std::ranges::fill(to.bytes, 0);

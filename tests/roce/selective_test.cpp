@@ -23,7 +23,7 @@ class Selective : public testing::Test, protected TwoNodes {
         cable().take_captured(side), [](const Frame& frame) { return frame.bytes.size() > 1024; }));
   }
 
-  // A timeout of seconds leaves recovery to the SACKs and probes.
+  // The ACK timeout is seconds long, so recovery depends on the SACKs and probes.
   Pair pair = connect({.mtu = IBV_MTU_1024, .timeout = 20});
   Buffer& from = a.make_buffer(kSize);
   Buffer& to = b.make_buffer(kSize);

@@ -13,7 +13,8 @@
 namespace rdmapmd::test {
 namespace {
 
-// From now on the kernel refuses this process the two calls, as Yama or a container's filter would.
+// Makes process_vm_readv and process_vm_writev fail in this process, as Yama or a container's seccomp filter
+// would.
 void forbid_direct_transfers() {
   std::array<sock_filter, 5> code{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
@@ -38,7 +39,7 @@ class Direct : public testing::Test, protected TwoNodes {
   static SendWr write(const Buffer& source, Remote target) {
     return {.opcode = IBV_WR_RDMA_WRITE, .sg_list = {source.all()}, .remote = target};
   }
-  // Node b then counts as polling, so that small requests go to its ring.
+  // Polls node b until it counts as busy-polling, so that small requests go through its ring.
   void poll_b_busily() {
     const uint64_t before = a.xstat("direct_writes");
     do {
@@ -186,10 +187,10 @@ TEST_F(Direct, ARightThatWasUsedEndsWhenItIsTakenAway) {
 
 TEST_F(Direct, AQpThatHasFailedOrHasAnotherPeerIsNotWritten) {
   const Bytes before = to.bytes;
-  rdmapmd_qp* stranger = a.make_qp();
-  bring_up(stranger,
+  rdmapmd_qp* third_qp = a.make_qp();
+  bring_up(third_qp,
            QpParams{.psn = 0x8000, .timeout = 8, .retry_cnt = 0}.attributes(b.gid(), rdmapmd_qp_num(pair.b)));
-  EXPECT_NE(run({stranger}, write(from, to.at(0))), IBV_WC_SUCCESS);
+  EXPECT_NE(run({third_qp}, write(from, to.at(0))), IBV_WC_SUCCESS);
   pair = connect({.timeout = 8, .retry_cnt = 0});
   move_to(pair.b, IBV_QPS_ERR);
   EXPECT_EQ(run(pair, write(from, to.at(0))), IBV_WC_RETRY_EXC_ERR);

@@ -193,14 +193,14 @@ TEST_F(Processes, OfAnotherUserCanNeitherAttachASegmentNorWakeAGroup) {
     if (shmid_ds status{}; shmctl(index, SHM_STAT, &status) >= 0 && status.shm_cpid == getpid())
       segments.push_back(shmctl(index, SHM_STAT, &status));
   ASSERT_FALSE(segments.empty());
-  Forked stranger([&] {
+  Forked other_user([&] {
     const int sender = setuid(65534) == 0 ? socket(AF_UNIX, SOCK_DGRAM, 0) : -1;
     return with_name(connect, sender, name) && send(sender, "wake", 4, 0) == 4 &&
            std::ranges::all_of(segments, [](int id) {
              return reinterpret_cast<intptr_t>(shmat(id, nullptr, SHM_RDONLY)) == -1;
            });
   });
-  EXPECT_TRUE(stranger.succeeds());
+  EXPECT_TRUE(other_user.succeeds());
   pollfd woken{wait.fd, POLLIN};
   EXPECT_EQ(poll(&woken, 1, 0), 0);
 }

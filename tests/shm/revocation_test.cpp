@@ -19,7 +19,8 @@ constexpr size_t kTargetSize = 64 << 10;
 // The test's process has one end of a connection, and a forked child has the other.
 class TwoProcesses : public testing::Test {
  protected:
-  struct Card {
+  // What each process publishes in shared memory, so that the other can connect to it.
+  struct EndInfo {
     std::atomic<uint32_t> qp;
     Remote memory;
     std::atomic<bool> is_connected;
@@ -28,9 +29,10 @@ class TwoProcesses : public testing::Test {
 
   // Yama lets a child reach its parent only by consent. Without Yama the call fails, and is not needed.
   TwoProcesses() { prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); }
-  ~TwoProcesses() override { munmap(cards, 2 * sizeof(Card)); }
+  ~TwoProcesses() override { munmap(infos, 2 * sizeof(EndInfo)); }
 
-  static void meet(Node& own, rdmapmd_qp* qp, const Buffer& buffer, Card& mine, const Card& other) {
+  static void connect_end(Node& own, rdmapmd_qp* qp, const Buffer& buffer, EndInfo& mine,
+                          const EndInfo& other) {
     mine.memory = buffer.at(0);
     mine.qp = rdmapmd_qp_num(qp);
     repeat_until(std::this_thread::yield, [&] { return other.qp != 0; });
@@ -43,17 +45,18 @@ class TwoProcesses : public testing::Test {
       Node own(devargs);
       rdmapmd_qp* own_qp = own.make_qp();
       Buffer& own_buffer = own.make_buffer(kTargetSize);
-      meet(own, own_qp, own_buffer, cards[1], cards[0]);
+      connect_end(own, own_qp, own_buffer, infos[1], infos[0]);
       return work(own, own_qp, own_buffer);
     });
-    meet(node, qp, buffer, cards[0], cards[1]);
+    connect_end(node, qp, buffer, infos[0], infos[1]);
   }
   static ibv_wc_status write(Node& own, rdmapmd_qp* from, ibv_sge source, Remote target) {
     post(from, {.opcode = IBV_WR_RDMA_WRITE, .sg_list = {source}, .remote = target});
     return next_completion(own).status;
   }
 
-  // Starts a child that writes to us once, and stops it where it enters that system call, or leaves it.
+  // Starts a child that makes one RDMA write to this process, and stops it on entry to process_vm_writev, or
+  // on its exit from it.
   void stop_a_writer(bool on_entry, ibv_wc_status expected, bool source_faults = false) {
     start([=, this](Node& own, rdmapmd_qp* own_qp, const Buffer& own_buffer) {
       ibv_sge source = own_buffer.all();
@@ -65,7 +68,7 @@ class TwoProcesses : public testing::Test {
       }
       require(ptrace(PTRACE_TRACEME, 0, nullptr, nullptr) == 0 && raise(SIGSTOP) == 0,
               "a child can be traced");
-      return write(own, own_qp, source, cards[0].memory) == expected;
+      return write(own, own_qp, source, infos[0].memory) == expected;
     });
     const auto next_stop = [pid = child->pid()](bool resume) {
       int status = 0;
@@ -87,8 +90,8 @@ class TwoProcesses : public testing::Test {
   }
 
   const std::string devargs = "shm,name=test" + std::to_string(getpid());
-  Card* cards = static_cast<Card*>(
-      mmap(nullptr, 2 * sizeof(Card), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+  EndInfo* infos = static_cast<EndInfo*>(
+      mmap(nullptr, 2 * sizeof(EndInfo), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
   Node node{devargs};
   rdmapmd_qp* qp = node.make_qp();
   Buffer& buffer = node.make_buffer(kTargetSize);
@@ -102,8 +105,8 @@ TEST_F(TwoProcesses, AWriteToAProcessThatWasStoppedWhilePollingCompletes) {
   });
   std::this_thread::sleep_for(std::chrono::milliseconds(10));
   child->send(SIGSTOP);
-  ASSERT_EQ(write(node, qp, buffer.sge(0, 64), cards[1].memory), IBV_WC_SUCCESS);
-  post(qp, {.opcode = IBV_WR_RDMA_READ, .sg_list = {buffer.sge(64, 64)}, .remote = cards[1].memory});
+  ASSERT_EQ(write(node, qp, buffer.sge(0, 64), infos[1].memory), IBV_WC_SUCCESS);
+  post(qp, {.opcode = IBV_WR_RDMA_READ, .sg_list = {buffer.sge(64, 64)}, .remote = infos[1].memory});
   ASSERT_EQ(next_completion(node).status, IBV_WC_SUCCESS);
   EXPECT_EQ(buffer.slice(0, 64), buffer.slice(64, 64));
 }
@@ -143,7 +146,7 @@ TEST_F(TwoProcesses, AWriterStoppedOrKilledInTheMiddleOfItsCopyDoesNotDelayDereg
   EXPECT_TRUE(buffer.bytes == before);
 }
 
-// The new program keeps the pid.
+// A process keeps its pid across exec, so the pid now belongs to another program.
 TEST_F(TwoProcesses, AProcessThatHasCalledExecIsNotWritten) {
   std::array<int, 2> ends{};
   ASSERT_EQ(pipe2(ends.data(), O_CLOEXEC), 0);
@@ -156,11 +159,11 @@ TEST_F(TwoProcesses, AProcessThatHasCalledExecIsNotWritten) {
   char none = 0;
   for (pollfd execed{ends[0], POLLIN}; poll(&execed, 1, 1) == 0;) {
     ++buffer.bytes.back();
-    if (write(node, qp, buffer.all(), cards[1].memory) != IBV_WC_SUCCESS) break;
+    if (write(node, qp, buffer.all(), infos[1].memory) != IBV_WC_SUCCESS) break;
   }
   EXPECT_EQ(read(ends[0], &none, 1), 0);
   close(ends[0]);
-  EXPECT_NE(write(node, qp, buffer.all(), cards[1].memory), IBV_WC_SUCCESS);
+  EXPECT_NE(write(node, qp, buffer.all(), infos[1].memory), IBV_WC_SUCCESS);
 }
 
 // The kernel's copy may store its bytes in any order.
@@ -182,12 +185,12 @@ TEST_F(TwoProcesses, TheLastByteOfAWriteArrivesLast) {
     std::ranges::fill(own_buffer.bytes, 0);
     bool is_whole = true;
     for (uint8_t round = 1; round <= kRounds; ++round)
-      is_whole &= send(own, own_qp, own_buffer, cards[0].memory, round) && await(own_buffer, round);
+      is_whole &= send(own, own_qp, own_buffer, infos[0].memory, round) && await(own_buffer, round);
     return is_whole;
   });
   for (uint8_t round = 1; round <= kRounds; ++round) {
     EXPECT_TRUE(await(buffer, round));
-    ASSERT_TRUE(send(node, qp, buffer, cards[1].memory, round));
+    ASSERT_TRUE(send(node, qp, buffer, infos[1].memory, round));
   }
   EXPECT_TRUE(child->succeeds());
 }

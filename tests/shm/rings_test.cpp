@@ -64,8 +64,8 @@ TEST_F(Rings, FullOfGarbageAreCountedAndRepaired) {
   expect_a_working_write();
 }
 
-// The locks are given to a group that lives, as if it had been stopped with them, and then to one that has
-// died.
+// The rings' locks are first assigned to a live poll group, as if it had been stopped while holding them, and
+// then to a dead one.
 TEST_F(Rings, ThatAWriterLeftLockedBlockNobodyAndAreFreedAfterItsDeath) {
   roce::Inbox& inbox = inbox_of_b();
   const auto locked = std::span(inbox.indexes).first(roce::Inbox::kRings - 1);

@@ -14,7 +14,7 @@ struct Reads {
   uint8_t qps;
   uint32_t size;
   uint8_t max_rd_atomic;
-  uint8_t dead_qps = 0;  // the first so many get no answer
+  uint8_t dead_qps = 0;  // this many QPs, from the first on, get no response
 };
 
 class FastResponder {
@@ -35,7 +35,7 @@ class FastResponder {
     }
   }
 
-  // Returns the share of the frames that we could have taken which brought new data.
+  // Returns the share of polls that brought new data. Each poll can take one frame.
   double run(Time duration) {
     uint64_t polls = 0;
     for (Time now = kFrameTime; now < duration; now += kFrameTime) {

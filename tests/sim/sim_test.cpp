@@ -38,7 +38,7 @@ Simulation::Outcome simulate(Impairments (*choose)(Rng&), bool has_bad_wr = fals
   return outcome;
 }
 
-Impairments no_impairments(Rng& /*dice*/) { return {}; }
+Impairments no_impairments(Rng& /*rng*/) { return {}; }
 
 template <uint32_t kMost>
 Impairments up_to(Rng& rng) {

@@ -48,7 +48,7 @@ void Switch::step(Time now) {
       admit(std::move(frames.front()));
 }
 
-// Moves a frame behind those that follow it. Each place keeps its time.
+// At random, lets up to 16 later frames overtake a frame. Only the frames move: the times stay in order.
 void Switch::reorder(std::deque<FrameInFlight>& frames) {
   if (rng_.below(1'000'000) >= settings_.reordered_per_million) return;
   const size_t first = frames.size() - std::min<size_t>(rng_.between(2, 17), frames.size());

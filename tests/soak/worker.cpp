@@ -18,8 +18,8 @@ using Clock = std::chrono::steady_clock;
 constexpr uint32_t kMaxMessage = 10'000, kReceives = 48, kWindow = 8, kOutgoing = 4, kMaxConnections = 64;
 // A few sends have about this size, so that they go by reference.
 constexpr uint32_t kLargeSend = 140'000;
-// Peers keep writing to one of these regions, which is deregistered after a moment for the next to take its
-// place. There are enough that each stays deregistered for longer than a process is stopped.
+// Peers keep writing to the current one of these regions. After kExposure it is deregistered, and the next is
+// registered. There are enough that each stays deregistered for longer than a process is stopped.
 constexpr uint32_t kExposedRegions = 64;
 constexpr auto kExposure = 30ms;
 // This bit of a wr_id marks a receive WR.
@@ -47,12 +47,12 @@ struct Connection {
   ibv_qp_type type;
   uint32_t buffer_index;  // its index in the RDMA buffer
   uint32_t salt;
-  Clock::time_point ends_at;  // the maximum on the passive side
+  Clock::time_point ends_at;  // time_point::max() on the passive side
   PrivateData peer{};
   Clock::time_point last_progress = Clock::now();
   std::deque<PostedWr> posted;
   uint32_t sent = 0, received = 0, writes = 0;
-  // Such a connection soon fails, so only some do it.
+  // A connection that writes to the short-lived regions soon fails, so only some connections do.
   bool writes_to_exposed = type == IBV_QPT_RC && salt % 4 == 0;
   bool is_up = false, is_closing = false, awaits_read_back = false, may_hold_srq_wqe = type == IBV_QPT_RC;
 };

@@ -18,7 +18,7 @@ inline const model::t6::Options kInitialisedT6{
     }};
 
 // A ConnectX-6 Dx with all of a real card's capabilities, or for an even `number` a plainer ConnectX-4 Lx.
-// The port of a VF's PF has jumbo frames.
+// For a VF, the PF has set a jumbo MTU on the port.
 inline model::connectx4::Options connectx(uint8_t number, bool virtual_function = false) {
   using model::connectx4::Generation;
   const bool is_new = number % 2 != 0;

@@ -25,7 +25,8 @@ class RingPort final : public Plug {
   rte_mempool* pool = nullptr;
   // A frame longer than this is received as a chain of mbufs.
   size_t segment_size = SIZE_MAX;
-  // If this is set, a long frame is received as zero_copy sends it: so many bytes, the payload, and the ICRC.
+  // If this is not 0, a long frame arrives in three mbufs, as zero_copy sends it: this many bytes of headers,
+  // the payload, and the ICRC.
   size_t headers_size = 0;
 
   std::optional<Bytes> take() override;

@@ -1,4 +1,4 @@
-// What CI's short run leaves to the full one.
+// Lets a test leave work out of CI's short run. The full run does all of it.
 #pragma once
 
 #include <gtest/gtest.h>

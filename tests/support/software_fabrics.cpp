@@ -122,7 +122,7 @@ class UdpFabric final : public HeapFabric {
   Cable cable_{a_, b_};
 };
 
-// Elsewhere the device could take an address of the machine's own.
+// Outside the network namespace of with-taps, the device could take one of the machine's own addresses.
 std::unique_ptr<Fabric> make_udp(bool has_ipv4) {
   if (std::getenv("RDMAPMD_TAPS") == nullptr) skip_test("udp runs only under tests/support/with-taps");
   return std::make_unique<UdpFabric>(has_ipv4);

@@ -39,7 +39,8 @@ int attach(Side side) {
   return fd;
 }
 
-// The kernel has made the IP header, of which the sender could only predict the part that the ICRC covers.
+// The kernel builds the IP header, so the sender had to predict the fields that the ICRC covers. This checks
+// that prediction.
 Bytes with_icrc_checked(Bytes frame) {
   const std::span covered = std::span(frame).first(frame.size() - sizeof(uint32_t));
   const uint32_t icrc = reference_icrc(covered);

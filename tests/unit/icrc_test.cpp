@@ -57,7 +57,7 @@ TEST_P(Icrc, AgreesWithZlibAtEveryLength) {
 
 TEST_P(Icrc, WritesAndChecksSeveralPacketsOfOneSize) {
   for (size_t size = kVersions[0].shortest + 4; size < 400; size += 4) {
-    std::array<Bytes, 11> frames;  // two full vectors of the widest kernel, and a rest
+    std::array<Bytes, 11> frames;  // two full vectors of the widest kernel, and a remainder
     std::array<uint8_t*, frames.size()> starts{};
     std::array<const wire::Bth*, frames.size()> headers{};
     for (size_t i = 0; i < frames.size(); ++i) {

@@ -51,7 +51,7 @@ mellanox::Capabilities capabilities_of(const Options& options) {
                               .suggests_ethernet = choose.flag(false, false),
                               .link_time = milliseconds(choose.between(0, 500, 0, 8000))};
   if (!options.pro) caps.system_eqs = 0;
-  // Without sensing, a port is as its owner has configured it.
+  // A port that cannot sense its link layer is taken to be configured for its cable.
   if (!caps.senses_ports) caps.suggests_ethernet = options.vpi_cable_is_ethernet;
   if (options.adjust) options.adjust(caps);
   return caps;

@@ -7,8 +7,8 @@
 namespace rdmapmd::model::connectx3 {
 namespace {
 
-// Two semaphores, which a read takes: ownership of the card (MLX4_OWNER_BASE) and the right to reset it
-// (Linux's mlx4_reset).
+// Two semaphores, each acquired by reading it: ownership of the card (MLX4_OWNER_BASE) and the right to reset
+// it (Linux's mlx4_reset).
 constexpr size_t kOwnerOffset = 0x8069c, kSemaphoreOffset = 0xf03fc;
 
 Function::Identity identity_of(const Options& options, const Capabilities& caps) {
@@ -52,8 +52,8 @@ void Card::check_toggle(bool toggle) {
   if (std::exchange(toggle_, toggle) == toggle) throw Violation("the toggle bit has not changed");
 }
 
-// Linux only warns about these: see mlx4_init_fw, mlx4_dev_cap and mlx4_setup_hca. The last is a query of an
-// InfiniBand port before its SET_PORT.
+// Linux only warns if one of these commands fails: see mlx4_init_fw, mlx4_dev_cap and mlx4_setup_hca. The
+// MAD_IFC is the query of an InfiniBand port before its SET_PORT.
 bool Card::is_optional(const Command& command) const {
   if (command.opcode == Opcode::MAD_IFC && hca_) {
     const Port& port = hca_->port(command.in_modifier & 0xff);

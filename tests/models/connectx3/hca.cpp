@@ -304,7 +304,7 @@ void Hca::request_operation(uint16_t type, const Block& mgm_entry) {
   raise(Event::operation_required, Block(32));
 }
 
-// On a little-endian host Linux acknowledges with the token 0, so that must do too.
+// On a little-endian host Linux acknowledges with the token 0, so the model accepts that token too.
 void Hca::get_op_req(Command& command) {
   require(!operation_requests_.empty(), "no operation is required");
   const Block& request = operation_requests_.front();

@@ -34,8 +34,8 @@ constexpr size_t kChunk = 64, kReadAhead = 2048;
 constexpr Field kOwner{0, 1, 7}, kDs{7, 1, 0, 6};
 constexpr Field kBlueFlameQpn{4, 3};
 
-// Takes the bytes that are reserved, and those that only the card writes: the alternate path, the PSN that
-// was last acknowledged, and the counters of messages and of WQEs.
+// Checks that the driver left zero the reserved bytes and those that only the card writes: the alternate
+// path, the PSN that was last acknowledged, and the counters of messages and of WQEs.
 void check_unused_fields(const Block& given) {
   for (const auto& [start, end] : {std::pair<size_t, size_t>{0x3c, 0x3e},
                                    {0x44, 0x70},
@@ -87,7 +87,7 @@ void Qp::check_path() {
   require(context[kCounterIndex] == kNoCounter ||
               (context[kCounterIndex] < hca.caps.counters && hca.init_params.has(hca_param::kCounters)),
           "there is no counter {}", context[kCounterIndex]);
-  // The bits between are the port and the SL.
+  // The bits that the masks leave out hold the port and the SL.
   require(kind == Kind::qp0 ? (context[kSchedQueue] & 0xbf) == kQp0Queue
                             : (context[kSchedQueue] & 0x83) == kDataQueue,
           "the scheduling queue is {:#x}", context[kSchedQueue]);
@@ -121,7 +121,7 @@ Path Qp::path() const {
             .pkey_index = context[layout.pkey_index],
             .next_hop = context.raw<wire::Mac>(kDmacOffset),
             .roce_version = roce_version()};
-  // Linux's _mlx4_set_path sets the two together.
+  // Linux's _mlx4_set_path sets these two VLAN flags together.
   require(context.has(kHasVlan) == context.has(kForceEthVlan),
           "a path with a VLAN must force it, and no other may");
   if (context.has(kHasVlan))

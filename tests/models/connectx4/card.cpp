@@ -51,7 +51,8 @@ void Card::start_initializing(Time duration) {
   was_polled_ = was_seen_ready_ = false;
 }
 
-// The bit is set for one read at least, so that a profile without delays still needs a loop.
+// The initializing bit reads as set at least once, so the driver must poll it even in a profile without
+// delays.
 bool Card::poll_initializing() {
   if (std::exchange(was_polled_, true) && now() >= ready_at_) was_seen_ready_ = true;
   return !was_seen_ready_;

@@ -97,7 +97,8 @@ void Cq::overrun() {
     hca_.raise(Event::cq_error, Block(Eq::kEntrySize).set(eqe::kFailedCq, number_).set(eqe::kCqSyndrome, 1));
 }
 
-// A doorbell with the sequence number of the last event crossed that event on the way, and is ignored.
+// An arm doorbell with the sequence number of the last event was rung before the driver saw that event, so it
+// is ignored.
 void Cq::arm(uint32_t uar, uint32_t request) {
   constexpr uint32_t kSolicitedOnly = 1 << 24, kReserved = 0xce000000;
   require(uar == uar_ && (request & kReserved) == 0, "CQ {:#x} is armed with {:#x} through UAR {}", number_,

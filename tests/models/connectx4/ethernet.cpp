@@ -60,7 +60,7 @@ void Rq::modify(const Input& in) {
   work();
 }
 
-// Receive WQEs are posted without a doorbell, so it keeps polling for more to flush.
+// Receive WQEs are posted without a doorbell, so an RQ in the error state keeps polling for more to flush.
 void Rq::work() {
   if (state_ != WqState::error || !flushes_) return;
   while (const auto wqe = ring_->peek()) {

@@ -57,7 +57,7 @@ bool Firmware::step() {
 bool Firmware::is_ready(CommandQueue::Posted& posted) {
   constexpr unsigned kStallInterval = 16;
   const Opcode opcode = posted.command.opcode();
-  if (!posted.due && !card_.meets_hang()) {
+  if (!posted.due && !card_.should_hang()) {
     posted.due = card_.now() + (opcode == Opcode::INIT_HCA          ? caps_.init_hca_time
                                 : ++commands_ % kStallInterval == 0 ? caps_.stall_time
                                                                     : Time{});
@@ -75,7 +75,7 @@ void Firmware::request_pages(int32_t count) {
   pages_.refuse();
 }
 
-// A command with unknown bits has been executed by the time that they are found, so it succeeds.
+// Unknown bits are found only after the command has been executed, so the command still succeeds.
 void Firmware::run(CommandQueue::Posted& posted) {
   constexpr size_t kMaxRecorded = 4096;
   Command& command = posted.command;
@@ -179,7 +179,7 @@ void Firmware::query_pages(Command& command) {
   phase_ = boots ? Phase::booted : Phase::sized;
 }
 
-// The register is 0 for a little-endian host, so any bit of it is an unknown one.
+// A little-endian host writes 0 to this register, so any bit that is set is reported as unknown.
 void Firmware::set_host_endianness(Command& command) {
   command.subject = "HOST_ENDIANNESS";
   require_phase(Phase::booted, Phase::booted);

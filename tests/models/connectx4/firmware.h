@@ -25,7 +25,7 @@ class Firmware : NonMovable {
   [[nodiscard]] bool is_enabled() const { return phase_ != Phase::disabled; }
   [[nodiscard]] bool holds(Extent extent) const;
 
-  // It exists from INIT_HCA to TEARDOWN_HCA.
+  // The HCA exists from INIT_HCA to TEARDOWN_HCA.
   std::unique_ptr<Hca> hca;
 
  private:

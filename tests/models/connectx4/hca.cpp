@@ -40,10 +40,10 @@ bool Hca::execute_on_resource(Command& command) {
     case Opcode::DEALLOC_Q_COUNTER: counter_sets.destroy(command.number()); break;
     case Opcode::QUERY_Q_COUNTER: counter_sets[command.in[bits(0xf8, 8)]]->query(command); break;
     case Opcode::CREATE_MKEY: command.reply(mkeys.table.create(*this, command)); break;
-    // Of the key's context, it gives only whether the key is free.
+    // QUERY_MKEY reports only the free bit of the mkey context.
     case Opcode::QUERY_MKEY: command.out.set(bits(0x81, 1), mkeys.table[command.number()]->is_free); break;
     case Opcode::DESTROY_MKEY: mkeys.table.destroy(command.number()); break;
-    // The key that ends a scatter list also stands in resd_lkey, because the model has no reserved lkey.
+    // The model has no reserved lkey, so resd_lkey reports the lkey that ends a scatter list.
     case Opcode::QUERY_SPECIAL_CONTEXTS: command.out.set(bits(0x60, 32), kEndOfScatterList); break;
     default: return false;
   }
@@ -164,7 +164,7 @@ void Hca::break_srq(uint32_t number) {
     if (qp->receives_from(srq) && qp->state() != Qp::State::reset) qp->fail(Event::qp_fatal);
 }
 
-// With CQEs of version 1, Linux gives this index to a queue whose user wants those of version 0.
+// With CQEs of version 1, Linux gives the user index 0xffffff to a queue whose user wants CQEs of version 0.
 std::optional<uint32_t> Hca::user_index_of(uint32_t given) const {
   constexpr uint32_t kNone = 0xffffff;
   require(settings.cqe_version || given == 0, "a user index needs CQEs of version 1");

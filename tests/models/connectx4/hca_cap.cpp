@@ -125,9 +125,9 @@ Block HcaCap::general(const Settings& settings) const {
       {bits(0x33b, 5), 24},                 // log_max_xrcd
       {bits(0x383, 5), caps_.log_max_srq},  // log_max_rmp
       {bits(0x393, 5), kLogMaxRqtSize},
-      {bits(0x3a3, 5), 9},  // log_max_stride_sz_rq, and the least
+      {bits(0x3a3, 5), 9},  // log_max_stride_sz_rq, then the minimum
       {bits(0x3ab, 5), 4},
-      {bits(0x3b3, 5), 6},  // log_max_stride_sz_sq, and the least
+      {bits(0x3b3, 5), 6},  // log_max_stride_sz_sq, then the minimum
       {bits(0x3bb, 5), 6},
       {bits(0x3db, 5), kLogMaxWqSize},
       {bits(0x3eb, 5), 12},  // log_max_vlan_list

@@ -44,7 +44,8 @@ class Mkeys final : public transport::KeyTable {
 
   uint8_t* translate_miss(transport::PdId pd, std::optional<uint32_t> responder_qp, uint32_t key,
                           uint64_t iova, uint64_t length, unsigned access) const override;
-  // The transport runs a UMR or a NOP in order as a bind, whose address is that of the SendWqe.
+  // The transport keeps a UMR or a NOP in order by running it as a window bind, whose address field points to
+  // the SendWqe.
   bool bind(transport::PdId pd, uint32_t qp, const transport::WindowBind& binding) override;
   // For a send with invalidate.
   bool invalidate(transport::PdId pd, uint32_t qp, uint32_t key) override;

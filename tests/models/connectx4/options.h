@@ -27,7 +27,7 @@ struct Capabilities {
   InlineMode inline_mode;
   // Every 16th command takes `stall_time`.
   Time boot_time, init_hca_time, stall_time, link_time;
-  // Each of these gives a driver a duty, or a choice.
+  // Each of these capabilities requires something of a driver, or offers it an option.
   bool cqe_version, qp_ts_format, bf, disable_local_lb, eswitch_manager, pg;
 };
 
@@ -39,7 +39,7 @@ struct Options {
   bool infiniband = false;
   bool roce = true;
   // Also reports the capabilities of real cards that Linux's driver would use and the model lacks, or that
-  // give a driver a duty. Linux's driver cannot run on such a model.
+  // require something of a driver. Linux's driver cannot run on such a model.
   bool rich = false;
   Profile profile = Profile::from_environment();
   // Changes what the profile has chosen.

@@ -26,7 +26,7 @@ class FirmwarePages {
   int32_t on_destroy();
 
   [[nodiscard]] bool is_waiting() const { return wanted_ != 0; }
-  // True once after a refusal, for the command that has waited.
+  // Returns true once after refuse(), for the command that was waiting for the pages.
   bool take_refusal() { return std::exchange(was_refused_, false); }
   [[nodiscard]] size_t size() const { return pages_.size(); }
   [[nodiscard]] bool overlaps(Extent extent) const;

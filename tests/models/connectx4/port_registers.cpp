@@ -236,7 +236,7 @@ Block Port::read_speeds(const Input& given) const {
   return speeds;
 }
 
-// Only the group of IEEE 802.3 counts anything. The others are of errors and priorities.
+// Only the IEEE 802.3 counter group counts anything. The other groups are for errors and priorities.
 Block Port::read_counters(const Input& given) const {
   constexpr Field kGroup = bits(0x1a, 6), kPriority = bits(0x3b, 5);
   Block counters =

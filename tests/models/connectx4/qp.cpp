@@ -20,7 +20,7 @@ Qp::Kind kind_of(const Input& context) {
 
 }  // namespace
 
-// A QP without an SRQ or an XRC domain may name none, or a dummy as Linux does.
+// A QP that uses no SRQ or no XRC domain may leave that field 0, or name a dummy object as Linux does.
 Qp::Qp(uint32_t own_number, Hca& hca, Command& command)
     : number(own_number), kind(kind_of(command.in.at(qpc::kInCommand))), hca_(hca) {
   using namespace qpc;

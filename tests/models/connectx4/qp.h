@@ -44,7 +44,7 @@ class Qp final : public ListNode<Qp>, transport::XrcDomain {
  public:
   // The values are those of the context's state field.
   enum class State : uint8_t { reset, init, rtr, rts, sqe, error = 6 };
-  // Linux changes keys through a QP of the last kind, which has no path.
+  // Linux changes mkeys through a UMR QP, which has no path.
   enum class Kind : uint8_t { rc, uc, xrc_initiator, xrc_target, ud, qp1, umr };
 
   // qp.cpp

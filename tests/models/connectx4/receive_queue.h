@@ -28,7 +28,7 @@ class ReceiveQueue : NonMovable {
 
   [[nodiscard]] virtual std::optional<ReceiveWqe> peek() const = 0;
   virtual void take() = 0;
-  // A WQE that was taken has its CQE.
+  // Called when a WQE that was taken gets its CQE.
   virtual void release(uint16_t /*index*/) {}
   // Takes the next WQE for a datagram or a frame, and fills it. The result has the index, status and length.
   std::optional<ibv_wc> scatter(Hca& hca, uint32_t pd, const Bytes& bytes);

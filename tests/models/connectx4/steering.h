@@ -1,4 +1,4 @@
-// The way of a received frame to an RQ: the NIC's flow tables, TIRs and RQ tables (RQTs).
+// The steering of a received frame to an RQ: the NIC's flow tables, TIRs and RQ tables (RQTs).
 #pragma once
 
 #include "models/connectx4/ethernet.h"
@@ -22,7 +22,7 @@ class Steering {
     uint32_t number, capacity;
     std::vector<Ref<Rq>> rqs;
   };
-  // It has an RQ or an RQT.
+  // A TIR points to an RQ or to an RQT.
   struct Tir {
     uint32_t number;
     Ref<Handle> transport_domain;

@@ -55,7 +55,7 @@ class Table {
       throw CommandError(Status::bad_resource, "there is no {} {:#x}", name_, number);
     return found->second;
   }
-  // For a field in which 0 names nothing.
+  // Looks up an optional object, and returns null for the number 0.
   [[nodiscard]] Ref<Object> unless_zero(uint32_t number) const {
     return number != 0 ? (*this)[number] : nullptr;
   }

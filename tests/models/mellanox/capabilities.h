@@ -41,7 +41,7 @@ struct Capabilities {
   bool is_secure_host;
   // For a VPI port: whether the firmware asks for SENSE_PORT, and which link layer it suggests.
   bool senses_ports, suggests_ethernet;
-  // Whether the commands fail that Linux goes on without.
+  // Whether the optional commands fail, which are those whose failure Linux tolerates.
   bool refuses_optional_commands;
   // How long an Ethernet link takes to come up.
   Time link_time;

@@ -86,15 +86,15 @@ bool Card::step() {
   or_crash([&] {
     // Doorbells that were rung before a command take effect before it.
     if (hca_) more = hca_->step();
-    if (!hcr_.has(hcr::kGo) || now() < command_ends_at_ || meets_hang()) return;
+    if (!hcr_.has(hcr::kGo) || now() < command_ends_at_ || should_hang()) return;
     run_command();
     if (hca_) more = hca_->step();
   });
   return more;
 }
 
-// The slot answers a read request in pieces as large as its own payload size. A card takes a piece that is
-// larger than its own for a malformed packet.
+// The slot answers a PCIe read request with completions as large as its own maximum payload size. A card
+// treats a completion that exceeds the card's maximum as a malformed packet.
 void Card::check_payload_size() {
   const uint32_t control = read_config(kExpressCapability + PCI_EXP_DEVCTL, 2);
   const uint32_t payload = 128U << (control >> 5 & 7), request = 128U << (control >> 12 & 7);

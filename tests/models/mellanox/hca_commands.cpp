@@ -40,7 +40,7 @@ void Hca::execute(Command& command) {
       return command.write_outbox(static_cast<InfinibandPort&>(port(port_number)).agent.process_mad(command));
     case SET_PORT: return port(port_number).configure(command);
     case INIT_PORT:
-      // An SM's first packets follow the link at once.
+      // An SM may send SMPs as soon as the link is up, so QP0 must be able to receive by then.
       require(!port(port_number).is_infiniband() ||
                   qp(special_qps[0].value_or(0) + port_number - 1).state >= Qp::State::rtr,
               "QP0 cannot receive yet");

@@ -25,8 +25,8 @@ void IcmMap::map(Command& command, bool has_virtual_addresses, const std::functi
   }
 }
 
-// Linux's mthca driver unmaps 256 KiB for a table that is smaller, and later the tables that this has
-// covered.
+// Linux's mthca driver unmaps 256 KiB even for a smaller table. It later unmaps the neighbouring tables in
+// that range again, so the model allows that.
 void IcmMap::unmap(uint64_t start, uint64_t pages) {
   require(chunks_.contains(start) || covered_.erase(start) != 0, "no chunk starts at {:#x}", start);
   const auto end = chunks_.lower_bound(start + pages * kPage);

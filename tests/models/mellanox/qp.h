@@ -127,7 +127,7 @@ class Qp : NonMovable {
 
   bool doorbell_pending_ = false;
   std::array<Watch, 3> watches_;
-  std::deque<SendWqe> outstanding_;  // of a connection: those that are read, and that no CQE has covered
+  std::deque<SendWqe> outstanding_;  // a connected QP's WQEs that were read and that no CQE covers yet
 };
 
 // Returns the syndrome that an error CQE has for this status.

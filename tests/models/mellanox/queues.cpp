@@ -106,7 +106,8 @@ void Cq::resize(EntryRing next) {
   ring_ = next;
 }
 
-// A doorbell with the sequence number of the last event crossed that event on the way, and is ignored.
+// An arm doorbell with the sequence number of the last event was rung before the driver saw that event, so it
+// is ignored.
 void Cq::arm(uint32_t uar, uint64_t doorbell) {
   const auto index = static_cast<uint32_t>(doorbell);
   const auto command = static_cast<uint32_t>(doorbell >> 56);

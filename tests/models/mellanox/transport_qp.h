@@ -8,7 +8,8 @@
 
 namespace rdmapmd::model::mellanox {
 
-// It knows no card's formats. Its owner posts WRs, and turns the completions and events into CQEs and EQEs.
+// This class knows no card's formats. Its owner posts WRs, and turns the completions and events into CQEs and
+// EQEs.
 class TransportQp : NonMovable {
  public:
   struct Options {
@@ -29,10 +30,10 @@ class TransportQp : NonMovable {
   transport::QueuePair* operator->() { return &qp_; }
   const transport::QueuePair* operator->() const { return &qp_; }
 
-  // What stands for the XRC SRQs of a PD.
+  // Returns the transport's SRQ that represents all the XRC SRQs of a PD.
   transport::XrcDomain::Srq xrc_srq(uint32_t pd) { return {pd, receive_queue_of(pd), receive_cq_}; }
-  // `next` is the WQE that the packet may take, of a queue in `pd`. Returns true if it has taken it. If the
-  // card's CQ is full, the message is not acknowledged.
+  // `next` is the receive WQE that the packet may consume, from a queue in `pd`. Returns true if the packet
+  // consumed it. If the card's CQ is full, the message is not acknowledged.
   bool on_packet(const wire::Packet& packet, uint32_t pd, std::optional<ReceiveWqe> next, bool cq_is_full);
 
   std::optional<ibv_wc> poll_receive();

@@ -18,7 +18,7 @@ struct Range {
 struct Capabilities {
   static Capabilities of(Profile profile);
 
-  // With the SMT extension the VIID is opaque, and FW_VI_CMD gives this number apart from it.
+  // With the SMT extension the VIID is opaque, and FW_VI_CMD returns the VI's number separately.
   [[nodiscard]] uint32_t vi_number() const { return (has_smt_extension ? ~viid : viid) & 0x7f; }
 
   Range ingress_queues, egress_queues, rdma_queues, srqs, tids, stids, l2t_entries;
@@ -41,7 +41,8 @@ struct Capabilities {
   bool has_autonegotiation;
   uint32_t port = 0;  // the one port that the PF is given
 
-  // The log2 of the queues for each page of BAR 2. Only the first of them have their own 128-byte segment.
+  // The log2 of the number of queues that share a page of BAR 2. Only the first queues of a page have their
+  // own 128-byte segment.
   uint32_t log_egress_per_page, log_ingress_per_page;
   uint32_t packet_shift;
   uint32_t free_list_threshold;  // in pairs of buffers

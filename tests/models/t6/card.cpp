@@ -109,7 +109,7 @@ bool Card::step() try {
 }
 
 void Card::serve_mailbox() {
-  if (mailbox_.has_command() && !meets_hang()) {
+  if (mailbox_.has_command() && !should_hang()) {
     Block command = mailbox_.take_command();
     const bool is_long = command[fw_cmd::kOpcode] == FW_INITIALIZE_CMD;
     running_ = {std::move(command),

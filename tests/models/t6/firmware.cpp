@@ -254,7 +254,7 @@ std::string Card::run_iq_command(Block& command) {
   IngressQueue& queue = sge.make_ingress(number, command);
   command.set(iq_cmd::kPhysicalIqId, number + capabilities.absolute_iq_offset).set(iq_cmd::kIqId, number);
   if (command.has(iq_cmd::kAsync)) session_->port.event_queue = number;
-  if (!command.has(iq_cmd::kFlSize)) return command.has(iq_cmd::kAsync) ? "IQ news" : "IQ plain";
+  if (!command.has(iq_cmd::kFlSize)) return command.has(iq_cmd::kAsync) ? "IQ events" : "IQ plain";
   // Both limits are those of Linux's t4_sge_alloc_rxq.
   require(
       8 * (command[iq_cmd::kFlSize] - registers_.status_slots()) >= 2 * capabilities.free_list_threshold + 16,

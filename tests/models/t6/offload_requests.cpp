@@ -49,7 +49,7 @@ void Offload::run(const EgressQueue& queue, const Block& wr) {
     return run_on_flow(look_up(connections_, wr[kFlowId], "connection"), wr);
   }
   require(queue.kind == EgressQueue::Kind::control, "a WR with opcode {:#x} is on an offload queue", opcode);
-  if (card_.meets_hang()) return;
+  if (card_.should_hang()) return;
   if (is_due(card_.fail_after)) return reply(queue.reply_queue, wr, EIO);
   if (opcode == FW_ULPTX_WR)
     resources_.tpt.write_memory(wr);

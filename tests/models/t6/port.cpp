@@ -43,7 +43,8 @@ Block Port::port_info() const {
       .set({24, 4}, link_capabilities() & (k25G | kAutonegotiates | kReedSolomon));
 }
 
-// The link partner of a port that can negotiate insists on that, and on the FEC.
+// If the port can autonegotiate, its link partner requires autonegotiation. The same goes for Reed-Solomon
+// FEC.
 void Port::configure(uint32_t requested) {
   const uint32_t offered = link_capabilities();
   require((requested & ~offered) == 0, "it asks for {:#x}, but the port has only {:#x}", requested, offered);
@@ -56,7 +57,7 @@ void Port::configure(uint32_t requested) {
 }
 
 void Port::change_module() {
-  module_type_ ^= 6;  // between that and a short-range optic
+  module_type_ ^= 6;  // toggles between passive copper and a short-range optic
   trained_at_.reset();
   is_trained_ = false;
   send_link_event();

@@ -64,7 +64,8 @@ void Resources::change_srq(const Block& wr, size_t at, bool creates) {
                            std::vector<bool>(size)});
 }
 
-// Linux's RQTs are powers of two from 16 entries. Index 0 stands for no receive in an abort.
+// Linux gives each queue a power of two of RQT entries, 16 at least. Index 0 is refused, because in an abort
+// it means that no receive was in use.
 uint32_t Resources::claim_rqt(uint32_t offset, uint32_t entries, uint32_t egress) {
   const uint32_t first = static_cast<uint32_t>(offset / kSlot);
   require(std::has_single_bit(entries) && entries >= 16 && first != 0 && offset % kSlot == 0 &&

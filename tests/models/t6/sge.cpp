@@ -17,7 +17,8 @@ Message Message::of(uint8_t opcode, uint32_t id, size_t size) {
   return {Block(size).set({0, 1}, opcode).set({0, 4, 0, 24}, id)};
 }
 
-// All of a ring is mapped, and none of it belongs to a queue of the mailbox, whose memory is surely in use.
+// Checks that the whole ring is mapped, and that it overlaps no queue that a mailbox command made. Only those
+// queues are known to be still in use.
 void Sge::check_ring(Extent ring, bool is_written) {
   for (size_t at = 0; at < ring.size; at += kPage) card_.locate(ring.address + at, is_written);
   card_.locate(ring.address + ring.size - 1, true);
@@ -191,8 +192,8 @@ void Sge::drain(IngressQueue& queue) {
   }
 }
 
-// Returns the length for the queue's entry, whose top bit says that the payload starts a new buffer. Returns
-// nothing if the free list has too few.
+// Copies a payload to free-list buffers. Returns the length field of the ingress queue's entry, whose top bit
+// says that the payload starts a new buffer. Returns nothing if the free list has too few buffers.
 std::optional<uint32_t> Sge::fill_buffers(IngressQueue& queue, const Bytes& payload) {
   const auto length = static_cast<uint32_t>(payload.size());
   const auto write = [&](Extent room, std::span<const uint8_t> bytes) {

@@ -59,7 +59,8 @@ class Tpt {
   Function& card_;
   Range tpt_, pbl_;
   Hma& hma_;
-  // The IOVA at which each valid STag starts, and the same by the unit of its entry.
+  // The IOVA at which each valid STag starts. `start_of_` finds it by the address of the TPT entry, in units
+  // of 32 bytes.
   std::multiset<uint64_t> starts_;
   std::map<uint32_t, std::multiset<uint64_t>::iterator> start_of_;
   std::unordered_map<uint32_t, Block> memory_;  // in units of 32 bytes
