@@ -37,7 +37,7 @@ Result<> Mr::revoke() {
 Result<> Mr::require_no_windows() const {
   bool is_bound = false;
   if (has_had_windows && !adapter_.error_state.has_failed())
-    adapter_.windows.for_each([&](const Mw& window) { is_bound = is_bound || window.is_bound_to(*this); });
+    adapter_.windows.for_each([&](Mw& window) { is_bound = is_bound || window.is_bound_to(*this); });
   if (is_bound) return fail(EBUSY, "a window is bound to the region: invalidate or free it first");
   return {};
 }
@@ -69,8 +69,20 @@ bool Mw::check_bind(const ibv_send_wr& wr, const rdmapmd_pd* qp_pd) {
     return false;
   const auto* own = static_cast<const Mr*>(mr);
   own->has_had_windows = true;
-  window.region_ = own;
+  window.last_posted_region_.store(own, std::memory_order_relaxed);
+  window.posted_since_query_.store(true, std::memory_order_release);
   return true;
+}
+
+// Only the HCA knows the binding, because a posted bind can fail or be flushed, and a peer can invalidate the
+// window. A command is slow, so a window is queried again only after a new bind, or if it may concern
+// `region`.
+bool Mw::is_bound_to(const Mr& region) {
+  if (posted_since_query_ || last_posted_region_ == &region || queried_lkey_ == region.lkey) {
+    posted_since_query_ = false;
+    queried_lkey_ = key_.query_bound_lkey();
+  }
+  return queried_lkey_ == region.lkey;
 }
 
 Made<rdmapmd::Mr> Adapter::register_memory(const Registration& registration) {

@@ -41,13 +41,14 @@ class Mw final : public rdmapmd::Mw, public ListNode<Mw> {
   // Returns false if the bind must fail.
   static bool check_bind(const ibv_send_wr& wr, const rdmapmd_pd* qp_pd);
 
-  [[nodiscard]] bool is_bound_to(const Mr& region) const { return region_ == &region && !key_.is_free(); }
+  [[nodiscard]] bool is_bound_to(const Mr& region);
 
  private:
   const rdmapmd_pd* const pd_;
   const Mkey key_;
-  // The region of the last bind that was posted. The window may have been invalidated since.
-  std::atomic<const Mr*> region_ = nullptr;
+  std::atomic<const Mr*> last_posted_region_ = nullptr;
+  std::atomic<bool> posted_since_query_ = false;
+  std::optional<uint32_t> queried_lkey_;
 };
 
 }  // namespace rdmapmd::mlx5

@@ -116,6 +116,20 @@ TEST_P(Windows, KeepTheirMrBusyUntilTheyAreDeallocated) {
   EXPECT_EQ(b.destroy(target->mr), 0);
 }
 
+TEST_P(Windows, KeepOnlyTheirOwnMrBusyAfterBindsThatFail) {
+  ibv_mw* window = b.make_mw(IBV_MW_TYPE_2);
+  ASSERT_EQ(bind(window), IBV_WC_SUCCESS);
+  ibv_mr* bound = target->mr;
+  for (const ibv_wc_status status : {IBV_WC_MW_BIND_ERR, IBV_WC_WR_FLUSH_ERR}) {
+    target = &b.make_buffer(4096, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+    ASSERT_EQ(bind(window), status);
+    EXPECT_EQ(b.destroy(target->mr), 0);
+    EXPECT_EQ(b.destroy(bound), -EBUSY);
+  }
+  ASSERT_EQ(b.destroy(window), 0);
+  EXPECT_EQ(b.destroy(bound), 0);
+}
+
 TEST_P(Windows, NeedAnMrWithTheRightRangeAndAccessFlags) {
   ibv_mw* window = b.make_mw(IBV_MW_TYPE_1);
   EXPECT_EQ(bind(window, IBV_ACCESS_REMOTE_WRITE, 4096), IBV_WC_MW_BIND_ERR);

@@ -70,8 +70,12 @@ Mkey::Input Mkey::input_for(const Window& window) {
                      {mkc::translations_octword_size, 4}});
 }
 
-bool Mkey::is_free() const {
-  return hca_.commands.run<0x130>(command_on(Op::QUERY_MKEY, object_.number)).get(kMkc + mkc::free) != 0;
+// The output ends with the KLM entries, which Linux reads in pagefault_single_data_segment.
+std::optional<uint32_t> Mkey::query_bound_lkey() const {
+  constexpr Field klm0_mkey{0x8a0, 32};
+  const auto output = hca_.commands.run<0x130>(command_on(Op::QUERY_MKEY, object_.number));
+  if (output.get(kMkc + mkc::free) != 0) return std::nullopt;
+  return static_cast<uint32_t>(output.get(klm0_mkey));
 }
 
 }  // namespace rdmapmd::mlx5

@@ -30,8 +30,8 @@ class Mkey final : public Resource {
   Mkey(Hca& hca, const Physical& physical) : Mkey(hca, input_for(physical), {}) {}
   Mkey(Hca& hca, const Window& window) : Mkey(hca, input_for(window), {}) {}
 
-  // Issues QUERY_MKEY, and returns whether the mkey is in the free state, as an unbound MW is.
-  [[nodiscard]] bool is_free() const;
+  // Issues QUERY_MKEY for an MW, and returns the lkey of the MR that it is bound to, if any.
+  [[nodiscard]] std::optional<uint32_t> query_bound_lkey() const;
 
  private:
   using Input = Mailbox<0x110>;

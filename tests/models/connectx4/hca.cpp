@@ -40,8 +40,7 @@ bool Hca::execute_on_resource(Command& command) {
     case Opcode::DEALLOC_Q_COUNTER: counter_sets.destroy(command.number()); break;
     case Opcode::QUERY_Q_COUNTER: counter_sets[command.in[bits(0xf8, 8)]]->query(command); break;
     case Opcode::CREATE_MKEY: command.reply(mkeys.table.create(*this, command)); break;
-    // QUERY_MKEY reports only the free bit of the mkey context.
-    case Opcode::QUERY_MKEY: command.out.set(bits(0x81, 1), mkeys.table[command.number()]->is_free); break;
+    case Opcode::QUERY_MKEY: mkeys.table[command.number()]->query(command); break;
     case Opcode::DESTROY_MKEY: mkeys.table.destroy(command.number()); break;
     // The model has no reserved lkey, so resd_lkey reports the lkey that ends a scatter list.
     case Opcode::QUERY_SPECIAL_CONTEXTS: command.out.set(bits(0x60, 32), kEndOfScatterList); break;

@@ -77,6 +77,12 @@ Mkey::Mkey(uint32_t index, Hca& hca, Command& command) {
   }
 }
 
+// The KLM entries lie where CREATE_MKEY has its pages (Linux's struct mlx5_ifc_query_mkey_out_bits).
+void Mkey::query(Command& command) const {
+  command.out.set(mkc::kFree.after(mkc::kInCommand), is_free);
+  command.out.set(Field{Hca::kPageList + 4, 4}, klm.lkey);
+}
+
 // With pg_access, the low bits of each address allow reading and writing.
 void Mkey::map_pages(Hca& hca, const Input& in) {
   constexpr Field kPageAccess = bits(0x60, 1), kActualOctwords = bits(0x300, 32);

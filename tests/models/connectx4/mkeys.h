@@ -17,6 +17,8 @@ struct Mkey {
   static constexpr uint32_t kAnyQp = 0xffffff;
 
   Mkey(uint32_t index, Hca& hca, Command& command);
+  // Answers QUERY_MKEY, with only the free bit and the key in the first KLM entry.
+  void query(Command& command) const;
 
   uint32_t key, qp;
   Ref<Handle> pd;
