@@ -106,12 +106,12 @@ class Meter {
 
  private:
   void activate_port() {
-    rdmapmd::model::Socket& socket = rack_.sockets.front();
-    rdmapmd::model::SubnetManager manager([&](const auto& frame) { socket.card.receive(frame); });
+    rdmapmd::model::PciSlot& slot = rack_.slots.front();
+    rdmapmd::model::SubnetManager manager([&](const auto& frame) { slot.card.receive(frame); });
     manager.turn = [&] {
       rdmapmd_progress(group_);
       rack_.step();
-      for (const auto& frame : std::exchange(socket.sent, {})) manager.intercept(frame);
+      for (const auto& frame : std::exchange(slot.sent, {})) manager.intercept(frame);
     };
     manager.activate();
   }
@@ -139,7 +139,7 @@ class Meter {
   template <class Call>
   void measure(const char* name, uint64_t allowed_doorbells, Call call) {
     if (name == nullptr) return expect_burst(call());
-    auto& card = rack_.sockets.front().card;
+    auto& card = rack_.slots.front().card;
     card.register_reads = card.doorbells = 0;
     uint16_t count = 0;
     const Steps steps = step_through([&] { count = call(); });

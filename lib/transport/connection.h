@@ -13,7 +13,7 @@ namespace rdmapmd::transport {
 struct SharedResources;
 
 // How often a link loses or reorders packets.
-enum class Losses : uint8_t { never, rare, usual };
+enum class LossRate : uint8_t { never, rare, usual };
 
 // The part of the QP context that both the requester and the responder read.
 struct Connection {
@@ -26,13 +26,13 @@ struct Connection {
   uint8_t mtu_log2 = 8;
   wire::Service service = wire::Service::rc;
   bool is_direct = false;  // the route has a DirectPath
-  Losses losses = Losses::rare;
+  LossRate loss_rate = LossRate::rare;
   uint32_t qkey = 0;
   uint32_t bth_flags = service != wire::Service::ud ? wire::Bth::kMigrated : 0;  // of every packet
   uint8_t vendor_err = 0;  // why the QP has failed, for the CQEs with an error
   SharedResources* shared = nullptr;
 
-  [[nodiscard]] bool is_lossless() const { return losses == Losses::never; }
+  [[nodiscard]] bool is_lossless() const { return loss_rate == LossRate::never; }
   [[nodiscard]] bool reliable() const { return service == wire::Service::rc || is_xrc(); }
   [[nodiscard]] bool is_xrc() const { return service == wire::Service::xrc; }
   // Checks an rkey for a request that this QP received. Returns null if the access is not allowed.

@@ -90,8 +90,8 @@ void QueuePair::on_reference(const wire::Packet& packet, const Reference& refere
   reschedule();
 }
 
-bool QueuePair::waits_with_one_sided(Time now) {
-  const bool waits = requester_.waits_with_one_sided(now);
+bool QueuePair::oldest_unacked_is_one_sided(Time now) {
+  const bool waits = requester_.oldest_unacked_is_one_sided(now);
   reschedule();
   return waits;
 }
@@ -196,7 +196,7 @@ void QueuePair::reset() {
   connection_.route = nullptr;
   connection_.is_direct = false;
   connection_.vendor_err = 0;
-  connection_.losses = Losses::rare;
+  connection_.loss_rate = LossRate::rare;
   back_pressure_ = nullptr;
   pacer_ = {};
   established_ = draining_ = congested_ = cnp_due_ = false;

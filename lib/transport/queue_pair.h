@@ -53,7 +53,7 @@ class QueuePair : public ListNode<QueuePair>, Timer {
   void detach_srq(const ReceiveQueue& srq);
 
   // This holds until the next reset.
-  void set_losses(Losses losses) { connection_.losses = losses; }
+  void set_loss_rate(LossRate rate) { connection_.loss_rate = rate; }
 
   // Direct transfers, which direct.h describes. The link allows them after set_route(), until the next reset.
   void allow_direct() { connection_.is_direct = true; }
@@ -61,7 +61,7 @@ class QueuePair : public ListNode<QueuePair>, Timer {
   void on_transferred(wire::Psn expected);
   void on_reference(const wire::Packet& packet, const Reference& reference, DirectPath& path);
   // See the Requester's functions of the same names.
-  [[nodiscard]] bool waits_with_one_sided(Time now);
+  [[nodiscard]] bool oldest_unacked_is_one_sided(Time now);
   void on_recalled(bool none_was_read);
 
   // Call prefetch() first, because prefetch_next_wqe() reads the fields that it loads.

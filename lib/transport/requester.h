@@ -81,7 +81,7 @@ class Requester {
   // Executes the next WQEs directly, for a QP that cannot send packets now. Returns false if it did nothing.
   bool fill_directly(Batch& batch, Time now);
   // Whether the oldest packet that the responder has not executed belongs to a WQE that could go directly.
-  [[nodiscard]] bool waits_with_one_sided(Time now);
+  [[nodiscard]] bool oldest_unacked_is_one_sided(Time now);
   // The link has recalled the packets that the peer had not read, so they are sent again. `none_was_read`
   // says that the responder cannot be executing any of them.
   void on_recalled(bool none_was_read);
@@ -200,8 +200,8 @@ class Requester {
   void start_timer(bool response_due, Time now) {
     constexpr uint32_t kBurst = 8;
     if (!response_due) return timer_.start_probe(connection_.shared->probe_delay, now);
-    const Losses threshold = window_.in_flight() >= kBurst ? Losses::rare : Losses::usual;
-    timer_.start(connection_.losses >= threshold, now);
+    const LossRate threshold = window_.in_flight() >= kBurst ? LossRate::rare : LossRate::usual;
+    timer_.start(connection_.loss_rate >= threshold, now);
   }
 
   [[nodiscard]] bool has_wqe_to_send() const { return !stalled_ && next_wqe_ != queue_.tail(); }

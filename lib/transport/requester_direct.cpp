@@ -170,7 +170,7 @@ bool Requester::send_by_reference(SendWqe& wqe, Batch& batch, Time now) {
   return true;
 }
 
-bool Requester::waits_with_one_sided(Time now) {
+bool Requester::oldest_unacked_is_one_sided(Time now) {
   if (!connection_.is_direct || failed_ || queue_.empty()) return false;
   return take_implied_ack(direct_path(), now) == window_.oldest() && !refused_ && !queue_.empty() &&
          is_one_sided(queue_[queue_.head()]) && !window_.all_acknowledged();

@@ -27,12 +27,12 @@ void run_on_model(const testrdma::Options& options) {
   const bool is_t6 = model != nullptr && model == std::string_view("t6");
   Rack rack({is_t6 ? CardOptions(t6::Options{mac}) : CardOptions(connectx3::Options{mac})});
   running_rack = &rack;
-  Socket& socket = rack.sockets.front();
-  socket.card.fail_after = number_in("FAIL_AFTER");
-  socket.card.hang_after = number_in("HANG_AFTER");
+  PciSlot& slot = rack.slots.front();
+  slot.card.fail_after = number_in("FAIL_AFTER");
+  slot.card.hang_after = number_in("HANG_AFTER");
   // This changes one byte of the selftest's longest messages, which have DMA writes of whole packets.
   if (number_in("GARBLE"))
-    socket.card.garble = [](auto& bytes) {
+    slot.card.garble = [](auto& bytes) {
       if (bytes.size() > 1000) bytes[500] ^= 1;
     };
   std::jthread card([&rack](const std::stop_token& stop) {
@@ -41,8 +41,7 @@ void run_on_model(const testrdma::Options& options) {
   });
   testrdma::selftest::run_steps(options);
   card = {};
-  if (!socket.complaints.empty())
-    throw testrdma::Failure("the model complains: {}", socket.complaints.front());
+  if (!slot.complaints.empty()) throw testrdma::Failure("the model complains: {}", slot.complaints.front());
 }
 
 }  // namespace
@@ -58,7 +57,7 @@ extern "C" int __wrap_rte_log(uint32_t level, uint32_t type, const char* format,
   if (command != nullptr &&
       std::string_view(line.data()).starts_with(fmt::format("rdmapmd.trace: {} in_modifier", command))) {
     const std::scoped_lock lock(running_rack->mutex);
-    running_rack->sockets.front().card.fail_after = 0;
+    running_rack->slots.front().card.fail_after = 0;
   }
   return __real_rte_log(level, type, "%s", line.data());
 }

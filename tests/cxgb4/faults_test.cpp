@@ -15,21 +15,21 @@ class T6BringUp : public testing::TestWithParam<int> {
           .has_configuration_in_flash = GetParam() != 2,
           .adjust = [](model::t6::Capabilities& all) { all.hma_mebibytes = GetParam() == 3 ? 1 : 0; }},
       kInitialisedT6};
-  model::Socket& socket = fabric.socket(Side::a);
+  model::PciSlot& slot = fabric.slot(Side::a);
 };
 INSTANTIATE_TEST_SUITE_P(, T6BringUp, testing::Range(0, 4),
                          [](const auto& each) { return kNames.at(static_cast<size_t>(each.param)); });
 
 TEST_P(T6BringUp, UnwindsFromEachCommandThatFails) {
-  EXPECT_GT(fail_each_step(fabric, socket.card.fail_after, "the card refuses", true), 40U);
+  EXPECT_GT(fail_each_step(fabric, slot.card.fail_after, "the card refuses", true), 40U);
 }
 
 TEST_P(T6BringUp, GivesUpOnEachCommandThatHangs) {
-  EXPECT_GT(fail_each_step(fabric, socket.card.hang_after, "got no answer in 10 s", false), 40U);
+  EXPECT_GT(fail_each_step(fabric, slot.card.hang_after, "got no answer in 10 s", false), 40U);
 }
 
 TEST_P(T6BringUp, UnwindsFromEachMappingThatFails) {
-  EXPECT_GT(fail_each_step(fabric, socket.fail_map_after, "IOMMU", true), 0U);
+  EXPECT_GT(fail_each_step(fabric, slot.fail_map_after, "IOMMU", true), 0U);
 }
 
 TEST_P(T6BringUp, ShutsDownWhicheverCommandFails) { fail_each_step_of_closing(fabric); }
@@ -37,7 +37,7 @@ TEST_P(T6BringUp, ShutsDownWhicheverCommandFails) { fail_each_step_of_closing(fa
 TEST_P(T6BringUp, RefusesAPortThatItLacksAndAnUnknownDevarg) {
   for (const char* more : {",port=2", ",combine=2", ",roce=2"})
     EXPECT_EQ(errno_of(rdmapmd_open((fabric.devargs(Side::a) + more).c_str())), EINVAL) << more;
-  EXPECT_TRUE(socket.card.is_shut_down());
+  EXPECT_TRUE(slot.card.is_shut_down());
 }
 
 class T6Faults : public T6Pair {

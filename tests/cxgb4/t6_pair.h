@@ -14,7 +14,7 @@ class T6Pair : public testing::Test, protected TwoNodes {
       : TwoNodes(std::make_unique<CardFabric>(kColdT6, kInitialisedT6, devargs, mtu)) {}
 
   model::t6::Card& card(Side side) {
-    return static_cast<model::t6::Card&>(static_cast<CardFabric&>(*fabric).socket(side).card);
+    return static_cast<model::t6::Card&>(static_cast<CardFabric&>(*fabric).slot(side).card);
   }
 
   // Sends a message of which only the first packet arrives. The rest follows when the cable is released.

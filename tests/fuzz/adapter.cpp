@@ -54,7 +54,7 @@ void adapter(Input& input) {
   CardFabric& cards = *fabric;
   Testbed testbed(std::move(fabric), pool);
   Scenario scenario(testbed, input);
-  for (const Side side : {Side::a, Side::b}) cards.socket(side).card.garble = DmaCorrupter(input);
+  for (const Side side : {Side::a, Side::b}) cards.slot(side).card.garble = DmaCorrupter(input);
   const bool infiniband = testbed.a.is_infiniband();
   scenario.run([&] {
     if (infiniband && input.one_in(2)) send_mutated_smp(cards.manager(Side::b), input);

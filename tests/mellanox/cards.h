@@ -15,7 +15,7 @@ class Cards : public testing::Test, protected TwoNodes {
   explicit Cards(std::unique_ptr<CardFabric> made) : TwoNodes(std::move(made)) {}
 
   CardFabric& cards() { return static_cast<CardFabric&>(*fabric); }
-  model::Function& card(Side side) { return cards().socket(side).card; }
+  model::Function& card(Side side) { return cards().slot(side).card; }
 };
 
 using model::mellanox::Capabilities;

@@ -18,7 +18,7 @@ TEST(CardDevargs, InvalidValuesAreExplainedAndLeaveTheCardShutDown) {
                                        {"colour=red", "blueflame"}}) {
     EXPECT_EQ(errno_of(rdmapmd_open((model::Rack::address_of(0) + "," + devargs).c_str())), EINVAL);
     EXPECT_TRUE(error_has(cause)) << rdmapmd_error();
-    EXPECT_TRUE(fabric.socket(Side::a).card.is_shut_down());
+    EXPECT_TRUE(fabric.slot(Side::a).card.is_shut_down());
   }
 }
 

@@ -8,29 +8,29 @@ class BringUp : public testing::TestWithParam<CardType> {
  protected:
   const std::unique_ptr<CardFabric> made = GetParam().make(",vlan=5");
   CardFabric& fabric = *made;
-  model::Socket& socket = fabric.socket(Side::a);
+  model::PciSlot& slot = fabric.slot(Side::a);
 };
 RDMAPMD_FOR_CARDS(BringUp, kPro, kPlain, kMlx4Ib, kLx, kEx, kCx4, kCx6, kCx6Vf);
 
 TEST_P(BringUp, UnwindsFromEachCommandThatFails) {
   // When mlx5's MANAGE_PAGES fails, the error is that of the command which waited for the pages.
   const char* const cause = GetParam().mlx5 ? "failed with status" : "an internal error";
-  EXPECT_GT(fail_each_step(fabric, socket.card.fail_after, cause, true), 40U);
-  EXPECT_TRUE(socket.card.is_shut_down());
+  EXPECT_GT(fail_each_step(fabric, slot.card.fail_after, cause, true), 40U);
+  EXPECT_TRUE(slot.card.is_shut_down());
 }
 
 TEST_P(BringUp, TimesOutOnEachCommandThatHangs) {
-  EXPECT_GT(fail_each_step(fabric, socket.card.hang_after, "got no answer in 60 s", false), 40U);
+  EXPECT_GT(fail_each_step(fabric, slot.card.hang_after, "got no answer in 60 s", false), 40U);
 }
 
 TEST_P(BringUp, UnwindsFromEachMappingThatFails) {
-  EXPECT_GT(fail_each_step(fabric, socket.fail_map_after, "IOMMU", true), GetParam().mlx5 ? 0U : 2U);
+  EXPECT_GT(fail_each_step(fabric, slot.fail_map_after, "IOMMU", true), GetParam().mlx5 ? 0U : 2U);
 }
 
 TEST_P(BringUp, UnwindsWhenMemoryRunsOut) {
   fabric.without_memory(
       [this] { EXPECT_EQ(errno_of(rdmapmd_open((fabric.devargs(Side::a)).c_str())), ENOMEM); });
-  EXPECT_TRUE(socket.card.is_shut_down());
+  EXPECT_TRUE(slot.card.is_shut_down());
 }
 
 TEST_P(BringUp, ShutsDownWhicheverCommandFails) { fail_each_step_of_closing(fabric); }
@@ -68,7 +68,7 @@ class Faults : public EachCardType {
   void expect_to_work_when_opened_again() {
     cable().release(Side::a);
     std::destroy_at(&a);
-    EXPECT_TRUE(cards().socket(Side::a).mappings.empty());
+    EXPECT_TRUE(cards().slot(Side::a).mappings.empty());
     std::construct_at(&a, fabric->devargs(Side::a));
     if (a.is_infiniband()) cards().manager(Side::a).activate();
     EXPECT_EQ(run(connect(), {.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_SUCCESS);

@@ -9,8 +9,7 @@ namespace {
 constexpr model::Profile kSmall;
 
 model::connectx3::Hca& hca_of(TwoNodes& nodes, Side side) {
-  return static_cast<model::connectx3::Card&>(static_cast<CardFabric&>(*nodes.fabric).socket(side).card)
-      .hca();
+  return static_cast<model::connectx3::Card&>(static_cast<CardFabric&>(*nodes.fabric).slot(side).card).hca();
 }
 
 void expect_a_write_to_work(TwoNodes& nodes) {
@@ -124,11 +123,11 @@ TEST(Firmware, WarningsOfHeatAndOfBadCablesAreCounted) {
 TEST(PciePayload, IsRestoredOrElseMadeSafe) {
   for (const bool restores : {true, false}) {
     auto fabric = kPro.make(kSmall, [](Capabilities& caps) { caps.slot_payload_bytes = 256; });
-    model::Socket& socket = fabric->socket(Side::a);
-    socket.restores_config_on_close = restores;
+    model::PciSlot& slot = fabric->slot(Side::a);
+    slot.restores_config_on_close = restores;
     TwoNodes nodes(std::move(fabric));
     expect_a_write_to_work(nodes);
-    const uint32_t control = socket.card.read_config(model::Function::kExpressCapability + 8, 2);
+    const uint32_t control = slot.card.read_config(model::Function::kExpressCapability + 8, 2);
     EXPECT_EQ(std::pair(128U << (control >> 5 & 7), 128U << (control >> 12 & 7)),
               restores ? std::pair(256U, 512U) : std::pair(128U, 128U));
   }

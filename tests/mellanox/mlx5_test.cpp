@@ -31,7 +31,7 @@ void expect_refusal(const CardFabric& fabric, int code, std::initializer_list<st
 TEST(Mlx5Refusals, OfAnInfinibandPortGiveTheCommandThatMakesItEthernet) {
   const auto fabric = kCx6.make_mlx5([](Mlx5Options& options) { options.infiniband = true; });
   expect_refusal(*fabric, ENODEV, {"is InfiniBand", "mstconfig -d 0000:00:00.0 set LINK_TYPE_P1=ETH"});
-  EXPECT_TRUE(fabric->socket(Side::a).card.is_shut_down());
+  EXPECT_TRUE(fabric->slot(Side::a).card.is_shut_down());
 }
 
 TEST(Mlx5Refusals, OfAFunctionWithoutRoceGiveTheCommandThatSwitchesItOn) {
@@ -76,7 +76,7 @@ TEST_P(Mlx5Profiles, RunTrafficOnEachKindOfFunction) {
 TEST(Mlx5Pages, ComeAndGoWithTheObjects) {
   Mlx5Nodes nodes(kCx4.make_mlx5(
       [](Mlx5Options& options) { adjust(options, [](auto& all) { all.pages_per_request = 700; }); }));
-  const auto& mappings = nodes.cards().socket(Side::a).mappings;
+  const auto& mappings = nodes.cards().slot(Side::a).mappings;
   const size_t before = mappings.size();
   std::vector<ibv_mw*> windows(2000);
   for (ibv_mw*& window : windows) window = nodes.a.make_mw(IBV_MW_TYPE_1);

@@ -157,7 +157,7 @@ class MixedFabric final : public Fabric {
  private:
   std::string more_devargs_;
   model::Rack rack_;
-  CardPlug card_{rack_.sockets.front()};
+  CardPlug card_{rack_.slots.front()};
   RingPort port_{Side::b};
   Cable cable_{card_, port_};
 };

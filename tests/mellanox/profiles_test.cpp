@@ -53,7 +53,7 @@ void expect_datagrams_to_work(TwoNodes& nodes) {
 }
 
 void expect_to_work(std::unique_ptr<CardFabric> made) {
-  const model::Function& card = made->socket(Side::a).card;
+  const model::Function& card = made->slot(Side::a).card;
   TwoNodes nodes(std::move(made));
   ASSERT_EQ(nodes.a.port().state, IBV_PORT_ACTIVE);
   nodes.reopen([&] { EXPECT_TRUE(card.is_shut_down()); });

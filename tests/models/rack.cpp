@@ -71,13 +71,9 @@ class ModelBar final : public pci::Bar {
 // Like vfio-pci, it resets a function that has FLR when it is opened and when it is closed.
 class ModelDevice final : public pci::Device {
  public:
-  ModelDevice(std::mutex& mutex, Socket& socket)
-      : mutex_(mutex),
-        socket_(socket),
-        card_(socket.card),
-        control_(mutex, card_, 0),
-        doorbells_(mutex, card_, 2) {
-    socket.is_open = true;
+  ModelDevice(std::mutex& mutex, PciSlot& slot)
+      : mutex_(mutex), slot_(slot), card_(slot.card), control_(mutex, card_, 0), doorbells_(mutex, card_, 2) {
+    slot.is_open = true;
     try_reset();
     card_.was_abandoned = false;
     first_control_ = shown_control_ = card_.read_config(kDeviceControl, 2);
@@ -85,14 +81,14 @@ class ModelDevice final : public pci::Device {
 
   ~ModelDevice() override {
     const ModelLock lock(mutex_);
-    if (!socket_.mappings.empty()) socket_.complaints.emplace_back("memory is left mapped");
-    if (card_.is_bus_master()) socket_.complaints.emplace_back("the card is left free to do DMA");
+    if (!slot_.mappings.empty()) slot_.complaints.emplace_back("memory is left mapped");
+    if (card_.is_bus_master()) slot_.complaints.emplace_back("the card is left free to do DMA");
     card_.was_abandoned = !card_.is_shut_down();
     card_.reset_function();
     if (card_.identity.has_flr) card_.write_config(Function::kMsixCapability + PCI_MSIX_FLAGS, 2, 0);
-    socket_.eventfds.clear();
+    slot_.eventfds.clear();
     restore_config();
-    socket_.is_open = false;
+    slot_.is_open = false;
   }
 
   [[nodiscard]] int socket() const override { return -1; }
@@ -129,31 +125,31 @@ class ModelDevice final : public pci::Device {
   }
   pci::Bar& bar(unsigned index) override { return index == 0 ? control_ : doorbells_; }
   pci::IommuLimits iommu_limits() override {
-    return {{{0, 0xfee00000}, {0xfef00000, uint64_t{1} << 39}}, socket_.max_mappings};
+    return {{{0, 0xfee00000}, {0xfef00000, uint64_t{1} << 39}}, slot_.max_mappings};
   }
 
   void map(uint64_t address, void* memory, size_t size, bool writable) override {
     const ModelLock lock(mutex_);
-    if (is_due(socket_.fail_map_after)) throw Failure(ENOMEM, "the IOMMU refuses a mapping");
-    const auto next = socket_.mappings.lower_bound(address + size);
-    if (next != socket_.mappings.begin() && std::prev(next)->first + std::prev(next)->second.size > address)
-      socket_.complaints.push_back(fmt::format("{:#x} is mapped twice", address));
-    socket_.mappings[address] = {static_cast<uint8_t*>(memory), size, writable};
+    if (is_due(slot_.fail_map_after)) throw Failure(ENOMEM, "the IOMMU refuses a mapping");
+    const auto next = slot_.mappings.lower_bound(address + size);
+    if (next != slot_.mappings.begin() && std::prev(next)->first + std::prev(next)->second.size > address)
+      slot_.complaints.push_back(fmt::format("{:#x} is mapped twice", address));
+    slot_.mappings[address] = {static_cast<uint8_t*>(memory), size, writable};
   }
 
   void unmap(uint64_t address, size_t size) noexcept override {
     const ModelLock lock(mutex_);
-    if (card_.holds(address, size)) socket_.complaints.emplace_back("memory is unmapped under the card");
+    if (card_.holds(address, size)) slot_.complaints.emplace_back("memory is unmapped under the card");
     card_.on_read_barrier();
     card_.forget({address, size});
-    socket_.mappings.erase(address);
+    slot_.mappings.erase(address);
   }
 
   unsigned interrupt_vectors() override { return card_.identity.vectors; }
 
   void route_interrupts(std::span<const int> eventfds) override {
     const ModelLock lock(mutex_);
-    socket_.eventfds.assign(eventfds.begin(), eventfds.end());
+    slot_.eventfds.assign(eventfds.begin(), eventfds.end());
     for (size_t i = 0; i < eventfds.size(); ++i)
       card_.write(
           base_of(0) + card_.identity.msix_table + PCI_MSIX_ENTRY_SIZE * i + PCI_MSIX_ENTRY_VECTOR_CTRL, 4,
@@ -170,19 +166,19 @@ class ModelDevice final : public pci::Device {
     return (card_.read_config(kDeviceControl, 2) & kept) | (value & ~kept);
   }
   void restore_config() {
-    if (socket_.restores_config_on_close) card_.write_config(kDeviceControl, 2, first_control_);
+    if (slot_.restores_config_on_close) card_.write_config(kDeviceControl, 2, first_control_);
   }
 
   uint32_t first_control_, shown_control_;
   std::mutex& mutex_;
-  Socket& socket_;
+  PciSlot& slot_;
   Function& card_;
   ModelBar control_, doorbells_;
 };
 
 }  // namespace
 
-uint8_t* Socket::translate(uint64_t address, bool writes) {
+uint8_t* PciSlot::translate(uint64_t address, bool writes) {
   const auto next = mappings.upper_bound(address);
   if (next == mappings.begin()) return nullptr;
   const auto& [start, mapping] = *std::prev(next);
@@ -190,11 +186,11 @@ uint8_t* Socket::translate(uint64_t address, bool writes) {
                                                                          : nullptr;
 }
 
-void Socket::interrupt(unsigned vector, uint64_t /*address*/, uint32_t /*data*/) {
+void PciSlot::interrupt(unsigned vector, uint64_t /*address*/, uint32_t /*data*/) {
   eventfd_write(eventfds.at(vector), 1);
 }
 
-bool Socket::reports_barriers() const {
+bool PciSlot::reports_barriers() const {
 #ifdef RDMAPMD_BARRIER_HOOKS
   return true;
 #else
@@ -203,7 +199,7 @@ bool Socket::reports_barriers() const {
 }
 
 Rack::Rack(const std::vector<CardOptions>& cards) {
-  for (const CardOptions& options : cards) sockets.emplace_back(options, clock_);
+  for (const CardOptions& options : cards) slots.emplace_back(options, clock_);
   use(this);
   pci::barrier_hook = on_barrier;
 }
@@ -217,40 +213,40 @@ void Rack::on_barrier(pci::Barrier barrier) {
   auto& rack = static_cast<Rack&>(current());
   const ModelLock lock(rack.mutex);
   if (barrier == pci::Barrier::fence) last_step = LastStep::fence;
-  for (Socket& socket : rack.sockets) {
+  for (PciSlot& slot : rack.slots) {
     if (barrier == pci::Barrier::observe)
-      socket.card.on_read_barrier();
+      slot.card.on_read_barrier();
     else
-      socket.card.on_write_barrier();
+      slot.card.on_write_barrier();
   }
 }
 
 void Rack::step(Time elapsed) {
   const ModelLock lock(mutex);
   clock_ += elapsed;
-  for (Socket& socket : sockets) {
-    socket.card.step();
+  for (PciSlot& slot : slots) {
+    slot.card.step();
     // For ./dev mutants, where a test would otherwise wait a minute for a card that has stopped.
-    if (!socket.complaints.empty() && std::getenv("RDMAPMD_STOP_AT_COMPLAINT") != nullptr) {
-      fmt::print(stderr, "A model complains: {:?}\n", socket.complaints.front());
+    if (!slot.complaints.empty() && std::getenv("RDMAPMD_STOP_AT_COMPLAINT") != nullptr) {
+      fmt::print(stderr, "A model complains: {:?}\n", slot.complaints.front());
       std::_Exit(EXIT_FAILURE);
     }
   }
 }
 
-Socket& Rack::free_socket(const std::string& address) {
-  for (size_t i = 0; i < sockets.size(); ++i)
-    if (address == address_of(i) && !sockets[i].is_open) return sockets[i];
+PciSlot& Rack::free_slot(const std::string& address) {
+  for (size_t i = 0; i < slots.size(); ++i)
+    if (address == address_of(i) && !slots[i].is_open) return slots[i];
   throw Failure(ENODEV, "there is no free card at {:?}", address);
 }
 
 pci::Identity Rack::identify(const std::string& address) {
-  const Function::Identity& ids = free_socket(address).card.identity;
+  const Function::Identity& ids = free_slot(address).card.identity;
   return {address, ids.vendor, ids.device};
 }
 
 std::unique_ptr<pci::Device> Rack::open(const std::string& address) {
-  return std::make_unique<ModelDevice>(mutex, free_socket(address));
+  return std::make_unique<ModelDevice>(mutex, free_slot(address));
 }
 
 }  // namespace rdmapmd::model

@@ -12,12 +12,12 @@ namespace rdmapmd::model {
 
 // One PCI slot of the rack: a card, its IOMMU mappings and its MSI-X eventfds. A test with several threads
 // holds the rack's mutex while it uses one.
-class Socket final : Host {
+class PciSlot final : Host {
   const Time& clock_;
   std::unique_ptr<Function> owned_;
 
  public:
-  Socket(const CardOptions& options, const Time& clock)
+  PciSlot(const CardOptions& options, const Time& clock)
       : clock_(clock), owned_(make_card(*this, options)), card(*owned_) {}
 
   struct Mapping {
@@ -55,16 +55,16 @@ class Rack final : pci::Bus {
   explicit Rack(const std::vector<CardOptions>& cards);
   ~Rack();
 
-  static std::string address_of(size_t socket) { return fmt::format("0000:00:{:02x}.0", socket); }
+  static std::string address_of(size_t slot) { return fmt::format("0000:00:{:02x}.0", slot); }
   void step(Time elapsed = {});
   // True while model code runs, so that benchmarks and allocation tests count only the driver's work.
   static inline thread_local volatile bool is_in_model = false;
 
   std::mutex mutex;
-  std::deque<Socket> sockets;
+  std::deque<PciSlot> slots;
 
  private:
-  Socket& free_socket(const std::string& address);
+  PciSlot& free_slot(const std::string& address);
   pci::Identity identify(const std::string& address) override;
   std::unique_ptr<pci::Device> open(const std::string& address) override;
   void pause(std::chrono::microseconds time) override { step(time); }

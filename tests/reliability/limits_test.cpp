@@ -63,7 +63,7 @@ TEST_P(Limits, OfCqsSrqsAndQpsEndInEnomem) {
 TEST_P(Limits, OfMrsPdsMwsAndAhsEndInEnomem) {
   // The card models are slow with tens of thousands of DMA mappings.
   if (auto* cards = dynamic_cast<CardFabric*>(fabric.get()))
-    reopen([=] { cards->socket(Side::a).max_mappings = 1000; });
+    reopen([=] { cards->slot(Side::a).max_mappings = 1000; });
   std::array<uint8_t, 8> bytes{};
   const ibv_ah_attr address = QpParams{}.attributes(b.gid(), 0).ah_attr;
   // A million MRs take seconds. The software adapter has the same MR table on every link, so only shm fills

@@ -6,12 +6,12 @@
 
 namespace rdmapmd::test {
 
-CardPlug::~CardPlug() { EXPECT_EQ(socket_.complaints, std::vector<std::string>{}); }
+CardPlug::~CardPlug() { EXPECT_EQ(slot_.complaints, std::vector<std::string>{}); }
 
 std::optional<Bytes> CardPlug::take() {
-  if (socket_.sent.empty()) return std::nullopt;
-  Bytes frame = std::move(socket_.sent.front());
-  socket_.sent.pop_front();
+  if (slot_.sent.empty()) return std::nullopt;
+  Bytes frame = std::move(slot_.sent.front());
+  slot_.sent.pop_front();
   return frame;
 }
 

@@ -32,18 +32,18 @@ inline model::connectx4::Options connectx(uint8_t number, bool virtual_function 
 // Connects a card model's port to a cable.
 class CardPlug final : public Plug {
  public:
-  explicit CardPlug(model::Socket& socket) : socket_(socket) {}
+  explicit CardPlug(model::PciSlot& slot) : slot_(slot) {}
   // Fails the test if the model reported that the driver broke a rule of the hardware.
   ~CardPlug();
 
   std::optional<Bytes> take() override;
   bool give(const Bytes& frame) override {
-    socket_.card.receive(frame);
+    slot_.card.receive(frame);
     return true;
   }
 
  private:
-  model::Socket& socket_;
+  model::PciSlot& slot_;
 };
 
 // The InfiniBand HCAs that have a model.
@@ -68,13 +68,13 @@ class CardFabric final : public Fabric {
   // Advances the cards' clock, and runs them once.
   void wait(model::Time time) { rack_.step(time); }
   Cable& cable() override { return cable_; }
-  void set_link(bool up) override { socket(Side::b).card.set_link(up); }
-  void break_srq(rdmapmd_srq* srq) override { socket(Side::b).card.break_srq(number_of(srq)); }
+  void set_link(bool up) override { slot(Side::b).card.set_link(up); }
+  void break_srq(rdmapmd_srq* srq) override { slot(Side::b).card.break_srq(number_of(srq)); }
   void corrupt(const model::Corruption& corruption) override {
-    socket(Side::b).card.garble = corruption.hook();
+    slot(Side::b).card.garble = corruption.hook();
   }
 
-  model::Socket& socket(Side side) { return rack_.sockets.at(static_cast<size_t>(side)); }
+  model::PciSlot& slot(Side side) { return rack_.slots.at(static_cast<size_t>(side)); }
   model::SubnetManager& manager(Side side) { return managed_.at(static_cast<size_t>(side)).manager; }
   // The SRQN by which the card knows an SRQ.
   static uint32_t number_of(rdmapmd_srq* srq);
@@ -83,7 +83,7 @@ class CardFabric final : public Fabric {
   std::string extra_devargs_;
   unsigned mtu_ = 9000;  // 0 on InfiniBand
   model::Rack rack_;
-  CardPlug a_{socket(Side::a)}, b_{socket(Side::b)};
+  CardPlug a_{slot(Side::a)}, b_{slot(Side::b)};
   std::array<ManagedPlug, 2> managed_{ManagedPlug(a_), ManagedPlug(b_)};
   Cable cable_{managed_[0], managed_[1]};
 };

@@ -28,18 +28,18 @@ inline unsigned fail_each_step(CardFabric& fabric, std::optional<unsigned>& faul
     }
     EXPECT_EQ(device, nullptr);
     EXPECT_TRUE(error_has(cause)) << rdmapmd_error();
-    EXPECT_TRUE(fabric.socket(Side::a).card.is_shut_down() || !shuts_down);
+    EXPECT_TRUE(fabric.slot(Side::a).card.is_shut_down() || !shuts_down);
     EXPECT_EQ(resource_usage(), before);
   }
 }
 
 // Fails each command of closing in turn. The close must still succeed and leak nothing.
 inline void fail_each_step_of_closing(CardFabric& fabric) {
-  model::Socket& socket = fabric.socket(Side::a);
+  model::PciSlot& slot = fabric.slot(Side::a);
   const auto before = resource_usage();
-  for (unsigned step = 0; !socket.card.fail_after; ++step) {
+  for (unsigned step = 0; !slot.card.fail_after; ++step) {
     rdmapmd_device* device = check(rdmapmd_open(fabric.devargs(Side::a).c_str()));
-    socket.card.fail_after = step;
+    slot.card.fail_after = step;
     EXPECT_EQ(rdmapmd_close(device), 0);
     EXPECT_EQ(resource_usage(), before) << step;
   }

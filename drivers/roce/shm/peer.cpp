@@ -131,7 +131,7 @@ bool Peer::recall(Counters<LinkStat>& stats, Time now) {
   const int error = try_quietly([&] {
     std::vector<uint32_t> peer_qps;
     paths.for_each([&](Path& path) {
-      if (!path.qp.waits_with_one_sided(now)) return;
+      if (!path.qp.oldest_unacked_is_one_sided(now)) return;
       stuck.push_back(&ShmPath::of(path));
       peer_qps.push_back(ShmPath::of(path).peer_qp);
     });

@@ -27,7 +27,7 @@ void ShmRouter::connect(Path& path, const transport::Destination& peer) {
   path.egress = path.qp.initiates_xrc() ? Egress::xrc_srq
                 : own.peer != nullptr   ? Egress::link
                                         : Egress::exited_peer;
-  path.qp.set_losses(transport::Losses::never);
+  path.qp.set_loss_rate(transport::LossRate::never);
   path.qp.set_route(&path, own.peer);
   if (own.peer == nullptr) return;
   own.peer->paths.push_back(path);

@@ -18,7 +18,7 @@ void UdpRouter::resolve(Path& path, const wire::Address& peer, uint32_t peer_qp,
 void UdpRouter::connect(Path& path, const transport::Destination& peer) {
   if (settings_.owns(peer.address)) return local_.connect(path, peer);
   path.set_route(socket_route(peer));
-  path.qp.set_losses(transport::Losses::usual);
+  path.qp.set_loss_rate(transport::LossRate::usual);
   path.qp.set_route(&path);
 }
 
