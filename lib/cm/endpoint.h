@@ -25,8 +25,10 @@ class Endpoint final : public IpEndpoint {
   Result<int> qp_attributes(ibv_qp_attr& attributes) const override;
   [[nodiscard]] rdma_addr addresses() const override;
 
-  // endpoint_input.cpp: received MADs and timeouts These three are called on a listener. check_request()
-  // returns the reason to reject a REQ or SIDR_REQ, if any.
+  // endpoint_input.cpp: received MADs and timeouts
+
+  // These three are called on a listener. check_request() returns the reason to reject a REQ or SIDR_REQ, if
+  // any.
   [[nodiscard]] std::optional<RejReason> check_request(const Mad& request, const Address& from) const;
   [[nodiscard]] bool backlog_is_full() const;
   void create_child(const Mad& request, const Address& from);
