@@ -6,6 +6,7 @@
 #include <rdma/rdma_verbs.h>
 
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "support/file.h"
 
@@ -80,6 +81,15 @@ bool send_all(const std::vector<rdma_cm_id*>& ids) {
   return true;
 }
 
+// A card acknowledges a message before the server has polled its CQE, and "rest" ends the polling.
+void await_arrivals(Server& server) {
+  using namespace std::chrono_literals;
+  const auto deadline = std::chrono::steady_clock::now() + 30s;
+  while (server.call({{"do", "counters"}}).at("received") < kMessages &&
+         std::chrono::steady_clock::now() < deadline)
+    std::this_thread::sleep_for(10ms);
+}
+
 bool stream(const char* host) {
   Server server;
   Json address = server.call({{"do", "create"},
@@ -101,6 +111,7 @@ bool stream(const char* host) {
   server.read_line();
   server.call({{"do", "start"}});
   if (!send_all(ids)) return false;
+  await_arrivals(server);
   server.call({{"do", "rest"}});
   const Json counters = server.call({{"do", "counters"}});
   fmt::print("{}\n", counters.dump());
