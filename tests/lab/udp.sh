@@ -40,12 +40,14 @@ both_ways() {
 programs() {
   local command
   both_ways "rping$1" 'rping -s -V -C 20 -S 5000' 'rping -c -V -C 20 -S 5000 -a 192.0.2.HOST'
-  for command in 'ibv_srq_pingpong -g GID -q 4 -n 100 -c' ib_{write,read}_bw' -x GID -F -n 20 -s 20000 -u 16'; do
+  for command in 'ib_send_bw -x GID -F -n 25 -s 4096 -u 16 -b -q 4 --use-srq' ib_{write,read}_bw' -x GID -F -n 20 -s 20000 -u 16'; do
     both_ways "${command%% *}$1" "$command" "$command 192.0.2.HOST"
   done
 }
 
 programs ''
+# This one cannot run with loss. Each end exits without waiting for the other, so nobody repeats a lost last ACK.
+both_ways ibv_srq_pingpong 'ibv_srq_pingpong -g GID -q 4 -n 100 -c' 'ibv_srq_pingpong -g GID -q 4 -n 100 -c 192.0.2.HOST'
 both_ways 'rping over IPv6' 'rping -s -V -C 5 -a ::' 'rping -c -V -C 5 -a 2001:db8::HOST'
 
 # Each end loses 3% of what it sends.
