@@ -1,6 +1,7 @@
 // The application's side of the CM state machine: the calls that send REQ, REP, RTU, REJ and DREQ.
 #include "cm/endpoint.h"
 
+#include "cm/rnr_timer.h"
 #include "rdmadev/qp_rules.h"
 #include "wire/psn.h"
 
@@ -11,7 +12,6 @@ namespace {
 constexpr Time kOrphanDreqInterval = time_of(9);
 
 constexpr uint8_t kDefaultAckTimeout = 17;  // half a second, as Linux has it over RoCE
-constexpr uint8_t kRnrTimer = 12;           // 0.64 ms
 
 std::span<const uint8_t> private_data_of(const rdmapmd_cm_param& param) {
   return {static_cast<const uint8_t*>(param.conn.private_data), param.conn.private_data_len};
@@ -39,7 +39,7 @@ Endpoint::Endpoint(Agent& agent, void* own_context, rdma_port_space port_space)
       qp_attr_{.path_mtu = agent.routing.path_mtu(),
                .qkey = RDMA_UDP_QKEY,
                .rq_psn = arc4random() & wire::Psn::kMask,
-               .min_rnr_timer = kRnrTimer,
+               .min_rnr_timer = kLongRnrTimer,
                .port_num = 1,
                .timeout = kDefaultAckTimeout},
       record_(agent.ids_.open(*this)),
@@ -158,6 +158,7 @@ Result<> Endpoint::connect(const rdmapmd_cm_param& param) {
   max_cm_retries_ = req.cm_retries_and_srq >> 4;
   qp_attr_.timeout = req.ack_timeout >> 3;
   qp_attr_.retry_cnt = param.conn.retry_count;
+  qp_attr_.min_rnr_timer = rnr_timer_for(param.conn.rnr_retry_count);
   qp_attr_.ah_attr.grh.traffic_class = param.traffic_class;
   RDMAPMD_TRY(bring_up_qp(static_cast<Qp*>(param.qp), is_ud ? IBV_QPS_RTS : IBV_QPS_INIT));
   rollback.cancel();
@@ -230,6 +231,7 @@ Result<> Endpoint::accept(const rdmapmd_cm_param& param) {
   local_qpn_ = conn.qp_num;
   qp_attr_.max_dest_rd_atomic = rep.responder_resources;
   qp_attr_.max_rd_atomic = rep.initiator_depth;
+  qp_attr_.min_rnr_timer = rnr_timer_for(conn.rnr_retry_count);
   qp_attr_.timeout = value_or_default(param.ack_timeout, qp_attr_.timeout);
   RDMAPMD_TRY(bring_up_qp(static_cast<Qp*>(param.qp), IBV_QPS_RTS));
   rollback.cancel();

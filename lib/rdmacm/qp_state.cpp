@@ -1,4 +1,5 @@
 // The link between an id and its QP, and the state transitions of a QP that is not in its endpoint's group.
+#include "cm/rnr_timer.h"
 #include "rdmacm/id.h"
 
 using namespace rdmapmd::rdmacm;
@@ -18,6 +19,7 @@ void link_to_qp(ibv_qp*& field, std::optional<rdmapmd::ListItem<ibv_qp*>>& link)
 void apply_accepted(ibv_qp_attr& attr, const rdma_conn_param& accepted, std::optional<uint8_t> ack_timeout) {
   attr.max_dest_rd_atomic = accepted.responder_resources;
   attr.max_rd_atomic = std::min(attr.max_rd_atomic, accepted.initiator_depth);
+  attr.min_rnr_timer = rdmapmd::cm::rnr_timer_for(accepted.rnr_retry_count);
   attr.timeout = ack_timeout.value_or(attr.timeout);
   if (accepted.responder_resources == 0)
     attr.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;

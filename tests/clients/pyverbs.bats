@@ -6,8 +6,8 @@ source "$BATS_TEST_DIRNAME/clients.bash"
 # Leaves the names of the tests that passed in the file `passed`.
 run_suite() {
   run on_facade /usr/bin/python3 tests/run_tests.py --dev rdmapmd0 -v
-  grep -vE '\.\.\. (ok|skipped)' <<<"$output"
-  ((status == 0))
+  # The messages of child processes and unittest's summary say what failed. The last lines show a crash or a hang.
+  ((status == 0)) || { sed -n '/Player/p; /^=====/,$p' <<<"$output" && tail -n 5 <<<"$output" && false; }
   awk '/^test.* \(tests\./ { name = substr($2, 8, length($2) - 8) } /(\.\.\. |^)ok$/ { print name }' <<<"$output" |
     LC_ALL=C sort >passed
   echo "# $(wc -l <passed) passed" >&3

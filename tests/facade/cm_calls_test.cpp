@@ -140,6 +140,33 @@ TEST_F(CmCalls, RetryCountsOfZeroMeanNone) {
   }
 }
 
+// With Linux's RNR timer, six retries last 3.9 s.
+TEST_F(CmCalls, LimitedRnrRetriesWaitForALateReceive) {
+  rdma_conn_param limited{.retry_count = 7, .rnr_retry_count = 6};
+  rdma_cm_id* client = start_connect(make_listener(server_channel), &limited);
+  rdma_cm_id* server = establish(&limited);
+  for (rdma_cm_id* id : {client, server}) check_ok(rdma_post_sendv(id, nullptr, nullptr, 0, 0));
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  for (rdma_cm_id* id : {client, server}) check_ok(rdma_post_recvv(id, nullptr, nullptr, 0));
+  for (rdma_cm_id* id : {client, server}) {
+    ibv_wc wc{};
+    ASSERT_EQ(rdma_get_send_comp(id, &wc), 1);
+    EXPECT_EQ(wc.status, IBV_WC_SUCCESS);
+  }
+}
+
+TEST_F(CmCalls, TheRnrTimerIsShortOnlyOnceThePeerIsAskedToRetryWithoutLimit) {
+  rdma_cm_id* client = start_connect(make_listener(server_channel));
+  rdma_cm_id* server = with_qp(get_request(server_channel));
+  ibv_qp_attr attr{.qp_state = IBV_QPS_RTR};
+  int mask = 0;
+  check_ok(rdma_init_qp_attr(server, &attr, &mask));
+  EXPECT_EQ(attr.min_rnr_timer, 0);
+  check_ok(rdma_accept(server, nullptr));
+  expect_event(client_channel, RDMA_CM_EVENT_ESTABLISHED);
+  for (const rdma_cm_id* id : {client, server}) EXPECT_EQ(attributes_of(id->qp).min_rnr_timer, 12);
+}
+
 TEST_F(CmCalls, AnAckTimeoutOfZeroMeansNone) {
   rdma_cm_id* client = with_qp(make_client(make_listener(server_channel)));
   ASSERT_EQ(set_option(client, RDMA_OPTION_ID_ACK_TIMEOUT, uint8_t{0}), 0);

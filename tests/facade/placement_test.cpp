@@ -246,12 +246,15 @@ TEST_F(Placement, EachOfManyConnectionsGetsItsOwnParametersAndStates) {
     EXPECT_EQ(attributes_of(rejected->qp).qp_state, IBV_QPS_ERR);
 
     rdma_conn_param asked{.responder_resources = 4, .initiator_depth = 4, .retry_count = 7};
-    rdma_conn_param granted{.responder_resources = static_cast<uint8_t>(1 << i % 3), .initiator_depth = 2};
+    rdma_conn_param granted{
+        .responder_resources = static_cast<uint8_t>(1 << i % 3), .initiator_depth = 2, .rnr_retry_count = 7};
     rdma_cm_id* client = start_connect(listener, &asked);
     rdma_cm_id* server = establish(&granted);
     EXPECT_EQ(attributes_of(client->qp).max_rd_atomic, granted.responder_resources);
     EXPECT_EQ(attributes_of(server->qp).max_dest_rd_atomic, granted.responder_resources);
     EXPECT_EQ(attributes_of(server->qp).max_rd_atomic, 2);
+    EXPECT_EQ(attributes_of(client->qp).min_rnr_timer, 0);
+    EXPECT_EQ(attributes_of(server->qp).min_rnr_timer, 12);
     for (rdma_cm_id* id : {client, server}) write_once(id->qp);
     check_ok(rdma_disconnect(client));
     EXPECT_EQ(attributes_of(client->qp).qp_state, IBV_QPS_ERR);
