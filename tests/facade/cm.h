@@ -132,6 +132,9 @@ class CmIds : public Verbs {
     return attr;
   }
 
+  // Linux sets 655 ms whatever the retry count.
+  int rnr_timer_for_unlimited_retries() { return is_soft_roce() ? 0 : 12; }
+
   static constexpr int kTimeoutMs = 20'000;
   rdma_event_channel* server_channel = non_null(rdma_create_event_channel());
   rdma_event_channel* client_channel = non_null(rdma_create_event_channel());

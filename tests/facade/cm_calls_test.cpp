@@ -164,7 +164,8 @@ TEST_F(CmCalls, TheRnrTimerIsShortOnlyOnceThePeerIsAskedToRetryWithoutLimit) {
   EXPECT_EQ(attr.min_rnr_timer, 0);
   check_ok(rdma_accept(server, nullptr));
   expect_event(client_channel, RDMA_CM_EVENT_ESTABLISHED);
-  for (const rdma_cm_id* id : {client, server}) EXPECT_EQ(attributes_of(id->qp).min_rnr_timer, 12);
+  for (const rdma_cm_id* id : {client, server})
+    EXPECT_EQ(attributes_of(id->qp).min_rnr_timer, rnr_timer_for_unlimited_retries());
 }
 
 TEST_F(CmCalls, AnAckTimeoutOfZeroMeansNone) {

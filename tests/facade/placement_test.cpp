@@ -84,11 +84,6 @@ class Placement : public CmIds {
     check_ok(ibv_query_port(context, 1, &port));
     return port.lid == 0 && !is_soft_roce();
   }
-  bool is_soft_roce() {
-    ibv_device_attr device{};
-    check_ok(ibv_query_device(context, &device));
-    return device.vendor_part_id == 0;
-  }
   int lowest_free_fd() {
     const int fd = dup(context->async_fd);
     close(fd);
@@ -254,7 +249,7 @@ TEST_F(Placement, EachOfManyConnectionsGetsItsOwnParametersAndStates) {
     EXPECT_EQ(attributes_of(server->qp).max_dest_rd_atomic, granted.responder_resources);
     EXPECT_EQ(attributes_of(server->qp).max_rd_atomic, 2);
     EXPECT_EQ(attributes_of(client->qp).min_rnr_timer, 0);
-    EXPECT_EQ(attributes_of(server->qp).min_rnr_timer, 12);
+    EXPECT_EQ(attributes_of(server->qp).min_rnr_timer, rnr_timer_for_unlimited_retries());
     for (rdma_cm_id* id : {client, server}) write_once(id->qp);
     check_ok(rdma_disconnect(client));
     EXPECT_EQ(attributes_of(client->qp).qp_state, IBV_QPS_ERR);

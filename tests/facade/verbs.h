@@ -63,6 +63,12 @@ class Verbs : public testing::Test {
     return inet_ntop(AF_INET, &gid.raw[12], text.data(), text.size());
   }
 
+  bool is_soft_roce() {
+    ibv_device_attr device{};
+    check_ok(ibv_query_device(context, &device));
+    return device.vendor_part_id == 0;
+  }
+
   // Creates an RC QP that is connected to itself.
   ibv_qp* make_loopback_qp(ibv_cq* send_cq, ibv_srq* srq = nullptr) {
     ibv_qp_init_attr_ex init{.send_cq = send_cq,
