@@ -168,6 +168,7 @@ class Requester {
   BackPressure* send_unreliably(SendWqe& wqe, Batch& batch, Time now);
 
   // requester_recovery.cpp
+  [[nodiscard]] bool is_false_first_ack(const wire::Packet& packet) const;
   void on_stale_response(const wire::Packet& packet, bool is_acknowledge, Time now);
   void on_acknowledge(wire::Syndrome syndrome, wire::Psn psn, Time now);
   void on_rnr_nak(wire::Syndrome syndrome, Time now);
@@ -250,9 +251,11 @@ class Requester {
   bool paused_ : 1 = false;
   bool overran_cq_ : 1 = false;
   bool awaits_budget_ : 1 = false;
-  bool has_recovery_ : 1 = false;  // mirrors `recovery_`, so that the data path need not load that
-  bool heard_peer_ : 1 = false;    // a response has come since the last progress or ACK timeout
-  bool probes_mtu_ : 1 = false;    // the probe that is due tests for an MTU that is too small
+  bool has_recovery_ : 1 = false;    // mirrors `recovery_`, so that the data path need not load that
+  bool heard_peer_ : 1 = false;      // a response has come since the last progress or ACK timeout
+  bool probes_mtu_ : 1 = false;      // the probe that is due tests for an MTU that is too small
+  bool has_progressed_ : 1 = false;  // a PSN has been acknowledged since the QP was reset
+  bool probed_first_ : 1 = false;    // a probe went to a network before that
   SendQueue queue_;
   uint16_t budget_used_ = 0;  // of the ReadBudget
   // The state of direct transfers.

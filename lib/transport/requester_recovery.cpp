@@ -15,6 +15,8 @@ constexpr uint8_t kInfiniteRnrRetry = 7;
 
 void Requester::on_response(const wire::Packet& packet, Time now) {
   using enum LossRecovery::Mode;
+  if (probed_first_ && is_false_first_ack(packet)) [[unlikely]]
+    return connection_.stats.add(Stat::rx_drop_stale_response);
   const bool is_sack = packet.traits.operation == Operation::selective_acknowledge;
   if (is_sack) [[unlikely]]
     start_selective();
@@ -32,6 +34,17 @@ void Requester::on_response(const wire::Packet& packet, Time now) {
   // update the scoreboard and to buffer any data.
   if (is_in(offering)) [[unlikely]]
     on_selective_response(packet, now);
+}
+
+// Until Soft-RoCE has executed a request, it answers a probe with PSN 0xffffff, or with the last PSN of the
+// QP's previous connection (duplicate_request() in rxe_resp.c). That PSN may be in our window, and must not
+// complete a WQE. The MSN shows the mistake, since it counts the messages that have arrived.
+[[gnu::noinline]] bool Requester::is_false_first_ack(const wire::Packet& packet) const {
+  if (packet.traits.operation != Operation::acknowledge) return false;
+  const wire::Psn psn = packet.bth().psn();
+  const auto& aeth = packet.extension<wire::Aeth>();
+  return aeth.syndrome().kind() == Syndrome::Kind::ack && aeth.msn() == 0 && window_.is_outstanding(psn) &&
+         !queue_.empty() && psn + 1 - window_.oldest() >= packets_of(queue_[queue_.head()]);
 }
 
 // Two kinds of stale ACK are not counted as drops. A repeat of the latest ACK is the answer to a probe. With
@@ -177,7 +190,8 @@ void Requester::acknowledge_in_oldest_wqe(uint32_t packets) {
 
 void Requester::on_progress(Time now) {
   rnr_retries_ = 0;
-  stalled_ = heard_peer_ = false;
+  stalled_ = heard_peer_ = probed_first_ = false;
+  has_progressed_ = true;
   if (connection_.is_direct) refused_ = false;
   window_.on_progress();
   // The answer to a tail probe may acknowledge all but the lost packets, so another tail probe is allowed.
@@ -289,6 +303,7 @@ void Requester::reset() {
   rd_atomics_ = rnr_retries_ = 0;
   stalled_ = paused_ = failed_ = overran_cq_ = awaits_budget_ = false;
   recalled_ = refused_ = wrote_part_ = sent_reference_ = heard_peer_ = probes_mtu_ = false;
+  has_progressed_ = probed_first_ = false;
 }
 
 }  // namespace rdmapmd::transport

@@ -277,6 +277,7 @@ void Requester::add_probe(Batch& batch, Time now, bool asks_for_sack) {
   add(batch, {.opcode = Opcode::write_only, .psn = window_.oldest() - 1, .ack_requested = true})
       .append(asks_for_sack ? selective_probe(now) : wire::Reth{0, 0, 0});
   connection_.stats.add(Stat::tx_ack_probes);
+  probed_first_ = !has_progressed_ && !connection_.is_lossless();
   window_.on_ack_requested();
 }
 

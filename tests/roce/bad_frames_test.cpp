@@ -109,6 +109,21 @@ TEST_F(BadFrames, AReadResponseCannotOverflowItsBuffer) {
   EXPECT_EQ(from.bytes, before);
 }
 
+// Soft-RoCE answers a probe so if it has not executed a request yet.
+TEST_F(BadFrames, AnAckOfAFirstMessageThatWasLostDoesNotCompleteIt) {
+  pair = connect({.timeout = 14});
+  post_recv(pair.b, 1);
+  cable().script(Side::a, {lose});
+  cable().set_filter(Side::b, [](Frame& frame) {
+    frame.bth().ack_and_psn = QpParams{}.psn;
+    frame.update_checksums();
+    return pass;
+  });
+  post(pair.a, {.flags = 0});
+  EXPECT_EQ(outcomes(b.cq, 1), Outcomes{{1}});
+  EXPECT_GE(a.xstat("rx_drop_stale_response"), 1U);
+}
+
 TEST_F(BadFrames, AreDroppedByAQpInErrOrReset) {
   const Frame frame = intercept(write);
   move_to(pair.b, IBV_QPS_ERR);
