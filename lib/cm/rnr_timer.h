@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "wire/headers.h"
+
 namespace rdmapmd::cm {
 
 // 655 ms, which Linux always sets (cm_init_qp_rtr_attr).
@@ -12,9 +14,8 @@ inline constexpr uint8_t kLongRnrTimer = 0;
 // on Linux's timer for the time to post a receive. If they are unlimited, a short timer only ends the wait
 // sooner.
 constexpr uint8_t rnr_timer_for(uint8_t rnr_retry_count) {
-  constexpr uint8_t kInfiniteRnrRetry = 7;
   constexpr uint8_t kShortRnrTimer = 12;  // 0.64 ms
-  return rnr_retry_count == kInfiniteRnrRetry ? kShortRnrTimer : kLongRnrTimer;
+  return rnr_retry_count == wire::kInfiniteRnrRetry ? kShortRnrTimer : kLongRnrTimer;
 }
 
 }  // namespace rdmapmd::cm

@@ -255,7 +255,7 @@ class Requester {
   bool heard_peer_ : 1 = false;      // a response has come since the last progress or ACK timeout
   bool probes_mtu_ : 1 = false;      // the probe that is due tests for an MTU that is too small
   bool has_progressed_ : 1 = false;  // a PSN has been acknowledged since the QP was reset
-  bool probed_first_ : 1 = false;    // a probe went to a network before that
+  bool probed_first_ : 1 = false;    // an ACK probe preceded any progress: see is_false_first_ack()
   SendQueue queue_;
   uint16_t budget_used_ = 0;  // of the ReadBudget
   // The state of direct transfers.

@@ -9,8 +9,6 @@ using wire::Nak;
 using wire::Operation;
 using wire::Syndrome;
 
-constexpr uint8_t kInfiniteRnrRetry = 7;
-
 }  // namespace
 
 void Requester::on_response(const wire::Packet& packet, Time now) {
@@ -79,7 +77,7 @@ void Requester::on_acknowledge(Syndrome syndrome, wire::Psn psn, Time now) {
 void Requester::on_rnr_nak(Syndrome syndrome, Time now) {
   connection_.stats.add(Stat::rx_rnr_naks);
   if (timer_.mode() == TimerMode::rnr) return;
-  if (max_rnr_retries_ != kInfiniteRnrRetry && rnr_retries_++ == max_rnr_retries_)
+  if (max_rnr_retries_ != wire::kInfiniteRnrRetry && rnr_retries_++ == max_rnr_retries_)
     return fail(IBV_WC_RNR_RETRY_EXC_ERR, Cause::no_receive, kFoundByPeer);
   go_back();
   window_.limit_to_one_packet();

@@ -153,6 +153,9 @@ class Syndrome {
   uint8_t bits_;
 };
 
+// The RNR retry count that means no limit, in a CM message and in a QP's attributes.
+inline constexpr uint8_t kInfiniteRnrRetry = 7;
+
 // The ACK extended transport header: a syndrome and the responder's MSN (message sequence number).
 struct Aeth {
   Be32 syndrome_and_msn;

@@ -67,8 +67,7 @@ TEST_F(Extensions, WrFlushFollowsWrAtomicWriteInAnExtendedQp) {
                            .pd = pd,
                            .send_ops_flags = kWithFlush};
   ibv_qp* qp = ibv_create_qp_ex(context, &init);
-  if (qp == nullptr && device.orig_attr.vendor_part_id == 0)
-    GTEST_SKIP() << "Soft-RoCE's provider is too old";
+  if (qp == nullptr && is_soft_roce()) GTEST_SKIP() << "Soft-RoCE's provider is too old";
   EXPECT_NE(device.device_cap_flags_ex & kDeviceFlushGlobal, 0U);
   connect_to_itself(non_null(qp), kAccessFlushGlobal);
   const ibv_mr* mr = non_null(ibv_reg_mr(pd, words.data(), sizeof words, kAccessFlushGlobal));

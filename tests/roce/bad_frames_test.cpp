@@ -109,7 +109,7 @@ TEST_F(BadFrames, AReadResponseCannotOverflowItsBuffer) {
   EXPECT_EQ(from.bytes, before);
 }
 
-// Soft-RoCE answers a probe so if it has not executed a request yet.
+// Before it has executed any request, Soft-RoCE can answer an ACK probe with a PSN that it never received.
 TEST_F(BadFrames, AnAckOfAFirstMessageThatWasLostDoesNotCompleteIt) {
   pair = connect({.timeout = 14});
   post_recv(pair.b, 1);
