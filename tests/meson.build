@@ -3,6 +3,9 @@ gtest = dependency('gtest', kwargs: wanted)
 gtest_main = dependency('gtest', main: true, kwargs: wanted)
 rapidcheck = cpp.find_library('rapidcheck', kwargs: wanted)
 bats = find_program('bats', kwargs: wanted)
+if not (gtest.found() and bats.found())
+  subdir_done()
+endif
 
 test_support = declare_dependency(
   compile_args: ['-DRDMAPMD_SOURCE="@0@"'.format(meson.project_source_root()), '-DALLOW_EXPERIMENTAL_API'],

@@ -76,3 +76,12 @@ setup_file() {
   [[ $(cut -d ' ' -f 2 "$BATS_TEST_TMPDIR/out" | sort -u | wc -l) == 3 ]]
   [[ $(cut -d : -f 2 "$BATS_TEST_TMPDIR/out" | sort | xargs) == 'message 0 message 1 message 2' ]]
 }
+
+# Debian's packages are built like this, where nothing that a test needs is installed.
+@test "a build without tests neither compiles nor runs any" {
+  meson setup "$BATS_TEST_TMPDIR" "$BATS_TEST_DIRNAME/../.." -Dtests=disabled
+  meson introspect "$BATS_TEST_TMPDIR" --tests | jq -e '. == []'
+  ninja -C "$BATS_TEST_TMPDIR" -n >"$BATS_TEST_TMPDIR/steps"
+  grep -q ' app/testrdma/testrdma$' "$BATS_TEST_TMPDIR/steps"
+  run -1 grep ' tests/' "$BATS_TEST_TMPDIR/steps"
+}
