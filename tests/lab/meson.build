@@ -2,9 +2,11 @@
 rxe_test = executable('rxe_test', 'interop_test.cpp', 'kernel_node.cpp', 'main.cpp', 'pingpong_test.cpp',
   dependencies: nodes, kwargs: quick)
 
-test('lab-roce', find_program('guest'),
-  args: ['-n', 'virtio', '-n', 'e1000e', '-n', 'virtio', files('roce.sh'), meson.project_build_root()],
-  depends: [rxe_test, testrdma], suite: ['lab', 'lab-roce'], protocol: 'tap', is_parallel: false, timeout: 900)
+foreach name, run : {'lab-roce': ['e1000e', []], 'lab-roce-virtio': ['virtio', 'full']}
+  test(name, find_program('guest'),
+    args: ['-n', 'virtio', '-n', 'e1000e', '-n', 'virtio', files('roce.sh'), meson.project_build_root(), run[0]],
+    depends: [rxe_test, testrdma], suite: ['lab', 'lab-roce', run[1]], protocol: 'tap', is_parallel: false, timeout: 900)
+endforeach
 
 idle_port = executable('idle_port', 'idle_port.cpp', dependencies: rdmapmd, kwargs: quick)
 foreach name, nics : {'lab-nics-intel': ['e1000', 'e1000e'], 'lab-nics-virtual': ['virtio', 'vmxnet3']}

@@ -8,6 +8,7 @@
 #include "reliability/allocation_faults.h"
 #include "support/connecting.h"
 #include "support/rng.h"
+#include "support/short_run.h"
 #include "wire/frame.h"
 #include "wire/neighbour.h"
 #include "wire/tcp.h"
@@ -130,12 +131,13 @@ TEST_P(Floods, OfConnectionRequests) {
     if (i % 2 == 0) frame.ipv4_headers().ip.source = 0xc0000200 + rng.between(3, 250);
     return frame.update_checksums();
   };
-  flood(is_syn ? 10'000 : 150'000, 48 * kMiB, make, [&] {
+  const uint32_t count = is_syn || is_short_sanitized_run() ? 10'000 : 150'000;
+  flood(count, 48 * kMiB, make, [&] {
     for (rdmapmd_cm_event event{}; rdmapmd_poll_cm_events(b.group, &event, 1) == 1; ++seen)
       check(rdmapmd_cm_destroy(event.cm));
   });
   if (is_syn) return;
-  EXPECT_GT(seen, 140'000U);
+  EXPECT_GT(seen, count / 15 * 14);
   // REJs that wait for neighbours that do not exist must not delay the REJ to a real client. Reason 8 is an
   // invalid service id.
   std::ignore = a.cm_events();

@@ -11,6 +11,7 @@
 #include "support/require.h"
 #include "support/resource_usage.h"
 #include "support/seeds.h"
+#include "support/short_run.h"
 
 namespace rdmapmd::test {
 namespace {
@@ -64,11 +65,11 @@ class RandomWalks : public Conformance {
  protected:
   // Every call of the API must be made. In a long walk on the software adapter, which supports them all,
   // every call must also succeed at least once.
-  void walk(unsigned steps, const reference::Walk::Caller& caller) {
+  void walk(unsigned walks, unsigned steps, const reference::Walk::Caller& caller) {
     connect();  // resolves the neighbour
     Names never_called = calls_of_the_api(), never_succeeded = never_called;
     uint64_t calls = 0, messages = 0;
-    for (const uint64_t seed : seeds(3)) {
+    for (const uint64_t seed : seeds(walks)) {
       SCOPED_TRACE(testing::Message() << "seed " << seed);
       reference::Walk walk(*this, seed, caller);
       try {
@@ -97,12 +98,12 @@ class RandomWalks : public Conformance {
 RDMAPMD_FOR_EVERY_DRIVER(RandomWalks);
 
 TEST_P(RandomWalks, AgreeWithTheModel) {
-  walk(5000, [](std::string_view /*name*/, const std::function<int()>& call) { return call(); });
+  walk(3, 5000, [](std::string_view /*name*/, const std::function<int()>& call) { return call(); });
 }
 
 TEST_P(RandomWalks, AgreeWithTheModelWhicheverAllocationFails) {
   AllocationSweep sweep;
-  walk(2000, std::ref(sweep));
+  walk(is_short_run() ? 1 : 3, 2000, std::ref(sweep));
   EXPECT_GT(sweep.failures, 1000U);
   fmt::print("{} failed allocations\n", sweep.failures);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <initializer_list>
 #include <random>
 #include <span>
@@ -24,7 +25,14 @@ class Rng {
 
   void fill(std::span<uint8_t> bytes) {
     uint64_t state = engine_();
-    for (uint8_t& byte : bytes) byte = static_cast<uint8_t>((state = state * 6364136223846793005U + 1) >> 56);
+    const auto next = [&state] {
+      return static_cast<uint32_t>((state = state * 6364136223846793005U + 1) >> 32);
+    };
+    for (; bytes.size() >= 4; bytes = bytes.subspan(4)) {
+      const uint32_t word = next();
+      std::memcpy(bytes.data(), &word, sizeof word);
+    }
+    for (uint8_t& byte : bytes) byte = static_cast<uint8_t>(next());
   }
 
  private:
