@@ -62,8 +62,10 @@ with_taps = find_program('support/with-taps')
 foreach subject : subjects
   name = 'conformance-' + subject
   runs = {name: ['*/' + subject, []]}
-  # Two tests take most of the suite's time, so CI's short run has them on one variant of each driver and medium.
-  if subject in ['joined', 'udp', 'mlx4_v1', 'mlx4_ib', 'mlx5_vf']
+  if subject in ['udp', 'mlx4_v1', 'mlx5_vf']  # these differ little from udp6, mlx4 and mlx5
+    runs = {name: ['*/' + subject, 'full']}
+  elif subject in ['joined', 'mlx4_ib']
+    # Two tests take most of the suite's time, so the short run has them on one variant of each driver and medium.
     long = '*.CanBeAsLongAsMaxMsgSz*/@0@:*.TenThousandQps*/@0@'.format(subject)
     runs = {name: ['*/@0@-@1@'.format(subject, long), []], name + '-long': [long, 'full']}
   endif
